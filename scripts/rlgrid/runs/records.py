@@ -63,3 +63,4 @@ class Result:
     provenance: dict[str, Any]  # of the last attempt
     trainer: dict[str, Any]  # what the trainer said of itself in work/rlgrid.json
     scoring: dict[str, Any]  # the settings under which it was scored
+    notes: list[str] = field(default_factory=list)  # what a reader of the score must know

@@ -12,6 +12,7 @@ from pydantic import (
 
 from rlgrid.study.baselines import Baseline
 from rlgrid.study.publish import Publish
+from rlgrid.study.report import Report
 from rlgrid.study.section import Section
 from rlgrid.study.tracking import Tracking
 from rlgrid.study.trainer_model import Supervision, Trainer
@@ -169,6 +170,8 @@ class StudyFile(Settings):
     """For each env, the scores that map to 0 and 1."""
     baselines: OneOrMany[Baseline] = []
     """Published scores to show beside the study."""
+    report: Report = Report()
+    """How the tables and the report are made. It changes no run."""
     trainers: dict[Name, Trainer] = {}
     tracking: Tracking = Tracking()
     """Experiment trackers to copy each run to. Off unless set."""
