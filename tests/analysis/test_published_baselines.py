@@ -1,6 +1,8 @@
 """Published tables beside a study, and the built-in suites that give them their scale."""
 
 import csv
+import gzip
+import json
 import math
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from made_up_runs import MadeUpStudy
 
 from rlgrid import UserError
 from rlgrid.analysis import check_baselines
-from rlgrid.analysis.baselines import match_env, read_baselines
+from rlgrid.analysis.baselines import baseline_files, match_env, read_baselines
 from rlgrid.study.suites import BUILT_IN_SUITES
 
 OUTSIDE_DATA = Path(__file__).parents[2] / "../shared/data"
@@ -86,6 +88,8 @@ def test_gymnasium_knows_the_suites_that_it_ships():
     [
         ("bank_heist", "ALE/BankHeist-v5"),
         ("Bank Heist", "ALE/BankHeist-v5"),
+        ("atari_bank_heist", "ALE/BankHeist-v5"),
+        ("dmc_dog_run", "dm_control/dog-run-v0"),
         ("dog_run", "dm_control/dog-run-v0"),
         ("hopper-v4", "Hopper-v4"),
         ("Hopper-v2", None),
@@ -179,3 +183,131 @@ def test_the_report_follows_the_file_even_when_it_breaks(tmp_path):
     (tmp_path / "b.csv").write_text("env,score\nA,one")
     assert "b.csv:2: score: expected a plain number" in study.write()
     assert study.rows("summary.csv") == []
+
+
+def read_files(root, files, path, **entry):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(gzip.compress(text.encode()) if ".gz" in name else text.encode())
+    envs = ["Ant-v4", "ALE/BankHeist-v5"]
+    study = MadeUpStudy(root, envs=envs, baselines=[{"path": path, **entry}]).study
+    runs = read_baselines(study, root).runs
+    assert {root / run.path for run in runs} <= set(baseline_files(study, root))
+    return [f"{run.model} on {run.env} seed {run.seed}: {run.score:g}" for run in runs]
+
+
+@pytest.mark.parametrize(
+    ("path", "names", "entry", "expected"),
+    [
+        (
+            "p-*.csv",
+            ["p-Ant-v4.csv", "p-Ant-v2.csv", "p-Ant-hard.csv", "p-bank_heist.csv"],
+            {},
+            ["p on Ant-v4 seed : 0", "p on ALE/BankHeist-v5 seed : 3"],
+        ),
+        ("*.csv", ["p_Ant-v2.csv", "p_Ant-v4.csv"], {"name": "x"}, ["x on Ant-v4 seed : 1"]),
+        ("ant/final.csv", ["ant/final.csv"], {}, ["final on Ant-v4 seed : 0"]),
+        ("p/*.csv", ["p/a.csv"], {"rename": {"a": "Ant-v4"}}, ["p on Ant-v4 seed : 0"]),
+        (
+            "p/**/*.csv",
+            ["p/sac/Ant-v4/seed07.csv", "p/td3/Ant-v4_1.csv"],
+            {},
+            ["sac on Ant-v4 seed 7: 0", "td3 on Ant-v4 seed 1: 1"],
+        ),
+        (
+            "{model}-{env}-{seed}.csv.gz",
+            ["td3-bc-Ant-v4-1.csv.gz", "td3-bc-Ant-v4-b.csv.gz", "td3-Pong-v5-1.csv.gz"],
+            {"name": "p"},
+            ["td3-bc (p) on Ant-v4 seed 1: 0", "td3-bc (p) on Ant-v4 seed b: 1"],
+        ),
+        ("ant[1].csv", ["ant[1].csv", "ant1.csv"], {}, ["ant[1] on Ant-v4 seed : 0"]),
+    ],
+)
+def test_the_path_gives_what_the_files_do_not(tmp_path, path, names, entry, expected):
+    files = {name: f"score\n{index}" for index, name in enumerate(names)}
+    assert read_files(tmp_path, files, path, **entry) == expected
+
+
+CURVES = [{"task": "ant", "seed": s, "xs": [5, 9, 12], "ys": [0, s + 1, None]} for s in (0, 1)]
+LINES = (
+    '{"env": "ant", "seed": 0, "score": 1}\r\n{"loss": 3}\n\n{"Env": "ant", "seed": 1, "score": 2}'
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "entry"),
+    [
+        (
+            "p.json.gz",
+            json.dumps(CURVES),
+            {"columns": {"env": "task", "step": "xs", "score": "ys"}},
+        ),
+        ("p.jsonl", LINES, {}),
+        ("p.json", '{"Ant": [1, 2.0], "Pong": [3]}', {}),
+        ("all.json", '{"p": {"Ant": [1, 2]}}', {}),
+        ("p.json", '{"env": ["ant", "ant"], "seed": [0, 1], "score": [1, 2]}', {}),
+        ("ant.json", "[1, 2]", {"name": "p"}),
+        ("p.csv.gz", "env,seed,score\nant,0,1\nant,1,2", {}),
+    ],
+)
+def test_scores_read_the_same_in_each_published_form(tmp_path, name, text, entry):
+    runs = read_files(tmp_path, {name: text}, name, **entry)
+    assert runs == ["p on Ant-v4 seed 0: 1", "p on Ant-v4 seed 1: 2"]
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "message"),
+    [
+        ({}, "*.csv", r"baselines\[0\].path: no file matches"),
+        ({"p.csv": "game,score\nant,1"}, "p.csv", "no column 'env'.*Choose from: game"),
+        ({"a/ant.csv": "score\n1", "b/ant.csv": "score\n2"}, "*/*.csv", "give the same seed"),
+        ({"p.json": '{"ant": [1,'}, "p.json", "p.json: it cannot be read as JSON.*line 1"),
+        ({"p.json": "[" * 100_000}, "p.json", "p.json: it cannot be read as JSON"),
+        ({"p.json": '{"ant": [1], "ant": [2]}'}, "p.json", "'ant' comes twice"),
+        ({"p.json": '{"ant": [[1, 2]]}'}, "p.json", "entry 1: score: expected a plain number"),
+        ({"p.json": json.dumps(CURVES)}, "p.json", "no key 'score'.*task, seed, xs, ys"),
+        ({"ant.json": '{"step": [1], "score": [1, 2]}'}, "ant.json", "step has 1, score has 2"),
+        ({"p.GZ": "env,score"}, "p.GZ", "cannot read it: Not a gzipped file"),
+    ],
+)
+def test_bad_files_are_refused_with_their_cause(tmp_path, files, path, message):
+    with pytest.raises(UserError, match=message):
+        read_files(tmp_path, files, path, name="p")
+
+
+DENSE = range(50, 1001, 50)
+
+
+@pytest.mark.parametrize(
+    ("goal", "runs", "scored_at"),
+    [
+        (
+            1000,
+            [DENSE, [400, 800, 1200], [400, 800], [1100], [0, 1500]],
+            [1000, 800, 800, 1100, 1500],
+        ),
+        (1000, [DENSE, DENSE[:16], [600], [0, 9000]], [1000, None, None, None]),
+        (None, [DENSE, [400, 800, 1200], [450, 850]], [1000, 1200, 850]),
+        (None, [DENSE, DENSE[:16], [600]], [1000, None, None]),
+    ],
+)
+def test_a_run_is_left_out_for_ending_early_but_not_for_logging_seldom(
+    tmp_path, goal, runs, scored_at
+):
+    rows = (f"A,{seed},{step},{step}\n" for seed, steps in enumerate(runs) for step in steps)
+    found, notes = read(tmp_path, "env,seed,step,score\n" + "".join(rows), step=goal)
+    assert [score for *_, score in found] == scored_at
+    assert ("2 runs left out for ending early" in notes) == (None in scored_at)
+
+
+def test_a_run_that_diverges_and_stops_does_not_drop_out(tmp_path):
+    ((*_, score),), _ = read(tmp_path, "env,step,score\nA,1,5\nA,2,nan", step=100)
+    assert math.isnan(score)
+
+
+def test_the_report_follows_a_new_file_of_a_glob(tmp_path):
+    study = MadeUpStudy(tmp_path, envs=["A", "B"], baselines=[{"path": "p-*.csv"}])
+    for count, env in enumerate("AB", 1):
+        (tmp_path / f"p-{env}.csv").write_text("score\n1")
+        study.write()
+        assert len(study.rows("baselines.csv")) == count

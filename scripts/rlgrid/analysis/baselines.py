@@ -5,11 +5,13 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from unicodedata import normalize
 
 from rlgrid import UserError, suggest
-from rlgrid.analysis.sheets import Sheet, column_key
+from rlgrid.analysis.score_files import ScoreFile, find_files, find_paths, open_sheet
+from rlgrid.analysis.sheets import Row, Sheet, column_key
 from rlgrid.analysis.text import counted, listing
 from rlgrid.metrics import Curve
 from rlgrid.study import Study
@@ -53,6 +55,10 @@ def read_baselines(study: Study, root: Path) -> Published:
     return published
 
 
+def baseline_files(study: Study, root: Path) -> list[Path]:
+    return [root / path for entry in study.file.baselines for path in find_paths(entry.path, root)]
+
+
 def match_env(name: str, envs: list[str]) -> str | None:
     """`bank_heist` is `ALE/BankHeist-v5`, but `Hopper-v2` is not `Hopper-v4`."""
     if name in envs:
@@ -67,7 +73,9 @@ def match_env(name: str, envs: list[str]) -> str | None:
 
 
 def _parts(env: str) -> tuple[str, str]:
-    stem, *version = re.split(r"[-_ ]v(\d+)$", env.lower().rpartition("/")[2])
+    # DreamerV3 writes its namespaces as `atari_pong` and `dmc_walker_walk`.
+    name = re.sub(r"^(.*/|(atari(100k)?|dmc|dmlab|procgen)_)", "", env.lower())
+    stem, *version = re.split(r"[-_ ]v(\d+)$", name)
     return re.sub(r"[\W_]", "", stem), "".join(version)
 
 
@@ -75,6 +83,37 @@ def _label(value: object) -> str:
     """A spreadsheet may write the seed 1 as 1.0 in one row and as 01 in the next."""
     whole = re.fullmatch(r"0*(\d+?)(?:[.,]0{1,2})?", str(value))
     return whole[1] if whole else " ".join(str(value).split())
+
+
+@dataclass
+class _Series:
+    """One published run."""
+
+    path: str
+    has_steps: bool
+    values: dict[int, float] = field(default_factory=dict)  # by step
+
+    def ends_early(self, goal: int | None, others: list["_Series"]) -> bool:
+        """A run of long episodes logs seldom, so its last point may lie well before its end."""
+        steps = sorted(self.values)
+        last, pause = steps[-1], max((b - a for a, b in pairwise(steps)), default=0)
+        end = goal or max((other.reach(beyond=last) for other in others), default=last)
+        return last < MIN_PROGRESS * end and last + pause <= end
+
+    def reach(self, beyond: int) -> int:
+        """Its last step, unless that is one episode's, which may have overshot the budget."""
+        *earlier, last = sorted(self.values)
+        return min(last, beyond) if earlier and earlier[-1] < beyond else last
+
+    def until(self, goal: int | None) -> list[tuple[int, float]]:
+        """A first episode that is still under way at the goal stands for it."""
+        points = sorted(self.values.items())
+        if not goal:
+            return points
+        count = sum(step <= goal for step, _ in points)
+        if count == len(points) or (count and points[count - 1][0] > 0):
+            return points[:count]
+        return points[: count + 1] if points[count][0] <= 2 * goal else []
 
 
 class _Reader:
@@ -88,36 +127,31 @@ class _Reader:
         self.unmatched: dict[str, None] = {}
         self.spellings: dict[str, str] = {}
         self.tally = Counter[str]()
-        # (env, model) -> seed -> step -> value
-        self.cells: dict[tuple[str, str], dict[str, dict[int, float]]] = defaultdict(dict)
+        self.cells: dict[tuple[str, str], dict[str, _Series]] = defaultdict(dict)  # by seed
+        self._match_env = cache(partial(match_env, envs=self.envs))
 
     def error(self, problem: str, *key: str) -> UserError:
         return self.study.source.error(["baselines", self.index, *key], problem)
 
     def read(self, root: Path) -> list[PublishedRun]:
-        entry = self.entry
-        sheet = Sheet(root, entry.path, [*entry.columns.required, *entry.where], entry.decimal)
-        self._collect(sheet, self._selected_envs())
-        if not self.cells:
-            if not self.unmatched:
-                raise self.error(f"{entry.path} has no score that `where`, `envs` and `step` keep")
-            hint = suggest(next(iter(self.unmatched)), self.envs)
-            problem = f"no env of {entry.path} ({listing(self.unmatched, 4)}) is in the study"
-            raise self.error(f"{problem}; `rename` maps names. {hint}")
-        has_steps = column_key(entry.columns.step) in map(column_key, sheet.header)
-        runs = []
-        for (env, model), seeds in self.cells.items():
-            end = entry.step or max(map(max, seeds.values()))
-            for seed, values in sorted(seeds.items(), key=lambda item: (len(item[0]), item[0])):
-                curve = Curve(sorted(values.items()), max(values))
-                score = curve.last_value() if entry.kind == "eval" else curve.mean_of_last_tenth()
-                short = has_steps and curve.last_step < MIN_PROGRESS * end
-                self.tally["short"] += short
-                points = curve.rows if has_steps else []
-                runs.append(
-                    PublishedRun(env, model, seed, points, None if short else score, entry.path)
-                )
-        return runs
+        entry, selected = self.entry, self._selected_envs()
+        files = find_files(entry.path, root, lambda name: bool(self._env(name)))
+        if not files:
+            raise self.error(f"no file matches {entry.path}", "path")
+        for file in files:
+            self._collect(file, open_sheet(root, file.path, entry), selected)
+        runs = [
+            self._scored(env, model, seed)
+            for (env, model), seeds in self.cells.items()
+            for seed in sorted(seeds, key=lambda seed: (len(seed), seed))
+        ]
+        if self.tally["late"] < len(runs):
+            return runs
+        if runs or not self.unmatched:
+            raise self.error(f"{entry.path} has no score that `where`, `envs` and `step` keep")
+        hint = suggest(next(iter(self.unmatched)), self.envs)
+        problem = f"no env of {entry.path} ({listing(self.unmatched, 4)}) is in the study"
+        raise self.error(f"{problem}; `rename` maps names. {hint}")
 
     def notes(self) -> list[str]:
         wording = {
@@ -125,6 +159,7 @@ class _Reader:
             "conflicting": ("conflicting row", "averaged with the others of its seed and step"),
             "blank": ("cell", "without a score"),
             "short": ("run", "left out for ending early"),
+            "late": ("run", "left out for having no score near `step`"),
         }
         notes = [
             f"{counted(self.tally[kind], noun)} {fate}"
@@ -147,57 +182,101 @@ class _Reader:
             selected.update(found)
         return selected
 
-    def _collect(self, sheet: Sheet, selected: set[str]) -> None:
+    def _env(self, name: str) -> str | None:
+        return self._match_env(self.entry.rename.get(name, name))
+
+    def _scored(self, env: str, model: str, seed: str) -> PublishedRun:
+        seeds, goal = self.cells[env, model], self.entry.step
+        series, others = seeds[seed], list(seeds.values())
+        score: float | None = None
+        if points := series.until(goal):
+            curve = Curve(points, points[-1][0])
+            score = curve.last_value() if self.entry.kind == "eval" else curve.mean_of_last_tenth()
+            # A run that diverged and then stopped has an outcome, and must not drop out.
+            if series.has_steps and math.isfinite(score) and series.ends_early(goal, others):
+                self.tally["short"] += 1
+                score = None
+        else:
+            self.tally["late"] += 1
+        return PublishedRun(
+            env, model, seed, points if series.has_steps else [], score, series.path
+        )
+
+    def _collect(self, file: ScoreFile, sheet: Sheet, selected: set[str]) -> None:
         entry, columns = self.entry, self.entry.columns
-        env_of = cache(partial(match_env, envs=self.envs))
-        keys = [column_key(name) for name in (columns.env, columns.seed, columns.step)]
         where = {column_key(name): _label(value) for name, value in entry.where.items()}
-        seen: dict[tuple[str, str, str, int], tuple[int, dict[str, str], list[float]]] = {}
+        step_key = column_key(columns.step)
+        seen: dict[tuple[str, str, str, int], tuple[int, Row, list[float]]] = {}
         for line, row in sheet.rows():
             if any(_label(row[key]) != value for key, value in where.items()):
                 continue
-            name = self._filled(sheet, line, row, keys[0])
-            env = env_of(entry.rename.get(name, name))
-            if env is None:
+            name = self._stated("env", file, sheet, line, row) or file.guessed.get("env")
+            if not name:
+                hint = suggest(columns.env, filter(None, sheet.header))
+                problem = f"no column {columns.env!r}, and no env of the study in the file's name"
+                raise UserError(f"{file.path}: {problem}. Name the column under `columns`. {hint}")
+            if (env := self._env(name)) is None:
                 self.unmatched[name] = None
             if env is None or env not in selected:
                 continue
-            seed = _label(self._filled(sheet, line, row, keys[1])) if keys[1] in row else ""
+            seed = _label(
+                self._stated("seed", file, sheet, line, row) or file.guessed.get("seed", "")
+            )
             step = 0
-            if keys[2] in row:
-                step = round(sheet.step(line, columns.step, row[keys[2]]) * entry.scale)
-            if entry.step and step > entry.step:
-                continue
+            if step_key in row:
+                step = round(sheet.step(line, columns.step, row[step_key]) * entry.scale)
             for column in columns.score:
                 value = sheet.number(line, column, row[column_key(column)])
+                is_beyond = bool(entry.step and step > entry.step)
                 if value is None:
-                    self.tally["blank"] += 1
+                    self.tally["blank"] += not is_beyond
                     continue
-                model = self._model(sheet, line, row, column)
+                model = self._model(file, sheet, line, row, column)
+                series = self._series(env, model, seed, _Series(file.path, step_key in row))
+                if is_beyond:  # it shows only that the run went on
+                    series.values.setdefault(step, value)
+                    continue
                 first, other, values = seen.setdefault((env, model, seed, step), (line, row, []))
                 if any(v == value or (math.isnan(v) and math.isnan(value)) for v in values):
                     self.tally["repeated"] += 1
                     continue
                 if values and entry.conflicts == "refuse":
-                    differing = ", ".join(key for key in row if key and row[key] != other[key])
+                    differing = ", ".join(key for key in row if key and row[key] != other.get(key))
                     raise sheet.error(
                         line,
-                        f"line {first} gives another score for the same env, model, seed and step; "
-                        f"the rows differ in: {differing}. Name such a column under `columns` or "
-                        "`where`, or set `conflicts: mean`.",
+                        f"{sheet.place(first)} gives another score for the same env, model, seed "
+                        f"and step; the rows differ in: {differing}. Name such a column under "
+                        "`columns` or `where`, or set `conflicts: mean`.",
                     )
                 self.tally["conflicting"] += bool(values)
                 values.append(value)
-                self.cells[env, model].setdefault(seed, {})[step] = sum(values) / len(values)
+                series.values[step] = sum(values) / len(values)
 
-    def _model(self, sheet: Sheet, line: int, row: dict[str, str], column: str) -> str:
-        entry, key = self.entry, column_key(self.entry.columns.model)
-        if len(entry.columns.score) > 1:
-            name = column
-        elif key in row:
-            name = self._filled(sheet, line, row, key)
-        else:
-            return entry.name or Path(entry.path).stem
+    def _series(self, env: str, model: str, seed: str, new: _Series) -> _Series:
+        series = self.cells[env, model].setdefault(seed, new)
+        if series.path != new.path:
+            raise self.error(
+                f"{series.path} and {new.path} give the same seed of {model} on {env}. "
+                "Write {env}, {model} or {seed} for the part of the path that sets them apart.",
+                "path",
+            )
+        return series
+
+    def _stated(self, key: str, file: ScoreFile, sheet: Sheet, line: int, row: Row) -> str | None:
+        """The env, model or seed, if a placeholder of `path` or a column gives it."""
+        column = column_key(getattr(self.entry.columns, key))
+        if key in file.named or column not in row:
+            return file.named.get(key)
+        if not row[column]:
+            raise sheet.error(line, f"{column}: the cell is empty. Fill it in on every row.")
+        return " ".join(row[column].split())
+
+    def _model(self, file: ScoreFile, sheet: Sheet, line: int, row: Row, column: str) -> str:
+        entry = self.entry
+        several = len(entry.columns.score) > 1
+        name = column if several else self._stated("model", file, sheet, line, row)
+        if not name:
+            return entry.name or file.guessed["model"]
         name = entry.rename.get(name, name)
         spelling = self.spellings.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)
         if spelling != name:
@@ -206,9 +285,3 @@ class _Reader:
             )
             raise sheet.error(line, problem)
         return f"{name} ({entry.name})" if entry.name else name
-
-    @staticmethod
-    def _filled(sheet: Sheet, line: int, row: dict[str, str], key: str) -> str:
-        if not row[key]:
-            raise sheet.error(line, f"{key}: the cell is empty. Fill it in on every row.")
-        return " ".join(row[key].split())

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from rlgrid.analysis.baselines import baseline_files
 from rlgrid.files import replacing, write_json
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
@@ -29,7 +30,7 @@ def inputs_digest(study: Study, statuses: list[Status]) -> str:
         [path.read_bytes() for path in code],
         (study.output_name, study.source.path.name, study.source.command_line),
         (study.file, study.suites, study.normalize),
-        [_stamp(root / baseline.path) for baseline in study.file.baselines],
+        [(path, _stamp(path)) for path in baseline_files(study, root)],
         [
             result_key(s) if s.result else (s.run.id, s.state, s.step, s.error, s.log)
             for s in statuses

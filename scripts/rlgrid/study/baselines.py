@@ -9,7 +9,7 @@ from rlgrid.study.values import Count, Name, Names, Word
 
 
 class Columns(Section):
-    """What the file calls each column. `model`, `seed` and `step` may be absent unless set."""
+    """What the file calls each column. All but `score` may be absent unless set."""
 
     env: Name = "env"
     model: Name = "model"
@@ -20,15 +20,19 @@ class Columns(Section):
 
     @property
     def required(self) -> list[str]:
-        named = [key for key in ("model", "seed", "step") if key in self.model_fields_set]
-        return [self.env, *self.score, *(getattr(self, key) for key in named)]
+        named = [key for key in ("env", "model", "seed", "step") if key in self.model_fields_set]
+        return [*self.score, *(getattr(self, key) for key in named)]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.env, self.model, self.seed, self.step, *self.score]
 
 
 class Baseline(Section):
-    """A CSV file of final scores or of curves."""
+    """CSV or JSON files of final scores or of curves."""
 
     path: Name
-    """Relative to the study folder."""
+    """Relative to the study folder. A glob, in which {env}, {model} and {seed} may stand."""
     name: Name | None = None
     """The model's name. If the file names its models, it is added to each: `SAC (name)`."""
     columns: Columns = Columns()
