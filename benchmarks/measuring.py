@@ -16,7 +16,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 from harness import BIN, StudyFolder
 
 NO_OP = """echo '{"step": 1, "return": 1}' > metrics.jsonl"""
-NO_OP_STUDY = {"steps": 1, "trainers": {"toy": {"command": ["sh", "-c", NO_OP, "{seed}"]}}}
+NO_OP_COMMAND = ["sh", "-c", NO_OP, "{seed}", "{env}", "{algo}"]
+NO_OP_STUDY = {"steps": 1, "trainers": {"toy": {"command": NO_OP_COMMAND}}}
 SNAKEMAKE = BIN / "snakemake"
 
 

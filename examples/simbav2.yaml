@@ -13,10 +13,12 @@ trainer: online
 trainers:
   online: &online
     python: "{root}/SimbaV2/.venv/bin/python"
+    # SimbaV2 puts its own folder before `save_path`, so that is the way from there to work/models.
     command: >-
       python {root}/SimbaV2/run_online.py {params}
       --overrides env.env_name={env} --overrides seed={seed} --overrides exp_name={run_id}
       --overrides project_name=simbav2 --overrides entity_name=null
+      --overrides "++save_path=${eval:'os.path.relpath(\"models\", sys.path[0])'}"
     param_style: --overrides {key}={value}
     environ: {MUJOCO_GL: egl, XLA_PYTHON_CLIENT_PREALLOCATE: "false"} # JAX must share the GPU
     metrics: {format: wandb, return: avg_return, kind: eval}

@@ -19,8 +19,8 @@ from rlgrid import scaffold
 REPOSITORY = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 TOY = {
-    "command": "python -S {root}/toy_trainer.py --root {root} --env {env} --seed {seed} "
-    "--steps {steps} {params}",
+    "command": "python -S {root}/toy_trainer.py --root {root} --env {env} --algo {algo} "
+    "--seed {seed} --steps {steps} {params}",
     "resume": "continue",
 }
 

@@ -1,6 +1,8 @@
 """Every example makes the grid that it should, and known trainers get the commands they take."""
 
 import shlex
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from harness import REPOSITORY
 from rlgrid.runner.launch import side_launch
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import load_study
+from rlgrid.study.twins import twins
 
 EXAMPLES = REPOSITORY / "examples"
 RUNS = {
@@ -20,6 +23,7 @@ RUNS = {
     "sb3_mujoco": 5 * 2 * 5,
     "sb3_dm_control": 21 * 2 * 3,
     "simbav2": (57 + 9) * 2 * 5,
+    "pydreamer": 2 * 2 * 3,
 }
 
 
@@ -48,6 +52,7 @@ def test_every_example_is_planned_and_listed(path):
     study = load_study(path)
     if path.stem in RUNS:
         assert len(study.runs) == RUNS[path.stem]
+    assert not twins(study.all_runs)
     for word in study.runs[0].trainer["command"] or []:
         if word.startswith("{root}/examples/"):
             assert Path(word.format(root=REPOSITORY)).exists()
@@ -73,9 +78,34 @@ def test_rl_zoo_gets_one_list_of_python_values_or_none():
     ]
 
 
+def test_rl_zoo_counts_four_atari_frames_as_a_step():
+    def scales(*assignments):
+        runs = load_study(EXAMPLES / "rl_zoo.yaml", assignments).runs
+        return {run.env: run.trainer["metrics"]["scale"] for run in runs}
+
+    assert scales() == {"CartPole-v1": 1, "Acrobot-v1": 1}
+    assert scales("use=atari") == {"PongNoFrameskip-v4": 0.25}
+
+
+def test_simbav2s_save_path_leads_from_its_checkout_into_work(tmp_path):
+    pytest.importorskip("hydra")
+    script, work = tmp_path / "SimbaV2/run.py", tmp_path / "results/a b~/work"
+    script.parent.mkdir()
+    work.mkdir(parents=True)
+    script.write_text(
+        "import os, sys, hydra, omegaconf\n"
+        "omegaconf.OmegaConf.register_new_resolver('eval', lambda code: eval(code))\n"
+        "hydra.initialize(version_base=None)\n"
+        "print(hydra.compose(overrides=sys.argv[1:]).save_path, end='')"
+    )
+    override = launch(example_run("simbav2", "dog-run", "simbaV2")).command[-1]
+    path = subprocess.check_output([sys.executable, script, override], cwd=work, text=True)
+    assert Path(f"{script.parent}/{path}").resolve() == work / "models"
+
+
 def test_simbav2_gets_repeated_overrides_and_each_suites_entry_point():
     run = example_run("simbav2", "dog-run", "wide-actor")
-    assert command_line(run) == (
+    assert shlex.join(launch(run).command[:-2]) == (
         "/study/SimbaV2/.venv/bin/python /study/SimbaV2/run_online.py --overrides env=dmc "
         "--overrides agent.actor_hidden_dim=256 --overrides env.env_name=dog-run "
         f"--overrides seed=0 --overrides exp_name={run.hash} "
@@ -129,21 +159,12 @@ trainers:
     )
 
 
-def test_pydreamer_gets_lists_valued_booleans_and_no_seed(tmp_path):
-    text = """
-envs: [Atari-Pong]
-models: {dreamer: {params: {configs: [defaults, atari], amp: false}}}
-trainers:
-  t:
-    command: python launch.py {params} --env_id {env}
-    cwd: "{root}/pydreamer"
-    environ: {MLFLOW_TRACKING_URI: "{work_dir}/mlruns", MLFLOW_RESUME_ID: "{run_id}"}
-    resume: continue
-    metrics: {format: mlflow, return: agent/return, step: train/data_env_steps}
-"""
-    run = only_run(tmp_path, text)
+def test_pydreamer_gets_lists_and_valued_booleans_and_keeps_all_in_work():
+    run = example_run("pydreamer", "Atari-Pong", "no-amp")
     assert command_line(run) == (
-        "python launch.py --configs defaults atari --amp false --env_id Atari-Pong"
+        "/study/pydreamer/.venv/bin/python launch.py --configs defaults atari --amp false "
+        "--env_id Atari-Pong --n_env_steps 10000000"
     )
     assert launch(run).cwd == Path("/study/pydreamer")
     assert launch(run).environ["MLFLOW_RESUME_ID"] == run.hash
+    assert launch(run).environ["MLFLOW_TRACKING_URI"] == f"/study/results/runs/{run.id}/work/mlruns"

@@ -17,7 +17,7 @@ def test_status_show_and_reset(study):
 
     names = [run["path"], run["log"], run["path"][-12:], "ALE/Pong-v5/m[gain=2]/0"]
     (shown,) = {study.rlgrid("show", name) for name in names}
-    assert "--env ALE/Pong-v5 --seed 0 --steps 10 --gain 2" in shown
+    assert "--env ALE/Pong-v5 --algo m --seed 0 --steps 10 --gain 2" in shown
     assert "exited 0" in shown
     assert "Did you mean" in study.rlgrid("show", "ALE/Pong-v5/m[gain=2]/7", code=1)
 

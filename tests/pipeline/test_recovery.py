@@ -177,11 +177,10 @@ def test_a_run_that_can_no_longer_start_is_not_retried_for_ever(study):
 
 
 def test_a_wrapper_that_hides_a_failure_leaves_the_run_to_be_tried_again(study):
-    study.write(trainers={"toy": {"command": ["sh", "{root}/wrapper.sh"]}}, models=["a", "b"])
+    study.write(trainers={"toy": {"command": ["sh", "{root}/wrapper.sh"]}})
     (study.root / "wrapper.sh").write_text("true")
     output = study.snakemake("--retries", "0", code=1)
     assert "wrote nothing" in output
-    assert "A a seed 0 and A b seed 0 get the same command" in output
     (study.root / "wrapper.sh").write_text("""echo '{"step": 10, "return": 1}' > metrics.jsonl""")
     study.snakemake()
 

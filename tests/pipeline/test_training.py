@@ -44,7 +44,7 @@ def test_names_and_values_reach_the_trainer_as_typed(study):
 
     starts = study.events("start")
     assert [start["argv"][3] for start in starts] == envs
-    assert starts[0]["argv"][6:] == [
+    assert starts[0]["argv"][8:] == [
         "--steps",
         "10",
         "--lr",

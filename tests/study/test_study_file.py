@@ -143,6 +143,26 @@ def test_sweeps_are_axes_until_a_later_layer_sets_them(load):
     assert [run.id for run in narrowed] == [run.id for run in runs[2:]]
 
 
+@pytest.mark.parametrize(
+    ("axis", "values"),
+    [
+        ("[{min: -1, max: 1}]", [{"min": -1, "max": 1}]),
+        ("[{linear: [1, 0]}, 1]", [{"linear": [1, 0]}, 1]),
+        ("{linear: [1, 0]}", [{"linear": [1, 0]}]),
+        ("['64,64', relu(x), null]", ["64,64", "relu(x)", None]),
+        ("Hopper-v4", ["Hopper-v4"]),
+    ],
+)
+def test_values_that_only_resemble_a_range_are_swept(load, axis, values):
+    assert [run.params["x"] for run in load(ONE + f"sweep:\n  x: {axis}").runs] == values
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "examples/simbav2.yaml"])
+def test_line_ends_make_no_difference(load, name):
+    text = (REPOSITORY / name).read_text()
+    assert load(text.replace("\n", "\r")).source == load(text).source
+
+
 def test_runs_come_seed_by_seed_without_the_skipped(load):
     overrides = """overrides:
       - {when: {env: B, model: dqn}, skip: true}
@@ -165,7 +185,39 @@ def test_the_command_line_selects_and_goes_to_a_scratch_report(load):
 
 
 MINE = ONE + "trainer: t\ntrainers:\n  t: "
+
+
+def aliases(first, each, levels=30):
+    """Params in which `each` refers to the one before it as `*@`."""
+    lines = (f"  p{n}: &p{n} {each.replace('@', f'p{n - 1}')}\n" for n in range(1, levels))
+    return f"{ONE}params:\n  p0: &p0 {first}\n{''.join(lines)}"
+
+
+RANGES = [
+    *("{min: 1, max: 5}", "{values: [1, 2]}", "{distribution: normal}", "{log: [1e-5, 1e-2]}"),
+    *("{width: [8, 16]}", "range(1,5)", "tag(log, interval(0,1))", "uniform(0, 1)", "1,2,3"),
+    *("relu, tanh", "1..5", "1:5", "1e-5 - 1e-2", "[range(1,5)]", "[1, ..., 5]", "[1..5]"),
+]
 MISTAKES = [
+    *((ONE + f"sweep:\n  x: {axis}", ":5: sweep.x: a sweep takes a list") for axis in RANGES),
+    (ONE + "sweep: {act: relu,tanh}", "sweep.tanh: it has no values"),
+    (ONE + "presets: {p: {sweep: {x: {min: 1}}}}", "presets.p.sweep.x: a sweep takes a list"),
+    (MINE + "{command: 'x {params}'}\nsweep: {x: {linear: [0, 1]}}", "a sweep takes a list"),
+    (aliases("[1]", "[*@, *@]"), "limit of 250,000 keys and values"),
+    (aliases("{a: 1}", "{<<: [*@, *@]}", 20), "limit of 250,000 keys and values"),
+    (aliases("x" * 10_000, "[*@, *@]", 12), "limit of 4,194,304 characters"),
+    (aliases("[1]", "[*@]", 60), "config.yaml:52: with any aliases written out, it passes"),
+    (ONE + "params: {a: " + "[" * 100 + "}", "limit of 50 levels"),
+    (ONE + "sweep: {" + "a." * 100 + "a: [1]}", "limit of 50 levels"),
+    (ONE + "#" * 5 * 2**20, "config.yaml: it passes the limit of 4 MB"),
+    (ONE + "seeds: " + "9" * 5000, "config.yaml: a value cannot be read"),
+    ((BASE + "# why\n\nsedes: 3").replace("\n", "\r"), "config.yaml:6: sedes: unknown key"),
+    (MINE + "{command: 'x {checkpoint}'}", "a first attempt has no {checkpoint}"),
+    (MINE + "{command: x, resume: continue, resume_args: '{checkpoint}'}", "go together"),
+    (
+        MINE + "{command: x, resume: continue, resume_args: '{checkpoint}', checkpoint: ../a}",
+        "trainers.t.checkpoint: expected a glob inside work/",
+    ),
     (BASE + "sedes: 3", "config.yaml:4: sedes: unknown key. Did you mean 'seeds'?"),
     (
         BASE + "resources:\n  gpu: 1",
@@ -243,6 +295,9 @@ def test_mistakes_name_the_place_and_the_cause(load, text, message):
         ),
         ("envs=A,B", "A list is written [A,B]."),
         ("use=debug", "--config: use: unknown preset 'debug'"),
+        ("params=&a [*a]", "--config params:1: a cycle"),
+        ("params=" + "[" * 100, "limit of 50 levels"),
+        ("sweep={x: {min: 1, max: 2}}", "--config: sweep.x: a sweep takes a list"),
         ("steps=many", "--config: steps: expected a whole number"),
     ],
 )
@@ -288,6 +343,24 @@ def test_existing_files_are_hashed_by_content(load):
 
     assert len(ids("old", "a")) == 1
     assert ids("old", "a") == ids("moved", "a") != ids("old", "b")
+
+
+def test_a_glob_finds_the_one_file_that_a_run_starts_from(load):
+    def save(path):
+        Path(path).parent.mkdir(parents=True)
+        Path(path).write_text("weights")
+
+    text = "envs: ['A[1]']\nmodels: m\nsteps: 1\ninit_from: {path: 'old/{env}/*/model.tar'}"
+    save("old/A1/monday/model.tar")
+    with pytest.raises(UserError, match="is missing or empty"):
+        load(text)
+    save("old/A[1]/monday/model.tar")
+    (run,) = load(text).runs
+    assert run.parent["path"] == "old/A[1]/monday/model.tar"
+    assert run.id == load(text.replace("*", "monday")).runs[0].id
+    save("old/A[1]/tuesday/model.tar")
+    with pytest.raises(UserError, match="must match one path, but matches 2"):
+        load(text)
 
 
 @given(st.lists(st.text(min_size=1) | st.text("/-_. aA", min_size=1), unique=True, min_size=2))

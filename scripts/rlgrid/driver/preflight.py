@@ -10,7 +10,7 @@ from typing import Any
 from rlgrid.runner import containers, software
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
-from rlgrid.study import Study
+from rlgrid.study import Study, twins
 
 SCRIPT = re.compile(r"[^-=\s][^=\s]*\.(py|sh|jl|R)")
 
@@ -24,7 +24,8 @@ def conda_spec(trainer: dict[str, Any], root: Path) -> str | None:
 
 
 def check_scripts(study: Study, runs: list[Run], root: Path) -> None:
-    """Files of the study folder, which are the same on every backend."""
+    """What is the same on every backend: the commands, and the files of the study folder."""
+    _check_twins(study, runs)
     for trainer, key, command in _commands(runs):
         cwd = _known(trainer["cwd"] or "{work_dir}", root)
         if cwd and cwd.startswith(str(root)) and not Path(cwd).is_dir():
@@ -50,6 +51,16 @@ def check_programs(study: Study, runs: list[Run], root: Path) -> None:
     for trainer, key, command in _commands(runs):
         if problem := _missing(trainer, command[0], root):
             raise study.source.error([*key[:2], problem[0]] if problem[0] else key, problem[1])
+
+
+def _check_twins(study: Study, runs: list[Run]) -> None:
+    """Only for runs that are about to train, so that stored ones still reach their report."""
+    to_train = {(run.env, run.label) for run in runs}
+    for pair in twins.twin_pairs(study.all_runs if runs else []):
+        if any((run.env, run.label) in to_train for run in pair):
+            trainer = pair[1].trainer
+            key = ["trainers", trainer["name"], "roles" if trainer["roles"] else "command"]
+            raise study.source.error(key, twins.explain(*pair))
 
 
 def _missing(trainer: dict[str, Any], program: str, root: Path) -> tuple[str, str] | None:

@@ -16,6 +16,7 @@ from rlgrid.runner.processes import GuardedTree, ProcessTree
 from rlgrid.runner.provenance import provenance
 from rlgrid.runner.pulse import Pulse
 from rlgrid.runner.stopping import Stop
+from rlgrid.runs.checkpoints import lacks_checkpoint
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
@@ -78,7 +79,8 @@ def _begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     kill_strays(run, earlier)
     folder.trained.unlink(missing_ok=True)
     resumed = run.trainer["resume"] == "continue" and bool(earlier) and folder.has_work()
-    if run.trainer["resume"] == "restart" and folder.has_work():
+    resumed = resumed and not lacks_checkpoint(run, folder.work)
+    if not resumed and folder.has_work() and (earlier or run.trainer["resume"] == "restart"):
         folder.set_work_aside(len(earlier))
     folder.work.mkdir(exist_ok=True)
     folder.logs.mkdir(exist_ok=True)

@@ -8,6 +8,8 @@ from typing import Any
 
 from rlgrid.runner import containers, gpus, software
 from rlgrid.runner.allocation import Allocation
+from rlgrid.runs import hydra
+from rlgrid.runs.checkpoints import lacks_checkpoint, newest_checkpoint
 from rlgrid.runs.command import fill, fill_command, param_values
 from rlgrid.runs.folder import RESULTS, RunFolder
 from rlgrid.runs.roles import Member
@@ -77,12 +79,15 @@ def member_launch(
             "SLURM_NNODES": count,
             "SLURM_JOB_NUM_NODES": count,
         }
-    resume_args = run.trainer["resume_args"] if briefing.resumed else None
-    command = member.spec["command"] + (resume_args or [])
+    command, values = member.spec["command"] + run.parent_args, place
+    # A machine without the run's disk has no checkpoint, even if the attempt goes on from one.
+    if briefing.resumed and not lacks_checkpoint(run, folder.work):
+        command += run.trainer["resume_args"] or []
+        values = place | {"checkpoint": str(newest_checkpoint(run, folder.work))}
     python = software.interpreter(run.trainer, folder.root)
     environ = run.trainer["environ"] | member.spec.get("environ", {})
     run = replace(run, trainer=run.trainer | {"environ": environ})
-    return _launch(run, folder, allocation, python, command, place, variables | briefing.variables)
+    return _launch(run, folder, allocation, python, command, values, variables | briefing.variables)
 
 
 def side_launch(
@@ -127,8 +132,10 @@ def _launch(
         **more_variables,
         **{name: fill(text, values) for name, text in trainer["environ"].items()},
     }
-    command = fill_command(template, trainer, values)
     cwd = folder.work / fill(trainer["cwd"] or ".", values)
+    scripts = [cwd / fill(word, values) for word in template if word.endswith(".py")]
+    is_hydra = hydra.takes_overrides(trainer, scripts)
+    command = fill_command(template, trainer, values, hydra.fill_override if is_hydra else fill)
     if container:
         mounts = _mounts(folder, values["parent"])
         image = container | {"image": fill(container["image"], values)}

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rlgrid.nested import flatten
@@ -17,7 +17,9 @@ PLACEHOLDERS = (
 
 # Other braces, such as those of JSON, are plain text; `{{name}}` gives a literal `{name}`.
 _NAME = r"[A-Za-z_][\w.-]*"
-_PLACEHOLDER = re.compile(rf"\{{(?P<literal>\{{{_NAME}\}})\}}|\{{(?P<name>{_NAME})\}}")
+PLACEHOLDER = re.compile(rf"\{{(?P<literal>\{{{_NAME}\}})\}}|\{{(?P<name>{_NAME})\}}")
+
+Filler = Callable[[str, Mapping[str, Any]], str]
 
 
 def commands(trainer: Mapping[str, Any]) -> Iterator[tuple[list[str], list[str]]]:
@@ -32,7 +34,8 @@ def templates(trainer: Mapping[str, Any]) -> Iterator[tuple[list[str], str]]:
     """Each text that is filled in for training, after its key."""
     for key, command in commands(trainer):
         yield from ((key, word) for word in command)
-    yield from ((["resume_args"], word) for word in trainer["resume_args"] or [])
+    for name in ("parent_args", "resume_args"):
+        yield from (([name], word) for word in trainer.get(name) or [])
     yield from ((["environ", name], value) for name, value in trainer["environ"].items())
     yield ["cwd"], trainer["cwd"] or ""
     for name, role in trainer["roles"].items():
@@ -46,23 +49,26 @@ def used_placeholders(trainer: Mapping[str, Any]) -> set[str]:
 
 
 def placeholders(template: str) -> list[str]:
-    return [found["name"] for found in _PLACEHOLDER.finditer(template) if found["name"]]
+    return [found["name"] for found in PLACEHOLDER.finditer(template) if found["name"]]
 
 
 def fill(template: str, values: Mapping[str, Any]) -> str:
-    return _PLACEHOLDER.sub(
+    return PLACEHOLDER.sub(
         lambda found: found["literal"] or as_text(values[found["name"]]), template
     )
 
 
 def fill_command(
-    command: list[str], trainer: Mapping[str, Any], values: Mapping[str, Any]
+    command: list[str],
+    trainer: Mapping[str, Any],
+    values: Mapping[str, Any],
+    fill_argument: Filler = fill,
 ) -> list[str]:
     words: list[str] = []
-    for word in command:
+    for index, word in enumerate(command):
         if word != "{params}":
-            words.append(fill(word, values))
-        elif params := _param_words(values["params"], trainer):
+            words.append((fill if _is_for_wrapper(command, index) else fill_argument)(word, values))
+        elif params := _param_words(values["params"], trainer, fill_argument):
             words += filter(None, [trainer["params_flag"]])
             words += params
     return words
@@ -79,13 +85,21 @@ def param_values(params: Mapping[str, Any], prefix: str = "params") -> dict[str,
 
 
 def as_text(value: Any) -> str:
-    """Text as it is; anything else as compact JSON, which YAML and Hydra read too."""
+    """Text as it is; anything else as compact JSON."""
     if isinstance(value, str | float):
         return str(value)
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
-def _param_words(params: Mapping[str, Any], trainer: Mapping[str, Any]) -> list[str]:
+def _is_for_wrapper(command: list[str], index: int) -> bool:
+    """As in `env NAME=value program` and `sh -c "NAME=value program"`."""
+    program = next((word for word in reversed(command[:index]) if "=" not in word), "")
+    return program.rpartition("/")[2] == "env" or command[index - 1] in ("-c", "-lc")
+
+
+def _param_words(
+    params: Mapping[str, Any], trainer: Mapping[str, Any], fill_argument: Filler
+) -> list[str]:
     style, as_python = shlex.split(trainer["param_style"]), trainer["value_style"] == "python"
     words: list[str] = []
     for key, value in (params if as_python else flatten(params)).items():
@@ -97,7 +111,8 @@ def _param_words(params: Mapping[str, Any], trainer: Mapping[str, Any]) -> list[
             if word == "{value}" and isinstance(value, list) and not as_python:
                 words += map(as_text, value)
             else:
-                words.append(fill(word, {"key": key, "value": repr(value) if as_python else value}))
+                values = {"key": key, "value": repr(value) if as_python else value}
+                words.append(fill_argument(word, values))
     return words
 
 

@@ -68,6 +68,8 @@ class Run:
             identity["nodes"] = self.nodes
         if self.parent:
             identity["parent"] = self.parent["hash"]
+        if self.parent_args:
+            identity["parent_args"] = self.parent_args
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
 
     @cached_property
@@ -85,6 +87,10 @@ class Run:
     @property
     def parent_id(self) -> str | None:
         return self.parent.get("run") if self.parent else None
+
+    @property
+    def parent_args(self) -> list[str]:
+        return (self.parent and self.trainer.get("parent_args")) or []
 
     @property
     def takes_seed(self) -> bool:

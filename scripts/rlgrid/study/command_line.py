@@ -21,6 +21,8 @@ def check_command_line() -> None:
         if len(options.configfile) > 1:
             raise UserError("--configfile takes one study file. Targets go before the flag.")
         for path in options.configfile:
-            read_source(path, [])
+            source = read_source(path, [])
+            if "__use_yte__" in source.values:  # Snakemake would run its loops, without any limit
+                raise source.error(["__use_yte__"], "unknown key. A study file is no template.")
     except UserError as error:
         sys.exit(f"Error: {error}")

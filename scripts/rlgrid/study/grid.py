@@ -1,5 +1,6 @@
 """From a validated study file to its runs."""
 
+import glob
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,8 +18,9 @@ from rlgrid.study.layers import Layer, Layers, layers_of
 from rlgrid.study.model import InitFrom, Preset, Settings, StudyFile
 from rlgrid.study.selection import Selection
 from rlgrid.study.source import Key, Source
+from rlgrid.study.sweeps import NO_RANGES, is_schedule
 from rlgrid.study.trainer_model import Supervision
-from rlgrid.study.trainers import check_run
+from rlgrid.study.trainers import BUILT_IN_TRAINERS, check_run
 from rlgrid.study.values import MAX_RUNS
 
 COPIED_SETTINGS = ("steps", "resources", "checkpoint_every", "tags", *Supervision.model_fields)
@@ -104,6 +106,9 @@ class Grid:
         # A trainer's timeouts are defaults for its runs.
         settings = self._defaults | self.file.trainers[name].given(Supervision) | cell.settings
         axes = settings["sweep"]
+        for key, values in axes.items():
+            if len(values) == 1 and is_schedule(values[0]) and name not in BUILT_IN_TRAINERS:
+                raise self.source.error(["sweep", key], f"{NO_RANGES}. One value goes in `params`.")
         for origin, *values in product(cell.origins, *axes.values()):
             swept, params = dict(zip(axes, values, strict=True)), settings["params"]
             for key, value in swept.items():
@@ -167,6 +172,9 @@ class Grid:
                 ["init_from", "path"], f"unknown placeholder {{{min(unknown)}}}"
             )
         path = Path(fill(origin["path"], values)).expanduser()
+        if not path.exists():
+            escaped = {name: glob.escape(str(value)) for name, value in values.items()}
+            path = self._only_match(Path(fill(origin["path"], escaped)).expanduser()) or path
         if path.is_file() or (path.is_dir() and any(path.iterdir())):
             return {"path": str(path), "hash": self._digest(path)}
         if origin.get("missing") == "skip":
@@ -175,6 +183,17 @@ class Grid:
             ["init_from", "path"],
             f"{path} is missing or empty. To leave such runs out, add `missing: skip`.",
         )
+
+    def _only_match(self, pattern: Path) -> Path | None:
+        """To choose among several would let a new file rename, and so retrain, a finished run."""
+        found = sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207 (it may be absolute)
+        if len(found) > 1:
+            raise self.source.error(
+                ["init_from", "path"],
+                f"{pattern} must match one path, but matches {len(found)}, such as {found[0]} "
+                f"and {found[1]}",
+            )
+        return Path(found[0]) if found else None
 
     def _check_overrides(self) -> None:
         layers = (layer for _, layer in layers_of(self.file))

@@ -14,6 +14,7 @@ from rlgrid.study.baselines import Baseline
 from rlgrid.study.publish import Publish
 from rlgrid.study.report import Report
 from rlgrid.study.section import Section
+from rlgrid.study.sweeps import Sweep
 from rlgrid.study.tracking import Tracking
 from rlgrid.study.trainer_model import Supervision, Trainer
 from rlgrid.study.values import (
@@ -63,7 +64,7 @@ class Settings(Supervision):
     """Env steps to train for. Optional for a trainer that sets its own budget."""
     params: dict[Name, JsonValue] = {}
     """Handed to the trainer."""
-    sweep: dict[Name, Annotated[OneOrMany[JsonValue], Field(min_length=1)]] = {}
+    sweep: Sweep = {}
     """Further axes of the grid: for each param, the values to try."""
     init_from: Annotated[
         list["InitFrom | None"] | None, BeforeValidator(_choices, json_schema_input_type=Any)
@@ -82,7 +83,7 @@ class InitFrom(Settings):
     env: Name | None = None
     """The parent is the same model and seed on this env."""
     path: str | None = None
-    """A file or folder, which may use {env}, {model}, {algo} and {seed}."""
+    """A file or folder, or a glob for one, which may use {env}, {model}, {algo} and {seed}."""
     missing: Literal["error", "skip"] = "error"
     """What to do with a run whose `path` does not exist."""
 

@@ -12,6 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from rlgrid import UserError
+from rlgrid.study.limits import MAX_BYTES, BoundedComposer
 
 Key = Sequence[str | int]
 COMMAND_LINE = "--config"
@@ -42,7 +43,8 @@ class Source:
 
 def read_source(path: Path, assignments: Sequence[str]) -> Source:
     try:
-        values, lines = _parse(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            values, lines = _parse(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise UserError(f"{path}: cannot read the study file: {error.strerror}") from None
     if not isinstance(values, dict):
@@ -81,8 +83,10 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.cons
 
 
 def _parse(text: bytes, name: str) -> tuple[Any, dict[tuple[str | int, ...], int]]:
+    if len(text) > MAX_BYTES:
+        raise UserError(f"{name}: it passes the limit of {MAX_BYTES >> 20} MB for a study file")
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
+    yaml.Composer, yaml.Constructor = BoundedComposer, _Constructor
     try:
         node = yaml.compose(text)
         lines = dict(_lines(node, (), name))
@@ -93,13 +97,13 @@ def _parse(text: bytes, name: str) -> tuple[Any, dict[tuple[str | int, ...], int
             problem = "a tab; YAML is indented with spaces"
         elif "\u00a0".encode() in text:
             problem += ". It has no-break spaces, as from a web page; type plain ones."
-        elif "flow" in problem or "alias" in problem:
+        elif "flow" in problem or "undefined alias" in problem or "scanning an alias" in problem:
             problem += ". Text with any of { } [ ] , * needs quotes there."
         raise UserError(f"{name}:{error.problem_mark.line + 1}: {problem}") from None
     except YAMLError as error:
         raise UserError(f"{name}: {str(error).splitlines()[0]}. Save it as UTF-8.") from None
-    except RecursionError:
-        raise UserError(f"{name}: a cycle: an alias contains itself") from None
+    except ValueError as error:  # such as a number of 5,000 digits
+        raise UserError(f"{name}: a value cannot be read: {error!s:.200}") from None
 
 
 def _lines(

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, StrictBool
 from rlgrid.runs.command import DEFAULT_PARAM_STYLE
 from rlgrid.study.metrics import Metrics
 from rlgrid.study.section import Section
-from rlgrid.study.values import Command, Count, Names, OneOrMany, Seconds, Word
+from rlgrid.study.values import Command, Count, Name, Names, OneOrMany, Seconds, Word
 
 Variables = dict[Annotated[str, Field(pattern=r"^[^=]+$")], Word]
 
@@ -61,6 +61,10 @@ class Trainer(Supervision):
     """python: each value as a Python literal, and nested params whole instead of dotted."""
     params_flag: str | None = None
     """A word that comes once before the params, if there are any."""
+    hydra: StrictBool | None = None
+    """Whether `key=value` words are quoted for Hydra. By default, the script or style tells."""
+    parent_args: Command | None = None
+    """Added to the command only for a run that has `init_from`."""
     environ: Variables = {}
     cwd: str | None = None
     """Where the command starts, if not in the run's work/ folder."""
@@ -69,6 +73,8 @@ class Trainer(Supervision):
     """restart: begin again in a clean work/. continue: the trainer finds its own checkpoint."""
     resume_args: Command | None = None
     """Added to the command only when it goes on from an earlier attempt."""
+    checkpoint: Name | None = None
+    """A glob in work/. Its newest match is {checkpoint} in `resume_args`."""
     python: str | None = None
     """The trainer's own interpreter, such as {root}/.venv-zoo/bin/python."""
     conda: str | None = None

@@ -1,5 +1,6 @@
 """The trainers of a study, checked before anything is queued."""
 
+import re
 import shlex
 
 from rlgrid import UserError, suggest
@@ -41,6 +42,17 @@ def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
         raise refuse("choose one of `python`, `conda` and `container`")
     if trainer.resume_args and trainer.resume != "continue":
         raise refuse("they are used only with `resume: continue`", "resume_args")
+    if bool(trainer.checkpoint) != any(
+        "checkpoint" in placeholders(w) for w in trainer.resume_args or []
+    ):
+        raise refuse(
+            "the glob `checkpoint` and {checkpoint} in `resume_args` go together",
+            "checkpoint" if trainer.checkpoint else "resume_args",
+        )
+    if trainer.checkpoint and re.search(r"^[/~]|(^|/)\.\.(/|$)|\{", trainer.checkpoint):
+        raise refuse(
+            "expected a glob inside work/, without placeholders, such as `*/*.pt`", "checkpoint"
+        )
     if trainer.metrics.format == "monitor" and trainer.resume == "continue":
         raise refuse("monitor files do not say at which step they resume; use restart", "resume")
     if set(placeholders(trainer.python or "")) - {"root"}:
@@ -48,6 +60,10 @@ def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
     for key, template in templates(trainer.spec()):
         known = ["nodes"] if key[-1] == "count" else PLACEHOLDERS
         for used in placeholders(template):
+            if used == "checkpoint":
+                if key == ["resume_args"]:
+                    continue
+                raise refuse("a first attempt has no {checkpoint}; use it in `resume_args`", *key)
             if used not in known and not used.startswith("params."):
                 literal = f"For the braces themselves, write {{{{{used}}}}}."
                 raise refuse(
@@ -69,12 +85,16 @@ def check_run(source: Source, run: Run) -> None:
     if run.steps is None and (name in BUILT_IN_TRAINERS or "steps" in used):
         raise source.error(["steps"], f"trainer {name!r} needs it, but {cell} has none")
     available = param_values(run.params)
-    for key in sorted(used):
+    for key in sorted(
+        used if run.parent else used_placeholders(run.trainer | {"parent_args": None})
+    ):
         if key.startswith("params.") and key not in available:
             raise source.error(where, f"{cell} has no {{{key}}}. {suggest(key, available)}")
     if run.parent and not used & {"parent", "run_json"}:
         raise source.error(
-            where, f"`init_from` of {cell} never reaches the trainer. Add {{parent}}."
+            where,
+            f"`init_from` of {cell} never reaches the trainer. "
+            "Add {parent} to the command or to `parent_args`.",
         )
     for key in [] if used & {"params", "run_json"} else flatten(run.params):
         if not any(f"params.{key}.".startswith(f"{placeholder}.") for placeholder in used):

@@ -1,25 +1,63 @@
 """Runs that a study tells apart, but their trainer cannot."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
 
-from rlgrid.runs.command import used_placeholders
-from rlgrid.runs.run import Run
+from rlgrid.runs import hydra
+from rlgrid.runs.command import commands, fill, fill_command, param_values, placeholders, templates
+from rlgrid.runs.run import HASHED_TRAINER_DEFAULTS, Run
 
 
 def twins(runs: list[Run]) -> str | None:
-    """A warning, if any two differ only in an env or model that no placeholder carries.
+    """What is wrong, if any two get the same command."""
+    return next((explain(first, second) for first, second in twin_pairs(runs)), None)
 
-    It is no error, since a trainer may tell them apart by its folder.
-    """
+
+def twin_pairs(runs: list[Run]) -> Iterator[tuple[Run, Run]]:
+    """One seed of each env and model stands for the others."""
+    first_seeds = {(run.env, run.label): run.seed for run in reversed(runs)}
+    seeds = set(first_seeds.values())
     first: dict[str, Run] = {}
-    for run in (run for run in runs if run.seed == runs[0].seed):
-        used = used_placeholders(run.trainer)
-        if "run_json" not in used:
-            names = [getattr(run, key) for key in ("env", "model", "algo") if key in used]
-            seen = json.dumps([names, run.trainer["name"], run.steps, run.params, run.parent])
-            if (twin := first.setdefault(seen, run)) is not run:
-                return (
-                    f"{twin} and {run} get the same command, so they are the same experiment. "
-                    f"Add {'{algo}' if twin.env == run.env else '{env}'} to it."
-                )
-    return None
+    for run in runs:
+        if run.seed in seeds and (told := _told(run)):
+            twin = first.setdefault(told, run)
+            if twin.hash != run.hash:  # two models may well have equal parents
+                yield twin, run
+
+
+def explain(first: Run, second: Run) -> str:
+    differing = [
+        key for key in ("steps", "env", "algo") if getattr(first, key) != getattr(second, key)
+    ]
+    same = f"{first} and {second} get the same command, so they are the same experiment"
+    if not differing:
+        return f"{same}: the params that set them apart make no difference to it."
+    names = " and ".join(f"`{key}`" for key in differing)
+    fix = " and ".join(f"{{{key}}}" for key in differing)
+    verb = "never reaches" if len(differing) == 1 else "never reach"
+    return f"{same}: {names} {verb} the trainer. Add {fix}."
+
+
+def _told(run: Run) -> str | None:
+    """All that a first attempt is given, apart from its folder. None if it reads run.json."""
+    trainer = run.trainer | {"parent_args": run.parent_args, "resume_args": None}
+    texts = [text for _, text in templates(trainer)]
+    texts += [trainer["container"]["image"]] if trainer["container"] else []
+    if any("run_json" in placeholders(text) for text in texts):
+        return None
+    values: dict[str, Any] = defaultdict(str, param_values(run.params))
+    values |= {key: getattr(run, key) for key in ("env", "model", "algo", "steps", "params")}
+    fill_argument = hydra.fill_override if hydra.takes_overrides(trainer) else fill
+    return json.dumps(
+        [
+            [
+                fill_command(c + run.parent_args, trainer, values, fill_argument)
+                for _, c in commands(trainer)
+            ],
+            [fill(text, values) for text in texts if text != "{params}"],
+            [trainer[key] for key in (*HASHED_TRAINER_DEFAULTS, "python", "conda")],
+            [run.seed, run.nodes, run.parent and run.parent["hash"]],
+        ]
+    )

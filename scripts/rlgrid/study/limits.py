@@ -1,0 +1,55 @@
+"""How large a study file may be. A few hundred bytes of aliases can stand for terabytes."""
+
+from typing import Any
+
+from ruamel.yaml.composer import Composer, ComposerError
+from ruamel.yaml.events import AliasEvent
+from ruamel.yaml.nodes import Node
+
+MAX_BYTES = 4 * 2**20
+MAX_VALUES = 250_000
+MAX_DEPTH = 50
+
+
+class BoundedComposer(Composer):
+    """Counts each alias as all that it stands for, and stops at the first limit."""
+
+    def __init__(self, loader: Any = None) -> None:
+        super().__init__(loader)
+        self._values = self._characters = self._level = self._deepest = 0
+        self._sizes: dict[Node, tuple[int, int, int]] = {}  # of each complete node with an anchor
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.parser.peek_event()
+        if isinstance(event, AliasEvent):
+            node = super().compose_node(parent, index)
+            if node not in self._sizes:
+                problem = "a cycle: this value contains itself"
+                raise ComposerError(problem=problem, problem_mark=event.start_mark)
+            self._add(event, *self._sizes[node])
+            return node
+
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        self._add(event, 1, len(getattr(event, "value", "")), 1)
+        self._level += 1
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        if event.anchor is not None:
+            depth = self._deepest - self._level
+            self._sizes[node] = self._values - values, self._characters - characters, depth
+        self._deepest = max(self._deepest, deepest)
+        return node
+
+    def _add(self, event: Any, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, self._level + depth)
+        for count, limit, unit in [
+            (self._values, MAX_VALUES, "keys and values"),
+            (self._characters, MAX_BYTES, "characters"),
+            (self._deepest, MAX_DEPTH, "levels of nesting"),
+        ]:
+            if count > limit:
+                problem = f"with any aliases written out, it passes the limit of {limit:,} {unit}"
+                raise ComposerError(problem=problem, problem_mark=event.start_mark)

@@ -1,0 +1,56 @@
+"""The axes of a `sweep`. Other tools take ranges there, which here would train as one value."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+
+from rlgrid.study.limits import MAX_DEPTH
+from rlgrid.study.values import Name
+
+NO_RANGES = (
+    "a sweep takes a list of the values to try, such as [1e-4, 1e-3, 1e-2], and no range or "
+    "distribution"
+)
+
+_NUMBER = r"[-+]?\.?\d[\d_]*(\.\d+)?(e[-+]?\d+)?"
+# In [range(1,5)], YAML ends the first item at the comma.
+_RANGE = re.compile(
+    rf"(\w+\.)?(a?range|interval|choice|(lin|log|geom)space)\(.*|{_NUMBER} *\.\.+ *{_NUMBER}|\.\.\."
+)
+# These may be true values in a list, but alone they are meant as several.
+_SEVERAL = re.compile(rf".*,.*|[\w.]+\(.*|{_NUMBER}( *(:|-|to| ) *{_NUMBER}){{1,20}}")
+
+
+def is_schedule(value: Any) -> bool:
+    """The built-in trainer takes `{linear: [START, END]}` as one value."""
+    return isinstance(value, dict) and list(value) == ["linear"]
+
+
+def _listed(axis: Any) -> Any:
+    if axis is None:
+        raise ValueError("it has no values. List them, as in [a, b]; for null itself, [null].")
+    if isinstance(axis, dict) and not is_schedule(axis):
+        raise ValueError(
+            f"{NO_RANGES}. For a nested param, write `outer.inner: [...]`. If this mapping is "
+            "one value, put it in a list."
+        )
+    if isinstance(axis, str) and _SEVERAL.fullmatch(axis):
+        raise ValueError(f"{NO_RANGES}. If {axis!r:.80} is one value, put it in a list, in quotes.")
+    values = axis if isinstance(axis, list) else [axis]
+    for value in values:
+        if isinstance(value, str) and _RANGE.fullmatch(value):
+            raise ValueError(f"{NO_RANGES}, as in {value!r:.80}")
+    return values
+
+
+def _shallow(key: str) -> str:
+    if key.count(".") >= MAX_DEPTH:
+        raise ValueError(f"it passes the limit of {MAX_DEPTH} levels of nesting")
+    return key
+
+
+Axis = Annotated[
+    list[JsonValue], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Any)
+]
+Sweep = dict[Annotated[Name, AfterValidator(_shallow)], Axis]
