@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 
+from harness import TOY
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runner.launch import Briefing, member_launch
 from rlgrid.runs.folder import RunFolder
@@ -58,3 +59,15 @@ def test_a_stored_trainer_without_the_newer_keys_starts(tmp_path):
     stored = replace(run, trainer={k: v for k, v in run.trainer.items() if k not in newer})
     assert stored.id == run.id
     assert arguments(tmp_path, stored, True) == [f"dir='{RunFolder(tmp_path, run.id).work}'"]
+
+
+def test_an_attempt_without_a_checkpoint_begins_clean(study):
+    trainer = TOY | {"checkpoint": "check*", "resume_args": "--load {checkpoint}"}
+    models = {"early": {"params": {"crash_at": 3}}, "late": {"params": {"crash_at": 7}}}
+    study.write(models=models, params={"crashes": 1}, trainers={"toy": trainer})
+    study.snakemake("--cores", "2")
+
+    early, late = study.folders()
+    loaded = [start["argv"][-1] for start in study.events("start") if "--load" in start["argv"]]
+    assert loaded == [str(late / "work/checkpoint")]
+    assert [(folder / "interrupted").exists() for folder in (early, late)] == [True, False]

@@ -11,6 +11,7 @@ from harness import REPOSITORY
 from rlgrid import UserError, scaffold
 from rlgrid.runs.run import folder_name
 from rlgrid.study import load_study
+from rlgrid.study.command_line import check_command_line
 
 BASE = "envs: [A, B]\nmodels: [ppo, dqn]\nsteps: 100\n"
 ONE = "envs: A\nmodels: ppo\nsteps: 100\n"
@@ -305,6 +306,24 @@ def test_mistakes_on_the_command_line(load, assignment, message):
     with pytest.raises(UserError) as caught:
         load(BASE, assignment)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (aliases("[1]", "[*@, *@]").encode(), "passes the limit"),
+        (f"{ONE}__use_yte__: true".encode(), "is no template"),
+        (ONE.encode("utf-16"), "takes only UTF-8"),
+    ],
+    ids=["aliases", "template", "encoding"],
+)
+def test_snakemake_never_gets_a_file_that_it_would_choke_on(
+    tmp_path, monkeypatch, content, message
+):
+    (tmp_path / "s.yaml").write_bytes(content)
+    monkeypatch.setattr("sys.argv", ["snakemake", "--configfile", str(tmp_path / "s.yaml")])
+    with pytest.raises(SystemExit, match=message):
+        check_command_line()
 
 
 def test_a_parent_is_resolved_like_any_run_but_without_sweeps(load):

@@ -34,7 +34,7 @@ class JsonSheet(Sheet):
         for number, record in enumerate(self._records_by_key, 1):
             if not score_keys & record.keys():  # a line of other metrics
                 continue
-            cells = {key: record.get(key) for key in self._keys}
+            cells: dict[str, Any] = {key: record.get(key) for key in self._keys}
             lengths = {key: len(cell) for key, cell in cells.items() if isinstance(cell, list)}
             if len(set(lengths.values())) > 1:
                 sizes = ", ".join(f"{key} has {length}" for key, length in lengths.items())

@@ -42,7 +42,7 @@ def explain(first: Run, second: Run) -> str:
 
 def _told(run: Run) -> str | None:
     """All that a first attempt is given, apart from its folder. None if it reads run.json."""
-    trainer = run.trainer | {"parent_args": run.parent_args, "resume_args": None}
+    trainer: dict[str, Any] = run.trainer | {"parent_args": run.parent_args, "resume_args": None}
     texts = [text for _, text in templates(trainer)]
     texts += [trainer["container"]["image"]] if trainer["container"] else []
     if any("run_json" in placeholders(text) for text in texts):
