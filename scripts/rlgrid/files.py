@@ -1,6 +1,7 @@
 """Files that a crash or a full disk leaves either old or new, never half written."""
 
 import hashlib
+import io
 import json
 import os
 import sys
@@ -10,6 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
+
+
+class Damaged(UserError):
+    """A file of ours does not hold what we wrote."""
+
+    def __init__(self, path: Path, problem: object) -> None:
+        super().__init__(f"{path} is damaged ({problem}). Restore it or delete it.")
 
 
 @contextmanager
@@ -24,13 +32,25 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str, durable: bool = True) -> None:
-    """`durable` also outlasts a power cut, at the price of waiting for the disk."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
+@contextmanager
+def writing(path: Path, durable: bool = True) -> Iterator[io.BufferedWriter]:
+    """An open draft. `durable` also outlasts a power cut, at the price of waiting for the disk."""
+    with replacing(path) as draft, draft.open("wb") as file:
+        yield file
         if durable:
             file.flush()
             os.fsync(file.fileno())
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that kills have left. Nobody else may be writing there."""
+    for draft in folder.glob(".*.????????.tmp"):
+        draft.unlink()
+
+
+def write_text(path: Path, text: str, durable: bool = True) -> None:
+    with writing(path, durable) as file:
+        file.write(text.encode())
 
 
 def write_json(path: Path, value: Any, durable: bool = True) -> None:
@@ -43,8 +63,8 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes(), object_pairs_hook=_with_shared_keys)
     except FileNotFoundError:
         return None
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it or delete it.") from None
+    except (ValueError, RecursionError) as error:
+        raise Damaged(path, error) from None
 
 
 def _with_shared_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

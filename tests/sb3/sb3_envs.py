@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -102,6 +103,68 @@ class Lives(gym.Wrapper):
         return self.observation, reward, True, truncated, info
 
 
+class Curriculum(Tens):
+    """Its episodes grow longer after the fiftieth, of which earlier ones show nothing."""
+
+    def __init__(self):
+        super().__init__()
+        self.levels = SimpleNamespace(episodes=0)
+
+    def reset(self, **arguments):
+        self.levels.episodes += 1
+        self.length = 3 + (self.levels.episodes > 50)
+        return super().reset(**arguments)
+
+
+class Explosive(Tens):
+    """From its twentieth step on, which no evaluation reaches, it pays NaN."""
+
+    def __init__(self, continuous=False):
+        super().__init__()
+        self.steps = 0
+        if continuous:
+            self.action_space = spaces.Box(-1, 1, (1,))
+
+    def step(self, action):
+        self.steps += 1
+        self.pay = np.nan if self.steps >= 20 else self.pay
+        return super().step(action)
+
+
+class Centred(gym.ObservationWrapper):
+    """Learns the mean of what it has seen."""
+
+    total = count = 0
+
+    def observation(self, observation):
+        self.total, self.count = self.total + observation, self.count + 1
+        return observation - self.total / self.count
+
+
+class Renamed(gym.wrappers.NormalizeObservation):
+    pass
+
+
+class Frozen(gym.wrappers.NormalizeObservation):
+    def __init__(self, env):
+        super().__init__(env)
+        self.update_running_mean = False
+
+
+class Noisy(gym.ObservationWrapper):
+    def __init__(self, env, seed=None):
+        super().__init__(env)
+        self.generator = np.random.default_rng(seed)
+
+    def observation(self, observation):
+        return observation + np.float32(self.generator.normal())
+
+
+class Mirrored(gym.ActionWrapper):
+    def action(self, action):
+        return 1 - action
+
+
 class Terminating(Tens):
     """Sends its own process SIGTERM while it is being built."""
 
@@ -112,5 +175,6 @@ class Terminating(Tens):
 
 for env in (Tens, ShortOrLong, Endless, Unrepeatable, GlobalNoise, Pictures, Buggy, Terminating):
     gym.register(f"{env.__name__}-v0", env)
-gym.register("Ones-v0", Ones)
+for env in (Ones, Curriculum, Explosive):
+    gym.register(f"{env.__name__}-v0", env)
 gym.register("Bits-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={"n_bits": 4})

@@ -16,7 +16,7 @@ TINY = {"policy_kwargs": {"net_arch": [8]}, "eval_episodes": 2}
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    ["pytest", "rlgrid.trainers.sb3.training", "torch._dynamo", "minigrid.wrappers"]
+    ["pytest", "rlgrid.trainers.sb3.training", "torch._dynamo", "minigrid.wrappers", "mujoco"]
 )
 
 
@@ -38,6 +38,7 @@ class Folder:
         self.run_json = root / "run.json"
         settings = {"env": env, "algo": algo, "seed": seed, "steps": steps, "format": 1}
         settings |= {"params": TINY | params, "checkpoint_every": every}
+        settings["trainer"] = {"command": COMMAND}
         self.run_json.write_text(json.dumps(settings))
 
     def starting_from(self, parent: Path) -> "Folder":

@@ -31,6 +31,10 @@ CASES = {
     "ppo-images": ("sb3_envs:Pictures-v0", "ppo", ON_POLICY | {"policy_kwargs": CNN}),
     "a2c-discrete": ("FrozenLake-v1", "a2c", SHORT | {"n_envs": 2, "normalize": True}),
     "a2c-lives": ("CartPole-v1", "a2c", SHORT | {"wrappers": ["sb3_envs.Lives"]}),
+    "a2c-learning-wrappers": (
+        *("MiniGrid-Empty-5x5-v0", "a2c"),
+        SHORT | {"wrappers": ["ActionBonus", "NormalizeReward"], "env_kwargs": {"max_steps": 17}},
+    ),
     "dqn-buffer-wraps": (
         *("CartPole-v1", "dqn"),
         OFF_POLICY
@@ -276,6 +280,21 @@ def test_an_env_that_cannot_be_replayed_goes_on_and_says_so(tmp_path, algo, para
         path.unlink()
     folder.finish()
     assert folder.progress() == {"step": 128, "resumed_exactly": False}
+
+
+@pytest.mark.parametrize(
+    "envs",
+    [
+        {"env": "sb3_envs:Curriculum-v0"},
+        {"env": "sb3_envs:Tens-v0", "more_envs": "sb3_envs:Curriculum-v0"},
+    ],
+    ids=["under way", "waiting for its turn"],
+)
+def test_state_that_no_episode_has_shown_yet_is_missed(tmp_path, envs):
+    folder = Folder(tmp_path, algo="a2c", steps=30, every=0, **envs)
+    folder.attempt(Send(23))
+    assert "These are not as they were: Curriculum.levels\n" in folder.finish().out
+    assert folder.progress()["resumed_exactly"] is False
 
 
 def die_while_cleaning_up():

@@ -1,13 +1,14 @@
 """What an undisturbed run computes and leaves behind."""
 
 import json
+import math
 import statistics
 from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from sb3_harness import Folder
+from sb3_harness import Folder, after_step
 
 
 def test_a_run_leaves_a_curve_and_a_model(tmp_path):
@@ -140,6 +141,42 @@ def test_the_policy_suits_the_observations(tmp_path, env, params, shape, extract
     model = A2C.load(folder.work / "model.zip")
     assert model.observation_space.shape == shape
     assert type(model.policy.features_extractor).__name__ == extractor
+
+
+OFF_POLICY = {"learning_starts": 10, "batch_size": 32, "train_freq": 5}
+CONTINUOUS = {"env_kwargs": {"continuous": True}}
+
+
+@pytest.mark.parametrize(
+    ("algo", "params"),
+    [
+        ("ppo", {"n_steps": 10, "batch_size": 5}),
+        ("ppo", {"n_steps": 100, "batch_size": 100}),  # in its last update
+        ("a2c", CONTINUOUS),
+        ("dqn", OFF_POLICY),
+        ("sac", OFF_POLICY | CONTINUOUS),
+        ("td3", OFF_POLICY | CONTINUOUS),
+    ],
+)
+def test_weights_that_turn_nan_end_the_run_as_diverged(tmp_path, algo, params):
+    folder = Folder(tmp_path, "sb3_envs:Explosive-v0", algo, 100, eval_every=10, **params)
+    assert "Diverged: the policy's weights" in folder.finish().out
+    *before, last = folder.curve().values()
+    assert set(before) == {30} and math.isnan(last)
+
+
+def blow_up_the_logits():
+    from stable_baselines3.common.policies import ActorCriticPolicy
+
+    distribution = ActorCriticPolicy._get_action_dist_from_latent
+    ActorCriticPolicy._get_action_dist_from_latent = lambda *a: distribution(a[0], a[1] * math.inf)
+
+
+def test_so_do_outputs_that_overflow(tmp_path):
+    folder = Folder(tmp_path, "CartPole-v1", "a2c", 100, eval_every=5)
+    attempt = folder.finish(partial(after_step, 7, blow_up_the_logits))
+    assert "Diverged: the policy's outputs" in attempt.out
+    assert list(folder.curve()) == [0, 5, 7] and math.isnan(folder.curve()[7])
 
 
 def log_signs_of_life():

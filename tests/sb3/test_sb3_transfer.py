@@ -47,10 +47,21 @@ def test_a_warm_start_takes_the_statistics_and_sacs_temperature(tmp_path):
     assert_refused(plain, "must both normalise observations, or neither")
 
 
+def tiny(**policy_kwargs):
+    return {"policy_kwargs": {"net_arch": [8], **policy_kwargs}}
+
+
 MISFITS = [
     ({"env": "Acrobot-v1"}, "the parent's observations are Box(4,), but this run's are Box(6,)"),
     ({"env": "InvertedPendulum-v5"}, "actions are Discrete(2), but this run's are Box(1,)"),
     ({"policy_kwargs": {"net_arch": [9]}}, "is [8, 4] in the parent and [9, 4] here"),
+    (tiny(activation_fn="ReLU"), "activation_fn is Tanh in the parent and ReLU here"),
+    (tiny(share_features_extractor=False), "share_features_extractor is True in the parent"),
+    (tiny(normalize_images=False), "normalize_images is True in the parent and False here"),
+    ({"wrappers": {"sb3_envs.Noisy": {"seed": 1}}}, "the parent saw or acted otherwise"),
+    ({"wrappers": "sb3_envs.Mirrored"}, "the parent saw or acted otherwise"),
+    ({"wrappers": "sb3_envs.Mirrored", "transfer": "explorer"}, "saw or acted otherwise"),
+    ({"env": "sb3_envs:Tens-v0", "frame_stack": 4}, "the wrappers [] and frame_stack 1"),
     ({"algo": "dqn"}, "absent in the parent"),
     ({"normalize": True}, "must both normalise observations, or neither"),
     ({"transfer": "explorer", "env": "Acrobot-v1"}, "the parent's observations are Box(4,)"),
@@ -63,6 +74,19 @@ MISFITS = [
 def test_a_parent_that_does_not_fit(tmp_path, parent, settings, message):
     child = Folder(tmp_path, **{"env": ENV, "algo": "a2c"} | settings)
     assert_refused(child.starting_from(parent), message)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        tiny(activation_fn="Tanh", ortho_init=False, optimizer_class="AdamW"),
+        {"wrappers": ["NormalizeReward", {"TimeLimit": {"max_episode_steps": 5}}]},
+        {"wrappers": "sb3_envs.Mirrored", "transfer_across_wrappers": True},
+    ],
+    ids=str,
+)
+def test_a_parent_that_differs_only_in_how_it_learnt_fits(tmp_path, parent, settings):
+    Folder(tmp_path, ENV, "a2c", 5, **settings).starting_from(parent).finish()
 
 
 def test_a_parent_without_a_model(tmp_path):

@@ -79,7 +79,8 @@ def main() -> int:
         mirror.fetch_settings()
         mirror.drop_unpublished()
         if parent := folder.read_run().parent_id:
-            Mirror(store, RunFolder(folder.root, parent)).pull()
+            (parents := Mirror(store, RunFolder(folder.root, parent))).pull()
+            parents.fetch_settings()  # the built-in trainer compares its wrappers
 
     stop.fences.append(lambda: background.lease_lost)
     background.every(min(max(folder.read_run().checkpoint_every / 10, 1), 30), mirror.push)

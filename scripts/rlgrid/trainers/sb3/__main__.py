@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from rlgrid.files import remove_drafts
+
 from . import checkpoints, files
 from .errors import SettingsError
 from .names import find_study_modules
@@ -41,6 +43,8 @@ def _train(run_json: Path, work: Path, stop: Stop) -> None:
         raise SettingsError(
             f"{package} is not installed; in a clone of rlgrid, run: pip install '.[sb3]'"
         ) from error
+    for folder in (work, work / checkpoints.FOLDER):
+        remove_drafts(folder)
     Training(read_run(run_json), work, stop).complete()
 
 

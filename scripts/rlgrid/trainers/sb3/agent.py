@@ -20,11 +20,10 @@ from .errors import REFUSALS, SettingsError, blaming, unknown
 from .generators import seed_globals
 from .hyperparameters import constructor_arguments
 from .names import check_keywords, resolve
-from .parent import read_parent
 from .replay import Replayable
 from .rewards import with_bonus, with_panorama
 from .settings import Run
-from .transfer import add_explorer, warm_start
+from .transfer import start_from
 
 ANY_ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 ALGORITHMS: dict[str, tuple[Any, tuple[type, ...]]] = {
@@ -74,8 +73,7 @@ def make_model(run: Run, envs: list[Replayable]) -> BaseAlgorithm:
         # It keeps observations in the env's own type, which ruins normalised ones if that is uint8.
         model.rollout_buffer.observation_space = _as_floats(model.observation_space)
     if run.parent_path:
-        transfer = add_explorer if run.params.transfer == "explorer" else warm_start
-        transfer(model, read_parent(run.parent_path))
+        start_from(run.parent_path, model, run)
     if not model.verbose and not model.tensorboard_log:
         model.set_logger(Logger(None, []))  # The default one leaves an empty folder in /tmp.
     return model

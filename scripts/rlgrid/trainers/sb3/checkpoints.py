@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from .files import replacing
+from rlgrid.files import writing
 
 FOLDER = "checkpoints"
 KEPT = 2
@@ -15,9 +15,8 @@ MEMBER = "state.pkl"
 
 
 def save(work: Path, step: int, state: dict[str, Any]) -> None:
-    (work / FOLDER).mkdir(exist_ok=True)
     with (
-        replacing(work / FOLDER / f"{step:012}.zip") as file,
+        writing(work / FOLDER / f"{step:012}.zip") as file,
         zipfile.ZipFile(file, "w") as archive,
         archive.open(MEMBER, "w", force_zip64=True) as member,
     ):

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation
 from stable_baselines3.common import atari_wrappers
 from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecEnv
 
 from .errors import REFUSALS, SettingsError, blaming, unknown
 from .names import check_keywords, classes_in, resolve
@@ -40,14 +41,17 @@ def make_env(run: Run, first_turn: int | None = None) -> Env:
     if first_turn is not None and run.params.more_envs:
         more = [make_registered(name, run.params.env_kwargs) for name in run.params.more_envs]
         env = InTurn([env, *more], first_turn)
-    env = Tally(env)
-    for wrapper in run.params.wrappers:
-        [(name, arguments)] = wrapper.items()
-        env = wrap(env, name, arguments)
-    env = readable(env, run)
+    env = readable(dressed(Tally(env), run), run)
     if run.params.frame_stack > 1:
         with blaming("params.frame_stack"):
             env = FrameStack(env, run.params.frame_stack)
+    return env
+
+
+def dressed(env: Env, run: Run) -> Env:
+    for wrapper in run.params.wrappers:
+        [(name, arguments)] = wrapper.items()
+        env = wrap(env, name, arguments)
     return env
 
 
@@ -120,6 +124,11 @@ def wrap(env: Env, name: str, arguments: dict[str, Any]) -> Env:
     for module in (gym.wrappers, atari_wrappers, sys.modules.get("minigrid.wrappers")):
         known |= classes_in(module, gym.Wrapper) if module else {}
     wrapper = resolve("wrapper", name, known)
+    if isinstance(wrapper, type) and issubclass(wrapper, gym.vector.VectorEnv | VecEnv):
+        raise SettingsError(
+            f"params.wrappers: {name} wraps a vector of envs, not a single one; "
+            "to normalise or stack frames, use `normalize` or `frame_stack`"
+        )
     # YAML has no tuples, and Gymnasium's wrappers insist on them for shapes.
     arguments = {key: tuple(v) if isinstance(v, list) else v for key, v in arguments.items()}
     with blaming(f"wrapper {name}", REFUSALS + MISSING_PACKAGE):
@@ -145,12 +154,18 @@ def readable(env: Env, run: Run) -> Env:
     return env
 
 
-def _minigrid_view(env: Env, policy: str | None) -> Env:
+def shows_mission(env: Env) -> bool:
+    """Whether a MiniGrid's observations still hold the text, which no policy can read."""
     from minigrid.core.mission import MissionSpace
-    from minigrid.wrappers import ImgObsWrapper
 
     space = env.observation_space
-    if isinstance(space, spaces.Dict) and isinstance(space.get("mission"), MissionSpace):
+    return isinstance(space, spaces.Dict) and isinstance(space.get("mission"), MissionSpace)
+
+
+def _minigrid_view(env: Env, policy: str | None) -> Env:
+    from minigrid.wrappers import ImgObsWrapper
+
+    if shows_mission(env):
         env = ImgObsWrapper(env)
     # A view holds small codes, not pixels: taken for an image, it would be divided by 255.
     view = env.observation_space

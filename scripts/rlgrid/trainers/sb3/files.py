@@ -1,12 +1,10 @@
-"""What the trainer leaves in its folder, and the one way that it writes there."""
+"""What the trainer leaves in its folder."""
 
-import io
 import json
-import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+
+from rlgrid.files import write_text
 
 MODEL = "model.zip"  # Written last: that it exists means that the run has finished.
 NORMALIZER = "vecnormalize.pkl"
@@ -18,25 +16,9 @@ PROGRESS_EVERY = 2.0  # seconds
 Curve = list[tuple[int, float]]
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[io.BufferedWriter]:
-    """Write a file that takes its name only once all of it is on the disk."""
-    # One name per folder, so that the next write clears away what a kill left.
-    partial = path.with_name(".partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_curve(work: Path, curve: Curve) -> None:
-    with replacing(work / METRICS) as file:
-        for step, value in curve:
-            file.write(json.dumps({"step": step, "return": value}).encode() + b"\n")
+    rows = (json.dumps({"step": step, "return": value}) + "\n" for step, value in curve)
+    write_text(work / METRICS, "".join(rows))
 
 
 class Progress:
@@ -51,8 +33,7 @@ class Progress:
             self.resumed_exactly = True
 
     def write(self, step: int) -> None:
-        with replacing(self._path) as file:
-            file.write(json.dumps({"step": step, "resumed_exactly": self.resumed_exactly}).encode())
+        write_text(self._path, json.dumps({"step": step, "resumed_exactly": self.resumed_exactly}))
         self._due = time.monotonic() + PROGRESS_EVERY
 
     def refresh(self, step: int) -> None:

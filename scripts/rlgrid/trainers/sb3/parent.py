@@ -1,5 +1,6 @@
 """The model that a run starts from, which `init_from` names."""
 
+import json
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from . import files
 from .errors import REFUSALS, SettingsError, blaming
+from .settings import Params, read_run
 
 UNREADABLE = (*REFUSALS, ImportError, RuntimeError, EOFError, pickle.UnpicklingError)
 
@@ -22,6 +24,7 @@ class Parent:
     weights: dict[str, Tensor]
     log_ent_coef: Tensor | None  # SAC's temperature.
     statistics: Any  # Of its observations, if it normalised them.
+    params: Params | None  # If it is a run of this trainer, in its own folder.
 
     def copy_weights(self, policy: nn.Module) -> None:
         theirs, ours = _shapes(self.weights), _shapes(policy.state_dict())
@@ -43,6 +46,8 @@ def read_parent(source: Path) -> Parent:
         attributes, parameters, variables = load_from_zip_file(path, device="cpu")
         if not attributes or "policy" not in parameters:
             raise ValueError("it holds no policy")
+        if not {"policy_class", "policy_kwargs"} <= set(attributes):
+            raise ValueError("its policy needs a class that cannot be imported here")
     statistics = None
     if (source / files.NORMALIZER).is_file():
         with blaming(f"init_from: cannot load {source / files.NORMALIZER}", UNREADABLE):
@@ -50,9 +55,17 @@ def read_parent(source: Path) -> Parent:
                 pickle.loads((source / files.NORMALIZER).read_bytes())
             )
     weights: Any = parameters["policy"]
-    return Parent(
-        SimpleNamespace(**attributes), weights, (variables or {}).get("log_ent_coef"), statistics
-    )
+    temperature = (variables or {}).get("log_ent_coef")
+    return Parent(SimpleNamespace(**attributes), weights, temperature, statistics, _params(path))
+
+
+def _params(model: Path) -> Params | None:
+    run_json = model.parent.parent / "run.json"
+    if model.parent.name != "work" or not run_json.is_file():
+        return None
+    with blaming(f"init_from: cannot read {run_json}"):
+        command = json.loads(run_json.read_bytes())["trainer"]["command"]
+    return read_run(run_json).params if __package__ in (command or ()) else None
 
 
 def observation_statistics(normalizer: VecNormalize | None) -> Any:

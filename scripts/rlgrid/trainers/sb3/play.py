@@ -25,10 +25,12 @@ def main() -> int:
     find_study_modules()
     if options.job == "video":
         _go_headless()
-    from . import usage, video  # only now: MuJoCo chooses its renderer as it is imported
+    from . import envs, probes, usage, video  # only now: MuJoCo chooses its renderer on import
 
     try:
         run = read_run(options.run_json)
+        with envs.make_env(run) as env:
+            probes.refuse_learning_wrappers(run, env)
         if options.job == "video":
             video.record(run, options.model_dir, seeds, options.output)
         else:

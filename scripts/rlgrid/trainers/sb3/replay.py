@@ -5,16 +5,17 @@ Pickling would not do: MuJoCo, Box2D and Atari envs pickle only their constructo
 
 import copy
 import zlib
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from stable_baselines3.common.env_util import unwrap_wrapper
 
 from .generators import training_seed
-from .wrappers import Env, InTurn, Reset, Step, Tally
+from .memory import Memory
+from .wrappers import Env, InTurn, Reset, Step, Tally, as_bytes
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Recording:
     calls: list[Any] = field(default_factory=list)  # Actions, and None for a reset.
     checksum: int = 0
     turn: int = 0  # Of several envs, whose turn it was.
+    unshaped: int = 0  # The checksum with the env's own rewards in place of its wrappers'.
 
 
 class Replayable(gym.Wrapper[Any, Any, Any, Any]):
@@ -40,7 +42,8 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
         self._run_seed = run_seed
         self._index = index
         self._episode = 0
-        self.recording = Recording()
+        # The last episode of each env that takes turns here.
+        self.recordings = deque[Recording](maxlen=len(self._turns.envs) if self._turns else 1)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Reset:
         # `seed` is ignored: Stable-Baselines3 passes seed + index, which neighbouring runs share.
@@ -48,7 +51,7 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
         resets, turn = self._tally.resets, self._turns.turn if self._turns else 0
         observation, info = self.env.reset(seed=own_seed, options=options)
         if self._tally.resets != resets:  # After a lost life, Atari wrappers only pretend to reset.
-            self.recording = Recording(self._episode, turn=turn)
+            self.recordings.append(Recording(self._episode, turn=turn))
         self._episode += 1
         self._record(None, observation)
         return observation, info
@@ -57,10 +60,12 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
         taken = copy.copy(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._record(taken, observation, (float(reward), terminated, truncated))
+        if self._tally.over:  # For Stable-Baselines3's log. RecordEpisodeStatistics claims it too.
+            info = {**info, "episode": {"r": self._tally.total, "l": self._tally.length}}
         return observation, reward, terminated, truncated, info
 
-    def replay(self, recording: Recording, pulse: Callable[[], None]) -> bool:
-        """Repeat a recording on this unused env, and say whether it answered as it did then."""
+    def replay(self, recording: Recording, pulse: Callable[[], None]) -> Recording:
+        """Repeat a recording, and return that of the repetition."""
         self._episode = recording.episode
         if self._turns:
             self._turns.turn = recording.turn
@@ -72,13 +77,23 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
                 ended = False
             elif not ended:  # An env that has gone another way may end early.
                 ended = any(self.step(action)[2:4])
-        return self.recording.checksum == recording.checksum
+        return self.recordings[-1]
 
     def _record(self, call: Any, observation: Any, outcome: tuple[float, ...] = ()) -> None:
-        self.recording.calls.append(call)
-        parts = [observation]
-        if isinstance(observation, dict):
-            parts = [observation[key] for key in sorted(observation)]
-        for part in (*parts, outcome):
-            answer = np.asarray(part).tobytes()
-            self.recording.checksum = zlib.crc32(answer, self.recording.checksum)
+        recording, seen = self.recordings[-1], as_bytes(observation)
+        recording.calls.append(call)
+        recording.checksum = zlib.crc32(seen + as_bytes(outcome), recording.checksum)
+        own = (self._tally.total, *outcome[1:])
+        recording.unshaped = zlib.crc32(seen + as_bytes(own), recording.unshaped)
+
+
+def bring_back(
+    env: Replayable, recordings: list[Recording], memory: Memory | None, pulse: Callable[[], None]
+) -> tuple[bool, list[str]]:
+    """Whether the unused `env` is now in the midst of the same episode, and what it has lost."""
+    for then in recordings:
+        now = env.replay(then, pulse)
+    reminded = memory and memory.remind(env.env)
+    # A wrapper that learns, such as a count bonus, paid other rewards until it was reminded.
+    same = now.unshaped == then.unshaped if reminded else now.checksum == then.checksum
+    return same, memory.forgotten(env.env) if memory else []

@@ -56,6 +56,7 @@ class Params(BaseModel):
     bonus_only: bool = False
     bonus_after_transfer: bool = True
     transfer: Literal["warm_start", "explorer"] = "warm_start"
+    transfer_across_wrappers: bool = False
 
 
 class Run(BaseModel):
@@ -67,6 +68,9 @@ class Run(BaseModel):
     steps: PositiveInt
     params: Params = Params()
     checkpoint_every: NonNegativeFloat = 300
+
+    def with_params(self, **changes: Any) -> "Run":
+        return self.model_copy(update={"params": self.params.model_copy(update=changes)})
 
     @property
     def eval_every(self) -> int:

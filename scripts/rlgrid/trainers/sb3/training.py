@@ -1,5 +1,6 @@
 """One attempt at a run: resume, learn, evaluate, checkpoint, and save the model."""
 
+import math
 import pickle
 import time
 from pathlib import Path
@@ -9,10 +10,17 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from rlgrid.files import writing
+
 from . import checkpoints, files, state
 from .agent import make_model, make_training_envs, trains_by_episode
+from .divergence import Diverged, check_weights, noticing_overflow
 from .errors import warnings_on_success
 from .evaluation import evaluate
+from .memory import Memory
+from .oversights import refuse_oversights
+from .probes import refuse_learning_wrappers
+from .replay import bring_back
 from .settings import Run
 from .stopping import Stop, Stopped
 
@@ -28,12 +36,15 @@ class Training(BaseCallback):
         self.run = run
         self.work = work
         self.stop = stop
+        self.resuming = checkpoints.load_newest(work)
         with warnings_on_success():
             self.envs = make_training_envs(run)
+            refuse_learning_wrappers(run, self.envs[0])
+            if not self.resuming:  # A run that is under way goes on as it began.
+                refuse_oversights(run, self.envs[0])
             self.model = make_model(run, self.envs)
         self.progress = files.Progress(work)
         self.curve: files.Curve = []
-        self.resuming: dict[str, Any] | None = None
         self.saved_step = 0
         self.saved_at = self.rollout_began = time.monotonic()
 
@@ -42,6 +53,22 @@ class Training(BaseCallback):
         return self.model.num_timesteps
 
     def complete(self) -> None:
+        try:
+            try:
+                with noticing_overflow():
+                    self._learn()
+                    check_weights(self.model)
+                    self._evaluate()
+            except Diverged as error:  # It is a result: another attempt would only repeat it.
+                self.curve = [row for row in self.curve if row[0] < self.step]
+                self._report(self.step, math.nan)
+                print(f"Diverged: {error}", flush=True)
+            self._save_model()
+        finally:
+            for env in self.envs:
+                env.close()
+
+    def _learn(self) -> None:
         learner: Any = self.model
         collect_rollouts = learner.collect_rollouts
 
@@ -51,17 +78,10 @@ class Training(BaseCallback):
 
         # The on_rollout_start callback is too late: gSDE has drawn its noise by then.
         learner.collect_rollouts = collect
-        self.resuming = checkpoints.load_newest(self.work)
         if self.resuming:  # Given an observation, learn() leaves the envs unused, as replay needs.
             learner._last_obs = {}
-        try:
-            with register_optimizer_step_post_hook(lambda *_: self._pulse()):
-                learner.learn(self.run.steps, callback=self, reset_num_timesteps=not self.resuming)
-            self._evaluate()
-            self._save_model()
-        finally:
-            for env in self.envs:
-                env.close()
+        with register_optimizer_step_post_hook(lambda *_: self._pulse()):
+            learner.learn(self.run.steps, callback=self, reset_num_timesteps=not self.resuming)
 
     def _on_training_start(self) -> None:
         if self.resuming:
@@ -84,6 +104,7 @@ class Training(BaseCallback):
             raise Stopped
 
     def _between_rollouts(self) -> None:
+        check_weights(self.model)
         state.settle_layout(self.model)
         rollout = time.monotonic() - self.rollout_began
         # A stop would not wait for so slow a rollout, and without a replay buffer saving is cheap.
@@ -118,6 +139,9 @@ class Training(BaseCallback):
         step = self.step
         if trains_by_episode(self.model):  # Rounded down, so that all seeds share their steps.
             step = self.run.steps if step >= self.run.steps else step - step % self.run.eval_every
+        self._report(step, score)
+
+    def _report(self, step: int, score: float) -> None:
         self.curve.append((step, score))
         files.write_curve(self.work, self.curve)
         print(f"Step {step:,} of {self.run.steps:,}: return {score:.6g}", flush=True)
@@ -126,7 +150,7 @@ class Training(BaseCallback):
         if self.step > self.saved_step:
             checkpoint = {
                 "model": state.capture(self.model),
-                "envs": [env.recording for env in self.envs],
+                "episodes": [(list(env.recordings), Memory.of(env.env)) for env in self.envs],
                 "curve": self.curve,
                 "resumed_exactly": self.progress.resumed_exactly,
             }
@@ -139,21 +163,25 @@ class Training(BaseCallback):
         self.curve = checkpoint["curve"]
         self.progress.resumed_exactly &= checkpoint["resumed_exactly"]
         # Envs first, since they may draw from the generators that the model's state puts back.
-        replayed = [
-            env.replay(recording, lambda: self.progress.refresh(self.saved_step))
-            for env, recording in zip(self.envs, checkpoint["envs"], strict=True)
+        episodes = checkpoint.get("episodes") or [([each], None) for each in checkpoint["envs"]]
+        outcomes = [
+            bring_back(env, recordings, memory, lambda: self.progress.refresh(self.saved_step))
+            for env, (recordings, memory) in zip(self.envs, episodes, strict=True)
         ]
         state.restore(self.model, checkpoint["model"])
         print(f"Resumed from step {self.step}", flush=True)
-        if not all(replayed):
+        if not all(same for same, _ in outcomes):
             print(f"{self.run.env} did not replay exactly; beginning new episodes", flush=True)
             self.progress.resumed_exactly = False
             state.begin_new_episodes(self.model)
+        elif lost := sorted({name for _, names in outcomes for name in names}):
+            print(f"These are not as they were: {', '.join(lost)}", flush=True)
+            self.progress.resumed_exactly = False
 
     def _save_model(self) -> None:
         self.progress.write(self.step)
         if normalizer := self.model.get_vec_normalize_env():
-            with files.replacing(self.work / files.NORMALIZER) as file:
+            with writing(self.work / files.NORMALIZER) as file:
                 pickle.dump(normalizer, file)
-        with files.replacing(self.work / files.MODEL) as file:
+        with writing(self.work / files.MODEL) as file:
             self.model.save(file, exclude=["collect_rollouts"])

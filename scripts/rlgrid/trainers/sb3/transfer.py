@@ -1,23 +1,41 @@
 """The two ways to start from a parent: with its weights, or with it as a frozen explorer."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 
 from . import files
 from .envs import check_alike
-from .errors import SettingsError
+from .errors import SettingsError, blaming
 from .explorer import PolicyWithExplorer
-from .parent import Parent, observation_statistics
+from .parent import Parent, observation_statistics, read_parent
+from .probes import see_alike
+from .settings import Params, Run
+
+# These say how weights begin and learn, or show in their shapes. Others may change their meaning.
+FREE_POLICY_KWARGS = {
+    *("optimizer_class", "optimizer_kwargs", "ortho_init", "log_std_init"),
+    *("net_arch", "n_critics", "lr_schedule"),
+}
 
 
-def warm_start(model: BaseAlgorithm, parent: Parent) -> None:
-    """Take over what the parent has learnt. Optimisers, schedules and buffers start afresh."""
+def start_from(source: Path, model: BaseAlgorithm, run: Run) -> None:
+    parent = read_parent(source)
     check_alike("init_from: the parent", parent.model, model)
+    (_add_explorer if run.params.transfer == "explorer" else _warm_start)(model, parent)
+    if parent.params and not run.params.transfer_across_wrappers:
+        _check_wrappers(parent.params, run)
+
+
+def _warm_start(model: BaseAlgorithm, parent: Parent) -> None:
+    """Take over what the parent has learnt. Optimisers, schedules and buffers start afresh."""
     parent.copy_weights(model.policy)
+    _check_meaning(parent.model, model)
     if parent.log_ent_coef is not None and getattr(model, "log_ent_coef", None) is not None:
         vars(model)["log_ent_coef"].data.copy_(parent.log_ent_coef)
     normalizer = model.get_vec_normalize_env()
@@ -30,9 +48,8 @@ def warm_start(model: BaseAlgorithm, parent: Parent) -> None:
         normalizer.obs_rms = parent.statistics
 
 
-def add_explorer(model: BaseAlgorithm, parent: Parent) -> None:
+def _add_explorer(model: BaseAlgorithm, parent: Parent) -> None:
     """Replace the model's policy with a fresh one that acts together with the parent's."""
-    check_alike("init_from: the parent", parent.model, model)
     if isinstance(model.action_space, spaces.Box):
         raise SettingsError("params.transfer: an explorer adds logits, so actions must be discrete")
     if parent.statistics or observation_statistics(model.get_vec_normalize_env()):
@@ -45,6 +62,62 @@ def add_explorer(model: BaseAlgorithm, parent: Parent) -> None:
     model.policy_class = PolicyWithExplorer
     model._setup_model()  # As loading does, so the saved model is built the same way.
     parent.copy_weights(model.policy.get_submodule("explorer"))
+
+
+def _check_meaning(parent: Any, model: BaseAlgorithm) -> None:
+    """Weights of the same shapes may still compute something else."""
+    theirs, ours = _meaning(parent), _meaning(model)
+    for key in ours | theirs:
+        if theirs.get(key) != ours.get(key):
+            raise SettingsError(
+                f"init_from: {key} is {theirs.get(key)} in the parent and {ours.get(key)} here, "
+                "so its weights would mean something else; give both the same"
+            )
+
+
+def _meaning(model: Any) -> dict[str, Any]:
+    """The policy's class, if it is not a built-in one, and its arguments with their defaults."""
+    policy = model.policy_class
+    arguments = {
+        name: parameter.default
+        for base in reversed(policy.__mro__)
+        if issubclass(base, BasePolicy)
+        for name, parameter in inspect.signature(base.__init__).parameters.items()
+        if parameter.default is not parameter.empty
+    } | model.policy_kwargs
+    built_in = policy.__module__.startswith("stable_baselines3.")
+    return {"policy": "a built-in one" if built_in else policy.__name__} | {
+        key: _comparable(value)
+        for key, value in (arguments | {"use_sde": model.use_sde}).items()
+        if key not in FREE_POLICY_KWARGS
+    }
+
+
+def _comparable(value: Any) -> Any:
+    """Classes by name: one from the script that trained the parent is loaded as a copy."""
+    if isinstance(value, dict):
+        return {key: _comparable(part) for key, part in value.items()} or None
+    if isinstance(value, list | tuple):
+        return list(map(_comparable, value))
+    return getattr(value, "__name__", value)
+
+
+def _check_wrappers(parent: Params, run: Run) -> None:
+    """They may differ in what they do to rewards and time limits."""
+    theirs = {"wrappers": parent.wrappers, "frame_stack": parent.frame_stack}
+    if all(getattr(run.params, key) == value for key, value in theirs.items()):
+        return
+    try:
+        with blaming("the parent's wrappers"):
+            alike = see_alike(run, run.with_params(**theirs))
+    except SettingsError:  # They do not even fit this env.
+        alike = False
+    if not alike:
+        raise SettingsError(
+            f"init_from: the parent saw or acted otherwise, through the wrappers {parent.wrappers} "
+            f"and frame_stack {parent.frame_stack}; give this run the same, or set "
+            "`transfer_across_wrappers: true` if that is meant"
+        )
 
 
 def _policy_arguments(whose: str, model: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The trainer's own env wrappers."""
 
+from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -38,8 +39,6 @@ class Tally(gym.Wrapper[Any, Any, Any, Any]):
         self.total += float(reward)
         self.length += 1
         self.over = terminated or truncated
-        if self.over:  # For Stable-Baselines3's own log.
-            info = {**info, "episode": {"r": self.total, "l": self.length}}
         return observation, reward, terminated, truncated, info
 
 
@@ -48,16 +47,16 @@ class InTurn(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, envs: list[Env], turn: int) -> None:
         super().__init__(envs[0])
-        self._envs = envs
+        self.envs = envs
         self.turn = turn
 
     def reset(self, **arguments: Any) -> Reset:
-        self.env = self._envs[self.turn % len(self._envs)]
+        self.env = self.envs[self.turn % len(self.envs)]
         self.turn += 1
         return self.env.reset(**arguments)
 
     def close(self) -> None:
-        for env in self._envs:
+        for env in self.envs:
             env.close()
 
 
@@ -78,6 +77,20 @@ class FrameStack(gym.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = self.env.step(action)
         stacked, _ = self._stack.update(batched([observation]), np.array([False]), [{}])
         return _only(stacked), reward, terminated, truncated, info
+
+
+def layers(env: Env) -> Iterator[Env]:
+    """From the outermost wrapper to the env itself, or to each of those that take turns."""
+    yield env
+    if isinstance(env, gym.Wrapper):
+        for inner in env.envs if isinstance(env, InTurn) else [env.env]:
+            yield from layers(inner)
+
+
+def as_bytes(observation: Any) -> bytes:
+    if isinstance(observation, dict):
+        return b"".join(as_bytes(observation[key]) for key in sorted(observation))
+    return np.asarray(observation).tobytes()
 
 
 def batched(observations: list[Any]) -> Any:

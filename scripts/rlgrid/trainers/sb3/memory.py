@@ -1,0 +1,112 @@
+"""What an env and its wrappers remember of earlier episodes, which replaying one does not repeat.
+
+A wrapper's attributes are put back. The env's own are only compared: they may stand for a
+simulator, a port or a process, which the next attempt must not take over.
+"""
+
+import inspect
+import io
+import logging
+import pickle
+import random
+import zlib
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from .wrappers import Env, InTurn, Tally, layers
+
+DEEPEST = 8  # levels of attributes and items
+Attribute = tuple[int, str]  # the number of a layer, and a name
+
+
+@dataclass(frozen=True)
+class Memory:
+    checksums: dict[Attribute, int]
+    wrappers: bytes  # One pickle, so that attributes that share an object go on sharing it.
+
+    @classmethod
+    def of(cls, env: Env) -> "Memory":
+        stack, checksums, kept = _layers(env), _checksums(env), {}
+        for number, name in checksums:
+            if isinstance(layer := stack[number], gym.Wrapper):
+                with suppress(Exception):  # Pickling fails in many ways. `forgotten` will tell.
+                    _WithoutEnvs(io.BytesIO()).dump(value := vars(layer)[name])
+                    kept[number, name] = value
+        return cls(checksums, pickle.dumps(kept))
+
+    def remind(self, env: Env) -> bool:
+        """Give the wrappers what they lack, and say whether they lacked anything."""
+        stack, kept = _layers(env), pickle.loads(self.wrappers)
+        lacking = [attribute for attribute in self._differing(env) if attribute in kept]
+        for number, name in lacking:
+            vars(stack[number])[name] = kept[number, name]
+        return bool(lacking)
+
+    def forgotten(self, env: Env) -> list[str]:
+        stack = _layers(env)
+        return [f"{type(stack[number]).__name__}.{name}" for number, name in self._differing(env)]
+
+    def _differing(self, env: Env) -> list[Attribute]:
+        now = _checksums(env)
+        return [key for key, checksum in self.checksums.items() if now.get(key) != checksum]
+
+
+class _WithoutEnvs(pickle.Pickler):
+    def persistent_id(self, value: Any) -> None:
+        if isinstance(value, gym.Env):
+            raise pickle.PicklingError("it would come back attached to a copy of the env")
+
+
+def _layers(env: Env) -> list[Env]:
+    """From the inside out, so that what a wrapper only borrows counts as the env's."""
+    return [layer for layer in layers(env) if not isinstance(layer, Tally | InTurn)][::-1]
+
+
+def _checksums(env: Env) -> dict[Attribute, int]:
+    seen: dict[int, Any] = {}
+    return {
+        (number, name): zlib.crc32(repr(_contents(value, seen, DEEPEST)).encode())
+        for number, layer in enumerate(_layers(env))
+        for name, value in sorted(vars(layer).items())
+        if not isinstance(value, gym.Env) and name != "_cached_spec"
+    }
+
+
+def _contents(value: Any, seen: dict[int, Any], depth: int) -> Any:
+    """The data in a value, in a form that is equal in every process. What is opaque is None."""
+    if value is None or isinstance(value, int | float | str | bytes | np.generic):
+        return value
+    if not isinstance(value, tuple):  # Python shares equal tuples as it sees fit.
+        if id(value) in seen:
+            return None
+        seen[id(value)] = value
+    if not depth or isinstance(value, gym.Env | gym.Space | logging.Logger | type):
+        return None
+    match value:
+        case torch.Tensor():
+            return zlib.crc32(value.detach().cpu().to_dense().double().numpy().tobytes())
+        case np.ndarray() if value.dtype != object:
+            return zlib.crc32(value.tobytes())
+        case np.random.Generator():
+            parts: Any = value.bit_generator.state.items()
+        case np.random.RandomState():
+            parts = value.get_state()
+        case random.Random():
+            parts = value.getstate()
+        case set() | frozenset():
+            return sorted(repr(_contents(part, seen, depth - 1)) for part in value)
+        case dict():
+            parts = value.items()
+        case list() | tuple() | deque():
+            parts = value
+        case _ if hasattr(value, "__dict__") and not inspect.ismodule(value):
+            parts = (part for _, part in sorted(vars(value).items()))
+        case _:
+            return None
+    return [_contents(part, seen, depth - 1) for part in parts]
