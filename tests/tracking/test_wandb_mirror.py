@@ -164,7 +164,6 @@ with tracking.following(folder.read_run(), folder) as variables:
         ({"tracking": {"wandb": {"project": "team/p"}}}, "tracking.wandb.project"),
         ({"tracking": {"wandb": {"api_key": "hunter2"}}}, "unknown key"),
         ({"tracking": {"mlflow": {"uri": "https://me:hunter2@host"}}}, "MLFLOW_TRACKING_URI"),
-        ({"trainers": toy(metrics={"format": "wandb"})}, "name the project"),
     ],
 )
 def test_mistakes_are_named_before_training(study, monkeypatch, settings, message):

@@ -4,10 +4,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import wandb
 from loopback_wandb import KEY, LoopbackWandb
 
 from harness import TOY
+from rlgrid import tracking
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.status import inspect
 from rlgrid.study import load_study
 
 HERE = Path(__file__).parent
@@ -44,6 +47,20 @@ def start_job(study, **environ):
     """The job of the study's one run, without the seconds that Snakemake takes to start."""
     arguments = ["-P", "-m", "rlgrid.runner", only_folder(study).id]
     return study.start(*arguments, program="python", **environ)
+
+
+def sync(study):
+    """What `snakemake sync` calls, in this process. Returns whether all went up."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(study.root)
+        for name, value in study.environ.items():
+            patch.setenv(name, value)
+        try:
+            loaded = load_study()
+            statuses = [inspect(run, RunFolder(study.root, run.id)) for run in loaded.runs]
+            return tracking.sync(loaded, statuses)
+        finally:
+            wandb.teardown()  # or its service and settings would reach the next test
 
 
 def the_run(server):

@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.metrics.wandb_api import HISTORY, store_history
+from rlgrid.metrics.wandb_files import FETCHED
 from rlgrid.tracking.secrets import cause
 from rlgrid.tracking.wandb_client import open_api
+from rlgrid.tracking.wandb_history import store_history
 
 
 def download(names: list[str]) -> None:
@@ -22,7 +23,7 @@ def download(names: list[str]) -> None:
             raise UserError(f"{path} no longer has the file {name}")
         files[name].download(replace=True).close()
         print(f"Fetched {name}")
-    if not store_history(run, Path(HISTORY)):
+    if not store_history(run, Path(FETCHED)):
         raise UserError(f"the history of {path} is not complete: the run is {run.state}")
 
 

@@ -26,7 +26,7 @@ def following(run: Run, folder: RunFolder) -> Iterator[dict[str, str]]:
             from rlgrid.tracking.copy import copies
 
             # W&B ends first: what MLflow is sent may have to be fetched from there.
-            for copy in reversed(copies(run, folder)):
+            for copy in reversed(copies(run, folder, training=True)):
                 variables |= stack.enter_context(beside_trainer(copy))
         yield variables
 

@@ -20,8 +20,7 @@ def follow(copy: Copy) -> None:
         pause, failures = keeper.pause / 10, 0
         while not _ends_within(copy, pause):
             try:
-                if not keeper.update():
-                    return
+                keeper.update()
                 pause, failures = keeper.pause, 0
             except Exception as error:
                 _note(error)

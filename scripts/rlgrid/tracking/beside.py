@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.metrics.wandb_api import HISTORY
+from rlgrid.files import write_text
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.tracking.copy import Copy
 from rlgrid.tracking.places import SQLITE
@@ -49,12 +49,24 @@ def beside_trainer(copy: Copy) -> Iterator[dict[str, str]]:
 def _begin(copy: Copy) -> None:
     record = copy.record
     if copy.place.tracker == "wandb" and copy.holds_the_metrics:
-        (copy.folder.work / HISTORY).unlink(missing_ok=True)
-        # W&B drops the steps that a run repeats, so the score would splice two trainings.
-        if copy.run.trainer["resume"] == "restart" and not copy.given_id:
-            record.start_anew()
+        _begin_wandb_log(copy)
     record.save(done=None)
     end_signal(copy).unlink(missing_ok=True)
+
+
+def _begin_wandb_log(copy: Copy) -> None:
+    from rlgrid.metrics.wandb_files import AWAITED, FETCHED, SUPERSEDED
+
+    folder, trainer = copy.folder, copy.run.trainer
+    (folder.work / FETCHED).unlink(missing_ok=True)
+    if trainer["environ"].get("WANDB_RESUME") == "must":
+        write_text(copy.files / AWAITED, "")
+    set_aside = folder.interrupted / f"attempt-{len(folder.read_attempts())}"
+    if trainer["resume"] == "restart" or set_aside.exists():
+        for part in copy.files.glob("wandb/*run-*/run-*.wandb"):
+            Path(f"{part}{SUPERSEDED}").touch()
+        if not copy.given_id:  # W&B drops the steps that a run repeats
+            copy.record.start_anew()
 
 
 def _variables(copy: Copy, tree: GuardedTree) -> dict[str, str]:
@@ -69,6 +81,7 @@ def _variables(copy: Copy, tree: GuardedTree) -> dict[str, str]:
         "WANDB_RESUME": "allow",
         "WANDB_MODE": "online" if online else "offline",
         "WANDB_DIR": str(copy.files),
+        "WANDB__TRANSACTION_LOG_FLUSH_INTERVAL": "1",  # the seconds of rows that a kill may take
         "WANDB_PROJECT": copy.place.project,
         "WANDB_ENTITY": copy.place.entity,
         "WANDB_NAME": copy.title,

@@ -14,15 +14,8 @@ from rlgrid.tracking.secrets import cause
 
 def check_study(study: Study) -> None:
     root, places = Path.cwd(), dict[str, Place]()
-    for name, run in {run.trainer["name"]: run for run in study.runs}.items():
-        own = {copy.place.tracker: copy.place for copy in copies(run, RunFolder(root, run.id))}
-        if run.trainer["metrics"]["format"] == "wandb" and "wandb" not in own:
-            raise study.source.error(
-                ["trainers", name, "metrics", "format"],
-                "to read from W&B, name the project that the trainer logs to, as in "
-                "`tracking: {wandb: {project: NAME}}`, and leave WANDB_MODE enabled",
-            )
-        places |= own
+    for run in {run.trainer["name"]: run for run in study.runs}.values():
+        places |= {copy.place.tracker: copy.place for copy in copies(run, RunFolder(root, run.id))}
     if (place := places.get("wandb")) and not place.offline:
         try:
             client_for(place).require_login()

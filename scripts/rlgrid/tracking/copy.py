@@ -93,7 +93,8 @@ class Copy:
         return digest(attempts, scoring, self.tags, self.names, self.place.store(self.folder.root))
 
 
-def copies(run: Run, folder: RunFolder) -> list[Copy]:
+def copies(run: Run, folder: RunFolder, training: bool = False) -> list[Copy]:
+    """While `training`, a trainer that is scored on its W&B log keeps one, even for no server."""
     found = {p.tracker: Copy(run, folder, p) for p in places(run.tracking, run.study)}
     id, entity, project = (_environ(run, f"WANDB_{key}") for key in ("RUN_ID", "ENTITY", "PROJECT"))
     scored_there = run.trainer["metrics"]["format"] == "wandb"
@@ -103,6 +104,8 @@ def copies(run: Run, folder: RunFolder) -> list[Copy]:
         found["wandb"] = Copy(run, folder, place, id)
     if os.environ.get("WANDB_MODE") == "disabled":
         found.pop("wandb", None)
+    if training and scored_there and "wandb" not in found:
+        found["wandb"] = Copy(run, folder, *places({"wandb": {"offline": True}}, run.study))
     return [found[name] for name in ("wandb", "mlflow") if name in found]
 
 

@@ -29,8 +29,8 @@ class Connection(Protocol):
 class Keeper(Protocol):
     pause: float  # seconds between updates
 
-    def update(self) -> bool:
-        """Returns whether anything is left to do. After an error it can be called again."""
+    def update(self) -> None:
+        """After an error it can be called again."""
 
     def finish(self) -> None: ...
 
@@ -63,9 +63,9 @@ class Mirror:
         self._follower: Follower | None = None
         self._sent: set[int] = set()
 
-    def update(self) -> bool:
+    def update(self) -> None:
         if not self.copy.mirrored:
-            return True
+            return
         connection, rows = self._connect(), self._unsent()
         try:
             while batch := dict(islice(rows, BATCH)):
@@ -76,7 +76,6 @@ class Mirror:
             self._follower = None  # it has passed rows that were not sent
             raise
         self.pause = min(1.1 * self.pause, 15)  # thousands of runs may share one disk
-        return True
 
     def finish(self) -> None:
         run, folder, state = self.copy.run, self.copy.folder, self.copy.state()

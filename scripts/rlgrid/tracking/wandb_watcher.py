@@ -1,17 +1,18 @@
-"""A W&B run that the trainer writes itself: its offline parts go up, and its history comes down."""
+"""A W&B run that the trainer writes itself: its offline parts go up, and what they lack down."""
 
 import os
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.files import write_json
-from rlgrid.metrics.wandb_api import HISTORY, store_history
+from rlgrid.metrics.wandb_files import FETCHED, Reader, is_closed
+from rlgrid.metrics.wandb_records import EXIT, fields, read_records, write_records
 from rlgrid.tracking.copy import Copy
 from rlgrid.tracking.wandb_client import eventually, find, open_api
+from rlgrid.tracking.wandb_history import store_history
 
 
 class Watcher:
@@ -21,20 +22,18 @@ class Watcher:
         self.copy, self.patience = copy, patience
         self._api: Any = None
 
-    def update(self) -> bool:
+    def update(self) -> None:
         self.pause = min(1.5 * self.pause, 60)
-        stored = self._find()
-        if stored and self.copy.holds_the_metrics:
-            self._note_progress(stored.summary_metrics)
-        return self.copy.holds_the_metrics or not stored or bool(self.copy.offline_parts())
+        if not self.copy.record.seen:
+            self._find()
 
     def finish(self) -> None:
         copy, state = self.copy, self.copy.state()
         self._find()
-        for part in self.copy.offline_parts():
+        for part in copy.offline_parts():
             self._upload(part)
-        stored, history = self._find(), copy.folder.work / HISTORY
-        if copy.holds_the_metrics and copy.folder.trained.exists() and not history.exists():
+        stored, history = self._find(), copy.folder.work / FETCHED
+        if copy.folder.trained.exists() and not history.exists() and self._server_has_more():
             if not stored:
                 raise UserError(
                     f"the project {copy.place.project} has no run {copy.id}. `tracking.wandb` must "
@@ -43,7 +42,17 @@ class Watcher:
                 )
             if not eventually(lambda: store_history(self._find(), history), self.patience / 2):
                 raise UserError(f"the history of run {copy.id} is not complete yet")
+            copy.folder.result_json.unlink(missing_ok=True)  # so that it is scored again
         copy.record.save(done=state)
+
+    def _server_has_more(self) -> bool:
+        """The run began or logged elsewhere, or a kill took rows that had already been sent."""
+        copy = self.copy
+        if not copy.holds_the_metrics:
+            return False
+        parts = Reader(copy.folder.work, copy.run.trainer["metrics"], []).client_files().values()
+        online = (part for part in parts if not part.parent.name.startswith("offline"))
+        return bool(copy.given_id) or not parts or not all(map(is_closed, online))
 
     def _find(self) -> Any:
         self._api = self._api or open_api(self.copy.place.timeout)
@@ -52,28 +61,34 @@ class Watcher:
             self.copy.record.save(seen=self.copy.id, url=stored.url)
         return stored
 
-    def _note_progress(self, summary: dict[str, Any]) -> None:
-        """Where `status` looks, and only on progress, since a change there is a sign of life."""
-        folder, metrics = self.copy.folder, self.copy.run.trainer["metrics"]
-        with suppress(KeyError, TypeError, ValueError, OverflowError):
-            step, note = (
-                round(summary[metrics["step"]] * metrics["scale"]),
-                folder.read_trainer_note(),
-            )
-            if step != note.get("step"):
-                write_json(folder.work / "rlgrid.json", note | {"step": step}, durable=False)
-
     def _upload(self, part: Path) -> None:
+        # `wandb sync` stops at the exit record, but old clients write their last row after it.
+        sent = part.with_name(f"in-order-{part.name}")
+        write_records(sent, _with_exit_last(part))
         try:
             outcome = subprocess.run(
-                [sys.executable, "-P", "-m", "wandb", "sync", str(part)],
+                [sys.executable, "-P", "-m", "wandb", "sync", str(sent)],
                 env={**os.environ, "WANDB_MODE": "online", "WANDB_DIR": str(self.copy.files)},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
                 timeout=self.patience,
             )
+            Path(f"{sent}.synced").rename(f"{part}.synced")
         except subprocess.TimeoutExpired:
             raise UserError(f"`wandb sync` took more than {self.patience:g} s") from None
-        if part in self.copy.offline_parts():
-            raise UserError(f"`wandb sync` failed on {part.parent.name}: {outcome.stderr[-300:]}")
+        except FileNotFoundError:
+            problem = outcome.stderr[-300:]
+            raise UserError(f"`wandb sync` failed on {part.parent.name}: {problem}") from None
+        finally:
+            sent.unlink()
+
+
+def _with_exit_last(part: Path) -> Iterator[bytes]:
+    exits = []
+    for record, _ in read_records(part):
+        if EXIT in fields(record):
+            exits.append(record)
+        else:
+            yield record
+    yield from exits
