@@ -55,3 +55,15 @@ def test_nan_and_infinity_survive_the_store(tmp_path, log):
     for step, value in enumerate([1, -math.inf, math.nan]):
         log(step, {"return": value})
     assert str(Logged(tmp_path, format="mlflow").points()) == "[(0, 1.0), (1, -inf), (2, nan)]"
+
+
+@pytest.mark.parametrize("log", ["{}/mlruns"], indirect=True)
+def test_a_store_that_a_resume_deletes_and_a_metric_by_seconds(tmp_path, log):
+    run = Logged(tmp_path, format="mlflow")
+    for step in (10, 20, 30):
+        log(step, {"return": step})
+        log(1_700_000_000 + step, {"by/time": step})
+    assert run.step() == 30
+    run.resume().empty()
+    Logged(tmp_path, format="mlflow").log([(40, 40)])
+    assert (len(run.points()), run.curve().last_step) == (4, 40)

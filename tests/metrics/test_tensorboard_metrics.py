@@ -1,32 +1,13 @@
 """Event files, written by TensorBoard's own classes."""
 
-import io
-
 import numpy as np
 import pytest
-from logged_runs import Logged
-from tensorboard.compat.proto.event_pb2 import Event
+from logged_runs import Logged, events
 from tensorboard.summary import Writer
-from tensorboard.summary.writer.record_writer import RecordWriter
-from tensorboard.util.tensor_util import make_tensor_proto
 
-from rlgrid.metrics import MetricsError, Row
+from rlgrid.metrics import MetricsError, Row, tensorboard_events
 
 FILE = "runs/first/events.out.tfevents.1.host"
-
-
-def events(*scalars):
-    """Each is a time, a step, a tag and a value."""
-    data = io.BytesIO()
-    RecordWriter(data).write(Event(file_version="brain.Event:2").SerializeToString())
-    for time, step, tag, value in scalars:
-        event = Event(wall_time=time, step=step)
-        if isinstance(value, int | float):
-            event.summary.value.add(tag=tag, simple_value=value)
-        else:
-            event.summary.value.add(tag=tag, tensor=make_tensor_proto(value))
-        RecordWriter(data).write(event.SerializeToString())
-    return data.getvalue()
 
 
 def returns(*rows):
@@ -91,4 +72,54 @@ def test_zeros_at_the_end_are_no_damage_but_noise_is(run):
 def test_a_wrong_tag_lists_the_tags(run):
     run.append(events((1, 1, "charts/SPS", 1), (1, 1, "charts/episodic_return", 1)), FILE)
     with pytest.raises(MetricsError, match="found: charts/SPS, charts/episodic_return, step"):
+        run.curve()
+
+
+@pytest.mark.parametrize("clock", [lambda s: 2 * s, lambda s: 1_700_000_000 + s, lambda s: s // 7])
+@pytest.mark.parametrize(("end", "every"), [(100, 10), (50, 10), (50, 25)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tag_that_counts_something_else_is_no_progress(run, clock, end, every, order):
+    for step in range(every, end + 1, every):
+        scalars = [(step, step, "return", step), (step, clock(step), "by_time", 0)]
+        run.append(events(*scalars[::order]), FILE)
+        assert run.step() == step
+    assert (run.curve().last_step, run.curve().last_value()) == (end, end)
+
+
+def test_a_tag_that_keeps_step_with_rare_returns_is_progress(run):
+    for step in range(10, 101, 10):
+        run.append(events((step, step, "loss", 1), (step, 9 * step, "frames", 1)), FILE)
+        if step % 40 == 0:
+            run.append(returns((step, 5)), FILE)
+    assert (run.step(), run.curve().last_step) == (100, 100)
+
+
+def test_phases_that_each_open_a_file_are_not_taken_for_workers(run):
+    def write(folder, began):
+        scalars = ((began + step, step, "return", began) for step in range(10, 101, 10))
+        run.append(events(*scalars), f"runs/{folder}/events.out.tfevents.1")
+
+    write("PPO_1", 0)
+    write("PPO_2", 4)
+    assert run.curve().last_value() == 2
+    write("PPO_3", 200)
+    with pytest.raises(MetricsError, match=r"PPO_3.*falls from 100 to 10.*`metrics.phases: add`"):
+        run.curve()
+
+
+def test_nul_bytes_anywhere_cost_only_the_records_under_them(tmp_path):
+    rows = [(step, step + 0.1) for step in range(1, 21)]
+    data, record = returns(*rows), len(returns(*rows)) - len(returns(*rows[:-1]))
+    for start in range(200, 200 + record):
+        run = Logged(tmp_path / str(start), format="tensorboard")
+        curve = run.append(data[:start] + bytes(100) + data[start + 100 :], FILE).curve()
+        assert {(step, round(value, 3)) for step, value in curve.points()} < set(rows)
+        assert (len(curve.rows) >= 16, run.step(), curve.last_step) == (True, 20, 20)
+        assert f"NUL bytes in {FILE}" in curve.notes[0]
+
+
+def test_a_huge_record_is_refused(run, monkeypatch):
+    monkeypatch.setattr(tensorboard_events, "LARGEST_RECORD", 1000)
+    run.append(returns((1, 5)) + events((2, 2, "video", np.ones(1000))), FILE)
+    with pytest.raises(MetricsError, match=f"{FILE} is larger than"):
         run.curve()

@@ -1,10 +1,12 @@
 """JSON Lines and CSV, as loggers write them and as they go wrong."""
 
+import tracemalloc
+
 import pytest
-from logged_runs import Logged, as_jsonl
+from logged_runs import TEXT_FORMATS, Logged, as_jsonl, rising
 from pydantic import ValidationError
 
-from rlgrid.metrics import MetricsError
+from rlgrid.metrics import LATER_KEYS, MetricsError
 
 
 @pytest.mark.parametrize(
@@ -90,3 +92,55 @@ def test_a_wrong_path_lists_what_was_written(tmp_path):
 def test_a_path_outside_the_run_is_refused(tmp_path, path):
     with pytest.raises(ValidationError, match="inside the run's work/"):
         Logged(tmp_path, path=path)
+
+
+def test_a_long_cell(tmp_path):
+    run = Logged(tmp_path, format="csv").append(f"step,note,return\n1,{'x' * 200_000},5\n")
+    assert run.points() == [(1, 5)]
+
+
+@pytest.mark.parametrize("text", ["1,7,2.5\n2,7,3\n", "# a note\n1.0e+00 7 2.5\n2.0e+00 7 3\n"])
+def test_a_key_names_the_columns_of_a_file_without_a_header(tmp_path, text):
+    with pytest.raises(MetricsError, match=r"no header line, `metrics\.columns`"):
+        Logged(tmp_path, format="csv").append(text).curve()
+    run = Logged(tmp_path, format="csv", columns=["step", "loss", "return"])
+    assert (run.points(), run.step()) == ([(1, 2.5), (2, 3)], 2)
+    with pytest.raises(ValidationError, match="`columns` lacks 'return'"):
+        Logged(tmp_path, format="csv", columns=["step", "reward"])
+
+
+@pytest.mark.parametrize("format", TEXT_FORMATS)
+@pytest.mark.parametrize("resumes_there", [False, True])
+def test_nul_bytes_anywhere_cost_only_the_rows_under_them(tmp_path, format, resumes_there):
+    header, write = TEXT_FORMATS[format]
+    rows = rising(110, 300)
+    before, cut, after = header + write(rows[:8]), write(rows[8:10]), write(rows[10:])
+    for at in range(len(cut) // 2 + 1):
+        run = Logged(tmp_path / str(at), format=format).append(before + cut[:at] + "\0" * 4096)
+        (run.resume() if resumes_there else run.append(cut[len(cut) // 2 + at :])).append(after)
+        assert set(rows[:8] + rows[10:]) <= set(run.points()) <= set(rows), at
+        assert f"NUL bytes in metrics.{format}" in run.curve().notes[0]
+
+
+@pytest.mark.parametrize(
+    ("format", "opening", "filler"),
+    [("jsonl", '{"a": "', "x"), ("csv", "2,", "x"), ("csv", '2,"', "x" * 999 + "\n")],
+    ids=["jsonl", "csv", "open quote"],
+)
+def test_a_huge_row_is_refused_without_being_loaded(tmp_path, format, opening, filler):
+    run = Logged(tmp_path, format=format).log([(1, 5)])
+    run.append(opening + filler * (17 * 2**20 // len(filler)))
+    with (tmp_path / run.settings["path"]).open("ab") as file:
+        file.truncate(200 * 2**20)
+    tracemalloc.start()
+    try:
+        with pytest.raises(MetricsError, match=rf"line \d of metrics.{format} .* than 16 MiB"):
+            run.curve()
+        assert run.step() <= 1
+        assert tracemalloc.get_traced_memory()[1] < 100 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_keys_that_a_stored_run_lacks_have_the_study_files_defaults(tmp_path):
+    assert LATER_KEYS.items() <= Logged(tmp_path).settings.items()

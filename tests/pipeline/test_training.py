@@ -80,7 +80,7 @@ def test_provenance_is_recorded_but_never_the_environment(study):
     assert made["command"][3:] == study.events("start")[0]["argv"]
     assert {"rlgrid", "python"} <= made["packages"].keys()
     assert "snakemake" in (folder / "attempts.json").read_text()
-    assert json.loads((folder / "run.json").read_text())["format"] == 1
+    assert json.loads((folder / "run.json").read_text())["format"] == 2
     files = [path for path in study.root.rglob("*") if path.is_file()]
     assert not [path for path in files if b"hunter2" in path.read_bytes()]
     assert "results/reports/toy/index.html" in output
@@ -126,7 +126,7 @@ def test_results_of_a_later_format_are_refused_not_retrained(study):
     study.write()
     study.snakemake()
     result = study.folders()[0] / "result.json"
-    result.write_text(result.read_text().replace('"format": 1', '"format": 2', 1))
+    result.write_text(result.read_text().replace('"format": 2', '"format": 3', 1))
     assert "Upgrade" in study.snakemake(code=1)
     assert len(study.events("start")) == 1
 

@@ -10,7 +10,7 @@ from rlgrid import UserError
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Job, Verdict
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import Status, inspect
+from rlgrid.runs.status import Status, doubt_short_runs, inspect
 
 QUEUES = {"slurm": "rlgrid.backends.slurm.queue", "aws-batch": "rlgrid.backends.batch.queue"}
 
@@ -65,6 +65,7 @@ def survey(
             if not tolerate:
                 raise
             tolerate(problem)
+    doubt_short_runs(statuses.values())
     for status in statuses.values():
         parent = statuses.get(status.run.parent_id or "")
         if parent and status.state == "pending" and parent.error and parent.state != "interrupted":

@@ -44,7 +44,6 @@ class Plan:
             if status.job and status.job != status.folder.read_job():
                 status.folder.write_job(status.job)
             if status.result and not status.stored:
-                status.folder.write_run(status.run)
                 scoring.store(status.run, status.folder)
         for status in self.to_train:
             # Also for a live run, which is then scored as we will score it. Its hash is the same.

@@ -1,10 +1,12 @@
 """Following each run while Snakemake schedules it, and judging whether a retry is worth it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
-from rlgrid import publish
+from rlgrid import UserError, publish
 from rlgrid.backends.engine import Retry
 from rlgrid.driver.breaker import Breaker
+from rlgrid.runs import scoring
 from rlgrid.runs.status import Status, inspect
 from rlgrid.terminal import console, describe
 
@@ -90,6 +92,9 @@ class Supervisor:
     def _ended(self, run: str) -> Status:
         self._active.discard(run)
         status = self._statuses[run] = self._inspect(run)
+        if status.result and not status.stored:  # its runner had another study's settings
+            with suppress(UserError, OSError):
+                scoring.store(status.run, status.folder)
         self.breaker.note_life(status)
         return status
 

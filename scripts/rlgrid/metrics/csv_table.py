@@ -7,17 +7,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlgrid.metrics.files import Span
-from rlgrid.metrics.lines import GoesOn, LineLog, Values
+from rlgrid.metrics.files import TAIL_BYTES, Span
+from rlgrid.metrics.lines import LONGEST_LINE, GoesOn, LineLog, Values
 from rlgrid.metrics.log import Marks, Record, Settings
 
 DELIMITERS = ",\t;"
+NUMBER = re.compile(r"\s*[-+]?\.?\d")
+
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 
 @dataclass
 class Header:
     names: list[str] = field(default_factory=list)
     delimiter: str = ","
+    latest: Values = field(default_factory=dict)  # the last row under it
 
 
 class Reader(LineLog):
@@ -29,11 +33,15 @@ class Reader(LineLog):
         self._headers: dict[str, Header] = {}
 
     def read(self, span: Span) -> Iterator[Record]:
-        if not span.start:
+        # A trainer that empties its file on a resume may leave the header out.
+        if not span.start and not NUMBER.match(_top(span.path)):
             self._headers.pop(span.name, None)
         yield from super().read(span)
         if span.closed and span.name not in self._headers:
             yield span.name, dict.fromkeys(_likely_names(span.path))  # for the message
+
+    def needed_with(self, path: Path) -> list[Path]:
+        return list(path.parent.glob("fields.csv"))
 
     def skippable(self, line: bytes) -> bool:
         return self.landmark.encode() not in line and not line.count(b'"') % 2
@@ -47,14 +55,23 @@ class Reader(LineLog):
             if not under.get(self.landmark, "")[:1].isdigit():
                 self._headers[span.name] = found
                 return None
-        if not header or text.startswith("#"):
+        if text.startswith("#") or not text.strip():
             return None
-        cells = _cells(text, header.delimiter)
+        if not (header := header or self._given_header(span, text)):
+            return None
+        cells = _cells(text.lstrip("\ufeff"), header.delimiter)
         if len(cells) > len(header.names):
             header.names = _with_later_columns(span.path, header.names)
             if any(cells[len(header.names) :]):
                 raise ValueError(f"has {len(cells)} cells under {len(header.names)} column names")
-        return dict(zip(header.names, cells, strict=False))
+        header.latest = dict(zip(header.names, cells, strict=False))
+        return header.latest
+
+    def _given_header(self, span: Span, text: str) -> Header | None:
+        if not (names := self.settings["columns"]):
+            return None
+        delimiter = next((mark for mark in DELIMITERS if mark in text), " ")
+        return self._headers.setdefault(span.name, Header(names, delimiter))
 
     def salvage(self, span: Span, piece: bytes) -> Values | None:
         # A cut in the last cell leaves a number all the same, so only an exit can vouch for it.
@@ -65,13 +82,25 @@ class Reader(LineLog):
                     return values
         return None
 
+    def after_hole(self, span: Span, rest: bytes) -> Values | None:
+        # The first cell may have lost its first digits. In a step that shows, in a return not.
+        header = self._headers.get(span.name, Header())
+        before = header.latest.get(self.landmark, 0)
+        values = self.salvage(span, rest)
+        if values and next(iter(values)) != self.settings["return"]:
+            with suppress(ValueError):
+                if float(values[self.landmark]) >= float(before):
+                    return values
+        return None
+
     def after_stump(self, span: Span, stump: bytes, rest: bytes) -> Values | None:
         if rest.startswith(b"#") or _header(rest.decode(errors="replace"), self.landmark):
             return self.parse(span, rest)
         # After the stump "2", "13,..." may be 13 or 213. The line that follows tells which.
         with span.path.open("rb") as file, suppress(ValueError):
             file.seek(span.start + len(rest))
-            first, following = (re.split(b"[,\t;]", line)[0] for line in (rest, file.readline()))
+            lines = rest, file.readline(TAIL_BYTES)
+            first, following = (re.split(b"[,\t; ]", line)[0] for line in lines)
             if abs(float(stump + first) - float(following)) < abs(float(first) - float(following)):
                 return self.salvage(span, stump + rest)
         return super().after_stump(span, stump, rest)
@@ -97,10 +126,14 @@ def _header(text: str, landmark: str) -> Header | None:
     return next((h for h in _splits(text) if landmark in h.names and len(h.names) > 1), None)
 
 
+def _top(path: Path) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(TAIL_BYTES)
+
+
 def _likely_names(path: Path) -> list[str]:
     """The cells of the first of the widest lines at the top."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        lines = [line for line in file.readlines(8192) if not line.startswith("#{")]
+    lines = [line for line in _top(path).splitlines() if line and not line.startswith("#{")]
     return max((header.names for line in lines for header in _splits(line)), key=len, default=[])
 
 

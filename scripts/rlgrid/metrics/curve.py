@@ -1,7 +1,7 @@
 """A run's returns by step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby, repeat
 
 
@@ -10,6 +10,8 @@ class Curve:
     rows: list[tuple[int, float]]  # sorted by step
     last_step: int  # of anything logged, with or without a return
     counts: list[int] | None = None  # how many returns each row is the mean of, if not one
+    notes: list[str] = field(default_factory=list)  # what was skipped or cut
+    due: bool = False  # whether it was cut where its budget ran out
 
     def points(self) -> list[tuple[int, float]]:
         """One point per step."""

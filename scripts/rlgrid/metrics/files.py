@@ -1,18 +1,28 @@
 """Logs that are files in work/: finding them, and telling which attempt wrote which bytes."""
 
 import glob
+import hashlib
+import json
+import shutil
 import sys
 import zlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from rlgrid.files import writing
 from rlgrid.metrics.log import Log, Marks, MetricsError, Record, Settings, listed
 
 END = sys.maxsize
 TAIL_BYTES = 65536
+
+
+def earlier_logs(work: Path) -> Path:
+    """The logs that resumed attempts overwrote, out of the trainer's reach."""
+    return work.with_name(f"{work.name}.earlier")
 
 
 @dataclass
@@ -26,6 +36,7 @@ class Span:
     torn: int = 0  # how many bytes just before `start` are a record that a kill cut off
     wanted: int = 0  # records before this offset may be skipped
     live: bool = False  # whether the trainer may be writing; damage is then passed over
+    rewritten: bool = False  # whether it took the place of what the file held before
 
     @property
     def closed(self) -> bool:
@@ -64,9 +75,9 @@ class FileLog(Log):
             return [offset, zlib.crc32(file.read(offset - start))]
 
     def news(self, skim: bool = False) -> Iterator[Record]:
-        self.rewritten.clear()
         resumes = self.resumes if self._cursors is None else [self._cursors]
         attempts = self._split(self.files(), resumes)[0 if self._cursors is None else 1 :]
+        self.rewritten = {span.name for spans in attempts for span in spans if span.rewritten}
         try:
             for index, spans in enumerate(attempts):
                 if index:
@@ -84,6 +95,30 @@ class FileLog(Log):
     def marks(self) -> dict[str, list[int]]:
         return {name: self.mark(path) for name, path in self.files().items()}
 
+    def needed_with(self, path: Path) -> list[Path]:
+        """The other files without which a log cannot be read."""
+        return []
+
+    def keep(self, marks: Marks) -> None:
+        copies = self._copies(marks)
+        for name in marks:
+            for path in (self.work / name, *self.needed_with(self.work / name)):
+                with path.open("rb") as log, writing(copies / path.relative_to(self.work)) as copy:
+                    shutil.copyfileobj(log, copy)
+
+    def release(self, marks: Marks) -> None:
+        copies = self._copies(marks)
+        grown = [name for name in marks if self._intact(marks[name], self.work / name)]
+        for name in grown:
+            (copies / name).unlink(missing_ok=True)
+        if len(grown) == len(marks):
+            shutil.rmtree(copies, ignore_errors=True)
+            with suppress(OSError):  # unless it holds those of another resume
+                copies.parent.rmdir()
+
+    def exists(self) -> bool:
+        return bool(self.files())
+
     def attempts(self) -> Iterator[Iterable[Record]]:
         files = self.files()
         if not files:
@@ -96,6 +131,7 @@ class FileLog(Log):
             )
         for spans in self._split(files, self.resumes):
             self.begin_attempt()
+            self.rewritten = {span.name for span in spans if span.rewritten}
             yield self.merge(spans)
 
     def files(self) -> dict[str, Path]:
@@ -120,22 +156,43 @@ class FileLog(Log):
 
     def _split(self, files: dict[str, Path], resumes: Sequence[Marks]) -> list[list[Span]]:
         """For each attempt, what it wrote of each file."""
-        attempts = [[Span(name, path) for name, path in files.items()]]
-        for marks in resumes:
-            attempts.append([self._after(marks, name, path) for name, path in files.items()])
-            for earlier, later in zip(attempts[-2], attempts[-1], strict=True):
-                earlier.stop = later.start = max(later.start, earlier.start)
-        return attempts
+        left = [files]  # by each attempt, when it ended
+        for marks in reversed(resumes):
+            left.insert(0, left[0] | self._overwritten(marks, left[0]))
+        attempts: list[dict[str, Span]] = [{}]
+        for marks, paths in zip([{}, *resumes], left, strict=True):
+            attempts.append({name: self._after(marks, name, path) for name, path in paths.items()})
+            for name, earlier in attempts[-2].items():
+                later = attempts[-1].get(name)
+                if later and later.path == earlier.path:
+                    earlier.stop = later.start = max(later.start, earlier.start)
+                else:
+                    earlier.stop = marks[name][0]
+        return [list(spans.values()) for spans in attempts[1:]]
 
     def _after(self, marks: Marks, name: str, path: Path) -> Span:
-        mark = marks.get(name, [])
-        intact = [
+        if intact := self._intact(marks.get(name, []), path):
+            return Span(name, path, intact[0], torn=intact[0] - intact[-1], live=self.live)
+        return Span(name, path, live=self.live, rewritten=name in marks)
+
+    def _intact(self, mark: list[int], path: Path | None) -> list[int]:
+        """Those of a mark's offsets up to which the file is as it was."""
+        return [
             offset
             for offset, checksum in zip(mark[::2], mark[1::2], strict=True)
-            if self.checked(path, offset) == [offset, checksum]
+            if path and path.exists() and self.checked(path, offset) == [offset, checksum]
         ]
-        if intact:
-            return Span(name, path, start=intact[0], torn=intact[0] - intact[-1])
-        if mark:
-            self.rewritten.add(name)
-        return Span(name, path)
+
+    def _overwritten(self, marks: Marks, later: dict[str, Path]) -> dict[str, Path]:
+        """The copies of the files that were emptied or deleted after `marks` were taken."""
+        if not (copies := self._copies(marks)).is_dir():
+            return {}
+        return {
+            name: copy
+            for name, copy in type(self)(copies, self.settings, []).files().items()
+            if name in marks and not self._intact(marks[name], later.get(name))
+        }
+
+    def _copies(self, marks: Marks) -> Path:
+        name = hashlib.sha256(json.dumps(marks, sort_keys=True).encode()).hexdigest()[:12]
+        return earlier_logs(self.work) / name

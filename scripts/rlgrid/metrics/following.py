@@ -1,6 +1,7 @@
 """A live trainer's metrics. Each look costs only what has been logged since the last."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid.metrics.log import Marks, MetricsError, Settings, open_log
+from rlgrid.metrics.progress import Progress
 
 
 class Row(NamedTuple):
@@ -20,6 +22,7 @@ class Follower:
         """`resumes` are the `offsets` of the attempts: they show where kills have cut lines."""
         self._log = open_log(work, settings, resumes)
         self._reached: dict[str, int] = {}
+        self._progress = Progress(settings) if self._log.has_many_counts else None
 
     def new_rows(self, skim: bool = False) -> Iterator[Row]:
         """The rows since the last call; at first, those of all attempts. Take them all.
@@ -36,6 +39,8 @@ class Follower:
             if step is None or (source in log.rewritten and step <= known.get(source, -1)):
                 continue
             self._reached[source] = max(step, self._reached.get(source, step))
+            if self._progress:
+                self._progress.add(step, values)
             numbers = {}
             for name, value in values.items():
                 with suppress(TypeError, ValueError, OverflowError):
@@ -43,21 +48,50 @@ class Follower:
             del numbers[log.settings["step"]]
             yield Row(step, numbers)
 
+    def skip_to_end(self) -> None:
+        """From now on, only new rows count for the furthest step."""
+        self.furthest_step()
+        self._reached.clear()
+        self._progress = self._progress and Progress(self._log.settings)
+
     def furthest_step(self) -> int:
         # Scoring reports what is wrong with the metrics. Until then, nothing may stop the run.
         with suppress(Exception):
             for _ in self.new_rows(skim=True):
                 pass
+        if self._progress:
+            return self._progress.furthest()
         return max(self._reached.values(), default=0)
 
 
-def latest_step(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> int:
-    """How far a live trainer has come. It never raises."""
+def turned_nan(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> str | None:
+    """A metric, such as a loss, that had always been finite, and whose last values are not."""
+    finite, broken, gappy = set[str](), dict[str, int](), set[str]()
+    last_step = step_before = 0
+    for step, values in Follower(work, settings, resumes).new_rows():
+        if step != last_step:
+            step_before, last_step = last_step, step
+        for name, value in values.items():
+            if not math.isfinite(value):
+                broken[name] = step
+            else:
+                (gappy if name in broken else finite).add(name)
+    late = (name for name, step in broken.items() if step in (step_before, last_step))
+    return next((name for name in late if name in finite and name not in gappy), None)
+
+
+def latest_step(
+    work: Path, settings: Settings, resumes: Sequence[Marks] = (), only_new: bool = False
+) -> int:
+    """How far a live trainer has come; with `only_new`, since the first call. It never raises."""
     with suppress(Exception):
-        return _follower(work, json.dumps([settings, resumes])).furthest_step()
+        return _follower(work, json.dumps([settings, resumes]), only_new).furthest_step()
     return 0
 
 
 @lru_cache(maxsize=16)
-def _follower(work: Path, arguments: str) -> Follower:
-    return Follower(work, *json.loads(arguments))
+def _follower(work: Path, arguments: str, only_new: bool) -> Follower:
+    follower = Follower(work, *json.loads(arguments))
+    if only_new:
+        follower.skip_to_end()
+    return follower

@@ -23,7 +23,7 @@ class Reader(LineLog):
 def _object(line: bytes) -> Values | None:
     try:
         values = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     if not isinstance(values, dict):
         return None

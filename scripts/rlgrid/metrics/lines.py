@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid.metrics.files import END, TAIL_BYTES, FileLog, Span
-from rlgrid.metrics.log import MetricsError, Record
+from rlgrid.metrics.log import MetricsError, Place, Record
 
 Values = Mapping[str, Any]
+
+LONGEST_LINE = 16 * 2**20
+TOO_LONG = f"is longer than {LONGEST_LINE // 2**20} MiB, the limit for one row"
 
 
 class GoesOn(ValueError):
@@ -28,6 +31,10 @@ class LineLog(FileLog):
         """Either the next attempt appended a line to the stump, or it wrote that line anew."""
         return self.salvage(span, rest) or self.salvage(span, stump + rest)
 
+    def after_hole(self, span: Span, rest: bytes) -> Values | None:
+        """What follows NUL bytes is a whole line, or the end of one."""
+        return self.salvage(span, rest)
+
     def skippable(self, line: bytes) -> bool:
         return True
 
@@ -42,40 +49,61 @@ class LineLog(FileLog):
         size = self.size(span.path)  # a trainer may write faster than this reads
         with span.path.open("rb") as file:
             file.seek(span.start - span.torn)
-            torn, line = file.read(span.torn), b""
-            for part in file:
-                line += part
-                values, end = None, span.start + len(line)
-                if end > span.stop or not line.endswith(b"\n"):
-                    piece = line[: span.stop - span.start]
-                    if (span.stop < END or span.closed) and (values := self.salvage(span, piece)):
-                        yield span.name, values
+            torn, begun = file.read(span.torn), bytearray()
+            while span.start < span.stop and (part := file.readline(LONGEST_LINE + 1)):
+                end = span.start + len(begun) + len(part)
+                if min(end, span.stop) - span.start > LONGEST_LINE:
+                    raise _refusal(span, f"opens a quote and {TOO_LONG}" if begun else TOO_LONG)
+                if end > span.stop or not part.endswith(b"\n"):
+                    yield from self._last(span, (bytes(begun) + part)[: span.stop - span.start])
                     return
-                if torn:
-                    values = self.after_stump(span, torn, line) if line.strip() else None
-                    torn = b""
-                elif end > span.wanted or not self.skippable(line):
-                    try:
-                        values = self.parse(span, line)
-                    except GoesOn:
-                        continue
-                    except ValueError as error:
-                        if not span.live:
-                            raise _refusal(span, str(error)) from None
-                span.start, span.torn, line = end, 0, b""
+                if begun and not part.count(b'"') % 2:  # the quote is still open
+                    begun += part
+                    continue
+                try:
+                    values = self._values(span, torn, bytes(begun) + part if begun else part, end)
+                except GoesOn:
+                    begun += part
+                    continue
+                self.place = Place(span.name, span.path, span.start)
+                span.start, span.torn, torn = end, 0, b""
+                begun.clear()
                 if values:
                     yield span.name, values
                 if end >= size:
                     return
-            if line and span.closed:
+            if begun and span.closed:
                 raise _refusal(span, "opens a quote that is never closed")
+
+    def _values(self, span: Span, torn: bytes, line: bytes, end: int) -> Values | None:
+        if b"\0" in line:
+            self.holes[span.name] += 1
+            return self.after_hole(span, line.rpartition(b"\0")[2])
+        if torn:
+            return self.after_stump(span, torn, line) if line.strip() else None
+        try:
+            if end > span.wanted or not self.skippable(line):
+                return self.parse(span, line)
+        except GoesOn:
+            raise
+        except ValueError as error:
+            if not span.live:
+                raise _refusal(span, str(error)) from None
+        return None
+
+    def _last(self, span: Span, piece: bytes) -> Iterator[Record]:
+        """What a span holds after its last line break."""
+        if span.stop == END and not span.closed:
+            return
+        self.place = Place(span.name, span.path, span.start)
+        if b"\0" in piece:
+            self.holes[span.name] += 1
+        elif values := self.salvage(span, piece):
+            yield span.name, values
 
 
 def _refusal(span: Span, problem: str) -> MetricsError:
     with span.path.open("rb") as file:
-        blocks = (
-            file.read(min(TAIL_BYTES, span.start - at)) for at in range(0, span.start, TAIL_BYTES)
-        )
-        number = 1 + sum(block.count(b"\n") for block in blocks)
+        file.seek(span.start)
         text = file.readline(60).decode(errors="replace").strip()
-    return MetricsError(f"line {number} of {span.name} {problem}: {text!r}")
+    return MetricsError(f"{Place(span.name, span.path, span.start)} {problem}: {text!r}")

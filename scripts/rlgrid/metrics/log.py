@@ -2,10 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlgrid import UserError
 
@@ -17,7 +18,16 @@ MODULES = {
     "evaluations": "sb3_evaluations",
     "tensorboard": "tensorboard_events",
     "mlflow": "mlflow_store",
-    "wandb": "wandb_api",
+    "wandb": "wandb_files",
+}
+
+# The keys of `metrics` that a run folder of format 1 lacks, with their defaults.
+LATER_KEYS: dict[str, Any] = {
+    "columns": [],
+    "where": {},
+    "phases": "one",
+    "resumed_count": "check",
+    "merge": "check",
 }
 
 # What text files hold in place of a number: a success, or a gap.
@@ -33,14 +43,46 @@ class MetricsError(UserError):
     """The metrics cannot be read as the study describes them."""
 
 
+class BeganAgain(MetricsError):
+    """A resumed attempt counted from the start, so its steps may hide earlier training."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(
+            f"the resumed trainer's count began again, at step {step:,}, though it may have "
+            "loaded earlier training. If it always counts so, set `metrics.resumed_count: "
+            "from_zero`; if it really started over, `as_logged`."
+        )
+
+
+class Place(NamedTuple):
+    """A line of a file. Its number is counted only for a message."""
+
+    name: str
+    path: Path
+    offset: int
+
+    def __str__(self) -> str:
+        with self.path.open("rb") as file:
+            blocks = (
+                file.read(min(2**16, self.offset - at)) for at in range(0, self.offset, 2**16)
+            )
+            number = 1 + sum(block.count(b"\n") for block in blocks)
+        return f"line {number} of {self.name}"
+
+
 class Log(ABC):
     """All that one run has logged. Reading changes none of it."""
+
+    has_many_counts = False  # whether each metric may count something else as its step
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         self.work, self.settings = work, settings
         self.resumes = [marks for marks in resumes if marks]
         # The sources that the present read found written anew, and so takes from their start.
         self.rewritten: set[str] = set()
+        self.live = False  # whether the trainer may be writing, or was cut off
+        self.place: Place | None = None  # of the latest record, in a format with lines
+        self.holes: Counter[str] = Counter()  # by source, the stretches of NUL bytes passed over
 
     @abstractmethod
     def news(self, skim: bool = False) -> Iterator[Record]:
@@ -49,6 +91,28 @@ class Log(ABC):
     def marks(self) -> dict[str, list[int]]:
         """Taken before a resume, and given back in `resumes`."""
         return {}
+
+    def keep(self, marks: Marks) -> None:
+        """Before a resume: save what the next attempt might overwrite."""
+        return
+
+    def release(self, marks: Marks) -> None:
+        """After it: drop what was saved needlessly."""
+        return
+
+    def exists(self) -> bool:
+        return True
+
+    def writer(self, source: str) -> str:
+        """The first of the sources that one process wrote, one after the other."""
+        return source
+
+    def notes(self) -> list[str]:
+        return [
+            f"Skipped NUL bytes in {source}, as a crash of the machine leaves them, and the rows "
+            f"that they replaced ({count} {'place' if count == 1 else 'places'})."
+            for source, count in self.holes.items()
+        ]
 
     def attempts(self) -> Iterable[Iterable[Record]]:
         """All the records of a run that has ended, attempt by attempt."""
@@ -81,7 +145,7 @@ class Log(ABC):
 
 def open_log(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> Log:
     reader: type[Log] = import_module(f"{__package__}.{MODULES[settings['format']]}").Reader
-    return reader(work, settings, resumes)
+    return reader(work, {**LATER_KEYS, **settings}, resumes)
 
 
 def listed(names: Iterable[str]) -> str:

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid.metrics.files import TAIL_BYTES, Span
-from rlgrid.metrics.log import MetricsError
+from rlgrid.metrics.lines import LONGEST_LINE, TOO_LONG
+from rlgrid.metrics.log import MetricsError, Place
 from rlgrid.metrics.scalars import Scalar, ScalarLog
 
 BATCH = 5000  # rows; the trainer cannot write while a query runs
@@ -42,8 +43,31 @@ class Reader(ScalarLog):
         row = _query(path, f"SELECT {COLUMNS} FROM metrics WHERE rowid = ?", offset)
         return [offset, zlib.crc32(repr(row).encode())]
 
+    def needed_with(self, path: Path) -> list[Path]:
+        if _is_database(path):
+            return list(path.parent.glob(f"{path.name}-wal"))
+        return [path.parents[str(_metric_name(path)).count("/") + 1] / "meta.yaml"]
+
     def scalars(self, span: Span) -> Iterator[Scalar]:
-        return _from_database(span) if _is_database(span.path) else _from_file(span)
+        return _from_database(span) if _is_database(span.path) else self._from_file(span)
+
+    def _from_file(self, span: Span) -> Iterator[Scalar]:
+        name = str(_metric_name(span.path))
+        while lines := _next_lines(span):
+            for line in lines:
+                if not line.endswith(b"\n") or span.start + len(line) > span.stop:
+                    return
+                span.start += len(line)
+                if b"\0" in line:
+                    self.holes[span.name] += 1
+                elif span.start > span.wanted:
+                    try:
+                        time, value, step = line.split()[:3]
+                        yield int(time) / 1000, int(step), name, float(value), span.name
+                    except ValueError:
+                        if not span.live:
+                            problem = f"expected a time, a value and a step, not {line!r:.60}"
+                            raise MetricsError(f"{span.name}: {problem}") from None
 
 
 def _is_database(path: Path) -> bool:
@@ -67,7 +91,7 @@ def _from_database(span: Span) -> Iterator[Scalar]:
             span.start = number
             if abs(value) == sys.float_info.max:  # how it stores infinity
                 value *= math.inf
-            yield time, step, name, math.nan if is_nan else value, span.name
+            yield time / 1000, step, name, math.nan if is_nan else value, span.name
 
 
 def _query(path: Path, query: str, *values: int) -> list[Any]:
@@ -81,25 +105,12 @@ def _query(path: Path, query: str, *values: int) -> list[Any]:
         raise MetricsError(f"cannot read {path.name} as an MLflow store: {error}") from None
 
 
-def _from_file(span: Span) -> Iterator[Scalar]:
-    name = str(_metric_name(span.path))
-    while lines := _next_lines(span):
-        for line in lines:
-            if not line.endswith(b"\n") or span.start + len(line) > span.stop:
-                return
-            span.start += len(line)
-            if span.start > span.wanted:
-                try:
-                    time, value, step = line.split()[:3]
-                    yield int(time), int(step), name, float(value), span.name
-                except ValueError:
-                    if not span.live:
-                        problem = f"expected a time, a value and a step, not {line!r:.60}"
-                        raise MetricsError(f"{span.name}: {problem}") from None
-
-
 def _next_lines(span: Span) -> list[bytes]:
     # There is a file for each metric, which may be more than a process can keep open.
     with span.path.open("rb") as file:
         file.seek(span.start)
-        return file.readlines(TAIL_BYTES // 4)
+        first = file.readline(LONGEST_LINE + 1)
+        if len(first) > LONGEST_LINE:
+            raise MetricsError(f"{Place(span.name, span.path, span.start)} {TOO_LONG}")
+        # The last may be cut, and is the first of the next call.
+        return [first, *file.read(TAIL_BYTES // 4).splitlines(keepends=True)[:-1]] if first else []

@@ -2,8 +2,9 @@
 
 import math
 import sqlite3
-from collections.abc import Iterable
-from itertools import groupby, pairwise
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import chain, groupby, pairwise
 
 from rlgrid.metrics.curve import Curve
 
@@ -30,6 +31,43 @@ class Returns:
             "DELETE FROM returns WHERE step >= ? AND serial < ? AND source = ifnull(?, source)",
             (from_step, before, source),
         )
+
+    def shift(self, by: int, since: int, source: int | None = None) -> None:
+        if by:
+            self._db.execute(
+                "UPDATE returns SET step = step + ? WHERE serial >= ? "
+                "AND source = ifnull(?, source)",
+                (by, since, source),
+            )
+
+    def drop_step_0(self, since: int) -> None:
+        self._db.execute("DELETE FROM returns WHERE step <= 0 AND serial >= ?", (since,))
+
+    def cut(self, step: int) -> None:
+        self._db.execute("DELETE FROM returns WHERE step > ?", (step,))
+
+    def written_by(self, source: int, since: int) -> tuple[Sequence[int], Sequence[int]]:
+        """Their steps and serials, in the order of writing."""
+        query = "SELECT step, serial FROM returns WHERE source = ? AND serial >= ? ORDER BY rowid"
+        both = array("q", chain.from_iterable(self._db.execute(query, (source, since))))
+        return both[::2], both[1::2]
+
+    def earliest(self, since: int, before: int, most: int) -> list[tuple[int, float | None]]:
+        """The first returns past step 0, by step."""
+        return self._db.execute(
+            "SELECT step, value FROM returns WHERE step > 0 AND serial >= ? AND serial < ? "
+            "ORDER BY step, serial LIMIT ?",
+            (since, before, most),
+        ).fetchall()
+
+    def lowest_step(self, since: int = 0, from_step: int = -(2**63)) -> int | None:
+        query = "SELECT min(step) FROM returns WHERE serial >= ? AND step >= ?"
+        step: int | None = self._db.execute(query, (since, from_step)).fetchone()[0]
+        return step
+
+    def step_before(self, step: int, before: int = 2**62) -> int:
+        query = "SELECT ifnull(max(step), 0) FROM returns WHERE step < ? AND serial < ?"
+        return int(self._db.execute(query, (step, before)).fetchone()[0])
 
     def last_number(self) -> int | None:
         """The step of the last return that is not NaN."""

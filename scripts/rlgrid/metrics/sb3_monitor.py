@@ -8,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from rlgrid.metrics import csv_table
-from rlgrid.metrics.files import Span
+from rlgrid.metrics.files import TAIL_BYTES, Span
 from rlgrid.metrics.lines import Values
 from rlgrid.metrics.log import Marks, MetricsError, Record, Settings
 
@@ -61,6 +61,6 @@ def _start_time(path: Path) -> float:
     """Each file counts time from its own start, which its first line gives."""
     with path.open("rb") as file:
         try:
-            return float(json.loads(file.readline()[1:])["t_start"])
+            return float(json.loads(file.readline(TAIL_BYTES)[1:])["t_start"])
         except (KeyError, TypeError, ValueError):
             return 0.0

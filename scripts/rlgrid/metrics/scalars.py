@@ -11,17 +11,37 @@ from rlgrid.metrics.log import Marks, Record, Settings
 
 Scalar = tuple[float, int, str, float, str]  # time, step, name, value, source
 
+SHORTEST_PHASE = 1.0  # seconds
+
 
 class ScalarLog(FileLog):
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         super().__init__(work, settings, resumes)
         self._counter: float | None = None  # the latest value of the metric that counts steps
+        self.has_many_counts = settings["step"] == "step"
+        # Of the present attempt's sources of returns: the times of the first and the latest.
+        self._times: dict[str, list[float]] = {}
+        self._unread: set[str] = set()
+        self._writers: dict[str, str] = {}
 
     @abstractmethod
     def scalars(self, span: Span) -> Iterator[Scalar]: ...
 
     def begin_attempt(self) -> None:
-        self._counter = None
+        self._counter, self._times, self._writers = None, {}, {}
+
+    def writer(self, source: str) -> str:
+        """Each phase of a training may open a new file. Workers' files overlap in time."""
+        if source not in self._writers:
+            begins = self._times.get(source, [0])[0]
+            ended = (
+                self._writers[other]
+                for other, (first, last) in self._times.items()
+                if other in self._writers and first + SHORTEST_PHASE <= last <= begins
+            )
+            overlap = any(other in self._unread for other in self._writers)
+            self._writers[source] = source if overlap else next(ended, source)
+        return self._writers[source]
 
     def read(self, span: Span) -> Iterator[Record]:
         return self.merge([span])
@@ -31,16 +51,26 @@ class ScalarLog(FileLog):
         row: dict[str, float] = {}
         where = ""
         for _, step, name, value, source in heapq.merge(
-            *map(self.scalars, spans), key=itemgetter(0, 1)
+            *map(self._timed, spans), key=itemgetter(0, 1)
         ):
             if row and (step != row["step"] or name in row):
                 yield where, self._counted(row)
                 row = {}
-            row["step"], where = step, source
+            if self.settings["return"] not in row:  # the row's source is that of its return
+                where = source
+            row["step"] = step
             # A metric that is itself called "step" must not pass for the format's own.
             row["metrics.step" if name == "step" else name] = value
         if row:
             yield where, self._counted(row)
+
+    def _timed(self, span: Span) -> Iterator[Scalar]:
+        self._unread.add(span.name)
+        for scalar in self.scalars(span):
+            if scalar[2] == self.settings["return"]:
+                self._times.setdefault(span.name, [scalar[0], 0])[1] = scalar[0]
+            yield scalar
+        self._unread.discard(span.name)
 
     def _counted(self, row: dict[str, float]) -> dict[str, float]:
         self._counter = row.get(self.settings["step"], self._counter)

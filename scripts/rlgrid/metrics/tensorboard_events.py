@@ -4,10 +4,13 @@ Its own loader cannot start at an offset and checksums every byte in Python, ima
 the records are cut out here, and TensorBoard's classes decode them.
 """
 
+import mmap
+import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
@@ -20,39 +23,75 @@ from rlgrid.metrics.scalars import Scalar, ScalarLog
 
 HEADER_BYTES = 12  # the length of the event, and a checksum of that length
 FOOTER_BYTES = 4
+LARGEST_RECORD = 128 * 2**20  # videos are records too
+POSSIBLE_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4}.{4})", re.DOTALL)
 
 
 class Reader(ScalarLog):
     patterns = ("*tfevents*",)
 
     def scalars(self, span: Span) -> Iterator[Scalar]:
-        for event in _events(span):
+        for event in self._events(span):
             for value in event.summary.value:
                 if (number := _number(value)) is not None:
                     yield event.wall_time, event.step, value.tag, number, span.name
 
+    def _events(self, span: Span) -> Iterator[Any]:
+        stop = min(span.stop, span.path.stat().st_size)
+        with span.path.open("rb") as file:
+            while span.start + HEADER_BYTES <= stop:
+                try:
+                    if (end := _end_of_record(file, span)) > stop:
+                        return  # a kill can leave half a record
+                    event = _event(file, span, end) if end > span.wanted else None
+                except DecodeError:
+                    if self._pass_hole(file, span, stop):
+                        continue
+                    return
+                span.start = end
+                if event is not None:
+                    yield event
 
-def _events(span: Span) -> Iterator[Any]:
-    stop = min(span.stop, span.path.stat().st_size)
-    with span.path.open("rb") as file:
-        file.seek(span.start)
-        # A power cut can leave zeros at the end, and a kill half a record.
-        while span.start + HEADER_BYTES <= stop and any(header := file.read(HEADER_BYTES)):
-            try:
-                length = _length(header)
-                end = span.start + HEADER_BYTES + length + FOOTER_BYTES
-                if end > stop:
-                    return
-                event = Event.FromString(file.read(length)) if end > span.wanted else None
-            except DecodeError:
-                if span.live:
-                    return
-                raise MetricsError(
-                    f"{span.name} is damaged at byte {span.start:,}, or is no TensorBoard file"
-                ) from None
-            span.start = file.seek(end)
-            if event is not None:
-                yield event
+    def _pass_hole(self, file: BinaryIO, span: Span, stop: int) -> bool:
+        """Move on to the next record after NUL bytes. Returns whether there is one."""
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            starts = (match.start() for match in POSSIBLE_HEADER.finditer(data, span.start + 1))
+            found = next((at for at in starts if _is_header(data[at : at + HEADER_BYTES])), stop)
+            del starts  # it holds the map open
+            # A sound header has seven zeros in a row at most.
+            zeros = data.find(bytes(8), span.start, found) >= 0
+            zeros = zeros or data[found - FOOTER_BYTES : found] == bytes(FOOTER_BYTES)
+        if not zeros and not span.live:
+            raise MetricsError(
+                f"{span.name} is damaged at byte {span.start:,}, or is no TensorBoard file"
+            )
+        self.holes[span.name] += 1
+        if found < stop:
+            span.start = found
+        return found < stop
+
+
+def _end_of_record(file: BinaryIO, span: Span) -> int:
+    file.seek(span.start)
+    return span.start + HEADER_BYTES + _length(file.read(HEADER_BYTES)) + FOOTER_BYTES
+
+
+def _event(file: BinaryIO, span: Span, end: int) -> Any:
+    if (length := end - span.start - HEADER_BYTES - FOOTER_BYTES) > LARGEST_RECORD:
+        raise MetricsError(
+            f"the record at byte {span.start:,} of {span.name} is larger than "
+            f"{LARGEST_RECORD // 2**20} MiB, the limit for one record"
+        )
+    data = file.read(length)
+    if not any(file.read(FOOTER_BYTES)):  # zeros may have replaced its value as well
+        raise DecodeError
+    return Event.FromString(data)
+
+
+def _is_header(header: bytes) -> bool:
+    with suppress(DecodeError):
+        return _length(header) > 0
+    return False
 
 
 @lru_cache(maxsize=4096)

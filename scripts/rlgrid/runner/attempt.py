@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from rlgrid import UserError, tracking
 from rlgrid.files import digest
-from rlgrid.metrics import prepare_resume
+from rlgrid.metrics import end_resume, prepare_resume
 from rlgrid.runner import cluster, containers
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runner.crew import Crew, Ending, first_cause
@@ -16,9 +16,10 @@ from rlgrid.runner.processes import GuardedTree, ProcessTree
 from rlgrid.runner.provenance import provenance
 from rlgrid.runner.pulse import Pulse
 from rlgrid.runner.stopping import Stop
+from rlgrid.runs import endings
 from rlgrid.runs.checkpoints import lacks_checkpoint
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.records import Attempt
+from rlgrid.runs.records import Attempt, Outcome
 from rlgrid.runs.run import Run
 
 # A service often breaks just because the others have finished and hung up.
@@ -28,13 +29,13 @@ SECONDS_FOR_THE_REST = 5
 NOTHING_WRITTEN = "the trainer exited 0 at once, and wrote nothing to its work/ folder"
 
 
-def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop) -> None:
+def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop) -> Outcome:
     """The caller holds the run's lock."""
     _check_parent(run, folder)
     attempts = folder.read_attempts()
     attempts.append(attempt := _begin(run, folder, attempts))
-    pulse = Pulse(run, folder, attempt)
-    with tracking.following(run, folder) as variables:
+    with tracking.following(run, folder, GuardedTree) as variables:
+        pulse = Pulse(run, folder, attempts)
         briefing = _brief(run, folder, attempt, variables)
         crew = Crew(run, folder, allocation, briefing, node=0)
         attempt.provenance |= {"command": crew.launches[0].command, "gpus": len(allocation.gpus)}
@@ -59,12 +60,29 @@ def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop
         )
         pulse.sample()
         folder.write_attempts(attempts)
+        if ending.outcome in ("exited", "failed"):
+            _reconsider(run, folder, attempts, by_itself=not (ending.by_signal or patient))
+    end_resume(folder.work, run.trainer["metrics"], attempt.offsets)
+    return attempt.outcome
 
 
 def kill_strays(run: Run, attempts: list[Attempt]) -> None:
     """Of an attempt whose runner and watchdog were both killed."""
     if attempts and attempts[-1].outcome == "running":
         ProcessTree(attempts[-1].token, containers.engine_of(run)).kill()
+
+
+def _reconsider(run: Run, folder: RunFolder, attempts: list[Attempt], by_itself: bool) -> None:
+    """The logs may say more than the exit code."""
+    latest = attempts[-1]
+    if reason := endings.began_again(run, folder, attempts):
+        folder.trained.unlink(missing_ok=True)
+        latest.outcome, latest.error = "discarded", reason
+        folder.write_attempts(attempts)
+    elif latest.outcome == "failed" and by_itself and endings.crashed_on_nan(run, folder, attempts):
+        latest.outcome = "diverged"
+        folder.write_attempts(attempts)
+        folder.trained.touch()
 
 
 def _check_parent(run: Run, folder: RunFolder) -> None:
@@ -80,17 +98,25 @@ def _begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     folder.trained.unlink(missing_ok=True)
     resumed = run.trainer["resume"] == "continue" and bool(earlier) and folder.has_work()
     resumed = resumed and not lacks_checkpoint(run, folder.work)
+    if resumed and (reason := endings.began_again(run, folder, earlier)):  # unseen by its runner
+        earlier[-1].outcome, earlier[-1].error = "discarded", reason
+    resumed = resumed and earlier[-1].outcome != "discarded"
     if not resumed and folder.has_work() and (earlier or run.trainer["resume"] == "restart"):
         folder.set_work_aside(len(earlier))
     folder.work.mkdir(exist_ok=True)
     folder.logs.mkdir(exist_ok=True)
+    offsets = {}
+    if resumed:
+        end_resume(folder.work, run.trainer["metrics"], earlier[-1].offsets)
+        offsets = prepare_resume(folder.work, run.trainer["metrics"])
     return Attempt(
         number=len(earlier) + 1,
         token=os.urandom(8).hex(),
         started=time.strftime("%FT%T%z"),
         provenance=provenance(run.trainer, folder.root),
-        offsets=prepare_resume(folder.work, run.trainer["metrics"]) if resumed else {},
+        offsets=offsets,
         resumed=resumed,
+        found_state=folder.has_work_besides(offsets) if resumed else None,
     )
 
 
@@ -140,4 +166,6 @@ def _watch(crew: Crew, peers: Peers, pulse: Pulse, attempts: list[Attempt], stop
             pulse.sample()
             with suppress(OSError):  # a disk that is full for a moment need not end the run
                 pulse.folder.write_attempts(attempts)
+            if reason := pulse.began_again():
+                return Ending("discarded", reason)
         crew.wait(0.2)

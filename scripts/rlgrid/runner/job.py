@@ -49,13 +49,13 @@ def run_job(options: argparse.Namespace, stop: Stop) -> int:
 
 def _finish(folder: RunFolder, options: argparse.Namespace, stop: Stop) -> bool:
     run = folder.read_run()
-    if scoring.stored_result(run, folder):
-        return True
-    if not folder.trained.exists() or scoring.fell_short(run, folder):
+    if not scoring.stored_result(run, folder) and scoring.needs_training(run, folder):
         request = Request(options.threads, options.gpus, options.runs_per_gpu)
         with allocate(run, request, stop) as allocation:
-            make_attempt(run, folder, allocation, stop)
-    if folder.trained.exists():
+            # The attempt after a discarded one resumes nothing, so there are two at most.
+            while make_attempt(run, folder, allocation, stop) == "discarded" and not stop.reason:
+                pass
+    if folder.trained.exists() or folder.was_scored():
         # Whoever looks at the run scores it again, and so sees the same error.
         with suppress(MetricsError, scoring.FellShort):
             scoring.store(folder.read_run(), folder)  # a new call may have corrected `metrics`

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from rlgrid.metrics import latest_step
+from rlgrid.runs import endings
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
@@ -13,11 +14,16 @@ MOST_SAMPLES = 100
 
 
 class Pulse:
-    def __init__(self, run: Run, folder: RunFolder, attempt: Attempt) -> None:
-        self.run, self.folder, self.attempt = run, folder, attempt
+    def __init__(self, run: Run, folder: RunFolder, attempts: list[Attempt]) -> None:
+        self.run, self.folder, self.attempt = run, folder, attempts[-1]
+        self._attempts = attempts
+        from_zero = run.trainer["metrics"].get("resumed_count") == "from_zero"
+        self._base = attempts[-2].step if from_zero and self.attempt.found_state else 0
         self._started = self._last_change = self._last_look = time.monotonic()
-        self._files = self._fingerprint()
         self.sample()
+        self._files = self._fingerprint()
+        self._next_check = 0.0
+        self._new_ground: set[int] = set()  # the steps of checks at which it was further than ever
 
     def sample_is_due(self) -> bool:
         """Every second at first, then ever more rarely: thousands of runs may share one disk."""
@@ -26,7 +32,9 @@ class Pulse:
 
     def sample(self) -> None:
         noted = self.folder.read_trainer_note().get("step")
-        logged = latest_step(self.folder.work, self.run.trainer["metrics"], [self.attempt.offsets])
+        logged = self._base + latest_step(
+            self.folder.work, self.run.trainer["metrics"], [self.attempt.offsets], self._base > 0
+        )
         step = max(logged, noted if isinstance(noted, int) else 0)
         seconds, pace = round(time.monotonic() - self._started, 2), self.attempt.pace
         if len(pace) > 2 and pace[-1][0] - pace[-2][0] < seconds / MOST_SAMPLES:
@@ -34,6 +42,17 @@ class Pulse:
         pace.append((seconds, step))
         if len(pace) > 2 * MOST_SAMPLES:
             del pace[1:-1:2]
+
+    def began_again(self) -> str | None:
+        """Reads all the logs, so ever more rarely, and only until the attempt is on new ground."""
+        attempt, began = self.attempt, time.monotonic()
+        if not attempt.found_state or len(self._new_ground) > 2 or began < self._next_check:
+            return None
+        if attempt.step > attempt.pace[0][1]:
+            self._new_ground.add(attempt.step)
+        reason = endings.began_again(self.run, self.folder, self._attempts)
+        self._next_check = began + max(attempt.seconds / 4, 20 * (time.monotonic() - began))
+        return reason
 
     def stalled(self) -> bool:
         now = time.monotonic()
@@ -45,7 +64,7 @@ class Pulse:
 
     def _fingerprint(self) -> int:
         """Changes whenever a log or a file in work/ does, whatever the file server's clock says."""
-        total = 0
+        total = self.attempt.step  # W&B's files lie elsewhere
         for top in (self.folder.logs, self.folder.work):
             for directory, _, names in os.walk(top):
                 for name in names:

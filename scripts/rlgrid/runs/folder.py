@@ -2,17 +2,20 @@
 
 import json
 import time
-from contextlib import suppress
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rlgrid import UserError
-from rlgrid.files import read_json, write_json, write_text
+from rlgrid.files import Damaged, read_json, write_json, writing
+from rlgrid.metrics import earlier_logs
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import FORMAT, Attempt, Job, Result
 from rlgrid.runs.run import Run, folder_name
+from rlgrid.runs.typed import record
 
 T = TypeVar("T")
 
@@ -21,6 +24,7 @@ RUNS = RESULTS / "runs"
 LOCKS = RESULTS / ".locks"
 DRIVERS = RESULTS / ".drivers"
 RESULT_PATTERN = f"{RUNS}/{{env}}/{{model}}/{{seed}}-{{hash}}/result.json"
+CURVE = "curve.csv"
 
 
 def stored_children(root: Path) -> dict[str, list[Run]]:
@@ -70,15 +74,24 @@ class RunFolder:
 
     @property
     def curve_csv(self) -> Path:
-        return self.path / "curve.csv"
+        return self.path / CURVE
+
+    @property
+    def scores(self) -> Path:
+        """A result and a curve for each way of scoring but that of the study in run.json."""
+        return self.path / "scores"
 
     @property
     def work(self) -> Path:
         return self.path / "work"
 
     @property
+    def earlier_logs(self) -> Path:
+        return earlier_logs(self.work)
+
+    @property
     def trained(self) -> Path:
-        """Exists once the trainer has exited 0 unasked. It is empty, so it fits on a full disk."""
+        """Exists once the trainer has ended for good. It is empty, so it fits on a full disk."""
         return self.path / "trained"
 
     @property
@@ -100,39 +113,85 @@ class RunFolder:
     def read_run(self) -> Run:
         stored = self._read(self.run_json)
         if stored is None:
-            raise UserError(f"{self.run_json} does not exist. `snakemake` writes it.")
-        stored.pop("hash", None)
-        return _record(Run, stored, self.run_json)
+            raise Damaged(self.run_json, "it does not exist; `snakemake` writes it")
+        settings = {key: value for key, value in stored.items() if key not in ("format", "hash")}
+        return _record(Run, settings, self.run_json)
+
+    def refuse_later_format(self) -> None:
+        """Its records would otherwise pass for damaged."""
+        with suppress(Damaged):
+            self._read(self.run_json)
 
     def write_run(self, run: Run) -> None:
         settings = {field.name: getattr(run, field.name) for field in fields(Run)}
         stored = {"format": FORMAT, "hash": run.hash, **settings}
-        with suppress(FileNotFoundError, ValueError):
-            if json.loads(self.run_json.read_bytes()) == stored:
+        with suppress(Damaged):
+            if self._read(self.run_json) == stored:
                 return
         # Every call writes it again if need be, so thousands need not wait for the disk.
         write_json(self.run_json, stored, durable=False)
 
     def read_attempts(self) -> list[Attempt]:
         path = self.path / "attempts.json"
-        return [_record(Attempt, stored, path) for stored in read_json(path) or []]
+        with suppress(Damaged):
+            if isinstance(stored := read_json(path), list) and stored:
+                return [_record(Attempt, attempt, path) for attempt in stored]
+        return self._attempts_by_logs() if path.exists() else []
+
+    def _attempts_by_logs(self) -> list[Attempt]:
+        """What is still known, so that the next neither overwrites a log nor starts over."""
+        attempts: list[Attempt] = []
+        while self.log(number := len(attempts) + 1).exists() or not attempts:
+            resumed = number > 1 and not (self.interrupted / f"attempt-{number - 1}").exists()
+            lost = "its record in attempts.json is damaged"
+            attempts.append(Attempt(number, "", "", {}, {}, [], "stopped", lost, resumed))
+        return attempts
 
     def write_attempts(self, attempts: list[Attempt]) -> None:
         write_json(self.path / "attempts.json", [vars(attempt) for attempt in attempts])
 
     def read_job(self) -> Job | None:
-        stored = read_json(self.job_json)
-        return _record(Job, stored, self.job_json) if stored else None
+        """Without it, a second job may be submitted. That one waits for the run's lock."""
+        with suppress(Damaged):
+            if stored := read_json(self.job_json):
+                return _record(Job, stored, self.job_json)
+        return None
 
     def write_job(self, job: Job) -> None:
         write_json(self.job_json, asdict(job))
 
-    def read_result(self) -> Result | None:
-        stored = self._read(self.result_json)
-        return _record(Result, stored, self.result_json) if stored else None
+    def read_result(self, place: Path | None = None) -> Result | None:
+        """None also for a damaged one, since the logs give it again."""
+        path = (place or self.path) / "result.json"
+        try:
+            stored = self._read(path)
+            return _record(Result, stored, path) if stored else None
+        except Damaged:
+            return None
 
-    def write_result(self, result: Result) -> None:
-        write_json(self.result_json, {"format": FORMAT, **vars(result)})
+    def write_result(self, result: Result, place: Path | None = None) -> None:
+        write_json((place or self.path) / "result.json", {"format": result.format, **vars(result)})
+
+    def score_places(self) -> Iterator[Path]:
+        yield self.path
+        with suppress(OSError):
+            yield from sorted(self.scores.iterdir())
+
+    def was_scored(self) -> bool:
+        """By any study, whatever has become of the result."""
+        traces = self.trained.exists() and (self.curve_csv.exists() or self.scores.exists())
+        return traces or self.result_json.exists()
+
+    @contextmanager
+    def storing_scores(self) -> Iterator[None]:
+        """Two studies may share the run, and each writes a pair of files."""
+        lock = Lock(self.root / LOCKS / self.id / "scores")
+        while not lock.try_acquire("a study that stores its score"):
+            time.sleep(0.05)
+        try:
+            yield
+        finally:
+            lock.release()
 
     def read_trainer_note(self) -> dict[str, Any]:
         """The optional `work/rlgrid.json`, in which a trainer gives its step and other facts."""
@@ -145,8 +204,19 @@ class RunFolder:
     def has_work(self) -> bool:
         return self.work.is_dir() and any(self.work.iterdir())
 
+    def has_work_besides(self, logs: Container[str]) -> bool:
+        """Whether anything in work/ could be a checkpoint."""
+        for path in self.work.rglob("*"):
+            name = str(path.relative_to(self.work))
+            is_log = name in logs or name == "rlgrid.json"
+            if not is_log and path.is_file() and path.stat().st_size:
+                return True
+        return False
+
     def set_work_aside(self, attempt: int) -> None:
-        _move(self.work, self.interrupted / f"attempt-{attempt}")
+        aside = _move(self.work, self.interrupted / f"attempt-{attempt}")
+        if self.earlier_logs.exists():
+            _move(self.earlier_logs, aside / self.earlier_logs.name)
 
     def set_aside(self, keep: list[Path]) -> Path:
         """Move the folder out of the way in one step, and start anew with copies of `keep`."""
@@ -154,13 +224,19 @@ class RunFolder:
         aside = _move(self.path, self.root / RESULTS / "reset" / f"{self.id}-{stamp}")
         for path in keep:
             with suppress(FileNotFoundError):
-                write_text(path, (aside / path.name).read_text())
+                content = (aside / path.name).read_bytes()
+                with writing(path) as file:
+                    file.write(content)
         return aside
 
     @staticmethod
     def _read(path: Path) -> Any:
         stored = read_json(path)
-        if stored is not None and (version := stored.pop("format", FORMAT)) > FORMAT:
+        if stored is None:
+            return None
+        if not isinstance(stored, dict) or not isinstance(version := stored.get("format"), int):
+            raise Damaged(path, "it states no format")
+        if version > FORMAT:
             raise UserError(
                 f"{path} has format {version}, but this rlgrid reads up to {FORMAT}. Upgrade it."
             )
@@ -169,9 +245,9 @@ class RunFolder:
 
 def _record(kind: type[T], stored: Any, path: Path) -> T:
     try:
-        return kind(**stored)
+        return record(kind, stored)
     except TypeError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it or delete it.") from None
+        raise Damaged(path, error) from None
 
 
 def _move(source: Path, target: Path) -> Path:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-FORMAT = 1
+FORMAT = 2
 
 # "running" also stays behind when the runner is killed. "rejected" is not worth a retry.
-Outcome = Literal["running", "exited", "stopped", "failed", "rejected"]
+# "diverged" failed on NaN, which ends the run. After "discarded", the next attempt begins clean.
+Outcome = Literal["running", "exited", "stopped", "failed", "rejected", "diverged", "discarded"]
 Verdict = Literal["failed", "interrupted", "cancelled"]
 
 
@@ -26,6 +27,7 @@ class Attempt:
     error: str | None = None
     resumed: bool = False  # whether it went on in the work/ of the attempt before
     culprit: str | None = None  # of several processes, the one whose log explains the failure
+    found_state: bool | None = None  # if resumed: whether work/ held more than logs
 
     @property
     def seconds(self) -> float:
@@ -64,3 +66,6 @@ class Result:
     trainer: dict[str, Any]  # what the trainer said of itself in work/rlgrid.json
     scoring: dict[str, Any]  # the settings under which it was scored
     notes: list[str] = field(default_factory=list)  # what a reader of the score must know
+    factor: float = 1  # logged steps per step of the budget, as when a trainer counts frames
+    sizes: dict[str, int] = field(default_factory=dict)  # of the files beside it, to notice a cut
+    format: int = FORMAT  # which also stands for the rules by which it was scored

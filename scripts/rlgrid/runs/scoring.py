@@ -1,14 +1,21 @@
 """From a trainer's metrics to a result. Scoring is cheap, so it never costs a training."""
 
 import csv
+import hashlib
+import json
 import math
-from typing import Any
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from rlgrid import UserError
-from rlgrid.files import write_text
-from rlgrid.metrics import Curve, read_curve
-from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.records import Attempt, Result
+from rlgrid.files import Damaged, write_text
+from rlgrid.metrics import LATER_KEYS, BeganAgain, Curve, has_logs
+from rlgrid.runs import endings
+from rlgrid.runs.folder import CURVE, RunFolder
+from rlgrid.runs.records import FORMAT, Attempt, Result
 from rlgrid.runs.run import Run
 
 # Every call reads every result.json, so only attempts.json lists all of some hundred packages.
@@ -22,81 +29,200 @@ class FellShort(UserError):
     """The trainer exited 0 well before its last step."""
 
 
+class Stored(NamedTuple):
+    result: Result
+    place: Path  # the run's folder, or one in its scores/
+
+    def curve_text(self) -> str | None:
+        """None if the file is not the one that was written."""
+        with suppress(OSError, ValueError):
+            text = (self.place / CURVE).read_bytes().decode("ascii")
+            if text.endswith("\n") and len(text) == self.result.sizes.get(CURVE, len(text)):
+                return text
+        return None
+
+
+def find(run: Run, folder: RunFolder) -> Stored | None:
+    """The score under the study's settings, unless the logs can give a better one."""
+    wanted, outdated = _scoring(run), None
+    for place in folder.score_places():
+        if (result := folder.read_result(place)) and _fits(result, wanted):
+            if result.format == FORMAT and _has_size(result, place / CURVE):
+                return Stored(result, place)
+            outdated = outdated or Stored(result, place)
+    return None if not outdated or has_logs(folder.work, run.trainer["metrics"]) else outdated
+
+
 def stored_result(run: Run, folder: RunFolder) -> Result | None:
-    """`result.json`, unless the study has since changed how the run is scored."""
-    result = folder.read_result()
-    if result and all(result.scoring.get(key) == value for key, value in _scoring(run).items()):
-        return result
-    return None
+    stored = find(run, folder)
+    return stored.result if stored else None
+
+
+def is_in_place(stored: Stored, run: Run, folder: RunFolder) -> bool:
+    """Whether `store` has nothing to do."""
+    if stored.place == folder.path:
+        return _has_size(stored.result, folder.run_json)
+    return folder.read_result() is not None and not _owns(run, folder)
 
 
 def score(run: Run, folder: RunFolder) -> tuple[Result, Curve]:
     """Score a trained run without writing anything. Raises MetricsError or FellShort."""
-    attempts = folder.read_attempts()
-    kept = _kept(attempts)
-    metrics = run.trainer["metrics"]
-    curve = read_curve(folder.work, metrics, [attempt.offsets for attempt in kept])
-    if run.steps and curve.last_step < run.min_progress * run.steps:
-        raise FellShort(
-            f"the trainer exited 0 at step {curve.last_step:,} of {run.steps:,}. "
-            "If it stops early on purpose, lower `min_progress`."
-        )
+    attempts, metrics = folder.read_attempts(), run.trainer["metrics"]
+    kept = endings.kept(attempts)
+    curve = endings.curve_of(run, folder, kept)
     final = curve.last_value() if metrics["kind"] == "eval" else curve.mean_of_last_tenth()
+    notes = [*curve.notes, *(_restart_note(a) for a in attempts if a.outcome == "discarded")][:5]
+    short = run.steps and not curve.due and curve.last_step < run.min_progress * run.steps
+    if kept and kept[-1].outcome == "diverged" and metrics["gaps"] == "check":
+        final = math.nan
+    elif short and math.isfinite(final):
+        if not (metric := endings.broken_metric(run, folder, kept)):
+            raise FellShort(
+                f"the trainer exited 0 at step {curve.last_step:,} of {run.steps:,}. "
+                "If it stops early on purpose, lower `min_progress`."
+            )
+        final = math.nan
+        notes.append(f"The trainer stopped early, when {metric!r} was no longer finite.")
+    said = folder.read_trainer_note()
+    # A trainer that states its step has only ended a long rollout.
+    factor = 1 if said.get("step") == curve.last_step else _factor(run, curve.last_step)
+    if factor != 1:
+        notes.append(
+            f"The trainer logged {factor:g} times its `steps`. If it counts frames, set "
+            f"`metrics.scale: {metrics['scale'] / factor:.4g}`, so that curves and "
+            "`min_progress` are in steps."
+        )
     result = Result(
         score=final if math.isfinite(final) else None,
         steps=curve.last_step,
         seconds=round(sum(attempt.seconds for attempt in kept), 2),
         attempts=len(attempts),
-        pace=_joined_pace(kept),
+        pace=_joined_pace(kept, curve.last_step),
         commits=sorted({commit for attempt in kept if (commit := _commit(attempt))}),
         provenance=_short_provenance(kept[-1]) if kept else {},
-        trainer=folder.read_trainer_note(),
+        trainer=said,
         scoring=_scoring(run),
+        notes=list(dict.fromkeys(notes)),
+        factor=factor,
     )
+    if not any(attempt.token for attempt in kept) and (known := folder.read_result()):
+        facts = ("seconds", "pace", "commits", "provenance")  # attempts.json has lost them
+        result = replace(result, **{name: getattr(known, name) for name in facts})
     return result, curve
 
 
-def fell_short(run: Run, folder: RunFolder) -> bool:
-    """Whether a trained run needs more training, as one with unreadable metrics does not."""
+def needs_training(run: Run, folder: RunFolder) -> bool:
+    """A run with unreadable metrics does not, nor one that any study has ever scored."""
+    if folder.was_scored():
+        return False
+    if not folder.trained.exists():
+        return True
     try:
         score(run, folder)
     except UserError as error:
-        return isinstance(error, FellShort)
+        return isinstance(error, FellShort | BeganAgain)
     return False
 
 
 def store(run: Run, folder: RunFolder) -> None:
-    """Score a trained run, and write `curve.csv` and `result.json`."""
-    result, curve = score(run, folder)
-    rows = "".join(f"{step},{value!r}\n" for step, value in curve.points())
-    write_text(folder.curve_csv, f"step,return\n{rows}")
-    folder.write_result(result)
+    """Keep a trained run's score and curve, without displacing those of another study."""
+    if stored := find(run, folder):
+        result, text = stored.result, stored.curve_text()
+    else:
+        result, curve = score(run, folder)
+        text = "step,return\n" + "".join(f"{step},{value!r}\n" for step, value in curve.points())
+    with folder.storing_scores():
+        present, place = folder.read_result(), _place_of(result, folder)
+        if not present or _owns(run, folder):
+            if present and not _fits(present, _scoring(run)):
+                displaced = Stored(present, folder.path).curve_text()
+                _write(folder, _place_of(present, folder), present, displaced)
+            folder.write_run(run)
+        elif LATER_KEYS | present.scoring != _scoring(run):
+            _write(folder, place, result, text)
+            return
+        _write(folder, folder.path, result, text)
+        shutil.rmtree(place, ignore_errors=True)
 
 
 def points(run: Run, folder: RunFolder) -> list[tuple[int, float]]:
     """A finished run's curve: one (step, return) per step, in order."""
-    if not (stored_result(run, folder) and folder.curve_csv.exists()):
-        return score(run, folder)[1].points()
-    with folder.curve_csv.open(newline="") as file:
-        return [(int(row["step"]), float(row["return"])) for row in csv.DictReader(file)]
+    stored = find(run, folder)
+    if stored and (text := stored.curve_text()):
+        with suppress(ValueError, csv.Error):
+            rows = csv.reader(text.splitlines()[1:])
+            return [(int(step), float(value)) for step, value in rows]
+    if stored and not has_logs(folder.work, run.trainer["metrics"]):
+        raise UserError(f"{CURVE} is damaged or missing, and the run's logs are gone")
+    return score(run, folder)[1].points()
+
+
+def _write(folder: RunFolder, place: Path, result: Result, curve: str | None) -> None:
+    sizes = {}
+    if curve is None:
+        (place / CURVE).unlink(missing_ok=True)
+    else:
+        write_text(place / CURVE, curve)
+    sizes[CURVE] = len(curve or "")
+    if place == folder.path:
+        sizes[folder.run_json.name] = folder.run_json.stat().st_size
+    folder.write_result(replace(result, sizes=sizes), place)
+
+
+def _owns(run: Run, folder: RunFolder) -> bool:
+    """Whether `result.json` is this study's to write."""
+    try:
+        return folder.read_run().study == run.study
+    except Damaged:
+        return True
+
+
+def _place_of(result: Result, folder: RunFolder) -> Path:
+    settings = json.dumps(result.scoring, sort_keys=True)
+    return folder.scores / hashlib.sha256(settings.encode()).hexdigest()[:12]
+
+
+def _has_size(result: Result, path: Path) -> bool:
+    try:
+        return path.name not in result.sizes or path.stat().st_size == result.sizes[path.name]
+    except OSError:
+        return False
 
 
 def _scoring(run: Run) -> dict[str, Any]:
-    return {**run.trainer["metrics"], "min_progress": run.min_progress}
+    return {**LATER_KEYS, **run.trainer["metrics"], "min_progress": run.min_progress}
 
 
-def _kept(attempts: list[Attempt]) -> list[Attempt]:
-    """The attempts that wrote the present work/."""
-    fresh = [index for index, attempt in enumerate(attempts) if not attempt.resumed]
-    return attempts[max(fresh, default=0) :]
+def _fits(result: Result, wanted: dict[str, Any]) -> bool:
+    """Format 1 lacks some keys, and its rules took every resumed count as it was logged."""
+    if result.scoring == wanted:
+        return True
+    lacking = LATER_KEYS | {"resumed_count": wanted["resumed_count"]}
+    return wanted.items() <= (lacking | result.scoring).items()
 
 
-def _joined_pace(attempts: list[Attempt]) -> list[tuple[float, int]]:
+def _factor(run: Run, last_step: int) -> float:
+    """How many times its budget the trainer logged, if that is clearly more than once."""
+    ratio = last_step / run.steps if run.steps else 1
+    if ratio < 1.4 or run.trainer["metrics"].get("phases") == "add":
+        return 1
+    return round(ratio) if abs(ratio / round(ratio) - 1) <= 0.1 else round(ratio, 1)
+
+
+def _restart_note(attempt: Attempt) -> str:
+    return f"The run was begun clean, since {attempt.error}"
+
+
+def _joined_pace(attempts: list[Attempt], last_step: int) -> list[tuple[float, int]]:
     """The time at which each step was first reached, without the gaps between attempts."""
     pace, before = [(0.0, 0)], 0.0
     for attempt in attempts:
         for seconds, step in attempt.pace:
-            if step > pace[-1][1]:
+            then, reached = pace[-1]
+            if step > last_step > reached:
+                share = (last_step - reached) / (step - reached)
+                pace.append((round(then + share * (before + seconds - then), 2), last_step))
+            elif last_step >= step > reached:
                 pace.append((round(before + seconds, 2), step))
         before += attempt.seconds
     return pace
@@ -108,5 +234,5 @@ def _short_provenance(attempt: Attempt) -> dict[str, Any]:
 
 
 def _commit(attempt: Attempt) -> str | None:
-    commit = attempt.provenance["commit"]
-    return commit and f"{commit}{'-dirty' if attempt.provenance['dirty'] else ''}"
+    commit = attempt.provenance.get("commit")
+    return commit and f"{commit}{'-dirty' if attempt.provenance.get('dirty') else ''}"

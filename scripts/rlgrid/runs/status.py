@@ -1,10 +1,12 @@
 """A run's state, as its folder tells it. Looking changes nothing."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from rlgrid.metrics import MetricsError
+from rlgrid.metrics import BeganAgain, MetricsError
 from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt, Job, Result
@@ -21,7 +23,7 @@ class Status:
     folder: RunFolder
     state: State
     result: Result | None = None  # of a finished run
-    stored: bool = False  # whether result.json holds that result already
+    stored: bool = False  # whether the folder holds that result already, whole and in its place
     attempts: list[Attempt] = field(default_factory=list)  # of an unfinished run
     job: Job | None = None
     error: str | None = None
@@ -69,16 +71,18 @@ class Status:
 
 def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
     """`job` is newer news than job.json. Only `rlgrid.backends.survey` can tell what is queued."""
-    if result := scoring.stored_result(run, folder):
-        return Status(run, folder, "finished", result, stored=True)
+    if found := scoring.find(run, folder):
+        stored = scoring.is_in_place(found, run, folder)
+        return Status(run, folder, "finished", found.result, stored)
     if not folder.path.exists():
         return Status(run, folder, "pending")
+    folder.refuse_later_format()
 
     # The lock is read first: a runner that ends meanwhile has written its records by then.
     held = folder.lock().holder()
     attempts, job = folder.read_attempts(), job or folder.read_job()
     status = Status(run, folder, "pending", attempts=attempts, job=job)
-    trained = folder.trained.exists()
+    trained = folder.trained.exists() or folder.result_json.exists()
     if not trained and job and job.ended and job.cause and job.attempts == len(attempts):
         status.state = "failed" if job.verdict == "failed" else "interrupted"
         status.error = job.cause
@@ -90,7 +94,8 @@ def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
         except (MetricsError, scoring.FellShort) as error:
             status.state, status.error = "failed", str(error)
             # With unreadable metrics, or once finished, only the study's settings can be at fault.
-            status.trainable = not (isinstance(error, MetricsError) or folder.result_json.exists())
+            mendable = isinstance(error, scoring.FellShort | BeganAgain)
+            status.trainable = mendable and not folder.was_scored()
             if not status.trainable:
                 status.error = f"{str(error).rstrip('.')}. {SCORE_OR_RESET}"
     elif attempts:
@@ -98,3 +103,24 @@ def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
         status.state = "failed" if latest.outcome in ("failed", "rejected") else "interrupted"
         status.error = latest.error or "it was killed without warning"
     return status
+
+
+def doubt_short_runs(statuses: Iterable[Status]) -> None:
+    """A run that counts frames passes its `steps` when half done. Only its fellow seeds tell."""
+    finished = [(status, status.result) for status in statuses if status.result]
+    factors: dict[tuple[str, str], float] = defaultdict(lambda: 1)
+    for status, result in finished:
+        if result.factor > 1 and result.factor % 1 == 0:
+            cell = status.run.env, status.run.label
+            factors[cell] = max(factors[cell], result.factor)
+    for status, result in finished if factors else ():
+        run, factor = status.run, factors[status.run.env, status.run.label]
+        due = factor * (run.steps or 0)
+        if factor > 1 and result.score is not None and result.steps < run.min_progress * due:
+            status.state, status.result, status.trainable = "failed", None, False
+            status.attempts = status.folder.read_attempts()
+            status.error = (
+                f"the trainer exited 0 at step {result.steps:,}, where other seeds reach "
+                f"{due:,.0f}, or {factor:g} times their `steps` (see `metrics.scale`). If it "
+                "stops early on purpose, lower `min_progress`; or `rlgrid reset` it to train again."
+            )

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from rlgrid.study.section import Section
-from rlgrid.study.values import Name
+from rlgrid.study.values import Name, Word
 
 # Where a format differs from the defaults below. The path "." searches all of work/.
 FORMAT_DEFAULTS: dict[str, dict[str, str]] = {
@@ -44,10 +44,28 @@ class Metrics(Section):
     """train: the score is the mean over the last tenth of the steps. eval: the last value."""
     gaps: Literal["check", "ignore"] = "check"
     """ignore: score a run on its last numbers, even if its returns then turn NaN or cease."""
+    columns: list[Name] = []
+    """The names of the columns of a CSV file that has no header line."""
+    where: dict[Name, Word] = {}
+    """Only rows with these values hold the returns, such as {mode: eval}."""
+    phases: Literal["one", "add"] = "one"
+    """add: where the trainer's count begins again, it goes on from the steps before."""
+    resumed_count: Literal["check", "from_zero", "as_logged"] = "check"
+    """For a resumed trainer whose count begins again. check: it is stopped and begun clean.
+    from_zero: its steps add to the earlier ones. as_logged: it has really started over."""
+    merge: Literal["check", "all"] = "check"
+    """all: make one curve even of several seeds, or of training and evaluation."""
 
     @model_validator(mode="after")
     def _format_defaults(self) -> Self:
         for key, value in FORMAT_DEFAULTS.get(self.format, {}).items():
             if key not in self.model_fields_set:
                 setattr(self, key, value)
+        if self.columns and self.format != "csv":
+            raise ValueError("`columns` is only for `format: csv`")
+        if len(set(self.columns)) < len(self.columns):
+            raise ValueError("`columns` holds a name twice")
+        for name in (self.step, self.return_) if self.columns else ():
+            if name not in self.columns:
+                raise ValueError(f"`columns` lacks {name!r}, which `step` or `return` names")
         return self

@@ -21,7 +21,7 @@ from rlgrid.study.trainer_model import Trainer
 BUILT_IN_TRAINERS = {
     "sb3": {
         "command": ["python", "-m", "rlgrid.trainers.sb3", "{run_json}"],
-        "metrics": {"kind": "eval"},
+        "metrics": {"kind": "eval", "resumed_count": "as_logged"},
         "resume": "continue",
         "files": ["model.zip", "vecnormalize.pkl"],
         "evaluate": "python -m rlgrid.trainers.sb3.play evaluate "

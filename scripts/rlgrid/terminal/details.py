@@ -26,13 +26,15 @@ def show(status: Status) -> None:
         "steps": f"{status.step:,}" + (f" of {run.steps:,}" if run.steps else ""),
         "params": json.dumps(run.params, ensure_ascii=False),
         "resources": _resources(run.resources),
-        "command": shlex.join(attempts[-1].provenance["command"])
+        "command": shlex.join(attempts[-1].provenance.get("command", []))
         if attempts
         else f"{templates} (not started yet)",
     }
     for name, value in facts.items():
         if value:
             console.print(Text.assemble((f"{name:<10}", "dim"), str(value)))
+    for note in status.result.notes if status.result else []:
+        console.print(Text.assemble((f"{'note':<10}", "dim"), (note, "yellow")))
     if attempts:
         console.print("\nAttempts", style="bold")
     for attempt in attempts:
@@ -51,10 +53,12 @@ def _resources(resources: dict[str, float | str]) -> str:
 
 def _attempt_line(attempt: Attempt, alive: bool) -> str:
     made = attempt.provenance
+    if not made.keys() >= {"host", "commit", "dirty"}:
+        return f"{attempt.number:>2}  {attempt.error or attempt.outcome}"
     ending = {"exited": "exited 0", "running": "running" if alive else "killed without warning"}
     commit = f", commit {made['commit'][:8]}{' (dirty)' * made['dirty']}" if made["commit"] else ""
     return (
         f"{attempt.number:>2}  {attempt.started[:19].replace('T', ' ')} on {made['host']}{commit}, "
         f"{duration(attempt.seconds)}, to step {attempt.step:,}: "
-        f"{attempt.error or ending[attempt.outcome]}"
+        f"{attempt.error or ending.get(attempt.outcome, attempt.outcome)}"
     )

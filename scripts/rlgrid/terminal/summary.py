@@ -6,7 +6,7 @@ from rlgrid.runs.status import Status
 from rlgrid.study import Study
 from rlgrid.study.twins import twins
 from rlgrid.terminal import tables
-from rlgrid.terminal.text import console, counts
+from rlgrid.terminal.text import console, counts, notes
 
 PLACES = {"local": "on this machine", "slurm": "on Slurm", "aws-batch": "on AWS Batch"}
 
@@ -18,12 +18,12 @@ def opening(study: Study, statuses: list[Status], to_train: int, backend: str) -
         console.print(warning, style="yellow")
 
 
-def closing(statuses: list[Status], report: Path, trained: int | None) -> None:
+def closing(study: Study, statuses: list[Status], report: Path, trained: int | None) -> None:
     console.print()
-    console.print(tables.cell_table(statuses), soft_wrap=False)
-    if trouble := tables.problems(statuses):
+    console.print(tables.cell_table(statuses, study.normalize), soft_wrap=False)
+    for remarks in filter(None, [notes(statuses), tables.problems(statuses)]):
         console.print()
-        console.print(trouble)
+        console.print(remarks)
     finished = sum(status.state == "finished" for status in statuses)
     now = "" if trained is None else f" ({trained:,} in this call)"
     console.print(f"\n{finished:,} of {len(statuses):,} runs finished{now}.", style="bold")

@@ -1,6 +1,6 @@
 """Runs, times and numbers in words."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -50,6 +50,21 @@ def describe(status: Status) -> str:
     if not status.error:
         return f"{status.run} did not start."
     return f"{status.run} {status.state}: {status.error.rstrip('.')}."
+
+
+def notes(statuses: Iterable[Status], most: int = 10) -> Text:
+    """What a reader of the scores must know. Each note comes once."""
+    runs = defaultdict(list)
+    for status in statuses:
+        for note in status.result.notes if status.result else []:
+            runs[note].append(status.run)
+    lines = [
+        f"{first}{f' and {len(others):,} more' if others else ''}: {note}"
+        for note, (first, *others) in list(runs.items())[:most]
+    ]
+    if len(runs) > most:
+        lines.append(f"and {len(runs) - most:,} more notes: see `rlgrid show`")
+    return Text("\n".join(lines), "yellow", no_wrap=True, overflow="ignore")
 
 
 def counts(statuses: Iterable[Status]) -> Text:

@@ -130,7 +130,8 @@ class Mirror:
         }
 
     def _is_work(self, path: Path) -> bool:
-        return path.is_relative_to(self.folder.work) or path.is_relative_to(self.folder.interrupted)
+        bulky = (self.folder.work, self.folder.earlier_logs, self.folder.interrupted)
+        return any(map(path.is_relative_to, bulky))
 
     def _history(self) -> list[str]:
         return [attempt.token for attempt in self.folder.read_attempts()]

@@ -1,0 +1,73 @@
+"""What a run's logs say of its latest attempt, beyond the exit code."""
+
+import math
+import re
+
+from rlgrid.files import last_lines
+from rlgrid.metrics import BeganAgain, Curve, MetricsError, read_curve, turned_nan
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.records import Attempt
+from rlgrid.runs.run import Run
+
+BLAMES_NAN = re.compile(r"\b(nan|inf|finite|diverg\w+)\b", re.IGNORECASE)
+NAMES_AN_ERROR = re.compile(r"(Error|Exception)\b|code 1[3-9]\d")  # a shell's, for a signal
+TORCH_FOUND_NAN = re.compile(r"found invalid values:\s+tensor\([^)]*\bnan\b")
+
+
+def kept(attempts: list[Attempt]) -> list[Attempt]:
+    """The attempts that wrote the present work/."""
+    fresh = [index for index, attempt in enumerate(attempts) if not attempt.resumed]
+    return attempts[max(fresh, default=0) :]
+
+
+def curve_of(run: Run, folder: RunFolder, attempts: list[Attempt], live: bool = False) -> Curve:
+    """`attempts` are those that were kept."""
+    return read_curve(
+        folder.work,
+        run.trainer["metrics"],
+        [attempt.offsets for attempt in attempts],
+        [attempt.found_state for attempt in attempts],
+        run.steps,
+        live or (bool(attempts) and attempts[-1].outcome == "diverged"),
+    )
+
+
+def began_again(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | None:
+    """Why work/ cannot be trusted, if a resumed attempt has counted from the start."""
+    checked = run.trainer["metrics"].get("resumed_count", "check") == "check"
+    if checked and len(attempts := kept(attempts)) > 1:
+        try:
+            curve_of(run, folder, attempts, live=True)
+        except BeganAgain as error:
+            return str(error)
+        except Exception:  # scoring reports it; until then, nothing may stop the run
+            return None
+    return None
+
+
+def broken_metric(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | None:
+    metrics = run.trainer["metrics"]
+    if metrics["gaps"] == "ignore":
+        return None
+    return turned_nan(folder.work, metrics, [attempt.offsets for attempt in attempts])
+
+
+def crashed_on_nan(run: Run, folder: RunFolder, attempts: list[Attempt]) -> bool:
+    """Whether a trainer that failed by itself had diverged, which no retry would mend."""
+    if run.trainer["metrics"]["gaps"] == "ignore":
+        return False
+    latest, attempts = attempts[-1], kept(attempts)
+    output = "\n".join(last_lines(folder.log(latest.number, latest.culprit), 100))
+    try:
+        curve = curve_of(run, folder, attempts, live=True)
+        if broken_metric(run, folder, attempts):
+            return True
+    except (MetricsError, OSError):
+        return False
+    if math.isfinite(curve.last_value()):
+        return curve.last_step > 0 and bool(TORCH_FOUND_NAN.search(output))
+    # Some log NaN until their first episode ends, and may meet any other error meanwhile.
+    only_nan = len(curve.rows) == 1 and math.isnan(curve.last_value())
+    error = latest.error or ""
+    blamed = BLAMES_NAN.search(error) or TORCH_FOUND_NAN.search(output)
+    return not (only_nan and NAMES_AN_ERROR.search(error) and not blamed)

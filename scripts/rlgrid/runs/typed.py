@@ -1,0 +1,44 @@
+"""Records from JSON, checked against their annotations. pydantic is too heavy for the runner."""
+
+from collections.abc import Callable
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+T = TypeVar("T")
+Check = Callable[[Any], bool]
+
+
+def record(kind: type[T], stored: Any) -> T:
+    """Raises TypeError for anything but the fields of the dataclass `kind`."""
+    made: Any = kind(**stored)
+    for name, fits in _checks(type(made)):
+        if name in stored and not fits(stored[name]):
+            raise TypeError(f"{name!r} holds {stored[name]!r:.40}")
+    return cast(T, made)
+
+
+@cache
+def _checks(kind: Any) -> list[tuple[str, Check]]:
+    return [(name, _check(hint)) for name, hint in get_type_hints(kind).items()]
+
+
+def _check(hint: Any) -> Check:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return lambda value: value in arguments
+    parts = [_check(argument) for argument in arguments]
+    if origin in (Union, UnionType):
+        return lambda value: any(fits(value) for fits in parts)
+    if origin is tuple:
+        return lambda value: (
+            isinstance(value, list)
+            and len(value) == len(parts)
+            and all(fits(item) for fits, item in zip(parts, value, strict=True))
+        )
+    if origin is list:  # one item stands for all: every call reads every result
+        return lambda value: isinstance(value, list) and (not value or parts[0](value[-1]))
+    if origin is dict and arguments[1] is not Any:
+        return lambda value: isinstance(value, dict) and all(map(parts[1], value.values()))
+    types: Any = {Any: object, float: (int, float)}.get(hint, origin or hint)
+    return lambda value: isinstance(value, types)

@@ -1,0 +1,101 @@
+"""Phases, seeds and evaluations that must not be averaged into one curve."""
+
+import json
+import random
+
+import pytest
+from logged_runs import FILES, Logged, rising
+
+from rlgrid.metrics import MetricsError
+
+
+def lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("format", FILES)
+def test_phases_are_refused_or_added_up(tmp_path, format):
+    run = Logged(tmp_path, format=format).log(rising(10, 30) + rising(10, 70, plus=30))
+    line = {"jsonl": "line 4 of ", "csv": "line 5 of "}.get(format, "")
+    with pytest.raises(MetricsError, match=f"at {line}{FILES[format]}, .*`metrics.phases: add`"):
+        run.curve()
+    run.settings["phases"] = "add"
+    assert (run.points(), run.curve().last_step) == (rising(10, 100), 100)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [50, 100, 50, 100],
+        [0, 10, 20, 0, 10, 20, 0, 10, 20],
+        [10, 20, 30, 40, 50, 60, 70, 80, 90, 100, 10, 20],
+        [20, 10, 40, 30, 60, 50, 80, 70, 100, 90] * 2,
+    ],
+)
+def test_counts_that_restart(tmp_path, steps):
+    with pytest.raises(MetricsError, match="counts up again"):
+        Logged(tmp_path).log([(step, 1) for step in steps]).curve()
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [20, 10, 30, 40, 50],
+        [10, 20, 30, 10, 20, 30, 40, 50, 60, 40, 50, 60],
+        [10, 20, 30, 40, 50, 60, 70, 80, 20, 30, 90],
+        [step + random.Random(step).randrange(50) for step in range(0, 1000, 5)],
+    ],
+    ids=["one swap", "in blocks", "stragglers", "jitter"],
+)
+def test_writers_that_share_a_file_are_no_phases(tmp_path, steps):
+    rows = [(step, 1) for step in steps]
+    assert Logged(tmp_path).log(rows).points() == sorted(set(rows))
+
+
+def test_a_resume_in_a_later_phase(tmp_path):
+    run = Logged(tmp_path, phases="add").log(rising(10, 50) + rising(10, 40, plus=50)).resume()
+    assert run.log(rising(30, 50, plus=50)).points(budget=100) == rising(10, 100)
+
+
+@pytest.mark.parametrize("steps", [[100], [50, 100]])
+def test_several_seeds_in_one_file(tmp_path, steps):
+    rows = ({"step": step, "seed": seed, "return": seed} for step in steps for seed in (0, 4))
+    run = Logged(tmp_path).append(lines(*rows))
+    with pytest.raises(MetricsError, match=r"metrics.jsonl .* seeds \(0, 4\).* one seed, .*{seed}"):
+        run.curve()
+    run.settings["merge"] = "all"
+    assert run.curve().last_value() == 2
+
+
+def test_each_episode_may_have_a_seed_of_its_own(tmp_path):
+    rows = ({"step": step, "seed": step, "return": 1} for step in range(20))
+    assert len(Logged(tmp_path).append(lines(*rows)).points()) == 20
+
+
+@pytest.mark.parametrize("format", FILES)
+@pytest.mark.parametrize("folders", [("train", "eval"), (".", "greedy"), ("run", "runTest")])
+def test_evaluations_do_not_join_the_training_curve(tmp_path, format, folders):
+    run = Logged(tmp_path, format=format, path=f"**/{FILES[format]}")
+    run.log([(50, 1), (100, 1)], folders[0]).log([(100, 9)], folders[1])
+    with pytest.raises(MetricsError, match=f"{folders[1]}/{FILES[format]}.*`metrics.path`"):
+        run.curve()
+
+
+@pytest.mark.parametrize("format", FILES)
+def test_equal_workers_merge(tmp_path, format):
+    run = Logged(tmp_path, format=format, path=f"**/{FILES[format]}")
+    run.log(rising(10, 50), "train/latest").log(rising(10, 50, plus=2), "train/other")
+    assert run.points() == rising(10, 50, plus=1)
+
+
+def test_the_monitor_file_of_an_evaluation_env(tmp_path):
+    run = Logged(tmp_path, format="monitor").append("r,l,t\n1,10,1\n", "train.monitor.csv")
+    with pytest.raises(MetricsError, match=r"eval.monitor.csv and train.monitor.csv"):
+        run.append("r,l,t\n9,10,2\n", "eval.monitor.csv").curve()
+
+
+def test_training_and_evaluation_in_one_file(tmp_path):
+    text = "step,mode,return\n10,train,1\n10,eval,9\n20,train,2\n"
+    with pytest.raises(MetricsError, match=r"`metrics.where: {mode: eval}`"):
+        Logged(tmp_path, format="csv").append(text).curve()
+    assert Logged(tmp_path, format="csv", where={"mode": "train"}).points() == [(10, 1), (20, 2)]
