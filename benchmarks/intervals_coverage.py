@@ -1,42 +1,207 @@
-"""How often the 95% intervals hold the true value, in studies drawn from a known population.
+"""How often the 95% intervals hold the truth, how wide they are, and how often a lead is false.
 
-Usage: python benchmarks/intervals_coverage.py [STUDIES]
+Usage: python benchmarks/intervals_coverage.py [--studies N] [--simbav2 simbaV2_utd2.csv]
+
+The file is SimbaV2's published table, from dojeon-ai/SimbaV2. Without it, real scores are skipped.
 """
 
-import sys
+import argparse
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.stats import trim_mean
 
-from rlgrid.analysis.statistics import STATISTICS, aggregates, iqm_difference
+from rlgrid.analysis import calibrated, percentile
+from rlgrid.analysis.baselines import match_env
+from rlgrid.analysis.estimates import Array, Estimate
+from rlgrid.study.suites import BUILT_IN_SUITES
 
-SHAPES = [(1, 3), (1, 10), (10, 2), (10, 3), (10, 5), (10, 10), (10, 20)]
+SHAPES = [(1, 3), (1, 5), (1, 10), (1, 20), (3, 3), (5, 5), (10, 3), (10, 5), (10, 10), (26, 5)]
+SHAPES += [(50, 3), (50, 5), (50, 20)]
+LEAD_SHAPES = [(1, 3), (1, 4), (1, 5), (1, 20), (3, 3), (5, 4), (10, 3), (10, 5)]
+BATCH = 25  # studies from each population; the real one is drawn anew for each batch
+SIZE = 1000  # of each env's population
+QUANTILES = [0.1, 0.25, 0.5, 0.75, 0.9]  # at which profiles are read
+
+random = np.random.default_rng(0)
+Population = Callable[[int], Array]  # for a number of envs: envs × all possible scores
 
 
-def main(studies: int) -> None:
-    random = np.random.default_rng(0)
-    print("| Envs × seeds | IQM | Mean | Median | Optimality gap | False lead |")
-    print("| --- |" + " ---: |" * 5)
-    for envs, seeds in SHAPES:
-        # Skewed scores, as RL has them, around a different level on each env.
-        levels = np.linspace(-1, 0.3, envs + 2)[1:-1, None]
-        population = random.lognormal(levels, 0.4, (envs, 500_000))
-        truth = (
-            trim_mean(population, 0.25, axis=None),
-            population.mean(),
-            np.median(population.mean(axis=1)),
-            np.maximum(1 - population, 0).mean(),
-        )
-        held, false_leads = np.zeros(len(STATISTICS)), 0
-        for _ in range(studies):
-            first, second = map(list, random.lognormal(levels, 0.4, (2, envs, seeds)))
-            found = aggregates(first).values()
-            held += [e.low <= true <= e.high for e, true in zip(found, truth, strict=True)]
-            lead = iqm_difference(first, second)
-            false_leads += not lead.low <= 0 <= lead.high
-        shares = " | ".join(f"{count / studies:.0%}" for count in [*held, false_leads])
-        print(f"| {envs} × {seeds} | {shares} |")
+def levels(envs: int) -> Array:
+    return np.linspace(0.3, 1.2, envs + 2)[1:-1, None]
+
+
+def noise(envs: int) -> Array:
+    return random.normal(size=(envs, SIZE))
+
+
+def normal(envs: int) -> Array:
+    return levels(envs) + 0.2 * noise(envs)
+
+
+def skewed(envs: int) -> Array:
+    return levels(envs) * np.exp(0.4 * noise(envs))
+
+
+def unequal(envs: int) -> Array:
+    spreads = random.permutation(np.geomspace(0.6, 0.02, envs))[:, None]
+    return levels(envs) + spreads * noise(envs)
+
+
+def two_peaked(envs: int) -> Array:
+    failed = random.random((envs, SIZE)) < 0.3
+    return levels(envs) * np.where(failed, 0.2, 1.2) + 0.1 * noise(envs)
+
+
+def simbav2(path: Path) -> Population:
+    """Each env's ten final scores, normalised as in the paper."""
+    table = pd.read_csv(path).sort_values("env_step")
+    finals = table.groupby(["env_name", "metric", "seed"])["value"].last()
+    rows = []
+    for suite in ("mujoco", "dmc_em", "dmc_hard", "myosuite", "hb_locomotion"):
+        references = BUILT_IN_SUITES[suite]["normalize"]
+        metric = "avg_success" if suite == "myosuite" else "avg_return"
+        for name in sorted(set(table["env_name"])):
+            if env := match_env(name, list(references)):
+                low, high = references[env]
+                rows.append((finals[name, metric].to_numpy() - low) / (high - low))
+    return lambda envs: random.permutation(np.repeat(rows, 2, axis=1))[:envs]
+
+
+def draw(population: Array, seeds: int, studies: int = BATCH) -> list[Array]:
+    return [random.choice(env, (studies, seeds)) for env in population]
+
+
+def true_values(ours: Array, theirs: Array, thresholds: Array) -> dict[str, Array]:
+    means = ours.mean(axis=1)
+    ranks = [
+        np.searchsorted(np.sort(b), a, side)
+        for a, b in zip(ours, theirs, strict=True)
+        for side in ("left", "right")
+    ]
+    return {
+        "IQM": trim_mean(ours, 0.25, axis=None),
+        "Mean": means.mean(),
+        "Median": np.median(means if len(ours) > 1 else ours),
+        "Gap": np.maximum(1 - ours, 0).mean(),
+        "Difference": trim_mean(ours, 0.25, axis=None) - trim_mean(theirs, 0.25, axis=None),
+        "Improvement": np.mean(ranks) / theirs.shape[1],
+        "Profile": (ours > thresholds[:, None, None]).mean(axis=(1, 2))[:, None],
+    }
+
+
+def estimates(method, ours: list[Array], theirs: list[Array], thresholds: Array) -> list[Estimate]:
+    """In the order of `true_values`. The band of a curve is the mean's interval on one env."""
+    four = method.aggregates(ours) if len(ours) > 1 else method.env_aggregates(ours[0])
+    return [
+        *four.values(),
+        method.iqm_difference(ours, theirs),
+        method.improvement(ours, theirs),
+        Estimate(*np.swapaxes(method.profile(ours, thresholds), 0, 1)),
+    ]
+
+
+def measure(population: Population, envs: int, seeds: int, studies: int) -> Iterator[tuple]:
+    """For each statistic: its coverage, and its mean width over the percentile interval's."""
+    held, widths = defaultdict(list), defaultdict(list)
+    for _ in range(studies // BATCH):
+        ours = population(envs)
+        theirs = ours - 0.5 * ours.std(axis=1, keepdims=True)
+        thresholds = np.quantile(ours, QUANTILES)
+        pair = draw(ours, seeds), draw(theirs, seeds)
+        truths = true_values(ours, theirs, thresholds)
+        found = estimates(calibrated, *pair, thresholds)
+        for (name, truth), (_, low, high) in zip(truths.items(), found, strict=True):
+            held[name].append(np.mean((low - 1e-9 <= truth) & (truth <= high + 1e-9)))
+        if envs >= 10 and seeds >= 5:  # resampling is slow, so only the batch's first studies
+            for index in range(3 if envs * seeds <= 100 else 1):
+                one = ([env[index] for env in scores] for scores in pair)
+                old = estimates(percentile, *one, thresholds)
+                for name, a, b in zip(truths, found, old, strict=True):
+                    widths[name].append(
+                        [np.mean((a.high - a.low)[..., index]), np.mean(b.high - b.low)]
+                    )
+    for name, shares in held.items():
+        yield name, np.mean(shares), np.divide(*np.mean(widths[name], axis=0)) if widths else np.nan
+
+
+def leads(population: Array, seeds: int, models: int, sweep: bool, better: float = 0) -> float:
+    """How often the headline names a lead, if the first model is `better` by that many SDs."""
+    studies = 100
+    scores = np.array([draw(population, seeds, studies) for _ in range(models + sweep)])
+    scores[0] += better * np.sqrt(population.var(axis=1).mean())
+    order = np.argsort([-calibrated.iqm(model).value for model in scores], axis=0)
+
+    def pick(indices: Array) -> Array:
+        return scores[indices, :, np.arange(studies)].swapaxes(0, 1)
+
+    clear = calibrated.iqm_difference(pick(order[0]), pick(order[1])).low > 1e-12
+    if sweep:  # the last model is the baseline
+        lead = calibrated.iqm_difference(pick(order[0]), scores[-1], list(scores[:-1]))
+        clear = np.where(order[0] == models, clear, lead.low > 1e-12)
+    return float(clear.mean())
+
+
+def print_table(title: str, cells: dict[str, dict[str, str]]) -> None:
+    columns = list(next(iter(cells.values())))
+    print(f"\n| {title} | {' | '.join(columns)} |\n| --- |{' ---: |' * len(columns)}")
+    for name, row in cells.items():
+        print(f"| {name} | {' | '.join(row.values())} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", type=int, default=2000)
+    parser.add_argument("--simbav2", type=Path)
+    options = parser.parse_args()
+    percentile.RESAMPLES = 1000  # enough for a mean width
+    populations = {"normal": normal, "skewed": skewed, "unequal": unequal, "two-peaked": two_peaked}
+    if options.simbav2:
+        populations["SimbaV2"] = simbav2(options.simbav2)
+
+    rows = [
+        (kind, f"{envs} × {seeds}", 0.88 if seeds <= 3 else 0.9, *found)
+        for envs, seeds in SHAPES
+        for kind, population in populations.items()
+        for found in measure(population, envs, seeds, options.studies)
+    ]
+    table = pd.DataFrame(rows, columns=["kind", "shape", "target", "statistic", "held", "width"])
+    for title, part, column, worst, style in [
+        ("Least coverage", table[table.kind != "SimbaV2"], "held", "min", "{:.0%}"),
+        ("Coverage on SimbaV2", table[table.kind == "SimbaV2"], "held", "min", "{:.0%}"),
+        ("Greatest width", table[table.kind != "SimbaV2"].dropna(), "width", "max", "{:.2f}"),
+        ("Width on SimbaV2", table[table.kind == "SimbaV2"].dropna(), "width", "max", "{:.2f}"),
+    ]:
+        if len(part):
+            grid = part.pivot_table(column, "shape", "statistic", worst, sort=False)
+            print_table(title, grid.map(style.format).to_dict("index"))
+    missed = table[(table.held < table.target) | (table.width > 1.4)]
+    print(
+        f"\n{len(missed)} of {len(table)} miss a target:\n{missed.round(3).to_string(index=False)}"
+    )
+
+    cases = {
+        "2 models": (2, False),
+        "5 models": (5, False),
+        "20 models": (20, False),
+        "Sweep of 20": (20, True),
+        "Power, 2 models": (2, False, 2),
+        "Power, sweep": (20, True, 2),
+    }
+    rates: dict[str, dict[str, str]] = defaultdict(dict)
+    for envs, seeds in LEAD_SHAPES:
+        for name, case in cases.items():
+            batches = options.studies // (20 if name == "2 models" else 100)  # the closest call
+            found = [
+                np.mean([leads(each(envs), seeds, *case) for _ in range(batches)])
+                for each in ([normal] if "Power" in name else populations.values())
+            ]
+            rates[f"{envs} × {seeds}"][name] = f"{max(found):.1%}"
+    print_table("Most leads", rates)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+    main()

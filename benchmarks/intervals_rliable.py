@@ -1,4 +1,4 @@
-"""rlgrid's statistics beside rliable's on random matrices: values, intervals and CPU time.
+"""rlgrid's percentile method beside rliable on random matrices: values, intervals, CPU time.
 
 rliable needs pandas below 3, so this runs in an environment of its own:
 
@@ -12,13 +12,19 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from rliable import library, metrics
 
-# By its path, since the module needs only numpy and the package around it needs more.
-OURS = runpy.run_path(str(Path(__file__).parents[1] / "scripts/rlgrid/analysis/statistics.py"))
+# The module needs only numpy, so the package around it, which needs more, is left empty.
+for package in ("rlgrid", "rlgrid.analysis"):
+    sys.modules[package] = ModuleType(package)
+    sys.modules[package].__path__ = [
+        str(Path(__file__).parents[1].joinpath("scripts", *package.split(".")))
+    ]
+OURS = runpy.run_module("rlgrid.analysis.percentile")
 REPS = OURS["RESAMPLES"]
 THRESHOLDS = np.linspace(0.25, 2, 8)
 AGGREGATES = [

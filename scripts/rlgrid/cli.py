@@ -88,14 +88,16 @@ def _schema(_: argparse.Namespace) -> None:
 
 def _status(options: argparse.Namespace) -> None:
     """Show each run's state, progress, time left and last error."""
-    runs = _runs(options)
+    study = load_study(options.configfile, options.config)
+    runs, normalize = study.all_runs, study.normalize
     if options.json:
         print(json.dumps([_as_json(status) for status in _survey(runs)], indent=1))
     elif options.watch and console.is_terminal:
         with Live(console=console, auto_refresh=False) as screen:
-            live.redraw(screen, lambda: live.screenful(_survey(runs)), threading.Event())
+            live.redraw(screen, lambda: live.screenful(_survey(runs), normalize), threading.Event())
     else:
-        console.print(tables.overview(_survey(runs), options.all), soft_wrap=False, crop=False)
+        overview = tables.overview(_survey(runs), normalize, options.all)
+        console.print(overview, soft_wrap=False, crop=False)
 
 
 def _show(options: argparse.Namespace) -> None:

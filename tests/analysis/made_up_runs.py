@@ -37,6 +37,7 @@ class MadeUpStudy:
         (folder.work / "metrics.jsonl").write_text("".join(lines))
         (folder.work / "rlgrid.json").write_text(json.dumps(note))
         folder.trained.touch()
+        folder.result_json.unlink(missing_ok=True)
         scoring.store(run, folder)
 
     def finish_all(self, score: Callable[[Run], float | None]) -> None:

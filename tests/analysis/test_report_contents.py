@@ -58,11 +58,11 @@ def test_models_are_compared_on_shared_envs_and_no_run_vanishes(tmp_path):
     page = study.write()
     rows = study.rows("summary.csv", scope="all", statistic="mean")
     assert [(r["model"], r["value"], r["n"], r["expected"], r["diverged"]) for r in rows] == [
-        ("m", "0.3", "2", "6", "1"),
+        ("m", "0.2", "3", "6", "1"),
         ("n", "0.5", "3", "6", "0"),
     ]
     assert [row["seed"] for row in study.rows("runs.csv", diverged="True")] == ["2"]
-    for words in ["Compared on 1 of 2 envs", "2/6, 1 diverged", "0/6", "A m seed 2"]:
+    for words in ["Compared on 1 of 2 envs", "3/6, 1 diverged", "0/6", "A m seed 2"]:
         assert words in page
 
 
@@ -73,20 +73,18 @@ def test_models_without_a_shared_env_get_no_overall_score(tmp_path):
     assert {row["scope"] for row in study.rows("summary.csv")} == {"A", "B"}
 
 
-@pytest.mark.parametrize(
-    ("seeds", "lead", "answer"),
-    [
-        (6, 10, "n is ahead of m"),
-        (3, 10, "n appears to be ahead of m"),
-        (6, 0.1, "n scores highest, but is not clearly ahead of m"),
-        (1, 10, "n scores highest, but one seed cannot say how surely"),
-        (2, 0, "m and n are level"),
-    ],
-)
-def test_the_answer_says_how_sure_it_is(tmp_path, seeds, lead, answer):
-    study = MadeUpStudy(tmp_path, models=["m", "n"], seeds=seeds)
-    study.finish_all(lambda run: run.seed + lead * (run.model == "n"))
-    assert f"<h2>{answer}</h2>" in study.write()
+def test_percentile_intervals_are_named_and_change_no_value(tmp_path):
+    study = MadeUpStudy(tmp_path, seeds=3, normalize=UNIT)
+    study.finish_all(lambda run: [0.2, 0.3, 0.7][run.seed])
+    assert "calibrated 95% intervals" in study.write()
+    before = study.rows("summary.csv")
+    study.edit(report={"intervals": "percentile"})
+    assert "calibrated" not in study.write()
+    assert "95\\% percentile intervals" in (study.report / "table.tex").read_text()
+    after = study.rows("summary.csv")
+    assert [(r["value"], r["raw"]) for r in after] == [(r["value"], r["raw"]) for r in before]
+    [mean] = study.rows("summary.csv", scope="A", statistic="mean")
+    assert (mean["low"], mean["high"]) == (mean["raw_low"], mean["raw_high"]) == ("0.2", "0.7")
 
 
 def test_mixed_commits_inexact_resumes_and_unequal_budgets_are_flagged(tmp_path):
@@ -145,7 +143,7 @@ def test_a_damaged_or_deleted_curve_costs_only_that_curve(tmp_path):
     study.write()
     folder = study.statuses()[0].folder
     folder.curve_csv.write_text("step,return\n1")
-    assert "curve.csv is damaged" in study.write()
+    assert "Unreadable curves" not in study.write()  # the logs give it again
     folder.curve_csv.unlink()
     shutil.rmtree(folder.work)
     assert "Unreadable curves" in study.write()

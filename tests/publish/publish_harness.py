@@ -41,14 +41,16 @@ class Bench:
         self.study = load_study(self.root / "config.yaml", config)
         return self
 
-    def finish(self, model=lambda run: [run.seed, 10], files=None):
-        """A run logs 100 + its seed. It stays unfinished if `model` gives None for it."""
+    def finish(
+        self, model=lambda run: [run.seed, 10], files=None, score=lambda run: 100 + run.seed
+    ):
+        """A run logs its `score`. It stays unfinished if `model` gives None for it."""
         for run in self.study.runs:
             if model(run) is None:
                 continue
             folder = RunFolder(self.root, run.id)
             folder.write_run(run)
-            rows = [{"step": 5, "return": 0}, {"step": 10, "return": 100 + run.seed}]
+            rows = [{"step": 5, "return": 0}, {"step": 10, "return": score(run)}]
             contents = {
                 "metrics.jsonl": "".join(json.dumps(row) + "\n" for row in rows).encode(),
                 "model.json": json.dumps(model(run)).encode(),

@@ -97,6 +97,26 @@ def test_a_diverged_seed_is_shown_but_never_chosen(bench):
     bench.write(seeds=2).finish(lambda run: [[math.nan] * 2, [-5, -5]][run.seed]).publish()
     assert reward(bench.card()) == "-5.00 +/- 1.00"
     assert "| 0 | diverged |" in bench.card()
+    assert "| **Mean of 2 seeds** | **-7.50 +/- 3.54** |" in bench.card()
+
+
+def test_a_seed_that_diverged_in_training_needs_no_model_and_is_never_published(bench):
+    bench.write(seeds=3).finish(score=lambda run: [30, math.nan, math.nan][run.seed])
+    next(bench.root.glob("results/runs/*/*/1-*/work/model.json")).unlink()
+    bench.publish()
+    assert bench.files()["model.json"] == b"[0, 10]"
+    assert bench.played() == ["evaluate", "video"]
+    assert "**2 of 3 seeds diverged.**" in bench.card()
+
+
+@pytest.mark.parametrize("trainer", [LOGS_ONLY, {"video": None}])
+def test_where_less_is_better_the_least_is_best_and_diverging_costs_most(bench, trainer):
+    costs = [50, 10, 90, math.nan]
+    bench.write(trainer, seeds=4, normalize={"A": [100, 0]})
+    bench.finish(lambda run: [costs[run.seed]] * 2, score=lambda run: costs[run.seed]).publish()
+    assert bench.files()["model.json"] == b"[10, 10]"
+    assert "| **Mean of 4 seeds** | **62.50 +/- " in bench.card()
+    assert "less is better" in bench.card()
 
 
 @pytest.mark.parametrize(

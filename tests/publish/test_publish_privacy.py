@@ -9,9 +9,12 @@ import tarfile
 import zipfile
 
 import pytest
+from markdown_it import MarkdownIt
 from publish_harness import HOST, LOGS_ONLY, bench  # noqa: F401
+from ruamel.yaml import YAML
 
 from rlgrid.publish import contents
+from rlgrid.publish.privacy import Privacy
 
 # ruff: noqa: F811
 
@@ -87,6 +90,58 @@ def test_the_card_shows_no_path_host_or_secret(bench):
         assert private not in card
     for public in ("demos.npz", "{root}/train.py", "https://example.org/a/b"):
         assert public in card
+
+
+HARMLESS = {
+    "pad_token": 0,
+    "eos_token": "<|endoftext|>",
+    "start_token": "beginning",
+    "marker_token": "[MARKER]",
+    "use_token": 50257,
+    "hf_token": None,
+    "api_key": "",
+    "secret": False,
+    "token": {"dim": 4},
+    "pattern": r"/^(a|b)/\d+/g",
+    "topics": ["/camera/rgb/image", "a/b", "tasks/home/kitchen", "/dev/null", "</a></b>"],
+    "source": "ssh://git@example.org/home/code",
+    "flags": "--token-dim 4 --max-token 8 --use-token --pad-token=0 m[use_token=1,lr=0.1]",
+    "words": ["--use-token", "--fast", "--max-token", 8],
+    "mission": "find the secret door, and take the token there",
+    "empty": [[], {}, None],
+    "long": "wörd 雪 " * 400 + "end",
+    "lines": "one\n  two\n",
+    "like_numbers": ["007", "1e5", "null", 1e-05],
+}
+
+
+def test_the_card_shows_harmless_params_as_they_were_typed(bench):
+    command = "python {root}/train.py --title 'two words' {params}"
+    bench.write(LOGS_ONLY | {"command": command}, params=HARMLESS).finish().publish()
+    [settings] = (part.content for part in MarkdownIt().parse(bench.card()) if part.info == "yaml")
+    shown = YAML(typ="safe").load(settings)
+    assert (shown["params"], shown["command"]) == (HARMLESS, command)
+    assert HARMLESS["long"] in settings
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ({"hubToken": "hunter2", "password": 1234}, {"hubToken": "HIDDEN", "password": "HIDDEN"}),
+        ({"secret": {"a": ["hunter2"]}}, {"secret": {"a": ["HIDDEN"]}}),
+        (["--api-key", "hunter2", "more"], ["--api-key", "HIDDEN", "more"]),
+        ("--password 'hunter two' -n 1", "--password HIDDEN -n 1"),
+        ("m[pad_token=0,api_key=hunter2]", "m[pad_token=0,api_key=HIDDEN"),
+        ("https://example.org/?a=1&token=hunter2", "https://example.org/?a=1&token=HIDDEN"),
+        (["/home/ada", "/nfs/home/ada", "/usr/ada/x"], ["...", "/nfs...", ".../x"]),
+        ({"/scratch/ada/x": 1}, {".../x": 1}),
+        (["walker-run", "walker"], ["walker-run", "walker"]),
+        (["tcp://walker", "walker:80", "walker.lab.example"], ["tcp://HOST", "HOST:80", "HOST"]),
+        ({"redis_host": "walker"}, {"redis_host": "HOST"}),
+    ],
+)
+def test_a_setting_loses_only_what_is_private(tmp_path, typed, shown):
+    assert Privacy(tmp_path, ["walker.lab.example"]).shown(typed) == shown
 
 
 def test_no_path_gets_out_through_a_name_or_the_cards_code(bench):

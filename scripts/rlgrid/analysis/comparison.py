@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from rlgrid.analysis import statistics
-from rlgrid.analysis.curves import on_grid
+from rlgrid.analysis import calibrated, percentile
+from rlgrid.analysis.curves import on_grid, shared_span
+from rlgrid.analysis.estimates import Array, Estimate
 from rlgrid.analysis.evidence import Count, Evidence
-from rlgrid.analysis.statistics import Array, Estimate
 
 MAX_SHOWN = 10  # models in a figure
 EFFICIENCY_POINTS = 21
@@ -21,7 +21,7 @@ SAME_BUDGET = 0.9  # runs overshoot or fall short of their budget by a rollout o
 class Row:
     count: Count
     normalized: dict[str, Estimate]  # empty if the model has no score here
-    raw: dict[str, Estimate]  # only for a single env
+    raw: dict[str, Estimate]  # only for a single env, and without the optimality gap
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,9 @@ class Efficiency:
 
 
 class Comparison:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, intervals: str) -> None:
         self.evidence = evidence
+        self.method = percentile if intervals == "percentile" else calibrated
         self.overall = self._scope("all", "all", evidence.envs)
         self.suites = [self._scope("suite", *suite) for suite in evidence.suites.items()]
         self.envs = [self._scope("env", env, [env]) for env in evidence.envs]
@@ -75,7 +76,7 @@ class Comparison:
     @cached_property
     def improvements(self) -> dict[tuple[str, str], Estimate]:
         return {
-            (first, second): statistics.improvement(self.scores(first), self.scores(second))
+            (first, second): self.method.improvement(self.scores(first), self.scores(second))
             for first, second in combinations(self.ranked, 2)
         }
 
@@ -90,7 +91,9 @@ class Comparison:
         margin = (high - low) / 20 or 0.5
         thresholds = np.linspace(low - margin, high + margin, 101)
         return {
-            model: np.column_stack([thresholds, statistics.profile(self.scores(model), thresholds)])
+            model: np.column_stack(
+                [thresholds, self.method.profile(self.scores(model), thresholds)]
+            )
             for model in self.ranked
         }
 
@@ -98,36 +101,36 @@ class Comparison:
     def efficiency(self) -> Efficiency:
         """Each model's curve spans the steps that all its runs cover, so n is the same on it."""
         evidence, envs = self.evidence, self.overall.envs
-        cells = {model: [evidence.cell(env, model) for env in envs] for model in self.ranked}
+        cells = {model: [evidence.curves(env, model) for env in envs] for model in self.ranked}
         cells = {
             model: row
             for model, row in cells.items()
-            if all(cell.last_step and len(cell.curves) == len(cell.scores) for cell in row)
+            if list(map(len, row)) == [evidence.cell(env, model).finished for env in envs]
         }
-        if not cells:
+        last = [[max(c[-1, 0] for c in seeds) for seeds in row] for row in cells.values()]
+        if not cells or not np.max(last, axis=0).all():
             return Efficiency(True, {})
-        budgets = np.max([[cell.last_step for cell in row] for row in cells.values()], axis=0)
+        budgets = np.max(last, axis=0)
         in_steps = bool(budgets.min() >= SAME_BUDGET * budgets.max())
         units = np.ones(len(envs)) if in_steps else budgets / 100
         curves = {}
         for model, row in cells.items():
-            runs = [[c / (u, 1) for c in cell.curves] for cell, u in zip(row, units, strict=True)]
-            start = max(curve[0, 0] for env in runs for curve in env)
-            end = min(curve[-1, 0] for env in runs for curve in env)
+            runs = [[c / (u, 1) for c in seeds] for seeds, u in zip(row, units, strict=True)]
+            start, end = shared_span([curve for seeds in runs for curve in seeds])
             if start < end:
                 grid = np.linspace(start, end, EFFICIENCY_POINTS)
                 values = [
                     evidence.normalized(env, on_grid(seeds, grid)).T
                     for env, seeds in zip(envs, runs, strict=True)
                 ]
-                estimates = [statistics.iqm(scores) for scores in zip(*values, strict=True)]
+                estimates = [self.method.iqm(scores) for scores in zip(*values, strict=True)]
                 curves[model] = np.column_stack([grid, estimates])
         return Efficiency(in_steps, curves)
 
     def _scope(self, kind: Literal["all", "suite", "env"], name: str, envs: list[str]) -> Scope:
         evidence = self.evidence
         planned = {model for env in envs for model in evidence.cells[env]}
-        has = {env: {m for m, cell in evidence.cells[env].items() if cell.scores} for env in envs}
+        has = {env: {m for m, cell in evidence.cells[env].items() if cell.finished} for env in envs}
         scored = set[str]().union(*has.values())
         common = [env for env in envs if scored and has[env] == scored]
         rows = {}
@@ -136,12 +139,34 @@ class Comparison:
             if common and model in scored:
                 scores = evidence.scores(model, common)
                 if kind == "env":
-                    normalized = statistics.env_aggregates(scores[0])
-                    raw = statistics.env_aggregates(np.array(evidence.cell(name, model).scores))
+                    normalized = self.method.env_aggregates(scores[0])
+                    raw = self._in_returns(name, model, normalized)
                 else:
-                    normalized = statistics.aggregates(scores)
+                    normalized = self.method.aggregates(scores)
             rows[model] = Row(evidence.count(model, common, envs), normalized, raw)
         return Scope(kind, name, common, [env for env in envs if env not in common], rows)
+
+    def _in_returns(
+        self, env: str, model: str, normalized: dict[str, Estimate]
+    ) -> dict[str, Estimate]:
+        returns = np.sort(self.evidence.outcomes(env, model))
+        cut = len(returns) // 4
+        middle = returns[cut : len(returns) - cut]
+        values = {"iqm": middle.mean(), "mean": returns.mean(), "median": np.median(returns)}
+        interval = self.evidence.interval_in_returns
+        return {
+            name: Estimate(value, *interval(env, value, np.array(normalized[name])))
+            for name, value in values.items()
+        }
+
+    def mean_curve(self, env: str, curves: list[Array], points: int) -> Array:
+        """(x, mean, low, high) rows in returns, over the span that all the curves cover."""
+        grid = np.unique(np.linspace(*shared_span(curves), points))
+        returns = on_grid(curves, grid)
+        normalized = self.method.mean_curve(self.evidence.normalized(env, returns))
+        means = returns.mean(axis=0)
+        band = self.evidence.interval_in_returns(env, means, normalized)
+        return np.column_stack([grid, means, band])
 
     def _choose_shown(self) -> list[str]:
         """All models if they fit; or else the best variant of each first, then the next best."""

@@ -8,8 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from rlgrid import UserError
+from rlgrid.analysis.estimates import Array
 from rlgrid.analysis.freshness import result_key
-from rlgrid.analysis.statistics import Array
 from rlgrid.files import replacing
 from rlgrid.runs import scoring
 from rlgrid.runs.status import Status
@@ -56,10 +56,34 @@ def thin(curve: Array, limit: int) -> Array:
     return np.column_stack([steps[ends - 1], means])
 
 
+def shared_span(curves: Sequence[Array]) -> tuple[float, float]:
+    """Where all the curves have values. Outside it, a mean would bend as seeds come and go."""
+    start = max(curve[0, 0] for curve in curves)
+    return start, max(start, min(curve[-1, 0] for curve in curves))
+
+
 def on_grid(curves: Sequence[Array], grid: Array) -> Array:
-    """A row for each curve: interpolated within its own range, and NaN outside it."""
-    thinned = (thin(curve, max(len(grid), 50)) for curve in curves)
-    return np.array([np.interp(grid, c[:, 0], c[:, 1], np.nan, np.nan) for c in thinned])
+    """A row for each curve."""
+    return np.array([np.interp(grid, *thin(curve, max(len(grid), 50)).T) for curve in curves])
+
+
+def finite(curve: Array) -> Array:
+    sound = np.isfinite(curve[:, 1])
+    return curve if sound.all() else curve[sound]
+
+
+def before_diverging(curve: Array) -> Array:
+    broken = np.flatnonzero(~np.isfinite(curve[:, 1]))
+    return finite(curve[: broken[-1]]) if len(broken) else curve
+
+
+def collapsed(curve: Array, worst: float, end: float) -> Array:
+    """A diverged run's curve, which stays at `worst` from where it broke down until `end`."""
+    sound = before_diverging(curve)
+    start = min(curve[curve[:, 0] > sound[-1, 0], 0], default=sound[-1, 0]) if len(sound) else 0
+    # Many points, since `thin` would average a lone one with those before it.
+    places = np.linspace(start, max(start, end), MAX_POINTS // 4)
+    return np.concatenate([sound, np.column_stack([places, np.full(len(places), worst)])])
 
 
 def by_time(curve: Array, pace: Sequence[tuple[float, int]]) -> Array:

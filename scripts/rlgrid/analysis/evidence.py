@@ -4,19 +4,20 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlgrid.analysis.baselines import Published
-from rlgrid.analysis.curves import MAX_POINTS, as_curve, by_time, thin
-from rlgrid.analysis.statistics import Array
+from rlgrid.analysis.curves import MAX_POINTS, as_curve, by_time, collapsed, finite, thin
+from rlgrid.analysis.estimates import Array
+from rlgrid.runs.outcomes import direction, worst_outcome
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 
 
 class Count(NamedTuple):
-    n: int
+    n: int  # with those that diverged
     expected: int
     diverged: int
 
@@ -28,15 +29,20 @@ class Count(NamedTuple):
         return f"{self.n}/{self.expected}" + f", {self.diverged} diverged" * bool(self.diverged)
 
 
+class Trace(NamedTuple):
+    curve: Array
+    pace: list[tuple[float, int]]
+
+
 @dataclass
 class Cell:
-    """One env × model. Only runs with a finite score are listed; the others are counted."""
+    """One env × model."""
 
     expected: int = 0
-    diverged: int = 0
-    scores: list[float] = field(default_factory=list)
-    curves: list[Array] = field(default_factory=list)
-    paces: list[list[tuple[float, int]]] = field(default_factory=list)  # one for each curve
+    failed: int = 0
+    scores: list[float] = field(default_factory=list)  # the finite ones
+    traces: list[Trace] = field(default_factory=list)  # of those runs, if they have a curve
+    diverged: list[Trace] = field(default_factory=list)
 
     def add(self, score: float | None, curve: Array, pace: list[tuple[float, int]]) -> None:
         """`score` is None for a run that has not finished."""
@@ -44,20 +50,19 @@ class Cell:
         if score is None:
             return
         if not math.isfinite(score):
-            self.diverged += 1
+            self.diverged.append(Trace(curve, pace))
             return
         self.scores.append(score)
-        finite = np.isfinite(curve[:, 1])
-        if finite.any():
-            self.curves.append(curve if finite.all() else curve[finite])
-            self.paces.append(pace)
+        if len(curve := finite(curve)):
+            self.traces.append(Trace(curve, pace))
+
+    @property
+    def finished(self) -> int:
+        return len(self.scores) + len(self.diverged)
 
     @property
     def last_step(self) -> float:
-        return float(max((curve[-1, 0] for curve in self.curves), default=0))
-
-    def curves_by_time(self) -> list[Array]:
-        return [curve for curve in map(by_time, self.curves, self.paces) if len(curve)]
+        return float(max((trace.curve[-1, 0] for trace in self.traces), default=0))
 
 
 class Evidence:
@@ -70,6 +75,7 @@ class Evidence:
             score = None if not result else math.nan if result.score is None else result.score
             curve = curves.get(run.id, as_curve([]))
             self.cells[run.env][run.label].add(score, curve, result.pace if result else [])
+            self.cells[run.env][run.label].failed += status.state == "failed"
         for other in published.runs:
             curve = thin(as_curve(other.points), MAX_POINTS)
             self.cells[other.env][other.model].add(other.score, curve, [])
@@ -84,10 +90,14 @@ class Evidence:
             name: [env for env in envs if env in self.cells] for name, envs in study.suites.items()
         }
         self.suites = {name: envs for name, envs in suites.items() if envs}
-        self.own_range = {
-            env: _own_range(list(cells.values()))
+        self.worst = {
+            env: worst_outcome(_scores(cells.values()), study.normalize.get(env))
             for env, cells in self.cells.items()
-            if env not in study.normalize and any(cell.scores for cell in cells.values())
+        }
+        self.own_range = {
+            env: _own_range(list(cells.values()), self.worst[env])
+            for env, cells in self.cells.items()
+            if env not in study.normalize and any(cell.finished for cell in cells.values())
         }
         self.ranges = study.normalize | self.own_range
 
@@ -98,16 +108,47 @@ class Evidence:
         low, high = self.ranges[env]
         return np.asarray(np.subtract(returns, low) / (high - low or 1))
 
-    def scores(self, model: str, envs: list[str]) -> list[Array]:
-        return [self.normalized(env, self.cell(env, model).scores) for env in envs]
+    def interval_in_returns(self, env: str, value: Any, normalized: Array) -> Any:
+        """The interval of normalised (value, low, high) rows, laid around a `value` in returns."""
+        low, high = self.ranges[env]
+        margins = np.sort((normalized[..., 1:] - normalized[..., :1]) * (high - low))
+        return np.expand_dims(value, -1) + margins
+
+    def outcomes(self, env: str, model: str, with_failed: bool = False) -> Array:
+        """The final returns, with the env's worst outcome for each run that diverged."""
+        cell = self.cell(env, model)
+        lost = len(cell.diverged) + with_failed * cell.failed
+        return np.array(cell.scores + [self.worst[env]] * lost)
+
+    def scores(self, model: str, envs: list[str], with_failed: bool = False) -> list[Array]:
+        return [self.normalized(env, self.outcomes(env, model, with_failed)) for env in envs]
+
+    def curves(self, env: str, model: str, timed: bool = False) -> list[Array]:
+        """By steps or by seconds. A diverged run lasts as long as the others, at its worst."""
+        cell = self.cell(env, model)
+        sound, broken = (
+            [by_time(*trace) if timed else trace.curve for trace in traces]
+            for traces in (cell.traces, cell.diverged)
+        )
+        sound = [curve for curve in sound if len(curve)]
+        ends = [curve[-1, 0] for curve in sound + broken if len(curve)]
+        if not ends:
+            return []
+        if not sound and not timed:
+            ends += [other.last_step for other in self.cells[env].values()]
+        worse = min if direction(self.ranges[env]) > 0 else max  # diverging never lifts a curve
+        return sound + [
+            collapsed(curve, worse([self.worst[env], *finite(curve)[:, 1]]), max(ends))
+            for curve in broken
+        ]
 
     def count(self, model: str, used: list[str], planned: list[str]) -> Count:
         """Runs on an env that is left out are still expected, so that they cannot vanish."""
         cells = [self.cell(env, model) for env in planned]
         return Count(
-            sum(len(self.cell(env, model).scores) for env in used),
+            sum(self.cell(env, model).finished for env in used),
             sum(cell.expected for cell in cells),
-            sum(cell.diverged for cell in cells),
+            sum(len(cell.diverged) for cell in cells),
         )
 
     def scale(self, envs: list[str]) -> str:
@@ -115,11 +156,15 @@ class Evidence:
         return "references" if not own else "own range" if own == len(envs) else "mixed"
 
 
-def _own_range(cells: list[Cell]) -> tuple[float, float]:
+def _scores(cells: Iterable[Cell]) -> list[float]:
+    return [score for cell in cells for score in cell.scores]
+
+
+def _own_range(cells: list[Cell], worst: float) -> tuple[float, float]:
     """From the lowest return on any curve to the best score.
 
     The worst score would make a poor zero: it turns 499 against 500 into 0 against 1.
     """
-    scores = [score for cell in cells for score in cell.scores]
-    lows = [float(curve[:, 1].min()) for cell in cells for curve in cell.curves]
+    scores = _scores(cells) + [worst] * any(cell.diverged for cell in cells)
+    lows = [float(trace.curve[:, 1].min()) for cell in cells for trace in cell.traces]
     return min(scores + lows), max(scores)

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 
 from rlgrid.analysis.canvas import COLOURS, MARKERS, WIDTH, Canvas, Picture, text_width
 from rlgrid.analysis.comparison import Comparison
+from rlgrid.analysis.estimates import Array, Estimate
 from rlgrid.analysis.evidence import Count
 from rlgrid.analysis.freshness import Output
-from rlgrid.analysis.statistics import Array, Estimate
 from rlgrid.analysis.sweeps import Sweep
 from rlgrid.analysis.tables import TITLES
 from rlgrid.analysis.text import counted, short_label, shorten
@@ -27,6 +27,7 @@ AXIS_LABELS = {
 class Figures:
     def __init__(self, comparison: Comparison, output: Output) -> None:
         self.comparison, self.output = comparison, output
+        self.method_name = comparison.method.NAME
         self.score_label = AXIS_LABELS[comparison.evidence.scale(comparison.overall.envs)]
 
     def style(self, model: str) -> dict[str, Any]:
@@ -72,7 +73,7 @@ class Figures:
             canvas.figure.text(middle, bottom, label, ha="center")
             caption = (
                 f"Final scores on {counted(len(envs), 'env')}{', by suite' * (part is not whole)}, "
-                "with 95% intervals. A smaller optimality gap is better."
+                f"with {self.method_name}. A smaller optimality gap is better."
             )
             pictures.append(canvas.save(self.output, name, caption))
         return pictures
@@ -98,7 +99,7 @@ class Figures:
         axes.set_title("Probability of improvement")
         caption = (
             "The chance that a run of the model on the left beats one of the model on the right, "
-            "on an env picked at random, with 95% intervals. It does not say by how much."
+            f"on an env picked at random, with {self.method_name}. It does not say by how much."
         )
         return [canvas.save(self.output, "improvement", caption)]
 
@@ -106,8 +107,8 @@ class Figures:
         if all(row.count.n < 3 for row in self.comparison.overall.rows.values()):
             return []  # a step or two say no more than the table
         caption = (
-            "Performance profiles: the share of runs that score above τ, with pointwise 95% "
-            "intervals. A model whose line is higher everywhere is better at every level."
+            "Performance profiles: the share of runs that score above τ, with pointwise "
+            f"{self.method_name}. A model whose line is higher everywhere is better at every level."
         )
         labels = (f"{self.score_label} τ", "Share of runs above τ")
         return self._lines("profiles", self.comparison.profiles, labels, caption)
@@ -117,8 +118,8 @@ class Figures:
         if len(self.comparison.overall.envs) < 2:  # the env's own curve says the same
             return []
         caption = (
-            "Sample efficiency: the IQM across envs during training, with pointwise 95% intervals. "
-            "A line spans the steps that all its runs cover."
+            "Sample efficiency: the IQM across envs during training, with pointwise "
+            f"{self.method_name}. A line spans the steps that all its runs cover."
         )
         x_label = "Env steps" if efficiency.in_steps else "Percent of each env's steps"
         labels = (x_label, f"IQM {self.score_label.lower()}")
@@ -150,8 +151,8 @@ class Figures:
             if index % columns == 0:
                 axes.set_ylabel(f"IQM {self.score_label.lower()}")
         caption = (
-            "For each value of a swept param, the best variant with its 95% interval, and in grey "
-            "the variants that differ from it in other params."
+            "For each value of a swept param, the best variant, and in grey the variants that "
+            f"differ from it in other params. Bars are {self.method_name}."
         )
         return [canvas.save(self.output, "sweeps", caption)]
 

@@ -1,19 +1,17 @@
-"""The report in words: which model is ahead, how surely, and what qualifies that."""
+"""The report in words: what qualifies its answer."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from statistics import median_low
 from typing import NamedTuple
 
 from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
 from rlgrid.analysis.learning_curves import MAX_ENVS
-from rlgrid.analysis.statistics import iqm_difference
-from rlgrid.analysis.tables import with_interval
+from rlgrid.analysis.tables import DIVERGED
 from rlgrid.analysis.text import compact, counted, listing
 from rlgrid.runs.status import Status
 from rlgrid.study.twins import twins
 
-ENOUGH_SEEDS = 5  # with fewer, intervals are much too narrow: see docs/statistics.md
+MAX_NOTES = 20
 
 
 class Finding(NamedTuple):
@@ -21,48 +19,19 @@ class Finding(NamedTuple):
     detail: str
 
 
-def answer(comparison: Comparison) -> Finding:
-    overall = comparison.overall
-    if not overall.ranking:
-        if any(scope.ranking for scope in comparison.envs):
-            detail = "No env has scores for every model, so they are compared only env by env."
-            return Finding("No overall comparison yet", detail)
-        return Finding("No scores yet", "No run has finished with a score.")
-    first, *others = overall.ranking
-    where = overall.envs[0] if len(overall.envs) == 1 else counted(len(overall.envs), "env")
-    scored = f"{first} has an IQM of {with_interval(overall.rows[first].normalized['iqm'])}"
-    if not others:
-        return Finding(f"Only {first} has scores", f"On {where}, {scored}.")
-
-    # Among many variants, the next best model says more than the leader's own near twin.
-    family = comparison.evidence.family
-    second = next((model for model in others if family[model] != family[first]), others[0])
-    ours, theirs = comparison.scores(first), comparison.scores(second)
-    lead = iqm_difference(ours, theirs)
-    seeds = min(median_low(map(len, scores)) for scores in (ours, theirs))
-    detail = f"On {where}, {scored}. Its lead over {second} is {with_interval(lead)}."
-    if chance := comparison.improvements.get((first, second)):
-        detail += (
-            f" One of its runs beats one of {second} with probability {with_interval(chance)}."
-        )
-    if lead.value < 1e-12:
-        return Finding(f"{first} and {second} are level", detail)
-    if not lead.has_interval:
-        detail += " An env has only one seed, so there is no interval: add seeds."
-        return Finding(f"{first} scores highest, but one seed cannot say how surely", detail)
-    if lead.low < 1e-12:
-        detail += " The lead's 95% interval includes zero."
-        return Finding(f"{first} scores highest, but is not clearly ahead of {second}", detail)
-    if seeds < ENOUGH_SEEDS:
-        detail += f" With {seeds} seeds, intervals come out too narrow: confirm it with more."
-        return Finding(f"{first} appears to be ahead of {second}", detail)
-    return Finding(
-        f"{first} is ahead of {second}", f"{detail} The lead's 95% interval excludes zero."
-    )
-
-
 def caveats(comparison: Comparison, statuses: list[Status]) -> list[Finding]:
-    return [*_about_runs(statuses), *_about_comparison(comparison)]
+    return [*_about_divergence(comparison), *_about_runs(statuses), *_about_comparison(comparison)]
+
+
+def _about_divergence(comparison: Comparison) -> Iterator[Finding]:
+    evidence = comparison.evidence
+    if diverged := [
+        f"{counted(len(cell.diverged), 'run')} of {model} on {env} as {evidence.worst[env]:z.5g}"
+        for env, cells in evidence.cells.items()
+        for model, cell in cells.items()
+        if cell.diverged
+    ]:
+        yield Finding("Diverged runs", f"{DIVERGED[:-1]}: {listing(diverged, 4)}.")
 
 
 def _about_runs(statuses: list[Status]) -> Iterator[Finding]:
@@ -70,12 +39,14 @@ def _about_runs(statuses: list[Status]) -> Iterator[Finding]:
     if states := Counter(status.state for status in statuses if not status.result):
         parts = ", ".join(f"{count:,} {state}" for state, count in states.items())
         yield Finding("Missing runs", f"{states.total():,} of {len(statuses):,}: {parts}.")
-    if diverged := [str(run) for run, result in results if result.score is None]:
-        yield Finding(
-            "Diverged runs",
-            f"{listing(diverged, 4)}. A score that is not a finite number is left out of the "
-            "statistics, which flatters the model.",
-        )
+    noted = defaultdict(list)
+    for run, result in results:
+        for note in dict.fromkeys(result.notes):
+            noted[note].append(str(run))
+    for note, runs in list(noted.items())[:MAX_NOTES]:
+        yield Finding(f"Note on {counted(len(runs), 'run')}", f"{listing(runs, 4)}: {note}")
+    if rest := {run: None for runs in list(noted.values())[MAX_NOTES:] for run in runs}:
+        yield Finding("More notes", f"See result.json of {listing(rest, 4)}.")
     if warning := twins([status.run for status in statuses]):
         yield Finding("Identical runs", warning)
     if unseeded := list(dict.fromkeys(s.run.label for s in statuses if not s.run.takes_seed)):
@@ -110,11 +81,11 @@ def _about_comparison(comparison: Comparison) -> Iterator[Finding]:
         yield Finding(
             "Scaled by the study's own range",
             f"There are no reference scores for {listing(evidence.own_range, 4)}, so 0 is the "
-            "lowest return seen and 1 the best score. Set normalize for scores that compare "
+            "worst outcome seen and 1 the best score. Set normalize for scores that compare "
             "across studies.",
         )
     if overall.ranking and evidence.family[overall.ranking[0]] != overall.ranking[0]:
-        detail = "The best of several variants is partly lucky. Confirm it on new seeds."
+        detail = "The best of several variants is partly lucky, so its scores are likely too high."
         yield Finding("Chosen from a sweep", detail)
     if len(comparison.shown) < len(evidence.family):
         yield Finding(

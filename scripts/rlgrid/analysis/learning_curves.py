@@ -8,10 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rlgrid.analysis.canvas import WIDTH, Canvas, Picture
-from rlgrid.analysis.curves import on_grid
+from rlgrid.analysis.estimates import Array
 from rlgrid.analysis.evidence import Count
 from rlgrid.analysis.figures import Figures
-from rlgrid.analysis.statistics import Array, mean_curve
 from rlgrid.analysis.text import shorten, time_unit
 from rlgrid.runs.run import folder_name
 
@@ -36,9 +35,9 @@ def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
             size = math.ceil(len(envs) / pages)
             panels = {
                 env: {
-                    model: cell.curves_by_time() if by_time else cell.curves
+                    model: evidence.curves(env, model, by_time)
                     for model in models
-                    if (cell := evidence.cell(env, model)).expected
+                    if evidence.cell(env, model).expected
                 }
                 for env in envs[page * size : (page + 1) * size]
             }
@@ -48,8 +47,10 @@ def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
             name += f"-{folder_name(suite)}" * bool(suite) + f".{page + 1}" * (pages > 1)
             caption = f"{suite}: " * bool(suite) + (
                 f"The mean across seeds by {'time spent training' if by_time else 'env steps'}, "
-                "with pointwise 95% intervals. A line is dotted where only some of its seeds reach."
+                f"with pointwise {figures.method_name}. A line spans what all its seeds cover."
             )
+            if any(evidence.cell(env, model).diverged for env in panels for model in models):
+                caption += " From where it diverged, a run counts as the worst outcome on its env."
             pictures.append(_draw(figures, panels, by_time).save(figures.output, name, caption))
     return pictures
 
@@ -58,7 +59,7 @@ def _draw(figures: Figures, panels: Panels, by_time: bool) -> Canvas:
     evidence = figures.comparison.evidence
     counts = {
         env: {
-            model: Count(len(curves), cell.expected, cell.diverged)
+            model: Count(len(curves), cell.expected, len(cell.diverged))
             for model, curves in panel.items()
             for cell in [evidence.cell(env, model)]
         }
@@ -78,10 +79,9 @@ def _draw(figures: Figures, panels: Panels, by_time: bool) -> Canvas:
     unit, size = time_unit(max(ends)) if by_time else ("", 1)
     for index, (env, panel) in enumerate(panels.items()):
         axes = canvas.panel(index)
-        for model, curves in panel.items():
-            if curves:
-                _mean_line(figures, axes, model, [curve / (size, 1) for curve in curves])
-        if not any(panel.values()):
+        if any(panel.values()):
+            _mean_lines(figures, axes, env, panel, size)
+        else:
             axes.set(xticks=[], yticks=[])
         axes.margins(x=0.02)
         name = re.sub(r"^(?:dm_control/|MiniGrid-)(.+)-v0$", r"\1", env)
@@ -97,20 +97,22 @@ def _draw(figures: Figures, panels: Panels, by_time: bool) -> Canvas:
     return canvas
 
 
-def _mean_line(figures: Figures, axes: Axes, model: str, curves: list[Array]) -> None:
-    starts, ends = [curve[0, 0] for curve in curves], [curve[-1, 0] for curve in curves]
-    even = np.linspace(min(starts), max(ends), GRID_POINTS)
-    grid = np.unique([*even, max(starts), min(ends)])
-    values = on_grid(curves, grid)
-    rows = np.column_stack([grid, mean_curve(values)])
-    complete = np.isfinite(values).all(axis=0)
-    if complete.any():
-        figures.line(axes, model, rows[complete])
-    if not complete.all():
-        style = figures.style(model)
-        axes.plot(grid, rows[:, 1], color=style["color"], linestyle=":", linewidth=1)
-        if not complete.any():
-            axes.plot(grid[[0, -1]], rows[[0, -1], 1], linestyle="", **style)
+def _mean_lines(
+    figures: Figures, axes: Axes, env: str, panel: dict[str, list[Array]], unit: float
+) -> None:
+    lines = {
+        model: figures.comparison.mean_curve(env, curves, GRID_POINTS) / (unit, 1, 1, 1)
+        for model, curves in panel.items()
+        if curves
+    }
+    for model, rows in lines.items():
+        figures.line(axes, model, rows)
+    # The band of a few seeds that disagree is so wide that it would flatten every line.
+    _, means, lows, highs = np.concatenate(list(lines.values())).T
+    room = max(np.ptp(means) / 3, np.median(np.nan_to_num(highs - lows)) / 2)
+    bottom, top = axes.get_ylim()
+    if room > (top - bottom) / 100:
+        axes.set_ylim(max(bottom, means.min() - room), min(top, means.max() + room))
 
 
 def _show_counts(figures: Figures, axes: Axes, counts: dict[str, Count]) -> None:

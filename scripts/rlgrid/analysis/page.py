@@ -10,10 +10,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from rlgrid.analysis import findings, tables, text
+from rlgrid.analysis.answer import answer
 from rlgrid.analysis.canvas import COLOURS, Picture
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.findings import Finding
-from rlgrid.analysis.statistics import RESAMPLES
 from rlgrid.analysis.sweeps import Sweep
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
@@ -56,7 +56,7 @@ def render(
         study=study,
         comparison=comparison,
         evidence=comparison.evidence,
-        answer=findings.answer(comparison),
+        answer=answer(comparison, statuses),
         caveats=[*findings.caveats(comparison, statuses), *notes],
         pictures=pictures,
         sweeps=sweeps,
@@ -68,7 +68,6 @@ def render(
         packages=_packages(statuses),
         tables=tables,
         text=text,
-        resamples=RESAMPLES,
         limit=MAX_ROWS,
     )
 

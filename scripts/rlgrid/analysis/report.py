@@ -1,5 +1,7 @@
 """From the state of the runs to every file of the report."""
 
+import numpy as np
+
 from rlgrid import UserError
 from rlgrid.analysis import page, tables
 from rlgrid.analysis.baselines import Published, read_baselines
@@ -17,6 +19,7 @@ from rlgrid.runs.status import Status
 from rlgrid.study import Study
 
 
+@np.errstate(over="ignore", invalid="ignore")  # scores too large to square get no interval
 def build(study: Study, statuses: list[Status], output: Output) -> None:
     curves, unreadable = read_curves(statuses, output.folder)
     try:
@@ -28,7 +31,7 @@ def build(study: Study, statuses: list[Status], output: Output) -> None:
         causes = listing((f"{run} ({cause})" for run, cause in unreadable.items()), 3)
         notes.append(Finding("Unreadable curves", f"Their scores still count: {causes}."))
     evidence = Evidence(study, statuses, curves, published)
-    comparison = Comparison(evidence)
+    comparison = Comparison(evidence, study.file.report.intervals)
 
     tables.write_runs(output, statuses, evidence)
     tables.write_curves(output, statuses, curves)

@@ -12,9 +12,9 @@ import pandas as pd
 
 from rlgrid.analysis.baselines import Published
 from rlgrid.analysis.comparison import Comparison, Scope
+from rlgrid.analysis.estimates import Array, Estimate
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.freshness import Output
-from rlgrid.analysis.statistics import RESAMPLES, Array, Estimate
 from rlgrid.analysis.text import counted, for_latex, for_markdown, for_spreadsheet, number
 from rlgrid.runs.status import Status
 
@@ -24,6 +24,7 @@ SCALES = {
     "own range": "normalised by the study's own range on each env",
     "mixed": "normalised by reference scores or, where there are none, the study's own range",
 }
+DIVERGED = "A diverged run counts as the worst outcome on its env."
 NO_ESTIMATE = Estimate(math.nan, math.nan, math.nan)
 
 
@@ -33,10 +34,11 @@ def write_runs(output: Output, statuses: list[Status], evidence: Evidence) -> No
     for status in statuses:
         run, result = status.run, status.result
         score = result.score if result else None
+        outcome = evidence.worst[run.env] if score is None else score
         rows.append(
             [
                 *(run.env, run.label, run.seed, status.state, status.step, score),
-                None if score is None else float(evidence.normalized(run.env, score)),
+                result and float(evidence.normalized(run.env, outcome)),
                 status.folder.relative.as_posix(),
                 result and result.score is None,
                 result and result.seconds,
@@ -77,8 +79,7 @@ def write_statistics(output: Output, comparison: Comparison) -> None:
         [
             *(scope.name, model, statistic, *estimate, *row.count),
             *(scope.kind, len(scope.envs), comparison.evidence.scale(scope.envs)),
-            # The gap to a raw return of 1 means nothing.
-            *(row.raw if statistic != "optimality_gap" else {}).get(statistic, NO_ESTIMATE),
+            *row.raw.get(statistic, NO_ESTIMATE),
         ]
         for scope in [comparison.overall, *comparison.suites, *comparison.envs]
         for model, row in scope.rows.items()
@@ -115,8 +116,9 @@ def write_main_table(output: Output, comparison: Comparison) -> None:
     scale = SCALES[comparison.evidence.scale(comparison.evidence.envs)]
     compared = "; ".join(f"{scope.name}: {counted(len(scope.envs), 'env')}" for scope in groups)
     caption = (
-        f"Final scores, {scale}, with 95% stratified bootstrap intervals from {RESAMPLES:,} "
-        f"resamples. n: runs counted / expected. Compared on {compared}."
+        f"Final scores, {scale}, with {comparison.method.NAME}. n: runs counted / expected. "
+        + f"{DIVERGED} " * any(row.count.diverged for row in groups[0].rows.values())
+        + f"Compared on {compared}."
     )
     output.write("table.md", "\n".join([*markdown, "", for_markdown(caption), ""]))
     opening = [r"% Needs \usepackage{booktabs}.", r"\begin{table*}", r"\centering\small"]

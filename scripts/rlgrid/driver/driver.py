@@ -73,7 +73,8 @@ class Driver:
             statuses = self._plan.statuses if idle else self._survey()
             compared = [status for status in statuses if not status.run.is_parent]
             analysis.write_report(self.study, compared, self._report_folder)
-            summary.closing(statuses, self._report_folder.relative_to(self.root), trained)
+            report = self._report_folder.relative_to(self.root)
+            summary.closing(self.study, statuses, report, trained)
             self._reported = compared
 
     def publish(self) -> None:

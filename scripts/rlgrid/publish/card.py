@@ -5,7 +5,10 @@ import json
 import math
 import re
 import shlex
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,7 +24,9 @@ from rlgrid.publish.contract import FIRST_SEED
 from rlgrid.publish.groups import SELECTING, Group, plain_name
 from rlgrid.publish.privacy import Privacy
 from rlgrid.runs.command import commands
+from rlgrid.runs.outcomes import direction, worst_outcome
 from rlgrid.runs.run import Run
+from rlgrid.runs.status import Status
 from rlgrid.study import DEFAULT_FILE, Study
 from rlgrid.study.trainers import BUILT_IN_TRAINERS
 
@@ -31,7 +36,7 @@ TASK = "reinforcement-learning"
 @dataclass(frozen=True)
 class Card:
     study: Study
-    root: Path
+    statuses: list[Status]  # of the whole study
     group: Group
     seeds: list[Seed]
     best: Seed
@@ -62,11 +67,24 @@ class Card:
 
     @property
     def env(self) -> str:
-        return self.privacy.without_paths(self.run.env)
+        return str(self.privacy.shown(self.run.env))
+
+    @property
+    def less_is_better(self) -> bool:
+        return direction(self.study.normalize.get(self.run.env)) < 0
+
+    @cached_property
+    def worst(self) -> float:
+        """What a diverged seed counts as."""
+        env = self.run.env
+        results = (s.result for s in self.statuses if s.run.env == env and not s.run.is_parent)
+        scores = [result.score for result in results if result and result.score is not None]
+        scores += [seed.score for seed in self.seeds if not seed.diverged]
+        return worst_outcome(scores, self.study.normalize.get(env))
 
     @property
     def scores(self) -> list[float]:
-        return [seed.score for seed in self.seeds if math.isfinite(seed.score)]
+        return [self.worst if seed.diverged else seed.score for seed in self.seeds]
 
     @property
     def over_seeds(self) -> str:
@@ -144,9 +162,9 @@ class Card:
             values["init_from"] = parent.get("run") or parent["path"]
         # As the study file has it: filled in, it would hold this machine's paths.
         if run.trainer["name"] not in BUILT_IN_TRAINERS:
-            values |= {".".join(key): " ".join(words) for key, words in commands(run.trainer)}
+            values |= {".".join(key): _command(words) for key, words in commands(run.trainer)}
         yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
-        yaml.default_flow_style, yaml.width = False, 1000
+        yaml.default_flow_style, yaml.width = False, sys.maxsize
         yaml.representer.sort_base_mapping_type_on_output = False
         given = {key: value for key, value in values.items() if value not in (None, {})}
         yaml.dump(self.privacy.shown(given), stream)
@@ -165,15 +183,24 @@ class Card:
     @property
     def reproduce(self) -> str:
         source, result = self.study.source, self.best.status.result
-        path = self.root / source.path
-        file = path.relative_to(self.root) if path.is_relative_to(self.root) else Path(path.name)
+        root = self.best.status.folder.root
+        path = root / source.path
+        file = path.relative_to(root) if path.is_relative_to(root) else Path(path.name)
         config = {key: v for key, v in source.command_line.items() if key not in SELECTING}
         config |= {"envs": [self.run.env], "models": [self.run.model]}
         words = ["snakemake", *(["--configfile", str(file)] if file != DEFAULT_FILE else [])]
         words.append("--config")
-        words += (f"{key}={json.dumps(value)}" for key, value in self.privacy.shown(config).items())
+        for key, value in self.privacy.shown(config).items():
+            words.append(f"{key}={json.dumps(value, ensure_ascii=False)}")
         commit = result and result.provenance.get("commit")
         return (f"git checkout {shlex.quote(commit)}\n" if commit else "") + shlex.join(words)
+
+
+def _command(words: Sequence[str]) -> str:
+    """Unlike `shlex.join`, this leaves placeholders bare."""
+    return " ".join(
+        word if re.fullmatch(r"[^\s'\"\\]+", word) else shlex.quote(word) for word in words
+    )
 
 
 def _text(value: object) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from rlgrid import UserError
 from rlgrid.publish.commands import Commands
 from rlgrid.publish.contract import Evaluation
+from rlgrid.runs.outcomes import References, direction
 from rlgrid.runs.status import Status
 
 
@@ -23,20 +24,25 @@ class Seed:
     def status(self) -> Status:
         return self.commands.status
 
+    @property
+    def diverged(self) -> bool:
+        return not math.isfinite(self.choosing + self.score)
+
 
 def score_seeds(seeds: list[Commands]) -> list[Seed]:
     """On fresh episodes if every seed's trainer can play them, or else from the training logs."""
+    logged = [_logged(seed) for seed in seeds]
     if all(seed.status.run.trainer["evaluate"] for seed in seeds):
-        return [_played(seed) for seed in seeds]
-    return [_logged(seed) for seed in seeds]
+        return [seed if seed.diverged else _played(seed.commands) for seed in logged]
+    return logged
 
 
-def best(seeds: list[Seed]) -> Seed:
+def best(seeds: list[Seed], references: References | None) -> Seed:
     """The lowest seed wins a tie."""
-    sound = [seed for seed in seeds if math.isfinite(seed.choosing + seed.score)]
+    sound = [seed for seed in seeds if not seed.diverged]
     if not sound:
         raise UserError("no seed has a finite score: they all diverged")
-    return max(sound, key=lambda seed: seed.choosing)
+    return max(sound, key=lambda seed: direction(references) * seed.choosing)
 
 
 def _played(commands: Commands) -> Seed:

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,8 +27,12 @@ from rlgrid.study.publish import Publish
 class Commands:
     def __init__(self, status: Status, cache: Path, settings: Publish, privacy: Privacy) -> None:
         self.status, self.settings, self.privacy = status, settings, privacy
-        self.files = staging.listed_files(status)
         self._folder = cache / status.run.id
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        """Listed only when needed: a run that diverged may have saved none."""
+        return staging.listed_files(self.status)
 
     def evaluate(self) -> Evaluation:
         """Twice `episodes`: the first half chooses the best seed, and the second is reported."""

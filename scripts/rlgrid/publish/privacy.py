@@ -11,19 +11,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-TOKEN_SHAPES = (
-    r"hf_[A-Za-z0-9]{30}",
-    r"wandb_v1_\w{30}",
-    r"gh[opsu]_[A-Za-z0-9]{30}",
-    r"github_pat_\w{30}",
-    r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9+/])",
-    r"-----BEGIN [A-Z ]*PRIVATE KEY",
-)
-SECRET_NAME = re.compile(r"(^|[_.-])(token|secret|password|(api|access|secret)[_-]?key)$", re.I)
-SECRET_OPTION = re.compile(r"([\w-]*(?:token|secret|password|api[_-]?key)[= ])[^\s'\"]+", re.I)
+from rlgrid import credentials
+from rlgrid.credentials import TOKEN_SHAPES, is_secret
+
+HIDDEN = "HIDDEN"
+VALUE = r"""'[^']*'|"[^"]*"|[^\s'"]+"""
+# `--name value` or `name=value`. The value is only looked at, since it may hold further options.
+OPTION = re.compile(rf"(?<![\w.-])(-[\w.-]+ +(?!--)|[\w.-]+=)(?=({VALUE}))")
 # The folders of an absolute path, but not of a relative one, of {root}/... or of a web address.
 ANY_PATH = re.compile(r"(?:file://|(?<![\w/.~}>*\])]))/(?:[^\s/'\",;:]+/)+")
-URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
+WHOLE_PATH = re.compile(rf"{ANY_PATH.pattern}[^\s'\",;:]*")
+# Where clusters and other machines keep their users' files.
+USUAL_ROOTS = re.compile(
+    r"(home|users?|u|scratch|work|data|projects?|mnt|media|opt|srv|net|nfs|lustre|gpfs|beegfs"
+    r"|cluster|storage|shared?|volumes|private|tmp|var|root)\d*",
+    re.I,
+)
+URL_LOGIN = re.compile(r"(?<=://)(?!git@)[^/\s@]+@")
+HOST_SETTING = re.compile(r"(host|hostname|server|node|addr|address)s?$", re.I)
 # Anything shorter turns up by chance, as a word or in a model's weights.
 SHORTEST_SECRET = 12
 SHORTEST_HOST = 5
@@ -39,41 +44,43 @@ class Privacy:
         folders = {root, root.resolve(), Path.home(), Path(sys.prefix), Path(sys.base_prefix)}
         # Longest first. A folder such as /root or /usr is the same on every machine.
         own = sorted((str(f) for f in folders if len(f.parts) > 2), key=len, reverse=True)
-        self._folders = [*map(re.escape, own), r"/home/\w[\w.-]+", r"/Users/\w[\w.-]+"]
+        self._own_folders = [*map(re.escape, own)]
+        self._folders = [*self._own_folders, r"/home/\w[\w.-]+", r"/Users/\w[\w.-]+"]
         names = {n for host in [socket.gethostname(), *hosts] for n in (host, host.split(".")[0])}
-        self._hosts = [
+        self._hosts = {
             # As a whole word. A pattern that starts with plain text is searched far quicker.
-            rf"{re.escape(name)}(?<![A-Za-z0-9]{re.escape(name)})(?![A-Za-z0-9])"
+            name: rf"{re.escape(name)}(?<![A-Za-z0-9]{re.escape(name)})(?![A-Za-z0-9])"
             for name in sorted(names - {"localhost"}, key=len, reverse=True)
             if len(name) >= SHORTEST_HOST
-        ]
-        self.places = [re.compile(os.fsencode(p)) for p in (*self._folders, *self._hosts)]
+        }
+        self.places = [re.compile(os.fsencode(p)) for p in (*self._folders, *self._hosts.values())]
 
     def without_places(self, text: str) -> str:
         """For a file's text: only this machine's own folders, since `/a/b` may be anything."""
         for folder in self._folders:
             text = re.sub(folder, "...", text)
-        for host in self._hosts:
+        for host in self._hosts.values():
             text = re.sub(host, "HOST", text)
         return text
 
     def without_paths(self, text: str) -> str:
-        """For a setting: of any absolute path, only the last name stays."""
+        """For text inside a model: of any absolute path, only the last name stays."""
         return ANY_PATH.sub(".../", self.without_places(text))
 
-    def shown(self, value: Any) -> Any:
-        """A setting, as a card may show it."""
+    def shown(self, value: Any, names: tuple[str, ...] = ()) -> Any:
+        """A setting as it was typed, but for what is private. `names` are the keys above it."""
         match value:
             case dict():
-                return {
-                    key: "HIDDEN" if SECRET_NAME.search(key) else self.shown(item)
-                    for key, item in value.items()
-                }
-            case list():
-                return [self.shown(item) for item in value]
+                return {self.shown(k): self.shown(v, (*names, str(k))) for k, v in value.items()}
+            case list():  # it may be the words of a command
+                flags = [(str(item),) if str(item).startswith("--") else () for item in value]
+                pairs = zip(value, flags, [(), *flags], strict=False)
+                return [self.shown(v, names if own else names + flag) for v, own, flag in pairs]
+            case _ if any(is_secret(name, value) for name in names):
+                return HIDDEN
             case str():
-                text = SECRET_OPTION.sub(r"\1HIDDEN", URL_LOGIN.sub("", value))
-                return self.without_paths(text)
+                text = _without_secret_options(URL_LOGIN.sub("", value))
+                return self._without_real_places(text, any(map(HOST_SETTING.search, names)))
         return value
 
     def in_code(self, code: str, settings: dict[str, Any]) -> str:
@@ -82,14 +89,40 @@ class Privacy:
             code = code.replace(repr(real), repr(shown)).replace(
                 json.dumps(real), json.dumps(shown)
             )
-        return self.without_places(code)
+        return self._without_real_places(code)
+
+    def _shown_path(self, found: re.Match[str]) -> str:
+        """`/camera/rgb` and `/a|b/` only look like paths."""
+        top = found[0].split("/")[1]  # empty after file:
+        is_path = USUAL_ROOTS.fullmatch(top) or os.path.isdir(f"/{top}")  # noqa: PTH112
+        return self.without_paths(found[0]) if is_path and top != "dev" else found[0]
+
+    def _without_real_places(self, text: str, is_address: bool = False) -> str:
+        for folder in self._own_folders:
+            text = re.sub(folder, "...", text)
+        text = WHOLE_PATH.sub(self._shown_path, text)
+        for name, pattern in self._hosts.items():
+            if name.isalpha() and not is_address:  # `walker` may as well be an env
+                pattern = rf"(?:(?<=://)|(?<=@)|(?<=host[= ])){pattern}|{pattern}(?=:[\d/])"
+            text = re.sub(pattern, "HOST", text)
+        return text
+
+
+def _without_secret_options(text: str) -> str:
+    for option in reversed(list(OPTION.finditer(text))):
+        name, value = option[1].rstrip("= "), option[2].strip("'\"")
+        # In `m[use_token=1,lr=0.1]`, the value ends at the comma.
+        if is_secret(name, re.split(r"(?<=.)[,&\]]", value)[0]):
+            rest = text[option.end() :]
+            text = text[: option.end()] + re.sub(f"^(?:{VALUE})", HIDDEN, rest)
+    return text
 
 
 def _differences(real: Any, shown: Any) -> Iterator[tuple[str, str]]:
     if isinstance(shown, dict):
         real, shown = list(real.values()), list(shown.values())
     if isinstance(shown, list):
-        for pair in zip(real, shown, strict=True):
+        for pair in zip(real, shown, strict=False):
             yield from _differences(*pair)
     elif isinstance(real, str) and real != shown:
         yield real, shown
@@ -97,7 +130,7 @@ def _differences(real: Any, shown: Any) -> Iterator[tuple[str, str]]:
 
 def _secrets() -> list[str]:
     """The keys with which this process could log in, wherever clients keep them."""
-    values = [value for name, value in os.environ.items() if SECRET_NAME.search(name)]
+    values = credentials.in_environment(SHORTEST_SECRET)
     with suppress(OSError, ValueError, netrc.NetrcParseError):  # `wandb login` writes there
         logins = netrc.netrc(os.environ.get("NETRC")).hosts.values()
         values += [password for _, _, password in logins if password]

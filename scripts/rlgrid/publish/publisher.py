@@ -83,7 +83,7 @@ class Publisher:
         seeds = choice.score_seeds(
             [Commands(s, self.root / CACHE, self.settings, self.privacy) for s in finished]
         )
-        best = choice.best(seeds)
+        best = choice.best(seeds, self.study.normalize.get(group.runs[0].env))
         run, files = best.status.run, dict(best.commands.files)
         if taken := files.keys() & {CARD, CURVE, MANIFEST}:
             key = f"trainers.{run.trainer['name']}.files"
@@ -98,8 +98,9 @@ class Publisher:
 
         names = sorted([*files, CARD, CURVE, MANIFEST])
         repo = f"{self.account.owner}/{group.repo}" if self.account else None
+        statuses = list(self.statuses.values())
         page = card.Card(
-            self.study, self.root, group, seeds, best, sorted(files), repo, self.privacy
+            self.study, statuses, group, seeds, best, sorted(files), repo, self.privacy
         )
         (draft / CARD).write_text(page.text(), encoding="utf-8")
         manifest = Manifest(study=self.study.name, env=page.env, model=page.label, files=names)

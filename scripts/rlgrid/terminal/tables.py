@@ -1,6 +1,7 @@
 """A study at a glance, whether it has five runs or five thousand."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from statistics import fmean
 
 from rich.console import Group, RenderableType
@@ -8,23 +9,28 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from rlgrid.runs.outcomes import References, worst_outcome
 from rlgrid.runs.status import LIVE, Status
-from rlgrid.terminal.text import COLOURS, counts, duration, number, score
+from rlgrid.terminal.text import COLOURS, counts, duration, notes, number, score
 
 MOST_ROWS = 40
 MOST_ERRORS = 15
 
 
-def overview(statuses: list[Status], everything: bool) -> RenderableType:
+def overview(
+    statuses: list[Status], normalize: dict[str, References], everything: bool
+) -> RenderableType:
     parts: list[RenderableType] = [headline(statuses)]
     if everything or len(statuses) <= MOST_ROWS:
         cells = _grouped(statuses, env=True, model=True).values()
         parts.append(run_table([status for cell in cells for status in cell]))
     else:
-        parts.append(cell_table(statuses))
+        parts.append(cell_table(statuses, normalize))
         if active := active_runs(statuses, MOST_ROWS // 4):
             parts += ["", active]
         parts.append(Text("`rlgrid status --all` lists every run.", "dim"))
+    if remarks := notes(statuses):
+        parts += ["", remarks]
     if trouble := problems(statuses, None if everything else MOST_ERRORS):
         parts += ["", trouble]
     return Group(*parts)
@@ -64,7 +70,7 @@ def run_table(statuses: list[Status]) -> Table:
     return table
 
 
-def cell_table(statuses: list[Status]) -> RenderableType:
+def cell_table(statuses: list[Status], normalize: dict[str, References]) -> RenderableType:
     """One row per env × model or, if those are too many, per env or per model."""
     cells = _grouped(statuses, env=True, model=True)
     if len(cells) > MOST_ROWS:
@@ -72,11 +78,14 @@ def cell_table(statuses: list[Status]) -> RenderableType:
         cells = by_env if 1 < len(by_env) <= MOST_ROWS or len(by_model) == 1 else by_model
     table = _table("env", "model", "runs", "mean score")
     for (env, model), members in list(cells.items())[:MOST_ROWS]:
-        results = [status.result for status in members if status.result]
-        scores = [result.score for result in results if result.score is not None]
-        # The returns of different envs or models do not average to anything.
-        mean = number(fmean(scores)) if scores and env and model else ""
-        if diverged := len(results) - len(scores):
+        scores = _finite_scores(members)
+        diverged = sum(status.result is not None for status in members) - len(scores)
+        mean = ""
+        if scores and env and model:  # the returns of different envs or models do not average
+            others = _finite_scores(s for s in statuses if s.run.env == env and not s.run.is_parent)
+            worst = worst_outcome(scores + others, normalize.get(env))
+            mean = number(fmean(scores + [worst] * diverged))
+        if diverged:
             mean += f" ({diverged} diverged)"
         table.add_row(env or "(all)", model or "(all)", counts(members), mean)
     return _cut(table, len(cells) - MOST_ROWS)
@@ -115,6 +124,10 @@ def _seconds_left(statuses: list[Status]) -> float | None:
     waiting = [s for s in statuses if s.state not in ("finished", "failed") and not s.seconds_left]
     work = sum(known) + per_step * sum(max(0, (s.run.steps or 0) - s.step) for s in waiting)
     return max(*known, work / sum(status.state == "running" for status in statuses))
+
+
+def _finite_scores(statuses: Iterable[Status]) -> list[float]:
+    return [s.result.score for s in statuses if s.result and s.result.score is not None]
 
 
 def _grouped(statuses: list[Status], env: bool, model: bool) -> dict[tuple[str, str], list[Status]]:

@@ -1,17 +1,16 @@
 """Keeping keys out of what is printed and written."""
 
-import os
 import re
 
+from rlgrid import credentials
+
 HIDDEN = "REDACTED"
-SECRET_NAME = re.compile(r"((api|wandb|access|secret)[-_.]?key|token|secret|password)$", re.I)
-_TOKEN = re.compile(r"\b(hf_|wandb_v1_|ghp_)\w{20,}|(?<=://)[^/\s:@]*:[^/\s]*(?=@)")
+_TOKEN = re.compile("|".join([*credentials.TOKEN_SHAPES, r"(?<=://)[^/\s:@]*:[^/\s]*(?=@)"]))
 
 
 def without_secrets(text: str) -> str:
-    for name, value in os.environ.items():
-        if len(value) >= 8 and SECRET_NAME.search(name):
-            text = text.replace(value, HIDDEN)
+    for value in credentials.in_environment(shortest=8):
+        text = text.replace(value, HIDDEN)
     return _TOKEN.sub(HIDDEN, text)
 
 

@@ -1,34 +1,19 @@
-"""Aggregate scores with stratified bootstrap intervals, after Agarwal et al. (2021).
+"""The statistics with rliable's intervals: percentiles of a stratified bootstrap.
 
-Scores come as one array per env, and the arrays may differ in length. Every env weighs the same.
 A resample is held as the number of times that it draws each run. The scores are then sorted once,
 not once per resample, and models with the same numbers of runs share their draws.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from rlgrid.analysis.estimates import STATISTICS, Array, Estimate, Scores
 
 RESAMPLES = 10_000
-STATISTICS = ("iqm", "mean", "median", "optimality_gap")
-
-Array = NDArray[Any]
-Scores = Sequence[Array]
-
-
-class Estimate(NamedTuple):
-    """A value and its 95% interval, whose ends are NaN if there is none."""
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def has_interval(self) -> bool:
-        return not np.isnan(self.low)
+NAME = f"95% percentile intervals (stratified bootstrap, {RESAMPLES:,} resamples)"
 
 
 def aggregates(scores: Scores) -> dict[str, Estimate]:
@@ -87,14 +72,9 @@ def profile(scores: Scores, thresholds: Array) -> list[Estimate]:
 
 
 def mean_curve(rows: Array) -> Array:
-    """(value, low, high) for each column of seeds × points, from the seeds that reach it."""
-    result = np.full((rows.shape[1], 3), np.nan)
-    present = np.isfinite(rows).T
-    for seeds in np.unique(present[present.any(axis=1)], axis=0):
-        columns, count = (present == seeds).all(axis=1), int(seeds.sum())
-        weights = _counts((count,), 0, count > 1) / count
-        result[columns] = _estimates(np.einsum("sp,sr->pr", rows[seeds][:, columns], weights))
-    return result
+    """(value, low, high) for each column of seeds × points."""
+    weights = _counts((len(rows),), 0, len(rows) > 1) / len(rows)
+    return np.array(_estimates(np.einsum("sp,sr->pr", rows, weights)))
 
 
 class _Sample:

@@ -1,0 +1,255 @@
+"""The statistics with intervals that hold the truth as often as they claim, even with few seeds.
+
+Most are Student's t intervals from each env's variance. docs/statistics.md has the methods, and
+benchmarks/intervals_coverage.py measures them. The small constants were chosen on it, so run it
+after any change here.
+
+Scores are normalised. Seeds lie along the last axis, so any axes before it are worked on at once.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import bdtr, stdtrit
+
+from rlgrid.analysis.estimates import STATISTICS, Array, Estimate, Scores
+
+NAME = "calibrated 95% intervals"
+TAIL = 0.025
+Z = 1.96
+MEDIAN_DRAWS = 2000
+FEW_RUNS = 12
+AMPLE_FREEDOM = 8
+
+
+def aggregates(scores: Scores) -> dict[str, Estimate]:
+    """IQM, mean, median of env means, and optimality gap."""
+    runs = _Runs(scores)
+    found = (_iqm(runs), _mean(runs), _median_of_envs(runs), _optimality_gap(runs))
+    return dict(zip(STATISTICS, found, strict=True))
+
+
+def env_aggregates(scores: Array) -> dict[str, Estimate]:
+    """The same for one env, where the median is that of the seeds."""
+    found = aggregates([scores])
+    return found | {"median": _median_of_seeds(scores, found["mean"])}
+
+
+def iqm(scores: Scores) -> Estimate:
+    return _iqm(_Runs(scores))
+
+
+def iqm_difference(first: Scores, second: Scores, among: Sequence[Scores] = ()) -> Estimate:
+    """If `first` was picked as the best `among` several, the interval allows for that luck."""
+    ours, theirs = _Iqm.of(_Runs(first)), _Iqm.of(_Runs(second))
+    errors, tail = [ours.error, theirs.error], TAIL
+    if len(among) > 1:
+        # Of many variants, one will have seeds that agree by chance. The others tell the spread.
+        variances, freedoms = zip(*(_Iqm.of(_Runs(scores)).error for scores in among), strict=True)
+        usual = _Error(np.nan_to_num(np.median(variances, axis=0)), np.sum(freedoms, axis=0) / 2)
+        errors = [error.at_least(usual) for error in errors]
+        tail = 3 * TAIL / (len(among) + 2)  # close to Dunnett's correction
+    margin = _sum(*errors).margin(tail)
+    leads = np.subtract(ours[:3], theirs[:3])  # however the runs are cut
+    return Estimate(leads[0], leads.min(axis=0) - margin, leads.max(axis=0) + margin)
+
+
+def improvement(first: Scores, second: Scores) -> Estimate:
+    """The chance that a run of `first` beats one of `second` on a random env. Ties count half."""
+    pairs = [(a[..., :, None], b[..., None, :]) for a, b in zip(first, second, strict=True)]
+    wins = [(a > b) + (a == b) / 2 for a, b in pairs]
+    ours, theirs = (_Runs([table.mean(axis) for table in wins]) for axis in (-1, -2))
+    margin = _sum(ours.error(ours.values), theirs.error(theirs.values)).margin()
+    return _share(ours.mean(ours.values), margin, min(ours.count, theirs.count))
+
+
+def profile(scores: Scores, thresholds: Array) -> list[Estimate]:
+    """The share of runs that score above each threshold."""
+    runs = _Runs(scores)
+    above = np.greater.outer(runs.values, thresholds).astype(float)
+    above = np.moveaxis(above, -1, 0)
+    shares = _share(runs.mean(above), runs.margin(runs.error(above)), runs.count)
+    return [Estimate(*share) for share in np.stack(shares, axis=1)]
+
+
+def mean_curve(rows: Array) -> Array:
+    """(value, low, high) for each column of seeds × points."""
+    return np.column_stack(_mean(_Runs([rows.T])))
+
+
+class _Error(NamedTuple):
+    """An estimate's variance, and the degrees of freedom with which that is known."""
+
+    variance: Any
+    freedom: Any
+
+    @staticmethod
+    def total(variances: Array, freedoms: Array) -> "_Error":
+        """Of a sum of independent parts, after Satterthwaite."""
+        variance = variances.sum(axis=-1, keepdims=True)
+        even = np.full(variances.shape, 1 / variances.shape[-1])
+        shares = np.divide(variances, variance, out=even, where=variance > 0)
+        return _Error(variances.sum(axis=-1), 1 / (shares**2 / freedoms).sum(axis=-1))
+
+    def at_least(self, other: "_Error") -> "_Error":
+        larger = other.variance > self.variance
+        return _Error(*(np.where(larger, a, b) for a, b in zip(other, self, strict=True)))
+
+    def margin(self, tail: float = TAIL) -> Any:
+        return stdtrit(self.freedom, 1 - tail) * np.sqrt(self.variance)
+
+
+class _Runs:
+    """The runs of all envs in one row. Every env weighs the same."""
+
+    def __init__(self, scores: Scores) -> None:
+        self.values = np.concatenate([np.sort(env) for env in scores], axis=-1)
+        self.sizes = np.array([env.shape[-1] for env in scores])
+        self.envs, self.count = len(scores), int(self.sizes.sum())
+        # A lone seed shows nothing of its env's spread: the NaN leaves no interval.
+        self.freedoms = np.where(self.sizes > 1, self.sizes - 1, np.nan)
+
+    def env_means(self, values: Array) -> Any:
+        return np.add.reduceat(values, self.sizes.cumsum() - self.sizes, axis=-1) / self.sizes
+
+    def mean(self, values: Array) -> Any:
+        return self.env_means(values).mean(axis=-1)
+
+    def deviations(self, values: Array) -> Any:
+        return values - np.repeat(self.env_means(values), self.sizes, axis=-1)
+
+    def env_variances(self, values: Array) -> Any:
+        """Of each env's mean."""
+        return self.env_means(self.deviations(values) ** 2) / self.freedoms
+
+    def skewness(self) -> Any:
+        second, third = (self.mean(self.deviations(self.values) ** power) for power in (2, 3))
+        return third / np.where(second > 1e-24, second, 1) ** 1.5
+
+    def error(self, values: Array) -> _Error:
+        """Of the mean of `values`."""
+        return _Error.total(self.env_variances(values) / self.envs**2, self.freedoms)
+
+    def margin(self, error: _Error) -> Any:
+        """Among many runs, the t of one noisy env's few seeds is wider than it needs to be."""
+        least = min(self.count / 5, AMPLE_FREEDOM)
+        return _Error(error.variance, np.maximum(error.freedom, least)).margin()
+
+    def interval(self, value: Any, low: Any, high: Any) -> Estimate:
+        """A few runs may all miss a way to fail or to succeed, and then agree too well.
+
+        So the interval goes part of the way to 0 and to 1: 45% with 3 runs, 27% with 5, 3% with 10.
+        """
+        part = max(0.8 * max(0, 1 - self.count / FEW_RUNS) ** 2, 3 / self.count**2)
+        return _reaching(Estimate(value, low, high), part)
+
+
+class _Iqm(NamedTuple):
+    value: Any  # with whole runs cut from each end
+    exact: Any  # with exact quarters cut, as from the population
+    wider: Any  # with fewer runs cut
+    error: _Error
+
+    @staticmethod
+    def of(runs: _Runs) -> "_Iqm":
+        order = np.argsort(runs.values, kind="stable")
+        ordered = np.take_along_axis(runs.values, order, axis=-1)
+        weights = np.repeat(runs.sizes.mean() / runs.sizes, runs.sizes)[order]
+        after = weights.cumsum(axis=-1)
+
+        def kept(cut: float) -> Any:
+            """Each run's share in the mean of what is left."""
+            ends = cut, runs.count - cut
+            return (after.clip(*ends) - (after - weights).clip(*ends)) / (runs.count - 2 * cut)
+
+        def error(cut: int) -> _Error:
+            """Yuen's: from the scores clipped to the range of those that are left."""
+            left = np.where(kept(cut) > 1e-12, ordered, np.nan)
+            ends = (end(left, axis=-1, keepdims=True) for end in (np.nanmin, np.nanmax))
+            share = 1 - 2 * cut / runs.count
+            variance, freedom = runs.error(runs.values.clip(*ends) / share)
+            return _Error(variance, freedom * share)
+
+        cut = runs.count // 4
+        # On few envs, luck decides whether failures stay within the quarter that is cut.
+        lesser = max(0, cut - math.isqrt(runs.count) // runs.envs)
+        values = [(kept(part) * ordered).sum(axis=-1) for part in (cut, runs.count / 4, lesser)]
+        return _Iqm._make([*values, error(cut).at_least(error(lesser))])
+
+
+def _sum(*errors: _Error) -> _Error:
+    return _Error.total(*(np.stack(parts, axis=-1) for parts in zip(*errors, strict=True)))
+
+
+def _iqm(runs: _Runs) -> Estimate:
+    value, exact, _, error = _Iqm.of(runs)
+    margin = runs.margin(error)
+    low, high = np.minimum(value, exact) - margin, np.maximum(value, exact) + margin
+    return runs.interval(value, low, high)
+
+
+def _mean(runs: _Runs) -> Estimate:
+    value, margin = runs.mean(runs.values), runs.margin(runs.error(runs.values))
+    return runs.interval(value, value - margin, value + margin)
+
+
+def _optimality_gap(runs: _Runs) -> Estimate:
+    shortfalls = np.maximum(1 - runs.values, 0)
+    value, margin = runs.mean(shortfalls), runs.margin(runs.error(shortfalls))
+    # Even if no run fell short, a few in the population may, by about the spread of the scores.
+    spread = np.sqrt((runs.env_variances(runs.values) * runs.sizes).mean(axis=-1))
+    above = np.maximum(margin, np.where(spread < 1e-12, 1, 1.25 * spread) * _unseen(runs.count))
+    return runs.interval(value, np.maximum(value - margin, 0), value + above)
+
+
+def _median_of_envs(runs: _Runs) -> Estimate:
+    """Its error is simulated, by giving each env's mean its own."""
+    if runs.envs < 3:
+        return _mean(runs)
+    means, errors = runs.env_means(runs.values), np.sqrt(runs.env_variances(runs.values))
+    noise = np.random.default_rng(0).normal(size=(MEDIAN_DRAWS, runs.envs))
+    medians = _middle(np.sort(means[..., None, :] + errors[..., None, :] * noise))
+    # It rests on the few envs in the middle, and so on few seeds.
+    freedom = np.minimum(runs.freedoms.mean() * np.clip(runs.envs / 5, 1, 2), AMPLE_FREEDOM)
+    value, t = _middle(np.sort(means)), stdtrit(freedom, 1 - TAIL)
+    # Most means of skewed scores fall short of the long tail, and so does their median.
+    own, tilt = t * medians.std(axis=-1), 0.15 * np.clip(runs.skewness(), -2, 2)
+    # The middle envs may merely not have shown the bad seeds that others have.
+    usual = t * errors.mean(axis=-1) / math.sqrt(runs.envs)
+    below, above = np.maximum(own * (1 - tilt), 1.3 * usual), own * (1 + tilt)
+    return runs.interval(value, value - below, value + above)
+
+
+def _median_of_seeds(scores: Array, mean: Estimate) -> Estimate:
+    """Between two of the scores, as far out as the sign test asks."""
+    ordered, count = np.sort(scores), scores.shape[-1]
+    outside = int((bdtr(np.arange(count), count, 0.5) <= TAIL).sum())
+    low, high = (ordered.take(i, axis=-1) for i in (max(outside - 1, 0), -max(outside, 1)))
+    if not outside:  # with up to five seeds, even the lowest and the highest are not enough
+        low, high = np.minimum(low, mean.low), np.maximum(high, mean.high)
+    return _Runs([scores]).interval(_middle(ordered), low, high)
+
+
+def _share(value: Any, margin: Any, count: int) -> Estimate:
+    """It stays within 0 and 1, and has a width even if the runs show no variance."""
+    within = Estimate(value, np.maximum(value - margin, 0), np.minimum(value + margin, 1))
+    return _reaching(within, _unseen(count))
+
+
+def _unseen(count: int) -> float:
+    """The share of the population that `count` runs may all have missed: Wilson's bound."""
+    return Z**2 / (count + Z**2)
+
+
+def _reaching(estimate: Estimate, part: float) -> Estimate:
+    """Widened to go at least this part of the way to 0, and of the way to 1."""
+    value, low, high = estimate
+    low, high = np.minimum(low, value - part * value), np.maximum(high, value + part * (1 - value))
+    return Estimate(value, low, high)
+
+
+def _middle(ordered: Array) -> Any:
+    count = ordered.shape[-1]
+    return (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2
