@@ -70,8 +70,7 @@ class LoopbackWandb(ThreadingHTTPServer):
             "WANDB_BASE_URL": self.url,
             "WANDB_API_KEY": KEY,
             "WANDB_ERROR_REPORTING": "false",
-            "WANDB__FILE_STREAM_TRANSMIT_INTERVAL": "0.2",
-            "WANDB__TRANSACTION_LOG_FLUSH_INTERVAL": "0.2",
+            "WANDB__FILE_STREAM_TRANSMIT_INTERVAL": "1",  # a fraction would mean the default, 15
         }
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 

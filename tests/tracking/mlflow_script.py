@@ -14,5 +14,5 @@ with mlflow.start_run():
     if "--crash" in sys.argv and not Path("crashed").exists():
         Path("crashed").touch()
         sys.exit(1)
-with Path("metrics.jsonl").open("a") as file:
-    file.write(json.dumps({"step": 10, "return": 7}) + "\n")
+if role != "actor":
+    Path("metrics.jsonl").write_text(json.dumps({"step": 10, "return": 7}) + "\n")

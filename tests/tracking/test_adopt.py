@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from loopback_wandb import KEY
-from tracking_harness import HERE, server_fixture, the_run  # noqa: F401
+from tracking_harness import HERE, inside, only_folder, server_fixture, start_job, the_run  # noqa: F401
 
+from rlgrid import UserError, cli
 from rlgrid.adopt.programs import as_literal, script_of
 from rlgrid.runs.command import fill
 from rlgrid.study import load_study
@@ -21,6 +22,12 @@ def add(server, id, state, env="CartPole-v1", seed=1, returns=(1, 2), config=Non
     rows = [{"global_step": 10 * (i + 1), "eval/mean": value} for i, value in enumerate(returns)]
     config = {"env": env, "algo": "ppo", "seed": seed, **(config or {})}
     return server.add(id, rows, state=state, config=config, **more)
+
+
+def adopt(study, *arguments):
+    options = cli.build_parser().parse_args(["adopt", *arguments])
+    with inside(study):
+        options.command(options)
 
 
 def adopted(study):
@@ -42,15 +49,17 @@ def test_a_crashed_run_from_elsewhere_finishes_under_its_id(study, server):
     study.rlgrid("adopt", "team/toy", "--script-url", f"{server.url}/storage/{run.id}")
     assert run.state == "crashed" and not study.folders()
     (study.root / "adopted-scripts/go").touch()
-    study.snakemake(*ADOPTED)
+    shutil.copy(study.root / "adopted.yaml", study.root / "config.yaml")
+    start_job(study).finish()
 
     assert the_run(server) is run and run.state == "finished"
     assert run.column("global_step") == [10, 20, 30, 40, 50, *range(40, 101, 10)]
     (folder,) = study.folders()
     assert json.loads((folder / "work/argv.json").read_text()) == arguments
-    (row,) = study.table(study="adopted")
-    assert [row[key] for key in ("env", "model", "seed")] == ["ALE/Pong-v5", "ppo", "3"]
-    assert float(row["score"]) == 100.5
+    (planned,) = adopted(study).values()
+    assert (planned.env, planned.model, planned.seed) == ("ALE/Pong-v5", "ppo", 3)
+    curve = only_folder(study).curve_csv.read_text().split()[1:]
+    assert curve == [f"{step},{step + 0.5 * (step > 30)}" for step in range(10, 101, 10)]
 
 
 def test_finished_runs_are_reported_and_published_without_training(study, server):
@@ -59,7 +68,7 @@ def test_finished_runs_are_reported_and_published_without_training(study, server
         own = {"saved/model [1].zip": f"weights {seed}".encode()}
         add(server, f"r{seed}", "finished", seed=seed, returns=(1, 5 * seed), files=files | own)
     before = repr(server.runs)
-    study.rlgrid("adopt", "team/toy", "--state", "finished")
+    adopt(study, "team/toy", "--state", "finished")
     study.snakemake("publish_all", *ADOPTED)
 
     assert study.scores("adopted") == [5, 10]
@@ -70,7 +79,7 @@ def test_finished_runs_are_reported_and_published_without_training(study, server
     assert repr(server.runs) == before
 
 
-def test_a_ragged_project_of_several_pages_becomes_exactly_its_runs(study, server):
+def test_a_ragged_project_of_several_pages_becomes_exactly_its_runs(study, server, capsys):
     program = {"program": "/home/me/rl/train.py", "code_path": "rl/train.py", "args": []}
     for number in range(60):
         add(server, f"alive{number}", "running", tags=["v1"], metadata=program)
@@ -96,7 +105,8 @@ def test_a_ragged_project_of_several_pages_becomes_exactly_its_runs(study, serve
         metadata={"program": "-m rl", "args": words},
     )
 
-    output = " ".join(study.rlgrid("adopt", "team/toy", "--tags", "v1").split())
+    adopt(study, "team/toy", "--tags", "v1")
+    output = " ".join(capsys.readouterr().out.split())
     runs = adopted(study)
     assert {id: (run.env, run.model, run.seed) for id, run in runs.items()} == {
         "plain": ("CartPole-v1", "ppo", 1),
@@ -129,7 +139,8 @@ def test_a_ragged_project_of_several_pages_becomes_exactly_its_runs(study, serve
 def test_mistakes_write_nothing(study, server, arguments, message):
     add(server, "r", "finished")
     before = {path: path.read_bytes() for path in study.root.glob("*.yaml")}
-    assert message in study.rlgrid("adopt", *arguments, code=1)
+    with pytest.raises(UserError, match=message):
+        adopt(study, *arguments)
     assert {path: path.read_bytes() for path in study.root.glob("*.yaml")} == before
 
 

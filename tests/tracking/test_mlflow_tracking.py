@@ -1,7 +1,7 @@
 """MLflow, against a real SQLite store."""
 
 import pytest
-from tracking_harness import only_folder, own_trainer, start_job
+from tracking_harness import only_folder, own_trainer, start_job, sync
 
 from harness import wait_until
 from rlgrid import tracking
@@ -72,7 +72,7 @@ def test_a_server_that_is_down_costs_no_run_and_sync_makes_up_for_it(study, monk
     folder = only_folder(study)
     assert folder.read_result().score == 7
     assert not any(b"hunter22" in path.read_bytes() for path in folder.path.rglob("*.*"))
-    study.snakemake("sync")
+    assert sync(study)
     assert curve(client) == [(10, 7)]
 
 

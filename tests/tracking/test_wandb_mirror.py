@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from tracking_harness import only_folder, server_fixture, start_job, the_run, toy  # noqa: F401
+from tracking_harness import only_folder, server_fixture, start_job, sync, the_run, toy  # noqa: F401
 
 from harness import alive, kill, wait_until
 from rlgrid import UserError, tracking
@@ -30,10 +30,13 @@ def start_and_reach_gate(study, server, gate=7, **settings):
 
 def test_a_killed_and_resumed_run_is_one_run_with_the_whole_curve(study, server):
     job = start_and_reach_gate(study, server, tags=["paper", "x" * 70])
-    job.kill_tree()
+    family = job.process.children(recursive=True)
+    assert any("rlgrid.tracking" in process.cmdline() for process in family)
+    kill(job.process)  # the side process must die with it
+    wait_until(lambda: not any(alive(process.pid) for process in family))
     del the_run(server).history[3:]  # as if these had still been in the client's buffer
     study.open_gate()
-    study.snakemake()
+    start_job(study).finish()
 
     run = the_run(server)
     # The checkpoint was at 5, so both attempts logged 6 and 7, each with its number.
@@ -62,22 +65,13 @@ def test_a_restart_keeps_the_id_and_numbers_its_curve(study, server):
 def test_a_deleted_run_comes_back_whole_under_a_new_id(study, server):
     start_and_reach_gate(study, server, gate=5).kill_tree()
     server.delete(old := the_run(server).id)
-    study.open_gate()
-    start_job(study).finish()
+    assert sync(study)
     assert the_run(server).id != old
-    assert steps(server) == WHOLE
+    assert steps(server) == WHOLE[:5]
     assert tracking.links(only_folder(study))["wandb"].endswith(the_run(server).id)
 
 
-def test_the_side_process_dies_with_the_runner(study, server):
-    job = start_and_reach_gate(study, server)
-    family = job.process.children(recursive=True)
-    assert any("rlgrid.tracking" in process.cmdline() for process in family)
-    kill(job.process)
-    wait_until(lambda: not any(alive(process.pid) for process in family))
-
-
-def test_an_offline_study_and_its_report_go_up_with_sync_once(study, server):
+def test_an_offline_study_and_its_report_go_up_with_sync_once(study, server, capsys):
     study.write(seeds=2, tracking={"wandb": {"offline": True, "project": "p"}})
     study.snakemake()
     report = study.root / "results/reports/toy"
@@ -97,7 +91,7 @@ def test_an_offline_study_and_its_report_go_up_with_sync_once(study, server):
     assert len(figures) == len(list(report.glob("figures/*.png"))) > 0
 
     server.requests = 0
-    assert "2 up to date" in study.snakemake("sync")
+    assert sync(study) and "2 up to date" in capsys.readouterr().out
     assert server.requests == 0
 
 
@@ -106,15 +100,15 @@ def test_an_offline_study_and_its_report_go_up_with_sync_once(study, server):
 )
 def test_a_faulty_server_costs_no_run_and_sync_makes_up_for_it(study, server, fault):
     server.fault = fault
-    study.write(tracking={"wandb": {"timeout": "3s"}})
+    study.write(tracking={"wandb": {"timeout": "2s"}})
     assert "W&B is behind" in start_job(study).finish()
     assert only_folder(study).read_result().score == 10
 
-    study.write(tracking=ON)
     if fault != "hang":
-        assert "1 left" in study.snakemake("sync", code=1)
+        assert not sync(study)
     server.fault = None
-    study.snakemake("sync")
+    study.write(tracking=ON)
+    assert sync(study)
     assert steps(server) == WHOLE
 
 
@@ -150,7 +144,7 @@ import sys, pathlib
 from rlgrid import tracking
 from rlgrid.runs.folder import RunFolder
 folder = RunFolder(pathlib.Path.cwd(), {folder.id!r})
-with tracking.following(folder.read_run(), folder) as variables:
+with tracking.following(folder.read_run(), folder, None) as variables:
     heavy = ("wandb", "mlflow", "pydantic", "rich", "rlgrid.tracking.")
     print(variables, [name for name in sys.modules if name.startswith(heavy)])
 """

@@ -18,7 +18,7 @@ from rlgrid import tracking
 from rlgrid.metrics import MetricsError, read_curve
 from rlgrid.metrics.wandb_files import FETCHED
 from rlgrid.study.metrics import Metrics
-from rlgrid.tracking.wandb_history import store_history
+from rlgrid.tracking.wandb_client import store_history
 
 FROM_WANDB = {"format": "wandb", "return": "charts/episodic_return", "step": "global_step"}
 ANEW = {"resumed_count": "as_logged"}  # offline, the script cannot find its checkpoint

@@ -1,6 +1,7 @@
 """A study folder with a loopback W&B. Test modules import the fixtures."""
 
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -49,18 +50,25 @@ def start_job(study, **environ):
     return study.start(*arguments, program="python", **environ)
 
 
-def sync(study):
-    """What `snakemake sync` calls, in this process. Returns whether all went up."""
+@contextmanager
+def inside(study):
+    """For calls in this process, which has already imported the clients."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(study.root)
         for name, value in study.environ.items():
             patch.setenv(name, value)
         try:
-            loaded = load_study()
-            statuses = [inspect(run, RunFolder(study.root, run.id)) for run in loaded.runs]
-            return tracking.sync(loaded, statuses)
+            yield
         finally:
             wandb.teardown()  # or its service and settings would reach the next test
+
+
+def sync(study):
+    """What `snakemake sync` calls. Returns whether all went up."""
+    with inside(study):
+        loaded = load_study()
+        statuses = [inspect(run, RunFolder(study.root, run.id)) for run in loaded.runs]
+        return tracking.sync(loaded, statuses)
 
 
 def the_run(server):

@@ -10,6 +10,7 @@ from rlgrid.adopt.document import study_text
 from rlgrid.adopt.listing import ForeignRun, list_runs
 from rlgrid.adopt.naming import choose_metrics, place_runs
 from rlgrid.adopt.programs import command_of, fetch_script, script_of
+from rlgrid.files import write_text
 from rlgrid.runs.run import folder_name
 from rlgrid.study import load_study
 from rlgrid.terminal import console
@@ -37,9 +38,7 @@ def write_study(options: argparse.Namespace) -> None:
             notes.append(f"{script} is not in this folder. Put it there, or use --script-url.")
     notes += _gaps(runs, scripts)
 
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with output.open("x", encoding="utf-8") as file:
-        file.write(without_secrets(study_text(output.stem, placed, metrics, scripts, notes)))
+    write_text(output, without_secrets(study_text(output.stem, placed, metrics, scripts, notes)))
     for note in notes:
         console.print(without_secrets(note), style="yellow")
     load_study(output)

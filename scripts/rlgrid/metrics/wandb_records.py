@@ -14,6 +14,7 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from rlgrid.files import writing
 from rlgrid.metrics.log import MetricsError
 from rlgrid.nested import flatten
 
@@ -50,7 +51,7 @@ def read_records(path: Path, start: int = 0) -> Iterator[tuple[bytes, int]]:
 
 
 def write_records(path: Path, records: Iterable[bytes]) -> None:
-    with path.open("wb") as file:
+    with writing(path, durable=False) as file:
         file.write(MAGIC)
         for record in records:
             start, first, last = 0, True, False

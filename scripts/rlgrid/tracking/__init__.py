@@ -14,26 +14,27 @@ from rlgrid.runs.run import Run
 if TYPE_CHECKING:
     from rlgrid.runs.status import Status
     from rlgrid.study import Study
+    from rlgrid.tracking.side_process import Guard
 
 
 @contextmanager
-def following(run: Run, folder: RunFolder) -> Iterator[dict[str, str]]:
+def following(run: Run, folder: RunFolder, guard: "Guard") -> Iterator[dict[str, str]]:
     """Around one attempt. Yields the variables to add to the trainer's environment."""
     variables: dict[str, str] = {}
     with ExitStack() as stack:
         if _tracked(run):
-            from rlgrid.tracking.beside import beside_trainer
-            from rlgrid.tracking.copy import copies
+            from rlgrid.tracking.side_process import side_process
+            from rlgrid.tracking.tracked_run import tracked_runs
 
             # W&B ends first: what MLflow is sent may have to be fetched from there.
-            for copy in reversed(copies(run, folder, training=True)):
-                variables |= stack.enter_context(beside_trainer(copy))
+            for tracked in reversed(tracked_runs(run, folder, training=True)):
+                variables |= stack.enter_context(side_process(tracked, guard))
         yield variables
 
 
 def links(folder: RunFolder) -> dict[str, str]:
     """The run's web page in each tracker that has one: `wandb`, `mlflow`. Needs no network."""
-    from rlgrid.tracking.record import pages
+    from rlgrid.tracking.sync_state import pages
 
     return pages(folder)
 

@@ -7,31 +7,31 @@ import time
 from pathlib import Path
 
 from rlgrid.runs.folder import RunFolder
-from rlgrid.tracking.beside import end_signal
-from rlgrid.tracking.copy import Copy, client_for, copies
-from rlgrid.tracking.mirror import keeper_of
+from rlgrid.tracking.mirror import sender_for
 from rlgrid.tracking.secrets import cause
+from rlgrid.tracking.side_process import end_signal
+from rlgrid.tracking.tracked_run import TrackedRun, client_for, tracked_runs
 
 LONGEST_PAUSE = 300
 
 
-def follow(copy: Copy) -> None:
-    with keeper_of(copy, copy.place.timeout) as keeper:
-        pause, failures = keeper.pause / 10, 0
-        while not _ends_within(copy, pause):
+def follow(tracked: TrackedRun) -> None:
+    with sender_for(tracked, tracked.project.timeout) as sender:
+        pause, failures = sender.pause / 10, 0
+        while not _ends_within(tracked, pause):
             try:
-                keeper.update()
-                pause, failures = keeper.pause, 0
+                sender.update()
+                pause, failures = sender.pause, 0
             except Exception as error:
                 _note(error)
                 failures += 1
-                pause = min(keeper.pause * 2 ** min(failures, 10), LONGEST_PAUSE)
-        keeper.finish()
+                pause = min(sender.pause * 2 ** min(failures, 10), LONGEST_PAUSE)
+        sender.finish()
 
 
-def _ends_within(copy: Copy, seconds: float) -> bool:
+def _ends_within(tracked: TrackedRun, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while not (ended := end_signal(copy).exists()) and time.monotonic() < deadline:
+    while not (ended := end_signal(tracked).exists()) and time.monotonic() < deadline:
         time.sleep(0.25)
     return ended
 
@@ -46,8 +46,8 @@ def main(task: str, tracker: str, run: str) -> int:
         signal.signal(number, signal.SIG_IGN)
     try:
         folder = RunFolder(Path.cwd(), run)
-        (copy,) = (c for c in copies(folder.read_run(), folder) if c.place.tracker == tracker)
-        client_for(copy.place).prepare(copy) if task == "prepare" else follow(copy)
+        tracked = {t.project.tracker: t for t in tracked_runs(folder.read_run(), folder)}[tracker]
+        client_for(tracked.project).prepare(tracked) if task == "prepare" else follow(tracked)
     except Exception as error:
         _note(error)
         return 1

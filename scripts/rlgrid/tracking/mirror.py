@@ -11,14 +11,14 @@ from rlgrid.runs import scoring
 from rlgrid.runs.folder import LOCKS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Result
-from rlgrid.tracking.copy import Copy, client_for
-from rlgrid.tracking.record import digest
+from rlgrid.tracking.sync_state import short_hash
+from rlgrid.tracking.tracked_run import TrackedRun, client_for
 
 BATCH = 500
 
 
 class Connection(Protocol):
-    """Opening one brings the record's ledger into line with what the tracker really has."""
+    """Opening one brings the ledger into line with what the tracker really has."""
 
     def send(self, rows: list[Row]) -> None: ...
 
@@ -26,7 +26,7 @@ class Connection(Protocol):
         """Raises unless the tracker has every row."""
 
 
-class Keeper(Protocol):
+class Sender(Protocol):
     pause: float  # seconds between updates
 
     def update(self) -> None:
@@ -36,14 +36,14 @@ class Keeper(Protocol):
 
 
 @contextmanager
-def keeper_of(copy: Copy, patience: float) -> Iterator[Keeper]:
+def sender_for(tracked: TrackedRun, patience: float) -> Iterator[Sender]:
     """`patience` is how many seconds the last upload may take."""
-    if copy.place.tracker == "wandb" and not copy.mirrored:
-        from rlgrid.tracking.wandb_watcher import Watcher
+    if tracked.project.tracker == "wandb" and not tracked.mirrored:
+        from rlgrid.tracking.wandb_own_run import OwnRunSender
 
-        yield Watcher(copy, patience)
+        yield OwnRunSender(tracked, patience)
         return
-    mirror = Mirror(copy, patience)
+    mirror = Mirror(tracked, patience)
     try:
         yield mirror
     finally:
@@ -55,22 +55,22 @@ class Mirror:
 
     pause = 2.0
 
-    def __init__(self, copy: Copy, patience: float) -> None:
-        self.copy, self.patience = copy, patience
-        self.lock = Lock(copy.folder.root / LOCKS / copy.folder.id / copy.place.tracker)
+    def __init__(self, tracked: TrackedRun, patience: float) -> None:
+        self.tracked, self.patience = tracked, patience
+        self.lock = Lock(tracked.folder.root / LOCKS / tracked.folder.id / tracked.project.tracker)
         self._locked = False
         self._connection: Connection | None = None
         self._follower: Follower | None = None
         self._sent: set[int] = set()
 
     def update(self) -> None:
-        if not self.copy.mirrored:
+        if not self.tracked.mirrored:
             return
         connection, rows = self._connect(), self._unsent()
         try:
             while batch := dict(islice(rows, BATCH)):
                 connection.send(list(batch.values()))
-                self.copy.record.ledger.add(batch)
+                self.tracked.state.ledger.add(batch)
                 self._sent.update(batch)
         except Exception:
             self._follower = None  # it has passed rows that were not sent
@@ -78,7 +78,7 @@ class Mirror:
         self.pause = min(1.1 * self.pause, 15)  # thousands of runs may share one disk
 
     def finish(self) -> None:
-        run, folder, state = self.copy.run, self.copy.folder, self.copy.state()
+        run, folder, fingerprint = self.tracked.run, self.tracked.folder, self.tracked.fingerprint()
         self.update()
         result, attempts = None, folder.read_attempts()
         if trained := folder.trained.exists():
@@ -86,20 +86,21 @@ class Mirror:
                 result = scoring.stored_result(run, folder) or scoring.score(run, folder)[0]
         failed = trained or attempts[-1].outcome in ("failed", "rejected")
         self._connect().close(result, failed and not result)
-        self.copy.record.save(done=state)
+        self.tracked.state.save(done=fingerprint)
 
     def _connect(self) -> Connection:
-        self._locked = self._locked or self.lock.try_acquire(f"the {self.copy.place} mirror")
+        self._locked = self._locked or self.lock.try_acquire(f"the {self.tracked.project} mirror")
         if not self._locked:
             raise UserError(f"another process is sending it: {self.lock.holder()}")
         if not self._connection:
-            self._connection = client_for(self.copy.place).Connection(self.copy, self.patience)
-            self._sent = self.copy.record.ledger.read()
+            client = client_for(self.tracked.project)
+            self._connection = client.Connection(self.tracked, self.patience)
+            self._sent = self.tracked.state.ledger.read()
         assert self._connection
         return self._connection
 
     def _unsent(self) -> Iterator[tuple[int, Row]]:
-        run, folder = self.copy.run, self.copy.folder
+        run, folder = self.tracked.run, self.tracked.folder
         if not self._follower:
             resumes = [attempt.offsets for attempt in folder.read_attempts()]
             self._follower = Follower(folder.work, run.trainer["metrics"], resumes)
@@ -108,5 +109,5 @@ class Mirror:
         with suppress(MetricsError):  # scoring reports it
             for step, values in self._follower.new_rows():
                 row = Row(step, values | {"restarts": restarts})
-                if values and (fingerprint := int(digest(row), 16)) not in self._sent:
+                if values and (fingerprint := int(short_hash(row), 16)) not in self._sent:
                     yield fingerprint, row

@@ -15,43 +15,45 @@ from mlflow.exceptions import MlflowException
 from rlgrid.metrics import Row
 from rlgrid.runs.command import as_text
 from rlgrid.runs.records import Result
-from rlgrid.tracking.copy import Copy
-from rlgrid.tracking.places import SQLITE, Place
-from rlgrid.tracking.record import Record
+from rlgrid.tracking.projects import SQLITE, Project
 from rlgrid.tracking.secrets import without_secrets
+from rlgrid.tracking.sync_state import SyncState
+from rlgrid.tracking.tracked_run import TrackedRun
 
 
-def open_experiment(place: Place, root: Path) -> tuple[Any, str]:
+def open_experiment(project: Project, root: Path) -> tuple[Any, str]:
     """A client, and the id of the experiment, which is made if need be."""
     logging.getLogger("mlflow").setLevel(logging.ERROR)
-    uri, artifacts = place.store(root), None
+    uri, artifacts = project.store(root), None
     if uri.startswith(SQLITE):
         database = Path(uri.removeprefix(SQLITE))
         database.parent.mkdir(parents=True, exist_ok=True)
         artifacts = database.with_name("mlartifacts").as_uri()  # not in each process's own folder
     client: Any = MlflowClient(uri)
-    if not client.get_experiment_by_name(place.project):
+    if not client.get_experiment_by_name(project.name):
         with suppress(MlflowException):  # another run may have been faster
-            client.create_experiment(place.project, artifacts)
-    return client, client.get_experiment_by_name(place.project).experiment_id
+            client.create_experiment(project.name, artifacts)
+    return client, client.get_experiment_by_name(project.name).experiment_id
 
 
-def prepare(copy: Copy) -> None:
-    Connection(copy, copy.place.timeout)
+def prepare(tracked: TrackedRun) -> None:
+    Connection(tracked, tracked.project.timeout)
 
 
 class Connection:
-    def __init__(self, copy: Copy, patience: float) -> None:
-        self._client = _open_run(copy.place, copy.record, copy.title, copy.folder.root)
-        self._id = copy.record.seen
-        tags = {f"rlgrid.{key}": value for key, value in copy.names.items()}
-        tags |= {"rlgrid.env": copy.run.env, "rlgrid.tags": ",".join(copy.tags)}
+    def __init__(self, tracked: TrackedRun, patience: float) -> None:
+        self._client = _open_run(tracked.project, tracked.state, tracked.title, tracked.folder.root)
+        self._id = tracked.state.seen
+        tags = {f"rlgrid.{key}": value for key, value in tracked.names.items()}
+        tags |= {"rlgrid.env": tracked.run.env, "rlgrid.tags": ",".join(tracked.tags)}
         self._client.log_batch(self._id, tags=[RunTag(*tag) for tag in tags.items()])
         # A param cannot be set twice, so ours must not take a name from the trainer's own.
-        prefix = "rlgrid." if copy.trainer_logs else ""
-        params = {_key(prefix + key): as_text(value)[:6000] for key, value in copy.settings.items()}
+        prefix = "rlgrid." if tracked.trainer_logs else ""
+        params = {
+            _key(prefix + key): as_text(value)[:6000] for key, value in tracked.settings.items()
+        }
         self._client.log_batch(self._id, params=[Param(*param) for param in params.items()])
-        self._client.update_run(self._id, status="RUNNING", name=copy.title)
+        self._client.update_run(self._id, status="RUNNING", name=tracked.title)
 
     def send(self, rows: list[Row]) -> None:
         now = round(1000 * time.time())
@@ -66,27 +68,29 @@ class Connection:
         self._client.update_run(self._id, status=status)
 
 
-def upload_report(place: Place, record: Record, name: str, files: list[Path], root: Path) -> None:
-    client = _open_run(place, record, name, root)
+def upload_report(
+    project: Project, state: SyncState, name: str, files: list[Path], root: Path
+) -> None:
+    client = _open_run(project, state, name, root)
     for path in files:
-        client.log_artifact(record.seen, str(path), "figures" if path.suffix == ".png" else None)
-    client.update_run(record.seen, status="FINISHED")
+        client.log_artifact(state.seen, str(path), "figures" if path.suffix == ".png" else None)
+    client.update_run(state.seen, status="FINISHED")
 
 
-def _open_run(place: Place, record: Record, name: str, root: Path) -> Any:
+def _open_run(project: Project, state: SyncState, name: str, root: Path) -> Any:
     """MLflow mints its own ids, so ours is a tag: a lost answer then makes no second run."""
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", str(max(1, round(place.timeout / 3))))
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", str(max(1, round(project.timeout / 3))))
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    record.save()
-    client, experiment = open_experiment(place, root)
-    found = client.search_runs([experiment], f"tags.resume_id = '{record.id}'", max_results=1)
-    run = found[0] if found else client.create_run(experiment, None, {"resume_id": record.id}, name)
-    if record.seen != run.info.run_id:  # it is new, or the one before was deleted
-        uri, url = place.store(root).rstrip("/"), None
+    state.save()
+    client, experiment = open_experiment(project, root)
+    found = client.search_runs([experiment], f"tags.resume_id = '{state.id}'", max_results=1)
+    run = found[0] if found else client.create_run(experiment, None, {"resume_id": state.id}, name)
+    if state.seen != run.info.run_id:  # it is new, or the one before was deleted
+        uri, url = project.store(root).rstrip("/"), None
         if uri.startswith("http") and uri == without_secrets(uri):
             url = f"{uri}/#/experiments/{experiment}/runs/{run.info.run_id}"
-        record.ledger.cut(0)
-        record.save(seen=run.info.run_id, url=url)
+        state.ledger.cut(0)
+        state.save(seen=run.info.run_id, url=url)
     return client
 
 

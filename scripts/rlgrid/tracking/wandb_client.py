@@ -1,5 +1,6 @@
-"""Writing to W&B."""
+"""Talking to W&B's server."""
 
+import json
 import shutil
 import time
 from collections.abc import Callable
@@ -16,11 +17,13 @@ from wandb.sdk import wandb_setup
 from wandb.sdk.lib.wbauth import read_netrc_auth
 
 from rlgrid import UserError
+from rlgrid.files import writing
 from rlgrid.metrics import Row
+from rlgrid.nested import flatten
 from rlgrid.runs.records import Result
-from rlgrid.tracking.copy import Copy
-from rlgrid.tracking.places import Place
-from rlgrid.tracking.record import Record
+from rlgrid.tracking.projects import Project
+from rlgrid.tracking.sync_state import SyncState
+from rlgrid.tracking.tracked_run import TrackedRun
 
 STEP = "global_step"
 REPORT = "report"  # the job type of the run that holds a study's table and figures
@@ -45,12 +48,12 @@ def require_login() -> None:
         raise UserError("there is no W&B login. Run `wandb login`, or set WANDB_API_KEY.")
 
 
-def find(api: Any, place: Place, id: str) -> Any:
+def find(api: Any, project: Project, id: str) -> Any:
     """The run as the server has it now, or None."""
     api.flush()
-    entity = place.entity or api.settings["entity"] or api.default_entity
+    entity = project.entity or api.settings["entity"] or api.default_entity
     try:
-        return api.run(f"{entity}/{place.project}/{id}")
+        return api.run(f"{entity}/{project.name}/{id}")
     except wandb.errors.CommError as error:
         if isinstance(error.exc, RunNotFoundError):
             return None
@@ -66,29 +69,55 @@ def eventually(condition: Callable[[], Any], seconds: float) -> Any:
     return value
 
 
-def prepare(copy: Copy) -> None:
-    _look_up(open_api(copy.place.timeout), copy.place, copy.record)
+class _Incomplete(Exception):
+    pass
+
+
+def store_history(run: Any, path: Path) -> bool:
+    """Write every number that a run of W&B's API logged, or nothing if more is still to come."""
+    if run.state == "running":
+        return False
+    last = -1
+    try:
+        with writing(path) as file:
+            for row in run.scan_history(page_size=5000, use_cache=False):
+                numbers = {k: v for k, v in flatten(row).items() if _is_number(v)}
+                file.write(json.dumps(numbers).encode() + b"\n")
+                last = row["_step"]
+            if run.state == "finished" and last < run.summary_metrics.get("_step", -1):
+                raise _Incomplete
+    except _Incomplete:
+        return False
+    return True
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or value in ("NaN", "Infinity", "-Infinity")
+
+
+def prepare(tracked: TrackedRun) -> None:
+    _look_up(open_api(tracked.project.timeout), tracked.project, tracked.state)
 
 
 class Connection:
-    def __init__(self, copy: Copy, patience: float) -> None:
-        self._copy, self._api, record = copy, open_api(copy.place.timeout), copy.record
-        stored = _look_up(self._api, copy.place, record)
+    def __init__(self, tracked: TrackedRun, patience: float) -> None:
+        self._copy, self._api, state = tracked, open_api(tracked.project.timeout), tracked.state
+        stored = _look_up(self._api, tracked.project, state)
         # Rows that a kill caught in the client's buffer are in the ledger, but never arrived.
-        record.ledger.cut(_row_count(stored))
-        self._scratch = copy.files / "mirror"
+        state.ledger.cut(_row_count(stored))
+        self._scratch = tracked.files / "mirror"
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch.mkdir()
         self._run = _init(
-            copy.place,
-            record,
+            tracked.project,
+            state,
             self._scratch,
             patience,
-            name=copy.title,
-            group=copy.group,
+            name=tracked.title,
+            group=tracked.group,
             job_type="train",
-            tags=copy.tags,
-            config=copy.settings | copy.names,
+            tags=tracked.tags,
+            config=tracked.settings | tracked.names,
         )
         # W&B's own step may only rise, so a resume from an earlier checkpoint would lose rows.
         self._run.define_metric("*", step_metric=STEP)
@@ -104,19 +133,21 @@ class Connection:
         self._run.finish(exit_code=0 if result else 1 if failed else 255)
         shutil.rmtree(self._scratch, ignore_errors=True)
         # The client says nothing when the server refuses rows.
-        if not eventually(self._all_arrived, min(10, self._copy.place.timeout)):
+        if not eventually(self._all_arrived, min(10, self._copy.project.timeout)):
             raise UserError("the server has not taken every row")
 
     def _all_arrived(self) -> bool:
-        stored = find(self._api, self._copy.place, self._copy.id)
-        return bool(stored) and _row_count(stored) >= len(self._copy.record.ledger)
+        stored = find(self._api, self._copy.project, self._copy.id)
+        return bool(stored) and _row_count(stored) >= len(self._copy.state.ledger)
 
 
-def upload_report(place: Place, record: Record, name: str, files: list[Path], _: Path) -> None:
-    _look_up(open_api(place.timeout), place, record)
+def upload_report(
+    project: Project, state: SyncState, name: str, files: list[Path], _: Path
+) -> None:
+    _look_up(open_api(project.timeout), project, state)
     with (
         TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        _init(place, record, Path(scratch), place.timeout, name=name, job_type=REPORT) as run,
+        _init(project, state, Path(scratch), project.timeout, name=name, job_type=REPORT) as run,
     ):
         run.log({path.stem: _shown(path) for path in files})
 
@@ -134,16 +165,16 @@ def _row_count(stored: Any) -> int:
     return int(stored.historyLineCount or 0) if stored else 0
 
 
-def _look_up(api: Any, place: Place, record: Record) -> Any:
+def _look_up(api: Any, project: Project, state: SyncState) -> Any:
     """A run that was there and is gone was deleted, and its id is spent."""
-    stored = find(api, place, record.id)
-    if record.seen and not stored:
-        record.start_anew()
+    stored = find(api, project, state.id)
+    if state.seen and not stored:
+        state.start_anew()
     return stored
 
 
-def _init(place: Place, record: Record, scratch: Path, patience: float, **about: Any) -> Any:
-    record.save()
+def _init(project: Project, state: SyncState, scratch: Path, patience: float, **about: Any) -> Any:
+    state.save()
     # Left to itself, the client describes this process: its host, paths, packages and git remote.
     settings = wandb.Settings(
         host="",
@@ -156,14 +187,14 @@ def _init(place: Place, record: Record, scratch: Path, patience: float, **about:
         x_disable_machine_info=True,
         x_save_requirements=False,
         program="rlgrid",
-        init_timeout=place.timeout,
+        init_timeout=project.timeout,
         finish_timeout=patience,
         finish_timeout_raises=True,
     )
     run = wandb.init(
-        entity=place.entity,
-        project=place.project,
-        id=record.id,
+        entity=project.entity,
+        project=project.name,
+        id=state.id,
         resume="allow",
         mode="online",
         reinit="create_new",
@@ -172,5 +203,5 @@ def _init(place: Place, record: Record, scratch: Path, patience: float, **about:
         settings=settings,
         **about,
     )
-    record.save(seen=record.id, url=run.url)
+    state.save(seen=state.id, url=run.url)
     return run

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid.runs.folder import RESULTS
-from rlgrid.tracking.record import digest
+from rlgrid.tracking.sync_state import short_hash
 
 SQLITE = "sqlite:///"
 
 
 @dataclass(frozen=True)
-class Place:
+class Project:
     tracker: str
-    project: str  # MLflow calls it an experiment
+    name: str  # MLflow calls it an experiment
     entity: str | None
     uri: str | None
     offline: bool
@@ -25,9 +25,9 @@ class Place:
     def __str__(self) -> str:
         return {"wandb": "W&B", "mlflow": "MLflow"}[self.tracker]
 
-    def record_in(self, folder: Path) -> Path:
+    def state_in(self, folder: Path) -> Path:
         """Studies share runs, and each may send them to a project of its own."""
-        return folder / f"{self.tracker}-{digest(self.project, self.entity, self.uri)[:8]}.json"
+        return folder / f"{self.tracker}-{short_hash(self.name, self.entity, self.uri)[:8]}.json"
 
     def store(self, root: Path) -> str:
         """MLflow's address, good from any folder. It may hold a password: never write it down."""
@@ -39,13 +39,13 @@ class Place:
         return uri if ":" in uri or uri == "databricks" else (root / uri).as_uri()
 
 
-def places(tracking: Mapping[str, Mapping[str, Any]], study: str) -> list[Place]:
+def projects(tracking: Mapping[str, Mapping[str, Any]], study: str) -> list[Project]:
     offline = os.environ.get("WANDB_MODE") in ("offline", "dryrun")
-    project = re.sub(r"[/\\#?%:]", "-", study)[:128]
+    default = re.sub(r"[/\\#?%:]", "-", study)[:128]
     return [
-        Place(
+        Project(
             tracker,
-            project=given.get("project") or given.get("experiment") or project,
+            name=given.get("project") or given.get("experiment") or default,
             entity=given.get("entity"),
             uri=given.get("uri"),
             offline=tracker == "wandb" and (offline or given.get("offline", False)),

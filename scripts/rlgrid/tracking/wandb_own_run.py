@@ -10,55 +10,54 @@ from typing import Any
 from rlgrid import UserError
 from rlgrid.metrics.wandb_files import FETCHED, Reader, is_closed
 from rlgrid.metrics.wandb_records import EXIT, fields, read_records, write_records
-from rlgrid.tracking.copy import Copy
-from rlgrid.tracking.wandb_client import eventually, find, open_api
-from rlgrid.tracking.wandb_history import store_history
+from rlgrid.tracking.tracked_run import TrackedRun
+from rlgrid.tracking.wandb_client import eventually, find, open_api, store_history
 
 
-class Watcher:
+class OwnRunSender:
     pause = 5.0
 
-    def __init__(self, copy: Copy, patience: float) -> None:
-        self.copy, self.patience = copy, patience
+    def __init__(self, tracked: TrackedRun, patience: float) -> None:
+        self.tracked, self.patience = tracked, patience
         self._api: Any = None
 
     def update(self) -> None:
         self.pause = min(1.5 * self.pause, 60)
-        if not self.copy.record.seen:
+        if not self.tracked.state.seen:
             self._find()
 
     def finish(self) -> None:
-        copy, state = self.copy, self.copy.state()
+        tracked, fingerprint = self.tracked, self.tracked.fingerprint()
         self._find()
-        for part in copy.offline_parts():
+        for part in tracked.offline_parts():
             self._upload(part)
-        stored, history = self._find(), copy.folder.work / FETCHED
-        if copy.folder.trained.exists() and not history.exists() and self._server_has_more():
+        stored, history = self._find(), tracked.folder.work / FETCHED
+        if tracked.folder.trained.exists() and not history.exists() and self._server_has_more():
             if not stored:
                 raise UserError(
-                    f"the project {copy.place.project} has no run {copy.id}. `tracking.wandb` must "
-                    "name the project that the trainer logs to, and the trainer must take its id "
-                    "from WANDB_RUN_ID."
+                    f"the project {tracked.project.name} has no run {tracked.id}. The trainer must "
+                    "log to the project in `tracking.wandb`, and take its id from WANDB_RUN_ID."
                 )
             if not eventually(lambda: store_history(self._find(), history), self.patience / 2):
-                raise UserError(f"the history of run {copy.id} is not complete yet")
-            copy.folder.result_json.unlink(missing_ok=True)  # so that it is scored again
-        copy.record.save(done=state)
+                raise UserError(f"the history of run {tracked.id} is not complete yet")
+            tracked.folder.result_json.unlink(missing_ok=True)  # so that it is scored again
+        tracked.state.save(done=fingerprint)
 
     def _server_has_more(self) -> bool:
         """The run began or logged elsewhere, or a kill took rows that had already been sent."""
-        copy = self.copy
-        if not copy.holds_the_metrics:
+        tracked = self.tracked
+        if not tracked.holds_the_metrics:
             return False
-        parts = Reader(copy.folder.work, copy.run.trainer["metrics"], []).client_files().values()
+        log = Reader(tracked.folder.work, tracked.run.trainer["metrics"], [])
+        parts = log.client_files().values()
         online = (part for part in parts if not part.parent.name.startswith("offline"))
-        return bool(copy.given_id) or not parts or not all(map(is_closed, online))
+        return bool(tracked.given_id) or not parts or not all(map(is_closed, online))
 
     def _find(self) -> Any:
-        self._api = self._api or open_api(self.copy.place.timeout)
-        stored = find(self._api, self.copy.place, self.copy.id)
-        if stored and not self.copy.record.seen:
-            self.copy.record.save(seen=self.copy.id, url=stored.url)
+        self._api = self._api or open_api(self.tracked.project.timeout)
+        stored = find(self._api, self.tracked.project, self.tracked.id)
+        if stored and not self.tracked.state.seen:
+            self.tracked.state.save(seen=self.tracked.id, url=stored.url)
         return stored
 
     def _upload(self, part: Path) -> None:
@@ -68,7 +67,7 @@ class Watcher:
         try:
             outcome = subprocess.run(
                 [sys.executable, "-P", "-m", "wandb", "sync", str(sent)],
-                env={**os.environ, "WANDB_MODE": "online", "WANDB_DIR": str(self.copy.files)},
+                env={**os.environ, "WANDB_MODE": "online", "WANDB_DIR": str(self.tracked.files)},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,

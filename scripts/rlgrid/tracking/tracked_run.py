@@ -11,26 +11,26 @@ from rlgrid.nested import flatten
 from rlgrid.runs.command import fill, param_values, placeholders
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run, canonical
-from rlgrid.tracking.places import Place, places
-from rlgrid.tracking.record import Record, digest, tracking_folder
+from rlgrid.tracking.projects import Project, projects
+from rlgrid.tracking.sync_state import SyncState, short_hash, tracking_folder
 
 HEADER_BYTES = 7  # all that a kill may leave of an offline part, which the client then rejects
 
 
 @dataclass(frozen=True)
-class Copy:
+class TrackedRun:
     run: Run
     folder: RunFolder
-    place: Place
+    project: Project
     given_id: str | None = None  # from the trainer's `environ`, as that of an adopted run
 
     @cached_property
-    def record(self) -> Record:
-        return Record.read(self.place.record_in(self.files))
+    def state(self) -> SyncState:
+        return SyncState.read(self.project.state_in(self.files))
 
     @property
     def id(self) -> str:
-        return self.given_id or self.record.id
+        return self.given_id or self.state.id
 
     @property
     def files(self) -> Path:
@@ -39,17 +39,17 @@ class Copy:
     @property
     def holds_the_metrics(self) -> bool:
         """Whether the run is scored on what the trainer logs with this tracker's client."""
-        return bool(self.run.trainer["metrics"]["format"] == self.place.tracker)
+        return bool(self.run.trainer["metrics"]["format"] == self.project.tracker)
 
     @property
     def trainer_logs(self) -> bool:
-        by_itself = self.place.tracker in self.run.trainer["logs_to"]
+        by_itself = self.project.tracker in self.run.trainer["logs_to"]
         return by_itself or self.holds_the_metrics or bool(self.given_id)
 
     @property
     def mirrored(self) -> bool:
         """MLflow's client raises in an outage, so metrics that are scored stay in work/."""
-        if self.place.tracker == "mlflow" and (self.holds_the_metrics or self.record.mirrored):
+        if self.project.tracker == "mlflow" and (self.holds_the_metrics or self.state.mirrored):
             return True
         return not self.trainer_logs
 
@@ -86,32 +86,33 @@ class Copy:
             if part.stat().st_size > HEADER_BYTES and not Path(f"{part}.synced").exists()
         ]
 
-    def state(self) -> str:
+    def fingerprint(self) -> str:
         """Changes whenever the tracker has something new to learn."""
         attempts = [(attempt.token, attempt.outcome) for attempt in self.folder.read_attempts()]
         scoring = self.run.trainer["metrics"], self.run.min_progress
-        return digest(attempts, scoring, self.tags, self.names, self.place.store(self.folder.root))
+        store = self.project.store(self.folder.root)
+        return short_hash(attempts, scoring, self.tags, self.names, store)
 
 
-def copies(run: Run, folder: RunFolder, training: bool = False) -> list[Copy]:
+def tracked_runs(run: Run, folder: RunFolder, training: bool = False) -> list[TrackedRun]:
     """While `training`, a trainer that is scored on its W&B log keeps one, even for no server."""
-    found = {p.tracker: Copy(run, folder, p) for p in places(run.tracking, run.study)}
+    found = {p.tracker: TrackedRun(run, folder, p) for p in projects(run.tracking, run.study)}
     id, entity, project = (_environ(run, f"WANDB_{key}") for key in ("RUN_ID", "ENTITY", "PROJECT"))
     scored_there = run.trainer["metrics"]["format"] == "wandb"
     if (id or project) and ("wandb" in found or (scored_there and project)):
         own = {key: value for key, value in [("entity", entity), ("project", project)] if value}
-        (place,) = places({"wandb": run.tracking.get("wandb", {}) | own}, run.study)
-        found["wandb"] = Copy(run, folder, place, id)
+        (project,) = projects({"wandb": run.tracking.get("wandb", {}) | own}, run.study)
+        found["wandb"] = TrackedRun(run, folder, project, id)
     if os.environ.get("WANDB_MODE") == "disabled":
         found.pop("wandb", None)
     if training and scored_there and "wandb" not in found:
-        found["wandb"] = Copy(run, folder, *places({"wandb": {"offline": True}}, run.study))
+        found["wandb"] = TrackedRun(run, folder, *projects({"wandb": {"offline": True}}, run.study))
     return [found[name] for name in ("wandb", "mlflow") if name in found]
 
 
-def client_for(place: Place) -> Any:
+def client_for(project: Project) -> Any:
     """The tracker's module. Both have `Connection`, `prepare` and `upload_report`."""
-    return import_module(f"{__package__}.{place.tracker}_client")
+    return import_module(f"{__package__}.{project.tracker}_client")
 
 
 def _environ(run: Run, name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""What is kept in `tracking/` about a run's copy in one project of one tracker."""
+"""How much of a run one project of one tracker has. It is kept in the run's `tracking/`."""
 
 import hashlib
 import json
@@ -17,18 +17,18 @@ def tracking_folder(folder: RunFolder) -> Path:
     return folder.path / "tracking"
 
 
-def digest(*values: Any) -> str:
+def short_hash(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def pages(folder: RunFolder) -> dict[str, str]:
     """Of a run that several studies sent to several projects, the latest copy counts."""
     paths = sorted(tracking_folder(folder).glob("*-*.json"), key=lambda path: path.stat().st_mtime)
-    return {path.name.split("-")[0]: url for path in paths if (url := Record.read(path).url)}
+    return {path.name.split("-")[0]: url for path in paths if (url := SyncState.read(path).url)}
 
 
 @dataclass
-class Record:
+class SyncState:
     path: Path
     id: str  # random, since W&B never takes the id of a deleted run again
     seen: str | None = None  # the tracker's own id for it, once it is known to be there
