@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import math
+import re
 import shutil
 from contextlib import suppress
 from dataclasses import replace
@@ -83,6 +84,7 @@ def score(run: Run, folder: RunFolder) -> tuple[Result, Curve]:
             )
         final = math.nan
         notes.append(f"The trainer stopped early, when {metric!r} was no longer finite.")
+    notes += _unsaved_statistics(run)
     said = folder.read_trainer_note()
     # A trainer that states its step has only ended a long rollout.
     factor = 1 if said.get("step") == curve.last_step else _factor(run, curve.last_step)
@@ -207,6 +209,17 @@ def _factor(run: Run, last_step: int) -> float:
     if ratio < 1.4 or run.trainer["metrics"].get("phases") == "add":
         return 1
     return round(ratio) if abs(ratio / round(ratio) - 1) <= 0.1 else round(ratio, 1)
+
+
+def _unsaved_statistics(run: Run) -> list[str]:
+    """The built-in trainer refuses this wrapper, but runs stored in format 1 may have it."""
+    built_in = "rlgrid.trainers.sb3" in (run.trainer["command"] or ())
+    if built_in and re.search(r"\bNormalizeObservation\b", str(run.params.get("wrappers")), re.I):
+        return [
+            "The score cannot be trusted: it was evaluated without the statistics that "
+            "NormalizeObservation had learnt. Use `normalize: observations` instead."
+        ]
+    return []
 
 
 def _restart_note(attempt: Attempt) -> str:

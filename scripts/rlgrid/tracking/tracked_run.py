@@ -97,16 +97,17 @@ class TrackedRun:
 def tracked_runs(run: Run, folder: RunFolder, training: bool = False) -> list[TrackedRun]:
     """While `training`, a trainer that is scored on its W&B log keeps one, even for no server."""
     found = {p.tracker: TrackedRun(run, folder, p) for p in projects(run.tracking, run.study)}
-    id, entity, project = (_environ(run, f"WANDB_{key}") for key in ("RUN_ID", "ENTITY", "PROJECT"))
+    id, entity, name = (_environ(run, f"WANDB_{key}") for key in ("RUN_ID", "ENTITY", "PROJECT"))
     scored_there = run.trainer["metrics"]["format"] == "wandb"
-    if (id or project) and ("wandb" in found or (scored_there and project)):
-        own = {key: value for key, value in [("entity", entity), ("project", project)] if value}
+    if (id or name) and ("wandb" in found or (scored_there and name)):
+        own = {key: value for key, value in [("entity", entity), ("project", name)] if value}
         (project,) = projects({"wandb": run.tracking.get("wandb", {}) | own}, run.study)
         found["wandb"] = TrackedRun(run, folder, project, id)
     if os.environ.get("WANDB_MODE") == "disabled":
         found.pop("wandb", None)
     if training and scored_there and "wandb" not in found:
-        found["wandb"] = TrackedRun(run, folder, *projects({"wandb": {"offline": True}}, run.study))
+        (project,) = projects({"wandb": {"offline": True}}, run.study)
+        found["wandb"] = TrackedRun(run, folder, project)
     return [found[name] for name in ("wandb", "mlflow") if name in found]
 
 

@@ -43,7 +43,7 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
         self._index = index
         self._episode = 0
         # The last episode of each env that takes turns here.
-        self.recordings = deque[Recording](maxlen=len(self._turns.envs) if self._turns else 1)
+        self.recordings = deque[Recording](maxlen=len(getattr(self._turns, "envs", [env])))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Reset:
         # `seed` is ignored: Stable-Baselines3 passes seed + index, which neighbouring runs share.
