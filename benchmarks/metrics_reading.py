@@ -55,7 +55,7 @@ def write_tensorboard(work: Path, count: int) -> None:
     with (work / "events.out.tfevents.1").open("wb") as file:
         for event.step, scalar.simple_value in rows(count):
             data = event.SerializeToString()
-            file.write(header(len(data)) + data + bytes(4))  # the last checksum is never read
+            file.write(header(len(data)) + data + b"none")  # the last checksum is not verified
 
 
 def write_mlflow(work: Path, count: int) -> None:

@@ -83,7 +83,8 @@ def _event(file: BinaryIO, span: Span, end: int) -> Any:
             f"{LARGEST_RECORD // 2**20} MiB, the limit for one record"
         )
     data = file.read(length)
-    if not any(file.read(FOOTER_BYTES)):  # zeros may have replaced its value as well
+    # Zeros from its value on into the next record would otherwise pass for a number.
+    if not any(data[-1:] + file.read(FOOTER_BYTES + 4)):
         raise DecodeError
     return Event.FromString(data)
 

@@ -11,11 +11,11 @@ Check = Callable[[Any], bool]
 
 def record(kind: type[T], stored: Any) -> T:
     """Raises TypeError for anything but the fields of the dataclass `kind`."""
-    made: Any = kind(**stored)
-    for name, fits in _checks(type(made)):
+    made = kind(**stored)
+    for name, fits in _checks(cast(Any, kind)):
         if name in stored and not fits(stored[name]):
             raise TypeError(f"{name!r} holds {stored[name]!r:.40}")
-    return cast(T, made)
+    return made
 
 
 @cache
