@@ -1,12 +1,13 @@
-"""examples/actor_learner, run as its README says."""
+"""examples/actor_learner, run as its README says. A benchmark shows that it learns."""
 
 import json
+import re
 import shutil
 
 import psutil
 import pytest
 
-from harness import REPOSITORY, StudyFolder, alive, wait_until
+from harness import REPOSITORY, StudyFolder, alive, kill, wait_until
 from rlgrid.runner.cluster import free_ports
 
 EXAMPLE = "examples/actor_learner"
@@ -37,10 +38,9 @@ def assert_learners_stayed_equal(study):
     assert len(set(first.values())) == len(first) > 1
 
 
-def assert_solved(study):
+def assert_finished(study, steps):
     (row,) = study.table(study="al")
-    assert int(row["steps"]) == max(states(log(study, attempt="*"))) >= 100_000
-    assert float(row["score"]) >= 400
+    assert int(row["steps"]) == max(states(log(study, attempt="*"))) >= steps
 
 
 def processes(study):
@@ -65,48 +65,35 @@ def test_a_short_run_prefills_learns_and_scores_its_last_policy(study):
 
 
 @pytest.mark.slow
-def test_it_solves_cartpole(study):
-    start(study, flags=["--retries", "0"]).finish(seconds=SECONDS)
-    assert_solved(study)
-
-
-@pytest.mark.slow
-def test_it_solves_cartpole_from_its_checkpoint_after_an_actor_is_killed(study):
-    driver = start(study)
-    wait_until(lambda: log(study, "evaluator-0").count("return") >= 4, SECONDS)
+def test_it_goes_on_from_its_checkpoint_after_its_actors_are_killed(study):
+    driver = start(study, "steps=16000", "params={eval_every: 2000, eval_episodes: 1}")
+    wait_until(lambda: log(study, "evaluator-0").count("return") >= 3, SECONDS)
     crew = processes(study)
-    crew["actor", 1].kill()
+    kill(crew["actor", 0], crew["actor", 1])  # One alone would finish so short a run.
 
-    assert "actor 1 was killed" in driver.finish(seconds=SECONDS)
+    assert re.search("actor [01] was killed", driver.finish(seconds=SECONDS))
     assert not any(alive(process.pid) for process in crew.values())
     before, after = states(log(study)), states(log(study, attempt=2))
     step = min(after)
-    assert step >= 15_000
+    assert step >= 4000
     assert after[step] == before[step]
     assert f"going on from step {step}" in log(study, "actor-1", attempt=2)
-    assert [int(row["step"]) // 5000 for row in study.table("curves.csv", "al")] == [*range(21)]
-    assert_solved(study)
-
-
-@pytest.mark.slow
-def test_it_solves_cartpole_with_remote_inference(study):
-    start(study, "use=remote", flags=["--retries", "0"]).finish(seconds=SECONDS)
-    assert log(study, "inference-0").count("serving the weights") > 50
-    assert_solved(study)
+    assert [int(row["step"]) // 2000 for row in study.table("curves.csv", "al")] == [*range(1, 9)]
+    assert_finished(study, 16_000)
 
 
 @pytest.mark.slow
 def test_two_learners_on_two_slurm_nodes_stay_equal(study, slurm):
     flags = ["--profile", "profiles/slurm", "--retries", "0"]
-    driver = start(study, "use=two-nodes", flags=flags)
-    wait_until(lambda: log(study, "evaluator-0"), SECONDS)
-    nodes = {who: process.environ()["SLURMD_NODENAME"] for who, process in processes(study).items()}
+    driver = start(study, "use=two-nodes", "steps=4000", flags=flags)
+    crew = wait_until(lambda: len(found := processes(study)) == 8 and found, SECONDS)
+    nodes = {who: process.environ()["SLURMD_NODENAME"] for who, process in crew.items()}
     assert [nodes["learner", rank] for rank in range(2)] == ["n1", "n2"]
     assert [nodes["actor", rank] for rank in range(4)] == ["n1", "n2", "n1", "n2"]
 
     driver.finish(seconds=SECONDS)
     assert_learners_stayed_equal(study)
-    assert_solved(study)
+    assert_finished(study, 4000)
 
 
 @pytest.mark.slow

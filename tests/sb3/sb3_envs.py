@@ -110,10 +110,10 @@ class Curriculum(Tens):
         super().__init__()
         self.levels = SimpleNamespace(episodes=0)
 
-    def reset(self, **arguments):
+    def reset(self, *, seed=None, options=None):
         self.levels.episodes += 1
         self.length = 3 + (self.levels.episodes > 50)
-        return super().reset(**arguments)
+        return super().reset(seed=seed)
 
 
 class Explosive(Tens):

@@ -7,6 +7,7 @@ import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -96,6 +97,17 @@ def assert_refused(folder: Folder, message: str, *faults) -> None:
     [line] = attempt.err.splitlines()
     assert message in line
     assert not list(folder.work.iterdir())
+
+
+def refusal(folder: Folder) -> str:
+    """Why the trainer would not start, asked in this process."""
+    from rlgrid.trainers.sb3.errors import SettingsError
+    from rlgrid.trainers.sb3.settings import read_run
+    from rlgrid.trainers.sb3.training import Training
+
+    with mock.patch.dict(os.environ, folder.environ), pytest.raises(SettingsError) as error:
+        Training(read_run(folder.run_json), folder.work, None)
+    return " ".join(str(error.value).split())
 
 
 def after_step(step: int, action) -> None:

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 import pytest
-from sb3_harness import Folder, assert_refused
+from sb3_harness import Folder, assert_refused, refusal
 
 MISTAKES = [
     ({"env": "CartPol-v1"}, "did you mean 'CartPole-v1'?"),
@@ -17,7 +17,7 @@ MISTAKES = [
     ({"algo": "rainbow"}, "choose from a2c, dqn, ppo, sac, td3"),
     ({"algo": "sac"}, "sac cannot act in CartPole-v1, whose actions are Discrete; a2c, dqn, ppo"),
     ({"algo": "dqn", "env": "Pendulum-v1"}, "dqn cannot act in Pendulum-v1"),
-    ({"env": "CartPole-v0", "gama": 0.9}, "did you mean 'gamma'?"),  # That env also warns.
+    ({"gama": 0.9}, "did you mean 'gamma'?"),
     ({"steps": None}, "steps must be set"),
     ({"seed": -1}, "seed: Input should be greater than or equal to 0"),
     ({"nenvs": 2}, "did you mean 'n_envs'?"),
@@ -63,7 +63,11 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("settings", "message"), MISTAKES, ids=[str(s) for s, _ in MISTAKES])
 def test_a_mistake(tmp_path, settings, message):
-    assert_refused(Folder(tmp_path, **{"env": "CartPole-v1", "algo": "ppo"} | settings), message)
+    assert message in refusal(Folder(tmp_path, **{"env": "CartPole-v1", "algo": "ppo"} | settings))
+
+
+def test_a_mistake_hides_the_warnings_before_it(tmp_path):
+    assert_refused(Folder(tmp_path, "CartPole-v0", "ppo", gama=0.9), "did you mean 'gamma'?")
 
 
 def uninstall(package):

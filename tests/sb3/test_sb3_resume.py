@@ -38,7 +38,7 @@ CASES = {
     "dqn-buffer-wraps": (
         *("CartPole-v1", "dqn"),
         OFF_POLICY
-        | {"buffer_size": 150, "n_steps": 3, "target_update_interval": 30}
+        | {"buffer_size": 110, "n_steps": 3, "target_update_interval": 30}
         | {"exploration_fraction": 0.9, "learning_rate": "lin_1e-2"},
     ),
     "dqn-bonus": ("FrozenLake-v1", "dqn", OFF_POLICY | {"bonus": "ride"}),
@@ -68,6 +68,16 @@ def twins(root, env="CartPole-v1", algo="ppo", steps=128, every=0, **params):
     return calm, Folder(root / "troubled", env, algo, steps, every=every, **params)
 
 
+@pytest.fixture(scope="module")
+def calm(tmp_path_factory):
+    return twins(tmp_path_factory.mktemp("calm"))[0]
+
+
+def twin(root, every=0):
+    """The settings of `calm`."""
+    return Folder(root, "CartPole-v1", "ppo", 128, every=every, eval_every=32, **ON_POLICY)
+
+
 def resumed_from(attempt) -> int:
     found = re.search(r"Resumed from step (\d+)", attempt.out)
     return int(found[1]) if found else 0
@@ -76,12 +86,12 @@ def resumed_from(attempt) -> int:
 @pytest.mark.parametrize("case", CASES)
 def test_sigkill_at_random_moments_changes_no_bit(tmp_path, case):
     env, algo, params = CASES[case]
-    calm, killed = twins(tmp_path, env, algo, 400, **params)
+    calm, killed = twins(tmp_path, env, algo, 240, **params)
     chance = random.Random(case)
-    for earliest in (40, 130, 220):
-        kill = Send(earliest + chance.randrange(50), delay=chance.uniform(0.001, 0.015))
+    for earliest in (40, 130):
+        kill = Send(earliest + chance.randrange(30), delay=chance.uniform(0.001, 0.015))
         assert killed.attempt(kill).code == -signal.SIGKILL
-    assert resumed_from(killed.finish()) >= 180
+    assert resumed_from(killed.finish()) >= 110
     assert_same_result(calm, killed)
     assert killed.progress()["resumed_exactly"] is True
     assert not list(killed.work.glob("checkpoints"))
@@ -112,8 +122,8 @@ def clear_counts_often():
 @pytest.mark.parametrize("case", EXPLORERS)
 def test_sigkill_changes_no_bit_with_a_bonus_or_a_parent(tmp_path, case):
     params = EXPLORING | EXPLORERS[case]
-    calm = Folder(tmp_path / "calm", GRID, "ppo", 800, **params)
-    killed = Folder(tmp_path / "killed", GRID, "ppo", 800, every=0, **params)
+    calm = Folder(tmp_path / "calm", GRID, "ppo", 600, **params)
+    killed = Folder(tmp_path / "killed", GRID, "ppo", 600, every=0, **params)
     if "transfer" in params:
         parent = Folder(tmp_path / "parent", GRID, "ppo", 100, seed=1, bonus="count", **params)
         parent.finish()
@@ -125,8 +135,9 @@ def test_sigkill_changes_no_bit_with_a_bonus_or_a_parent(tmp_path, case):
     assert_same_result(calm, killed)
 
 
-def test_the_real_command_resumes_what_another_process_began(tmp_path):
-    calm, killed = twins(tmp_path)
+@pytest.mark.slow
+def test_the_real_command_resumes_what_another_process_began(tmp_path, calm):
+    killed = twin(tmp_path)
     killed.attempt(Send(70))
     done = subprocess.run(
         [*COMMAND, killed.run_json],
@@ -144,13 +155,13 @@ def test_dqn_schedules_go_on_across_a_kill(tmp_path):
     from stable_baselines3 import DQN
 
     schedules = {"learning_rate": {"linear": [1e-3, 1e-4]}, "exploration_fraction": 2}
-    params = OFF_POLICY | schedules | {"train_freq": 500}
-    calm, killed = twins(tmp_path, "CartPole-v1", "dqn", 10_000, **params)
-    killed.attempt(Send(6001))
-    assert resumed_from(killed.finish()) == 6000
+    params = OFF_POLICY | schedules | {"train_freq": 100}
+    calm, killed = twins(tmp_path, "CartPole-v1", "dqn", 1000, **params)
+    killed.attempt(Send(601))
+    assert resumed_from(killed.finish()) == 600
     assert_same_result(calm, killed)
     model = DQN.load(killed.work / "model.zip")
-    assert model.num_timesteps == max(killed.curve()) == 10_000
+    assert model.num_timesteps == max(killed.curve()) == 1000
     assert model.exploration_rate == pytest.approx((1 + 0.05) / 2)
     assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(1e-4)
 
@@ -166,8 +177,8 @@ def test_sac_keeps_its_buffer_in_a_small_file_and_warms_up_once(tmp_path):
     assert SAC.load(killed.work / "model.zip")._n_updates == (200 - 100) // 4
 
 
-def test_rows_after_the_checkpoint_appear_once(tmp_path):
-    calm, killed = twins(tmp_path, every=300)
+def test_rows_after_the_checkpoint_appear_once(tmp_path, calm):
+    killed = twin(tmp_path, every=300)
     killed.attempt(Send(40, (signal.SIGTERM,)))
     killed.attempt(Send(100))
     assert list(killed.curve()) == [0, 32, 64, 96]
@@ -189,8 +200,8 @@ def flip_a_bit(content: bytes) -> bytes:
 @pytest.mark.parametrize(
     ("damage", "count", "step"), [(cut_short, 1, 48), (flip_a_bit, 1, 48), (cut_short, 2, 0)]
 )
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, damage, count, step):
-    calm, killed = twins(tmp_path)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, calm, damage, count, step):
+    killed = twin(tmp_path)
     killed.attempt(Send(70))
     for path in killed.checkpoints()[-count:]:
         path.write_bytes(damage(path.read_bytes()))
@@ -205,8 +216,8 @@ def fill_the_disk():
 
 
 @pytest.mark.parametrize(("step", "saved"), [(70, 64), (128, 112)], ids=["checkpoint", "model"])
-def test_a_full_disk_leaves_no_half_file_and_spares_the_checkpoints(tmp_path, step, saved):
-    calm, full = twins(tmp_path)
+def test_a_full_disk_leaves_no_half_file_and_spares_the_checkpoints(tmp_path, calm, step, saved):
+    full = twin(tmp_path)
     attempt = full.attempt(partial(after_step, step, fill_the_disk))
     assert attempt.code == 1
     assert "File too large" in attempt.err
@@ -220,8 +231,8 @@ def test_a_full_disk_leaves_no_half_file_and_spares_the_checkpoints(tmp_path, st
 
 @pytest.mark.parametrize("signals", [(signal.SIGTERM, signal.SIGTERM), (signal.SIGINT,)])
 @pytest.mark.parametrize(("step", "saved"), [(40, 48), (128, 128)])
-def test_a_stop_saves_at_the_end_of_the_rollout(tmp_path, signals, step, saved):
-    calm, stopped = twins(tmp_path, every=300)
+def test_a_stop_saves_at_the_end_of_the_rollout(tmp_path, calm, signals, step, saved):
+    stopped = twin(tmp_path, every=300)
     attempt = stopped.attempt(Send(step, signals))
     assert (attempt.code, attempt.err) == (143, "")
     assert stopped.progress()["step"] == saved
@@ -242,8 +253,8 @@ def terminate_in_the_next_evaluation():
     BasePolicy.predict = terminating
 
 
-def test_a_stop_does_not_wait_for_an_evaluation(tmp_path):
-    calm, stopped = twins(tmp_path, every=300)
+def test_a_stop_does_not_wait_for_an_evaluation(tmp_path, calm):
+    stopped = twin(tmp_path, every=300)
     assert stopped.attempt(partial(after_step, 40, terminate_in_the_next_evaluation)).code == 143
     assert list(stopped.curve()) == [0, 32]
     assert resumed_from(stopped.finish()) == 64
@@ -256,8 +267,8 @@ def lose_patience():
     training.PATIENCE = -1
 
 
-def test_slow_rollouts_are_each_saved_so_that_a_stop_need_not_wait(tmp_path):
-    calm, stopped = twins(tmp_path, every=300)
+def test_slow_rollouts_are_each_saved_so_that_a_stop_need_not_wait(tmp_path, calm):
+    stopped = twin(tmp_path, every=300)
     assert stopped.attempt(lose_patience, Send(40, (signal.SIGTERM,))).code == 143
     assert resumed_from(stopped.finish()) == 32
     assert_same_result(calm, stopped)

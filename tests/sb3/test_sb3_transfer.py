@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 import torch
-from sb3_harness import Folder, assert_refused
+from sb3_harness import Folder, assert_refused, refusal
 from stable_baselines3 import A2C, SAC
 
 ENV = "CartPole-v1"
@@ -73,7 +73,7 @@ MISFITS = [
 @pytest.mark.parametrize(("settings", "message"), MISFITS, ids=[str(s) for s, _ in MISFITS])
 def test_a_parent_that_does_not_fit(tmp_path, parent, settings, message):
     child = Folder(tmp_path, **{"env": ENV, "algo": "a2c"} | settings)
-    assert_refused(child.starting_from(parent), message)
+    assert message in refusal(child.starting_from(parent))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,11 @@ import pytest
 from ruamel.yaml import YAML
 from sb3_harness import Folder, Send
 
-from rlgrid.trainers.sb3 import play
+from rlgrid.files import write_text
+from rlgrid.runs import scoring
+from rlgrid.runs.folder import RunFolder
+from rlgrid.study import load_study
+from rlgrid.trainers.sb3 import play, probes
 from rlgrid.trainers.sb3.envs import make_env
 from rlgrid.trainers.sb3.errors import SettingsError
 from rlgrid.trainers.sb3.oversights import USUAL_ATARI, refuse_oversights
@@ -89,8 +93,18 @@ def test_an_oversight_is_refused_with_the_line_to_add(env, params, advice):
         (FETCH, {"wrappers": "ImgObsWrapper"}, (147,)),
     ],
 )
-def test_what_the_refusals_advise_is_accepted(env, params, shape):
+def test_what_the_refusals_advise_is_accepted(env, params, shape, monkeypatch):
+    monkeypatch.setattr(probes, "WEARING_IN", 20)
     assert checked(env, **params) == shape
+
+
+def test_a_stored_score_without_its_statistics_says_so(study):
+    study.write(trainer="sb3", params={"wrappers": ["gymnasium.wrappers.NormalizeObservation"]})
+    (run,) = load_study(study.root / "config.yaml").runs
+    folder = RunFolder(study.root, run.id)
+    write_text(folder.work / "metrics.jsonl", '{"step": 10, "return": 3}\n')
+    result, _ = scoring.score(run, folder)
+    assert result.score == 3 and "cannot be trusted" in result.notes[0]
 
 
 def overlook():
