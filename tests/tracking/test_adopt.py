@@ -113,8 +113,8 @@ def test_a_ragged_project_of_several_pages_becomes_exactly_its_runs(study, serve
         "again": ("CartPole-v1", "ppo-2", 1),
         "pattern": ("Cart*", "ppo", 7),
         "suite": ("mujoco-env", "ppo", 0),
-        "tuned": ("CartPole-v1", "ppo", 2),
-        "retuned": ("CartPole-v1", "ppo", 3),
+        "tuned": ("CartPole-v1", "ppo lr=0.1", 2),
+        "retuned": ("CartPole-v1", "ppo lr=0.2", 3),
         "keyed": ("CartPole-v1", "ppo", 9),
     }
     assert runs["plain"].trainer["command"] == ["python", "{root}/rl/train.py"]

@@ -1,5 +1,6 @@
 """Giving each foreign run its place in a grid, and finding its metrics, by the usual names."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -35,9 +36,12 @@ def place_runs(
         if key not in known:
             raise UserError(f"No run's config has {key!r}. {suggest(key, sorted(known))}")
     placed: dict[Cell, ForeignRun] = {}
+    varied = {} if model_keys else _varied_settings(runs, env_key)
     # Runs without a seed come last, and take the numbers that are left.
     for run in sorted(runs, key=lambda run: _seed(run) is None):
         env, model, seed = _env(run, env_key), _model(run, model_keys), _seed(run)
+        own = [key for key in varied.get((env, model), []) if key in run.config]
+        model = " ".join([model, *(f"{key}={_text(run, key)}" for key in own)])
         if seed is None:
             choices = (Cell(env, model, number) for number in count())
         else:
@@ -48,7 +52,11 @@ def place_runs(
             notes.append(f"{run.id} repeats seed {seed} of {model} on {env}; it is {cell.model}.")
     if any(cell.env == "unknown" for cell in placed):
         notes.append("Some runs name no env. --env-key says which entry of their config does.")
-    notes += _mixed_settings(placed)
+    notes += [
+        f"The runs of {model} on {env} differ in {', '.join(keys[:10])}, so they are several "
+        "models. If that does not matter, name the entries that do with --model-key."
+        for (env, model), keys in varied.items()
+    ]
     return placed
 
 
@@ -95,19 +103,17 @@ def _text(run: ForeignRun, key: str) -> str:
     return "" if value is None else " ".join(as_text(value).split())
 
 
-def _mixed_settings(placed: dict[Cell, ForeignRun]) -> list[str]:
-    """The report would take such runs for seeds of one model."""
+def _varied_settings(
+    runs: Sequence[ForeignRun], env_key: str | None
+) -> dict[tuple[str, str], list[str]]:
+    """By env and model, the numbers that keep its runs from being mere seeds of it."""
     values: dict[tuple[str, str, str], set[float]] = {}
-    for cell, run in placed.items():
+    for run in runs:
         for key, value in run.config.items():
-            if isinstance(value, int | float) and "seed" not in key:
-                values.setdefault((cell.env, cell.model, key), set()).add(value)
-    mixed: dict[tuple[str, str], list[str]] = {}
+            if isinstance(value, int | float) and not math.isnan(value) and "seed" not in key:
+                values.setdefault((_env(run, env_key), _model(run, ()), key), set()).add(value)
+    varied: dict[tuple[str, str], list[str]] = {}
     for (env, model, key), found in values.items():
         if len(found) > 1:
-            mixed.setdefault((env, model), []).append(key)
-    return [
-        f"The runs of {model} on {env} differ in {', '.join(keys[:10])}, yet count as seeds of "
-        "one model. --model-key or --tags tells them apart."
-        for (env, model), keys in mixed.items()
-    ]
+            varied.setdefault((env, model), []).append(key)
+    return varied
