@@ -1,16 +1,14 @@
-from rlgrid.driver import Driver
-
-driver = Driver(workflow)
+include: "rules/common.smk"
 
 
 rule all:
     """Train what is missing, then write the tables and the report."""
     input:
-        driver.unfinished,
-    run:
-        driver.report()
+        f"{REPORT}/index.html",
 
 
 include: "rules/train.smk"
+include: "rules/aggregate.smk"
 include: "rules/report.smk"
+include: "rules/evaluate.smk"
 include: "rules/publish.smk"

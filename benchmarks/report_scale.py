@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from rlgrid.analysis import write_report
 from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Result
@@ -53,7 +52,11 @@ def measure(root: Path) -> dict[str, float]:
     assert sum(not status.result for status in statuses) <= 1, "the made-up runs are not valid"
     with patch.object(scoring, "points", wraps=scoring.points) as points:
         start = time.process_time()
-        write_report(study, statuses, root / "report")
+        from rlgrid.analysis.report import Report  # loading its libraries is part of the cost
+
+        report = Report(study, statuses, root / "report")
+        report.write_tables()
+        report.write_page()
         seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak / (2**20 if sys.platform == "darwin" else 2**10)
@@ -65,8 +68,8 @@ def in_new_process(root: Path) -> Any:
 
 
 def main() -> None:
-    print("| Envs × variants × seeds | Points | First | One more run | Read | No change | Memory |")
-    print("| --- |" + " ---: |" * 6)
+    print("| Envs × variants × seeds | Points | First | One more run | Read | Memory |")
+    print("| --- |" + " ---: |" * 5)
     for envs, variants, seeds, points in STUDIES:
         with tempfile.TemporaryDirectory() as name:
             root = Path(name)
@@ -83,11 +86,11 @@ def main() -> None:
                 finish(run, root, points)
             first = in_new_process(root)
             finish(last, root, points)
-            more, same = in_new_process(root), in_new_process(root)
+            more = in_new_process(root)
         print(
             f"| {envs} × {variants} × {seeds} = {len(runs) + 1:,} | {points:,} "
             f"| {first['seconds']:.1f} s | {more['seconds']:.1f} s | {more['read']} "
-            f"| {same['seconds']:.2f} s | {max(first['megabytes'], more['megabytes']):.0f} MB |"
+            f"| {max(first['megabytes'], more['megabytes']):.0f} MB |"
         )
 
 

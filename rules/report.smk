@@ -1,7 +1,14 @@
 rule report:
-    """Write the tables and the report of what has finished.
-
-    Without inputs it never trains, and without outputs it is never taken to be up to date.
-    """
+    """The figures and the page. As a target, it shows what has finished, and never trains."""
+    input:
+        tables=rules.aggregate.output,
+    output:
+        page=in_snakemakes_report(f"{REPORT}/index.html"),
+        figures=in_snakemakes_report(directory(f"{REPORT}/figures"), patterns=["{figure}.png"]),
+    log:
+        f"{LOGS}/report.log",
+    params:
+        runs=driver.reporting.runs_digest,
+        settings=driver.reporting.page_settings,
     run:
-        driver.report()
+        driver.reporting.write_page()

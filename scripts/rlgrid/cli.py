@@ -53,6 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
         return command
 
     add(_init).add_argument("folder", type=Path, metavar="DIR")
+    add(_refresh)
     status = add(_status, study)
     status.add_argument("--all", action="store_true", help="list every run, however many")
     form = status.add_mutually_exclusive_group()
@@ -74,6 +75,13 @@ def _init(options: argparse.Namespace) -> None:
     console.print(
         f"Made a study in {options.folder}. Edit its config.yaml, then run `snakemake` there."
     )
+
+
+def _refresh(_: argparse.Namespace) -> None:
+    """After an upgrade, renew the schema and profiles/default, and add any new profile."""
+    console.print(f"Wrote {', '.join(map(str, scaffold.refresh(Path())))}.")
+    if (old := scaffold.DEFAULT_PROFILE.with_suffix(".yaml.old")).exists():
+        console.print(f"Any edits of your own are in {old}.")
 
 
 def _adopt(options: argparse.Namespace) -> None:

@@ -7,7 +7,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from rlgrid import UserError
@@ -81,6 +83,24 @@ def digest(path: Path) -> str:
                 total.update(os.fsencode(file.relative_to(path)) + b"\0")
                 total.update(hashlib.file_digest(content, "sha256").digest())
     return total.hexdigest()
+
+
+def fingerprint(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()
+
+
+@cache
+def source_digest(package: ModuleType) -> str:
+    files = sorted(Path(package.__path__[0]).glob("*.*"))
+    return fingerprint([path.read_bytes() for path in files])
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_size, stat.st_mtime_ns
 
 
 def last_lines(path: Path, count: int) -> list[str]:

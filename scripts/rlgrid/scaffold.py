@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from rlgrid import WORKFLOW, UserError
+from rlgrid.files import write_text
 from rlgrid.study.model import StudyFile
 
 SNAKEFILE = """\
@@ -16,6 +17,7 @@ include: WORKFLOW / "Snakefile"
 # An include does not pass its default target on. Rules of your own can follow.
 workflow.default_target = "all"
 """
+SCHEMA, DEFAULT_PROFILE = Path("study.schema.json"), Path("profiles/default/config.yaml")
 GITIGNORE = "/.snakemake/\n/results/\n__pycache__/\n"
 
 
@@ -25,18 +27,33 @@ def schema() -> str:
 
 def init(folder: Path) -> list[Path]:
     """Returns the files that were there already, which stay as they are."""
-    files = {
-        Path("Snakefile"): SNAKEFILE,
-        Path(".gitignore"): GITIGNORE,
-        Path("study.schema.json"): schema(),
-    }
+    if (folder / "Snakefile").exists():
+        raise UserError(f"{folder} already has a Snakefile. Nothing was changed.")
+    files = _files()
+    kept = [name for name in files if (folder / name).exists()]
+    for name in files.keys() - kept:
+        write_text(folder / name, files[name], durable=False)
+    return kept
+
+
+def refresh(folder: Path) -> list[Path]:
+    """Returns what was written. The other profiles hold a site's own settings, and stay."""
+    if not (folder / "Snakefile").exists():
+        raise UserError(f"{folder} is no study folder: it has no Snakefile.")
+    written = []
+    for name, text in _files().items():
+        path = folder / name
+        if name == DEFAULT_PROFILE and path.exists() and path.read_bytes() != text.encode():
+            path.replace(path.with_suffix(".yaml.old"))
+        if name == SCHEMA or (name.is_relative_to("profiles") and not path.exists()):
+            write_text(path, text, durable=False)
+            written.append(name)
+    return written
+
+
+def _files() -> dict[Path, str]:
+    files = {Path("Snakefile"): SNAKEFILE, Path(".gitignore"): GITIGNORE, SCHEMA: schema()}
     copied = ("config.yaml", "envs/*.yaml", "profiles/*/config.yaml")
     for source in (path for pattern in copied for path in WORKFLOW.glob(pattern)):
         files[source.relative_to(WORKFLOW)] = source.read_text(encoding="utf-8")
-    if (folder / "Snakefile").exists():
-        raise UserError(f"{folder} already has a Snakefile. Nothing was changed.")
-    kept = [name for name in files if (folder / name).exists()]
-    for name in files.keys() - kept:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(files[name], encoding="utf-8")
-    return kept
+    return files

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlgrid.analysis import write_report
+from rlgrid.analysis.report import Report
 from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
@@ -54,7 +54,9 @@ class MadeUpStudy:
 
     def write(self) -> str:
         """Write the report, and return its page."""
-        write_report(self.study, self.statuses(), self.report)
+        report = Report(self.study, self.statuses(), self.report)
+        report.write_tables()
+        report.write_page()
         return (self.report / "index.html").read_text(encoding="utf-8")
 
     def rows(self, table: str, **wanted: str) -> list[dict[str, str]]:

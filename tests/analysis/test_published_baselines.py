@@ -10,7 +10,6 @@ import pytest
 from made_up_runs import MadeUpStudy
 
 from rlgrid import UserError
-from rlgrid.analysis import check_baselines
 from rlgrid.analysis.baselines import baseline_files, match_env, read_baselines
 from rlgrid.study.suites import BUILT_IN_SUITES
 
@@ -147,7 +146,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, entry):
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, entry, message):
     with pytest.raises(UserError, match=message):
-        check_baselines(with_baseline(tmp_path, text, **entry).study, tmp_path)
+        read_baselines(with_baseline(tmp_path, text, **entry).study, tmp_path)
 
 
 def test_repeats_conflicts_and_strangers_are_reported(tmp_path):
@@ -162,7 +161,7 @@ def test_a_file_listed_twice_does_not_double_its_seeds(tmp_path):
     study = with_baseline(tmp_path, "env,score\nA,1")
     study.edit(baselines=study.settings["baselines"] * 2)
     with pytest.raises(UserError, match=r"baselines\[0\] also gives b on A"):
-        check_baselines(study.study, tmp_path)
+        read_baselines(study.study, tmp_path)
 
 
 def test_a_table_may_have_a_column_for_each_model(tmp_path):

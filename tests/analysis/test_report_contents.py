@@ -2,11 +2,7 @@
 
 import html
 import math
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -159,7 +155,6 @@ def test_the_report_follows_the_study_and_a_revert_restores_every_byte(tmp_path)
     study.edit(models=["m"])
     study.write()
     assert not any(b"gone" in text for name, text in tables(study).items() if name != "index.html")
-    assert not list(study.report.glob("figures/improvement.*"))
     study.edit(models=["m", "gone"])
     study.write()
     assert tables(study) == before
@@ -176,24 +171,11 @@ def test_only_the_new_runs_curve_is_read(tmp_path):
     assert len(study.rows("curves.csv")) == 7
 
 
-def test_a_current_report_loads_no_library_and_a_damaged_one_is_mended(tmp_path):
+def test_a_torn_cache_of_curves_is_made_anew(tmp_path):
     study = MadeUpStudy(tmp_path, seeds=2)
     study.finish_all(lambda run: run.seed)
     study.write()
     before = tables(study)
-    program = (
-        "import sys; from made_up_runs import *; MadeUpStudy(Path(sys.argv[1]), seeds=2).write();"
-        "print(*sorted({'matplotlib', 'numpy', 'pandas'} & set(sys.modules)))"
-    )
-
-    def libraries_loaded():
-        environ = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-        return subprocess.check_output(
-            [sys.executable, "-c", program, tmp_path], env=environ
-        ).split()
-
-    assert libraries_loaded() == []
-    (study.report / "summary.csv").unlink()
     (study.report / ".curves.npz").write_text("torn")
-    assert len(libraries_loaded()) == 3
+    study.write()
     assert tables(study) == before

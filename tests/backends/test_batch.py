@@ -87,7 +87,7 @@ def test_a_killed_container_goes_on_from_its_checkpoint_and_keeps_its_log(study,
     assert "Host EC2" in driver.finish()
     assert [start["step"] for start in study.events("start")] == [0, 5]
     assert study.curve() == TOY_CURVE
-    assert len(list(study.folders()[0].glob("logs/*.log"))) == 2
+    assert len(list(study.folders()[0].glob("logs/attempt-*.log"))) == 2
 
 
 def test_a_dead_drivers_jobs_are_adopted_and_seen_from_this_machine(study, batch):

@@ -20,6 +20,16 @@ def test_only_what_is_missing_trains_and_the_tables_always_match(study):
     assert call(models={"a": {}, "b": {"params": {"gain": 3}}}) == (1, [10, 30])
     assert len(study.folders()) == 5
 
+    # What is current stays untouched, what is missing comes back, and no figure outlives its use.
+    report = study.root / "results/reports/toy"
+    written = (report / "index.html").stat().st_mtime_ns
+    call(models={"a": {}, "b": {"params": {"gain": 3}}})
+    assert (report / "index.html").stat().st_mtime_ns == written
+    assert call(models=["a"]) == (0, [10])
+    assert not list(report.glob("figures/improvement.*"))
+    (report / "runs.csv").unlink()
+    assert call(models=["a"]) == (0, [10])
+
     # A revert, in a moved folder, without Snakemake's own memory, forced, and with a rule added.
     study.root = study.root.rename(study.root.with_name("moved"))
     shutil.rmtree(study.root / ".snakemake")

@@ -1,19 +1,27 @@
-"""Studies whose runs are written straight into their folders, and published in this process."""
+"""Studies whose runs are written straight into their folders, and published in this process.
+
+The jobs are taken in turn, without Snakemake, which test_publish_rules.py drives.
+"""
 
 import json
 import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import loopback_hub
 import pytest
 
-from rlgrid import publish
+from rlgrid import UserError
+from rlgrid.driver.plan import Plan
+from rlgrid.driver.publishing import Publishing
+from rlgrid.driver.repositories import Repositories
 from rlgrid.publish import hub as client
+from rlgrid.runner.evaluation import evaluate
 from rlgrid.runs import scoring
+from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.status import inspect
 from rlgrid.study import load_study
 
 PLAYER = "python -S {root}/publish_player.py JOB {model_dir} {episodes} {output}"
@@ -66,12 +74,49 @@ class Bench:
         return self
 
     def check(self):
-        publish.check(self.study, self.root)
+        plan = Plan(self.study, self.root)
+        plan.trains = False
+        self.stage = Publishing(Repositories(plan))
+        self.stage.check()
+
+    def _job(self, rule, wildcards, output, work):
+        log = self.root / "job.log"
+        log.write_text("")
+        job = SimpleNamespace(name=rule, wildcards=wildcards, output=[str(output)], log=[log])
+        try:
+            self.stage.starting(job)
+            if work() is not False:
+                return self.stage.succeeded(job)
+        except UserError as error:
+            log.write_text(str(error))
+        return self.stage.failed(job, retries_left=False)
+
+    def _evaluate(self, rule, folder):
+        names = dict(zip(("env", "model", "run", "settings"), folder.id.split("/"), strict=False))
+        unasked = SimpleNamespace(reason=None, check_fences=lambda: None)
+        if isinstance(folder, EvaluationFolder):
+            wildcards = SimpleNamespace(**names)
+            self._job(rule, wildcards, folder.target, lambda: evaluate(folder, unasked))
+
+    def _publish(self, repo):
+        stage, repos, wildcards = self.stage, self.stage.repos, SimpleNamespace(repo=repo)
+        for folder in repos.scored(repo):
+            self._evaluate("evaluate", folder)
+        if repo not in repos.failed and (folder := repos.filmed(repo)):
+            self._evaluate("video", folder)
+        repos.folder(repo).mkdir(parents=True, exist_ok=True)
+        log = f"results/logs/{self.study.folder_name}/repository/{repo}.log"
+        if repo not in repos.failed:
+            self._job("repository", wildcards, "", lambda: stage.build(repo, log))
+        if repo not in repos.failed and (end := repos.end(repo)).suffix == ".txt":
+            self._job("upload", wildcards, end, lambda: stage.upload(repo, end))
 
     def publish(self, succeeds=True):
         """Returns what it printed."""
-        statuses = [inspect(run, RunFolder(self.root, run.id)) for run in self.study.runs]
-        succeeded = publish.publish_all(self.study, statuses, self.root)
+        self.check()
+        for repo in self.stage.repos.publishable():
+            self._publish(repo)
+        succeeded = self.stage.summarize()
         output = "".join(self._capsys.readouterr())
         assert succeeded == succeeds, output
         return output
@@ -94,7 +139,9 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("NETRC", os.devnull)
-    return Bench(tmp_path / "my study", capsys)
+    made = Bench(tmp_path / "my study", capsys)
+    monkeypatch.chdir(made.root)
+    return made
 
 
 @pytest.fixture

@@ -47,22 +47,6 @@ def test_without_evaluate_the_card_gives_the_mean_of_the_logs_and_says_so(bench)
     assert "| 2 (published) | 102.00 |" in card
 
 
-def test_a_second_call_plays_nothing_and_a_change_plays_only_what_it_must(bench):
-    bench.write(seeds=2).finish().publish()
-    first = bench.files()
-    bench.publish()
-    assert bench.files() == first
-    assert bench.played() == ["evaluate", "evaluate", "video"]
-
-    bench.finish(lambda run: [0, 77] if run.seed == 0 else None).publish()
-    assert "77.00" in bench.card()
-    assert bench.played().count("evaluate") == 3
-    with (bench.root / "publish_player.py").open("a") as script:
-        script.write("# edited\n")
-    bench.publish()
-    assert bench.played().count("evaluate") == 5
-
-
 def test_cards_follow_a_change_and_its_revert(bench):
     bench.write(params={"lr": 1}).finish(files={"extra/old": b"x"}).publish()
     first = bench.files()

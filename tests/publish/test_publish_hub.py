@@ -1,6 +1,5 @@
 """Uploads through the real client to a Hub on loopback."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +8,6 @@ from publish_harness import LOGS_ONLY, bench, hub  # noqa: F401
 
 from harness import wait_until
 from rlgrid import UserError
-from rlgrid.publish import stop, stopping
 
 # ruff: noqa: F811
 
@@ -111,15 +109,14 @@ def test_retries_are_bounded_and_the_next_call_finishes(bench, hub):
     assert [repo.commits for repo in hub.repos.values()] == [1, 1, 1]
 
 
-def test_a_stop_ends_the_evaluation_and_uploads_nothing_more(bench, hub, monkeypatch):
-    monkeypatch.setattr(stopping, "asked", threading.Event())
-    bench.write(publish=UPLOAD | {"parallel": 1}, envs=["A", "B"])
-    bench.finish(lambda run: "slow" if run.env == "A" else [0, 0])
+def test_a_stop_ends_the_wait_for_the_hub(bench, hub):
+    hub.faults, hub.retry_after = {"create": [429] * 2}, "200"
+    ready(bench)
     with ThreadPoolExecutor() as pool:
         call = pool.submit(bench.publish, succeeds=False)
-        wait_until((bench.root / "played").exists)
-        stop()
-        call.result()
+        wait_until(lambda: len(hub.faults["create"]) < 2)
+        bench.stage.stopping()
+        assert "the call was stopped" in call.result()
     assert hub.repos == {}
 
 

@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from publish_harness import HOST, LOGS_ONLY, bench  # noqa: F401
 from ruamel.yaml import YAML
 
-from rlgrid.publish import contents
-from rlgrid.publish.privacy import Privacy
+from rlgrid.sharing import contents
+from rlgrid.sharing.privacy import Privacy
 
 # ruff: noqa: F811
 

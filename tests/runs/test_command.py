@@ -26,7 +26,7 @@ PARAMS = {"lr": 1e-4, "net": {"sizes": [8, 16], "bias": False}, "cuda": True, "n
     ],
 )
 def test_param_styles(style, expected):
-    trainer = Trainer(**style).spec()
+    trainer = Trainer(**style).spec("t")
     assert fill_command(["{params}"], trainer, {"params": PARAMS}) == expected.split("|")
     assert fill_command(["{params}"], trainer, {"params": {}}) == []
 
@@ -34,5 +34,5 @@ def test_param_styles(style, expected):
 def test_values_are_never_read_as_templates():
     values = param_values(PARAMS) | {"env": "{seed} {{x}}", "seed": 1}
     command = ["{env}", '{"a":{"b":{seed}}}', "${{HOME}}", "--w={params.net.sizes}"]
-    words = fill_command(command, Trainer().spec(), values)
+    words = fill_command(command, Trainer().spec("t"), values)
     assert words == ["{seed} {{x}}", '{"a":{"b":1}}', "${HOME}", "--w=[8,16]"]

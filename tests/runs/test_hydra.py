@@ -31,7 +31,7 @@ def parsed(word):
 @example(["", "a", "\\", "'", "\\'"])
 @example("1e3")
 def test_a_value_arrives_as_typed(value):
-    trainer = Trainer(param_style="--overrides {key}={value}").spec()
+    trainer = Trainer(param_style="--overrides {key}={value}").spec("t")
     flag, word = fill_command(["{params}"], trainer, {"params": {"k": value}}, fill_override)
     assert (flag, repr(parsed(word))) == ("--overrides", repr(value))
 
@@ -64,7 +64,7 @@ def test_placeholders_arrive_as_they_are(template, expected):
 
 def test_only_overrides_get_quotes():
     command = ["env", "A={env}", "B={env}", "sh", "-c", "C={env} x", "--d={env}", "--set=e={env}"]
-    words = fill_command(command, Trainer().spec(), {"env": "a,b"}, fill_override)
+    words = fill_command(command, Trainer().spec("t"), {"env": "a,b"}, fill_override)
     assert words == ["env", "A=a,b", "B=a,b", "sh", "-c", "C=a,b x", "--d=a,b", "--set=e='a,b'"]
 
 
@@ -84,4 +84,4 @@ def test_only_overrides_get_quotes():
 def test_who_takes_overrides(tmp_path, keys, code, expected):
     (tmp_path / "train.py").write_text(code)
     scripts = [tmp_path / "train.py", Path("only/in/a/container.py")]
-    assert takes_overrides(Trainer(**keys).spec(), scripts) is expected
+    assert takes_overrides(Trainer(**keys).spec("t"), scripts) is expected

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from harness import TOY
 from rlgrid.runner.allocation import Allocation
-from rlgrid.runner.launch import Briefing, member_launch
+from rlgrid.runner.launch import AttemptSetup, member_launch
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.roles import members
 from rlgrid.study import load_study
@@ -20,9 +20,9 @@ def runs_of(root, trainer, text=""):
 
 
 def arguments(root, run, resumed=False):
-    briefing = Briefing(run.id, 1, "token", resumed, {}, 1, False, "localhost", 0, {})
+    setup = AttemptSetup(run.id, 1, "token", resumed, {}, 1, False, "localhost", 0, {})
     folder = RunFolder(root, run.id)
-    return member_launch(run, folder, Allocation(), members(run)[0], briefing).command[1:]
+    return member_launch(run, folder, Allocation(), members(run)[0], setup).command[1:]
 
 
 def test_parent_args_reach_and_rename_only_runs_with_a_parent(tmp_path):

@@ -5,10 +5,12 @@ Layout is by arithmetic, in inches: matplotlib's layout engines draw each figure
 
 import io
 import math
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -19,7 +21,6 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import Formatter, MaxNLocator
 
-from rlgrid.analysis.freshness import Output
 from rlgrid.analysis.text import compact
 
 WIDTH = 6.75  # both columns of a paper
@@ -31,6 +32,7 @@ COLOURS = (
     *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"),
     *("#D55E00", "#000000", "#882255", "#999933", "#332288"),
 )
+DRAWING = threading.Lock()  # matplotlib has one style for all threads
 MARKERS = "osD^vPX<>p"
 STYLE: dict[Any, Any] = {
     "text.usetex": False,
@@ -72,7 +74,7 @@ class Picture:
 
 @contextmanager
 def paper_style() -> Iterator[None]:
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
+    with DRAWING, mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
@@ -143,12 +145,11 @@ class Canvas:
         axes.yaxis.set_label_coords(-0.38 / self.panel_width, 0.5)
         return axes
 
-    def save(self, output: Output, name: str, caption: str) -> Picture:
+    def save(self, folder: Path, name: str, caption: str) -> Picture:
         png = io.BytesIO()
         self.figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
-        output.write(f"figures/{name}.png", png.getvalue())
-        with output.file(f"figures/{name}.pdf") as draft:
-            self.figure.savefig(draft, format="pdf", metadata={"CreationDate": None})
+        (folder / f"{name}.png").write_bytes(png.getvalue())
+        self.figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
         return Picture(name, png.getvalue(), self.figure.get_figwidth() / WIDTH, caption)
 
 

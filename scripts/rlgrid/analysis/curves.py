@@ -9,7 +9,6 @@ import numpy as np
 
 from rlgrid import UserError
 from rlgrid.analysis.estimates import Array
-from rlgrid.analysis.freshness import result_key
 from rlgrid.files import replacing
 from rlgrid.runs import scoring
 from rlgrid.runs.status import Status
@@ -24,7 +23,7 @@ def read_curves(statuses: list[Status], folder: Path) -> tuple[dict[str, Array],
     cached = _read_cache(folder / CACHE)
     curves, problems, current = {}, {}, {}
     for status in (status for status in statuses if status.result):
-        key = result_key(status)
+        key = status.key
         try:
             if (curve := cached.get(key)) is None:
                 curve = thin(as_curve(scoring.points(status.run, status.folder)), MAX_POINTS)

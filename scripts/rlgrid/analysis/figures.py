@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -10,7 +11,6 @@ from rlgrid.analysis.canvas import COLOURS, MARKERS, WIDTH, Canvas, Picture, tex
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.estimates import Array, Estimate
 from rlgrid.analysis.evidence import Count
-from rlgrid.analysis.freshness import Output
 from rlgrid.analysis.sweeps import Sweep
 from rlgrid.analysis.tables import TITLES
 from rlgrid.analysis.text import counted, short_label, shorten
@@ -25,8 +25,8 @@ AXIS_LABELS = {
 
 
 class Figures:
-    def __init__(self, comparison: Comparison, output: Output) -> None:
-        self.comparison, self.output = comparison, output
+    def __init__(self, comparison: Comparison, folder: Path) -> None:
+        self.comparison, self.folder = comparison, folder
         self.method_name = comparison.method.NAME
         self.score_label = AXIS_LABELS[comparison.evidence.scale(comparison.overall.envs)]
 
@@ -75,7 +75,7 @@ class Figures:
                 f"Final scores on {counted(len(envs), 'env')}{', by suite' * (part is not whole)}, "
                 f"with {self.method_name}. A smaller optimality gap is better."
             )
-            pictures.append(canvas.save(self.output, name, caption))
+            pictures.append(canvas.save(self.folder, name, caption))
         return pictures
 
     def improvement(self) -> list[Picture]:
@@ -101,7 +101,7 @@ class Figures:
             "The chance that a run of the model on the left beats one of the model on the right, "
             f"on an env picked at random, with {self.method_name}. It does not say by how much."
         )
-        return [canvas.save(self.output, "improvement", caption)]
+        return [canvas.save(self.folder, "improvement", caption)]
 
     def profiles(self) -> list[Picture]:
         if all(row.count.n < 3 for row in self.comparison.overall.rows.values()):
@@ -154,7 +154,7 @@ class Figures:
             "For each value of a swept param, the best variant, and in grey the variants that "
             f"differ from it in other params. Bars are {self.method_name}."
         )
-        return [canvas.save(self.output, "sweeps", caption)]
+        return [canvas.save(self.folder, "sweeps", caption)]
 
     def _bars(
         self, axes: Axes, models: list[str], estimates: Sequence[Estimate | None], labels: list[str]
@@ -192,4 +192,4 @@ class Figures:
             self.line(axes, model, rows)
         axes.set(xlabel=labels[0], ylabel=labels[1])
         axes.margins(x=0.01)
-        return [canvas.save(self.output, name, caption)]
+        return [canvas.save(self.folder, name, caption)]

@@ -51,7 +51,7 @@ def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
             )
             if any(evidence.cell(env, model).diverged for env in panels for model in models):
                 caption += " From where it diverged, a run counts as the worst outcome on its env."
-            pictures.append(_draw(figures, panels, by_time).save(figures.output, name, caption))
+            pictures.append(_draw(figures, panels, by_time).save(figures.folder, name, caption))
     return pictures
 
 

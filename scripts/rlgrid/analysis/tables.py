@@ -6,6 +6,7 @@ import json
 import math
 import shlex
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,8 +15,8 @@ from rlgrid.analysis.baselines import Published
 from rlgrid.analysis.comparison import Comparison, Scope
 from rlgrid.analysis.estimates import Array, Estimate
 from rlgrid.analysis.evidence import Evidence
-from rlgrid.analysis.freshness import Output
 from rlgrid.analysis.text import counted, for_latex, for_markdown, for_spreadsheet, number
+from rlgrid.files import replacing, write_text
 from rlgrid.runs.status import Status
 
 TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
@@ -28,7 +29,7 @@ DIVERGED = "A diverged run counts as the worst outcome on its env."
 NO_ESTIMATE = Estimate(math.nan, math.nan, math.nan)
 
 
-def write_runs(output: Output, statuses: list[Status], evidence: Evidence) -> None:
+def write_runs(folder: Path, statuses: list[Status], evidence: Evidence) -> None:
     columns = "env model seed state steps score normalized path diverged seconds commit"
     rows = []
     for status in statuses:
@@ -46,16 +47,19 @@ def write_runs(output: Output, statuses: list[Status], evidence: Evidence) -> No
                 *(json.dumps(run.params, ensure_ascii=False), command(status), status.error),
             ]
         )
-    _write(output, "runs.csv", f"{columns} params command error", rows, exact=True)
+    _write(folder, "runs.csv", f"{columns} params command error", rows, exact=True)
 
 
 def command(status: Status) -> str:
     return shlex.join(status.result.provenance.get("command", [])) if status.result else ""
 
 
-def write_curves(output: Output, statuses: list[Status], curves: dict[str, Array]) -> None:
+def write_curves(folder: Path, statuses: list[Status], curves: dict[str, Array]) -> None:
     """Run by run, since a table of millions of rows is slow to build and large."""
-    with output.file("curves.csv") as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with (
+        replacing(folder / "curves.csv") as draft,
+        draft.open("w", encoding="utf-8", newline="") as file,
+    ):
         file.write("env,model,seed,step,return\n")
         for run in (status.run for status in statuses if status.run.id in curves):
             cells = io.StringIO()
@@ -66,15 +70,15 @@ def write_curves(output: Output, statuses: list[Status], curves: dict[str, Array
             file.write("".join([f"{name},{step},{value!r}\n" for step, value in points]))
 
 
-def write_baselines(output: Output, published: Published) -> None:
+def write_baselines(folder: Path, published: Published) -> None:
     rows = (
         [run.env, run.model, run.seed, run.points[-1][0] if run.points else "", run.score, run.path]
         for run in published.runs
     )
-    _write(output, "baselines.csv", "env model seed steps score path", rows, exact=True)
+    _write(folder, "baselines.csv", "env model seed steps score path", rows, exact=True)
 
 
-def write_statistics(output: Output, comparison: Comparison) -> None:
+def write_statistics(folder: Path, comparison: Comparison) -> None:
     summary = [
         [
             *(scope.name, model, statistic, *estimate, *row.count),
@@ -86,20 +90,20 @@ def write_statistics(output: Output, comparison: Comparison) -> None:
         for statistic, estimate in row.normalized.items()
     ]
     columns = "scope model statistic value low high n expected diverged kind envs scale"
-    _write(output, "summary.csv", f"{columns} raw raw_low raw_high", summary)
+    _write(folder, "summary.csv", f"{columns} raw raw_low raw_high", summary)
 
     pairs = ([*pair, *estimate] for pair, estimate in comparison.improvements.items())
-    _write(output, "improvement.csv", "model other probability low high", pairs)
+    _write(folder, "improvement.csv", "model other probability low high", pairs)
     efficiency = comparison.efficiency
     for name, columns, curves in [
         ("profiles", "threshold share", comparison.profiles),
         ("efficiency", "step iqm" if efficiency.in_steps else "percent iqm", efficiency.curves),
     ]:
         rows = ([model, *point] for model, curve in curves.items() for point in curve.tolist())
-        _write(output, f"{name}.csv", f"model {columns} low high", rows)
+        _write(folder, f"{name}.csv", f"model {columns} low high", rows)
 
 
-def write_main_table(output: Output, comparison: Comparison) -> None:
+def write_main_table(folder: Path, comparison: Comparison) -> None:
     groups = comparison.groups
     header = ["Envs", "Model", *TITLES.values(), "n"]
     markdown = [_joined(header), "| --- | --- |" + " ---: |" * 5]
@@ -120,11 +124,13 @@ def write_main_table(output: Output, comparison: Comparison) -> None:
         + f"{DIVERGED} " * any(row.count.diverged for row in groups[0].rows.values())
         + f"Compared on {compared}."
     )
-    output.write("table.md", "\n".join([*markdown, "", for_markdown(caption), ""]))
+    write_text(
+        folder / "table.md", "\n".join([*markdown, "", for_markdown(caption), ""]), durable=False
+    )
     opening = [r"% Needs \usepackage{booktabs}.", r"\begin{table*}", r"\centering\small"]
     ending = [r"\bottomrule", r"\end{tabular}", r"\end{table*}", ""]
     lines = [*opening, rf"\caption{{{for_latex(caption)}}}", *latex, *ending]
-    output.write("table.tex", "\n".join(lines))
+    write_text(folder / "table.tex", "\n".join(lines), durable=False)
 
 
 def in_order(scope: Scope) -> list[str]:
@@ -155,9 +161,13 @@ def _joined(cells: Iterable[str]) -> str:
 
 
 def _write(
-    output: Output, name: str, columns: str, rows: Iterable[Sequence[Any]], exact: bool = False
+    folder: Path, name: str, columns: str, rows: Iterable[Sequence[Any]], exact: bool = False
 ) -> None:
     """Statistics get 12 digits, which hides the rounding errors of their sums."""
     frame = pd.DataFrame([list(map(for_spreadsheet, row)) for row in rows], columns=columns.split())
     digits = None if exact else "%.12g"
-    output.write(name, frame.to_csv(index=False, lineterminator="\n", float_format=digits))
+    write_text(
+        folder / name,
+        frame.to_csv(index=False, lineterminator="\n", float_format=digits),
+        durable=False,
+    )

@@ -1,4 +1,4 @@
-"""What the driver asks of the place where runs train."""
+"""What the driver asks of the place where jobs run."""
 
 import shlex
 import sys
@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from rlgrid import UserError
+from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
 from rlgrid.runs.run import Run
 
@@ -17,32 +17,34 @@ BACKENDS = {
     "slurm": "rlgrid.backends.slurm.executor.Slurm",
     "aws-batch": "rlgrid.backends.batch.executor.Batch",
 }
+ANY_OTHER = "rlgrid.backends.generic.Generic"
 # -P keeps a user's random.py or logging.py in the study folder from hiding the real one.
 RUNNER = shlex.join([sys.executable, "-P", "-m", "rlgrid.runner"])
 
 
 @dataclass
 class Backend(ABC):
-    name: ClassVar[str]
-    executor: ClassVar[type]  # takes the place of the plugin's own
-    shares_software: ClassVar[bool] = True  # whether jobs find the programs that we find here
+    shares_files: ClassVar[bool] = True  # whether jobs find the files and programs that are here
 
     root: Path
-    workflow: Any
-    settings: Any  # the executor plugin's
+    execution: Execution
     resources: Resources
     cores_are_ours: bool  # nobody gave --cores or --jobs
 
+    @property
+    def name(self) -> str:
+        return str(self.execution.plugin.name)
+
     @abstractmethod
-    def prepare(self, runs: list[Run]) -> str:
+    def executor(self) -> type:
+        """Takes the place of the plugin's own."""
+
+    @abstractmethod
+    def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
         """Refuse what cannot work, before anything starts. Returns the runner's command."""
 
 
 def backend_named(executor: str) -> type[Backend]:
-    if executor not in BACKENDS:
-        raise UserError(
-            f"rlgrid cannot use the executor {executor}. It knows {', '.join(BACKENDS)}."
-        )
-    module, _, name = BACKENDS[executor].rpartition(".")
+    module, _, name = BACKENDS.get(executor, ANY_OTHER).rpartition(".")
     backend: type[Backend] = getattr(import_module(module), name)
     return backend

@@ -8,6 +8,7 @@ from typing import Literal, Protocol, cast
 
 from rlgrid import UserError
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job, Verdict
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, doubt_short_runs, inspect
@@ -20,7 +21,7 @@ class Unreachable(UserError):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class JobState:
     """A job as its backend sees it. Without a `verdict`, the run's own record says more."""
 
     id: str | None
@@ -32,12 +33,12 @@ class Sighting:
 class Queue(Protocol):
     """The functions of each module in QUEUES. All may raise Unreachable."""
 
-    def look(self, jobs: Mapping[RunFolder, Job]) -> dict[RunFolder, Sighting]: ...
+    def look(self, jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]: ...
 
-    def fetch(self, folder: RunFolder, job: Job, ended: bool) -> None:
+    def fetch(self, folder: JobFolder, job: Job, ended: bool) -> None:
         """Bring this machine's view of the folder up to date."""
 
-    def forget(self, folder: RunFolder, job: Job) -> None:
+    def forget(self, folder: JobFolder, job: Job) -> None:
         """The run is being reset: drop whatever would bring it back."""
 
 
@@ -51,16 +52,17 @@ def survey(
     """Each run's status. `tolerate` is told of a backend that does not answer."""
     statuses = {run.id: inspect(run, RunFolder(root, run.id)) for run in runs}
     for backend in QUEUES:
-        jobs = {
+        jobs: dict[JobFolder, Job] = {
             status.folder: status.job
             for status in statuses.values()
             if status.job and status.job.backend == backend and not status.job.ended
         }
         try:
-            for folder, (job, sighting) in follow(backend, jobs, fetch_live=True).items():
-                status = statuses[folder.id] = inspect(statuses[folder.id].run, folder, job)
-                if sighting.state != "ended" and not status.result:
-                    status.state, status.error = sighting.state, None
+            for folder, (job, seen) in follow(backend, jobs, fetch_live=True).items():
+                before = statuses[folder.id]
+                status = statuses[folder.id] = inspect(before.run, before.folder, job)
+                if seen.state != "ended" and not status.result:
+                    status.state, status.error = seen.state, None
         except Unreachable as problem:
             if not tolerate:
                 raise
@@ -75,28 +77,28 @@ def survey(
 
 
 def follow(
-    backend: str, jobs: Mapping[RunFolder, Job], fetch_live: bool
-) -> dict[RunFolder, tuple[Job, Sighting]]:
+    backend: str, jobs: Mapping[JobFolder, Job], fetch_live: bool
+) -> dict[JobFolder, tuple[Job, JobState]]:
     """The jobs' records as they should now read. Only a driver stores them."""
     if not jobs:
         return {}
     queue, news = queue_of(backend), {}
-    for folder, sighting in queue.look(jobs).items():
-        job, ended = replace(jobs[folder], id=sighting.id), sighting.state == "ended"
-        if ended or (fetch_live and sighting.state == "running"):
+    for folder, seen in queue.look(jobs).items():
+        job, ended = replace(jobs[folder], id=seen.id), seen.state == "ended"
+        if ended or (fetch_live and seen.state == "running"):
             queue.fetch(folder, job, ended)
-        news[folder] = (_closed(folder, job, sighting) if ended else job), sighting
+        news[folder] = (_closed(folder, job, seen) if ended else job), seen
     return news
 
 
-def _closed(folder: RunFolder, job: Job, sighting: Sighting) -> Job:
+def _closed(folder: JobFolder, job: Job, seen: JobState) -> Job:
     attempts = folder.read_attempts()
     own = attempts[job.attempts :]
-    verdict = job.verdict or sighting.verdict
-    if not verdict and not folder.trained.exists():
+    verdict = job.verdict or seen.verdict
+    if not verdict and not any(mark.exists() for mark in folder.end_marks):
         if not own:
             verdict = "failed" if job.id else None  # it never got as far as the trainer
         elif own[-1].outcome == "running":
             verdict = "interrupted"
-    cause = sighting.account if verdict else None
+    cause = seen.account if verdict else None
     return replace(job, ended=True, attempts=len(attempts), cause=cause, verdict=verdict)

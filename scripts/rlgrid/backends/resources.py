@@ -1,15 +1,16 @@
 """A study's `resources` as Snakemake resources, with the profile's defaults below them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from rlgrid.backends.engine import run_id
+from rlgrid.backends.patches import default_resources
 from rlgrid.runs.run import Run
 
 SNAKEMAKE_NAMES = {
     "threads": "cpus_per_task",
     "mem": "mem_mb",
+    "mem_per_thread": "mem_mb_per_cpu",  # only a profile sets it
     "runtime": "runtime",
     "gpus": "gpu",  # the Slurm plugin fails a job that has `gpus`
     "nodes": "nodes",
@@ -20,16 +21,19 @@ SNAKEMAKE_NAMES = {
     "gpu_model": "gpu_model",
 }
 DEFAULTS = {"threads": 1, "gpus": 0}
+RunFinder = Callable[[Any], Run]  # from a job's wildcards
 
 
 class Resources:
-    def __init__(self, workflow: Any, runs: Mapping[str, Run]) -> None:
-        self._profile = workflow.resource_settings._parsed_default_resources
-        self._runs = runs
+    def __init__(self, workflow: Any, runs: Iterable[Run]) -> None:
+        self._profile = default_resources(workflow)
+        self._keys = {"gpus"}.union(*(run.resources for run in runs)) - {"threads"}
 
     def of(self, run: Run, key: str, **context: Any) -> Any:
         """`context` is for defaults that are expressions, such as `4000 * attempt`."""
         value = run.resources.get(key)
+        if key == "mem_per_thread" and "mem" in run.resources:
+            return None
         if value is None:
             context = {"input": [], "attempt": 1, "threads": 1, "async_run": None} | context
             default = self._profile.get(SNAKEMAKE_NAMES[key])
@@ -37,17 +41,16 @@ class Resources:
             return DEFAULTS.get(key) if value is None else value
         return math.ceil(value / 60) if key == "runtime" else value
 
-    def threads(self, wildcards: Any) -> int:
-        return int(self.of(self._runs[run_id(wildcards)], "threads"))
-
-    def for_rule(self) -> dict[str, Callable[..., Any]]:
-        keys = {"gpus"}.union(*(run.resources for run in self._runs.values())) - {"threads"}
+    def for_rule(self, find: RunFinder, **fixed: Any) -> dict[str, Any]:
         # Only under the name `mem` may a size be None.
-        return {key if key == "mem" else SNAKEMAKE_NAMES[key]: self._getter(key) for key in keys}
+        names = {key: key if key == "mem" else SNAKEMAKE_NAMES[key] for key in self._keys}
+        asked = {name: fixed.get(key, self._getter(find, key)) for key, name in names.items()}
+        if "mem" in self._keys and "mem_mb_per_cpu" in self._profile:  # it would win on Slurm
+            asked["mem_mb_per_cpu"] = self._getter(find, "mem_per_thread")
+        return asked
 
-    def _getter(self, key: str) -> Callable[..., Any]:
+    def _getter(self, find: RunFinder, key: str) -> Callable[..., Any]:
         def get(wildcards: Any, input: Any, attempt: int, threads: int) -> Any:
-            run = self._runs[run_id(wildcards)]
-            return self.of(run, key, input=input, attempt=attempt, threads=threads)
+            return self.of(find(wildcards), key, input=input, attempt=attempt, threads=threads)
 
         return get

@@ -6,13 +6,15 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.files import read_json, write_json
+from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.folder import DRIVERS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import folder_name
+from rlgrid.runs.typed import record
 from rlgrid.study import Study
 
 REAL_CALL, SIDE_CALL = "call.json", "side-call.json"
@@ -21,22 +23,33 @@ RERUN_FLAGS = ("--rerun-incomplete", "--ri")
 PLACE_VARIABLES = ("SNAKEMAKE_PROFILE", "CUDA_VISIBLE_DEVICES")
 
 
+@dataclass(frozen=True)
+class Call:
+    arguments: list[str]
+    variables: dict[str, str]
+    time: float
+    ended: bool
+
+
 def repeat_interrupted_call(root: Path) -> None:
     """If the flag was typed alone, become that call: a Slurm study must not resume on this node."""
     if len(sys.argv) != 2 or sys.argv[1] not in RERUN_FLAGS:
         return
     calls = []
     for path in (root / DRIVERS).glob("*/*.json"):
-        call = read_json(path)
-        interrupted = not call["ended"] and not Lock(path.parent).holder()
-        calls.append(((interrupted, call["time"]), call))
+        try:
+            call = record(Call, read_json(path))
+        except (Damaged, TypeError):
+            raise UserError(f"{path} is damaged. Type the interrupted call again.") from None
+        interrupted = not call.ended and not Lock(path.parent).holder()
+        calls.append(((interrupted, call.time), call))
     if calls:
         (interrupted, _), call = max(calls, key=lambda entry: entry[0])
-        variables = {k: v for k, v in call["variables"].items() if k not in os.environ}
+        variables = {k: v for k, v in call.variables.items() if k not in os.environ}
         words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-        shown = " ".join([*words, _command(call["arguments"])])
+        shown = " ".join([*words, _command(call.arguments)])
         print(f"Repeating the {'interrupted' if interrupted else 'last'} call: {shown}", flush=True)
-        command = [sys.executable, "-P", "-m", "snakemake", *call["arguments"]]
+        command = [sys.executable, "-P", "-m", "snakemake", *call.arguments]
         os.execve(sys.executable, command, os.environ | variables)
 
 
@@ -62,13 +75,9 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
 
 
 def record_call(path: Path, ended: bool) -> None:
-    call = {
-        "arguments": [word for word in sys.argv[1:] if word not in RERUN_FLAGS],
-        "variables": {name: os.environ[name] for name in PLACE_VARIABLES if name in os.environ},
-        "time": time.time(),
-        "ended": ended,
-    }
-    write_json(path, call)
+    arguments = [word for word in sys.argv[1:] if word not in RERUN_FLAGS]
+    variables = {name: os.environ[name] for name in PLACE_VARIABLES if name in os.environ}
+    write_json(path, vars(Call(arguments, variables, time.time(), ended)))
     if path.name == REAL_CALL:
         path.with_name(SIDE_CALL).unlink(missing_ok=True)
 

@@ -1,186 +1,170 @@
-"""The driver: Snakemake schedules, and this is all that we do around it."""
+"""One call of `snakemake`: the checks before its jobs, and the summary after them."""
 
 import gc
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlgrid import UserError, analysis, publish, tracking
-from rlgrid.backends import engine
+from rlgrid import UserError, tracking
+from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend, backend_named
-from rlgrid.backends.queues import survey
+from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
+from rlgrid.backends.stage import Stage
 from rlgrid.driver import calls, preflight
 from rlgrid.driver.plan import Plan
-from rlgrid.driver.supervisor import Supervisor
+from rlgrid.driver.publishing import Publishing
+from rlgrid.driver.reporting import Reporting
+from rlgrid.driver.repositories import Repositories
+from rlgrid.driver.trackers import Trackers
+from rlgrid.driver.training import Training
 from rlgrid.runner.agent import work_for_chief
 from rlgrid.runner.cluster import tf_cluster
-from rlgrid.runs.folder import RESULT_PATTERN, report_folder
-from rlgrid.runs.status import Status
+from rlgrid.runs.run import Run
 from rlgrid.study import DEFAULT_FILE, Study, load_study
-from rlgrid.terminal import console, errors, live, summary, warn_unreachable
+from rlgrid.terminal import console, live, plain_errors, summary
 
 # These only read, so they need no lock and work beside a live driver.
 READING_TARGETS = {"report", "sync"}
+NO_MODULE = (
+    "rlgrid cannot be a `module`. Write `from rlgrid import WORKFLOW`, "
+    'and then `include: WORKFLOW / "Snakefile"`.'
+)
 
 
 class Driver:
-    result_pattern = RESULT_PATTERN
-
     def __init__(self, workflow: Any) -> None:
         # By default, the collector walks a large study's objects over and over while they are made.
         gc.set_threshold(50_000)
-        self.workflow, self.root = workflow, Path.cwd()
-        with _plain_errors():
+        self.root = Path.cwd()
+        with plain_errors():
+            if not workflow.modifier.is_main_snakefile():
+                raise UserError(NO_MODULE)
             calls.repeat_interrupted_call(self.root)
             self.study = _load(workflow, self.root)
-        self.resources = Resources(workflow, {run.id: run for run in self.study.all_runs})
-        self.runner = RUNNER
-        self._targets: set[str] = set()
-        self._supervisor: Supervisor | None = None
-        self._reported: list[Status] = []
-        self._all_went_well = True
-        self._cores_are_ours = engine.adjust_before_checks(workflow)
-        engine.wrap_execution(workflow, self._execute)
+        self.plan = Plan(self.study, self.root)
+        self.resources = Resources(workflow, self.study.all_runs)
+        self.training = Training(self.plan)
+        self.reporting = Reporting(self.plan)
+        self.repositories = Repositories(self.plan)
+        self.publishing = Publishing(self.repositories)
+        self.trackers = Trackers(self.plan)
+        self._stages: dict[str, Stage] = {
+            "train": self.training,
+            **dict.fromkeys(["aggregate", "report"], self.reporting),
+            **dict.fromkeys(["evaluate", "video", "repository", "upload"], self.publishing),
+            **dict.fromkeys(["publish_all", "sync"], self.trackers),
+        }
+        self._runner = RUNNER
+        if not workflow.is_main_process:  # a user's own rule, on a node of the cluster
+            self.plan.trains = False
+            return
+        self._cores_are_ours = patches.set_defaults(workflow)
+        workflow.register_resource("repositories", self.study.file.publish.parallel)
+        patches.consult(workflow, self._stages)
+        patches.on_inspection(workflow, self.plan.show_all)
+        patches.on_execution(workflow, self._execute)
 
-    # What the rules call.
+    def runner(self, _: Any) -> str:
+        """The backend's way to start `python -m rlgrid.runner`."""
+        return self._runner
 
-    def unfinished(self, _: Any) -> list[str]:
-        """Finished runs stay out of the DAG: that is fast, and -F cannot touch them."""
-        return [status.folder.target for status in self._plan.to_train]
+    def conda(self, run: Run) -> str | None:
+        return preflight.conda_spec(run.trainer, self.root)
 
-    def parent(self, wildcards: Any) -> list[str]:
-        with _plain_errors():
-            if (run := engine.run_id(wildcards)) not in self._plan.by_id:
-                raise UserError(f"{run} is no run of the study {self.study.name!r}.")
-        return self._plan.unfinished_parent(run)
-
-    def conda(self, wildcards: Any) -> str | None:
-        return preflight.conda_spec(
-            self._plan.by_id[engine.run_id(wildcards)].run.trainer, self.root
-        )
-
-    def priority(self, wildcards: Any) -> int:
-        return self._plan.priorities.get(engine.run_id(wildcards), 0)
-
-    def report(self) -> None:
-        with self._step():
-            trained = self._supervisor.trained if self._supervisor else None
-            idle = self._supervisor and not self._plan.to_train
-            statuses = self._plan.statuses if idle else self._survey()
-            compared = [status for status in statuses if not status.run.is_parent]
-            analysis.write_report(self.study, compared, self._report_folder)
-            report = self._report_folder.relative_to(self.root)
-            summary.closing(self.study, statuses, report, trained)
-            self._reported = compared
-
-    def publish(self) -> None:
-        self.report()
-        with self._step():
-            if self._reported and not (self._supervisor and self._supervisor.interrupted):
-                self._all_went_well &= publish.publish_all(self.study, self._reported, self.root)
-                self._all_went_well &= tracking.send_report(self.study, self._report_folder)
-
-    def sync(self) -> None:
-        with self._step():
-            self._all_went_well &= tracking.sync(self.study, self._survey())
-
-    # What happens around the rules.
-
-    def _execute(self, proceed: Callable[[Any], None], plugin: Any, settings: Any) -> None:
-        engine.adjust_for_execution(self.workflow)
-        self._targets = set(self.workflow.dag_settings.targets)
-        with _plain_errors():
-            engine.check_targets(self.workflow, self._targets)
-            analysis.check_baselines(self.study, self.root)
-            if plugin.common_settings.dryrun_exec:
-                preflight.check_scripts(self.study, [s.run for s in self._plan.to_train], self.root)
-                proceed(plugin.executor)
-            elif plugin.common_settings.touch_exec:
+    def _execute(self, execution: Execution) -> None:
+        targets, kind = execution.targets, execution.plugin.common_settings
+        finished_only = "publish_all" in targets and self.study.file.publish.finished_only
+        self.plan.trains = not (finished_only or targets <= READING_TARGETS)
+        with plain_errors():
+            preflight.check_targets(execution.workflow, targets)
+            self.reporting.check()
+            if kind.touch_exec:
                 raise UserError("--touch cannot finish a run: only its trainer can.")
-            elif self._targets and self._targets <= READING_TARGETS:
-                engine.quieten(self.workflow)
-                proceed(engine.LOCAL_EXECUTOR)
+            if kind.dryrun_exec:
+                preflight.check_scripts(self.study, self._to_train, self.root)
+                all_went_well = execution.run(execution.plugin.executor)
+            elif targets <= READING_TARGETS:
+                all_went_well = self._read(execution)
             elif (cluster := tf_cluster(self.study.runs)) and cluster.node:
                 work_for_chief(cluster, {run.id: run for run in self.study.all_runs})
+                all_went_well = True
             else:
-                backend = backend_named(plugin.name)(
-                    self.root, self.workflow, settings, self.resources, self._cores_are_ours
-                )
-                with calls.driving(self.root, self.study, self._whole) as record:
-                    self._prepare(backend, record)
-                    self._train(backend, proceed, record)
-        if not self._all_went_well:
+                all_went_well = self._drive(execution)
+        if not all_went_well:
             sys.exit(1)
 
-    def _prepare(self, backend: Backend, record: Path) -> None:
-        """Every refusal comes before the first write."""
-        plan = self._plan
-        plan.check(backend.name)
-        tracking.check(self.study)
-        if "publish_all" in self._targets:
-            publish.check(self.study, self.root)
-        runs = [status.run for status in plan.to_train]
-        preflight.check_scripts(self.study, runs, self.root)
-        if backend.shares_software:
-            preflight.check_programs(self.study, runs, self.root)
-        if any(run.trainer["conda"] for run in runs):
-            engine.use_conda(self.workflow)
-        self.runner = backend.prepare(runs)
-        calls.record_call(record, ended=False)
-        plan.write_folders()
-        if self._whole:
-            summary.opening(self.study, plan.statuses, len(plan.to_train), backend.name)
+    def _read(self, execution: Execution) -> bool:
+        execution.keep_local(but_those_that_ask=False)
+        execution.quieten(self._stages)
+        if "report" not in execution.targets:
+            return execution.run(patches.LocalExecutor, self._stages)
+        with self.reporting.alone():
+            succeeded = execution.run(patches.LocalExecutor, self._stages)
+        if succeeded:
+            self._summarize(trained=None)
+        return succeeded
 
-    def _train(self, backend: Backend, proceed: Callable[[Any], None], record: Path) -> None:
-        self._supervisor = Supervisor(self._plan.statuses)
-        engine.install_scheduler(self._supervisor)
-        engine.quieten(self.workflow)
-        with live.showing(self._supervisor.snapshot):
-            succeeded = engine.all_jobs_succeed(lambda: proceed(backend.executor))
-        if self._supervisor.interrupted:
+    def _drive(self, execution: Execution) -> bool:
+        backend = backend_named(execution.plugin.name)(
+            self.root, execution, self.resources, self._cores_are_ours
+        )
+        publishes = "publish_all" in execution.targets
+        whole = publishes or "all" in execution.targets
+        with calls.driving(self.root, self.study, whole) as record:
+            self._prepare(backend, publishes)
+            calls.record_call(record, ended=False)
+            self.plan.write_folders()
+            if whole:
+                summary.opening(self.study, self.plan.statuses, len(self._to_train), backend.name)
+            with live.showing(self.training.snapshot):
+                succeeded = self._run(execution, backend.executor())
+            if held := self.training.breaker.verdict():
+                console.print(held, style="red")
+            blocked = not succeeded or held
+            if blocked and (whole or self.training.had_failures):
+                # Snakemake runs nothing below a failed job, so ask again, without those.
+                self.plan.trains = False
+                execution.aim_at({"publish_all" if publishes else "report"})
+                self._run(execution, patches.LocalExecutor)
+            calls.record_call(record, ended=True)
+        if not (whole or self.training.had_failures):
+            return succeeded
+        self._summarize(self.training.trained)
+        published = not publishes or self.publishing.summarize()
+        complete = self.study.file.publish.finished_only and publishes
+        complete = complete or all(s.result for s in self.plan.latest() if not s.run.is_parent)
+        return published and complete and not execution.failed_rules - {"video"}
+
+    def _prepare(self, backend: Backend, publishes: bool) -> None:
+        """Every refusal comes before the first write."""
+        self.plan.check(backend.name)
+        tracking.check(self.study)
+        to_train, to_evaluate = self._to_train, self.publishing.check() if publishes else []
+        preflight.check_scripts(self.study, to_train, self.root)
+        if backend.shares_files:
+            preflight.check_programs(self.study, to_train, self.root)
+        if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):
+            backend.execution.use_conda()
+        self._runner = backend.prepare(to_train, to_evaluate)
+        backend.execution.keep_local(but_those_that_ask=backend.shares_files)
+        backend.execution.quieten(self._stages)
+
+    def _run(self, execution: Execution, executor: type) -> bool:
+        succeeded = execution.run(executor, self._stages)
+        if self.training.interrupted:
             console.print("Stopped. `snakemake --rerun-incomplete` carries on.", style="yellow")
             sys.exit(1)
-        if held := self._supervisor.breaker.verdict():
-            console.print(held, style="red")
-            succeeded = False
-        if not succeeded and not self._reported:  # Snakemake runs nothing below a failed job
-            self.publish() if "publish_all" in self._targets else self.report()
-        calls.record_call(record, ended=True)
-        complete = self._finished_only or all(status.result for status in self._reported)
-        self._all_went_well &= succeeded and complete
+        return succeeded
 
-    @cached_property
-    def _plan(self) -> Plan:
-        return Plan(self._survey(), train=not self._finished_only)
+    def _summarize(self, trained: int | None) -> None:
+        report = self.reporting.folder.relative_to(self.root)
+        summary.closing(self.study, self.plan.latest(), report, trained)
 
     @property
-    def _whole(self) -> bool:
-        """Whether the targets ask for the whole study, not just for some runs or a user's rule."""
-        return not self._targets or bool(self._targets & {"all", "publish_all"})
-
-    @property
-    def _finished_only(self) -> bool:
-        return "publish_all" in self._targets and self.study.file.publish.finished_only
-
-    @property
-    def _report_folder(self) -> Path:
-        return report_folder(self.root, self.study.output_name)
-
-    def _survey(self) -> list[Status]:
-        return survey(self.study.all_runs, self.root, warn_unreachable)
-
-    @contextmanager
-    def _step(self) -> Iterator[None]:
-        """In a rule, an exception would get a traceback and be retried."""
-        try:
-            yield
-        except (UserError, OSError) as error:
-            errors.print(f"Error: {error}", style="red")
-            self._all_went_well = False
+    def _to_train(self) -> list[Run]:
+        return [status.run for status in self.plan.to_train]
 
 
 def _load(workflow: Any, root: Path) -> Study:
@@ -192,14 +176,3 @@ def _load(workflow: Any, root: Path) -> Study:
     with suppress(ValueError):
         path = path.relative_to(root)
     return load_study(path, settings.config_args or [])
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (UserError, OSError) as error:
-        errors.print(f"Error: {error}", style="red")
-        sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(130)

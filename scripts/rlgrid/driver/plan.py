@@ -1,33 +1,77 @@
-"""What a call will train, given how it found the runs."""
+"""Which runs a call asks Snakemake for. Their folders are read only once a rule wants to know."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 from rlgrid import UserError
+from rlgrid.backends.queues import survey
 from rlgrid.runs import scoring
+from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE, Status
+from rlgrid.study import Study
+from rlgrid.terminal import plain_errors, warn_unreachable
 
 
 class Plan:
-    def __init__(self, statuses: list[Status], train: bool) -> None:
-        self.statuses = statuses
-        self.by_id = {status.run.id: status for status in statuses}
-        wanted: set[str | None] = set()
-        for status in reversed(statuses):  # children first: only they make a parent wanted
-            run = status.run
-            if (
-                train
-                and not status.result
-                and status.trainable
-                and (run.id in wanted or not run.is_parent)
-            ):
-                wanted |= {run.id, run.parent_id}
-        self.to_train = [s for s in statuses if s.run.id in wanted and not s.result]
-        # Seed by seed. But those that a dead driver left behind already occupy slots, and those
-        # that failed before must not get their trainer held back before the others have had a go.
-        ordered = sorted(self.to_train, key=lambda s: (s.state not in LIVE, s.state == "failed"))
-        self.priorities = {s.run.id: len(ordered) - index for index, s in enumerate(ordered)}
+    def __init__(self, study: Study, root: Path) -> None:
+        self.study, self.root = study, root
+        self.trains = True
+        self._shows_all = False
+        self._latest: list[Status] | None = None
 
-    def unfinished_parent(self, run: str) -> list[str]:
-        parent = self.by_id.get(self.by_id[run].run.parent_id or "")
-        return [parent.folder.target] if parent and not parent.result else []
+    def show_all(self) -> None:
+        """For a call that only inspects the DAG."""
+        self._shows_all = True
+
+    @cached_property
+    def statuses(self) -> list[Status]:
+        """As the call found them."""
+        return self.latest()
+
+    def latest(self) -> list[Status]:
+        if self._latest is None:
+            with plain_errors():
+                self._latest = survey(self.study.all_runs, self.root, warn_unreachable)
+        return self._latest
+
+    def note_change(self) -> None:
+        self._latest = None
+
+    @cached_property
+    def by_id(self) -> dict[str, Status]:
+        return {status.run.id: status for status in self.statuses}
+
+    @property
+    def to_train(self) -> list[Status]:
+        return self._unfinished if self.trains else []
+
+    def will_train(self, run: str) -> bool:
+        return self.trains and run in self._priorities
+
+    # What the rules ask.
+
+    def results(self, _: Any) -> list[str]:
+        return [s.folder.target for s in (self.statuses if self._shows_all else self.to_train)]
+
+    def run(self, wildcards: Any) -> Run:
+        name = f"{wildcards.env}/{wildcards.model}/{wildcards.seed}-{wildcards.hash}"
+        if name not in self.by_id:
+            with plain_errors():
+                raise UserError(f"{name} is no run of the study {self.study.name!r}.")
+        return self.by_id[name].run
+
+    def parent(self, wildcards: Any) -> list[str]:
+        run = self.run(wildcards)
+        waits = self.will_train(run.id) and self.will_train(run.parent_id or "")
+        if run.parent_id and (waits or self._shows_all):
+            return [self.by_id[run.parent_id].folder.target]
+        return []
+
+    def priority(self, wildcards: Any) -> int:
+        return self._priorities.get(self.run(wildcards).id, 0)
+
+    # Before the first job.
 
     def check(self, backend: str) -> None:
         """A job on another backend is neither ours to follow, nor safe to duplicate."""
@@ -45,6 +89,23 @@ class Plan:
                 status.folder.write_job(status.job)
             if status.result and not status.stored:
                 scoring.store(status.run, status.folder)
+                self.note_change()
         for status in self.to_train:
             # Also for a live run, which is then scored as we will score it. Its hash is the same.
             status.folder.write_run(status.run)
+
+    @cached_property
+    def _unfinished(self) -> list[Status]:
+        wanted: set[str | None] = set()
+        for status in reversed(self.statuses):  # children first: only they make a parent wanted
+            run = status.run
+            if not status.result and status.trainable and (run.id in wanted or not run.is_parent):
+                wanted |= {run.id, run.parent_id}
+        return [s for s in self.statuses if s.run.id in wanted and not s.result]
+
+    @cached_property
+    def _priorities(self) -> dict[str, int]:
+        # Seed by seed. But those that a dead driver left behind already occupy slots, and those
+        # that failed before must not get their trainer held back before the others have had a go.
+        ordered = sorted(self._unfinished, key=lambda s: (s.state not in LIVE, s.state == "failed"))
+        return {status.run.id: len(ordered) - index for index, status in enumerate(ordered)}

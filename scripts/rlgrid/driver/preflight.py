@@ -7,20 +7,29 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rlgrid import UserError, suggest
 from rlgrid.runner import containers, software
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
+from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study, twins
 
 SCRIPT = re.compile(r"[^-=\s][^=\s]*\.(py|sh|jl|R)")
 
 
-def conda_spec(trainer: dict[str, Any], root: Path) -> str | None:
+def conda_spec(trainer: TrainerSpec, root: Path) -> str | None:
     """Snakemake would look for a file beside our rules."""
     spec: str | None = trainer["conda"]
     if spec and (spec.endswith((".yaml", ".yml")) or "/" in spec):
         return str(root / spec.replace("{root}", "."))
     return spec
+
+
+def check_targets(workflow: Any, targets: set[str]) -> None:
+    names = [rule.name for rule in workflow.rules]
+    for target in targets.difference(names):
+        if "/" not in target and not any(rule.is_producer(target) for rule in workflow.rules):
+            raise UserError(f"unknown target {target!r}. {suggest(target, names)}")
 
 
 def check_scripts(study: Study, runs: list[Run], root: Path) -> None:
@@ -63,7 +72,7 @@ def _check_twins(study: Study, runs: list[Run]) -> None:
             raise study.source.error(key, twins.explain(*pair))
 
 
-def _missing(trainer: dict[str, Any], program: str, root: Path) -> tuple[str, str] | None:
+def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] | None:
     """The key at fault, unless it is the command, and what is wrong."""
     if container := trainer["container"]:
         if not shutil.which(engine := containers.engine(container)[0]):
@@ -88,7 +97,7 @@ def _missing(trainer: dict[str, Any], program: str, root: Path) -> tuple[str, st
     ).is_file() else f"there is no program {known}"
 
 
-def _commands(runs: list[Run]) -> Iterator[tuple[dict[str, Any], list[str], list[str]]]:
+def _commands(runs: list[Run]) -> Iterator[tuple[TrainerSpec, list[str], list[str]]]:
     for name, trainer in {run.trainer["name"]: run.trainer for run in runs}.items():
         for key, command in commands(trainer):
             yield trainer, ["trainers", name, *key], command

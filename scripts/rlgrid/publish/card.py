@@ -22,11 +22,11 @@ from rlgrid import tracking
 from rlgrid.publish.choice import Seed
 from rlgrid.publish.contract import FIRST_SEED
 from rlgrid.publish.groups import SELECTING, Group, plain_name
-from rlgrid.publish.privacy import Privacy
 from rlgrid.runs.command import commands
 from rlgrid.runs.outcomes import direction, worst_outcome
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
+from rlgrid.sharing.privacy import Privacy
 from rlgrid.study import DEFAULT_FILE, Study
 from rlgrid.study.trainers import BUILT_IN_TRAINERS
 

@@ -1,9 +1,6 @@
-"""What a trainer's `files`, `evaluate` and `video` may say, and what `evaluate` answers."""
+"""What a trainer's `files`, `evaluate` and `video` may say."""
 
 from pathlib import PurePath
-from typing import Annotated
-
-from pydantic import BaseModel, ConfigDict, Field
 
 from rlgrid import suggest
 from rlgrid.runs.command import PLACEHOLDERS, param_values, placeholders
@@ -12,17 +9,6 @@ from rlgrid.study.source import Source
 
 OWN_PLACEHOLDERS = ("model_dir", "first_seed", "episodes", "output")
 FIRST_SEED = 1_000_000  # far from the seeds that people train with
-
-
-class Evaluation(BaseModel):
-    """The JSON that `evaluate` writes to `{output}`."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    returns: list[Annotated[float, Field(strict=True)]]
-    usage: str | None = None  # Python for the card, which sets `folder` and `seeds` above it
-    library: str | None = None
-    packages: list[str] = []
 
 
 def check(source: Source, run: Run) -> None:

@@ -6,9 +6,10 @@ import re
 from dataclasses import dataclass
 
 from rlgrid import suggest
-from rlgrid.publish.privacy import ANY_PATH
-from rlgrid.runs.command import fill, placeholders
+from rlgrid.credentials import is_secret
+from rlgrid.runs.command import as_text, fill, placeholders
 from rlgrid.runs.run import Run
+from rlgrid.sharing.privacy import ANY_PATH
 from rlgrid.study import Study
 from rlgrid.study.publish import Hub
 from rlgrid.study.selection import matches
@@ -33,6 +34,15 @@ def destination(study: Study) -> Hub | None:
     return study.file.publish.hub if study.source.command_line.keys() <= SELECTING else None
 
 
+def how_to_upload(study: Study) -> str:
+    if study.file.publish.hub:
+        return "A call with --config uploads only if it does no more than select envs or models."
+    return (
+        "To upload them to the Hugging Face Hub as private repositories, run `hf auth login`, "
+        f"add `publish: {{hub: {{}}}}` to {study.source.path}, and run this again."
+    )
+
+
 def select(study: Study) -> list[Group]:
     settings = study.file.publish
     envs = _envs(study, "envs") - _envs(study, "exclude_envs")
@@ -44,8 +54,8 @@ def select(study: Study) -> list[Group]:
         raise study.source.error(["publish"], "its tags, envs and exclude_envs leave no run")
 
     groups: dict[str, Group] = {}
-    for (env, label), runs in cells.items():
-        group = Group(_repo_name(study, env, label), sorted(runs, key=lambda run: run.seed))
+    for runs in cells.values():
+        group = Group(_repo_name(study, runs[0]), sorted(runs, key=lambda run: run.seed))
         if (twin := groups.setdefault(group.repo.lower(), group)) is not group:
             raise study.source.error(
                 ["publish", "repo"], f"{twin} and {group} would share the repository {twin.repo}"
@@ -58,8 +68,9 @@ def plain_name(name: str) -> str:
     return re.sub(r"\W{2,}|[^\w.-]", "-", name, flags=re.ASCII).strip("-.")
 
 
-def _repo_name(study: Study, env: str, label: str) -> str:
+def _repo_name(study: Study, run: Run) -> str:
     """It depends on no other group, so a repository keeps its name as the study grows."""
+    env, label = run.env, run.label
     values = {"name": study.name, "model": label, "env": env}
     template = study.file.publish.repo
     for used in placeholders(template):
@@ -68,6 +79,8 @@ def _repo_name(study: Study, env: str, label: str) -> str:
             raise study.source.error(["publish", "repo"], problem)
     wanted = fill(template, values)
     public = {key: ANY_PATH.sub("", value) for key, value in values.items()}
+    for secret in (as_text(v) for key, v in run.swept.items() if is_secret(key, v)):
+        public["model"] = public["model"].replace(secret, "")
     name = plain_name(fill(template, public)).removesuffix(".git")
     if name == wanted and len(name) <= LONGEST_NAME:
         return name

@@ -1,6 +1,7 @@
 """The Hugging Face Hub: the login, and one commit per changed repository."""
 
 import json
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +13,6 @@ from huggingface_hub.utils import httpx, logging  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from rlgrid import UserError
-from rlgrid.publish import stopping
 from rlgrid.publish.repository import MANIFEST, Manifest, read_manifest
 from rlgrid.study.publish import Hub
 from rlgrid.study.source import Source
@@ -30,6 +30,7 @@ class Account:
         self._private = settings.private
         self._api = HfApi(library_name="rlgrid")
         self._gave_up = False
+        self._stopped = threading.Event()
         where = ["publish", "hub"]
         self.token = get_token() or ""
         if not self.token:
@@ -48,9 +49,13 @@ class Account:
             problem = f"your login can publish as {', '.join(owners)}, but not as {self.owner}"
             raise source.error([*where, "owner"], problem)
 
-    def upload(self, folder: Path, manifest: Manifest) -> str:
+    def stop(self) -> None:
+        """Uploads run in threads, which no signal reaches."""
+        self._stopped.set()
+
+    def upload(self, folder: Path) -> str:
         """Returns what happened, in words."""
-        stopping.pause()
+        manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
         return self._retrying(lambda: self._upload(f"{self.owner}/{folder.name}", folder, manifest))
 
     def _upload(self, repo: str, folder: Path, manifest: Manifest) -> str:
@@ -109,7 +114,8 @@ class Account:
                 if not pauses or asked > LONGEST_PAUSE:
                     self._gave_up = True
                     raise UserError(f"{_in_words(cause)}. Try again later.") from None
-                stopping.pause(max(asked, pauses.pop(0)))
+                if self._stopped.wait(max(asked, pauses.pop(0))):
+                    raise UserError("the call was stopped") from None
 
 
 def _network_cause(error: BaseException) -> BaseException:

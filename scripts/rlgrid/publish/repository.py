@@ -32,6 +32,11 @@ def read_manifest(path: Path) -> Manifest | None:
     return None
 
 
+def is_whole(folder: Path) -> bool:
+    manifest = read_manifest(folder / MANIFEST)
+    return bool(manifest and all((folder / name).is_file() for name in manifest.files))
+
+
 def install(draft: Path, folder: Path, manifest: Manifest) -> None:
     """Files that are the same keep their dates, and files that a user has added stay."""
     remove(folder, keep=manifest.files)
@@ -53,3 +58,6 @@ def remove(folder: Path, keep: list[str] | None = None) -> None:
             with suppress(OSError):
                 for parent in Path(name).parents:
                     (folder / parent).rmdir()
+    if not keep:
+        with suppress(OSError):  # Snakemake makes it before a job that may then fail
+            folder.rmdir()

@@ -16,8 +16,8 @@ from rlgrid import UserError
 from rlgrid.runner import containers
 from rlgrid.runner.allocation import Request, allocate
 from rlgrid.runner.cluster import TfCluster
-from rlgrid.runner.crew import Crew, Ending
-from rlgrid.runner.launch import Briefing
+from rlgrid.runner.launch import AttemptSetup
+from rlgrid.runner.node_processes import Ending, NodeProcesses
 from rlgrid.runner.peers import PATIENCE_SECONDS, send
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.stopping import Stop, Stopped
@@ -34,33 +34,33 @@ def serve(
     if not (line := inbox.readline()):
         return None
     order = json.loads(line)
-    briefing, node = Briefing(**order["briefing"]), order["node"]
+    setup, node = AttemptSetup(**order["setup"]), order["node"]
     # On one host, as in a test cluster, the first machine must not take our processes for its own.
-    briefing = replace(briefing, token=f"{briefing.token}-{node}")
+    setup = replace(setup, token=f"{setup.token}-{node}")
     farewell: dict[str, Any] = {}
     listener = threading.Thread(target=_await_farewell, args=[inbox, farewell], daemon=True)
     listener.start()
-    folder = RunFolder(Path.cwd(), briefing.run)
+    folder = RunFolder(Path.cwd(), setup.run)
     try:
         run = find(folder)
         with (
             allocate(run, Request(**order["request"]), stop) as allocation,
-            GuardedTree(briefing.token, allocation.locks, containers.engine_of(run)) as tree,
+            GuardedTree(setup.token, allocation.locks, containers.engine_of(run)) as tree,
         ):
-            crew = Crew(run, folder, allocation, briefing, node)
-            crew.start(tree)
+            processes = NodeProcesses(run, folder, allocation, setup, node)
+            processes.start(tree)
             said_done = said_failure = False
             while listener.is_alive() and not stop.reason:
-                if crew.failure and not said_failure:
-                    say(failure=vars(crew.failure))
+                if processes.failure and not said_failure:
+                    say(failure=vars(processes.failure))
                     said_failure = True
-                if crew.done and not said_done:
+                if processes.done and not said_done:
                     say(done=(said_done := True))
-                crew.wait(0.2)
+                processes.wait(0.2)
             tree.stop(farewell.get("grace", run.stop_timeout if stop.reason else 0))
     except (UserError, OSError) as error:
         say(failure=vars(Ending("failed", f"node {node}: {error}")))
-    return briefing.run if farewell.get("finished") else None
+    return setup.run if farewell.get("finished") else None
 
 
 def _await_farewell(inbox: IO[bytes], farewell: dict[str, Any]) -> None:

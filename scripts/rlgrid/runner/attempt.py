@@ -3,22 +3,24 @@
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from rlgrid import UserError, tracking
 from rlgrid.files import digest
 from rlgrid.metrics import end_resume, prepare_resume
 from rlgrid.runner import cluster, containers
 from rlgrid.runner.allocation import Allocation
-from rlgrid.runner.crew import Crew, Ending, first_cause
-from rlgrid.runner.launch import Briefing
+from rlgrid.runner.launch import AttemptSetup
+from rlgrid.runner.node_processes import Ending, NodeProcesses, first_cause
 from rlgrid.runner.peers import Peer, Peers, gather
 from rlgrid.runner.processes import GuardedTree, ProcessTree
+from rlgrid.runner.progress import Progress
 from rlgrid.runner.provenance import provenance
-from rlgrid.runner.pulse import Pulse
 from rlgrid.runner.stopping import Stop
 from rlgrid.runs import endings
 from rlgrid.runs.checkpoints import lacks_checkpoint
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Attempt, Outcome
 from rlgrid.runs.run import Run
 
@@ -35,21 +37,24 @@ def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop
     attempts = folder.read_attempts()
     attempts.append(attempt := _begin(run, folder, attempts))
     with tracking.following(run, folder, GuardedTree) as variables:
-        pulse = Pulse(run, folder, attempts)
-        briefing = _brief(run, folder, attempt, variables)
-        crew = Crew(run, folder, allocation, briefing, node=0)
-        attempt.provenance |= {"command": crew.launches[0].command, "gpus": len(allocation.gpus)}
+        progress = Progress(run, folder, attempts)
+        setup = _set_up(run, folder, attempt, variables)
+        processes = NodeProcesses(run, folder, allocation, setup, node=0)
+        attempt.provenance |= {
+            "command": processes.launches[0].command,
+            "gpus": len(allocation.gpus),
+        }
         folder.write_attempts(attempts)
         with (
-            gather(run, folder, allocation.request, briefing, stop) as peers,
+            gather(run, folder, allocation.request, setup, stop) as peers,
             GuardedTree(attempt.token, allocation.locks, containers.engine_of(run)) as tree,
         ):
-            crew.start(tree)
-            ending = _watch(crew, peers, pulse, attempts, stop)
+            processes.start(tree)
+            ending = _watch(processes, peers, progress, attempts, stop)
             stop.check_fences()
             if ending.outcome == "exited":
                 folder.trained.touch()
-            patient = ending.outcome == "stopped" or pulse.stalled()
+            patient = ending.outcome == "stopped" or progress.stalled()
             grace = run.stop_timeout if patient else min(run.stop_timeout, SECONDS_FOR_THE_REST)
             peers.dismiss(finished=ending.outcome == "exited", grace=grace)
             tree.stop(grace)
@@ -58,12 +63,18 @@ def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop
             ending.error,
             ending.culprit,
         )
-        pulse.sample()
+        progress.sample()
         folder.write_attempts(attempts)
         if ending.outcome in ("exited", "failed"):
             _reconsider(run, folder, attempts, by_itself=not (ending.by_signal or patient))
     end_resume(folder.work, run.trainer["metrics"], attempt.offsets)
     return attempt.outcome
+
+
+def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
+    folder.logs.mkdir(exist_ok=True)
+    token, started = os.urandom(8).hex(), time.strftime("%FT%T%z")
+    return Attempt(len(earlier) + 1, token, started, provenance(run.trainer, folder.root))
 
 
 def kill_strays(run: Run, attempts: list[Attempt]) -> None:
@@ -104,26 +115,21 @@ def _begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     if not resumed and folder.has_work() and (earlier or run.trainer["resume"] == "restart"):
         folder.set_work_aside(len(earlier))
     folder.work.mkdir(exist_ok=True)
-    folder.logs.mkdir(exist_ok=True)
     offsets = {}
     if resumed:
         end_resume(folder.work, run.trainer["metrics"], earlier[-1].offsets)
         offsets = prepare_resume(folder.work, run.trainer["metrics"])
-    return Attempt(
-        number=len(earlier) + 1,
-        token=os.urandom(8).hex(),
-        started=time.strftime("%FT%T%z"),
-        provenance=provenance(run.trainer, folder.root),
-        offsets=offsets,
-        resumed=resumed,
-        found_state=folder.has_work_besides(offsets) if resumed else None,
-    )
+    found_state = folder.has_work_besides(offsets) if resumed else None
+    attempt = new_attempt(run, folder, earlier)
+    return replace(attempt, offsets=offsets, resumed=resumed, found_state=found_state)
 
 
-def _brief(run: Run, folder: RunFolder, attempt: Attempt, variables: dict[str, str]) -> Briefing:
+def _set_up(
+    run: Run, folder: RunFolder, attempt: Attempt, variables: dict[str, str]
+) -> AttemptSetup:
     roles, tf = list(run.trainer["roles"]) or ["trainer"], cluster.tf_cluster([run])
     port, *role_ports = cluster.free_ports(1 + len(roles))
-    return Briefing(
+    return AttemptSetup(
         run=folder.id,
         attempt=attempt.number,
         token=attempt.token,
@@ -137,14 +143,16 @@ def _brief(run: Run, folder: RunFolder, attempt: Attempt, variables: dict[str, s
     )
 
 
-def _did_nothing(pulse: Pulse) -> bool:
+def _did_nothing(progress: Progress) -> bool:
     """As when a wrapper script hides a failure. After a long run, suspect `metrics` instead."""
-    logs_elsewhere = pulse.run.trainer["metrics"]["format"] == "wandb"
-    return not (logs_elsewhere or pulse.folder.has_work() or pulse.attempt.seconds > 60)
+    logs_elsewhere = progress.run.trainer["metrics"]["format"] == "wandb"
+    return not (logs_elsewhere or progress.folder.has_work() or progress.attempt.seconds > 60)
 
 
-def _watch(crew: Crew, peers: Peers, pulse: Pulse, attempts: list[Attempt], stop: Stop) -> Ending:
-    parts: list[Crew | Peer] = [crew, *peers.all]
+def _watch(
+    processes: NodeProcesses, peers: Peers, progress: Progress, attempts: list[Attempt], stop: Stop
+) -> Ending:
+    parts: list[NodeProcesses | Peer] = [processes, *peers.all]
     failure, failed_at = None, 0.0
     while True:
         done = all(part.done for part in parts)
@@ -152,20 +160,20 @@ def _watch(crew: Crew, peers: Peers, pulse: Pulse, attempts: list[Attempt], stop
         if stop.reason:
             return Ending("stopped", f"it was stopped by {stop.reason}")
         if done:
-            return Ending("failed", NOTHING_WRITTEN) if _did_nothing(pulse) else Ending("exited")
+            return Ending("failed", NOTHING_WRITTEN) if _did_nothing(progress) else Ending("exited")
         if not failure and (failure := first_cause(part.failure for part in parts)):
             failed_at = time.monotonic()
         if failure and time.monotonic() >= failed_at + SETTLING_SECONDS * failure.by_service:
             return failure
-        if pulse.stalled():
+        if progress.stalled():
             return Ending(
-                "failed", f"no sign of life for {pulse.run.stall_timeout:g} s (`stall_timeout`)"
+                "failed", f"no sign of life for {progress.run.stall_timeout:g} s (`stall_timeout`)"
             )
-        if pulse.sample_is_due():
+        if progress.sample_is_due():
             stop.check_fences()
-            pulse.sample()
+            progress.sample()
             with suppress(OSError):  # a disk that is full for a moment need not end the run
-                pulse.folder.write_attempts(attempts)
-            if reason := pulse.began_again():
+                progress.folder.write_attempts(attempts)
+            if reason := progress.began_again():
                 return Ending("discarded", reason)
-        crew.wait(0.2)
+        processes.wait(0.2)

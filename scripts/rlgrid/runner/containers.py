@@ -6,18 +6,18 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from rlgrid import UserError
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runs.run import Run
+from rlgrid.runs.trainer import ContainerSpec
 
 APPTAINERS = ("apptainer", "singularity")
 LABEL = "rlgrid.attempt"
 MARKER = "RLGRID_ATTEMPT"  # the variable that holds an attempt's token
 
 
-def engine(container: Mapping[str, Any]) -> list[str]:
+def engine(container: ContainerSpec) -> list[str]:
     if container["engine"]:
         return list(container["engine"])
     # Slurm can neither limit nor stop what a Docker daemon starts.
@@ -38,7 +38,7 @@ def engine_of(run: Run) -> list[str]:
 
 
 def wrap(
-    container: Mapping[str, Any],
+    container: ContainerSpec,
     command: list[str],
     cwd: Path,
     variables: Mapping[str, str],
@@ -68,7 +68,7 @@ def wrap(
     return [*words, *(container["args"] or []), container["image"], *command]
 
 
-def devices_inside(container: Mapping[str, Any], devices: list[str]) -> list[str]:
+def devices_inside(container: ContainerSpec, devices: list[str]) -> list[str]:
     """Docker and Podman number a container's GPUs from 0."""
     shared = Path(engine(container)[0]).name in APPTAINERS
     return devices if shared else [str(index) for index in range(len(devices))]

@@ -1,4 +1,4 @@
-"""What a job does: bring one run to its `result.json`, training only if it has to."""
+"""What a job does: bring one folder to its `result.json`, working only if it has to."""
 
 import argparse
 import sys
@@ -6,17 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.files import write_text
 from rlgrid.metrics import MetricsError
 from rlgrid.runner.allocation import Request, allocate
 from rlgrid.runner.attempt import make_attempt
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runs import scoring
+from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.folder import RunFolder
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m rlgrid.runner")
-    parser.add_argument("run", help="the run's folder below results/runs")
+    parser.add_argument("id", help="the job's folder, below results/runs or results/evaluations")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--gpus", type=int, default=0)
     parser.add_argument(
@@ -30,24 +32,30 @@ def main(argv: list[str]) -> int:
 
 
 def run_job(options: argparse.Namespace, stop: Stop) -> int:
-    folder = RunFolder(Path.cwd(), options.run)
+    folder = folder_of_job(Path.cwd(), options.id)
     lock = folder.lock()
     try:
         # The holder may be the orphan of a dead driver. If it finishes, nothing is left to do.
         stop.wait_for(lambda: lock.try_acquire(f"the runner of {folder.id}"))
         try:
             stop.fences.append(lambda: lock.lost)
-            return 0 if _finish(folder, options, stop) else 1
+            if isinstance(folder, RunFolder):
+                return 0 if _train(folder, options, stop) else 1
+            from rlgrid.runner.evaluation import evaluate  # a training need not load pydantic
+
+            return 0 if evaluate(folder, stop) else 1
         finally:
             lock.release()
     except Stopped:
         return 1
     except (UserError, OSError) as error:
         print(f"{folder.id}: {error}", file=sys.stderr)
+        with suppress(OSError):
+            write_text(folder.runner_log, f"{error}\n", durable=False)
         return 1
 
 
-def _finish(folder: RunFolder, options: argparse.Namespace, stop: Stop) -> bool:
+def _train(folder: RunFolder, options: argparse.Namespace, stop: Stop) -> bool:
     run = folder.read_run()
     if not scoring.stored_result(run, folder) and scoring.needs_training(run, folder):
         request = Request(options.threads, options.gpus, options.runs_per_gpu)

@@ -11,7 +11,8 @@ from rlgrid.runner.allocation import Allocation
 from rlgrid.runs import hydra
 from rlgrid.runs.checkpoints import lacks_checkpoint, newest_checkpoint
 from rlgrid.runs.command import fill, fill_command, param_values
-from rlgrid.runs.folder import RESULTS, RunFolder
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.roles import Member
 from rlgrid.runs.run import Run, canonical
 
@@ -27,7 +28,7 @@ THREAD_POOLS = (
 
 
 @dataclass(frozen=True)
-class Briefing:
+class AttemptSetup:
     """What every machine of a run is told about an attempt."""
 
     run: str
@@ -50,7 +51,7 @@ class Launch:
 
 
 def member_launch(
-    run: Run, folder: RunFolder, allocation: Allocation, member: Member, briefing: Briefing
+    run: Run, folder: RunFolder, allocation: Allocation, member: Member, setup: AttemptSetup
 ) -> Launch:
     """`allocation` is the member's own share."""
     place = {
@@ -58,22 +59,22 @@ def member_launch(
         "rank": member.rank,
         "local_rank": member.local_rank,
         "world_size": member.world_size,
-        "address": briefing.address,
-        "port": briefing.port,
+        "address": setup.address,
+        "port": setup.port,
     }
     variables = {f"RLGRID_{name.upper()}": str(value) for name, value in place.items()}
-    variables |= {"RLGRID_GLOBAL_RANK": str(member.global_rank), containers.MARKER: briefing.token}
-    if run.trainer["roles"] or briefing.nodes > 1:
+    variables |= {"RLGRID_GLOBAL_RANK": str(member.global_rank), containers.MARKER: setup.token}
+    if run.trainer["roles"] or setup.nodes > 1:
         variables |= {
             name: variables[f"RLGRID_{name}"] for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")
         }
         variables |= {
-            "MASTER_ADDR": briefing.address,
-            "MASTER_PORT": str(briefing.role_ports[member.role]),
+            "MASTER_ADDR": setup.address,
+            "MASTER_PORT": str(setup.role_ports[member.role]),
         }
-    if briefing.nodes > 1 and not briefing.chief_and_workers:
+    if setup.nodes > 1 and not setup.chief_and_workers:
         # Each node is a step of its own, which Slurm would describe as the first node of one.
-        count = str(briefing.nodes)
+        count = str(setup.nodes)
         variables |= {
             "SLURM_NODEID": str(member.node),
             "SLURM_NNODES": count,
@@ -81,13 +82,13 @@ def member_launch(
         }
     command, values = member.spec["command"] + run.parent_args, place
     # A machine without the run's disk has no checkpoint, even if the attempt goes on from one.
-    if briefing.resumed and not lacks_checkpoint(run, folder.work):
+    if setup.resumed and not lacks_checkpoint(run, folder.work):
         command += run.trainer["resume_args"] or []
         values = place | {"checkpoint": str(newest_checkpoint(run, folder.work))}
     python = software.interpreter(run.trainer, folder.root)
     environ = run.trainer["environ"] | member.spec.get("environ", {})
     run = replace(run, trainer=run.trainer | {"environ": environ})
-    return _launch(run, folder, allocation, python, command, values, variables | briefing.variables)
+    return _launch(run, folder, allocation, python, command, values, variables | setup.variables)
 
 
 def side_launch(
@@ -95,8 +96,6 @@ def side_launch(
 ) -> Launch:
     """For a trained run's other commands, such as `evaluate`: on the CPU, in the same software."""
     python = software.interpreter(run.trainer, folder.root)
-    if run.trainer["conda"]:
-        python = Path(folder.read_attempts()[-1].provenance["interpreter"])
     place = {
         "role": "trainer",
         "rank": 0,

@@ -1,7 +1,7 @@
 """The other machines of a run, as its first machine sees them.
 
 Each has an agent (see agent.py) at the other end of a socket: srun's stdin and stdout on Slurm,
-TCP under TF_CONFIG. The agent gets a briefing, and says when its part is done or has failed. When
+TCP under TF_CONFIG. The agent gets its setup, and says when its part is done or has failed. When
 either end closes or dies, the other stops its processes.
 """
 
@@ -19,8 +19,8 @@ from typing import Any
 from rlgrid import UserError
 from rlgrid.runner.allocation import Request
 from rlgrid.runner.cluster import TfCluster, tf_cluster
-from rlgrid.runner.crew import Ending
-from rlgrid.runner.launch import Briefing
+from rlgrid.runner.launch import AttemptSetup
+from rlgrid.runner.node_processes import Ending
 from rlgrid.runner.stopping import Stop
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
@@ -64,16 +64,16 @@ class Peers:
 
 @contextmanager
 def gather(
-    run: Run, folder: RunFolder, request: Request, briefing: Briefing, stop: Stop
+    run: Run, folder: RunFolder, request: Request, setup: AttemptSetup, stop: Stop
 ) -> Iterator[Peers]:
     peers, steps = Peers(), []
     try:
         if cluster := tf_cluster([run]):
             peers.all += _accept_workers(cluster, stop)
         else:
-            for node in range(1, briefing.nodes):
+            for node in range(1, setup.nodes):
                 ours, theirs = socket.socketpair()
-                with theirs, folder.log(briefing.attempt, f"node-{node}").open("ab") as log:
+                with theirs, folder.log(setup.attempt, f"node-{node}").open("ab") as log:
                     steps.append(
                         subprocess.Popen(
                             _srun(node), stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=log
@@ -81,7 +81,7 @@ def gather(
                     )
                 peers.all.append(Peer(ours, node))
         for peer in peers.all:
-            send(peer.connection, briefing=vars(briefing), request=vars(request), node=peer.node)
+            send(peer.connection, setup=vars(setup), request=vars(request), node=peer.node)
         yield peers
     finally:
         peers.dismiss()

@@ -4,18 +4,18 @@ import json
 import os
 import socket
 import subprocess
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rlgrid.runner import software
+from rlgrid.runs.trainer import TrainerSpec
 
 # A job whose copy of the code has no .git is told `code_version` in this variable.
 CODE_VERSION = "RLGRID_CODE_VERSION"
 
 
-def provenance(trainer: Mapping[str, Any], root: Path) -> dict[str, Any]:
+def provenance(trainer: TrainerSpec, root: Path) -> dict[str, Any]:
     container, python = trainer["container"], software.interpreter(trainer, root)
     told = os.environ.get(CODE_VERSION)
     return {

@@ -2,14 +2,13 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from rlgrid.runs.command import fill
+from rlgrid.runs.trainer import TrainerSpec
 
 
-def interpreter(trainer: Mapping[str, Any], root: Path) -> Path:
+def interpreter(trainer: TrainerSpec, root: Path) -> Path:
     """What `python` means in the trainer's command, whether or not any venv is activated."""
     if trainer["python"]:
         # Not resolved: a venv's python is a link, and only its own path makes it that venv's.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rlgrid.nested import flatten
+from rlgrid.runs.trainer import TrainerSpec
 
 DEFAULT_PARAM_STYLE = "--{key} {value}"
 PLACEHOLDERS = (
@@ -22,7 +23,7 @@ PLACEHOLDER = re.compile(rf"\{{(?P<literal>\{{{_NAME}\}})\}}|\{{(?P<name>{_NAME}
 Filler = Callable[[str, Mapping[str, Any]], str]
 
 
-def commands(trainer: Mapping[str, Any]) -> Iterator[tuple[list[str], list[str]]]:
+def commands(trainer: TrainerSpec) -> Iterator[tuple[list[str], list[str]]]:
     """The trainer's one command or those of its roles, each after its key."""
     if trainer["command"]:
         yield ["command"], trainer["command"]
@@ -30,12 +31,12 @@ def commands(trainer: Mapping[str, Any]) -> Iterator[tuple[list[str], list[str]]
         yield ["roles", name, "command"], role["command"]
 
 
-def templates(trainer: Mapping[str, Any]) -> Iterator[tuple[list[str], str]]:
+def templates(trainer: TrainerSpec) -> Iterator[tuple[list[str], str]]:
     """Each text that is filled in for training, after its key."""
     for key, command in commands(trainer):
         yield from ((key, word) for word in command)
-    for name in ("parent_args", "resume_args"):
-        yield from (([name], word) for word in trainer.get(name) or [])
+    yield from ((["parent_args"], word) for word in trainer.get("parent_args") or [])
+    yield from ((["resume_args"], word) for word in trainer["resume_args"] or [])
     yield from ((["environ", name], value) for name, value in trainer["environ"].items())
     yield ["cwd"], trainer["cwd"] or ""
     for name, role in trainer["roles"].items():
@@ -44,7 +45,7 @@ def templates(trainer: Mapping[str, Any]) -> Iterator[tuple[list[str], str]]:
             yield ["roles", name, "environ", variable], value
 
 
-def used_placeholders(trainer: Mapping[str, Any]) -> set[str]:
+def used_placeholders(trainer: TrainerSpec) -> set[str]:
     return {name for _, template in templates(trainer) for name in placeholders(template)}
 
 
@@ -60,7 +61,7 @@ def fill(template: str, values: Mapping[str, Any]) -> str:
 
 def fill_command(
     command: list[str],
-    trainer: Mapping[str, Any],
+    trainer: TrainerSpec,
     values: Mapping[str, Any],
     fill_argument: Filler = fill,
 ) -> list[str]:
@@ -98,7 +99,7 @@ def _is_for_wrapper(command: list[str], index: int) -> bool:
 
 
 def _param_words(
-    params: Mapping[str, Any], trainer: Mapping[str, Any], fill_argument: Filler
+    params: Mapping[str, Any], trainer: TrainerSpec, fill_argument: Filler
 ) -> list[str]:
     style, as_python = shlex.split(trainer["param_style"]), trainer["value_style"] == "python"
     words: list[str] = []

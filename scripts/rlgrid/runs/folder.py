@@ -1,29 +1,23 @@
-"""Where things lie below `results/`."""
+"""A run's folder."""
 
 import json
 import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields
-from functools import cached_property
+from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from rlgrid import UserError
-from rlgrid.files import Damaged, read_json, write_json, writing
+from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.metrics import earlier_logs
+from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder, move, read_record
 from rlgrid.runs.lock import Lock
-from rlgrid.runs.records import FORMAT, Attempt, Job, Result
+from rlgrid.runs.records import FORMAT, Attempt, Result
 from rlgrid.runs.run import Run, folder_name
-from rlgrid.runs.typed import record
 
-T = TypeVar("T")
-
-RESULTS = Path("results")
 RUNS = RESULTS / "runs"
-LOCKS = RESULTS / ".locks"
 DRIVERS = RESULTS / ".drivers"
-RESULT_PATTERN = f"{RUNS}/{{env}}/{{model}}/{{seed}}-{{hash}}/result.json"
 CURVE = "curve.csv"
 
 
@@ -42,35 +36,37 @@ def report_folder(root: Path, study_name: str) -> Path:
     return root / RESULTS / "reports" / folder_name(study_name)
 
 
-@dataclass(frozen=True)
-class RunFolder:
-    root: Path  # the study folder
-    id: str
+class RunFolder(JobFolder):
+    """Its id is ENV/MODEL/SEED-HASH."""
+
+    tree = RUNS
 
     @property
-    def relative(self) -> Path:
-        return RUNS / self.id
+    def stop_timeout(self) -> float:
+        return self.read_run().stop_timeout
 
-    @cached_property
-    def path(self) -> Path:
-        return self.root / f"{RUNS}/{self.id}"
+    @property
+    def saves_every(self) -> float:
+        return self.read_run().checkpoint_every
+
+    @property
+    def end_marks(self) -> list[Path]:
+        return [self.trained, self.result_json]
+
+    @property
+    def bulk(self) -> list[Path]:
+        return [self.work, self.earlier_logs, self.interrupted]
+
+    def needs(self) -> list[JobFolder]:
+        return [RunFolder(self.root, id) for id in [self.read_run().parent_id] if id]
 
     @property
     def run_json(self) -> Path:
-        return self.path / "run.json"
+        return self.settings
 
     @property
-    def result_json(self) -> Path:
-        return self.path / "result.json"
-
-    @property
-    def target(self) -> str:
-        """What Snakemake is asked for."""
-        return f"{RUNS}/{self.id}/result.json"
-
-    @property
-    def job_json(self) -> Path:
-        return self.path / "job.json"
+    def work(self) -> Path:
+        return self.path / "work"
 
     @property
     def curve_csv(self) -> Path:
@@ -82,10 +78,6 @@ class RunFolder:
         return self.path / "scores"
 
     @property
-    def work(self) -> Path:
-        return self.path / "work"
-
-    @property
     def earlier_logs(self) -> Path:
         return earlier_logs(self.work)
 
@@ -95,48 +87,21 @@ class RunFolder:
         return self.path / "trained"
 
     @property
-    def logs(self) -> Path:
-        return self.path / "logs"
-
-    @property
     def interrupted(self) -> Path:
         """The work/ of each attempt that a restart replaced."""
         return self.path / "interrupted"
-
-    def log(self, attempt: int, process: str | None = None) -> Path:
-        """`process` names any but the run's first."""
-        return self.logs / (f"attempt-{attempt}" + (f".{process}" if process else "") + ".log")
-
-    def lock(self) -> Lock:
-        return Lock(self.root / LOCKS / self.id)
 
     def read_run(self) -> Run:
         stored = self._read(self.run_json)
         if stored is None:
             raise Damaged(self.run_json, "it does not exist; `snakemake` writes it")
         settings = {key: value for key, value in stored.items() if key not in ("format", "hash")}
-        return _record(Run, settings, self.run_json)
+        return read_record(Run, settings, self.run_json)
 
     def refuse_later_format(self) -> None:
         """Its records would otherwise pass for damaged."""
         with suppress(Damaged):
             self._read(self.run_json)
-
-    def write_run(self, run: Run) -> None:
-        settings = {field.name: getattr(run, field.name) for field in fields(Run)}
-        stored = {"format": FORMAT, "hash": run.hash, **settings}
-        with suppress(Damaged):
-            if self._read(self.run_json) == stored:
-                return
-        # Every call writes it again if need be, so thousands need not wait for the disk.
-        write_json(self.run_json, stored, durable=False)
-
-    def read_attempts(self) -> list[Attempt]:
-        path = self.path / "attempts.json"
-        with suppress(Damaged):
-            if isinstance(stored := read_json(path), list) and stored:
-                return [_record(Attempt, attempt, path) for attempt in stored]
-        return self._attempts_by_logs() if path.exists() else []
 
     def _attempts_by_logs(self) -> list[Attempt]:
         """What is still known, so that the next neither overwrites a log nor starts over."""
@@ -147,25 +112,21 @@ class RunFolder:
             attempts.append(Attempt(number, "", "", {}, {}, [], "stopped", lost, resumed))
         return attempts
 
-    def write_attempts(self, attempts: list[Attempt]) -> None:
-        write_json(self.path / "attempts.json", [vars(attempt) for attempt in attempts])
-
-    def read_job(self) -> Job | None:
-        """Without it, a second job may be submitted. That one waits for the run's lock."""
+    def write_run(self, run: Run) -> None:
+        settings = {field.name: getattr(run, field.name) for field in fields(Run)}
+        stored = {"format": FORMAT, "hash": run.hash, **settings}
         with suppress(Damaged):
-            if stored := read_json(self.job_json):
-                return _record(Job, stored, self.job_json)
-        return None
-
-    def write_job(self, job: Job) -> None:
-        write_json(self.job_json, asdict(job))
+            if self._read(self.run_json) == stored:
+                return
+        # Every call writes it again if need be, so thousands need not wait for the disk.
+        write_json(self.run_json, stored, durable=False)
 
     def read_result(self, place: Path | None = None) -> Result | None:
         """None also for a damaged one, since the logs give it again."""
         path = (place or self.path) / "result.json"
         try:
             stored = self._read(path)
-            return _record(Result, stored, path) if stored else None
+            return read_record(Result, stored, path) if stored else None
         except Damaged:
             return None
 
@@ -214,20 +175,9 @@ class RunFolder:
         return False
 
     def set_work_aside(self, attempt: int) -> None:
-        aside = _move(self.work, self.interrupted / f"attempt-{attempt}")
+        aside = move(self.work, self.interrupted / f"attempt-{attempt}")
         if self.earlier_logs.exists():
-            _move(self.earlier_logs, aside / self.earlier_logs.name)
-
-    def set_aside(self, keep: list[Path]) -> Path:
-        """Move the folder out of the way in one step, and start anew with copies of `keep`."""
-        stamp = time.strftime("%Y%m%d-%H%M%S")
-        aside = _move(self.path, self.root / RESULTS / "reset" / f"{self.id}-{stamp}")
-        for path in keep:
-            with suppress(FileNotFoundError):
-                content = (aside / path.name).read_bytes()
-                with writing(path) as file:
-                    file.write(content)
-        return aside
+            move(self.earlier_logs, aside / self.earlier_logs.name)
 
     @staticmethod
     def _read(path: Path) -> Any:
@@ -241,17 +191,3 @@ class RunFolder:
                 f"{path} has format {version}, but this rlgrid reads up to {FORMAT}. Upgrade it."
             )
         return stored
-
-
-def _record(kind: type[T], stored: Any, path: Path) -> T:
-    try:
-        return record(kind, stored)
-    except TypeError as error:
-        raise Damaged(path, error) from None
-
-
-def _move(source: Path, target: Path) -> Path:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    while target.exists():
-        target = target.with_name(f"{target.name}+")
-    return source.rename(target)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid.runs.command import PLACEHOLDER, as_text, fill, placeholders
+from rlgrid.runs.trainer import TrainerSpec
 
 # Up to the value: `key=`, `+key=` or `--overrides=key=`, but not `--key=`.
 _KEY = re.compile(r"(?:--[\w-]+=)?[+~]{0,2}[\w${][\w${}.@/-]*=")
@@ -18,7 +19,7 @@ _PLAIN = re.compile(r"[\w./:+@%-]*", re.ASCII)
 _NO_TEXT = re.compile(r"(?i)|true|false|null|[-+]?(inf|nan|[\d_.]+(e[-+]?[\d_]+)?)")
 
 
-def takes_overrides(trainer: Mapping[str, Any], scripts: Iterable[Path] = ()) -> bool:
+def takes_overrides(trainer: TrainerSpec, scripts: Iterable[Path] = ()) -> bool:
     """A trainer that splits `key=value` by itself would take quotes for a part of the value."""
     if trainer.get("hydra") is not None:
         return bool(trainer["hydra"])

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 from rlgrid import UserError
 from rlgrid.runs.command import fill, param_values
 from rlgrid.runs.run import Run, canonical
+from rlgrid.runs.trainer import RoleSpec
 
 MOST_PROCESSES = 4096
 
@@ -15,7 +15,7 @@ MOST_PROCESSES = 4096
 @dataclass(frozen=True)
 class Member:
     role: str
-    spec: dict[str, Any]  # the role as the study gives it
+    spec: RoleSpec  # the role as the study gives it
     rank: int  # within its role, over all machines
     local_rank: int  # within its role, on its machine
     world_size: int  # of its role
@@ -32,7 +32,8 @@ class Member:
 
 def members(run: Run, nodes: int = 1, chief_and_workers: bool = False) -> list[Member]:
     """A plain command runs once per node. A role's processes are dealt out to the nodes in turn."""
-    roles = run.trainer["roles"] or {"trainer": {"command": run.trainer["command"], "count": nodes}}
+    alone = RoleSpec(command=run.trainer["command"] or [], count=str(nodes))
+    roles = run.trainer["roles"] or {"trainer": alone}
     found: list[Member] = []
     for role, spec in roles.items():
         place = spec.get("place")
@@ -48,12 +49,12 @@ def members(run: Run, nodes: int = 1, chief_and_workers: bool = False) -> list[M
     return found
 
 
-def share_gpus(crew: list[Member], devices: list[str]) -> list[list[str]]:
+def share_gpus(processes: list[Member], devices: list[str]) -> list[list[str]]:
     """The devices of each of one machine's processes. Unless a role says, all see all."""
-    if not devices or not any("gpus" in member.spec for member in crew):
-        return [devices for _ in crew]
+    if not devices or not any("gpus" in member.spec for member in processes):
+        return [devices for _ in processes]
     shares, used = [], Fraction(0)
-    for member in crew:
+    for member in processes:
         share = Fraction(member.spec.get("gpus", 0)).limit_denominator(1000)
         if share and used % 1 + share > 1:  # a share does not straddle two devices
             used = Fraction(math.ceil(used))
@@ -66,7 +67,7 @@ def share_gpus(crew: list[Member], devices: list[str]) -> list[list[str]]:
     return shares
 
 
-def _count(run: Run, role: str, spec: dict[str, Any]) -> int:
+def _count(run: Run, role: str, spec: RoleSpec) -> int:
     values = param_values(canonical(run.params)) | {"nodes": run.nodes}
     text = fill(str(spec.get("count", 1)), values)
     if not text.isdecimal() or int(text) > MOST_PROCESSES:

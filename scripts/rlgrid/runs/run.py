@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from rlgrid.runs.command import DEFAULT_PARAM_STYLE, as_text, used_placeholders
+from rlgrid.runs.trainer import TrainerSpec
 
 # What the hash covers, each with the value at which it is left out. Leaving defaults out lets a
 # release add a setting without renaming, and so retraining, the runs that do not use it.
@@ -35,7 +36,7 @@ class Run:
     steps: int | None
     params: dict[str, Any]
     swept: dict[str, Any]  # the params that a sweep chose
-    trainer: dict[str, Any]
+    trainer: TrainerSpec
     resources: dict[str, Any]  # only those that the study sets; the profile gives the rest
     checkpoint_every: float
     stall_timeout: float
@@ -59,9 +60,9 @@ class Run:
             "steps": self.steps,
             "params": canonical(self.params),
             "trainer": {
-                key: canonical(self.trainer[key])
-                for key, default in HASHED_TRAINER_DEFAULTS.items()
-                if self.trainer[key] != default
+                key: canonical(value)
+                for key, value in self.trainer.items()
+                if value != HASHED_TRAINER_DEFAULTS.get(key, value)
             },
         }
         if self.nodes != 1:

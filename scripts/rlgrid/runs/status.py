@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from rlgrid.files import fingerprint, stamp
 from rlgrid.metrics import BeganAgain, MetricsError
 from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
@@ -28,6 +29,13 @@ class Status:
     job: Job | None = None
     error: str | None = None
     trainable: bool = True  # False when only the study's metric settings need correcting
+
+    @property
+    def key(self) -> str:
+        """Changes whenever anything that a report says of the run does."""
+        if self.result:
+            return fingerprint(self.run.id, self.result, stamp(self.folder.curve_csv))
+        return fingerprint(self.run.id, self.state, self.step, self.error, self.log)
 
     @property
     def step(self) -> int:

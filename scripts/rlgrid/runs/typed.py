@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import (
+    Any,
+    Literal,
+    TypeVar,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+)
 
 T = TypeVar("T")
 Check = Callable[[Any], bool]
@@ -27,6 +37,8 @@ def _check(hint: Any) -> Check:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Literal:
         return lambda value: value in arguments
+    if is_typeddict(hint):
+        return lambda value: isinstance(value, dict) and hint.__required_keys__ <= value.keys()
     parts = [_check(argument) for argument in arguments]
     if origin in (Union, UnionType):
         return lambda value: any(fits(value) for fits in parts)

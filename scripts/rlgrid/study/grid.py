@@ -64,7 +64,7 @@ class Grid:
         self.parents: dict[str, Run] = {}
         self._digest = cache(digest)
         self._defaults = vars(Settings())
-        self._specs = {name: {"name": name, **t.spec()} for name, t in file.trainers.items()}
+        self._specs = {name: t.spec(name) for name, t in file.trainers.items()}
 
     def runs(self) -> list[Run]:
         """Seed by seed, so that a half-done study covers every cell. Also fills `parents`."""

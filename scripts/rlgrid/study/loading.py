@@ -11,11 +11,13 @@ from pydantic_core import ErrorDetails
 
 from rlgrid import UserError, suggest
 from rlgrid.nested import merge
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, folder_name
+from rlgrid.study import patterns
 from rlgrid.study.grid import Grid
 from rlgrid.study.layers import layers_of
-from rlgrid.study.model import Preset, StudyFile
+from rlgrid.study.model import Preset, Settings, StudyFile
 from rlgrid.study.section import Section
+from rlgrid.study.selection import Selection
 from rlgrid.study.source import COMMAND_LINE, Key, Source, read_source
 from rlgrid.study.suites import BUILT_IN_SUITES
 from rlgrid.study.trainers import BUILT_IN_TRAINERS, check_trainer
@@ -39,6 +41,7 @@ class Study:
     parents: dict[str, Run]  # by id
     suites: dict[str, list[str]]  # the envs of each suite that `envs` lists
     normalize: dict[str, tuple[float, float]]
+    config: dict[str, Any]  # the file as resolved, for a user's rules
 
     @cached_property
     def all_runs(self) -> list[Run]:
@@ -63,6 +66,22 @@ class Study:
         """A trial with `--config` must not replace the real study's report."""
         changed = self.source.command_line
         return f"{self.name}-scratch" if changed and "name" not in changed else self.name
+
+    @property
+    def folder_name(self) -> str:
+        return folder_name(self.output_name)
+
+    def expand(self, pattern: str) -> list[str]:
+        """The pattern for each run, with its {env}, {model}, {seed} and {hash} filled in."""
+        return patterns.expand(pattern, self.runs)
+
+    def results(self, wildcards: Any) -> list[str]:
+        """An input function: the result.json of each run that such wildcards stand for."""
+        return self._results(dict(wildcards.items()))
+
+    @cached_property
+    def _results(self) -> patterns.Results:
+        return patterns.Results(self.runs)
 
 
 def load_study(path: Path = DEFAULT_FILE, assignments: Sequence[str] = ()) -> Study:
@@ -93,14 +112,30 @@ def load_study(path: Path = DEFAULT_FILE, assignments: Sequence[str] = ()) -> St
     grid = Grid(source, file, presets)
     runs = grid.runs()
     suites = {name: file.suites[name] for name in file.envs if name in file.suites}
+    normalize = merge(*(suite.normalize for suite in suites.values()), file.normalize)
     return Study(
         source,
         file,
         runs,
         parents=grid.parents,
         suites={name: suite.envs for name, suite in suites.items()},
-        normalize=merge(*(suite.normalize for suite in suites.values()), file.normalize),
+        normalize=normalize,
+        config=_resolved(file, [preset for _, preset in presets], grid.selection, normalize),
     )
+
+
+def _resolved(
+    file: StudyFile, presets: list[Preset], selection: Selection, normalize: dict[str, Any]
+) -> dict[str, Any]:
+    values = file.model_dump(mode="json", by_alias=True)
+    return merge(values, *(preset.given(Settings) for preset in presets)) | {
+        "envs": selection.envs,
+        "models": {
+            name: file.models[name].model_dump(exclude_unset=True) for name in selection.models
+        },
+        "seeds": selection.seeds,
+        "normalize": normalize,
+    }
 
 
 def _with_built_ins(values: dict[str, Any]) -> dict[str, Any]:

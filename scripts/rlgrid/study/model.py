@@ -174,6 +174,8 @@ class StudyFile(Settings):
     report: Report = Report()
     """How the tables and the report are made. It changes no run."""
     trainers: dict[Name, Trainer] = {}
+    extra: dict[Name, JsonValue] = {}
+    """Your own keys, for your own rules: `config["extra"]`. They change no run."""
     tracking: Tracking = Tracking()
     """Experiment trackers to copy each run to. Off unless set."""
     publish: Publish = Publish()

@@ -1,10 +1,11 @@
 """An entry of the study file's `trainers`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BeforeValidator, Field, StrictBool
 
 from rlgrid.runs.command import DEFAULT_PARAM_STYLE
+from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study.metrics import Metrics
 from rlgrid.study.section import Section
 from rlgrid.study.values import Command, Count, Name, Names, OneOrMany, Seconds, Word
@@ -93,8 +94,8 @@ class Trainer(Supervision):
     logs_to: OneOrMany[Literal["wandb", "mlflow"]] = []
     """The trackers to which the trainer logs by itself. It is given the run's id for them."""
 
-    def spec(self) -> dict[str, Any]:
+    def spec(self, name: str) -> TrainerSpec:
         """As run.json holds it. Roles are hashed, so they leave their defaults out."""
         spec = self.model_dump(by_alias=True, exclude=set(Supervision.model_fields))
-        roles = {name: role.model_dump(exclude_defaults=True) for name, role in self.roles.items()}
-        return spec | {"roles": roles}
+        roles = {key: role.model_dump(exclude_defaults=True) for key, role in self.roles.items()}
+        return cast(TrainerSpec, {"name": name, **spec, "roles": roles})

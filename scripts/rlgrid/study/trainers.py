@@ -57,7 +57,7 @@ def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
         raise refuse("monitor files do not say at which step they resume; use restart", "resume")
     if set(placeholders(trainer.python or "")) - {"root"}:
         raise refuse("the only placeholder here is {root}", "python")
-    for key, template in templates(trainer.spec()):
+    for key, template in templates(trainer.spec(name)):
         known = ["nodes"] if key[-1] == "count" else PLACEHOLDERS
         for used in placeholders(template):
             if used == "checkpoint":

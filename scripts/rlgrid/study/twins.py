@@ -42,7 +42,7 @@ def explain(first: Run, second: Run) -> str:
 
 def _told(run: Run) -> str | None:
     """All that a first attempt is given, apart from its folder. None if it reads run.json."""
-    trainer: dict[str, Any] = run.trainer | {"parent_args": run.parent_args, "resume_args": None}
+    trainer = run.trainer | {"parent_args": run.parent_args, "resume_args": None}
     texts = [text for _, text in templates(trainer)]
     texts += [trainer["container"]["image"]] if trainer["container"] else []
     if any("run_json" in placeholders(text) for text in texts):
@@ -57,7 +57,7 @@ def _told(run: Run) -> str | None:
                 for _, c in commands(trainer)
             ],
             [fill(text, values) for text in texts if text != "{params}"],
-            [trainer[key] for key in (*HASHED_TRAINER_DEFAULTS, "python", "conda")],
+            [trainer.get(key) for key in (*HASHED_TRAINER_DEFAULTS, "python", "conda")],
             [run.seed, run.nodes, run.parent and run.parent["hash"]],
         ]
     )

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
-from rlgrid.study.twins import twins
 from rlgrid.terminal import tables
 from rlgrid.terminal.text import console, counts, notes
 
@@ -12,10 +11,9 @@ PLACES = {"local": "on this machine", "slurm": "on Slurm", "aws-batch": "on AWS 
 
 
 def opening(study: Study, statuses: list[Status], to_train: int, backend: str) -> None:
-    plan = f"Training {to_train:,} {PLACES[backend]}." if to_train else "Nothing to train."
+    place = PLACES.get(backend, f"through {backend}")
+    plan = f"Training {to_train:,} {place}." if to_train else "Nothing to train."
     console.print(f"Study {study.output_name}: ", counts(statuses), f". {plan}", sep="")
-    if to_train and (warning := twins(study.runs)):
-        console.print(warning, style="yellow")
 
 
 def closing(study: Study, statuses: list[Status], report: Path, trained: int | None) -> None:

@@ -1,13 +1,15 @@
 """Runs, times and numbers in words."""
 
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from rlgrid import UserError
 from rlgrid.runs.records import Result
 from rlgrid.runs.status import State, Status
 
@@ -38,6 +40,18 @@ COLOURS: dict[State, str] = {
     "interrupted": "yellow",
     "failed": "red",
 }
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Ends the call with the message alone, where Snakemake would print a traceback."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        errors.print(f"Error: {error}", style="red")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def warn_unreachable(problem: Exception) -> None:

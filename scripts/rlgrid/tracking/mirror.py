@@ -8,7 +8,7 @@ from typing import Protocol
 from rlgrid import UserError
 from rlgrid.metrics import Follower, MetricsError, Row
 from rlgrid.runs import scoring
-from rlgrid.runs.folder import LOCKS
+from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Result
 from rlgrid.tracking.sync_state import short_hash

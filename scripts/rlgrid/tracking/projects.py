@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlgrid.runs.folder import RESULTS
+from rlgrid.runs.job_folder import RESULTS
 from rlgrid.tracking.sync_state import short_hash
 
 SQLITE = "sqlite:///"

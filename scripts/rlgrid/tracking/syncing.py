@@ -4,7 +4,8 @@ import hashlib
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.runs.folder import RESULTS, report_folder
+from rlgrid.runs.folder import report_folder
+from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.status import LIVE, Status
 from rlgrid.study import Study
 from rlgrid.terminal import console, errors

@@ -16,7 +16,7 @@ from rlgrid.backends.batch.manifest import LEASE_SECONDS, LeaseLost
 from rlgrid.backends.batch.mirror import Mirror
 from rlgrid.runner import job
 from rlgrid.runner.stopping import Stop, Stopped
-from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.evaluations import folder_of_job
 
 
 class Background:
@@ -62,7 +62,7 @@ def main() -> int:
     parser.add_argument("--stop-after", type=int, required=True, help="seconds")
     options, stop, background = parser.parse_args(), Stop(), Background()
     signal.alarm(options.stop_after)
-    store, folder = Store(options.store, options.region), RunFolder(Path.cwd(), options.run)
+    store, folder = Store(options.store, options.region), folder_of_job(Path.cwd(), options.id)
     mirror = Mirror(store, folder)
 
     with reaching_aws():
@@ -78,12 +78,12 @@ def main() -> int:
         Mirror(store, folder).pull()
         mirror.fetch_settings()
         mirror.drop_unpublished()
-        if parent := folder.read_run().parent_id:
-            (parents := Mirror(store, RunFolder(folder.root, parent))).pull()
-            parents.fetch_settings()  # the built-in trainer compares its wrappers
+        for needed in folder.needs():
+            Mirror(store, needed).pull()
+            Mirror(store, needed).fetch_settings()
 
     stop.fences.append(lambda: background.lease_lost)
-    background.every(min(max(folder.read_run().checkpoint_every / 10, 1), 30), mirror.push)
+    background.every(min(max(folder.saves_every / 10, 1), 30), mirror.push)
     exit_code = job.run_job(options, stop)
     background.end_latest()
     # The last push may hold days of work, so it is tried for as long as the job may live.

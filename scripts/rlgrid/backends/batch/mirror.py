@@ -1,4 +1,4 @@
-"""A run folder's copy in S3."""
+"""A job folder's copy in S3."""
 
 import os
 import tempfile
@@ -12,21 +12,21 @@ from botocore.exceptions import ClientError
 from rlgrid.backends.batch.aws import Store, error_code
 from rlgrid.backends.batch.manifest import LeaseLost, ManifestObject
 from rlgrid.files import replacing
-from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.job_folder import JobFolder
 
 
 class Mirror:
-    def __init__(self, store: Store, folder: RunFolder) -> None:
+    def __init__(self, store: Store, folder: JobFolder) -> None:
         self.store, self.folder = store, folder
         self._prefix = f"runs/{folder.id}"
         self.manifest = ManifestObject(store, f"{self._prefix}/manifest.json")
 
     def send_settings(self) -> None:
-        at = self.store.at(f"{self._prefix}/run.json")
-        self.store.s3.put_object(**at, Body=self.folder.run_json.read_bytes())
+        at = self.store.at(f"{self._prefix}/{self.folder.settings.name}")
+        self.store.s3.put_object(**at, Body=self.folder.settings.read_bytes())
 
     def fetch_settings(self) -> None:
-        self._download(f"{self._prefix}/run.json", self.folder.run_json)
+        self._download(f"{self._prefix}/{self.folder.settings.name}", self.folder.settings)
 
     def push(self) -> None:
         """Upload what has changed, then publish it all at once. The caller holds the lease."""
@@ -83,9 +83,9 @@ class Mirror:
         if not theirs or (len(ours) > len(theirs) and ours[: len(theirs)] == theirs):
             return
         if ours != theirs[: len(ours)]:  # trained in two places: keep ours, but follow the copy
-            self.folder.set_aside(keep=[self.folder.run_json, self.folder.job_json])
+            self.folder.set_aside(keep=[self.folder.settings, self.folder.job_json])
         # The end is announced last, so that a run never looks finished without its files.
-        last = [self.folder.trained.name, self.folder.result_json.name]
+        last = [path.name for path in self.folder.end_marks]
         for name in sorted(remote.files, key=lambda name: name in last):
             path = self.folder.path / name
             if with_work or not (name in last or self._is_work(path)):
@@ -117,7 +117,7 @@ class Mirror:
             self.store.s3.delete_object(**self.store.at(name))
 
     def _local_files(self) -> dict[str, Path]:
-        drivers = (self.folder.run_json, self.folder.job_json)
+        drivers = (self.folder.settings, self.folder.job_json)
         found = (
             Path(directory, name)
             for directory, folders, names in os.walk(self.folder.path)
@@ -130,8 +130,7 @@ class Mirror:
         }
 
     def _is_work(self, path: Path) -> bool:
-        bulky = (self.folder.work, self.folder.earlier_logs, self.folder.interrupted)
-        return any(map(path.is_relative_to, bulky))
+        return any(map(path.is_relative_to, self.folder.bulk))
 
     def _history(self) -> list[str]:
         return [attempt.token for attempt in self.folder.read_attempts()]

@@ -7,14 +7,14 @@ from typing import Any
 
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
 from rlgrid.backends.batch.mirror import Mirror
-from rlgrid.backends.queues import Sighting, Unreachable
-from rlgrid.runs.folder import RunFolder
+from rlgrid.backends.queues import JobState, Unreachable
+from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job, Verdict
 
 MOST_IDS_PER_CALL = 100
 
 
-def look(jobs: Mapping[RunFolder, Job]) -> dict[RunFolder, Sighting]:
+def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
     ids_by_region = defaultdict(list)
     for job in jobs.values():
         if job.id:
@@ -26,10 +26,10 @@ def look(jobs: Mapping[RunFolder, Job]) -> dict[RunFolder, Sighting]:
                 some = ids[start : start + MOST_IDS_PER_CALL]
                 described = client("batch", region).describe_jobs(jobs=some)["jobs"]
                 found |= {details["jobId"]: details for details in described}
-    return {folder: _sighting(job.id, found.get(job.id)) for folder, job in jobs.items()}
+    return {folder: _job_state(job.id, found.get(job.id)) for folder, job in jobs.items()}
 
 
-def fetch(folder: RunFolder, job: Job, ended: bool) -> None:
+def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
     """While a job runs, its logs and records suffice; its checkpoints may be gigabytes."""
     mirror, lock = Mirror(Store(**job.where), folder), folder.lock()
     if not lock.try_acquire("a download from S3"):
@@ -45,7 +45,7 @@ def fetch(folder: RunFolder, job: Job, ended: bool) -> None:
         lock.release()
 
 
-def forget(folder: RunFolder, job: Job) -> None:
+def forget(folder: JobFolder, job: Job) -> None:
     with reaching_aws():
         Mirror(Store(**job.where), folder).erase()
 
@@ -56,11 +56,11 @@ def deregister(region: str, definition: str) -> None:
         client("batch", region).deregister_job_definition(jobDefinition=definition)
 
 
-def _sighting(job_id: str | None, details: dict[str, Any] | None) -> Sighting:
+def _job_state(job_id: str | None, details: dict[str, Any] | None) -> JobState:
     if details is None:  # Batch forgets a job after a week
-        return Sighting(job_id, "ended", f"Batch no longer knows job {job_id}")
+        return JobState(job_id, "ended", f"Batch no longer knows job {job_id}")
     if details["status"] not in ("SUCCEEDED", "FAILED"):
-        return Sighting(job_id, "running" if details["status"] == "RUNNING" else "queued")
+        return JobState(job_id, "running" if details["status"] == "RUNNING" else "queued")
     container = details.get("container", {})
     reason = "; ".join(filter(None, [details.get("statusReason"), container.get("reason")]))
     verdict: Verdict | None = None
@@ -72,4 +72,4 @@ def _sighting(job_id: str | None, details: dict[str, Any] | None) -> Sighting:
         verdict = "interrupted"
     elif stream := container.get("logStreamName"):
         reason += f" (CloudWatch log stream {stream})"
-    return Sighting(job_id, "ended", f"Batch job {job_id} ended: {reason}", verdict)
+    return JobState(job_id, "ended", f"Batch job {job_id} ended: {reason}", verdict)

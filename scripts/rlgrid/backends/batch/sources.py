@@ -12,14 +12,14 @@ from pathlib import Path
 from rlgrid import UserError
 from rlgrid.backends.batch.aws import Store
 from rlgrid.runs.command import templates
-from rlgrid.runs.folder import RESULTS
+from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
 
 MOST_BYTES = 500 * 2**20
 
 
-def files_to_ship(root: Path, runs: list[Run]) -> list[Path]:
-    files = sorted({*_code(root, runs), *_starting_points(root, runs)})
+def files_to_ship(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Path]:
+    files = sorted({*_code(root, to_train, to_evaluate), *_starting_points(root, to_train)})
     if (size := sum((root / file).stat().st_size for file in files)) > MOST_BYTES:
         raise UserError(
             f"The files that git tracks or `init_from` names take {size >> 20} MB, and the limit "
@@ -28,13 +28,16 @@ def files_to_ship(root: Path, runs: list[Run]) -> list[Path]:
     return files
 
 
-def _code(root: Path, runs: list[Run]) -> list[Path]:
+def _code(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Path]:
     """The files that git tracks, if any trainer uses `{root}`. Untracked ones may be secrets."""
-    trainers = {run.trainer["name"]: run.trainer for run in runs}
+    trainers = {run.trainer["name"]: run.trainer for run in [*to_train, *to_evaluate]}
+    texts = [(name, text) for name, trainer in trainers.items() for _, text in templates(trainer)]
+    for name in {run.trainer["name"] for run in to_evaluate}:
+        words = [*(trainers[name]["evaluate"] or []), *(trainers[name]["video"] or [])]
+        texts += ((name, word) for word in words)
     named = [
         (name, Path(found.lstrip("/")))
-        for name, trainer in trainers.items()
-        for _, template in templates(trainer)
+        for name, template in texts
         for found in re.findall(r"\{root\}([^{}:,]*)", template)
     ]
     if not named:

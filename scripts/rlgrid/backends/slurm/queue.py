@@ -5,9 +5,9 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from rlgrid.backends.queues import Sighting, Unreachable
+from rlgrid.backends.queues import JobState, Unreachable
 from rlgrid.files import last_lines
-from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job, Verdict
 
 ENDINGS: dict[str, tuple[str, Verdict | None]] = {
@@ -25,11 +25,11 @@ ENDINGS: dict[str, tuple[str, Verdict | None]] = {
 ACTIVE = ("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT")
 
 
-def job_log(folder: RunFolder, job_id: str) -> Path:
+def job_log(folder: JobFolder, job_id: str) -> Path:
     return folder.logs / f"slurm-{job_id}.log"
 
 
-def look(jobs: Mapping[RunFolder, Job]) -> dict[RunFolder, Sighting]:
+def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
     states: dict[str, str] = {}
     live_ids: dict[tuple[str, str], str] = {}
     for line in _squeue():
@@ -37,33 +37,33 @@ def look(jobs: Mapping[RunFolder, Job]) -> dict[RunFolder, Sighting]:
         states[job_id] = state
         if state not in ENDINGS:
             live_ids[name, directory] = job_id
-    sightings = {}
+    seen_jobs = {}
     for folder, job in jobs.items():
         # A driver that died while submitting left no id, but the job bears the run's name.
         found = job.id or live_ids.get((folder.id, str(folder.root)))
-        sightings[folder] = _sighting(folder, found, states.get(found or "", "GONE"))
-    return sightings
+        seen_jobs[folder] = _job_state(folder, found, states.get(found or "", "GONE"))
+    return seen_jobs
 
 
-def fetch(folder: RunFolder, job: Job, ended: bool) -> None:
+def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
     # Listing a folder makes an NFS client drop what it has cached of it.
     list(folder.path.iterdir())
 
 
-def forget(folder: RunFolder, job: Job) -> None:
+def forget(folder: JobFolder, job: Job) -> None:
     """Slurm keeps nothing outside the run folder."""
 
 
-def _sighting(folder: RunFolder, job_id: str | None, state: str) -> Sighting:
+def _job_state(folder: JobFolder, job_id: str | None, state: str) -> JobState:
     if state not in ENDINGS:
-        return Sighting(job_id, "running" if state in ACTIVE else "queued")
+        return JobState(job_id, "running" if state in ACTIVE else "queued")
     lines = last_lines(job_log(folder, job_id), 20) if job_id else []
     # Without cgroups, and once squeue has forgotten the job, only its log tells.
     if any("oom-kill" in line.replace("_", "-") or "memory limit" in line for line in lines):
         state = "OUT_OF_MEMORY"
     words, verdict = ENDINGS[state]
     last_words = f": {lines[-1]}" if lines and not verdict else ""
-    return Sighting(job_id, "ended", f"Slurm job {job_id} {words}{last_words}", verdict)
+    return JobState(job_id, "ended", f"Slurm job {job_id} {words}{last_words}", verdict)
 
 
 def _squeue() -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from rlgrid.files import last_lines
 from rlgrid.runner.allocation import Allocation
-from rlgrid.runner.launch import Briefing, member_launch
+from rlgrid.runner.launch import AttemptSetup, member_launch
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runs import roles
 from rlgrid.runs.folder import RunFolder
@@ -33,12 +33,12 @@ def first_cause(failures: Iterable[Ending | None]) -> Ending | None:
     return min(filter(None, failures), key=lambda f: (not f.by_signal, f.by_service), default=None)
 
 
-class Crew:
+class NodeProcesses:
     def __init__(
-        self, run: Run, folder: RunFolder, allocation: Allocation, briefing: Briefing, node: int
+        self, run: Run, folder: RunFolder, allocation: Allocation, setup: AttemptSetup, node: int
     ) -> None:
-        self._folder, self._attempt = folder, briefing.attempt
-        everyone = roles.members(run, briefing.nodes, briefing.chief_and_workers)
+        self._folder, self._attempt = folder, setup.attempt
+        everyone = roles.members(run, setup.nodes, setup.chief_and_workers)
         self._first = next(member for member in everyone if not member.is_service)
         self._alone = len(everyone) == 1
         self._members = [member for member in everyone if member.node == node]
@@ -48,20 +48,20 @@ class Crew:
         )
         self.launches = [
             member_launch(
-                run, folder, replace(allocation, request=request, gpus=share), member, briefing
+                run, folder, replace(allocation, request=request, gpus=share), member, setup
             )
             for member, share in zip(
                 self._members, roles.share_gpus(self._members, allocation.gpus), strict=True
             )
         ]
-        self._processes: list[tuple[roles.Member, subprocess.Popen[bytes]]] = []
+        self._started: list[tuple[roles.Member, subprocess.Popen[bytes]]] = []
         self._failure: Ending | None = None
 
     def start(self, tree: GuardedTree) -> None:
         for member, launch in zip(self._members, self.launches, strict=True):
             log = self._folder.log(self._attempt, self._log_name(member))
             try:
-                self._processes.append(
+                self._started.append(
                     (member, tree.start(launch.command, launch.cwd, launch.environ, log))
                 )
             except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
@@ -72,8 +72,8 @@ class Crew:
     @property
     def done(self) -> bool:
         """Whether all that are no service have exited 0."""
-        started = len(self._processes) == len(self._members)
-        return started and all(p.poll() == 0 for m, p in self._processes if not m.is_service)
+        started = len(self._started) == len(self._members)
+        return started and all(p.poll() == 0 for m, p in self._started if not m.is_service)
 
     @property
     def failure(self) -> Ending | None:
@@ -86,16 +86,16 @@ class Crew:
                 by_service=member.is_service,
                 by_signal=code < 0,
             )
-            for member, process in self._processes
+            for member, process in self._started
             if (code := process.poll())
         )
         return self._failure
 
     def wait(self, seconds: float) -> None:
         """Returns early if the only process ends."""
-        if self._alone and self._processes:
+        if self._alone and self._started:
             with suppress(subprocess.TimeoutExpired):
-                self._processes[0][1].wait(seconds)
+                self._started[0][1].wait(seconds)
         else:
             time.sleep(seconds / 4)
 

@@ -2,24 +2,34 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
-from rlgrid import UserError, publish
-from rlgrid.backends.engine import Retry
+from rlgrid import UserError
+from rlgrid.backends.stage import Retry, Stage, job_id, last_words
 from rlgrid.driver.breaker import Breaker
+from rlgrid.driver.plan import Plan
 from rlgrid.runs import scoring
 from rlgrid.runs.status import Status, inspect
 from rlgrid.terminal import console, describe
 
 
-class Supervisor:
-    def __init__(self, statuses: list[Status]) -> None:
-        self._statuses = {status.run.id: status for status in statuses}
+class Training(Stage):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._active: set[str] = set()
         self._rewarded: set[str] = set()  # the attempts that have earned their free retry
-        self._finished = sum(status.state == "finished" for status in statuses)
         self.breaker = Breaker()
         self.trained = 0
-        self.interrupted = False
+        self.had_failures = self.interrupted = False
+
+    @cached_property
+    def _statuses(self) -> dict[str, Status]:
+        return dict(self._plan.by_id)
+
+    @cached_property
+    def _finished_before(self) -> int:
+        return sum(status.state == "finished" for status in self._plan.statuses)
 
     def snapshot(self) -> list[Status]:
         """All runs, of which only the active ones are read again."""
@@ -30,7 +40,7 @@ class Supervisor:
                 status.state = "queued"
         return list(statuses.values())
 
-    def holds_back(self) -> Callable[[str], bool] | None:
+    def held_back(self) -> Callable[[str], bool] | None:
         if self.breaker.tripped:
             for run in self._active:
                 self.breaker.note_life(self._inspect(run))
@@ -38,18 +48,21 @@ class Supervisor:
             return None
         return lambda run: self.breaker.holds(self._statuses[run].run)
 
-    def started(self, run: str) -> None:
-        self._active.add(run)
+    def must_run(self, job: Any) -> bool:
+        return self._plan.will_train(job_id(job))
 
-    def succeeded(self, run: str) -> None:
-        was_finished = self._statuses[run].state == "finished"
-        status = self._ended(run)
-        if not was_finished:
-            self._finished += 1
-            self.trained += 1
-        console.print(f"[{self._finished}/{len(self._statuses)}] {describe(status)}", style="green")
+    def starting(self, job: Any) -> None:
+        self._active.add(job_id(job))
 
-    def failed(self, run: str, retries_left: bool) -> Retry:
+    def succeeded(self, job: Any) -> None:
+        was_finished = self._statuses[job_id(job)].state == "finished"
+        status = self._ended(job_id(job))
+        self.trained += not was_finished
+        count = f"[{self._finished_before + self.trained}/{len(self._statuses)}]"
+        console.print(f"{count} {describe(status)}", style="green")
+
+    def failed(self, job: Any, retries_left: bool) -> Retry:
+        run, self.had_failures = job_id(job), True
         attempts_before = len(self._statuses[run].attempts)
         status = self._ended(run)
         tried = len(status.attempts) > attempts_before
@@ -57,6 +70,7 @@ class Supervisor:
             return "free"  # we withdrew its job
         if tried or not status.job or status.job.id:  # a refused job says nothing of the trainer
             self.breaker.note_failure(status)
+        status.error = status.error or last_words(job) or None
         retry = self._judge(status, tried)
         if retry == "free":
             outlook, style = f" It goes on from step {status.step:,}.", "yellow"
@@ -69,7 +83,6 @@ class Supervisor:
 
     def stopping(self) -> None:
         self.interrupted = True
-        publish.stop()
         console.print("Stopping...", style="yellow")
 
     def _judge(self, status: Status, tried: bool) -> Retry:
@@ -91,6 +104,7 @@ class Supervisor:
 
     def _ended(self, run: str) -> Status:
         self._active.discard(run)
+        self._plan.note_change()
         status = self._statuses[run] = self._inspect(run)
         if status.result and not status.stored:  # its runner had another study's settings
             with suppress(UserError, OSError):

@@ -6,25 +6,26 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.publish import contents
-from rlgrid.publish.privacy import Privacy
-from rlgrid.runs.status import Status
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.run import Run
+from rlgrid.sharing import contents
+from rlgrid.sharing.privacy import Privacy
 from rlgrid.study.selection import matches
 
 
-def listed_files(status: Status) -> dict[str, Path]:
+def listed_files(run: Run, folder: RunFolder) -> dict[str, Path]:
     """By their names in the repository."""
-    work, patterns = status.folder.work, status.run.trainer["files"]
+    work, patterns = folder.work, run.trainer["files"]
     found = [path for pattern in patterns for path in work.glob(pattern)]
-    found += [path for folder in found if folder.is_dir() for path in folder.rglob("*")]
+    found += [path for match in found if match.is_dir() for path in match.rglob("*")]
     files = {path.relative_to(work).as_posix(): path for path in sorted(found) if path.is_file()}
     for name, path in files.items():
         if not path.resolve().is_relative_to(work.resolve()):
-            raise UserError(f"{name} of seed {status.run.seed} links to a file outside work/")
+            raise UserError(f"{name} of seed {run.seed} links to a file outside work/")
     if not files:
         raise UserError(
-            f"nothing in {work.relative_to(status.folder.root)} matches {', '.join(patterns)}. "
-            f"List the model's files in trainers.{status.run.trainer['name']}.files."
+            f"nothing in {work.relative_to(folder.root)} matches {', '.join(patterns)}. "
+            f"List the model's files in trainers.{run.trainer['name']}.files."
         )
     return files
 

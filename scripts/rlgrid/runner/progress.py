@@ -13,7 +13,7 @@ from rlgrid.runs.run import Run
 MOST_SAMPLES = 100
 
 
-class Pulse:
+class Progress:
     def __init__(self, run: Run, folder: RunFolder, attempts: list[Attempt]) -> None:
         self.run, self.folder, self.attempt = run, folder, attempts[-1]
         self._attempts = attempts

@@ -1,0 +1,27 @@
+rule aggregate:
+    """The tables of all runs, finished or not.
+
+    Only the runs that are still to train are inputs, which keeps a large study cheap, and none
+    are for `snakemake report`. A digest stands for all of them, since dates cannot tell a revert.
+    """
+    input:
+        results=driver.plan.results,
+        baselines=driver.reporting.baseline_files,
+    output:
+        runs=in_snakemakes_report(f"{REPORT}/runs.csv"),
+        curves=f"{REPORT}/curves.csv",
+        summary=in_snakemakes_report(f"{REPORT}/summary.csv"),
+        improvement=f"{REPORT}/improvement.csv",
+        profiles=f"{REPORT}/profiles.csv",
+        efficiency=f"{REPORT}/efficiency.csv",
+        baselines=f"{REPORT}/baselines.csv",
+        markdown=f"{REPORT}/table.md",
+        latex=f"{REPORT}/table.tex",
+    log:
+        f"{LOGS}/aggregate.log",
+    params:
+        runs=driver.reporting.runs_digest,
+        settings=driver.reporting.table_settings,
+        code=driver.reporting.code_digest,
+    run:
+        driver.reporting.write_tables()

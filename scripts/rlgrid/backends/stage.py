@@ -1,0 +1,45 @@
+"""Where the driver meets the jobs of our rules."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from rlgrid.files import last_lines
+from rlgrid.terminal import errors
+
+# Their jobs are the runner's command, on any backend. Each has a folder that is its whole record.
+RUNNER_RULES = frozenset({"train", "evaluate", "video"})
+Retry = Literal["free", "counted", "never"]
+
+
+class Stage:
+    """What happens around the jobs of some rules. `job` is Snakemake's."""
+
+    def must_run(self, job: Any) -> bool | None:
+        """None leaves it to Snakemake. False also withstands -F."""
+        return None
+
+    def held_back(self) -> Callable[[str], bool] | None:
+        """Which jobs, by id, must not start for now, if any."""
+        return None
+
+    def starting(self, job: Any) -> None:
+        """A UserError fails the job."""
+
+    def succeeded(self, job: Any) -> None: ...
+
+    def failed(self, job: Any, retries_left: bool) -> Retry:
+        errors.print(f"Error: {last_words(job) or f'the rule {job.name} failed'}", style="red")
+        return "never"
+
+    def stopping(self) -> None:
+        """The user has interrupted the call."""
+
+
+def job_id(job: Any) -> str:
+    """Its folder, below results/runs or results/evaluations."""
+    return "/".join(job.output[0].split("/")[2:-1])
+
+
+def last_words(job: Any) -> str:
+    return "".join(last_lines(Path(job.log[0]), 1))

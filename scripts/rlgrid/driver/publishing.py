@@ -1,0 +1,167 @@
+"""Following the jobs that evaluate, build and upload, and saying how each repository fared."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlgrid import UserError, publish
+from rlgrid.backends.queues import queue_of
+from rlgrid.backends.stage import RUNNER_RULES, Retry, Stage, job_id, last_words
+from rlgrid.driver.repositories import Repositories
+from rlgrid.files import fingerprint, last_lines, source_digest, stamp, write_text
+from rlgrid.publish import choice, contract, groups, repository
+from rlgrid.runs.evaluations import Evaluation, EvaluationFolder
+from rlgrid.runs.job_folder import RESULTS
+from rlgrid.runs.run import Run
+from rlgrid.terminal import console, errors
+from rlgrid.tracking import links
+
+if TYPE_CHECKING:
+    from rlgrid.publish.hub import Account
+
+
+class Publishing(Stage):
+    def __init__(self, repositories: Repositories) -> None:
+        self.repos, self.study, self.root = repositories, repositories.study, repositories.root
+        self.settings = repositories.settings
+        self._account: Account | None = None
+        self._uploads: dict[str, bool] = {}  # whether each succeeded
+
+    def check(self) -> list[Run]:
+        """Before anything trains. Returns the runs that may be evaluated."""
+        runs = [run for group in self.repos.groups.values() for run in group.runs]
+        for run in runs:
+            contract.check(self.study.source, run)
+        if hub := groups.destination(self.study):
+            from rlgrid.publish.hub import Account  # the Hub's client is slow to load
+
+            self._account = Account(hub, self.study.source)
+        return [run for run in runs if run.trainer["evaluate"] or run.trainer["video"]]
+
+    # What the rules ask.
+
+    def contents_digest(self, wildcards: Any) -> str:
+        study, repos = self.study, self.repos
+        seeds = [
+            (s.key, s.run.trainer, links(s.folder), list(map(stamp, repos.files_of(s))))
+            for s in map(repos.status, repos.seeds(wildcards.repo))
+        ]
+        return fingerprint(
+            (seeds, repos.scores(wildcards), repos.video(wildcards)),
+            [run.seed for run in repos.groups[wildcards.repo].runs],
+            (study.name, study.source.path, study.source.command_line, study.normalize),
+            (self.settings, self._owner, source_digest(publish)),
+        )
+
+    def build(self, repo: str, log: str) -> None:
+        from rlgrid.publish.building import build  # so is matplotlib
+
+        group, video = self.repos.groups[repo], self.repos.filmed(repo)
+        folder = self.root / self.repos.folder(repo)
+        statuses = [status for status in self.repos.plan.latest() if not status.run.is_parent]
+        headline = build(
+            self.study, statuses, group, self._seeds(repo), video, folder, self._account
+        )
+        write_text(Path(log), f"{headline}\n", durable=False)
+
+    def upload(self, repo: str, receipt: str) -> None:
+        if not self._account:
+            raise UserError("only `snakemake publish_all` uploads, and only with `publish.hub`")
+        outcome = self._account.upload(self.repos.folder(repo))
+        write_text(Path(receipt), f"{outcome}\n", durable=False)
+
+    # Around the jobs.
+
+    def must_run(self, job: Any) -> bool | None:
+        if job.name == "upload":
+            return job.wildcards.repo not in self._uploads
+        if job.name == "repository" and not repository.is_whole(Path(job.output[0]).parent):
+            return True
+        return None
+
+    def starting(self, job: Any) -> None:
+        if job.name not in RUNNER_RULES:
+            return
+        (repo, run), settings = self.repos.purpose(job.wildcards), self.settings
+        # The first half of the episodes chooses the best seed, and the second is reported.
+        first, count = contract.FIRST_SEED, 2 * settings.episodes
+        if job.name == "video":
+            run = choice.best(self._seeds(repo), self.study.normalize.get(run.env)).status.run
+            first, count = first + settings.episodes, settings.episodes
+        folder = EvaluationFolder(self.root, job_id(job))
+        # Snakemake wants it done anew, so no earlier outcome may come back.
+        if (earlier := folder.read_job()) and earlier.ended:
+            queue_of(earlier.backend).forget(folder, earlier)
+        folder.result_json.unlink(missing_ok=True)
+        folder.write(Evaluation(run, job.name, first, count, settings.timeout, settings.verbatim))
+
+    def succeeded(self, job: Any) -> None:
+        if job.name == "upload":
+            self._uploads[job.wildcards.repo] = True
+
+    def failed(self, job: Any, retries_left: bool) -> Retry:
+        if job.name in RUNNER_RULES:
+            repo = self.repos.purpose(job.wildcards).repo
+            cause, lasting = _why_failed(job, EvaluationFolder(self.root, job_id(job)))
+            if retries_left and not lasting:
+                return "counted"
+        else:
+            repo, cause = job.wildcards.repo, last_words(job)
+        group = self.repos.groups[repo]
+        if job.name == "upload":
+            self._uploads[repo] = False
+        if job.name == "video":
+            errors.print(f"{group} gets no video: {cause}", style="yellow")
+            self.repos.without_video.add(repo)
+        elif repo not in self.repos.failed:
+            errors.print(f"{group} is not published: {cause}", style="red")
+            self.repos.failed.add(repo)
+        return "never"
+
+    def stopping(self) -> None:
+        if self._account:
+            self._account.stop()
+
+    def summarize(self) -> bool:
+        """Also removes what no longer describes the study. Returns whether all was published."""
+        repos, done = self.repos, self.repos.publishable()
+        for folder in repos.folder("").glob("*/"):
+            if folder.name not in done and folder.name not in self._uploads:
+                repository.remove(folder)
+        console.print(f"\nPublished {len(done)} of {len(repos.groups)} models", style="bold")
+        for repo in done:
+            log = RESULTS / "logs" / self.study.folder_name / "repository" / f"{repo}.log"
+            place = (
+                last_lines(repos.end(repo), 1) if self._account else [f"in {repos.folder(repo)}"]
+            )
+            facts = ", ".join([*last_lines(log, 1), *place])
+            console.print(f"{repos.groups[repo]}: {facts}", style="green")
+        waiting = [repo for repo in repos.groups if not repos.seeds(repo)]
+        for repo in waiting:
+            seeds = ", ".join(str(run.seed) for run in repos.unfinished(repo))
+            problem = f"{repos.groups[repo]} is not published. Seeds not finished: {seeds}."
+            errors.print(problem, style="yellow")
+        if done and not self._account:
+            console.print(f"Nothing was uploaded. {groups.how_to_upload(self.study)}")
+        return bool(done) and not repos.failed and (self.settings.finished_only or not waiting)
+
+    @property
+    def _owner(self) -> str | None:
+        return self._account.owner if self._account else None
+
+    def _seeds(self, repo: str) -> list[choice.Seed]:
+        statuses = map(self.repos.status, self.repos.seeds(repo))
+        return list(map(choice.scored, statuses, self.repos.scored(repo)))
+
+
+def _why_failed(job: Any, folder: EvaluationFolder) -> tuple[str, bool]:
+    """The cause, and whether another try would end the same way."""
+    attempts, record = folder.read_attempts(), folder.read_job()
+    if record and record.cause:
+        return record.cause, record.verdict == "cancelled"
+    if said := last_words(job):
+        return said, True
+    if not attempts or not attempts[-1].error:
+        return f"`{job.name}` was killed without warning", False
+    log = folder.log(len(attempts)).relative_to(folder.root)
+    cause = f"`{job.name}` of seed {folder.read().run.seed} {attempts[-1].error.rstrip('.')}"
+    return f"{cause}. See {log}", attempts[-1].outcome == "rejected"

@@ -1,0 +1,102 @@
+"""The tables and the report: what they depend on, and one writer at a time."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlgrid import analysis
+from rlgrid.analysis.baselines import baseline_files, read_baselines
+from rlgrid.backends.stage import Retry, Stage
+from rlgrid.driver.plan import Plan
+from rlgrid.files import fingerprint, source_digest, stamp
+from rlgrid.runs.folder import report_folder
+from rlgrid.runs.job_folder import LOCKS
+from rlgrid.runs.lock import Lock
+from rlgrid.runs.status import Status
+
+if TYPE_CHECKING:
+    from rlgrid.analysis.report import Report
+
+
+class Reporting(Stage):
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.study = plan, plan.study
+        self.folder = report_folder(plan.root, plan.study.output_name)
+        self._lock = Lock(plan.root / LOCKS / ".reports" / self.folder.name)
+        self._alone = False
+        self._seen: list[Status] = []
+        self._digest = ""
+        self._report: Report | None = None
+
+    def check(self) -> None:
+        read_baselines(self.study, self.plan.root)
+
+    # What the rules ask.
+
+    def baseline_files(self, _: Any) -> list[Path]:
+        return baseline_files(self.study, Path())
+
+    def runs_digest(self, _: Any) -> str:
+        if (statuses := self.plan.latest()) is not self._seen:
+            self._seen, self._report = statuses, None
+            self._digest = fingerprint([(s.run.label, s.key) for s in self._compared])
+        return self._digest
+
+    def table_settings(self, wildcards: Any) -> str:
+        study, stamps = self.study, [(str(f), stamp(f)) for f in self.baseline_files(wildcards)]
+        file = study.file
+        return fingerprint(study.suites, study.normalize, file.report, file.baselines, stamps)
+
+    def page_settings(self, _: Any) -> str:
+        source = self.study.source
+        return fingerprint(self.study.file, source.path.name, source.command_line)
+
+    def code_digest(self, _: Any) -> str:
+        return source_digest(analysis)
+
+    def write_tables(self) -> None:
+        self._current().write_tables()
+
+    def write_page(self) -> None:
+        self._current().write_page()
+
+    def _current(self) -> "Report":
+        """Both rules draw on one analysis."""
+        from rlgrid.analysis.report import Report  # matplotlib takes a second to load
+
+        self.runs_digest(None)
+        self._report = self._report or Report(self.study, self._compared, self.folder)
+        return self._report
+
+    @property
+    def _compared(self) -> list[Status]:
+        return [status for status in self._seen if not status.run.is_parent]
+
+    # `snakemake report` may be writing beside a driver, and each deletes the outputs first.
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        self._wait_for_lock()
+        self._alone = True
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def starting(self, job: Any) -> None:
+        if not self._alone:
+            self._wait_for_lock()
+
+    def succeeded(self, job: Any) -> None:
+        if not self._alone:
+            self._lock.release()
+
+    def failed(self, job: Any, retries_left: bool) -> Retry:
+        self.succeeded(job)
+        return super().failed(job, retries_left)
+
+    def _wait_for_lock(self) -> None:
+        while not self._lock.try_acquire("writing the report"):
+            time.sleep(0.1)

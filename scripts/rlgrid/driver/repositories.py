@@ -1,0 +1,145 @@
+"""Which evaluations, videos, repositories and uploads a call asks Snakemake for."""
+
+from contextlib import suppress
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rlgrid import UserError
+from rlgrid.code import Code
+from rlgrid.driver.plan import Plan
+from rlgrid.files import fingerprint
+from rlgrid.publish import groups, repository
+from rlgrid.runs.evaluations import EvaluationFolder
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.job_folder import RESULTS, JobFolder
+from rlgrid.runs.run import Run
+from rlgrid.runs.status import Status, inspect
+from rlgrid.sharing import staging
+from rlgrid.terminal import plain_errors
+
+VERSION = version("rlgrid")
+
+
+class Purpose(NamedTuple):
+    """Of an evaluation. For a video, `run` only stands for the trainer: the best is not known."""
+
+    repo: str
+    run: Run
+
+
+class Repositories:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.study, self.root = plan, plan.study, plan.root
+        self.settings = plan.study.file.publish
+        self.failed: set[str] = set()
+        self.without_video: set[str] = set()
+        self._code = Code(plan.root, leave_out=[plan.study.source.path])
+
+    @cached_property
+    def groups(self) -> dict[str, groups.Group]:
+        return {group.repo: group for group in groups.select(self.study)}
+
+    # What the rules ask.
+
+    def publishable(self, _: Any = None) -> list[str]:
+        return [repo for repo in self.groups if self.seeds(repo) and repo not in self.failed]
+
+    def ends(self, _: Any) -> list[Path]:
+        with plain_errors():
+            return list(map(self.end, self.publishable()))
+
+    def scores(self, wildcards: Any) -> list[str]:
+        return [folder.target for folder in self.scored(wildcards.repo)]
+
+    def video(self, wildcards: Any) -> list[str]:
+        return [folder.target for folder in [self.filmed(wildcards.repo)] if folder]
+
+    def scores_behind_video(self, wildcards: Any) -> list[str]:
+        return [folder.target for folder in self.scored(self.purpose(wildcards).repo)]
+
+    def run(self, wildcards: Any) -> Run:
+        return self.purpose(wildcards).run
+
+    def model_files(self, wildcards: Any) -> list[Path]:
+        return self.files_of(self.status(self.run(wildcards)))
+
+    # From a repository to its jobs, and back.
+
+    def status(self, run: Run) -> Status:
+        return inspect(run, RunFolder(self.root, run.id))
+
+    def files_of(self, status: Status) -> list[Path]:
+        with suppress(UserError):  # the job that needs them will say what is wrong
+            files = staging.listed_files(status.run, status.folder) if status.result else {}
+            return [path.relative_to(self.root) for path in files.values()]
+        return []
+
+    def unfinished(self, repo: str) -> list[Run]:
+        """The seeds that this call will not finish."""
+        runs = (run for run in self.groups[repo].runs if not self.plan.will_train(run.id))
+        return [
+            run for run in runs if not (self.plan.by_id[run.id].result or self.status(run).result)
+        ]
+
+    def seeds(self, repo: str) -> list[Run]:
+        """Those that go into the repository: all or, unless `finished_only`, none."""
+        if repo not in self.groups:
+            return []
+        missing = {run.id for run in self.unfinished(repo)}
+        runs = [run for run in self.groups[repo].runs if run.id not in missing]
+        return runs if self.settings.finished_only or not missing else []
+
+    def folder(self, repo: str) -> Path:
+        return RESULTS / "publish" / self.study.folder_name / repo
+
+    def end(self, repo: str) -> Path:
+        """The last file that publishing it makes."""
+        if groups.destination(self.study):
+            return RESULTS / "uploads" / self.study.folder_name / f"{repo}.txt"
+        return self.folder(repo) / repository.CARD
+
+    def scored(self, repo: str) -> list[JobFolder]:
+        """Fresh episodes if every seed's trainer can play them, or else the training logs."""
+        if not (seeds := self.seeds(repo)):
+            with plain_errors():
+                raise UserError(f"{repo} is no repository that this study can publish now.")
+        if all(run.trainer["evaluate"] for run in seeds):
+            ids = (f"{run.id}/{self._settings_hash(run, run.trainer['evaluate'])}" for run in seeds)
+            return [EvaluationFolder(self.root, id) for id in ids]
+        return [RunFolder(self.root, run.id) for run in seeds]
+
+    def filmed(self, repo: str) -> EvaluationFolder | None:
+        seeds = self.seeds(repo)
+        wanted = self.settings.video and repo not in self.without_video
+        if not (wanted and all(run.trainer["video"] for run in seeds)):
+            return None
+        first, scored = seeds[0], [folder.id for folder in self.scored(repo)]
+        choosing = scored, first.trainer["metrics"], self.study.normalize.get(first.env)
+        settings = self._settings_hash(first, first.trainer["video"], choosing)
+        return EvaluationFolder(self.root, f"{first.id.rpartition('/')[0]}/best/{settings}")
+
+    def purpose(self, wildcards: Any) -> Purpose:
+        name = f"{wildcards.env}/{wildcards.model}/{wildcards.run}/{wildcards.settings}"
+        if name not in self._purposes:
+            with plain_errors():
+                raise UserError(f"{name} is no evaluation of the study {self.study.name!r}.")
+        return self._purposes[name]
+
+    @cached_property
+    def _purposes(self) -> dict[str, Purpose]:
+        purposes = {}
+        for repo in self.publishable():
+            seeds = self.seeds(repo)
+            for folder, run in zip(self.scored(repo), seeds, strict=True):
+                purposes[folder.id] = Purpose(repo, run)
+            if video := self.filmed(repo):
+                purposes[video.id] = Purpose(repo, seeds[0])
+        return purposes
+
+    def _settings_hash(self, run: Run, command: list[str] | None, *more: object) -> str:
+        trainer = run.trainer
+        software = trainer["python"], trainer["conda"], trainer["container"], VERSION
+        given = command, trainer["files"], self.settings.verbatim, self.settings.episodes
+        return fingerprint(software, given, self._code.digest(run, command or []), more)[:12]

@@ -1,0 +1,22 @@
+"""What a call sends to W&B and MLflow, beyond what each run sends by itself."""
+
+from rlgrid import UserError, tracking
+from rlgrid.backends.stage import Stage
+from rlgrid.driver.plan import Plan
+from rlgrid.runs.folder import report_folder
+
+INCOMPLETE = "Not everything reached the trackers. `snakemake sync` sends the rest."
+
+
+class Trackers(Stage):
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.study = plan, plan.study
+
+    def sync(self) -> None:
+        if not tracking.sync(self.study, self.plan.latest()):
+            raise UserError(INCOMPLETE)
+
+    def send_report(self) -> None:
+        folder = report_folder(self.plan.root, self.study.output_name)
+        if not tracking.send_report(self.study, folder):
+            raise UserError(INCOMPLETE)

@@ -1,0 +1,54 @@
+"""One repository's folder, from its seeds' scores."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rlgrid import UserError
+from rlgrid.analysis.canvas import DRAWING
+from rlgrid.publish import card, choice, curve, repository
+from rlgrid.publish.groups import Group
+from rlgrid.publish.hub import Account
+from rlgrid.publish.repository import CARD, CURVE, MANIFEST, VIDEO, Manifest
+from rlgrid.runs.evaluations import EvaluationFolder
+from rlgrid.runs.status import Status
+from rlgrid.sharing import contents, staging
+from rlgrid.sharing.privacy import Privacy
+from rlgrid.study import Study
+
+
+def build(
+    study: Study,
+    statuses: list[Status],
+    group: Group,
+    seeds: list[choice.Seed],
+    filmed: EvaluationFolder | None,
+    folder: Path,
+    account: Account | None,
+) -> str:
+    """Returns the published seed and its score, in words."""
+    best = choice.best(seeds, study.normalize.get(group.runs[0].env))
+    run, root = best.status.run, best.status.folder.root
+    files = staging.listed_files(run, best.status.folder)
+    if taken := files.keys() & {CARD, CURVE, MANIFEST}:
+        key = f"trainers.{run.trainer['name']}.files"
+        raise UserError(f"{key} matches {min(taken)}, which rlgrid writes itself")
+    files |= {VIDEO: filmed.video} if filmed else {}
+    names = sorted([*files, CARD, CURVE, MANIFEST])
+    hosts = {s.result.provenance.get("host") or "" for s in statuses if s.result}
+    privacy = Privacy(root, hosts, [account.token] if account else [])
+    repo = f"{account.owner}/{group.repo}" if account else None
+    page = card.Card(study, statuses, group, seeds, best, sorted(files), repo, privacy)
+    manifest = Manifest(study=study.name, env=page.env, model=page.label, files=names)
+    with TemporaryDirectory(dir=folder.parents[1], prefix=".draft-") as scratch:
+        draft = Path(scratch)
+        staging.stage(files, draft, privacy, study.file.publish.verbatim)
+        with DRAWING:
+            curve.draw([seed.status for seed in seeds], best.status, draft / CURVE)
+        (draft / CARD).write_text(page.text(), encoding="utf-8")
+        (draft / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        for name in names:
+            if contents.holds(draft / name, privacy.secrets):
+                source = "the study's settings" if name == CARD else f"seed {run.seed}"
+                raise UserError(f"{name} holds an access token or key, from {source}")
+        repository.install(draft, folder, manifest)
+    return f"seed {run.seed}, mean reward {page.mean_reward}"

@@ -1,0 +1,122 @@
+"""What an evaluation's job does: run a trainer's `evaluate` or `video`, and check its output."""
+
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rlgrid import UserError
+from rlgrid.files import last_lines, write_json, write_text
+from rlgrid.runner.attempt import kill_strays, new_attempt
+from rlgrid.runner.containers import engine_of
+from rlgrid.runner.launch import side_launch
+from rlgrid.runner.processes import GuardedTree
+from rlgrid.runner.stopping import Stop, Stopped
+from rlgrid.runs import scoring
+from rlgrid.runs.evaluations import Evaluation, EvaluationFolder
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.records import Attempt
+from rlgrid.sharing import staging
+from rlgrid.sharing.privacy import Privacy
+
+OUTPUTS = {"evaluate": "output.json", "video": "output.mp4"}
+
+
+class Episodes(BaseModel):
+    """The JSON that `evaluate` writes to `{output}`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    returns: list[Annotated[float, Field(strict=True)]]
+    usage: str | None = None  # Python for the card, which sets `folder` and `seeds` above it
+    library: str | None = None
+    packages: list[str] = []
+
+
+def evaluate(folder: EvaluationFolder, stop: Stop) -> bool:
+    """The caller holds the folder's lock. Returns whether it has its result."""
+    evaluation, attempts = folder.read(), folder.read_attempts()
+    result = scoring.stored_result(evaluation.run, RunFolder(folder.root, evaluation.run.id))
+    if result and result.score is None:  # a run that diverged may have saved no model
+        write_json(folder.result_json, {"returns": []})
+    if folder.result_json.exists():
+        return True
+    kill_strays(evaluation.run, attempts)
+    attempts.append(attempt := new_attempt(evaluation.run, folder, attempts))
+    folder.write_attempts(attempts)
+    started = time.monotonic()
+    try:
+        # Outside the folder, which may be mirrored meanwhile.
+        with TemporaryDirectory(dir=folder.path.parent, prefix=".model-") as scratch:
+            output = _play(evaluation, folder, attempt, Path(scratch), stop)
+            _keep(evaluation, output, folder)
+        attempt.outcome = "exited"
+    except Stopped:
+        attempt.outcome, attempt.error = "stopped", f"was stopped by {stop.reason}"
+    except UserError as error:
+        attempt.outcome, attempt.error = "rejected", str(error)
+    stop.check_fences()
+    attempt.pace = [(round(time.monotonic() - started, 2), 0)]
+    folder.write_attempts(attempts)
+    return folder.result_json.exists()
+
+
+def _play(
+    evaluation: Evaluation, folder: EvaluationFolder, attempt: Attempt, scratch: Path, stop: Stop
+) -> Path:
+    run, log = evaluation.run, folder.log(attempt.number)
+    trained = RunFolder(folder.root, run.id)
+    model, output = scratch / "model", scratch / OUTPUTS[evaluation.command]
+    privacy = Privacy(
+        folder.root, [past.provenance.get("host", "") for past in trained.read_attempts()]
+    )
+    try:
+        staging.stage(staging.listed_files(run, trained), model, privacy, evaluation.verbatim)
+    except UserError as error:
+        raise UserError(f"could not start: {error}") from None
+    values = {"model_dir": str(model), "output": str(output)}
+    values |= {"first_seed": str(evaluation.first_seed), "episodes": str(evaluation.episodes)}
+    launch = side_launch(run, trained, run.trainer[evaluation.command] or [], values, attempt.token)
+    deadline = time.monotonic() + evaluation.timeout
+    with GuardedTree(attempt.token, hold_open=[], engine=engine_of(run)) as tree:
+        try:
+            process = tree.start(launch.command, launch.cwd, launch.environ, log)
+        except OSError as error:
+            raise UserError(f"could not start: {error.filename}: {error.strerror}") from None
+        while process.returncode is None and not stop.reason and time.monotonic() < deadline:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.2)
+        code = process.returncode
+        tree.stop(run.stop_timeout)
+    if stop.reason:
+        raise Stopped
+    if code is None:
+        raise UserError("took longer than publish.timeout")
+    if code:
+        raise UserError(": ".join([f"exited with code {code}", *last_lines(log, 1)]))
+    if not output.is_file():
+        raise UserError("wrote nothing to {output}")
+    return output
+
+
+def _keep(evaluation: Evaluation, output: Path, folder: EvaluationFolder) -> None:
+    if evaluation.command == "video":
+        with output.open("rb") as file:
+            if file.read(8)[4:] != b"ftyp":
+                raise UserError("wrote something that is not an MP4 file")
+        output.replace(folder.video)
+        write_json(folder.result_json, {"seed": evaluation.run.seed})
+        return
+    try:
+        count = len(Episodes.model_validate_json(output.read_bytes()).returns)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "{output}"
+        raise UserError(f"wrote something unexpected ({where}: {first['msg']})") from None
+    if count != evaluation.episodes:
+        raise UserError(f"gave {count} returns for {evaluation.episodes} episodes")
+    write_text(folder.result_json, output.read_text(encoding="utf-8"))

@@ -1,0 +1,41 @@
+"""From runs to the file names of a user's own rule, and back."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.run import Run, folder_name
+
+NAMES = ("env", "model", "seed", "hash")
+
+
+def expand(pattern: str, runs: list[Run]) -> list[str]:
+    """Other wildcards stay, and each path comes once."""
+    parts = re.split(rf"\{{({'|'.join(NAMES)})\}}", pattern)
+    texts, names = parts[::2], tuple(parts[1::2])
+    paths = (zip(texts, (*_values(run, names), ""), strict=True) for run in runs)
+    return list(dict.fromkeys("".join(map("".join, pairs)) for pairs in paths))
+
+
+class Results:
+    def __init__(self, runs: list[Run]) -> None:
+        self._runs = runs
+        self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], list[str]]] = {}
+
+    def __call__(self, wildcards: dict[str, str]) -> list[str]:
+        names = tuple(name for name in NAMES if name in wildcards)
+        if names not in self._indexes:
+            index = self._indexes[names] = defaultdict(list)
+            for run in self._runs:
+                index[_values(run, names)].append(RunFolder(Path(), run.id).target)
+        values = tuple(wildcards[name] for name in names)
+        # Snakemake reports the missing file, and tries any other rule that could make the output.
+        return self._indexes[names].get(values) or [f"no run of the study is {'/'.join(values)}"]
+
+
+def _values(run: Run, names: tuple[str, ...]) -> tuple[str, ...]:
+    """As in the run's folder. But without a hash, only the label tells a sweep's variants apart."""
+    model = run.model if "hash" in names else run.label
+    values = {"env": run.env, "model": model, "seed": str(run.seed), "hash": run.hash}
+    return tuple(folder_name(values[name]) for name in names)
