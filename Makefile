@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+# One more than the cores, since many tests wait for a queue or a timeout.
+WORKERS ?= $(shell cores=$$(nproc 2>/dev/null || echo 4); echo $$((cores < 8 ? cores + 1 : 8)))
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 .PHONY: demo install test test-slow lint format bench schema
 
@@ -13,7 +15,7 @@ install: .venv/extra-dev
 test: install
 	$(PYTEST) -m "not slow"
 
-# Real time limits, long trainings and other people's trainers.
+# Real time limits, the demo's training and other people's trainers.
 test-slow: .venv/extra-integration
 	$(PYTEST) -m slow
 
@@ -30,7 +32,8 @@ format: install
 	$(BIN)/snakefmt Snakefile rules
 
 bench: .venv/extra-integration .venv/extra-bench
-	for name in launching planning finished idle report_scale against_zoo repeated_work; do \
+	for name in launching planning finished idle report_scale metrics_reading against_zoo \
+		repeated_work actor_learner_returns; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

@@ -8,6 +8,7 @@ from slurm_cluster import SlurmCluster, missing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+StudyFolder.preloaded = True
 
 # No test may reach a real service, or depend on the accounts and GPUs of whoever runs it.
 NOWHERE = "http://127.0.0.1:9"

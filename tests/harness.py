@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from preloaded import Fork
 from rlgrid import scaffold
 
 REPOSITORY = Path(__file__).parents[1]
@@ -42,10 +43,11 @@ def weights(folder):
 
 def wait_until(condition, seconds=120):
     """Returns the condition's first true value. The limit only keeps a failure from hanging."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(1.2 * pause, 0.2)  # some conditions start a process
     return value
 
 
@@ -66,8 +68,12 @@ def kill(*processes):
 class Call:
     """A command in the background, in a process group of its own, as a shell would start it."""
 
-    def __init__(self, command, cwd, environ, log):
+    def __init__(self, command, cwd, environ, log, preloaded=False):
         self.log, self.is_snakemake = log, command[0].name == "snakemake"
+        log.touch()
+        if preloaded:
+            self.process = Fork(command, cwd, environ, log)
+            return
         with log.open("w") as output:
             self.process = psutil.Popen(
                 command,
@@ -109,6 +115,8 @@ def _default_signals():
 
 
 class StudyFolder:
+    preloaded = False  # the tests turn it on; benchmarks pay what users pay
+
     def __init__(self, root):
         self.root = root
         scaffold.init(root)
@@ -132,8 +140,13 @@ class StudyFolder:
 
     def start(self, *arguments, program="snakemake", **environ):
         log = self.scratch / f"{len(self.calls)}.log"
-        command = [BIN / program, *arguments]
-        self.calls.append(Call(command, self.root, os.environ | self.environ | environ, log))
+        command, environ = [BIN / program, *arguments], self.environ | environ
+        # Only a new Python reads variables such as PYTHONPATH and PYTHONHASHSEED.
+        fresh = program not in ("snakemake", "rlgrid") or any(
+            name.startswith("PYTHON") for name in environ
+        )
+        preloaded = self.preloaded and not fresh
+        self.calls.append(Call(command, self.root, os.environ | environ, log, preloaded))
         return self.calls[-1]
 
     def snakemake(self, *arguments, code=0, **environ):

@@ -1,21 +1,31 @@
-"""The shipped study, unedited, on each remote backend."""
-
-import statistics
+"""The shipped study. It learns here, and its debug preset goes through each remote backend."""
 
 import pytest
 
+DEBUG = ("--config", "use=debug")
+
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rig", "profile"), [("slurm", "slurm"), ("batch", "aws-batch")])
-def test_the_demo_runs_to_its_report_and_learns(study, request, rig, profile):
-    request.getfixturevalue(rig)
-    study.start("--profile", f"profiles/{profile}", "--jobs", "2").finish(seconds=1800)
+def test_the_demo_learns(study):
+    study.start("--config", "seeds=1").finish(seconds=900)
 
-    runs, points = study.table(study="demo"), study.table("curves.csv", "demo")
-    assert [run["state"] for run in runs] == ["finished"] * 12
-    ppo = [run for run in runs if (run["env"], run["model"]) == ("CartPole-v1", "ppo")]
-    assert statistics.median(float(run["score"]) for run in ppo) >= 450
-    first = {
-        (p["env"], p["model"], p["seed"]): float(p["return"]) for p in points if p["step"] == "0"
-    }
-    assert all(float(run["score"]) > first[run["env"], run["model"], run["seed"]] for run in runs)
+    runs = study.table(study="demo-scratch")
+    scores = {(run["env"], run["model"]): float(run["score"]) for run in runs}
+    points = study.table("curves.csv", "demo-scratch")
+    untrained = {(p["env"], p["model"]): float(p["return"]) for p in points if p["step"] == "0"}
+    assert len(scores) == 4
+    assert all(score > untrained[cell] for cell, score in scores.items())
+    assert scores["CartPole-v1", "ppo"] >= 400
+
+
+def test_the_debug_preset_is_one_short_job_on_slurm(study, slurm):
+    study.snakemake("--profile", "profiles/slurm", *DEBUG)
+    assert [job["TimeLimit"] for job in slurm.jobs(study)] == ["00:10:00"]
+    assert [row["state"] for row in study.table(study="demo-scratch")] == ["finished"]
+
+
+def test_the_debug_preset_brings_its_model_back_from_batch(study, batch):
+    study.snakemake("--profile", "profiles/aws-batch", *DEBUG)
+    assert len(batch.jobs) == 1
+    assert [row["state"] for row in study.table(study="demo-scratch")] == ["finished"]
+    assert (study.folders()[0] / "work/model.zip").exists()

@@ -173,12 +173,6 @@ def test_a_broken_trainers_queued_jobs_are_withdrawn(study, slurm):
     assert not slurm.run("squeue", "--noheader", "--states=PENDING")
 
 
-def test_the_shipped_debug_preset_is_one_short_job(study, slurm):
-    study.snakemake(*PROFILE, "--config", "use=debug")
-    assert [job["TimeLimit"] for job in slurm.jobs(study)] == ["00:10:00"]
-    assert [row["state"] for row in study.table(study="demo-scratch")] == ["finished"]
-
-
 def test_roles_spread_over_nodes_and_die_together(study, slurm):
     actor = (
         "echo $RLGRID_RANK $RLGRID_LOCAL_RANK $SLURM_NODEID $SLURM_JOB_NUM_NODES $SLURMD_NODENAME"

@@ -16,7 +16,7 @@ from harness import BIN, TOY, TOY_CURVE, alive, kill, wait_until
     [("kill all", 5), ("kill group", 5), ("ctrl-c", 7), ("hang up", 7), ("terminate driver", 7)],
 )
 def test_the_interrupted_call_is_repeated_and_goes_on(study, how, resumes_at):
-    study.write("other.yaml", params={"gate": 7, "children": "yes"}, stop_timeout="3s")
+    study.write("other.yaml", params={"gate": 7, "children": "yes"}, stop_timeout="2s")
     driver = study.start("--configfile", "other.yaml", "--config", "name=trial")
     study.wait_for_step(7)
     {
@@ -61,7 +61,7 @@ def test_orphans_are_kept_or_waited_for_and_a_second_driver_is_refused(study):
 
 @pytest.mark.parametrize("with_watchdog", [False, True])
 def test_no_process_outlives_a_killed_runner(study, with_watchdog):
-    study.write(params={"gate": 7, "children": "yes"})
+    study.write(params={"gate": 7, "children": "yes"}, stop_timeout="1s")
     driver = study.start()
     study.wait_for_step(7)
     (first,) = study.events("start")

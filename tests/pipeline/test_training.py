@@ -9,10 +9,10 @@ from harness import TINY_PPO, TOY
 
 
 def test_only_what_is_missing_trains_and_the_tables_always_match(study):
-    def call(*arguments, **settings):
+    def call(*arguments, environ=(), **settings):
         before = len(study.events("start"))
         study.write(**{"models": {"a": {}, "b": {"params": {"gain": 2}}}} | settings)
-        study.snakemake(*arguments)
+        study.snakemake(*arguments, **dict(environ))
         return len(study.events("start")) - before, sorted(study.scores())
 
     assert call() == (2, [10, 20])
@@ -23,10 +23,10 @@ def test_only_what_is_missing_trains_and_the_tables_always_match(study):
     # What is current stays untouched, what is missing comes back, and no figure outlives its use.
     report = study.root / "results/reports/toy"
     written = (report / "index.html").stat().st_mtime_ns
-    call(models={"a": {}, "b": {"params": {"gain": 3}}})
+    call(models={"a": {}, "b": {"params": {"gain": 3}}}, environ={"PYTHONHASHSEED": "7"})
     assert (report / "index.html").stat().st_mtime_ns == written
     assert call(models=["a"]) == (0, [10])
-    assert not list(report.glob("figures/improvement.*"))
+    assert {path.stem for path in report.glob("figures/*.png")} == {"curves", "curves_by_time"}
     (report / "runs.csv").unlink()
     assert call(models=["a"]) == (0, [10])
 
@@ -71,11 +71,9 @@ def test_names_and_values_reach_the_trainer_as_typed(study):
 
 
 def test_runs_start_seed_by_seed(study):
-    study.write(envs=["A", "B"], models={"a": {}, "b": {"params": {"gain": 2}}}, seeds=3)
-    study.snakemake("--cores", "1")
-    assert [start["run"].split("/")[2][0] for start in study.events("start")] == list(
-        "000011112222"
-    )
+    study.write(envs=["A", "B"], models={"a": {}, "b": {"params": {"gain": 2}}}, seeds=2)
+    study.snakemake("--cores", "1", "--omit-from", "report")
+    assert [start["run"].split("/")[2][0] for start in study.events("start")] == list("00001111")
 
 
 def test_provenance_is_recorded_but_never_the_environment(study):

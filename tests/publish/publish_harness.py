@@ -83,6 +83,7 @@ class Bench:
         log = self.root / "job.log"
         log.write_text("")
         job = SimpleNamespace(name=rule, wildcards=wildcards, output=[str(output)], log=[log])
+        job.dag = SimpleNamespace(reason=lambda _: SimpleNamespace(missing_output=[]))
         try:
             self.stage.starting(job)
             if work() is not False:
