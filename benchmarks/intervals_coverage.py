@@ -56,6 +56,16 @@ def two_peaked(envs: int) -> Array:
     return levels(envs) * np.where(failed, 0.2, 1.2) + 0.1 * noise(envs)
 
 
+def failing(share: float) -> Population:
+    """Runs that fail outright or agree closely, at much the same level on every env."""
+
+    def population(envs: int) -> Array:
+        solved = random.uniform(0.8, 1, (envs, 1))
+        return np.where(random.random((envs, SIZE)) < share, 0.05, solved) + 0.03 * noise(envs)
+
+    return population
+
+
 def simbav2(path: Path) -> Population:
     """Each env's ten final scores, normalised as in the paper."""
     table = pd.read_csv(path).sort_values("env_step")
@@ -159,6 +169,9 @@ def main() -> None:
     options = parser.parse_args()
     percentile.RESAMPLES = 1000  # enough for a mean width
     populations = {"normal": normal, "skewed": skewed, "unequal": unequal, "two-peaked": two_peaked}
+    groups = dict.fromkeys(populations, "Made up")
+    for share in (0.1, 0.2, 0.3, 0.5, 0.9):
+        populations[f"{share:.0%} fail"], groups[f"{share:.0%} fail"] = failing(share), "Failing"
     if options.simbav2:
         populations["SimbaV2"] = simbav2(options.simbav2)
 
@@ -169,15 +182,10 @@ def main() -> None:
         for found in measure(population, envs, seeds, options.studies)
     ]
     table = pd.DataFrame(rows, columns=["kind", "shape", "target", "statistic", "held", "width"])
-    for title, part, column, worst, style in [
-        ("Least coverage", table[table.kind != "SimbaV2"], "held", "min", "{:.0%}"),
-        ("Coverage on SimbaV2", table[table.kind == "SimbaV2"], "held", "min", "{:.0%}"),
-        ("Greatest width", table[table.kind != "SimbaV2"].dropna(), "width", "max", "{:.2f}"),
-        ("Width on SimbaV2", table[table.kind == "SimbaV2"].dropna(), "width", "max", "{:.2f}"),
-    ]:
-        if len(part):
+    for group, part in table.groupby(table.kind.replace(groups), sort=False):
+        for column, worst, style in ("held", "min", "{:.0%}"), ("width", "max", "{:.2f}"):
             grid = part.pivot_table(column, "shape", "statistic", worst, sort=False)
-            print_table(title, grid.map(style.format).to_dict("index"))
+            print_table(f"{group}: {column}", grid.map(style.format).to_dict("index"))
     missed = table[(table.held < table.target) | (table.width > 1.4)]
     print(
         f"\n{len(missed)} of {len(table)} miss a target:\n{missed.round(3).to_string(index=False)}"

@@ -98,6 +98,10 @@ class _Series:
         steps = sorted(self.values)
         last, pause = steps[-1], max((b - a for a, b in pairwise(steps)), default=0)
         end = goal or max((other.reach(beyond=last) for other in others), default=last)
+        # Where most runs end here too, one that logged a point more does not set the length.
+        usual = 2 * sum(max(other.values) <= last for other in others) >= len(others)
+        if not goal and usual and steps[-2:][0] and last + pause >= end:
+            return False
         return last < MIN_PROGRESS * end and last + pause <= end
 
     def reach(self, beyond: int) -> int:

@@ -21,7 +21,9 @@ TAIL = 0.025
 Z = 1.96
 MEDIAN_DRAWS = 2000
 FEW_RUNS = 12
+MANY_RUNS = 50
 AMPLE_FREEDOM = 8
+CUT_ERRORS = 1.75
 
 
 def aggregates(scores: Scores) -> dict[str, Estimate]:
@@ -137,12 +139,16 @@ class _Runs:
         least = min(self.count / 5, AMPLE_FREEDOM)
         return _Error(error.variance, np.maximum(error.freedom, least)).margin()
 
-    def interval(self, value: Any, low: Any, high: Any) -> Estimate:
+    def interval(self, value: Any, low: Any, high: Any, trimmed: bool = False) -> Estimate:
         """A few runs may all miss a way to fail or to succeed, and then agree too well.
 
-        So the interval goes part of the way to 0 and to 1: 45% with 3 runs, 27% with 5, 3% with 10.
+        So the interval goes part of the way to 0 and to 1: as far as the share of the population
+        that one study in ten would miss. A `trimmed` statistic cuts most of such a share off.
         """
-        part = max(0.8 * max(0, 1 - self.count / FEW_RUNS) ** 2, 3 / self.count**2)
+        if trimmed or self.count >= MANY_RUNS:
+            part = max(0.8 * max(0, 1 - self.count / FEW_RUNS) ** 2, 3 / self.count**2)
+        else:
+            part = 1 - 0.1 ** (1 / self.count)
         return _reaching(Estimate(value, low, high), part)
 
 
@@ -151,6 +157,8 @@ class _Iqm(NamedTuple):
     exact: Any  # with exact quarters cut, as from the population
     wider: Any  # with fewer runs cut
     error: _Error
+    unlucky: Any  # with those of the worst runs that may have been cut only by chance
+    lucky: Any  # the same with the best
 
     @staticmethod
     def of(runs: _Runs) -> "_Iqm":
@@ -159,24 +167,42 @@ class _Iqm(NamedTuple):
         weights = np.repeat(runs.sizes.mean() / runs.sizes, runs.sizes)[order]
         after = weights.cumsum(axis=-1)
 
-        def kept(cut: float) -> Any:
-            """Each run's share in the mean of what is left."""
-            ends = cut, runs.count - cut
-            return (after.clip(*ends) - (after - weights).clip(*ends)) / (runs.count - 2 * cut)
+        def kept(worst: Any, best: Any) -> Any:
+            """Each run's share in the mean of what is left once so many are cut."""
+            start, end = (np.expand_dims(end, -1) for end in (worst, runs.count - best))
+            return (after.clip(start, end) - (after - weights).clip(start, end)) / (end - start)
+
+        def ends(cut: int) -> list[Any]:
+            left = np.where(kept(cut, cut) > 1e-12, ordered, np.nan)
+            return [end(left, axis=-1, keepdims=True) for end in (np.nanmin, np.nanmax)]
+
+        def mean(worst: Any, best: Any) -> Any:
+            return (kept(worst, best) * ordered).sum(axis=-1)
 
         def error(cut: int) -> _Error:
             """Yuen's: from the scores clipped to the range of those that are left."""
-            left = np.where(kept(cut) > 1e-12, ordered, np.nan)
-            ends = (end(left, axis=-1, keepdims=True) for end in (np.nanmin, np.nanmax))
             share = 1 - 2 * cut / runs.count
-            variance, freedom = runs.error(runs.values.clip(*ends) / share)
+            variance, freedom = runs.error(runs.values.clip(*ends(cut)) / share)
             return _Error(variance, freedom * share)
 
-        cut = runs.count // 4
-        # On few envs, luck decides whether failures stay within the quarter that is cut.
+        def surely(beyond: Array) -> Any:
+            """The quarter, less the error in the number of runs `beyond` it."""
+            doubt = CUT_ERRORS * runs.count * np.sqrt(runs.error(1.0 * beyond).variance)
+            return np.maximum(quarter - doubt, 0)
+
+        # Luck decides whether failures stay within the quarter that is cut, where Yuen's error
+        # does not see them.
+        cut, quarter = runs.count // 4, runs.count / 4
         lesser = max(0, cut - math.isqrt(runs.count) // runs.envs)
-        values = [(kept(part) * ordered).sum(axis=-1) for part in (cut, runs.count / 4, lesser)]
-        return _Iqm._make([*values, error(cut).at_least(error(lesser))])
+        least, most = ends(cut)
+        return _Iqm(
+            value=mean(cut, cut),
+            exact=mean(quarter, quarter),
+            wider=mean(lesser, lesser),
+            error=error(cut).at_least(error(lesser)),
+            unlucky=mean(surely(runs.values < least), quarter),
+            lucky=mean(quarter, surely(runs.values > most)),
+        )
 
 
 def _sum(*errors: _Error) -> _Error:
@@ -184,10 +210,10 @@ def _sum(*errors: _Error) -> _Error:
 
 
 def _iqm(runs: _Runs) -> Estimate:
-    value, exact, _, error = _Iqm.of(runs)
+    value, exact, _, error, unlucky, lucky = _Iqm.of(runs)
     margin = runs.margin(error)
     low, high = np.minimum(value, exact) - margin, np.maximum(value, exact) + margin
-    return runs.interval(value, low, high)
+    return runs.interval(value, np.minimum(low, unlucky), np.maximum(high, lucky), trimmed=True)
 
 
 def _mean(runs: _Runs) -> Estimate:
@@ -200,7 +226,8 @@ def _optimality_gap(runs: _Runs) -> Estimate:
     value, margin = runs.mean(shortfalls), runs.margin(runs.error(shortfalls))
     # Even if no run fell short, a few in the population may, by about the spread of the scores.
     spread = np.sqrt((runs.env_variances(runs.values) * runs.sizes).mean(axis=-1))
-    above = np.maximum(margin, np.where(spread < 1e-12, 1, 1.25 * spread) * _unseen(runs.count))
+    shortfall = np.where(spread < 1e-12, 1, np.minimum(1.25 * spread, 1))
+    above = np.maximum(margin, shortfall * _unseen(runs.count))
     return runs.interval(value, np.maximum(value - margin, 0), value + above)
 
 
@@ -229,7 +256,7 @@ def _median_of_seeds(scores: Array, mean: Estimate) -> Estimate:
     low, high = (ordered.take(i, axis=-1) for i in (max(outside - 1, 0), -max(outside, 1)))
     if not outside:  # with up to five seeds, even the lowest and the highest are not enough
         low, high = np.minimum(low, mean.low), np.maximum(high, mean.high)
-    return _Runs([scores]).interval(_middle(ordered), low, high)
+    return _Runs([scores]).interval(_middle(ordered), low, high, trimmed=True)
 
 
 def _share(value: Any, margin: Any, count: int) -> Estimate:

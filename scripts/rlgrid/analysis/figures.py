@@ -46,6 +46,9 @@ class Figures:
         axes.plot(x, value, markevery=list(marked), **style, **extra)
 
     def intervals(self) -> list[Picture]:
+        runs = sum(row.count.n for row in self.comparison.overall.rows.values())
+        if runs == 1 and len(self.comparison.evidence.envs) == 1:
+            return []  # a single score, four times over
         shown = list(dict.fromkeys([*self.comparison.ranked, *self.comparison.shown]))
         scopes = [scope for scope in self.comparison.groups[:MAX_PANELS] if scope.ranking]
         whole = [scope for scope in scopes if scope.kind == "all"]

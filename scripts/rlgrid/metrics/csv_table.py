@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlgrid.metrics.files import TAIL_BYTES, Span
-from rlgrid.metrics.lines import LONGEST_LINE, GoesOn, LineLog, Values
+from rlgrid.metrics.lines import LINE_ENDS, LONGEST_LINE, GoesOn, LineLog, Values
 from rlgrid.metrics.log import Marks, Record, Settings
 
 DELIMITERS = ",\t;"
@@ -75,7 +75,7 @@ class Reader(LineLog):
 
     def salvage(self, span: Span, piece: bytes) -> Values | None:
         # A cut in the last cell leaves a number all the same, so only an exit can vouch for it.
-        if piece.endswith(b"\n") or span.closed:
+        if piece.endswith(LINE_ENDS) or span.closed:
             with suppress(ValueError):
                 values = self.parse(span, piece)
                 if values and len(values) == len(set(self._headers[span.name].names)):
@@ -99,8 +99,8 @@ class Reader(LineLog):
         # After the stump "2", "13,..." may be 13 or 213. The line that follows tells which.
         with span.path.open("rb") as file, suppress(ValueError):
             file.seek(span.start + len(rest))
-            lines = rest, file.readline(TAIL_BYTES)
-            first, following = (re.split(b"[,\t; ]", line)[0] for line in lines)
+            lines = rest, file.read(TAIL_BYTES)
+            first, following = (re.split(rb"[,;\s]", line)[0] for line in lines)
             if abs(float(stump + first) - float(following)) < abs(float(first) - float(following)):
                 return self.salvage(span, stump + rest)
         return super().after_stump(span, stump, rest)

@@ -1,18 +1,22 @@
 """Joining the records of a run's attempts, writers and phases into one series of returns."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise, takewhile
+from typing import Any
 
 from rlgrid import suggest
 from rlgrid.metrics.counting import Leg, begins_anew, restarts
 from rlgrid.metrics.log import BeganAgain, Log, MetricsError, Place, Record, listed
-from rlgrid.metrics.mixtures import Mixture
+from rlgrid.metrics.mixtures import MERGE, Mixture
 from rlgrid.metrics.progress import Progress
 from rlgrid.metrics.returns import Returns
 
 MOST_PLACES = 1000
 COMPARED_RETURNS = 1000
+WORKER_NAMES = ("worker", "worker_id", "actor", "actor_id", "rank", "env_index", "env_idx")
+
+Writer = tuple[str, str]  # a source, and the worker that its rows name
 
 
 class Joiner:
@@ -21,7 +25,7 @@ class Joiner:
         self._log, self._returns, self._unmarked = log, returns, unmarked
         self._names: set[str] = set()
         self._sources: set[str] = set()
-        self._writers: dict[str, int] = {}
+        self._writers: dict[Writer, int] = {}
         self._count = self._attempts = 0
         self._last_step: int | None = None
         self.legs: list[Leg] = []
@@ -75,6 +79,7 @@ class Joiner:
         self, records: Iterable[Record], attempt: "_Attempt"
     ) -> Iterator[tuple[int, float, int, int]]:
         log, previous, where = self._log, dict[str, int](), self._log.settings["where"].items()
+        reached: dict[Writer, int] = {}
         for source, values in records:
             if not self._count:
                 self._names.update(values)
@@ -93,25 +98,26 @@ class Joiner:
             if value is None:
                 continue
             attempt.mixture.add(source, step, values)
-            writer = log.writer(source)
-            if step < (last := previous.get(writer, step)):
+            writer = log.writer(source), _worker(values)
+            if step < (last := reached.get(writer, step)):
                 attempt.fallen.add(writer)
                 if 2 * step <= last and len(attempt.places) < MOST_PLACES:
                     attempt.places[self._count] = log.place or source
-            previous[writer] = step
+            previous[source] = reached[writer] = step
             yield step, value, self._writers.setdefault(writer, len(self._writers)), self._count
             self._count += 1
 
-    def _untangle(self, writer: str, since: int, attempt: "_Attempt") -> list[int]:
+    def _untangle(self, writer: Writer, since: int, attempt: "_Attempt") -> list[int]:
         """Settle each place where a writer's steps go back. Returns where phases were added."""
         log, settings, number = self._log, self._log.settings, self._writers[writer]
         steps, serials = self._returns.written_by(number, since)
         # Offsets mean nothing in a rewritten file. More setbacks than resumes are its writers'.
-        resumes = len(self._unmarked) + len(log.resumes) * (writer in log.rewritten)
+        rewritten = writer[0] in log.rewritten
+        resumes = len(self._unmarked) + len(log.resumes) * rewritten
         setbacks = [i for i, (a, b) in enumerate(pairwise(steps), 1) if b < a]
         seams = setbacks if len(setbacks) <= resumes + self.setbacks_allowed else []
         again, offsets, begun = set(restarts(steps)), [0], 0
-        saved = writer in log.rewritten or any(saved is not False for saved in self._unmarked)
+        saved = rewritten or any(saved is not False for saved in self._unmarked)
         for index in sorted(again.union(seams)):
             resumed = bool(seams and resumes)
             mode = settings["resumed_count"] if resumed and saved else "as_logged"
@@ -120,14 +126,16 @@ class Joiner:
                 self._returns.shift(length, serials[index], number)
                 offsets.append(offsets[-1] + length)
             elif index in again and not resumed:
-                place = attempt.places.get(serials[index], writer)
+                if settings["merge"] == "all":
+                    continue
+                place = attempt.places.get(serials[index], writer[0])
                 raise MetricsError(
                     f"at {place}, {settings['step']!r} falls from {steps[index - 1]:,} to "
                     f"{steps[index]:,} and counts up again. If these are phases of one training, "
                     "`metrics.phases: add` adds their steps up. If they are seeds, let each "
-                    "process train one, given by {seed}."
+                    "process train one, given by {seed}. " + MERGE
                 )
-            elif index in again and mode == "check":
+            elif index in again and mode == "check" and _begins_anew(steps, index):
                 raise BeganAgain(steps[index])
             else:
                 self._returns.void(steps[index] + offsets[-1], serials[index], number)
@@ -187,7 +195,7 @@ class _Attempt:
     def __init__(self, log: Log) -> None:
         self.leg, self.mixture = Leg(), Mixture()
         self.latest: int | None = None
-        self.fallen: set[str] = set()  # the writers whose steps go back
+        self.fallen: set[Writer] = set()  # the writers whose steps go back
         self.places: dict[int, Place | str] = {}  # of returns whose step is far back, by serial
         self._progress = Progress(log.settings) if log.has_many_counts else None
 
@@ -204,6 +212,22 @@ class _Attempt:
         if self._progress:
             self.leg.last = max(self.leg.last, self._progress.furthest())
         return self.leg
+
+
+def _worker(values: Mapping[str, Any]) -> str:
+    """Workers that share a file may each count for itself. A loss called `actor` is a float."""
+    for name in WORKER_NAMES:
+        if name in values and "." not in (worker := f"{values[name]!s:.40}"):
+            return worker
+    return ""
+
+
+def _begins_anew(steps: Sequence[int], index: int) -> bool:
+    """Unlike a resume from an early checkpoint."""
+    earlier, later = Leg(), Leg()
+    for position, step in enumerate(steps):
+        (earlier if position < index else later).add(step)
+    return begins_anew(later, [earlier])
 
 
 def _alike(one: tuple[int, float | None], other: tuple[int, float | None]) -> bool:

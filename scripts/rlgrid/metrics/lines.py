@@ -10,6 +10,7 @@ from rlgrid.metrics.log import MetricsError, Place, Record
 
 Values = Mapping[str, Any]
 
+LINE_ENDS = (b"\n", b"\r")
 LONGEST_LINE = 16 * 2**20
 TOO_LONG = f"is longer than {LONGEST_LINE // 2**20} MiB, the limit for one row"
 
@@ -42,19 +43,21 @@ class LineLog(FileLog):
         size = path.stat().st_size
         with path.open("rb") as file:
             start = file.seek(max(0, size - TAIL_BYTES))
-            whole = start + file.read(size - start).rfind(b"\n") + 1
+            whole = start + max(map(file.read(size - start).rfind, LINE_ENDS)) + 1
         return self.checked(path, size) + self.checked(path, whole)
 
     def read(self, span: Span) -> Iterator[Record]:
         size = self.size(span.path)  # a trainer may write faster than this reads
-        with span.path.open("rb") as file:
-            file.seek(span.start - span.torn)
-            torn, begun = file.read(span.torn), bytearray()
-            while span.start < span.stop and (part := file.readline(LONGEST_LINE + 1)):
+        # Only a text file splits at CR as well, and Latin-1 gives each byte back as it was.
+        with span.path.open(encoding="latin-1", newline="") as file:
+            file.buffer.seek(span.start - span.torn)
+            torn, begun = file.buffer.read(span.torn), bytearray()
+            while span.start < span.stop and (line := file.readline(LONGEST_LINE + 1)):
+                part = line.encode("latin-1")
                 end = span.start + len(begun) + len(part)
                 if min(end, span.stop) - span.start > LONGEST_LINE:
                     raise _refusal(span, f"opens a quote and {TOO_LONG}" if begun else TOO_LONG)
-                if end > span.stop or not part.endswith(b"\n"):
+                if end > span.stop or not part.endswith(LINE_ENDS):
                     yield from self._last(span, (bytes(begun) + part)[: span.stop - span.start])
                     return
                 if begun and not part.count(b'"') % 2:  # the quote is still open
@@ -105,5 +108,5 @@ class LineLog(FileLog):
 def _refusal(span: Span, problem: str) -> MetricsError:
     with span.path.open("rb") as file:
         file.seek(span.start)
-        text = file.readline(60).decode(errors="replace").strip()
+        text = b"".join(file.read(60).splitlines()[:1]).decode(errors="replace").strip()
     return MetricsError(f"{Place(span.name, span.path, span.start)} {problem}: {text!r}")

@@ -62,11 +62,10 @@ class Place(NamedTuple):
     offset: int
 
     def __str__(self) -> str:
-        with self.path.open("rb") as file:
-            blocks = (
-                file.read(min(2**16, self.offset - at)) for at in range(0, self.offset, 2**16)
-            )
-            number = 1 + sum(block.count(b"\n") for block in blocks)
+        number, start = 1, 0
+        with self.path.open(encoding="latin-1", newline="") as file:
+            while start < self.offset and (line := file.readline(self.offset - start)):
+                number, start = number + line.endswith(("\n", "\r")), start + len(line)
         return f"line {number} of {self.name}"
 
 

@@ -9,7 +9,8 @@ from rlgrid.metrics.log import MetricsError, listed
 
 SEED_NAMES = ("seed", "run_seed", "config.seed")
 MODE_NAMES = ("mode", "phase", "split", "stage", "type")
-NAMES = {*SEED_NAMES, *MODE_NAMES}
+FLAG_NAMES = ("eval", "is_eval", "evaluation", "train", "is_train", "training", "is_training")
+NAMES = {*SEED_NAMES, *MODE_NAMES, *FLAG_NAMES}
 MOST_SEEDS = 2000  # beyond that, they are the seeds of episodes
 PURPOSE = re.compile(r"train|eval|(?<![a-z])(?:test|valid|val(?![a-z])|holdout)")
 MERGE = "If they do belong in one curve, set `metrics.merge: all`."
@@ -31,6 +32,9 @@ class Mixture:
         for name in MODE_NAMES:
             if isinstance(mode := values.get(name), str) and PURPOSE.match(mode.lower()):
                 self._modes[name].add(mode[:40])
+        for name in FLAG_NAMES:
+            if (flag := str(values.get(name)).lower()) in ("true", "false"):
+                self._modes[name].add(flag)
         for name in SEED_NAMES:
             if (seed := values.get(name)) not in (None, "") and len(seeds) <= MOST_SEEDS:
                 if self._previous == (source, step):
@@ -51,7 +55,7 @@ class Mixture:
                     "count as one run. Let each process train one seed, given by {seed}. " + MERGE
                 )
         for name, modes in self._modes.items():
-            if len({_kind(mode) for mode in modes}) > 1:
+            if len(modes if name in FLAG_NAMES else set(map(_kind, modes))) > 1:
                 raise MetricsError(
                     f"the returns in {listed(self._seeds)} are of more than one {name!r} "
                     f"({listed(modes)}). Choose one, as in `metrics.where: "

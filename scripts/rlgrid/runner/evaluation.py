@@ -71,9 +71,8 @@ def _play(
     run, log = evaluation.run, folder.log(attempt.number)
     trained = RunFolder(folder.root, run.id)
     model, output = scratch / "model", scratch / OUTPUTS[evaluation.command]
-    privacy = Privacy(
-        folder.root, [past.provenance.get("host", "") for past in trained.read_attempts()]
-    )
+    hosts = [past.provenance.get("host", "") for past in trained.read_attempts()]
+    privacy = Privacy(folder.root, hosts, settings=f"{run.env} {run.params}")
     try:
         staging.stage(staging.listed_files(run, trained), model, privacy, evaluation.verbatim)
     except UserError as error:

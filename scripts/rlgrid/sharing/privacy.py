@@ -35,7 +35,10 @@ SHORTEST_HOST = 5
 
 
 class Privacy:
-    def __init__(self, root: Path, hosts: Iterable[str], secrets: Iterable[str] = ()) -> None:
+    def __init__(
+        self, root: Path, hosts: Iterable[str], secrets: Iterable[str] = (), settings: str = ""
+    ) -> None:
+        """A host that shares its name with a word of the run's `settings` stays that in files."""
         values = {value for value in [*secrets, *_secrets()] if len(value) >= SHORTEST_SECRET}
         self.secrets = [
             re.compile(os.fsencode(p)) for p in (*TOKEN_SHAPES, *map(re.escape, values))
@@ -53,13 +56,17 @@ class Privacy:
             for name in sorted(names - {"localhost"}, key=len, reverse=True)
             if len(name) >= SHORTEST_HOST
         }
-        self.places = [re.compile(os.fsencode(p)) for p in (*self._folders, *self._hosts.values())]
+        self._hosts_in_files = [
+            _as_address(pattern) if name.isalpha() and re.search(pattern, settings) else pattern
+            for name, pattern in self._hosts.items()
+        ]
+        self.places = [re.compile(os.fsencode(p)) for p in (*self._folders, *self._hosts_in_files)]
 
     def without_places(self, text: str) -> str:
         """For a file's text: only this machine's own folders, since `/a/b` may be anything."""
         for folder in self._folders:
             text = re.sub(folder, "...", text)
-        for host in self._hosts.values():
+        for host in self._hosts_in_files:
             text = re.sub(host, "HOST", text)
         return text
 
@@ -103,9 +110,15 @@ class Privacy:
         text = WHOLE_PATH.sub(self._shown_path, text)
         for name, pattern in self._hosts.items():
             if name.isalpha() and not is_address:  # `walker` may as well be an env
-                pattern = rf"(?:(?<=://)|(?<=@)|(?<=host[= ])){pattern}|{pattern}(?=:[\d/])"
+                pattern = _as_address(pattern)
             text = re.sub(pattern, "HOST", text)
         return text
+
+
+def _as_address(host: str) -> str:
+    keys = [key + mark for key in ("host", "hostname") for mark in ("=", " ", ": ", '": "')]
+    behind = "|".join(f"(?<={text})" for text in ("://", "@", *keys))
+    return rf"(?:{behind}){host}|{host}(?=:[\d/])"
 
 
 def _without_secret_options(text: str) -> str:

@@ -54,7 +54,7 @@ class Metrics(Section):
     """For a resumed trainer whose count begins again. check: it is stopped and begun clean.
     from_zero: its steps add to the earlier ones. as_logged: it has really started over."""
     merge: Literal["check", "all"] = "check"
-    """all: make one curve even of several seeds, or of training and evaluation."""
+    """all: make one curve even of several seeds or counts, or of training and evaluation."""
 
     @model_validator(mode="after")
     def _format_defaults(self) -> Self:
