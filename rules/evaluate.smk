@@ -9,7 +9,7 @@ rule evaluate:
         result=ancient("results/runs/{env}/{model}/{run}/result.json"),
         files=driver.repositories.model_files,
     output:
-        "results/evaluations/{env}/{model}/{run}/{settings}/result.json",
+        update("results/evaluations/{env}/{model}/{run}/{settings}/result.json"),
     log:
         "results/evaluations/{env}/{model}/{run}/{settings}/logs/runner.log",
     wildcard_constraints:
@@ -32,8 +32,8 @@ use rule evaluate as video with:
     input:
         scores=driver.repositories.scores_behind_video,
     output:
-        "results/evaluations/{env}/{model}/{run}/{settings}/result.json",
-        "results/evaluations/{env}/{model}/{run}/{settings}/replay.mp4",
+        update("results/evaluations/{env}/{model}/{run}/{settings}/result.json"),
+        update("results/evaluations/{env}/{model}/{run}/{settings}/replay.mp4"),
     wildcard_constraints:
         env="[^/]+",
         model="[^/]+",

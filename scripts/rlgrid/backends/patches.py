@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from subprocess import CalledProcessError
 from typing import Any, TypeVar, cast
@@ -32,7 +32,7 @@ from snakemake_executor_plugin_aws_batch.batch_job_builder import BatchJobBuilde
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from rlgrid import UserError
-from rlgrid.backends.stage import RUNNER_RULES, Stage, job_id
+from rlgrid.backends.stage import RUNNER_RULES, Stage, id_of_output, job_id
 from rlgrid.files import write_text
 from rlgrid.runs.evaluations import folder_of_job
 
@@ -93,7 +93,11 @@ def set_defaults(workflow: Any) -> bool:
         auto_deploy_default_storage_provider=False,
     )
     logging.raiseExceptions = False  # or a full disk prints a traceback for each line of the log
-    needless = ("unrestricted shared filesystem", "Missing metadata for file results/")
+    needless = (
+        "unrestricted shared filesystem",
+        "Missing metadata for file results/",
+        "not present when the DAG was created:\n{'results/",  # another call has made it since
+    )
     logger.addFilter(lambda record: not any(text in str(record.msg) for text in needless))
 
     @patch(workflow)
@@ -121,7 +125,7 @@ def default_resources(workflow: Any) -> Any:
 
 
 def on_inspection(workflow: Any, callback: Callable[[], None]) -> None:
-    """Before --dag, --summary and their kin. Not before --delete-all-output."""
+    """Before --dag, --summary and their kin."""
 
     def inspect(original: Any, *arguments: Any, **options: Any) -> None:
         callback()
@@ -191,6 +195,13 @@ def _decide_with(dag: Any, stages: Stages) -> None:
                     dag.forcefiles.update(job.output)
         await original(**options)
 
+    @patch(dag)
+    async def clean(original: Any, **options: Any) -> None:
+        """--delete-all-output spares the runs, as their logs may no longer give their results."""
+        for job in [job for job in dag.jobs if job.name == "train"]:
+            dag.delete_job(job, recursive=False)
+        await original(**options)
+
 
 def _keep_own_records(workflow: Any, stages: Stages) -> None:
     """A runner's job may finish without its driver, and has its settings in its path.
@@ -202,21 +213,7 @@ def _keep_own_records(workflow: Any, stages: Stages) -> None:
     @patch(records)
     def metadata(original: Any, file: Any) -> Any:
         rule = next((rule for rule in rules if rule.is_producer(file)), None)
-        if not rule or not Path(file).exists():
-            return original(file)
-        if file not in known:
-            folder = folder_of_job(Path.cwd(), "/".join(Path(file).parts[2:-1]))
-            end = Path(file).stat().st_mtime
-            known[file] = MetadataRecord(
-                rule=rule.name,
-                job_hash=hash(file),
-                starttime=end - sum(attempt.seconds for attempt in folder.read_attempts()),
-                endtime=end,
-                record_format_version=RECORD_FORMAT_VERSION,
-            )
-        return known[file]
-
-    known: dict[str, Any] = {}
+        return _record_of(str(file), rule.name) if rule and Path(file).exists() else original(file)
 
     @patch(records)
     def started(original: Any, job: Any, *arguments: Any) -> None:
@@ -232,6 +229,19 @@ def _keep_own_records(workflow: Any, stages: Stages) -> None:
     def input_changed(original: Any, job: Any, file: Any = None) -> Any:
         """A run leaves the inputs when it finishes. The params say which runs count."""
         return [] if job.name in stages else original(job, file)
+
+
+@cache
+def _record_of(file: str, rule: str) -> MetadataRecord:
+    attempts = folder_of_job(Path.cwd(), id_of_output(file)).read_attempts()
+    end = Path(file).stat().st_mtime
+    return MetadataRecord(
+        rule=rule,
+        job_hash=hash(file),
+        starttime=end - sum(attempt.seconds for attempt in attempts),
+        endtime=end,
+        record_format_version=RECORD_FORMAT_VERSION,
+    )
 
 
 @dataclass(eq=False)
@@ -261,6 +271,11 @@ class Execution:
     @property
     def targets(self) -> set[str]:
         return set(self.workflow.dag_settings.targets) or {self.workflow.default_target}
+
+    @property
+    def rules(self) -> set[str]:
+        """Those that the latest run's targets need, within --until and --omit-from."""
+        return {job.name for job in self.workflow.dag.jobs}
 
     def run(self, executor: type, stages: Stages | None = None) -> bool:
         """Returns whether all jobs succeeded. Our summary says why not, so Snakemake need not."""
@@ -392,7 +407,8 @@ class Scheduler(JobScheduler):
                 change(job, attempt=job.attempt - 1)
             elif retry == "never":
                 change(job, attempt=job.restart_times + 1)
-        super()._handle_error(job, postprocess_job)
+        # Snakemake would delete a result that the runner has stored, or put an older one back.
+        super()._handle_error(job, postprocess_job and job.name not in RUNNER_RULES)
 
 
 def _fail(scheduler: Any, job: Any, error: BaseException) -> None:

@@ -38,7 +38,11 @@ class Stage:
 
 def job_id(job: Any) -> str:
     """Its folder, below results/runs or results/evaluations."""
-    return "/".join(job.output[0].split("/")[2:-1])
+    return id_of_output(job.output[0])
+
+
+def id_of_output(file: str) -> str:
+    return "/".join(file.split("/")[2:-1])
 
 
 def last_words(job: Any) -> str:

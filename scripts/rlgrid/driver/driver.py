@@ -1,5 +1,6 @@
 """One call of `snakemake`: the checks before its jobs, and the summary after them."""
 
+import atexit
 import gc
 import sys
 from contextlib import suppress
@@ -37,6 +38,7 @@ class Driver:
     def __init__(self, workflow: Any) -> None:
         # By default, the collector walks a large study's objects over and over while they are made.
         gc.set_threshold(50_000)
+        atexit.register(gc.freeze)  # or it walks all that is loaded once more, for half a second
         self.root = Path.cwd()
         with plain_errors():
             if not workflow.modifier.is_main_snakefile():
@@ -111,7 +113,8 @@ class Driver:
             self.root, execution, self.resources, self._cores_are_ours
         )
         publishes = "publish_all" in execution.targets
-        whole = publishes or "all" in execution.targets
+        whole, trains = publishes or "all" in execution.targets, self.plan.trains
+        self.reporting.needs_all_runs = bool(execution.targets - self._stages.keys() - {"all"})
         with calls.driving(self.root, self.study, whole) as record:
             self._prepare(backend, publishes)
             calls.record_call(record, ended=False)
@@ -122,19 +125,19 @@ class Driver:
                 succeeded = self._run(execution, backend.executor())
             if held := self.training.breaker.verdict():
                 console.print(held, style="red")
-            blocked = not succeeded or held
-            if blocked and (whole or self.training.had_failures):
+            publishes = publishes and "publish_all" in execution.rules
+            lacks_runs = held or execution.failed_rules & {"train", "aggregate"}
+            if lacks_runs or (publishes and not succeeded):
                 # Snakemake runs nothing below a failed job, so ask again, without those.
                 self.plan.trains = False
                 execution.aim_at({"publish_all" if publishes else "report"})
                 self._run(execution, patches.LocalExecutor)
             calls.record_call(record, ended=True)
-        if not (whole or self.training.had_failures):
+        if "report" not in execution.rules:
             return succeeded
         self._summarize(self.training.trained)
         published = not publishes or self.publishing.summarize()
-        complete = self.study.file.publish.finished_only and publishes
-        complete = complete or all(s.result for s in self.plan.latest() if not s.run.is_parent)
+        complete = self.plan.complete or not trains
         return published and complete and not execution.failed_rules - {"video"}
 
     def _prepare(self, backend: Backend, publishes: bool) -> None:

@@ -38,6 +38,10 @@ class Plan:
     def note_change(self) -> None:
         self._latest = None
 
+    @property
+    def complete(self) -> bool:
+        return all(status.result for status in self.latest() if not status.run.is_parent)
+
     @cached_property
     def by_id(self) -> dict[str, Status]:
         return {status.run.id: status for status in self.statuses}

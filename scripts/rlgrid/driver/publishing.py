@@ -91,7 +91,8 @@ class Publishing(Stage):
         # Snakemake wants it done anew, so no earlier outcome may come back.
         if (earlier := folder.read_job()) and earlier.ended:
             queue_of(earlier.backend).forget(folder, earlier)
-        folder.result_json.unlink(missing_ok=True)
+        if folder.target not in job.dag.reason(job).missing_output:  # or another study just made it
+            folder.result_json.unlink(missing_ok=True)
         folder.write(Evaluation(run, job.name, first, count, settings.timeout, settings.verbatim))
 
     def succeeded(self, job: Any) -> None:

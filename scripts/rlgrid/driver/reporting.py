@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlgrid import analysis
+from rlgrid import UserError, analysis
 from rlgrid.analysis.baselines import baseline_files, read_baselines
 from rlgrid.backends.stage import Retry, Stage
 from rlgrid.driver.plan import Plan
@@ -24,6 +24,7 @@ class Reporting(Stage):
     def __init__(self, plan: Plan) -> None:
         self.plan, self.study = plan, plan.study
         self.folder = report_folder(plan.root, plan.study.output_name)
+        self.needs_all_runs = False  # as a user's own targets do
         self._lock = Lock(plan.root / LOCKS / ".reports" / self.folder.name)
         self._alone = False
         self._seen: list[Status] = []
@@ -74,10 +75,16 @@ class Reporting(Stage):
     def _compared(self) -> list[Status]:
         return [status for status in self._seen if not status.run.is_parent]
 
-    # `snakemake report` may be writing beside a driver, and each deletes the outputs first.
+    # Around the jobs.
+
+    def must_run(self, job: Any) -> bool | None:
+        """A run that more training cannot mend has no job whose failure would stop those rules."""
+        lacks_runs = self.needs_all_runs and self.plan.trains and not self.plan.complete
+        return lacks_runs or None
 
     @contextmanager
     def alone(self) -> Iterator[None]:
+        """`snakemake report` may be writing beside a driver, and each deletes the outputs first."""
         self._wait_for_lock()
         self._alone = True
         try:
@@ -88,6 +95,8 @@ class Reporting(Stage):
     def starting(self, job: Any) -> None:
         if not self._alone:
             self._wait_for_lock()
+        if self.must_run(job):
+            raise UserError("your rules get the tables only once every run has finished.")
 
     def succeeded(self, job: Any) -> None:
         if not self._alone:

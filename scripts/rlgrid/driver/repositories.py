@@ -43,7 +43,7 @@ class Repositories:
 
     # What the rules ask.
 
-    def publishable(self, _: Any = None) -> list[str]:
+    def publishable(self) -> list[str]:
         return [repo for repo in self.groups if self.seeds(repo) and repo not in self.failed]
 
     def ends(self, _: Any) -> list[Path]:
@@ -54,7 +54,8 @@ class Repositories:
         return [folder.target for folder in self.scored(wildcards.repo)]
 
     def video(self, wildcards: Any) -> list[str]:
-        return [folder.target for folder in [self.filmed(wildcards.repo)] if folder]
+        folder = self.filmed(wildcards.repo)
+        return [folder.target, str(folder.video.relative_to(self.root))] if folder else []
 
     def scores_behind_video(self, wildcards: Any) -> list[str]:
         return [folder.target for folder in self.scored(self.purpose(wildcards).repo)]

@@ -21,7 +21,7 @@ class Training(Stage):
         self._rewarded: set[str] = set()  # the attempts that have earned their free retry
         self.breaker = Breaker()
         self.trained = 0
-        self.had_failures = self.interrupted = False
+        self.interrupted = False
 
     @cached_property
     def _statuses(self) -> dict[str, Status]:
@@ -62,7 +62,7 @@ class Training(Stage):
         console.print(f"{count} {describe(status)}", style="green")
 
     def failed(self, job: Any, retries_left: bool) -> Retry:
-        run, self.had_failures = job_id(job), True
+        run = job_id(job)
         attempts_before = len(self._statuses[run].attempts)
         status = self._ended(run)
         tried = len(status.attempts) > attempts_before
