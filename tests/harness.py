@@ -104,7 +104,8 @@ class Call:
 
     def kill_tree(self):
         with suppress(psutil.NoSuchProcess):
-            kill(self.process, *self.process.children(recursive=True))
+            kill(self.process, *(family := self.process.children(recursive=True)))
+            wait_until(lambda: not any(alive(process.pid) for process in family))
         self.process.wait()
 
 

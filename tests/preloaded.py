@@ -67,7 +67,8 @@ def _become(pipe):
         for number, file in enumerate([nothing, output, output]):
             os.dup2(file.fileno(), number)
     sys.argv = [str(word) for word in command]
-    sys.path[:] = [path for path in sys.path if not Path(path).is_relative_to(Path(__file__).parent)]
+    tests = Path(__file__).parent
+    sys.path[:] = [path for path in sys.path if not Path(path).is_relative_to(tests)]
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     finally:  # as Python does at its end, and multiprocessing does not

@@ -11,14 +11,16 @@ from rich.live import Live
 
 from rlgrid import UserError, adopt, scaffold
 from rlgrid.backends.queues import survey
+from rlgrid.code.editions import standing
 from rlgrid.reset import reset
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
-from rlgrid.selection import select, short_name
-from rlgrid.study import DEFAULT_FILE, load_study
+from rlgrid.selection import select_all, select_one
+from rlgrid.study import DEFAULT_FILE, Study, load_study
 from rlgrid.terminal import console, details, errors, live, tables, warn_unreachable
+from rlgrid.terminal.text import outdated
 
-RUN_HELP = "a run's folder, its hash, or ENV/MODEL/SEED"
+RUN_HELP = "a run's folder, its hash, or ENV/MODEL/SEED or a part of that"
 
 
 def main() -> int:
@@ -63,6 +65,27 @@ def build_parser() -> argparse.ArgumentParser:
     add(_reset, study).add_argument(
         "runs", nargs="+", metavar="RUN", help=f"{RUN_HELP}; * is allowed"
     )
+    logs = add(_logs, study)
+    logs.add_argument("run", metavar="RUN", help=RUN_HELP)
+    logs.add_argument("-f", "--follow", action="store_true", help="go on until the run ends")
+    logs.add_argument("--attempt", type=int, metavar="N", help="default: the latest")
+    logs.add_argument("--process", metavar="ROLE-RANK", help="default: all")
+    add(_stop, study).add_argument("runs", nargs="*", metavar="RUN", help="default: the study")
+    add(_retry, study).add_argument("runs", nargs="+", metavar="RUN", help=RUN_HELP)
+    add(_commands, study).add_argument("runs", nargs="*", metavar="RUN", help="default: all")
+    debug = add(_debug, study)
+    debug.add_argument("run", metavar="RUN", help=RUN_HELP)
+    debug.add_argument("--fresh", action="store_true", help="do not go on from its checkpoint")
+    debug.add_argument("--process", metavar="ROLE-RANK", help="the one that reads the keyboard")
+    results = argparse.ArgumentParser(add_help=False)
+    results.add_argument("--all", action="store_true", help="a row for each folder")
+    results.add_argument(
+        "--ignore", nargs="+", type=Path, default=[], metavar="FILE", help="it is no study file"
+    )
+    add(_ls, results).add_argument("--json", action="store_true", help="one object per folder")
+    add(_gc, results).add_argument("-y", "--yes", action="store_true", help="do not ask")
+    add(_diff, study).add_argument("runs", nargs="*", metavar="RUN", help="none, one or two")
+    add(_keep, study)
     adopt.add_arguments(add(_adopt))
     add(_schema)
     return parser
@@ -96,52 +119,137 @@ def _schema(_: argparse.Namespace) -> None:
 
 def _status(options: argparse.Namespace) -> None:
     """Show each run's state, progress, time left and last error."""
-    study = load_study(options.configfile, options.config)
+    study = _study(options)
     runs, normalize = study.all_runs, study.normalize
     if options.json:
-        print(json.dumps([_as_json(status) for status in _survey(runs)], indent=1))
+        print(json.dumps([_as_json(status, study) for status in _survey(runs)], indent=1))
     elif options.watch and console.is_terminal:
         with Live(console=console, auto_refresh=False) as screen:
             live.redraw(screen, lambda: live.screenful(_survey(runs), normalize), threading.Event())
     else:
         overview = tables.overview(_survey(runs), normalize, options.all)
         console.print(overview, soft_wrap=False, crop=False)
+        if study.outdated:
+            console.print(f"{outdated(study.outdated)} See `rlgrid diff`.", style="yellow")
 
 
 def _show(options: argparse.Namespace) -> None:
     """Show a run's settings, exact command, attempts and log tail."""
-    found = select(options.run, _runs(options), Path.cwd())
-    if len(found) > 1:
-        names = ", ".join(map(short_name, found[:5]))
-        raise UserError(f"{options.run!r} matches {len(found)} runs, such as {names}. Name one.")
-    details.show(_survey(found)[0])
+    details.show(_survey([_one_run(options)])[0])
+
+
+def _one_run(options: argparse.Namespace) -> Run:
+    return select_one(options.run, _runs(options), Path.cwd())
 
 
 def _reset(options: argparse.Namespace) -> None:
     """Set runs and their children aside, so that they train again."""
-    root, runs = Path.cwd(), _runs(options)
-    chosen = {run.id: run for name in options.runs for run in select(name, runs, root)}
-    moved = reset(list(chosen.values()), root)
+    root = Path.cwd()
+    moved = reset(_chosen(options, _runs(options)), root)
     for run, aside in moved:
         console.print(f"{run} now lies in {aside.relative_to(root)}")
     console.print("The next `snakemake` trains again." if moved else "Nothing has trained yet.")
 
 
+def _logs(options: argparse.Namespace) -> None:
+    """Print a run's output."""
+    from rlgrid.commands import logs
+
+    logs.show(_one_run(options), Path.cwd(), options.follow, options.attempt, options.process)
+
+
+def _stop(options: argparse.Namespace) -> None:
+    """Have runs, or the whole study and its driver, save and stop."""
+    from rlgrid.commands import stop
+
+    if options.runs:
+        stop.stop(_chosen(options, _runs(options)), Path.cwd())
+    else:
+        stop.stop_study(_runs(options), Path.cwd())
+
+
+def _retry(options: argparse.Namespace) -> None:
+    """Give failed or stopped runs back to the live driver."""
+    from rlgrid.commands import retry
+
+    runs = _runs(options)
+    retry.retry(_chosen(options, runs), runs, Path.cwd(), options.configfile, options.config)
+
+
+def _commands(options: argparse.Namespace) -> None:
+    """Print the commands that `snakemake` would run, for pasting into a shell."""
+    from rlgrid.commands.command_lines import print_commands
+
+    print_commands(load_study(options.configfile, options.config), options.runs, Path.cwd())
+
+
+def _debug(options: argparse.Namespace) -> None:
+    """Run a run's command in the foreground, with today's code, on a copy of its folder."""
+    from rlgrid.commands.debug import debug
+
+    sys.exit(debug(_one_run(options), Path.cwd(), options.fresh, options.process))
+
+
+def _ls(options: argparse.Namespace) -> None:
+    """List all that lies in results/, its size, and which study file wants it."""
+    from rlgrid.commands.listing import ls
+
+    ls(options.all, options.json, options.ignore)
+
+
+def _gc(options: argparse.Namespace) -> None:
+    """Remove from results/ what no study file wants, after showing it and asking."""
+    from rlgrid.commands.gc import gc
+
+    gc(options.yes, options.all, options.ignore)
+
+
+def _chosen(options: argparse.Namespace, runs: list[Run]) -> list[Run]:
+    return select_all(options.runs, runs, Path.cwd())
+
+
+def _diff(options: argparse.Namespace) -> None:
+    """Show how the code of runs differs from today's, or two runs' settings and code."""
+    from rlgrid.commands import code
+
+    root, study = Path.cwd(), _study(options)
+    if len(options.runs) > 2:
+        raise UserError(f"Name two runs to compare, not {len(options.runs):,}.")
+    if len(options.runs) == 2:
+        first, second = (select_one(name, study.all_runs, root) for name in options.runs)
+        code.diff_between(first, second, root)
+    else:
+        runs = select_all(options.runs, study.all_runs, root) or study.all_runs
+        code.diff_from_today(study, runs, root)
+
+
+def _keep(options: argparse.Namespace) -> None:
+    """Record that the edits since the runs began change no result, so that they stand."""
+    from rlgrid.commands import code
+
+    code.keep(load_study(options.configfile, options.config), Path.cwd())
+
+
 def _runs(options: argparse.Namespace) -> list[Run]:
-    return load_study(options.configfile, options.config).all_runs
+    return _study(options).all_runs
+
+
+def _study(options: argparse.Namespace) -> Study:
+    return standing(load_study(options.configfile, options.config), Path.cwd())
 
 
 def _survey(runs: list[Run]) -> list[Status]:
     return survey(runs, Path.cwd(), warn_unreachable)
 
 
-def _as_json(status: Status) -> dict[str, Any]:
+def _as_json(status: Status, study: Study) -> dict[str, Any]:
     run = status.run
     return {
         "env": run.env,
         "model": run.label,
         "seed": run.seed,
         "state": status.state,
+        "outdated": run.id in study.outdated,
         "path": str(status.folder.relative),
         "is_parent": run.is_parent,
         "step": status.step,

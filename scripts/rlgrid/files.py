@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,6 +49,19 @@ def remove_drafts(folder: Path) -> None:
     """Those that kills have left. Nobody else may be writing there."""
     for draft in folder.glob(".*.????????.tmp"):
         draft.unlink()
+
+
+def remove_tree(folder: Path) -> None:
+    """Also one in which a trainer has made folders read-only. No link is followed."""
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:
+        folder.chmod(0o700)
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
+        shutil.rmtree(folder)
 
 
 def write_text(path: Path, text: str, durable: bool = True) -> None:

@@ -30,8 +30,8 @@ class MadeUpStudy:
         path.write_text(json.dumps(self.settings))
         self.study: Study = load_study(path)
 
-    def finish(self, run: Run, points: Points, commit: str = "c0ffee1", **note: Any) -> None:
-        folder = self._attempt(run, points[-1][0], commit, outcome="exited")
+    def finish(self, run: Run, points: Points, torch: str = "2.8", **note: Any) -> None:
+        folder = self._attempt(run, points[-1][0], torch, outcome="exited")
         folder.work.mkdir(exist_ok=True)
         lines = (json.dumps({"step": step, "return": value}) + "\n" for step, value in points)
         (folder.work / "metrics.jsonl").write_text("".join(lines))
@@ -47,7 +47,7 @@ class MadeUpStudy:
                 self.finish(run, [(0, 0.0), (50, final / 2), (100, final)])
 
     def fail(self, run: Run, error: str) -> None:
-        self._attempt(run, 10, "c0ffee1", outcome="failed", error=error)
+        self._attempt(run, 10, "2.8", outcome="failed", error=error)
 
     def statuses(self) -> list[Status]:
         return [inspect(run, RunFolder(self.root, run.id)) for run in self.study.runs]
@@ -63,15 +63,15 @@ class MadeUpStudy:
         with (self.report / table).open(encoding="utf-8", newline="") as file:
             return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
 
-    def _attempt(self, run: Run, step: int, commit: str, **ending: Any) -> RunFolder:
+    def _attempt(self, run: Run, step: int, torch: str, **ending: Any) -> RunFolder:
         folder = RunFolder(self.root, run.id)
         folder.write_run(run)
         provenance = {
-            "commit": commit,
+            "commit": "c0ffee1",
             "dirty": False,
             "command": ["train", "--env", run.env, "--seed", str(run.seed)],
             "host": "node1",
-            "packages": {"rlgrid": "0.1.0"},
+            "packages": {"rlgrid": "0.1.0", "torch": torch},
             "gpus": 0,
         }
         pace = [(0.0, 0), (60.0 + 20 * len(run.model) + run.seed, step)]

@@ -83,12 +83,12 @@ def test_percentile_intervals_are_named_and_change_no_value(tmp_path):
     assert (mean["low"], mean["high"]) == (mean["raw_low"], mean["raw_high"]) == ("0.2", "0.7")
 
 
-def test_mixed_commits_inexact_resumes_and_unequal_budgets_are_flagged(tmp_path):
+def test_mixed_software_inexact_resumes_and_unequal_budgets_are_flagged(tmp_path):
     study = MadeUpStudy(tmp_path, models=["m", "n"])
-    flags = ["Mixed commits", "Not resumed exactly", "Unequal budgets"]
+    flags = ["Mixed software", "Not resumed exactly", "Unequal budgets"]
     study.finish_all(lambda run: 1)
     assert not any(flag in study.write() for flag in flags)
-    study.finish(study.study.runs[1], [(500, 2)], commit="decaf00", resumed_exactly=False)
+    study.finish(study.study.runs[1], [(500, 2)], torch="2.9", resumed_exactly=False)
     assert all(flag in study.write() for flag in flags)
 
 

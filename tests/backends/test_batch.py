@@ -68,10 +68,10 @@ def test_jobs_get_their_resources_code_and_secrets_and_nothing_leaks(study, batc
     assert (len(batch.jobs), len(study.events("end"))) == (3, 3)
 
 
-def test_a_script_that_would_be_left_behind_is_refused(study, batch):
-    shutil.copy(study.root / "toy_trainer.py", study.root / "new.py")
-    study.write(trainers={"toy": {"command": TOY["command"].replace("toy_trainer", "new")}})
-    assert "git add new.py" in study.snakemake(*PROFILE, code=1)
+def test_data_that_would_be_left_behind_is_refused(study, batch):
+    (study.root / "levels.npz").touch()
+    study.write(trainers={"toy": {"command": TOY["command"] + " --levels {root}/levels.npz"}})
+    assert "git add levels.npz" in study.snakemake(*PROFILE, code=1)
     assert not batch.jobs
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import REPOSITORY
+from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.launch import side_launch
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import load_study
@@ -28,7 +29,9 @@ RUNS = {
 
 
 def launch(run):
-    return side_launch(run, RunFolder(Path("/study"), run.id), run.trainer["command"], {}, "token")
+    folder = RunFolder(Path("/study"), run.id)
+    checkout = Checkout(run, folder.root, folder.checkout)
+    return side_launch(run, folder, checkout, run.trainer["command"], {}, "token")
 
 
 def command_line(run):

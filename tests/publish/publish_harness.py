@@ -14,6 +14,7 @@ import loopback_hub
 import pytest
 
 from rlgrid import UserError
+from rlgrid.code.today import Today
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.publishing import Publishing
 from rlgrid.driver.repositories import Repositories
@@ -76,7 +77,7 @@ class Bench:
     def check(self):
         plan = Plan(self.study, self.root)
         plan.trains = False
-        self.stage = Publishing(Repositories(plan))
+        self.stage = Publishing(Repositories(plan, Today(self.study, self.root)))
         self.stage.check()
 
     def _job(self, rule, wildcards, output, work):

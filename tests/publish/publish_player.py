@@ -1,12 +1,13 @@
 """A trainer's `evaluate` and `video`. Its model is a JSON list: [choosing, fresh] returns."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
 
 job, model_dir, episodes, output = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
-with Path(__file__).with_name("played").open("a") as record:
+with Path(os.environ["RLGRID_ROOT"], "played").open("a") as record:
     print(job, file=record)
 model = json.loads((model_dir / "model.json").read_text())
 (model_dir / "scratch.log").write_text("not for the public")

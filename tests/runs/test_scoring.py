@@ -27,7 +27,8 @@ class Study:
         settings = {"name": name, "envs": "A", "models": "m", "seeds": seeds, "steps": 100}
         path = root / "study.yaml"
         path.write_text(json.dumps(settings | {"trainer": "t", "trainers": {"t": trainer}}))
-        self.root, self.runs = root, load_study(path).runs
+        self.root, self.study = root, load_study(path)
+        self.runs = self.study.runs
         self.run, self.folder = self.runs[0], RunFolder(root, self.runs[0].id)
 
     def train(self, rows=RISING, seed=0):
@@ -43,7 +44,7 @@ class Study:
 
     def call(self):
         """What `snakemake` does first. Nothing may be left to train."""
-        plan = Plan(survey(self.runs, self.root), train=True)
+        plan = Plan(self.study, self.root)
         assert not plan.to_train
         plan.write_folders()
         status = survey(self.runs, self.root)[0]
@@ -174,7 +175,8 @@ def test_a_later_format_is_no_damage(tmp_path):
 def released(tmp_path):
     study = Study(tmp_path)
     shutil.copytree(Path(__file__).with_name("format-1"), tmp_path, dirs_exist_ok=True)
-    study.runs = load_study(tmp_path / "config.yaml").runs[:1]
+    study.study = load_study(tmp_path / "config.yaml", ["models=done"])
+    study.runs = study.study.runs
     study.run, study.folder = study.runs[0], RunFolder(tmp_path, study.runs[0].id)
     stored = study.folder.result_json
     stored.write_text(stored.read_text().replace('"score": 10.0', '"score": 18.0'))

@@ -33,7 +33,7 @@ class Folder:
 
     def __init__(self, root: Path, env: str, algo: str, steps=64, *, seed=0, every=300, **params):
         self.root = root
-        self.environ = {"RLGRID_ROOT": str(root), "RLGRID_PARENT": ""}
+        self.environ = {"RLGRID_CODE": str(root), "RLGRID_PARENT": ""}
         self.work = root / "work"
         self.work.mkdir(parents=True)
         self.run_json = root / "run.json"

@@ -57,7 +57,8 @@ def test_commands_are_understood(page, monkeypatch):
             assert arguments[0].startswith("-") or Path(arguments[0]).exists()
         else:
             options = get_argument_parser().parse_args(arguments)
-            assert set(options.targets) <= {"report", "publish_all", "sync"}
+            own_rules = re.findall(r"^rule (\w+):", text, re.M)
+            assert set(options.targets) <= {"report", "publish_all", "sync", *own_rules}
             assert all(Path(profile).is_dir() for profile in options.profile or [])
             study = Path(*options.configfile or ["config.yaml"])
             if study.exists() or study.parent != Path():  # or else it is the reader's own

@@ -8,8 +8,10 @@ from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
 from rlgrid.analysis.learning_curves import MAX_ENVS
 from rlgrid.analysis.tables import DIVERGED
 from rlgrid.analysis.text import compact, counted, listing
+from rlgrid.code import mixing
 from rlgrid.runs.status import Status
 from rlgrid.study.twins import twins
+from rlgrid.terminal.text import outdated
 
 MAX_NOTES = 20
 
@@ -55,13 +57,31 @@ def _about_runs(statuses: list[Status]) -> Iterator[Finding]:
             f"The trainer of {listing(unseeded, 4)} is given no seed. Its runs cannot be "
             "reproduced, and differ only if it seeds itself at random.",
         )
-    commits = Counter(commit for _, result in results for commit in result.commits)
-    if len(commits) > 1:
-        parts = listing(f"{short_commit(c)} ({counted(n, 'run')})" for c, n in commits.items())
-        yield Finding("Mixed commits", f"The runs were trained by different code: {parts}.")
     if inexact := [str(run) for run, r in results if r.trainer.get("resumed_exactly") is False]:
         detail = f"{listing(inexact, 4)}. An uninterrupted run would have given other numbers."
         yield Finding("Not resumed exactly", detail)
+
+
+def about_code(statuses: list[Status], changed: dict[str, list[str]]) -> Iterator[Finding]:
+    """`changed` has the files that have changed since, by run."""
+    if files := mixing.differing_files(statuses):
+        used = mixing.snapshots(statuses).items()
+        parts = listing(f"{id} ({counted(count, 'run')})" for id, count in used)
+        detail = f"The runs were trained by different versions of {listing(files, 4)}: {parts}."
+        if both := [str(status.run) for status in statuses if len(status.snapshots) > 1]:
+            detail += f" After a failure, {listing(both, 4)} went on with other code."
+        yield Finding("Mixed code", detail)
+    for (date, names), count in mixing.kept(statuses).items():
+        detail = f"On {date}, edits to {names} were declared to change no result"
+        yield Finding("Edits kept", f"{detail} of {counted(count, 'run')}.")
+    if changed:
+        yield Finding("Older code", outdated(changed))
+    if mixed := list(mixing.differing_software(statuses)):
+        details = (
+            f"{name}: {listing(f'{version} ({count:,})' for version, count in versions.items())}"
+            for name, versions in mixed
+        )
+        yield Finding("Mixed software", f"By number of runs, {'; '.join(details)}.")
 
 
 def _about_comparison(comparison: Comparison) -> Iterator[Finding]:

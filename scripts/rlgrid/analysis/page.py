@@ -57,7 +57,11 @@ def render(
         comparison=comparison,
         evidence=comparison.evidence,
         answer=answer(comparison, statuses),
-        caveats=[*findings.caveats(comparison, statuses), *notes],
+        caveats=[
+            *findings.caveats(comparison, statuses),
+            *findings.about_code(statuses, study.outdated),
+            *notes,
+        ],
         pictures=pictures,
         sweeps=sweeps,
         colours=dict(zip(comparison.shown, COLOURS, strict=False)),
@@ -95,6 +99,7 @@ def _cells(statuses: list[Status]) -> list[dict[str, Any]]:
             "run": group[0].run,
             "statuses": group,
             "command": next(filter(None, map(tables.command, group)), ""),
+            "code": sorted({id for status in group for id in status.snapshots}),
             "commits": sorted({commit for s in group if s.result for commit in s.result.commits}),
         }
         for group in groups.values()

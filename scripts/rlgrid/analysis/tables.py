@@ -45,9 +45,10 @@ def write_runs(folder: Path, statuses: list[Status], evidence: Evidence) -> None
                 result and result.seconds,
                 result and " ".join(result.commits),
                 *(json.dumps(run.params, ensure_ascii=False), command(status), status.error),
+                " ".join(status.snapshots),
             ]
         )
-    _write(folder, "runs.csv", f"{columns} params command error", rows, exact=True)
+    _write(folder, "runs.csv", f"{columns} params command error code", rows, exact=True)
 
 
 def command(status: Status) -> str:

@@ -354,9 +354,36 @@ class Scheduler(JobScheduler):
             if self._local_executor:
                 self._local_executor.cancel()
 
+    @overrides
+    def schedule(self) -> bool:
+        dag: Any = self.workflow.dag
+        training, done = self.stages["train"], threading.Event()
+        training.scheduling([job for job in dag.needrun_jobs() if job.name == "train"])
+
+        def listen() -> None:
+            while not done.wait(1):
+                if training.has_news():
+                    self._open_jobs.release()
+
+        threading.Thread(target=listen, daemon=True).start()
+        try:
+            return bool(super().schedule())
+        finally:
+            done.set()
+
+    def _revive(self, run: str) -> None:
+        dag: Any = self.workflow.dag
+        for job in [job for job in self.failed if job.name == "train" and job_id(job) == run]:
+            self.failed.remove(job)
+            change(self, _errors=bool(self.failed))
+            change(job, attempt=1)
+            dag.ready_jobs.add(job)
+
     def _most_urgent(self) -> list[Any]:
         dag: Any = self.workflow.dag
-        ready = dag.ready_jobs
+        if (course := self.stages["train"].steer(self._revive)) == "end":
+            raise KeyboardInterrupt
+        ready = dag.ready_jobs if course == "on" else []
         if held := self.stages["train"].held_back():
             ready = [job for job in ready if not (job.name == "train" and held(job_id(job)))]
             self._executor.withdraw(held)

@@ -10,6 +10,7 @@ from rlgrid import UserError
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job, Verdict
+from rlgrid.runs.requests import stop_requests
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, doubt_short_runs, inspect
 
@@ -38,6 +39,12 @@ class Queue(Protocol):
     def fetch(self, folder: JobFolder, job: Job, ended: bool) -> None:
         """Bring this machine's view of the folder up to date."""
 
+    def stop(self, jobs: Mapping[JobFolder, Job]) -> list[JobFolder]:
+        """Withdraw those that wait, and see to it that the others hear of `rlgrid stop`.
+
+        Returns the folders whose recorded job proves not to be theirs, and was left alone.
+        """
+
     def forget(self, folder: JobFolder, job: Job) -> None:
         """The run is being reset: drop whatever would bring it back."""
 
@@ -52,11 +59,7 @@ def survey(
     """Each run's status. `tolerate` is told of a backend that does not answer."""
     statuses = {run.id: inspect(run, RunFolder(root, run.id)) for run in runs}
     for backend in QUEUES:
-        jobs: dict[JobFolder, Job] = {
-            status.folder: status.job
-            for status in statuses.values()
-            if status.job and status.job.backend == backend and not status.job.ended
-        }
+        jobs = open_jobs(statuses.values(), backend)
         try:
             for folder, (job, seen) in follow(backend, jobs, fetch_live=True).items():
                 before = statuses[folder.id]
@@ -74,6 +77,14 @@ def survey(
             status.error = f"it is blocked by {parent.run}"
             status.trainable = parent.trainable
     return list(statuses.values())
+
+
+def open_jobs(statuses: Iterable[Status], backend: str) -> dict[JobFolder, Job]:
+    return {
+        status.folder: status.job
+        for status in statuses
+        if status.job and status.job.backend == backend and not status.job.ended
+    }
 
 
 def follow(
@@ -94,6 +105,8 @@ def follow(
 def _closed(folder: JobFolder, job: Job, seen: JobState) -> Job:
     attempts = folder.read_attempts()
     own = attempts[job.attempts :]
+    if not own and job.id and folder.id in stop_requests(folder.root):
+        seen = replace(seen, verdict="interrupted", account="it was stopped by `rlgrid stop`")
     verdict = job.verdict or seen.verdict
     if not verdict and not any(mark.exists() for mark in folder.end_marks):
         if not own:

@@ -27,6 +27,7 @@ from rlgrid.backends.stage import RUNNER_RULES, job_id
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
+from rlgrid.runs.requests import stop_requests
 
 
 def runner_command(workflow: Any, job: Any) -> str:
@@ -58,6 +59,8 @@ class FollowingExecutor(RemoteExecutor):
             record = folder.read_job()
             if record and not record.ended and record.backend == self.backend:
                 self.report_job_submission(SubmittedJobInfo(job, record.id))
+            elif folder.id in stop_requests(folder.root):  # while it waited to be submitted
+                self.report_job_error(SubmittedJobInfo(job))
             else:
                 self.submit(job, folder)
         except (UserError, WorkflowError, OSError) as error:
@@ -133,7 +136,10 @@ class FollowingExecutor(RemoteExecutor):
     def withdraw(self, held: Callable[[str], bool]) -> None:
         """Take the held runs' jobs out of the queue, and leave those that have started."""
         jobs = {folder: self._record(folder) for folder in list(self._open) if held(folder.id)}
+        stopped = {f: jobs.pop(f) for f in list(jobs) if f.id in stop_requests(f.root)}
         with suppress(Unreachable):
+            if stopped:  # `rlgrid stop` may have been typed where the queue is out of reach
+                queue_of(self.backend).stop(stopped)
             seen_jobs = queue_of(self.backend).look(jobs) if jobs else {}
             self._call_off([f for f, seen in seen_jobs.items() if seen.state == "queued"])
 

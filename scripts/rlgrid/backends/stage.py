@@ -10,6 +10,7 @@ from rlgrid.terminal import errors
 # Their jobs are the runner's command, on any backend. Each has a folder that is its whole record.
 RUNNER_RULES = frozenset({"train", "evaluate", "video"})
 Retry = Literal["free", "counted", "never"]
+Course = Literal["on", "pause", "end"]  # start jobs; start none; end the call as Ctrl-C would
 
 
 class Stage:
@@ -22,6 +23,17 @@ class Stage:
     def held_back(self) -> Callable[[str], bool] | None:
         """Which jobs, by id, must not start for now, if any."""
         return None
+
+    def scheduling(self, jobs: list[Any]) -> None:
+        """With all its jobs that are to run, before the first."""
+
+    def has_news(self) -> bool:
+        """Whether to wake the scheduler for `steer`. Another thread asks, every second."""
+        return False
+
+    def steer(self, revive: Callable[[str], None]) -> Course:
+        """Before each choice of jobs. `revive` gives a job that failed, by id, all its retries."""
+        return "on"
 
     def starting(self, job: Any) -> None:
         """A UserError fails the job."""

@@ -1,5 +1,1 @@
-"""The user's code: which files a command can reach, and whether they have changed."""
-
-from rlgrid.code.reach import Code
-
-__all__ = ["Code"]
+"""The user's code: which files a run can reach, their snapshots, and which runs are outdated."""

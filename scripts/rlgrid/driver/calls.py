@@ -5,12 +5,13 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.runs.claims import Claim
 from rlgrid.runs.folder import DRIVERS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import folder_name
@@ -49,8 +50,17 @@ def repeat_interrupted_call(root: Path) -> None:
         words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
         shown = " ".join([*words, _command(call.arguments)])
         print(f"Repeating the {'interrupted' if interrupted else 'last'} call: {shown}", flush=True)
-        command = [sys.executable, "-P", "-m", "snakemake", *call.arguments]
+        command = [sys.executable, "-P", "-m", "snakemake", *RERUN_FLAGS, *call.arguments]
         os.execve(sys.executable, command, os.environ | variables)
+
+
+def carries_on(root: Path, study: Study) -> bool:
+    """Whether this call is asked to finish one that was interrupted, and so takes its code."""
+    paths = (root / DRIVERS / folder_name(study.name)).glob("*.json")
+    with suppress(Damaged, TypeError):
+        calls = [record(Call, read_json(path)) for path in paths]
+        return any(flag in sys.argv for flag in RERUN_FLAGS) and not all(c.ended for c in calls)
+    return False
 
 
 @contextmanager
@@ -67,6 +77,10 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
                 "`rlgrid status` and `snakemake report` work beside it."
             )
     try:
+        runs = study.all_runs
+        paths = sorted({run.parent["path"] for run in runs if run.parent and not run.parent_id})
+        wants = str(study.source.path), study.folder_name, [run.id for run in runs], paths
+        Claim(str(lock.holder()), *wants).write(lock)
         # A trial or a single target must not make us forget the real call, but that replaces them.
         is_real = whole and study.output_name == study.name
         yield lock.folder / (REAL_CALL if is_real else SIDE_CALL)

@@ -14,6 +14,7 @@ from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
 from rlgrid.backends.stage import Stage
 from rlgrid.driver import calls, preflight
+from rlgrid.driver.code import Code
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.publishing import Publishing
 from rlgrid.driver.reporting import Reporting
@@ -22,9 +23,11 @@ from rlgrid.driver.trackers import Trackers
 from rlgrid.driver.training import Training
 from rlgrid.runner.agent import work_for_chief
 from rlgrid.runner.cluster import tf_cluster
+from rlgrid.runner.conda import conda_spec
 from rlgrid.runs.run import Run
 from rlgrid.study import DEFAULT_FILE, Study, load_study
 from rlgrid.terminal import console, live, plain_errors, summary
+from rlgrid.terminal.text import outdated
 
 # These only read, so they need no lock and work beside a live driver.
 READING_TARGETS = {"report", "sync"}
@@ -44,12 +47,13 @@ class Driver:
             if not workflow.modifier.is_main_snakefile():
                 raise UserError(NO_MODULE)
             calls.repeat_interrupted_call(self.root)
-            self.study = _load(workflow, self.root)
+            self.code = Code(_load(workflow, self.root), self.root)
+        self.study = self.code.study
         self.plan = Plan(self.study, self.root)
         self.resources = Resources(workflow, self.study.all_runs)
         self.training = Training(self.plan)
         self.reporting = Reporting(self.plan)
-        self.repositories = Repositories(self.plan)
+        self.repositories = Repositories(self.plan, self.code.today)
         self.publishing = Publishing(self.repositories)
         self.trackers = Trackers(self.plan)
         self._stages: dict[str, Stage] = {
@@ -73,18 +77,21 @@ class Driver:
         return self._runner
 
     def conda(self, run: Run) -> str | None:
-        return preflight.conda_spec(run.trainer, self.root)
+        return conda_spec(run.trainer, self.root)
 
     def _execute(self, execution: Execution) -> None:
         targets, kind = execution.targets, execution.plugin.common_settings
         finished_only = "publish_all" in targets and self.study.file.publish.finished_only
         self.plan.trains = not (finished_only or targets <= READING_TARGETS)
+        if not self.plan.trains:
+            self.plan.study = self.study = self.code.study = self.code.standing
         with plain_errors():
             preflight.check_targets(execution.workflow, targets)
             self.reporting.check()
             if kind.touch_exec:
                 raise UserError("--touch cannot finish a run: only its trainer can.")
             if kind.dryrun_exec:
+                self.code.check(dry_run=True)
                 preflight.check_scripts(self.study, self._to_train, self.root)
                 all_went_well = execution.run(execution.plugin.executor)
             elif targets <= READING_TARGETS:
@@ -104,6 +111,8 @@ class Driver:
             return execution.run(patches.LocalExecutor, self._stages)
         with self.reporting.alone():
             succeeded = execution.run(patches.LocalExecutor, self._stages)
+        if self.study.outdated:
+            console.print(outdated(self.study.outdated), style="yellow")
         if succeeded:
             self._summarize(trained=None)
         return succeeded
@@ -116,6 +125,7 @@ class Driver:
         whole, trains = publishes or "all" in execution.targets, self.plan.trains
         self.reporting.needs_all_runs = bool(execution.targets - self._stages.keys() - {"all"})
         with calls.driving(self.root, self.study, whole) as record:
+            self.training.listen()
             self._prepare(backend, publishes)
             calls.record_call(record, ended=False)
             self.plan.write_folders()
@@ -123,10 +133,13 @@ class Driver:
                 summary.opening(self.study, self.plan.statuses, len(self._to_train), backend.name)
             with live.showing(self.training.snapshot):
                 succeeded = self._run(execution, backend.executor())
+            self.code.after_training()
             if held := self.training.breaker.verdict():
                 console.print(held, style="red")
             publishes = publishes and "publish_all" in execution.rules
-            lacks_runs = held or execution.failed_rules & {"train", "aggregate"}
+            lacks_runs = (
+                held or self.training.stopped or execution.failed_rules & {"train", "aggregate"}
+            )
             if lacks_runs or (publishes and not succeeded):
                 # Snakemake runs nothing below a failed job, so ask again, without those.
                 self.plan.trains = False
@@ -150,6 +163,8 @@ class Driver:
             preflight.check_programs(self.study, to_train, self.root)
         if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):
             backend.execution.use_conda()
+        self.code.check()
+        self.code.save(to_train)
         self._runner = backend.prepare(to_train, to_evaluate)
         backend.execution.keep_local(but_those_that_ask=backend.shares_files)
         backend.execution.quieten(self._stages)

@@ -6,9 +6,10 @@ from typing import Any
 
 from rlgrid import UserError
 from rlgrid.backends.queues import survey
+from rlgrid.code.today import Today
 from rlgrid.runs import scoring
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import LIVE, Status
+from rlgrid.runs.status import LIVE, Status, still_to_train
 from rlgrid.study import Study
 from rlgrid.terminal import plain_errors, warn_unreachable
 
@@ -52,6 +53,13 @@ class Plan:
 
     def will_train(self, run: str) -> bool:
         return self.trains and run in self._priorities
+
+    def renew_code(self, run_id: str) -> None:
+        """A run that has failed goes on with today's code, also in the same call."""
+        status, today = self.by_id[run_id], Today(self.study, self.root)
+        status.run = status.run.placed(run_id, today.code(status.run))
+        today.save([status.run.code])
+        status.folder.write_run(status.run)
 
     # What the rules ask.
 
@@ -100,12 +108,7 @@ class Plan:
 
     @cached_property
     def _unfinished(self) -> list[Status]:
-        wanted: set[str | None] = set()
-        for status in reversed(self.statuses):  # children first: only they make a parent wanted
-            run = status.run
-            if not status.result and status.trainable and (run.id in wanted or not run.is_parent):
-                wanted |= {run.id, run.parent_id}
-        return [s for s in self.statuses if s.run.id in wanted and not s.result]
+        return still_to_train(self.statuses)
 
     @cached_property
     def _priorities(self) -> dict[str, int]:

@@ -9,20 +9,13 @@ from typing import Any
 
 from rlgrid import UserError, suggest
 from rlgrid.runner import containers, software
+from rlgrid.runner.conda import conda_spec
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study, twins
 
 SCRIPT = re.compile(r"[^-=\s][^=\s]*\.(py|sh|jl|R)")
-
-
-def conda_spec(trainer: TrainerSpec, root: Path) -> str | None:
-    """Snakemake would look for a file beside our rules."""
-    spec: str | None = trainer["conda"]
-    if spec and (spec.endswith((".yaml", ".yml")) or "/" in spec):
-        return str(root / spec.replace("{root}", "."))
-    return spec
 
 
 def check_targets(workflow: Any, targets: set[str]) -> None:

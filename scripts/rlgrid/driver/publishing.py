@@ -48,7 +48,7 @@ class Publishing(Stage):
         return fingerprint(
             (seeds, repos.scores(wildcards), repos.video(wildcards)),
             [run.seed for run in repos.groups[wildcards.repo].runs],
-            (study.name, study.source.path, study.source.command_line, study.normalize),
+            (study.name, study.source.path, study.source.changes, study.normalize),
             (self.settings, self._owner, source_digest(publish)),
         )
 
@@ -93,6 +93,9 @@ class Publishing(Stage):
             queue_of(earlier.backend).forget(folder, earlier)
         if folder.target not in job.dag.reason(job).missing_output:  # or another study just made it
             folder.result_json.unlink(missing_ok=True)
+        command = run.trainer["video" if job.name == "video" else "evaluate"]
+        run = run.placed(run.id, self.repos.today.code(run, command))
+        self.repos.today.save([run.code])
         folder.write(Evaluation(run, job.name, first, count, settings.timeout, settings.verbatim))
 
     def succeeded(self, job: Any) -> None:

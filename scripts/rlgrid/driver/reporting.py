@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 from rlgrid import UserError, analysis
 from rlgrid.analysis.baselines import baseline_files, read_baselines
 from rlgrid.backends.stage import Retry, Stage
+from rlgrid.code.store import History
 from rlgrid.driver.plan import Plan
 from rlgrid.files import fingerprint, source_digest, stamp
 from rlgrid.runs.folder import report_folder
 from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.status import Status
+from rlgrid.study import Study
 
 if TYPE_CHECKING:
     from rlgrid.analysis.report import Report
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 class Reporting(Stage):
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.study = plan, plan.study
+        self.plan = plan
         self.folder = report_folder(plan.root, plan.study.output_name)
         self.needs_all_runs = False  # as a user's own targets do
         self._lock = Lock(plan.root / LOCKS / ".reports" / self.folder.name)
@@ -30,6 +32,10 @@ class Reporting(Stage):
         self._seen: list[Status] = []
         self._digest = ""
         self._report: Report | None = None
+
+    @property
+    def study(self) -> Study:
+        return self.plan.study
 
     def check(self) -> None:
         read_baselines(self.study, self.plan.root)
@@ -52,7 +58,9 @@ class Reporting(Stage):
 
     def page_settings(self, _: Any) -> str:
         source = self.study.source
-        return fingerprint(self.study.file, source.path.name, source.command_line)
+        file = self.study.file.model_dump(exclude={"on_code_change"})
+        kept = History.read(self.plan.root).kept
+        return fingerprint(file, source.path.name, source.changes, self.study.outdated, kept)
 
     def code_digest(self, _: Any) -> str:
         return source_digest(analysis)

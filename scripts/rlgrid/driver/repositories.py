@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid import UserError
-from rlgrid.code import Code
+from rlgrid.code.today import Today
 from rlgrid.driver.plan import Plan
 from rlgrid.files import fingerprint
 from rlgrid.publish import groups, repository
@@ -30,16 +30,15 @@ class Purpose(NamedTuple):
 
 
 class Repositories:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.study, self.root = plan, plan.study, plan.root
+    def __init__(self, plan: Plan, today: Today) -> None:
+        self.plan, self.study, self.root, self.today = plan, plan.study, plan.root, today
         self.settings = plan.study.file.publish
         self.failed: set[str] = set()
         self.without_video: set[str] = set()
-        self._code = Code(plan.root, leave_out=[plan.study.source.path])
 
     @cached_property
     def groups(self) -> dict[str, groups.Group]:
-        return {group.repo: group for group in groups.select(self.study)}
+        return {group.repo: group for group in groups.select(self.plan.study)}
 
     # What the rules ask.
 
@@ -143,4 +142,6 @@ class Repositories:
         trainer = run.trainer
         software = trainer["python"], trainer["conda"], trainer["container"], VERSION
         given = command, trainer["files"], self.settings.verbatim, self.settings.episodes
-        return fingerprint(software, given, self._code.digest(run, command or []), more)[:12]
+        with plain_errors():
+            code = self.today.code(run, command)
+        return fingerprint(software, given, code and code["version"], more)[:12]

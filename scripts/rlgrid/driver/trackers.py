@@ -10,13 +10,13 @@ INCOMPLETE = "Not everything reached the trackers. `snakemake sync` sends the re
 
 class Trackers(Stage):
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.study = plan, plan.study
+        self.plan = plan
 
     def sync(self) -> None:
-        if not tracking.sync(self.study, self.plan.latest()):
+        if not tracking.sync(self.plan.study, self.plan.latest()):
             raise UserError(INCOMPLETE)
 
     def send_report(self) -> None:
-        folder = report_folder(self.plan.root, self.study.output_name)
-        if not tracking.send_report(self.study, folder):
+        folder = report_folder(self.plan.root, self.plan.study.output_name)
+        if not tracking.send_report(self.plan.study, folder):
             raise UserError(INCOMPLETE)

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.backends.stage import Retry, Stage, job_id, last_words
+from rlgrid.backends.stage import Course, Retry, Stage, job_id, last_words
 from rlgrid.driver.breaker import Breaker
 from rlgrid.driver.plan import Plan
+from rlgrid.driver.steering import Steering
 from rlgrid.runs import scoring
 from rlgrid.runs.status import Status, inspect
 from rlgrid.terminal import console, describe
@@ -19,6 +20,9 @@ class Training(Stage):
         self._plan = plan
         self._active: set[str] = set()
         self._rewarded: set[str] = set()  # the attempts that have earned their free retry
+        self._steering: Steering | None = None  # only a call that holds the study's lock has one
+        self._taken_back: set[str] = set()  # by `rlgrid retry`, which overrules the breaker
+        self._ending: set[str] = set()  # taken back before we saw their jobs end
         self.breaker = Breaker()
         self.trained = 0
         self.interrupted = False
@@ -45,8 +49,53 @@ class Training(Stage):
             for run in self._active:
                 self.breaker.note_life(self._inspect(run))
         if not self.breaker.tripped:
-            return None
-        return lambda run: self.breaker.holds(self._statuses[run].run)
+            return self.stopped.__contains__ if self.stopped else None
+        return self._holds
+
+    def _holds(self, run: str) -> bool:
+        broken = self.breaker.holds(self._statuses[run].run) and run not in self._taken_back
+        return broken or run in self.stopped
+
+    # `rlgrid stop` and `rlgrid retry`.
+
+    def listen(self) -> None:
+        self._steering = Steering(self._plan)
+
+    @property
+    def stopped(self) -> set[str]:
+        return self._steering.stopped if self._steering else set()
+
+    def scheduling(self, jobs: list[Any]) -> None:
+        if self._steering:
+            self._steering.begin(set(map(job_id, jobs)))
+
+    def has_news(self) -> bool:
+        return bool(self._steering and self._steering.has_news())
+
+    def steer(self, revive: Callable[[str], None]) -> Course:
+        if not self._steering:
+            return "on"
+        self._steering.hear_stops()
+        self._steering.hear_retries(lambda run: self._take_back(run, revive))
+        if not self._steering.stops_study:
+            return "on"
+        self.interrupted = True
+        # Not for the waiting jobs of a generic cluster, which we can neither see nor withdraw.
+        saving = (
+            status.state == "running" or (status.job and status.job.id and not status.job.ended)
+            for status in map(self._inspect, self._active)
+        )
+        return "pause" if any(saving) else "end"
+
+    def _take_back(self, run: str, revive: Callable[[str], None]) -> None:
+        if self._inspect(run).state == "failed":
+            self._plan.renew_code(run)
+            self._statuses[run].run = self._plan.by_id[run].run
+        self._taken_back.add(run)
+        self._ending |= {run} & self._active
+        revive(run)
+
+    # Each job.
 
     def must_run(self, job: Any) -> bool:
         return self._plan.will_train(job_id(job))
@@ -58,6 +107,8 @@ class Training(Stage):
         was_finished = self._statuses[job_id(job)].state == "finished"
         status = self._ended(job_id(job))
         self.trained += not was_finished
+        if self._steering:
+            self._steering.finished(job_id(job))
         count = f"[{self._finished_before + self.trained}/{len(self._statuses)}]"
         console.print(f"{count} {describe(status)}", style="green")
 
@@ -65,6 +116,12 @@ class Training(Stage):
         run = job_id(job)
         attempts_before = len(self._statuses[run].attempts)
         status = self._ended(run)
+        if self._steering:
+            self._steering.hear_stops()
+        if run in self.stopped | self._ending:
+            self._ending.discard(run)
+            return "free"  # a stopped run then waits, held back, for `rlgrid retry`
+        self._taken_back.discard(run)
         tried = len(status.attempts) > attempts_before
         if not tried and status.state == "interrupted" and self.breaker.holds(status.run):
             return "free"  # we withdrew its job
@@ -78,12 +135,15 @@ class Training(Stage):
             outlook, style = " Trying again.", "yellow"
         else:
             outlook, style = "", "red"
+        if self._steering and not outlook:
+            self._steering.give_up(run)
         console.print(describe(status) + outlook, style=style)
         return retry
 
     def stopping(self) -> None:
+        if not self.interrupted:
+            console.print("Stopping...", style="yellow")
         self.interrupted = True
-        console.print("Stopping...", style="yellow")
 
     def _judge(self, status: Status, tried: bool) -> Retry:
         job, latest = status.job, status.attempts[-1] if status.attempts else None

@@ -1,5 +1,6 @@
 """Text files with one record per line, which a kill may cut off anywhere."""
 
+import io
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -49,9 +50,9 @@ class LineLog(FileLog):
     def read(self, span: Span) -> Iterator[Record]:
         size = self.size(span.path)  # a trainer may write faster than this reads
         # Only a text file splits at CR as well, and Latin-1 gives each byte back as it was.
-        with span.path.open(encoding="latin-1", newline="") as file:
-            file.buffer.seek(span.start - span.torn)
-            torn, begun = file.buffer.read(span.torn), bytearray()
+        with span.path.open("rb") as raw, io.TextIOWrapper(raw, "latin-1", newline="") as file:
+            raw.seek(span.start - span.torn)
+            torn, begun = raw.read(span.torn), bytearray()
             while span.start < span.stop and (line := file.readline(LONGEST_LINE + 1)):
                 part = line.encode("latin-1")
                 end = span.start + len(begun) + len(part)

@@ -186,8 +186,10 @@ class Card:
         root = self.best.status.folder.root
         path = root / source.path
         file = path.relative_to(root) if path.is_relative_to(root) else Path(path.name)
-        config = {key: v for key, v in source.command_line.items() if key not in SELECTING}
-        config |= {"envs": [self.run.env], "models": [self.run.model]}
+        config = {key: v for key, v in source.changes.items() if key not in SELECTING}
+        # A label with something private left out would select nothing.
+        model = self.label if self.label == self.run.label else self.run.model
+        config |= {"envs": [self.run.env], "models": [model]}
         words = ["snakemake", *(["--configfile", str(file)] if file != DEFAULT_FILE else [])]
         words.append("--config")
         for key, value in self.privacy.shown(config).items():

@@ -31,7 +31,7 @@ class Group:
 
 def destination(study: Study) -> Hub | None:
     """A `--config` trial must not replace real models, unless it only selects among them."""
-    return study.file.publish.hub if study.source.command_line.keys() <= SELECTING else None
+    return study.file.publish.hub if study.source.changes.keys() <= SELECTING else None
 
 
 def how_to_upload(study: Study) -> str:

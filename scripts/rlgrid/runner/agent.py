@@ -74,10 +74,11 @@ def work_for_chief(cluster: TfCluster, runs: Mapping[str, Run]) -> None:
     def find(folder: RunFolder) -> Run:
         if folder.id not in runs:
             raise UserError(f"its study has no run {folder.id}")
-        folder.write_run(runs[folder.id])
+        run = replace(runs[folder.id], code=None)  # the snapshots lie on the chief's disk
+        folder.write_run(run)
         for needed in (folder.work, folder.logs):
             needed.mkdir(exist_ok=True)
-        return runs[folder.id]
+        return run
 
     stop, unfinished, patience = Stop(), set(runs), PATIENCE_SECONDS
     while unfinished and (chief := _connect(cluster, patience, stop)):

@@ -10,6 +10,7 @@ from rlgrid.files import digest
 from rlgrid.metrics import end_resume, prepare_resume
 from rlgrid.runner import cluster, containers
 from rlgrid.runner.allocation import Allocation
+from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.launch import AttemptSetup
 from rlgrid.runner.node_processes import Ending, NodeProcesses, first_cause
 from rlgrid.runner.peers import Peer, Peers, gather
@@ -33,12 +34,12 @@ NOTHING_WRITTEN = "the trainer exited 0 at once, and wrote nothing to its work/ 
 
 def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop) -> Outcome:
     """The caller holds the run's lock."""
-    _check_parent(run, folder)
+    check_parent(run, folder)
     attempts = folder.read_attempts()
     attempts.append(attempt := _begin(run, folder, attempts))
     with tracking.following(run, folder, GuardedTree) as variables:
         progress = Progress(run, folder, attempts)
-        setup = _set_up(run, folder, attempt, variables)
+        setup = set_up(run, folder, attempt, variables)
         processes = NodeProcesses(run, folder, allocation, setup, node=0)
         attempt.provenance |= {
             "command": processes.launches[0].command,
@@ -46,6 +47,7 @@ def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop
         }
         folder.write_attempts(attempts)
         with (
+            Checkout(run, folder.root, folder.checkout).laid_out(),
             gather(run, folder, allocation.request, setup, stop) as peers,
             GuardedTree(attempt.token, allocation.locks, containers.engine_of(run)) as tree,
         ):
@@ -74,7 +76,7 @@ def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop
 def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
     folder.logs.mkdir(exist_ok=True)
     token, started = os.urandom(8).hex(), time.strftime("%FT%T%z")
-    return Attempt(len(earlier) + 1, token, started, provenance(run.trainer, folder.root))
+    return Attempt(len(earlier) + 1, token, started, provenance(run, folder.root))
 
 
 def kill_strays(run: Run, attempts: list[Attempt]) -> None:
@@ -96,7 +98,7 @@ def _reconsider(run: Run, folder: RunFolder, attempts: list[Attempt], by_itself:
         folder.trained.touch()
 
 
-def _check_parent(run: Run, folder: RunFolder) -> None:
+def check_parent(run: Run, folder: RunFolder) -> None:
     if run.parent_id:
         if not RunFolder(folder.root, run.parent_id).trained.exists():
             raise UserError(f"its parent {run.parent_id} has not finished")
@@ -104,14 +106,19 @@ def _check_parent(run: Run, folder: RunFolder) -> None:
         raise UserError(f"{run.parent['path']} has changed since the run was planned")
 
 
+def can_resume(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
+    if run.trainer["resume"] != "continue" or not earlier or earlier[-1].outcome == "discarded":
+        return False
+    return folder.has_work() and not lacks_checkpoint(run, folder.work)
+
+
 def _begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     kill_strays(run, earlier)
     folder.trained.unlink(missing_ok=True)
-    resumed = run.trainer["resume"] == "continue" and bool(earlier) and folder.has_work()
-    resumed = resumed and not lacks_checkpoint(run, folder.work)
+    resumed = can_resume(run, folder, earlier)
     if resumed and (reason := endings.began_again(run, folder, earlier)):  # unseen by its runner
         earlier[-1].outcome, earlier[-1].error = "discarded", reason
-    resumed = resumed and earlier[-1].outcome != "discarded"
+        resumed = False
     if not resumed and folder.has_work() and (earlier or run.trainer["resume"] == "restart"):
         folder.set_work_aside(len(earlier))
     folder.work.mkdir(exist_ok=True)
@@ -124,7 +131,7 @@ def _begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     return replace(attempt, offsets=offsets, resumed=resumed, found_state=found_state)
 
 
-def _set_up(
+def set_up(
     run: Run, folder: RunFolder, attempt: Attempt, variables: dict[str, str]
 ) -> AttemptSetup:
     roles, tf = list(run.trainer["roles"]) or ["trainer"], cluster.tf_cluster([run])

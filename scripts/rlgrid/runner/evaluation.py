@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rlgrid import UserError
 from rlgrid.files import last_lines, write_json, write_text
 from rlgrid.runner.attempt import kill_strays, new_attempt
+from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.containers import engine_of
 from rlgrid.runner.launch import side_launch
 from rlgrid.runner.processes import GuardedTree
@@ -79,9 +80,13 @@ def _play(
         raise UserError(f"could not start: {error}") from None
     values = {"model_dir": str(model), "output": str(output)}
     values |= {"first_seed": str(evaluation.first_seed), "episodes": str(evaluation.episodes)}
-    launch = side_launch(run, trained, run.trainer[evaluation.command] or [], values, attempt.token)
+    checkout, command = (
+        Checkout(run, folder.root, scratch / "code"),
+        run.trainer[evaluation.command],
+    )
+    launch = side_launch(run, trained, checkout, command or [], values, attempt.token)
     deadline = time.monotonic() + evaluation.timeout
-    with GuardedTree(attempt.token, hold_open=[], engine=engine_of(run)) as tree:
+    with checkout.laid_out(), GuardedTree(attempt.token, [], engine_of(run)) as tree:
         try:
             process = tree.start(launch.command, launch.cwd, launch.environ, log)
         except OSError as error:

@@ -14,6 +14,7 @@ from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runs import scoring
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.requests import stop_requests
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -34,6 +35,7 @@ def main(argv: list[str]) -> int:
 def run_job(options: argparse.Namespace, stop: Stop) -> int:
     folder = folder_of_job(Path.cwd(), options.id)
     lock = folder.lock()
+    stop.requested = lambda: folder.id in stop_requests(folder.root)
     try:
         # The holder may be the orphan of a dead driver. If it finishes, nothing is left to do.
         stop.wait_for(lambda: lock.try_acquire(f"the runner of {folder.id}"))

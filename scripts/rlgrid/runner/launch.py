@@ -8,6 +8,7 @@ from typing import Any
 
 from rlgrid.runner import containers, gpus, software
 from rlgrid.runner.allocation import Allocation
+from rlgrid.runner.checkout import Checkout
 from rlgrid.runs import hydra
 from rlgrid.runs.checkpoints import lacks_checkpoint, newest_checkpoint
 from rlgrid.runs.command import fill, fill_command, param_values
@@ -85,17 +86,21 @@ def member_launch(
     if setup.resumed and not lacks_checkpoint(run, folder.work):
         command += run.trainer["resume_args"] or []
         values = place | {"checkpoint": str(newest_checkpoint(run, folder.work))}
-    python = software.interpreter(run.trainer, folder.root)
     environ = run.trainer["environ"] | member.spec.get("environ", {})
     run = replace(run, trainer=run.trainer | {"environ": environ})
-    return _launch(run, folder, allocation, python, command, values, variables | setup.variables)
+    checkout = Checkout(run, folder.root, folder.checkout)
+    return _launch(run, folder, allocation, checkout, command, values, variables | setup.variables)
 
 
 def side_launch(
-    run: Run, folder: RunFolder, command: list[str], extra_values: Mapping[str, Any], token: str
+    run: Run,
+    folder: RunFolder,
+    checkout: Checkout,
+    command: list[str],
+    extra_values: Mapping[str, Any],
+    token: str,
 ) -> Launch:
     """For a trained run's other commands, such as `evaluate`: on the CPU, in the same software."""
-    python = software.interpreter(run.trainer, folder.root)
     place = {
         "role": "trainer",
         "rank": 0,
@@ -105,14 +110,14 @@ def side_launch(
         "port": 0,
     }
     values, variables = {**place, **extra_values}, {containers.MARKER: token}
-    return _launch(run, folder, Allocation(), python, command, values, variables)
+    return _launch(run, folder, Allocation(), checkout, command, values, variables)
 
 
 def _launch(
     run: Run,
     folder: RunFolder,
     allocation: Allocation,
-    python: Path,
+    checkout: Checkout,
     template: list[str],
     more_values: Mapping[str, Any],
     more_variables: Mapping[str, str],
@@ -125,16 +130,24 @@ def _launch(
     variables = {
         "PYTHONUNBUFFERED": "1",  # output is a sign of life, and must survive a kill
         "RLGRID_ROOT": values["root"],
+        "RLGRID_CODE": str(checkout.folder(folder.root)),
         "RLGRID_PARENT": values["parent"],
         **dict.fromkeys(THREAD_POOLS, str(threads)),
         **gpus.environ(devices),
         **more_variables,
-        **{name: fill(text, values) for name, text in trainer["environ"].items()},
+        **{
+            name: checkout.argument(fill(text, values)) for name, text in trainer["environ"].items()
+        },
     }
+    python = software.interpreter(trainer, folder.root)
     cwd = folder.work / fill(trainer["cwd"] or ".", values)
-    scripts = [cwd / fill(word, values) for word in template if word.endswith(".py")]
+    given = variables.get("PYTHONPATH", "" if container else os.environ.get("PYTHONPATH", ""))
+    if search_path := checkout.python_path(given):
+        variables["PYTHONPATH"] = search_path
+    scripts = [checkout.original(cwd / fill(w, values)) for w in template if w.endswith(".py")]
     is_hydra = hydra.takes_overrides(trainer, scripts)
     command = fill_command(template, trainer, values, hydra.fill_override if is_hydra else fill)
+    command, cwd = list(map(checkout.argument, command)), checkout.folder(cwd)
     if container:
         mounts = _mounts(folder, values["parent"])
         image = container | {"image": fill(container["image"], values)}

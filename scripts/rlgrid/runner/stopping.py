@@ -21,18 +21,28 @@ class Stopped(Exception):
 
 
 class Stop:
-    """Turns the stop signals into a flag, so that the runner always ends in good order."""
+    """Turns signals and requests into a flag, so that the runner always ends in good order."""
 
     def __init__(self) -> None:
-        self.reason: str | None = None
+        self._reason: str | None = None
+        self._next_look = 0.0
+        self.requested: Callable[[], bool] = lambda: False  # by `rlgrid stop`
         # Each tells whether another writer has taken the run over.
         self.fences: list[Callable[[], bool]] = []
         for number in REASONS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._note)
 
+    @property
+    def reason(self) -> str | None:
+        if not self._reason and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + 1
+            if self.requested():
+                self._reason = "`rlgrid stop`"
+        return self._reason
+
     def _note(self, number: int, _: object) -> None:
-        self.reason = self.reason or REASONS[number]
+        self._reason = self._reason or REASONS[number]
 
     def check_fences(self) -> None:
         if any(lost() for lost in self.fences):

@@ -37,6 +37,10 @@ class EvaluationFolder(JobFolder):
     def video(self) -> Path:
         return self.path / "replay.mp4"
 
+    @property
+    def snapshot(self) -> str | None:
+        return code["snapshot"] if (code := self.read().run.code) else None
+
     def read(self) -> Evaluation:
         stored = read_json(self.settings)
         return Evaluation(**stored | {"run": Run(**stored["run"])})

@@ -50,12 +50,21 @@ class RunFolder(JobFolder):
         return self.read_run().checkpoint_every
 
     @property
+    def snapshot(self) -> str | None:
+        return code["snapshot"] if (code := self.read_run().code) else None
+
+    @property
+    def checkout(self) -> Path:
+        """Where its code lies during an attempt."""
+        return self.path / "code"
+
+    @property
     def end_marks(self) -> list[Path]:
         return [self.trained, self.result_json]
 
     @property
     def bulk(self) -> list[Path]:
-        return [self.work, self.earlier_logs, self.interrupted]
+        return [self.work, self.earlier_logs, self.interrupted, self.checkout]
 
     def needs(self) -> list[JobFolder]:
         return [RunFolder(self.root, id) for id in [self.read_run().parent_id] if id]
@@ -112,9 +121,13 @@ class RunFolder(JobFolder):
             attempts.append(Attempt(number, "", "", {}, {}, [], "stopped", lost, resumed))
         return attempts
 
-    def write_run(self, run: Run) -> None:
+    @staticmethod
+    def as_stored(run: Run) -> dict[str, Any]:
         settings = {field.name: getattr(run, field.name) for field in fields(Run)}
-        stored = {"format": FORMAT, "hash": run.hash, **settings}
+        return {"format": FORMAT, "hash": run.hash, **settings}
+
+    def write_run(self, run: Run) -> None:
+        stored = self.as_stored(run)
         with suppress(Damaged):
             if self._read(self.run_json) == stored:
                 return
@@ -191,3 +204,12 @@ class RunFolder(JobFolder):
                 f"{path} has format {version}, but this rlgrid reads up to {FORMAT}. Upgrade it."
             )
         return stored
+
+
+class DebugFolder(RunFolder):
+    """The copy of a run's folder in which `rlgrid debug` works. It has the run's id."""
+
+    tree = RESULTS / "debug"
+
+    def lock(self) -> Lock:
+        return Lock(self.root / LOCKS / ".debug" / self.id)

@@ -83,6 +83,11 @@ class JobFolder:
         """The seconds between the job's checkpoints."""
         return math.inf
 
+    @property
+    def snapshot(self) -> str | None:
+        """Of the code that the job runs."""
+        return None
+
     def needs(self) -> list["JobFolder"]:
         """The finished folders that the job reads."""
         return []

@@ -3,13 +3,15 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from rlgrid.runs.command import DEFAULT_PARAM_STYLE, as_text, used_placeholders
+from rlgrid.runs.commits import Commit
 from rlgrid.runs.trainer import TrainerSpec
 
+HASH_LENGTH = 12
 # What the hash covers, each with the value at which it is left out. Leaving defaults out lets a
 # release add a setting without renaming, and so retraining, the runs that do not use it.
 HASHED_TRAINER_DEFAULTS: dict[str, Any] = {
@@ -23,6 +25,11 @@ HASHED_TRAINER_DEFAULTS: dict[str, Any] = {
     "cwd": None,
     "version": 1,
 }
+
+
+class CodeRecord(Commit):
+    snapshot: str  # its folder in results/code/
+    version: str  # a digest of what the code means, whatever its comments and layout
 
 
 @dataclass(frozen=True)
@@ -49,10 +56,15 @@ class Run:
     # folder, with their `hash` and, for a run, its id as `run`.
     parent: dict[str, str] | None = None
     is_parent: bool = False  # it trains only for its children, outside the comparison
+    version: int = 1
+    code: CodeRecord | None = None  # of its next attempt or, once finished, of its last
+    place: str | None = None  # its id, if that is not the one that its settings give
 
     @cached_property
     def hash(self) -> str:
         """Of all that decides the outcome. This is part of the stored format: never change it."""
+        if self.place:
+            return self.place.rpartition("-")[2]
         identity = {
             "env": self.env,
             "algo": self.algo,
@@ -71,12 +83,23 @@ class Run:
             identity["parent"] = self.parent["hash"]
         if self.parent_args:
             identity["parent_args"] = self.parent_args
-        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+        if self.version != 1:
+            identity["version"] = self.version
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode())
+        return digest.hexdigest()[:HASH_LENGTH]
 
     @cached_property
     def id(self) -> str:
         """The run's folder below `results/runs`."""
-        return f"{folder_name(self.env)}/{folder_name(self.model)}/{self.seed}-{self.hash}"
+        name = f"{self.seed}-{self.hash}"
+        return self.place or f"{folder_name(self.env)}/{folder_name(self.model)}/{name}"
+
+    def placed(self, id: str, code: CodeRecord | None) -> "Run":
+        if id != self.id:
+            return replace(self, place=id, code=code)
+        twin = object.__new__(Run)  # unlike `replace`, this spares 50,000 hashes
+        vars(twin).update(vars(self), code=code)
+        return twin
 
     @property
     def label(self) -> str:

@@ -104,11 +104,12 @@ def score(run: Run, folder: RunFolder) -> tuple[Result, Curve]:
         provenance=_short_provenance(kept[-1]) if kept else {},
         trainer=said,
         scoring=_scoring(run),
+        code=list(dict.fromkeys(filter(None, (a.provenance.get("code") for a in kept)))),
         notes=list(dict.fromkeys(notes)),
         factor=factor,
     )
     if not any(attempt.token for attempt in kept) and (known := folder.read_result()):
-        facts = ("seconds", "pace", "commits", "provenance")  # attempts.json has lost them
+        facts = ("seconds", "pace", "commits", "code", "provenance")  # attempts.json has lost them
         result = replace(result, **{name: getattr(known, name) for name in facts})
     return result, curve
 

@@ -34,7 +34,9 @@ class Status:
     def key(self) -> str:
         """Changes whenever anything that a report says of the run does."""
         if self.result:
-            return fingerprint(self.run.id, self.result, stamp(self.folder.curve_csv))
+            return fingerprint(
+                self.run.id, self.result, self.snapshots, stamp(self.folder.curve_csv)
+            )
         return fingerprint(self.run.id, self.state, self.step, self.error, self.log)
 
     @property
@@ -42,6 +44,18 @@ class Status:
         if self.result:
             return self.result.steps
         return self.attempts[-1].step if self.attempts else 0
+
+    @property
+    def seconds(self) -> float:
+        """Of training so far."""
+        return self.result.seconds if self.result else sum(a.seconds for a in self.attempts)
+
+    @property
+    def snapshots(self) -> list[str]:
+        """The code that made a finished run."""
+        if not self.result:
+            return []
+        return self.result.code or ([self.run.code["snapshot"]] if self.run.code else [])
 
     @property
     def fraction(self) -> float:
@@ -111,6 +125,16 @@ def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
         status.state = "failed" if latest.outcome in ("failed", "rejected") else "interrupted"
         status.error = latest.error or "it was killed without warning"
     return status
+
+
+def still_to_train(statuses: list[Status]) -> list[Status]:
+    """Of a study's runs, in which each parent comes ahead of its children."""
+    wanted: set[str | None] = set()
+    for status in reversed(statuses):  # children first: only they make a parent wanted
+        run = status.run
+        if not status.result and status.trainable and (run.id in wanted or not run.is_parent):
+            wanted |= {run.id, run.parent_id}
+    return [s for s in statuses if s.run.id in wanted and not s.result]
 
 
 def doubt_short_runs(statuses: Iterable[Status]) -> None:

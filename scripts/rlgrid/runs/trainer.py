@@ -49,3 +49,4 @@ class TrainerSpec(TypedDict):
     hydra: NotRequired[bool | None]
     parent_args: NotRequired[Command | None]
     checkpoint: NotRequired[str | None]
+    code: NotRequired[list[str]]

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.study.source import read_assignments, read_source
+from rlgrid.study.source import read_assignments, read_file
 
 
 def check_command_line() -> None:
@@ -27,7 +27,7 @@ def check_command_line() -> None:
 
 
 def _check_file(path: Path) -> None:
-    source = read_source(path, [])
+    source = read_file(path)
     if "__use_yte__" in source.values:  # Snakemake would run its loops, without any limit
         raise source.error(["__use_yte__"], "unknown key. A study file is no template.")
     try:

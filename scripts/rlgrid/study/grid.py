@@ -23,7 +23,14 @@ from rlgrid.study.trainer_model import Supervision
 from rlgrid.study.trainers import BUILT_IN_TRAINERS, check_run
 from rlgrid.study.values import MAX_RUNS
 
-COPIED_SETTINGS = ("steps", "resources", "checkpoint_every", "tags", *Supervision.model_fields)
+COPIED_SETTINGS = (
+    "steps",
+    "version",
+    "resources",
+    "checkpoint_every",
+    "tags",
+    *Supervision.model_fields,
+)
 
 
 @dataclass(frozen=True)
@@ -71,12 +78,13 @@ class Grid:
         by_seed: dict[int, list[Run]] = {seed: [] for seed in self.selection.seeds}
         distinct: dict[str, Run] = {}
         for cell in self._cells():
-            for variant, origin in self._variants(cell):
+            for variant, origin in self._selected(cell):
                 for index, run in enumerate(self._seeded(variant, origin, cell.seeds)):
                     if index == 0:
                         check_run(self.source, run)
                         self._check_distinct(run, distinct.setdefault(run.hash, run))
                     by_seed[run.seed].append(run)
+        self.selection.check_variants()
         if not distinct:
             raise self.source.error([], "every run is skipped, so the study has none")
         return [run for runs in by_seed.values() for run in runs]
@@ -100,6 +108,11 @@ class Grid:
         ]
         self._check_size(sum(cell.size for cell in cells))
         return cells
+
+    def _selected(self, cell: Cell) -> list[tuple[Run, Layer | None]]:
+        variants = list(self._variants(cell))
+        kept = {run.label for run in self.selection.variants([run for run, _ in variants])}
+        return [(run, origin) for run, origin in variants if run.label in kept]
 
     def _variants(self, cell: Cell) -> Iterator[tuple[Run, Layer | None]]:
         name = cell.settings.get("trainer", self.file.trainer)

@@ -1,5 +1,6 @@
 """How large a study file may be. A few hundred bytes of aliases can stand for terabytes."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from ruamel.yaml.composer import Composer, ComposerError
@@ -11,12 +12,22 @@ MAX_VALUES = 250_000
 MAX_DEPTH = 50
 
 
+@dataclass
+class Size:
+    """What has been read so far."""
+
+    bytes: int = 0
+    values: int = 0
+    characters: int = 0
+
+
 class BoundedComposer(Composer):
     """Counts each alias as all that it stands for, and stops at the first limit."""
 
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
-        self._values = self._characters = self._level = self._deepest = 0
+        self.size = Size()
+        self._level = self._deepest = 0
         self._sizes: dict[Node, tuple[int, int, int]] = {}  # of each complete node with an anchor
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -29,7 +40,7 @@ class BoundedComposer(Composer):
             self._add(event, *self._sizes[node])
             return node
 
-        values, characters, deepest = self._values, self._characters, self._deepest
+        values, characters, deepest = self.size.values, self.size.characters, self._deepest
         self._deepest = 0
         self._add(event, 1, len(getattr(event, "value", "")), 1)
         self._level += 1
@@ -37,17 +48,17 @@ class BoundedComposer(Composer):
         self._level -= 1
         if event.anchor is not None:
             depth = self._deepest - self._level
-            self._sizes[node] = self._values - values, self._characters - characters, depth
+            self._sizes[node] = self.size.values - values, self.size.characters - characters, depth
         self._deepest = max(self._deepest, deepest)
         return node
 
     def _add(self, event: Any, values: int, characters: int, depth: int) -> None:
-        self._values += values
-        self._characters += characters
+        self.size.values += values
+        self.size.characters += characters
         self._deepest = max(self._deepest, self._level + depth)
         for count, limit, unit in [
-            (self._values, MAX_VALUES, "keys and values"),
-            (self._characters, MAX_BYTES, "characters"),
+            (self.size.values, MAX_VALUES, "keys and values"),
+            (self.size.characters, MAX_BYTES, "characters"),
             (self._deepest, MAX_DEPTH, "levels of nesting"),
         ]:
             if count > limit:

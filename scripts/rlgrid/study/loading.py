@@ -1,7 +1,7 @@
 """Reading a study: the file, `--config` on top, and every check that needs no training."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,12 +13,13 @@ from rlgrid import UserError, suggest
 from rlgrid.nested import merge
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.study import patterns
+from rlgrid.study.extending import read_chain
 from rlgrid.study.grid import Grid
 from rlgrid.study.layers import layers_of
 from rlgrid.study.model import Preset, Settings, StudyFile
 from rlgrid.study.section import Section
 from rlgrid.study.selection import Selection
-from rlgrid.study.source import COMMAND_LINE, Key, Source, read_source
+from rlgrid.study.source import COMMAND_LINE, Key, Source, read_assignments
 from rlgrid.study.suites import BUILT_IN_SUITES
 from rlgrid.study.trainers import BUILT_IN_TRAINERS, check_trainer
 
@@ -42,6 +43,7 @@ class Study:
     suites: dict[str, list[str]]  # the envs of each suite that `envs` lists
     normalize: dict[str, tuple[float, float]]
     config: dict[str, Any]  # the file as resolved, for a user's rules
+    outdated: dict[str, list[str]] = field(default_factory=dict)  # the changed files, by run
 
     @cached_property
     def all_runs(self) -> list[Run]:
@@ -64,7 +66,7 @@ class Study:
     @property
     def output_name(self) -> str:
         """A trial with `--config` must not replace the real study's report."""
-        changed = self.source.command_line
+        changed = self.source.changes
         return f"{self.name}-scratch" if changed and "name" not in changed else self.name
 
     @property
@@ -86,7 +88,10 @@ class Study:
 
 def load_study(path: Path = DEFAULT_FILE, assignments: Sequence[str] = ()) -> Study:
     """`assignments` are the KEY=VALUE words after `--config`."""
-    source = read_source(path, assignments)
+    return study_of(replace(read_chain(path), command_line=read_assignments(assignments)))
+
+
+def study_of(source: Source) -> Study:
     last_layer = {k: v for k, v in source.command_line.items() if k in Preset.model_fields}
     file_changes = {k: v for k, v in source.command_line.items() if k not in last_layer}
 
@@ -108,7 +113,7 @@ def load_study(path: Path = DEFAULT_FILE, assignments: Sequence[str] = ()) -> St
             problem = f"unknown trainer {layer.trainer!r}. {suggest(layer.trainer, file.trainers)}"
             raise source.error([*key, "trainer"], problem)
 
-    file.name = file.name or path.stem
+    file.name = file.name or source.path.stem
     grid = Grid(source, file, presets)
     runs = grid.runs()
     suites = {name: file.suites[name] for name in file.envs if name in file.suites}

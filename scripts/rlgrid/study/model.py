@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ConfigDict,
     Field,
     JsonValue,
     StrictBool,
@@ -71,6 +72,8 @@ class Settings(Supervision):
     ] = None
     """What a run starts from. A list is a further axis, in which null means from scratch."""
     resources: Resources = Resources()
+    version: Count = 1
+    """Raise it to train these runs again, as after a change of their data."""
     checkpoint_every: Seconds = 300.0
     """How often the built-in trainer saves. Other trainers can take it as a placeholder."""
     tags: Names = []
@@ -129,11 +132,11 @@ class Preset(Settings):
     envs: Names | None = None
     """Keep only these envs or suites; patterns are allowed."""
     models: Names | None = None
-    """Keep only these models; patterns are allowed."""
+    """Keep only these models, or variants such as ppo[lr=0.001]; patterns are allowed."""
     seeds: Seeds | None = None
 
 
-def _models_by_name(value: Any) -> Any:
+def models_by_name(value: Any) -> Any:
     """A plain list of names, or one name, stands for models without settings."""
     if isinstance(value, dict):
         return value
@@ -146,9 +149,18 @@ def _models_by_name(value: Any) -> Any:
     return {name: {} for name in names}
 
 
+def _unless_inherited(schema: dict[str, Any]) -> None:
+    """An editor sees one file, whose base may give what is required."""
+    schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["extends"]}]
+
+
 class StudyFile(Settings):
     """A reinforcement-learning study: envs × models × seeds."""
 
+    model_config = ConfigDict(json_schema_extra=_unless_inherited)
+
+    extends: str | None = None
+    """Another study file, under this one. The path starts in this file's folder."""
     name: Annotated[Word, Field(min_length=1)] | None = None
     """Names the report. It defaults to the name of the file."""
     envs: Names
@@ -156,13 +168,15 @@ class StudyFile(Settings):
     models: Annotated[
         dict[Name, Model],
         BeforeValidator(
-            _models_by_name, json_schema_input_type=str | list[str] | dict[str, Model | None]
+            models_by_name, json_schema_input_type=str | list[str] | dict[str, Model | None]
         ),
     ]
     seeds: Seeds = [0]
     """A count (3 means 0, 1 and 2) or a list."""
     overrides: OneOrMany[Override] = []
     """Settings for some runs. Later entries win."""
+    on_code_change: Literal["ask", "retrain", "keep"] = "ask"
+    """For runs whose code has changed. ask: train them again if that takes under ten minutes."""
     presets: dict[Name, Preset] = {}
     use: Names = []
     """The presets to apply, in order."""

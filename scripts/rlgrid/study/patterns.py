@@ -36,6 +36,7 @@ class Results:
 
 def _values(run: Run, names: tuple[str, ...]) -> tuple[str, ...]:
     """As in the run's folder. But without a hash, only the label tells a sweep's variants apart."""
-    model = run.model if "hash" in names else run.label
-    values = {"env": run.env, "model": model, "seed": str(run.seed), "hash": run.hash}
-    return tuple(folder_name(values[name]) for name in names)
+    env, model, _ = run.id.split("/")
+    model = model if "hash" in names else folder_name(run.label)
+    values = {"env": env, "model": model, "seed": str(run.seed), "hash": run.hash}
+    return tuple(values[name] for name in names)

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from rlgrid import suggest
+from rlgrid.runs.run import Run
 from rlgrid.study.model import Preset, StudyFile
 from rlgrid.study.source import Key, Source
+from rlgrid.study.variants import Choices, chosen, split_choices
 
 
 class Selection:
@@ -13,16 +15,47 @@ class Selection:
         self.source, self.file = source, file
         self.suite_of = self._listed_envs()
         self.envs, self.models, self.seeds = list(self.suite_of), list(file.models), file.seeds
+        self._selectors: dict[str, tuple[str, Choices]] = {}  # those of `models`, by their text
+        self._key: Key = []
+        self._matched: set[str] = set()
+        self._labels: dict[str, None] = {}
 
     def narrow(self, key: Key, preset: Preset) -> None:
         if preset.envs is not None:
             self.check([*key, "envs"], "env", preset.envs, self.env_names())
             self.envs = [env for env in self.suite_of if self.env_matches(preset.envs, env)]
         if preset.models is not None:
-            self.check([*key, "models"], "model", preset.models, list(self.file.models))
-            self.models = [name for name in self.file.models if matches(preset.models, [name])]
+            self._key = [*key, "models"]
+            self._selectors = {
+                text: (text, {}) if text in self.file.models else split_choices(text)
+                for text in preset.models
+            }
+            patterns = [pattern for pattern, _ in self._selectors.values()]
+            self.check(self._key, "model", patterns, list(self.file.models))
+            self.models = [name for name in self.file.models if matches(patterns, [name])]
         if preset.seeds is not None:
             self.seeds = preset.seeds
+
+    def variants(self, variants: list[Run]) -> list[Run]:
+        """Those of one env × model that `models` keeps."""
+        if not self._selectors:
+            return variants
+        self._labels |= dict.fromkeys(run.label for run in variants)
+        kept: set[str] = set()
+        for text, (pattern, choices) in self._selectors.items():
+            if matches([pattern], [variants[0].model]):
+                named = [run for run in variants if choices and run.label == text]
+                if found := named or chosen(variants, choices):
+                    kept.update(run.label for run in found)
+                    self._matched.add(text)
+        return [run for run in variants if run.label in kept]
+
+    def check_variants(self) -> None:
+        """Once `variants` has seen them all."""
+        for text, (_, choices) in self._selectors.items():
+            if choices and text not in self._matched:
+                problem = f"{text!r} matches no variant of the study. {suggest(text, self._labels)}"
+                raise self.source.error(self._key, problem)
 
     def env_names(self) -> list[str]:
         return [*self.suite_of, *filter(None, set(self.suite_of.values()))]

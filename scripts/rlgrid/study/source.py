@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
@@ -12,20 +13,35 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from rlgrid import UserError
-from rlgrid.study.limits import MAX_BYTES, BoundedComposer
+from rlgrid.study.limits import MAX_BYTES, BoundedComposer, Size
 
 Key = Sequence[str | int]
 COMMAND_LINE = "--config"
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    blank: bool = False  # its key has nothing after it
 
 
 @dataclass(frozen=True)
 class Source:
     """The values of a study file and of `--config`, and where each came from."""
 
-    path: Path
+    paths: list[Path]  # the file, then the one that it extends, and so on
     values: dict[str, Any]
-    lines: dict[tuple[str | int, ...], int]
-    command_line: dict[str, Any]
+    lines: dict[tuple[str | int, ...], Line]
+    command_line: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def path(self) -> Path:
+        return self.paths[0]
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """What `--config` says of the study itself."""
+        return {key: value for key, value in self.command_line.items() if key != "on_code_change"}
 
     def describe(self, key: Key, problem: str) -> str:
         """`config.yaml:7: models.ppo.step: unknown key. Did you mean 'steps'?`"""
@@ -34,22 +50,23 @@ class Source:
         else:
             known = (self.lines.get(tuple(key[:depth])) for depth in range(len(key), 0, -1))
             line = next(filter(None, known), None)
-            place = f"{self.path}:{line}" if line else str(self.path)
+            place = f"{line.file}:{line.number}" if line else str(self.path)
         return ": ".join(filter(None, [place, _dotted(key), problem]))
 
     def error(self, key: Key, problem: str) -> UserError:
         return UserError(self.describe(key, problem))
 
 
-def read_source(path: Path, assignments: Sequence[str]) -> Source:
+def read_file(path: Path, size: Size | None = None) -> Source:
+    """Without the file that it extends. `size` is that of the files before it."""
     try:
         with path.open("rb") as file:
-            values, lines = _parse(file.read(MAX_BYTES + 1), str(path))
+            values, lines = _parse(file.read(MAX_BYTES + 1), str(path), size or Size())
     except OSError as error:
         raise UserError(f"{path}: cannot read the study file: {error.strerror}") from None
     if not isinstance(values, dict):
         raise UserError(f"{path}: expected `key: value` lines, with at least `envs` and `models`")
-    return Source(path, values, lines, read_assignments(assignments))
+    return Source([path], values, lines)
 
 
 def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -66,8 +83,35 @@ def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
             raise UserError(f"{COMMAND_LINE}: {key}: write it as '{outer}={{{inner}: {text}}}'")
         if key in values:
             raise UserError(f"{COMMAND_LINE}: {key}: it is given twice")
-        values[key] = _parse(text.encode(), f"{COMMAND_LINE} {key}")[0]
+        if key == "extends":
+            raise UserError(f"{COMMAND_LINE}: {key}: it can only stand in a study file")
+        read = _read_models if key == "models" else read_value
+        values[key] = read(text, f"{COMMAND_LINE} {key}")
     return values
+
+
+def read_value(text: str, name: str) -> Any:
+    return _parse(text.encode(), name, Size())[0]
+
+
+def split_at_commas(text: str) -> list[str]:
+    """At those outside any brackets."""
+    cuts, depth = [-1], 0
+    for index, character in enumerate(text):
+        depth += (character in "[{") - (character in "]}")
+        if character == "," and not depth:
+            cuts.append(index)
+    return [text[start + 1 : end] for start, end in pairwise([*cuts, len(text)])]
+
+
+def _read_models(text: str, name: str) -> Any:
+    """YAML would want quotes around each variant in `[ppo[lr=0.1],dqn]`."""
+    try:
+        return read_value(text, name)
+    except UserError:
+        if "=" not in text or not (listed := re.fullmatch(r"\s*\[(.*)\]\s*", text)):
+            raise
+    return [read_value(item.strip(), name) for item in split_at_commas(listed[1])]
 
 
 class _Constructor(SafeConstructor):
@@ -82,11 +126,13 @@ _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_n
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def _parse(text: bytes, name: str) -> tuple[Any, dict[tuple[str | int, ...], int]]:
-    if len(text) > MAX_BYTES:
+def _parse(text: bytes, name: str, size: Size) -> tuple[Any, dict[tuple[str | int, ...], Line]]:
+    size.bytes += len(text)
+    if size.bytes > MAX_BYTES:
         raise UserError(f"{name}: it passes the limit of {MAX_BYTES >> 20} MB for a study file")
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer, yaml.Constructor = BoundedComposer, _Constructor
+    yaml.composer.size = size
     try:
         node = yaml.compose(text)
         lines = dict(_lines(node, (), name))
@@ -108,10 +154,10 @@ def _parse(text: bytes, name: str) -> tuple[Any, dict[tuple[str | int, ...], int
 
 def _lines(
     node: Node, key: tuple[str | int, ...], name: str
-) -> Iterator[tuple[tuple[str | int, ...], int]]:
+) -> Iterator[tuple[tuple[str | int, ...], Line]]:
     if isinstance(node, SequenceNode):
         for index, item in enumerate(node.value):
-            yield (*key, index), item.start_mark.line + 1
+            yield (*key, index), Line(name, item.start_mark.line + 1)
             yield from _lines(item, (*key, index), name)
     elif isinstance(node, MappingNode):
         seen: dict[str, int] = {}
@@ -130,7 +176,7 @@ def _lines(
                     f"it is also on line {seen[key_node.value]}"
                 )
             seen[key_node.value] = line
-            yield inner, line
+            yield inner, Line(name, line, blank=value.value == "")
             yield from _lines(value, inner, name)
 
 

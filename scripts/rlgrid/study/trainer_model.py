@@ -84,7 +84,9 @@ class Trainer(Supervision):
         Container | None, BeforeValidator(_image_alone, json_schema_input_type=str | Container)
     ] = None
     version: Count = 1
-    """Raise it to train everything again after a change of code."""
+    """Raise it to train all its runs again."""
+    code: Names = []
+    """Paths or globs that are code, beside what its command reaches; with `!`, that are not."""
     files: Names = ["model.zip"]
     """Globs in work/. Only these files are published."""
     evaluate: Command | None = None

@@ -8,6 +8,7 @@ from rich.text import Text
 from rlgrid.files import last_lines
 from rlgrid.runs.command import commands
 from rlgrid.runs.records import Attempt
+from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import Status
 from rlgrid.terminal.text import COLOURS, console, duration, score
 
@@ -16,12 +17,14 @@ def show(status: Status) -> None:
     run, folder, attempts = status.run, status.folder, status.folder.read_attempts()
     console.print(Text.assemble((f"{run}: ", "bold"), (status.state, COLOURS[status.state])))
     templates = "; ".join(" ".join(words) for _, words in commands(run.trainer))
+    code = status.snapshots or [attempt.provenance.get("code") or "" for attempt in attempts]
     facts = {
         "folder": folder.relative,
         "score": status.result and score(status.result),
         "error": status.error,
         "job": status.job and f"{status.job.backend} {status.job.id or ''}",
         "trainer": run.trainer["name"],
+        "code": ", ".join(str(SNAPSHOTS / id) for id in dict.fromkeys(code) if id),
         "algo": run.algo,
         "steps": f"{status.step:,}" + (f" of {run.steps:,}" if run.steps else ""),
         "params": json.dumps(run.params, ensure_ascii=False),

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from rlgrid import UserError
 from rlgrid.runs.records import Result
+from rlgrid.runs.run import Run
 from rlgrid.runs.status import State, Status
 
 
@@ -58,6 +59,14 @@ def warn_unreachable(problem: Exception) -> None:
     errors.print(f"{problem} Runs with jobs there may be further along.", style="yellow")
 
 
+def outdated(changes: dict[str, list[str]]) -> str:
+    """`changes` are the files, by run."""
+    files = sorted({name for names in changes.values() for name in names})
+    named = ", ".join(files[:4]) + f" and {len(files) - 4:,} more files" * (len(files) > 4)
+    runs = f"{len(changes):,} run{'s' * (len(changes) > 1)}"
+    return f"{named} {'have' if len(files) > 1 else 'has'} changed since {runs} began."
+
+
 def describe(status: Status) -> str:
     if result := status.result:
         return f"{status.run}: score {score(result)} in {duration(result.seconds)}"
@@ -66,16 +75,18 @@ def describe(status: Status) -> str:
     return f"{status.run} {status.state}: {status.error.rstrip('.')}."
 
 
+def names(runs: list[Run]) -> str:
+    first, *others = runs
+    return f"{first} and {len(others):,} more" if others else str(first)
+
+
 def notes(statuses: Iterable[Status], most: int = 10) -> Text:
     """What a reader of the scores must know. Each note comes once."""
     runs = defaultdict(list)
     for status in statuses:
         for note in status.result.notes if status.result else []:
             runs[note].append(status.run)
-    lines = [
-        f"{first}{f' and {len(others):,} more' if others else ''}: {note}"
-        for note, (first, *others) in list(runs.items())[:most]
-    ]
+    lines = [f"{names(concerned)}: {note}" for note, concerned in list(runs.items())[:most]]
     if len(runs) > most:
         lines.append(f"and {len(runs) - most:,} more notes: see `rlgrid show`")
     return Text("\n".join(lines), "yellow", no_wrap=True, overflow="ignore")

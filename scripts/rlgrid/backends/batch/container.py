@@ -17,6 +17,7 @@ from rlgrid.backends.batch.mirror import Mirror
 from rlgrid.runner import job
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runs.evaluations import folder_of_job
+from rlgrid.runs.requests import stop_requests
 
 
 class Background:
@@ -58,6 +59,7 @@ def main() -> int:
     parser.add_argument("--store", required=True)
     parser.add_argument("--region", required=True)
     parser.add_argument("--sources")
+    parser.add_argument("--snapshot")
     parser.add_argument("--secret")
     parser.add_argument("--stop-after", type=int, required=True, help="seconds")
     options, stop, background = parser.parse_args(), Stop(), Background()
@@ -68,8 +70,8 @@ def main() -> int:
     with reaching_aws():
         stop.wait_for(lambda: mirror.manifest.try_lease(os.environ["AWS_BATCH_JOB_ID"]), 10)
         background.every(LEASE_SECONDS / 6, mirror.manifest.update)
-        if options.sources:
-            sources.unpack(store, options.sources, folder.root)
+        for archive in filter(None, [options.sources, options.snapshot]):
+            sources.unpack(store, archive, folder.root)
         if options.secret:
             secrets = client("secretsmanager", options.region)
             os.environ |= json.loads(
@@ -83,8 +85,11 @@ def main() -> int:
             Mirror(store, needed).fetch_settings()
 
     stop.fences.append(lambda: background.lease_lost)
-    background.every(min(max(folder.saves_every / 10, 1), 30), mirror.push)
+    pause = min(max(folder.saves_every / 10, 1), 30)
+    background.every(pause, mirror.push)
+    background.every(pause, lambda: _pass_on_stop(mirror))
     exit_code = job.run_job(options, stop)
+    background.end_latest()
     background.end_latest()
     # The last push may hold days of work, so it is tried for as long as the job may live.
     while not (pushed := background.try_once(mirror.push)) and not background.lease_lost:
@@ -92,6 +97,11 @@ def main() -> int:
     background.end_latest()
     background.try_once(lambda: mirror.manifest.update(holder=None))
     return exit_code if pushed else 1
+
+
+def _pass_on_stop(mirror: Mirror) -> None:
+    if mirror.asked_to_stop(os.environ["AWS_BATCH_JOB_ID"]):
+        stop_requests(mirror.folder.root).add(mirror.folder.id)
 
 
 if __name__ == "__main__":

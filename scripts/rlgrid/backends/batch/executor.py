@@ -5,6 +5,7 @@ import math
 import re
 import shlex
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from snakemake_executor_plugin_aws_batch import Executor
@@ -19,7 +20,8 @@ from rlgrid.backends.batch.mirror import Mirror
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.backends.stage import job_id
-from rlgrid.runner.provenance import CODE_VERSION, code_version
+from rlgrid.runner.provenance import CODE_VERSION
+from rlgrid.runs.commits import code_version
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
@@ -44,6 +46,7 @@ class BatchExecutor(FollowingExecutor, Executor):
         super().__post_init__()
         self.store = _store(self.workflow, self.settings)
         self.code_version = json.dumps(code_version(self.workflow.workdir_init))
+        self._upload_snapshot = cache(sources.upload_snapshot)
         self.definitions: dict[JobFolder, str] = {}
         # The plugin makes every container privileged, which shows it all of its host's GPUs.
         self.batch_client.client.meta.events.register(
@@ -79,6 +82,9 @@ class BatchExecutor(FollowingExecutor, Executor):
         seconds = 60 * resources.get("runtime", DEFAULT_MINUTES)
         timeout = seconds + math.ceil(folder.stop_timeout) + UPLOAD_SECONDS
         options = ["--stop-after", str(seconds)]
+        if snapshot := folder.snapshot:
+            with reaching_aws():
+                options += ["--snapshot", self._upload_snapshot(self.store, folder.root, snapshot)]
         if secret := resources.get("aws_secret"):
             options += ["--secret", secret]
         return JobBuilder(

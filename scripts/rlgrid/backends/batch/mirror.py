@@ -28,6 +28,12 @@ class Mirror:
     def fetch_settings(self) -> None:
         self._download(f"{self._prefix}/{self.folder.settings.name}", self.folder.settings)
 
+    def ask_to_stop(self, job_id: str) -> None:
+        self.store.s3.put_object(**self.store.at(f"{self._prefix}/stop/{job_id}"), Body=b"")
+
+    def asked_to_stop(self, job_id: str) -> bool:
+        return f"{self._prefix}/stop/{job_id}" in self.store.paths(f"{self._prefix}/stop")
+
     def push(self) -> None:
         """Upload what has changed, then publish it all at once. The caller holds the lease."""
         before, history = self.manifest.value.files, self._history()

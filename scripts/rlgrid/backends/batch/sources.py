@@ -1,4 +1,4 @@
-"""Taking the study folder's code to a job that shares no disk with it."""
+"""Taking code and data to a job that shares no disk with it."""
 
 import hashlib
 import os
@@ -11,15 +11,17 @@ from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.backends.batch.aws import Store
+from rlgrid.code.folders import is_code
 from rlgrid.runs.command import templates
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
+from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot
 
 MOST_BYTES = 500 * 2**20
 
 
 def files_to_ship(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Path]:
-    files = sorted({*_code(root, to_train, to_evaluate), *_starting_points(root, to_train)})
+    files = sorted({*_tracked(root, to_train, to_evaluate), *_starting_points(root, to_train)})
     if (size := sum((root / file).stat().st_size for file in files)) > MOST_BYTES:
         raise UserError(
             f"The files that git tracks or `init_from` names take {size >> 20} MB, and the limit "
@@ -28,8 +30,8 @@ def files_to_ship(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> li
     return files
 
 
-def _code(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Path]:
-    """The files that git tracks, if any trainer uses `{root}`. Untracked ones may be secrets."""
+def _tracked(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Path]:
+    """The files that git tracks, if any trainer uses `{root}`. Others may be secrets."""
     trainers = {run.trainer["name"]: run.trainer for run in [*to_train, *to_evaluate]}
     texts = [(name, text) for name, trainer in trainers.items() for _, text in templates(trainer)]
     for name in {run.trainer["name"] for run in to_evaluate}:
@@ -45,11 +47,15 @@ def _code(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Path]
     listing = subprocess.run(["git", "ls-files", "-z"], cwd=root, capture_output=True)
     tracked = [Path(os.fsdecode(name)) for name in listing.stdout.split(b"\0") if name]
     files = [f for f in tracked if (root / f).is_file() and not f.is_relative_to(RESULTS)]
-    for name, path in named:
-        if (root / path).exists() and not any(file.is_relative_to(path) for file in files):
+    ids = {run.code["snapshot"] for run in [*to_train, *to_evaluate] if run.code}
+    snapshots = (Snapshot.read(root, id) for id in ids)
+    code = [Path(name) for snapshot in snapshots if snapshot for name in snapshot.files]
+    for name, path in (entry for entry in named if not is_code(root / entry[1])):
+        if (root / path).exists() and not any(f.is_relative_to(path) for f in [*files, *code]):
             raise UserError(
-                f"trainers.{name}: {root / path} would be left behind: only files that git tracks "
-                f"go to AWS Batch. Run `git {'init && git ' * bool(listing.returncode)}add {path}`."
+                f"trainers.{name}: {root / path} would be left behind: only code and the files "
+                "that git tracks go to AWS Batch. "
+                f"Run `git {'init && git ' * bool(listing.returncode)}add {path}`."
             )
     return files
 
@@ -74,6 +80,11 @@ def upload(store: Store, root: Path, files: list[Path]) -> str:
         archive.seek(0)
         store.s3.upload_fileobj(archive, **store.at(name))
     return name
+
+
+def upload_snapshot(store: Store, root: Path, id: str) -> str:
+    found = (path for path in (root / SNAPSHOTS / id).rglob("*") if path.is_file())
+    return upload(store, root, sorted(path.relative_to(root) for path in found))
 
 
 def unpack(store: Store, name: str, root: Path) -> None:

@@ -50,6 +50,22 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
     list(folder.path.iterdir())
 
 
+def stop(jobs: Mapping[JobFolder, Job]) -> list[JobFolder]:
+    """A running job finds the request itself, and so has `stop_timeout` rather than KillWait."""
+    # A recorded id proves nothing: Slurm uses ids again, and a copied folder has them too.
+    folders = {(folder.id, folder.root.resolve()) for folder in jobs}
+    waiting, strangers = [], set()
+    for line in _squeue():
+        job_id, state, name, directory = line.split("|", 3)
+        if (name, Path(directory).resolve()) in folders:
+            waiting += [job_id] * (state == "PENDING")
+        elif state not in ENDINGS:
+            strangers.add(job_id)
+    if waiting:
+        _ask(["scancel", "--state=PENDING", *waiting])
+    return [folder for folder, job in jobs.items() if job.id in strangers]
+
+
 def forget(folder: JobFolder, job: Job) -> None:
     """Slurm keeps nothing outside the run folder."""
 
@@ -67,15 +83,21 @@ def _job_state(folder: JobFolder, job_id: str | None, state: str) -> JobState:
 
 
 def _squeue() -> list[str]:
-    command = ["squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%j|%Z"]
+    return _ask(["squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%j|%Z"])
+
+
+def _ask(command: list[str]) -> list[str]:
+    program, own = command[0], f"{command[0].upper()}_"
     # A user's own defaults, such as SQUEUE_PARTITION, would hide jobs, which we would submit again.
-    environ = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    environ = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     try:
         answer = subprocess.run(command, env=environ, capture_output=True, text=True, timeout=120)
     except FileNotFoundError:
-        raise Unreachable("This machine has no squeue, so it cannot see Slurm's jobs.") from None
+        raise Unreachable(
+            f"This machine has no {program}, so it cannot see Slurm's jobs."
+        ) from None
     except subprocess.TimeoutExpired:
-        raise Unreachable("squeue does not answer.") from None
+        raise Unreachable(f"{program} does not answer.") from None
     if answer.returncode:
-        raise Unreachable(f"squeue failed: {answer.stderr.strip()}.")
+        raise Unreachable(f"{program} failed: {answer.stderr.strip()}.")
     return answer.stdout.splitlines()

@@ -13,7 +13,7 @@ from .errors import blaming, unknown
 
 def find_study_modules() -> None:
     """Let modules in the study folder be imported. Last in the path, they hide no package."""
-    if root := os.environ.get("RLGRID_ROOT"):
+    if root := os.environ.get("RLGRID_CODE"):
         sys.path.append(root)
 
 

@@ -1,0 +1,72 @@
+"""The code as one call sees it. Each file is read once, so that no edit gets in half way."""
+
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from rlgrid import UserError
+from rlgrid.code import folders, reading
+from rlgrid.runs.job_folder import RESULTS
+from rlgrid.runs.trainer import TrainerSpec
+
+MOST_BYTES = 50 * 2**20
+OURS = (RESULTS, *map(Path, ["config.yaml", "study.schema.json", "profiles"]))
+# The keys by which a study file or a conda environment is known.
+NO_CODE = [("envs", "models", "(?:seeds|trainers?|steps)"), ("channels", "dependencies")]
+
+
+class Files:
+    def __init__(
+        self, root: Path, leave_out: Collection[Path], frozen: Mapping[Path, Path] | None = None
+    ) -> None:
+        """`frozen` has, for some files, an older copy to read in their place."""
+        self.root, self._frozen = root, frozen or {}
+        self._left_out = {root / path for path in [*OURS, *leave_out]}
+        self._editable: dict[str, list[Path]] = {}
+        self.content, self.read = cache(self._content), cache(self._read)
+        self.entries = cache(_entries)
+        self.listing, self.is_left_out = cache(self._listing), cache(self._is_left_out)
+
+    def editable_folders(self, trainer: TrainerSpec) -> list[Path]:
+        if trainer["name"] not in self._editable:
+            self._editable[trainer["name"]] = folders.editable_folders(trainer, self.root)
+        return self._editable[trainer["name"]]
+
+    def matching(self, pattern: str) -> list[Path]:
+        path = self.root / pattern
+        found = [path] if path.exists() else sorted(Path("/").glob(str(path).lstrip("/")))
+        if not found:
+            raise UserError(f"`code`: nothing in the study folder matches {pattern!r}")
+        return [path.resolve() if ".." in path.parts else path for path in found]
+
+    def _content(self, path: Path) -> bytes | None:
+        """No more than shows that a file is too large."""
+        with suppress(OSError), self._frozen.get(path, path).open("rb") as file:
+            return file.read(MOST_BYTES + 1)
+        return None
+
+    def _read(self, path: Path) -> reading.Reading | None:
+        content = self.content(path)
+        if content is not None and len(content) > 4 * folders.LARGEST_SETTINGS:
+            return reading.Reading(reading.sha256(content), reading.Names())
+        return None if content is None else reading.read(content, path.suffix)
+
+    def _listing(self, folder: Path) -> folders.Listing:
+        return folders.listing(folder, None) if folder == self.root else folders.listing(folder)
+
+    def _is_left_out(self, path: Path) -> bool:
+        if not self._left_out.isdisjoint([path, *path.parents]):
+            return True
+        text = (path.suffix in (".yaml", ".yml") and self.content(path)) or b""
+        return any(
+            all(re.search(rf'(?m)^(?: ?"{key}"|{key}):'.encode(), text) for key in keys)
+            for keys in NO_CODE
+        )
+
+
+def _entries(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return list(folder.iterdir())
+    return []

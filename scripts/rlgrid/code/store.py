@@ -1,0 +1,51 @@
+"""results/code/: the snapshots, and what has been learnt or declared about them."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.runs.job_folder import LOCKS, JobFolder, read_record
+from rlgrid.runs.lock import Lock
+from rlgrid.runs.snapshot import SNAPSHOTS
+
+HISTORY = SNAPSHOTS / "history.json"
+
+
+@dataclass
+class History:
+    used: list[str] = field(default_factory=list)  # the snapshots that calls chose; latest last
+    # Each `rlgrid keep`: its `date`, the changed `files`, an `old` snapshot and its `new` ones.
+    kept: list[dict[str, list[str]]] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)  # files that look like code, but are written
+    # By study: the snapshots of a call that has not yet looked for outputs, and when it began.
+    training: dict[str, tuple[float, list[str]]] = field(default_factory=dict)
+
+    @staticmethod
+    def read(root: Path) -> "History":
+        stored = read_json(root / HISTORY)
+        return History() if stored is None else read_record(History, stored, root / HISTORY)
+
+    @staticmethod
+    @contextmanager
+    def changing(root: Path) -> Iterator["History"]:
+        lock = Lock(root / LOCKS / ".code")
+        while not lock.try_acquire("a change to the history of the code"):
+            time.sleep(0.05)
+        try:
+            yield (history := History.read(root))
+            write_json(root / HISTORY, asdict(history))
+        finally:
+            lock.release()
+
+
+def snapshots_of(folder: JobFolder) -> set[str]:
+    """Those that the job has used or will, and those that `rlgrid keep` has made equal to them."""
+    found = {attempt.provenance.get("code") for attempt in folder.read_attempts()}
+    with suppress(Damaged):
+        found.add(folder.snapshot)
+    for entry in History.read(folder.root).kept:
+        found.update(entry["new"] if found.intersection(entry["old"]) else [])
+    return set(filter(None, found))

@@ -1,0 +1,1 @@
+"""The daily commands of `rlgrid`. cli.py imports each only when it is called."""

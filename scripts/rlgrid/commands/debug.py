@@ -1,0 +1,131 @@
+"""`rlgrid debug`: a run's command in the foreground, on a copy of its folder."""
+
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rlgrid import UserError, suggest
+from rlgrid.backends.queues import survey
+from rlgrid.commands.by_hand import launches
+from rlgrid.files import remove_tree
+from rlgrid.runner import conda, containers
+from rlgrid.runner.attempt import can_resume, check_parent
+from rlgrid.runner.launch import Launch
+from rlgrid.runner.processes import GuardedTree
+from rlgrid.runs.folder import DebugFolder, RunFolder
+from rlgrid.runs.records import Attempt
+from rlgrid.runs.roles import Member, members
+from rlgrid.runs.run import Run
+from rlgrid.terminal import errors, warn_unreachable
+
+
+def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
+    """Returns the trainer's exit code."""
+    (status,) = survey([run], root, warn_unreachable)
+    folder, copy = status.folder, DebugFolder(root, run.id)
+    attempts, in_front = folder.read_attempts(), _in_front(run, process)
+    check_parent(run, folder)
+    software = conda.variables(run.trainer, root, attempts)
+    lock = copy.lock()
+    if not lock.try_acquire("rlgrid debug"):
+        raise UserError(f"{copy.relative} is in use by {lock.holder()}")
+    try:
+        resumed = not fresh and can_resume(run, folder, attempts)
+        run = _for_terminal(_untracked(replace(run, code=None)))
+        _make_copy(run, folder, copy, attempts, with_work=resumed)
+        how = "goes on from a copy of its files" if resumed else "starts from the beginning"
+        hint = " It has finished; --fresh starts it anew." * bool(resumed and status.result)
+        errors.print(f"{run} {how}, with today's code, in {copy.relative}.{hint}", style="bold")
+        token = os.urandom(8).hex()
+        return _run(run, launches(run, copy, attempts, resumed, software, token), in_front, token)
+    finally:
+        lock.release()
+
+
+def _in_front(run: Run, process: str | None) -> Member:
+    """The process that reads the keyboard."""
+    named = {f"{member.role}-{member.rank}": member for member in members(run)}
+    if process is None:
+        return next(member for member in named.values() if not member.is_service)
+    if process not in named:
+        raise UserError(f"--process: {run} has no {process!r}. {suggest(process, named)}")
+    return named[process]
+
+
+def _untracked(run: Run) -> Run:
+    """Also if the study itself names a tracker's run, as that of `rlgrid adopt` does."""
+    off = {
+        "WANDB_MODE": "disabled",
+        "MLFLOW_TRACKING_URI": "sqlite:///{work_dir}/../mlflow.db",
+        "MLFLOW_RUN_ID": "",
+    }
+    trainer = run.trainer.copy()
+    trainer["environ"] = trainer["environ"] | off
+    trainer["roles"] = {
+        name: role | {"environ": role.get("environ", {}) | off}
+        for name, role in trainer["roles"].items()
+    }
+    return replace(run, trainer=trainer, tracking={}, place=run.id)
+
+
+def _for_terminal(run: Run) -> Run:
+    """Docker and Podman pass on the keyboard only when asked."""
+    container, engine = run.trainer["container"], containers.engine_of(run)
+    if not container or Path(engine[0]).name in containers.APPTAINERS:
+        return run
+    alone_on_terminal = len(members(run)) == 1 and os.isatty(0) and os.isatty(1)
+    args = [*(container["args"] or []), "--interactive", *["--tty"] * alone_on_terminal]
+    return replace(run, trainer=run.trainer | {"container": container | {"args": args}})
+
+
+def _make_copy(
+    run: Run, folder: RunFolder, copy: DebugFolder, attempts: list[Attempt], with_work: bool
+) -> None:
+    if copy.path.is_symlink():
+        raise UserError(f"{copy.relative} is a link. Remove it.")
+    if copy.path.exists():
+        remove_tree(copy.path)
+    copy.write_run(run)
+    copy.write_attempts(attempts)
+    copy.work.mkdir()
+    for part in [folder.logs, *[folder.work] * with_work]:
+        if part.is_dir():
+            _copy_tree(part.resolve(), copy.path / part.name, folder.path.resolve(), copy.path)
+
+
+def _copy_tree(source: Path, target: Path, original: Path, copy: Path) -> None:
+    """A link into the run's folder, such as `latest`, must lead into the copy instead."""
+    target.mkdir(exist_ok=True)
+    for path in source.iterdir():
+        with suppress(FileNotFoundError):  # a live trainer removes its old checkpoints
+            if path.is_symlink():
+                end = Path(os.path.realpath(path))
+                inside = end.is_relative_to(original)
+                (target / path.name).symlink_to(copy / end.relative_to(original) if inside else end)
+            elif path.is_dir():
+                _copy_tree(path, target / path.name, original, copy)
+            elif path.is_file():
+                shutil.copy2(path, target / path.name)
+
+
+def _run(run: Run, everyone: list[tuple[Member, Launch]], in_front: Member, token: str) -> int:
+    # Ctrl-C is for the trainer, or its debugger.
+    usual = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        with GuardedTree(token, [], containers.engine_of(run)):
+            started = {}
+            for member, launch in everyone:
+                stdin = None if member.global_rank == in_front.global_rank else subprocess.DEVNULL
+                started[member.global_rank] = subprocess.Popen(
+                    launch.command, cwd=launch.cwd, env=launch.environ, stdin=stdin
+                )
+            code = 0
+            for member in [in_front, *(m for m, _ in everyone if not m.is_service)]:
+                code = code or started[member.global_rank].wait()
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    return code if code >= 0 else 128 - code

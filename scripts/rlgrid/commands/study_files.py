@@ -1,0 +1,102 @@
+"""Every study that a folder holds, under each of its presets."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from rlgrid import UserError
+from rlgrid.runs.folder import DRIVERS, report_folder
+from rlgrid.runs.job_folder import RESULTS
+from rlgrid.runs.run import folder_name
+from rlgrid.study import DEFAULT_FILE, Study
+from rlgrid.study.extending import read_chain
+from rlgrid.study.limits import MAX_BYTES
+from rlgrid.study.loading import study_of
+from rlgrid.study.model import StudyFile
+from rlgrid.study.source import Source, read_file
+
+SUFFIXES = (".yaml", ".yml", ".json")
+TELLING_KEYS = {"envs", "models", "extends"}
+TELLING_KEY = re.compile(rb"""\b(envs|models|extends)["']?\s*:""")
+FOREIGN_FOLDERS = {".git", ".snakemake", "node_modules", "site-packages", "__pycache__"}
+SIGNS_OF_SOFTWARE = {"pyvenv.cfg", "conda-meta"}
+
+
+class StudyFiles:
+    """`known` have been a call's study file. Paths are relative to the study folder, our cwd."""
+
+    def __init__(self, known: Iterable[Path], ignored: Iterable[Path]) -> None:
+        self.problems: dict[Path, str] = {}  # complete once `studies` has ended
+        skipped = {path.resolve() for path in ignored}
+        sure = [path for path in [DEFAULT_FILE, *known] if path.is_file()]
+        found = [*sure, *filter(_looks_like_a_study, self._candidates())]
+        distinct = {(path.resolve(), path.stem): path for path in reversed(found)}
+        self._paths = sorted(path for (real, _), path in distinct.items() if real not in skipped)
+
+    def studies(self) -> Iterator[tuple[str, Study]]:
+        """Each after the words by which a user knows it."""
+        bases: set[Path] = set()
+        never_called: set[Path] = set()
+        for path in self._paths:
+            try:
+                source = read_chain(path)
+                never_called.update([] if _was_called(source) else [path])
+                yield from _under_each_preset(source)
+                bases.update(base.resolve() for base in source.paths[1:])
+            except UserError as problem:
+                self.problems[path] = str(problem)
+        for path in never_called:  # a base need not be a whole study
+            if path.resolve() in bases:
+                self.problems.pop(path, None)
+
+    def _candidates(self) -> Iterator[Path]:
+        def note(error: OSError) -> None:
+            self.problems[Path(error.filename)] = f"{error.filename}: {error.strerror}"
+
+        seen = {os.path.realpath(path) for path in [RESULTS, *Path.cwd().parents]}
+        for folder, folders, files in os.walk(".", onerror=note, followlinks=True):
+            real = os.path.realpath(folder)
+            if real in seen or (folder != "." and SIGNS_OF_SOFTWARE & {*folders, *files}):
+                folders.clear()
+                continue
+            seen.add(real)
+            own_results = {RESULTS.name} if "Snakefile" in files else set()
+            folders[:] = sorted(set(folders) - FOREIGN_FOLDERS - own_results)
+            yield from (Path(folder, name) for name in files if name.lower().endswith(SUFFIXES))
+
+
+def _looks_like_a_study(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1).replace(b"\0", b"")  # as in UTF-16
+        if not (named := set(TELLING_KEY.findall(text))):
+            return False
+        keys = read_file(path).values.keys()
+    except OSError:
+        return True
+    except UserError:  # JSON is mostly written by programs, for other programs
+        return path.suffix != ".json" or {b"envs", b"models"} <= named
+    mostly_ours = 2 * len(keys & StudyFile.model_fields.keys()) > len(keys)
+    return {"envs", "models"} <= keys or bool(keys & TELLING_KEYS and mostly_ours)
+
+
+def _was_called(source: Source) -> bool:
+    name = str(source.values.get("name") or source.path.stem)
+    return report_folder(Path(), name).exists() or (DRIVERS / folder_name(name)).exists()
+
+
+def _under_each_preset(source: Source) -> Iterator[tuple[str, Study]]:
+    """Each preset alone and on top of the file's own `use`; and none at all."""
+    study = study_of(source)
+    yield str(source.path), study
+    used = tuple(study.file.use)
+    uses = [(), *((*below, name) for name in study.file.presets for below in ((), used))]
+    for use in dict.fromkeys(tuple(dict.fromkeys(use)) for use in uses):
+        if use != used:
+            words = use[0] if len(use) == 1 else f"[{','.join(use)}]"
+            changed = replace(source, command_line={"use": list(use)})
+            yield f"{source.path} with use={words}", study_of(changed)

@@ -1,0 +1,83 @@
+"""The driver's side of `rlgrid stop` and `rlgrid retry`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from rlgrid import UserError
+from rlgrid.driver.plan import Plan
+from rlgrid.runs.requests import Inbox, stop_requests
+from rlgrid.terminal import console, errors, names
+
+
+class Steering:
+    def __init__(self, plan: Plan) -> None:
+        """Once the study's lock is held: what was asked before, was asked of an earlier call."""
+        self._plan = plan
+        self._inbox = Inbox.of_study(plan.root, plan.study.name)
+        self._inbox.clear()
+        self._stops = stop_requests(plan.root)
+        self._earlier_stops = self._stops.all()
+        self._open: set[str] = set()  # the call's runs that have not finished
+        self.stopped: set[str] = set()
+        self.stops_study = False
+
+    def begin(self, runs: set[str]) -> None:
+        self._open = runs
+        for run in runs & self._earlier_stops:
+            self._stops.discard(run)
+        self._earlier_stops = set()
+        with suppress(OSError):  # a full disk fails runs, and not the call
+            self._inbox.announce(runs)
+
+    def finished(self, run: str) -> None:
+        self._open.discard(run)
+        self.stopped.discard(run)
+
+    def give_up(self, run: str) -> None:
+        with suppress(OSError):
+            self._inbox.dropped.add(run)
+
+    def has_news(self) -> bool:
+        return bool(self._inbox.asked_to_stop or self._new_stops() or self._inbox.retries.all())
+
+    def hear_stops(self) -> None:
+        if self._inbox.asked_to_stop and not self.stops_study:
+            self.stops_study = True
+            console.print("`rlgrid stop`: the runs save and stop, then this call.", style="yellow")
+            for run in self._open:
+                self._stops.add(run)
+        if new := self._new_stops():
+            self.stopped |= new
+            for run in new:
+                self.give_up(run)
+            if not self.stops_study:
+                console.print(
+                    f"`rlgrid stop`: {self._names(new)} will not go on in this call, "
+                    "short of `rlgrid retry`.",
+                    style="yellow",
+                )
+
+    def hear_retries(self, take_back: Callable[[str], None]) -> None:
+        if taken := set(self._take_back(take_back)):
+            console.print(f"`rlgrid retry`: taking back {self._names(taken)}.", style="yellow")
+
+    def _take_back(self, take_back: Callable[[str], None]) -> Iterator[str]:
+        for run in self._inbox.retries.all():
+            if run in self._open and not self.stops_study:
+                try:
+                    take_back(run)
+                except (UserError, OSError) as error:
+                    errors.print(f"Error: `rlgrid retry`: {error}", style="red")
+                else:
+                    self.stopped.discard(run)
+                    self._stops.discard(run)
+                    self._inbox.dropped.discard(run)
+                    self._inbox.taken.add(run)
+                    yield run
+            self._inbox.retries.discard(run)
+
+    def _new_stops(self) -> set[str]:
+        return (self._stops.all() & self._open) - self.stopped
+
+    def _names(self, runs: set[str]) -> str:
+        return names([self._plan.by_id[run].run for run in sorted(runs)])

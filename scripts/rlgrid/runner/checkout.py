@@ -1,0 +1,103 @@
+"""A run's snapshot, laid out for one attempt as the study folder was, with links to all the rest.
+
+So relative paths to data hold, and no data is copied. The links last only as long as the attempt:
+whoever copies results/ must not be led into the data.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rlgrid import UserError
+from rlgrid.files import stamp
+from rlgrid.runs.run import Run
+from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot, paths_in
+
+NEVER_LINKED = ("__pycache__", ".snakemake")
+
+
+class Checkout:
+    def __init__(self, run: Run, root: Path, place: Path) -> None:
+        """A run without a snapshot uses the study folder as it is."""
+        self._root, self._place = root, place
+        snapshot = Snapshot("", {}, [], [])
+        if run.code:
+            if not (found := Snapshot.read(root, run.code["snapshot"])):
+                raise UserError(f"its code, {SNAPSHOTS / run.code['snapshot']}, is gone")
+            snapshot = found
+        self._copies = {root / name: root / snapshot.copy_of(name) for name in snapshot.files}
+        self._neighbours = [root / name for name in snapshot.neighbours]
+        above = [root.parent, *(path.parent for path in [*self._copies, *self._neighbours])]
+        self._top = Path(os.path.commonpath(above))
+        self._folders = {
+            folder
+            for path in self._copies
+            for folder in path.parents
+            if folder.is_relative_to(self._top)
+        }
+        self._imports = [self.folder(root / name) for name in snapshot.imports]
+
+    def folder(self, path: Path) -> Path:
+        """For one that a trainer starts in, or imports from."""
+        plain = Path(os.path.normpath(path))
+        return self._here(plain) if plain in self._folders else path
+
+    def argument(self, text: str) -> str:
+        """With each path to code turned to its copy. The study folder itself stays as it is."""
+        spans = list(paths_in(text, self._is_code)) if self._copies else []
+        for start, end, path in reversed(spans):
+            text = f"{text[:start]}{self._here(path)}{text[end:]}"
+        return text
+
+    def python_path(self, given: str) -> str:
+        """Editable packages come after it, as they do in site-packages."""
+        parts = (str(self.folder(Path(part))) for part in given.split(os.pathsep) if part)
+        return os.pathsep.join(dict.fromkeys([*parts, *map(str, self._imports)]))
+
+    def original(self, path: Path) -> Path:
+        """Where the file can be read as the run has it, before anything is laid out."""
+        return self._copies.get(Path(os.path.normpath(path)), path)
+
+    @contextmanager
+    def laid_out(self) -> Iterator[None]:
+        """What the trainer writes beside its code stays, for its next attempt and for the user."""
+        self._clear()
+        for path, copy in self._copies.items():
+            self._here(path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(copy, self._here(path))
+        holders = {path.parent for path in self._copies}
+        whole = (f for f in self._folders if f in holders or f.is_relative_to(self._root))
+        for path in [*(path for folder in whole for path in _entries(folder)), *self._neighbours]:
+            with suppress(FileExistsError):
+                self._here(path).parent.mkdir(parents=True, exist_ok=True)
+                self._here(path).symlink_to(path)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self._clear()
+
+    def _is_code(self, path: Path) -> bool:
+        return path in self._copies or (
+            path in self._folders and not self._root.is_relative_to(path)
+        )
+
+    def _here(self, path: Path) -> Path:
+        return self._place / path.relative_to(self._top)
+
+    def _clear(self) -> None:
+        ours = {self._here(path): stamp(copy) for path, copy in self._copies.items()}
+        for folder, folders, files in os.walk(self._place, topdown=False):
+            for path in (Path(folder, name) for name in [*folders, *files]):
+                if path.is_symlink() or path.suffix == ".pyc" or ours.get(path, 0) == stamp(path):
+                    path.unlink()
+            with suppress(OSError):
+                Path(folder).rmdir()
+
+
+def _entries(folder: Path) -> list[Path]:
+    with suppress(OSError):  # a folder outside the study is not there on AWS Batch
+        return [path for path in folder.iterdir() if path.name not in NEVER_LINKED]
+    return []

@@ -1,0 +1,90 @@
+"""What `rlgrid stop` and `rlgrid retry` ask of runners and drivers.
+
+Each request is an empty file. So it reaches every machine that shares the study folder, and no
+process has to be found, or trusted to be the right one.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.runs.folder import DRIVERS
+from rlgrid.runs.job_folder import LOCKS
+from rlgrid.runs.lock import Lock
+from rlgrid.runs.run import folder_name
+
+
+@dataclass(frozen=True)
+class Marks:
+    """A set of run ids that several processes change."""
+
+    folder: Path
+
+    def __contains__(self, run: str) -> bool:
+        return os.path.exists(self._file(run))  # noqa: PTH110 - an I/O error must not end a run
+
+    def all(self) -> set[str]:
+        with suppress(OSError):
+            return {unquote(file.name) for file in self.folder.iterdir()}
+        return set()
+
+    def add(self, run: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._file(run).touch()
+
+    def discard(self, run: str) -> None:
+        self._file(run).unlink(missing_ok=True)
+
+    def _file(self, run: str) -> Path:
+        return self.folder / quote(run, safe="")
+
+
+def stop_requests(root: Path) -> Marks:
+    """Each stands until a driver is to train its run again, so it also stops a job sent earlier."""
+    return Marks(root / LOCKS / ".stops")
+
+
+class Inbox:
+    """Where a study's driver is asked, and says which runs it still means to train."""
+
+    def __init__(self, lock_folder: Path) -> None:
+        self.lock = Lock(lock_folder)
+        self._folder = lock_folder / "inbox"
+        self.retries = Marks(self._folder / "retry")  # the driver removes each when it has decided
+        self.taken = Marks(self._folder / "taken")  # and then these are the ones that it took
+        self.dropped = Marks(self._folder / "dropped")  # stopped, or failed for the last time
+
+    @classmethod
+    def of_study(cls, root: Path, name: str) -> "Inbox":
+        return cls(root / DRIVERS / folder_name(name))
+
+    @classmethod
+    def of_live_drivers(cls, root: Path) -> list["Inbox"]:
+        return [inbox for inbox in map(cls, (root / DRIVERS).glob("*/")) if inbox.lock.holder()]
+
+    def clear(self) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._folder)
+
+    def ask_to_stop(self) -> None:
+        self._folder.mkdir(exist_ok=True)
+        (self._folder / "stop").touch()
+
+    @property
+    def asked_to_stop(self) -> bool:
+        return (self._folder / "stop").exists()
+
+    def announce(self, runs: Iterable[str]) -> None:
+        write_json(self._folder / "runs", sorted(runs), durable=False)
+
+    def in_call(self, runs: Iterable[str]) -> set[str]:
+        """Those that the driver set out to train. Until it has said which, any may be."""
+        with suppress(Damaged):
+            if (announced := read_json(self._folder / "runs")) is not None:
+                return set(runs).intersection(announced)
+        return set(runs)
