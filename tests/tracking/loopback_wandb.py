@@ -188,6 +188,8 @@ class Handler(BaseHTTPRequestHandler):
         if server.fault == "refuse":
             raise Refusal(401)
         match parts:
+            case ["graphql"] if self.command == "GET":
+                raise Refusal(405)
             case ["graphql"]:
                 request = json.loads(body)
                 operation = re.search(r"(?:query|mutation) (\w+)", request["query"])[1]

@@ -47,6 +47,13 @@ def check(study: "Study") -> None:
         check_study(study)
 
 
+def probe(run: Run, root: Path) -> list[tuple[str, str | None]]:
+    """Try each of the run's trackers from here: its name, and what to change, if anything."""
+    from rlgrid.tracking.probing import probe_all
+
+    return probe_all(run, root)
+
+
 def sync(study: "Study", statuses: "list[Status]") -> bool:
     """Upload what the trackers have not seen yet. Returns whether all went up."""
     from rlgrid.tracking.syncing import sync_study

@@ -1,15 +1,13 @@
 """Mistakes that would otherwise show only after training. None of this uses the network."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
-from rlgrid import UserError
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import Study
 from rlgrid.terminal import errors
 from rlgrid.tracking.projects import SQLITE, Project
 from rlgrid.tracking.secrets import cause
-from rlgrid.tracking.tracked_run import client_for, tracked_runs
+from rlgrid.tracking.tracked_run import client_for, require_client, tracked_runs
 
 
 def check_study(study: Study) -> None:
@@ -30,8 +28,7 @@ def check_study(study: Study) -> None:
 
 
 def _check_mlflow(project: Project, root: Path) -> None:
-    if not find_spec("mlflow"):
-        raise UserError("MLflow is not installed. Install rlgrid with its extra `mlflow`.")
+    require_client(project)
     uri = project.store(root)
     if uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE)).exists():
         client_for(project).open_experiment(project, root)  # jobs would race to create its tables

@@ -3,20 +3,23 @@
 import logging
 import os
 import re
+import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
+from rlgrid import UserError
 from rlgrid.metrics import Row
 from rlgrid.runs.command import as_text
 from rlgrid.runs.records import Result
-from rlgrid.tracking.projects import SQLITE, Project
-from rlgrid.tracking.secrets import without_secrets
+from rlgrid.tracking.projects import SQLITE, Project, out_of_reach
+from rlgrid.tracking.secrets import cause, without_secrets
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
 
@@ -34,6 +37,39 @@ def open_experiment(project: Project, root: Path) -> tuple[Any, str]:
         with suppress(MlflowException):  # another run may have been faster
             client.create_experiment(project.name, artifacts)
     return client, client.get_experiment_by_name(project.name).experiment_id
+
+
+def probe(project: Project, root: Path) -> None:
+    uri = project.store(root)
+    if uri.startswith(SQLITE):  # a client would create the store
+        return _try_writing(Path(uri.removeprefix(SQLITE)))
+    _be_impatient(project)
+    try:
+        MlflowClient(uri).search_experiments(max_results=1)
+    except MlflowException as error:
+        if not uri.startswith("http"):
+            raise
+        raise UserError(_advice(uri, error)) from None
+
+
+def _advice(uri: str, error: BaseException) -> str:
+    while error.__context__:
+        error = error.__context__
+    if isinstance(error, OSError):
+        return out_of_reach(uri, error, "send the runs from another machine with `snakemake sync`")
+    keys = "MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+    return f"{uri} refuses the request ({cause(error)[:120]}): check the address, and set {keys}."
+
+
+def _try_writing(database: Path) -> None:
+    try:
+        TemporaryFile(dir=next(filter(Path.exists, database.parents))).close()
+        if database.exists():
+            with closing(sqlite3.connect(database)) as connection:
+                connection.executescript("BEGIN IMMEDIATE; CREATE TABLE probe (x); ROLLBACK")
+    except (OSError, sqlite3.Error) as error:
+        problem = f"{database} cannot be written ({getattr(error, 'strerror', error)})"
+        raise UserError(f"{problem}: set tracking.mlflow.uri to a server or other file.") from None
 
 
 def prepare(tracked: TrackedRun) -> None:
@@ -79,8 +115,7 @@ def upload_report(
 
 def _open_run(project: Project, state: SyncState, name: str, root: Path) -> Any:
     """MLflow mints its own ids, so ours is a tag: a lost answer then makes no second run."""
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", str(max(1, round(project.timeout / 3))))
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    _be_impatient(project)
     state.save()
     client, experiment = open_experiment(project, root)
     found = client.search_runs([experiment], f"tags.resume_id = '{state.id}'", max_results=1)
@@ -92,6 +127,11 @@ def _open_run(project: Project, state: SyncState, name: str, root: Path) -> Any:
         state.ledger.cut(0)
         state.save(seen=run.info.run_id, url=url)
     return client
+
+
+def _be_impatient(project: Project) -> None:
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", str(max(1, round(project.timeout / 3))))
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 
 
 def _key(name: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid.runs.job_folder import RESULTS
+from rlgrid.tracking.secrets import cause
 from rlgrid.tracking.sync_state import short_hash
 
 SQLITE = "sqlite:///"
@@ -53,3 +54,8 @@ def projects(tracking: Mapping[str, Mapping[str, Any]], study: str) -> list[Proj
         )
         for tracker, given in tracking.items()
     ]
+
+
+def out_of_reach(address: str, error: Any, instead: str) -> str:
+    problem = f"{address} is out of reach from this machine ({cause(error)[:120]})"
+    return f"{problem}: check the address and any proxy, or {instead}."

@@ -4,9 +4,11 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from rlgrid import UserError
 from rlgrid.nested import flatten
 from rlgrid.runs.command import fill, param_values, placeholders
 from rlgrid.runs.folder import RunFolder
@@ -112,8 +114,15 @@ def tracked_runs(run: Run, folder: RunFolder, training: bool = False) -> list[Tr
 
 
 def client_for(project: Project) -> Any:
-    """The tracker's module. Both have `Connection`, `prepare` and `upload_report`."""
+    """The tracker's module. Both have `Connection`, `prepare`, `probe` and `upload_report`."""
+    require_client(project)
     return import_module(f"{__package__}.{project.tracker}_client")
+
+
+def require_client(project: Project) -> None:
+    if not find_spec(project.tracker):
+        extra = " with its extra `mlflow`" if project.tracker == "mlflow" else " again"
+        raise UserError(f"{project} is not installed: install rlgrid{extra}.")
 
 
 def _environ(run: Run, name: str) -> str | None:

@@ -4,12 +4,12 @@ import json
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
+from ssl import SSLError
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.error import HTTPError
-from urllib.request import urlopen
+from urllib.request import ProxyHandler, build_opener, getproxies
 
 import wandb
 from wandb.apis.public.runs import RunNotFoundError
@@ -21,21 +21,48 @@ from rlgrid.files import writing
 from rlgrid.metrics import Row
 from rlgrid.nested import flatten
 from rlgrid.runs.records import Result
-from rlgrid.tracking.projects import Project
+from rlgrid.tracking.projects import Project, out_of_reach
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
 
 STEP = "global_step"
 REPORT = "report"  # the job type of the run that holds a study's table and figures
 REQUEST_SECONDS = 20
+INSTEAD = "set tracking.wandb.offline and send the runs with `snakemake sync`"
 
 
 def open_api(timeout: float = REQUEST_SECONDS) -> Any:
-    """Fails at once if the server is down, where the client alone would go on retrying."""
     require_login()
-    with suppress(HTTPError):  # any answer will do
-        urlopen(wandb_setup.singleton().settings.base_url, timeout=min(timeout, 10)).close()
+    _knock(wandb_setup.singleton().settings, min(timeout, 10))
     return wandb.Api(timeout=max(1, round(min(timeout, REQUEST_SECONDS))))
+
+
+def _knock(settings: Any, timeout: float) -> None:
+    """Fails at once if the server is down, where the client alone would go on retrying."""
+    own = {"http": settings.http_proxy, "https": settings.https_proxy} | (settings.x_proxies or {})
+    proxies = getproxies() | {scheme: proxy for scheme, proxy in own.items() if proxy}
+    try:
+        opener = build_opener(ProxyHandler(proxies))
+        opener.open(f"{settings.base_url}/graphql", timeout=timeout).close()
+    except OSError as error:
+        reason = getattr(error, "reason", error)
+        # Any answer will do. Whom to trust is for the client to judge, by its own settings.
+        if not isinstance(error, HTTPError) and not isinstance(reason, SSLError):
+            raise UserError(out_of_reach(settings.base_url, reason, INSTEAD)) from None
+
+
+def probe(project: Project, _: Path) -> None:
+    if project.offline:
+        return
+    try:
+        open_api(project.timeout)
+    except wandb.errors.AuthenticationError as error:
+        answer = getattr(error.__cause__, "response", None)
+        if answer and answer.http_status in (401, 403):
+            advice = "run `wandb login --relogin`, or correct WANDB_API_KEY"
+            raise UserError(f"W&B refuses the key: {advice}.") from None
+        address = wandb_setup.singleton().settings.base_url
+        raise UserError(out_of_reach(address, error.__cause__, INSTEAD)) from None
 
 
 def require_login() -> None:
@@ -45,7 +72,7 @@ def require_login() -> None:
     if not (
         settings.api_key or settings.identity_token_file or read_netrc_auth(host=settings.base_url)
     ):
-        raise UserError("there is no W&B login. Run `wandb login`, or set WANDB_API_KEY.")
+        raise UserError("there is no W&B login: run `wandb login`, or set WANDB_API_KEY.")
 
 
 def find(api: Any, project: Project, id: str) -> Any:

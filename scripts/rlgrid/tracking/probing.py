@@ -1,0 +1,61 @@
+"""Trying trackers from this machine, each in a process of its own, since clients can hang."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rlgrid import UserError
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.run import Run
+from rlgrid.tracking.projects import Project
+from rlgrid.tracking.secrets import cause
+from rlgrid.tracking.tracked_run import client_for, tracked_runs
+
+# In seconds. A client takes long to load from a cluster's shared disk.
+REQUEST, LIMIT = 15.0, 60.0
+
+
+def probe_all(run: Run, root: Path) -> list[tuple[str, str | None]]:
+    projects = [tracked.project for tracked in tracked_runs(run, RunFolder(root, run.id))]
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda project: (str(project), _ask(project, root)), projects))
+
+
+def _ask(project: Project, root: Path) -> str | None:
+    given = json.dumps(asdict(replace(project, timeout=min(project.timeout, REQUEST))))
+    with TemporaryDirectory() as scratch:
+        answer = Path(scratch, "answer")  # no pipe, which W&B's service would hold open
+        try:
+            code = subprocess.call(
+                [sys.executable, "-P", "-m", __name__, given, answer],
+                cwd=root,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=LIMIT,
+            )
+        except subprocess.TimeoutExpired:
+            return f"{project} gave no answer in {LIMIT:g} s: check its address and any proxy."
+        if not answer.exists():
+            return f"{project}'s client ended with exit code {code}: install it again."
+        return answer.read_text() or None
+
+
+def _problem(project: Project) -> str:
+    try:
+        client_for(project).probe(project, Path.cwd())
+    except UserError as error:
+        return cause(error)
+    except Exception as error:
+        return f"{project} fails here ({cause(error)}): check tracking.{project.tracker}."
+    return ""
+
+
+if __name__ == "__main__":
+    Path(sys.argv[2]).write_text(_problem(Project(**json.loads(sys.argv[1]))))
+    os._exit(0)  # the clients' exit hooks can wait for ever
