@@ -258,6 +258,7 @@ def _as_json(status: Status, study: Study) -> dict[str, Any]:
         "score": status.result and status.result.score,
         "attempts": status.result.attempts if status.result else len(status.attempts),
         "job": status.job and status.job.id,
+        "waits": status.waits,
         "error": status.error,
         "log": status.log and str(status.log),
     }

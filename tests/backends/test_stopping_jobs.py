@@ -55,7 +55,7 @@ def test_a_slurm_study_stops_with_and_without_a_driver_and_spares_a_stranger(stu
     stranger = slurm.run("sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true")
     record = study.folders()[2] / "job.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"id": stranger}))
-    assert f"Left slurm job {stranger} alone" in study.rlgrid("stop")
+    assert "Nothing is running" in study.rlgrid("stop")
     assert slurm.run("squeue", "--noheader", "--format=%i %T") == f"{stranger} PENDING"
 
 

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -491,10 +491,9 @@ def set_resources(job: Any, resources: dict[str, Any]) -> None:
     change(job, _resources=type(job.resources)(fromdict=resources))
 
 
-def submit_one_by_one(slurm_executor: Any) -> ThreadPoolExecutor:
-    """That keeps the queue in seed order, and lets each job have a name of its own."""
-    change(slurm_executor, _job_submission_executor=(thread := ThreadPoolExecutor(max_workers=1)))
-    return thread
+def leave_partition_to_sbatch(slurm_executor: Any) -> None:
+    """The plugin would name the cluster's default, and so overrule SBATCH_PARTITION."""
+    change(slurm_executor, _fallback_partition="")
 
 
 terminate_batch_job = existing(BatchPlugin, "_terminate_job")

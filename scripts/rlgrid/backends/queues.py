@@ -10,7 +10,7 @@ from rlgrid import UserError
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job, Verdict
-from rlgrid.runs.requests import stop_requests
+from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, doubt_short_runs, inspect
 
@@ -18,7 +18,11 @@ QUEUES = {"slurm": "rlgrid.backends.slurm.queue", "aws-batch": "rlgrid.backends.
 
 
 class Unreachable(UserError):
-    """The backend does not answer, so nothing is known about its jobs."""
+    """The backend does not answer, or takes no job for now."""
+
+
+class Refused(UserError):
+    """The backend will never run a job that asks for this. The message says what to change."""
 
 
 @dataclass(frozen=True)
@@ -27,23 +31,21 @@ class JobState:
 
     id: str | None
     state: Literal["queued", "running", "ended"]
-    account: str = ""  # how it ended, in words
-    verdict: Verdict | None = None
+    account: str = ""  # why it waits, or how it ended, in words
+    verdict: Verdict | None = None  # "refused" for a queued job that can never start
 
 
 class Queue(Protocol):
     """The functions of each module in QUEUES. All may raise Unreachable."""
 
-    def look(self, jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]: ...
+    def look(self, jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
+        """A recorded job that is not shown to be its folder's own counts as ended."""
 
     def fetch(self, folder: JobFolder, job: Job, ended: bool) -> None:
         """Bring this machine's view of the folder up to date."""
 
-    def stop(self, jobs: Mapping[JobFolder, Job]) -> list[JobFolder]:
-        """Withdraw those that wait, and see to it that the others hear of `rlgrid stop`.
-
-        Returns the folders whose recorded job proves not to be theirs, and was left alone.
-        """
+    def stop(self, jobs: Mapping[JobFolder, Job]) -> None:
+        """Withdraw those that wait, and see to it that the others hear of `rlgrid stop`."""
 
     def forget(self, folder: JobFolder, job: Job) -> None:
         """The run is being reset: drop whatever would bring it back."""
@@ -71,7 +73,10 @@ def survey(
                 raise
             tolerate(problem)
     doubt_short_runs(statuses.values())
+    driven = bool(Inbox.of_live_drivers(root))
     for status in statuses.values():
+        if (sent := status.job) and sent.waits and status.state != "queued" and not driven:
+            status.job = replace(sent, waits=None)  # nobody is trying to submit it any more
         parent = statuses.get(status.run.parent_id or "")
         if parent and status.state == "pending" and parent.error and parent.state != "interrupted":
             status.error = f"it is blocked by {parent.run}"
@@ -96,6 +101,8 @@ def follow(
     queue, news = queue_of(backend), {}
     for folder, seen in queue.look(jobs).items():
         job, ended = replace(jobs[folder], id=seen.id), seen.state == "ended"
+        if seen.id:
+            job.waits = seen.account if seen.state == "queued" and seen.account else None
         if ended or (fetch_live and seen.state == "running"):
             queue.fetch(folder, job, ended)
         news[folder] = (_closed(folder, job, seen) if ended else job), seen

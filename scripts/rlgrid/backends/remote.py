@@ -9,6 +9,7 @@ import os
 import shlex
 import sys
 import time
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -22,11 +23,12 @@ from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 from rlgrid import UserError
 from rlgrid.backends.patches import overrides
-from rlgrid.backends.queues import Unreachable, follow, queue_of
+from rlgrid.backends.queues import JobState, Refused, Unreachable, follow, queue_of
 from rlgrid.backends.stage import RUNNER_RULES, job_id
+from rlgrid.backends.submissions import Submissions, request_of
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.records import Job
+from rlgrid.runs.records import Job, Verdict
 from rlgrid.runs.requests import stop_requests
 
 
@@ -44,32 +46,74 @@ class FollowingExecutor(RemoteExecutor):
     def __init__(self, workflow: Any, logger: Any) -> None:
         # The base class empties its own list during each check, when a cancel would miss jobs.
         self._open: dict[JobFolder, SubmittedJobInfo] = {}
-        self._last_problem = ""
+        self._refusals: dict[str, str] = {}  # by request, so that thousands need not try it
+        self._said: set[str] = set()
         self._call = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        self._study: str = workflow.config["name"]
+        self._pause = workflow.remote_execution_settings.seconds_between_status_checks
+        self._submissions = Submissions(self._send, self._put_off, self._pause)
         super().__init__(workflow, logger)
 
+    # Sending.
+
+    @abstractmethod
     def submit(self, job: Any, folder: JobFolder) -> None:
-        """Call `submitting`, then `report_job_submission` or `report_job_error`."""
-        super().run_job(job)
+        """Call `submitting`, then `report_job_submission`. Or raise Unreachable or Refused."""
 
     @overrides
-    def run_job(self, job: Any) -> None:
+    def run_jobs(self, jobs: list[Any]) -> None:
+        for job in jobs:
+            self._submissions.add(job)
+
+    def _send(self, job: Any) -> None:
         folder = self.folder(job)
         try:
-            record = folder.read_job()
-            if record and not record.ended and record.backend == self.backend:
-                self.report_job_submission(SubmittedJobInfo(job, record.id))
-            elif folder.id in stop_requests(folder.root):  # while it waited to be submitted
+            if sent := self._already_sent(folder):
+                self.report_job_submission(SubmittedJobInfo(job, sent))
+            elif folder.result_json.exists():  # this and a stop may have come while it waited
+                self._amend(folder, ended=True, waits=None)
+                self.report_job_success(SubmittedJobInfo(job))
+            elif folder.id in stop_requests(folder.root):
+                self._amend(folder, ended=True, waits=None)
                 self.report_job_error(SubmittedJobInfo(job))
+            elif refusal := self._refusals.get(request_of(job)):
+                raise Refused(refusal)
             else:
                 self.submit(job, folder)
+        except Unreachable:
+            raise
+        except Refused as refusal:
+            self._refusals[request_of(job)] = str(refusal)
+            self._fail(job, str(refusal), "refused")
         except (UserError, WorkflowError, OSError) as error:
-            # Raised, it would end the whole call or, in Slurm's own thread, go unseen for ever.
-            self.report_job_error(SubmittedJobInfo(job), str(error))
+            self._fail(job, str(error), "failed")
+        except Exception as error:  # in this thread it would go unseen, and the call would hang
+            self.workflow.scheduler.executor_error_callback(error)
+
+    def _already_sent(self, folder: JobFolder) -> str | None:
+        """By a driver that has died, by another study's, or by a call whose answer was lost."""
+        if not (record := folder.read_job()) or record.ended or record.backend != self.backend:
+            return None
+        return record.id or queue_of(self.backend).look({folder: record})[folder].id
 
     def submitting(self, folder: JobFolder, where: dict[str, str]) -> None:
         """Recorded first, so that a driver that dies right after submitting leaves a trace."""
         folder.write_job(Job(self.backend, where=where, attempts=len(folder.read_attempts())))
+
+    def _put_off(self, job: Any, reason: str) -> None:
+        self.say_once(f"{reason} Jobs wait until that passes, and use no retry.")
+        with suppress(OSError):
+            if self._record(folder := self.folder(job)).waits != reason:
+                self._amend(folder, waits=reason)
+
+    def _fail(self, job: Any, cause: str, verdict: Verdict) -> None:
+        folder, cause = self.folder(job), " ".join(cause.split())
+        try:
+            ending = {"ended": True, "attempts": len(folder.read_attempts()), "waits": None}
+            self._amend(folder, **ending, verdict=verdict, cause=cause)
+        except (UserError, OSError):
+            self.logger.error(cause)
+        self.report_job_error(SubmittedJobInfo(job))
 
     @overrides
     def format_job_exec(self, job: Any) -> str:
@@ -80,58 +124,68 @@ class FollowingExecutor(RemoteExecutor):
     @overrides
     def report_job_submission(self, job_info: Any, register_job: bool = True) -> None:
         folder = self.folder(job_info.job)
-        self._amend(folder, id=job_info.external_jobid)
+        studies = sorted({*self._record(folder).studies, self._study})
+        with suppress(OSError):  # the job is there, full disk or not
+            self._amend(folder, id=job_info.external_jobid, waits=None, studies=studies)
         self._open[folder] = job_info
         super().report_job_submission(job_info, register_job)
 
-    @overrides
-    def print_job_error(self, job_info: Any, msg: str | None = None, **_: Any) -> None:
-        """The driver shows the error of our jobs. A message means that the submission failed."""
-        if job_info.job.name not in RUNNER_RULES:
-            super().print_job_error(
-                job_info, msg or f"{self._record(self.folder(job_info.job)).cause}. "
-            )
-        if msg:
-            self.logger.info(msg)
-            cause = " ".join(msg.partition("sbatch call:")[0].split())
-            try:
-                self._amend(self.folder(job_info.job), ended=True, verdict="failed", cause=cause)
-            except (UserError, OSError):
-                self.logger.error(cause)
+    # Following.
 
     @overrides
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
         infos = {self.folder(info.job): info for info in active_jobs}
+        jobs = {folder: folder.read_job() or Job(self.backend) for folder in infos}
         try:
-            jobs = {folder: self._record(folder) for folder in infos}
-            for folder, (job, _) in follow(self.backend, jobs, fetch_live=False).items():
+            for folder, (job, seen) in follow(self.backend, jobs, fetch_live=False).items():
                 if job.ended:
                     folder.write_job(job)
                     self._report_end(folder, infos.pop(folder))
+                elif seen.verdict == "refused":
+                    self._give_up(folder, infos[folder], seen)
+                    del infos[folder]
+                elif job.waits != jobs[folder].waits:
+                    self._amend(folder, waits=job.waits)
+                elif job.waits:  # for two looks in a row
+                    self.say_once(f"Jobs wait: {job.waits}")
         except (UserError, OSError) as problem:
-            self.warn_once(f"{problem} The jobs go on, and rlgrid keeps asking.")
+            self.say_once(f"{problem} The jobs go on, and rlgrid keeps asking.")
         for info in infos.values():
             yield info
 
     def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
         del self._open[folder]
+        self._submissions.hurry()  # a limit on jobs has room again
         if folder.result_json.exists():
             self.report_job_success(info)
         else:
             self.report_job_error(info)
 
-    def warn_once(self, warning: str) -> None:
-        if warning != self._last_problem:
+    def _give_up(self, folder: JobFolder, info: SubmittedJobInfo, seen: JobState) -> None:
+        self.cancel_jobs([info])
+        del self._open[folder]
+        self._refusals[request_of(info.job)] = seen.account
+        self._fail(info.job, seen.account, "refused")
+
+    @overrides
+    def print_job_error(self, job_info: Any, msg: str | None = None, **_: Any) -> None:
+        """The driver shows the errors of our own jobs."""
+        if job_info.job.name not in RUNNER_RULES:
+            super().print_job_error(job_info, f"{self._record(self.folder(job_info.job)).cause}. ")
+
+    def say_once(self, warning: str) -> None:
+        if warning not in self._said:
+            self._said.add(warning)
             self.logger.warning(warning)
-        self._last_problem = warning
 
     @overrides
     async def sleep(self) -> None:
         """The base class sleeps through a shutdown."""
-        pause = self.workflow.remote_execution_settings.seconds_between_status_checks
-        deadline = time.monotonic() + pause
+        deadline = time.monotonic() + self._pause
         while self.wait and time.monotonic() < deadline:
             await asyncio.sleep(0.25)
+
+    # Calling off.
 
     def withdraw(self, held: Callable[[str], bool]) -> None:
         """Take the held runs' jobs out of the queue, and leave those that have started."""
@@ -144,9 +198,20 @@ class FollowingExecutor(RemoteExecutor):
             self._call_off([f for f, seen in seen_jobs.items() if seen.state == "queued"])
 
     def _call_off(self, folders: list[JobFolder]) -> None:
-        for folder in folders:  # so that nobody takes it for the user's own scancel
-            self._amend(folder, verdict="interrupted")
-        self.cancel_jobs([info for folder in folders if (info := self._open.get(folder))])
+        """A job that another study has sent or adopted goes on for that one."""
+        ours = []
+        for folder in folders:
+            if others := [name for name in self._record(folder).studies if name != self._study]:
+                self._amend(folder, studies=others)
+            elif info := self._open.get(folder):
+                self._amend(folder, verdict="interrupted")  # unlike the user's own scancel
+                ours.append(info)
+        self.cancel_jobs(ours)
+
+    @overrides
+    def shutdown(self) -> None:
+        self._submissions.close()
+        super().shutdown()
 
     @overrides
     def cancel(self) -> None:
@@ -154,7 +219,10 @@ class FollowingExecutor(RemoteExecutor):
         asked = isinstance(sys.exception(), KeyboardInterrupt)
         self.shutdown()
         if asked and not self.workflow.scheduler.terminated:
-            self._call_off(list(self._open))
+            try:
+                self._call_off(list(self._open))
+            except Unreachable as problem:
+                self.logger.error(f"{problem} The jobs go on; `rlgrid stop` ends them.")
 
     def folder(self, job: Any) -> JobFolder:
         if job.name in RUNNER_RULES:
@@ -163,7 +231,7 @@ class FollowingExecutor(RemoteExecutor):
         return JobFolder(Path.cwd(), f"{job.name}/{self._call}-{job.jobid}")
 
     def _record(self, folder: JobFolder) -> Job:
-        return folder.read_job() or Job(self.backend)
+        return folder.read_job() or Job(self.backend, ended=True)
 
     def _amend(self, folder: JobFolder, **changes: Any) -> None:
         folder.write_job(replace(self._record(folder), **changes))

@@ -19,6 +19,7 @@ SNAKEMAKE_NAMES = {
     "qos": "qos",
     "constraint": "constraint",
     "gpu_model": "gpu_model",
+    "comment": "slurm_comment",
 }
 DEFAULTS = {"threads": 1, "gpus": 0}
 RunFinder = Callable[[Any], Run]  # from a job's wildcards

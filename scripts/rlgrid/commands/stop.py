@@ -9,7 +9,7 @@ from rlgrid.backends.queues import QUEUES, Unreachable, open_jobs, queue_of, sur
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import LIVE, Status, inspect
+from rlgrid.runs.status import LIVE, Status
 from rlgrid.terminal import console, errors, names
 
 SECONDS_TO_END = 600  # after `stop_timeout`: for a last upload, or for a dead holder's lock
@@ -32,7 +32,7 @@ def stop_study(runs: list[Run], root: Path) -> None:
 
 def stop(runs: list[Run], root: Path, had_driver: bool = False) -> None:
     """Returns once they have stopped."""
-    statuses = [inspect(run, RunFolder(root, run.id)) for run in runs]
+    statuses = survey(runs, root, tolerate=lambda _: None)  # `_stop_jobs` meets the same
     unfinished = {s.run.id: s for s in statuses if not s.result}
     awaited: set[str] = set()
     for inbox in Inbox.of_live_drivers(root):
@@ -40,41 +40,33 @@ def stop(runs: list[Run], root: Path, had_driver: bool = False) -> None:
     # Also those that seem idle: a generic cluster does not tell which of them have a job.
     for run in unfinished:
         stop_requests(root).add(run)
-    left_alone, problems = _stop_jobs(list(unfinished.values()))
+    problems = _stop_jobs(list(unfinished.values()))
 
     busy = {run for run, s in unfinished.items() if s.state in LIVE or (s.job and not s.job.ended)}
-    if live := [unfinished[run].run for run in sorted(busy - left_alone)]:
+    if live := [unfinished[run].run for run in sorted(busy)]:
         console.print(f"Stopping {names(live)}. Ctrl-C ends only this waiting.")
         _wait(live, root, patient=not problems)
     if problems and not awaited:
         raise UserError(f"{problems[0]} To stop the jobs there, type this where they can be seen.")
-    concerned = (busy | awaited) - left_alone
-    stopped = [s for run, s in unfinished.items() if run in concerned]
+    stopped = [s for run, s in unfinished.items() if run in busy or run in awaited]
     stopped = [s for s in stopped if not s.folder.result_json.exists()]
     if problems:
         errors.print(f"{problems[0]} The driver stops the jobs there.", style="yellow")
     elif stopped:
         console.print(f"Stopped {names([status.run for status in stopped])}.")
-    elif not (had_driver or left_alone):
+    elif not had_driver:
         console.print("Nothing is running or waiting to run.")
 
 
-def _stop_jobs(statuses: list[Status]) -> tuple[set[str], list[Unreachable]]:
-    """Returns the runs whose job.json names a job of another, and what could not be reached."""
-    left_alone, problems = set(), []
+def _stop_jobs(statuses: list[Status]) -> list[Unreachable]:
+    problems = []
     for backend in QUEUES:
         try:
-            jobs = open_jobs(statuses, backend)
-            for folder in queue_of(backend).stop(jobs) if jobs else []:
-                left_alone.add(folder.id)
-                errors.print(
-                    f"Left {backend} job {jobs[folder].id} alone: {folder.relative}/job.json "
-                    "names it, but it bears another run's name or another study folder's path.",
-                    style="yellow",
-                )
+            if jobs := open_jobs(statuses, backend):
+                queue_of(backend).stop(jobs)
         except Unreachable as problem:
             problems.append(problem)
-    return left_alone, problems
+    return problems
 
 
 def _wait(runs: list[Run], root: Path, patient: bool) -> None:

@@ -161,7 +161,7 @@ def _why_failed(job: Any, folder: EvaluationFolder) -> tuple[str, bool]:
     """The cause, and whether another try would end the same way."""
     attempts, record = folder.read_attempts(), folder.read_job()
     if record and record.cause:
-        return record.cause, record.verdict == "cancelled"
+        return record.cause, record.verdict in ("cancelled", "refused")
     if said := last_words(job):
         return said, True
     if not attempts or not attempts[-1].error:

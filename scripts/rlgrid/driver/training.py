@@ -125,7 +125,7 @@ class Training(Stage):
         tried = len(status.attempts) > attempts_before
         if not tried and status.state == "interrupted" and self.breaker.holds(status.run):
             return "free"  # we withdrew its job
-        if tried or not status.job or status.job.id:  # a refused job says nothing of the trainer
+        if tried or not status.job or (status.job.id and status.job.verdict != "refused"):
             self.breaker.note_failure(status)
         status.error = status.error or last_words(job) or None
         retry = self._judge(status, tried)
@@ -147,8 +147,8 @@ class Training(Stage):
 
     def _judge(self, status: Status, tried: bool) -> Retry:
         job, latest = status.job, status.attempts[-1] if status.attempts else None
-        cancelled = job and job.verdict == "cancelled" and status.error == job.cause
-        if cancelled or not status.trainable:
+        final = job and job.verdict in ("cancelled", "refused") and status.error == job.cause
+        if final or not status.trainable:
             return "never"
         if latest and tried:
             # A restart would repeat a whole training, most likely to fall short in the same way.

@@ -8,7 +8,8 @@ FORMAT = 2
 # "running" also stays behind when the runner is killed. "rejected" is not worth a retry.
 # "diverged" failed on NaN, which ends the run. After "discarded", the next attempt begins clean.
 Outcome = Literal["running", "exited", "stopped", "failed", "rejected", "diverged", "discarded"]
-Verdict = Literal["failed", "interrupted", "cancelled"]
+# "refused" could never have started, and is not worth a retry.
+Verdict = Literal["failed", "interrupted", "cancelled", "refused"]
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Job:
     # Why it ended without a result, if the backend knows more than the run's own record.
     cause: str | None = None
     verdict: Verdict | None = None
+    waits: str | None = None  # why it has not started, or cannot be submitted for now
+    studies: list[str] = field(default_factory=list)  # those whose drivers sent or adopted it
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,11 @@ class Status:
         return self.result.code or ([self.run.code["snapshot"]] if self.run.code else [])
 
     @property
+    def waits(self) -> str | None:
+        """Why its job does not start."""
+        return self.job.waits if self.job and self.state not in ("running", "finished") else None
+
+    @property
     def fraction(self) -> float:
         if self.result:
             return 1.0
@@ -106,7 +111,7 @@ def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
     status = Status(run, folder, "pending", attempts=attempts, job=job)
     trained = folder.trained.exists() or folder.result_json.exists()
     if not trained and job and job.ended and job.cause and job.attempts == len(attempts):
-        status.state = "failed" if job.verdict == "failed" else "interrupted"
+        status.state = "failed" if job.verdict in ("failed", "refused") else "interrupted"
         status.error = job.cause
     elif held:
         status.state = "running"

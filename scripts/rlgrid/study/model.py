@@ -47,7 +47,9 @@ class Resources(Section):
     account: Word | None = None
     qos: Word | None = None
     constraint: Word | None = None
-    gpu_model: Annotated[Word, Field(pattern=r"^[\w.]+$")] | None = None
+    gpu_model: Annotated[Word, Field(pattern=r"^[\w.+-]+$")] | None = None
+    comment: Word | None = None
+    """For the Slurm job, as `squeue -o %k` shows it."""
 
 
 def _choices(value: Any) -> Any:

@@ -11,12 +11,12 @@ from rich.live import Live
 from rlgrid.runs.outcomes import References
 from rlgrid.runs.status import Status
 from rlgrid.terminal import tables
-from rlgrid.terminal.text import console
+from rlgrid.terminal.text import console, waits
 
 
 def progress(statuses: list[Status]) -> RenderableType:
     active = tables.active_runs(statuses, most=max(1, min(12, console.height - 8)))
-    return Group(tables.headline(statuses), *([active] if active else []))
+    return Group(tables.headline(statuses), *filter(None, [active, waits(statuses)]))
 
 
 def screenful(statuses: list[Status], normalize: dict[str, References]) -> RenderableType:

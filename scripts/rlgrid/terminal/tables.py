@@ -11,7 +11,7 @@ from rich.text import Text
 
 from rlgrid.runs.outcomes import References, worst_outcome
 from rlgrid.runs.status import LIVE, Status
-from rlgrid.terminal.text import COLOURS, counts, duration, notes, number, score
+from rlgrid.terminal.text import COLOURS, counts, duration, notes, number, score, waits
 
 MOST_ROWS = 40
 MOST_ERRORS = 15
@@ -29,6 +29,8 @@ def overview(
         if active := active_runs(statuses, MOST_ROWS // 4):
             parts += ["", active]
         parts.append(Text("`rlgrid status --all` lists every run.", "dim"))
+    if reasons := waits(statuses):
+        parts += ["", reasons]
     if remarks := notes(statuses):
         parts += ["", remarks]
     if trouble := problems(statuses, None if everything else MOST_ERRORS):

@@ -92,6 +92,12 @@ def notes(statuses: Iterable[Status], most: int = 10) -> Text:
     return Text("\n".join(lines), "yellow", no_wrap=True, overflow="ignore")
 
 
+def waits(statuses: Iterable[Status]) -> Text:
+    reasons = Counter(status.waits for status in statuses if status.waits).most_common(5)
+    lines = (f"{n:,} {'job waits' if n == 1 else 'jobs wait'}: {why}" for why, n in reasons)
+    return Text("\n".join(lines), COLOURS["queued"])
+
+
 def counts(statuses: Iterable[Status]) -> Text:
     tally = Counter(status.state for status in statuses)
     parts = (Text(f"{tally[state]:,} {state}", COLOURS[state]) for state in COLOURS if tally[state])

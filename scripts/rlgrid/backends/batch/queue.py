@@ -45,7 +45,7 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
         lock.release()
 
 
-def stop(jobs: Mapping[JobFolder, Job]) -> list[JobFolder]:
+def stop(jobs: Mapping[JobFolder, Job]) -> None:
     """A running job is asked through S3: once terminated, it would have only 30 s to save."""
     with reaching_aws():
         for folder, seen in look(jobs).items():
@@ -54,7 +54,6 @@ def stop(jobs: Mapping[JobFolder, Job]) -> list[JobFolder]:
                 client("batch", store.region).terminate_job(jobId=seen.id, reason="rlgrid stop")
             elif seen.id and seen.state == "running":
                 Mirror(store, folder).ask_to_stop(seen.id)
-    return []  # Batch never uses an id again
 
 
 def forget(folder: JobFolder, job: Job) -> None:

@@ -5,9 +5,7 @@ import os
 import re
 import shlex
 import shutil
-import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from snakemake_executor_plugin_slurm import Executor
@@ -17,17 +15,17 @@ from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
 from rlgrid.backends.patches import overrides
-from rlgrid.backends.queues import Unreachable
+from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
-from rlgrid.backends.slurm import queue
+from rlgrid.backends.slurm import queue, reasons
 from rlgrid.backends.stage import RUNNER_RULES
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
 
-PASSING_REFUSALS = re.compile(
-    r"\w*SubmitJob\w*|Socket timed out|Unable to contact slurm controller"
-)
+# A driver may itself be a job. Of that job's variables, only these are passed on.
+WAY_TO_SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
+DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL")
 
 
 class SlurmExecutor(FollowingExecutor, Executor):
@@ -36,41 +34,37 @@ class SlurmExecutor(FollowingExecutor, Executor):
     @overrides
     def __post_init__(self, test_mode: bool = False) -> None:
         super().__post_init__(test_mode)
-        self._submissions = patches.submit_one_by_one(self)
-        self._stopping = threading.Event()
+        patches.leave_partition_to_sbatch(self)
 
     def submit(self, job: Any, folder: JobFolder) -> None:
         patches.change(self, run_uuid=folder.id)  # the plugin's job name, which squeue shows
-        self._command = super().format_job_exec(job)  # while the resources are still the rule's
+        self._command, self._refusal = super().format_job_exec(job), ""
+        self._flags = [f"--output={queue.job_log(folder, '%j').relative_to(folder.root)}"]
+        self._flags.append("--open-mode=append")
+        resources = asked = dict(job.resources.items())
         if job.name in RUNNER_RULES:
-            asked = dict(job.resources.items())
-            patches.set_resources(job, sbatch_resources(asked, folder.stop_timeout))
+            resources, flags = sbatch_request(asked, folder.stop_timeout)
+            self._flags += flags
         folder.logs.mkdir(parents=True, exist_ok=True)
         self.submitting(folder, {})
-        while not self._stopping.is_set():
-            self._come_back_later = False
-            super().submit(job, folder)
-            if not self._come_back_later or self._went_through_after_all(job, folder):
-                return
+        patches.set_resources(job, resources)
+        try:
+            self.run_job(job)
+        finally:
+            patches.set_resources(job, asked)
+        if answer := re.search(r"message was '(.*)'\.\s+sbatch call:", self._refusal, re.DOTALL):
+            words, final = reasons.refusal(answer[1])
+            raise Refused(words) if final else Unreachable(words)
+        if self._refusal:
+            raise UserError(self._refusal)
 
     @overrides
     def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
-        """A full queue or a busy controller is no fault of the run, and uses no retry."""
-        if msg and (passing := PASSING_REFUSALS.search(msg)):
-            self.warn_once(f"sbatch takes no job for now ({passing[0]}). rlgrid keeps trying.")
-            self._come_back_later = True
+        """Only the plugin gives a message. It would swallow an exception."""
+        if msg:
+            self._refusal = msg
         else:
-            super().report_job_error(job_info, msg, **details)
-
-    def _went_through_after_all(self, job: Any, folder: JobFolder) -> bool:
-        """Waits a while first. sbatch may time out on a job that the controller has accepted."""
-        pause = self.workflow.remote_execution_settings.seconds_between_status_checks
-        while not self._stopping.wait(pause):
-            with suppress(Unreachable):
-                if found := queue.look({folder: Job(self.backend)})[folder].id:
-                    self.report_job_submission(SubmittedJobInfo(job, found))
-                return bool(found)
-        return False
+            super().report_job_error(job_info, **details)
 
     @overrides
     def format_job_exec(self, job: Any) -> str:
@@ -84,40 +78,38 @@ class SlurmExecutor(FollowingExecutor, Executor):
 
     @overrides
     def get_partition_arg(self, job: Any) -> str:
-        """With the log's path, which the plugin lets nothing else set: the last --output wins."""
-        log = str(queue.job_log(self.folder(job), "%j").relative_to(self.folder(job).root))
-        return f"{super().get_partition_arg(job)} --output {log} --open-mode=append"
+        """With our own flags, which the plugin would refuse elsewhere. The last of a kind wins."""
+        return f"{super().get_partition_arg(job)} {shlex.join(self._flags)}"
 
     @overrides
-    def cancel(self) -> None:
-        self._stopping.set()
-        self._submissions.shutdown(cancel_futures=True)
-        super().cancel()
+    def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
+        if active_jobs:
+            queue.cancel({self.folder(i.job): Job("slurm", i.external_jobid) for i in active_jobs})
 
     @overrides
     def clean_old_logs(self) -> None:
         """Logs lie in their run folders, and are never deleted."""
 
 
-def sbatch_resources(asked: dict[str, Any], stop_timeout: float) -> dict[str, Any]:
-    """The job's resources, in the form in which the plugin passes them on whole."""
-    resources = asked | {"cpus_per_task": asked["_cores"]}
+def sbatch_request(asked: dict[str, Any], stop_timeout: float) -> tuple[dict[str, Any], list[str]]:
+    """The resources that the plugin passes on whole, and flags for the rest."""
+    nodes = asked.get("nodes") or 1
+    resources = asked | {"cpus_per_task": asked["_cores"], "tasks": nodes}
+    flags = ["--ntasks-per-node=1"] * (nodes > 1)
 
     # --gres counts per node, and works with every select plugin; the plugin's --gpus does neither.
-    gpus, model = resources.pop("gpu"), resources.pop("gpu_model", None)
+    gpus, model, gres = (resources.pop(key, None) for key in ("gpu", "gpu_model", "gres"))
     if gpus:
-        resources["gres"] = ":".join(filter(None, ["gpu", model, str(gpus)]))
-    extra = [resources.get("slurm_extra", "")]
-    if (nodes := resources.get("nodes") or 1) > 1:
-        extra.append("--ntasks-per-node=1")
-        if not gpus:  # the plugin would ask for one task, and so get one node
-            resources["tasks"] = nodes
+        gres = f"gpu:{model}:{gpus}" if model else f"gpu:{gpus}"
+    if gres:
+        flags.append(f"--gres={gres}")
+    if comment := resources.get("slurm_comment"):
+        flags.append(f"--comment={comment}")
 
     warning = math.ceil(stop_timeout) + 30
     if minutes := resources.get("runtime"):
         warning = min(warning, minutes * 20)
-    extra.append(f"--signal=B:USR1@{warning}")
-    return resources | {"slurm_extra": " ".join(extra).strip()}
+    return resources, [*flags, f"--signal=B:USR1@{warning}"]
 
 
 class Slurm(Backend):
@@ -137,5 +129,8 @@ class Slurm(Backend):
             status_command=None,  # unused, but the plugin would warn about it
         )
         # Jobs inherit our environment, and must see only the GPUs that Slurm gives them.
-        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        of_our_job = ("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
+        for name in list(os.environ):
+            if name in DEVICES or (name.startswith(of_our_job) and name not in WAY_TO_SLURM):
+                del os.environ[name]
         return RUNNER

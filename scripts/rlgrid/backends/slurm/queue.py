@@ -2,10 +2,14 @@
 
 import os
 import subprocess
+from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from rlgrid.backends.queues import JobState, Unreachable
+from rlgrid.backends.slurm import reasons
 from rlgrid.files import last_lines
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job, Verdict
@@ -25,23 +29,33 @@ ENDINGS: dict[str, tuple[str, Verdict | None]] = {
 ACTIVE = ("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT")
 
 
+_real = cache(os.path.realpath)
+
+
+class Row(NamedTuple):
+    id: str | None
+    state: str
+    reason: str = ""
+    partitions: str = ""
+    name: str = ""
+    directory: str = ""
+
+
 def job_log(folder: JobFolder, job_id: str) -> Path:
     return folder.logs / f"slurm-{job_id}.log"
 
 
 def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
-    states: dict[str, str] = {}
-    live_ids: dict[tuple[str, str], str] = {}
-    for line in _squeue():
-        job_id, state, name, directory = line.split("|", 3)
-        states[job_id] = state
-        if state not in ENDINGS:
-            live_ids[name, directory] = job_id
+    """An id proves nothing: Slurm uses ids again, and a copied folder has them too."""
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for row in _squeue():
+        rows[row.name].append(row)
     seen_jobs = {}
     for folder, job in jobs.items():
+        own = [row for row in rows[folder.id] if _real(row.directory) == _real(str(folder.root))]
         # A driver that died while submitting left no id, but the job bears the run's name.
-        found = job.id or live_ids.get((folder.id, str(folder.root)))
-        seen_jobs[folder] = _job_state(folder, found, states.get(found or "", "GONE"))
+        found = (row for row in own if (row.id == job.id if job.id else row.state not in ENDINGS))
+        seen_jobs[folder] = _job_state(folder, next(found, Row(job.id, "GONE")))
     return seen_jobs
 
 
@@ -50,29 +64,27 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
     list(folder.path.iterdir())
 
 
-def stop(jobs: Mapping[JobFolder, Job]) -> list[JobFolder]:
+def stop(jobs: Mapping[JobFolder, Job]) -> None:
     """A running job finds the request itself, and so has `stop_timeout` rather than KillWait."""
-    # A recorded id proves nothing: Slurm uses ids again, and a copied folder has them too.
-    folders = {(folder.id, folder.root.resolve()) for folder in jobs}
-    waiting, strangers = [], set()
-    for line in _squeue():
-        job_id, state, name, directory = line.split("|", 3)
-        if (name, Path(directory).resolve()) in folders:
-            waiting += [job_id] * (state == "PENDING")
-        elif state not in ENDINGS:
-            strangers.add(job_id)
-    if waiting:
-        _ask(["scancel", "--state=PENDING", *waiting])
-    return [folder for folder, job in jobs.items() if job.id in strangers]
+    cancel(jobs, "--state=PENDING")
+
+
+def cancel(jobs: Mapping[JobFolder, Job], *filters: str) -> None:
+    if live := [seen.id for seen in look(jobs).values() if seen.id and seen.state != "ended"]:
+        _ask(["scancel", "--quiet", *filters, *live])
 
 
 def forget(folder: JobFolder, job: Job) -> None:
     """Slurm keeps nothing outside the run folder."""
 
 
-def _job_state(folder: JobFolder, job_id: str | None, state: str) -> JobState:
+def _job_state(folder: JobFolder, row: Row) -> JobState:
+    job_id, state = row.id, row.state
+    if state in ACTIVE:
+        return JobState(job_id, "running")
     if state not in ENDINGS:
-        return JobState(job_id, "running" if state in ACTIVE else "queued")
+        why, for_ever = reasons.waiting(row.reason, row.partitions)
+        return JobState(job_id, "queued", why, "refused" if for_ever else None)
     lines = last_lines(job_log(folder, job_id), 20) if job_id else []
     # Without cgroups, and once squeue has forgotten the job, only its log tells.
     if any("oom-kill" in line.replace("_", "-") or "memory limit" in line for line in lines):
@@ -82,8 +94,10 @@ def _job_state(folder: JobFolder, job_id: str | None, state: str) -> JobState:
     return JobState(job_id, "ended", f"Slurm job {job_id} {words}{last_words}", verdict)
 
 
-def _squeue() -> list[str]:
-    return _ask(["squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%j|%Z"])
+def _squeue() -> list[Row]:
+    columns = "--format=" + "\t".join(["%i", "%T", "%r", "%P", "%j", "%Z"])
+    lines = _ask(["squeue", "--me", "--all", "--states=all", "--noheader", columns])
+    return [Row(*cells) for line in lines if len(cells := line.split("\t", 5)) == 6]
 
 
 def _ask(command: list[str]) -> list[str]:

@@ -1,0 +1,65 @@
+"""Why Slurm turns a job away or lets it wait, and whether that can pass."""
+
+import re
+
+# squeue's reasons that never end. InvalidAccount and InvalidQOS do, once the database is back.
+LASTING = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|(Account|QOS)NotAllowed|MaxMemPerLimit"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
+)
+# sbatch's refusals that are known to be final. Any other may pass.
+FINAL = re.compile(
+    rf"{LASTING.pattern}|(?i:invalid (partition|account|qos|feature|generic resource|option|--)"
+    r"|unrecognized option|(node|partition) configuration (is )?not available"
+    r"|can ?not be satisfied|time limit is invalid|more processors requested"
+    r"|specification invalid|not permitted|permission denied|reservation is invalid)"
+)
+# The first that matches names the key of `resources` to change.
+KEYS = {
+    "gres|generic resource": "`resources.gpus` or `resources.gpu_model`",
+    "time|wall": "`resources.runtime`",
+    "mem": "`resources.mem`",
+    "cpu|processors": "`resources.threads`",
+    "constraint|feature": "`resources.constraint`",
+    "config": "`resources`, to what a node of the partition has",
+    "node": "`resources.nodes`",
+    "account": "`resources.account`",
+    "qos": "`resources.qos`",
+    "partition": "`resources.partition`",
+}
+WAITS = {
+    "Priority": "others are ahead in the queue",
+    "Resources": "no node is free",
+    "BeginTime": "Slurm holds a requeued job for a while",
+    "JobHeldUser": "it is held; `scontrol release` lets it go",
+    "JobHeldAdmin": "an administrator holds it",
+    "Partition(Down|Inactive)": "its partition is down",
+    "ReqNodeNotAvail|Nodes required": "the nodes are down, drained or reserved",
+    "Invalid(Account|QOS)": "Slurm does not know its account or QOS, at least for now",
+    "(QOS|Assoc)(Max|Grp)": "you or your group are at a limit",
+}
+
+
+def refusal(answer: str) -> tuple[str, bool]:
+    """sbatch's answer in words, and whether it is final."""
+    lines = (re.sub(r"^sbatch: (error: )?", "", line).strip() for line in answer.splitlines())
+    said = "; ".join(line.removeprefix("Batch job submission failed: ") for line in lines if line)
+    if final := FINAL.search(said):
+        return f"sbatch refuses it: {said.rstrip('.')}. {_advice(said[: final.end() + 20])}", True
+    return f"sbatch takes no job for now: {said.rstrip('.')}.", False
+
+
+def waiting(reason: str, partitions: str) -> tuple[str, bool]:
+    """squeue's reason in words, and whether the job can never start."""
+    if LASTING.fullmatch(reason) and "," not in partitions:  # of several, it speaks for one
+        return f"it can never start in {partitions!r} ({reason}). {_advice(reason)}", True
+    if reason in ("None", ""):
+        return "", False
+    words = next((words for start, words in WAITS.items() if re.match(start, reason)), None)
+    return f"{words} ({reason})." if words else f"Slurm says {reason}.", False
+
+
+def _advice(words: str) -> str:
+    words = re.sub(r"^(QOS|Assoc)M", "", words)
+    key = next((key for sign, key in KEYS.items() if re.search(sign, words, re.I)), "`resources`")
+    return f"Change {key}, in the study or as the profile's default."

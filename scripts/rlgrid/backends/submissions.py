@@ -1,0 +1,68 @@
+"""Sending jobs in order, through any number of outages."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rlgrid.backends.queues import Unreachable
+
+LONGEST_PAUSE = 8  # times the first
+
+
+class Submissions:
+    """A job that is turned away waits, and with it only those that ask for the same resources."""
+
+    def __init__(
+        self, send: Callable[[Any], None], put_off: Callable[[Any, str], None], pause: float
+    ) -> None:
+        """`send` may raise Unreachable. `put_off` is told of each job that waits, and why."""
+        self._send, self._put_off, self._pause = send, put_off, pause
+        self._jobs: list[Any] = []
+        self._reasons: dict[str, str] = {}  # these three are by request
+        self._pauses: dict[str, float] = {}
+        self._next_tries: dict[str, float] = {}
+        self._news, self._closed = threading.Event(), False
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def add(self, job: Any) -> None:
+        self._jobs.append(job)
+        self._news.set()
+
+    def hurry(self) -> None:
+        self._next_tries = {}
+        self._news.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._news.set()
+        self._thread.join()
+
+    def _work(self) -> None:
+        while not self._closed:
+            self._news.wait(self._pause if self._jobs else None)
+            self._news.clear()
+            for job in list(self._jobs):
+                if not self._closed:
+                    self._try(job)
+
+    def _try(self, job: Any) -> None:
+        request = request_of(job)
+        if time.monotonic() >= self._next_tries.get(request, 0):
+            try:
+                self._send(job)
+            except Unreachable as problem:
+                pause = self._pauses.get(request, self._pause)
+                self._pauses[request] = min(2 * pause, LONGEST_PAUSE * self._pause)
+                self._next_tries[request] = time.monotonic() + pause
+                self._reasons[request] = str(problem)
+            else:
+                self._pauses.pop(request, None)
+                self._jobs.remove(job)
+                return
+        self._put_off(job, self._reasons[request])
+
+
+def request_of(job: Any) -> str:
+    return repr(sorted(job.resources.items()))
