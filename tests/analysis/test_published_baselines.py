@@ -107,6 +107,7 @@ def test_env_names_match_across_spellings_but_not_across_versions(name, env):
         ("\ufeffEnv , Score,,\r\n A ,1.2345E+03,,\r\n,,,\r\nB,−2,,\r\n", {}),
         ("Table 1,\n\nenv,score\nA,1 234.5\nenv,score\n# the rest\nB,-2\n", {}),
         ("env\tscore\rA\t1234.5\rB\t-2\r", {}),
+        ("env,eval,score\nA,True,1234.5\nA,False,1\nB,TRUE,-2\n", {"where": {"eval": True}}),
         ("sep=;\nenv;score\nA;1.234,5\nB;-2\n", {"decimal": ","}),
         ('env,score\nA,"1,234.5"\nB,-2\n', {"decimal": "."}),
         (
@@ -288,6 +289,9 @@ DENSE = range(50, 1001, 50)
         (1000, [DENSE, DENSE[:16], [600], [0, 9000]], [1000, None, None, None]),
         (None, [DENSE, [400, 800, 1200], [450, 850]], [1000, 1200, 850]),
         (None, [DENSE, DENSE[:16], [600]], [1000, None, None]),
+        (None, [[100, 200, 300], [100, 200, 300], [100, 200, 300, 400]], [300, 300, 400]),
+        (None, [*[[100, 200, 300]] * 3, *[[100, 200]] * 2], [300, 300, 300, None, None]),
+        (None, [[0, 500], [0, 500], [0, 500, 1000]], [None, None, 1000]),
     ],
 )
 def test_a_run_is_left_out_for_ending_early_but_not_for_logging_seldom(
@@ -302,6 +306,16 @@ def test_a_run_is_left_out_for_ending_early_but_not_for_logging_seldom(
 def test_a_run_that_diverges_and_stops_does_not_drop_out(tmp_path):
     ((*_, score),), _ = read(tmp_path, "env,step,score\nA,1,5\nA,2,nan", step=100)
     assert math.isnan(score)
+
+
+@pytest.mark.parametrize("kind", ["train", "eval"])
+@pytest.mark.parametrize(
+    ("ending", "score"), [("5 nan 5", 5), ("5 nan 5 nan", 5), ("5 nan 5" + " nan" * 4, math.nan)]
+)
+def test_nan_between_episodes_is_no_divergence(tmp_path, kind, ending, score):
+    rows = (f"A,{step},{value}\n" for step, value in enumerate(ending.split(), 100))
+    ((*_, found),), _ = read(tmp_path, "env,step,score\n" + "".join(rows), kind=kind)
+    assert found == pytest.approx(score, nan_ok=True)
 
 
 def test_the_report_follows_a_new_file_of_a_glob(tmp_path):

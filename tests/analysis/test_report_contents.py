@@ -69,6 +69,13 @@ def test_models_without_a_shared_env_get_no_overall_score(tmp_path):
     assert {row["scope"] for row in study.rows("summary.csv")} == {"A", "B"}
 
 
+def test_a_single_score_gets_no_figure_of_intervals(tmp_path):
+    study = MadeUpStudy(tmp_path, seeds=2)
+    study.finish_all(lambda run: None if run.seed else 1)
+    assert "A smaller optimality gap is better" not in study.write()
+    assert not list(study.report.glob("figures/intervals*"))
+
+
 def test_percentile_intervals_are_named_and_change_no_value(tmp_path):
     study = MadeUpStudy(tmp_path, seeds=3, normalize=UNIT)
     study.finish_all(lambda run: [0.2, 0.3, 0.7][run.seed])

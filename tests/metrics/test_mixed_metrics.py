@@ -52,6 +52,29 @@ def test_writers_that_share_a_file_are_no_phases(tmp_path, steps):
     assert Logged(tmp_path).log(rows).points() == sorted(set(rows))
 
 
+@pytest.mark.parametrize("name", ["worker", "rank"])
+def test_workers_that_share_a_file_may_each_count_for_itself(tmp_path, name):
+    rows = [{"step": s, name: w, "return": s + 2 * w} for w in (0, 1) for s in range(10, 101, 10)]
+    run = Logged(tmp_path).append(lines(*rows))
+    assert run.points() == rising(10, 100, plus=1)
+    with pytest.raises(MetricsError, match=r"at line 21 .*counts up again"):
+        run.append(lines(*rows[:10])).curve()
+
+
+def test_a_loss_called_actor_hides_no_phase(tmp_path):
+    rows = ({"step": i % 5 + 1, "actor": i / 7, "return": 1} for i in range(10))
+    with pytest.raises(MetricsError, match="counts up again"):
+        Logged(tmp_path).append(lines(*rows)).curve()
+
+
+def test_counts_that_restart_may_be_merged(tmp_path):
+    run = Logged(tmp_path).log(rising(10, 100) + rising(10, 100, plus=2))
+    with pytest.raises(MetricsError, match=r"`metrics\.merge: all`"):
+        run.curve()
+    run.settings["merge"] = "all"
+    assert (run.points(), run.curve().last_step) == (rising(10, 100, plus=1), 100)
+
+
 def test_a_resume_in_a_later_phase(tmp_path):
     run = Logged(tmp_path, phases="add").log(rising(10, 50) + rising(10, 40, plus=50)).resume()
     assert run.log(rising(30, 50, plus=50)).points(budget=100) == rising(10, 100)
@@ -99,3 +122,53 @@ def test_training_and_evaluation_in_one_file(tmp_path):
     with pytest.raises(MetricsError, match=r"`metrics.where: {mode: eval}`"):
         Logged(tmp_path, format="csv").append(text).curve()
     assert Logged(tmp_path, format="csv", where={"mode": "train"}).points() == [(10, 1), (20, 2)]
+
+
+def labelled(work, format, name, labels):
+    """Returns of 1, 2, ... at steps of 10, 20, ... A label of None is left out."""
+    run = Logged(work, format=format).append(f"step,return,{name}\n" * (format == "csv"))
+    for value, label in enumerate(labels, 1):
+        row = {"step": 10 * value, "return": value} | ({} if label is None else {name: label})
+        run.append(",".join(map(str, row.values())) + "\n" if format == "csv" else lines(row))
+    return run
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+@pytest.mark.parametrize(
+    ("name", "training", "evaluation"),
+    [
+        ("is_eval", False, True),
+        ("eval", 0, 1),
+        ("eval", None, True),
+        ("training", True, False),
+        ("mode", None, "Eval"),
+        ("type", "episode", "evaluation"),
+        ("phase", "rollout", "final_test"),
+    ],
+)
+def test_evaluations_are_told_by_any_label(tmp_path, format, name, training, evaluation):
+    labels = [training, evaluation, training]
+    with pytest.raises(MetricsError, match=f"more than one '{name}'"):
+        labelled(tmp_path, format, name, labels).curve()
+    for label, points in (evaluation, [(20, 2)]), (training, [(10, 1), (30, 3)]):
+        where = {name: "" if label is None else label}
+        assert Logged(tmp_path, format=format, where=where).points() == points
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("phase", ["warmup", "pretrain", "train", None]),
+        ("stage", ["retrieval", "navigation"]),
+        ("eval", [0, 1, 2]),
+        ("eval", [None, False]),
+        ("mode", [f"eval-{number}" for number in range(200)]),
+    ],
+)
+def test_labels_that_part_nothing(tmp_path, name, labels):
+    assert len(labelled(tmp_path, "jsonl", name, labels).points()) == len(labels)
+
+
+def test_a_success_that_is_called_eval_is_no_label(tmp_path):
+    labelled(tmp_path, "jsonl", "eval", [False, True])
+    assert Logged(tmp_path, "eval").points() == [(10, 0), (20, 1)]

@@ -152,6 +152,12 @@ def test_a_resume_that_left_no_seam_is_found_by_its_steps(tmp_path):
         run.empty().log(rising(10, 80)).log(rising(10, 100, plus=80)).curve()
 
 
+@pytest.mark.parametrize("greeting", [[], [(0, 50)]])
+def test_a_resume_without_a_seam_from_an_early_checkpoint(tmp_path, greeting):
+    run = Logged(tmp_path).resume().log(rising(0, 80) + greeting + rising(30, 100, plus=1))
+    assert run.points(budget=100) == rising(0, 20) + rising(30, 100, plus=1)
+
+
 @pytest.mark.parametrize("trains_whole_budget_again", [False, True])
 @pytest.mark.parametrize(
     ("every", "end"),

@@ -14,6 +14,8 @@ from rlgrid.metrics import LATER_KEYS, MetricsError
     [
         "step,return\n10,1.5\n20,2\n",
         "step,return\n10,1.5\n20,2",
+        'step,note,return\r10,"two\rlines",1.5\r20,,2\r',
+        "step,return\r\r\n10,1.5\r\r\n20,2\r\r\n",
         "\ufeffstep,return\r\n10,1.5\r\n\r\n20,2\r\n",
         "A title\n# a note\n# step,return\n10,1.5\n# another\n20,2\n",
         "return\tstep\n1.5\t1e1\n2\t20.0\n",
@@ -46,6 +48,19 @@ def test_nested_names_a_scaled_step_and_a_success_flag(tmp_path):
     run.append('{"config": {"lr": 0.1}}\n\n{"epoch": 1, "eval": {"solved": false}}\n')
     run.append('{"epoch": 2, "eval": {"solved": true}}\n{"epoch": 2.1, "eval": {"solved": null}}')
     assert (run.points(), run.curve().last_step) == ([(250, 0), (500, 1)], 525)
+
+
+@pytest.mark.parametrize("format", TEXT_FORMATS)
+@pytest.mark.parametrize("end", ["\r", "\r\n"])
+def test_other_line_ends_through_a_kill_at_any_byte(tmp_path, format, end):
+    header, write = TEXT_FORMATS[format]
+    parts = header + write(rising(110, 130)), write([(140, 0)]), write(rising(140, 160))
+    first, torn, second = (part.replace("\n", end) for part in parts)
+    for cut in range(len(torn) + 1):
+        run = Logged(tmp_path / str(cut), format=format).append(first + torn[:cut]).resume()
+        assert (run.append(second).points(), run.step()) == (rising(110, 160), 160), cut
+    with pytest.raises(MetricsError, match=f"line {8 + bool(header)} of .*: '1,2,3'$"):
+        run.append(f"1,2,3{end}more{end}").curve()
 
 
 def test_a_torn_last_line_is_ignored(tmp_path):

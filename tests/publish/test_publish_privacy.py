@@ -144,6 +144,19 @@ def test_a_setting_loses_only_what_is_private(tmp_path, typed, shown):
     assert Privacy(tmp_path, ["walker.lab.example"]).shown(typed) == shown
 
 
+@pytest.mark.parametrize(
+    ("settings", "left"),
+    [
+        (["walker-run", {}], "node: walker\nhost: HOST\ntcp://HOST"),
+        (["CartPole-v1", {"node": "walker"}], "node: HOST\nhost: HOST\ntcp://HOST"),
+        (["CartPole-v1", {"data": "/mnt/walker/x"}], "node: HOST\nhost: HOST\ntcp://HOST"),
+    ],
+)
+def test_a_file_keeps_a_hosts_name_only_if_the_card_shows_that_word(tmp_path, settings, left):
+    privacy = Privacy(tmp_path, ["walker"], settings=settings)
+    assert privacy.without_places("node: walker\nhost: walker\ntcp://walker") == left
+
+
 def test_no_path_gets_out_through_a_name_or_the_cards_code(bench):
     usage = "make('/scratch/someone/a.xml', api_key='hunter2')"
     (bench.root / "answer").write_text(json.dumps({"returns": [0] * 20, "usage": usage}))

@@ -45,6 +45,7 @@ def test_a_warm_start_takes_the_statistics_and_sacs_temperature(tmp_path):
 
     plain = Folder(tmp_path / "plain", "Pendulum-v1", "sac").starting_from(first.work)
     assert_refused(plain, "must both normalise observations, or neither")
+    assert_refused(plain.starting_from(first.work / "model.zip"), "needs the statistics")
 
 
 def tiny(**policy_kwargs):

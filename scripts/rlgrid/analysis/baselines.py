@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import pairwise
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from unicodedata import normalize
 
@@ -13,7 +13,7 @@ from rlgrid import UserError, suggest
 from rlgrid.analysis.score_files import ScoreFile, find_files, find_paths, open_sheet
 from rlgrid.analysis.sheets import Row, Sheet, column_key
 from rlgrid.analysis.text import counted, listing
-from rlgrid.metrics import Curve
+from rlgrid.metrics import LONGEST_GAP, Curve
 from rlgrid.study import Study
 from rlgrid.study.baselines import Baseline
 from rlgrid.study.selection import matches
@@ -82,7 +82,16 @@ def _parts(env: str) -> tuple[str, str]:
 def _label(value: object) -> str:
     """A spreadsheet may write the seed 1 as 1.0 in one row and as 01 in the next."""
     whole = re.fullmatch(r"0*(\d+?)(?:[.,]0{1,2})?", str(value))
-    return whole[1] if whole else " ".join(str(value).split())
+    text = whole[1] if whole else " ".join(str(value).split())
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _without_gaps(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """Some log NaN whenever no episode has ended. As for a run, only a long last stretch counts."""
+    streaks = [(nan, list(same)) for nan, same in groupby(points, lambda p: math.isnan(p[1]))]
+    longest = max((len(same) for nan, same in streaks[1:-1] if nan), default=0)
+    ending = [same for nan, same in streaks[-1:] if nan and len(same) > LONGEST_GAP * longest]
+    return list(chain(*(same for nan, same in streaks if not nan), *ending))
 
 
 @dataclass
@@ -98,10 +107,10 @@ class _Series:
         steps = sorted(self.values)
         last, pause = steps[-1], max((b - a for a, b in pairwise(steps)), default=0)
         end = goal or max((other.reach(beyond=last) for other in others), default=last)
-        # Where most runs end here too, one that logged a point more does not set the length.
-        usual = 2 * sum(max(other.values) <= last for other in others) >= len(others)
-        if not goal and usual and steps[-2:][0] and last + pause >= end:
-            return False
+        if not goal and last + pause == end and pause < last:
+            # Where half the runs end here too, one that logged a point more sets no length.
+            ended = sum(max(other.values) <= last for other in others)
+            end = last if 2 * ended >= len(others) else end
         return last < MIN_PROGRESS * end and last + pause <= end
 
     def reach(self, beyond: int) -> int:
@@ -193,7 +202,7 @@ class _Reader:
         seeds, goal = self.cells[env, model], self.entry.step
         series, others = seeds[seed], list(seeds.values())
         score: float | None = None
-        if points := series.until(goal):
+        if points := _without_gaps(series.until(goal)):
             curve = Curve(points, points[-1][0])
             score = curve.last_value() if self.entry.kind == "eval" else curve.mean_of_last_tenth()
             # A run that diverged and then stopped has an outcome, and must not drop out.

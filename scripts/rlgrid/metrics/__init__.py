@@ -4,10 +4,11 @@ from rlgrid.metrics.curve import Curve
 from rlgrid.metrics.files import earlier_logs
 from rlgrid.metrics.following import Follower, Row, latest_step, turned_nan
 from rlgrid.metrics.log import LATER_KEYS, BeganAgain, MetricsError
-from rlgrid.metrics.reading import end_resume, has_logs, prepare_resume, read_curve
+from rlgrid.metrics.reading import LONGEST_GAP, end_resume, has_logs, prepare_resume, read_curve
 
 __all__ = [
     "LATER_KEYS",
+    "LONGEST_GAP",
     "BeganAgain",
     "Curve",
     "Follower",

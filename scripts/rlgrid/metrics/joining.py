@@ -8,7 +8,7 @@ from typing import Any
 from rlgrid import suggest
 from rlgrid.metrics.counting import Leg, begins_anew, restarts
 from rlgrid.metrics.log import BeganAgain, Log, MetricsError, Place, Record, listed
-from rlgrid.metrics.mixtures import MERGE, Mixture
+from rlgrid.metrics.mixtures import MERGE, Mixture, label
 from rlgrid.metrics.progress import Progress
 from rlgrid.metrics.returns import Returns
 
@@ -44,7 +44,8 @@ class Joiner:
         leg = attempt.finished_leg()
         if self._unmarked:
             leg.start = None
-        phases = [by for writer in attempt.fallen for by in self._untangle(writer, before, attempt)]
+        fallen = sorted(attempt.fallen)
+        phases = [by for writer in fallen for by in self._untangle(writer, before, attempt)]
         if self._attempts > 1:
             base = self._follow_on(leg, before, saved)
             phases = [base + by for by in phases]
@@ -85,7 +86,7 @@ class Joiner:
                 self._names.update(values)
                 self._sources.add(source)
             step, value = log.step(source, values), log.number(source, values, "return")
-            if where and any(str(values.get(k)).lower() != v.lower() for k, v in where):
+            if where and any(label(values.get(k)) != label(v) for k, v in where):
                 value = None
             if step is None:
                 if value is not None and source in previous:
@@ -135,7 +136,12 @@ class Joiner:
                     "`metrics.phases: add` adds their steps up. If they are seeds, let each "
                     "process train one, given by {seed}. " + MERGE
                 )
-            elif index in again and mode == "check" and _begins_anew(steps, index):
+            elif not (anew := _begins_anew(steps, index)) and not steps[index]:
+                # A greeting at step 0 says nothing of where the attempt went on.
+                self._returns.drop_step_0(serials[index])
+                if first := next(filter(None, steps[index:]), 0):
+                    self._returns.void(first + offsets[-1], serials[index], number)
+            elif index in again and mode == "check" and anew:
                 raise BeganAgain(steps[index])
             else:
                 self._returns.void(steps[index] + offsets[-1], serials[index], number)
@@ -193,7 +199,7 @@ class _Attempt:
     """What is noted while the records of one attempt go by."""
 
     def __init__(self, log: Log) -> None:
-        self.leg, self.mixture = Leg(), Mixture()
+        self.leg, self.mixture = Leg(), Mixture(log.settings["return"])
         self.latest: int | None = None
         self.fallen: set[Writer] = set()  # the writers whose steps go back
         self.places: dict[int, Place | str] = {}  # of returns whose step is far back, by serial

@@ -9,32 +9,41 @@ from rlgrid.metrics.log import MetricsError, listed
 
 SEED_NAMES = ("seed", "run_seed", "config.seed")
 MODE_NAMES = ("mode", "phase", "split", "stage", "type")
-FLAG_NAMES = ("eval", "is_eval", "evaluation", "train", "is_train", "training", "is_training")
+FLAGS = ("eval", "evaluation", "test", "train", "training")
+FLAG_NAMES = (*FLAGS, *(f"is_{flag}" for flag in FLAGS))
 NAMES = {*SEED_NAMES, *MODE_NAMES, *FLAG_NAMES}
+YES, NO = {"true", "1"}, {"false", "0", ""}
+MOST_LABELS = 100
 MOST_SEEDS = 2000  # beyond that, they are the seeds of episodes
-PURPOSE = re.compile(r"train|eval|(?<![a-z])(?:test|valid|val(?![a-z])|holdout)")
+PURPOSE = re.compile(r"train|(?<!i)eval|(?<![a-z])(?:test|valid|val(?![a-z])|holdout)")
 MERGE = "If they do belong in one curve, set `metrics.merge: all`."
+
+
+def label(value: Any) -> str:
+    """As `metrics.where` compares it. A row without the key is like one with an empty cell."""
+    return "" if value is None else str(value).lower()
 
 
 class Mixture:
     """The rows with a return, of one attempt."""
 
-    def __init__(self) -> None:
+    def __init__(self, scored: str) -> None:
+        self._names = [name for name in (*MODE_NAMES, *FLAG_NAMES) if name != scored]
+        self._rows = 0
         self._seeds: dict[str, Counter[str]] = defaultdict(Counter)
         self._shared_step: set[str] = set()  # the sources where two seeds follow at one step
-        self._modes: dict[str, set[str]] = defaultdict(set)
+        self._labels: dict[str, Counter[str]] = defaultdict(Counter)
         self._previous: tuple[str, int] | None = None
 
     def add(self, source: str, step: int, values: Mapping[str, Any]) -> None:
         seeds = self._seeds[source]
+        self._rows += 1
         if NAMES.isdisjoint(values):
             return
-        for name in MODE_NAMES:
-            if isinstance(mode := values.get(name), str) and PURPOSE.match(mode.lower()):
-                self._modes[name].add(mode[:40])
-        for name in FLAG_NAMES:
-            if (flag := str(values.get(name)).lower()) in ("true", "false"):
-                self._modes[name].add(flag)
+        for name in filter(values.__contains__, self._names):
+            labels, text = self._labels[name], label(values[name])[:40]
+            if text and (text in labels or len(labels) < MOST_LABELS):
+                labels[text] += 1
         for name in SEED_NAMES:
             if (seed := values.get(name)) not in (None, "") and len(seeds) <= MOST_SEEDS:
                 if self._previous == (source, step):
@@ -54,12 +63,14 @@ class Mixture:
                     f"{source} holds the returns of several seeds ({listed(seeds)}), which would "
                     "count as one run. Let each process train one seed, given by {seed}. " + MERGE
                 )
-        for name, modes in self._modes.items():
-            if len(modes if name in FLAG_NAMES else set(map(_kind, modes))) > 1:
+        for name, counts in self._labels.items():
+            unlabelled = counts.total() < self._rows and len(counts) < MOST_LABELS
+            labels = {*counts, ""} if unlabelled else set(counts)
+            if _differ_in_purpose(name, labels):
                 raise MetricsError(
                     f"the returns in {listed(self._seeds)} are of more than one {name!r} "
-                    f"({listed(modes)}). Choose one, as in `metrics.where: "
-                    f"{{{name}: {min(modes)}}}`. {MERGE}"
+                    f"({listed(map(repr, labels))}). Choose one, as in `metrics.where: "
+                    f"{{{name}: {min(counts)}}}`. {MERGE}"
                 )
         kinds = {_kind(source): source for source in reversed(self._seeds)}
         if len(kinds) > 1:
@@ -68,6 +79,13 @@ class Mixture:
                 f"both {one} and {other} hold returns, but seem not to be of equal workers, as "
                 f"with training and evaluation. Let `metrics.path` choose among them. {MERGE}"
             )
+
+
+def _differ_in_purpose(name: str, labels: set[str]) -> bool:
+    """Often only the evaluations say what they are, so any other label stands for training."""
+    if name in FLAG_NAMES:
+        return bool(labels <= YES | NO and labels & YES and labels & NO)
+    return len({frozenset(PURPOSE.findall(text)) - {"train"} for text in labels}) > 1
 
 
 def _kind(source: str) -> tuple[int, frozenset[str]]:

@@ -35,7 +35,7 @@ def build(
     files |= {VIDEO: filmed.video} if filmed else {}
     names = sorted([*files, CARD, CURVE, MANIFEST])
     hosts = {s.result.provenance.get("host") or "" for s in statuses if s.result}
-    privacy = Privacy(root, hosts, [account.token] if account else [], f"{run.env} {run.params}")
+    privacy = Privacy(root, hosts, [account.token] if account else [], [run.env, run.params])
     repo = f"{account.owner}/{group.repo}" if account else None
     page = card.Card(study, statuses, group, seeds, best, sorted(files), repo, privacy)
     manifest = Manifest(study=study.name, env=page.env, model=page.label, files=names)

@@ -73,7 +73,7 @@ def _play(
     trained = RunFolder(folder.root, run.id)
     model, output = scratch / "model", scratch / OUTPUTS[evaluation.command]
     hosts = [past.provenance.get("host", "") for past in trained.read_attempts()]
-    privacy = Privacy(folder.root, hosts, settings=f"{run.env} {run.params}")
+    privacy = Privacy(folder.root, hosts, settings=[run.env, run.params])
     try:
         staging.stage(staging.listed_files(run, trained), model, privacy, evaluation.verbatim)
     except UserError as error:

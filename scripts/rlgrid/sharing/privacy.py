@@ -36,9 +36,9 @@ SHORTEST_HOST = 5
 
 class Privacy:
     def __init__(
-        self, root: Path, hosts: Iterable[str], secrets: Iterable[str] = (), settings: str = ""
+        self, root: Path, hosts: Iterable[str], secrets: Iterable[str] = (), settings: Any = None
     ) -> None:
-        """A host that shares its name with a word of the run's `settings` stays that in files."""
+        """A host's name that the card shows as a word of `settings` stays that word in files."""
         values = {value for value in [*secrets, *_secrets()] if len(value) >= SHORTEST_SECRET}
         self.secrets = [
             re.compile(os.fsencode(p)) for p in (*TOKEN_SHAPES, *map(re.escape, values))
@@ -56,8 +56,10 @@ class Privacy:
             for name in sorted(names - {"localhost"}, key=len, reverse=True)
             if len(name) >= SHORTEST_HOST
         }
+        self._hosts_in_files = list(self._hosts.values())
+        public = str(self.shown(settings))
         self._hosts_in_files = [
-            _as_address(pattern) if name.isalpha() and re.search(pattern, settings) else pattern
+            _as_address(pattern) if name.isalpha() and re.search(pattern, public) else pattern
             for name, pattern in self._hosts.items()
         ]
         self.places = [re.compile(os.fsencode(p)) for p in (*self._folders, *self._hosts_in_files)]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rlgrid.study.section import Section
-from rlgrid.study.values import Count, Name, Names, Word
+from rlgrid.study.values import Count, Label, Name, Names
 
 
 class Columns(Section):
@@ -36,7 +36,7 @@ class Baseline(Section):
     name: Name | None = None
     """The model's name. If the file names its models, it is added to each: `SAC (name)`."""
     columns: Columns = Columns()
-    where: dict[Name, Word] = {}
+    where: dict[Name, Label] = {}
     """Keep only the rows that have these values in these columns."""
     envs: Names = ["*"]
     """Keep only these envs or suites of the study; patterns are allowed."""

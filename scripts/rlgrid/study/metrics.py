@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from rlgrid.study.section import Section
-from rlgrid.study.values import Name, Word
+from rlgrid.study.values import Label, Name
 
 # Where a format differs from the defaults below. The path "." searches all of work/.
 FORMAT_DEFAULTS: dict[str, dict[str, str]] = {
@@ -46,7 +46,7 @@ class Metrics(Section):
     """ignore: score a run on its last numbers, even if its returns then turn NaN or cease."""
     columns: list[Name] = []
     """The names of the columns of a CSV file that has no header line."""
-    where: dict[Name, Word] = {}
+    where: dict[Name, Label] = {}
     """Only rows with these values hold the returns, such as {mode: eval}."""
     phases: Literal["one", "add"] = "one"
     """add: where the trainer's count begins again, it goes on from the steps before."""

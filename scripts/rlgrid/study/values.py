@@ -82,6 +82,10 @@ def _word(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
+def _label(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else _word(value)
+
+
 def _command(value: Any) -> Any:
     return shlex.split(value) if isinstance(value, str) else value
 
@@ -102,6 +106,7 @@ Seeds = Annotated[
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=str)]
 Mebibytes = Annotated[int, Field(gt=0), BeforeValidator(_mebibytes, json_schema_input_type=str)]
 Word = Annotated[str, BeforeValidator(_word, json_schema_input_type=str | float)]
+Label = Annotated[str, BeforeValidator(_label, json_schema_input_type=str | float | bool)]
 Command = Annotated[
     list[Word],
     Field(min_length=1),

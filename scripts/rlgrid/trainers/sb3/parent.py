@@ -49,11 +49,14 @@ def read_parent(source: Path) -> Parent:
         if not {"policy_class", "policy_kwargs"} <= set(attributes):
             raise ValueError("its policy needs a class that cannot be imported here")
     statistics = None
-    if (source / files.NORMALIZER).is_file():
-        with blaming(f"init_from: cannot load {source / files.NORMALIZER}", UNREADABLE):
-            statistics = observation_statistics(
-                pickle.loads((source / files.NORMALIZER).read_bytes())
-            )
+    if (normalizer := path.with_name(files.NORMALIZER)).is_file():
+        with blaming(f"init_from: cannot load {normalizer}", UNREADABLE):
+            statistics = observation_statistics(pickle.loads(normalizer.read_bytes()))
+    if statistics and path == source:  # Only what `init_from` names is hashed, and sent with a job.
+        raise SettingsError(
+            f"init_from: {path} needs the statistics in the {files.NORMALIZER} beside it; "
+            f"name a folder that holds that file, and the model as {files.MODEL}"
+        )
     weights: Any = parameters["policy"]
     temperature = (variables or {}).get("log_ent_coef")
     return Parent(SimpleNamespace(**attributes), weights, temperature, statistics, _params(path))
