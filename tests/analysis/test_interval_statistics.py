@@ -65,6 +65,18 @@ def test_calibrated_intervals_hold_the_truth(envs, seeds, failing):
         assert np.mean((low <= truth) & (truth <= high)) >= 0.88
 
 
+@pytest.mark.parametrize(
+    ("envs", "seeds", "failing"), [(1, 3, 0.5), (1, 10, 0.1), (10, 5, 0.3), (20, 3, 0.9)]
+)
+def test_calibrated_intervals_allow_for_runs_that_fail_outright(envs, seeds, failing):
+    random = np.random.default_rng(0)
+    population = np.where(np.arange(1000) < 1000 * failing, 0.05, np.full((envs, 1), 0.9))
+    population += random.normal(0, 0.02, population.shape)
+    found = calibrated.aggregates([random.choice(env, (300, seeds)) for env in population])
+    for (_, low, high), truth in zip(found.values(), by_definition(*population), strict=True):
+        assert np.mean((low <= truth) & (truth <= high)) >= 0.88
+
+
 def test_the_best_of_twenty_identical_variants_rarely_has_a_clear_lead():
     baseline, *variants = np.random.default_rng(0).normal(size=(21, 1, 1000, 5))
     best = np.argmax([calibrated.iqm(scores).value for scores in variants], axis=0)

@@ -20,7 +20,6 @@ NAME = "calibrated 95% intervals"
 TAIL = 0.025
 Z = 1.96
 MEDIAN_DRAWS = 2000
-FEW_RUNS = 12
 MANY_RUNS = 50
 AMPLE_FREEDOM = 8
 CUT_ERRORS = 1.75
@@ -143,13 +142,11 @@ class _Runs:
         """A few runs may all miss a way to fail or to succeed, and then agree too well.
 
         So the interval goes part of the way to 0 and to 1: as far as the share of the population
-        that one study in ten would miss. A `trimmed` statistic cuts most of such a share off.
+        that one study in ten would miss. A `trimmed` statistic feels only what passes a quarter.
         """
-        if trimmed or self.count >= MANY_RUNS:
-            part = max(0.8 * max(0, 1 - self.count / FEW_RUNS) ** 2, 3 / self.count**2)
-        else:
-            part = 1 - 0.1 ** (1 / self.count)
-        return _reaching(Estimate(value, low, high), part)
+        missed = 1 - 0.1 ** (1 / self.count) if self.count < MANY_RUNS else 0
+        part = 2 * (missed - 0.25) if trimmed else missed
+        return _reaching(Estimate(value, low, high), max(part, 3 / self.count**2))
 
 
 class _Iqm(NamedTuple):
@@ -233,8 +230,9 @@ def _optimality_gap(runs: _Runs) -> Estimate:
 
 def _median_of_envs(runs: _Runs) -> Estimate:
     """Its error is simulated, by giving each env's mean its own."""
+    mean = _mean(runs)
     if runs.envs < 3:
-        return _mean(runs)
+        return mean
     means, errors = runs.env_means(runs.values), np.sqrt(runs.env_variances(runs.values))
     noise = np.random.default_rng(0).normal(size=(MEDIAN_DRAWS, runs.envs))
     medians = _middle(np.sort(means[..., None, :] + errors[..., None, :] * noise))
@@ -245,8 +243,13 @@ def _median_of_envs(runs: _Runs) -> Estimate:
     own, tilt = t * medians.std(axis=-1), 0.15 * np.clip(runs.skewness(), -2, 2)
     # The middle envs may merely not have shown the bad seeds that others have.
     usual = t * errors.mean(axis=-1) / math.sqrt(runs.envs)
-    below, above = np.maximum(own * (1 - tilt), 1.3 * usual), own * (1 + tilt)
-    return runs.interval(value, value - below, value + above)
+    low, high = value - np.maximum(own * (1 - tilt), 1.5 * usual), value + own * (1 + tilt)
+    # As far as the env means differ only by chance, their true median is their mean. With rare
+    # failures, that lies well away from what most envs show.
+    chance = 1.5 * (errors**2).mean(axis=-1) / np.maximum(means.var(axis=-1, ddof=1), 1e-24)
+    low = low + np.minimum(chance, 1) * np.minimum(mean.low - low, 0)
+    high = high + np.minimum(chance, 1) * np.maximum(mean.high - high, 0)
+    return runs.interval(value, low, high)
 
 
 def _median_of_seeds(scores: Array, mean: Estimate) -> Estimate:
