@@ -75,14 +75,31 @@ def test_counts_that_restart_may_be_merged(tmp_path):
     assert (run.points(), run.curve().last_step) == (rising(10, 100, plus=1), 100)
 
 
+def test_numbered_phases_in_files_of_their_own(tmp_path):
+    run = Logged(tmp_path, path="*/metrics.jsonl")
+    for phase in range(11):
+        run.log(rising(10, 30, plus=30 * phase), f"phase{phase}")
+    with pytest.raises(MetricsError, match=r"line 1 of phase1/.*`metrics.phases: add`"):
+        run.curve()
+    run.settings["phases"] = "add"
+    assert run.points() == rising(10, 330)
+
+
 def test_a_resume_in_a_later_phase(tmp_path):
     run = Logged(tmp_path, phases="add").log(rising(10, 50) + rising(10, 40, plus=50)).resume()
     assert run.log(rising(30, 50, plus=50)).points(budget=100) == rising(10, 100)
 
 
-@pytest.mark.parametrize("steps", [[100], [50, 100]])
-def test_several_seeds_in_one_file(tmp_path, steps):
-    rows = ({"step": step, "seed": seed, "return": seed} for step in steps for seed in (0, 4))
+@pytest.mark.parametrize("format", FILES)
+def test_several_seeds_in_files_of_their_own(tmp_path, format):
+    run = Logged(tmp_path, format=format, path=f"*/{FILES[format]}")
+    with pytest.raises(MetricsError, match=r"seed_0/.*, seed_1/.* several seeds"):
+        run.log(rising(10, 50), "seed_0").log(rising(10, 50), "seed_1").curve()
+
+
+@pytest.mark.parametrize(("name", "steps"), [("seed", [100]), ("Seed", [50, 100])])
+def test_several_seeds_in_one_file(tmp_path, name, steps):
+    rows = ({"step": step, name: seed, "return": seed} for step in steps for seed in (0, 4))
     run = Logged(tmp_path).append(lines(*rows))
     with pytest.raises(MetricsError, match=r"metrics.jsonl .* seeds \(0, 4\).* one seed, .*{seed}"):
         run.curve()
@@ -141,8 +158,8 @@ def labelled(work, format, name, labels):
         ("eval", 0, 1),
         ("eval", None, True),
         ("training", True, False),
-        ("mode", None, "Eval"),
-        ("type", "episode", "evaluation"),
+        ("Mode", None, "Eval"),
+        ("event", "episode", "evaluation"),
         ("phase", "rollout", "final_test"),
     ],
 )

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import json
+import re
 import shutil
 import sys
 import zlib
@@ -23,6 +24,11 @@ TAIL_BYTES = 65536
 def earlier_logs(work: Path) -> Path:
     """The logs that resumed attempts overwrote, out of the trainer's reach."""
     return work.with_name(f"{work.name}.earlier")
+
+
+def _by_number(name: Path) -> Path:
+    """`phase2` comes before `phase10`."""
+    return Path(re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)))
 
 
 @dataclass
@@ -142,7 +148,7 @@ class FileLog(Log):
             paths = inside if match.is_dir() else [match] if self._suits(name) else []
             names += [path.relative_to(self.work) for path in paths]
         # W&B, for one, links to the event files that it uploads; they must not count twice.
-        names.sort(key=lambda name: ((self.work / name).is_symlink(), name))
+        names.sort(key=lambda name: ((self.work / name).is_symlink(), _by_number(name)))
         distinct: dict[Path, Path] = {}
         for relative in names:
             distinct.setdefault((self.work / relative).resolve(), relative)

@@ -1,9 +1,11 @@
 """What every format offers. Each has a module with a subclass of `Log` called `Reader`."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +34,8 @@ LATER_KEYS: dict[str, Any] = {
 
 # What text files hold in place of a number: a success, or a gap.
 WORDS = {"true": 1.0, "false": 0.0, "none": None, "null": None, "na": None, "n/a": None}
+
+NUMBERED_PHASE = re.compile(r"(?:phase|stage)[-_=]?\d+", re.I)
 
 Settings = Mapping[str, Any]  # a trainer's `metrics`, with the format's defaults filled in
 Marks = Mapping[str, list[int]]  # where each source ended when an attempt began
@@ -82,6 +86,7 @@ class Log(ABC):
         self.live = False  # whether the trainer may be writing, or was cut off
         self.place: Place | None = None  # of the latest record, in a format with lines
         self.holes: Counter[str] = Counter()  # by source, the stretches of NUL bytes passed over
+        self._first_phases: dict[str, str] = {}
 
     @abstractmethod
     def news(self, skim: bool = False) -> Iterator[Record]:
@@ -104,7 +109,7 @@ class Log(ABC):
 
     def writer(self, source: str) -> str:
         """The first of the sources that one process wrote, one after the other."""
-        return source
+        return self._first_phases.setdefault(_without_phase(source), source)
 
     def notes(self) -> list[str]:
         return [
@@ -140,6 +145,11 @@ class Log(ABC):
                 f"{source}: {self.settings[key]!r} (`metrics.{key}`) holds {value!r:.60}, "
                 "which is no number"
             ) from None
+
+
+@lru_cache(maxsize=4096)
+def _without_phase(source: str) -> str:
+    return NUMBERED_PHASE.sub("\0", source)
 
 
 def open_log(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> Log:

@@ -7,15 +7,22 @@ from typing import Any
 
 from rlgrid.metrics.log import MetricsError, listed
 
-SEED_NAMES = ("seed", "run_seed", "config.seed")
-MODE_NAMES = ("mode", "phase", "split", "stage", "type")
+
+def _columns(*names: str) -> list[str]:
+    return [*names, *map(str.capitalize, names)]
+
+
+SEED_NAMES = _columns("seed", "run_seed", "config.seed", "seed_id", "seed_idx", "seed_index")
+MODE_NAMES = _columns("mode", "phase", "split", "stage", "type", "kind", "event", "tag")
 FLAGS = ("eval", "evaluation", "test", "train", "training")
-FLAG_NAMES = (*FLAGS, *(f"is_{flag}" for flag in FLAGS))
+FLAG_NAMES = _columns(*FLAGS, *(f"is_{flag}" for flag in FLAGS))
 NAMES = {*SEED_NAMES, *MODE_NAMES, *FLAG_NAMES}
 YES, NO = {"true", "1"}, {"false", "0", ""}
 MOST_LABELS = 100
 MOST_SEEDS = 2000  # beyond that, they are the seeds of episodes
 PURPOSE = re.compile(r"train|(?<!i)eval|(?<![a-z])(?:test|valid|val(?![a-z])|holdout)")
+SEED_IN_PATH = re.compile(r"seed[-_=]?(\d+)(?!.*monitor\.csv)", re.I)  # there, it is an env's
+ONE_SEED = "Let each process train one seed, given by {seed}."
 MERGE = "If they do belong in one curve, set `metrics.merge: all`."
 
 
@@ -28,7 +35,7 @@ class Mixture:
     """The rows with a return, of one attempt."""
 
     def __init__(self, scored: str) -> None:
-        self._names = [name for name in (*MODE_NAMES, *FLAG_NAMES) if name != scored]
+        self._names = {*MODE_NAMES, *FLAG_NAMES} - {scored}
         self._rows = 0
         self._seeds: dict[str, Counter[str]] = defaultdict(Counter)
         self._shared_step: set[str] = set()  # the sources where two seeds follow at one step
@@ -40,7 +47,7 @@ class Mixture:
         self._rows += 1
         if NAMES.isdisjoint(values):
             return
-        for name in filter(values.__contains__, self._names):
+        for name in self._names.intersection(values):
             labels, text = self._labels[name], label(values[name])[:40]
             if text and (text in labels or len(labels) < MOST_LABELS):
                 labels[text] += 1
@@ -61,9 +68,15 @@ class Mixture:
             if 1 < len(seeds) <= MOST_SEEDS and recur:
                 raise MetricsError(
                     f"{source} holds the returns of several seeds ({listed(seeds)}), which would "
-                    "count as one run. Let each process train one seed, given by {seed}. " + MERGE
+                    f"count as one run. {ONE_SEED} {MERGE}"
                 )
-        for name, counts in self._labels.items():
+        named = {found[1]: name for name in self._seeds if (found := SEED_IN_PATH.search(name))}
+        if len(named) > 1:
+            raise MetricsError(
+                f"{listed(named.values())} hold the returns of several seeds, which would count "
+                f"as one run. {ONE_SEED} {MERGE}"
+            )
+        for name, counts in sorted(self._labels.items()):
             unlabelled = counts.total() < self._rows and len(counts) < MOST_LABELS
             labels = {*counts, ""} if unlabelled else set(counts)
             if _differ_in_purpose(name, labels):
