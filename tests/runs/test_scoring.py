@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from rlgrid import UserError
 from rlgrid.backends.queues import survey
 from rlgrid.driver.plan import Plan
 from rlgrid.reset import reset
@@ -164,11 +163,12 @@ def test_damage_neither_stops_a_command_nor_trains_a_finished_run(tmp_path, dama
         assert reset(study.runs, root)
 
 
-def test_a_later_format_is_no_damage(tmp_path):
+def test_a_later_format_is_no_damage(tmp_path, capsys):
     study = Study(tmp_path).train()
     study.folder.run_json.write_text('{"format": 3}')
-    with pytest.raises(UserError, match="Upgrade"):
+    with pytest.raises(SystemExit):
         study.call()
+    assert "Upgrade" in capsys.readouterr().err
 
 
 @pytest.fixture
