@@ -34,7 +34,9 @@ def test_every_view_shows_the_whole_study_finished_or_not(study):
     assert {("train", "ok", "no update"), ("train", "missing", "update pending")} <= set(
         plans(study.snakemake("--summary"))
     )
-    study.snakemake("--delete-all-output")
+    (result, _) = study.root.glob("results/runs/*/*/*/result.json")
+    study.snakemake("--delete-all-output", "all", str(result.relative_to(study.root)))
+    assert not (study.root / "results/reports/toy/runs.csv").exists()
     assert len(list(study.root.glob("results/runs/*/*/*/result.json"))) == 2
 
 

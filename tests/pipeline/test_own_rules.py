@@ -19,6 +19,23 @@ rule count:
     shell:
         "tail -n +{params.skip} {input} | wc -l > {output}; echo >> counted"
 """
+COPY = """
+rule copy:
+    input:
+        study.results,
+    output:
+        "copy.json",
+    shell:
+        "cp {input} {output}"
+"""
+IN_PYTHON = """
+rule python:
+    output:
+        "python.json",
+    run:
+        import json
+        Path(output[0]).write_text(json.dumps([os.getpid(), config["seeds"]]))
+"""
 
 
 def add_rules(study, text):
@@ -64,16 +81,18 @@ import json
 rule scores:
     input:
         study.expand("scores/{env}/{model}/{seed}.txt"),
-    run:
-        Path("config.json").write_text(json.dumps(config))
+    params:
+        lambda _: json.dumps(config),
+    shell:
+        "echo {params:q} > config.json"
 
 rule score:
     input:
         study.results,
     output:
         "scores/{env}/{model}/{seed}.txt",
-    run:
-        Path(output[0]).write_text(str(json.loads(Path(input[0]).read_text())["score"]))
+    shell:
+        "grep -w score {input} | tr -dc 0-9. > {output}"
 """,
     )
 
@@ -103,6 +122,30 @@ def test_a_failed_run_gives_a_report_but_no_table_for_a_rule(study):
     assert not (study.root / "count.txt").exists()
 
 
+def test_no_rule_reads_a_run_that_can_no_longer_be_scored(study):
+    study.write(extra={"skip": 2})
+    study.snakemake()
+    (result,) = study.root.glob("results/runs/*/*/*/result.json")
+    stored = result.read_bytes()
+    study.write(extra={"skip": 2}, trainers={"toy": TOY | {"metrics": {"return": "reward"}}})
+    add_rules(study, RULES + COPY)
+    for target in ("count.txt", "copy.json"):
+        assert "attempt, return, step" in study.snakemake(target, code=1)
+        assert not (study.root / target).exists()
+    assert [row["state"] for row in study.table()] == ["failed"]
+    assert result.read_bytes() == stored
+
+
+def test_a_rule_in_python_has_a_process_of_its_own(study):
+    study.write()
+    add_rules(study, IN_PYTHON)
+    call = study.start("python", "--config", "seeds=2")
+    call.finish()
+    process, seeds = json.loads((study.root / "python.json").read_text())
+    assert process != call.process.pid
+    assert seeds == [0, 1]
+
+
 def test_a_rule_may_ask_for_the_cluster(study, slurm):
     study.write(trainers={"toy": TOY})
     rule = """
@@ -117,8 +160,10 @@ rule {name}:
 """
     for name, asks in ("home", ""), ("away", "localrule: False"), ("broken", "localrule: False"):
         add_rules(study, rule.format(name=name, asks=asks))
-    arguments = ["home", "away", "broken", "--profile", "profiles/slurm", "--retries", "0"]
+    add_rules(study, IN_PYTHON)
+    arguments = ["home", "away", "broken", "python", "--profile=profiles/slurm", "--retries", "0"]
     assert "Error in rule broken" in study.snakemake(*arguments, code=1)
+    assert (study.root / "python.json").exists()
     assert (study.root / "home.txt").read_text() == "here\n"
     assert (study.root / "away.txt").read_text().strip().isdigit()
     assert not (study.root / "broken.txt").exists()

@@ -58,6 +58,11 @@ def test_each_call_does_only_what_it_must(study):
     assert publish()[1] == (0, 1)
     assert (repository(study) / "replay.mp4").exists()
 
+    for video in list(study.root.glob("results/**/replay.mp4")):
+        video.unlink()
+    assert publish()[1] == (0, 1)
+    assert (repository(study) / "replay.mp4").exists()
+
     written = card.stat().st_mtime_ns
     (study.root / "scoring.py").write_text("RETURN = 7  # a comment")
     (study.root / "plots.py").write_text("print('nothing names this script')")
@@ -71,6 +76,20 @@ def test_each_call_does_only_what_it_must(study):
     study.rlgrid("reset", "A/m/1")
     study.snakemake()
     assert publish()[1] == (1, 1)
+
+
+def test_an_evaluation_that_another_study_has_just_made_is_taken(study):
+    write(study, publish={"video": False})
+    study.snakemake()
+    models = {"m": {}, "slow": {"params": {"gate": 5}}}
+    write(study, file="other.yaml", name="other", models=models, publish={"video": False})
+    other = study.start("publish_all", "--configfile", "other.yaml", "--cores", "1")
+    study.wait_for("start", 2)  # which keeps the only core from the evaluation
+    assert study.events("evaluate") == []
+    study.snakemake("publish_all")
+    study.open_gate()
+    other.finish()
+    assert len(study.events("evaluate")) == 2
 
 
 def test_ctrl_c_ends_an_evaluation_and_builds_nothing(study):

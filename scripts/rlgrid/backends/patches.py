@@ -23,8 +23,8 @@ from snakemake.exceptions import WorkflowError
 from snakemake.executors.local import Executor
 from snakemake.logging import logger
 from snakemake.persistence import RECORD_FORMAT_VERSION, MetadataRecord
-from snakemake.scheduling.job_scheduler import JobScheduler
-from snakemake.settings.types import DeploymentMethod, RerunTrigger
+from snakemake.scheduling.job_scheduler import JobRateLimiter, JobScheduler
+from snakemake.settings.types import DeploymentMethod, MaxJobsPerTimespan, RerunTrigger
 from snakemake.shell import shell
 from snakemake.utils import available_cpu_count
 from snakemake_executor_plugin_aws_batch import Executor as BatchPlugin
@@ -97,6 +97,8 @@ def set_defaults(workflow: Any) -> bool:
         "unrestricted shared filesystem",
         "Missing metadata for file results/",
         "not present when the DAG was created:\n{'results/",  # another call has made it since
+        "Restored previous version of results/runs/",  # see `restore_output` below
+        "Restored previous version of results/evaluations/",
     )
     logger.addFilter(lambda record: not any(text in str(record.msg) for text in needless))
 
@@ -153,7 +155,6 @@ def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None
             workflow.execution_settings,
             lock=False,  # it outlives a killed call; our own locks do not
             keep_going=True,
-            use_threads=True,  # or a `run:` rule would read the study file again, edits and all
         )
         change(workflow.dag_settings, force_incomplete=True)
         callback(Execution(workflow, executor_plugin, executor_settings, partial(original, **rest)))
@@ -206,14 +207,27 @@ def _decide_with(dag: Any, stages: Stages) -> None:
 def _keep_own_records(workflow: Any, stages: Stages) -> None:
     """A runner's job may finish without its driver, and has its settings in its path.
 
-    So Snakemake keeps no record of it, and no change of a rule makes it run again.
+    So Snakemake keeps no record or backup of it, and no change of a rule makes it run again.
     """
     records, rules = workflow.persistence, [workflow.get_rule(name) for name in RUNNER_RULES]
 
+    def maker(file: Any) -> str | None:
+        return next((rule.name for rule in rules if rule.is_producer(str(file))), None)
+
     @patch(records)
     def metadata(original: Any, file: Any) -> Any:
-        rule = next((rule for rule in rules if rule.is_producer(file)), None)
-        return _record_of(str(file), rule.name) if rule and Path(file).exists() else original(file)
+        rule = maker(file)
+        return _record_of(str(file), rule) if rule and Path(file).exists() else original(file)
+
+    @patch(records)
+    def backup_output(original: Any, file: Path) -> None:
+        if not maker(file):
+            original(file)
+
+    @patch(records)
+    def restore_output(original: Any, file: Path) -> bool:
+        """After a failure, Snakemake deletes what it has not restored, even a stored result."""
+        return bool(maker(file) or original(file))
 
     @patch(records)
     def started(original: Any, job: Any, *arguments: Any) -> None:
@@ -276,6 +290,11 @@ class Execution:
     def rules(self) -> set[str]:
         """Those that the latest run's targets need, within --until and --omit-from."""
         return {job.name for job in self.workflow.dag.jobs}
+
+    def leaves_out(self, rule: str) -> bool:
+        """Whether --until or --omit-from has kept it from the latest run."""
+        settings = self.workflow.dag_settings
+        return bool(settings.until or settings.omit_from) and rule not in self.rules
 
     def run(self, executor: type, stages: Stages | None = None) -> bool:
         """Returns whether all jobs succeeded. Our summary says why not, so Snakemake need not."""
@@ -342,7 +361,7 @@ class Scheduler(JobScheduler):
         self.stages = stages
         self.terminated = False
         self._next_look = 0.0
-        change(self, job_rate_limiter=None)  # it leaks a timer thread for every finished job
+        change(self, job_rate_limiter=_rate_limiter(workflow.scheduling_settings))
         if existing(self, "_local_executor"):
             self._local_executor = LocalExecutor(workflow, logger)
 
@@ -387,16 +406,19 @@ class Scheduler(JobScheduler):
         if held := self.stages["train"].held_back():
             ready = [job for job in ready if not (job.name == "train" and held(job_id(job)))]
             self._executor.withdraw(held)
-            self._look_again_soon()
+            # A run that gets going may lift the hold, but only one that ends wakes the scheduler.
+            self._schedule_reevalutation(5)
         return heapq.nlargest(self.WINDOW, ready, key=dag.priority)
 
     open_jobs = overrides(property(_most_urgent))
 
-    def _look_again_soon(self) -> None:
-        """A run that gets going may lift the hold, but only one that ends wakes the scheduler."""
-        if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + 5
-            timer = threading.Timer(5.1, self._open_jobs.release)
+    @overrides
+    def _schedule_reevalutation(self, delay: float) -> None:
+        """Snakemake starts one more timer at every turn, and waits for them all before it exits."""
+        now = time.monotonic()
+        if not now < self._next_look <= now + delay:
+            self._next_look = now + delay
+            timer = threading.Timer(delay, self._open_jobs.release)
             timer.daemon = True
             timer.start()
 
@@ -434,8 +456,15 @@ class Scheduler(JobScheduler):
                 change(job, attempt=job.attempt - 1)
             elif retry == "never":
                 change(job, attempt=job.restart_times + 1)
-        # Snakemake would delete a result that the runner has stored, or put an older one back.
-        super()._handle_error(job, postprocess_job and job.name not in RUNNER_RULES)
+        super()._handle_error(job, postprocess_job)
+
+
+def _rate_limiter(settings: Any) -> JobRateLimiter | None:
+    """Snakemake's default of 100/1s would wake it every second, and hides --max-jobs-per-second."""
+    limit, per_second = settings.max_jobs_per_timespan, settings.max_jobs_per_second
+    if limit and (limit.max_jobs, limit.timespan) != (100, 1):
+        return JobRateLimiter(limit)
+    return JobRateLimiter(MaxJobsPerTimespan(per_second)) if per_second else None
 
 
 def _fail(scheduler: Any, job: Any, error: BaseException) -> None:
@@ -454,8 +483,15 @@ class LocalExecutor(Executor):
         super().__post_init__()
         self._live: dict[Future[None], int] = {}
 
+    # For a job's own process. Beside a cluster, the call may have given no --cores.
+    cores = overrides(property(lambda self: self.workflow.resource_settings.cores or "all"))
+
     @overrides
     def run_single_job(self, job: Any) -> Future[None]:
+        # In a new process, our `run:` rules would read the study file again, edits and all. A
+        # user's need one, since all threads share the working directory and pyplot's figure.
+        asked = self.workflow.execution_settings.use_threads and self.workflow.local_exec
+        change(self, use_threads=asked or job.name in self.workflow.scheduler.stages)
         future: Future[None] = super().run_single_job(job)
         self._live[future] = job.jobid
         future.add_done_callback(self._live.pop)

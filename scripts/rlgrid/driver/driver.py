@@ -63,7 +63,7 @@ class Driver:
             **dict.fromkeys(["publish_all", "sync"], self.trackers),
         }
         self._runner = RUNNER
-        if not workflow.is_main_process:  # a user's own rule, on a node of the cluster
+        if not workflow.is_main_process:  # a user's own rule, in a process of its own
             self.plan.trains = False
             return
         self._cores_are_ours = patches.set_defaults(workflow)
@@ -113,7 +113,7 @@ class Driver:
             succeeded = execution.run(patches.LocalExecutor, self._stages)
         if self.study.outdated:
             console.print(outdated(self.study.outdated), style="yellow")
-        if succeeded:
+        if succeeded and "report" in execution.rules:
             self._summarize(trained=None)
         return succeeded
 
@@ -140,7 +140,7 @@ class Driver:
             lacks_runs = (
                 held or self.training.stopped or execution.failed_rules & {"train", "aggregate"}
             )
-            if lacks_runs or (publishes and not succeeded):
+            if (lacks_runs or (publishes and not succeeded)) and not execution.leaves_out("report"):
                 # Snakemake runs nothing below a failed job, so ask again, without those.
                 self.plan.trains = False
                 execution.aim_at({"publish_all" if publishes else "report"})

@@ -98,9 +98,13 @@ class Training(Stage):
     # Each job.
 
     def must_run(self, job: Any) -> bool:
-        return self._plan.will_train(job_id(job))
+        """One that training cannot mend fails at once, so that no rule reads its old result."""
+        return self._plan.will_train(job_id(job)) or not self._plan.by_id[job_id(job)].trainable
 
     def starting(self, job: Any) -> None:
+        if not self._plan.will_train(job_id(job)):
+            status = self._plan.by_id[job_id(job)]
+            raise UserError(f"a rule needs {status.run}, which has no result in this call.")
         self._active.add(job_id(job))
 
     def succeeded(self, job: Any) -> None:
@@ -113,7 +117,8 @@ class Training(Stage):
         console.print(f"{count} {describe(status)}", style="green")
 
     def failed(self, job: Any, retries_left: bool) -> Retry:
-        run = job_id(job)
+        if not self._plan.will_train(run := job_id(job)):
+            return super().failed(job, retries_left)
         attempts_before = len(self._statuses[run].attempts)
         status = self._ended(run)
         if self._steering:
