@@ -146,6 +146,16 @@ def test_a_rule_in_python_has_a_process_of_its_own(study):
     assert seeds == [0, 1]
 
 
+def test_rules_may_share_a_pipe(study):
+    study.write(extra={"skip": 2})
+    add_rules(study, RULES.replace('"count.txt"', 'pipe("count.txt")'))
+    add_rules(
+        study, COPY.replace("study.results", '"count.txt"').replace("cp {input}", "cat {input} >")
+    )
+    study.snakemake("copy", "--cores", "2")
+    assert (study.root / "copy.json").read_text() == "1\n"
+
+
 def test_a_rule_may_ask_for_the_cluster(study, slurm):
     study.write(trainers={"toy": TOY})
     rule = """

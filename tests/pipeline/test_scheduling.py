@@ -2,11 +2,23 @@
 
 import signal
 
+import pytest
+
 from harness import wait_until
 
 
 def log(study):
     return "".join(path.read_text() for path in study.root.glob(".snakemake/log/*"))
+
+
+@pytest.mark.parametrize("option", ["--immediate-submit", "--groups=train=pack"])
+def test_options_that_would_lose_sight_of_runs_are_refused(study, option):
+    study.write()
+    cluster = ["--executor", "cluster-generic", "--cluster-generic-submit-cmd", "sh", "--jobs", "2"]
+    assert f"Error: {option.partition('=')[0]}" in study.snakemake(
+        *cluster, "--notemp", option, code=1
+    )
+    assert study.folders() == []
 
 
 def test_until_and_omit_from_hold_even_after_a_failure(study):

@@ -408,7 +408,7 @@ class Scheduler(JobScheduler):
             self._executor.withdraw(held)
             # A run that gets going may lift the hold, but only one that ends wakes the scheduler.
             self._schedule_reevalutation(5)
-        return heapq.nlargest(self.WINDOW, ready, key=dag.priority)
+        return heapq.nlargest(self.WINDOW, ready, key=lambda job: job.priority)
 
     open_jobs = overrides(property(_most_urgent))
 

@@ -12,7 +12,7 @@ from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend, backend_named
 from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
-from rlgrid.backends.stage import Stage
+from rlgrid.backends.stage import RUNNER_RULES, Stage
 from rlgrid.driver import calls, preflight
 from rlgrid.driver.code import Code
 from rlgrid.driver.plan import Plan
@@ -88,8 +88,7 @@ class Driver:
         with plain_errors():
             preflight.check_targets(execution.workflow, targets)
             self.reporting.check()
-            if kind.touch_exec:
-                raise UserError("--touch cannot finish a run: only its trainer can.")
+            _check_options(execution)
             if kind.dryrun_exec:
                 self.code.check(dry_run=True)
                 preflight.check_scripts(self.study, self._to_train, self.root)
@@ -183,6 +182,16 @@ class Driver:
     @property
     def _to_train(self) -> list[Run]:
         return [status.run for status in self.plan.to_train]
+
+
+def _check_options(execution: Execution) -> None:
+    workflow, kind = execution.workflow, execution.plugin.common_settings
+    if kind.touch_exec:
+        raise UserError("--touch cannot finish a run: only its trainer can.")
+    if workflow.remote_execution_settings.immediate_submit:
+        raise UserError("--immediate-submit cannot work: the call must stay to follow its jobs.")
+    if not kind.local_exec and RUNNER_RULES & workflow.group_settings.overwrite_groups.keys():
+        raise UserError("--groups is for your own rules: a run must be a job that we can follow.")
 
 
 def _load(workflow: Any, root: Path) -> Study:
