@@ -136,6 +136,18 @@ def test_no_rule_reads_a_run_that_can_no_longer_be_scored(study):
     assert result.read_bytes() == stored
 
 
+def test_a_rule_reads_its_own_studys_score_of_a_shared_run(study):
+    def score(*arguments):
+        study.snakemake("copy", *arguments)
+        return json.loads((study.root / "copy.json").read_text())["score"]
+
+    study.write()
+    trainer = TOY | {"metrics": {"return": "attempt"}}
+    study.write("other.yaml", name="other", trainers={"toy": trainer})
+    add_rules(study, COPY)
+    assert [score(), score("--configfile", "other.yaml"), score()] == [10, 1, 10]
+
+
 def test_a_rule_in_python_has_a_process_of_its_own(study):
     study.write()
     add_rules(study, IN_PYTHON)

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run, folder_name
 
@@ -21,17 +22,25 @@ def expand(pattern: str, runs: list[Run]) -> list[str]:
 class Results:
     def __init__(self, runs: list[Run]) -> None:
         self._runs = runs
-        self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], list[str]]] = {}
+        self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], list[Run]]] = {}
 
     def __call__(self, wildcards: dict[str, str]) -> list[str]:
         names = tuple(name for name in NAMES if name in wildcards)
         if names not in self._indexes:
             index = self._indexes[names] = defaultdict(list)
             for run in self._runs:
-                index[_values(run, names)].append(RunFolder(Path(), run.id).target)
+                index[_values(run, names)].append(run)
         values = tuple(wildcards[name] for name in names)
+        files = list(map(_result_file, self._indexes[names].get(values, [])))
         # Snakemake reports the missing file, and tries any other rule that could make the output.
-        return self._indexes[names].get(values) or [f"no run of the study is {'/'.join(values)}"]
+        return files or [f"no run of the study is {'/'.join(values)}"]
+
+
+def _result_file(run: Run) -> str:
+    """The one at the top of the folder may hold the score by another study's `metrics`."""
+    folder = RunFolder(Path(), run.id)
+    stored = scoring.find(run, folder)
+    return str(stored.place / folder.result_json.name) if stored else folder.target
 
 
 def _values(run: Run, names: tuple[str, ...]) -> tuple[str, ...]:
