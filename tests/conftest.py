@@ -58,10 +58,7 @@ def slurm_cluster(require):
 
 @pytest.fixture
 def slurm(slurm_cluster, study):
-    """The cluster, with `study` set up to reach it and to poll quickly."""
-    profile = study.root / "profiles/slurm/config.yaml"
-    profile.write_text(profile.read_text().replace("status-checks: 15", "status-checks: 1"))
-    study.environ |= slurm_cluster.environ
+    slurm_cluster.fill_in(study)
     yield slurm_cluster
     study.close()
     slurm_cluster.clear()

@@ -1,4 +1,4 @@
-"""A real Slurm of two nodes with pretended GPUs and no accounting, in its own network namespace."""
+"""A real Slurm of two nodes with pretended GPUs in its own network namespace."""
 
 import os
 import shutil
@@ -6,14 +6,15 @@ import socket
 import stat
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
-from harness import kill, wait_until
+from harness import alive, kill, wait_until
 
 SYSTEM_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
-CLIENTS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo", "srun", "sacct", "sdiag")
+CLIENTS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo", "srun", "sacct", "sacctmgr", "sdiag")
 CONFIG = """\
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -35,43 +36,75 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 GresTypes=gpu
 ReturnToService=2
+MessageTimeout=3
 JobAcctGatherType=jobacct_gather/linux
 JobAcctGatherFrequency=2
 JobAcctGatherParams=OverMemoryKill
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=DEFAULT CPUs=8 RealMemory=64000 Gres=gpu:fake:2
+NodeName=DEFAULT CPUs=8 RealMemory=64000 Gres=gpu:a100-80gb:2
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 Features=fast
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002
 PartitionName=low Nodes=n1,n2 Default=YES PriorityTier=1
 PartitionName=fragile Nodes=n1,n2 PriorityTier=1 PreemptMode=CANCEL
 PartitionName=high Nodes=n1,n2 PriorityTier=10 PreemptMode=OFF
+PartitionName=short Nodes=n1,n2 PriorityTier=1 MaxTime=30
+"""
+ACCOUNTING = """\
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePass={state}/munge.sock
+AccountingStorageEnforce=associations,limits,qos
+"""
+DATABASE_CONFIG = """\
+AuthInfo=socket={state}/munge.sock
+DbdHost={host}
+DbdAddr=127.0.0.1
+SlurmUser=root
+PidFile={state}/slurmdbd.pid
+LogFile={state}/slurmdbd.log
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+"""
+START_DATABASE = """
+    mariadb-install-db --no-defaults --datadir={state}/db --skip-test-db
+    mariadbd --no-defaults --user=root --datadir={state}/db --socket={state}/db.sock \
+        --bind-address=127.0.0.1 --skip-grant-tables &
+    until [ -S {state}/db.sock ]; do sleep 0.1; done
+    slurmdbd -D &
+    until sacctmgr -i add cluster test; do sleep 0.2; done
+    sacctmgr -i add account lab
+    sacctmgr -i add user root account=lab
 """
 
 
-def missing():
+def missing(*more):
     """Why the cluster cannot start here, if so."""
-    for program in ("slurmctld", "slurmd", "munged", "ip", "unshare", "nsenter", *CLIENTS):
+    for program in ("slurmctld", "slurmd", "munged", "ip", "unshare", "nsenter", *CLIENTS, *more):
         if not shutil.which(program, path=SYSTEM_PATH):
             return f"Slurm tests need {program}"
     return "Slurm tests need root" if os.geteuid() else None
 
 
 class SlurmCluster:
-    def __init__(self):
+    def __init__(self, accounting=False):
         # Not below pytest's folder: socket paths are short, and munge wants open parents.
         self.state = state = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
         state.chmod(0o755)
         for name in ("state", "spool/n1", "spool/n2", "bin"):
             (state / name).mkdir(parents=True)
-        config = state / "slurm.conf"
-        config.write_text(CONFIG.format(state=state, host=socket.gethostname().partition(".")[0]))
+        names = {"state": state, "host": socket.gethostname().partition(".")[0]}
+        self.config = config = state / "slurm.conf"
+        config.write_text((CONFIG + ACCOUNTING * accounting).format(**names))
+        (state / "slurmdbd.conf").write_text(DATABASE_CONFIG.format(**names))
+        (state / "slurmdbd.conf").chmod(0o600)
         for index in range(4):
             os.mknod(state / f"gpu{index}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
         (state / "gres.conf").write_text(
-            f"NodeName=n1 Name=gpu Type=fake File={state}/gpu[0-1]\n"
-            f"NodeName=n2 Name=gpu Type=fake File={state}/gpu[2-3]\n"
+            f"NodeName=n1 Name=gpu Type=a100-80gb File={state}/gpu[0-1]\n"
+            f"NodeName=n2 Name=gpu Type=a100-80gb File={state}/gpu[2-3]\n"
         )
         (state / "munge.key").write_bytes(os.urandom(128))
         (state / "munge.key").chmod(0o600)
@@ -84,8 +117,11 @@ class SlurmCluster:
             ip link set lo up && ip address add 127.0.0.2/8 dev lo || exit
             munged --foreground --force {munge} --seed-file={state}/munge.seed &
             until [ -S {state}/munge.sock ]; do sleep 0.05; done
-            slurmctld -D & slurmd -D -N n1 & slurmd -D -N n2 &
-            wait
+            {START_DATABASE.format(**names) * accounting}
+            slurmd -D -N n1 & slurmd -D -N n2 &
+            while slurmctld -D; :; do
+                while [ -e {state}/down ]; do sleep 0.05; done
+            done
         """
         with (state / "daemons.log").open("w") as log:
             self.daemons = psutil.Popen(
@@ -102,10 +138,16 @@ class SlurmCluster:
             )
             (state / "bin" / client).chmod(0o755)
         self.environ = {"PATH": f"{state}/bin:{os.environ['PATH']}"}
-        wait_until(lambda: (state / "slurmctld.pid").exists(), seconds=30)
+        wait_until(lambda: (state / "slurmctld.pid").exists())
         wait_until(
             lambda: self.run("sinfo", "-h", "-p", "low", "-o", "%D %T", check=False) == "2 idle"
         )
+
+    def fill_in(self, study):
+        """Let the study reach the cluster, and poll faster."""
+        profile = study.root / "profiles/slurm/config.yaml"
+        profile.write_text(profile.read_text().replace("status-checks: 15", "status-checks: 1"))
+        study.environ |= self.environ
 
     def run(self, *command, check=True):
         done = subprocess.run(
@@ -125,6 +167,19 @@ class SlurmCluster:
         """Submit a job that takes both nodes whole. Returns its id."""
         options = ["--parsable", "--nodes=2", "--exclusive", "--mem=100", "--output=/dev/null"]
         return self.run("sbatch", *options, f"--partition={partition}", "--wrap=sleep 600")
+
+    @contextmanager
+    def outage(self):
+        """The controller is stopped, and then restarted."""
+        (self.state / "down").touch()
+        (controller,) = (p for p in self.daemons.children() if p.name() == "slurmctld")
+        controller.terminate()
+        wait_until(lambda: not alive(controller.pid))
+        try:
+            yield
+        finally:
+            (self.state / "down").unlink()
+            wait_until(lambda: "UP" in self.run("scontrol", "ping", check=False))
 
     def clear(self):
         self.run("scancel", "--me")

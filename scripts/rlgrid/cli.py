@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import threading
 from pathlib import Path
@@ -86,6 +87,7 @@ def build_parser() -> argparse.ArgumentParser:
     add(_gc, results).add_argument("-y", "--yes", action="store_true", help="do not ask")
     add(_diff, study).add_argument("runs", nargs="*", metavar="RUN", help="none, one or two")
     add(_keep, study)
+    add(_doctor, study).add_argument("--profile", help="as snakemake's; default: this machine")
     adopt.add_arguments(add(_adopt))
     add(_schema)
     return parser
@@ -228,6 +230,18 @@ def _keep(options: argparse.Namespace) -> None:
     from rlgrid.commands import code
 
     code.keep(load_study(options.configfile, options.config), Path.cwd())
+
+
+def _doctor(options: argparse.Namespace) -> None:
+    """Check with a short job that the study can train here, or where a profile sends it."""
+    load_study(options.configfile, options.config)
+    if not Path("Snakefile").exists():
+        raise UserError("This folder has no Snakefile. `rlgrid init .` makes it a study folder.")
+    words = ["rlgrid_doctor", "--configfile", options.configfile]
+    if profile := options.profile:
+        words += ["--profile", found if (found := Path("profiles", profile)).is_dir() else profile]
+    words += ["--config", *options.config] * bool(options.config)
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *words])
 
 
 def _runs(options: argparse.Namespace) -> list[Run]:

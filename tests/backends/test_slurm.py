@@ -10,10 +10,11 @@ PROFILE = ("--profile", "profiles/slurm")
 
 
 def test_jobs_get_what_the_study_and_the_profile_ask_for(study, slurm):
-    big = {"threads": 3, "mem": "6GB", "runtime": "90min", "gpus": 2, "gpu_model": "fake"}
+    big = {"threads": 3, "mem": "6GB", "runtime": "90min", "gpus": 2, "gpu_model": "a100-80gb"}
     big |= {"partition": "fragile", "constraint": "fast", "account": "lab"}
+    big |= {"comment": "$(for)the;paper"}
     study.write(envs=["ALE/Pong-v5"], models={"big": {"resources": big}, "plain": {}})
-    study.snakemake(*PROFILE, CUDA_VISIBLE_DEVICES="7")
+    study.snakemake(*PROFILE, CUDA_VISIBLE_DEVICES="7", SBATCH_PARTITION="high")
 
     jobs = {job["JobName"].split("/")[1]: job for job in slurm.jobs(study)}
     keys = ("NumCPUs", "MinMemoryNode", "TimeLimit", "Partition", "Features", "Account")
@@ -22,11 +23,12 @@ def test_jobs_get_what_the_study_and_the_profile_ask_for(study, slurm):
         "1",
         "4G",
         "04:00:00",
-        "low",
+        "high",
         "(null)",
         "(null)",
     ]
-    assert jobs["big"]["TresPerNode"] == "gres:gpu:fake:2"
+    assert jobs["big"]["TresPerNode"] == "gres:gpu:a100-80gb:2"
+    assert jobs["big"]["Comment"] == "$(for)the;paper"
     assert [job["JobName"] for job in jobs.values()] == [
         run["path"].removeprefix("results/runs/") for run in study.status()
     ]
@@ -46,6 +48,7 @@ def test_a_dead_drivers_jobs_are_adopted_and_survive_an_edit(study, slurm):
     status = study.status()
     assert [run["state"] for run in status] == ["running", "running", "queued"]
     assert [run["job"] for run in status] == [job["JobId"] for job in slurm.jobs(study)]
+    assert "no node is free (Resources)" in status[2]["waits"]
     assert "jobs on slurm" in study.snakemake(code=1)
 
     # As if the driver had died between sbatch and writing the id down.
@@ -153,6 +156,7 @@ def test_failures_stop_after_their_retries_and_show_their_cause(study, slurm):
             "crash": {"params": {"crash_at": 0}},
             "hog": {"trainer": "hog", "resources": {"mem": "200MB"}},
             "lost": {"resources": {"partition": "nowhere"}},
+            "long": {"resources": {"partition": "short"}},
         },
     )
     output = study.snakemake(*PROFILE, "--retries", "1", code=1)
@@ -160,10 +164,14 @@ def test_failures_stop_after_their_retries_and_show_their_cause(study, slurm):
     errors = [run["error"] for run in study.status()]
     assert "the toy broke" in errors[0]
     assert "ran out of memory" in errors[1]
-    assert "invalid partition" in errors[2]
+    assert "invalid partition" in errors[2] and "resources.partition" in errors[2]
+    assert "PartitionTimeLimit" in errors[3] and "resources.runtime" in errors[3]
+    assert [job["JobState"] for job in slurm.jobs(study) if "long" in job["JobName"]] == [
+        "CANCELLED"
+    ]
     assert all(error in output for error in errors)
     assert len(study.events("start")) == 2
-    assert study.states() == ["failed"] * 3
+    assert study.states() == ["failed"] * 4
 
 
 def test_a_broken_trainers_queued_jobs_are_withdrawn(study, slurm):

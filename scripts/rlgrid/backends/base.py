@@ -43,6 +43,9 @@ class Backend(ABC):
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
         """Refuse what cannot work, before anything starts. Returns the runner's command."""
 
+    def try_requests(self, runs: list[Run]) -> None:  # noqa: B027
+        """Raise a UserError if the scheduler says, without a job, that one could never start."""
+
 
 def backend_named(executor: str) -> type[Backend]:
     module, _, name = BACKENDS.get(executor, ANY_OTHER).rpartition(".")

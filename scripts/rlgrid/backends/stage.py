@@ -8,7 +8,7 @@ from rlgrid.files import last_lines
 from rlgrid.terminal import errors
 
 # Their jobs are the runner's command, on any backend. Each has a folder that is its whole record.
-RUNNER_RULES = frozenset({"train", "evaluate", "video"})
+RUNNER_RULES = frozenset({"train", "evaluate", "video", "rlgrid_checkup"})
 Retry = Literal["free", "counted", "never"]
 Course = Literal["on", "pause", "end"]  # start jobs; start none; end the call as Ctrl-C would
 

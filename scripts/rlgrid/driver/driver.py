@@ -13,7 +13,7 @@ from rlgrid.backends.base import RUNNER, Backend, backend_named
 from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
 from rlgrid.backends.stage import RUNNER_RULES, Stage
-from rlgrid.driver import calls, preflight
+from rlgrid.driver import calls, doctor, preflight
 from rlgrid.driver.code import Code
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.publishing import Publishing
@@ -56,11 +56,13 @@ class Driver:
         self.repositories = Repositories(self.plan, self.code.today)
         self.publishing = Publishing(self.repositories)
         self.trackers = Trackers(self.plan)
+        self.doctor = doctor.Doctor(self.code.today, self.resources)
         self._stages: dict[str, Stage] = {
             "train": self.training,
             **dict.fromkeys(["aggregate", "report"], self.reporting),
             **dict.fromkeys(["evaluate", "video", "repository", "upload"], self.publishing),
             **dict.fromkeys(["publish_all", "sync"], self.trackers),
+            **dict.fromkeys([doctor.TARGET, "rlgrid_checkup"], self.doctor),
         }
         self._runner = RUNNER
         if not workflow.is_main_process:  # a user's own rule, in a process of its own
@@ -93,6 +95,8 @@ class Driver:
                 self.code.check(dry_run=True)
                 preflight.check_scripts(self.study, self._to_train, self.root)
                 all_went_well = execution.run(execution.plugin.executor)
+            elif targets == {doctor.TARGET}:
+                all_went_well = self._check_up(execution)
             elif targets <= READING_TARGETS:
                 all_went_well = self._read(execution)
             elif (cluster := tf_cluster(self.study.runs)) and cluster.node:
@@ -116,10 +120,28 @@ class Driver:
             self._summarize(trained=None)
         return succeeded
 
+    def _check_up(self, execution: Execution) -> bool:
+        backend, runs = self._backend(execution), self.study.all_runs
+        checking = self.doctor.checking
+        with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
+            preflight.check_scripts(self.study, runs, self.root)
+            tracking.check(self.study)
+        with checking("this machine"):
+            preflight.check_programs(self.study, runs if backend.shares_files else [], self.root)
+        with checking("set-up"):
+            self._ready(backend, list(self.doctor.runs.values()), [])
+            with checking("resources"):
+                backend.try_requests(runs)
+            with self.doctor.examining(backend):
+                execution.run(backend.executor(), self._stages)
+        return self.doctor.summarize()
+
+    def _backend(self, execution: Execution) -> Backend:
+        kind = backend_named(execution.plugin.name)
+        return kind(self.root, execution, self.resources, self._cores_are_ours)
+
     def _drive(self, execution: Execution) -> bool:
-        backend = backend_named(execution.plugin.name)(
-            self.root, execution, self.resources, self._cores_are_ours
-        )
+        backend = self._backend(execution)
         publishes = "publish_all" in execution.targets
         whole, trains = publishes or "all" in execution.targets, self.plan.trains
         self.reporting.needs_all_runs = bool(execution.targets - self._stages.keys() - {"all"})
@@ -160,10 +182,13 @@ class Driver:
         preflight.check_scripts(self.study, to_train, self.root)
         if backend.shares_files:
             preflight.check_programs(self.study, to_train, self.root)
-        if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):
-            backend.execution.use_conda()
         self.code.check()
         self.code.save(to_train)
+        self._ready(backend, to_train, to_evaluate)
+
+    def _ready(self, backend: Backend, to_train: list[Run], to_evaluate: list[Run]) -> None:
+        if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):
+            backend.execution.use_conda()
         self._runner = backend.prepare(to_train, to_evaluate)
         backend.execution.keep_local(but_those_that_ask=backend.shares_files)
         backend.execution.quieten(self._stages)

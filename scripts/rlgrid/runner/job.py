@@ -12,6 +12,7 @@ from rlgrid.runner.allocation import Request, allocate
 from rlgrid.runner.attempt import make_attempt
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runs import scoring
+from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.requests import stop_requests
@@ -41,6 +42,10 @@ def run_job(options: argparse.Namespace, stop: Stop) -> int:
         stop.wait_for(lambda: lock.try_acquire(f"the runner of {folder.id}"))
         try:
             stop.fences.append(lambda: lock.lost)
+            if isinstance(folder, CheckupFolder):
+                from rlgrid.runner.checkup import check_up
+
+                return 0 if check_up(folder, _request(options), stop) else 1
             if isinstance(folder, RunFolder):
                 return 0 if _train(folder, options, stop) else 1
             from rlgrid.runner.evaluation import evaluate  # a training need not load pydantic
@@ -57,11 +62,14 @@ def run_job(options: argparse.Namespace, stop: Stop) -> int:
         return 1
 
 
+def _request(options: argparse.Namespace) -> Request:
+    return Request(options.threads, options.gpus, options.runs_per_gpu)
+
+
 def _train(folder: RunFolder, options: argparse.Namespace, stop: Stop) -> bool:
     run = folder.read_run()
     if not scoring.stored_result(run, folder) and scoring.needs_training(run, folder):
-        request = Request(options.threads, options.gpus, options.runs_per_gpu)
-        with allocate(run, request, stop) as allocation:
+        with allocate(run, _request(options), stop) as allocation:
             # The attempt after a discarded one resumes nothing, so there are two at most.
             while make_attempt(run, folder, allocation, stop) == "discarded" and not stop.reason:
                 pass

@@ -99,8 +99,9 @@ def side_launch(
     command: list[str],
     extra_values: Mapping[str, Any],
     token: str,
+    allocation: Allocation | None = None,
 ) -> Launch:
-    """For a trained run's other commands, such as `evaluate`: on the CPU, in the same software."""
+    """For a trained run's other commands, such as `evaluate`, in the same software."""
     place = {
         "role": "trainer",
         "rank": 0,
@@ -110,7 +111,7 @@ def side_launch(
         "port": 0,
     }
     values, variables = {**place, **extra_values}, {containers.MARKER: token}
-    return _launch(run, folder, Allocation(), checkout, command, values, variables)
+    return _launch(run, folder, allocation or Allocation(), checkout, command, values, variables)
 
 
 def _launch(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from rlgrid.files import read_json, write_json
+from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS, JobFolder
 from rlgrid.runs.run import Run
@@ -54,4 +55,4 @@ class EvaluationFolder(JobFolder):
 
 
 def folder_of_job(root: Path, id: str) -> RunFolder | EvaluationFolder:
-    return RunFolder(root, id) if id.count("/") == 2 else EvaluationFolder(root, id)
+    return (CheckupFolder, RunFolder, EvaluationFolder)[id.count("/") - 1](root, id)

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +27,10 @@ from rlgrid.runs.run import Run
 # A driver may itself be a job. Of that job's variables, only these are passed on.
 WAY_TO_SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL")
+FLAGS = {
+    **{key: key for key in ("partition", "account", "qos", "constraint", "mem", "nodes")},
+    **{"runtime": "time", "threads": "cpus-per-task"},
+}
 
 
 class SlurmExecutor(FollowingExecutor, Executor):
@@ -100,7 +105,7 @@ def sbatch_request(asked: dict[str, Any], stop_timeout: float) -> tuple[dict[str
     # --gres counts per node, and works with every select plugin; the plugin's --gpus does neither.
     gpus, model, gres = (resources.pop(key, None) for key in ("gpu", "gpu_model", "gres"))
     if gpus:
-        gres = f"gpu:{model}:{gpus}" if model else f"gpu:{gpus}"
+        gres = _gres(gpus, model)
     if gres:
         flags.append(f"--gres={gres}")
     if comment := resources.get("slurm_comment"):
@@ -110,6 +115,10 @@ def sbatch_request(asked: dict[str, Any], stop_timeout: float) -> tuple[dict[str
     if minutes := resources.get("runtime"):
         warning = min(warning, minutes * 20)
     return resources, [*flags, f"--signal=B:USR1@{warning}"]
+
+
+def _gres(gpus: int, model: object) -> str:
+    return f"gpu:{model}:{gpus}" if model else f"gpu:{gpus}"
 
 
 class Slurm(Backend):
@@ -134,3 +143,18 @@ class Slurm(Backend):
             if name in DEVICES or (name.startswith(of_our_job) and name not in WAY_TO_SLURM):
                 del os.environ[name]
         return RUNNER
+
+    def try_requests(self, runs: list[Run]) -> None:
+        for run in {repr(run.resources): run for run in runs}.values():
+            asked = {key: self.resources.of(run, key) for key in [*FLAGS, "gpus", "gpu_model"]}
+            flags = [f"--{flag}={asked[key]}" for key, flag in FLAGS.items() if asked[key]]
+            if asked["gpus"]:
+                flags.append(f"--gres={_gres(asked['gpus'], asked['gpu_model'])}")
+            command = ["sbatch", "--test-only", *flags, "--wrap=true"]
+            answer = subprocess.run(command, capture_output=True, text=True)
+            if answer.returncode:
+                raise UserError(f"{run}: {reasons.refusal(answer.stderr)[0]}")
+            # sbatch takes a job that is too long for its partition, and lets it wait for ever.
+            partition = asked["partition"] or answer.stderr.rpartition(" ")[2].strip()
+            if (asked["runtime"] or 0) > queue.most_minutes(partition):
+                raise UserError(f"{run}: {reasons.waiting('PartitionTimeLimit', partition)[0]}")

@@ -1,6 +1,8 @@
 """Our jobs in squeue, which, unlike sacct, answers on every cluster and at once."""
 
+import math
 import os
+import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Mapping
@@ -76,6 +78,14 @@ def cancel(jobs: Mapping[JobFolder, Job], *filters: str) -> None:
 
 def forget(folder: JobFolder, job: Job) -> None:
     """Slurm keeps nothing outside the run folder."""
+
+
+def most_minutes(partitions: str) -> float:
+    limits = []
+    for limit in _ask(["sinfo", "--noheader", f"--partition={partitions}", "--format=%l"]):
+        numbers = zip(reversed(re.findall(r"\d+", limit)), (0, 1, 60, 24 * 60), strict=False)
+        limits.append(sum(int(number) * minutes for number, minutes in numbers) or math.inf)
+    return max(limits, default=math.inf)
 
 
 def _job_state(folder: JobFolder, row: Row) -> JobState:

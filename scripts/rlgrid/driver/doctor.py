@@ -1,0 +1,139 @@
+"""`rlgrid doctor`: checking a set-up, here and with a short job for each trainer."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from snakemake.exceptions import WorkflowError
+
+from rlgrid import UserError
+from rlgrid.backends.base import Backend
+from rlgrid.backends.queues import queue_of
+from rlgrid.backends.resources import Resources
+from rlgrid.backends.stage import Retry, Stage, last_words
+from rlgrid.code.today import Today
+from rlgrid.files import read_json
+from rlgrid.runs.checkups import Check, CheckupFolder
+from rlgrid.runs.run import Run
+from rlgrid.terminal import console
+
+TARGET = "rlgrid_doctor"
+OF_A_SHARED_FOLDER = ("study folder", "locks")
+OF_A_TRAINER = ("job", "container", "interpreter", "program", "GPU")
+
+
+class Doctor(Stage):
+    def __init__(self, today: Today, resources: Resources) -> None:
+        self._today, self._resources, self._root = today, resources, today.root
+        self._checks: list[Check] = []
+        self._silences: dict[str, str] = {}  # by checkup
+
+    @cached_property
+    def runs(self) -> dict[str, Run]:
+        """By checkup: each trainer's largest run, with today's code."""
+
+        def size(run: Run) -> list[Any]:
+            return [self._resources.of(run, key) or 0 for key in ("gpus", "mem", "threads")]
+
+        by_size = sorted(self._today.study.all_runs, key=size)
+        largest = {run.trainer["name"]: run for run in by_size}.values()
+        call = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        return {
+            f"{call}-{number}": replace(run, code=self._today.code(run), parent=None)
+            for number, run in enumerate(largest)
+        }
+
+    # What the rules ask.
+
+    def results(self, _: Any) -> list[str]:
+        return [self._folder(name).target for name in self.runs]
+
+    def run(self, wildcards: Any) -> Run:
+        return self.runs[wildcards.checkup]
+
+    # The call.
+
+    @contextmanager
+    def checking(self, what: str, if_well: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (UserError, OSError, WorkflowError) as error:
+            self._checks.append(Check(what, False, str(error)))
+        else:
+            self._checks += [Check(what, True, if_well)] * bool(if_well)
+
+    @contextmanager
+    def examining(self, backend: Backend) -> Iterator[None]:
+        """Around the jobs, of which nothing is left afterwards."""
+        folders = {name: self._folder(name) for name in self.runs}
+        self._today.save(run.code for run in self.runs.values())
+        for name, folder in folders.items():
+            folder.write_run(self.runs[name])
+            folder.doctors_lock().try_acquire("rlgrid doctor")
+        console.print(f"Trying a short job for each trainer, with the executor {backend.name}.")
+        yield
+        for name, folder in folders.items():
+            trainer = f" of {self.runs[name].trainer['name']}" * (len(folders) > 1)
+            for check in self._findings(name, backend):
+                whose = trainer * (check.what in OF_A_TRAINER)
+                self._checks.append(check._replace(what=check.what + whose))
+            if name not in self._silences:
+                self._remove(folder)
+
+    def failed(self, job: Any, retries_left: bool) -> Retry:
+        record = self._folder(job.wildcards.checkup).read_job()
+        cause = last_words(job) or (record and record.cause) or "it ended without a word"
+        self._silences[job.wildcards.checkup] = cause.rstrip(".")
+        return "never"
+
+    def stopping(self) -> None:
+        self._checks.append(Check("job", False, "it was interrupted"))
+
+    def summarize(self) -> bool:
+        checks = list({check[: 3 - check.passed]: check for check in self._checks}.values())
+        width = max(len(check.what) for check in checks)
+        for what, passed, words in checks:
+            mark = "ok" if passed else "FAILED"
+            console.print(f"{mark:6}  {what:{width}}  {words}", style="" if passed else "red")
+        failures = sum(not check.passed for check in checks)
+        verdict = f"{failures} of {len(checks)} checks failed." if failures else "All is ready."
+        console.print(verdict, style="bold")
+        return not failures
+
+    def _findings(self, name: str, backend: Backend) -> Iterator[Check]:
+        folder = self._folder(name)
+        checks = [Check(*check) for check in read_json(folder.result_json) or []]
+        if checks and not backend.shares_files:
+            checks = [check for check in checks if check.what not in OF_A_SHARED_FOLDER]
+            yield Check("bucket", True, "both you and the job can read and write it")
+        yield from checks
+        if not (cause := self._silences.get(name)):
+            return
+        record = folder.read_job()
+        if folder.read_attempts() or (record and not (record.id and record.verdict == "failed")):
+            yield Check("job", False, f"{cause}.")
+        elif not backend.shares_files:
+            advice = "The image needs this release of rlgrid, and the job's role needs the bucket."
+            yield Check("job", False, f"{cause}. {advice}")
+        elif any(folder.logs.glob("*")):
+            advice = f"The nodes must be able to run {sys.executable}: install on a shared disk."
+            yield Check("interpreter", False, f"{cause}. {advice}")
+        else:
+            advice = f"The nodes must be able to write to {self._root}: move it to a shared disk."
+            yield Check("study folder", False, f"{cause}. {advice}")
+
+    def _remove(self, folder: CheckupFolder) -> None:
+        with suppress(UserError):
+            if record := folder.read_job():
+                queue_of(record.backend).forget(folder, record)
+        for path in (folder.path, folder.lock().folder):
+            shutil.rmtree(path, ignore_errors=True)
+
+    def _folder(self, name: str) -> CheckupFolder:
+        return CheckupFolder(self._root, f"doctor/{name}")

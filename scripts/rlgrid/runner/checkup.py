@@ -1,0 +1,155 @@
+"""What a job of `rlgrid doctor` does: try what one trainer needs, where it would train."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from humanfriendly import format_size
+
+from rlgrid import UserError, tracking
+from rlgrid.files import last_lines, write_json
+from rlgrid.runner import probe
+from rlgrid.runner.allocation import Allocation, Request, allocate
+from rlgrid.runner.attempt import new_attempt
+from rlgrid.runner.checkout import Checkout
+from rlgrid.runner.containers import engine_of
+from rlgrid.runner.launch import side_launch
+from rlgrid.runner.processes import GuardedTree
+from rlgrid.runner.stopping import Stop, Stopped
+from rlgrid.runs.checkups import Check, CheckupFolder
+from rlgrid.runs.command import commands
+from rlgrid.runs.lock import EXPIRY_SECONDS
+from rlgrid.runs.run import Run
+
+PATIENCE_SECONDS = 480  # an image may have to be pulled
+
+
+def check_up(folder: CheckupFolder, request: Request, stop: Stop) -> bool:
+    run = folder.read_run()
+    attempt = new_attempt(run, folder, [])
+    attempt.outcome = "exited"
+    folder.write_attempts([attempt])
+    folder.work.mkdir(exist_ok=True)
+    checks = list(_folder(folder))
+    with ExitStack() as held:
+        try:
+            allocation = held.enter_context(allocate(run, request, stop))
+        except UserError as error:
+            checks.append(Check("GPU", False, str(error)))
+            allocation = Allocation()
+        checks += _Software(run, folder, allocation, attempt.token, stop).checks()
+    for tracker, problem in tracking.probe(run, folder.root):
+        checks.append(Check(tracker, not problem, problem or "it can be reached"))
+    write_json(folder.result_json, checks)
+    return True
+
+
+def _folder(folder: CheckupFolder) -> Iterator[Check]:
+    host, free = socket.gethostname(), format_size(shutil.disk_usage(folder.path).free)
+    yield Check("study folder", True, f"{host} can read and write it; {free} are free")
+    skew = abs((folder.path / "attempts.json").stat().st_mtime - time.time())
+    if folder.doctors_lock().try_acquire("a check of the locks"):
+        problem = "took a lock that is held. Put the study on a file system without delayed writes."
+        yield Check("locks", False, f"{host} {problem}")
+    elif skew > EXPIRY_SECONDS / 2:
+        problem = f"is {skew:.0f} s off the file server's. Ask for the clocks to be set."
+        yield Check("locks", False, f"the clock of {host} {problem}")
+    else:
+        yield Check("locks", True, "one that is held here keeps the job out")
+
+
+@dataclass
+class _Software:
+    run: Run
+    folder: CheckupFolder
+    allocation: Allocation
+    token: str
+    stop: Stop
+
+    @property
+    def key(self) -> str:
+        return f"trainers.{self.run.trainer['name']}"
+
+    def checks(self) -> list[Check]:
+        found = []
+        if container := self.run.trainer["container"]:
+            if problem := self._try(["true"])[0]:
+                return [Check("container", False, f"{problem} Check `{self.key}.container`.")]
+            engine = engine_of(self.run)[0]
+            found.append(Check("container", True, f"{engine} runs {container['image']}"))
+        for _, command in commands(self.run.trainer):
+            is_python = re.fullmatch(r"python[\d.]*", Path(command[0]).name)
+            found += self._python(command) if is_python else self._program(command[0])
+        return list(dict.fromkeys(found))
+
+    def _program(self, program: str) -> Iterator[Check]:
+        problem, lines = self._try(["sh", "-c", 'command -v "$0"', program])
+        advice = f"there is no program {program}. Install it there, or correct `{self.key}`."
+        yield Check("program", not problem, advice if problem else lines[-1])
+        yield from self._gpus(None)
+
+    def _python(self, command: list[str]) -> Iterator[Check]:
+        start = next((i for i, w in enumerate(command) if w == "-m" or w.endswith(".py")), 0)
+        entry = command[start : start + 1 + (command[start] == "-m")] if start else []
+        count = str(len(self.allocation.gpus))
+        problem, lines = self._try([command[0], "-c", "{probe}", count, *entry])
+        found: dict[str, Any] = {}
+        for line in lines:
+            with suppress(ValueError, TypeError):
+                found |= json.loads(line)
+        if "python" not in found:
+            what = "program" if any("Error" in line for line in lines) else "interpreter"
+            yield Check(what, False, f"{problem} Check `{self.key}`.")
+            return
+        yield Check("interpreter", True, found["python"])
+        if missing := ", ".join(found["missing"]):
+            yield Check("program", False, f"that Python cannot import {missing}. Install it there.")
+        elif entry:
+            yield Check("program", True, f"{Path(entry[-1]).name} and its imports are found")
+        if problem:
+            yield Check("GPU", False, f"{problem} Install a build that suits the node's driver.")
+        else:
+            yield from self._gpus(found.get("gpus"))
+
+    def _gpus(self, usable: tuple[str, int] | None) -> Iterator[Check]:
+        given = len(self.allocation.gpus)
+        if usable and usable[1] < given:
+            said = f"the job has {given}, but {usable[0]} can use {usable[1]}."
+            yield Check("GPU", False, f"{said} Install a build for those GPUs and their driver.")
+        elif usable:
+            yield Check("GPU", True, f"{usable[0]} computes on {usable[1]}")
+        elif given:
+            yield Check("GPU", True, f"the job has {given}; there is no torch or JAX to try")
+
+    def _try(self, command: list[str]) -> tuple[str | None, list[str]]:
+        """What went wrong, and the output."""
+        run, folder, token, log = self.run, self.folder, self.token, self.folder.log(1)
+        checkout = Checkout(run, folder.root, folder.checkout)
+        values = {"probe": Path(probe.__file__).read_text()}
+        log.write_text("")
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        try:
+            launch = side_launch(run, folder, checkout, command, values, token, self.allocation)
+            with checkout.laid_out(), GuardedTree(token, [], engine_of(run)) as tree:
+                process = tree.start(launch.command, launch.cwd, launch.environ, log)
+                while process.returncode is None and time.monotonic() < deadline:
+                    if self.stop.reason:
+                        raise Stopped
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(0.2)
+                code = process.returncode
+        except (UserError, OSError) as error:
+            return f"{error}.", []
+        lines = last_lines(log, 50)
+        if code is None:
+            return f"it did not start within {PATIENCE_SECONDS} s.", lines
+        said = lines[-1].rstrip(".") if lines else f"it exited with code {code}"
+        return (f"{said}." if code else None), lines

@@ -1,0 +1,54 @@
+import re
+
+from harness import TOY
+
+
+def lines(output):
+    """Whether each check has passed, and its words."""
+    found = re.findall(r"^(ok|FAILED) +(\S+(?: \S+)*)  +(.*)", output, re.M)
+    return {what: (mark == "ok", words) for mark, what, words in found}
+
+
+def test_each_fault_gets_a_line_that_says_what_to_change(study):
+    (study.root / "needy.py").write_text("import json, toy_trainer, absent_package.part")
+    trainers = {
+        "toy": TOY,
+        "needy": {"command": "python {root}/needy.py {seed}"},
+        "foreign": {"command": "absent-program {seed}"},
+    }
+    models = {name: {"trainer": name} for name in trainers}
+    study.write(models=models, trainers=trainers, tracking={"wandb": {"project": "p"}})
+    checks = lines(study.rlgrid("doctor", code=1))
+
+    failed = {what: words for what, (passed, words) in checks.items() if not passed}
+    assert "cannot import absent_package. Install it" in failed.pop("program of needy")
+    assert "no program absent-program" in failed.pop("program of foreign")
+    assert "trainers.foreign.command" in failed.pop("this machine")
+    assert list(failed) == ["W&B"]
+    assert {"study folder", "locks", "interpreter of toy", "program of toy"} <= checks.keys()
+    assert not study.events("start")
+    assert not [*study.folders(), *study.root.glob("results/jobs/*/*")]
+
+
+def test_on_slurm_it_takes_one_short_job_and_asks_about_the_real_ones(study, slurm):
+    long = {"resources": {"partition": "short"}}
+    study.write(models={"long": long, "big": {"resources": {"gpus": 1}}}, seeds=3)
+    checks = lines(study.rlgrid("doctor", "--profile", "profiles/slurm", code=1))
+
+    (job,) = slurm.jobs(study)
+    assert (job["TimeLimit"], job["TresPerNode"]) == ("00:10:00", "gres:gpu:1")
+    assert {what for what, (passed, _) in checks.items() if not passed} == {"resources", "GPU"}
+    assert "Change `resources.runtime`" in checks["resources"][1]
+    assert "can use 0" in checks["GPU"][1]  # the cluster only pretends to have them
+
+
+def test_on_batch_it_tries_the_bucket_and_leaves_nothing_there(study, batch):
+    study.write()
+    checks = lines(study.rlgrid("doctor", "--profile", "aws-batch"))
+    assert list(checks) == ["study file", "bucket", "interpreter", "program"]
+    assert len(batch.jobs) == 1
+    assert not [key for key in batch.objects() if "doctor" in key]
+
+    profile = study.root / "profiles/aws-batch/config.yaml"
+    profile.write_text(profile.read_text().replace(batch.bucket, "no-such-bucket"))
+    assert "bucket" in lines(study.rlgrid("doctor", "--profile", "aws-batch", code=1))["set-up"][1]
