@@ -1,7 +1,13 @@
-from chaos import VICTIMS, run_chaos
+import pytest
+
+from chaos import BACKENDS, run_chaos
 
 
-def test_random_kills_lose_nothing(tmp_path):
-    killed, faults = run_chaos(tmp_path, kills=8, seed=1)
-    assert killed.keys() == set(VICTIMS)
-    assert not any(faults.values()), faults
+@pytest.mark.parametrize(
+    "backend", ["local", *(pytest.param(b, marks=pytest.mark.slow) for b in ("slurm", "batch"))]
+)
+def test_each_kind_of_fault_loses_nothing(study, request, backend):
+    rig = None if backend == "local" else request.getfixturevalue(backend)
+    count = len(BACKENDS[backend].faults) * (2 if rig else 1)
+    _, damage = run_chaos(study, backend, rig, count, seed=1)
+    assert not any(damage.values()), damage
