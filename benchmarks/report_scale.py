@@ -40,6 +40,7 @@ def finish(run: Run, root: Path, points: int) -> None:
     returns = (random.uniform(50, 100) * rise + random.normal(0, 5, points)).tolist()
     folder = RunFolder(root, run.id)
     settings = {**run.trainer["metrics"], "min_progress": run.min_progress}
+    del settings["also"]
     pace = [(0.0, 0), (600.0, 100 * points)]
     folder.write_result(Result(returns[-1], 100 * points, 600, 1, pace, [], {}, {}, settings))
     rows = "".join(f"{100 * step},{value!r}\n" for step, value in enumerate(returns, start=1))

@@ -122,14 +122,14 @@ def _schema(_: argparse.Namespace) -> None:
 def _status(options: argparse.Namespace) -> None:
     """Show each run's state, progress, time left and last error."""
     study = _study(options)
-    runs, normalize = study.all_runs, study.normalize
+    runs, scales = study.all_runs, study.scale
     if options.json:
         print(json.dumps([_as_json(status, study) for status in _survey(runs)], indent=1))
     elif options.watch and console.is_terminal:
         with Live(console=console, auto_refresh=False) as screen:
-            live.redraw(screen, lambda: live.screenful(_survey(runs), normalize), threading.Event())
+            live.redraw(screen, lambda: live.screenful(_survey(runs), scales), threading.Event())
     else:
-        overview = tables.overview(_survey(runs), normalize, options.all)
+        overview = tables.overview(_survey(runs), scales, options.all)
         console.print(overview, soft_wrap=False, crop=False)
         if study.outdated:
             console.print(f"{outdated(study.outdated)} See `rlgrid diff`.", style="yellow")

@@ -102,7 +102,7 @@ def test_a_published_nan_is_a_diverged_run(tmp_path):
 def test_the_terminal_gives_the_reports_mean(tmp_path):
     made = scored(tmp_path, [10, NAN], [120, 30], normalize={"A": [100, 0]})
     with console.capture() as printed:
-        console.print(tables.cell_table(made.statuses(), made.study.normalize))
+        console.print(tables.cell_table(made.statuses(), made.study.scale))
     assert "65.5 (1 diverged)" in printed.get()
     assert compare(made).envs[0].rows["m"].raw["mean"].value == 65.5
 

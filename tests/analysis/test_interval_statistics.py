@@ -6,7 +6,7 @@ from scipy import stats
 
 from rlgrid.analysis import calibrated, percentile
 from rlgrid.analysis.curves import as_curve, by_time, thin
-from rlgrid.runs.outcomes import worst_outcome
+from rlgrid.runs.outcomes import Scale
 
 
 @pytest.fixture(params=[calibrated, percentile], ids=["calibrated", "percentile"])
@@ -110,7 +110,7 @@ def test_bounded_statistics_keep_their_bounds_and_a_width(envs, seeds):
     ],
 )
 def test_the_worst_outcome_is_worse_than_every_score(scores, references, worst):
-    assert worst_outcome(scores, references) == worst
+    assert Scale.of(references).worst(scores) == worst
 
 
 def test_an_env_with_more_seeds_weighs_no_more(statistics):

@@ -11,7 +11,6 @@ import numpy as np
 from rlgrid.analysis.baselines import Published
 from rlgrid.analysis.curves import MAX_POINTS, as_curve, by_time, collapsed, finite, thin
 from rlgrid.analysis.estimates import Array
-from rlgrid.runs.outcomes import direction, worst_outcome
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 
@@ -91,7 +90,7 @@ class Evidence:
         }
         self.suites = {name: envs for name, envs in suites.items() if envs}
         self.worst = {
-            env: worst_outcome(_scores(cells.values()), study.normalize.get(env))
+            env: study.scale(env).worst(_scores(cells.values()))
             for env, cells in self.cells.items()
         }
         self.own_range = {
@@ -136,7 +135,7 @@ class Evidence:
             return []
         if not sound and not timed:
             ends += [other.last_step for other in self.cells[env].values()]
-        worse = min if direction(self.ranges[env]) > 0 else max  # diverging never lifts a curve
+        worse = min if self.ranges[env][0] <= self.ranges[env][1] else max
         return sound + [
             collapsed(curve, worse([self.worst[env], *finite(curve)[:, 1]]), max(ends))
             for curve in broken

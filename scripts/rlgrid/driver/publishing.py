@@ -48,7 +48,8 @@ class Publishing(Stage):
         return fingerprint(
             (seeds, repos.scores(wildcards), repos.video(wildcards)),
             [run.seed for run in repos.groups[wildcards.repo].runs],
-            (study.name, study.source.path, study.source.changes, study.normalize),
+            (study.name, study.source.path, study.source.changes),
+            (study.normalize, study.file.report),
             (self.settings, self._owner, source_digest(publish)),
         )
 
@@ -85,7 +86,7 @@ class Publishing(Stage):
         # The first half of the episodes chooses the best seed, and the second is reported.
         first, count = contract.FIRST_SEED, 2 * settings.episodes
         if job.name == "video":
-            run = choice.best(self._seeds(repo), self.study.normalize.get(run.env)).status.run
+            run = choice.best(self._seeds(repo), self.study.scale(run.env)).status.run
             first, count = first + settings.episodes, settings.episodes
         folder = EvaluationFolder(self.root, job_id(job))
         # Snakemake wants it done anew, so no earlier outcome may come back.

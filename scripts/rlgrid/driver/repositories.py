@@ -116,7 +116,7 @@ class Repositories:
         if not (wanted and all(run.trainer["video"] for run in seeds)):
             return None
         first, scored = seeds[0], [folder.id for folder in self.scored(repo)]
-        choosing = scored, first.trainer["metrics"], self.study.normalize.get(first.env)
+        choosing = scored, first.trainer["metrics"], self.study.scale(first.env)
         settings = self._settings_hash(first, first.trainer["video"], choosing)
         return EvaluationFolder(self.root, f"{first.id.rpartition('/')[0]}/best/{settings}")
 

@@ -23,7 +23,6 @@ from rlgrid.publish.choice import Seed
 from rlgrid.publish.contract import FIRST_SEED
 from rlgrid.publish.groups import SELECTING, Group, plain_name
 from rlgrid.runs.command import commands
-from rlgrid.runs.outcomes import direction, worst_outcome
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.sharing.privacy import Privacy
@@ -71,7 +70,7 @@ class Card:
 
     @property
     def less_is_better(self) -> bool:
-        return direction(self.study.normalize.get(self.run.env)) < 0
+        return self.study.scale(self.run.env).sign < 0
 
     @cached_property
     def worst(self) -> float:
@@ -80,7 +79,7 @@ class Card:
         results = (s.result for s in self.statuses if s.run.env == env and not s.run.is_parent)
         scores = [result.score for result in results if result and result.score is not None]
         scores += [seed.score for seed in self.seeds if not seed.diverged]
-        return worst_outcome(scores, self.study.normalize.get(env))
+        return self.study.scale(env).worst(scores)
 
     @property
     def scores(self) -> list[float]:

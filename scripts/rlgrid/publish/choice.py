@@ -9,7 +9,7 @@ from rlgrid import UserError
 from rlgrid.runner.evaluation import Episodes
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.outcomes import References, direction
+from rlgrid.runs.outcomes import Scale
 from rlgrid.runs.status import Status
 
 
@@ -43,9 +43,9 @@ def scored(status: Status, folder: JobFolder) -> Seed:
     return Seed(status, *scores, evaluation)
 
 
-def best(seeds: list[Seed], references: References | None) -> Seed:
+def best(seeds: list[Seed], scale: Scale) -> Seed:
     """The lowest seed wins a tie."""
     sound = [seed for seed in seeds if not seed.diverged]
     if not sound:
         raise UserError("no seed has a finite score: they all diverged")
-    return max(sound, key=lambda seed: direction(references) * seed.choosing)
+    return max(sound, key=lambda seed: scale.sign * seed.choosing)

@@ -193,7 +193,9 @@ def _has_size(result: Result, path: Path) -> bool:
 
 
 def _scoring(run: Run) -> dict[str, Any]:
-    return {**LATER_KEYS, **run.trainer["metrics"], "min_progress": run.min_progress}
+    settings = {**LATER_KEYS, **run.trainer["metrics"], "min_progress": run.min_progress}
+    settings.pop("also", None)  # further metrics do not change the score
+    return settings
 
 
 def _fits(result: Result, wanted: dict[str, Any]) -> bool:

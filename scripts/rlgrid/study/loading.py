@@ -11,11 +11,13 @@ from pydantic_core import ErrorDetails
 
 from rlgrid import UserError, suggest
 from rlgrid.nested import merge
+from rlgrid.runs.outcomes import RETURN, Scale
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.study import patterns
 from rlgrid.study.extending import read_chain
 from rlgrid.study.grid import Grid
 from rlgrid.study.layers import layers_of
+from rlgrid.study.measures import check_metrics
 from rlgrid.study.model import Preset, Settings, StudyFile
 from rlgrid.study.section import Section
 from rlgrid.study.selection import Selection
@@ -73,6 +75,27 @@ class Study:
     def folder_name(self) -> str:
         return folder_name(self.output_name)
 
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The return, the further metrics of the trainers in use, and the evaluations."""
+        trainers = {run.trainer["name"] for run in self.runs}
+        used = (trainer for name, trainer in self.file.trainers.items() if name in trainers)
+        logged = [name for trainer in used for name in trainer.metrics.also]
+        return list(dict.fromkeys([RETURN, *logged, *self.file.evaluations, self.rank_by]))
+
+    @property
+    def rank_by(self) -> str:
+        return self.file.report.rank_by
+
+    def scale(self, env: str, metric: str = RETURN) -> Scale:
+        """An evaluation measures returns, so it has their references and their direction."""
+        costs = self.file.report.lower_is_better
+        if evaluation := self.file.evaluations.get(metric):
+            own = self.scale(env)
+            references = self.normalize.get(evaluation.env.replace("{env}", env))
+            return Scale.of(references, metric in costs or (own.sign < 0))
+        return Scale.of(self.normalize.get(env) if metric == RETURN else None, metric in costs)
+
     def expand(self, pattern: str) -> list[str]:
         """The pattern for each run, with its {env}, {model}, {seed} and {hash} filled in."""
         return patterns.expand(pattern, self.runs)
@@ -112,6 +135,8 @@ def study_of(source: Source) -> Study:
         if layer.trainer not in file.trainers:
             problem = f"unknown trainer {layer.trainer!r}. {suggest(layer.trainer, file.trainers)}"
             raise source.error([*key, "trainer"], problem)
+
+    check_metrics(source, file)
 
     file.name = file.name or source.path.stem
     grid = Grid(source, file, presets)

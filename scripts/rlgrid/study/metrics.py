@@ -1,8 +1,8 @@
 """A trainer's `metrics`: where it logs, and what to score."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rlgrid.study.section import Section
 from rlgrid.study.values import Label, Name
@@ -27,6 +27,12 @@ def _in_work(path: str) -> str:
     return path
 
 
+def _by_name(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    is_list = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    return {name: name for name in names} if is_list else value
+
+
 class Metrics(Section):
     format: Literal["jsonl", "csv", "monitor", "evaluations", "tensorboard", "mlflow", "wandb"] = (
         "jsonl"
@@ -36,6 +42,11 @@ class Metrics(Section):
     """A glob, relative to the run's work/ folder. A folder is searched for the format's files."""
     return_: Name = Field(default="return", alias="return")
     """The metric that is plotted and scored."""
+    also: Annotated[
+        dict[Name, Name],
+        BeforeValidator(_by_name, json_schema_input_type=str | list[str] | dict[str, str]),
+    ] = {}
+    """Further metrics for the report: a list of logged names, or `name: logged name`."""
     step: Name = "step"
     """The column or metric that counts the steps."""
     scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0

@@ -98,6 +98,17 @@ class Model(Settings):
     """What the trainer is told. It defaults to the model's name."""
 
 
+class Evaluation(Section):
+    """Of each finished run, by its trainer's `evaluate`. Its mean return is a metric."""
+
+    episodes: Annotated[Count, Field(le=100_000)] = 10
+    env: Name = "{env}"
+    """The env to play on. It may use {env}."""
+    params: dict[Name, JsonValue] = {}
+    """Laid over the run's own, for the evaluation alone."""
+    resources: Resources = Resources()
+
+
 def _distinct_ends(scores: tuple[float, float]) -> tuple[float, float]:
     if scores[0] == scores[1]:
         raise ValueError("the scores that map to 0 and to 1 must differ")
@@ -187,6 +198,8 @@ class StudyFile(Settings):
     """For each env, the scores that map to 0 and 1."""
     baselines: OneOrMany[Baseline] = []
     """Published scores to show beside the study."""
+    evaluations: dict[Name, Evaluation] = {}
+    """Further scores of each finished run, each a metric of that name. They change no run."""
     report: Report = Report()
     """How the tables and the report are made. It changes no run."""
     trainers: dict[Name, Trainer] = {}

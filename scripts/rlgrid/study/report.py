@@ -1,10 +1,41 @@
 """The study file's `report`."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
+from pydantic import AfterValidator
+
+from rlgrid.runs.outcomes import RETURN
 from rlgrid.study.section import Section
+from rlgrid.study.values import Name, Names, Word
+
+
+def _colour(text: str) -> str:
+    if re.fullmatch(r"#([0-9a-fA-F]{3}){1,2}", text):
+        return text.lower()
+    from matplotlib.colors import CSS4_COLORS, TABLEAU_COLORS, to_hex  # slow, and seldom needed
+
+    if text.lower() not in {*CSS4_COLORS, *TABLEAU_COLORS}:
+        raise ValueError(f'expected a colour such as "#0072b2" or teal, not {text!r}')
+    return to_hex(text.lower())
+
+
+def _given(colour: str | None) -> str:
+    if colour is None:
+        raise ValueError('YAML takes # for a comment. Put the colour in quotes, as in "#0072b2"')
+    return _colour(colour)
 
 
 class Report(Section):
+    rank_by: Name = RETURN
+    """The metric or evaluation that ranks the models, and chooses the seed to publish."""
+    lower_is_better: Names = []
+    """The metrics and evaluations that are costs."""
+    reference: Name | None = None
+    """A model or published baseline. Adds a table of each model's difference from it."""
+    labels: dict[Name, Word] = {}
+    """How models, envs and metrics are shown in figures and tables."""
+    colors: dict[Name, Annotated[Word | None, AfterValidator(_given)]] = {}
+    """For each model, a colour such as "#0072b2" or teal."""
     intervals: Literal["calibrated", "percentile"] = "calibrated"
     """percentile: rliable's, for matching papers. They are too narrow with few seeds."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from rlgrid.runs.outcomes import References
+from rlgrid.runs.outcomes import Scales
 from rlgrid.runs.status import Status
 from rlgrid.terminal import tables
 from rlgrid.terminal.text import console, waits
@@ -19,9 +19,9 @@ def progress(statuses: list[Status]) -> RenderableType:
     return Group(tables.headline(statuses), *filter(None, [active, waits(statuses)]))
 
 
-def screenful(statuses: list[Status], normalize: dict[str, References]) -> RenderableType:
+def screenful(statuses: list[Status], scales: Scales) -> RenderableType:
     """The whole overview if it fits, or else what changes: the active runs and the errors."""
-    overview = tables.overview(statuses, normalize, everything=False)
+    overview = tables.overview(statuses, scales, everything=False)
     if len(console.render_lines(overview)) < console.height:
         return overview
     return Group(progress(statuses), tables.problems(statuses, most=2))

@@ -18,7 +18,7 @@ def opening(study: Study, statuses: list[Status], to_train: int, backend: str) -
 
 def closing(study: Study, statuses: list[Status], report: Path, trained: int | None) -> None:
     console.print()
-    console.print(tables.cell_table(statuses, study.normalize), soft_wrap=False)
+    console.print(tables.cell_table(statuses, study.scale), soft_wrap=False)
     for remarks in filter(None, [notes(statuses), tables.problems(statuses)]):
         console.print()
         console.print(remarks)

@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlgrid.runs.outcomes import References, worst_outcome
+from rlgrid.runs.outcomes import Scales
 from rlgrid.runs.status import LIVE, Status
 from rlgrid.terminal.text import COLOURS, counts, duration, notes, number, score, waits
 
@@ -18,14 +18,14 @@ MOST_ERRORS = 15
 
 
 def overview(
-    statuses: list[Status], normalize: dict[str, References], everything: bool
+    statuses: list[Status], scales: Scales, everything: bool
 ) -> RenderableType:
     parts: list[RenderableType] = [headline(statuses)]
     if everything or len(statuses) <= MOST_ROWS:
         cells = _grouped(statuses, env=True, model=True).values()
         parts.append(run_table([status for cell in cells for status in cell]))
     else:
-        parts.append(cell_table(statuses, normalize))
+        parts.append(cell_table(statuses, scales))
         if active := active_runs(statuses, MOST_ROWS // 4):
             parts += ["", active]
         parts.append(Text("`rlgrid status --all` lists every run.", "dim"))
@@ -72,7 +72,7 @@ def run_table(statuses: list[Status]) -> Table:
     return table
 
 
-def cell_table(statuses: list[Status], normalize: dict[str, References]) -> RenderableType:
+def cell_table(statuses: list[Status], scales: Scales) -> RenderableType:
     """One row per env × model or, if those are too many, per env or per model."""
     cells = _grouped(statuses, env=True, model=True)
     if len(cells) > MOST_ROWS:
@@ -85,7 +85,7 @@ def cell_table(statuses: list[Status], normalize: dict[str, References]) -> Rend
         mean = ""
         if scores and env and model:  # the returns of different envs or models do not average
             others = _finite_scores(s for s in statuses if s.run.env == env and not s.run.is_parent)
-            worst = worst_outcome(scores + others, normalize.get(env))
+            worst = scales(env).worst(scores + others)
             mean = number(fmean(scores + [worst] * diverged))
         if diverged:
             mean += f" ({diverged} diverged)"
