@@ -1,5 +1,5 @@
 # rlgrid with its built-in trainer: the image for AWS Batch jobs, and a base for your own.
-# From the repository's root:  docker build -f envs/Dockerfile -t rlgrid .
+# From the repository's root:  docker build --platform linux/amd64 -f envs/Dockerfile -t rlgrid .
 ARG BASE=python:3.11-slim
 FROM ${BASE}
 

@@ -49,10 +49,10 @@ class BatchService:
         self.definitions, self.deregistered, self.jobs, self.containers = {}, [], {}, {}
         self.paused = False  # while set, jobs wait in the queue
         self.capacity = math.inf  # how many jobs run at once
-        self.unlisted = set()  # the jobs that DescribeJobs leaves out
+        self.empty_answers = 0  # so many calls of DescribeJobs list nothing
         self.lost_answers = 0  # so many calls of SubmitJob take effect, but answer with an error
         self.bad_keys = {}  # the error, of ERRORS, that each of these access keys gets
-        self.calls, self.turned_away = [], []  # Batch's actions; (service, access key)
+        self.calls = []  # the actions that reached Batch
         self.container_environ = {}
         self._outages, self._sigterm_at, self._sigkill_at = {}, {}, {}
         self._mutex, self._stopped = threading.RLock(), threading.Event()
@@ -154,7 +154,8 @@ class BatchService:
     def describejobs(self, request):
         if len(request["jobs"]) > 100:
             raise ClientException("jobs may hold up to 100 ids.")
-        listed = self.jobs.keys() - self.unlisted
+        listed = () if self.empty_answers else self.jobs
+        self.empty_answers = max(0, self.empty_answers - 1)
         return {"jobs": [self.jobs[job_id] for job_id in request["jobs"] if job_id in listed]}
 
     def listjobs(self, request):
@@ -267,7 +268,6 @@ class BatchService:
             key = signed and signed[1]
             if not (kind := self._outages.get(service) or self.bad_keys.get(key)):
                 return app(environ, start_response)
-            self.turned_away.append((service, key))
             Request(environ).get_data()
             status, of_s3, of_batch = ERRORS[kind]
             code = of_s3 if service == "s3" else of_batch

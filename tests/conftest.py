@@ -77,6 +77,21 @@ def batch(study, tmp_path):
     service.stop()
 
 
+@pytest.fixture
+def batch_here(tmp_path, monkeypatch):
+    """Batch and S3, for the clients of this process."""
+    from batch_service import BatchService
+    from rlgrid.backends.batch import aws
+
+    service = BatchService(tmp_path / "containers")
+    for name, value in service.environ.items():
+        monkeypatch.setenv(name, value)
+    aws.client.cache_clear()
+    yield service
+    aws.client.cache_clear()
+    service.stop()
+
+
 @pytest.fixture(scope="session")
 def require():
     """Skip for want of a tool, except in CI, which must install them all."""

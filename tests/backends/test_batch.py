@@ -47,8 +47,9 @@ def test_jobs_get_their_resources_code_and_secrets_and_nothing_leaks(study, batc
         for job in (first, second)
     ]
     assert asked == [{"VCPU": "3", "MEMORY": "8000", "GPU": "2"}, {"VCPU": "1", "MEMORY": "3584"}]
-    assert 3 * 3600 <= first["timeout"]["attemptDurationSeconds"] < 4 * 3600
-    assert first["containerProperties"]["privileged"] is False
+    assert 3 * 3600 <= next(iter(batch.jobs.values()))["timeout"]["attemptDurationSeconds"] < 14400
+    assert "privileged" not in first["containerProperties"]
+    assert first["containerProperties"]["linuxParameters"] == {"sharedMemorySize": 8000}
     assert sorted(batch.deregistered) == sorted(batch.definitions)
     assert [start["TOY"] for start in study.events("start")] == ["hunter2-token"] * 2
     stored = [batch.read(key).decode() for key in batch.objects()]
@@ -60,12 +61,14 @@ def test_jobs_get_their_resources_code_and_secrets_and_nothing_leaks(study, batc
     assert json.loads((study.folders()[0] / "result.json").read_text())["commits"] == [commit]
 
     shutil.rmtree(study.root / "results")  # as in a fresh clone
+    first_folders = set(batch.objects())
     study.snakemake(*PROFILE)
     assert (len(batch.jobs), study.scores()) == (2, [10, 10])
 
     study.rlgrid("reset", "*/big/0")
     study.snakemake(*PROFILE)
     assert (len(batch.jobs), len(study.events("end"))) == (3, 3)
+    assert first_folders < set(batch.objects())
 
 
 def test_data_that_would_be_left_behind_is_refused(study, batch):

@@ -10,12 +10,10 @@ from rlgrid.runs.records import Attempt
 
 
 @pytest.fixture
-def machines(batch, tmp_path, monkeypatch):
+def machines(batch_here, tmp_path):
     """Two machines with a mirror of the same run. The first holds the lease, and has pushed."""
-    monkeypatch.setenv("AWS_ENDPOINT_URL", batch.environ["AWS_ENDPOINT_URL"])
-    aws.client.cache_clear()
-    store = aws.Store(f"s3://{batch.bucket}", REGION)
-    first, second = (Mirror(store, RunFolder(tmp_path / name, "A/m/0-0")) for name in "12")
+    store = aws.Store(f"s3://{batch_here.bucket}", REGION)
+    first, second = (Mirror(store, RunFolder(tmp_path / name, "A/m/0-0"), "c") for name in "12")
     first.folder.write_attempts([Attempt(1, "token", "", {})])
     first.folder.work.mkdir()
     for name in ("a", "b"):
@@ -23,15 +21,14 @@ def machines(batch, tmp_path, monkeypatch):
     (first.folder.work / "latest").symlink_to("a")
     assert first.manifest.try_lease("first")
     first.push()
-    yield first, second
-    aws.client.cache_clear()
+    return first, second
 
 
 def work(mirror):
     return {path.name: path.read_text() for path in mirror.folder.work.iterdir()}
 
 
-def test_a_push_that_breaks_off_publishes_nothing(machines, batch):
+def test_a_push_that_breaks_off_publishes_nothing(machines, batch_here):
     first, second = machines
     uploads = []
 
@@ -42,16 +39,16 @@ def test_a_push_that_breaks_off_publishes_nothing(machines, batch):
 
     for name in ("a", "b"):
         (first.folder.work / name).write_text("newer")
-    stored = set(batch.objects())
+    stored = set(batch_here.objects())
     first.store.s3.meta.events.register("before-call.s3.PutObject", break_off_the_second)
     with pytest.raises(ConnectionError):
         first.push()
 
     second.pull()
     assert work(second) == {"a": "old", "b": "old", "latest": "old"}
-    assert len(set(batch.objects()) - stored) == 1
+    assert len(set(batch_here.objects()) - stored) == 1
     second.drop_unpublished()
-    assert set(batch.objects()) == stored
+    assert set(batch_here.objects()) == stored
 
 
 def test_a_pull_follows_deletions(machines):

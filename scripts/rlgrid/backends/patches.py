@@ -27,8 +27,6 @@ from snakemake.scheduling.job_scheduler import JobRateLimiter, JobScheduler
 from snakemake.settings.types import DeploymentMethod, MaxJobsPerTimespan, RerunTrigger
 from snakemake.shell import shell
 from snakemake.utils import available_cpu_count
-from snakemake_executor_plugin_aws_batch import Executor as BatchPlugin
-from snakemake_executor_plugin_aws_batch.batch_job_builder import BatchJobBuilder
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from rlgrid import UserError
@@ -520,7 +518,7 @@ class LocalExecutor(Executor):
         super().cancel()
 
 
-# The private side of the Slurm and Batch plugins.
+# The private side of the Slurm plugin.
 
 
 def set_resources(job: Any, resources: dict[str, Any]) -> None:
@@ -530,13 +528,3 @@ def set_resources(job: Any, resources: dict[str, Any]) -> None:
 def leave_partition_to_sbatch(slurm_executor: Any) -> None:
     """The plugin would name the cluster's default, and so overrule SBATCH_PARTITION."""
     change(slurm_executor, _fallback_partition="")
-
-
-terminate_batch_job = existing(BatchPlugin, "_terminate_job")
-
-
-class ExactJobBuilder(BatchJobBuilder):
-    @overrides
-    def _validate_resources(self, vcpu: str, mem: str) -> tuple[str, str]:
-        """The plugin shrinks jobs to fit a table for Fargate, but runs them on EC2 alone."""
-        return vcpu, mem

@@ -1,4 +1,4 @@
-"""AWS clients, and the place in S3 where a study's runs lie."""
+"""AWS clients, and the place in S3 that a profile names."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,21 +11,33 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from rlgrid.backends.queues import Unreachable
+from rlgrid import UserError
+from rlgrid.backends.batch import reasons
+from rlgrid.backends.queues import Refused, Unreachable
+
+MISSING = ("404", "NoSuchKey")
 
 
 @cache
-def client(service: str, region: str) -> Any:
-    config = Config(retries={"mode": "standard"}, connect_timeout=10)
+def client(service: str, region: str, tries: int = 3) -> Any:
+    config = Config(retries={"mode": "standard", "total_max_attempts": tries}, connect_timeout=10)
     return boto3.Session().client(service, region_name=region, config=config)
 
 
 @contextmanager
-def reaching_aws() -> Iterator[None]:
+def reaching_aws(final: type[Exception] = Refused) -> Iterator[None]:
+    """Raises Unreachable for an error that may pass, and `final` for one that cannot."""
     try:
         yield
-    except (Boto3Error, BotoCoreError, ClientError) as error:
-        raise Unreachable(f"AWS: {str(error).rstrip('.')}.") from None
+    except (Boto3Error, BotoCoreError, ClientError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "credentials" not in str(error).lower():
+            raise  # botocore has no class for a refresh that brings expired credentials
+        if isinstance(error, ClientError) and error_code(error) in MISSING:
+            lacks = "S3 lacks a file that rlgrid has stored. Does a lifecycle rule delete objects?"
+            raise (UserError if final is Refused else final)(lacks) from None  # of one job alone
+        client.cache_clear()  # only a new session reads the credentials again
+        words, is_final = reasons.error(error)
+        raise (final if is_final else Unreachable)(words) from None
 
 
 def error_code(error: ClientError) -> str:
@@ -54,8 +66,16 @@ class Store:
         return {"Bucket": self.bucket, "Key": self.key(path)}
 
     def paths(self, folder: str) -> list[str]:
-        pages = self.s3.get_paginator("list_objects_v2").paginate(
-            Bucket=self.bucket, Prefix=self.key(f"{folder}/")
-        )
-        keys = (entry["Key"] for page in pages for entry in page.get("Contents", []))
+        keys = (entry["Key"] for entry in self._list(f"{folder}/", "Contents"))
         return [key.removeprefix(self.key("")) for key in keys]
+
+    def folders(self, start: str) -> list[str]:
+        """The names of those whose path begins so."""
+        found = self._list(start, "CommonPrefixes", Delimiter="/")
+        return [entry["Prefix"].split("/")[-2] for entry in found]
+
+    def _list(self, start: str, kind: str, **options: str) -> Iterator[dict[str, Any]]:
+        pages = self.s3.get_paginator("list_objects_v2").paginate(
+            Bucket=self.bucket, Prefix=self.key(start), **options
+        )
+        return (entry for page in pages for entry in page.get(kind, []))

@@ -1,5 +1,6 @@
 """A Batch job: the runner, with its folder pulled from S3 before and pushed there all along."""
 
+import argparse
 import json
 import os
 import signal
@@ -7,17 +8,22 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.backends.batch import sources
+from rlgrid.backends.batch import reasons, sources
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
 from rlgrid.backends.batch.manifest import LEASE_SECONDS, LeaseLost
 from rlgrid.backends.batch.mirror import Mirror
+from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.runner import job
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.requests import stop_requests
+
+# At its start, a job waits for S3 so long at most, and then gives its instance back.
+PATIENCE_SECONDS, PATIENCE_SHARE = 600, 0.1  # of the job's time
 
 
 class Background:
@@ -58,6 +64,8 @@ def main() -> int:
     parser = job.build_parser()
     parser.add_argument("--store", required=True)
     parser.add_argument("--region", required=True)
+    parser.add_argument("--copy", required=True)
+    parser.add_argument("--needs", action="append", default=[], help="each needed folder's copy")
     parser.add_argument("--sources")
     parser.add_argument("--snapshot")
     parser.add_argument("--secret")
@@ -65,24 +73,14 @@ def main() -> int:
     options, stop, background = parser.parse_args(), Stop(), Background()
     signal.alarm(options.stop_after)
     store, folder = Store(options.store, options.region), folder_of_job(Path.cwd(), options.id)
-    mirror = Mirror(store, folder)
+    mirror, job_id = Mirror(store, folder, options.copy), os.environ["AWS_BATCH_JOB_ID"]
+    patience = min(PATIENCE_SECONDS, PATIENCE_SHARE * options.stop_after)
 
-    with reaching_aws():
-        stop.wait_for(lambda: mirror.manifest.try_lease(os.environ["AWS_BATCH_JOB_ID"]), 10)
-        background.every(LEASE_SECONDS / 6, mirror.manifest.update)
-        for archive in filter(None, [options.sources, options.snapshot]):
-            sources.unpack(store, archive, folder.root)
-        if options.secret:
-            secrets = client("secretsmanager", options.region)
-            os.environ |= json.loads(
-                secrets.get_secret_value(SecretId=options.secret)["SecretString"]
-            )
-        Mirror(store, folder).pull()
-        mirror.fetch_settings()
-        mirror.drop_unpublished()
-        for needed in folder.needs():
-            Mirror(store, needed).pull()
-            Mirror(store, needed).fetch_settings()
+    if options.secret:
+        _insist(lambda: _read_secret(options), stop, patience, reasons.EXIT_NO_SECRET)
+    _insist(lambda: mirror.manifest.try_lease(job_id), stop, patience)
+    background.every(LEASE_SECONDS / 6, mirror.manifest.update)
+    _insist(lambda: _set_up(mirror, options), stop, patience)
 
     stop.fences.append(lambda: background.lease_lost)
     pause = min(max(folder.saves_every / 10, 1), 30)
@@ -93,10 +91,55 @@ def main() -> int:
     background.end_latest()
     # The last push may hold days of work, so it is tried for as long as the job may live.
     while not (pushed := background.try_once(mirror.push)) and not background.lease_lost:
-        time.sleep(5)
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(reasons.EXIT_OUTAGE))
+        time.sleep(2)
     background.end_latest()
     background.try_once(lambda: mirror.manifest.update(holder=None))
     return exit_code if pushed else 1
+
+
+def _insist(
+    step: Callable[[], bool], stop: Stop, patience: float, if_refused: int = reasons.EXIT_NO_BUCKET
+) -> None:
+    """Repeat the step until it succeeds. If it never may, the exit code tells the driver why."""
+    last_answer, pause, out_of_reach = time.monotonic(), 0.1, False
+    while not stop.reason and time.monotonic() < last_answer + patience:
+        try:
+            with reaching_aws():
+                if step():
+                    return
+            last_answer, out_of_reach = time.monotonic(), False
+        except Refused as refusal:
+            print(refusal, file=sys.stderr)
+            sys.exit(if_refused)
+        except Unreachable as problem:
+            print(problem, file=sys.stderr)
+            out_of_reach = True
+        time.sleep(pause := min(2 * pause, 10, patience / 2))
+    if out_of_reach:
+        sys.exit(reasons.EXIT_OUTAGE)
+    raise Stopped
+
+
+def _read_secret(options: argparse.Namespace) -> bool:
+    secret = client("secretsmanager", options.region).get_secret_value(SecretId=options.secret)
+    with suppress(LookupError, ValueError, TypeError):
+        os.environ |= json.loads(secret["SecretString"])
+        return True
+    raise Refused(f"The secret {options.secret} is no JSON object of texts.")
+
+
+def _set_up(mirror: Mirror, options: argparse.Namespace) -> bool:
+    store, folder = mirror.store, mirror.folder
+    for archive in filter(None, [options.sources, options.snapshot]):
+        sources.unpack(store, archive, folder.root)
+    Mirror(store, folder, mirror.copy).pull()  # `mirror` is busy renewing the lease
+    mirror.fetch_settings()
+    mirror.drop_unpublished()
+    for needed, copy in zip(folder.needs(), options.needs, strict=True):
+        Mirror(store, needed, copy).pull()
+        Mirror(store, needed, copy).fetch_settings()
+    return True
 
 
 def _pass_on_stop(mirror: Mirror) -> None:

@@ -9,16 +9,19 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from rlgrid.backends.batch.aws import Store, error_code
+from rlgrid.backends.batch.aws import MISSING, Store, error_code
 from rlgrid.backends.batch.manifest import LeaseLost, ManifestObject
 from rlgrid.files import replacing
 from rlgrid.runs.job_folder import JobFolder
 
+COPIES = "copies"
+
 
 class Mirror:
-    def __init__(self, store: Store, folder: JobFolder) -> None:
-        self.store, self.folder = store, folder
-        self._prefix = f"runs/{folder.id}"
+    def __init__(self, store: Store, folder: JobFolder, copy: str) -> None:
+        """`copy` is its name among those of that id, or empty for the one of rlgrid 0.1."""
+        self.store, self.folder, self.copy = store, folder, copy
+        self._prefix = f"{COPIES}/{folder.id}/{copy}" if copy else f"runs/{folder.id}"
         self.manifest = ManifestObject(store, f"{self._prefix}/manifest.json")
 
     def send_settings(self) -> None:
@@ -34,9 +37,24 @@ class Mirror:
     def asked_to_stop(self, job_id: str) -> bool:
         return f"{self._prefix}/stop/{job_id}" in self.store.paths(f"{self._prefix}/stop")
 
+    def history(self) -> list[str]:
+        """Of the local folder."""
+        return [attempt.token for attempt in self.folder.read_attempts()]
+
+    def has_all_attempts(self) -> bool:
+        """Whether the copy is as far along as the local folder, or further."""
+        self.manifest.read()
+        return self.manifest.value.history[: len(ours := self.history())] == ours
+
+    def result(self) -> bytes | None:
+        self.manifest.read()
+        if entry := self.manifest.value.files.get(self.folder.result_json.name):
+            return bytes(self.store.s3.get_object(**self.store.at(entry["object"]))["Body"].read())
+        return None
+
     def push(self) -> None:
         """Upload what has changed, then publish it all at once. The caller holds the lease."""
-        before, history = self.manifest.value.files, self._history()
+        before, history = self.manifest.value.files, self.history()
         files: dict[str, dict[str, Any]] = {}
         with tempfile.TemporaryDirectory(dir=self.folder.path.parent, prefix=".push-") as spool:
             # Hard links pin each checkpoint as it is now, however long the upload takes. Logs and
@@ -63,13 +81,13 @@ class Mirror:
                 break
             except ClientError as error:
                 # A live job deletes the objects that its next push replaces.
-                if error_code(error) not in ("404", "NoSuchKey") or not tries_left:
+                if error_code(error) not in MISSING or not tries_left:
                     raise
 
     def hand_over(self) -> None:
         """Before a job starts, both sides get whichever folder is further along."""
         self.pull()
-        if self._history() != self.manifest.value.history and self.manifest.try_lease("a driver"):
+        if self.history() != self.manifest.value.history and self.manifest.try_lease("a driver"):
             with suppress(LeaseLost):
                 self.push()
                 self.manifest.update(holder=None)
@@ -85,7 +103,7 @@ class Mirror:
         self._delete(self.store.paths(self._prefix))
 
     def _pull(self, with_work: bool) -> None:
-        remote, ours, theirs = self.manifest.value, self._history(), self.manifest.value.history
+        remote, ours, theirs = self.manifest.value, self.history(), self.manifest.value.history
         if not theirs or (len(ours) > len(theirs) and ours[: len(theirs)] == theirs):
             return
         if ours != theirs[: len(ours)]:  # trained in two places: keep ours, but follow the copy
@@ -137,9 +155,6 @@ class Mirror:
 
     def _is_work(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self.folder.bulk))
-
-    def _history(self) -> list[str]:
-        return [attempt.token for attempt in self.folder.read_attempts()]
 
 
 def _objects(files: dict[str, dict[str, Any]]) -> set[str]:

@@ -6,12 +6,14 @@ import re
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 from rlgrid import UserError
 from rlgrid.backends.batch.aws import Store
 from rlgrid.code.folders import is_code
+from rlgrid.files import digest, fingerprint
 from rlgrid.runs.command import templates
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
@@ -20,14 +22,36 @@ from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot
 MOST_BYTES = 500 * 2**20
 
 
-def files_to_ship(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Path]:
-    files = sorted({*_tracked(root, to_train, to_evaluate), *_starting_points(root, to_train)})
-    if (size := sum((root / file).stat().st_size for file in files)) > MOST_BYTES:
-        raise UserError(
-            f"The files that git tracks or `init_from` names take {size >> 20} MB, and the limit "
-            f"for a Batch job is {MOST_BYTES >> 20} MB. Put large data into the image."
+class Shipment:
+    """The files that a call's jobs get besides their snapshots, as they are when it begins."""
+
+    def __init__(
+        self, root: Path, to_train: list[Run], to_evaluate: list[Run], study_files: Iterable[Path]
+    ) -> None:
+        tracked = sorted(_tracked(root, to_train, to_evaluate))
+        files = sorted({*tracked, *_starting_points(root, to_train)})
+        if (size := sum((root / file).stat().st_size for file in files)) > MOST_BYTES:
+            raise UserError(
+                f"The files that git tracks or `init_from` names take {size >> 20} MB, and the "
+                f"limit for a Batch job is {MOST_BYTES >> 20} MB. Put large data into the image."
+            )
+        studies = {root / file for file in study_files}
+        data = (
+            file
+            for file in tracked
+            if root / file not in studies and file.suffix != ".md" and file.parts[0] != "profiles"
         )
-    return files
+        self.root = root
+        # Of all that a trainer may read. Starting points are in their runs' ids.
+        self.data = fingerprint([(str(file), digest(root / file)) for file in data])
+        self._archive, self._name = _pack(root, files) if files else None, ""
+
+    def upload(self, store: Store) -> str:
+        if self._archive:
+            self._name = _upload(store, self._archive)
+            self._archive.close()
+            self._archive = None
+        return self._name
 
 
 def _tracked(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Path]:
@@ -69,22 +93,30 @@ def _starting_points(root: Path, runs: list[Run]) -> Iterator[Path]:
         )
 
 
-def upload(store: Store, root: Path, files: list[Path]) -> str:
+def _pack(root: Path, files: list[Path]) -> IO[bytes]:
+    archive = tempfile.TemporaryFile()  # noqa: SIM115 - it is kept until S3 can be reached
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+        for file in files:
+            tar.add(root / file, str(file))
+    archive.flush()
+    return archive
+
+
+def _upload(store: Store, archive: IO[bytes]) -> str:
     """Named by its content, so that queued jobs keep the code with which they were submitted."""
-    with tempfile.TemporaryFile() as archive:
-        with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-            for file in files:
-                tar.add(root / file, str(file))
-        archive.seek(0)
-        name = f"sources/{hashlib.file_digest(archive, 'sha256').hexdigest()[:32]}.tar"
-        archive.seek(0)
-        store.s3.upload_fileobj(archive, **store.at(name))
+    # boto3 closes what it is given, even if it fails.
+    with open(archive.fileno(), "rb", closefd=False) as content:
+        content.seek(0)
+        name = f"sources/{hashlib.file_digest(content, 'sha256').hexdigest()[:32]}.tar"
+        content.seek(0)
+        store.s3.upload_fileobj(content, **store.at(name))
     return name
 
 
 def upload_snapshot(store: Store, root: Path, id: str) -> str:
     found = (path for path in (root / SNAPSHOTS / id).rglob("*") if path.is_file())
-    return upload(store, root, sorted(path.relative_to(root) for path in found))
+    with _pack(root, sorted(path.relative_to(root) for path in found)) as archive:
+        return _upload(store, archive)
 
 
 def unpack(store: Store, name: str, root: Path) -> None:

@@ -1,0 +1,79 @@
+"""Choosing a job folder's copy in S3, where any number of study folders may have one of that id.
+
+A recipe is a digest of what decides a job's outcome besides its id: code, data, image and parent.
+A copy is named RECIPE-OWNER only while every attempt in it had that recipe. So another folder that
+has the same recipe may take it once it has finished.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rlgrid.backends.batch.aws import Store
+from rlgrid.backends.batch.mirror import COPIES, Mirror
+from rlgrid.backends.batch.ownership import ANOTHER, resets
+from rlgrid.files import fingerprint
+from rlgrid.runs.commits import Commit
+from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.records import Job
+
+BACKEND = "aws-batch"
+
+
+@dataclass(frozen=True)
+class Copies:
+    store: Store
+    owner: str
+    commit: Commit  # of the study folder
+
+    def where(self, mirror: Mirror) -> dict[str, str]:
+        return vars(self.store) | {"copy": mirror.copy, "owner": self.owner}
+
+    def take_finished(self, folder: JobFolder, recipe: str) -> None:
+        """Fetch it from any folder that has finished the same work."""
+        for mirror in self._finished(folder, recipe):
+            ours = self._is_ours(mirror)
+            if (ours or folder.id not in resets(folder.root)) and mirror.has_all_attempts():
+                where = self.where(mirror) | ({} if ours else {"owner": ANOTHER})
+                folder.write_job(Job(BACKEND, where=where))  # open, so a broken pull is repeated
+                mirror.pull()
+                return
+
+    def _finished(self, folder: JobFolder, recipe: str) -> Iterator[Mirror]:
+        names = self.store.folders(f"{COPIES}/{folder.id}/{recipe}-")
+        for name in sorted(names, key=lambda name: not name.endswith(self.owner)):
+            if (mirror := Mirror(self.store, folder, name)).result():
+                yield mirror
+        # Of what rlgrid 0.1 stored, only a clean commit tells the code and the data.
+        if self.commit["commit"] and not self.commit["dirty"]:
+            result = (mirror := Mirror(self.store, folder, "")).result()
+            if result and json.loads(result).get("commits") == [self.commit["commit"]]:
+                yield mirror
+
+    def hand_over(self, folder: JobFolder, recipe: str) -> Mirror:
+        """Bring the copy that the next job is to work on up to date."""
+        earlier, name = self._recorded(folder), f"{recipe}-{self.owner}"
+        if attempts := folder.read_attempts():
+            pure = earlier and earlier.copy.startswith(recipe) and earlier.has_all_attempts()
+            name = name if pure else f"{fingerprint(recipe, attempts[0].token)[:16]}-{self.owner}"
+        (mirror := Mirror(self.store, folder, name)).hand_over()
+        folder.write_job(Job(BACKEND, where=self.where(mirror), ended=True))  # for `rlgrid reset`
+        if earlier and earlier.copy != name and self._is_ours(earlier):
+            earlier.erase()
+        return mirror
+
+    def share(self, needed: JobFolder) -> str:
+        """A finished folder that a job reads. It may have trained elsewhere."""
+        earlier = self._recorded(needed)
+        if earlier and self._is_ours(earlier) and earlier.has_all_attempts():
+            return earlier.copy
+        return self.hand_over(needed, "finished").copy
+
+    def _is_ours(self, mirror: Mirror) -> bool:
+        return mirror.copy.endswith(self.owner)
+
+    def _recorded(self, folder: JobFolder) -> Mirror | None:
+        job = folder.read_job()
+        if job and job.where.get("url") == self.store.url:
+            return Mirror(self.store, folder, job.where.get("copy", ""))
+        return None

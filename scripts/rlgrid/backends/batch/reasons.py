@@ -1,0 +1,106 @@
+"""What AWS says, in a user's words: whether it will pass, and if not, what to change."""
+
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from botocore.exceptions import ClientError, InvalidRegionError, ParamValidationError
+
+from rlgrid.runs.records import Verdict
+
+# A job's exit codes for what it cannot write down, since S3 is out of its reach.
+EXIT_OUTAGE, EXIT_NO_BUCKET, EXIT_NO_SECRET = 75, 77, 78
+OUTAGE = "an outage kept it from S3 or from its image"
+
+BUCKET, QUEUE, ROLE = "default-storage-prefix", "aws-batch-job-queue", "aws-batch-job-role"
+POLICIES = "the policies in docs/aws-batch.md"
+OF_CREDENTIALS = re.compile(
+    r"Token|Credential|SSO|Login|Profile|Signature|InvalidAccessKeyId|UnrecognizedClient"
+)
+FINAL_CODES = re.compile(
+    r"AccessDenied|AllAccessDisabled|NoSuchBucket|InvalidBucketName|PermanentRedirect|"
+    r"ClientException|ResourceNotFound"
+)
+# Batch has one code for all that it dislikes in a request.
+PASSING = re.compile(r"too many|rate exceeded|concurrent|disabled|(enabled|valid) state", re.I)
+KEY_BY_WORDS = {
+    r"PassRole|jobRole|role arn": ROLE,
+    r"job.?queue": QUEUE,
+    r"job.?definition": "aws_job_definition",
+    r"\bimage": "container-image",
+    r"memory|vcpu|gpu": "default-resources",
+}
+TOO_LARGE = (
+    "Lower `resources.threads`, `mem` or `gpus`, or give the profile's "
+    f"`{QUEUE}` a compute environment that can hold the job."
+)
+NO_IMAGE = re.compile(r"CannotPull.*(not found|manifest|denied|does not exist|auth|invalid)", re.I)
+
+
+def error(raised: BaseException) -> tuple[str, bool]:
+    """The words, and whether it is final. One outage reads the same for every job."""
+    if not isinstance(raised, ClientError) and isinstance(raised.__context__, ClientError):
+        raised = raised.__context__  # boto3 wraps those of a transfer
+    if isinstance(raised, InvalidRegionError):
+        return f"{raised} Check the profile's `aws-batch-region`.", True
+    said = raised.response.get("Error", {}) if isinstance(raised, ClientError) else {}
+    code, action = said.get("Code") or type(raised).__name__, getattr(raised, "operation_name", "")
+    message = " ".join(str(said.get("Message") or raised).split()).rstrip(".")
+    if OF_CREDENTIALS.search(code + action) or "AssumeRole" in action or code == "RuntimeError":
+        return (
+            f"AWS credentials are missing or have expired ({code}). "
+            "Renew them, as with `aws sso login`; rlgrid picks up the new ones.",
+            False,
+        )
+    if isinstance(raised, ParamValidationError):
+        return f"AWS: {message}. Check the profile's `{_key(message, 'Bucket' in message)}`.", True
+    if not FINAL_CODES.match(code):
+        host = urlsplit(getattr(raised, "kwargs", {}).get("endpoint_url") or "").hostname
+        return f"{host or 'AWS'} is out of reach or busy ({code}).", False
+    if code == "ClientException" and PASSING.search(message):
+        return f"Batch takes no job for now: {message}.", False
+    key = "aws_secret" if "Secret" in action else _key(message, "Job" not in action)
+    also = f", and {POLICIES}" * ("Access" in code)
+    return f"AWS refused {action}: {message}. Check the profile's `{key}`{also}.", True
+
+
+def _key(message: str, of_s3: bool) -> str:
+    keys = (key for words, key in KEY_BY_WORDS.items() if re.search(words, message, re.I))
+    return BUCKET if of_s3 else next(keys, QUEUE)
+
+
+def waiting(reason: str) -> tuple[str, Verdict | None]:
+    """Of a job that has not started."""
+    if "MISCONFIGURATION:" not in reason:
+        return reason, None
+    too_large = "_RESOURCE" in reason
+    advice = TOO_LARGE if too_large else f"Mend the compute environment of the profile's `{QUEUE}`."
+    return f"Batch can never start it ({reason.rstrip('.')}). {advice}", "refused"
+
+
+def ending(details: dict[str, Any]) -> tuple[str, Verdict | None]:
+    container = details.get("container", {})
+    reason = "; ".join(filter(None, [details.get("statusReason"), container.get("reason")]))
+    stream, code = container.get("logStreamName"), container.get("exitCode")
+    log = f" (CloudWatch log stream {stream})" if stream else ""
+    if "MISCONFIGURATION:" in reason:  # a queue's jobStateTimeLimitActions cancel such jobs
+        return waiting(reason)
+    if "OutOfMemory" in reason:
+        return "it ran out of memory; raise `resources.mem`", "failed"
+    if details.get("isTerminated") or details.get("isCancelled"):
+        return reason, "cancelled"
+    if "unable to assume the role" in reason:
+        return f"{reason.rstrip('.')}. Check the profile's `{ROLE}`.", "refused"
+    if NO_IMAGE.search(reason):
+        return f"{reason.rstrip('.')}. Check the profile's `container-image`.", "refused"
+    if code == EXIT_NO_BUCKET:
+        advice = f"Check the profile's `{ROLE}` and `{BUCKET}`, and {POLICIES}."
+        return f"S3 refused it{log}. {advice}", "refused"
+    if code == EXIT_NO_SECRET:
+        advice = f"Check the profile's `aws_secret` and `{ROLE}`."
+        return f"it got no JSON object of texts from Secrets Manager{log}. {advice}", "refused"
+    if code == EXIT_OUTAGE or "CannotPull" in reason:
+        return f"{reason}; {OUTAGE}" if code != EXIT_OUTAGE else OUTAGE, "interrupted"
+    if reason.startswith("Host EC2") or "exceeded timeout" in reason:
+        return reason, "interrupted"
+    return reason + log, None
