@@ -27,7 +27,7 @@ def _set_aside(run: Run, folder: RunFolder) -> Path:
     if not lock.try_acquire("rlgrid reset"):
         raise UserError(f"{folder.relative} is in use by {lock.holder()}")
     try:
-        kill_strays(run, folder.read_attempts())
+        kill_strays(run, folder, folder.read_attempts())
         if job := folder.read_job():
             queue_of(job.backend).forget(folder, job)
         # A live driver may be about to start this run, and its job reads run.json.

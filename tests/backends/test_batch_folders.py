@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from batch_service import REGION
-from harness import TOY, StudyFolder, wait_until
+from harness import TOY, StudyFolder, alive, wait_until
 from rlgrid.backends.batch import ownership, queue
 from rlgrid.backends.batch.aws import Store
 from rlgrid.backends.batch.copies import Copies
@@ -96,6 +96,7 @@ def test_a_copied_folder_leaves_the_originals_job_alone(study, batch, other):
     driver.finish(code=1)
     other.rlgrid("reset", "A/m/0")
     assert [job["status"] for job in batch.jobs.values()] == ["RUNNING", "FAILED"]
+    assert alive(study.events("start")[0]["pid"])
 
     study.open_gate()
     study.snakemake(*PROFILE, "--rerun-incomplete")

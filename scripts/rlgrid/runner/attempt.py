@@ -76,12 +76,14 @@ def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop
 def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
     folder.logs.mkdir(exist_ok=True)
     token, started = os.urandom(8).hex(), time.strftime("%FT%T%z")
-    return Attempt(len(earlier) + 1, token, started, provenance(run, folder.root))
+    inode = folder.path.stat().st_ino
+    return Attempt(len(earlier) + 1, token, started, provenance(run, folder.root), inode=inode)
 
 
-def kill_strays(run: Run, attempts: list[Attempt]) -> None:
-    """Of an attempt whose runner and watchdog were both killed."""
-    if attempts and attempts[-1].outcome == "running":
+def kill_strays(run: Run, folder: JobFolder, attempts: list[Attempt]) -> None:
+    """Of an attempt whose runner and watchdog were both killed. In a copy, it may be alive."""
+    running = attempts and attempts[-1].outcome == "running"
+    if running and attempts[-1].inode in (None, folder.path.stat().st_ino):
         ProcessTree(attempts[-1].token, containers.engine_of(run)).kill()
 
 
@@ -113,7 +115,7 @@ def can_resume(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
 
 
 def _begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
-    kill_strays(run, earlier)
+    kill_strays(run, folder, earlier)
     folder.trained.unlink(missing_ok=True)
     resumed = can_resume(run, folder, earlier)
     if resumed and (reason := endings.began_again(run, folder, earlier)):  # unseen by its runner

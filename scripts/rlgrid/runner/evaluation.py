@@ -46,7 +46,7 @@ def evaluate(folder: EvaluationFolder, stop: Stop) -> bool:
         write_json(folder.result_json, {"returns": []})
     if folder.result_json.exists():
         return True
-    kill_strays(evaluation.run, attempts)
+    kill_strays(evaluation.run, folder, attempts)
     attempts.append(attempt := new_attempt(evaluation.run, folder, attempts))
     folder.write_attempts(attempts)
     started = time.monotonic()

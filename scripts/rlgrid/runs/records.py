@@ -29,6 +29,7 @@ class Attempt:
     resumed: bool = False  # whether it went on in the work/ of the attempt before
     culprit: str | None = None  # of several processes, the one whose log explains the failure
     found_state: bool | None = None  # if resumed: whether work/ held more than logs
+    inode: int | None = None  # of the folder, which a copy of it does not share
 
     @property
     def seconds(self) -> float:

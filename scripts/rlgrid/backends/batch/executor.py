@@ -129,6 +129,8 @@ class BatchExecutor(FollowingExecutor, Executor):
     def _already_sent(self, folder: JobFolder) -> str | None:
         record = self._record(folder)
         if not is_ours(record, self.copies.owner):
+            if not record.ended and record.backend == self.backend:
+                queue.fetch(folder, record, ended=True)  # our own job goes on from there
             return None
         if not record.ended and "owner" not in record.where:  # or a copy could adopt it too
             self._amend(folder, where=record.where | {"owner": self.copies.owner})

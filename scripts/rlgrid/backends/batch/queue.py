@@ -11,6 +11,7 @@ from rlgrid.backends.batch.aws import Store, client, reaching_aws
 from rlgrid.backends.batch.mirror import Mirror
 from rlgrid.backends.batch.ownership import is_ours, owner, resets
 from rlgrid.backends.queues import JobState, Refused, Unreachable
+from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
 
@@ -70,7 +71,8 @@ def cancel(jobs: Mapping[JobFolder, Job]) -> None:
 
 def forget(folder: JobFolder, job: Job) -> None:
     """A copy that another folder made stays. So does one of rlgrid 0.1, which any may have."""
-    resets(folder.root).add(folder.id)
+    if not isinstance(folder, CheckupFolder):  # its id never comes again
+        resets(folder.root).add(folder.id)
     if job.where.get("copy") and is_ours(job, owner(folder.root)):
         with reaching_aws(final=Unreachable):
             _mirror(folder, job).erase()
