@@ -106,7 +106,7 @@ def test_a_dead_drivers_jobs_are_adopted_and_seen_from_this_machine(study, batch
     wait_until(lambda: [(r["state"], r["step"]) for r in study.status()] == [("running", 7)] * 2)
     again = study.start("--rerun-incomplete")
     newest_log = lambda: max(study.root.glob(".snakemake/log/*")).read_text()  # noqa: E731
-    wait_until(lambda: "Training 2 on" in again.output and "rule train" in newest_log())
+    wait_until(lambda: "Training 2 on" in again.output and "Execute 2 jobs" in newest_log())
     again.process.terminate()  # as a reboot would: the jobs go on
     again.finish(code=1)
     study.open_gate()

@@ -49,6 +49,9 @@ def test_on_batch_it_tries_the_bucket_and_leaves_nothing_there(study, batch):
     assert len(batch.jobs) == 1
     assert not [key for key in batch.objects() if "doctor" in key]
 
+    batch.outage("s3", True, "expired")
+    assert "aws sso login" in study.rlgrid("doctor", "--profile", "aws-batch", code=1)
+    batch.outage("s3", False)
     profile = study.root / "profiles/aws-batch/config.yaml"
     profile.write_text(profile.read_text().replace(batch.bucket, "no-such-bucket"))
     assert "bucket" in lines(study.rlgrid("doctor", "--profile", "aws-batch", code=1))["set-up"][1]

@@ -30,6 +30,7 @@ class Backend(ABC):
     execution: Execution
     resources: Resources
     cores_are_ours: bool  # nobody gave --cores or --jobs
+    sits_out_outages: bool = True  # `rlgrid doctor` reports them
 
     @property
     def name(self) -> str:

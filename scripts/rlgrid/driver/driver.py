@@ -122,7 +122,7 @@ class Driver:
 
     def _check_up(self, execution: Execution) -> bool:
         backend, runs = self._backend(execution), self.study.all_runs
-        checking = self.doctor.checking
+        checking, backend.sits_out_outages = self.doctor.checking, False
         with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
             preflight.check_scripts(self.study, runs, self.root)
             tracking.check(self.study)

@@ -185,7 +185,7 @@ class Batch(Backend):
         store = _store(workflow, settings)
         study_files = [DEFAULT_FILE, *workflow.config_settings.configfiles]
         self._shipment = sources.Shipment(self.root, to_train, to_evaluate, study_files)
-        with suppress(Unreachable), reaching_aws():  # the jobs sit out an outage
+        with suppress(*[Unreachable] * self.sits_out_outages), reaching_aws():
             store.s3.list_objects_v2(Bucket=store.bucket, Prefix=store.key(""), MaxKeys=1)
         command = ["python", "-P", "-m", "rlgrid.backends.batch.container"]
         return shlex.join([*command, "--store", store.url, "--region", store.region])
