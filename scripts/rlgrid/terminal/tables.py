@@ -17,9 +17,7 @@ MOST_ROWS = 40
 MOST_ERRORS = 15
 
 
-def overview(
-    statuses: list[Status], scales: Scales, everything: bool
-) -> RenderableType:
+def overview(statuses: list[Status], scales: Scales, everything: bool) -> RenderableType:
     parts: list[RenderableType] = [headline(statuses)]
     if everything or len(statuses) <= MOST_ROWS:
         cells = _grouped(statuses, env=True, model=True).values()
