@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 WORKERS ?= $(shell cores=$$(nproc 2>/dev/null || echo 4); echo $$((cores < 8 ? cores + 1 : 8)))
 PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
-.PHONY: demo install test test-slow lint format bench schema
+.PHONY: demo install test test-slow test-lowest lint format bench schema
 
 demo: install
 	$(BIN)/snakemake
@@ -18,6 +18,16 @@ test: install
 # Real time limits, the demo's training and other people's trainers.
 test-slow: .venv/extra-integration
 	$(PYTEST) -m slow
+
+# The tests that lean most on libraries, with the oldest versions that pyproject.toml allows.
+LOWEST := .venv/lowest
+test-lowest: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[mlflow]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint envs/constraints.txt hypothesis pytest
+	$(LOWEST)/bin/pytest -m "not slow" --disable-warnings tests/study tests/metrics \
+		tests/analysis/test_interval_statistics.py tests/publish/test_publish_hub.py \
+		tests/tracking/test_mlflow_tracking.py tests/tracking/test_wandb_connection.py
 
 lint: install
 	$(BIN)/ruff check

@@ -8,12 +8,13 @@ import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import huggingface_hub
 
 TOKEN = "hf_dummy_for_the_loopback_hub"
 LARGE = (".zip", ".pkl", ".mp4")
+LIMITS = {"RateLimit": '"api";r=999;t=200', "RateLimit-Policy": '"fixed window";"api";q=1000;w=300'}
 REPO = r"(?P<repo>[^/]+/[^/]+)"
 
 
@@ -39,10 +40,11 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs, self.requests = {}, {}, []
-        self.role = "write"
+        self.role = "write"  # or a permission, for a fine-grained token
         # By a part of the path, what the next requests get: a status, "drop", or "drop after".
         self.faults = {}
-        self.retry_after = None
+        self.reset_in = None  # the seconds that a fault asks to wait
+        self.new_per_day = 300
 
     def fault(self, path):
         return next((due.pop(0) for part, due in self.faults.items() if part in path and due), None)
@@ -54,8 +56,11 @@ class Handler(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         hub.requests.append(path)
         fault = hub.fault(path)
-        if isinstance(fault, int):
-            after = {"Retry-After": hub.retry_after} if hub.retry_after else {}
+        if fault == 429 and hub.reset_in:
+            spent = {"RateLimit": f'"api";r=0;t={hub.reset_in}'}
+            self.answer(fault, {"error": "We had to rate limit you"}, spent)
+        elif isinstance(fault, int):
+            after = {"Retry-After": hub.reset_in} if hub.reset_in else {}
             self.answer(fault, b"<html>Not now</html>", after)
         elif fault != "drop":
             response = self.route(path)
@@ -69,11 +74,13 @@ class Handler(BaseHTTPRequestHandler):
             self.server.blobs[hashlib.sha256(self.body).hexdigest()] = self.body
             return 200, {}
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
-            return 401, {"error": "Invalid credentials in Authorization header"}
+            problem = "Invalid credentials in Authorization header"
+            return 401, {"error": problem}, {"X-Error-Message": problem}
         for pattern, action in [
             ("/api/whoami-v2", self.whoami),
             ("/api/repos/create", self.create),
             ("/api/validate-yaml", self.validate),
+            ("/api/models", self.listing),
             (f"/api/models/{REPO}(/revision/.*)?", self.info),
             (f"/api/models/{REPO}/tree/.*", self.tree),
             (f"/api/models/{REPO}/preupload/main", self.preupload),
@@ -92,15 +99,26 @@ class Handler(BaseHTTPRequestHandler):
         return 404, {}
 
     def whoami(self):
-        auth = {"accessToken": {"role": self.server.role}}
+        auth = {"accessToken": {"role": (role := self.server.role)}}
+        if role.startswith("repo."):
+            scope = {"entity": {"type": "user", "name": "ada"}, "permissions": [role]}
+            auth["accessToken"] = {"role": "fineGrained", "fineGrained": {"scoped": [scope]}}
         return 200, {"name": "ada", "orgs": [{"name": "lab"}], "auth": auth}
 
     def create(self):
         asked = json.loads(self.body)
         name = f"{asked['organization']}/{asked['name']}"
+        if not self.server.new_per_day:
+            problem = "You have exceeded the rate limit for repository creation (300 per day)."
+            return 429, {"error": f"{problem} You can retry this action in about 24 hours."}
+        self.server.new_per_day -= 1
         new = Repo(private=asked.get("visibility") == "private")
         made = self.server.repos.setdefault(name, new) is new
         return 200 if made else 409, {"url": f"{self.server.url}/{name}"}
+
+    def listing(self):
+        (author,) = parse_qs(urlsplit(self.path).query)["author"]
+        return 200, [{"id": name} for name in self.server.repos if name.startswith(f"{author}/")]
 
     def validate(self):
         results = huggingface_hub.ModelCard(json.loads(self.body)["content"]).data.eval_results
@@ -161,7 +179,7 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, status, body, headers=None):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+        for name, value in {"Content-Length": len(body), **LIMITS, **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command != "HEAD":

@@ -8,6 +8,7 @@ from publish_harness import LOGS_ONLY, bench, hub  # noqa: F401
 
 from harness import wait_until
 from rlgrid import UserError
+from rlgrid.publish import hub as client
 
 # ruff: noqa: F811
 
@@ -110,19 +111,34 @@ def test_retries_are_bounded_and_the_next_call_finishes(bench, hub):
 
 
 def test_a_stop_ends_the_wait_for_the_hub(bench, hub):
-    hub.faults, hub.retry_after = {"create": [429] * 2}, "200"
+    hub.faults, hub.reset_in = {"create": [429] * 2}, 300
     ready(bench)
     with ThreadPoolExecutor() as pool:
         call = pool.submit(bench.publish, succeeds=False)
         wait_until(lambda: len(hub.faults["create"]) < 2)
         bench.stage.stopping()
-        assert "the call was stopped" in call.result()
+        assert "a pause of 301 s" in call.result() and "the call was stopped" in call.result()
     assert hub.repos == {}
 
 
-def test_a_daily_limit_is_not_waited_out(bench, hub):
-    hub.faults, hub.retry_after = {"create": [429]}, "86400"
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_long_pause_is_not_waited_out(bench, hub, status):
+    hub.faults, hub.reset_in = {"create": [status]}, 3600
     assert "Try again later" in ready(bench).publish(succeeds=False)
+
+
+def test_the_daily_limit_is_announced_and_spares_updates(bench, hub, monkeypatch):
+    monkeypatch.setattr(client, "NEW_PER_DAY", 2)
+    hub.repos["ada/s-m-D"], hub.new_per_day = Repo(private=True), 1
+    hub.faults = {"s-m-D/commit": [503]}
+    output = " ".join(ready(bench, envs=[*"ABCD"]).publish(succeeds=False).split())
+    assert "This study needs 3 new repositories" in output
+    assert output.count("retry this action in about 24 hours") == 2
+    assert hub.requests.count("/api/repos/create") == 2
+    assert {name: repo.commits for name, repo in hub.repos.items()} == {REPO: 1, "ada/s-m-D": 1}
+    hub.new_per_day = 2
+    assert "new repositories" not in bench.publish()
+    assert len(hub.repos) == 4
 
 
 @pytest.mark.parametrize(
@@ -131,7 +147,8 @@ def test_a_daily_limit_is_not_waited_out(bench, hub):
         ("", "write", None, "not logged in"),
         ("hf_wrong", "write", None, "cannot log in: the Hub answered 401"),
         (TOKEN, "read", None, "can only read"),
-        (TOKEN, "write", "bob", "can publish as ada, lab, but not as bob"),
+        (TOKEN, "repo.content.read", None, "can only read"),
+        (TOKEN, "repo.write", "bob", "can publish as ada, lab, but not as bob"),
     ],
 )
 def test_the_login_is_checked(bench, hub, monkeypatch, token, role, owner, message):

@@ -1,15 +1,18 @@
 """As much of a W&B server as the real client needs, on loopback. It applies no filters."""
 
+import base64
 import gzip
 import json
+import math
 import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 KEY = "5ec2e7" + "a" * 34
+LOGIN = "Basic " + base64.b64encode(f"api:{KEY}".encode()).decode()
 ENTITY = "team"
 
 
@@ -61,9 +64,12 @@ class Refusal(Exception):
 class LoopbackWandb(ThreadingHTTPServer):
     """`fault` is None, "hang", "refuse", or "refuse rows" for the metrics stream alone."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        self.most_samples = 100_000  # in one page of history
         self.runs, self.deleted, self.fault, self.requests = {}, set(), None, 0
         self.closing = threading.Event()
         self.environ = {
@@ -124,11 +130,15 @@ class LoopbackWandb(ThreadingHTTPServer):
                 page = _page(nodes, given.get("fileCursor"), given["fileLimit"])
                 return {"project": {"run": {"fileCount": len(nodes), "files": page}}}
             case "HistoryPage":
+                if given["pageSize"] >= 2**31:  # it is a GraphQL Int
+                    raise Refusal(400)
                 steps = range(given["minStep"], given["maxStep"])
                 rows = [json.dumps(row) for row in run.history if row["_step"] in steps]
-                return {"project": {"run": {"history": rows}}}
+                stride = math.ceil(len(rows) / min(given["pageSize"], self.most_samples))
+                return {"project": {"run": {"history": rows[:: -(stride or 1)][::-1]}}}
             case "Run" | "RunHistoryKeys" | "RunParquetHistory" | "RunStoppedStatus":
-                return {"project": {"run": run and run.node()}}
+                known = any(other.project == given["project"] for other in self.runs.values())
+                return {"project": {"run": run and run.node()} if known else None}
         return {}
 
     def stream(self, id, body):
@@ -181,15 +191,15 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(content)
 
     def answer(self, body):
-        server, parts = self.server, [unquote(part) for part in self.path.split("/")[1:]]
+        path = urlsplit(self.path).path  # a proxy is asked for a whole URL
+        server, parts = self.server, [unquote(part) for part in path.split("/")[1:]]
         server.requests += 1
         if server.fault == "hang":
             server.closing.wait()
-        if server.fault == "refuse":
+        signed = parts[0] == "storage"  # as the real one's links are
+        if server.fault == "refuse" or not (signed or self.headers["Authorization"] == LOGIN):
             raise Refusal(401)
         match parts:
-            case ["graphql"] if self.command == "GET":
-                raise Refusal(405)
             case ["graphql"]:
                 request = json.loads(body)
                 operation = re.search(r"(?:query|mutation) (\w+)", request["query"])[1]

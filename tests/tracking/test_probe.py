@@ -58,5 +58,7 @@ def test_what_keeps_a_job_from_mlflow_is_named(study, server, monkeypatch):
     assert "MLFLOW_TRACKING_TOKEN" in problem(study, "mlflow", uri=server.url)
     for path in ("toy_trainer.py", "toy_trainer.py/mlflow.db"):
         assert "cannot be written" in problem(study, "mlflow", uri=f"sqlite:///{path}")
+    study.environ["AWS_BATCH_JOB_ID"] = "1"
+    assert "ends with its Batch job" in problem(study, "mlflow")
     monkeypatch.setitem(sys.modules, "mlflow", None)
     assert "its extra `mlflow`" in problem(study, "mlflow")

@@ -18,7 +18,7 @@ from rlgrid import tracking
 from rlgrid.metrics import MetricsError, read_curve
 from rlgrid.metrics.wandb_files import FETCHED
 from rlgrid.study.metrics import Metrics
-from rlgrid.tracking.wandb_client import store_history
+from rlgrid.tracking.wandb_history import store_history
 
 FROM_WANDB = {"format": "wandb", "return": "charts/episodic_return", "step": "global_step"}
 ANEW = {"resumed_count": "as_logged"}  # offline, the script cannot find its checkpoint
@@ -111,6 +111,7 @@ class Remote:
 
     def __init__(self, *rows):
         self.rows = [{"_step": index, **row} for index, row in enumerate(rows)]
+        self.historyLineCount, self.lastHistoryStep = len(rows), len(rows) - 1
 
     def scan_history(self, **_):
         return self.rows

@@ -10,7 +10,8 @@ from pathlib import Path
 from rlgrid import UserError
 from rlgrid.metrics.wandb_files import FETCHED
 from rlgrid.tracking.secrets import cause
-from rlgrid.tracking.wandb_client import open_api, store_history
+from rlgrid.tracking.wandb_client import open_api
+from rlgrid.tracking.wandb_history import store_history
 
 
 def download(names: list[str]) -> None:

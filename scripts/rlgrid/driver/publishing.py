@@ -35,6 +35,7 @@ class Publishing(Stage):
             from rlgrid.publish.hub import Account  # the Hub's client is slow to load
 
             self._account = Account(hub, self.study.source)
+            self._account.warn_of_daily_limit(self.repos.groups)
         return [run for run in runs if run.trainer["evaluate"] or run.trainer["video"]]
 
     # What the rules ask.

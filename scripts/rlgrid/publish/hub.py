@@ -2,24 +2,27 @@
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_session, get_token
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RepositoryNotFoundError
-from huggingface_hub.utils import httpx, logging  # type: ignore[attr-defined]
+from huggingface_hub.utils import httpx, logging, parse_ratelimit_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from rlgrid import UserError
 from rlgrid.publish.repository import MANIFEST, Manifest, read_manifest
 from rlgrid.study.publish import Hub
 from rlgrid.study.source import Source
+from rlgrid.terminal import errors
 
 T = TypeVar("T")
 PAUSES = (1.0, 4.0, 15.0, 40.0)  # seconds before each further try
-LONGEST_PAUSE = 300.0  # a Hub that asks for more is left alone until the next call
+# The Hub counts requests by five minutes. If it asks for more, it is left until the next call.
+LONGEST_PAUSE = 330.0
+NEW_PER_DAY = 300  # repositories; its refusals name this number, and its docs name none
 SILENCE = 120.0  # seconds after which a connection counts as dropped
 
 
@@ -29,7 +32,7 @@ class Account:
         disable_progress_bars()
         self._private = settings.private
         self._api = HfApi(library_name="rlgrid")
-        self._gave_up = False
+        self._gave_up, self._no_more_today = False, ""
         self._stopped = threading.Event()
         where = ["publish", "hub"]
         self.token = get_token() or ""
@@ -41,13 +44,26 @@ class Account:
             user = self._retrying(self._api.whoami)
         except UserError as error:
             raise source.error(where, f"cannot log in: {error}") from None
-        if user.get("auth", {}).get("accessToken", {}).get("role") == "read":
+        if _only_reads(user.get("auth", {}).get("accessToken", {})):
             raise source.error(where, "your token can only read. Log in with one that can write.")
         owners = [user["name"], *(organisation["name"] for organisation in user.get("orgs", []))]
         self.owner = settings.owner or owners[0]
         if self.owner.lower() not in map(str.lower, owners):
             problem = f"your login can publish as {', '.join(owners)}, but not as {self.owner}"
             raise source.error([*where, "owner"], problem)
+
+    def warn_of_daily_limit(self, names: Collection[str]) -> None:
+        if len(names) <= NEW_PER_DAY:
+            return
+        listed = self._retrying(lambda: list(self._api.list_models(author=self.owner)))
+        present = {model.id.partition("/")[2].lower() for model in listed}
+        if (new := sum(name.lower() not in present for name in names)) > NEW_PER_DAY:
+            errors.print(
+                f"This study needs {new} new repositories, and the Hub allows about {NEW_PER_DAY} "
+                "a day. Call `snakemake publish_all` again each day for the rest, or choose "
+                "fewer with publish.envs or publish.tags.",
+                style="yellow",
+            )
 
     def stop(self) -> None:
         """Uploads run in threads, which no signal reaches."""
@@ -62,7 +78,7 @@ class Account:
         try:
             info = self._api.model_info(repo, timeout=SILENCE)
         except RepositoryNotFoundError:
-            self._api.create_repo(repo, private=self._private, exist_ok=True)
+            self._create(repo)
             info = self._api.model_info(repo, timeout=SILENCE)
         present = {file.rfilename for file in info.siblings or []} - {".gitattributes"}
         earlier = self._manifest(repo, info.sha) if MANIFEST in present else None
@@ -93,6 +109,18 @@ class Account:
             visibility = "still private; only its settings on the Hub can change that"
         return f"{outcome} {self._api.endpoint}/{repo} ({visibility})"
 
+    def _create(self, repo: str) -> None:
+        """The daily limit is named only in words. It leaves updates to go on as before."""
+        if not self._no_more_today:
+            try:
+                self._api.create_repo(repo, private=self._private, exist_ok=True)
+                return
+            except HfHubHTTPError as error:
+                if error.response.status_code != 429 or "per day" not in str(error):
+                    raise
+                self._no_more_today = _in_words(error)
+        raise UserError(f"{self._no_more_today}. `snakemake publish_all` then uploads the rest.")
+
     def _manifest(self, repo: str, revision: str | None) -> Manifest | None:
         with TemporaryDirectory() as cache:
             path = self._api.hf_hub_download(repo, MANIFEST, revision=revision, cache_dir=cache)
@@ -114,8 +142,17 @@ class Account:
                 if not pauses or asked > LONGEST_PAUSE:
                     self._gave_up = True
                     raise UserError(f"{_in_words(cause)}. Try again later.") from None
+                if asked:
+                    errors.print(f"The Hub asks for a pause of {asked:.0f} s.", style="yellow")
                 if self._stopped.wait(max(asked, pauses.pop(0))):
                     raise UserError("the call was stopped") from None
+
+
+def _only_reads(token: dict[str, Any]) -> bool:
+    if (scopes := token.get("fineGrained", {}).get("scoped")) is None:
+        return token.get("role") == "read"
+    rights = (right for scope in scopes for right in scope["permissions"])
+    return not any(right.startswith("repo.") and right.endswith(".write") for right in rights)
 
 
 def _network_cause(error: BaseException) -> BaseException:
@@ -128,6 +165,10 @@ def _pause_asked(error: BaseException) -> float | None:
     """Seconds; None if another try would end the same way."""
     if isinstance(error, HfHubHTTPError):
         if error.response.status_code in (408, 429) or error.response.status_code >= 500:
+            # Every answer has this header, so it is the cause only if nothing remains.
+            limit = parse_ratelimit_headers(error.response.headers)
+            if limit and not limit.remaining:
+                return limit.reset_in_seconds + 1.0  # it is rounded
             after = error.response.headers.get("Retry-After", "")
             return float(after) if after.isdecimal() else 0.0
         return None

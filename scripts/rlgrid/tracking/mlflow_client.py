@@ -5,7 +5,7 @@ import os
 import re
 import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -33,19 +33,33 @@ def open_experiment(project: Project, root: Path) -> tuple[Any, str]:
         database.parent.mkdir(parents=True, exist_ok=True)
         artifacts = database.with_name("mlartifacts").as_uri()  # not in each process's own folder
     client: Any = MlflowClient(uri)
-    if not client.get_experiment_by_name(project.name):
-        with suppress(MlflowException):  # another run may have been faster
-            client.create_experiment(project.name, artifacts)
-    return client, client.get_experiment_by_name(project.name).experiment_id
+    try:
+        return client, _find(client, project) or client.create_experiment(project.name, artifacts)
+    except MlflowException:
+        if found := _find(client, project):  # another run was faster
+            return client, found
+        raise
+
+
+def _find(client: Any, project: Project) -> str | None:
+    experiment = client.get_experiment_by_name(project.name)
+    if experiment and experiment.lifecycle_stage == "deleted":  # its name stays taken
+        advice = "restore it, or name another in tracking.mlflow.experiment"
+        raise UserError(f"the experiment {project.name} was deleted: {advice}.")
+    return str(experiment.experiment_id) if experiment else None
 
 
 def probe(project: Project, root: Path) -> None:
     uri = project.store(root)
+    if uri.startswith((SQLITE, "file:")) and "AWS_BATCH_JOB_ID" in os.environ:
+        raise UserError("a file ends with its Batch job: set tracking.mlflow.uri to a server.")
     if uri.startswith(SQLITE):  # a client would create the store
         return _try_writing(Path(uri.removeprefix(SQLITE)))
     _be_impatient(project)
     try:
-        MlflowClient(uri).search_experiments(max_results=1)
+        client = MlflowClient(uri)
+        client.search_experiments(max_results=1)  # to the next question, any 404 means "none"
+        _find(client, project)
     except MlflowException as error:
         if not uri.startswith("http"):
             raise

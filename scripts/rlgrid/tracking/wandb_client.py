@@ -1,7 +1,5 @@
 """Talking to W&B's server."""
 
-import json
-import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,13 +15,12 @@ from wandb.sdk import wandb_setup
 from wandb.sdk.lib.wbauth import read_netrc_auth
 
 from rlgrid import UserError
-from rlgrid.files import writing
 from rlgrid.metrics import Row
-from rlgrid.nested import flatten
 from rlgrid.runs.records import Result
 from rlgrid.tracking.projects import Project, out_of_reach
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
+from rlgrid.tracking.wandb_history import row_count
 
 STEP = "global_step"
 REPORT = "report"  # the job type of the run that holds a study's table and figures
@@ -96,32 +93,6 @@ def eventually(condition: Callable[[], Any], seconds: float) -> Any:
     return value
 
 
-class _Incomplete(Exception):
-    pass
-
-
-def store_history(run: Any, path: Path) -> bool:
-    """Write every number that a run of W&B's API logged, or nothing if more is still to come."""
-    if run.state == "running":
-        return False
-    last = -1
-    try:
-        with writing(path) as file:
-            for row in run.scan_history(page_size=5000, use_cache=False):
-                numbers = {k: v for k, v in flatten(row).items() if _is_number(v)}
-                file.write(json.dumps(numbers).encode() + b"\n")
-                last = row["_step"]
-            if run.state == "finished" and last < run.summary_metrics.get("_step", -1):
-                raise _Incomplete
-    except _Incomplete:
-        return False
-    return True
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) or value in ("NaN", "Infinity", "-Infinity")
-
-
 def prepare(tracked: TrackedRun) -> None:
     _look_up(open_api(tracked.project.timeout), tracked.project, tracked.state)
 
@@ -131,14 +102,13 @@ class Connection:
         self._copy, self._api, state = tracked, open_api(tracked.project.timeout), tracked.state
         stored = _look_up(self._api, tracked.project, state)
         # Rows that a kill caught in the client's buffer are in the ledger, but never arrived.
-        state.ledger.cut(_row_count(stored))
-        self._scratch = tracked.files / "mirror"
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        self._scratch.mkdir()
+        state.ledger.cut(row_count(stored))
+        # Not in the run folder, which Batch would upload again whenever the client's log grows.
+        self._scratch = TemporaryDirectory(prefix="rlgrid-wandb-", ignore_cleanup_errors=True)
         self._run = _init(
             tracked.project,
             state,
-            self._scratch,
+            Path(self._scratch.name),
             patience,
             name=tracked.title,
             group=tracked.group,
@@ -158,14 +128,14 @@ class Connection:
         if result:
             self._run.summary.update({"score": result.score, "train_seconds": result.seconds})
         self._run.finish(exit_code=0 if result else 1 if failed else 255)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.cleanup()
         # The client says nothing when the server refuses rows.
         if not eventually(self._all_arrived, min(10, self._copy.project.timeout)):
             raise UserError("the server has not taken every row")
 
     def _all_arrived(self) -> bool:
         stored = find(self._api, self._copy.project, self._copy.id)
-        return bool(stored) and _row_count(stored) >= len(self._copy.state.ledger)
+        return bool(stored) and row_count(stored) >= len(self._copy.state.ledger)
 
 
 def upload_report(
@@ -186,10 +156,6 @@ def _shown(path: Path) -> Any:
 
     names = dict.fromkeys(["scope", "model"], str)  # "NA" and "1" are names too
     return wandb.Table(dataframe=pandas.read_csv(path, converters=names))
-
-
-def _row_count(stored: Any) -> int:
-    return int(stored.historyLineCount or 0) if stored else 0
 
 
 def _look_up(api: Any, project: Project, state: SyncState) -> Any:

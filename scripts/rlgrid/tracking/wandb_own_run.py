@@ -11,7 +11,8 @@ from rlgrid import UserError
 from rlgrid.metrics.wandb_files import FETCHED, Reader, is_closed
 from rlgrid.metrics.wandb_records import EXIT, fields, read_records, write_records
 from rlgrid.tracking.tracked_run import TrackedRun
-from rlgrid.tracking.wandb_client import eventually, find, open_api, store_history
+from rlgrid.tracking.wandb_client import eventually, find, open_api
+from rlgrid.tracking.wandb_history import store_history
 
 
 class OwnRunSender:
