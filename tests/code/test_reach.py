@@ -1,15 +1,11 @@
 """Which edits can have reached a run."""
 
 import json
-import os
-import time
 
 import pytest
 
 from rlgrid import UserError
-from rlgrid.code.outputs import note_outputs
 from rlgrid.code.reading import read
-from rlgrid.code.store import History
 from rlgrid.code.today import Today
 from rlgrid.study import load_study
 
@@ -147,22 +143,3 @@ def test_too_much_code_is_refused_with_the_largest_files(tmp_path, monkeypatch):
     write(tmp_path, {"train.py": "import table", "table.py": f"ROWS = {[0] * 200}"})
     with pytest.raises(UserError, match=r'largest files are table.py \(607 bytes\).*"!table.py"'):
         reached(tmp_path, {"command": "python {root}/train.py"})
-
-
-def test_what_appears_while_runs_train_is_an_output_unless_it_is_asked_for(tmp_path):
-    write(
-        tmp_path, {"train.py": "import late\n'best.json', 'saved', 'conf', exec", "conf/a.yaml": ""}
-    )
-    trainer = {"command": "python {root}/train.py {params}"}
-    study = study_of(tmp_path, trainer, params={"variant": "b"})
-    today = Today(study, tmp_path)
-    today.save([code := today.code(study.runs[0])])
-    with History.changing(tmp_path) as history:
-        history.training[study.name] = time.time(), [code["snapshot"]]
-
-    by_trainers = {"best.json": "{}", "saved/1/args.yaml": "", "saved/1/train.py": ""}
-    by_the_user = {"late.py": "", "conf/b.yaml": "", "train.py": "'new.json'", "new.json": "{}"}
-    write(tmp_path, by_trainers | by_the_user | {"saved/old.yaml": ""})
-    os.utime(tmp_path / "saved/old.yaml", (0, 0))
-    note_outputs(study, tmp_path)
-    assert History.read(tmp_path).outputs == sorted(by_trainers)

@@ -1,37 +1,38 @@
 """The code as one call sees it. Each file is read once, so that no edit gets in half way."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.code import folders, reading
+from rlgrid.code.editable import Editable, editable
+from rlgrid.code.outputs import Outputs
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.trainer import TrainerSpec
 
 MOST_BYTES = 50 * 2**20
-OURS = (RESULTS, *map(Path, ["config.yaml", "study.schema.json", "profiles"]))
+MOST_BELOW = 20_000  # entries; a folder with more in all holds data
+OURS = (RESULTS, *map(Path, ["study.schema.json", "profiles"]))
 # The keys by which a study file or a conda environment is known.
 NO_CODE = [("envs", "models", "(?:seeds|trainers?|steps)"), ("channels", "dependencies")]
 
 
 class Files:
-    def __init__(
-        self, root: Path, leave_out: Collection[Path], frozen: Mapping[Path, Path] | None = None
-    ) -> None:
-        """`frozen` has, for some files, an older copy to read in their place."""
-        self.root, self._frozen = root, frozen or {}
+    def __init__(self, root: Path, leave_out: Collection[Path], outputs: Outputs) -> None:
+        self.root, self.outputs = root, outputs
         self._left_out = {root / path for path in [*OURS, *leave_out]}
-        self._editable: dict[str, list[Path]] = {}
+        self._editable: dict[str, Editable] = {}
         self.content, self.read = cache(self._content), cache(self._read)
-        self.entries = cache(_entries)
+        self.sha256 = cache(lambda path: reading.sha256(self.content(path) or b""))
+        self.entries, self.below = cache(_entries), cache(self._below)
         self.listing, self.is_left_out = cache(self._listing), cache(self._is_left_out)
 
-    def editable_folders(self, trainer: TrainerSpec) -> list[Path]:
+    def editable(self, trainer: TrainerSpec) -> Editable:
         if trainer["name"] not in self._editable:
-            self._editable[trainer["name"]] = folders.editable_folders(trainer, self.root)
+            self._editable[trainer["name"]] = editable(trainer, self.root)
         return self._editable[trainer["name"]]
 
     def matching(self, pattern: str) -> list[Path]:
@@ -43,7 +44,7 @@ class Files:
 
     def _content(self, path: Path) -> bytes | None:
         """No more than shows that a file is too large."""
-        with suppress(OSError), self._frozen.get(path, path).open("rb") as file:
+        with suppress(OSError), path.open("rb") as file:
             return file.read(MOST_BYTES + 1)
         return None
 
@@ -55,6 +56,24 @@ class Files:
 
     def _listing(self, folder: Path) -> folders.Listing:
         return folders.listing(folder, None) if folder == self.root else folders.listing(folder)
+
+    def _below(self, top: Path, whole: bool) -> tuple[list[Path], list[Path]]:
+        """The files that count with a folder, and the folders where only named ones do."""
+        waiting, found, mixed, size = [top], list[Path](), list[Path](), 0
+        for folder in (folder for folder in waiting if not self.is_left_out(folder)):
+            files, subfolders, holds_data, entries = self.listing(folder)
+            size += entries
+            if size > MOST_BELOW or len(found) > folders.MOST_ENTRIES:
+                return [], [top]
+            if whole or folder / "__init__.py" in files or not holds_data:
+                waiting += (sub for sub in subfolders if sub.name != "__pycache__")
+                found += files
+            elif files or folder == top:
+                mixed.append(folder)
+        return found, mixed
+
+    def holds_outputs(self, folder: Path) -> bool:
+        return folder.name in folders.OUTPUT_FOLDERS and not (folder / "__init__.py").exists()
 
     def _is_left_out(self, path: Path) -> bool:
         if not self._left_out.isdisjoint([path, *path.parents]):

@@ -14,36 +14,50 @@ from typing import Any
 
 from rlgrid.code import folders
 from rlgrid.code.files import Files
-from rlgrid.code.reading import SETTINGS, Names
-from rlgrid.runs.command import fill, param_values, placeholders, templates
+from rlgrid.code.reading import Names, Reading
+from rlgrid.runs.command import as_text, fill, param_values, placeholders, templates
 from rlgrid.runs.run import Run
-from rlgrid.runs.snapshot import name_of, paths_in
+from rlgrid.runs.snapshot import SETTINGS, name_of, paths_in
 
-MOST_FOLDERS = 2000  # below one that is named; data may be split into millions
+FOR_OUTPUT = re.compile(
+    r"(?i)(^|[-_.])(out|output|save|log|results?|dump|export)([-_]?(file|path|dir|to|json))?$"
+)
 
 
 class Reach:
     def __init__(self, code: Files, run: Run, words: list[str]) -> None:
         """`words` are those of the command, and of all that may be added to it."""
-        self._code, self._root, self._trainer = code, code.root, run.trainer
+        self._code, self._root, self.trainer = code, code.root, run.trainer
+        self._run = run.id
         self.files: set[Path] = set()
-        # The others are only named by some text, and so might be files that the trainer writes.
-        self.certain: set[Path] = set()
+        self.links: dict[Path, Path] = {}  # those of the files that are links, with their targets
+        self.neighbours: set[Path] = set()  # what the code names above itself, such as ../data
+        self._declared: set[Path] = set()  # by the trainer's `code`
+        self._arguments: set[Path] = set()
         self.names = Names()
         self._given = Names()  # by the run's settings
         self._chosen = Names()  # by those, or by files of settings
         self._searched: set[Path] = set()
-        self._opened: set[Path] = set()
+        self._opened: set[tuple[Path, bool]] = set()
+        self._above: dict[Path, bool] = {}  # each with whether code may be imported from there
+        self._suspects: set[Path] = set()  # they may be outputs, which only all the code can tell
         self._dormant: set[Path] = set()  # the Python files in folders that are only mentioned
         self._runs_programs = False
-        self._editable = code.editable_folders(run.trainer)
+        self._editable, self._aliases = code.editable(run.trainer)
         self._start(run, words)
-        while self._grow():
+        while self._grow() or self._clear_suspects():
             pass
 
     @property
     def imports(self) -> list[Path]:
         return [f for f in self._editable if any(path.is_relative_to(f) for path in self.files)]
+
+    def writes(self, path: Path) -> bool:
+        return path not in self.files and self._code.outputs.includes(path, self.names, self._run)
+
+    def asks_for(self, path: Path) -> bool:
+        """If the command names a file, and did without it, that is where the trainer writes."""
+        return path in self._declared or (self.names.ask_for(path) and path not in self._arguments)
 
     def _start(self, run: Run, words: list[str]) -> None:
         trainer, root = run.trainer, self._root
@@ -62,6 +76,7 @@ class Reach:
             self._searched.add(root)
         if cwd.is_absolute():
             self._searched.add(cwd)
+            self._above[cwd.parent] = False
         for name, text in environ:
             if name == "PYTHONPATH":
                 self._searched.update(cwd / part for part in fill(text, values).split(os.pathsep))
@@ -69,28 +84,36 @@ class Reach:
         texts = [fill(text, values) for text in [*words, *variables]]
         self._follow_argument(texts[0], cwd, is_program=True)
         for before, text in pairwise(texts):
-            self._follow_argument(text, cwd, is_module=before == "-m")
-        for text in _texts(run.params):
+            key, equals, value = text.partition("=")
+            if FOR_OUTPUT.search(key if equals else before if before.startswith("-") else ""):
+                self.names.add((value or text).removeprefix(str(root)), "written")
+            else:
+                self._follow_argument(text, cwd, is_module=before == "-m")
+        for text in texts_of(run.params):
             self._follow_argument(text, cwd)
         for pattern in (p for p in trainer.get("code", []) if not p.startswith("!")):
             for path in self._code.matching(pattern):
-                self._add_all(path, whole=True) if path.is_dir() else self._add(path, True)
+                self._declared.update(self._code.below(path, True)[0] if path.is_dir() else [path])
+        for path in self._declared:
+            self._add(path, certain=True)
 
     def _follow_argument(
         self, text: str, cwd: Path, is_program: bool = False, is_module: bool = False
     ) -> None:
         if is_module:
-            self.names.imported.update(text.split("."))
+            self.names.imported.update([*text.split("."), "__main__"])
             return
         if cwd.is_absolute() and "/" in text and not text.startswith("/") and _exists(cwd / text):
             text = str(cwd / text)
         for start, end, path in reversed(list(paths_in(text, _exists))):
             text = f"{text[:start]} {text[end:]}"
             if path.is_dir():
-                if path != self._root and path.is_relative_to(self._root):
+                if not (self._root.is_relative_to(path) or folders.is_installed(path / "file")):
                     self._add_all(path)
+                    self.names.mentioned.add(path.name)
             elif (is_program or folders.is_code(path)) and not folders.is_installed(path):
-                self._add(path, certain=path.suffix not in SETTINGS)
+                self._arguments.add(path)
+                self._add(path, certain=True)
                 inside = (folder for folder in path.parents if folder.is_relative_to(self._root))
                 self._searched.update([path.parent, *inside])
         without_keys = re.sub(r"^--?[\w.-]+", "", text)
@@ -99,42 +122,93 @@ class Reach:
         self.names.add(without_keys)
 
     def _grow(self) -> bool:
-        before = len(self.files), len(self._searched), len(self._dormant)
+        before = self._extent()
         imported, mentioned = self.names.imported, self.names.mentioned
-        runnable = imported | self._given.mentioned | (mentioned if self._runs_programs else set())
+        called = self._given.mentioned | (mentioned if self._runs_programs else set())
+        for name in self._aliases.keys() & (called | imported):
+            imported.update(self._aliases[name])
+        runnable, named = imported | called, mentioned | self.names.listed
         for folder in [*self._searched, *self._editable]:
-            files, subfolders, _ = self._code.listing(folder)
+            files, subfolders, *_ = self._code.listing(folder)
             is_own = folder in self._searched  # a package's repository holds much else
+            modules = runnable if is_own else imported | self._chosen.mentioned
             for path in files:
                 stem = folder.name if path.stem == "__init__" else path.name.partition(".")[0]
-                if path.suffix == ".py" and stem in (runnable if is_own else imported):
+                if path.suffix != ".py":
+                    if is_own and stem in mentioned:
+                        self._add(path)
+                elif stem in modules or path.stem == "__init__" or self.names.look_for(path):
                     self._add(path, certain=stem in imported)
-                elif path.suffix != ".py" and is_own and stem in mentioned:
-                    self._add(path)
             for path in subfolders:
-                if is_own and path.name in mentioned:
+                if path.name in named and (is_own or path / "__init__.py" in self.files):
                     self._add_all(path)
-                if path.name in imported and path.name not in folders.OUTPUT_FOLDERS:
+                is_chosen = path.name in self._chosen.mentioned and (path / "__init__.py").exists()
+                if (path.name in imported or is_chosen) and not self._code.holds_outputs(path):
                     self._searched.add(path)
+        for folder, is_on_path in list(self._above.items()):
+            self._look_above(folder, is_on_path)
         for path in list(self._dormant):
             if self._runs_programs or path.stem in runnable:
                 self._add(path)
-        self.certain.update(path for path in self.files if path.stem in self._chosen.mentioned)
-        return before != (len(self.files), len(self._searched), len(self._dormant))
+        return before != self._extent()
+
+    def _extent(self) -> list[int]:
+        return [len(self.files), len(self._searched), len(self._dormant), len(self.names.imported)]
+
+    def _look_above(self, folder: Path, is_on_path: bool) -> None:
+        """Others' files lie there too, so it takes more than a word in common."""
+        for path in self._code.entries(folder):
+            stem = path.name.partition(".")[0]
+            is_imported, is_named = stem in self.names.imported, stem in self.names.mentioned
+            if not (is_imported or is_named) or folders.is_installed(path / "file"):
+                continue
+            self.neighbours.add(path)
+            if not path.is_dir():
+                wanted = is_on_path and is_imported if path.suffix == ".py" else is_named
+                if (wanted or self._runs_programs) and folders.is_code(path):
+                    self._add(path)
+            elif not self._code.holds_outputs(path):
+                if is_on_path:
+                    self._searched.add(path)
+                if is_named and not self._root.is_relative_to(path):
+                    self._add_all(path)
+
+    def _clear_suspects(self) -> bool:
+        cleared = [path for path in self._suspects - self.files if not self.writes(path)]
+        for path in cleared:
+            self._add(path, certain=True)
+        return not self.files.isdisjoint(cleared)
 
     def _add(self, path: Path, certain: bool = False) -> None:
-        if certain:
-            self.certain.add(path)
-        if path in self.files or not self.counts(path) or not (found := self._code.read(path)):
+        """Unless it is `certain`, it is only named by some text, and may be an output."""
+        if path in self.files or (path in self._suspects and not certain) or not self.counts(path):
             return
-        self.files.add(path)
+        if not certain and self._code.outputs.is_suspect(path):
+            self._suspects.add(path)
+        elif found := self._code.read(path):
+            self.files.add(path)
+            self._follow_file(path, found)
+
+    def _follow_file(self, path: Path, found: Reading) -> None:
         self._runs_programs |= found.runs_programs
         self.names.update(found.names)
         if path.suffix in SETTINGS:
             self._chosen.update(found.names)
+        elif path.is_symlink() and self.counts(target := path.resolve()):
+            self.links[path] = target  # Python imports from beside a script's target
+            self._searched.add(target.parent)
+            self._add(target, certain=True)
+        for folder in path.parents[1 : max(found.climbs, 2 * found.extends_path)]:
+            is_on_path = found.extends_path or path.suffix != ".py"
+            self._above[folder] = self._above.get(folder, False) or is_on_path
         if found.extends_path:
-            self._searched.update([path.parent.parent, *self._code.listing(path.parent).folders])
+            others = (Path(os.path.normpath(text)) for text in found.folders if _exists(Path(text)))
+            self._searched.update(self._code.listing(path.parent).folders)
+            self._searched.update(
+                f for f in others if f.parent != f and not folders.is_installed(f / "module")
+            )
         if found.finds_modules and path.parent != self._root:
+            self.names.listed.update([path.parent.name] * bool(found.names.listed))
             self._add_all(path.parent, whole=True)
         elif found.finds_modules:  # as in import_module(f"{algo}_agent")
             for module in self._code.listing(path.parent).files:
@@ -142,28 +216,17 @@ class Reach:
                     self._add(module)
 
     def _add_all(self, top: Path, whole: bool = False) -> None:
-        """Beside data, and in a folder of outputs, only files that are named count."""
-        waiting = [top]
-        for count, folder in enumerate(waiting):
-            if count > MOST_FOLDERS:
-                return
-            if (folder in self._opened and not whole) or not self.counts(folder):
-                continue
-            self._opened.add(folder)
-            files, subfolders, holds_data = self._code.listing(folder)
-            is_package = folder / "__init__.py" in files
-            if whole or is_package or not (holds_data or folder.name in folders.OUTPUT_FOLDERS):
-                waiting += subfolders
-                for path in files:
-                    self._add(path) if whole or path.suffix != ".py" else self._dormant.add(path)
-            elif folder == top and folder.name not in folders.OUTPUT_FOLDERS:
-                self._searched.add(folder)
+        if (top, whole) in self._opened or (not whole and self._code.holds_outputs(top)):
+            return
+        self._opened.add((top, whole))
+        files, mixed = self._code.below(top, whole) if self.counts(top) else ([], [])
+        self._searched.update(mixed)
+        for path in files:
+            self._add(path) if whole or path.suffix != ".py" else self._dormant.add(path)
 
     def counts(self, path: Path) -> bool:
         name = name_of(path, self._root)
-        return not (
-            self._code.is_left_out(path) or is_excluded(name, self._trainer.get("code", []))
-        )
+        return not (self._code.is_left_out(path) or is_excluded(name, self.trainer.get("code", [])))
 
 
 def is_excluded(name: str, patterns: list[str]) -> bool:
@@ -178,13 +241,13 @@ def _exists(path: Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110 (it also answers for a text that is too long)
 
 
-def _texts(value: Any) -> Iterator[str]:
-    """Those of the params. A key counts where it is a wrapper's import path."""
+def texts_of(value: Any) -> Iterator[str]:
+    """Those of the params that may name a file. A key does if it is a wrapper's import path."""
     if isinstance(value, dict):
         yield from (key for key in value if "." in key)
         value = list(value.values())
     if isinstance(value, list):
         for item in value:
-            yield from _texts(item)
-    elif isinstance(value, str):
-        yield value
+            yield from texts_of(item)
+    elif isinstance(value, str | int):
+        yield as_text(value)

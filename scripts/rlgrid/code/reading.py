@@ -9,37 +9,66 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cache
+from pathlib import Path
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-PROGRAMS = {
-    *(".py", ".pyx", ".sh", ".bash", ".jl", ".R", ".lua", ".js", ".ts", ".rs"),
-    *(".c", ".cc", ".cpp", ".cu", ".h", ".hpp"),
-}
-SETTINGS = {".yaml", ".yml", ".toml", ".json", ".gin", ".cfg", ".ini", ".xml", ".urdf"}
+from rlgrid.code import paths
+from rlgrid.runs.snapshot import PROGRAMS
+
 WITH_HASH_COMMENTS = {"", ".sh", ".bash", ".jl", ".R", ".pyx", ".gin", ".cfg", ".ini"}
+SHELL = {"", ".sh", ".bash"}
+REDIRECTION = r"(?<![-=])> *([^\s;|&)>]+)"
 # With these, Python code can load a module whose name it does not spell out.
 FINDERS = {"import_module", "__import__", "iter_modules", "walk_packages", "run_path", "run_module"}
-RUNNERS = {*FINDERS, "exec", "subprocess", "system", "popen", "spec_from_file_location", "locate"}
+LOADERS = {*FINDERS, "exec", "spec_from_file_location", "locate"}
+RUNNERS = {*LOADERS, "subprocess", "system", "popen"}
 
 
 @dataclass
 class Names:
     imported: set[str] = field(default_factory=set)  # each part of each dotted name
     mentioned: set[str] = field(default_factory=set)  # any of these words may name a file
+    read: set[str] = field(default_factory=set)  # those of them that are no place to write to
+    written: set[str] = field(default_factory=set)  # whole names of files and folders, or `*.json`
+    listed: set[str] = field(default_factory=set)  # the folders whose every file is of use
+    patterns: set[str] = field(default_factory=set)  # and what is looked for there
 
-    def add(self, text: str) -> None:
+    def add(self, text: str, use: paths.Use = "read") -> None:
         words = re.findall(r"[\w-]+", text)
-        self.mentioned.update(words, *(word.split("-") for word in words))
+        words += [part for word in words for part in word.split("-")]
+        if use == "listed":
+            self.listed.update(words)
+            self.patterns.update(re.findall(r"[^/]*\*[^/]*\.\w+$", text))
+            return
+        if use == "read":
+            self.read.update(words)
+        else:  # `.json` is what is left of f"{name}.json"
+            self.written.update(re.sub(r"^\.", "*.", part) for part in text.split("/"))
+        if use == "written":
+            return
+        self.mentioned.update(words)
         for dotted in re.findall(r"(?<![\w/])\w+(?:[.:]\w+)+", text):  # as in `envs.maze:Maze`
             self.imported.update(re.split("[.:]", dotted))
         self.imported.update(re.findall(r"([\w-]+)\.py\b", text))
+        for module in re.findall(r"(?<!\S)-m +(\w+)", text):
+            self.imported.update([module, "__main__"])
 
     def update(self, other: "Names") -> None:
-        self.imported |= other.imported
-        self.mentioned |= other.mentioned
+        for kind, names in vars(self).items():
+            names.update(vars(other)[kind])
+
+    def ask_for(self, path: Path) -> bool:
+        """Whether the code may notice that there is such a file."""
+        stem = path.parent.name if path.stem == "__init__" else path.name.partition(".")[0]
+        is_named = stem in self.read or (path.suffix == ".py" and stem in self.imported)
+        return is_named or path.parent.name in self.listed or self.look_for(path)
+
+    def look_for(self, path: Path) -> bool:
+        return any(fnmatchcase(path.name, pattern) for pattern in self.patterns)
 
 
 @dataclass(frozen=True)
@@ -48,7 +77,9 @@ class Reading:
     names: Names
     runs_programs: bool = False  # so any word that is mentioned may name a Python file
     finds_modules: bool = False
-    extends_path: bool = False  # it may import from the folder above
+    extends_path: bool = False
+    climbs: int = 0  # how many of the folders that hold it may be reached from its own path
+    folders: tuple[str, ...] = ()  # the absolute paths that it may put on `sys.path`
 
 
 @cache
@@ -60,10 +91,19 @@ def read(content: bytes, suffix: str) -> Reading:
         if suffix == ".py":
             return _read_python(ast.parse(content))
         text = _essence(text, suffix)
-    names.add(text)
+    is_program = suffix in {"", *PROGRAMS}
+    for index, part in enumerate(re.split(REDIRECTION, text) if suffix in SHELL else [text]):
+        names.add(part, "written" if index % 2 else "read")
+    if is_program and suffix not in SHELL:  # we cannot tell what it does with them
+        names.written.update(re.findall(r"[\w.-]+", text))
     is_text = "\ufffd" not in text
     digest = sha256(text.encode() if is_text else content)
-    return Reading(digest, names, runs_programs=suffix in {"", *PROGRAMS})
+    return Reading(
+        digest,
+        names,
+        runs_programs=is_program,
+        climbs=(2 + text.count("../")) * (".." in text and is_program),
+    )
 
 
 def sha256(content: bytes) -> str:
@@ -89,7 +129,7 @@ def _event(event: object) -> str:
 
 
 def _read_python(tree: ast.Module) -> Reading:
-    names, used = Names(), set[str]()
+    names, used, folders = Names(), set[str](), list[str]()
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [line for line in body if not _is_remark(line)]
@@ -98,15 +138,27 @@ def _read_python(tree: ast.Module) -> Reading:
             case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
                 names.imported.update(name.split("."))
             case ast.Constant(value=str(text)):
-                names.add(text)
-                used.update(["exec"] * (text == ".py"))  # it builds the name of a script
+                used.update(["system"] * (text == ".py"))  # it builds the name of a script
+                folders += [text] * text.startswith("/")
             case ast.Attribute(value=ast.Name(id="sys"), attr="path"):
                 used.add("sys.path")
             case ast.Name(id=name) | ast.Attribute(attr=name):
                 used.add(name)
-    digest = sha256("\n".join(_outline(tree)).encode())
     used |= names.imported
-    return Reading(digest, names, bool(used & RUNNERS), bool(used & FINDERS), "sys.path" in used)
+    for use, text in paths.texts_by_use(tree):
+        names.add(text, use)
+    if not used & LOADERS:  # it may well look for *.py to make a backup
+        names.patterns = {pattern for pattern in names.patterns if not pattern.endswith(".py")}
+    extends_path = bool(used & {"sys.path", "addsitedir", "setup_root"})
+    return Reading(
+        sha256("\n".join(_outline(tree)).encode()),
+        names,
+        runs_programs=bool(used & RUNNERS),
+        finds_modules=bool(used & FINDERS),
+        extends_path=extends_path,
+        climbs=paths.levels_climbed(tree),
+        folders=tuple(folders) * extends_path,
+    )
 
 
 def _is_remark(line: ast.AST) -> bool:

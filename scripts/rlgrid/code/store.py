@@ -19,9 +19,11 @@ class History:
     used: list[str] = field(default_factory=list)  # the snapshots that calls chose; latest last
     # Each `rlgrid keep`: its `date`, the changed `files`, an `old` snapshot and its `new` ones.
     kept: list[dict[str, list[str]]] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)  # files that look like code, but are written
-    # By study: the snapshots of a call that has not yet looked for outputs, and when it began.
-    training: dict[str, tuple[float, list[str]]] = field(default_factory=dict)
+    # Files that look like code, but are "written" by trainers, or came while they trained and are
+    # "unused". Those are code again once something asks for them, as with a new option for Hydra.
+    outputs: dict[str, str] = field(default_factory=dict)
+    # By study: when a call began to train, until its outputs have been looked for.
+    training: dict[str, float] = field(default_factory=dict)
 
     @staticmethod
     def read(root: Path) -> "History":

@@ -1,66 +1,69 @@
 """Today's code: a snapshot for each run, and how an older one differs from it."""
 
 import os
+import time
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from humanfriendly import format_size
 
 from rlgrid import UserError
-from rlgrid.code import reading
 from rlgrid.code.files import MOST_BYTES, Files
-from rlgrid.code.reach import Reach, is_excluded
+from rlgrid.code.outputs import Outputs
+from rlgrid.code.reach import Reach, texts_of
 from rlgrid.code.store import History
 from rlgrid.files import fingerprint, write_json
-from rlgrid.runs.command import templates
+from rlgrid.runs.command import templates, used_placeholders
 from rlgrid.runs.commits import Commit, code_version
 from rlgrid.runs.run import CodeRecord, Run
-from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, name_of
+from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, looks_like_code, name_of
+from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study
 
 
 class Today:
-    def __init__(self, study: Study, root: Path, frozen: Iterable[str] = ()) -> None:
-        """With `frozen` snapshots, it is their code in today's folders."""
+    def __init__(self, study: Study, root: Path) -> None:
         self.study, self.root, self.history = study, root, History.read(root)
+        self._began = time.time()
         self._taken: dict[str, Snapshot] = {}
-        self._records: dict[object, CodeRecord | None] = {}
+        self._reaches: dict[object, Reach] = {}
         self._stored = cache(lambda id: Snapshot.read(root, id))
         self._changes, self._take = cache(self._compare), cache(self._snapshot)
-        old = (self._stored(id) for id in frozen)
-        copies = {root / n: root / s.copy_of(n) for s in old if s for n in s.files}
-        self.files = Files(root, [*study.source.paths, *map(Path, self.history.outputs)], copies)
+        self._code_in = cache(lambda f: list(filter(looks_like_code, self.files.entries(f))))
+        self.files = Files(root, study.source.paths, Outputs(root, self.history))
 
     def snapshot(self, id: str) -> Snapshot | None:
         return self._taken.get(id) or self._stored(id)
 
     def reach(self, run: Run, command: list[str] | None = None) -> Reach:
-        in_command = ("command", "parent_args", "resume_args")
-        words = command or [text for key, text in templates(run.trainer) if key[-1] in in_command]
-        try:
-            return Reach(self.files, run, words)
-        except UserError as error:
-            raise self.study.source.error(["trainers", run.trainer["name"]], str(error)) from None
+        """One for all the runs whose settings name the same things."""
+        name = run.trainer["name"]
+        seed = run.seed if name in self._trainers_with_files_by_seed else None
+        params = (
+            repr(run.params) if name in self._trainers_with_params else (*texts_of(run.params),)
+        )
+        key = run.env, run.model, run.algo, name, params, seed, tuple(command or ())
+        if key not in self._reaches:
+            in_command = ("command", "parent_args", "resume_args")
+            words = command or [text for k, text in templates(run.trainer) if k[-1] in in_command]
+            try:
+                self._reaches[key] = Reach(self.files, run, words)
+            except UserError as error:
+                raise self.study.source.error(["trainers", name], str(error)) from None
+        return self._reaches[key]
 
     def code(self, run: Run, command: list[str] | None = None) -> CodeRecord | None:
         """For its training, or for another command of its trainer. None if it reaches no code."""
-        seed = run.seed if run.trainer["name"] in self._trainers_with_files_by_seed else None
-        key = run.env, run.model, id(run.params), seed, tuple(command or ())
-        if key not in self._records:
-            reach = self.reach(run, command)
-            self._check_size(run, reach.files)
-            parts = reach.files, reach.imports, self._neighbours(reach)
-            self._records[key] = self._take(*map(frozenset, parts)) if reach.files else None
-        return self._records[key]
+        return self._take(self.reach(run, command))
 
     def changes(self, code: CodeRecord, run: Run) -> list[str]:
-        """The files that mean something else today. One that is new cannot have reached the run."""
+        """The files that mean something else today, or that are new and would reach the run."""
         if not self.snapshot(code["snapshot"]):
             today = self.code(run)
             same = today and today["version"] == code["version"]
             return [] if same else [f"{SNAPSHOTS / code['snapshot']}, which is gone"]
-        return self._changes(code["snapshot"], tuple(run.trainer.get("code", [])))
+        return self._changes(code["snapshot"], self.reach(run))
 
     def save(self, codes: Iterable[CodeRecord | None]) -> None:
         for id in {code["snapshot"] for code in codes if code} & self._taken.keys():
@@ -74,57 +77,67 @@ class Today:
                 copy.chmod(0o755 if os.access(self.root / name, os.X_OK) else 0o644)
             write_json(self.root / SNAPSHOTS / id / MANIFEST, vars(snapshot))  # now it counts
 
-    def _compare(self, id: str, patterns: tuple[str, ...]) -> list[str]:
-        own = self._differing(id, patterns)
+    def note_outputs(self, training_has_ended: bool) -> None:
+        """They are known by when they changed, which the next call that trains would forget."""
+        if self.study.name not in self.history.training:
+            return
+        for run in self.study.all_runs:
+            self.reach(run)
+        with History.changing(self.root) as history:
+            history.outputs |= self.files.outputs.found
+            if training_has_ended:
+                history.training.pop(self.study.name, None)
+
+    def _compare(self, id: str, reach: Reach) -> list[str]:
+        own = self._differing(id, reach)
         kept = [
-            sorted({name for new in entry["new"] for name in self._differing(new, patterns)})
+            sorted({name for new in entry["new"] for name in self._differing(new, reach)})
             for entry in self.history.kept
             if id in entry["old"]
         ]
         return [own, *kept][-1] if own and all(kept) else []
 
-    def _differing(self, id: str, patterns: tuple[str, ...]) -> list[str]:
+    def _differing(self, id: str, reach: Reach) -> list[str]:
         if not (snapshot := self.snapshot(id)):
             return [f"{SNAPSHOTS / id}, which is gone"]
-        return [
-            name
-            for name, digest in snapshot.files.items()
-            if not (is_excluded(name, list(patterns)) or self.files.is_left_out(self.root / name))
-            if not (found := self.files.read(self.root / name)) or found.digest != digest
-        ]
+        changed, known = [], set()
+        for name, digest in snapshot.files.items():
+            places = snapshot.places(name, self.root)
+            known.add(path := places[-1] if places[-1] in reach.files else places[0])
+            is_same = (found := self.files.read(path)) and found.digest == digest
+            if not is_same and reach.counts(path) and not reach.writes(path):
+                changed.append(name_of(path, self.root))
+        # It must be new, and not just newly found, as after an upgrade or a change to `code`.
+        return changed or sorted(
+            name_of(path, self.root)
+            for path in reach.files - known
+            if reach.asks_for(path) and path.lstat().st_ctime > snapshot.time
+        )
 
-    def _snapshot(
-        self, files: frozenset[Path], imports: frozenset[Path], neighbours: frozenset[Path]
-    ) -> CodeRecord:
-        root, ordered = self.root, sorted(files)
-        meanings = {
-            name_of(p, root): found.digest for p in ordered if (found := self.files.read(p))
-        }
-        contents = [reading.sha256(self.files.content(path) or b"") for path in ordered]
-        places = [sorted(name_of(path, root) for path in paths) for paths in (imports, neighbours)]
-        id = fingerprint(meanings, contents, places)[:12]
-        self._taken[id] = Snapshot(id, meanings, *places)
+    def _snapshot(self, reach: Reach) -> CodeRecord | None:
+        if not reach.files:
+            return None
+        self._check_size(reach)
+        name, ordered = partial(name_of, root=self.root), sorted(reach.files)
+        meanings = {name(p): found.digest for p in ordered if (found := self.files.read(p))}
+        holders = {folder for path in ordered for folder in path.parents}
+        linked = {f for f in holders if f.is_relative_to(self.root)} | {p.parent for p in ordered}
+        beside = {path for folder in linked for path in self._code_in(folder)}
+        outside = {path for path in reach.neighbours if not path.is_relative_to(self.root)}
+        neighbours, beside = (paths - holders - reach.files for paths in (outside, beside))
+        imports, above, others = (sorted(map(name, p)) for p in (reach.imports, neighbours, beside))
+        links = {name(link): name(target) for link, target in sorted(reach.links.items())}
+        layout = imports, above, links, others
+        id = fingerprint(meanings, list(map(self.files.sha256, ordered)), layout)[:12]
+        self._taken[id] = Snapshot(id, meanings, *layout, str(self.root), self._began)
         return CodeRecord(snapshot=id, version=fingerprint(meanings)[:12], **self._commit)
-
-    def _neighbours(self, reach: Reach) -> set[Path]:
-        """Such as `../data`, or the `configs` of a package's repository."""
-        outside = {path.parent for path in reach.files if not path.is_relative_to(self.root)}
-        above = {self.root.parent, *(up for folder in outside for up in folder.parents[:2])}
-        names = reach.names.mentioned | reach.names.imported
-        return {
-            path
-            for folder in above - outside
-            for path in self.files.entries(folder)
-            if path.name.partition(".")[0] in names
-            and not any(file.is_relative_to(path) for file in [self.root, *reach.files])
-        }
 
     @cached_property
     def _commit(self) -> Commit:
         return code_version(self.root)
 
-    def _check_size(self, run: Run, files: set[Path]) -> None:
-        sizes = {path: len(self.files.content(path) or b"") for path in files}
+    def _check_size(self, reach: Reach) -> None:
+        sizes = {path: len(self.files.content(path) or b"") for path in reach.files}
         if sum(sizes.values()) > MOST_BYTES:
             largest = sorted(sizes, key=lambda path: -sizes[path])[:3]
             names = ", ".join(
@@ -132,16 +145,27 @@ class Today:
             )
             first = name_of(largest[0], self.root)
             raise self.study.source.error(
-                ["trainers", run.trainer["name"], "code"],
+                ["trainers", reach.trainer["name"], "code"],
                 f"its code takes more than the limit of {MOST_BYTES >> 20} MB. The largest files "
                 f'are {names}. Leave data out, as in `code: ["!{first}"]`.',
             )
 
     @cached_property
+    def _trainers(self) -> dict[str, TrainerSpec]:
+        return {run.trainer["name"]: run.trainer for run in self.study.all_runs}
+
+    @cached_property
     def _trainers_with_files_by_seed(self) -> set[str]:
-        trainers = {run.trainer["name"]: run.trainer for run in self.study.all_runs}
         return {
             name
-            for name, trainer in trainers.items()
+            for name, trainer in self._trainers.items()
             if any("{seed}" in text and "{root}" in text for _, text in templates(trainer))
+        }
+
+    @cached_property
+    def _trainers_with_params(self) -> set[str]:
+        return {
+            name
+            for name, trainer in self._trainers.items()
+            if any(used.startswith("params.") for used in used_placeholders(trainer))
         }

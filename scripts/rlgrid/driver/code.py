@@ -7,7 +7,6 @@ from pathlib import Path
 from rlgrid import UserError
 from rlgrid.backends.queues import survey
 from rlgrid.code.editions import Editions, Policy, has_driver
-from rlgrid.code.outputs import note_outputs
 from rlgrid.code.store import History
 from rlgrid.code.today import Today
 from rlgrid.driver import calls
@@ -26,8 +25,6 @@ WITHOUT_ASKING_SECONDS = 600
 class Code:
     def __init__(self, study: Study, root: Path) -> None:
         self.root, driven = root, has_driver(study, root)
-        if not driven:
-            note_outputs(study, root)
         self.today = Today(study, root)
         self._editions = Editions(self.today)
         policy: Policy = "pinned" if driven or calls.carries_on(root, study) else "stand"
@@ -61,20 +58,21 @@ class Code:
 
     def save(self, to_train: list[Run]) -> None:
         """Take the snapshots, and note today's for the runs that were stored without any."""
+        self.today.note_outputs(training_has_ended=False)
         unrecorded = self._editions.unrecorded
         self.today.save(run.code for run in [*to_train, *unrecorded])
         for run in unrecorded:
             _record(run, RunFolder(self.root, run.id))
         used = sorted({run.code["snapshot"] for run in self.study.all_runs if run.code})
-        training = sorted({run.code["snapshot"] for run in to_train if run.code})
+        training = any(run.code for run in to_train)
         if training or self.today.history.used[-len(used) :] != used:
             with History.changing(self.root) as history:
                 history.used = [id for id in history.used if id not in used] + used
                 if training:
-                    history.training[self.study.name] = time.time(), training
+                    history.training[self.study.name] = time.time()
 
     def after_training(self) -> None:
-        note_outputs(self.study, self.root)
+        Today(self.study, self.root).note_outputs(training_has_ended=True)
 
 
 def _record(run: Run, folder: RunFolder) -> None:

@@ -8,12 +8,13 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.files import stamp
 from rlgrid.runs.run import Run
-from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot, paths_in
+from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot, looks_like_code, paths_in
 
 NEVER_LINKED = ("__pycache__", ".snakemake")
 
@@ -27,8 +28,11 @@ class Checkout:
             if not (found := Snapshot.read(root, run.code["snapshot"])):
                 raise UserError(f"its code, {SNAPSHOTS / run.code['snapshot']}, is gone")
             snapshot = found
-        self._copies = {root / name: root / snapshot.copy_of(name) for name in snapshot.files}
-        self._neighbours = [root / name for name in snapshot.neighbours]
+        places = partial(snapshot.places, root=root)
+        self._copies = {p: root / snapshot.copy_of(n) for n in snapshot.files for p in places(n)}
+        self._links = {places(a)[-1]: places(b)[-1] for a, b in snapshot.links.items()}
+        self._neighbours = [path for name in snapshot.neighbours for path in places(name)]
+        self._beside = {path for name in snapshot.beside for path in places(name)}
         above = [root.parent, *(path.parent for path in [*self._copies, *self._neighbours])]
         self._top = Path(os.path.commonpath(above))
         self._folders = {
@@ -66,10 +70,19 @@ class Checkout:
         self._clear()
         for path, copy in self._copies.items():
             self._here(path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(copy, self._here(path))
+            if path in self._links:
+                self._here(path).unlink(missing_ok=True)
+                self._here(path).symlink_to(self._here(self._links[path]))
+            else:
+                shutil.copy2(copy, self._here(path))
         holders = {path.parent for path in self._copies}
         whole = (f for f in self._folders if f in holders or f.is_relative_to(self._root))
-        for path in [*(path for folder in whole for path in _entries(folder)), *self._neighbours]:
+        others = (path for folder in whole for path in _entries(folder))
+        # Code that is newer than the snapshot might shadow a module, or be found by a search.
+        linked = (path for path in others if path in self._beside or not looks_like_code(path))
+        for path in [*linked, *filter(os.path.exists, self._neighbours)]:
+            if any(self._here(f).is_symlink() for f in path.parents if f.is_relative_to(self._top)):
+                continue  # it is there already, and nothing may be made through a link
             with suppress(FileExistsError):
                 self._here(path).parent.mkdir(parents=True, exist_ok=True)
                 self._here(path).symlink_to(path)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlgrid.files import Damaged, read_json
@@ -12,6 +12,11 @@ from rlgrid.runs.job_folder import RESULTS, read_record
 
 SNAPSHOTS = RESULTS / "code"
 MANIFEST = "snapshot.json"
+PROGRAMS = {
+    *(".py", ".pyx", ".sh", ".bash", ".jl", ".R", ".lua", ".js", ".ts", ".rs"),
+    *(".c", ".cc", ".cpp", ".cu", ".h", ".hpp"),
+}
+SETTINGS = {".yaml", ".yml", ".toml", ".json", ".gin", ".cfg", ".ini", ".xml", ".urdf"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class Snapshot:
     files: dict[str, str]  # with a digest of what each means
     imports: list[str]  # the folders from which editable packages are imported
     neighbours: list[str]  # what the code names outside the study folder, and is no code
+    links: dict[str, str] = field(default_factory=dict)  # the files that are links to others
+    beside: list[str] = field(default_factory=list)  # what looked like code there, and is left out
+    root: str = ""  # the study folder, and when it was taken
+    time: float = 0
 
     @staticmethod
     def read(root: Path, id: str) -> "Snapshot | None":
@@ -30,9 +39,21 @@ class Snapshot:
                 return read_record(Snapshot, stored, path)
         return None
 
+    def places(self, name: str, root: Path) -> list[Path]:
+        """What lay outside the study folder may have stayed, or have been moved along with it."""
+        if not name.startswith("/") or self.root in ("", str(root)):
+            return [root / name]
+        return [Path(name), Path(os.path.normpath(root / os.path.relpath(name, self.root)))]
+
     def copy_of(self, name: str) -> Path:
         """Relative to the study folder."""
         return SNAPSHOTS / self.id / (f"outside{name}" if name.startswith("/") else f"study/{name}")
+
+
+def looks_like_code(path: Path) -> bool:
+    if path.suffix:
+        return path.suffix in PROGRAMS or path.suffix in SETTINGS
+    return os.path.exists(path / "__init__.py")  # noqa: PTH110 (it also answers without access)
 
 
 def name_of(path: Path, root: Path) -> str:
