@@ -224,3 +224,29 @@ def test_many_files_of_settings_are_data(tmp_path, monkeypatch):
     run = planned(tmp_path)
     write(tmp_path, dict.fromkeys(episodes, "[]"))
     assert changes(tmp_path, run) == []
+
+
+def test_data_above_is_found_and_what_lies_there_is_no_code(tmp_path):
+    script = "import sys\nprint(open(sys.argv[1]).read(), 'other')"
+    write(tmp_path, {"study/train.py": script, "data/a.txt": "old", "other/a.json": "1"})
+    trainer = {"command": f"python -S train.py ../data/a.txt {tmp_path}/other", "cwd": "{root}"}
+    run = planned(root := tmp_path / "study", trainer)
+    write(tmp_path, {"other/a.json": "2"})
+    assert (changes(root, run, trainer), printed(root, run)) == ([], "old other")
+
+
+def test_the_copy_of_a_private_file_is_private(tmp_path):
+    write(tmp_path, {"train.py": "load('keys.json')", "keys.json": "{}"})
+    (tmp_path / "keys.json").chmod(0o600)
+    planned(tmp_path)
+    assert next(tmp_path.glob("results/code/*/study/keys.json")).stat().st_mode & 0o777 == 0o600
+
+
+def test_variants_share_a_search_unless_they_name_different_files(tmp_path):
+    write(tmp_path, {"train.py": "__import__(name)", "mlp.py": "", "cnn.py": ""})
+    trainer = {"command": "python {root}/train.py {env} {params}"}
+    study = study_of(tmp_path, trainer, envs=["A", "B"], sweep={"net": ["mlp", "cnn"], "n": [1, 2]})
+    today = Today(study, tmp_path)
+    for run in study.runs:
+        assert {path.stem for path in today.reach(run).files} == {"train", run.params["net"]}
+    assert len(set(map(today.reach, study.runs))) == 2

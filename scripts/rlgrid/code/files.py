@@ -25,17 +25,21 @@ class Files:
         self.root, self.outputs = root, outputs
         self._left_out = {root / path for path in [*OURS, *leave_out]}
         self._editable: dict[str, Editable] = {}
+        # The words that name anything that has been looked at. No others can make a difference.
+        self.words, self.file_words = set[str](), set[str]()
+        self.matching = cache(self._matching)
         self.content, self.read = cache(self._content), cache(self._read)
         self.sha256 = cache(lambda path: reading.sha256(self.content(path) or b""))
-        self.entries, self.below = cache(_entries), cache(self._below)
+        self.entries, self.below = cache(self._entries), cache(self._below)
         self.listing, self.is_left_out = cache(self._listing), cache(self._is_left_out)
 
     def editable(self, trainer: TrainerSpec) -> Editable:
         if trainer["name"] not in self._editable:
             self._editable[trainer["name"]] = editable(trainer, self.root)
+            self.words.update(self._editable[trainer["name"]].aliases)
         return self._editable[trainer["name"]]
 
-    def matching(self, pattern: str) -> list[Path]:
+    def _matching(self, pattern: str) -> list[Path]:
         path = self.root / pattern
         found = [path] if path.exists() else sorted(Path("/").glob(str(path).lstrip("/")))
         if not found:
@@ -55,7 +59,19 @@ class Files:
         return None if content is None else reading.read(content, path.suffix)
 
     def _listing(self, folder: Path) -> folders.Listing:
-        return folders.listing(folder, None) if folder == self.root else folders.listing(folder)
+        found = folders.listing(folder, None if folder == self.root else folders.MOST_ENTRIES)
+        for path, stem in found.files.items():
+            self.file_words.update([stem, path.name, *path.stem.split("_")])
+        self.words.update([folder.name], (path.name for path in found.folders))
+        return found
+
+    def _entries(self, folder: Path) -> dict[Path, str]:
+        """Each with the word that names it."""
+        found = {}
+        with suppress(OSError):
+            found = {path: folders.stem(path.name) for path in folder.iterdir()}
+        self.words.update(found.values())
+        return found
 
     def _below(self, top: Path, whole: bool) -> tuple[list[Path], list[Path]]:
         """The files that count with a folder, and the folders where only named ones do."""
@@ -83,9 +99,3 @@ class Files:
             all(re.search(rf'(?m)^(?: ?"{key}"|{key}):'.encode(), text) for key in keys)
             for keys in NO_CODE
         )
-
-
-def _entries(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return list(folder.iterdir())
-    return []

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +21,7 @@ OUR_PACKAGE = Path(rlgrid.__file__).parent
 
 
 class Listing(NamedTuple):
-    files: list[Path]
+    files: dict[Path, str]  # each with the word that names it
     folders: list[Path]
     holds_data: bool
     size: int  # in entries
@@ -32,17 +33,21 @@ def listing(folder: Path, most: int | None = MOST_ENTRIES) -> Listing:
         entries = list(islice(found, most))
     is_environment = any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries)
     if most and (is_environment or len(entries) == most or folder == OUR_PACKAGE):
-        return Listing([], [], True, len(entries))
-    files, folders, holds_data = [], [], False
+        return Listing({}, [], True, len(entries))
+    files, folders, holds_data = {}, [], False
     for entry in (entry for entry in entries if not entry.name.startswith(".")):
         suffix = os.path.splitext(entry.name)[1]  # noqa: PTH122 (a Path for each is slow)
         if entry.is_dir():
             folders.append(Path(entry))
         elif (suffix in PROGRAMS or suffix in SETTINGS) and is_code(Path(entry)):
-            files.append(Path(entry))
+            files[Path(entry)] = folder.name if entry.name == "__init__.py" else stem(entry.name)
         else:
             holds_data |= suffix not in HARMLESS
     return Listing(files, folders, holds_data, len(entries))
+
+
+def stem(name: str) -> str:
+    return name.partition(".")[0]
 
 
 def is_code(path: Path) -> bool:
@@ -55,6 +60,7 @@ def is_code(path: Path) -> bool:
     return False
 
 
+@lru_cache(maxsize=4096)
 def is_installed(path: Path) -> bool:
     """As part of the system or of a Python environment, which may lie in the study folder."""
     prefixes = (f.parent for f in path.parents if f.name in ("bin", "lib", "lib64", "share"))

@@ -22,9 +22,10 @@ class Outputs:
         self.found = dict(history.outputs)
 
     def is_suspect(self, path: Path) -> bool:
-        return name_of(path, self._root) in self.found or self._changed_in_training(path)
+        was_found = self.found and name_of(path, self._root) in self.found
+        return bool(was_found) or self._changed_in_training(path)
 
-    def includes(self, path: Path, names: Names, run: str) -> bool:
+    def includes(self, path: Path, names: Names, was_called: bool) -> bool:
         """`names` are those of all the code that the run can reach."""
         name, is_asked_for = name_of(path, self._root), names.ask_for(path)
         folders = Path(name).parts[:-1]
@@ -33,7 +34,7 @@ class Outputs:
         if self.found.get(name) != "written" and self._changed_in_training(path):
             is_new = name not in self._in_snapshots
             if is_asked_for and names.mentioned.issuperset(folders[-1:]):
-                if is_new and might_be_written and (self._root / RUNS / run).exists():
+                if is_new and might_be_written and was_called:
                     self.found[name] = "written"
             elif is_written or (is_new and (might_be_written or not is_asked_for)):
                 self.found[name] = "unused"

@@ -4,122 +4,70 @@ In doubt, a file counts. docs/code.md has the rules.
 """
 
 import os
-import re
-from collections import defaultdict
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from rlgrid.code import folders
 from rlgrid.code.files import Files
 from rlgrid.code.reading import Names, Reading
-from rlgrid.runs.command import as_text, fill, param_values, placeholders, templates
-from rlgrid.runs.run import Run
-from rlgrid.runs.snapshot import SETTINGS, name_of, paths_in
-
-FOR_OUTPUT = re.compile(
-    r"(?i)(^|[-_.])(out|output|save|log|results?|dump|export)([-_]?(file|path|dir|to|json))?$"
-)
+from rlgrid.code.start import Start, exists
+from rlgrid.runs.snapshot import SETTINGS, name_of
+from rlgrid.runs.trainer import TrainerSpec
 
 
 class Reach:
-    def __init__(self, code: Files, run: Run, words: list[str]) -> None:
-        """`words` are those of the command, and of all that may be added to it."""
-        self._code, self._root, self.trainer = code, code.root, run.trainer
-        self._run = run.id
+    def __init__(self, code: Files, trainer: TrainerSpec, start: Start, was_called: bool) -> None:
+        """`was_called` says that the run has a folder, and so may have written something."""
+        self._code, self._root, self.trainer = code, code.root, trainer
+        self._cwd = start.cwd
+        self._given, self._arguments, self._was_called = start.names, start.files, was_called
         self.files: set[Path] = set()
         self.links: dict[Path, Path] = {}  # those of the files that are links, with their targets
-        self.neighbours: set[Path] = set()  # what the code names above itself, such as ../data
         self._declared: set[Path] = set()  # by the trainer's `code`
-        self._arguments: set[Path] = set()
         self.names = Names()
-        self._given = Names()  # by the run's settings
-        self._chosen = Names()  # by those, or by files of settings
-        self._searched: set[Path] = set()
+        self._chosen = set(start.names.mentioned)  # by the run's settings, or by files of settings
+        self._searched = set(start.searched)
         self._opened: set[tuple[Path, bool]] = set()
-        self._above: dict[Path, bool] = {}  # each with whether code may be imported from there
+        self._above: dict[Path, bool] = {}  # those that it climbs to, and if it imports from there
         self._suspects: set[Path] = set()  # they may be outputs, which only all the code can tell
         self._dormant: set[Path] = set()  # the Python files in folders that are only mentioned
         self._runs_programs = False
-        self._editable, self._aliases = code.editable(run.trainer)
-        self._start(run, words)
+        self._editable, self._aliases = code.editable(trainer)
+        self._begin(start)
         while self._grow() or self._clear_suspects():
             pass
+        self.neighbours = self._neighbours()
 
     @property
     def imports(self) -> list[Path]:
         return [f for f in self._editable if any(path.is_relative_to(f) for path in self.files)]
 
+    def _neighbours(self) -> set[Path]:
+        """What it names around its code, such as `../data`."""
+        names = self.names.mentioned | self.names.imported | self.names.written
+        around = {self._root.parent, *self._above, *(self._cwd.parents[:1] if self._cwd else ())}
+        entries = (entry for folder in around for entry in self._code.entries(folder).items())
+        return {path for path, stem in entries if stem in names or path.name in names}
+
     def writes(self, path: Path) -> bool:
-        return path not in self.files and self._code.outputs.includes(path, self.names, self._run)
+        return path not in self.files and self._code.outputs.includes(
+            path, self.names, self._was_called
+        )
 
     def asks_for(self, path: Path) -> bool:
         """If the command names a file, and did without it, that is where the trainer writes."""
         return path in self._declared or (self.names.ask_for(path) and path not in self._arguments)
 
-    def _start(self, run: Run, words: list[str]) -> None:
-        trainer, root = run.trainer, self._root
-        environ = [(key[-1], text) for key, text in templates(trainer) if key[-2:-1] == ["environ"]]
-        variables = [text for _, text in environ]
-        told = {name for text in [*words, *variables] for name in placeholders(text)}
-        values: dict[str, Any] = defaultdict(str, param_values(run.params), root=str(root))
-        values |= {"env": run.env, "model": run.model, "algo": run.algo, "seed": run.seed}
-        cwd = Path(os.path.normpath(fill(trainer["cwd"] or "", values)))
-        is_built_in = any(word.startswith("rlgrid.trainers.") for word in words)
-        if is_built_in:
-            words = ["python", "{env}"]
-        elif "run_json" in told:
-            words = [*words, "{env}", "{algo}", "{model}"]
-        if is_built_in or "root" in told:
-            self._searched.add(root)
-        if cwd.is_absolute():
-            self._searched.add(cwd)
-            self._above[cwd.parent] = False
-        for name, text in environ:
-            if name == "PYTHONPATH":
-                self._searched.update(cwd / part for part in fill(text, values).split(os.pathsep))
-        self._searched = {Path(os.path.normpath(f)) for f in self._searched if f.is_absolute()}
-        texts = [fill(text, values) for text in [*words, *variables]]
-        self._follow_argument(texts[0], cwd, is_program=True)
-        for before, text in pairwise(texts):
-            key, equals, value = text.partition("=")
-            if FOR_OUTPUT.search(key if equals else before if before.startswith("-") else ""):
-                self.names.add((value or text).removeprefix(str(root)), "written")
-            else:
-                self._follow_argument(text, cwd, is_module=before == "-m")
-        for text in texts_of(run.params):
-            self._follow_argument(text, cwd)
-        for pattern in (p for p in trainer.get("code", []) if not p.startswith("!")):
+    def _begin(self, start: Start) -> None:
+        self.names.update(start.names)
+        for folder in start.folders:
+            self.names.mentioned.add(folder.name)
+            self._add_all(folder)
+        for pattern in (p for p in self.trainer.get("code", []) if not p.startswith("!")):
             for path in self._code.matching(pattern):
                 self._declared.update(self._code.below(path, True)[0] if path.is_dir() else [path])
-        for path in self._declared:
+        for path in start.files | self._declared:
             self._add(path, certain=True)
-
-    def _follow_argument(
-        self, text: str, cwd: Path, is_program: bool = False, is_module: bool = False
-    ) -> None:
-        if is_module:
-            self.names.imported.update([*text.split("."), "__main__"])
-            return
-        if cwd.is_absolute() and "/" in text and not text.startswith("/") and _exists(cwd / text):
-            text = str(cwd / text)
-        for start, end, path in reversed(list(paths_in(text, _exists))):
-            text = f"{text[:start]} {text[end:]}"
-            if path.is_dir():
-                if not (self._root.is_relative_to(path) or folders.is_installed(path / "file")):
-                    self._add_all(path)
-                    self.names.mentioned.add(path.name)
-            elif (is_program or folders.is_code(path)) and not folders.is_installed(path):
-                self._arguments.add(path)
-                self._add(path, certain=True)
-                inside = (folder for folder in path.parents if folder.is_relative_to(self._root))
-                self._searched.update([path.parent, *inside])
-        without_keys = re.sub(r"^--?[\w.-]+", "", text)
-        self._chosen.add(without_keys)
-        self._given.add(without_keys)
-        self.names.add(without_keys)
 
     def _grow(self) -> bool:
         before = self._extent()
@@ -131,18 +79,17 @@ class Reach:
         for folder in [*self._searched, *self._editable]:
             files, subfolders, *_ = self._code.listing(folder)
             is_own = folder in self._searched  # a package's repository holds much else
-            modules = runnable if is_own else imported | self._chosen.mentioned
-            for path in files:
-                stem = folder.name if path.stem == "__init__" else path.name.partition(".")[0]
+            modules = runnable if is_own else imported | self._given.mentioned
+            for path, stem in files.items():
                 if path.suffix != ".py":
                     if is_own and stem in mentioned:
                         self._add(path)
-                elif stem in modules or path.stem == "__init__" or self.names.look_for(path):
+                elif stem in modules or self.names.look_for(path):
                     self._add(path, certain=stem in imported)
             for path in subfolders:
                 if path.name in named and (is_own or path / "__init__.py" in self.files):
                     self._add_all(path)
-                is_chosen = path.name in self._chosen.mentioned and (path / "__init__.py").exists()
+                is_chosen = path.name in self._given.mentioned and (path / "__init__.py").exists()
                 if (path.name in imported or is_chosen) and not self._code.holds_outputs(path):
                     self._searched.add(path)
         for folder, is_on_path in list(self._above.items()):
@@ -157,12 +104,10 @@ class Reach:
 
     def _look_above(self, folder: Path, is_on_path: bool) -> None:
         """Others' files lie there too, so it takes more than a word in common."""
-        for path in self._code.entries(folder):
-            stem = path.name.partition(".")[0]
+        for path, stem in self._code.entries(folder).items():
             is_imported, is_named = stem in self.names.imported, stem in self.names.mentioned
             if not (is_imported or is_named) or folders.is_installed(path / "file"):
                 continue
-            self.neighbours.add(path)
             if not path.is_dir():
                 wanted = is_on_path and is_imported if path.suffix == ".py" else is_named
                 if (wanted or self._runs_programs) and folders.is_code(path):
@@ -193,16 +138,18 @@ class Reach:
         self._runs_programs |= found.runs_programs
         self.names.update(found.names)
         if path.suffix in SETTINGS:
-            self._chosen.update(found.names)
+            self._chosen |= found.names.mentioned
         elif path.is_symlink() and self.counts(target := path.resolve()):
             self.links[path] = target  # Python imports from beside a script's target
             self._searched.add(target.parent)
             self._add(target, certain=True)
-        for folder in path.parents[1 : max(found.climbs, 2 * found.extends_path)]:
-            is_on_path = found.extends_path or path.suffix != ".py"
+        levels = max(found.climbs, 2 * found.extends_path)
+        from_cwd = self._cwd.parents[: levels - 1] if self._cwd and levels else ()
+        for folder in [*path.parents[1:levels], *from_cwd]:
+            is_on_path = found.extends_path or path.suffix not in (".py", *SETTINGS)
             self._above[folder] = self._above.get(folder, False) or is_on_path
         if found.extends_path:
-            others = (Path(os.path.normpath(text)) for text in found.folders if _exists(Path(text)))
+            others = (Path(os.path.normpath(text)) for text in found.folders if exists(Path(text)))
             self._searched.update(self._code.listing(path.parent).folders)
             self._searched.update(
                 f for f in others if f.parent != f and not folders.is_installed(f / "module")
@@ -212,7 +159,7 @@ class Reach:
             self._add_all(path.parent, whole=True)
         elif found.finds_modules:  # as in import_module(f"{algo}_agent")
             for module in self._code.listing(path.parent).files:
-                if self._chosen.mentioned & set(module.stem.split("_")):
+                if self._chosen & set(module.stem.split("_")):
                     self._add(module)
 
     def _add_all(self, top: Path, whole: bool = False) -> None:
@@ -225,29 +172,14 @@ class Reach:
             self._add(path) if whole or path.suffix != ".py" else self._dormant.add(path)
 
     def counts(self, path: Path) -> bool:
-        name = name_of(path, self._root)
-        return not (self._code.is_left_out(path) or is_excluded(name, self.trainer.get("code", [])))
+        patterns = self.trainer.get("code")
+        is_unwanted = patterns and _is_excluded(name_of(path, self._root), patterns)
+        return not (is_unwanted or self._code.is_left_out(path))
 
 
-def is_excluded(name: str, patterns: list[str]) -> bool:
+def _is_excluded(name: str, patterns: list[str]) -> bool:
     """By a trainer's `code`."""
     excluded = (
         pattern[1:].removeprefix("./").rstrip("/") for pattern in patterns if pattern[0] == "!"
     )
     return any(fnmatchcase(f"{name}/", f"{pattern}/*") for pattern in excluded)
-
-
-def _exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (it also answers for a text that is too long)
-
-
-def texts_of(value: Any) -> Iterator[str]:
-    """Those of the params that may name a file. A key does if it is a wrapper's import path."""
-    if isinstance(value, dict):
-        yield from (key for key in value if "." in key)
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from texts_of(item)
-    elif isinstance(value, str | int):
-        yield as_text(value)

@@ -102,7 +102,7 @@ def read(content: bytes, suffix: str) -> Reading:
         digest,
         names,
         runs_programs=is_program,
-        climbs=(2 + text.count("../")) * (".." in text and is_program),
+        climbs=(2 + text.count("../")) * ("../" in text),
     )
 
 

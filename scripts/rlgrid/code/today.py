@@ -1,8 +1,8 @@
 """Today's code: a snapshot for each run, and how an older one differs from it."""
 
-import os
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 
@@ -11,14 +11,14 @@ from humanfriendly import format_size
 from rlgrid import UserError
 from rlgrid.code.files import MOST_BYTES, Files
 from rlgrid.code.outputs import Outputs
-from rlgrid.code.reach import Reach, texts_of
+from rlgrid.code.reach import Reach
+from rlgrid.code.start import Start, Starts
 from rlgrid.code.store import History
 from rlgrid.files import fingerprint, write_json
-from rlgrid.runs.command import templates, used_placeholders
 from rlgrid.runs.commits import Commit, code_version
+from rlgrid.runs.folder import RUNS
 from rlgrid.runs.run import CodeRecord, Run
 from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, looks_like_code, name_of
-from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study
 
 
@@ -27,7 +27,8 @@ class Today:
         self.study, self.root, self.history = study, root, History.read(root)
         self._began = time.time()
         self._taken: dict[str, Snapshot] = {}
-        self._reaches: dict[object, Reach] = {}
+        self._starts: dict[tuple[str, tuple[str, ...]], Starts] = {}
+        self._reaches: dict[object, Reach] = {}  # by a run's settings, and by what they name
         self._stored = cache(lambda id: Snapshot.read(root, id))
         self._changes, self._take = cache(self._compare), cache(self._snapshot)
         self._code_in = cache(lambda f: list(filter(looks_like_code, self.files.entries(f))))
@@ -37,20 +38,20 @@ class Today:
         return self._taken.get(id) or self._stored(id)
 
     def reach(self, run: Run, command: list[str] | None = None) -> Reach:
-        """One for all the runs whose settings name the same things."""
-        name = run.trainer["name"]
-        seed = run.seed if name in self._trainers_with_files_by_seed else None
-        params = (
-            repr(run.params) if name in self._trainers_with_params else (*texts_of(run.params),)
-        )
-        key = run.env, run.model, run.algo, name, params, seed, tuple(command or ())
+        kind = run.trainer["name"], tuple(command or ())
+        if not (starts := self._starts.get(kind)):
+            starts = self._starts[kind] = Starts(self.root, run.trainer, kind[1])
+        key = kind, run.env, run.model, repr(run.params), starts.differ_by_seed and run.seed
         if key not in self._reaches:
-            in_command = ("command", "parent_args", "resume_args")
-            words = command or [text for k, text in templates(run.trainer) if k[-1] in in_command]
-            try:
-                self._reaches[key] = Reach(self.files, run, words)
-            except UserError as error:
-                raise self.study.source.error(["trainers", name], str(error)) from None
+            start = starts.of(run)
+            was_called = bool(self.history.training) and (self.root / RUNS / run.id).exists()
+            if not (reach := self._reaches.get((kind, was_called, self._essence(start)))):
+                try:
+                    reach = Reach(self.files, run.trainer, start, was_called)
+                except UserError as error:
+                    raise self.study.source.error(["trainers", kind[0]], str(error)) from None
+                self._reaches[kind, was_called, self._essence(start)] = reach
+            self._reaches[key] = reach
         return self._reaches[key]
 
     def code(self, run: Run, command: list[str] | None = None) -> CodeRecord | None:
@@ -73,8 +74,9 @@ class Today:
             for name in snapshot.files:
                 copy = self.root / snapshot.copy_of(name)
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(self.files.content(self.root / name) or b"")
-                copy.chmod(0o755 if os.access(self.root / name, os.X_OK) else 0o644)
+                with copy.open("wb") as file:
+                    copy.chmod(_mode(self.root / name))  # a file of settings may hold a key
+                    file.write(self.files.content(self.root / name) or b"")
             write_json(self.root / SNAPSHOTS / id / MANIFEST, vars(snapshot))  # now it counts
 
     def note_outputs(self, training_has_ended: bool) -> None:
@@ -87,6 +89,13 @@ class Today:
             history.outputs |= self.files.outputs.found
             if training_has_ended:
                 history.training.pop(self.study.name, None)
+
+    def _essence(self, start: Start) -> tuple[object, ...]:
+        """Thousands of variants differ only in words that name no file."""
+        names, files, words = start.names, self.files.file_words, self.files.words
+        named = (n & files | n & words for n in (names.mentioned, names.imported, names.written))
+        parts = *named, names.read & files, start.files, start.folders, start.searched
+        return start.cwd, *(frozenset[object](part) for part in parts)
 
     def _compare(self, id: str, reach: Reach) -> list[str]:
         own = self._differing(id, reach)
@@ -150,22 +159,8 @@ class Today:
                 f'are {names}. Leave data out, as in `code: ["!{first}"]`.',
             )
 
-    @cached_property
-    def _trainers(self) -> dict[str, TrainerSpec]:
-        return {run.trainer["name"]: run.trainer for run in self.study.all_runs}
 
-    @cached_property
-    def _trainers_with_files_by_seed(self) -> set[str]:
-        return {
-            name
-            for name, trainer in self._trainers.items()
-            if any("{seed}" in text and "{root}" in text for _, text in templates(trainer))
-        }
-
-    @cached_property
-    def _trainers_with_params(self) -> set[str]:
-        return {
-            name
-            for name, trainer in self._trainers.items()
-            if any(used.startswith("params.") for used in used_placeholders(trainer))
-        }
+def _mode(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_mode & 0o755 | 0o600
+    return 0o600
