@@ -1,6 +1,7 @@
 """Code that is edited between calls and during them, through the real `snakemake`."""
 
 import json
+import shutil
 import venv
 
 import pytest
@@ -96,6 +97,22 @@ def test_dear_runs_wait_for_an_answer(lab):
 
     edit(lab, shared="BASE = 30")
     assert call(lab, "--config", "on_code_change=retrain")[:2] == (["dqn", "ppo"], [31, 32])
+
+
+def test_runs_without_a_record_count_as_made_by_the_code_of_the_first_call(lab):
+    call(lab)
+    shutil.rmtree(lab.root / "results/code")
+    for folder in lab.folders():
+        for name in ("run.json", "result.json"):
+            stored = json.loads((folder / name).read_text())
+            del stored["code"]
+            (folder / name).write_text(json.dumps(stored))
+        attempts = json.loads((folder / "attempts.json").read_text())
+        del attempts[0]["provenance"]["code"]
+        (folder / "attempts.json").write_text(json.dumps(attempts))
+    assert call(lab, "--config", "models=ppo")[0] == []
+    edit(lab, dqn="OWN = 5")
+    assert [run["outdated"] for run in lab.status()] == [False, True]
 
 
 def test_a_failed_run_goes_on_with_todays_code_and_records_both(lab):

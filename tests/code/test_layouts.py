@@ -250,3 +250,10 @@ def test_variants_share_a_search_unless_they_name_different_files(tmp_path):
     for run in study.runs:
         assert {path.stem for path in today.reach(run).files} == {"train", run.params["net"]}
     assert len(set(map(today.reach, study.runs))) == 2
+
+
+def test_a_link_that_a_trainer_makes_beside_its_code_lasts_until_its_next_attempt(tmp_path):
+    script = "print((link := HERE / 'latest').exists() or link.symlink_to('saved'))\n"
+    write(root := tmp_path / "study", {"train.py": HEAD + script + "(HERE / 'saved').touch()"})
+    run = planned(root)
+    assert [printed(root, run), printed(root, run)] == ["None", "True"]

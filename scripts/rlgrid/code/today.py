@@ -93,9 +93,9 @@ class Today:
     def _essence(self, start: Start) -> tuple[object, ...]:
         """Thousands of variants differ only in words that name no file."""
         names, files, words = start.names, self.files.file_words, self.files.words
-        named = (n & files | n & words for n in (names.mentioned, names.imported, names.written))
-        parts = *named, names.read & files, start.files, start.folders, start.searched
-        return start.cwd, *(frozenset[object](part) for part in parts)
+        named = [n & files | n & words for n in (names.mentioned, names.imported, names.written)]
+        paths = [frozenset(part) for part in (start.files, start.folders, start.searched)]
+        return start.cwd, *paths, *(frozenset(part) for part in [*named, names.read & files])
 
     def _compare(self, id: str, reach: Reach) -> list[str]:
         own = self._differing(id, reach)

@@ -1,6 +1,7 @@
 """Which code a call trains with, and what becomes of the runs that older code has made."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from rlgrid.code.today import Today
 from rlgrid.driver import calls
 from rlgrid.files import Damaged
 from rlgrid.runs import scoring
-from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE
 from rlgrid.study import Study
@@ -64,12 +65,28 @@ class Code:
         for run in unrecorded:
             _record(run, RunFolder(self.root, run.id))
         used = sorted({run.code["snapshot"] for run in self.study.all_runs if run.code})
+        if used and not self.today.history.used:
+            self._record_the_rest()
         training = any(run.code for run in to_train)
         if training or self.today.history.used[-len(used) :] != used:
             with History.changing(self.root) as history:
                 history.used = [id for id in history.used if id not in used] + used
                 if training:
                     history.training[self.study.name] = time.time()
+
+    def _record_the_rest(self) -> None:
+        """The first call may want only some runs. The others must not pass for later code."""
+        own, by_trainer = {run.id for run in self.study.all_runs}, dict[str, Today]()
+        for result in (self.root / RUNS).glob("*/*/*/result.json"):
+            folder = RunFolder(self.root, str(result.parent.relative_to(self.root / RUNS)))
+            with suppress(UserError):
+                if folder.id in own or (run := folder.read_run()).code:
+                    continue
+                if (trainer := repr(run.trainer)) not in by_trainer:  # two may have one name
+                    by_trainer[trainer] = Today(self.study, self.root)
+                if code := by_trainer[trainer].code(run):
+                    by_trainer[trainer].save([code])
+                    _record(run.placed(folder.id, code), folder)
 
     def after_training(self) -> None:
         Today(self.study, self.root).note_outputs(training_has_ended=True)

@@ -70,8 +70,8 @@ class Checkout:
         self._clear()
         for path, copy in self._copies.items():
             self._here(path).parent.mkdir(parents=True, exist_ok=True)
+            self._here(path).unlink(missing_ok=True)
             if path in self._links:
-                self._here(path).unlink(missing_ok=True)
                 self._here(path).symlink_to(self._here(self._links[path]))
             else:
                 shutil.copy2(copy, self._here(path))
@@ -104,7 +104,12 @@ class Checkout:
         ours = {self._here(path): stamp(copy) for path, copy in self._copies.items()}
         for folder, folders, files in os.walk(self._place, topdown=False):
             for path in (Path(folder, name) for name in [*folders, *files]):
-                if path.is_symlink() or path.suffix == ".pyc" or ours.get(path, 0) == stamp(path):
+                if path.is_symlink():  # the trainer may have its own, such as `latest`
+                    target = path.readlink()
+                    is_ours = path in ours or (target.is_absolute() and target.name == path.name)
+                else:
+                    is_ours = path.suffix == ".pyc" or ours.get(path, 0) == stamp(path)
+                if is_ours:
                     path.unlink()
             with suppress(OSError):
                 Path(folder).rmdir()
