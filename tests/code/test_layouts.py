@@ -257,3 +257,18 @@ def test_a_link_that_a_trainer_makes_beside_its_code_lasts_until_its_next_attemp
     write(root := tmp_path / "study", {"train.py": HEAD + script + "(HERE / 'saved').touch()"})
     run = planned(root)
     assert [printed(root, run), printed(root, run)] == ["None", "True"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cd '{root}' && python -S train.py",
+        "PYTHONPATH=/none:'{root}' python -S -m train",
+        "LOG=/dev/null python -S '{root}/train.py'",
+    ],
+)
+def test_a_line_for_the_shell_leads_into_the_snapshot(tmp_path, line):
+    write(root := tmp_path / "my study", {"train.py": OLD})
+    run = planned(root, trainer := {"command": ["sh", "-c", line]})
+    write(root, {"train.py": NEW})
+    assert (changes(root, run, trainer), printed(root, run)) == (["train.py"], "old")

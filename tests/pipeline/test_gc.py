@@ -11,6 +11,8 @@ import pytest
 
 from harness import BIN, TOY
 from rlgrid import UserError
+from rlgrid.code.editions import Editions
+from rlgrid.code.today import Today
 from rlgrid.commands.gc import gc
 from rlgrid.commands.inventory import Inventory
 from rlgrid.commands.listing import ls
@@ -51,6 +53,32 @@ def collect(*ignored):
 
 def left(*folders):
     return [(folder.work / "checkpoint").exists() for folder in folders]
+
+
+def test_a_result_of_older_code_stays_with_its_children_until_it_is_replaced(here):
+    here.write(trainers=CHILD, init_from={"env": "C"})
+
+    def call():
+        today = Today(load_study(Path("config.yaml")), here.root)
+        runs = Editions(today).resolve("retrain").all_runs
+        today.save(run.code for run in runs)
+        for run, folder in zip(
+            runs, made := [RunFolder(here.root, r.id) for r in runs], strict=True
+        ):
+            folder.write_run(run)
+            put(folder.work / "checkpoint")
+        return made
+
+    for folder in (old := call()):
+        put(folder.result_json)
+    put("toy_trainer.py", "edited")
+    new = call()
+    collect()
+    assert left(*old, *new) == [True] * 4
+    for folder in new:
+        put(folder.result_json)
+    collect()
+    assert left(*old, *new) == [False, False, True, True]
 
 
 def test_what_any_study_file_wants_stays(here):

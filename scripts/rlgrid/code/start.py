@@ -14,7 +14,7 @@ from rlgrid.code import folders
 from rlgrid.code.reading import Names
 from rlgrid.runs.command import as_text, fill, param_values, placeholders, templates
 from rlgrid.runs.run import Run
-from rlgrid.runs.snapshot import paths_in
+from rlgrid.runs.snapshot import PROGRAMS, paths_in
 from rlgrid.runs.trainer import TrainerSpec
 
 FOR_OUTPUT = re.compile(
@@ -87,8 +87,10 @@ class Starts:
         if before == "-m":
             found.names.imported.update([*text.split("."), "__main__"])
             return found
-        if FOR_OUTPUT.search(key if equals else flag) and "/" in text:
-            found.names.add((value or text).removeprefix(str(root)), "written")
+        place = (value or text).removeprefix(str(root))
+        is_place = "/" in place and " " not in place and Path(place).suffix not in PROGRAMS
+        if is_place and FOR_OUTPUT.search(key if equals else flag):
+            found.names.add(place, "written")
             return found
         found.names.mentioned.update(re.findall(r"\.\./([\w-]+)", text))
         if cwd and "/" in text and not text.startswith("/") and exists(cwd / text):

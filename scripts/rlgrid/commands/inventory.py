@@ -57,6 +57,7 @@ class Inventory:
         self._keep_outputs_and_others()
         self._keep_unknown()
         self._keep_live()
+        self._keep_last_results()
         self._keep_parents_and_named()
         self._keep_evaluations()
         self._keep_code()
@@ -157,6 +158,17 @@ class Inventory:
                     entry.kept.append(FOREIGN)
                 if run.parent:
                     self._parents[entry.id] = run.parent["path"]
+
+    def _keep_last_results(self) -> None:
+        """The new code may yet turn out wrong, and going back must then train nothing."""
+        finished = {id for id in self._runs if RunFolder(self.root, id).result_json.exists()}
+        waiting = {_first_edition(id) for id in self._runs.keys() - finished if self._runs[id].kept}
+        spare = {id for id in finished if not self._runs[id].kept}
+        older = [id for id in spare if _first_edition(id) in waiting]
+        for id in older:
+            self._keep_run(id, "of older code, until the run has trained again")
+            work = str(RunFolder(Path(), id).work)
+            older += (child for child in spare if self._parents.get(child) == work)
 
     def _keep_parents_and_named(self) -> None:
         for entry in self.entries:

@@ -5,6 +5,7 @@ whoever copies results/ must not be led into the data.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot, looks_like_code, paths_in
 
 NEVER_LINKED = ("__pycache__", ".snakemake")
+# In a shell's words, what makes the next path a `cwd` or a part of `PYTHONPATH`.
+ENTERS = re.compile(r"""(\bcd +|PYTHONPATH=([^=]*:)?)['"]?$""")
 
 
 class Checkout:
@@ -50,9 +53,10 @@ class Checkout:
 
     def argument(self, text: str) -> str:
         """With each path to code turned to its copy. The study folder itself stays as it is."""
-        spans = list(paths_in(text, self._is_code)) if self._copies else []
-        for start, end, path in reversed(spans):
-            text = f"{text[:start]}{self._here(path)}{text[end:]}"
+        spans = paths_in(text, lambda path: path in self._copies or path in self._folders)
+        for start, end, path in reversed(list(spans)):
+            if ENTERS.search(text[:start]) or not self._root.is_relative_to(path):
+                text = f"{text[:start]}{self._here(path)}{text[end:]}"
         return text
 
     def python_path(self, given: str) -> str:
@@ -91,11 +95,6 @@ class Checkout:
         finally:
             with suppress(OSError):
                 self._clear()
-
-    def _is_code(self, path: Path) -> bool:
-        return path in self._copies or (
-            path in self._folders and not self._root.is_relative_to(path)
-        )
 
     def _here(self, path: Path) -> Path:
         return self._place / path.relative_to(self._top)
