@@ -1,3 +1,6 @@
+TABLES = ["table", "envs"] + ["ablation"] * bool(study.file.report.reference)
+
+
 rule aggregate:
     """The tables of all runs, finished or not.
 
@@ -10,13 +13,13 @@ rule aggregate:
     output:
         runs=in_snakemakes_report(f"{REPORT}/runs.csv"),
         curves=f"{REPORT}/curves.csv",
+        metrics=f"{REPORT}/metrics.csv",
         summary=in_snakemakes_report(f"{REPORT}/summary.csv"),
         improvement=f"{REPORT}/improvement.csv",
         profiles=f"{REPORT}/profiles.csv",
         efficiency=f"{REPORT}/efficiency.csv",
         baselines=f"{REPORT}/baselines.csv",
-        markdown=f"{REPORT}/table.md",
-        latex=f"{REPORT}/table.tex",
+        for_papers=expand(f"{REPORT}/{{table}}.{{kind}}", table=TABLES, kind=["md", "tex"]),
     log:
         f"{LOGS}/aggregate.log",
     params:

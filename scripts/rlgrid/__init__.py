@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rlgrid.frames import LoadedStudy
 
 _PACKAGE = Path(__file__).parent
 
@@ -11,6 +15,16 @@ WORKFLOW = _PACKAGE / "workflow" if (_PACKAGE / "workflow").is_dir() else _PACKA
 
 class UserError(Exception):
     """A problem that the user can fix. It is shown as its message alone, without a traceback."""
+
+
+def load(path: str | Path = ".", name: str | None = None) -> "LoadedStudy":
+    """The results of a study folder, a study file or a copy of results/, as pandas frames.
+
+    `name` chooses a study by its report, such as "demo-scratch". See docs/python.md.
+    """
+    from rlgrid.frames import LoadedStudy
+
+    return LoadedStudy(path, name)
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:

@@ -22,6 +22,7 @@ class MadeUpStudy:
     def __init__(self, root: Path, **settings: Any) -> None:
         self.root, self.report = root, root / "report"
         self.settings = {"envs": ["A"], "models": ["m"], "trainer": "t", "trainers": {"t": TRAINER}}
+        self.also: Callable[[Run, int], dict[str, float]] = lambda run, step: {}
         self.edit(**settings)
 
     def edit(self, **settings: Any) -> None:
@@ -33,7 +34,8 @@ class MadeUpStudy:
     def finish(self, run: Run, points: Points, torch: str = "2.8", **note: Any) -> None:
         folder = self._attempt(run, points[-1][0], torch, outcome="exited")
         folder.work.mkdir(exist_ok=True)
-        lines = (json.dumps({"step": step, "return": value}) + "\n" for step, value in points)
+        rows = ({"step": step, "return": value, **self.also(run, step)} for step, value in points)
+        lines = (json.dumps(row) + "\n" for row in rows)
         (folder.work / "metrics.jsonl").write_text("".join(lines))
         (folder.work / "rlgrid.json").write_text(json.dumps(note))
         folder.trained.touch()

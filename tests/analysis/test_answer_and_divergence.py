@@ -7,11 +7,8 @@ import numpy as np
 import pytest
 from made_up_runs import MadeUpStudy
 
+from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.answer import answer
-from rlgrid.analysis.baselines import read_baselines
-from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.curves import read_curves
-from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.findings import caveats
 from rlgrid.terminal import console, tables
 
@@ -20,14 +17,11 @@ UNCLEAR = "n scores highest, but is not clearly ahead of m"
 
 
 def compare(made):
-    study, statuses = made.study, made.statuses()
-    curves, _ = read_curves(statuses, made.report)
-    evidence = Evidence(study, statuses, curves, read_baselines(study, made.root))
-    return Comparison(evidence, study.file.report.intervals)
+    return Analysis(made.study, made.statuses(), made.report, store=False).main
 
 
 def headline(made):
-    return answer(compare(made), made.statuses())
+    return answer(compare(made), str)
 
 
 def scored(root, m, n, **settings):

@@ -1,26 +1,32 @@
 """The report's headline: which model is ahead, and how surely."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rlgrid.analysis import calibrated
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.estimates import Estimate, Scores
 from rlgrid.analysis.findings import Finding
-from rlgrid.analysis.tables import DIVERGED, interval, with_interval
-from rlgrid.analysis.text import counted, listing
-from rlgrid.runs.status import Status
+from rlgrid.analysis.paper_tables import DIVERGED
+from rlgrid.analysis.text import counted, interval, listing, with_interval
+from rlgrid.runs.outcomes import RETURN
+
+Label = Callable[[str], str]
 
 TINY = 1e-12  # a lead below this is an error of rounding
 
 
-def answer(comparison: Comparison, statuses: list[Status]) -> Finding:
+def answer(comparison: Comparison, label: Label) -> Finding:
     overall = comparison.overall
     if not any(scope.ranking for scope in comparison.envs):
         return Finding("No scores yet", "No run has finished with a score.")
-    title, detail = _verdict(comparison)
+    title, detail = _verdict(comparison, label)
+    if (metric := comparison.evidence.name) != RETURN:
+        title += f", by {label(metric)}"
+    if comparison.evidence.all_costs:
+        detail += " Lower is better, so the lowest maps to the highest normalised score."
     counts = {model: overall.rows[model].count for model in [*overall.ranking, *overall.rows]}
     if diverged := [
-        f"{model} diverged in {count.diverged:,} of {counted(count.expected, 'run')}"
+        f"{label(model)} diverged in {count.diverged:,} of {counted(count.expected, 'run')}"
         for model, count in counts.items()
         if count.diverged
     ]:
@@ -28,13 +34,13 @@ def answer(comparison: Comparison, statuses: list[Status]) -> Finding:
         # The IQM cuts off the worst quarter, so a leader's divergence may not show in it.
         if overall.ranking and counts[overall.ranking[0]].diverged:
             title += f"; {diverged[0]}"
-    if missing := sum(not status.result for status in statuses):
+    if missing := comparison.evidence.missing:
         title += " (provisional)"
         detail += f" This is provisional, with {counted(missing, 'run')} missing."
     return Finding(title, detail)
 
 
-def _verdict(comparison: Comparison) -> Finding:
+def _verdict(comparison: Comparison, label: Label) -> Finding:
     overall, family = comparison.overall, comparison.evidence.family
     if not overall.ranking:
         detail = "No env has scores for every model, so they are compared only env by env."
@@ -44,23 +50,22 @@ def _verdict(comparison: Comparison) -> Finding:
     first, *others = overall.ranking
     where = overall.envs[0] if len(overall.envs) == 1 else counted(len(overall.envs), "env")
     scored = with_interval(overall.rows[first].normalized["iqm"])
-    detail = f"On {where}, {first} has an IQM of {scored}."
+    detail = f"On {label(where)}, {label(first)} has an IQM of {scored}."
     if not others:
-        return Finding(f"Only {first} has scores", detail)
+        return Finding(f"Only {label(first)} has scores", detail)
 
     # Among many variants, the next best model says more than the leader's own near twin.
     second = next((model for model in others if family[model] != family[first]), others[0])
     shown = comparison.method.iqm_difference(comparison.scores(first), comparison.scores(second))
-    detail += f" Its lead over {second} is {with_interval(shown)}."
+    detail += f" Its lead over {label(second)} is {with_interval(shown)}."
     if chance := comparison.improvements.get((first, second)):
-        detail += (
-            f" One of its runs beats one of {second} with probability {with_interval(chance)}."
-        )
-    title, reason = _judge(comparison, first, second)
+        odds = with_interval(chance)
+        detail += f" One of its runs beats one of {label(second)} with probability {odds}."
+    title, reason = _judge(comparison, label, first, second)
     return Finding(title, f"{detail} {reason}".strip())
 
 
-def _judge(comparison: Comparison, first: str, second: str) -> Finding:
+def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
     """By calibrated intervals, whichever the report shows: the others see too many leads."""
     evidence, overall = comparison.evidence, comparison.overall
     family = evidence.family
@@ -69,17 +74,17 @@ def _judge(comparison: Comparison, first: str, second: str) -> Finding:
     among = [comparison.scores(model) for model in variants if second not in variants]
     lead = calibrated.iqm_difference(comparison.scores(first), comparison.scores(second), among)
     if lead.value < TINY:
-        return _tie(comparison, first, second)
+        return _tie(comparison, label, first, second)
     if not lead.has_interval:
         reason = "An env has only one seed, so there is no interval: add seeds."
-        return Finding(f"{first} scores highest, but one seed cannot say how surely", reason)
+        return Finding(f"{label(first)} scores highest, but one seed cannot say how surely", reason)
 
     reason = "The lead's calibrated 95% interval"
     if len(among) > 1:
         reason = f"Allowing for the choice among {len(among):,} variants, {reason.lower()}"
     if len(among) > 1 or comparison.method is not calibrated:
         reason += f", {interval(lead)},"
-    unclear = f"{first} scores highest, but is not clearly ahead of {second}"
+    unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
     if lead.low < TINY:
         return Finding(unclear, f"{reason} includes zero.")
     if failed := sum(evidence.cell(env, first).failed for env in evidence.envs):
@@ -87,17 +92,17 @@ def _judge(comparison: Comparison, first: str, second: str) -> Finding:
         if not wary.low >= TINY:
             reason = f"With its {counted(failed, 'failed run')} counted as the worst outcome"
             return Finding(unclear, f"{reason}, the lead is {with_interval(wary)}.")
-    return Finding(f"{first} is ahead of {second}", f"{reason} excludes zero.")
+    return Finding(f"{label(first)} is ahead of {label(second)}", f"{reason} excludes zero.")
 
 
-def _tie(comparison: Comparison, *models: str) -> Finding:
+def _tie(comparison: Comparison, label: Label, *models: str) -> Finding:
     """Equal IQMs are not level if one of them hides more diverged runs."""
     counts = {model: comparison.overall.rows[model].count for model in models}
     shares = {model: count.diverged / count.n for model, count in counts.items()}
     steady, fragile = sorted(models, key=shares.__getitem__)
     if shares[steady] == shares[fragile]:
-        return Finding(f"{steady} and {fragile} are level", "")
-    return Finding(f"{steady} has the same IQM as {fragile}, but diverges less", "")
+        return Finding(f"{label(steady)} and {label(fragile)} are level", "")
+    return Finding(f"{label(steady)} has the same IQM as {label(fragile)}, but diverges less", "")
 
 
 def _lead_with_failures(

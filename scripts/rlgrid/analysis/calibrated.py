@@ -57,6 +57,13 @@ def iqm_difference(first: Scores, second: Scores, among: Sequence[Scores] = ()) 
     return Estimate(leads[0], leads.min(axis=0) - margin, leads.max(axis=0) + margin)
 
 
+def mean_difference(first: Array, second: Array) -> Estimate:
+    """Welch's, on one env."""
+    errors = (runs.error(runs.values) for runs in (_Runs([first]), _Runs([second])))
+    value, margin = first.mean(axis=-1) - second.mean(axis=-1), _sum(*errors).margin()
+    return Estimate(value, value - margin, value + margin)
+
+
 def improvement(first: Scores, second: Scores) -> Estimate:
     """The chance that a run of `first` beats one of `second` on a random env. Ties count half."""
     pairs = [(a[..., :, None], b[..., None, :]) for a, b in zip(first, second, strict=True)]

@@ -1,4 +1,4 @@
-"""What all figures share: size, type, colours, legend and saving.
+"""What all figures share: size, type and legend.
 
 Layout is by arithmetic, in inches: matplotlib's layout engines draw each figure once more.
 """
@@ -9,8 +9,6 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -27,13 +25,7 @@ WIDTH = 6.75  # both columns of a paper
 DPI = 200
 FONT_SIZE = 9
 LINE = 0.17  # the height of a line of text
-# Okabe and Ito's colours without their faint yellow, then three of Paul Tol's.
-COLOURS = (
-    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"),
-    *("#D55E00", "#000000", "#882255", "#999933", "#332288"),
-)
 DRAWING = threading.Lock()  # matplotlib has one style for all threads
-MARKERS = "osD^vPX<>p"
 STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": False,  # a name with dollar signs is text
@@ -62,14 +54,6 @@ STYLE: dict[Any, Any] = {
     **{f"{axis}tick.major.pad": 2 for axis in "xy"},
     **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
 }
-
-
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    png: bytes
-    share: float  # of the full width
-    caption: str
 
 
 @contextmanager
@@ -145,12 +129,12 @@ class Canvas:
         axes.yaxis.set_label_coords(-0.38 / self.panel_width, 0.5)
         return axes
 
-    def save(self, folder: Path, name: str, caption: str) -> Picture:
-        png = io.BytesIO()
+    def render(self) -> list[bytes]:
+        """As PNG and as PDF."""
+        png, pdf = io.BytesIO(), io.BytesIO()
         self.figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
-        (folder / f"{name}.png").write_bytes(png.getvalue())
-        self.figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
-        return Picture(name, png.getvalue(), self.figure.get_figwidth() / WIDTH, caption)
+        self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return [png.getvalue(), pdf.getvalue()]
 
 
 class _Ticks(Formatter):

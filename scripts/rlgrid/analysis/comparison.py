@@ -50,13 +50,13 @@ class Efficiency:
 
 
 class Comparison:
-    def __init__(self, evidence: Evidence, intervals: str) -> None:
+    def __init__(self, evidence: Evidence, intervals: str, shown: list[str] | None = None) -> None:
         self.evidence = evidence
         self.method = percentile if intervals == "percentile" else calibrated
         self.overall = self._scope("all", "all", evidence.envs)
         self.suites = [self._scope("suite", *suite) for suite in evidence.suites.items()]
         self.envs = [self._scope("env", env, [env]) for env in evidence.envs]
-        self.shown = self._choose_shown()
+        self.shown = [m for m in shown or self._choose_shown() if m in evidence.family]
 
     @property
     def groups(self) -> list[Scope]:
@@ -72,6 +72,16 @@ class Comparison:
 
     def scores(self, model: str) -> list[Array]:
         return self.evidence.scores(model, self.overall.envs)
+
+    def difference(self, scope: Scope, model: str, other: str) -> Estimate | None:
+        """On one env, of the means in the metric's own units; on several, of the IQMs."""
+        if not {model, other} <= set(scope.ranking):
+            return None
+        if scope.kind != "env":
+            scores = (self.evidence.scores(name, scope.envs) for name in (model, other))
+            return Estimate(*self.method.iqm_difference(*scores))
+        outcomes = (self.evidence.outcomes(scope.name, name) for name in (model, other))
+        return Estimate(*self.method.mean_difference(*outcomes))
 
     @cached_property
     def improvements(self) -> dict[tuple[str, str], Estimate]:

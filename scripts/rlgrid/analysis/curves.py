@@ -1,41 +1,13 @@
-"""The curves of finished runs: read once, kept small, and put on common grids."""
+"""The curves of finished runs, kept small and put on common grids."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
-from rlgrid import UserError
 from rlgrid.analysis.estimates import Array
-from rlgrid.files import replacing
-from rlgrid.runs import scoring
-from rlgrid.runs.status import Status
 
 # A curve is an array of (step, return) rows, in order of step.
 MAX_POINTS = 1000
-CACHE = ".curves.npz"
-
-
-def read_curves(statuses: list[Status], folder: Path) -> tuple[dict[str, Array], dict[str, str]]:
-    """By run id: the curves, and the cause wherever a finished run's cannot be read."""
-    cached = _read_cache(folder / CACHE)
-    curves, problems, current = {}, {}, {}
-    for status in (status for status in statuses if status.result):
-        key = status.key
-        try:
-            if (curve := cached.get(key)) is None:
-                curve = thin(as_curve(scoring.points(status.run, status.folder)), MAX_POINTS)
-        except (UserError, OSError) as error:
-            problems[status.run.id] = str(error)
-        except (ValueError, LookupError, TypeError):
-            problems[status.run.id] = f"{status.folder.curve_csv.name} is damaged; delete it"
-        else:
-            curves[status.run.id] = current[key] = curve
-    if current.keys() != cached.keys():
-        _write_cache(folder / CACHE, current)
-    return curves, problems
 
 
 def as_curve(points: Sequence[tuple[float, float]]) -> Array:
@@ -92,18 +64,3 @@ def by_time(curve: Array, pace: Sequence[tuple[float, int]]) -> Array:
     seconds, steps = np.array(pace).T
     known = curve[curve[:, 0] <= steps[-1]]
     return np.column_stack([np.interp(known[:, 0], steps, seconds), known[:, 1]])
-
-
-def _read_cache(path: Path) -> dict[str, Array]:
-    with suppress(OSError, ValueError, EOFError, BadZipFile), path.open("rb") as file:
-        stored = np.load(file)
-        curves = np.split(stored["points"], stored["ends"])[:-1]
-        return dict(zip(stored["keys"].tolist(), curves, strict=True))
-    return {}
-
-
-def _write_cache(path: Path, curves: dict[str, Array]) -> None:
-    points = np.concatenate([as_curve([]), *curves.values()])
-    ends = np.cumsum([len(curve) for curve in curves.values()], dtype=int)
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, keys=np.array(list(curves), dtype=str), ends=ends, points=points)

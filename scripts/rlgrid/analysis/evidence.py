@@ -1,9 +1,12 @@
 """The study's runs and the published ones in one shape, with the scale of each env."""
 
+import hashlib
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +14,12 @@ import numpy as np
 from rlgrid.analysis.baselines import Published
 from rlgrid.analysis.curves import MAX_POINTS, as_curve, by_time, collapsed, finite, thin
 from rlgrid.analysis.estimates import Array
+from rlgrid.analysis.measurements import Measured
+from rlgrid.runs.outcomes import RETURN, Scale
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
+
+RATE = re.compile(r"success|solved|(?<![a-z])wins?(?![a-z])", re.I)  # 0 and 1 are its references
 
 
 class Count(NamedTuple):
@@ -59,46 +66,74 @@ class Cell:
     def finished(self) -> int:
         return len(self.scores) + len(self.diverged)
 
+    @cached_property
+    def digest(self) -> str:
+        total = hashlib.sha256(repr((self.expected, self.scores, len(self.diverged))).encode())
+        for curve, pace in self.traces + self.diverged:
+            total.update(curve.tobytes() + repr(pace).encode())
+        return total.hexdigest()
+
     @property
     def last_step(self) -> float:
         return float(max((trace.curve[-1, 0] for trace in self.traces), default=0))
 
 
 class Evidence:
+    """Of one metric."""
+
     def __init__(
-        self, study: Study, statuses: list[Status], curves: dict[str, Array], published: Published
+        self,
+        study: Study,
+        statuses: list[Status],
+        name: str,
+        measured: Measured,
+        published: Published,
     ) -> None:
+        self.name = name
         self.cells: dict[str, dict[str, Cell]] = defaultdict(lambda: defaultdict(Cell))
+        statuses, no_curve = [s for s in statuses if s.run.id in measured.expected], as_curve([])
+        # Each model's name without its swept values, in the order of the study.
+        self.family: dict[str, str] = {}
         for status in statuses:
-            run, result = status.run, status.result
-            score = None if not result else math.nan if result.score is None else result.score
-            curve = curves.get(run.id, as_curve([]))
-            self.cells[run.env][run.label].add(score, curve, result.pace if result else [])
-            self.cells[run.env][run.label].failed += status.state == "failed"
-        for other in published.runs:
+            run, result, score = status.run, status.result, measured.scores.get(status.run.id)
+            cell = self.cells[run.env][label := run.label]
+            cell.add(score, measured.curves.get(run.id, no_curve), result.pace if result else [])
+            in_vain = score is None and run.id in measured.problems
+            cell.failed += status.state == "failed" or in_vain
+            self.family[label] = run.model
+        others = published.runs if name == RETURN else []
+        for other in others:
             curve = thin(as_curve(other.points), MAX_POINTS)
             self.cells[other.env][other.model].add(other.score, curve, [])
 
-        self.envs = list(self.cells)
-        self.metric = {s.run.env: s.run.trainer["metrics"]["return"] for s in statuses}
-        self.published = list(dict.fromkeys(run.model for run in published.runs))
-        # Each model's name without its swept values, in the order of the study.
-        self.family = {status.run.label: status.run.model for status in statuses}
+        self.envs, self.missing = list(self.cells), len(measured.expected - measured.scores.keys())
+        self.logged_as = {s.run.env: s.run.trainer["metrics"]["return"] for s in statuses}
+        self.published = list(dict.fromkeys(run.model for run in others))
         self.family |= {name: name for name in self.published}
         suites = {
             name: [env for env in envs if env in self.cells] for name, envs in study.suites.items()
         }
         self.suites = {name: envs for name, envs in suites.items() if envs}
-        self.worst = {
-            env: study.scale(env).worst(_scores(cells.values()))
-            for env, cells in self.cells.items()
-        }
+        scales = {env: study.scale(env, name) for env in self.envs}
+        if RATE.search(name) and not any(s < 0 or s > 1 for s in measured.scores.values()):
+            scales = {e: Scale.of(s.references or (0, 1), s.sign < 0) for e, s in scales.items()}
+        self.signs = {env: scale.sign for env, scale in scales.items()}
+        self.worst = {env: scales[env].worst(_scores(self.cells[env].values())) for env in scales}
         self.own_range = {
-            env: _own_range(list(cells.values()), self.worst[env])
+            env: _own_range(list(cells.values()), self.worst[env], self.signs[env])
             for env, cells in self.cells.items()
-            if env not in study.normalize and any(cell.finished for cell in cells.values())
+            if not scales[env].references and any(cell.finished for cell in cells.values())
         }
-        self.ranges = study.normalize | self.own_range
+        references = {env: scale.references for env, scale in scales.items() if scale.references}
+        self.ranges = references | self.own_range
+
+    @property
+    def has_costs(self) -> bool:
+        return -1 in self.signs.values()
+
+    @property
+    def all_costs(self) -> bool:
+        return self.has_costs and 1 not in self.signs.values()
 
     def cell(self, env: str, model: str) -> Cell:
         return self.cells[env].get(model) or Cell()
@@ -135,7 +170,7 @@ class Evidence:
             return []
         if not sound and not timed:
             ends += [other.last_step for other in self.cells[env].values()]
-        worse = min if self.ranges[env][0] <= self.ranges[env][1] else max
+        worse = min if self.signs[env] > 0 else max  # diverging never lifts a curve
         return sound + [
             collapsed(curve, worse([self.worst[env], *finite(curve)[:, 1]]), max(ends))
             for curve in broken
@@ -159,11 +194,13 @@ def _scores(cells: Iterable[Cell]) -> list[float]:
     return [score for cell in cells for score in cell.scores]
 
 
-def _own_range(cells: list[Cell], worst: float) -> tuple[float, float]:
-    """From the lowest return on any curve to the best score.
+def _own_range(cells: list[Cell], worst: float, sign: int) -> tuple[float, float]:
+    """From the worst value on any curve to the best score.
 
     The worst score would make a poor zero: it turns 499 against 500 into 0 against 1.
     """
     scores = _scores(cells) + [worst] * any(cell.diverged for cell in cells)
-    lows = [float(trace.curve[:, 1].min()) for cell in cells for trace in cell.traces]
-    return min(scores + lows), max(scores)
+    values = (trace.curve[:, 1] for cell in cells for trace in cell.traces)
+    if sign < 0:
+        return max(scores + [float(curve.max()) for curve in values]), min(scores)
+    return min(scores + [float(curve.min()) for curve in values]), max(scores)

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
 
-from rlgrid.analysis.canvas import COLOURS, MARKERS, WIDTH, Canvas, Picture, text_width
+from rlgrid.analysis.canvas import WIDTH, Canvas, text_width
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.estimates import Array, Estimate
 from rlgrid.analysis.evidence import Count
+from rlgrid.analysis.gallery import Gallery, Picture
+from rlgrid.analysis.paper_tables import TITLES
+from rlgrid.analysis.style import Style
 from rlgrid.analysis.sweeps import Sweep
-from rlgrid.analysis.tables import TITLES
 from rlgrid.analysis.text import counted, short_label, shorten
+from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.run import folder_name
 
 ROW = 0.2  # inches for each model in a figure of intervals
 MAX_PANELS = 12
@@ -25,17 +28,25 @@ AXIS_LABELS = {
 
 
 class Figures:
-    def __init__(self, comparison: Comparison, folder: Path) -> None:
-        self.comparison, self.folder = comparison, folder
-        self.method_name = comparison.method.NAME
-        self.score_label = AXIS_LABELS[comparison.evidence.scale(comparison.overall.envs)]
+    def __init__(self, comparison: Comparison, style: Style, gallery: Gallery) -> None:
+        self.comparison, self.names, self.gallery = comparison, style, gallery
+        self.method_name, metric = comparison.method.NAME, comparison.evidence.name
+        self.prefix = "" if metric == RETURN else f"{folder_name(metric)}/"
+        self.score_label = self._axis_label(comparison.overall.envs)
 
     def style(self, model: str) -> dict[str, Any]:
-        index = self.comparison.shown.index(model)
-        return {"color": COLOURS[index], "marker": MARKERS[index]}
+        return {"color": self.names.colour(model), "marker": self.names.marker(model)}
 
     def label(self, model: str, count: Count) -> str:
-        return f"{short_label(model)} (n = {count})"
+        return f"{short_label(self.names.label(model))} (n = {count})"
+
+    def _axis_label(self, envs: list[str]) -> str:
+        evidence = self.comparison.evidence
+        label, name = AXIS_LABELS[evidence.scale(envs)], self.names.label(evidence.name)
+        return label if name == RETURN else f"{shorten(name, 24)}: {label.lower()}"
+
+    def _save(self, canvas: Canvas, name: str, caption: str) -> Picture:
+        return self.gallery.add(self.prefix + name, caption, canvas)
 
     def line(self, axes: Axes, model: str, rows: Array, **extra: Any) -> None:
         """(x, value, low, high) rows. Markers tell the models apart without colour."""
@@ -68,17 +79,17 @@ class Figures:
                     self._bars(axes, models[row], estimates, [] if column else labels[row])
                     axes.set_title(title)
                     if not column and scope.kind == "suite":
-                        heading = f"{shorten(scope.name, 24)}  "
+                        heading = f"{shorten(self.names.label(scope.name), 24)}  "
                         axes.set_title(heading, loc="left", ha="right", weight="bold")
             envs = [env for scope in part for env in scope.envs]
-            label = AXIS_LABELS[self.comparison.evidence.scale(envs)]
+            label = self._axis_label(envs)
             middle, bottom = (1 + canvas.left / WIDTH) / 2, 0.08 / canvas.figure.get_figheight()
             canvas.figure.text(middle, bottom, label, ha="center")
             caption = (
                 f"Final scores on {counted(len(envs), 'env')}{', by suite' * (part is not whole)}, "
                 f"with {self.method_name}. A smaller optimality gap is better."
             )
-            pictures.append(canvas.save(self.folder, name, caption))
+            pictures.append(self._save(canvas, name, caption))
         return pictures
 
     def improvement(self) -> list[Picture]:
@@ -104,7 +115,7 @@ class Figures:
             "The chance that a run of the model on the left beats one of the model on the right, "
             f"on an env picked at random, with {self.method_name}. It does not say by how much."
         )
-        return [canvas.save(self.folder, "improvement", caption)]
+        return [self._save(canvas, "improvement", caption)]
 
     def profiles(self) -> list[Picture]:
         if all(row.count.n < 3 for row in self.comparison.overall.rows.values()):
@@ -149,15 +160,17 @@ class Figures:
             every = math.ceil(len(sweep.variants) / 5)
             names = [shorten(name, 9) for name in sweep.variants]
             axes.set_xticks(range(0, len(names), every), names[::every])
-            axes.set(xlim=(-0.5, len(names) - 0.5), xlabel=shorten(sweep.param, 30))
-            axes.set_title(f"{shorten(sweep.model, 14)} (n = {sweep.count})")
+            axes.set(
+                xlim=(-0.5, len(names) - 0.5), xlabel=shorten(self.names.label(sweep.param), 30)
+            )
+            axes.set_title(f"{shorten(self.names.label(sweep.model), 14)} (n = {sweep.count})")
             if index % columns == 0:
                 axes.set_ylabel(f"IQM {self.score_label.lower()}")
         caption = (
             "For each value of a swept param, the best variant, and in grey the variants that "
             f"differ from it in other params. Bars are {self.method_name}."
         )
-        return [canvas.save(self.folder, "sweeps", caption)]
+        return [self._save(canvas, "sweeps", caption)]
 
     def _bars(
         self, axes: Axes, models: list[str], estimates: Sequence[Estimate | None], labels: list[str]
@@ -195,4 +208,4 @@ class Figures:
             self.line(axes, model, rows)
         axes.set(xlabel=labels[0], ylabel=labels[1])
         axes.margins(x=0.01)
-        return [canvas.save(self.folder, name, caption)]
+        return [self._save(canvas, name, caption)]

@@ -4,14 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rlgrid import suggest
+from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
 from rlgrid.analysis.learning_curves import MAX_ENVS
-from rlgrid.analysis.tables import DIVERGED
+from rlgrid.analysis.paper_tables import DIVERGED
 from rlgrid.analysis.text import compact, counted, listing
 from rlgrid.code import mixing
+from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study.twins import twins
-from rlgrid.terminal.text import outdated
+from rlgrid.terminal.text import names, outdated
 
 MAX_NOTES = 20
 
@@ -62,6 +65,27 @@ def _about_runs(statuses: list[Status]) -> Iterator[Finding]:
         yield Finding("Not resumed exactly", detail)
 
 
+def about_metrics(analysis: Analysis) -> Iterator[Finding]:
+    yield from (Finding("Baselines", note) for note in analysis.published.notes)
+    runs = {status.run.id: status.run for status in analysis.statuses}
+    for metric, measured in analysis.measured.items():
+        by_cause = defaultdict(list)
+        for id, cause in measured.problems.items():
+            by_cause[cause.rstrip(".")].append(runs[id])
+        causes = listing((f"{names(hit)} ({cause})" for cause, hit in by_cause.items()), 3)
+        if causes and metric == RETURN:
+            yield Finding("Unreadable curves", f"Their scores still count: {causes}.")
+        elif causes:
+            yield Finding(f"No {metric} for {counted(len(measured.problems), 'run')}", f"{causes}.")
+    report, evidence = analysis.study.file.report, analysis.evidence[RETURN]
+    known = {*evidence.family, *evidence.family.values(), *evidence.envs, *analysis.study.metrics}
+    known |= {*evidence.suites, *analysis.study.file.models, *analysis.study.file.envs}
+    for key, given in [("labels", list(report.labels)), ("colors", list(report.colors))]:
+        for name in (name for name in given if name not in known):
+            if (hint := suggest(name, known)).endswith("?"):  # else it may be another study's
+                yield Finding(f"report.{key}", f"Nothing is called {name!r}. {hint}")
+
+
 def about_code(statuses: list[Status], changed: dict[str, list[str]]) -> Iterator[Finding]:
     """`changed` has the files that have changed since, by run."""
     if files := mixing.differing_files(statuses):
@@ -71,8 +95,8 @@ def about_code(statuses: list[Status], changed: dict[str, list[str]]) -> Iterato
         if both := [str(status.run) for status in statuses if len(status.snapshots) > 1]:
             detail += f" After a failure, {listing(both, 4)} went on with other code."
         yield Finding("Mixed code", detail)
-    for (date, names), count in mixing.kept(statuses).items():
-        detail = f"On {date}, edits to {names} were declared to change no result"
+    for (date, edited), count in mixing.kept(statuses).items():
+        detail = f"On {date}, edits to {edited} were declared to change no result"
         yield Finding("Edits kept", f"{detail} of {counted(count, 'run')}.")
     if changed:
         yield Finding("Older code", outdated(changed))

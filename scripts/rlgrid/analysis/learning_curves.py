@@ -2,15 +2,18 @@
 
 import math
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from rlgrid.analysis.canvas import WIDTH, Canvas, Picture
+from rlgrid.analysis.canvas import WIDTH, Canvas
+from rlgrid.analysis.curves import by_time as by_pace
 from rlgrid.analysis.estimates import Array
-from rlgrid.analysis.evidence import Count
+from rlgrid.analysis.evidence import Cell, Count
 from rlgrid.analysis.figures import Figures
+from rlgrid.analysis.gallery import Picture
 from rlgrid.analysis.text import shorten, time_unit
 from rlgrid.runs.run import folder_name
 
@@ -18,7 +21,7 @@ GRID_POINTS = 60
 PANELS_PER_FIGURE = 24  # what fits on a page
 MAX_ENVS = 120
 
-Panels = dict[str, dict[str, list[Array]]]  # env -> model -> curves
+Cells = dict[str, dict[str, Cell]]  # by env and model
 
 
 def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
@@ -33,15 +36,13 @@ def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
         pages = math.ceil(len(envs) / PANELS_PER_FIGURE)
         for page in range(pages):
             size = math.ceil(len(envs) / pages)
-            panels = {
-                env: {
-                    model: evidence.curves(env, model, by_time)
-                    for model in models
-                    if evidence.cell(env, model).expected
-                }
+            cells = {
+                env: {m: cell for m in models if (cell := evidence.cell(env, m)).expected}
                 for env in envs[page * size : (page + 1) * size]
             }
-            if not any(curves for panel in panels.values() for curves in panel.values()):
+            every = [cell for panel in cells.values() for cell in panel.values()]
+            traces = (trace for cell in every for trace in cell.traces + cell.diverged)
+            if not any(len(t.curve) and (not by_time or len(by_pace(*t))) for t in traces):
                 continue
             name = "curves_by_time" if by_time else "curves"
             name += f"-{folder_name(suite)}" * bool(suite) + f".{page + 1}" * (pages > 1)
@@ -49,14 +50,31 @@ def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
                 f"The mean across seeds by {'time spent training' if by_time else 'env steps'}, "
                 f"with pointwise {figures.method_name}. A line spans what all its seeds cover."
             )
-            if any(evidence.cell(env, model).diverged for env in panels for model in models):
+            if any(cell.diverged for cell in every):
                 caption += " From where it diverged, a run counts as the worst outcome on its env."
-            pictures.append(_draw(figures, panels, by_time).save(figures.folder, name, caption))
+            shows, draw = _shows(figures, cells), partial(_draw, figures, cells, by_time)
+            pictures.append(figures.gallery.add_lazily(figures.prefix + name, caption, shows, draw))
     return pictures
 
 
-def _draw(figures: Figures, panels: Panels, by_time: bool) -> Canvas:
-    evidence = figures.comparison.evidence
+def _shows(figures: Figures, cells: Cells) -> list[object]:
+    evidence, label = figures.comparison.evidence, figures.names.label
+    models = [(label(model), figures.style(model)) for model in figures.comparison.shown]
+    envs = [
+        (label(env), evidence.ranges.get(env), evidence.worst[env], evidence.logged_as[env])
+        for env in cells
+    ]
+    # A diverged run's line may end where another model's does.
+    digests = [[(m, cell.digest) for m, cell in evidence.cells[env].items()] for env in cells]
+    return [figures.method_name, label(evidence.name), models, envs, digests]
+
+
+def _draw(figures: Figures, cells: Cells, by_time: bool) -> Canvas:
+    evidence, label = figures.comparison.evidence, figures.names.label
+    panels = {
+        env: {model: evidence.curves(env, model, by_time) for model in panel}
+        for env, panel in cells.items()
+    }
     counts = {
         env: {
             model: Count(len(curves), cell.expected, len(cell.diverged))
@@ -84,14 +102,11 @@ def _draw(figures: Figures, panels: Panels, by_time: bool) -> Canvas:
         else:
             axes.set(xticks=[], yticks=[])
         axes.margins(x=0.02)
-        name = re.sub(r"^(?:dm_control/|MiniGrid-)(.+)-v0$", r"\1", env)
+        name = re.sub(r"^(?:dm_control/|MiniGrid-)(.+)-v0$", r"\1", label(env))
         axes.set_title(shorten(name, int(canvas.panel_width * 17) + 5), pad=12)
         _show_counts(figures, axes, counts[env])
         if index % columns == 0:
-            metric = evidence.metric[env]
-            axes.set_ylabel(
-                "Return" if re.search("return|rew|^r$", metric) else shorten(metric, 18)
-            )
+            axes.set_ylabel(shorten(figures.names.of_values(evidence, env), 18))
         if index + columns >= len(panels):
             axes.set_xlabel(f"Wall time ({unit})" if by_time else "Env steps")
     return canvas

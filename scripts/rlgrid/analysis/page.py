@@ -9,14 +9,15 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from rlgrid.analysis import findings, tables, text
+from rlgrid.analysis import findings, text
+from rlgrid.analysis.analysis import Analysis, command
 from rlgrid.analysis.answer import answer
-from rlgrid.analysis.canvas import COLOURS, Picture
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.findings import Finding
-from rlgrid.analysis.sweeps import Sweep
+from rlgrid.analysis.gallery import Picture
+from rlgrid.analysis.paper_tables import Table, in_order, main_table
+from rlgrid.analysis.style import Style
+from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
-from rlgrid.study import Study
 
 MAX_ROWS = 300  # of any table; the CSV files have every row
 
@@ -30,14 +31,18 @@ class Compute:
     restarts: int = 0
 
 
-def render(
-    study: Study,
-    statuses: list[Status],
-    comparison: Comparison,
-    pictures: dict[str, list[Picture]],
-    sweeps: list[Sweep],
-    notes: list[Finding],
-) -> str:
+@dataclass(frozen=True)
+class Section:
+    """What is shown of one metric."""
+
+    comparison: Comparison
+    tables: dict[str, Table]
+    pictures: dict[str, list[Picture]]
+
+
+def render(analysis: Analysis, style: Style, sections: list[Section]) -> str:
+    """The first section is of the metric that ranks the models."""
+    study, statuses, comparison = analysis.study, analysis.statuses, analysis.main
     jinja = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -54,23 +59,21 @@ def render(
     unfinished = [status for status in statuses if not status.result or status.result.score is None]
     return jinja.get_template("page.html").render(
         study=study,
-        comparison=comparison,
-        evidence=comparison.evidence,
-        answer=answer(comparison, statuses),
+        sections=sections,
+        style=style,
+        returns=analysis.evidence[RETURN],
+        everyone=main_table(comparison, style, in_order(comparison.overall)[:MAX_ROWS]),
+        answer=answer(comparison, style.label),
         caveats=[
             *findings.caveats(comparison, statuses),
             *findings.about_code(statuses, study.outdated),
-            *notes,
+            *findings.about_metrics(analysis),
         ],
-        pictures=pictures,
-        sweeps=sweeps,
-        colours=dict(zip(comparison.shown, COLOURS, strict=False)),
         finished=sum(status.result is not None for status in statuses),
         unfinished=sorted(unfinished, key=lambda status: not (status.error or status.result)),
         compute=_compute(statuses),
         cells=_cells(statuses),
         packages=_packages(statuses),
-        tables=tables,
         text=text,
         limit=MAX_ROWS,
     )
@@ -98,7 +101,7 @@ def _cells(statuses: list[Status]) -> list[dict[str, Any]]:
         {
             "run": group[0].run,
             "statuses": group,
-            "command": next(filter(None, map(tables.command, group)), ""),
+            "command": next(filter(None, map(command, group)), ""),
             "code": sorted({id for status in group for id in status.snapshots}),
             "commits": sorted({commit for s in group if s.result for commit in s.result.commits}),
         }

@@ -46,6 +46,11 @@ def iqm_difference(first: Scores, second: Scores) -> Estimate:
     return _estimate(ours.iqm() - theirs.iqm())
 
 
+def mean_difference(first: Array, second: Array) -> Estimate:
+    ours, theirs = (sample.env_means(sample.values)[0] for sample in _pair([first], [second]))
+    return _estimate(ours - theirs)
+
+
 def improvement(first: Scores, second: Scores) -> Estimate:
     """The chance that a run of `first` beats one of `second` on a random env. Ties count half."""
     ours, theirs = _pair(first, second)

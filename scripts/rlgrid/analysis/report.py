@@ -5,19 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from rlgrid import UserError
-from rlgrid.analysis import page, tables
-from rlgrid.analysis.baselines import Published, read_baselines
+from rlgrid.analysis import manifest, page, paper_tables, tables
+from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.canvas import paper_style
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.curves import read_curves
-from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.figures import Figures
-from rlgrid.analysis.findings import Finding
+from rlgrid.analysis.gallery import Gallery, Picture
 from rlgrid.analysis.learning_curves import learning_curves
+from rlgrid.analysis.paper_tables import Table
+from rlgrid.analysis.style import Style
 from rlgrid.analysis.sweeps import find_sweeps
-from rlgrid.analysis.text import listing
 from rlgrid.files import write_text
+from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 
@@ -25,44 +24,77 @@ from rlgrid.study import Study
 class Report:
     def __init__(self, study: Study, statuses: list[Status], folder: Path) -> None:
         """`statuses` has an entry for each run that is compared."""
-        self.study, self.statuses, self.folder = study, statuses, folder
-        self.curves, unreadable = read_curves(statuses, folder)
-        try:
-            self.published = read_baselines(study, statuses[0].folder.root)
-        except UserError as error:  # it passed the check before training, and has changed since
-            self.published = Published(notes=[f"None is shown. {error}"])
-        self.notes = [Finding("Baselines", note) for note in self.published.notes]
-        if unreadable:
-            causes = listing((f"{run} ({cause})" for run, cause in unreadable.items()), 3)
-            self.notes.append(Finding("Unreadable curves", f"Their scores still count: {causes}."))
+        self.study, self.folder, self._root = study, folder, statuses[0].folder.root
+        self.analysis = Analysis(study, statuses, folder, store=True)
 
     @cached_property
-    def comparison(self) -> Comparison:
-        evidence = Evidence(self.study, self.statuses, self.curves, self.published)
-        return Comparison(evidence, self.study.file.report.intervals)
+    def style(self) -> Style:
+        returns = self.analysis.comparisons[RETURN]
+        return Style(self.study.file.report, returns.evidence.family, returns.shown, self._root)
 
     @np.errstate(over="ignore", invalid="ignore")  # scores too large to square get no interval
     def write_tables(self) -> None:
-        tables.write_runs(self.folder, self.statuses, self.comparison.evidence)
-        tables.write_curves(self.folder, self.statuses, self.curves)
-        tables.write_baselines(self.folder, self.published)
-        tables.write_statistics(self.folder, self.comparison)
-        tables.write_main_table(self.folder, self.comparison)
+        tables.write_csv_files(self.folder, self.analysis)
+        manifest.write(self.folder, self.study)
+        made = [
+            self._tables(c, list(c.evidence.family)) for c in self.analysis.comparisons.values()
+        ]
+        for name in ("table", "envs", "ablation"):
+            found = [of_metric[name] for of_metric in made if name in of_metric]
+            for suffix, spell in [("md", paper_tables.markdown), ("tex", paper_tables.latex)]:
+                path = self.folder / f"{name}.{suffix}"
+                if name == "ablation" and not self.study.file.report.reference:
+                    path.unlink(missing_ok=True)
+                else:
+                    write_text(path, spell(found), durable=False)
 
     @np.errstate(over="ignore", invalid="ignore")
     def write_page(self) -> None:
-        figures = Figures(self.comparison, self.folder / "figures")
-        figures.folder.mkdir(exist_ok=True)
-        sweeps = find_sweeps(self.study.runs, self.comparison.overall)
+        gallery = Gallery(self.folder)
         with paper_style():
-            pictures = {
-                "intervals": figures.intervals(),
+            sections = [
+                page.Section(
+                    comparison,
+                    self._tables(comparison, comparison.shown),
+                    self._pictures(comparison, gallery),
+                )
+                for comparison in self.analysis.comparisons.values()
+            ]
+        gallery.drop_unused()
+        html = page.render(self.analysis, self.style, sections)
+        write_text(self.folder / "index.html", html, durable=False)
+
+    def _tables(self, comparison: Comparison, models: list[str]) -> dict[str, Table]:
+        found = {
+            "table": paper_tables.main_table(comparison, self.style, models),
+            "envs": paper_tables.env_table(comparison, self.style, models),
+        }
+        if (reference := self._reference) in comparison.evidence.family and reference:
+            found["ablation"] = paper_tables.ablation_table(
+                comparison, self.style, models, reference
+            )
+        return found
+
+    @cached_property
+    def _reference(self) -> str | None:
+        """Of a model with a sweep, the best variant."""
+        name, family = self.study.file.report.reference, self.style.family
+        models = [*paper_tables.in_order(self.analysis.main.overall), *family]
+        return name if name in family else next((m for m in models if family[m] == name), None)
+
+    def _pictures(self, comparison: Comparison, gallery: Gallery) -> dict[str, list[Picture]]:
+        metric = comparison.evidence.name
+        figures = Figures(comparison, self.style, gallery)
+        pictures = {
+            "intervals": figures.intervals(),
+            "by_steps": learning_curves(figures, by_time=False),
+            "sweeps": figures.sweeps(find_sweeps(self.study.runs, comparison.overall)),
+        }
+        if metric in (RETURN, self.study.rank_by):
+            pictures |= {
                 "improvement": figures.improvement(),
                 "efficiency": figures.efficiency(),
-                "by_steps": learning_curves(figures, by_time=False),
                 "by_time": learning_curves(figures, by_time=True),
                 "profiles": figures.profiles(),
-                "sweeps": figures.sweeps(sweeps),
             }
-        html = page.render(self.study, self.statuses, self.comparison, pictures, sweeps, self.notes)
-        write_text(self.folder / "index.html", html, durable=False)
+        return pictures

@@ -19,7 +19,7 @@ class Sweep:
 
 def find_sweeps(runs: list[Run], overall: Scope) -> list[Sweep]:
     axes: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for run in runs:
+    for run in (run for run in runs if run.swept and run.label in overall.rows):
         for param, value in run.swept.items():
             axes[run.model, param][as_text(value)].add(run.label)
     sweeps = []

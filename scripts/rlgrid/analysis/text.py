@@ -2,7 +2,19 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
+
+from rlgrid.analysis.estimates import Estimate
+
+SYMBOLS = "leq geq approx infty mathord- to"
+
+
+def _greek(letter: str) -> str:
+    """Its name, as LaTeX spells it."""
+    name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    return name.lower() if letter.islower() else name.capitalize()
+
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -13,6 +25,9 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "–": "--",
+    **{sign: f"$\\{name}$" for sign, name in zip("≤≥≈∞−→", SYMBOLS.split(), strict=True)},
+    **{letter: f"$\\{_greek(letter)}$" for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"},
 }
 
 
@@ -67,6 +82,15 @@ def number(value: float, like: float = 1) -> str:
         return f"{value:.3g}"
     decimals = max(0, 3 - int(math.log10(max(abs(like), 1))))
     return f"{value:z.{decimals}f}"
+
+
+def interval(estimate: Estimate, like: float = 1) -> str:
+    low, high = number(estimate.low, like), number(estimate.high, like)
+    return f"[{low}, {high}]" if estimate.has_interval else ""
+
+
+def with_interval(estimate: Estimate) -> str:
+    return f"{number(estimate.value)} {interval(estimate)}".strip()
 
 
 def compact(value: float) -> str:

@@ -63,6 +63,7 @@ class FollowingExecutor(RemoteExecutor):
     @overrides
     def run_jobs(self, jobs: list[Any]) -> None:
         for job in jobs:
+            self.run_job_pre(job)
             self._submissions.add(job)
 
     def _send(self, job: Any) -> None:

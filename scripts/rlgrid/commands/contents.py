@@ -17,7 +17,7 @@ from rlgrid.runs.job_folder import RESULTS
 REMOVED = ".removed"  # in a folder that is being removed
 RUN = r"[^/]+/[^/]+/\d+-[0-9a-f]{12,}"
 EVALUATION = rf"(?:{RUN}|[^/]+/[^/]+/best)/[0-9a-f]{{12}}"
-BOOKKEEPING = (".locks", ".drivers", ".tracking")
+BOOKKEEPING = (".locks", ".drivers", ".tracking", ".colours.json")
 
 # What says that a job is done comes first, so that a half removed one never passes for whole.
 JOB_FILES = (
@@ -26,7 +26,8 @@ JOB_FILES = (
 )
 REPORT_FILES = (
     "index.html figures runs.csv curves.csv summary.csv improvement.csv profiles.csv "
-    "efficiency.csv baselines.csv table.md table.tex .curves.npz"
+    "efficiency.csv baselines.csv metrics.csv table.md table.tex envs.md envs.tex ablation.md "
+    "ablation.tex .curves.npz .figures .study.json"
 )
 
 

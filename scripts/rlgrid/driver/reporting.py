@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlgrid import UserError, analysis
+from rlgrid import UserError, analysis, suggest
 from rlgrid.analysis.baselines import baseline_files, read_baselines
 from rlgrid.backends.stage import Retry, Stage
 from rlgrid.code.store import History
@@ -38,7 +38,13 @@ class Reporting(Stage):
         return self.plan.study
 
     def check(self) -> None:
-        read_baselines(self.study, self.plan.root)
+        published = read_baselines(self.study, self.plan.root)
+        known = {*self.study.file.models, *(run.model for run in published.runs)}
+        if (name := self.study.file.report.reference) and name not in known:
+            known.update(run.label for run in self.study.runs)
+            if name not in known and not self.study.source.changes:
+                problem = f"no model is called {name!r}. {suggest(name, known)}"
+                raise self.study.source.error(["report", "reference"], problem)
 
     # What the rules ask.
 
@@ -54,7 +60,9 @@ class Reporting(Stage):
     def table_settings(self, wildcards: Any) -> str:
         study, stamps = self.study, [(str(f), stamp(f)) for f in self.baseline_files(wildcards)]
         file = study.file
-        return fingerprint(study.suites, study.normalize, file.report, file.baselines, stamps)
+        logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
+        measured = logged, file.evaluations, file.baselines, stamps
+        return fingerprint(study.suites, study.normalize, file.report, measured)
 
     def page_settings(self, _: Any) -> str:
         source = self.study.source

@@ -78,9 +78,8 @@ class Study:
     @cached_property
     def metrics(self) -> list[str]:
         """The return, the further metrics of the trainers in use, and the evaluations."""
-        trainers = {run.trainer["name"] for run in self.runs}
-        used = (trainer for name, trainer in self.file.trainers.items() if name in trainers)
-        logged = [name for trainer in used for name in trainer.metrics.also]
+        trainers = {run.trainer["name"]: run.trainer for run in self.runs}.values()
+        logged = [name for trainer in trainers for name in trainer["metrics"].get("also", {})]
         return list(dict.fromkeys([RETURN, *logged, *self.file.evaluations, self.rank_by]))
 
     @property

@@ -1,0 +1,68 @@
+"""How each model, env and metric is shown: its label, and a colour that it keeps."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from rlgrid.analysis.evidence import Evidence
+from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.runs.job_folder import RESULTS
+from rlgrid.runs.outcomes import RETURN
+from rlgrid.study.report import Report
+
+# Okabe and Ito's colours without their faint yellow, then three of Paul Tol's.
+COLOURS = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"),
+    *("#d55e00", "#000000", "#882255", "#999933", "#332288"),
+)
+MARKERS = "osD^vPX<>p"
+SLOTS = RESULTS / ".colours.json"
+
+
+class Style:
+    def __init__(
+        self, settings: Report, family: dict[str, str], shown: list[str], root: Path
+    ) -> None:
+        """`family` has each model's name without its swept values."""
+        self._settings, self.family = settings, family
+        self.slots = self._assign(shown, root / SLOTS)
+
+    def label(self, name: str) -> str:
+        labels, family = self._settings.labels, self.family.get(name, name)
+        return labels.get(name) or (labels.get(family) or family) + name.removeprefix(family)
+
+    def of_values(self, evidence: Evidence, env: str) -> str:
+        """For the axis of a curve. What a trainer is scored on need not be a return."""
+        if (label := self.label(evidence.name)) != RETURN:
+            return label
+        logged = evidence.logged_as[env]
+        return "Return" if re.search("return|rew|^r$", logged) else logged
+
+    def colour(self, model: str) -> str | None:
+        """None for one that the figures leave out, and for which the study names none."""
+        slot = self.slots.get(model)
+        return self._given(model) or (None if slot is None else COLOURS[slot])
+
+    def marker(self, model: str) -> str:
+        return MARKERS[self.slots[model]]
+
+    def _given(self, model: str) -> str | None:
+        colours = self._settings.colors
+        return colours.get(model) or colours.get(self.family.get(model, model))
+
+    def _assign(self, shown: list[str], path: Path) -> dict[str, int]:
+        """First come, first served. All studies of a folder share the record, and so agree."""
+        known = {}
+        with suppress(Damaged, AttributeError):
+            known = {m: s for m, s in read_json(path).items() if s in range(len(COLOURS))}
+        given = set(map(self._given, shown))
+        free = sorted(range(len(COLOURS)), key=lambda slot: COLOURS[slot] in given)
+        slots: dict[str, int] = {}
+        for model, slot in known.items():
+            clashes = COLOURS[slot] in given and not self._given(model)
+            if model in shown and slot in free and not clashes:
+                free.remove(slots.setdefault(model, slot))
+        slots |= dict(zip([model for model in shown if model not in slots], free, strict=False))
+        if new := {model: slot for model, slot in slots.items() if model not in known}:
+            write_json(path, known | new, durable=False)
+        return slots

@@ -1,0 +1,145 @@
+"""`rlgrid.load`: a study's results as pandas frames. It never trains, and writes nothing."""
+
+import warnings
+from contextlib import chdir
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from rlgrid import UserError, suggest
+from rlgrid.analysis import manifest
+from rlgrid.analysis.analysis import Analysis
+from rlgrid.analysis.curves import as_curve
+from rlgrid.code.editions import standing
+from rlgrid.nested import flatten
+from rlgrid.runs import further, scoring
+from rlgrid.runs.folder import RunFolder, report_folder
+from rlgrid.runs.job_folder import RESULTS
+from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.run import Run
+from rlgrid.runs.status import Status, doubt_short_runs, inspect
+from rlgrid.study import DEFAULT_FILE, Study, load_study
+
+RUN_TYPES = {"seed": "int64", "steps": "int64", "diverged": "boolean"}
+RUN_TYPES |= dict.fromkeys(["score", "normalized", "seconds"], "float64")
+
+
+class LoadedStudy:
+    """The runs as they were when it was loaded. Load it again for newer ones."""
+
+    def __init__(self, path: str | Path = ".", name: str | None = None) -> None:
+        path = Path(path).expanduser().resolve()
+        if not path.exists():
+            raise UserError(f"{path} does not exist.")
+        if not (path / RESULTS).exists() and (path / "runs").is_dir():  # a copy, by any name
+            self._beside = TemporaryDirectory()
+            Path(self._beside.name, RESULTS).symlink_to(path)
+            path = path.parent if path.name == RESULTS.name else Path(self._beside.name)
+        self._root = path if path.is_dir() else _folder_of(path)
+        self._study = _find(self._root, path if path.is_file() else path / DEFAULT_FILE, name)
+        self._statuses = [inspect(run, RunFolder(self._root, run.id)) for run in self._study.runs]
+        doubt_short_runs(self._statuses)
+
+    def __repr__(self) -> str:
+        count = f"{len(self._finished):,} of {len(self._statuses):,}"
+        return f"<study {self._study.name!r}: {count} runs finished>"
+
+    def runs(self) -> pd.DataFrame:
+        """A row for each run, finished or not.
+
+        The columns are those of runs.csv: `env`, `model`, `seed`, `state`, `steps`, `score` and so
+        on, with one for each further metric and evaluation. Then come the params, by their dotted
+        names; one that is called like another column becomes `params.NAME`.
+        """
+        frame = self._analysis.runs().astype(RUN_TYPES).drop(columns="params")
+        return pd.concat([frame, _params(self._study.runs, taken=list(frame))], axis=1)
+
+    def curves(self, metric: str = RETURN) -> pd.DataFrame:
+        """A row for each point of each finished run.
+
+        The columns are `env`, `model`, `seed`, `step`, the metric under its own name, and the
+        params. `metric` is any of `metrics()`, whether or not the study declares it.
+        """
+        if metric in self._study.file.evaluations:
+            raise UserError(f"{metric!r} is an evaluation, which has no curve. See runs().")
+        found = [(status.run, _points(status, metric)) for status in self._finished]
+        curves = [(run, as_curve(points)) for run, points in found if points]
+        if found and not curves:
+            raise UserError(f"No run has logged {metric!r}. {suggest(metric, self.metrics())}")
+        runs = [run for run, _ in curves]
+        columns = ["env", "model", "seed", "step", metric]
+        names = pd.DataFrame([[run.env, run.label, run.seed] for run in runs], columns=columns[:3])
+        frame = pd.concat([names, _params(runs, taken=columns)], axis=1)
+        frame = frame.loc[frame.index.repeat([len(curve) for _, curve in curves])]
+        steps, values = np.concatenate([as_curve([]), *(curve for _, curve in curves)]).T
+        frame.insert(3, "step", steps.astype("int64"))
+        frame.insert(4, metric, values, allow_duplicates=True)
+        return frame.reset_index(drop=True)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each `metric`, `scope`, `model` and `statistic`, as in summary.csv.
+
+        `value`, `low` and `high` are normalised, with a 95% interval. For a single env, `raw`,
+        `raw_low` and `raw_high` are in the metric's own units.
+        """
+        return self._analysis.summary()
+
+    def metrics(self) -> list[str]:
+        """The study's metrics and evaluations, and then every other name that its runs logged."""
+        cells = {(status.run.env, status.run.label): status for status in self._finished}
+        logged = (further.logged_names(status.run, status.folder) for status in cells.values())
+        return list(dict.fromkeys([*self._study.metrics, *sorted(set().union(*logged))]))
+
+    @cached_property
+    def _analysis(self) -> Analysis:
+        report = report_folder(self._root, self._study.output_name)
+        return Analysis(self._study, self._statuses, report, store=False)
+
+    @property
+    def _finished(self) -> list[Status]:
+        return [status for status in self._statuses if status.result]
+
+
+def _folder_of(file: Path) -> Path:
+    """A study file may lie below its study folder, or anywhere else."""
+    folders = [*file.parents, Path.cwd()]
+    return next((folder for folder in folders if (folder / RESULTS / "runs").is_dir()), file.parent)
+
+
+def _find(root: Path, file: Path, name: str | None) -> Study:
+    """By its file or else, where that or its data has not been copied, by its latest report."""
+    reports = {p.parent.name: p.parent for p in (root / RESULTS).glob(f"reports/*/{manifest.NAME}")}
+    if file.exists() and not name:
+        try:
+            with chdir(root):
+                return standing(load_study(file), root)
+        except UserError as error:
+            if len(reports) != 1:
+                raise
+            warnings.warn(f"{error}\nThese are the runs of its latest report.", stacklevel=4)
+    if not reports:
+        raise UserError(f"{root} has no {DEFAULT_FILE}, and no report in results/.")
+    real = [found for found in reports if not found.endswith("-scratch")] or list(reports)
+    if not name and len(real) > 1:
+        raise UserError(f"It holds several studies. Give one as `name`: {', '.join(sorted(real))}.")
+    chosen = report_folder(root, name).name if name else real[0]
+    if chosen not in reports:
+        raise UserError(f"No study there is called {name!r}. {suggest(chosen, reports)}")
+    return manifest.read(reports[chosen])
+
+
+def _points(status: Status, metric: str) -> list[tuple[int, float]]:
+    run, folder = status.run, status.folder
+    if metric == RETURN:
+        return scoring.points(run, folder)
+    logged = run.trainer["metrics"].get("also", {}).get(metric, metric)
+    found = further.series(run, folder, [logged], store=False)[logged]
+    return [] if isinstance(found, str) else found.points
+
+
+def _params(runs: list[Run], taken: list[str]) -> pd.DataFrame:
+    frame = pd.DataFrame([flatten(run.params) for run in runs])
+    return frame.rename(columns={name: f"params.{name}" for name in taken})
