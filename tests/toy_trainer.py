@@ -69,6 +69,9 @@ if options.children:
         subprocess.Popen(["sh", "-c", stubborn], start_new_session=True).pid,
         subprocess.Popen(["/bin/sleep", "600"], env={}).pid,
     ]
+    if sys.platform == "linux":  # a daemon: no variables, no parent, and a session of its own
+        daemon = ["/bin/sh", "-c", "/bin/sleep 600 >/dev/null & echo $!"]
+        children.append(int(subprocess.check_output(daemon, env={}, start_new_session=True)))
 seen = ("CUDA_VISIBLE_DEVICES", "MUJOCO_EGL_DEVICE_ID", "OMP_NUM_THREADS", "SLURM_JOB_ID", "TOY")
 attempt = len(list(Path("../logs").glob("attempt-*.log")))
 tell("start", argv=sys.argv[1:], children=children, **{name: os.getenv(name) for name in seen})

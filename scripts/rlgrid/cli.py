@@ -13,6 +13,7 @@ from rich.live import Live
 from rlgrid import UserError, adopt, scaffold
 from rlgrid.backends.queues import survey
 from rlgrid.code.editions import standing
+from rlgrid.files import explain
 from rlgrid.reset import reset
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
@@ -31,7 +32,7 @@ def main() -> int:
     except BrokenPipeError:
         sys.stdout = None  # as after `| head`; flushing at exit would fail again
     except (UserError, OSError) as error:
-        errors.print(f"Error: {error}", style="red")
+        errors.print(f"Error: {explain(error)}", style="red")
         return 1
     except KeyboardInterrupt:
         return 130

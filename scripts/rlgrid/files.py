@@ -1,19 +1,23 @@
 """Files that a crash or a full disk leaves either old or new, never half written."""
 
+import errno
 import hashlib
 import io
 import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from rlgrid import UserError
+
+T = TypeVar("T")
 
 
 class Damaged(UserError):
@@ -23,14 +27,50 @@ class Damaged(UserError):
         super().__init__(f"{path} is damaged ({problem}). Restore it or delete it.")
 
 
+def explain(error: BaseException) -> str:
+    """Its message, but a full disk is named."""
+    if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        return str(error)
+    what = "The disk" if error.errno == errno.ENOSPC else "Your quota on the disk"
+    if not isinstance(error.filename, str | Path):
+        return f"{what} is full ({error.strerror})."
+    path = Path(error.filename).resolve()
+    disk = next(place for place in [path, *path.parents] if os.path.ismount(place))
+    return f"{what} at {disk} is full, so {error.filename} cannot be written."
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """The error of a write to an open file names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            error.filename = str(path)
+        raise
+
+
+def again_if_stale(read: Callable[[], T]) -> T:
+    """NFS answers ESTALE for a file that another machine has just replaced."""
+    for pause in (0, 0.01, 0.1, 1):
+        try:
+            return read()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return read()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
-        yield draft
-        draft.replace(path)
+        with blaming(path):
+            yield draft
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -76,7 +116,7 @@ def write_json(path: Path, value: Any, durable: bool = True) -> None:
 def read_json(path: Path) -> Any:
     """The file's value, or None if there is no such file."""
     try:
-        return json.loads(path.read_bytes(), object_pairs_hook=_with_shared_keys)
+        return json.loads(again_if_stale(path.read_bytes), object_pairs_hook=_with_shared_keys)
     except FileNotFoundError:
         return None
     except (ValueError, RecursionError) as error:
@@ -111,7 +151,7 @@ def source_digest(package: ModuleType) -> str:
 
 def stamp(path: Path) -> tuple[int, int] | None:
     try:
-        stat = path.stat()
+        stat = again_if_stale(path.stat)
     except OSError:
         return None
     return stat.st_size, stat.st_mtime_ns

@@ -1,10 +1,16 @@
+import json
 from collections import Counter
+from itertools import accumulate
 
 import psutil
+import pytest
 
 from harness import alive, kill
+from rlgrid.backends.resources import machine_memory_mb
+from rlgrid.files import write_text
 
 PROFILE = ("--profile", "profiles/local-gpu")
+A_PROFILE = ("--default-resources", "gpu=0")  # Snakemake then adds a guess of each job's memory
 
 
 def test_eight_runs_fill_two_gpus_and_a_killed_one_frees_its_slot(study):
@@ -38,6 +44,40 @@ def test_runs_take_the_least_loaded_and_may_ask_for_several_or_none(study):
     driver.finish()
     assert sorted([*seen["two"].split(","), seen["one"]]) == ["4", "5", "6"]
     assert seen["cpu"] == ""
+
+
+def test_runs_share_the_memory_and_one_that_asks_for_more_trains_alone(study):
+    def most_at_once():
+        events = map(json.loads, (study.root / "events.jsonl").read_text().splitlines())
+        return max(accumulate({"start": 1, "end": -1}[row["event"]] for row in events))
+
+    huge = {"mem": f"{2 * machine_memory_mb()}MB"}
+    study.write(seeds=2, params={"pause": 0.05}, resources=huge)
+    assert "--resources mem_mb=N" in study.snakemake("--cores", "2", *A_PROFILE)
+    assert (most_at_once(), study.scores()) == (1, [10, 11])
+
+    models = {"huge": {"resources": huge}, "silent": {}}
+    study.write(seeds=2, params={"gate": 0}, models=models)
+    limit = ("--resources", f"mem_mb={5 * machine_memory_mb()}")
+    driver = study.start("--cores", "4", *A_PROFILE, *limit)
+    study.wait_for("start", 6)
+    study.open_gate()
+    assert "--resources mem_mb=N" not in driver.finish()
+
+
+@pytest.mark.parametrize(
+    ("group", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": 2**29, "job/step/memory.max": "max"}),
+        ("4:memory:/docker/unseen\n0::/", {"memory/memory.limit_in_bytes": 2**29}),
+    ],
+)
+def test_a_cgroup_limits_the_memory(tmp_path, group, files):
+    assert machine_memory_mb(tmp_path) == psutil.virtual_memory().total // 2**20
+    write_text(tmp_path / "proc/self/cgroup", group)
+    for name, limit in files.items():
+        write_text(tmp_path / "sys/fs/cgroup" / name, f"{limit}\n")
+    assert machine_memory_mb(tmp_path) == 512
 
 
 def test_asking_for_a_gpu_that_is_not_there_is_an_error(study):

@@ -243,7 +243,8 @@ def test_a_full_disk_loses_nothing(study, require):
     ).finish()
 
     first = (study.root / "first.log").read_text()
-    assert "No space left on device" in first
+    assert f"The disk at {study.root}/results is full" in first
+    assert "Errno" not in first
     assert "Traceback" not in first
     rows = [line.split(",") for line in (study.root / "curves.csv").read_text().splitlines()[1:]]
     assert [(int(row[3]), float(row[4])) for row in rows] == [(s, s) for s in range(1, 301)]

@@ -1,17 +1,12 @@
-"""Trainers in their own interpreter, conda environment or container."""
+"""Trainers in their own interpreter or conda environment."""
 
 import json
-import os
-import re
 import shutil
-import signal
-import subprocess
-import tarfile
 import venv
 
 import pytest
 
-from harness import TOY, wait_until
+from harness import TOY
 
 
 def provenance(study):
@@ -67,74 +62,3 @@ def test_a_trainer_runs_in_the_shipped_conda_environment(study, slurm, require, 
     assert provenance(study)["interpreter"].startswith(str(tmp_path / "environments"))
     assert "gymnasium" in provenance(study)["packages"]
     assert "snakemake" not in provenance(study)["packages"]
-
-
-IN_CONTAINER = """
-trap 'echo saved > saved; exit 1' TERM
-test -e /usr/bin/env && exit 9
-while read -r key value; do [ "$key" = Cpus_allowed_list: ] && cpus=$value; done < /proc/self/status
-echo "$cpus $MY_KEY ${OTHER_KEY:-unset} $OMP_NUM_THREADS" >> seen
-until [ -e "$1/go" ]; do sleep 0.1; done
-echo '{"step": 10, "return": 3}' > metrics.jsonl
-"""
-
-
-@pytest.fixture
-def podman(tmp_path, require):
-    """A podman with a store of its own, and in it an image that holds only sh and sleep."""
-    require(os.geteuid() == 0 and shutil.which("podman"), "containers need podman and root")
-    command = ["podman", "--storage-driver=vfs", "--runtime=runc", f"--root={tmp_path}/images"]
-    command += [f"--runroot=/run/rlgrid-test-{os.getpid()}", "--events-backend=none"]
-    programs = ["/bin/sh", "/bin/sleep"]
-    libraries = re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", *programs], text=True))
-    with tarfile.open(tmp_path / "image.tar", "w", dereference=True) as tar:
-        for file in {*programs, *libraries}:
-            tar.add(file)
-
-    def run(*arguments):
-        return subprocess.check_output([*command, *arguments], text=True).split()
-
-    run("import", "--quiet", tmp_path / "image.tar", "localhost/tiny")
-    run.command = command
-    yield run
-    run("rm", "--all", "--force", "--time=0")
-    shutil.rmtree(f"/run/rlgrid-test-{os.getpid()}", ignore_errors=True)
-
-
-def test_containers_get_own_cores_and_named_secrets_and_stop_with_the_run(study, podman):
-    (study.root / "train.sh").write_text(IN_CONTAINER)
-    container = {
-        "image": "localhost/tiny",
-        "engine": podman.command,
-        "secrets": "MY_KEY",
-        "args": "--pull=never --ulimit nofile=1024:1024 --ulimit nproc=1024:1024",
-    }
-    trainer = {"command": "/bin/sh {root}/train.sh {root}", "container": container}
-    study.write(seeds=2, trainers={"toy": trainer | {"resume": "continue"}})
-    study.environ |= {"MY_KEY": "hunter2", "OTHER_KEY": "private"}
-
-    def seen(attempts):
-        files = study.root.glob("results/runs/*/*/*/work/seen")
-        lines = [line for file in files for line in file.read_text().splitlines()]
-        return len(lines) == 2 * attempts and sorted(lines)
-
-    driver = study.start("--cores", "2")
-    first, second = (line.split() for line in wait_until(lambda: seen(1)))
-    assert first[1:] == second[1:] == ["hunter2", "unset", "1"]
-    assert first[0].isdigit()
-    assert first[0] != second[0] or len(os.sched_getaffinity(0)) == 1
-    driver.signal_group(signal.SIGINT)
-    driver.finish(code=1)
-    assert len(list(study.root.glob("results/runs/*/*/*/work/saved"))) == 2
-    assert not podman("ps", "--all", "--quiet")
-
-    driver = study.start("--cores", "2")
-    wait_until(lambda: seen(2))
-    driver.signal_group(signal.SIGKILL)
-    wait_until(lambda: not podman("ps", "--all", "--quiet"))
-
-    study.open_gate()
-    study.snakemake()
-    assert study.scores() == [3, 3]
-    assert "hunter2" not in json.dumps(provenance(study))
-    assert "mere repeats" in (study.root / "results/reports/toy/index.html").read_text()

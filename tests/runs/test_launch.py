@@ -1,10 +1,13 @@
-"""What a command gains with a parent, or from an earlier attempt."""
+"""What a command gains with a parent, from an earlier attempt, and from its GPUs and image."""
 
 import os
 from dataclasses import replace
 
+import pytest
+
 from harness import TOY
-from rlgrid.runner.allocation import Allocation
+from rlgrid.runner import containers, gpus
+from rlgrid.runner.allocation import Allocation, Request, allocate
 from rlgrid.runner.launch import AttemptSetup, member_launch
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.roles import members
@@ -23,6 +26,73 @@ def arguments(root, run, resumed=False):
     setup = AttemptSetup(run.id, 1, "token", resumed, {}, 1, False, "localhost", 0, {})
     folder = RunFolder(root, run.id)
     return member_launch(run, folder, Allocation(), members(run)[0], setup).command[1:]
+
+
+def in_job(root, trainer, asked=1):
+    (run,) = runs_of(root, f"command: x, {trainer}")
+    setup = AttemptSetup(run.id, 1, "token", False, {}, 1, False, "localhost", 0, {})
+    with allocate(run, Request(gpus=asked), stop=None) as allocation:
+        return member_launch(run, RunFolder(root, run.id), allocation, members(run)[0], setup)
+
+
+@pytest.mark.parametrize("asked", [0, 2])  # 0: by a profile's own `gres`
+@pytest.mark.parametrize(
+    ("name", "engine", "flag"),
+    [
+        (gpus.AMD, "apptainer", "--rocm"),
+        (gpus.AMD, "podman", "--device=/dev/kfd"),
+        (gpus.INTEL, "docker", "--device=/dev/dri"),
+    ],
+)
+def test_amd_and_intel_jobs_keep_their_gpus(tmp_path, monkeypatch, asked, name, engine, flag):
+    monkeypatch.setattr(gpus, "_uuids", list)
+    monkeypatch.delenv(gpus.NVIDIA)
+    monkeypatch.setenv(name, "4,5")
+    environ = in_job(tmp_path, "", asked).environ
+    assert environ[name] == "4,5"
+    assert gpus.NVIDIA not in environ
+
+    launch = in_job(tmp_path, f"container: {{image: i, engine: {engine}}}", asked)
+    assert flag in launch.command
+    assert engine == "apptainer" or f"--env={name}=4,5" in launch.command
+
+
+@pytest.mark.parametrize(
+    ("engine", "flag"),
+    [("docker", '--gpus="device=GPU-b7"'), ("podman", "--device=nvidia.com/gpu=GPU-b7")],
+)
+def test_a_container_gets_the_gpu_of_its_job_and_not_the_hosts(tmp_path, monkeypatch, engine, flag):
+    monkeypatch.setattr(gpus, "_uuids", lambda: ["GPU-a6", "GPU-b7"])  # all that the cgroup shows
+    monkeypatch.setenv(gpus.NVIDIA, "1")
+    command = in_job(tmp_path, f"container: {{image: i, engine: {engine}}}").command
+    assert {flag, "--env=CUDA_VISIBLE_DEVICES=0"} <= set(command)
+
+
+@pytest.mark.parametrize("user", [0, 1000])
+def test_podman_sets_its_cores_only_for_root(tmp_path, monkeypatch, user):
+    monkeypatch.setattr(os, "getuid", lambda: user)
+    (run,) = runs_of(tmp_path, "command: x, container: {image: i, engine: podman}")
+    marker = {containers.MARKER: "token"}
+    words = containers.wrap(
+        run.trainer["container"], [], tmp_path, marker, [], Allocation(cores=["3"])
+    )
+    assert ("--cpuset-cpus=3" in words) == (user == 0)
+
+
+@pytest.mark.parametrize(
+    ("image", "address"),
+    [
+        ("pytorch/pytorch:latest", "docker://pytorch/pytorch:latest"),
+        ("ubuntu", "docker://ubuntu"),
+        ("oras://host/image", "oras://host/image"),
+        ("docker-archive:/saved.tar", "docker-archive:/saved.tar"),
+        ("envs/mine.sif", "{root}/envs/mine.sif"),
+        ("{root}/unpacked", "{root}/unpacked"),
+    ],
+)
+def test_apptainer_is_told_where_an_image_is(tmp_path, image, address):
+    launch = in_job(tmp_path, f"container: {{image: '{image}', engine: apptainer}}", asked=0)
+    assert launch.command[-2] == address.format(root=tmp_path)
 
 
 def test_parent_args_reach_and_rename_only_runs_with_a_parent(tmp_path):

@@ -1,18 +1,31 @@
+import errno
 import json
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import psutil
+import pytest
+
+from rlgrid.files import read_json, write_json
 from rlgrid.runs.lock import EXPIRY_SECONDS, Lock
 
 CONTENDER = """
-import fcntl, os, sys, time
+import errno, fcntl, os, sys, time
 from pathlib import Path
 from rlgrid.runs.lock import Lock
 
 del fcntl.flock, fcntl.lockf
 folder = Path(sys.argv[1])
+if sys.argv[2] == "no":
+    def link(*_):
+        raise OSError(errno.ENOTSUP, "no hard links")
+    def replace(*paths, really=os.replace):
+        time.sleep(0.003)  # the others find the ticket empty
+        really(*paths)
+    os.link, os.replace = link, replace
 for turn in range(40):
     lock = Lock(folder / "lock")
     while not lock.try_acquire("a contender"):
@@ -25,9 +38,11 @@ for turn in range(40):
 """
 
 
-def test_contenders_exclude_each_other_without_flock(tmp_path):
+@pytest.mark.parametrize("hard_links", ["yes", "no"])
+def test_contenders_exclude_each_other_without_flock(tmp_path, hard_links):
     (tmp_path / "count").write_text("0")
-    contenders = [subprocess.Popen([sys.executable, "-c", CONTENDER, tmp_path]) for _ in range(4)]
+    command = [sys.executable, "-c", CONTENDER, tmp_path, hard_links]
+    contenders = [subprocess.Popen(command) for _ in range(4)]
     assert [process.wait() for process in contenders] == [0] * 4
     assert (tmp_path / "count").read_text() == "160"
     assert Lock(tmp_path / "lock").holder() is None
@@ -62,4 +77,53 @@ def test_a_reused_process_id_holds_nothing(tmp_path):
     holder = json.loads(ticket.read_text())
     ticket.write_text(json.dumps(holder | {"born": holder["born"] - 60}))
     assert lock.holder() is None
+
+    ticket.write_text(json.dumps(holder | {"pid": os.getppid()}))
+    assert lock.holder()
+    os.utime(ticket, (time.time() - EXPIRY_SECONDS - 1,) * 2)
+    assert lock.holder() is None
+    lock.release()
+
+
+def test_a_step_of_the_clock_frees_no_lock(tmp_path, monkeypatch):
+    """As on macOS, where it moves the time of the boot, but not that of a process's start."""
+    lock, booted, now = Lock(tmp_path), psutil.boot_time(), time.time()
+    assert lock.try_acquire("me")
+    monkeypatch.setattr(psutil, "boot_time", lambda: booted + 3600)
+    monkeypatch.setattr(time, "time", lambda: now + 3600)
+    assert lock.holder()
+    assert not Lock(tmp_path).try_acquire("another")
+    lock.release()
+
+
+def test_a_ticket_that_is_still_being_filled_is_held(tmp_path, monkeypatch):
+    def link(*_):
+        raise OSError(errno.EPERM, "no hard links")
+
+    def replace(*paths):
+        monkeypatch.undo()
+        rivals.append(Lock(tmp_path).try_acquire("a rival"))
+        os.replace(*paths)  # noqa: PTH105
+
+    lock, rivals = Lock(tmp_path), []
+    monkeypatch.setattr(os, "link", link)
+    monkeypatch.setattr(os, "replace", replace)
+    assert lock.try_acquire("me")
+    assert rivals == [False]
+    lock.release()
+
+
+def test_a_file_that_nfs_calls_stale_is_read_again(tmp_path, monkeypatch):
+    def stale_twice(path, *arguments, really=Path.open, **options):
+        opened.append(path)
+        if opened.count(path) <= 2:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return really(path, *arguments, **options)
+
+    lock, opened = Lock(tmp_path), []
+    assert lock.try_acquire("me")
+    write_json(tmp_path / "attempts.json", [1])
+    monkeypatch.setattr(Path, "open", stale_twice)
+    assert lock.holder().about == "me"
+    assert read_json(tmp_path / "attempts.json") == [1]
     lock.release()

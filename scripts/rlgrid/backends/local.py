@@ -1,11 +1,15 @@
 """Jobs on this machine."""
 
+import heapq
+
 from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
+from rlgrid.backends.resources import machine_memory_mb
 from rlgrid.runner import gpus
 from rlgrid.runner.cluster import tf_cluster
 from rlgrid.runs.run import Run
+from rlgrid.terminal import console
 
 
 class Local(Backend):
@@ -26,7 +30,22 @@ class Local(Backend):
             patches.set_jobs(workflow, 1)
         if on_gpus := [run for run in to_train if self.resources.of(run, "gpus")]:
             self._share_gpus(on_gpus, runs_per_gpu)
+        self._share_memory([*to_train, *to_evaluate])
         return f"{RUNNER} --runs-per-gpu {runs_per_gpu}"
+
+    def _share_memory(self, runs: list[Run]) -> None:
+        """Snakemake cuts a larger request down to the limit, so that such a run trains alone."""
+        workflow = self.execution.workflow
+        asked = [run.resources["mem"] for run in runs if "mem" in run.resources]
+        if not asked or workflow.global_resources.get("mem_mb").value is not None:
+            return
+        workflow.register_resource("mem_mb", limit := machine_memory_mb())
+        if sum(heapq.nlargest(workflow.cores, asked)) > limit:
+            console.print(
+                f"Runs ask for up to {max(asked):,} MB each (`resources.mem`), and share this "
+                f"machine's {limit:,} MB. `--resources mem_mb=N` sets another limit.",
+                style="yellow",
+            )
 
     def _share_gpus(self, runs: list[Run], runs_per_gpu: int) -> None:
         workflow = self.execution.workflow

@@ -31,7 +31,7 @@ from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from rlgrid import UserError
 from rlgrid.backends.stage import RUNNER_RULES, Stage, id_of_output, job_id
-from rlgrid.files import write_text
+from rlgrid.files import explain, write_text
 from rlgrid.runs.evaluations import folder_of_job
 
 T = TypeVar("T")
@@ -469,9 +469,9 @@ def _fail(scheduler: Any, job: Any, error: BaseException) -> None:
     """Without a traceback. The job's stage finds the cause in its log."""
     if not isinstance(error, CalledProcessError):
         try:
-            write_text(Path(job.log[0]), f"{error}\n", durable=False)
+            write_text(Path(job.log[0]), f"{explain(error)}\n", durable=False)
         except OSError:  # the disk is full
-            logger.error(str(error))
+            logger.error(explain(error))
     scheduler.error_callback(job)
 
 

@@ -2,7 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
+
+import psutil
 
 from rlgrid.backends.patches import default_resources
 from rlgrid.runs.run import Run
@@ -22,6 +26,7 @@ SNAKEMAKE_NAMES = {
     "comment": "slurm_comment",
 }
 DEFAULTS = {"threads": 1, "gpus": 0}
+CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # in versions 2 and 1
 RunFinder = Callable[[Any], Run]  # from a job's wildcards
 
 
@@ -55,3 +60,18 @@ class Resources:
             return self.of(find(wildcards), key, input=input, attempt=attempt, threads=threads)
 
         return get
+
+
+def machine_memory_mb(system: Path = Path("/")) -> int:
+    """Or less, if a cgroup around this process has less, as in a container or a cluster's job."""
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):
+        for line in (system / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if name := CGROUP_LIMITS.get(controllers):
+                inner = Path(group.lstrip("/"))
+                for folder in [inner, *inner.parents]:
+                    with suppress(OSError, ValueError):  # "max" is no limit
+                        file = system / "sys/fs/cgroup" / controllers / folder / name
+                        limits.append(int(file.read_text()))
+    return int(min(limits)) // 2**20

@@ -116,13 +116,14 @@ def _run(run: Run, everyone: list[tuple[Member, Launch]], in_front: Member, toke
     # Ctrl-C is for the trainer, or its debugger.
     usual = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        with GuardedTree(token, [], containers.engine_of(run)):
+        with GuardedTree(token, [], containers.engine_of(run)) as tree:
             started = {}
             for member, launch in everyone:
                 stdin = None if member.global_rank == in_front.global_rank else subprocess.DEVNULL
-                started[member.global_rank] = subprocess.Popen(
-                    launch.command, cwd=launch.cwd, env=launch.environ, stdin=stdin
-                )
+                with tree.marking():
+                    started[member.global_rank] = subprocess.Popen(
+                        launch.command, cwd=launch.cwd, env=launch.environ, stdin=stdin
+                    )
             code = 0
             for member in [in_front, *(m for m, _ in everyone if not m.is_service)]:
                 code = code or started[member.global_rank].wait()

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from rlgrid import UserError
+from rlgrid.files import explain
 from rlgrid.runner import containers
 from rlgrid.runner.allocation import Request, allocate
 from rlgrid.runner.cluster import TfCluster
@@ -50,16 +51,18 @@ def serve(
             processes = NodeProcesses(run, folder, allocation, setup, node)
             processes.start(tree)
             said_done = said_failure = False
+            began = time.monotonic()
             while listener.is_alive() and not stop.reason:
                 if processes.failure and not said_failure:
                     say(failure=vars(processes.failure))
                     said_failure = True
                 if processes.done and not said_done:
-                    say(done=(said_done := True))
+                    stop.settle(time.monotonic() - began)
+                    say(done=(said_done := not stop.reason))
                 processes.wait(0.2)
             tree.stop(farewell.get("grace", run.stop_timeout if stop.reason else 0))
     except (UserError, OSError) as error:
-        say(failure=vars(Ending("failed", f"node {node}: {error}")))
+        say(failure=vars(Ending("failed", f"node {node}: {explain(error)}")))
     return setup.run if farewell.get("finished") else None
 
 

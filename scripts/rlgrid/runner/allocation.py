@@ -32,7 +32,7 @@ class Allocation:
 def allocate(run: Run, request: Request, stop: Stop) -> Iterator[Allocation]:
     with ExitStack() as held:
         devices = cores = slots.Claim()
-        if not request.runs_per_gpu and (request.gpus or gpus.VISIBLE in os.environ):
+        if not request.runs_per_gpu and (request.gpus or gpus.variable() in os.environ):
             # All that the scheduler gave, also through a profile's own `gres`.
             devices = slots.Claim(gpus.require(request.gpus, "the run"))
         elif request.gpus:

@@ -164,14 +164,17 @@ def _watch(
     parts: list[NodeProcesses | Peer] = [processes, *peers.all]
     failure, failed_at = None, 0.0
     while True:
-        done = all(part.done for part in parts)
+        if done := all(part.done for part in parts):
+            progress.sample()
+            stop.settle(progress.attempt.seconds, progress.attempt.step < (progress.run.steps or 0))
+        elif not failure and (failure := first_cause(part.failure for part in parts)):
+            failed_at = time.monotonic()
+            stop.settle(progress.attempt.seconds)
         # This wins: some trainers answer a signal by saving a "final" model and exiting 0.
         if stop.reason:
             return Ending("stopped", f"it was stopped by {stop.reason}")
         if done:
             return Ending("failed", NOTHING_WRITTEN) if _did_nothing(progress) else Ending("exited")
-        if not failure and (failure := first_cause(part.failure for part in parts)):
-            failed_at = time.monotonic()
         if failure and time.monotonic() >= failed_at + SETTLING_SECONDS * failure.by_service:
             return failure
         if progress.stalled():

@@ -1,6 +1,7 @@
 """A trainer's command inside Docker, Podman or Apptainer."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.runner import gpus
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runs.run import Run
 from rlgrid.runs.trainer import ContainerSpec
@@ -15,6 +17,8 @@ from rlgrid.runs.trainer import ContainerSpec
 APPTAINERS = ("apptainer", "singularity")
 LABEL = "rlgrid.attempt"
 MARKER = "RLGRID_ATTEMPT"  # the variable that holds an attempt's token
+IMAGE_FILE = re.compile(r"[./~].*|.*\.(sif|simg|img|sqsh|sqfs)")
+IMAGE_URL = re.compile(r"[\w-]+://|(docker-daemon|docker-archive|oci|oci-archive):")
 
 
 def engine(container: ContainerSpec) -> list[str]:
@@ -47,38 +51,80 @@ def wrap(
 ) -> list[str]:
     """Folders appear under their own paths, so that every placeholder holds inside too."""
     words = engine(container)
-    kind, devices = Path(words[0]).name, ",".join(allocation.gpus)
+    kind = Path(words[0]).name
     if kind in APPTAINERS:  # it shares our environment, processes and devices
-        words += ["exec", "--pwd", str(cwd), *["--nv"] * bool(devices)]
+        words += ["exec", "--pwd", str(cwd), *_gpu_flags(kind, allocation.gpus)]
         words += (f"--bind={mount}" for mount in mounts)
         return [*words, *(container["args"] or []), container["image"], *command]
 
     words += ["run", "--rm", "--init", "--network=host", "--ipc=host"]
     words.append(f"--label={LABEL}={variables[MARKER]}")
     words += [f"--workdir={cwd}", *(f"--volume={mount}:{mount}" for mount in mounts)]
-    if allocation.cores:
+    # By default, systemd does not let a user's own containers set their cores.
+    if allocation.cores and (kind != "podman" or os.getuid() == 0):
         words.append(f"--cpuset-cpus={','.join(allocation.cores)}")
     if kind == "docker":  # or its files would belong to root
         words.append(f"--user={os.getuid()}:{os.getgid()}")
-    if devices:
-        cdi = [f"--device=nvidia.com/gpu={device}" for device in devices.split(",")]
-        words += [f'--gpus="device={devices}"'] if kind == "docker" else cdi
+    words += _gpu_flags(kind, allocation.gpus)
     words += (f"--env={name}={value}" for name, value in variables.items())
     words += (f"--env={name}" for name in container["secrets"])
     return [*words, *(container["args"] or []), container["image"], *command]
 
 
+def image_address(container: ContainerSpec, image: str, cwd: Path, root: Path) -> str:
+    """Apptainer takes a bare name for a file's."""
+    if _kind(container) not in APPTAINERS or IMAGE_URL.match(image):
+        return image
+    if (cwd / image).exists():
+        return str(cwd / image)
+    if IMAGE_FILE.fullmatch(image) or (root / image / ".singularity.d").exists():
+        return str(root / Path(image).expanduser())
+    return f"docker://{image}"
+
+
+def engine_environ(container: ContainerSpec, variables: Mapping[str, str]) -> dict[str, str]:
+    """With Apptainer, only a prefix beats the image's own values, and a shell would read them."""
+    if (kind := _kind(container)) not in APPTAINERS:
+        return dict(os.environ)
+    prefix = kind.upper()
+    forced = {f"{prefix}ENV_{k}": v for k, v in variables.items() if not k.startswith(prefix)}
+    return {**os.environ, f"{prefix}_NO_EVAL": "1", **forced, **variables}
+
+
 def devices_inside(container: ContainerSpec, devices: list[str]) -> list[str]:
-    """Docker and Podman number a container's GPUs from 0."""
-    shared = Path(engine(container)[0]).name in APPTAINERS
+    """Docker and Podman number a container's NVIDIA GPUs from 0."""
+    shared = _kind(container) in APPTAINERS or gpus.variable() != gpus.NVIDIA
     return devices if shared else [str(index) for index in range(len(devices))]
+
+
+def is_client(engine: Sequence[str]) -> bool:
+    """Whether it keeps the containers by itself, as Docker and Podman do."""
+    return bool(engine) and Path(engine[0]).name not in APPTAINERS
 
 
 def remove_all(engine: Sequence[str], token: str) -> None:
     """A daemon's containers are not our descendants, and outlive a killed client."""
-    if not engine or Path(engine[0]).name in APPTAINERS:
+    if not is_client(engine):
         return
     with suppress(OSError, subprocess.SubprocessError):
         listing = [*engine, "ps", "--all", "--quiet", f"--filter=label={LABEL}={token}"]
         if found := subprocess.check_output(listing, text=True, timeout=60).split():
             subprocess.run([*engine, "rm", "--force", *found], capture_output=True, timeout=60)
+
+
+def _kind(container: ContainerSpec) -> str:
+    return Path(engine(container)[0]).name
+
+
+def _gpu_flags(kind: str, devices: list[str]) -> list[str]:
+    if not devices:
+        return []
+    make = gpus.variable()
+    if kind in APPTAINERS:
+        return {gpus.NVIDIA: ["--nv"], gpus.AMD: ["--rocm"], gpus.INTEL: []}[make]
+    if make != gpus.NVIDIA:
+        return ["--device=/dev/dri", *["--device=/dev/kfd"] * (make == gpus.AMD)]
+    uuids = [gpus.uuid_of(device) for device in devices]
+    if kind == "docker":
+        return [f'--gpus="device={",".join(uuids)}"']
+    return [f"--device=nvidia.com/gpu={uuid}" for uuid in uuids]

@@ -85,7 +85,8 @@ def _play(
         run.trainer[evaluation.command],
     )
     launch = side_launch(run, trained, checkout, command or [], values, attempt.token)
-    deadline = time.monotonic() + evaluation.timeout
+    began = time.monotonic()
+    deadline = began + evaluation.timeout
     with checkout.laid_out(), GuardedTree(attempt.token, [], engine_of(run)) as tree:
         try:
             process = tree.start(launch.command, launch.cwd, launch.environ, log)
@@ -95,6 +96,7 @@ def _play(
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.2)
         code = process.returncode
+        stop.settle(time.monotonic() - began)
         tree.stop(run.stop_timeout)
     if stop.reason:
         raise Stopped

@@ -4,14 +4,20 @@ import os
 
 from rlgrid import UserError
 
-VISIBLE = "CUDA_VISIBLE_DEVICES"
+NVIDIA, AMD, INTEL = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"
+
+
+def variable() -> str:
+    """The one that lists this machine's GPUs. Slurm sets all three unless it knows their make."""
+    others = [name for name in (AMD, INTEL) if os.environ.get(name)]
+    return others[0] if others and NVIDIA not in os.environ and not _uuids() else NVIDIA
 
 
 def visible_devices() -> list[str]:
-    """Those in CUDA_VISIBLE_DEVICES, taken as given, or else all that NVML finds."""
-    if VISIBLE not in os.environ:
+    """Those in the variable, taken as given, or else all that NVML finds."""
+    if (name := variable()) not in os.environ:
         return [str(index) for index in range(len(_uuids()))]
-    listed = [device.strip() for device in os.environ[VISIBLE].split(",")]
+    listed = [device.strip() for device in os.environ[name].split(",")]
     return list(dict.fromkeys(d for d in listed if d not in ("", "-1", "NoDevFiles")))
 
 
@@ -19,7 +25,8 @@ def require(count: int, who: str) -> list[str]:
     """The visible devices, of which there must be at least `count`."""
     devices = visible_devices()
     if len(devices) < count:
-        found = f"{VISIBLE}={os.environ[VISIBLE]!r} has" if VISIBLE in os.environ else "NVML finds"
+        name = variable()
+        found = f"{name}={os.environ[name]!r} has" if name in os.environ else "NVML finds"
         raise UserError(
             f"{who} asks for {count} GPU{'s' * (count > 1)}, but {found} {len(devices) or 'none'}. "
             "To train on the CPU, set `resources: {gpus: 0}`."
@@ -29,10 +36,14 @@ def require(count: int, who: str) -> list[str]:
 
 def environ(devices: list[str]) -> dict[str, str]:
     """What makes a process see `devices` and no others."""
-    variables = {VISIBLE: ",".join(devices)}
-    if devices and (index := index_of(devices[0])):
+    if not devices:
+        return {NVIDIA: ""}
+    variables = {(name := variable()): ",".join(devices)}
+    if name != NVIDIA:  # and not that too: AMD's HIP would apply it to what is left
+        return variables
+    if index := index_of(devices[0]):
         variables["MUJOCO_EGL_DEVICE_ID"] = index
-    if devices and VISIBLE not in os.environ:
+    if NVIDIA not in os.environ:
         variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # NVML's order
     return variables
 
@@ -42,6 +53,12 @@ def index_of(device: str) -> str:
     if device.isdigit():
         return device
     return next((str(i) for i, uuid in enumerate(_uuids()) if uuid.startswith(device)), "")
+
+
+def uuid_of(device: str) -> str:
+    """A job's cgroup numbers its GPUs from 0, whereas Docker and Podman use the host's numbers."""
+    named = (uuid for i, uuid in enumerate(_uuids()) if device == str(i) or uuid.startswith(device))
+    return next(named, device)
 
 
 def _uuids() -> list[str]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.files import write_text
+from rlgrid.files import explain, write_text
 from rlgrid.metrics import MetricsError
 from rlgrid.runner.allocation import Request, allocate
 from rlgrid.runner.attempt import make_attempt
@@ -37,6 +37,7 @@ def run_job(options: argparse.Namespace, stop: Stop) -> int:
     folder = folder_of_job(Path.cwd(), options.id)
     lock = folder.lock()
     stop.requested = lambda: folder.id in stop_requests(folder.root)
+    stop.has_own_job = not options.runs_per_gpu
     try:
         # The holder may be the orphan of a dead driver. If it finishes, nothing is left to do.
         stop.wait_for(lambda: lock.try_acquire(f"the runner of {folder.id}"))
@@ -56,9 +57,9 @@ def run_job(options: argparse.Namespace, stop: Stop) -> int:
     except Stopped:
         return 1
     except (UserError, OSError) as error:
-        print(f"{folder.id}: {error}", file=sys.stderr)
+        print(f"{folder.id}: {explain(error)}", file=sys.stderr)
         with suppress(OSError):
-            write_text(folder.runner_log, f"{error}\n", durable=False)
+            write_text(folder.runner_log, f"{explain(error)}\n", durable=False)
         return 1
 
 

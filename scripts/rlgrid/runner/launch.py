@@ -148,16 +148,17 @@ def _launch(
     scripts = [checkout.original(cwd / fill(w, values)) for w in template if w.endswith(".py")]
     is_hydra = hydra.takes_overrides(trainer, scripts)
     command = fill_command(template, trainer, values, hydra.fill_override if is_hydra else fill)
-    command, cwd = list(map(checkout.argument, command)), checkout.folder(cwd)
+    command, start_in = list(map(checkout.argument, command)), checkout.folder(cwd)
     if container:
         mounts = _mounts(folder, values["parent"])
-        image = container | {"image": fill(container["image"], values)}
-        command = containers.wrap(image, command, cwd, variables, mounts, allocation)
-        is_client = Path(command[0]).name not in containers.APPTAINERS
-        return Launch(command, cwd, dict(os.environ) if is_client else os.environ | variables)
+        name = fill(container["image"], values)
+        image = container | {"image": containers.image_address(container, name, cwd, folder.root)}
+        command = containers.wrap(image, command, start_in, variables, mounts, allocation)
+        return Launch(command, start_in, containers.engine_environ(container, variables))
     if trainer["python"] and command[0] in ("python", "python3"):
         command[0] = str(python)
-    return Launch(command, cwd, os.environ | {"PATH": software.search_path(python)} | variables)
+    path = software.search_path(python)
+    return Launch(command, start_in, os.environ | {"PATH": path} | variables)
 
 
 def _values(run: Run, folder: RunFolder) -> dict[str, Any]:

@@ -6,14 +6,15 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
 import psutil
 
-from rlgrid.runner.containers import MARKER, remove_all
+from rlgrid.runner.containers import MARKER, is_client, remove_all
 
 # The watchdog collects session ids until the runner says "done". If the pipe closes first, the
 # runner was killed, and the watchdog becomes this module's main. Until then it is an idle shell.
@@ -25,13 +26,23 @@ while read -r line; do
 done
 exec "$@"
 """
+# It frees torch's shared memory two seconds after its last client has gone, unless it is signalled.
+SHM_MANAGER = "torch_shm_manager"
+# A trainer cannot save without these: its image's file systems, its network, display and loaders.
+HELPERS = {
+    *("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs", "gocryptfs"),
+    *("slirp4netns", "pasta", "Xvfb", "pt_data_worker", SHM_MANAGER),
+}
+SECONDS_FOR_HELPERS = 5
+# Linux ignores this limit, but every process inherits it, and so it can carry a mark.
+MARKED_LIMIT: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
 
 
 class ProcessTree:
     """All that carry the token or share a session with what we started, and their descendants.
 
-    None of the three suffices alone: daemons leave the session and lose their parent, and some
-    programs clear or overwrite their environment.
+    Daemons leave the session and lose their parent, and some programs clear their environment.
+    So on Linux the token also lies in a resource limit, which none of that changes.
     """
 
     def __init__(
@@ -41,6 +52,7 @@ class ProcessTree:
         self.token, self._engine = token, engine
         self._sessions = set(sessions)
         self._known: set[psutil.Process] = set()
+        self._mark = 2**62 + int.from_bytes(sha256(token.encode()).digest()[:7])
 
     def members(self) -> set[psutil.Process]:
         children: dict[int, list[psutil.Process]] = {}
@@ -53,39 +65,87 @@ class ProcessTree:
                         found.append(process)
         for process in found:
             found += children.pop(process.pid, [])
-        self._known = set(found)
+        self._known = {process for process in found if not _is_podman_pause(process)}
         return self._known
 
     def stop(self, grace: float) -> None:
         """SIGTERM, then SIGKILL for all that are left after `grace` seconds."""
-        deadline = time.monotonic() + grace
-        if self._signal(signal.SIGTERM, signal.SIGCONT):
-            while time.monotonic() < deadline and self.members():
+        if everyone := self.members():
+            deadline = time.monotonic() + grace
+            _signal(_without(HELPERS, everyone), signal.SIGTERM)
+            _signal(everyone, signal.SIGCONT)
+            while time.monotonic() < deadline and _without(HELPERS, self.members()):
                 time.sleep(0.1)
             self.kill()
         else:
             remove_all(self._engine, self.token)
 
     def kill(self) -> None:
-        while self._signal(signal.SIGKILL):
+        """The helpers go last, with time to clean up."""
+        while _signal(_without(HELPERS, self.members()), signal.SIGKILL):
             time.sleep(0.02)
+        if self._known:
+            deadline = time.monotonic() + SECONDS_FOR_HELPERS
+            _signal(_without({SHM_MANAGER}, self._known), signal.SIGTERM)
+            while time.monotonic() < deadline and _signal(self.members(), signal.SIGCONT):
+                time.sleep(0.1)
+            while _signal(self.members(), signal.SIGKILL):
+                time.sleep(0.02)
         remove_all(self._engine, self.token)
 
-    def _signal(self, *numbers: int) -> bool:
-        reached = False
-        for process in self.members():
-            with suppress(psutil.Error):
-                for number in numbers:
-                    process.send_signal(number)
-                    reached = True
-        return reached
+    @contextmanager
+    def marking(self) -> Iterator[None]:
+        """What this process starts meanwhile belongs to the tree."""
+        me = psutil.Process()
+        usual = None if MARKED_LIMIT is None else me.rlimit(MARKED_LIMIT)
+        # A client's containers have a label, and its monitors must live to clear them away.
+        if not usual or usual[1] != psutil.RLIM_INFINITY or is_client(self._engine):
+            yield
+            return
+        me.rlimit(MARKED_LIMIT, (self._mark, usual[1]))
+        try:
+            yield
+        finally:
+            me.rlimit(MARKED_LIMIT, usual)
 
     def _belongs(self, process: psutil.Process) -> bool:
         return (
             process in self._known
             or os.getsid(process.pid) in self._sessions
+            or self._is_marked(process)
             or process.environ().get(MARKER) == self.token
         )
+
+    def _is_marked(self, process: psutil.Process) -> bool:
+        with suppress(psutil.AccessDenied):
+            return MARKED_LIMIT is not None and process.rlimit(MARKED_LIMIT)[0] == self._mark
+        return False
+
+
+def _is_podman_pause(process: psutil.Process) -> bool:
+    """The first rootless container starts it, and it serves all of the user's others."""
+    with suppress(psutil.Error):
+        return bool(process.cmdline() == ["catatonit", "-P"])
+    return False
+
+
+def _without(names: Collection[str], processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+    others = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if process.name() not in names:
+                others.append(process)
+    return others
+
+
+def _signal(processes: Iterable[psutil.Process], number: int) -> bool:
+    """Returns whether it reached any."""
+    reached = False
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+            reached = True
+    return reached
 
 
 class GuardedTree(ProcessTree):
@@ -109,7 +169,7 @@ class GuardedTree(ProcessTree):
     def start(
         self, command: list[str], cwd: Path, environ: dict[str, str], log: Path
     ) -> subprocess.Popen[bytes]:
-        with log.open("ab") as output:
+        with log.open("ab") as output, self.marking():
             process = subprocess.Popen(
                 command,
                 cwd=cwd,

@@ -1,8 +1,11 @@
 """Being told to stop."""
 
+import os
 import signal
+import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,6 +17,9 @@ REASONS: dict[int, str] = {
     signal.SIGUSR1: "its job's time limit",  # from Slurm
     signal.SIGALRM: "its job's time limit",  # from the timer of a Batch job
 }
+
+# How long a signal to a whole job may take from the trainer to the runner, in seconds.
+LEAST_LAG, MOST_LAG, LAG_OF_AN_ENDING_JOB = 0.5, 2, 30
 
 
 class Stopped(Exception):
@@ -27,6 +33,7 @@ class Stop:
         self._reason: str | None = None
         self._next_look = 0.0
         self.requested: Callable[[], bool] = lambda: False  # by `rlgrid stop`
+        self.has_own_job = False  # in a scheduler's queue
         # Each tells whether another writer has taken the run over.
         self.fences: list[Callable[[], bool]] = []
         for number in REASONS:
@@ -44,6 +51,19 @@ class Stop:
     def _note(self, number: int, _: object) -> None:
         self._reason = self._reason or REASONS[number]
 
+    def settle(self, worked: float, fell_short: bool = False) -> None:
+        """After a trainer has ended, wait for a signal that may have reached it first.
+
+        A local run that gives no cause for doubt spends a hundredth of the seconds it `worked`.
+        """
+        began, lag = time.monotonic(), min(worked / 100, MOST_LAG)
+        if self.has_own_job or fell_short:
+            lag = max(lag, LEAST_LAG)
+        if self.has_own_job and not self._reason and _slurm_is_ending_the_job():
+            lag = LAG_OF_AN_ENDING_JOB
+        while not self._reason and (left := began + lag - time.monotonic()) > 0:
+            time.sleep(min(left, 0.05))
+
     def check_fences(self) -> None:
         if any(lost() for lost in self.fences):
             raise Stopped
@@ -56,3 +76,12 @@ class Stop:
             time.sleep(pause)
             pause = min(1.5 * pause, longest_pause)
         raise Stopped
+
+
+def _slurm_is_ending_the_job() -> bool:
+    """The controller notes that before it has any process signalled."""
+    if job := os.environ.get("SLURM_JOB_ID"):
+        ask = ["squeue", "--noheader", "--format=%T", f"--jobs={job}"]
+        with suppress(OSError, subprocess.SubprocessError):
+            return b"COMPLETING" in subprocess.run(ask, capture_output=True, timeout=10).stdout
+    return False

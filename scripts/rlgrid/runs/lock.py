@@ -5,6 +5,7 @@ the next number: of several contenders exactly one succeeds, also over NFS. A ho
 machine is alive if its process is. One elsewhere is alive while it keeps touching its ticket.
 """
 
+import errno
 import json
 import os
 import socket
@@ -16,8 +17,11 @@ from pathlib import Path
 
 import psutil
 
+from rlgrid.files import again_if_stale, blaming
+
 HEARTBEAT_SECONDS = 5
 EXPIRY_SECONDS = 90
+NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK)
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Holder:
     host: str
     namespace: int  # containers may share a host name, but not their process ids
     pid: int
-    born: float  # since boot, so that neither a reused pid nor a clock change misleads
+    born: int  # see `_identity`
     since: str
     about: str
 
@@ -40,19 +44,20 @@ class Lock:
         self._released = threading.Event()
 
     def holder(self) -> Holder | None:
-        return self._live_holder(self._highest(), time.time())
+        return self._look(time.time())[1]
 
     def try_acquire(self, about: str) -> bool:
         self.folder.mkdir(parents=True, exist_ok=True)
-        me = Holder(*_machine(), os.getpid(), _born(os.getpid()), time.strftime("%F %T"), about)
+        me = Holder(*_machine(), os.getpid(), _identity(os.getpid()), time.strftime("%F %T"), about)
         draft = self.folder / f".{os.urandom(8).hex()}"
         try:
-            draft.write_text(json.dumps(vars(me)))
-            highest = self._highest()
+            with blaming(self.folder):
+                draft.write_text(json.dumps(vars(me)))
             # The draft's time comes from the file server's clock, as the heartbeats do.
-            if self._live_holder(highest, now=draft.stat().st_mtime):
+            highest, holder = self._look(now=draft.stat().st_mtime)
+            if holder:
                 return False
-            os.link(draft, self.folder / str(highest + 1))
+            _make_ticket(draft, self.folder / str(highest + 1))
         except FileExistsError:
             return False
         finally:
@@ -68,7 +73,7 @@ class Lock:
     @property
     def lost(self) -> bool:
         """Whether another process took over, as it may when this one is frozen for long."""
-        return self._highest() != self._ticket
+        return _highest(again_if_stale(self._names)) != self._ticket
 
     def release(self) -> None:
         self._released.set()
@@ -81,24 +86,60 @@ class Lock:
             with suppress(OSError):
                 os.utime(self.folder / str(self._ticket))
 
-    def _highest(self) -> int:
+    def _names(self) -> list[str]:
         try:
-            return max((int(p.name) for p in self.folder.iterdir() if p.name.isdigit()), default=0)
+            return [path.name for path in self.folder.iterdir()]
         except FileNotFoundError:
-            return 0
+            return []
 
-    def _live_holder(self, ticket: int, now: float) -> Holder | None:
+    def _look(self, now: float) -> tuple[int, Holder | None]:
+        """The highest ticket, and who holds it."""
+
+        def look() -> tuple[int, Holder | None]:
+            highest = _highest(names := self._names())
+            # A bid becomes the ticket, so it is read first.
+            files = [*(name for name in names if name.startswith(f".{highest}.")), str(highest)]
+            holders = (_live_holder(self.folder / name, now) for name in files)
+            return highest, next(filter(None, holders), None)
+
+        return again_if_stale(look)
+
+
+def _highest(names: list[str]) -> int:
+    return max((int(name) for name in names if name.isdigit()), default=0)
+
+
+def _make_ticket(draft: Path, ticket: Path) -> None:
+    """Without hard links, a ticket is empty at first. Until it is filled, a bid stands for it."""
+    try:
+        os.link(draft, ticket)
+    except OSError as error:
+        if error.errno not in NO_HARD_LINKS:
+            raise
+        bid = draft.rename(draft.with_name(f".{ticket.name}{draft.name}"))
         try:
-            with (self.folder / str(ticket)).open("rb") as file:
-                holder = Holder(**json.load(file))
-                touched = os.fstat(file.fileno()).st_mtime
-        except (FileNotFoundError, ValueError):
-            return None
-        if (holder.host, holder.namespace) == _machine():
-            # Where /proc hides other users' processes, only their heartbeat can tell.
-            with suppress(psutil.AccessDenied):
-                return holder if abs(_born(holder.pid) - holder.born) < 1 else None
-        return holder if now - touched < EXPIRY_SECONDS else None
+            ticket.touch(exist_ok=False)
+            bid.replace(ticket)
+        finally:
+            bid.unlink(missing_ok=True)
+
+
+def _live_holder(ticket: Path, now: float) -> Holder | None:
+    try:
+        with ticket.open("rb") as file:
+            holder = Holder(**json.load(file))
+            touched = os.fstat(file.fileno()).st_mtime
+    except (FileNotFoundError, ValueError):
+        return None
+    if (holder.host, holder.namespace) == _machine():
+        # Where /proc hides other users' processes, only their heartbeat can tell.
+        with suppress(psutil.AccessDenied):
+            if (identity := _identity(holder.pid)) == holder.born:
+                return holder
+            # Any other live process loses the lock only once the heartbeat has stopped too.
+            if not identity or holder.pid == os.getpid():
+                return None
+    return holder if now - touched < EXPIRY_SECONDS else None
 
 
 def _machine() -> tuple[str, int]:
@@ -106,15 +147,18 @@ def _machine() -> tuple[str, int]:
     return socket.gethostname(), namespace.stat().st_ino if namespace.exists() else 0
 
 
-def _born(pid: int) -> float:
-    """Seconds from boot to the start of a live process; infinite if there is none."""
+def _identity(pid: int) -> int:
+    """Tells a live process from others that had its id; 0 if there is none.
+
+    psutil hashes the kernel's own stamp of its start. Unlike `create_time`, no clock changes that.
+    """
     try:
         os.kill(pid, 0)
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:
-            return float(process.create_time() - psutil.boot_time())
+            return hash(process)
     except PermissionError:
         raise psutil.AccessDenied(pid) from None
     except (ProcessLookupError, psutil.NoSuchProcess):
         pass
-    return float("inf")
+    return 0

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid import UserError
-from rlgrid.files import Damaged, write_text
+from rlgrid.files import Damaged, again_if_stale, write_text
 from rlgrid.metrics import LATER_KEYS, BeganAgain, Curve, has_logs
 from rlgrid.runs import endings
 from rlgrid.runs.folder import CURVE, RunFolder
@@ -37,7 +37,7 @@ class Stored(NamedTuple):
     def curve_text(self) -> str | None:
         """None if the file is not the one that was written."""
         with suppress(OSError, ValueError):
-            text = (self.place / CURVE).read_bytes().decode("ascii")
+            text = again_if_stale((self.place / CURVE).read_bytes).decode("ascii")
             if text.endswith("\n") and len(text) == self.result.sizes.get(CURVE, len(text)):
                 return text
         return None

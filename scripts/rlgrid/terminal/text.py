@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from rlgrid import UserError
+from rlgrid.files import explain
 from rlgrid.runs.records import Result
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import State, Status
@@ -49,7 +50,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        errors.print(f"Error: {error}", style="red")
+        errors.print(f"Error: {explain(error)}", style="red")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
