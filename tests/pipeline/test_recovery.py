@@ -66,7 +66,9 @@ def test_no_process_outlives_a_killed_runner(study, with_watchdog):
     study.wait_for_step(7)
     (first,) = study.events("start")
     runner = psutil.Process(first["pid"]).parent()
-    watchdogs = [child for child in runner.children() if "watchdog" in child.cmdline()]
+    words = {"watchdog", psutil.Process(first["pid"]).environ()["RLGRID_ATTEMPT"]}
+    everyone = psutil.process_iter(["cmdline"])
+    watchdogs = [process for process in everyone if words <= set(process.info["cmdline"] or [])]
     assert len(watchdogs) == 1
     kill(runner, *watchdogs * with_watchdog)
 

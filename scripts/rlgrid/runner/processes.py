@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -16,15 +17,18 @@ import psutil
 
 from rlgrid.runner.containers import MARKER, is_client, remove_all
 
-# The watchdog collects session ids until the runner says "done". If the pipe closes first, the
+# The watchdog collects session ids until the runner says "done". If the socket closes first, the
 # runner was killed, and the watchdog becomes this module's main. Until then it is an idle shell.
+# It leaves its parent, so that whoever kills the runner with all its descendants misses it.
 WATCHDOG = """
 trap '' TERM INT HUP
-while read -r line; do
-    [ "$line" = done ] && exit
-    set -- "$@" "$line"
-done
-exec "$@"
+{
+    while read -r line; do
+        [ "$line" = done ] && exit
+        set -- "$@" "$line"
+    done
+    exec "$@"
+} <&1 &
 """
 # It frees torch's shared memory two seconds after its last client has gone, unless it is signalled.
 SHM_MANAGER = "torch_shm_manager"
@@ -156,15 +160,16 @@ class GuardedTree(ProcessTree):
         super().__init__(token, engine)
         self._stopped = False
         sweep = [sys.executable, "-P", "-m", __name__, token, json.dumps(engine)]
-        self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", WATCHDOG, "watchdog", *sweep],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            pass_fds=hold_open,
-            start_new_session=True,
-        )
+        self._watchdog, its_end = socket.socketpair()
+        with its_end:
+            subprocess.call(
+                ["/bin/sh", "-c", WATCHDOG, "watchdog", *sweep],
+                stdin=subprocess.DEVNULL,
+                stdout=its_end.fileno(),
+                stderr=subprocess.DEVNULL,
+                pass_fds=hold_open,
+                start_new_session=True,
+            )
 
     def start(
         self, command: list[str], cwd: Path, environ: dict[str, str], log: Path
@@ -194,12 +199,12 @@ class GuardedTree(ProcessTree):
         if not self._stopped:
             self.kill()
         self._tell_watchdog("done")
-        self._watchdog.communicate()
+        with self._watchdog, suppress(ConnectionError):
+            self._watchdog.recv(1)  # until it has gone, and with it its hold on the locks
 
     def _tell_watchdog(self, line: str) -> None:
-        assert self._watchdog.stdin
-        with suppress(BrokenPipeError):
-            self._watchdog.stdin.write(f"{line}\n".encode())
+        with suppress(ConnectionError):
+            self._watchdog.sendall(f"{line}\n".encode())
 
 
 if __name__ == "__main__":
