@@ -143,3 +143,12 @@ def test_too_much_code_is_refused_with_the_largest_files(tmp_path, monkeypatch):
     write(tmp_path, {"train.py": "import table", "table.py": f"ROWS = {[0] * 200}"})
     with pytest.raises(UserError, match=r'largest files are table.py \(607 bytes\).*"!table.py"'):
         reached(tmp_path, {"command": "python {root}/train.py"})
+
+
+@pytest.mark.parametrize(("algo", "others"), [("ppo", []), ("PPO2", ["agents/dqn.py"])])
+def test_a_module_that_is_imported_by_the_algos_name_spares_its_siblings(tmp_path, algo, others):
+    needed = ["agents/__init__.py", "agents/mlp_net.py", "agents/ppo.py"]
+    script = "import importlib\nfor name in algo, 'mlp': importlib.import_module(f'agents.{name}')"
+    write(tmp_path, dict.fromkeys([*needed, "agents/dqn.py"], "") | {"train.py": script})
+    found = reached(tmp_path, {"command": "python {root}/train.py {algo}"}, models=algo)
+    assert found == sorted([*needed, *others, "train.py"])

@@ -94,10 +94,18 @@ class Reach:
                     self._searched.add(path)
         for folder, is_on_path in list(self._above.items()):
             self._look_above(folder, is_on_path)
-        for path in list(self._dormant):
-            if self._runs_programs or path.stem in runnable:
-                self._add(path)
+        self._wake(runnable)
         return before != self._extent()
+
+    def _wake(self, runnable: set[str]) -> None:
+        """Any may be run. But import_module(f"agents.{algo}") needs only those that are named."""
+        decided = {path.parent for path in self._dormant if path.stem in self._given.mentioned}
+        words = {"init", *map(str.lower, runnable)} if decided else set()
+        for path in list(self._dormant):
+            is_open = path.parent not in decided or path.parent.name in self.names.listed
+            may_run = is_open or not words.isdisjoint(path.stem.lower().split("_"))
+            if path.stem in runnable or (self._runs_programs and may_run):
+                self._add(path)
 
     def _extent(self) -> list[int]:
         return [len(self.files), len(self._searched), len(self._dormant), len(self.names.imported)]

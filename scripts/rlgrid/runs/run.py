@@ -101,7 +101,7 @@ class Run:
         vars(twin).update(vars(self), code=code)
         return twin
 
-    @property
+    @cached_property
     def label(self) -> str:
         """The model as tables show it, such as `ppo[learning_rate=0.001]`."""
         choices = ",".join(f"{key}={as_text(value)}" for key, value in self.swept.items())
