@@ -2,23 +2,27 @@
 
 Each reading runs in a process of its own, and is checked against the known score. Times are also
 given as multiples of a yardstick from the same call: `json.loads` on each line of the JSON Lines.
+The second table compares reading ten metrics with reading the return alone, from the same file.
 """
 
+import csv
 import json
 import multiprocessing
 import sqlite3
 import struct
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from rlgrid.metrics import latest_step, read_curve
 from rlgrid.metrics.log import Settings, open_log
 
 SIZES = (100_000, 1_000_000)
+TEN = ["return", *(f"metric{number}" for number in range(9))]
 
 
 def rows(count: int) -> Iterator[tuple[int, float]]:
@@ -43,6 +47,10 @@ def write_monitor(work: Path, count: int) -> None:
 
 
 def write_tensorboard(work: Path, count: int) -> None:
+    write_events(work, ((step, {"return": value}) for step, value in rows(count)))
+
+
+def write_events(work: Path, records: Iterable[tuple[int, dict[str, float]]]) -> None:
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
@@ -50,10 +58,11 @@ def write_tensorboard(work: Path, count: int) -> None:
     def header(length: int) -> bytes:
         return struct.pack("<QI", length, masked_crc32c(struct.pack("<Q", length)))
 
-    event = Event()
-    scalar = event.summary.value.add(tag="return")
     with (work / "events.out.tfevents.1").open("wb") as file:
-        for event.step, scalar.simple_value in rows(count):
+        for step, values in records:
+            event = Event(step=step)
+            for tag, value in values.items():
+                event.summary.value.add(tag=tag, simple_value=value)
             data = event.SerializeToString()
             file.write(header(len(data)) + data + b"none")  # the last checksum is not verified
 
@@ -100,9 +109,64 @@ def yardstick(work: Path) -> float:
     return time.process_time() - start
 
 
-def main() -> None:
+def write_ten(work: Path, name: str, count: int, dense: bool) -> None:
+    """`count` records, each with all ten metrics or with one of them."""
+    layouts = [TEN] if dense else [[metric] for metric in TEN]
+    records = (
+        (step, dict.fromkeys(metrics, value))
+        for step, value in rows(count // len(layouts))
+        for metrics in layouts
+    )
+    if name == "tensorboard":
+        write_events(work, records)
+        return
+    with (work / f"metrics.{name}").open("w") as file:
+        if name == "jsonl":
+            file.writelines(json.dumps({"step": step, **values}) + "\n" for step, values in records)
+        else:
+            table = csv.DictWriter(file, ["step", *TEN])
+            table.writeheader()
+            table.writerows({"step": step, **values} for step, values in records)
+
+
+def measure_ten(work: Path, settings: Settings, turns: int) -> tuple[float, float, float]:
+    """The least seconds for one metric and for ten, taken in turns, and the memory added."""
+    import rlgrid.metrics.further  # noqa: F401
+
+    open_log(work, settings)
+    memory, seconds = peak_megabytes(), []
+    for also in [None, TEN[1:]] * turns:
+        start = time.process_time()
+        curve = read_curve(work, settings, also=also)
+        seconds.append(time.process_time() - start)
+        for metric in also or ():
+            assert abs(curve.further.metrics[metric].score - 124.875) < 1e-9
+    return min(seconds[::2]), min(seconds[1::2]), peak_megabytes() - memory
+
+
+def settings_of(name: str) -> Settings:
     from rlgrid.study.metrics import Metrics
 
+    return Metrics.model_validate({"format": name}).model_dump(by_alias=True)
+
+
+def ten_metrics() -> None:
+    print("| Format | Values in a record | Records | One metric | Ten | Ratio | Added memory |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    for count, name, dense in product(SIZES, ("jsonl", "csv", "tensorboard"), (True, False)):
+        with tempfile.TemporaryDirectory() as folder:
+            write_ten(Path(folder), name, count, dense)
+            arguments = Path(folder), settings_of(name), 3 if count == SIZES[0] else 1
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                one, ten, memory = pool.apply(measure_ten, arguments)
+        print(
+            f"| `{name}` | {10 if dense else 1} | {count:,} | {one:.2f} s | {ten:.2f} s | "
+            f"{ten / one:.2f} | {memory:.0f} MB |",
+            flush=True,
+        )
+
+
+def the_return() -> None:
     print("| Format | Rows | Scoring | × yardstick | Added memory | First poll | Later poll |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for count in SIZES:
@@ -112,7 +176,7 @@ def main() -> None:
                 write(work, count)
             unit = yardstick(work)
             for name in WRITERS:
-                settings = Metrics.model_validate({"format": name}).model_dump(by_alias=True)
+                settings = settings_of(name)
                 with multiprocessing.get_context("spawn").Pool(1) as pool:
                     seconds, memory, first, later = pool.apply(measure, (work, settings, count))
                 print(
@@ -123,4 +187,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    the_return()
+    print()
+    ten_metrics()

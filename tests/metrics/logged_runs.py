@@ -73,7 +73,15 @@ class Logged:
         return {path: path.read_bytes() for path in self.work.rglob("*") if path.is_file()}
 
     def curve(self, budget=None):
-        return read_curve(self.work, self.settings, self.resumes, self.saved, budget)
+        """Read as a further metric, the return must come out the same."""
+        curve = read_curve(self.work, self.settings, self.resumes, self.saved, budget)
+        again = self.further(self.settings["return"], budget=budget)
+        np.testing.assert_allclose(np.transpose([again.steps, again.values]), curve.points())
+        return curve
+
+    def further(self, name, budget=None):
+        arguments = self.work, self.settings, self.resumes, self.saved, budget
+        return read_curve(*arguments, also=[name]).further.metrics[name]
 
     def points(self, budget=None):
         return self.curve(budget).points()

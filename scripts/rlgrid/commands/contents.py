@@ -21,8 +21,8 @@ BOOKKEEPING = (".locks", ".drivers", ".tracking", ".colours.json")
 
 # What says that a job is done comes first, so that a half removed one never passes for whole.
 JOB_FILES = (
-    "result.json trained scores curve.csv replay.mp4 work work.earlier interrupted code tracking "
-    "logs attempts.json job.json evaluation.json run.json"
+    "result.json trained scores further curve.csv replay.mp4 work work.earlier interrupted code "
+    "tracking logs attempts.json job.json evaluation.json run.json"
 )
 REPORT_FILES = (
     "index.html figures runs.csv curves.csv summary.csv improvement.csv profiles.csv "

@@ -1,10 +1,10 @@
 """What a trainer logged, read as one curve or followed row by row. See docs/metrics.md."""
 
-from rlgrid.metrics.curve import Curve
+from rlgrid.metrics.curve import LONGEST_GAP, Curve, Further, Reading
 from rlgrid.metrics.files import earlier_logs
 from rlgrid.metrics.following import Follower, Row, latest_step, turned_nan
 from rlgrid.metrics.log import LATER_KEYS, BeganAgain, MetricsError
-from rlgrid.metrics.reading import LONGEST_GAP, end_resume, has_logs, prepare_resume, read_curve
+from rlgrid.metrics.reading import end_resume, has_logs, prepare_resume, read_curve
 
 __all__ = [
     "LATER_KEYS",
@@ -12,7 +12,9 @@ __all__ = [
     "BeganAgain",
     "Curve",
     "Follower",
+    "Further",
     "MetricsError",
+    "Reading",
     "Row",
     "earlier_logs",
     "end_resume",

@@ -1,8 +1,26 @@
-"""A run's returns by step."""
+"""A run's returns by step, and its further metrics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
+from typing import NamedTuple
+
+# A final stretch without numbers is taken for a gap up to this many times the longest before it.
+LONGEST_GAP = 3
+
+
+class Reading(NamedTuple):
+    """Of one further metric."""
+
+    score: float | None
+    ceased: bool  # long before the run's end, so that it has no score
+    steps: Sequence[int]  # rising
+    values: Sequence[float]
+
+
+class Further(NamedTuple):
+    names: list[str]  # all under which numbers were logged
+    metrics: dict[str, Reading | str]  # those of them that were asked for, or what is wrong
 
 
 @dataclass(frozen=True)
@@ -12,6 +30,7 @@ class Curve:
     counts: list[int] | None = None  # how many returns each row is the mean of, if not one
     notes: list[str] = field(default_factory=list)  # what was skipped or cut
     due: bool = False  # whether it was cut where its budget ran out
+    further: Further | None = None  # if asked for
 
     def points(self) -> list[tuple[int, float]]:
         """One point per step."""

@@ -1,42 +1,58 @@
 """Joining the records of a run's attempts, writers and phases into one series of returns."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rlgrid import suggest
 from rlgrid.metrics.counting import Leg, begins_anew, restarts
+from rlgrid.metrics.course import Part, Seam
 from rlgrid.metrics.log import BeganAgain, Log, MetricsError, Place, Record, listed
-from rlgrid.metrics.mixtures import MERGE, Mixture, label
+from rlgrid.metrics.mixtures import MERGE, Mixture, label, worker_of
 from rlgrid.metrics.progress import Progress
 from rlgrid.metrics.returns import Returns
 
+if TYPE_CHECKING:
+    from rlgrid.metrics.gathering import Gatherer
+
 MOST_PLACES = 1000
 COMPARED_RETURNS = 1000
-WORKER_NAMES = ("worker", "worker_id", "actor", "actor_id", "rank", "env_index", "env_idx")
 
 Writer = tuple[str, str]  # a source, and the worker that its rows name
 
 
 class Joiner:
-    def __init__(self, log: Log, returns: Returns, unmarked: Sequence[bool | None]) -> None:
+    def __init__(
+        self,
+        log: Log,
+        returns: Returns,
+        unmarked: Sequence[bool | None],
+        further: "Gatherer | None",
+    ) -> None:
         """`unmarked` holds the `saved` of each resume that left no seam in the log."""
         self._log, self._returns, self._unmarked = log, returns, unmarked
+        self._further = further
         self._names: set[str] = set()
         self._sources: set[str] = set()
         self._writers: dict[Writer, int] = {}
-        self._count = self._attempts = 0
+        self._count = 0
         self._last_step: int | None = None
         self.legs: list[Leg] = []
+        self.parts: list[Part] = []
         self.phases = [0]  # the step at which each began
         self.setbacks_allowed = 0  # where a log, such as W&B's, takes each for a resume
 
     def add_attempt(self, records: Iterable[Record], saved: bool | None) -> None:
         """`saved`: whether it found more in work/ than logs, if that is known."""
         before, attempt = self._count, _Attempt(self._log)
-        self._attempts += 1
         self._returns.add(self._rows(records, attempt))
+        if self._further:
+            self._further.end_attempt()
+        part = Part(attempt.leg, range(before, self._count), rewritten=self._log.rewritten)
+        part.resumes = len(self._unmarked) + self.setbacks_allowed
+        part.resumes_if_rewritten = part.resumes + len(self._log.resumes)
+        self.parts.append(part)
         if self._log.settings["merge"] == "check":
             attempt.mixture.check()
         if attempt.latest is None:
@@ -46,9 +62,9 @@ class Joiner:
             leg.start = None
         fallen = sorted(attempt.fallen)
         phases = [by for writer in fallen for by in self._untangle(writer, before, attempt)]
-        if self._attempts > 1:
-            base = self._follow_on(leg, before, saved)
-            phases = [base + by for by in phases]
+        if len(self.parts) > 1:
+            self._follow_on(part, saved)
+            phases = [part.base + by for by in phases]
         self.phases += phases
         if self._returns.lowest_step(before) is not None:
             self._last_step = leg.last
@@ -81,13 +97,17 @@ class Joiner:
     ) -> Iterator[tuple[int, float, int, int]]:
         log, previous, where = self._log, dict[str, int](), self._log.settings["where"].items()
         reached: dict[Writer, int] = {}
+        further = self._further
         for source, values in records:
             if not self._count:
                 self._names.update(values)
                 self._sources.add(source)
             step, value = log.step(source, values), log.number(source, values, "return")
-            if where and any(label(values.get(k)) != label(v) for k, v in where):
+            chosen = not where or all(label(values.get(k)) == label(v) for k, v in where)
+            if not chosen:
                 value = None
+            if further and (step is None or value is None):
+                further.add(source, step, values, chosen, self._count)
             if step is None:
                 if value is not None and source in previous:
                     raise MetricsError(
@@ -99,13 +119,16 @@ class Joiner:
             if value is None:
                 continue
             attempt.mixture.add(source, step, values)
-            writer = log.writer(source), _worker(values)
+            writer = log.writer(source), worker_of(values)
             if step < (last := reached.get(writer, step)):
                 attempt.fallen.add(writer)
                 if 2 * step <= last and len(attempt.places) < MOST_PLACES:
-                    attempt.places[self._count] = log.place or source
+                    attempt.places[self._count] = log.place or source, source
             previous[source] = reached[writer] = step
-            yield step, value, self._writers.setdefault(writer, len(self._writers)), self._count
+            number = self._writers.setdefault(writer, len(self._writers))
+            if further:
+                further.add(source, step, values, chosen, self._count, number)
+            yield step, value, number, self._count
             self._count += 1
 
     def _untangle(self, writer: Writer, since: int, attempt: "_Attempt") -> list[int]:
@@ -122,14 +145,16 @@ class Joiner:
         for index in sorted(again.union(seams)):
             resumed = bool(seams and resumes)
             mode = settings["resumed_count"] if resumed and saved else "as_logged"
+            place, source = attempt.places.get(serials[index], (writer[0], writer[0]))
+            seam = Seam(number, source, serials[index - 1], serials[index], steps[index - 1])
             if index in again and (settings["phases"] == "add" or mode == "from_zero"):
                 length, begun = max(steps[begun:index]), index
                 self._returns.shift(length, serials[index], number)
                 offsets.append(offsets[-1] + length)
+                seam = seam._replace(added=length)
             elif index in again and not resumed:
                 if settings["merge"] == "all":
                     continue
-                place = attempt.places.get(serials[index], writer[0])
                 raise MetricsError(
                     f"at {place}, {settings['step']!r} falls from {steps[index - 1]:,} to "
                     f"{steps[index]:,} and counts up again. If these are phases of one training, "
@@ -141,10 +166,13 @@ class Joiner:
                 self._returns.drop_step_0(serials[index])
                 if first := next(filter(None, steps[index:]), 0):
                     self._returns.void(first + offsets[-1], serials[index], number)
+                    seam = seam._replace(goes_on=first + offsets[-1])
             elif index in again and mode == "check" and anew:
                 raise BeganAgain(steps[index])
             else:
                 self._returns.void(steps[index] + offsets[-1], serials[index], number)
+                seam = seam._replace(goes_on=steps[index] + offsets[-1])
+            self.parts[-1].seams.append(seam)
         if seams and resumes:
             attempt.leg.start = None
         if offsets[-1]:
@@ -153,8 +181,9 @@ class Joiner:
             attempt.leg.last = max(*steps[seams[-1] :], attempt.latest or 0)
         return offsets[1:]
 
-    def _follow_on(self, leg: Leg, since: int, saved: bool | None) -> int:
-        """Join a resumed attempt to those before it. Returns what was added to its steps."""
+    def _follow_on(self, part: Part, saved: bool | None) -> None:
+        """Join a resumed attempt to those before it."""
+        leg, since = part.leg, part.returns.start
         mode, reached = self._log.settings["resumed_count"], self._last_step or 0
         anew = begins_anew(leg, self.legs)
         unseen = anew and saved is not False and mode != "as_logged" and self._is_news(since, saved)
@@ -179,7 +208,11 @@ class Joiner:
             leg.start = max(logged, leg.first - gap if gap else 0)
         if (low := self._returns.lowest_step(since)) is not None:
             self._returns.void(low, since)
-        return base
+        # Another file than that of the returns may be written anew, with all its history.
+        first = leg.first if leg.first > base and not part.rewritten else None
+        part.base, part.anew = base, anew or not reached
+        if low is not None or not anew:
+            part.goes_on = min((step for step in (low, first) if step is not None), default=None)
 
     def _is_news(self, since: int, saved: bool | None) -> bool:
         """Unlike a history that is written again, or a start from scratch with the same seed."""
@@ -202,7 +235,8 @@ class _Attempt:
         self.leg, self.mixture = Leg(), Mixture(log.settings["return"])
         self.latest: int | None = None
         self.fallen: set[Writer] = set()  # the writers whose steps go back
-        self.places: dict[int, Place | str] = {}  # of returns whose step is far back, by serial
+        # Of returns whose step is far back, by serial: the place and the source.
+        self.places: dict[int, tuple[Place | str, str]] = {}
         self._progress = Progress(log.settings) if log.has_many_counts else None
 
     def add(self, step: int, names: Iterable[str], has_return: bool) -> None:
@@ -218,14 +252,6 @@ class _Attempt:
         if self._progress:
             self.leg.last = max(self.leg.last, self._progress.furthest())
         return self.leg
-
-
-def _worker(values: Mapping[str, Any]) -> str:
-    """Workers that share a file may each count for itself. A loss called `actor` is a float."""
-    for name in WORKER_NAMES:
-        if name in values and "." not in (worker := f"{values[name]!s:.40}"):
-            return worker
-    return ""
 
 
 def _begins_anew(steps: Sequence[int], index: int) -> bool:

@@ -77,6 +77,7 @@ class Log(ABC):
     """All that one run has logged. Reading changes none of it."""
 
     has_many_counts = False  # whether each metric may count something else as its step
+    is_by_time = False  # whether the records of all sources come in the order of their time
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         self.work, self.settings = work, settings
@@ -86,6 +87,8 @@ class Log(ABC):
         self.live = False  # whether the trainer may be writing, or was cut off
         self.place: Place | None = None  # of the latest record, in a format with lines
         self.holes: Counter[str] = Counter()  # by source, the stretches of NUL bytes passed over
+        # Where a record may join the values of several sources: the latest source of each name.
+        self.sources: dict[str, str] = {}
         self._first_phases: dict[str, str] = {}
 
     @abstractmethod

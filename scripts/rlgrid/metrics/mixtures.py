@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from rlgrid.metrics.log import MetricsError, listed
@@ -16,7 +17,9 @@ SEED_NAMES = _columns("seed", "run_seed", "config.seed", "seed_id", "seed_idx", 
 MODE_NAMES = _columns("mode", "phase", "split", "stage", "type", "kind", "event", "tag")
 FLAGS = ("eval", "evaluation", "test", "train", "training")
 FLAG_NAMES = _columns(*FLAGS, *(f"is_{flag}" for flag in FLAGS))
-NAMES = {*SEED_NAMES, *MODE_NAMES, *FLAG_NAMES}
+LABEL_NAMES = frozenset([*MODE_NAMES, *FLAG_NAMES])
+NAMES = {*SEED_NAMES, *LABEL_NAMES}
+WORKER_NAMES = ("worker", "worker_id", "actor", "actor_id", "rank", "env_index", "env_idx")
 YES, NO = {"true", "1"}, {"false", "0", ""}
 MOST_LABELS = 100
 MOST_SEEDS = 2000  # beyond that, they are the seeds of episodes
@@ -31,11 +34,37 @@ def label(value: Any) -> str:
     return "" if value is None else str(value).lower()
 
 
+def worker_of(values: Mapping[str, Any]) -> str:
+    """Workers that share a file may each count for itself. A loss called `actor` is a float."""
+    for name in WORKER_NAMES:
+        if name in values and "." not in (worker := f"{values[name]!s:.40}"):
+            return worker
+    return ""
+
+
+def purpose_of(values: Mapping[str, Any], scored: str) -> frozenset[str]:
+    """What a row's labels say that it is for, unless that is training."""
+    purpose = frozenset[str]()
+    for name in LABEL_NAMES.intersection(values):
+        if name != scored:
+            purpose |= _stated(name, label(values[name])[:40])
+    return purpose
+
+
+@lru_cache(maxsize=4096)
+def _stated(name: str, text: str) -> frozenset[str]:
+    if name in FLAG_NAMES:
+        if "train" in name.lower():
+            return frozenset(["eval"] if text and text in NO else [])
+        text = name.lower() if text in YES else ""
+    return frozenset(PURPOSE.findall(text)) - {"train"}
+
+
 class Mixture:
     """The rows with a return, of one attempt."""
 
     def __init__(self, scored: str) -> None:
-        self._names = {*MODE_NAMES, *FLAG_NAMES} - {scored}
+        self._names = LABEL_NAMES - {scored}
         self._rows = 0
         self._seeds: dict[str, Counter[str]] = defaultdict(Counter)
         self._shared_step: set[str] = set()  # the sources where two seeds follow at one step
@@ -85,7 +114,7 @@ class Mixture:
                     f"({listed(map(repr, labels))}). Choose one, as in `metrics.where: "
                     f"{{{name}: {min(counts)}}}`. {MERGE}"
                 )
-        kinds = {_kind(source): source for source in reversed(self._seeds)}
+        kinds = {kind_of(source): source for source in reversed(self._seeds)}
         if len(kinds) > 1:
             one, other, *_ = sorted(kinds.values())
             raise MetricsError(
@@ -101,7 +130,8 @@ def _differ_in_purpose(name: str, labels: set[str]) -> bool:
     return len({frozenset(PURPOSE.findall(text)) - {"train"} for text in labels}) > 1
 
 
-def _kind(source: str) -> tuple[int, frozenset[str]]:
+@lru_cache(maxsize=4096)
+def kind_of(source: str) -> tuple[int, frozenset[str]]:
     """Equal workers write equally deep in work/, and under names that state the same purpose."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", source.partition("tfevents.")[0]).lower()
     return source.count("/"), frozenset(PURPOSE.findall(words))

@@ -1,19 +1,20 @@
 """From all that a finished run logged to one curve."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain, repeat, zip_longest
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rlgrid.metrics.counting import due_at
-from rlgrid.metrics.curve import Curve
+from rlgrid.metrics.curve import LONGEST_GAP, Curve
 from rlgrid.metrics.joining import Joiner
 from rlgrid.metrics.log import Log, Marks, MetricsError, Record, Settings, open_log
 from rlgrid.metrics.returns import Returns
 
-# A final stretch without numbers is taken for a gap up to this many times the longest before it.
-LONGEST_GAP = 3
+if TYPE_CHECKING:
+    from rlgrid.metrics.gathering import Gatherer
 
 
 def prepare_resume(work: Path, settings: Settings) -> dict[str, list[int]]:
@@ -40,17 +41,24 @@ def read_curve(
     saved: Sequence[bool | None] = (),
     budget: int | None = None,
     live: bool = False,
+    also: Collection[str] | None = None,
 ) -> Curve:
     """`resumes` holds what `prepare_resume` returned before each attempt, {} for the first.
 
     `saved` tells for each whether it found more in work/ than logs. A resumed run is cut at its
-    `budget`. With `live`, the logs may end in the middle of a record.
+    `budget`. With `live`, the logs may end in the middle of a record. `also` names further
+    metrics, which are read in the same pass.
     """
     log = open_log(work, settings, resumes)
     log.live = live
-    with closing(Returns()) as returns:
+    with ExitStack() as stack:
+        returns, gatherer = stack.enter_context(closing(Returns())), None
+        if also is not None:
+            from rlgrid.metrics import further, gathering  # only these need numpy
+
+            gatherer = stack.enter_context(closing(gathering.Gatherer(log, also)))
         try:
-            joiner = _joined(log, returns, list(zip_longest(resumes, saved)))
+            joiner = _joined(log, returns, list(zip_longest(resumes, saved)), gatherer)
         except OSError as error:
             raise MetricsError(f"cannot read the metrics: {error}") from None
         last_step, notes, due = joiner.last_step(), log.notes(), None
@@ -63,11 +71,19 @@ def read_curve(
             )
             returns.cut(last_step := cut)
         curve = returns.curve(last_step, _diverged(returns, settings, last_step))
+        if gatherer:
+            found = further.read_further(log, gatherer, joiner.parts, last_step, cut and due)
+            curve = replace(curve, further=found)
         return replace(curve, notes=notes, due=bool(cut))
 
 
-def _joined(log: Log, returns: Returns, resumes: list[tuple[Marks, bool | None]]) -> Joiner:
-    joiner = Joiner(log, returns, [saved for marks, saved in resumes[1:] if not marks])
+def _joined(
+    log: Log,
+    returns: Returns,
+    resumes: list[tuple[Marks, bool | None]],
+    gatherer: "Gatherer | None",
+) -> Joiner:
+    joiner = Joiner(log, returns, [saved for marks, saved in resumes[1:] if not marks], gatherer)
 
     def as_one() -> Iterator[Record]:
         for index, records in enumerate(log.attempts()):

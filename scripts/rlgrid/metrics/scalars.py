@@ -15,6 +15,8 @@ SHORTEST_PHASE = 1.0  # seconds
 
 
 class ScalarLog(FileLog):
+    is_by_time = True
+
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         super().__init__(work, settings, resumes)
         self._counter: float | None = None  # the latest value of the metric that counts steps
@@ -49,7 +51,8 @@ class ScalarLog(FileLog):
     def merge(self, spans: list[Span]) -> Iterator[Record]:
         """In order of time, since one writer may count the steps for another's returns."""
         row: dict[str, float] = {}
-        where = ""
+        where, several = "", len(spans) > 1
+        self.sources.clear()
         for _, step, name, value, source in heapq.merge(
             *map(self._timed, spans), key=itemgetter(0, 1)
         ):
@@ -61,6 +64,8 @@ class ScalarLog(FileLog):
             row["step"] = step
             # A metric that is itself called "step" must not pass for the format's own.
             row["metrics.step" if name == "step" else name] = value
+            if several:
+                self.sources[name] = source
         if row:
             yield where, self._counted(row)
 

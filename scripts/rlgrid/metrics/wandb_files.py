@@ -30,6 +30,7 @@ def is_closed(path: Path) -> bool:
 
 class Reader(FileLog):
     patterns = ("run-*.wandb",)
+    is_by_time = True
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         super().__init__(work, settings, resumes)

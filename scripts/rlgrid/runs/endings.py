@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 
 from rlgrid.files import last_lines
 from rlgrid.metrics import BeganAgain, Curve, MetricsError, read_curve, turned_nan
@@ -20,7 +21,13 @@ def kept(attempts: list[Attempt]) -> list[Attempt]:
     return attempts[max(fresh, default=0) :]
 
 
-def curve_of(run: Run, folder: RunFolder, attempts: list[Attempt], live: bool = False) -> Curve:
+def curve_of(
+    run: Run,
+    folder: RunFolder,
+    attempts: list[Attempt],
+    live: bool = False,
+    also: Collection[str] | None = None,
+) -> Curve:
     """`attempts` are those that were kept."""
     return read_curve(
         folder.work,
@@ -29,6 +36,7 @@ def curve_of(run: Run, folder: RunFolder, attempts: list[Attempt], live: bool = 
         [attempt.found_state for attempt in attempts],
         run.steps,
         live or (bool(attempts) and attempts[-1].outcome == "diverged"),
+        also,
     )
 
 

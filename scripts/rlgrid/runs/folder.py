@@ -87,6 +87,11 @@ class RunFolder(JobFolder):
         return self.path / "scores"
 
     @property
+    def further(self) -> Path:
+        """What has been read of the metrics besides the return."""
+        return self.path / "further"
+
+    @property
     def earlier_logs(self) -> Path:
         return earlier_logs(self.work)
 

@@ -1,14 +1,11 @@
 """A finished run's further metrics: whatever it logged besides its return."""
 
-import math
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from rlgrid import suggest
-from rlgrid.metrics import Follower, MetricsError
-from rlgrid.runs import endings
+from rlgrid import UserError, suggest
+from rlgrid.metrics import Further, Reading, has_logs
+from rlgrid.runs import endings, further_file, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
 
@@ -19,31 +16,68 @@ class Series(NamedTuple):
 
 
 def series(
-    run: Run, folder: RunFolder, logged: Iterable[str], store: bool
+    run: Run, folder: RunFolder, logged: Iterable[str], store: bool, unscored: bool = False
 ) -> dict[str, Series | str]:
-    """By logged name. A sentence says why there is none."""
-    names, attempts = logged_names(run, folder), endings.kept(folder.read_attempts())
-    found: dict[str, Series | str] = {}
-    for name in logged:
-        if name not in names:
-            found[name] = f"The trainer logged no {name!r}. {suggest(name, names)}"
-            continue
-        metrics = {**run.trainer["metrics"], "return": name}
-        try:
-            its_own = replace(run, trainer={**run.trainer, "metrics": metrics})
-            curve = endings.curve_of(its_own, folder, attempts)
-        except MetricsError as error:
-            found[name] = str(error)
-            continue
-        final = curve.last_value() if metrics["kind"] == "eval" else curve.mean_of_last_tenth()
-        found[name] = Series(final if math.isfinite(final) else None, curve.points())
-    return found
+    """By logged name. A sentence says why there is none, in the same words for every run.
+
+    With `unscored`, a metric that ceased long before the end gives its points, without a score.
+    """
+    names, scored = list(logged), run.trainer["metrics"]["return"]
+    wanted = {name for name in names if name != scored}
+    known = further_file.read(run, folder, wanted) if wanted else None
+    unread = wanted.intersection(known.names) - known.metrics.keys() if known else wanted
+    known, problem = known or Further([], {}), None
+    if unread:
+        if isinstance(new := _from_logs(run, folder, unread), str):
+            problem = new
+        else:
+            known = Further(new.names, known.metrics | new.metrics)
+            if store:
+                further_file.add(run, folder, new)
+
+    def answer(name: str) -> Series | str:
+        if name == scored:
+            return _return(run, folder)
+        if problem and name in unread:
+            return f"{name!r} is not stored, and {problem}"
+        if name not in known.metrics:
+            return f"The trainer logged no numbers as {name!r}. {suggest(name, known.names)}"
+        return _series(name, known.metrics[name], unscored)
+
+    return {name: answer(name) for name in names}
 
 
 def logged_names(run: Run, folder: RunFolder) -> list[str]:
     """Every name under which a finished run logged numbers, without its step."""
-    names: set[str] = set()
-    with suppress(MetricsError, OSError):
-        for row in Follower(folder.work, run.trainer["metrics"]).new_rows():
-            names.update(row.values)
-    return sorted(names)
+    known = further_file.read(run, folder, ()) or _from_logs(run, folder, ())
+    return [run.trainer["metrics"]["return"]] if isinstance(known, str) else known.names
+
+
+def _from_logs(run: Run, folder: RunFolder, names: Collection[str]) -> Further | str:
+    try:
+        if not has_logs(folder.work, run.trainer["metrics"]):
+            return "the run's logs are gone."
+        curve = endings.curve_of(run, folder, endings.kept(folder.read_attempts()), also=names)
+    except Exception as error:  # whatever the logs hold, the run stays finished
+        return f"the run's logs cannot be read: {str(error).rstrip('.')}."
+    assert curve.further
+    return curve.further
+
+
+def _series(name: str, reading: Reading | str, unscored: bool) -> Series | str:
+    if isinstance(reading, str):
+        return reading
+    if reading.ceased and not unscored:
+        return (
+            f"{name!r} ceased long before the run ended, so it has no final value. To score it on "
+            "what came before, set `metrics.gaps: ignore`."
+        )
+    return Series(reading.score, list(zip(reading.steps, reading.values, strict=True)))
+
+
+def _return(run: Run, folder: RunFolder) -> Series | str:
+    try:
+        result = scoring.stored_result(run, folder) or scoring.score(run, folder)[0]
+        return Series(result.score, scoring.points(run, folder))
+    except (UserError, OSError) as error:
+        return str(error)

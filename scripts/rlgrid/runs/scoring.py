@@ -6,6 +6,7 @@ import json
 import math
 import re
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from rlgrid import UserError
 from rlgrid.files import Damaged, again_if_stale, write_text
 from rlgrid.metrics import LATER_KEYS, BeganAgain, Curve, has_logs
-from rlgrid.runs import endings
+from rlgrid.runs import endings, further_file
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.records import FORMAT, Attempt, Result
 from rlgrid.runs.run import Run
@@ -66,11 +67,11 @@ def is_in_place(stored: Stored, run: Run, folder: RunFolder) -> bool:
     return folder.read_result() is not None and not _owns(run, folder)
 
 
-def score(run: Run, folder: RunFolder) -> tuple[Result, Curve]:
+def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> tuple[Result, Curve]:
     """Score a trained run without writing anything. Raises MetricsError or FellShort."""
     attempts, metrics = folder.read_attempts(), run.trainer["metrics"]
     kept = endings.kept(attempts)
-    curve = endings.curve_of(run, folder, kept)
+    curve = endings.curve_of(run, folder, kept, also=also)
     final = curve.last_value() if metrics["kind"] == "eval" else curve.mean_of_last_tenth()
     notes = [*curve.notes, *(_restart_note(a) for a in attempts if a.outcome == "discarded")][:5]
     short = run.steps and not curve.due and curve.last_step < run.min_progress * run.steps
@@ -132,7 +133,7 @@ def store(run: Run, folder: RunFolder) -> None:
     if stored := find(run, folder):
         result, text = stored.result, stored.curve_text()
     else:
-        result, curve = score(run, folder)
+        result, curve = _score_with_further(run, folder)
         text = "step,return\n" + "".join(f"{step},{value!r}\n" for step, value in curve.points())
     with folder.storing_scores():
         present, place = folder.read_result(), _place_of(result, folder)
@@ -158,6 +159,17 @@ def points(run: Run, folder: RunFolder) -> list[tuple[int, float]]:
     if stored and not has_logs(folder.work, run.trainer["metrics"]):
         raise UserError(f"{CURVE} is damaged or missing, and the run's logs are gone")
     return score(run, folder)[1].points()
+
+
+def _score_with_further(run: Run, folder: RunFolder) -> tuple[Result, Curve]:
+    """Those that the study declares are stored on the way."""
+    if also := run.trainer["metrics"].get("also"):
+        with suppress(Exception):  # no further metric may cost a run its score
+            result, curve = score(run, folder, set(also.values()))
+            assert curve.further
+            further_file.add(run, folder, curve.further)
+            return result, curve
+    return score(run, folder)
 
 
 def _write(folder: RunFolder, place: Path, result: Result, curve: str | None) -> None:
