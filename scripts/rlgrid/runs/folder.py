@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.files import Damaged, again_if_stale, read_json, write_json
 from rlgrid.metrics import earlier_logs
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder, move, read_record
 from rlgrid.runs.lock import Lock
@@ -175,7 +175,7 @@ class RunFolder(JobFolder):
     def read_trainer_note(self) -> dict[str, Any]:
         """The optional `work/rlgrid.json`, in which a trainer gives its step and other facts."""
         with suppress(OSError, ValueError):
-            note = json.loads((self.work / "rlgrid.json").read_bytes())
+            note = json.loads(again_if_stale((self.work / "rlgrid.json").read_bytes))
             if isinstance(note, dict):
                 return note
         return {}
