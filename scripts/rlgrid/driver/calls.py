@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.runner import gpus
 from rlgrid.runs.claims import Claim
 from rlgrid.runs.folder import DRIVERS
 from rlgrid.runs.lock import Lock
@@ -21,7 +22,7 @@ from rlgrid.study import Study
 REAL_CALL, SIDE_CALL = "call.json", "side-call.json"
 RERUN_FLAGS = ("--rerun-incomplete", "--ri")
 # The only variables that are recorded: they choose where a call trains, and are no secrets.
-PLACE_VARIABLES = ("SNAKEMAKE_PROFILE", "CUDA_VISIBLE_DEVICES")
+PLACE_VARIABLES = ("SNAKEMAKE_PROFILE", gpus.NVIDIA, gpus.AMD, gpus.INTEL)
 
 
 @dataclass(frozen=True)

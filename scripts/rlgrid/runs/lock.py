@@ -32,6 +32,7 @@ class Holder:
     born: int  # see `_identity`
     since: str
     about: str
+    folder: str = ""  # the lock's, since a copy of a study has the same tickets
 
     def __str__(self) -> str:
         return f"process {self.pid} on {self.host}, since {self.since}: {self.about}"
@@ -48,7 +49,8 @@ class Lock:
 
     def try_acquire(self, about: str) -> bool:
         self.folder.mkdir(parents=True, exist_ok=True)
-        me = Holder(*_machine(), os.getpid(), _identity(os.getpid()), time.strftime("%F %T"), about)
+        process, since = (os.getpid(), _identity(os.getpid())), time.strftime("%F %T")
+        me = Holder(*_machine(), *process, since, about, str(self.folder.absolute()))
         draft = self.folder / f".{os.urandom(8).hex()}"
         try:
             with blaming(self.folder):
@@ -132,6 +134,9 @@ def _live_holder(ticket: Path, now: float) -> Holder | None:
     except (FileNotFoundError, ValueError):
         return None
     if (holder.host, holder.namespace) == _machine():
+        with suppress(OSError):
+            if holder.folder and not ticket.parent.samefile(holder.folder):
+                return None
         # Where /proc hides other users' processes, only their heartbeat can tell.
         with suppress(psutil.AccessDenied):
             if (identity := _identity(holder.pid)) == holder.born:

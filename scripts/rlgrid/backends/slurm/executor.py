@@ -20,13 +20,14 @@ from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.backends.slurm import queue, reasons
 from rlgrid.backends.stage import RUNNER_RULES
+from rlgrid.runner.gpus import AMD, INTEL, NVIDIA
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
 
 # A driver may itself be a job. Of that job's variables, only these are passed on.
 WAY_TO_SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
-DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL")
+DEVICES = (NVIDIA, AMD, INTEL, "GPU_DEVICE_ORDINAL")
 FLAGS = {
     **{key: key for key in ("partition", "account", "qos", "constraint", "mem", "nodes")},
     **{"runtime": "time", "threads": "cpus-per-task"},
