@@ -141,11 +141,12 @@ def test_the_score_follows_kind_and_the_steps_scale(tmp_path, kind, score):
 
 def test_booleans_text_gaps_and_a_row_without_a_step(tmp_path):
     run = Logged(tmp_path, format="csv")
-    run.append("step,return,won,note,late\n10,1,True,a,n/a\n20,1,,b,\n30,1,?,c,\n40,1,false,d,\n")
+    run.append("step,return,won,note,late\n10,1,True,a,soon\n20,1,,b,\n30,1,?,c,\n40,1,false,d,\n")
     curve = read_curve(run.append(",,,,7\n").work, run.settings, also=["won", "note", "late"])
-    assert curve.further.names == ["late", "return", "won"]
+    assert read_curve(run.work, run.settings, also=[]).further.names == ["late", "return", "won"]
     assert curve.further.metrics == {
         "won": (0, False, [10, 40], [1, 0]),
+        "note": "The trainer logged no numbers as 'note'. Choose from: late, return, won.",
         "late": (7, False, [40], [7]),
     }
 

@@ -29,6 +29,7 @@ def test_declared_metrics_are_stored_in_the_pass_that_scores(tmp_path, monkeypat
     assert len(lines) == len(ROWS)
     shutil.rmtree(study.folder.work)
     assert read(study, "loss") == LOSS
+    assert read(study, "one").startswith("The trainer logged no numbers as 'one'.")
     assert read(study, "return") == (100, RISING)
     assert read(study, "won") == "'won' is not stored, and the run's logs are gone."
     assert further.logged_names(study.run, study.folder) == ["loss", "return", "won"]
@@ -85,6 +86,8 @@ def test_logs_that_were_damaged_after_scoring(tmp_path):
     (study.folder.work / "metrics.jsonl").write_text("oh\n")
     assert "logs cannot be read: line 1 of metrics.jsonl" in read(study, "loss")
     assert further.logged_names(study.run, study.folder) == ["return"]
+    (study.folder.work / "metrics.jsonl").write_text('{"step": 10, "return": 1, "loss": 1}\n')
+    assert "no longer those that it was scored on" in read(study, "loss")
 
 
 @pytest.mark.parametrize("trouble", ["a full temporary disk", "a file in the way"])

@@ -173,8 +173,22 @@ class Terminating(Tens):
         os.kill(os.getpid(), signal.SIGTERM)
 
 
+class Reporting(Tens):
+    """Every other copy has these values under `key` in the infos of its three steps."""
+
+    copies = 0
+
+    def __init__(self, key, values):
+        super().__init__()
+        Reporting.copies += 1
+        self.infos = [{key: value} if Reporting.copies % 2 else {} for value in values]
+
+    def step(self, action):
+        return *super().step(action)[:4], dict(self.infos[self.time - 1])
+
+
 for env in (Tens, ShortOrLong, Endless, Unrepeatable, GlobalNoise, Pictures, Buggy, Terminating):
     gym.register(f"{env.__name__}-v0", env)
-for env in (Ones, Curriculum, Explosive):
+for env in (Ones, Curriculum, Explosive, Reporting):
     gym.register(f"{env.__name__}-v0", env)
 gym.register("Bits-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={"n_bits": 4})

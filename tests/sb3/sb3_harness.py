@@ -60,9 +60,11 @@ class Folder:
         assert attempt.code == 0, attempt.err
         return attempt
 
-    def curve(self) -> dict[int, float]:
-        lines = (self.work / "metrics.jsonl").read_text().splitlines()
-        return {row["step"]: row["return"] for row in map(json.loads, lines)}
+    def rows(self) -> list[dict]:
+        return list(map(json.loads, (self.work / "metrics.jsonl").read_text().splitlines()))
+
+    def curve(self, name="return") -> dict[int, float]:
+        return {row["step"]: row[name] for row in self.rows() if name in row}
 
     def progress(self) -> dict:
         return json.loads((self.work / "rlgrid.json").read_text())
@@ -85,8 +87,11 @@ class Folder:
 
 
 def assert_same_result(one: Folder, other: Folder) -> None:
-    for name in ("metrics.jsonl", "rlgrid.json"):
-        assert (one.work / name).read_bytes() == (other.work / name).read_bytes()
+    timeless = [
+        json.dumps([row | {"speed": "speed" in row} for row in f.rows()]) for f in (one, other)
+    ]
+    assert timeless[0] == timeless[1]
+    assert one.progress() == other.progress()
     if one.tensors() != other.tensors():
         pytest.fail("the saved models differ")
 

@@ -16,6 +16,13 @@ SHORT = {"eval_max_steps": 25}
 ON_POLICY = SHORT | {"n_steps": 16, "batch_size": 16, "n_epochs": 2}
 OFF_POLICY = SHORT | {"learning_starts": 100, "batch_size": 8, "train_freq": 4}
 CNN = {"net_arch": [], "features_extractor_kwargs": {"features_dim": 8}}
+LOSSES = {
+    "ppo": ["loss", "policy_loss", "value_loss", "entropy_loss"],
+    "a2c": ["policy_loss", "value_loss", "entropy_loss"],
+    "dqn": ["loss"],
+    "sac": ["actor_loss", "critic_loss", "ent_coef_loss"],
+    "td3": ["actor_loss", "critic_loss"],
+}
 CASES = {
     "ppo-normalised-schedules": (
         *("CartPole-v1", "ppo"),
@@ -93,6 +100,7 @@ def test_sigkill_at_random_moments_changes_no_bit(tmp_path, case):
         assert killed.attempt(kill).code == -signal.SIGKILL
     assert resumed_from(killed.finish()) >= 110
     assert_same_result(calm, killed)
+    assert killed.rows()[-1].keys() >= {"length", "speed", *LOSSES[algo]}
     assert killed.progress()["resumed_exactly"] is True
     assert not list(killed.work.glob("checkpoints"))
 
@@ -186,6 +194,19 @@ def test_rows_after_the_checkpoint_appear_once(tmp_path, calm):
     assert list(killed.curve()) == [0, 32]
     assert resumed_from(killed.finish()) == 48
     assert_same_result(calm, killed)
+
+
+def test_a_checkpoint_that_holds_only_the_returns(tmp_path, calm):
+    from rlgrid.trainers.sb3 import checkpoints
+
+    killed = twin(tmp_path)
+    killed.attempt(Send(70))
+    saved = checkpoints.load_newest(killed.work)
+    saved["curve"] = [(row["step"], row["return"]) for row in saved.pop("journal")["rows"]]
+    checkpoints.save(killed.work, 64, saved)
+    assert resumed_from(killed.finish()) == 64
+    assert (killed.curve(), killed.tensors()) == (calm.curve(), calm.tensors())
+    assert list(killed.curve("loss")) == [96, 128]
 
 
 def cut_short(content: bytes) -> bytes:

@@ -21,6 +21,37 @@ def test_a_run_leaves_a_curve_and_a_model(tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    ("key", "values", "rate"),
+    [
+        ("is_success", [False, False, True], 0.5),
+        ("is_success", [False, True, False], 0),
+        ("success", [0, 1, 0], 0.5),
+        ("success", ["no", [1, 1], None], None),
+    ],
+)
+def test_the_success_rate_is_logged_where_the_env_reports_one(tmp_path, key, values, rate):
+    arguments = {"key": key, "values": values}
+    folder = Folder(tmp_path, "sb3_envs:Reporting-v0", "a2c", 5, env_kwargs=arguments)
+    folder.finish()
+    assert [row.get("success") for row in folder.rows()] == [rate, rate]
+
+
+def test_losses_are_the_means_of_those_since_the_last_evaluation(tmp_path):
+    often, seldom = (
+        Folder(tmp_path / str(every), "sb3_envs:Tens-v0", "a2c", 20, eval_every=every)
+        for every in (5, 10)
+    )
+    often.finish()
+    seldom.finish()
+    first, *_, last = seldom.rows()
+    assert first == {"step": 0, "return": 30, "length": 3}
+    assert last["train_return"] == 30 and last["speed"] > 0
+    for name in ("policy_loss", "value_loss", "entropy_loss"):
+        each = often.curve(name)
+        assert each[15] != each[20] and last[name] == pytest.approx((each[15] + each[20]) / 2)
+
+
 def test_env_seeds_are_shared_by_no_two_envs_runs_or_evaluations(tmp_path):
     seeds = []
     for seed in (0, 1):
@@ -163,6 +194,7 @@ def test_weights_that_turn_nan_end_the_run_as_diverged(tmp_path, algo, params):
     assert "Diverged: the policy's weights" in folder.finish().out
     *before, last = folder.curve().values()
     assert set(before) == {30} and math.isnan(last)
+    assert math.isnan(folder.rows()[-1]["length"])  # for a study that scores another name
 
 
 def blow_up_the_logits():

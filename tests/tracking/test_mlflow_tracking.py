@@ -1,10 +1,13 @@
 """MLflow, against a real SQLite store."""
 
+import json
+
 import pytest
 from tracking_harness import only_folder, own_trainer, start_job, sync
 
 from harness import wait_until
 from rlgrid import tracking
+from rlgrid.runs.records import Attempt
 from rlgrid.study import load_study
 
 mlflow = pytest.importorskip("mlflow")
@@ -47,6 +50,22 @@ def test_a_killed_and_resumed_run_is_one_run_and_the_report_follows(study, monke
     (report,) = (other for other in runs(client) if other.info.run_name == "toy report")
     names = {file.path for file in client.list_artifacts(report.info.run_id)}
     assert names == {"summary.csv", "figures"}
+
+
+def test_a_row_that_the_built_in_trainer_repeats_at_another_speed_is_sent_once(study, monkeypatch):
+    client = prepare(study, monkeypatch, trainer="sb3", models=["ppo"])
+    folder, attempts = only_folder(study), []
+    folder.work.mkdir()
+    for number in (1, 2):
+        rows = ({"step": step, "return": 7, "speed": number} for step in range(1, number + 2))
+        (folder.work / "metrics.jsonl").write_text("".join(json.dumps(r) + "\n" for r in rows))
+        attempts.append(
+            Attempt(number, "token", "2026-01-01T00:00:00+00:00", {}, outcome="stopped")
+        )
+        folder.write_attempts(attempts)
+        assert sync(study)
+    assert curve(client) == [(1, 7), (2, 7), (3, 7)]
+    assert curve(client, "speed") == [(1, 1), (2, 1), (3, 2)]
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """What a trainer logged, read as one curve or followed row by row. See docs/metrics.md."""
 
-from rlgrid.metrics.curve import LONGEST_GAP, Curve, Further, Reading
+from rlgrid.metrics.curve import LONGEST_GAP, Curve, Further, Reading, not_logged
 from rlgrid.metrics.files import earlier_logs
 from rlgrid.metrics.following import Follower, Row, latest_step, turned_nan
 from rlgrid.metrics.log import LATER_KEYS, BeganAgain, MetricsError
@@ -20,6 +20,7 @@ __all__ = [
     "end_resume",
     "has_logs",
     "latest_step",
+    "not_logged",
     "prepare_resume",
     "read_curve",
     "turned_nan",

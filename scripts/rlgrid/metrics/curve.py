@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import groupby, repeat
 from typing import NamedTuple
 
+from rlgrid import suggest
+
 # A final stretch without numbers is taken for a gap up to this many times the longest before it.
 LONGEST_GAP = 3
 
@@ -20,7 +22,11 @@ class Reading(NamedTuple):
 
 class Further(NamedTuple):
     names: list[str]  # all under which numbers were logged
-    metrics: dict[str, Reading | str]  # those of them that were asked for, or what is wrong
+    metrics: dict[str, Reading | str]  # those that were asked for, or why there is no reading
+
+
+def not_logged(name: str, names: list[str]) -> str:
+    return f"The trainer logged no numbers as {name!r}. {suggest(name, names)}"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlgrid.metrics.aligning import NEVER, Aligned, Block, Steps
 from rlgrid.metrics.course import Part
-from rlgrid.metrics.curve import LONGEST_GAP, Further, Reading
+from rlgrid.metrics.curve import LONGEST_GAP, Further, Reading, not_logged
 from rlgrid.metrics.gathering import Gatherer, Stream
 from rlgrid.metrics.log import Log, Settings
 from rlgrid.metrics.mixtures import MERGE, kind_of
@@ -23,7 +23,7 @@ def read_further(
 ) -> Further:
     """Whatever was logged beyond `due` is left out."""
     found: dict[str, Reading | str] = {}
-    for name in gatherer.metrics:
+    for name in sorted(gatherer.metrics.keys() - {log.settings["step"]}):
         if not (used := _streams_that_count(gatherer, name, log.settings)):
             found[name] = (
                 f"{name!r} is logged for more than one purpose, such as training and evaluation. "
@@ -34,9 +34,11 @@ def read_further(
         with np.errstate(all="ignore"):
             if reading := _reading(blocks, log.settings, last_step):
                 found[name] = reading
-    for name in gatherer.names.intersection(gatherer.wanted) - found.keys():
-        found[name] = f"{name!r} is logged only without a step, or in training that was not kept."
-    return Further(sorted(gatherer.names), found)
+    names = sorted(gatherer.names - {log.settings["step"]})
+    for name in sorted(gatherer.wanted - found.keys()):
+        lost = f"{name!r} is logged only without a step, or in training that was not kept."
+        found[name] = lost if name in names else not_logged(name, names)
+    return Further(names, found)
 
 
 def _streams_that_count(gatherer: Gatherer, name: str, settings: Settings) -> set[int]:

@@ -1,7 +1,7 @@
 """Further metrics, put aside in a temporary file while the returns are read."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ from rlgrid.metrics.mixtures import LABEL_NAMES, WORKER_NAMES, purpose_of, worke
 
 CELLS_IN_MEMORY = 40_000
 MOST_NAMES = 10_000
+MOST_TEXTS = 100  # under a name, before it is no longer searched for a number
 GAPS = (None, "")
 NO_NUMBER = (TypeError, ValueError, OverflowError)
 TELLING_NAMES = frozenset([*WORKER_NAMES, *LABEL_NAMES])
@@ -52,12 +53,13 @@ class Gathered:
 class _Layout:
     """Rows with the same names. Taking their cells all at once is what keeps many metrics cheap."""
 
-    __slots__ = ("cells", "is_telling", "names", "rows", "take", "unmet")
+    __slots__ = ("cells", "is_telling", "misses", "names", "rows", "take", "unmet")
 
     def __init__(self, names: tuple[str, ...], wanted: frozenset[str], met: set[str]) -> None:
         self.names = [name for name in names if name in wanted]
         self.take = itemgetter(*self.names) if self.names else None
-        self.unmet = [name for name in names if name not in met]
+        self.unmet = [name for name in names if name not in met]  # not yet seen with a number
+        self.misses: Counter[str] = Counter()
         self.is_telling = not TELLING_NAMES.isdisjoint(names)
         self.rows: list[int] = []
         self.cells: list[Any] = []  # what `take` gave for each
@@ -66,12 +68,11 @@ class _Layout:
 class Gatherer:
     def __init__(self, log: Log, wanted: Collection[str]) -> None:
         self._log = log
-        self.wanted = frozenset(wanted) - {log.settings["step"]}
+        self.wanted = frozenset(wanted)
         self._file = SpooledTemporaryFile(2**20)  # noqa: SIM115
         self._room = CELLS_IN_MEMORY
         self._rows: list[tuple[int, int, int, int]] = []  # the first four fields of a VALUE
         self._layouts: dict[tuple[str, ...], _Layout] = {}
-        self._met = {log.settings["step"]}  # the names that are known to hold numbers, or text
         self._latest: dict[str, int] = {}  # the step of each source
         self._clock = self._attempt = 0
         self.names: set[str] = set()  # of all that has numbers
@@ -95,7 +96,7 @@ class Gatherer:
         if self._log.sources:
             values = self._without_strays(source, step, values, chosen, serial)
         if not (layout := self._layouts.get(names := tuple(values))):
-            layout = self._layouts[names] = _Layout(names, self.wanted, self._met)
+            layout = self._layouts[names] = _Layout(names, self.wanted, self.names)
             self._room -= len(names)
         if layout.unmet:
             self._meet(layout, values)
@@ -138,15 +139,12 @@ class Gatherer:
         return {n: value for n, value in values.items() if n not in strays} if strays else values
 
     def _meet(self, layout: _Layout, values: Mapping[str, Any]) -> None:
-        if len(self._met) > MOST_NAMES:
-            layout.unmet = []
         for name in [name for name in layout.unmet if values[name] not in GAPS]:
-            if _number(values[name]) is not None:
+            layout.misses[name] += 1
+            if (number := _number(values[name])) is not None and len(self.names) < MOST_NAMES:
                 self.names.add(name)
-            elif str(values[name]).strip().lower() in WORDS:
-                continue
-            self._met.add(name)
-            layout.unmet.remove(name)
+            if number is not None or layout.misses[name] > MOST_TEXTS:
+                layout.unmet.remove(name)
 
     def _flush(self) -> None:
         rows = np.fromiter(chain.from_iterable(self._rows), np.int64).reshape(-1, 4)

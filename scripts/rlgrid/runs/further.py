@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from rlgrid import UserError, suggest
-from rlgrid.metrics import Further, Reading, has_logs
+from rlgrid import UserError
+from rlgrid.metrics import Further, Reading, has_logs, not_logged
 from rlgrid.runs import endings, further_file, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
@@ -24,33 +24,35 @@ def series(
     """
     names, scored = list(logged), run.trainer["metrics"]["return"]
     wanted = {name for name in names if name != scored}
-    known = further_file.read(run, folder, wanted) if wanted else None
-    unread = wanted.intersection(known.names) - known.metrics.keys() if known else wanted
-    known, problem = known or Further([], {}), None
-    if unread:
-        if isinstance(new := _from_logs(run, folder, unread), str):
-            problem = new
-        else:
-            known = Further(new.names, known.metrics | new.metrics)
-            if store:
-                further_file.add(run, folder, new)
-
-    def answer(name: str) -> Series | str:
-        if name == scored:
-            return _return(run, folder)
-        if problem and name in unread:
-            return f"{name!r} is not stored, and {problem}"
-        if name not in known.metrics:
-            return f"The trainer logged no numbers as {name!r}. {suggest(name, known.names)}"
-        return _series(name, known.metrics[name], unscored)
-
-    return {name: answer(name) for name in names}
+    found = _readings(run, folder, wanted, store) if wanted else {}
+    return {
+        name: _return(run, folder) if name == scored else _series(name, found[name], unscored)
+        for name in names
+    }
 
 
 def logged_names(run: Run, folder: RunFolder) -> list[str]:
     """Every name under which a finished run logged numbers, without its step."""
     known = further_file.read(run, folder, ()) or _from_logs(run, folder, ())
     return [run.trainer["metrics"]["return"]] if isinstance(known, str) else known.names
+
+
+def _readings(
+    run: Run, folder: RunFolder, wanted: set[str], store: bool
+) -> dict[str, Reading | str]:
+    known = further_file.read(run, folder, wanted)
+    found = known.metrics if known else {}
+    if not (unread := wanted - found.keys()):
+        return found
+    if isinstance(new := _from_logs(run, folder, unread), Further):
+        if store:
+            further_file.add(run, folder, new)
+        return found | new.metrics
+    for name in unread:
+        found[name] = f"{name!r} is not stored, and {new}"
+        if known and name not in known.names:
+            found[name] = not_logged(name, known.names)
+    return found
 
 
 def _from_logs(run: Run, folder: RunFolder, names: Collection[str]) -> Further | str:
@@ -60,6 +62,8 @@ def _from_logs(run: Run, folder: RunFolder, names: Collection[str]) -> Further |
         curve = endings.curve_of(run, folder, endings.kept(folder.read_attempts()), also=names)
     except Exception as error:  # whatever the logs hold, the run stays finished
         return f"the run's logs cannot be read: {str(error).rstrip('.')}."
+    if (result := scoring.stored_result(run, folder)) and result.steps != curve.last_step:
+        return "the run's logs are no longer those that it was scored on."
     assert curve.further
     return curve.further
 

@@ -106,8 +106,11 @@ class Mirror:
             self._follower = Follower(folder.work, run.trainer["metrics"], resumes)
         # No tracker can forget rows, so a curve that starts over is told apart by this number.
         restarts = len(list(folder.interrupted.glob("*")))
+        # Of the rows that the built-in trainer repeats after a resume, only the speed differs.
+        timed = "speed" if "rlgrid.trainers.sb3" in (run.trainer["command"] or ()) else None
         with suppress(MetricsError):  # scoring reports it
             for step, values in self._follower.new_rows():
                 row = Row(step, values | {"restarts": restarts})
-                if values and (fingerprint := int(short_hash(row), 16)) not in self._sent:
+                same = Row(step, {name: v for name, v in row.values.items() if name != timed})
+                if values and (fingerprint := int(short_hash(same), 16)) not in self._sent:
                     yield fingerprint, row

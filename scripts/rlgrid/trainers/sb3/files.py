@@ -13,12 +13,11 @@ PROGRESS = "rlgrid.json"
 
 PROGRESS_EVERY = 2.0  # seconds
 
-Curve = list[tuple[int, float]]
+Row = dict[str, float]
 
 
-def write_curve(work: Path, curve: Curve) -> None:
-    rows = (json.dumps({"step": step, "return": value}) + "\n" for step, value in curve)
-    write_text(work / METRICS, "".join(rows))
+def write_metrics(work: Path, rows: list[Row]) -> None:
+    write_text(work / METRICS, "".join(json.dumps(row) + "\n" for row in rows))
 
 
 class Progress:

@@ -1,6 +1,5 @@
 """One attempt at a run: resume, learn, evaluate, checkpoint, and save the model."""
 
-import math
 import pickle
 import time
 from pathlib import Path
@@ -17,6 +16,7 @@ from .agent import make_model, make_training_envs, trains_by_episode
 from .divergence import Diverged, check_weights, noticing_overflow
 from .errors import warnings_on_success
 from .evaluation import evaluate
+from .journal import Journal
 from .memory import Memory
 from .oversights import refuse_oversights
 from .probes import refuse_learning_wrappers
@@ -44,7 +44,7 @@ class Training(BaseCallback):
                 refuse_oversights(run, self.envs[0])
             self.model = make_model(run, self.envs)
         self.progress = files.Progress(work)
-        self.curve: files.Curve = []
+        self.journal = Journal()
         self.saved_step = 0
         self.saved_at = self.rollout_began = time.monotonic()
 
@@ -57,11 +57,12 @@ class Training(BaseCallback):
             try:
                 with noticing_overflow():
                     self._learn()
+                    self.journal.seconds += time.monotonic() - self.rollout_began
                     check_weights(self.model)
                     self._evaluate()
             except Diverged as error:  # It is a result: another attempt would only repeat it.
-                self.curve = [row for row in self.curve if row[0] < self.step]
-                self._report(self.step, math.nan)
+                self.journal.end_in_nan(self.step)
+                self._report()
                 print(f"Diverged: {error}", flush=True)
             self._save_model()
         finally:
@@ -88,7 +89,8 @@ class Training(BaseCallback):
             self._resume(self.resuming)
         else:
             print(f"Training {self.run.algo} on {self.run.env} ({self.model.device})", flush=True)
-        files.write_curve(self.work, self.curve)
+        self.journal.listen_to(self.model)
+        files.write_metrics(self.work, self.journal.rows)
         self.stop.deferred = True
         self.progress.write(self.step)
         self.saved_at = self.rollout_began = time.monotonic()
@@ -107,11 +109,12 @@ class Training(BaseCallback):
         check_weights(self.model)
         state.settle_layout(self.model)
         rollout = time.monotonic() - self.rollout_began
+        self.journal.seconds += rollout
         # A stop would not wait for so slow a rollout, and without a replay buffer saving is cheap.
         slow = rollout > PATIENCE
         self._stop_if_asked()
         every = self.run.eval_every
-        if not self.curve or self.step // every > self.curve[-1][0] // every:
+        if not self.journal.rows or self.step // every > self.journal.last_step // every:
             self._evaluate()
         # The next chance comes a rollout later, and a kill must cost less than one interval.
         due = time.monotonic() + rollout - self.saved_at >= self.run.checkpoint_every
@@ -132,18 +135,19 @@ class Training(BaseCallback):
                 raise Stopped
 
         try:
-            score = evaluate(self.model, self.run, pulse)
+            evaluation = evaluate(self.model, self.run, pulse)
         except Stopped:
             self._stop_if_asked()  # Out here, where the generators are training's again.
             raise
         step = self.step
         if trains_by_episode(self.model):  # Rounded down, so that all seeds share their steps.
             step = self.run.steps if step >= self.run.steps else step - step % self.run.eval_every
-        self._report(step, score)
+        self.journal.add(step, evaluation, self.model)
+        self._report()
 
-    def _report(self, step: int, score: float) -> None:
-        self.curve.append((step, score))
-        files.write_curve(self.work, self.curve)
+    def _report(self) -> None:
+        files.write_metrics(self.work, self.journal.rows)
+        step, score = self.journal.last_step, self.journal.rows[-1]["return"]
         print(f"Step {step:,} of {self.run.steps:,}: return {score:.6g}", flush=True)
 
     def _checkpoint(self) -> None:
@@ -151,7 +155,7 @@ class Training(BaseCallback):
             checkpoint = {
                 "model": state.capture(self.model),
                 "episodes": [(list(env.recordings), Memory.of(env.env)) for env in self.envs],
-                "curve": self.curve,
+                "journal": vars(self.journal),
                 "resumed_exactly": self.progress.resumed_exactly,
             }
             checkpoints.save(self.work, self.step, checkpoint)
@@ -160,7 +164,7 @@ class Training(BaseCallback):
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         self.saved_step = checkpoint["model"]["model"]["num_timesteps"]
-        self.curve = checkpoint["curve"]
+        self.journal.restore(checkpoint)
         self.progress.resumed_exactly &= checkpoint["resumed_exactly"]
         # Envs first, since they may draw from the generators that the model's state puts back.
         episodes = checkpoint.get("episodes") or [([each], None) for each in checkpoint["envs"]]
