@@ -2,7 +2,7 @@ include: "rules/common.smk"
 
 
 rule all:
-    """Train what is missing, then write the tables and the report."""
+    """Train and evaluate what is missing, then write the tables and the report."""
     input:
         f"{REPORT}/index.html",
 

@@ -4,11 +4,12 @@ TABLES = ["table", "envs"] + ["ablation"] * bool(study.file.report.reference)
 rule aggregate:
     """The tables of all runs, finished or not.
 
-    Only the runs that are still to train are inputs, which keeps a large study cheap, and none
-    are for `snakemake report`. A digest stands for all of them, since dates cannot tell a revert.
+    Only the runs and evaluations that are still to do are inputs, which keeps a large study cheap,
+    and none are for `snakemake report`. A digest stands for all, since dates cannot tell a revert.
     """
     input:
         results=driver.plan.results,
+        evaluations=driver.evaluations.results,
         baselines=driver.reporting.baseline_files,
     output:
         runs=in_snakemakes_report(f"{REPORT}/runs.csv"),

@@ -1,13 +1,13 @@
-# These are jobs like a training's, on the same backend, but on one CPU. {settings} is a hash of
-# the command, its episodes and the code that it can reach. The driver writes them to
-# evaluation.json in the job's folder, where the command's logs also go.
+# These are jobs like a training's, on the same backend: the study's `evaluations`, and those that
+# publishing needs. {settings} is a hash of the command, what it plays and the code that it can
+# reach. The driver writes them to evaluation.json in the job's folder, where the logs also go.
 
 
 rule evaluate:
     """Play episodes with one run's files, by its trainer's `evaluate`."""
     input:
         result=ancient("results/runs/{env}/{model}/{run}/result.json"),
-        files=driver.repositories.model_files,
+        files=driver.evaluating.model_files,
     output:
         update("results/evaluations/{env}/{model}/{run}/{settings}/result.json"),
     log:
@@ -17,20 +17,23 @@ rule evaluate:
         model="[^/]+",
         run=r"\d+-[0-9a-f]+",
         settings="[0-9a-f]+",
+    priority: driver.evaluating.priority
     conda:
-        lambda wildcards: driver.conda(driver.repositories.run(wildcards))
+        lambda wildcards: driver.conda(driver.evaluating.run(wildcards))
+    threads: lambda wildcards: driver.resources.of(driver.evaluating.run(wildcards), "threads")
     resources:
-        **driver.resources.for_rule(driver.repositories.run, gpus=0, nodes=1),
+        **driver.resources.for_rule(driver.evaluating.run, nodes=1),
     params:
         runner=driver.runner,
     shell:
         "exec {params.runner} {wildcards.env}/{wildcards.model}/{wildcards.run}/{wildcards.settings}"
+        " --threads {threads} --gpus {resources.gpu}"
 
 
 # Record the best seed of one env × model, by its trainer's `video`.
 use rule evaluate as video with:
     input:
-        scores=driver.repositories.scores_behind_video,
+        scores=driver.evaluating.scores_behind_video,
     output:
         update("results/evaluations/{env}/{model}/{run}/{settings}/result.json"),
         update("results/evaluations/{env}/{model}/{run}/{settings}/replay.mp4"),

@@ -18,8 +18,9 @@ from rlgrid.reset import reset
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.selection import select_all, select_one
-from rlgrid.study import DEFAULT_FILE, Study, load_study
+from rlgrid.study import DEFAULT_FILE, Study, evaluations, load_study
 from rlgrid.terminal import console, details, errors, live, tables, warn_unreachable
+from rlgrid.terminal.evaluations import failures, tally
 from rlgrid.terminal.text import outdated
 
 RUN_HELP = "a run's folder, its hash, or ENV/MODEL/SEED or a part of that"
@@ -130,8 +131,12 @@ def _status(options: argparse.Namespace) -> None:
         with Live(console=console, auto_refresh=False) as screen:
             live.redraw(screen, lambda: live.screenful(_survey(runs), scales), threading.Event())
     else:
-        overview = tables.overview(_survey(runs), scales, options.all)
-        console.print(overview, soft_wrap=False, crop=False)
+        statuses = _survey(runs)
+        console.print(tables.overview(statuses, scales, options.all), soft_wrap=False, crop=False)
+        if played := evaluations.survey(study, statuses):
+            console.print(f"\n{tally(played)}")
+            if failed := failures(played, None if options.all else tables.MOST_ERRORS):
+                console.print(failed)
         if study.outdated:
             console.print(f"{outdated(study.outdated)} See `rlgrid diff`.", style="yellow")
 

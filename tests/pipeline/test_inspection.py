@@ -43,7 +43,7 @@ def test_every_view_shows_the_whole_study_finished_or_not(study):
 def test_the_documented_rule_graph_is_the_real_one_and_lint_passes(study):
     player = "python {root}/toy_trainer.py {episodes} {output}"
     trainer = TOY | {"evaluate": player, "video": player}
-    study.write(trainers={"toy": trainer}, publish={"hub": {}})
+    study.write(trainers={"toy": trainer}, publish={"hub": {}}, evaluations={"heldout": {}})
     page = (REPOSITORY / "docs/architecture.md").read_text()
     documented = sorted(re.findall(r"(\w+) --> (\w+)", page))
     assert edges(study.snakemake("publish_all", "--rulegraph")) == documented

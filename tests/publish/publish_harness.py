@@ -15,10 +15,13 @@ import pytest
 
 from rlgrid import UserError
 from rlgrid.code.today import Today
+from rlgrid.driver.evaluating import Evaluating
+from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.publishing import Publishing
 from rlgrid.driver.repositories import Repositories
 from rlgrid.publish import hub as client
+from rlgrid.runner.allocation import Request
 from rlgrid.runner.evaluation import evaluate
 from rlgrid.runs import scoring
 from rlgrid.runs.evaluations import EvaluationFolder
@@ -51,7 +54,11 @@ class Bench:
         return self
 
     def finish(
-        self, model=lambda run: [run.seed, 10], files=None, score=lambda run: 100 + run.seed
+        self,
+        model=lambda run: [run.seed, 10],
+        files=None,
+        score=lambda run: 100 + run.seed,
+        logged=lambda run: {},
     ):
         """A run logs its `score`. It stays unfinished if `model` gives None for it."""
         for run in self.study.runs:
@@ -59,7 +66,7 @@ class Bench:
                 continue
             folder = RunFolder(self.root, run.id)
             folder.write_run(run)
-            rows = [{"step": 5, "return": 0}, {"step": 10, "return": score(run)}]
+            rows = [{"step": 5, "return": 0}, {"step": 10, "return": score(run), **logged(run)}]
             contents = {
                 "metrics.jsonl": "".join(json.dumps(row) + "\n" for row in rows).encode(),
                 "model.json": json.dumps(model(run)).encode(),
@@ -77,7 +84,9 @@ class Bench:
     def check(self):
         plan = Plan(self.study, self.root)
         plan.trains = False
-        self.stage = Publishing(Repositories(plan, Today(self.study, self.root)))
+        self.evaluations = Evaluations(plan, Today(self.study, self.root))
+        self.stage = Publishing(Repositories(self.evaluations))
+        self.evaluating = Evaluating(self.evaluations, self.stage)
         self.stage.check()
 
     def _job(self, rule, wildcards, output, work):
@@ -85,20 +94,21 @@ class Bench:
         log.write_text("")
         job = SimpleNamespace(name=rule, wildcards=wildcards, output=[str(output)], log=[log])
         job.dag = SimpleNamespace(reason=lambda _: SimpleNamespace(missing_output=[]))
+        stage = self.evaluating if rule in ("evaluate", "video") else self.stage
         try:
-            self.stage.starting(job)
+            stage.starting(job)
             if work() is not False:
-                return self.stage.succeeded(job)
+                return stage.succeeded(job)
         except UserError as error:
             log.write_text(str(error))
-        return self.stage.failed(job, retries_left=False)
+        return stage.failed(job, retries_left=False)
 
     def _evaluate(self, rule, folder):
         names = dict(zip(("env", "model", "run", "settings"), folder.id.split("/"), strict=False))
         unasked = SimpleNamespace(reason=None, check_fences=lambda: None)
         if isinstance(folder, EvaluationFolder):
             wildcards = SimpleNamespace(**names)
-            self._job(rule, wildcards, folder.target, lambda: evaluate(folder, unasked))
+            self._job(rule, wildcards, folder.target, lambda: evaluate(folder, Request(), unasked))
 
     def _publish(self, repo):
         stage, repos, wildcards = self.stage, self.stage.repos, SimpleNamespace(repo=repo)
@@ -116,6 +126,9 @@ class Bench:
     def publish(self, succeeds=True):
         """Returns what it printed."""
         self.check()
+        self.evaluations.today.save(entry.run.code for entry in self.evaluations.to_do.values())
+        for entry in self.evaluations.to_do.values():
+            self._evaluate("evaluate", entry.folder)
         for repo in self.stage.repos.publishable():
             self._publish(repo)
         succeeded = self.stage.summarize()

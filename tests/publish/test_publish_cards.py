@@ -33,6 +33,30 @@ def test_the_best_seed_is_chosen_on_some_episodes_and_reported_from_others(bench
     assert "hf auth login" in output and "results/publish/s/s-m-A" in output
 
 
+@pytest.mark.parametrize("trainer", [{}, LOGS_ONLY])
+def test_a_further_metric_chooses_in_its_direction_and_never_a_diverged_seed(bench, trainer):
+    trainer = trainer | {"metrics": {"also": {"cost": "c"}}}
+    bench.write(trainer, seeds=3, report={"rank_by": "cost", "lower_is_better": "cost"})
+    bench.finish(score=lambda run: [math.nan, 1, 2][run.seed], logged=lambda run: {"c": run.seed})
+    bench.publish()
+    card = bench.card()
+    assert bench.files()["model.json"] == b"[1, 10]"
+    assert "It was chosen for the lowest cost, which comes from the training logs." in card
+    rows = [line for line in card.splitlines() if line.startswith("|")]
+    assert "| cost |" in rows[0] and len({row.count("|") for row in rows}) == 1
+
+    bench.write(trainer | {"metrics": {"also": {"cost": "d"}}}, seeds=3, report={"rank_by": "cost"})
+    assert "needs the cost of seed 1: The trainer logged no 'd'" in bench.publish(succeeds=False)
+
+
+def test_an_evaluation_chooses_the_seed(bench):
+    models = {0: [1, 30], 1: [9, 20], 2: [5, 40]}
+    bench.write(seeds=3, evaluations={"held": {"episodes": 4}}, report={"rank_by": "held"})
+    bench.finish(lambda run: models[run.seed]).publish()
+    assert "| 2 (published) | 40.00 +/- 1.00 | 22.50 | 102.00 |" in bench.card()
+    assert "highest held, the mean return of 4 episodes" in bench.card()
+
+
 def test_only_listed_files_leave_a_run(bench):
     bench.write().finish(files={"extra/a/b.txt": b"b", "replay_buffer.pkl": b"big"}).publish()
     ours = {"README.md", "curve.png", "replay.mp4", "rlgrid-manifest.json"}

@@ -28,7 +28,7 @@ class Local(Backend):
                 raise UserError(f"{run} asks for {run.nodes} nodes, but this machine is one.")
         if tf_cluster(to_train):  # its workers serve one run at a time
             patches.set_jobs(workflow, 1)
-        if on_gpus := [run for run in to_train if self.resources.of(run, "gpus")]:
+        if on_gpus := [run for run in [*to_train, *to_evaluate] if self.resources.of(run, "gpus")]:
             self._share_gpus(on_gpus, runs_per_gpu)
         self._share_memory([*to_train, *to_evaluate])
         return f"{RUNNER} --runs-per-gpu {runs_per_gpu}"

@@ -289,6 +289,10 @@ class Execution:
         """Those that the latest run's targets need, within --until and --omit-from."""
         return {job.name for job in self.workflow.dag.jobs}
 
+    def forces(self, rule: str) -> bool:
+        settings = self.workflow.dag_settings
+        return bool(settings.forceall or rule in settings.forcerun)
+
     def leaves_out(self, rule: str) -> bool:
         """Whether --until or --omit-from has kept it from the latest run."""
         settings = self.workflow.dag_settings

@@ -31,9 +31,10 @@ RunFinder = Callable[[Any], Run]  # from a job's wildcards
 
 
 class Resources:
-    def __init__(self, workflow: Any, runs: Iterable[Run]) -> None:
+    def __init__(self, workflow: Any, asked: Iterable[Iterable[str]]) -> None:
+        """`asked` has the keys that each run or evaluation sets."""
         self._profile = default_resources(workflow)
-        self._keys = {"gpus"}.union(*(run.resources for run in runs)) - {"threads"}
+        self._keys = {"gpus"}.union(*asked) - {"threads"}
 
     def of(self, run: Run, key: str, **context: Any) -> Any:
         """`context` is for defaults that are expressions, such as `4000 * attempt`."""

@@ -16,13 +16,13 @@ from rlgrid.runs.job_folder import RESULTS
 
 REMOVED = ".removed"  # in a folder that is being removed
 RUN = r"[^/]+/[^/]+/\d+-[0-9a-f]{12,}"
-EVALUATION = rf"(?:{RUN}|[^/]+/[^/]+/best)/[0-9a-f]{{12}}"
+EVALUATION = rf"(?:{RUN}|[^/]+/[^/]+/best)/[0-9a-f]{{12,}}"
 BOOKKEEPING = (".locks", ".drivers", ".tracking", ".colours.json")
 
 # What says that a job is done comes first, so that a half removed one never passes for whole.
 JOB_FILES = (
     "result.json trained scores further curve.csv replay.mp4 work work.earlier interrupted code "
-    "tracking logs attempts.json job.json evaluation.json run.json"
+    "tracking logs attempts.json job.json model.txt failure.txt evaluation.json run.json"
 )
 REPORT_FILES = (
     "index.html figures runs.csv curves.csv summary.csv improvement.csv profiles.csv "

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.backends.queues import QUEUES, Unreachable, open_jobs, queue_of, survey
+from rlgrid.commands import stop_evaluations
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
@@ -23,7 +24,10 @@ def stop_study(runs: list[Run], root: Path) -> None:
         inbox.ask_to_stop()
         console.print(f"Stopping the driver, {driver}")
     stored = [run for run in _unfinished_on_disk(root) if run.study == name]
-    stop(list({run.id: run for run in stored + runs}.values()), root, had_driver=bool(driver))
+    playing = stop_evaluations.ask(name, root)
+    all_runs = list({run.id: run for run in stored + runs}.values())
+    stop(all_runs, root, had_driver=bool(driver or playing))
+    stop_evaluations.wait_for(playing, SECONDS_TO_END)
     if driver:
         while inbox.lock.holder() == driver:
             time.sleep(0.2)

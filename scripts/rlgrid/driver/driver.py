@@ -15,6 +15,8 @@ from rlgrid.backends.resources import Resources
 from rlgrid.backends.stage import RUNNER_RULES, Stage
 from rlgrid.driver import calls, doctor, preflight
 from rlgrid.driver.code import Code
+from rlgrid.driver.evaluating import Evaluating
+from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.publishing import Publishing
 from rlgrid.driver.reporting import Reporting
@@ -25,7 +27,7 @@ from rlgrid.runner.agent import work_for_chief
 from rlgrid.runner.cluster import tf_cluster
 from rlgrid.runner.conda import conda_spec
 from rlgrid.runs.run import Run
-from rlgrid.study import DEFAULT_FILE, Study, load_study
+from rlgrid.study import DEFAULT_FILE, Study, contract, load_study
 from rlgrid.terminal import console, live, plain_errors, summary
 from rlgrid.terminal.text import outdated
 
@@ -50,23 +52,29 @@ class Driver:
             self.code = Code(_load(workflow, self.root), self.root)
         self.study = self.code.study
         self.plan = Plan(self.study, self.root)
-        self.resources = Resources(workflow, self.study.all_runs)
+        asked = [
+            played.resources.model_fields_set for played in self.study.file.evaluations.values()
+        ]
+        self.resources = Resources(workflow, [*asked, *(r.resources for r in self.study.all_runs)])
         self.training = Training(self.plan)
-        self.reporting = Reporting(self.plan)
-        self.repositories = Repositories(self.plan, self.code.today)
+        self.evaluations = Evaluations(self.plan, self.code.today)
+        self.reporting = Reporting(self.evaluations)
+        self.repositories = Repositories(self.evaluations)
         self.publishing = Publishing(self.repositories)
+        self.evaluating = Evaluating(self.evaluations, self.publishing)
         self.trackers = Trackers(self.plan)
         self.doctor = doctor.Doctor(self.code.today, self.resources)
         self._stages: dict[str, Stage] = {
             "train": self.training,
             **dict.fromkeys(["aggregate", "report"], self.reporting),
-            **dict.fromkeys(["evaluate", "video", "repository", "upload"], self.publishing),
+            **dict.fromkeys(["evaluate", "video"], self.evaluating),
+            **dict.fromkeys(["repository", "upload"], self.publishing),
             **dict.fromkeys(["publish_all", "sync"], self.trackers),
             **dict.fromkeys([doctor.TARGET, "rlgrid_checkup"], self.doctor),
         }
         self._runner = RUNNER
         if not workflow.is_main_process:  # a user's own rule, in a process of its own
-            self.plan.trains = False
+            self.plan.trains = self.evaluations.plays = False
             return
         self._cores_are_ours = patches.set_defaults(workflow)
         workflow.register_resource("repositories", self.study.file.publish.parallel)
@@ -85,15 +93,19 @@ class Driver:
         targets, kind = execution.targets, execution.plugin.common_settings
         finished_only = "publish_all" in targets and self.study.file.publish.finished_only
         self.plan.trains = not (finished_only or targets <= READING_TARGETS)
+        self.evaluations.plays = not targets <= READING_TARGETS
+        self.evaluations.forced = execution.forces("evaluate")
         if not self.plan.trains:
             self.plan.study = self.study = self.code.study = self.code.standing
         with plain_errors():
             preflight.check_targets(execution.workflow, targets)
             self.reporting.check()
             _check_options(execution)
+            if self.evaluations.plays:
+                contract.check_evaluations(self.study)
             if kind.dryrun_exec:
                 self.code.check(dry_run=True)
-                preflight.check_scripts(self.study, self._to_train, self.root)
+                preflight.check_scripts(self.study, self._to_train, self.root, self._to_play)
                 all_went_well = execution.run(execution.plugin.executor)
             elif targets == {doctor.TARGET}:
                 all_went_well = self._check_up(execution)
@@ -150,20 +162,21 @@ class Driver:
             self._prepare(backend, publishes)
             calls.record_call(record, ended=False)
             self.plan.write_folders()
+            self.evaluations.write_folders()
             if whole:
-                summary.opening(self.study, self.plan.statuses, len(self._to_train), backend.name)
+                work = len(self._to_train), len(self._to_play)
+                summary.opening(self.study, self.plan.statuses, *work, backend.name)
             with live.showing(self.training.snapshot):
                 succeeded = self._run(execution, backend.executor())
             self.code.after_training()
             if held := self.training.breaker.verdict():
                 console.print(held, style="red")
             publishes = publishes and "publish_all" in execution.rules
-            lacks_runs = (
-                held or self.training.stopped or execution.failed_rules & {"train", "aggregate"}
-            )
+            failed = execution.failed_rules & {"train", "evaluate", "aggregate"}
+            lacks_runs = held or self.training.stopped or failed
             if (lacks_runs or (publishes and not succeeded)) and not execution.leaves_out("report"):
                 # Snakemake runs nothing below a failed job, so ask again, without those.
-                self.plan.trains = False
+                self.plan.trains = self.evaluations.plays = False
                 execution.aim_at({"publish_all" if publishes else "report"})
                 self._run(execution, patches.LocalExecutor)
             calls.record_call(record, ended=True)
@@ -178,12 +191,14 @@ class Driver:
         """Every refusal comes before the first write."""
         self.plan.check(backend.name)
         tracking.check(self.study)
-        to_train, to_evaluate = self._to_train, self.publishing.check() if publishes else []
-        preflight.check_scripts(self.study, to_train, self.root)
+        to_train, to_play = self._to_train, self._to_play
+        to_evaluate = to_play + (self.publishing.check() if publishes else [])
+        preflight.check_scripts(self.study, to_train, self.root, to_play)
         if backend.shares_files:
-            preflight.check_programs(self.study, to_train, self.root)
+            preflight.check_programs(self.study, to_train, self.root, to_play)
         self.code.check()
         self.code.save(to_train)
+        self.code.today.save(run.code for run in to_play)
         self._ready(backend, to_train, to_evaluate)
 
     def _ready(self, backend: Backend, to_train: list[Run], to_evaluate: list[Run]) -> None:
@@ -202,11 +217,15 @@ class Driver:
 
     def _summarize(self, trained: int | None) -> None:
         report = self.reporting.folder.relative_to(self.root)
-        summary.closing(self.study, self.plan.latest(), report, trained)
+        summary.closing(self.study, self.plan.latest(), self.evaluations.latest(), report, trained)
 
     @property
     def _to_train(self) -> list[Run]:
         return [status.run for status in self.plan.to_train]
+
+    @property
+    def _to_play(self) -> list[Run]:
+        return [entry.run for entry in self.evaluations.to_do.values()]
 
 
 def _check_options(execution: Execution) -> None:

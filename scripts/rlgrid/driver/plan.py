@@ -18,12 +18,12 @@ class Plan:
     def __init__(self, study: Study, root: Path) -> None:
         self.study, self.root = study, root
         self.trains = True
-        self._shows_all = False
+        self.shows_all = False
         self._latest: list[Status] | None = None
 
     def show_all(self) -> None:
         """For a call that only inspects the DAG."""
-        self._shows_all = True
+        self.shows_all = True
 
     @cached_property
     def statuses(self) -> list[Status]:
@@ -64,7 +64,7 @@ class Plan:
     # What the rules ask.
 
     def results(self, _: Any) -> list[str]:
-        return [s.folder.target for s in (self.statuses if self._shows_all else self.to_train)]
+        return [s.folder.target for s in (self.statuses if self.shows_all else self.to_train)]
 
     def run(self, wildcards: Any) -> Run:
         name = f"{wildcards.env}/{wildcards.model}/{wildcards.seed}-{wildcards.hash}"
@@ -76,7 +76,7 @@ class Plan:
     def parent(self, wildcards: Any) -> list[str]:
         run = self.run(wildcards)
         waits = self.will_train(run.id) and self.will_train(run.parent_id or "")
-        if run.parent_id and (waits or self._shows_all):
+        if run.parent_id and (waits or self.shows_all):
             return [self.by_id[run.parent_id].folder.target]
         return []
 

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,10 @@ def check_targets(workflow: Any, targets: set[str]) -> None:
             raise UserError(f"unknown target {target!r}. {suggest(target, names)}")
 
 
-def check_scripts(study: Study, runs: list[Run], root: Path) -> None:
+def check_scripts(study: Study, runs: list[Run], root: Path, played: Sequence[Run] = ()) -> None:
     """What is the same on every backend: the commands, and the files of the study folder."""
     _check_twins(study, runs)
-    for trainer, key, command in _commands(runs):
+    for trainer, key, command in _commands(runs, played):
         cwd = _known(trainer["cwd"] or "{work_dir}", root)
         if cwd and cwd.startswith(str(root)) and not Path(cwd).is_dir():
             raise study.source.error([*key[:2], "cwd"], f"{cwd} is no folder")
@@ -49,8 +49,8 @@ def check_scripts(study: Study, runs: list[Run], root: Path) -> None:
                 raise study.source.error(key, f"{found} does not exist")
 
 
-def check_programs(study: Study, runs: list[Run], root: Path) -> None:
-    for trainer, key, command in _commands(runs):
+def check_programs(study: Study, runs: list[Run], root: Path, played: Sequence[Run] = ()) -> None:
+    for trainer, key, command in _commands(runs, played):
         if problem := _missing(trainer, command[0], root):
             raise study.source.error([*key[:2], problem[0]] if problem[0] else key, problem[1])
 
@@ -90,10 +90,14 @@ def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] 
     ).is_file() else f"there is no program {known}"
 
 
-def _commands(runs: list[Run]) -> Iterator[tuple[TrainerSpec, list[str], list[str]]]:
+def _commands(
+    runs: list[Run], played: Sequence[Run]
+) -> Iterator[tuple[TrainerSpec, list[str], list[str]]]:
     for name, trainer in {run.trainer["name"]: run.trainer for run in runs}.items():
         for key, command in commands(trainer):
             yield trainer, ["trainers", name, *key], command
+    for name, trainer in {run.trainer["name"]: run.trainer for run in played}.items():
+        yield trainer, ["trainers", name, "evaluate"], trainer["evaluate"] or []
 
 
 def _known(template: str, root: Path) -> str | None:

@@ -1,17 +1,17 @@
-"""Following the jobs that evaluate, build and upload, and saying how each repository fared."""
+"""Following the jobs that build and upload, and saying how each repository fared."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rlgrid import UserError, publish
-from rlgrid.backends.queues import queue_of
-from rlgrid.backends.stage import RUNNER_RULES, Retry, Stage, job_id, last_words
+from rlgrid.backends.stage import Retry, Stage, last_words
 from rlgrid.driver.repositories import Repositories
 from rlgrid.files import fingerprint, last_lines, source_digest, stamp, write_text
-from rlgrid.publish import choice, contract, groups, repository
-from rlgrid.runs.evaluations import Evaluation, EvaluationFolder
+from rlgrid.publish import choice, groups, repository
+from rlgrid.runs.evaluations import PUBLISHED_SEED, Evaluation, as_player
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
+from rlgrid.study import contract
 from rlgrid.terminal import console, errors
 from rlgrid.tracking import links
 
@@ -28,15 +28,16 @@ class Publishing(Stage):
 
     def check(self) -> list[Run]:
         """Before anything trains. Returns the runs that may be evaluated."""
+        self.repos.publishes = True
         runs = [run for group in self.repos.groups.values() for run in group.runs]
         for run in runs:
-            contract.check(self.study.source, run)
+            contract.check_published(self.study.source, run)
         if hub := groups.destination(self.study):
             from rlgrid.publish.hub import Account  # the Hub's client is slow to load
 
             self._account = Account(hub, self.study.source)
             self._account.warn_of_daily_limit(self.repos.groups)
-        return [run for run in runs if run.trainer["evaluate"] or run.trainer["video"]]
+        return [as_player(run) for run in runs if run.trainer["evaluate"] or run.trainer["video"]]
 
     # What the rules ask.
 
@@ -48,6 +49,7 @@ class Publishing(Stage):
         ]
         return fingerprint(
             (seeds, repos.scores(wildcards), repos.video(wildcards)),
+            [entry.folder.id for entry in repos.ranking(wildcards.repo)],
             [run.seed for run in repos.groups[wildcards.repo].runs],
             (study.name, study.source.path, study.source.changes),
             (study.normalize, study.file.report),
@@ -80,48 +82,36 @@ class Publishing(Stage):
             return True
         return None
 
-    def starting(self, job: Any) -> None:
-        if job.name not in RUNNER_RULES:
-            return
-        (repo, run), settings = self.repos.purpose(job.wildcards), self.settings
-        # The first half of the episodes chooses the best seed, and the second is reported.
-        first, count = contract.FIRST_SEED, 2 * settings.episodes
-        if job.name == "video":
-            run = choice.best(self._seeds(repo), self.study.scale(run.env)).status.run
+    def order(self, rule: Literal["evaluate", "video"], id: str) -> Evaluation:
+        """What that job is to play."""
+        (repo, run), settings = self.repos.purpose(id), self.settings
+        # The first half of the episodes may choose the best seed, and the second is reported.
+        first, count = PUBLISHED_SEED, 2 * settings.episodes
+        if rule == "video":
+            run = choice.best(self._seeds(repo), self.study).status.run
             first, count = first + settings.episodes, settings.episodes
-        folder = EvaluationFolder(self.root, job_id(job))
-        # Snakemake wants it done anew, so no earlier outcome may come back.
-        if (earlier := folder.read_job()) and earlier.ended:
-            queue_of(earlier.backend).forget(folder, earlier)
-        if folder.target not in job.dag.reason(job).missing_output:  # or another study just made it
-            folder.result_json.unlink(missing_ok=True)
-        command = run.trainer["video" if job.name == "video" else "evaluate"]
-        run = run.placed(run.id, self.repos.today.code(run, command))
+        run = as_player(run, code=self.repos.today.code(run, run.trainer[rule]))
         self.repos.today.save([run.code])
-        folder.write(Evaluation(run, job.name, first, count, settings.timeout, settings.verbatim))
+        return Evaluation(run, rule, first, count, settings.timeout, settings.verbatim)
 
     def succeeded(self, job: Any) -> None:
         if job.name == "upload":
             self._uploads[job.wildcards.repo] = True
 
     def failed(self, job: Any, retries_left: bool) -> Retry:
-        if job.name in RUNNER_RULES:
-            repo = self.repos.purpose(job.wildcards).repo
-            cause, lasting = _why_failed(job, EvaluationFolder(self.root, job_id(job)))
-            if retries_left and not lasting:
-                return "counted"
-        else:
-            repo, cause = job.wildcards.repo, last_words(job)
-        group = self.repos.groups[repo]
         if job.name == "upload":
-            self._uploads[repo] = False
-        if job.name == "video":
+            self._uploads[job.wildcards.repo] = False
+        self.give_up(job.name, job.wildcards.repo, last_words(job))
+        return "never"
+
+    def give_up(self, rule: str, repo: str, cause: str) -> None:
+        group = self.repos.groups[repo]
+        if rule == "video":
             errors.print(f"{group} gets no video: {cause}", style="yellow")
             self.repos.without_video.add(repo)
         elif repo not in self.repos.failed:
             errors.print(f"{group} is not published: {cause}", style="red")
             self.repos.failed.add(repo)
-        return "never"
 
     def stopping(self) -> None:
         if self._account:
@@ -156,18 +146,6 @@ class Publishing(Stage):
 
     def _seeds(self, repo: str) -> list[choice.Seed]:
         statuses = map(self.repos.status, self.repos.seeds(repo))
-        return list(map(choice.scored, statuses, self.repos.scored(repo)))
-
-
-def _why_failed(job: Any, folder: EvaluationFolder) -> tuple[str, bool]:
-    """The cause, and whether another try would end the same way."""
-    attempts, record = folder.read_attempts(), folder.read_job()
-    if record and record.cause:
-        return record.cause, record.verdict in ("cancelled", "refused")
-    if said := last_words(job):
-        return said, True
-    if not attempts or not attempts[-1].error:
-        return f"`{job.name}` was killed without warning", False
-    log = folder.log(len(attempts)).relative_to(folder.root)
-    cause = f"`{job.name}` of seed {folder.read().run.seed} {attempts[-1].error.rstrip('.')}"
-    return f"{cause}. See {log}", attempts[-1].outcome == "rejected"
+        return choice.ranked(
+            list(map(choice.scored, statuses, self.repos.scored(repo))), self.study
+        )

@@ -10,26 +10,29 @@ from rlgrid import UserError, analysis, suggest
 from rlgrid.analysis.baselines import baseline_files, read_baselines
 from rlgrid.backends.stage import Retry, Stage
 from rlgrid.code.store import History
-from rlgrid.driver.plan import Plan
+from rlgrid.driver.evaluations import Evaluations
 from rlgrid.files import fingerprint, source_digest, stamp
 from rlgrid.runs.folder import report_folder
 from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
+from rlgrid.study.evaluations import Progress
 
 if TYPE_CHECKING:
     from rlgrid.analysis.report import Report
 
 
 class Reporting(Stage):
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, evaluations: Evaluations) -> None:
+        self.plan = plan = evaluations.plan
+        self._evaluations = evaluations
         self.folder = report_folder(plan.root, plan.study.output_name)
         self.needs_all_runs = False  # as a user's own targets do
         self._lock = Lock(plan.root / LOCKS / ".reports" / self.folder.name)
         self._alone = False
         self._seen: list[Status] = []
+        self._evaluated: list[Progress] | None = None
         self._digest = ""
         self._report: Report | None = None
 
@@ -52,16 +55,18 @@ class Reporting(Stage):
         return baseline_files(self.study, Path())
 
     def runs_digest(self, _: Any) -> str:
-        if (statuses := self.plan.latest()) is not self._seen:
-            self._seen, self._report = statuses, None
-            self._digest = fingerprint([(s.run.label, s.key) for s in self._compared])
+        if (evaluated := self._evaluations.latest()) is not self._evaluated:  # also for new runs
+            self._seen, self._evaluated, self._report = self.plan.latest(), evaluated, None
+            runs = [(s.run.label, s.key) for s in self._compared]
+            self._digest = fingerprint(runs, [tuple(found.outcome) for found in evaluated])
         return self._digest
 
     def table_settings(self, wildcards: Any) -> str:
         study, stamps = self.study, [(str(f), stamp(f)) for f in self.baseline_files(wildcards)]
         file = study.file
         logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
-        measured = logged, file.evaluations, file.baselines, stamps
+        played = {name: (e.episodes, e.env, e.params) for name, e in file.evaluations.items()}
+        measured = logged, played, file.baselines, stamps
         return fingerprint(study.suites, study.normalize, file.report, measured)
 
     def page_settings(self, _: Any) -> str:

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid import UserError
-from rlgrid.code.today import Today
-from rlgrid.driver.plan import Plan
+from rlgrid.driver.evaluations import Evaluations, Wanted
 from rlgrid.files import fingerprint
 from rlgrid.publish import groups, repository
 from rlgrid.runs.evaluations import EvaluationFolder
@@ -30,8 +29,11 @@ class Purpose(NamedTuple):
 
 
 class Repositories:
-    def __init__(self, plan: Plan, today: Today) -> None:
-        self.plan, self.study, self.root, self.today = plan, plan.study, plan.root, today
+    def __init__(self, evaluations: Evaluations) -> None:
+        self._evaluations, plan = evaluations, evaluations.plan
+        self.plan, self.study, self.root = plan, plan.study, plan.root
+        self.today = evaluations.today
+        self.publishes = False
         self.settings = plan.study.file.publish
         self.failed: set[str] = set()
         self.without_video: set[str] = set()
@@ -55,15 +57,6 @@ class Repositories:
     def video(self, wildcards: Any) -> list[str]:
         folder = self.filmed(wildcards.repo)
         return [folder.target, str(folder.video.relative_to(self.root))] if folder else []
-
-    def scores_behind_video(self, wildcards: Any) -> list[str]:
-        return [folder.target for folder in self.scored(self.purpose(wildcards).repo)]
-
-    def run(self, wildcards: Any) -> Run:
-        return self.purpose(wildcards).run
-
-    def model_files(self, wildcards: Any) -> list[Path]:
-        return self.files_of(self.status(self.run(wildcards)))
 
     # From a repository to its jobs, and back.
 
@@ -116,12 +109,26 @@ class Repositories:
         if not (wanted and all(run.trainer["video"] for run in seeds)):
             return None
         first, scored = seeds[0], [folder.id for folder in self.scored(repo)]
-        choosing = scored, first.trainer["metrics"], self.study.scale(first.env)
+        ranked = self.study.rank_by, [entry.folder.id for entry in self.ranking(repo)]
+        scales = self.study.scale(first.env), self.study.scale(first.env, self.study.rank_by)
+        choosing = scored, ranked, first.trainer["metrics"], scales
         settings = self._settings_hash(first, first.trainer["video"], choosing)
         return EvaluationFolder(self.root, f"{first.id.rpartition('/')[0]}/best/{settings}")
 
-    def purpose(self, wildcards: Any) -> Purpose:
-        name = f"{wildcards.env}/{wildcards.model}/{wildcards.run}/{wildcards.settings}"
+    def ranking(self, repo: str) -> list[Wanted]:
+        """The study's evaluations that choose its seed."""
+        return [self._ranking[run.id] for run in self.seeds(repo) if run.id in self._ranking]
+
+    def chosen_by(self, entry: Wanted) -> list[str]:
+        ranks = self.publishes and self.study.rank_by in entry.names
+        return [repo for repo in self.groups if entry in self.ranking(repo)] if ranks else []
+
+    @cached_property
+    def _ranking(self) -> dict[str, Wanted]:
+        wanted = self._evaluations.wanted.values()
+        return {entry.run.id: entry for entry in wanted if self.study.rank_by in entry.names}
+
+    def purpose(self, name: str) -> Purpose:
         if name not in self._purposes:
             with plain_errors():
                 raise UserError(f"{name} is no evaluation of the study {self.study.name!r}.")

@@ -26,7 +26,7 @@ def build(
     account: Account | None,
 ) -> str:
     """Returns the published seed and its score, in words."""
-    best = choice.best(seeds, study.scale(group.runs[0].env))
+    best = choice.best(seeds, study)
     run, root = best.status.run, best.status.folder.root
     files = staging.listed_files(run, best.status.folder)
     if taken := files.keys() & {CARD, CURVE, MANIFEST}:

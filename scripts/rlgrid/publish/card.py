@@ -20,9 +20,9 @@ from ruamel.yaml import YAML
 
 from rlgrid import tracking
 from rlgrid.publish.choice import Seed
-from rlgrid.publish.contract import FIRST_SEED
 from rlgrid.publish.groups import SELECTING, Group, plain_name
 from rlgrid.runs.command import commands
+from rlgrid.runs.evaluations import PUBLISHED_SEED
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.sharing.privacy import Privacy
@@ -71,6 +71,21 @@ class Card:
     @property
     def less_is_better(self) -> bool:
         return self.study.scale(self.run.env).sign < 0
+
+    @property
+    def chosen_by(self) -> str | None:
+        """The metric, unless it is the return."""
+        return None if self.best.rank is None else str(self.privacy.shown(self.study.rank_by))
+
+    @property
+    def choice(self) -> str:
+        metric = self.study.rank_by
+        end = "lowest" if self.study.scale(self.run.env, metric).sign < 0 else "highest"
+        if evaluation := self.study.file.evaluations.get(metric):
+            source = f"the mean return of {evaluation.episodes} episodes of the study's evaluation"
+        else:
+            source = "which comes from the training logs"
+        return f"It was chosen for the {end} {self.chosen_by}, {source}."
 
     @cached_property
     def worst(self) -> float:
@@ -141,7 +156,7 @@ class Card:
             lines = ['folder = "."  # the folder that this card lies in']
         if self.best.evaluation and self.best.evaluation.usage:
             episodes = self.study.file.publish.episodes
-            first = FIRST_SEED + episodes
+            first = PUBLISHED_SEED + episodes
             lines.append(f"seeds = range({first}, {first + episodes})  # the reported episodes\n")
             lines.append(self.privacy.in_code(self.best.evaluation.usage, self.run.params))
         return "\n".join(lines)

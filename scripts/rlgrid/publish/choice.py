@@ -1,25 +1,28 @@
 """Each seed's scores, and the seed whose model is published."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rlgrid import UserError
 from rlgrid.runner.evaluation import Episodes
+from rlgrid.runs import further
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.outcomes import Scale
+from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
+from rlgrid.study import Study, evaluations
 
 
 @dataclass(frozen=True)
 class Seed:
     status: Status
-    choosing: float  # what the seeds are ranked by
+    choosing: float  # the return by which the seeds are ranked, unless another metric does that
     score: float  # what is reported
     spread: float | None = None  # over the reported episodes
     evaluation: Episodes | None = None
+    rank: float | None = None  # that other metric
 
     @property
     def diverged(self) -> bool:
@@ -43,9 +46,44 @@ def scored(status: Status, folder: JobFolder) -> Seed:
     return Seed(status, *scores, evaluation)
 
 
-def best(seeds: list[Seed], scale: Scale) -> Seed:
+def ranked(seeds: list[Seed], study: Study) -> list[Seed]:
+    """With the metric of `report.rank_by`, if the trainer of each has it."""
+    metric, trainers = study.rank_by, [seed.status.run.trainer for seed in seeds]
+    if metric in study.file.evaluations:
+        known = all(trainer["evaluate"] for trainer in trainers)
+    else:
+        known = all(metric in trainer["metrics"].get("also", {}) for trainer in trainers)
+    return [replace(seed, rank=_rank(seed, study)) for seed in seeds] if known else seeds
+
+
+def _rank(seed: Seed, study: Study) -> float:
+    status, metric = seed.status, study.rank_by
+    if seed.diverged:
+        return math.nan
+    if evaluation := study.file.evaluations.get(metric):
+        score, cause = evaluations.outcome(status, evaluation)
+    else:
+        logged = status.run.trainer["metrics"]["also"][metric]
+        series = further.series(status.run, status.folder, [logged], store=False)[logged]
+        if isinstance(series, str):
+            score, cause = None, series
+        else:
+            score, cause = math.nan if series.score is None else series.score, None
+    if score is None:
+        problem = f"report.rank_by needs the {metric} of seed {status.run.seed}"
+        raise UserError(f"{problem}: {cause or 'it has not been evaluated'}")
+    return score
+
+
+def best(seeds: list[Seed], study: Study) -> Seed:
     """The lowest seed wins a tie."""
-    sound = [seed for seed in seeds if not seed.diverged]
+    metric = RETURN if seeds[0].rank is None else study.rank_by
+    sign = study.scale(seeds[0].status.run.env, metric).sign
+
+    def merit(seed: Seed) -> float:
+        return sign * (seed.choosing if seed.rank is None else seed.rank)
+
+    sound = [seed for seed in seeds if not seed.diverged and math.isfinite(merit(seed))]
     if not sound:
         raise UserError("no seed has a finite score: they all diverged")
-    return max(sound, key=lambda seed: scale.sign * seed.choosing)
+    return max(sound, key=merit)

@@ -1,5 +1,6 @@
 """What an evaluation's job does: run a trainer's `evaluate` or `video`, and check its output."""
 
+import shutil
 import subprocess
 import time
 from contextlib import suppress
@@ -11,14 +12,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rlgrid import UserError
 from rlgrid.files import last_lines, write_json, write_text
+from rlgrid.runner.allocation import Allocation, Request, allocate
 from rlgrid.runner.attempt import kill_strays, new_attempt
 from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.containers import engine_of
 from rlgrid.runner.launch import side_launch
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.stopping import Stop, Stopped
-from rlgrid.runs import scoring
-from rlgrid.runs.evaluations import Evaluation, EvaluationFolder
+from rlgrid.runs.command import placeholders
+from rlgrid.runs.evaluations import Evaluation, EvaluationFolder, digest_of, model_files
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.sharing import staging
@@ -38,12 +40,9 @@ class Episodes(BaseModel):
     packages: list[str] = []
 
 
-def evaluate(folder: EvaluationFolder, stop: Stop) -> bool:
+def evaluate(folder: EvaluationFolder, request: Request, stop: Stop) -> bool:
     """The caller holds the folder's lock. Returns whether it has its result."""
     evaluation, attempts = folder.read(), folder.read_attempts()
-    result = scoring.stored_result(evaluation.run, RunFolder(folder.root, evaluation.run.id))
-    if result and result.score is None:  # a run that diverged may have saved no model
-        write_json(folder.result_json, {"returns": []})
     if folder.result_json.exists():
         return True
     kill_strays(evaluation.run, folder, attempts)
@@ -51,9 +50,13 @@ def evaluate(folder: EvaluationFolder, stop: Stop) -> bool:
     folder.write_attempts(attempts)
     started = time.monotonic()
     try:
-        # Outside the folder, which may be mirrored meanwhile.
-        with TemporaryDirectory(dir=folder.path.parent, prefix=".model-") as scratch:
-            output = _play(evaluation, folder, attempt, Path(scratch), stop)
+        # The copy lies outside the folder, which may be mirrored meanwhile.
+        with (
+            allocate(evaluation.run, request, stop) as allocation,
+            TemporaryDirectory(dir=folder.path.parent, prefix=".model-") as scratch,
+        ):
+            _copy_model(evaluation, folder, Path(scratch, "model"))
+            output = _play(evaluation, folder, attempt, allocation, Path(scratch), stop)
             _keep(evaluation, output, folder)
         attempt.outcome = "exited"
     except Stopped:
@@ -66,28 +69,48 @@ def evaluate(folder: EvaluationFolder, stop: Stop) -> bool:
     return folder.result_json.exists()
 
 
+def _copy_model(evaluation: Evaluation, folder: EvaluationFolder, model: Path) -> None:
+    """A copy, so that no command changes the run's own."""
+    run, trained = evaluation.run, RunFolder(folder.root, evaluation.run.id)
+    try:
+        if evaluation.for_publishing:
+            hosts = [past.provenance.get("host", "") for past in trained.read_attempts()]
+            privacy = Privacy(folder.root, hosts, settings=[run.env, run.params])
+            staging.stage(staging.listed_files(run, trained), model, privacy, evaluation.verbatim)
+            return
+        write_text(folder.model_digest, digest_of(files := model_files(run, trained)))
+        if any("model_dir" in placeholders(word) for word in run.trainer["evaluate"] or []):
+            for name, path in (files or staging.listed_files(run, trained)).items():  # says why not
+                (model / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, model / name)
+    except UserError as error:
+        raise UserError(f"could not start: {error}") from None
+
+
 def _play(
-    evaluation: Evaluation, folder: EvaluationFolder, attempt: Attempt, scratch: Path, stop: Stop
+    evaluation: Evaluation,
+    folder: EvaluationFolder,
+    attempt: Attempt,
+    allocation: Allocation,
+    scratch: Path,
+    stop: Stop,
 ) -> Path:
     run, log = evaluation.run, folder.log(attempt.number)
     trained = RunFolder(folder.root, run.id)
     model, output = scratch / "model", scratch / OUTPUTS[evaluation.command]
-    hosts = [past.provenance.get("host", "") for past in trained.read_attempts()]
-    privacy = Privacy(folder.root, hosts, settings=[run.env, run.params])
-    try:
-        staging.stage(staging.listed_files(run, trained), model, privacy, evaluation.verbatim)
-    except UserError as error:
-        raise UserError(f"could not start: {error}") from None
     values = {"model_dir": str(model), "output": str(output)}
     values |= {"first_seed": str(evaluation.first_seed), "episodes": str(evaluation.episodes)}
+    if ((own := trained.read_run()).env, own.params) != (run.env, run.params):
+        values["run_json"] = str(scratch / trained.run_json.name)
+        write_json(Path(values["run_json"]), trained.as_stored(run), durable=False)
     checkout, command = (
         Checkout(run, folder.root, scratch / "code"),
         run.trainer[evaluation.command],
     )
-    launch = side_launch(run, trained, checkout, command or [], values, attempt.token)
+    launch = side_launch(run, trained, checkout, command or [], values, attempt.token, allocation)
     began = time.monotonic()
     deadline = began + evaluation.timeout
-    with checkout.laid_out(), GuardedTree(attempt.token, [], engine_of(run)) as tree:
+    with checkout.laid_out(), GuardedTree(attempt.token, allocation.locks, engine_of(run)) as tree:
         try:
             process = tree.start(launch.command, launch.cwd, launch.environ, log)
         except OSError as error:
@@ -101,7 +124,8 @@ def _play(
     if stop.reason:
         raise Stopped
     if code is None:
-        raise UserError("took longer than publish.timeout")
+        limit = "publish.timeout" if evaluation.for_publishing else "its resources.runtime"
+        raise UserError(f"took longer than {limit}")
     if code:
         raise UserError(": ".join([f"exited with code {code}", *last_lines(log, 1)]))
     if not output.is_file():

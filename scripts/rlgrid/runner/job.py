@@ -51,7 +51,7 @@ def run_job(options: argparse.Namespace, stop: Stop) -> int:
                 return 0 if _train(folder, options, stop) else 1
             from rlgrid.runner.evaluation import evaluate  # a training need not load pydantic
 
-            return 0 if evaluate(folder, stop) else 1
+            return 0 if evaluate(folder, _request(options), stop) else 1
         finally:
             lock.release()
     except Stopped:

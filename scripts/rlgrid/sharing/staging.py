@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.runs.evaluations import model_files
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
 from rlgrid.sharing import contents
@@ -16,9 +17,7 @@ from rlgrid.study.selection import matches
 def listed_files(run: Run, folder: RunFolder) -> dict[str, Path]:
     """By their names in the repository."""
     work, patterns = folder.work, run.trainer["files"]
-    found = [path for pattern in patterns for path in work.glob(pattern)]
-    found += [path for match in found if match.is_dir() for path in match.rglob("*")]
-    files = {path.relative_to(work).as_posix(): path for path in sorted(found) if path.is_file()}
+    files = model_files(run, folder)
     for name, path in files.items():
         if not path.resolve().is_relative_to(work.resolve()):
             raise UserError(f"{name} of seed {run.seed} links to a file outside work/")

@@ -1,42 +1,95 @@
 """What the study's `evaluations` have found so far. Looking needs neither the code nor a driver."""
 
+import json
 import math
 import os
+from collections.abc import Iterable
 from contextlib import suppress
-from statistics import fmean
 from typing import NamedTuple
 
-from rlgrid.files import Damaged, fingerprint, read_json, stamp
-from rlgrid.runs.evaluations import EVALUATIONS, EvaluationFolder
-from rlgrid.runs.run import Run
+from rlgrid.files import Damaged, fingerprint, last_lines
+from rlgrid.nested import merge
+from rlgrid.runs.evaluations import EVALUATIONS, EvaluationFolder, as_player
+from rlgrid.runs.run import Run, canonical
 from rlgrid.runs.status import Status
-from rlgrid.study.model import Evaluation
+from rlgrid.study.loading import Study
+from rlgrid.study.model import Evaluation, Resources
 
 
 class Outcome(NamedTuple):
-    score: float | None  # the mean return; None if there is none yet, or if it has failed
+    score: float | None  # the mean return, NaN if it is not finite; None if there is none yet
     error: str | None = None
 
 
+class Progress(NamedTuple):
+    """Of one evaluation of one run."""
+
+    status: Status
+    name: str
+    folder: EvaluationFolder | None
+    outcome: Outcome
+
+
+def env_of(run: Run, evaluation: Evaluation) -> str:
+    return evaluation.env.replace("{env}", run.env)
+
+
+def as_played(run: Run, evaluation: Evaluation) -> Run:
+    env, params = env_of(run, evaluation), merge(run.params, evaluation.params)
+    return as_player(run, evaluation.resources.given(Resources), env=env, params=params)
+
+
 def settings_hash(run: Run, evaluation: Evaluation) -> str:
-    """How its folder's name begins. The rest stands for the code and the software."""
-    asked = evaluation.episodes, evaluation.env, evaluation.params
+    """How its folder's name begins. The rest stands for the code."""
+    params = json.dumps(canonical(evaluation.params), sort_keys=True)
+    asked = evaluation.episodes, env_of(run, evaluation), params
     return fingerprint(asked, run.trainer["evaluate"], run.trainer["files"])[:12]
+
+
+def survey(study: Study, statuses: Iterable[Status]) -> list[Progress]:
+    """All that the study wants. A run that diverged in training wants none."""
+    found = []
+    for status in statuses if study.file.evaluations else ():
+        run, result = status.run, status.result
+        if run.trainer["evaluate"] and not run.is_parent and not (result and result.score is None):
+            for name, evaluation in study.file.evaluations.items():
+                folder = _latest(status, evaluation) if result else None
+                found.append(Progress(status, name, folder, outcome_in(folder)))
+    return found
 
 
 def outcome(status: Status, evaluation: Evaluation) -> Outcome:
     """Of a finished run, with the code that was asked for last."""
+    return outcome_in(_latest(status, evaluation))
+
+
+def outcome_in(folder: EvaluationFolder | None) -> Outcome:
+    if not folder:
+        return Outcome(None)
+    path = f"{folder.root}/{folder.target}"  # a Path for each of thousands is slow
+    with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:  # noqa: PTH123
+        returns = json.load(file)["returns"]
+        mean = sum(returns) / len(returns) if returns else math.nan
+        return Outcome(mean if math.isfinite(mean) else math.nan)
+    if said := last_lines(folder.failure, 1):
+        return Outcome(None, said[0])
+    with suppress(Damaged):  # it may have failed with no driver there to see it
+        for attempt in folder.read_attempts()[-1:]:
+            return Outcome(None, attempt.error if attempt.outcome == "rejected" else None)
+    return Outcome(None)
+
+
+def _latest(status: Status, evaluation: Evaluation) -> EvaluationFolder | None:
     root, start = status.folder.root, settings_hash(status.run, evaluation)
     folders = []
     with suppress(OSError):
         names = os.listdir(f"{root}/{EVALUATIONS}/{status.run.id}")  # noqa: PTH208
-        ids = (f"{status.run.id}/{name}" for name in names if name.startswith(start))
+        ids = (f"{status.run.id}/{name}" for name in sorted(names) if name.startswith(start))
         folders = [EvaluationFolder(root, id) for id in ids]
-    if not folders:
-        return Outcome(None)
-    folder = max(folders, key=lambda folder: (stamp(folder.settings) or (0, 0))[1])
-    with suppress(Damaged, TypeError, KeyError):
-        returns = read_json(folder.result_json)["returns"]
-        return Outcome(fmean(returns) if returns else math.nan)
-    attempts = folder.read_attempts()
-    return Outcome(None, attempts[-1].error if attempts else None)
+    return max(folders, key=_asked) if len(folders) > 1 else next(iter(folders), None)
+
+
+def _asked(folder: EvaluationFolder) -> float:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return float(json.loads(folder.settings.read_bytes())["asked"])
+    return 0

@@ -1,29 +1,52 @@
 """What a call of `snakemake` says first and last."""
 
+from functools import partial
 from pathlib import Path
 
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
+from rlgrid.study.evaluations import Progress
 from rlgrid.terminal import tables
+from rlgrid.terminal.evaluations import failures, further_scores, never_logged, tally
 from rlgrid.terminal.text import console, counts, notes
 
 PLACES = {"local": "on this machine", "slurm": "on Slurm", "aws-batch": "on AWS Batch"}
 
 
-def opening(study: Study, statuses: list[Status], to_train: int, backend: str) -> None:
+def opening(
+    study: Study, statuses: list[Status], to_train: int, to_evaluate: int, backend: str
+) -> None:
     place = PLACES.get(backend, f"through {backend}")
     plan = f"Training {to_train:,} {place}." if to_train else "Nothing to train."
+    if to_evaluate:
+        where = "" if to_train else f" {place}"
+        plan += f" {to_evaluate:,} evaluation{'s' * (to_evaluate > 1)} to do{where}."
     console.print(f"Study {study.output_name}: ", counts(statuses), f". {plan}", sep="")
+    unable = {run.trainer["name"] for run in study.runs if not run.trainer["evaluate"]}
+    for name in sorted(unable) if study.file.evaluations else ():
+        console.print(f"trainers.{name} has no `evaluate`, so its runs get no evaluations.")
 
 
-def closing(study: Study, statuses: list[Status], report: Path, trained: int | None) -> None:
+def closing(
+    study: Study,
+    statuses: list[Status],
+    evaluations: list[Progress],
+    report: Path,
+    trained: int | None,
+) -> None:
+    scores, ranking = further_scores(study, evaluations, report / "runs.csv"), None
+    if (metric := study.rank_by) in scores:
+        ranking = tables.Column(metric, scores[metric], partial(study.scale, metric=metric))
     console.print()
-    console.print(tables.cell_table(statuses, study.scale), soft_wrap=False)
-    for remarks in filter(None, [notes(statuses), tables.problems(statuses)]):
+    console.print(tables.cell_table(statuses, study.scale, ranking), soft_wrap=False)
+    troubles = never_logged(statuses, scores), tables.problems(statuses), failures(evaluations)
+    for remarks in filter(None, [notes(statuses), *troubles]):
         console.print()
         console.print(remarks)
     finished = sum(status.state == "finished" for status in statuses)
     now = "" if trained is None else f" ({trained:,} in this call)"
     console.print(f"\n{finished:,} of {len(statuses):,} runs finished{now}.", style="bold")
+    if evaluations:
+        console.print(tally(evaluations), style="bold")
     console.print(f"Report: {report / 'index.html'}")
     console.print(f"Tables: {report / 'runs.csv'}, with curves.csv and summary.csv beside it")

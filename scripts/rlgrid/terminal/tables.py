@@ -1,8 +1,9 @@
 """A study at a glance, whether it has five runs or five thousand."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
 from statistics import fmean
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
@@ -15,6 +16,12 @@ from rlgrid.terminal.text import COLOURS, counts, duration, notes, number, score
 
 MOST_ROWS = 40
 MOST_ERRORS = 15
+
+
+class Column(NamedTuple):
+    metric: str
+    scores: dict[str, float]  # by run id
+    scales: Scales
 
 
 def overview(statuses: list[Status], scales: Scales, everything: bool) -> RenderableType:
@@ -70,25 +77,39 @@ def run_table(statuses: list[Status]) -> Table:
     return table
 
 
-def cell_table(statuses: list[Status], scales: Scales) -> RenderableType:
+def cell_table(
+    statuses: list[Status], scales: Scales, ranking: Column | None = None
+) -> RenderableType:
     """One row per env × model or, if those are too many, per env or per model."""
     cells = _grouped(statuses, env=True, model=True)
     if len(cells) > MOST_ROWS:
         by_env, by_model = _grouped(statuses, True, False), _grouped(statuses, False, True)
         cells = by_env if 1 < len(by_env) <= MOST_ROWS or len(by_model) == 1 else by_model
-    table = _table("env", "model", "runs", "mean score")
+    returns = {
+        s.run.id: s.result.score for s in statuses if s.result and s.result.score is not None
+    }
+    columns = [Column("score", returns, scales), *filter(None, [ranking])]
+    table = _table("env", "model", "runs", *(f"mean {column.metric}" for column in columns))
     for (env, model), members in list(cells.items())[:MOST_ROWS]:
-        scores = _finite_scores(members)
-        diverged = sum(status.result is not None for status in members) - len(scores)
-        mean = ""
-        if scores and env and model:  # the returns of different envs or models do not average
-            others = _finite_scores(s for s in statuses if s.run.env == env and not s.run.is_parent)
-            worst = scales(env).worst(scores + others)
-            mean = number(fmean(scores + [worst] * diverged))
-        if diverged:
-            mean += f" ({diverged} diverged)"
-        table.add_row(env or "(all)", model or "(all)", counts(members), mean)
+        # The scores of different envs or models do not average.
+        peers = [s for s in statuses if s.run.env == env and not s.run.is_parent] if model else []
+        means = (_mean(column, members, peers, bool(env and model)) for column in columns)
+        table.add_row(env or "(all)", model or "(all)", counts(members), *means)
     return _cut(table, len(cells) - MOST_ROWS)
+
+
+def _mean(column: Column, members: list[Status], peers: list[Status], averages: bool) -> str:
+    """`peers` are all that are compared on the env."""
+    scores = _finite_scores(column, members)
+    finished = [(s.run.id, s.result.score) for s in members if s.result]
+    without = sum(score is not None and id not in column.scores for id, score in finished)
+    diverged, mean = len(finished) - without - len(scores), ""
+    if scores and averages:
+        worst = column.scales(members[0].run.env).worst(scores + _finite_scores(column, peers))
+        mean = number(fmean(scores + [worst] * diverged))
+    if diverged:
+        mean += f" ({diverged} diverged)"
+    return mean + f" ({without} without)" * bool(without)
 
 
 def problems(statuses: list[Status], most: int | None = MOST_ERRORS) -> Text:
@@ -126,8 +147,9 @@ def _seconds_left(statuses: list[Status]) -> float | None:
     return max(*known, work / sum(status.state == "running" for status in statuses))
 
 
-def _finite_scores(statuses: Iterable[Status]) -> list[float]:
-    return [s.result.score for s in statuses if s.result and s.result.score is not None]
+def _finite_scores(column: Column, statuses: list[Status]) -> list[float]:
+    sound = (s.run.id for s in statuses if s.result and s.result.score is not None)
+    return [score for id in sound if math.isfinite(score := column.scores.get(id, math.nan))]
 
 
 def _grouped(statuses: list[Status], env: bool, model: bool) -> dict[tuple[str, str], list[Status]]:
@@ -140,7 +162,7 @@ def _grouped(statuses: list[Status], env: bool, model: bool) -> dict[tuple[str, 
 def _table(*headers: str) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
-        table.add_column(header, overflow="fold")
+        table.add_column(Text(header), overflow="fold")
     return table
 
 

@@ -1,4 +1,4 @@
-"""The built-in trainer's `evaluate` and `video` commands, which publishing runs."""
+"""The built-in trainer's `evaluate` and `video` commands."""
 
 import argparse
 import json

@@ -1,0 +1,106 @@
+"""What a trainer's `files`, `evaluate` and `video` may say, and what an evaluation may ask."""
+
+from pathlib import PurePath
+from typing import Literal
+
+from rlgrid import suggest
+from rlgrid.nested import flatten
+from rlgrid.runs.command import PLACEHOLDERS, param_values, placeholders
+from rlgrid.runs.evaluations import HELD_OUT_SEED
+from rlgrid.runs.run import Run
+from rlgrid.study import evaluations
+from rlgrid.study.loading import Study
+from rlgrid.study.model import Evaluation
+from rlgrid.study.source import Source
+from rlgrid.study.trainers import BUILT_IN_TRAINERS
+
+OWN_PLACEHOLDERS = ("model_dir", "first_seed", "episodes", "output")
+# The built-in trainer's other params are those of its training, or are part of the saved model.
+PLAYING_PARAMS = ("env_kwargs", "wrappers", "eval_deterministic", "eval_max_steps")
+
+
+def check_published(source: Source, run: Run) -> None:
+    if not run.trainer["files"]:
+        where = ["trainers", run.trainer["name"], "files"]
+        raise source.error(where, "it is empty, so there is nothing to publish")
+    _check_files(source, run)
+    _check_command(source, run, "evaluate")
+    _check_command(source, run, "video")
+
+
+def check_evaluations(study: Study) -> None:
+    if not study.file.evaluations:
+        return
+    source, able = study.source, [run for run in study.runs if run.trainer["evaluate"]]
+    unable = next((run for run in study.runs if not run.trainer["evaluate"]), None)
+    # A call that selects some models does not make the file wrong.
+    is_whole = not (study.file.use or source.changes.keys() & {"envs", "models"})
+    ranks = study.rank_by in study.file.evaluations
+    if unable and (ranks or (is_whole and not able)):
+        raise source.error(
+            ["report", "rank_by"] if ranks else ["evaluations"],
+            f"{unable.label} cannot be evaluated: trainers.{unable.trainer['name']} has no "
+            "`evaluate` command",
+        )
+    kinds = {(run.trainer["name"], run.env, repr(run.params)): run for run in able}.values()
+    for name, evaluation in study.file.evaluations.items():
+        _check_settings(source, name, evaluation, able)
+        for run in kinds:
+            _check_files(source, run)
+            _check_command(source, evaluations.as_played(run, evaluation), "evaluate")
+            _check_reach(source, name, evaluation, run)
+
+
+def _check_settings(source: Source, name: str, evaluation: Evaluation, runs: list[Run]) -> None:
+    where = ["evaluations", name]
+    if unknown := set(placeholders(evaluation.env)) - {"env"}:
+        problem = f"unknown placeholder {{{min(unknown)}}}. The only one here is {{env}}."
+        raise source.error([*where, "env"], problem)
+    if (evaluation.resources.nodes or 1) > 1:
+        raise source.error([*where, "resources", "nodes"], "an evaluation has one node")
+    seeds = range(HELD_OUT_SEED, HELD_OUT_SEED + evaluation.episodes)
+    for run in (run for run in runs if run.seed in seeds):
+        raise source.error(where, f"its seeds must be held out, but {run} trains with one of them")
+
+
+def _check_reach(source: Source, name: str, evaluation: Evaluation, run: Run) -> None:
+    """Or the evaluation would play as the run was trained, under a name that says otherwise."""
+    where, trainer = ["evaluations", name], run.trainer
+    texts = [*(trainer["evaluate"] or []), *trainer["environ"].values(), trainer["cwd"] or ""]
+    used = {used for text in texts for used in placeholders(text)}
+    never = f"never reaches trainers.{trainer['name']}.evaluate"
+    if evaluations.env_of(run, evaluation) != run.env and not used & {"env", "run_json"}:
+        raise source.error([*where, "env"], f"it {never}. Add {{env}} or {{run_json}} there.")
+    for key in [] if used & {"params", "run_json"} else flatten(evaluation.params):
+        if not any(f"params.{key}.".startswith(f"{placeholder}.") for placeholder in used):
+            advice = f"Add {{params}}, {{params.{key}}} or {{run_json}} there."
+            raise source.error([*where, "params"], f"{key!r} {never}. {advice}")
+    built_in = BUILT_IN_TRAINERS.get(trainer["name"])
+    if built_in and " ".join(trainer["evaluate"] or []) == built_in["evaluate"]:
+        for key in (key for key in evaluation.params if key not in PLAYING_PARAMS):
+            problem = f"a trained model plays the same with it. {suggest(key, PLAYING_PARAMS)}"
+            raise source.error([*where, "params", key], problem)
+
+
+def _check_files(source: Source, run: Run) -> None:
+    where = ["trainers", run.trainer["name"], "files"]
+    for pattern in run.trainer["files"]:
+        path = PurePath(pattern)
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise source.error(where, f"{pattern!r} is not inside the run's work/")
+        if any("**" in part and part != "**" for part in path.parts):
+            raise source.error(where, f"in {pattern!r}, ** must stand alone: **/*.pt")
+
+
+def _check_command(source: Source, run: Run, key: Literal["evaluate", "video"]) -> None:
+    if not (command := run.trainer[key]):
+        return
+    where = ["trainers", run.trainer["name"], key]
+    known = [*PLACEHOLDERS, *OWN_PLACEHOLDERS, *param_values(run.params)]
+    used = [name for word in command for name in placeholders(word)]
+    for name in used:
+        if name not in known:
+            raise source.error(where, f"unknown placeholder {{{name}}}. {suggest(name, known)}")
+    for name in ("output", "episodes") if key == "evaluate" else ("output",):
+        if name not in used:
+            raise source.error(where, f"the command needs {{{name}}}")
