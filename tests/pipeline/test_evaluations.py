@@ -1,6 +1,7 @@
 """A study's `evaluations`, through the real `snakemake`."""
 
 import json
+import re
 import shutil
 
 import psutil
@@ -84,8 +85,8 @@ def test_a_finished_study_gains_metrics_and_an_ablation_without_training(study, 
     for text in (output, study.rlgrid("status"), (report / "index.html").read_text()):
         assert "the storm is too strong" in text
     assert "3 of 4 evaluations done, 1 failed." in output
-    seen = {(e["env"], e["first"], e["gpus"], e["threads"]) for e in study.events("play")}
-    assert seen == {("A", 2_000_000, "", "1"), ("StormyA", 2_000_000, "0", "2")}
+    seen = {(e["env"], e["first"], bool(e["gpus"]), e["threads"]) for e in study.events("play")}
+    assert seen == {("A", 2_000_000, False, "1"), ("StormyA", 2_000_000, True, "2")}
     assert all(bool(event["job"]) == bool(profile) for event in study.events("play"))
 
     (study.root / "calm").touch()
@@ -152,6 +153,15 @@ def test_each_starts_when_its_run_ends_and_a_kill_or_a_divergence_costs_only_its
 
     assert played(study, "mine")[0] == 1
     assert (study.root / "mine.csv").read_text().count(",110.0") == 2
+
+
+def test_a_job_that_the_cluster_refuses_is_named_in_the_report(study, slurm):
+    nowhere = {"episodes": 2, "resources": {"partition": "nowhere"}}
+    write(study, evaluations={"heldout": {}, "refused": nowhere})
+    study.snakemake("--profile", "profiles/slurm", code=1)
+    assert (column(study, "heldout"), column(study, "refused")) == ([110], [None])
+    page = (study.root / "results/reports/toy/index.html").read_text()
+    assert re.search("No refused for 1 run.{0,200}partition", page, re.S)
 
 
 @pytest.mark.parametrize("rig", ["local", "slurm"])

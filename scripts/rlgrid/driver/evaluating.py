@@ -68,7 +68,8 @@ class Evaluating(Stage):
             queue_of(earlier.backend).forget(folder, earlier)
         if folder.target not in job.dag.reason(job).missing_output:  # or another study just made it
             folder.result_json.unlink(missing_ok=True)
-        folder.failure.unlink(missing_ok=True)
+        for said in (folder.failure, folder.runner_log):
+            said.unlink(missing_ok=True)
         stop_requests(self._root).discard(folder.id)
         folder.write(order)
         ended = [attempt for attempt in folder.read_attempts() if attempt.outcome != "running"]
