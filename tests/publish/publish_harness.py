@@ -105,7 +105,7 @@ class Bench:
 
     def _evaluate(self, rule, folder):
         names = dict(zip(("env", "model", "run", "settings"), folder.id.split("/"), strict=False))
-        unasked = SimpleNamespace(reason=None, check_fences=lambda: None)
+        unasked = SimpleNamespace(reason=None, check_fences=lambda: None, settle=lambda _: None)
         if isinstance(folder, EvaluationFolder):
             wildcards = SimpleNamespace(**names)
             self._job(rule, wildcards, folder.target, lambda: evaluate(folder, Request(), unasked))

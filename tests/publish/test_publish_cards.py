@@ -46,7 +46,9 @@ def test_a_further_metric_chooses_in_its_direction_and_never_a_diverged_seed(ben
     assert "| cost |" in rows[0] and len({row.count("|") for row in rows}) == 1
 
     bench.write(trainer | {"metrics": {"also": {"cost": "d"}}}, seeds=3, report={"rank_by": "cost"})
-    assert "needs the cost of seed 1: The trainer logged no numbers as 'd'" in bench.publish(succeeds=False)
+    assert "needs the cost of seed 1: The trainer logged no numbers as 'd'" in bench.publish(
+        succeeds=False
+    )
 
 
 def test_an_evaluation_chooses_the_seed(bench):
