@@ -18,7 +18,8 @@ def test_each_fault_gets_a_line_that_says_what_to_change(study):
     }
     models = {name: {"trainer": name} for name in trainers}
     study.write(models=models, trainers=trainers, tracking={"wandb": {"project": "p"}})
-    checks = lines(study.rlgrid("doctor", code=1))
+    (study.root / "profiles/local-gpu/config.yaml").write_text("default-resources: {gpu: 0}")
+    checks = lines(study.rlgrid("doctor", "--profile", "local-gpu", code=1))
 
     failed = {what: words for what, (passed, words) in checks.items() if not passed}
     assert "cannot import absent_package. Install it" in failed.pop("program of needy")

@@ -99,6 +99,15 @@ def test_dear_runs_wait_for_an_answer(lab):
     assert call(lab, "--config", "on_code_change=retrain")[:2] == (["dqn", "ppo"], [31, 32])
 
 
+def test_an_edit_that_is_kept_and_then_undone_mixes_nothing(lab):
+    call(lab, models="ppo")
+    edit(lab, shared="BASE = 10 + 0")
+    lab.rlgrid("keep")
+    edit(lab, shared="BASE = 10")
+    assert call(lab)[0] == ["dqn"]
+    assert "Mixed" not in page(lab)
+
+
 def test_runs_without_a_record_count_as_made_by_the_code_of_the_first_call(lab):
     call(lab)
     shutil.rmtree(lab.root / "results/code")

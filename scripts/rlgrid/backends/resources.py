@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from snakemake.iocontainers import InputFiles
 
 from rlgrid.backends.patches import default_resources
 from rlgrid.runs.run import Run
@@ -42,9 +43,9 @@ class Resources:
         if key == "mem_per_thread" and "mem" in run.resources:
             return None
         if value is None:
-            context = {"input": [], "attempt": 1, "threads": 1, "async_run": None} | context
+            usual = {"input": InputFiles(), "attempt": 1, "threads": 1, "async_run": None}
             default = self._profile.get(SNAKEMAKE_NAMES[key])
-            value = default.evaluate(None, rulename="train", **context).value
+            value = default.evaluate(None, rulename="train", **usual | context).value
             return DEFAULTS.get(key) if value is None else value
         return math.ceil(value / 60) if key == "runtime" else value
 

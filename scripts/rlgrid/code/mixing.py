@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
+from pathlib import Path
 
 from rlgrid.code.store import History
 from rlgrid.runs.commits import changed_between
@@ -17,16 +18,22 @@ def snapshots(statuses: list[Status]) -> Counter[str]:
 
 def differing_files(statuses: list[Status]) -> list[str]:
     """Those that have trained in more than one version, unless `rlgrid keep` vouches for that."""
-    root, versions = statuses[0].folder.root, defaultdict[str, set[str]](set)
+    root, used = statuses[0].folder.root, snapshots(statuses)
     successors = {entry["old"][0]: entry["new"] for entry in History.read(root).kept}
-    used = snapshots(statuses)
-    for id in {new for old in used for new in _latest(old, successors)}:
+    trained = _versions(root, set(used))
+    vouched = _versions(root, {new for old in used for new in _latest(old, successors)})
+    differing = {name for name in trained if len(trained[name]) > 1 and len(vouched[name]) > 1}
+    return sorted(differing.union(_by_commits(statuses, set(trained))))
+
+
+def _versions(root: Path, ids: set[str]) -> dict[str, set[str]]:
+    versions = defaultdict[str, set[str]](set)
+    for id in ids:
         if not (snapshot := Snapshot.read(root, id)):
-            versions["files whose snapshot is gone"].update(used)
+            versions["files whose snapshot is gone"].update(ids)
         for name, digest in snapshot.files.items() if snapshot else ():
             versions[name].add(digest)
-    differing = {name for name, digests in versions.items() if len(digests) > 1}
-    return sorted(differing.union(_by_commits(statuses, set(versions))))
+    return versions
 
 
 def kept(statuses: list[Status]) -> dict[tuple[str, str], int]:
