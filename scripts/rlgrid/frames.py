@@ -136,7 +136,7 @@ def _points(status: Status, metric: str) -> list[tuple[int, float]]:
     if metric == RETURN:
         return scoring.points(run, folder)
     logged = run.trainer["metrics"].get("also", {}).get(metric, metric)
-    found = further.series(run, folder, [logged], store=False)[logged]
+    found = further.series(run, folder, [logged], store=False, unscored=True)[logged]
     return [] if isinstance(found, str) else found.points
 
 

@@ -66,7 +66,7 @@ def test_a_copy_of_results_is_enough(made, tmp_path, copy):
     made.write()
     here = rlgrid.load(made.root / "study.yaml")
     frames = here.runs(), here.curves("cost"), here.summary()
-    shutil.copytree(made.root / "results", tmp_path / copy)
+    shutil.copytree(made.root / "results", tmp_path / copy, ignore=shutil.ignore_patterns("work"))
     shutil.copy(made.root / "config.yaml", tmp_path / "kept.yaml")
     shutil.rmtree(made.root)
 
