@@ -4,17 +4,20 @@ import base64
 import json
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
 
-from rlgrid.analysis import findings, text
+from rlgrid.analysis import explorer, findings, text
 from rlgrid.analysis.analysis import Analysis, command
 from rlgrid.analysis.answer import answer
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.gallery import Picture
 from rlgrid.analysis.paper_tables import Table, in_order, main_table
+from rlgrid.analysis.redaction import Redaction
 from rlgrid.analysis.style import Style
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
@@ -40,18 +43,21 @@ class Section:
     pictures: dict[str, list[Picture]]
 
 
-def render(analysis: Analysis, style: Style, sections: list[Section]) -> str:
+def render(analysis: Analysis, style: Style, sections: list[Section], report: Path) -> str:
     """The first section is of the metric that ranks the models."""
     study, statuses, comparison = analysis.study, analysis.statuses, analysis.main
+    hide = Redaction(statuses[0].folder.root, (status.run for status in statuses))
+    hidden = cache(hide)
     jinja = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else hidden(str(value)),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     jinja.filters |= {
-        "base64": lambda data: base64.b64encode(data).decode(),
+        "base64": lambda data: Markup(base64.b64encode(data).decode()),
         "json": lambda value: json.dumps(value, ensure_ascii=False),
         "digits": lambda value: f"{value:z.6g}",
         "short_commit": findings.short_commit,
@@ -61,6 +67,7 @@ def render(analysis: Analysis, style: Style, sections: list[Section]) -> str:
         study=study,
         sections=sections,
         style=style,
+        explorer=explorer.build(analysis, style, hide, report),
         returns=analysis.evidence[RETURN],
         everyone=main_table(comparison, style, in_order(comparison.overall)[:MAX_ROWS]),
         answer=answer(comparison, style.label),

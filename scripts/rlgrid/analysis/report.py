@@ -61,7 +61,7 @@ class Report:
                 for comparison in self.analysis.comparisons.values()
             ]
         gallery.drop_unused()
-        html = page.render(self.analysis, self.style, sections)
+        html = page.render(self.analysis, self.style, sections, self.folder)
         write_text(self.folder / "index.html", html, durable=False)
 
     def _tables(self, comparison: Comparison, models: list[str]) -> dict[str, Table]:

@@ -1,0 +1,104 @@
+"""What the page holds, and what it must not."""
+
+import base64
+import re
+import zlib
+from collections import defaultdict
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from made_up_runs import TRAINER, MadeUpStudy
+
+from rlgrid.analysis.comparison import Comparison
+from rlgrid.analysis.explorer_lines import CACHE, pack
+from rlgrid.analysis.redaction import MARGIN, Redaction
+from rlgrid.analysis.report import Report
+from rlgrid.runs.folder import RunFolder
+
+HUB_TOKEN = "hf_" + "SECRET" * 6
+
+
+def page_of(made):
+    """Without figures, and with its runs unpacked."""
+    with patch.object(Report, "_pictures", lambda *_: defaultdict(list)):
+        Report(made.study, made.statuses(), made.report).write_page()
+    page = (made.report / "index.html").read_text()
+    runs = re.search('id="explorer-runs">(.*?)<', page)[1]
+    return page + zlib.decompress(base64.b64decode(runs)).decode()
+
+
+def test_no_secret_is_in_the_page(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", "s3cret-of-the-call")
+    made = MadeUpStudy(
+        tmp_path,
+        envs=[HUB_TOKEN],  # so it is in each command
+        models={
+            "m": {"params": {"password": "s3cret"}, "sweep": {"token": ["s3cret-a", "s3cret-b"]}}
+        },
+        trainers={"t": TRAINER | {"environ": {"DB_PASSWORD": "s3cret-of-the-trainer"}}},
+        seeds=2,
+    )
+    made.finish_all(lambda run: None if run.seed else 1.0)
+    for run in made.study.runs:
+        if run.seed:
+            made.fail(run, "refused s3cret-of-the-call")
+        log = RunFolder(tmp_path, run.id).log(1)
+        log.parent.mkdir(exist_ok=True)
+        log.write_text("with s3cret-of-the-trainer and s3cret-\x1b[0mof-the-call.")
+    page = page_of(made)
+    assert "s3cret" not in page and HUB_TOKEN not in page
+    for words in ["with HIDDEN and HIDDEN.", "refused HIDDEN", "train --env HIDDEN --seed 0"]:
+        assert words in page
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("train --api-key abcdefgh --seed 1", "train --api-key HIDDEN --seed 1"),
+        ("{'wandb_key': 'abc def', 'n': 1}", "{'wandb_key': 'HIDDEN', 'n': 1}"),
+        ("AWS_SECRET_ACCESS_KEY=abc/def", "AWS_SECRET_ACCESS_KEY=HIDDEN"),
+        ("GET https://me:pw@host/x", "GET https://HIDDEN@host/x"),
+        ("Authorization: Bearer abcdefghijklm", "Authorization: Bearer HIDDEN"),
+        (
+            "a\n-----BEGIN RSA PRIVATE KEY-----\nxy\n-----END RSA PRIVATE KEY-----\nb",
+            "a\nHIDDEN\nb",
+        ),
+        ("xy\n-----END PRIVATE KEY-----\nb", "HIDDEN\nb"),
+        ("m[pad_token=0,use_token=true] key: value, the token expired", None),
+    ],
+)
+def test_secrets_are_told_by_their_names(tmp_path, text, shown):
+    assert Redaction(tmp_path, [])(text) == (shown or text)
+
+
+def test_the_cut_of_a_log_leaves_no_part_of_a_secret(tmp_path):
+    hide, log = Redaction(tmp_path, []), tmp_path / "log"
+    log.write_text("x" * 2 * MARGIN + f" --password SECRET {HUB_TOKEN} end")
+    for size in range(4, 70):
+        end = hide.end_of_log(log, size)
+        assert end.endswith(" end") and len(end) <= size and "RET" not in end
+    assert hide.end_of_log(tmp_path / "none", 10) == ""
+
+
+def test_kept_lines_give_the_same_bytes_as_new_ones(tmp_path):
+    made = MadeUpStudy(tmp_path, envs=["A", "B"], models=["m", "n"], seeds=3)
+    *runs, last = made.study.runs
+    for run in runs:
+        made.finish(run, [(0, 0.0), (100, 1.0 + run.seed)])
+    page_of(made)
+    made.finish(last, [(0, 0.0), (100, 50.0)])  # which widens the bands of both models on B
+    with patch.object(
+        Comparison, "mean_curve", autospec=True, side_effect=Comparison.mean_curve
+    ) as mean:
+        kept = page_of(made)
+    assert {call.args[1] for call in mean.call_args_list} == {"B"}
+    (made.report / CACHE).write_text("[damaged")
+    assert page_of(made) == kept
+
+
+def test_packing_keeps_small_numbers_beside_large_ones():
+    numbers = np.array([1e30, -1.2345e-9, 0, np.nan])
+    triples = np.frombuffer(base64.b64decode(pack([numbers])), np.uint8).reshape(-1, 3)
+    unpacked = np.pad(triples, [(0, 0), (1, 0)]).view("<f4").ravel()
+    assert unpacked == pytest.approx([4, *numbers], rel=2e-5, abs=0, nan_ok=True)
