@@ -155,6 +155,7 @@ def test_each_starts_when_its_run_ends_and_a_kill_or_a_divergence_costs_only_its
     assert (study.root / "mine.csv").read_text().count(",110.0") == 2
 
 
+@pytest.mark.slow
 def test_a_job_that_the_cluster_refuses_is_named_in_the_report(study, slurm):
     nowhere = {"episodes": 2, "resources": {"partition": "nowhere"}}
     write(study, evaluations={"heldout": {}, "refused": nowhere})
@@ -164,7 +165,7 @@ def test_a_job_that_the_cluster_refuses_is_named_in_the_report(study, slurm):
     assert re.search("No refused for 1 run.{0,200}partition", page, re.S)
 
 
-@pytest.mark.parametrize("rig", ["local", "slurm"])
+@pytest.mark.parametrize("rig", ["local", pytest.param("slurm", marks=pytest.mark.slow)])
 def test_stop_ends_evaluations_with_or_without_a_driver(study, request, rig):
     profile = ["--profile", "profiles/slurm"] * (rig == "slurm")
     if profile:
@@ -193,6 +194,20 @@ def test_a_failure_holds_back_only_the_repository_whose_seed_it_was_to_choose(st
     assert {event["first"] for event in study.events("play")} == {1_000_000, 2_000_000}
 
 
+@pytest.mark.slow
+def test_on_a_generic_cluster_where_a_diverged_run_is_not_played(study, slurm):
+    models = {"m": {}, "nan": {"params": {"gain": "nan"}}}
+    write(study, models=models, evaluations={"heldout": {}, "stormy": {"env": "Stormy{env}"}})
+    output = study.snakemake(
+        *("--executor", "cluster-generic", "--jobs", "4", "--seconds-between-status-checks", "1"),
+        *("--cluster-generic-submit-cmd", "sbatch --parsable --output /dev/null -c {threads}"),
+        code=1,
+    )
+    assert "stormy failed: it exited with code 1: the storm is too strong" in output
+    assert column(study, "heldout") == [110, None]
+    assert [bool(event["job"]) for event in study.events("play")] == [True, True]
+
+
 def test_on_batch(study, batch):
     windy = {"env": "Windy{env}", "params": {"wind": 3}, "resources": {"threads": 2}}
     write(study, evaluations={"windy": windy})
@@ -201,6 +216,9 @@ def test_on_batch(study, batch):
     (event,) = study.events("play")
     assert (event["env"], event["threads"]) == ("WindyA", "2") and event["job"] in batch.jobs
     assert played(study, "--profile", "profiles/aws-batch")[0] == 0
+    (study.folders()[0] / "work/checkpoint").write_text("20")
+    assert played(study, "--profile", "profiles/aws-batch")[0] == 1
+    assert column(study, "windy") == [117]
 
 
 @pytest.mark.slow
