@@ -66,7 +66,13 @@ class Copies:
         """A finished folder that a job reads. It may have trained elsewhere."""
         earlier = self._recorded(needed)
         if earlier and self._is_ours(earlier) and earlier.has_all_attempts():
-            return earlier.copy
+            if not (edits := earlier.edits()):
+                return earlier.copy
+            # As when a model was replaced by hand. Others may take the first copy for their own.
+            edited = Mirror(self.store, needed, f"edited{fingerprint(edits)[:12]}-{self.owner}")
+            edited.manifest.read()
+            edited.send()
+            return edited.copy
         return self.hand_over(needed, "finished").copy
 
     def _is_ours(self, mirror: Mirror) -> bool:

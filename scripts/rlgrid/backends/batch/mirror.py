@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 
 from rlgrid.backends.batch.aws import MISSING, Store, error_code
 from rlgrid.backends.batch.manifest import LeaseLost, ManifestObject
-from rlgrid.files import replacing
+from rlgrid.files import replacing, stamp
 from rlgrid.runs.job_folder import JobFolder
 
 COPIES = "copies"
@@ -45,6 +45,13 @@ class Mirror:
         """Whether the copy is as far along as the local folder, or further."""
         self.manifest.read()
         return self.manifest.value.history[: len(ours := self.history())] == ours
+
+    def edits(self) -> list[tuple[str, object]]:
+        """The local work that is not as in the manifest that was last read, each with its stamp."""
+        stored = self.manifest.value.files
+        work = ((name, path) for name, path in self._local_files().items() if self._is_work(path))
+        files = ((name, path) for name, path in work if not path.is_symlink())
+        return sorted((n, stamp(path)) for n, path in files if not _same(path, stored.get(n)))
 
     def result(self) -> bytes | None:
         self.manifest.read()
@@ -87,6 +94,9 @@ class Mirror:
     def hand_over(self) -> None:
         """Before a job starts, both sides get whichever folder is further along."""
         self.pull()
+        self.send()
+
+    def send(self) -> None:
         if self.history() != self.manifest.value.history and self.manifest.try_lease("a driver"):
             with suppress(LeaseLost):
                 self.push()
