@@ -299,7 +299,7 @@ def test_users_text_stays_text(tmp_path, visit):
         tab.choose(axis)
         tab.panel()
         assert short in tab.page.evaluate("painted")
-    assert formula in tab.page.evaluate("painted")
+    assert {formula, f"n[x={short}]"} <= set(tab.page.evaluate("painted"))
     tab.page.mouse.move(*tab.place(1.5, 0))
     assert tab.text("#tip").startswith(short)
     tab.page.get_by_role("button", name="Runs").click()

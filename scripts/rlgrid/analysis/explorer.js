@@ -6,7 +6,8 @@
   const data = JSON.parse(byId("explorer-data").textContent);
   const controls = byId("controls").elements;
   const PANELS_PER_PAGE = 12, TIP_ROWS = 12, MOST_BANDS = 5, REACH = 14, GREY = "#b6bec7";
-  const CROSS = { marker: "x", size: 11, width: 2.5 }, DISC = { marker: "circle", width: 1 };
+  const CROSS = { marker: "x", size: 11, width: 2, colour: "#1c2128" };
+  const DISC = { marker: "circle", width: 1 };
   const chosen = new Set();
   const groupsByEnv = data.envs.map(() => []);
   data.groups.forEach((group, id) => groupsByEnv[group.env].push({ ...group, id }));
@@ -352,7 +353,7 @@
     label(axis, title, ticks, grid) {
       const format = (tick) => (ticks ? (ticks.get(tick) ?? "") : number(Number(tick.toFixed(12)), 6));
       const ticker = ticks
-        ? new Bokeh.FixedTicker({ ticks: [...ticks.keys()] })
+        ? new Bokeh.FixedTicker({ ticks: [...ticks.keys()].sort((a, b) => a - b) })
         : new Bokeh.BasicTicker({ desired_num_ticks: this.scene.yTicks ? 3 : 4 });
       axis.setv({
         ticker,
@@ -501,8 +502,12 @@
     } else {
       parts.push(`The mean of the final scores, with ${data.intervals}.`);
     }
-    if (axis === "steps" && data.groups.some(({ model }, id) => chosen.has(model) && metric().cells[id]?.lines === "" && metric().cells[id].mean.length)) {
+    const cells = data.envs.flatMap((_, env) => cellsOf(env));
+    if (axis === "steps" && cells.some(({ cell }) => cell.mean.length && !cell.lines)) {
       parts.push("A dashed line is a final score that has no curve.");
+    }
+    if (axis === "time" && cells.some(({ model }) => model.published)) {
+      parts.push("Published baselines have no times.");
     }
     if (showsCurves() && controls.smoothing.value > 0) {
       parts.push("Smoothing fits a straight line around each point, over that share of the curve.");

@@ -27,7 +27,7 @@ JOB_FILES = (
 REPORT_FILES = (
     "index.html figures runs.csv curves.csv summary.csv improvement.csv profiles.csv "
     "efficiency.csv baselines.csv metrics.csv table.md table.tex envs.md envs.tex ablation.md "
-    "ablation.tex .curves.npz .figures .study.json"
+    "ablation.tex .curves.npz .explorer.json .figures .study.json"
 )
 
 
