@@ -124,7 +124,7 @@ def test_means_and_bands_are_those_of_the_figures(tmp_path, small, visit, interv
 
 def test_metrics_models_and_baselines(small, visit):
     tab = visit(small)
-    assert tab.text(".head") == "Arena n = 9/10 in all, 1 diverged Runs"
+    assert tab.text(".head") == "Arena 1 missing, 1 diverged Runs"
     assert tab.drawn("levels")["y"] == [[60, 60]] and "dashed" in tab.text("#note")
     assert TEAL in tab.colours()
     tab.page.get_by_role("checkbox", name="Ours").uncheck()

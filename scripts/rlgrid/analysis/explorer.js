@@ -43,8 +43,8 @@
   }
 
   const interval = (low, high) => (Number.isFinite(low) ? `[${number(low)}, ${number(high)}]` : "");
-  const counted = ([n, expected, diverged], scope = "") =>
-    `n = ${n}/${expected}${scope}${diverged ? `, ${diverged} diverged` : ""}`;
+  const counted = ([n, expected, diverged]) =>
+    `n = ${n}/${expected}${diverged ? `, ${diverged} diverged` : ""}`;
   const shorten = (text, n) => (text.length > n ? `${text.slice(0, 4)}…${text.slice(5 - n)}` : text);
   const bytesOf = (base64) => Uint8Array.from(atob(base64), (sign) => sign.charCodeAt(0));
   const matches = (text, words) =>
@@ -270,12 +270,11 @@
       this.chart.ariaLabel = `${metric().label}: ${subject.title}`;
       this.runs.hidden = !("env" in subject);
       const cells = this.runs.hidden ? [] : cellsOf(subject.env).map(({ cell }) => cell);
-      const counts = new Set(cells.map((cell) => counted(cell.count)));
-      const total = cells.reduce((sums, { count }) => sums.map((sum, i) => sum + count[i]), [0, 0, 0]);
-      const isShort = total[0] < total[1] || total[2] > 0;
-      const mixed = isShort ? counted(total, " in all") : `n = ${extent(cells.map(({ count }) => count[0])).join("–")}`;
-      this.count.textContent = counts.size > 1 ? mixed : [...counts].join();
-      this.count.className = isShort ? "short" : "";
+      const [n, expected, diverged] = [0, 1, 2].map((i) => cells.reduce((sum, { count }) => sum + count[i], 0));
+      const faults = [n < expected && `${expected - n} missing`, diverged && `${diverged} diverged`].filter(Boolean);
+      const seeds = [...new Set(extent(cells.map(({ count }) => count[0])))].join("–");
+      this.count.textContent = faults.join(", ") || (cells.length ? `n = ${seeds}` : "");
+      this.count.className = faults.length ? "short" : "";
       this.draw();
     }
 
