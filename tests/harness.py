@@ -157,7 +157,8 @@ class StudyFolder:
         return self.start(*arguments, program="rlgrid").finish(code)
 
     def status(self, *arguments):
-        return json.loads(self.rlgrid("status", "--json", *arguments))
+        output = self.rlgrid("status", "--json", *arguments)
+        return json.loads(output[output.index("[\n") :])  # a warning may come first
 
     def states(self):
         return [run["state"] for run in self.status()]

@@ -12,6 +12,7 @@ from scipy import stats
 from rlgrid import UserError
 from rlgrid.analysis import learning_curves
 from rlgrid.analysis.report import Report
+from rlgrid.analysis.text import short_label
 
 COSTS = {"safe": 10, "bold": 50}
 WITH_COST = {"t": TRAINER | {"metrics": {"kind": "eval", "also": {"cost": "charts/cost"}}}}
@@ -136,3 +137,9 @@ def test_the_latex_compiles_whatever_the_names_and_the_size(tmp_path, require):
     done = subprocess.run(command, cwd=made.report, capture_output=True, input=b"")
     assert not done.returncode, done.stdout[-2000:]
     assert b"Float too large" not in done.stdout
+
+
+def test_a_long_variant_keeps_its_values_in_a_figure():
+    label = "ppo[learning_rate=0.0003,clip_range=0.15,activation=tanh]"
+    assert short_label(label) == "ppo[lr=0.0003,cr=0.15,a=tanh]"
+    assert short_label(label.replace("]", ",n_steps=2048]")) == "ppo[0.0003,0.15,tanh,2048]"

@@ -103,7 +103,7 @@ def test_the_cards_code_plays_as_the_trainer_does(tmp_path, case):
     names = usage.execute(code, tmp_path)
     watch(model.policy, "trainer")
     watch(names["model"].policy, "card")
-    expected = evaluation.evaluate(model, run, lambda: None)
+    expected = evaluation.evaluate(model, run, lambda: None)["return"]
     seeds = [evaluation_seed(0, episode) for episode in range(run.params.eval_episodes)]
     assert np.mean(list(map(names["play"], seeds))) == pytest.approx(expected, rel=1e-4)
     # An untrained agent may score the same whatever it sees. Later steps may round differently.

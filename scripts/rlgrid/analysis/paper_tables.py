@@ -52,6 +52,7 @@ def main_table(comparison: Comparison, style: Style, models: list[str]) -> Table
             rows.append([*names, *estimates, Cell(count=row.count)])
     evidence = comparison.evidence
     compared = "; ".join(f"{style.label(s.name)}: {counted(len(s.envs), 'env')}" for s in groups)
+    compared = compared if groups[1:] else counted(len(groups[0].envs), "env")
     best = ", so that 1 is best" * evidence.has_costs
     caption = (
         f"{_subject(comparison, style)}, {SCALES[evidence.scale(evidence.envs)]}{best}, with "

@@ -56,14 +56,14 @@ def shorten(text: str, width: int) -> str:
 
 
 def short_label(model: str) -> str:
-    """A long sweep variant with initials for its params: `ppo[lr=0.001,ns=32]`."""
-    if len(model) > 28:
-        model = re.sub(
-            r"(?<=[\[,])\w+[_.][\w.]+(?==)",
-            lambda key: "".join(word[:1] for word in re.split("[_.]", key[0])),
-            model,
-        )
-    return shorten(model, 36)
+    """A long sweep variant gives up its params' names, but not their values: `ppo[lr=0.001]`."""
+
+    def initials(key: re.Match[str]) -> str:
+        return "".join(word[:1] for word in re.split("[_.]", key[1])) + "="
+
+    keys = r"(?<=[\[,])([\w.]+)="
+    forms = model, re.sub(keys, initials, model), re.sub(keys, "", model)
+    return next((one_line(form) for form in forms if len(form) <= 32), shorten(forms[-1], 34))
 
 
 def listing(names: Iterable[str], limit: int = 8) -> str:
