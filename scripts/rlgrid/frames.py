@@ -34,12 +34,14 @@ class LoadedStudy:
         path = Path(path).expanduser().resolve()
         if not path.exists():
             raise UserError(f"{path} does not exist.")
-        if not (path / RESULTS).exists() and (path / "runs").is_dir():  # a copy, by any name
+        is_study = (path / RESULTS).exists() or (path / DEFAULT_FILE).exists()
+        given = path
+        if not is_study and (path / "runs").is_dir():  # a copy, by any name
             self._beside = TemporaryDirectory()
             Path(self._beside.name, RESULTS).symlink_to(path)
             path = path.parent if path.name == RESULTS.name else Path(self._beside.name)
         self._root = path if path.is_dir() else _folder_of(path)
-        self._study = _find(self._root, path if path.is_file() else path / DEFAULT_FILE, name)
+        self._study = _find(self._root, given, name)
         self._statuses = [inspect(run, RunFolder(self._root, run.id)) for run in self._study.runs]
         doubt_short_runs(self._statuses)
 
@@ -109,19 +111,22 @@ def _folder_of(file: Path) -> Path:
     return next((folder for folder in folders if (folder / RESULTS / "runs").is_dir()), file.parent)
 
 
-def _find(root: Path, file: Path, name: str | None) -> Study:
+def _find(root: Path, given: Path, name: str | None) -> Study:
     """By its file or else, where that or its data has not been copied, by its latest report."""
     reports = {p.parent.name: p.parent for p in (root / RESULTS).glob(f"reports/*/{manifest.NAME}")}
+    file = given if given.is_file() else root / DEFAULT_FILE
     if file.exists() and not name:
         try:
             with chdir(root):
                 return standing(load_study(file), root)
         except UserError as error:
-            if len(reports) != 1:
+            if len(reports) != 1 or file == given:  # that report may be another file's
                 raise
-            warnings.warn(f"{error}\nThese are the runs of its latest report.", stacklevel=4)
+            instead = f"These are the runs of the latest report of {next(iter(reports))!r}."
+            warnings.warn(f"{error}\n{instead}", stacklevel=4)
     if not reports:
-        raise UserError(f"{root} has no {DEFAULT_FILE}, and no report in results/.")
+        advice = "Before copying results/, run `snakemake report` in its study folder."
+        raise UserError(f"{given} has no {DEFAULT_FILE}, and no report that lists runs. {advice}")
     real = [found for found in reports if not found.endswith("-scratch")] or list(reports)
     if not name and len(real) > 1:
         raise UserError(f"It holds several studies. Give one as `name`: {', '.join(sorted(real))}.")

@@ -1,5 +1,6 @@
 """Further metrics, their direction, the tables for papers, and labels and colours."""
 
+import json
 import math
 import re
 import shutil
@@ -10,9 +11,10 @@ from made_up_runs import TRAINER, MadeUpStudy
 from scipy import stats
 
 from rlgrid import UserError
-from rlgrid.analysis import learning_curves
+from rlgrid.analysis import canvas, learning_curves
 from rlgrid.analysis.report import Report
 from rlgrid.analysis.text import short_label
+from rlgrid.driver.reporting import check_names
 
 COSTS = {"safe": 10, "bold": 50}
 WITH_COST = {"t": TRAINER | {"metrics": {"kind": "eval", "also": {"cost": "charts/cost"}}}}
@@ -31,6 +33,19 @@ def tables(made):
     report = Report(made.study, made.statuses(), made.report)
     report.write_tables()
     return report
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The axis labels of all figures, which are not rendered."""
+    found = []
+
+    def render(self):
+        found.extend(axes.get_ylabel() for axes in self.figure.axes)
+        return [bytes(24), b""]
+
+    monkeypatch.setattr(canvas.Canvas, "render", render)
+    return found
 
 
 def raw(made, metric, model):
@@ -71,6 +86,70 @@ def test_lower_may_be_better_for_the_return_and_diverging_is_then_high(tmp_path,
     assert raw(made, "cost", "safe") == (108 + 11 + 12 + 13 + 14) / 5
 
 
+def test_a_model_that_never_logs_a_metric_is_not_judged_on_it_by_a_diverged_run(tmp_path):
+    made = MadeUpStudy(tmp_path, envs=["A", "B"], models=list(COSTS), seeds=2, trainers=WITH_COST)
+    made.also = lambda run, step: {"charts/cost": 5} if run.model == "safe" else {}
+    made.finish_all(lambda run: math.nan if (run.env, run.seed) == ("A", 0) else 1)
+    overall = tables(made).analysis.comparisons["cost"].overall
+    assert (overall.ranking, overall.envs) == (["safe"], ["A", "B"])
+    assert overall.rows["safe"].count == (4, 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("normalize", "costs", "sign"),
+    [
+        ({"A": [9, 0]}, [], -1),
+        ({"A": [9, 0], "B": [0, 9]}, [], 1),
+        ({"B": [9, 0]}, [], -1),
+        ({"B": [0, 9]}, ["return"], -1),
+        ({"B": [0, 9]}, ["shifted"], -1),
+    ],
+)
+def test_an_evaluation_has_the_direction_of_the_env_it_plays(tmp_path, normalize, costs, sign):
+    made = MadeUpStudy(tmp_path, trainers={"t": TRAINER | {"evaluate": "play {env} {output}"}})
+    shifted = {"shifted": {"env": "B"}}
+    made.edit(normalize=normalize, evaluations=shifted, report={"lower_is_better": costs})
+    assert made.study.scale("A", "shifted").sign == sign
+
+
+def test_the_page_says_what_the_ranking_and_the_ablation_leave_out(tmp_path, drawn):
+    also = {"metrics": {"kind": "eval", "also": {"curves.png": "charts/cost"}}}  # like a figure
+    made = costly(tmp_path, seeds=1)
+    trainers = {"t": TRAINER, "u": TRAINER | also}
+    made.edit(trainers=trainers, report={"rank_by": "curves.png", "reference": "gone"})
+    page = made.write()
+    assert "No run has finished with a score of curves.png" in page
+    assert "Its reference, gone, is not among these runs" in page
+    made.edit(models={"safe": {"trainer": "u"}, "bold": {}}, report={})
+    made.finish_all(lambda run: 1)
+    assert "Not ranked" not in made.write()
+    made.edit(report={"rank_by": "curves.png"})
+    assert "curves.png is not measured for bold" in made.write()
+
+
+def test_labels_hold_in_caveats_captions_axes_and_the_explorer(tmp_path, drawn):
+    labels = {"plain_model": "Ours", "plain_env": "Arena", "plain_suite": "All", "cost": "CO2"}
+    made = MadeUpStudy(
+        tmp_path,
+        envs=["plain_suite"],
+        suites={"plain_suite": {"envs": ["plain_env", "B"]}},
+        models={"plain_model": {"sweep": {"learning_rate_of_the_critic": [1, 2]}}},
+        seeds=3,
+        trainers=WITH_COST,
+        report={"labels": labels, "rank_by": "cost"},
+    )
+    made.also = lambda run, step: {"charts/cost": 5} if run.seed else {}
+    made.finish_all(lambda run: math.nan if run.seed == 2 else 1)
+    page = made.write()
+
+    shown = re.sub(r"<code>.*?</code>|curves\S*-plain_suite", "", page.split('id="settings"')[0])
+    assert "No CO2 for 4 runs" in shown and "1 run of Ours[" in shown
+    assert "plain_" not in shown
+    assert "CO2: IQM score (study's own range)" in drawn
+    model = json.loads(re.search('id="explorer-data">(.*?)</script>', page)[1])["models"][0]
+    assert model["short"] == "Ours[lrotc=1]" and model["words"].startswith("plain_model")
+
+
 def test_a_metric_that_no_run_logged_is_named_and_stops_nothing(tmp_path):
     made = costly(tmp_path, seeds=1)
     made.edit(trainers={"t": TRAINER | {"metrics": {"kind": "eval", "also": "charts/cots"}}})
@@ -85,11 +164,15 @@ def test_a_metric_that_no_run_logged_is_named_and_stops_nothing(tmp_path):
         ({"trainers": {"t": TRAINER | {"metrics": {"also": ["steps"]}}}}, "my_steps: steps"),
         ({"report": {"colors": {"m": None}}}, "report.colors.m: .*in quotes"),
         ({"report": {"colors": {"m": "red;x"}}}, "expected a colour"),
+        ({"report": {"labels": {"m": " "}}}, "report.labels.m: a label cannot be blank"),
+        ({"report": {"reference": "n"}}, "report.reference: no model is called 'n'"),
+        ({"models": ["m", "n"], "report": {"labels": {"m": "n"}}}, "'m' and 'n' would both be"),
+        ({"envs": ["A", "B"], "report": {"labels": {"A": "C", "B": "C"}}}, "both be shown as 'C'"),
     ],
 )
 def test_mistakes(tmp_path, settings, words):
     with pytest.raises(UserError, match=words):
-        MadeUpStudy(tmp_path, **{"trainers": WITH_COST} | settings)
+        check_names(MadeUpStudy(tmp_path, **{"trainers": WITH_COST} | settings).study, set())
 
 
 def test_labels_and_colours_hold_and_a_model_keeps_its_colour(tmp_path):

@@ -81,6 +81,18 @@ def test_a_copy_of_results_is_enough(made, tmp_path, copy):
             assert len(rlgrid.load(tmp_path / "laptop").runs()) == 6
 
 
+def test_a_broken_study_file_is_not_answered_with_the_report_of_another(made):
+    made.write()
+    (made.root / "other.yaml").write_text("{extends: config.yaml, name: other, seedz: 2}")
+    with pytest.raises(UserError, match="seedz"):
+        rlgrid.load(made.root / "other.yaml")
+
+
+def test_a_new_study_with_a_runs_folder_of_its_own_is_no_copy_of_results(made):
+    (made.root / "results").rename(made.root / "runs")
+    assert set(rlgrid.load(made.root).runs().state) == {"pending"}
+
+
 def test_the_documented_example_draws_its_figure_without_torch(made):
     page = (REPOSITORY / "docs/python.md").read_text()
     (example,) = re.findall(r"```python\n(.*?)```", page, re.S)

@@ -16,11 +16,12 @@ TINY = 1e-12  # a lead below this is an error of rounding
 
 
 def answer(comparison: Comparison, label: Label) -> Finding:
-    overall = comparison.overall
+    overall, metric = comparison.overall, comparison.evidence.name
     if not any(scope.ranking for scope in comparison.envs):
-        return Finding("No scores yet", "No run has finished with a score.")
+        wanted = "a score" if metric == RETURN else f"a score of {label(metric)} (report.rank_by)"
+        return Finding("No scores yet", f"No run has finished with {wanted}.")
     title, detail = _verdict(comparison, label)
-    if (metric := comparison.evidence.name) != RETURN:
+    if metric != RETURN:
         title += f", by {label(metric)}"
     if comparison.evidence.all_costs:
         detail += " Lower is better, so the lowest maps to the highest normalised score."

@@ -13,12 +13,6 @@
   data.groups.forEach((group, id) => groupsByEnv[group.env].push({ ...group, id }));
   groupsByEnv.forEach((groups) => groups.sort((a, b) => a.model - b.model));
   let page = 0;
-  for (const model of data.models) {
-    // Variants differ by their values, so it is the params' names that give way.
-    const initials = (name) => name.split(/[_.]/).map((word) => word[0]).join("");
-    model.short = model.label.length > 28 ? model.label.replace(/(?<=[[,])[\w.]+(?==)/g, initials) : model.label;
-    model.tick = model.label.length > 22 ? model.label.replace(/(?<=[[,])[\w.]+=/g, "") : model.label;
-  }
 
   const metric = () => data.metrics[controls.metric.value];
   const showsSeeds = () => controls.show.value === "seeds";
@@ -180,7 +174,7 @@
         points.push({ ...common, x, y, size: 7, values: [x], note, lost, act });
       });
     });
-    const names = cells.map(({ model }, row) => [-row, shorten(model.tick, 26)]);
+    const names = cells.map(({ model }, row) => [-row, model.tick]);
     const yTicks = new Map(cells.length <= 20 ? names : []);
     return { lines: [], points, bars, xTitle: metric().axes[env], yTitle: "", yTicks };
   }
@@ -599,7 +593,9 @@
     update();
   };
   byId("find").oninput = ({ target }) =>
-    chips.forEach((chip) => (chip.hidden = !matches(`${chip.title} ${chip.textContent}`, target.value)));
+    chips.forEach((chip, index) => {
+      chip.hidden = !matches(`${chip.title} ${chip.textContent} ${data.models[index].words}`, target.value);
+    });
   byId("all").onclick = () => choose(found(), true);
   byId("none").onclick = () => choose(found(), false);
   byId("best").onclick = chooseBest;

@@ -74,7 +74,10 @@ def build(analysis: Analysis, style: Style, hide: Redaction, report: Path) -> Ex
         ],
         "models": [
             {
-                "label": hide(style.label(model)),
+                "label": (label := hide(style.label(model))),
+                "short": text.short_label(label),
+                "tick": text.short_label(label, 24),
+                "words": hide(model),
                 "colour": style.colour(model) or spare_colour(model),
                 "shown": model in shown,
                 "published": model in returns.published,

@@ -27,12 +27,18 @@ AXIS_LABELS = {
 }
 
 
+def _folder(metric: str) -> str:
+    """Never the name of a figure's file."""
+    return folder_name(f"{metric}/" if metric.endswith((".png", ".pdf")) else metric)
+
+
 class Figures:
     def __init__(self, comparison: Comparison, style: Style, gallery: Gallery) -> None:
         self.comparison, self.names, self.gallery = comparison, style, gallery
         self.method_name, metric = comparison.method.NAME, comparison.evidence.name
-        self.prefix = "" if metric == RETURN else f"{folder_name(metric)}/"
+        self.prefix = "" if metric == RETURN else f"{_folder(metric)}/"
         self.score_label = self._axis_label(comparison.overall.envs)
+        self.iqm_label = self._axis_label(comparison.overall.envs, "IQM ")
 
     def style(self, model: str) -> dict[str, Any]:
         return {"color": self.names.colour(model), "marker": self.names.marker(model)}
@@ -40,10 +46,12 @@ class Figures:
     def label(self, model: str, count: Count) -> str:
         return f"{short_label(self.names.label(model))} (n = {count})"
 
-    def _axis_label(self, envs: list[str]) -> str:
+    def _axis_label(self, envs: list[str], statistic: str = "") -> str:
         evidence = self.comparison.evidence
         label, name = AXIS_LABELS[evidence.scale(envs)], self.names.label(evidence.name)
-        return label if name == RETURN else f"{shorten(name, 24)}: {label.lower()}"
+        if name != RETURN:
+            return f"{shorten(name, 24)}: {statistic}{label.lower()}"
+        return statistic + label.lower() if statistic else label
 
     def _save(self, canvas: Canvas, name: str, caption: str) -> Picture:
         return self.gallery.add(self.prefix + name, caption, canvas)
@@ -136,7 +144,7 @@ class Figures:
             f"{self.method_name}. A line spans the steps that all its runs cover."
         )
         x_label = "Env steps" if efficiency.in_steps else "Percent of each env's steps"
-        labels = (x_label, f"IQM {self.score_label.lower()}")
+        labels = (x_label, self.iqm_label)
         return self._lines("efficiency", efficiency.curves, labels, caption)
 
     def sweeps(self, sweeps: list[Sweep]) -> list[Picture]:
@@ -165,7 +173,7 @@ class Figures:
             )
             axes.set_title(f"{shorten(self.names.label(sweep.model), 14)} (n = {sweep.count})")
             if index % columns == 0:
-                axes.set_ylabel(f"IQM {self.score_label.lower()}")
+                axes.set_ylabel(self.iqm_label)
         caption = (
             "For each value of a swept param, the best variant, and in grey the variants that "
             f"differ from it in other params. Bars are {self.method_name}."

@@ -9,12 +9,13 @@ from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
 from rlgrid.analysis.learning_curves import MAX_ENVS
 from rlgrid.analysis.paper_tables import DIVERGED
+from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import compact, counted, listing
 from rlgrid.code import mixing
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study.twins import twins
-from rlgrid.terminal.text import names, outdated
+from rlgrid.terminal.text import outdated
 
 MAX_NOTES = 20
 
@@ -24,14 +25,17 @@ class Finding(NamedTuple):
     detail: str
 
 
-def caveats(comparison: Comparison, statuses: list[Status]) -> list[Finding]:
-    return [*_about_divergence(comparison), *_about_runs(statuses), *_about_comparison(comparison)]
+def caveats(comparison: Comparison, statuses: list[Status], style: Style) -> Iterator[Finding]:
+    yield from _about_divergence(comparison, style)
+    yield from _about_runs(statuses, style)
+    yield from _about_comparison(comparison, style)
 
 
-def _about_divergence(comparison: Comparison) -> Iterator[Finding]:
-    evidence = comparison.evidence
+def _about_divergence(comparison: Comparison, style: Style) -> Iterator[Finding]:
+    evidence, label = comparison.evidence, style.label
     if diverged := [
-        f"{counted(len(cell.diverged), 'run')} of {model} on {env} as {evidence.worst[env]:z.5g}"
+        f"{counted(len(cell.diverged), 'run')} of {label(model)} on {label(env)} "
+        f"as {evidence.worst[env]:z.5g}"
         for env, cells in evidence.cells.items()
         for model, cell in cells.items()
         if cell.diverged
@@ -39,7 +43,7 @@ def _about_divergence(comparison: Comparison) -> Iterator[Finding]:
         yield Finding("Diverged runs", f"{DIVERGED[:-1]}: {listing(diverged, 4)}.")
 
 
-def _about_runs(statuses: list[Status]) -> Iterator[Finding]:
+def _about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
     results = [(status.run, status.result) for status in statuses if status.result]
     if states := Counter(status.state for status in statuses if not status.result):
         parts = ", ".join(f"{count:,} {state}" for state, count in states.items())
@@ -47,7 +51,7 @@ def _about_runs(statuses: list[Status]) -> Iterator[Finding]:
     noted = defaultdict(list)
     for run, result in results:
         for note in dict.fromkeys(result.notes):
-            noted[note].append(str(run))
+            noted[note].append(style.of_run(run))
     for note, runs in list(noted.items())[:MAX_NOTES]:
         yield Finding(f"Note on {counted(len(runs), 'run')}", f"{listing(runs, 4)}: {note}")
     if rest := {run: None for runs in list(noted.values())[MAX_NOTES:] for run in runs}:
@@ -57,27 +61,39 @@ def _about_runs(statuses: list[Status]) -> Iterator[Finding]:
     if unseeded := list(dict.fromkeys(s.run.label for s in statuses if not s.run.takes_seed)):
         yield Finding(
             "Seeds are mere repeats",
-            f"The trainer of {listing(unseeded, 4)} is given no seed. Its runs cannot be "
-            "reproduced, and differ only if it seeds itself at random.",
+            f"The trainer of {listing(map(style.label, unseeded), 4)} is given no seed. Its runs "
+            "cannot be reproduced, and differ only if it seeds itself at random.",
         )
-    if inexact := [str(run) for run, r in results if r.trainer.get("resumed_exactly") is False]:
-        detail = f"{listing(inexact, 4)}. An uninterrupted run would have given other numbers."
+    if inexact := [run for run, r in results if r.trainer.get("resumed_exactly") is False]:
+        named = listing(map(style.of_run, inexact), 4)
+        detail = f"{named}. An uninterrupted run would have given other numbers."
         yield Finding("Not resumed exactly", detail)
 
 
-def about_metrics(analysis: Analysis) -> Iterator[Finding]:
+def about_metrics(analysis: Analysis, style: Style) -> Iterator[Finding]:
     yield from (Finding("Baselines", note) for note in analysis.published.notes)
     runs = {status.run.id: status.run for status in analysis.statuses}
     for metric, measured in analysis.measured.items():
         by_cause = defaultdict(list)
         for id, cause in measured.problems.items():
-            by_cause[cause.rstrip(".")].append(runs[id])
-        causes = listing((f"{names(hit)} ({cause})" for cause, hit in by_cause.items()), 3)
+            by_cause[cause.rstrip(".")].append(style.of_run(runs[id]))
+        causes = listing((f"{listing(hit, 1)} ({cause})" for cause, hit in by_cause.items()), 3)
         if causes and metric == RETURN:
             yield Finding("Unreadable curves", f"Their scores still count: {causes}.")
         elif causes:
-            yield Finding(f"No {metric} for {counted(len(measured.problems), 'run')}", f"{causes}.")
+            hit = counted(len(measured.problems), "run")
+            yield Finding(f"No {style.label(metric)} for {hit}", f"{causes}.")
+
+
+def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
     report, evidence = analysis.study.file.report, analysis.evidence[RETURN]
+    ranked = analysis.main.evidence
+    if unranked := [style.label(model) for model in evidence.family if model not in ranked.family]:
+        detail = f"{style.label(ranked.name)} is not measured for {listing(unranked, 4)}."
+        yield Finding("Not ranked", detail)
+    if report.reference and report.reference not in {*evidence.family, *evidence.family.values()}:
+        detail = f"Its reference, {style.label(report.reference)}, is not among these runs."
+        yield Finding("No ablation table", detail)
     known = {*evidence.family, *evidence.family.values(), *evidence.envs, *analysis.study.metrics}
     known |= {*evidence.suites, *analysis.study.file.models, *analysis.study.file.envs}
     for key, given in [("labels", list(report.labels)), ("colors", list(report.colors))]:
@@ -86,13 +102,15 @@ def about_metrics(analysis: Analysis) -> Iterator[Finding]:
                 yield Finding(f"report.{key}", f"Nothing is called {name!r}. {hint}")
 
 
-def about_code(statuses: list[Status], changed: dict[str, list[str]]) -> Iterator[Finding]:
+def about_code(
+    statuses: list[Status], changed: dict[str, list[str]], style: Style
+) -> Iterator[Finding]:
     """`changed` has the files that have changed since, by run."""
     if files := mixing.differing_files(statuses):
         used = mixing.snapshots(statuses).items()
         parts = listing(f"{id} ({counted(count, 'run')})" for id, count in used)
         detail = f"The runs were trained by different versions of {listing(files, 4)}: {parts}."
-        if both := [str(status.run) for status in statuses if len(status.snapshots) > 1]:
+        if both := [style.of_run(s.run) for s in statuses if len(s.snapshots) > 1]:
             detail += f" After a failure, {listing(both, 4)} went on with other code."
         yield Finding("Mixed code", detail)
     for (date, edited), count in mixing.kept(statuses).items():
@@ -108,25 +126,26 @@ def about_code(statuses: list[Status], changed: dict[str, list[str]]) -> Iterato
         yield Finding("Mixed software", f"By number of runs, {'; '.join(details)}.")
 
 
-def _about_comparison(comparison: Comparison) -> Iterator[Finding]:
-    evidence, overall = comparison.evidence, comparison.overall
+def _about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:
+    evidence, overall, label = comparison.evidence, comparison.overall, style.label
     if overall.ranking and overall.left_out:
-        detail = f"Not every model has a score on {listing(overall.left_out)}."
+        detail = f"Not every model has a score on {listing(map(label, overall.left_out))}."
         yield Finding(f"Compared on {len(overall.envs)} of {len(evidence.envs)} envs", detail)
     uneven = []
     for env, cells in evidence.cells.items():
         ends = [cell.last_step for cell in cells.values() if cell.last_step]
         if ends and min(ends) < SAME_BUDGET * max(ends):
-            uneven.append(f"{env} ({compact(min(ends))} to {compact(max(ends))})")
+            uneven.append(f"{label(env)} ({compact(min(ends))} to {compact(max(ends))})")
     if uneven:
         detail = f"Models are scored after different numbers of steps on {listing(uneven, 4)}."
         yield Finding("Unequal budgets", detail)
     if evidence.own_range:
+        is_return = evidence.name == RETURN
+        advice = " Set normalize for scores that compare across studies." * is_return
         yield Finding(
             "Scaled by the study's own range",
-            f"There are no reference scores for {listing(evidence.own_range, 4)}, so 0 is the "
-            "worst outcome seen and 1 the best score. Set normalize for scores that compare "
-            "across studies.",
+            f"There are no reference scores for {listing(map(label, evidence.own_range), 4)}, so 0 "
+            f"is the worst outcome seen and 1 the best score.{advice}",
         )
     if overall.ranking and evidence.family[overall.ranking[0]] != overall.ranking[0]:
         detail = "The best of several variants is partly lucky, so its scores are likely too high."

@@ -46,7 +46,7 @@ def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
                 continue
             name = "curves_by_time" if by_time else "curves"
             name += f"-{folder_name(suite)}" * bool(suite) + f".{page + 1}" * (pages > 1)
-            caption = f"{suite}: " * bool(suite) + (
+            caption = f"{figures.names.label(suite)}: " * bool(suite) + (
                 f"The mean across seeds by {'time spent training' if by_time else 'env steps'}, "
                 f"with pointwise {figures.method_name}. A line spans what all its seeds cover."
             )

@@ -24,7 +24,7 @@ CACHE = ".curves.npz"
 
 @dataclass
 class Measured:
-    """All by run id. A run that diverged in training has the score NaN in every metric."""
+    """All by run id. A run that diverged in training has the score NaN."""
 
     expected: set[str] = field(default_factory=set)
     scores: dict[str, float] = field(default_factory=dict)
@@ -58,9 +58,21 @@ def measure(study: Study, statuses: list[Status], report: Path, store: bool) -> 
             for metric in metrics:
                 found[metric].scores[run.id] = math.nan
                 found[metric].problems.pop(run.id, None)
+    for measured in found.values():
+        _forget_lone_divergence(statuses, measured)
     if store:
         cache.save()
     return found
+
+
+def _forget_lone_divergence(statuses: list[Status], measured: Measured) -> None:
+    """A model whose sound runs lack the metric is not to be judged by its diverged ones alone."""
+    scored = [s.run for s in statuses if s.result and s.result.score is not None]
+    lacking = {(run.env, run.label) for run in scored if run.id not in measured.scores}
+    if lacking:
+        lacking -= {(run.env, run.label) for run in scored if run.id in measured.scores}
+        for run in (s.run for s in statuses if (s.run.env, s.run.label) in lacking):
+            measured.scores.pop(run.id, None)
 
 
 def _read_return(status: Status, key: str, cache: "_Cache", measured: Measured) -> None:

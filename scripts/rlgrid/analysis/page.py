@@ -72,9 +72,10 @@ def render(analysis: Analysis, style: Style, sections: list[Section], report: Pa
         everyone=main_table(comparison, style, in_order(comparison.overall)[:MAX_ROWS]),
         answer=answer(comparison, style.label),
         caveats=[
-            *findings.caveats(comparison, statuses),
-            *findings.about_code(statuses, study.outdated),
-            *findings.about_metrics(analysis),
+            *findings.caveats(comparison, statuses, style),
+            *findings.about_code(statuses, study.outdated, style),
+            *findings.about_metrics(analysis, style),
+            *findings.about_settings(analysis, style),
         ],
         finished=sum(status.result is not None for status in statuses),
         unfinished=sorted(unfinished, key=lambda status: not (status.error or status.result)),

@@ -99,10 +99,11 @@ def ablation_table(
             gap = comparison.difference(scope, model, reference)
             cells.append(Cell("–", gap, like, bold=bool(gap and (gap.low > 0 or gap.high < 0))))
         rows.append(cells)
+    scaled = " Normalised, higher is better." * (comparison.evidence.has_costs and len(rows) > 1)
     caption = (
         f"{_subject(comparison, style)}: {style.label(reference)}, and each model's difference "
         f"from it, with {comparison.method.NAME}. For an env, that is of the means, not "
-        f"normalised{', and lower is better' * comparison.evidence.all_costs}. "
+        f"normalised{', and lower is better' * comparison.evidence.all_costs}.{scaled} "
         f"{_diverged(comparison)}Bold: the interval excludes zero, "
         "without allowing for the number of comparisons."
     )

@@ -8,6 +8,7 @@ from rlgrid.analysis.evidence import Evidence
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.run import Run
 from rlgrid.study.report import Report
 
 # Okabe and Ito's colours without their faint yellow, then three of Paul Tol's.
@@ -28,8 +29,10 @@ class Style:
         self.slots = self._assign(shown, root / SLOTS)
 
     def label(self, name: str) -> str:
-        labels, family = self._settings.labels, self.family.get(name, name)
-        return labels.get(name) or (labels.get(family) or family) + name.removeprefix(family)
+        return self._settings.label(name, self.family.get(name, name))
+
+    def of_run(self, run: Run) -> str:
+        return f"{self.label(run.env)} {self.label(run.label)} seed {run.seed}"
 
     def of_values(self, evidence: Evidence, env: str) -> str:
         """For the axis of a curve. What a trainer is scored on need not be a return."""

@@ -55,7 +55,7 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width // 3]}…{text[-(2 * width // 3) :]}"
 
 
-def short_label(model: str) -> str:
+def short_label(model: str, width: int = 32) -> str:
     """A long sweep variant gives up its params' names, but not their values: `ppo[lr=0.001]`."""
 
     def initials(key: re.Match[str]) -> str:
@@ -63,7 +63,7 @@ def short_label(model: str) -> str:
 
     keys = r"(?<=[\[,])([\w.]+)="
     forms = model, re.sub(keys, initials, model), re.sub(keys, "", model)
-    return next((one_line(form) for form in forms if len(form) <= 32), shorten(forms[-1], 34))
+    return shorten(next((form for form in forms if len(form) <= width), forms[-1]), width + 2)
 
 
 def listing(names: Iterable[str], limit: int = 8) -> str:

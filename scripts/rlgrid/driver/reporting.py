@@ -23,6 +23,23 @@ if TYPE_CHECKING:
     from rlgrid.analysis.report import Report
 
 
+def check_names(study: Study, published: set[str]) -> None:
+    """Those in `report`. `published` are the models of the baselines."""
+    report = study.file.report
+    models = {name: name for name in sorted(published)} | {r.label: r.model for r in study.runs}
+    known = {*study.file.models, *models}
+    if report.reference and report.reference not in known and not study.source.changes:
+        problem = f"no model is called {report.reference!r}. {suggest(report.reference, known)}"
+        raise study.source.error(["report", "reference"], problem)
+    for names in (models, dict.fromkeys(run.env for run in study.runs), study.metrics):
+        first: dict[str, str] = {}
+        for name in names:
+            label = report.label(name, models.get(name, name))
+            if (twin := first.setdefault(label, name)) != name:
+                problem = f"{twin!r} and {name!r} would both be shown as {label!r}"
+                raise study.source.error(["report", "labels"], problem)
+
+
 class Reporting(Stage):
     def __init__(self, evaluations: Evaluations) -> None:
         self.plan = plan = evaluations.plan
@@ -42,12 +59,7 @@ class Reporting(Stage):
 
     def check(self) -> None:
         published = read_baselines(self.study, self.plan.root)
-        known = {*self.study.file.models, *(run.model for run in published.runs)}
-        if (name := self.study.file.report.reference) and name not in known:
-            known.update(run.label for run in self.study.runs)
-            if name not in known and not self.study.source.changes:
-                problem = f"no model is called {name!r}. {suggest(name, known)}"
-                raise self.study.source.error(["report", "reference"], problem)
+        check_names(self.study, {run.model for run in published.runs})
 
     # What the rules ask.
 

@@ -90,9 +90,9 @@ class Study:
         """An evaluation measures returns, so it has their references and their direction."""
         costs = self.file.report.lower_is_better
         if evaluation := self.file.evaluations.get(metric):
-            own = self.scale(env)
             references = self.normalize.get(evaluation.env.replace("{env}", env))
-            return Scale.of(references, metric in costs or (own.sign < 0))
+            is_cost = RETURN in costs if references else self.scale(env).sign < 0
+            return Scale.of(references, is_cost or metric in costs)
         return Scale.of(self.normalize.get(env) if metric == RETURN else None, metric in costs)
 
     def expand(self, pattern: str) -> list[str]:

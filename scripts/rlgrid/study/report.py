@@ -26,6 +26,12 @@ def _given(colour: str | None) -> str:
     return _colour(colour)
 
 
+def _visible(label: str) -> str:
+    if not label.strip():
+        raise ValueError("a label cannot be blank")
+    return label
+
+
 class Report(Section):
     rank_by: Name = RETURN
     """The metric or evaluation that ranks the models, and chooses the seed to publish."""
@@ -33,9 +39,13 @@ class Report(Section):
     """The metrics and evaluations that are costs."""
     reference: Name | None = None
     """A model or published baseline. Adds a table of each model's difference from it."""
-    labels: dict[Name, Word] = {}
+    labels: dict[Name, Annotated[Word, AfterValidator(_visible)]] = {}
     """How models, envs and metrics are shown in figures and tables."""
     colors: dict[Name, Annotated[Word | None, AfterValidator(_given)]] = {}
     """For each model, a colour such as "#0072b2" or teal."""
     intervals: Literal["calibrated", "percentile"] = "calibrated"
     """percentile: rliable's, for matching papers. They are too narrow with few seeds."""
+
+    def label(self, name: str, family: str) -> str:
+        """`family` is the name without its swept values."""
+        return self.labels.get(name) or self.labels.get(family, family) + name.removeprefix(family)
