@@ -1,6 +1,7 @@
 """Finding that a large study is done, beside bare Snakemake."""
 
 import argparse
+import json
 from contextlib import chdir
 
 from measuring import SNAKEMAKE, bare_snakemake, measure, no_op_grid, study_of, table
@@ -22,11 +23,13 @@ with study_of(**no_op_grid(LARGEST)) as study, chdir(study.root):
     # One run trains, and the others get copies of its files.
     measure(SNAKEMAKE, "--config", "seeds=1", "envs=E0", "models=a", cwd=study.root)
     (trained,) = study.folders()
-    files = {path.name: path.read_bytes() for path in trained.iterdir() if path.is_file()}
+    result = json.loads((trained / "result.json").read_text())
+    curve = (trained / "curve.csv").read_text()
     for run in load_study().runs[1:]:
-        (path := RunFolder(study.root, run.id).path).mkdir(parents=True)
-        for name in ("result.json", "curve.csv"):
-            (path / name).write_bytes(files[name])
+        (folder := RunFolder(study.root, run.id)).write_run(run)
+        result["sizes"]["run.json"] = folder.run_json.stat().st_size
+        folder.result_json.write_text(json.dumps(result))
+        folder.curve_csv.write_text(curve)
     first = measure(SNAKEMAKE, cwd=study.root)
     costs = {
         "bare Snakemake": bare,

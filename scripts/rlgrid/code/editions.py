@@ -127,7 +127,10 @@ class Editions:
         model, name = run.id.rsplit("/", 1)
         if not (names := self._names(model).get(name)):
             model, names = self._under_another_name(run)
-        return [Edition(id, self._read(id)) for id in (f"{model}/{name}" for name in names)]
+        # A study that has never had any code is spared a file for each run.
+        has_code = names and (self._recency or self.today.code(run))
+        ids = (f"{model}/{name}" for name in names)
+        return [Edition(id, self._read(id) if has_code else None) for id in ids]
 
     def _under_another_name(self, run: Run) -> tuple[str, list[str]]:
         """The folders of a model that has left the study, if its trainer was told the same."""
@@ -164,8 +167,8 @@ class Editions:
     def _read_code(self, id: str) -> CodeRecord | None:
         path = f"{self.root}/{RUNS}/{id}/run.json"
         with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:  # noqa: PTH123
-            code: CodeRecord = json.load(file)["code"]
-            return code if code["snapshot"] and code["version"] else None
+            code: CodeRecord | None = json.load(file)["code"]
+            return code if code and code["snapshot"] and code["version"] else None
         # If run.json is damaged, the attempts still know.
         for attempt in reversed(RunFolder(self.root, id).read_attempts()):
             if snapshot := attempt.provenance.get("code"):
