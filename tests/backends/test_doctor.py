@@ -1,6 +1,9 @@
 import re
+import signal
 
-from harness import TOY
+import pytest
+
+from harness import TOY, wait_until
 
 
 def lines(output):
@@ -14,6 +17,7 @@ def test_each_fault_gets_a_line_that_says_what_to_change(study):
     trainers = {
         "toy": TOY,
         "needy": {"command": "python {root}/needy.py {seed}"},
+        "homeless": TOY | {"python": "absent/bin/python"},
         "foreign": {"command": "absent-program {seed}"},
     }
     models = {name: {"trainer": name} for name in trainers}
@@ -24,7 +28,8 @@ def test_each_fault_gets_a_line_that_says_what_to_change(study):
     failed = {what: words for what, (passed, words) in checks.items() if not passed}
     assert "cannot import absent_package. Install it" in failed.pop("program of needy")
     assert "no program absent-program" in failed.pop("program of foreign")
-    assert "trainers.foreign.command" in failed.pop("this machine")
+    assert "absent/bin/python. Install Python there" in failed.pop("interpreter of homeless")
+    assert "trainers.homeless.python" in failed.pop("this machine")
     assert list(failed) == ["W&B"]
     assert {"study folder", "locks", "interpreter of toy", "program of toy"} <= checks.keys()
     assert not study.events("start")
@@ -41,6 +46,28 @@ def test_on_slurm_it_takes_one_short_job_and_asks_about_the_real_ones(study, slu
     assert {what for what, (passed, _) in checks.items() if not passed} == {"resources", "GPU"}
     assert "Change `resources.runtime`" in checks["resources"][1]
     assert "can use 0" in checks["GPU"][1]  # the cluster only pretends to have them
+
+
+@pytest.mark.slow
+def test_a_job_that_says_nothing_is_explained_and_leaves_nothing(study, slurm):
+    study.write()
+    profile = study.root / "profiles/cluster-generic/config.yaml"
+    profile.write_text(profile.read_text().replace("  bsub", "  absent-bsub"))
+    assert "command that submits" in study.rlgrid("doctor", "--profile", "cluster-generic", code=1)
+
+    slurm.occupy("high")
+    doctor = study.start("doctor", "--profile", "slurm", program="rlgrid")
+    wait_until(lambda: "Jobs wait" in doctor.output)
+    doctor.signal_group(signal.SIGINT)
+    assert "interrupted" in doctor.finish(code=1)
+    assert [job["JobState"] for job in slurm.jobs(study)] == ["CANCELLED"]
+
+    doctor = study.start("doctor", "--profile", "slurm", program="rlgrid")
+    (job,) = wait_until(lambda: slurm.jobs(study)[1:])
+    slurm.run("scontrol", "update", f"job={job['JobId']}", "StdOut=/absent/log")  # as on no mount
+    slurm.run("scancel", "--partition=high")
+    assert "move it to a shared disk" in lines(doctor.finish(code=1))["study folder"][1]
+    assert not [*study.root.glob("results/jobs/*/*"), *study.root.glob("results/.locks/doctor/*")]
 
 
 def test_on_batch_it_tries_the_bucket_and_leaves_nothing_there(study, batch):

@@ -7,11 +7,13 @@ import signal
 
 import pytest
 
-from harness import BIN, StudyFolder, wait_until
+from harness import BIN, TOY, StudyFolder, wait_until
 from rlgrid.backends.slurm import reasons
+from rlgrid.backends.slurm.executor import sbatch_request
 from slurm_cluster import SlurmCluster, missing
 
 PROFILE = ("--profile", "profiles/slurm", "--retries", "0")
+SLOW_PLAYER = 'until [ -e "$0/go" ]; do sleep 0.1; done'
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,8 @@ PROFILE = ("--profile", "profiles/slurm", "--retries", "0")
         ("Memory specification can not be satisfied\nRequested node configuration", "mem"),
         ("QOSMaxCpuPerJobLimit\nJob violates accounting/QOS policy (size and/or time)", "threads"),
         ("Requested time limit is invalid (missing or exceeds some limit)", "runtime"),
+        ("No partition specified or system default partition", "partition"),
+        ("Invalid Trackable RESource (TRES) specification", "gpus"),
         ("QOSMaxSubmitJobPerUserLimit\nJob violates accounting/QOS policy", None),
         ("Required partition not available (inactive or drain)", None),
         ("Unable to contact slurm controller (connect failure)", None),
@@ -64,6 +68,87 @@ def test_a_drained_partition_and_a_stopped_controller_hold_up_nothing_else(study
     assert len(slurm.jobs(study)) == len(study.events("start")) == 2
 
 
+def test_a_slice_of_a_gpu_is_asked_for_by_its_name():
+    _, flags = sbatch_request({"_cores": 1, "gpu": 1, "gpu_model": "1g.10gb"}, stop_timeout=1)
+    assert "--gres=gpu:1g.10gb:1" in flags
+
+
+def gatekeeper(study, slurm, test, answer):
+    """An sbatch that gives the answer whenever the shell's test holds."""
+    (sbatch := study.scratch / "sbatch").write_text(
+        f'#!/bin/sh\nif {test}; then echo "sbatch: error: {answer}" >&2; exit 1; fi\n'
+        f'exec {slurm.state}/bin/sbatch "$@"\n'
+    )
+    sbatch.chmod(0o755)
+    study.environ["PATH"] = f"{study.scratch}:{study.environ['PATH']}"
+
+
+def test_what_a_dead_driver_was_told_is_forgotten_by_any_other(study, slurm):
+    gatekeeper(study, slurm, 'echo "$@" | grep -q /m/', "The cluster is in maintenance")
+    study.write()
+    study.write("other.yaml", name="other", models=["n"], params={"gate": 7})
+    driver = study.start(*PROFILE)
+    wait_until(lambda: study.status()[0]["waits"])
+    driver.kill_tree()
+    study.start("--configfile", "other.yaml")
+    study.wait_for_step(7)
+    assert not study.status()[0]["waits"]
+
+
+def test_a_refusal_holds_neither_after_a_retry_nor_for_what_was_accepted(study, slurm):
+    while_unknown = '[ -e unknown ] && echo "$@" | grep -q /a/'
+    gatekeeper(study, slurm, while_unknown, "Invalid qos specification")
+    late = {"resources": {"threads": 2}, "params": {"gate": 7}}
+    study.write(models={"a": late, "b": {"params": {"gate": 7}}})
+    (study.root / "unknown").touch()
+    driver = study.start(*PROFILE)
+    wait_until(lambda: "Change `resources.qos`" in driver.output)
+    (study.root / "unknown").unlink()
+    study.rlgrid("retry", "A/a/0")
+    study.wait_for_step(7, runs=2)
+
+    (study.root / "unknown").touch()
+    slurm.run("scancel", "--batch", "--signal=USR1", slurm.jobs(study)[-1]["JobId"])
+    wait_until(lambda: "takes no job for now: Invalid qos" in driver.output)
+    study.rlgrid("stop", "A/a/0")
+    wait_until(lambda: not study.status()[0]["waits"])
+    (study.root / "unknown").unlink()
+    study.rlgrid("retry", "A/a/0")
+    study.open_gate()
+    driver.finish()
+
+
+def test_an_adopted_job_that_can_never_start_gives_way_to_the_corrected_one(study, slurm):
+    study.write(resources={"partition": "short", "runtime": "1h"})
+    driver = study.start(*PROFILE, "--seconds-between-status-checks", "600")
+    wait_until(lambda: [job["Reason"] for job in slurm.jobs(study)] == ["PartitionTimeLimit"])
+    driver.kill_tree()
+
+    study.write(resources={"partition": "short", "runtime": "20m"})
+    study.snakemake(*PROFILE)
+    assert [job["JobState"] for job in slurm.jobs(study)] == ["CANCELLED", "COMPLETED"]
+
+
+@pytest.mark.slow
+def test_a_hold_takes_back_jobs_that_were_put_off_and_spares_an_evaluation(study, slurm):
+    trainer = TOY | {"evaluate": ["sh", "-c", SLOW_PLAYER, "{root}", "{episodes}", "{output}"]}
+    trainers = dict.fromkeys(["toy", "good"], trainer | {"files": ["checkpoint"]})
+    models = {"good": {"trainer": "good"}}
+    study.write(trainers=trainers, models=models)
+    study.snakemake()
+
+    gatekeeper(study, slurm, 'echo "$@" | grep -q /later/', "QOSMaxSubmitJobPerUserLimit")
+    models |= {f"m{n}": {"params": {"crash_at": 0, "n": n}} for n in range(8)}
+    models["later"] = {"resources": {"threads": 2}}
+    evaluations = {"final": {"episodes": 1}}
+    study.write(trainers=trainers, models=models, evaluations=evaluations)
+    driver = study.start(*PROFILE)
+    wait_until(lambda: study.status()[-1]["error"] == "it was held back" or driver.process.poll())
+    assert "RUNNING" in [job["JobState"] for job in slurm.jobs(study) if "/good/" in job["JobName"]]
+    study.open_gate()
+    assert "all broke before their first step" in driver.finish(code=1)
+
+
 def test_a_job_is_spared_by_a_copy_of_its_folder_and_by_another_studys_ctrl_c(study, slurm):
     study.write(params={"gate": 7})
     study.write("other.yaml", name="other", params={"gate": 7})
@@ -72,7 +157,7 @@ def test_a_job_is_spared_by_a_copy_of_its_folder_and_by_another_studys_ctrl_c(st
     second = study.start(*PROFILE, "--configfile", "other.yaml")
     wait_until(lambda: '"other"' in (study.folders()[0] / "job.json").read_text())
     first.signal_group(signal.SIGINT)
-    first.finish(code=1)
+    assert "Jobs go on for the study other" in first.finish(code=1)
 
     copy = StudyFolder(study.root.with_name("copy"))
     shutil.copytree(study.root, copy.root, symlinks=True, dirs_exist_ok=True)

@@ -62,3 +62,16 @@ def test_a_trainer_runs_in_the_shipped_conda_environment(study, slurm, require, 
     assert provenance(study)["interpreter"].startswith(str(tmp_path / "environments"))
     assert "gymnasium" in provenance(study)["packages"]
     assert "snakemake" not in provenance(study)["packages"]
+
+
+@pytest.mark.slow
+def test_nothing_runs_in_the_place_of_an_absent_conda_environment(study, slurm, require):
+    require(shutil.which("conda"), "conda is not installed")
+    study.write(trainers={"toy": TOY | {"conda": "absent"}})
+    assert "trainers.toy.conda: conda cannot activate absent" in study.snakemake(code=1)
+    assert not study.folders()
+    # The doctor sends its job all the same, as if only the nodes lacked it.
+    for profile in ((), ("--profile", "slurm")):
+        output = study.rlgrid("doctor", *profile, code=1)
+        assert "Check `trainers.toy.conda`" in output
+        assert "its imports are found" not in output

@@ -6,6 +6,7 @@ A patch whose target is gone would silently do nothing. So each goes through `pa
 
 import heapq
 import logging
+import shlex
 import sys
 import threading
 import time
@@ -19,6 +20,7 @@ from typing import Any, TypeVar, cast
 
 import snakemake.api  # first, or snakemake.workflow runs into an import cycle
 import snakemake.workflow
+from snakemake.deployment.conda import Conda
 from snakemake.exceptions import WorkflowError
 from snakemake.executors.local import Executor
 from snakemake.logging import logger
@@ -97,6 +99,7 @@ def set_defaults(workflow: Any) -> bool:
         "not present when the DAG was created:\n{'results/",  # another call has made it since
         "Restored previous version of results/runs/",  # see `restore_output` below
         "Restored previous version of results/evaluations/",
+        "Restored previous version of results/jobs/doctor/",
     )
     logger.addFilter(lambda record: not any(text in str(record.msg) for text in needless))
 
@@ -331,6 +334,15 @@ class Execution:
         deployment = self.workflow.deployment_settings
         methods = {*deployment.deployment_method, DeploymentMethod.CONDA}
         change(deployment, deployment_method=methods)
+        activate = existing(Conda, "shellcmd")
+
+        def shellcmd(conda: Any, address: str, command: str) -> str:
+            """It would do so too if the environment cannot be activated."""
+            said = shlex.quote(f"conda cannot activate {address}")
+            check = f"test $? = 0 || {{ echo {said} >&2; exit 1; }}"
+            return str(activate(conda, address, f"{check}; {command}"))
+
+        change(Conda, shellcmd=shellcmd)
 
     def quieten(self, stages: Stages) -> None:
         """Keep our job blocks off the terminal. They go to .snakemake/log; --verbose shows them."""

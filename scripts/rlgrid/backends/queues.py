@@ -73,9 +73,9 @@ def survey(
                 raise
             tolerate(problem)
     doubt_short_runs(statuses.values())
-    driven = bool(Inbox.of_live_drivers(root))
-    for status in statuses.values():
-        if (sent := status.job) and sent.waits and status.state != "queued" and not driven:
+    driven = {run for inbox in Inbox.of_live_drivers(root) for run in inbox.in_call(statuses)}
+    for id, status in statuses.items():
+        if (sent := status.job) and sent.waits and status.state != "queued" and id not in driven:
             status.job = replace(sent, waits=None)  # nobody is trying to submit it any more
         parent = statuses.get(status.run.parent_id or "")
         if parent and status.state == "pending" and parent.error and parent.state != "interrupted":

@@ -10,7 +10,7 @@ import shlex
 import sys
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -47,6 +47,9 @@ class FollowingExecutor(RemoteExecutor):
         # The base class empties its own list during each check, when a cancel would miss jobs.
         self._open: dict[JobFolder, SubmittedJobInfo] = {}
         self._refusals: dict[str, str] = {}  # by request, so that thousands need not try it
+        self._refused: set[JobFolder] = set()  # only `rlgrid retry` brings these back
+        self._adopted: set[JobFolder] = set()  # their jobs may have asked for something else
+        self._withdrawn: set[JobFolder] = set()  # before they were sent
         self._said: set[str] = set()
         self._call = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         self._study: str = workflow.config["name"]
@@ -64,12 +67,18 @@ class FollowingExecutor(RemoteExecutor):
     def run_jobs(self, jobs: list[Any]) -> None:
         for job in jobs:
             self.run_job_pre(job)
+            self._withdrawn.discard(folder := self.folder(job))
+            if folder in self._refused:
+                self._refused.discard(folder)
+                self._refusals.pop(request_of(job), None)
             self._submissions.add(job)
 
     def _send(self, job: Any) -> None:
         folder = self.folder(job)
+        self._adopted.discard(folder)
         try:
             if sent := self._already_sent(folder):
+                self._adopted.add(folder)
                 self.report_job_submission(SubmittedJobInfo(job, sent))
             elif folder.result_json.exists():  # this and a stop may have come while it waited
                 self._amend(folder, ended=True, waits=None)
@@ -77,6 +86,8 @@ class FollowingExecutor(RemoteExecutor):
             elif folder.id in stop_requests(folder.root):
                 self._amend(folder, ended=True, waits=None)
                 self.report_job_error(SubmittedJobInfo(job))
+            elif folder in self._withdrawn:
+                self._fail(job, "it was held back", "interrupted")
             elif refusal := self._refusals.get(request_of(job)):
                 raise Refused(refusal)
             else:
@@ -84,8 +95,7 @@ class FollowingExecutor(RemoteExecutor):
         except Unreachable:
             raise
         except Refused as refusal:
-            self._refusals[request_of(job)] = str(refusal)
-            self._fail(job, str(refusal), "refused")
+            self._refuse(job, str(refusal))
         except (UserError, WorkflowError, OSError) as error:
             self._fail(job, str(error), "failed")
         except Exception as error:  # in this thread it would go unseen, and the call would hang
@@ -107,6 +117,11 @@ class FollowingExecutor(RemoteExecutor):
             if self._record(folder := self.folder(job)).waits != reason:
                 self._amend(folder, waits=reason)
 
+    def _refuse(self, job: Any, cause: str) -> None:
+        self._refusals[request_of(job)] = cause
+        self._refused.add(self.folder(job))
+        self._fail(job, cause, "refused")
+
     def _fail(self, job: Any, cause: str, verdict: Verdict) -> None:
         folder, cause = self.folder(job), " ".join(cause.split())
         try:
@@ -125,9 +140,11 @@ class FollowingExecutor(RemoteExecutor):
     @overrides
     def report_job_submission(self, job_info: Any, register_job: bool = True) -> None:
         folder = self.folder(job_info.job)
-        studies = sorted({*self._record(folder).studies, self._study})
+        changes = {"waits": None, "studies": sorted({*self._record(folder).studies, self._study})}
+        if folder not in self._adopted:  # another driver may have taken it for one never sent
+            changes |= {"ended": False}
         with suppress(OSError):  # the job is there, full disk or not
-            self._amend(folder, id=job_info.external_jobid, waits=None, studies=studies)
+            self._amend(folder, id=job_info.external_jobid, **changes)
         self._open[folder] = job_info
         super().report_job_submission(job_info, register_job)
 
@@ -139,6 +156,8 @@ class FollowingExecutor(RemoteExecutor):
         jobs = {folder: folder.read_job() or Job(self.backend) for folder in infos}
         try:
             for folder, (job, seen) in follow(self.backend, jobs, fetch_live=False).items():
+                if (folder.read_job() or Job(self.backend)) != jobs[folder]:
+                    continue  # called off or sent anew while we asked; the next look sees that
                 if job.ended:
                     folder.write_job(job)
                     self._report_end(folder, infos.pop(folder))
@@ -159,14 +178,19 @@ class FollowingExecutor(RemoteExecutor):
         self._submissions.hurry()  # a limit on jobs has room again
         if folder.result_json.exists():
             self.report_job_success(info)
+        elif folder in self._adopted and self._record(folder).verdict == "refused":
+            self._submissions.add(info.job)
         else:
             self.report_job_error(info)
 
     def _give_up(self, folder: JobFolder, info: SubmittedJobInfo, seen: JobState) -> None:
         self.cancel_jobs([info])
-        del self._open[folder]
-        self._refusals[request_of(info.job)] = seen.account
-        self._fail(info.job, seen.account, "refused")
+        if folder in self._adopted:
+            self._amend(folder, ended=True, waits=None, verdict="refused")
+            self._report_end(folder, info)
+        else:
+            del self._open[folder]
+            self._refuse(info.job, seen.account)
 
     @overrides
     def print_job_error(self, job_info: Any, msg: str | None = None, **_: Any) -> None:
@@ -190,7 +214,15 @@ class FollowingExecutor(RemoteExecutor):
 
     def withdraw(self, held: Callable[[str], bool]) -> None:
         """Take the held runs' jobs out of the queue, and leave those that have started."""
-        jobs = {folder: self._record(folder) for folder in list(self._open) if held(folder.id)}
+
+        def of_held_runs(jobs: Iterable[Any]) -> set[JobFolder]:
+            return {self.folder(job) for job in jobs if job.name == "train" and held(job_id(job))}
+
+        if unsent := of_held_runs(self._submissions.waiting) - self._withdrawn:
+            self._withdrawn |= unsent
+            self._submissions.hurry()
+        sent = of_held_runs(info.job for info in list(self._open.values()))
+        jobs = {folder: self._record(folder) for folder in sent}
         stopped = {f: jobs.pop(f) for f in list(jobs) if f.id in stop_requests(f.root)}
         with suppress(Unreachable):
             if stopped:  # `rlgrid stop` may have been typed where the queue is out of reach
@@ -204,6 +236,7 @@ class FollowingExecutor(RemoteExecutor):
         for folder in folders:
             if others := [name for name in self._record(folder).studies if name != self._study]:
                 self._amend(folder, studies=others)
+                self.say_once(f"Jobs go on for the study {others[0]}; `rlgrid stop` ends them.")
             elif info := self._open.get(folder):
                 self._amend(folder, verdict="interrupted")  # unlike the user's own scancel
                 ours.append(info)

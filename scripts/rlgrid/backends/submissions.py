@@ -26,6 +26,10 @@ class Submissions:
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
+    @property
+    def waiting(self) -> list[Any]:
+        return list(self._jobs)
+
     def add(self, job: Any) -> None:
         self._jobs.append(job)
         self._news.set()
@@ -43,7 +47,7 @@ class Submissions:
         while not self._closed:
             self._news.wait(self._pause if self._jobs else None)
             self._news.clear()
-            for job in list(self._jobs):
+            for job in self.waiting:
                 if not self._closed:
                     self._try(job)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from snakemake.exceptions import WorkflowError
@@ -18,7 +19,7 @@ from rlgrid.backends.queues import queue_of
 from rlgrid.backends.resources import Resources
 from rlgrid.backends.stage import Retry, Stage, last_words
 from rlgrid.code.today import Today
-from rlgrid.files import read_json
+from rlgrid.files import last_lines, read_json
 from rlgrid.runs.checkups import Check, CheckupFolder
 from rlgrid.runs.run import Run
 from rlgrid.terminal import console
@@ -70,21 +71,22 @@ class Doctor(Stage):
 
     @contextmanager
     def examining(self, backend: Backend) -> Iterator[None]:
-        """Around the jobs, of which nothing is left afterwards."""
+        """Around the jobs, of which nothing is left but a log that a failed line names."""
         folders = {name: self._folder(name) for name in self.runs}
         self._today.save(run.code for run in self.runs.values())
         for name, folder in folders.items():
             folder.write_run(self.runs[name])
             folder.doctors_lock().try_acquire("rlgrid doctor")
         console.print(f"Trying a short job for each trainer, with the executor {backend.name}.")
-        yield
-        for name, folder in folders.items():
-            trainer = f" of {self.runs[name].trainer['name']}" * (len(folders) > 1)
-            for check in self._findings(name, backend):
-                whose = trainer * (check.what in OF_A_TRAINER)
-                self._checks.append(check._replace(what=check.what + whose))
-            if name not in self._silences:
-                self._remove(folder)
+        try:
+            yield
+        finally:
+            for name, folder in folders.items():
+                trainer = f" of {self.runs[name].trainer['name']}" * (len(folders) > 1)
+                for check in self._findings(name, backend):
+                    whose = trainer * (check.what in OF_A_TRAINER)
+                    self._checks.append(check._replace(what=check.what + whose))
+                self._remove(folder, but_logs=name in self._silences and bool(_logs(folder)))
 
     def failed(self, job: Any, retries_left: bool) -> Retry:
         record = self._folder(job.wildcards.checkup).read_job()
@@ -93,7 +95,7 @@ class Doctor(Stage):
         return "never"
 
     def stopping(self) -> None:
-        self._checks.append(Check("job", False, "it was interrupted"))
+        self._checks.append(Check("job", False, "it was interrupted. Run the doctor again."))
 
     def summarize(self) -> bool:
         checks = list({check[: 3 - check.passed]: check for check in self._checks}.values())
@@ -115,25 +117,41 @@ class Doctor(Stage):
         yield from checks
         if not (cause := self._silences.get(name)):
             return
-        record = folder.read_job()
-        if folder.read_attempts() or (record and not (record.id and record.verdict == "failed")):
-            yield Check("job", False, f"{cause}.")
+        record, logs = folder.read_job(), _logs(folder)
+        see = f" See {logs[-1].relative_to(self._root)}." if logs else ""
+        never_began = not folder.read_attempts()
+        if never_began and self.runs[name].trainer["conda"] and (logs or backend.name == "local"):
+            key = f"trainers.{self.runs[name].trainer['name']}.conda"
+            yield Check("interpreter", False, f"{cause}. Check `{key}`.{see}")
+        elif not never_began or (record and not (record.id and record.verdict == "failed")):
+            yield Check("job", False, f"{cause}.{see}")
         elif not backend.shares_files:
             advice = "The image needs this release of rlgrid, and the job's role needs the bucket."
             yield Check("job", False, f"{cause}. {advice}")
-        elif any(folder.logs.glob("*")):
+        elif not record:  # another executor, which tells us nothing of its jobs
+            advice = (
+                "Check the profile's command that submits. "
+                f"The nodes must be able to write to {self._root}, and to run {sys.executable}."
+            )
+            yield Check("job", False, f"{cause}. {advice}{see}")
+        elif logs:
             advice = f"The nodes must be able to run {sys.executable}: install on a shared disk."
-            yield Check("interpreter", False, f"{cause}. {advice}")
+            yield Check("interpreter", False, f"{cause}. {advice}{see}")
         else:
             advice = f"The nodes must be able to write to {self._root}: move it to a shared disk."
             yield Check("study folder", False, f"{cause}. {advice}")
 
-    def _remove(self, folder: CheckupFolder) -> None:
+    def _remove(self, folder: CheckupFolder, but_logs: bool) -> None:
         with suppress(UserError):
             if record := folder.read_job():
                 queue_of(record.backend).forget(folder, record)
-        for path in (folder.path, folder.lock().folder):
+        for path in [folder.lock().folder, *[folder.path] * (not but_logs)]:
             shutil.rmtree(path, ignore_errors=True)
 
     def _folder(self, name: str) -> CheckupFolder:
         return CheckupFolder(self._root, f"doctor/{name}")
+
+
+def _logs(folder: CheckupFolder) -> list[Path]:
+    """Snakemake leaves an empty one even if the job never came here."""
+    return sorted(log for log in folder.logs.glob("*") if last_lines(log, 1))

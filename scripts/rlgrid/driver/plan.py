@@ -97,6 +97,8 @@ class Plan:
 
     def write_folders(self) -> None:
         for status in self.statuses:
+            if status.job and status.job.ended:
+                status.job.waits = None  # what an earlier call was told
             if status.job and status.job != status.folder.read_job():
                 status.folder.write_job(status.job)
             if status.result and not status.stored:

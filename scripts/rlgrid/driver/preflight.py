@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError, suggest
-from rlgrid.runner import containers, software
-from rlgrid.runner.conda import conda_spec
+from rlgrid.runner import conda, containers, software
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
 from rlgrid.runs.trainer import TrainerSpec
@@ -72,10 +71,17 @@ def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] 
             return "container", f"this machine has no {engine}"
         unset = [name for name in container["secrets"] if name not in os.environ]
         return ("container", f"the secret {unset[0]} is not set here") if unset else None
-    if spec := conda_spec(trainer, root):
+    if spec := conda.conda_spec(trainer, root):
         if "/" in spec and not Path(spec).exists():
             return "conda", f"{spec} does not exist"
-        return None if shutil.which("conda") else ("conda", "this machine has no conda on its PATH")
+        if not shutil.which("conda"):
+            return "conda", "this machine has no conda on its PATH"
+        try:
+            if not spec.endswith((".yaml", ".yml")):  # those are yet to be built
+                conda.variables(trainer, root, [])
+        except UserError as error:
+            return "conda", " ".join(str(error).split())
+        return None
     python = software.interpreter(trainer, root)
     if not shutil.which(python):
         return "python", f"{python} is no program"

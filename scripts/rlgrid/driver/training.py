@@ -22,6 +22,7 @@ class Training(Stage):
         self._rewarded: set[str] = set()  # the attempts that have earned their free retry
         self._steering: Steering | None = None  # only a call that holds the study's lock has one
         self._taken_back: set[str] = set()  # by `rlgrid retry`, which overrules the breaker
+        self._held: set[str] = set()  # while they had jobs, which may end after the hold has
         self._ending: set[str] = set()  # taken back before we saw their jobs end
         self.breaker = Breaker()
         self.trained = 0
@@ -54,6 +55,8 @@ class Training(Stage):
 
     def _holds(self, run: str) -> bool:
         broken = self.breaker.holds(self._statuses[run].run) and run not in self._taken_back
+        if broken and run in self._active:
+            self._held.add(run)
         return broken or run in self.stopped
 
     # `rlgrid stop` and `rlgrid retry`.
@@ -106,6 +109,7 @@ class Training(Stage):
             status = self._plan.by_id[job_id(job)]
             raise UserError(f"a rule needs {status.run}, which has no result in this call.")
         self._active.add(job_id(job))
+        self._held.discard(job_id(job))
 
     def succeeded(self, job: Any) -> None:
         was_finished = self._statuses[job_id(job)].state == "finished"
@@ -128,7 +132,7 @@ class Training(Stage):
             return "free"  # a stopped run then waits, held back, for `rlgrid retry`
         self._taken_back.discard(run)
         tried = len(status.attempts) > attempts_before
-        if not tried and status.state == "interrupted" and self.breaker.holds(status.run):
+        if not tried and status.state == "interrupted" and run in self._held:
             return "free"  # we withdrew its job
         if tried or not status.job or (status.job.id and status.job.verdict != "refused"):
             self.breaker.note_failure(status)

@@ -15,7 +15,7 @@ from typing import Any
 from humanfriendly import format_size
 
 from rlgrid import UserError, tracking
-from rlgrid.files import last_lines, write_json
+from rlgrid.files import explain, last_lines, write_json
 from rlgrid.runner import probe
 from rlgrid.runner.allocation import Allocation, Request, allocate
 from rlgrid.runner.attempt import new_attempt
@@ -81,7 +81,7 @@ class _Software:
     def checks(self) -> list[Check]:
         found = []
         if container := self.run.trainer["container"]:
-            if problem := self._try(["true"])[0]:
+            if problem := self._try(["sh", "-c", ":"])[0]:
                 return [Check("container", False, f"{problem} Check `{self.key}.container`.")]
             engine = engine_of(self.run)[0]
             found.append(Check("container", True, f"{engine} runs {container['image']}"))
@@ -106,8 +106,11 @@ class _Software:
             with suppress(ValueError, TypeError):
                 found |= json.loads(line)
         if "python" not in found:
-            what = "program" if any("Error" in line for line in lines) else "interpreter"
-            yield Check(what, False, f"{problem} Check `{self.key}`.")
+            if any(line.startswith("Traceback") for line in lines):
+                yield Check("program", False, f"{problem} Check the command of `{self.key}`.")
+            else:
+                advice = f"Install Python there, or correct `{self.key}`."
+                yield Check("interpreter", False, f"{problem} {advice}")
             return
         yield Check("interpreter", True, found["python"])
         if missing := ", ".join(found["missing"]):
@@ -146,8 +149,10 @@ class _Software:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(0.2)
                 code = process.returncode
+        except FileNotFoundError as error:
+            return f"{socket.gethostname()} has no {error.filename}.", []
         except (UserError, OSError) as error:
-            return f"{error}.", []
+            return f"{explain(error).rstrip('.')}.", []
         lines = last_lines(log, 50)
         if code is None:
             return f"it did not start within {PATIENCE_SECONDS} s.", lines

@@ -20,6 +20,7 @@ from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.backends.slurm import queue, reasons
 from rlgrid.backends.stage import RUNNER_RULES
+from rlgrid.backends.submissions import request_of
 from rlgrid.runner.gpus import AMD, INTEL, NVIDIA
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
@@ -41,6 +42,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
     def __post_init__(self, test_mode: bool = False) -> None:
         super().__post_init__(test_mode)
         patches.leave_partition_to_sbatch(self)
+        self._accepted: set[str] = set()  # requests
 
     def submit(self, job: Any, folder: JobFolder) -> None:
         patches.change(self, run_uuid=folder.id)  # the plugin's job name, which squeue shows
@@ -59,10 +61,11 @@ class SlurmExecutor(FollowingExecutor, Executor):
         finally:
             patches.set_resources(job, asked)
         if answer := re.search(r"message was '(.*)'\.\s+sbatch call:", self._refusal, re.DOTALL):
-            words, final = reasons.refusal(answer[1])
+            words, final = reasons.refusal(answer[1], request_of(job) in self._accepted)
             raise Refused(words) if final else Unreachable(words)
         if self._refusal:
             raise UserError(self._refusal)
+        self._accepted.add(request_of(job))
 
     @overrides
     def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:

@@ -10,13 +10,15 @@ LASTING = re.compile(
 # sbatch's refusals that are known to be final. Any other may pass.
 FINAL = re.compile(
     rf"{LASTING.pattern}|(?i:invalid (partition|account|qos|feature|generic resource|option|--)"
+    r"|invalid (wckey|license|node|trackable|gres)|no partition specified|nodes not in this"
     r"|unrecognized option|(node|partition) configuration (is )?not available"
     r"|can ?not be satisfied|time limit is invalid|more processors requested"
     r"|specification invalid|not permitted|permission denied|reservation is invalid)"
 )
 # The first that matches names the key of `resources` to change.
 KEYS = {
-    "gres|generic resource": "`resources.gpus` or `resources.gpu_model`",
+    "wckey|license|node name|nodes not in": "`slurm_extra`",
+    "gres|generic resource|trackable": "`resources.gpus` or `resources.gpu_model`",
     "time|wall": "`resources.runtime`",
     "mem": "`resources.mem`",
     "cpu|processors": "`resources.threads`",
@@ -40,11 +42,14 @@ WAITS = {
 }
 
 
-def refusal(answer: str) -> tuple[str, bool]:
-    """sbatch's answer in words, and whether it is final."""
+def refusal(answer: str, was_accepted: bool = False) -> tuple[str, bool]:
+    """sbatch's answer in words, and whether it is final.
+
+    A request that it has accepted before is no mistake: its account or partition may come back.
+    """
     lines = (re.sub(r"^sbatch: (error: )?", "", line).strip() for line in answer.splitlines())
     said = "; ".join(line.removeprefix("Batch job submission failed: ") for line in lines if line)
-    if final := FINAL.search(said):
+    if not was_accepted and (final := FINAL.search(said)):
         return f"sbatch refuses it: {said.rstrip('.')}. {_advice(said[: final.end() + 20])}", True
     return f"sbatch takes no job for now: {said.rstrip('.')}.", False
 
@@ -62,4 +67,6 @@ def waiting(reason: str, partitions: str) -> tuple[str, bool]:
 def _advice(words: str) -> str:
     words = re.sub(r"^(QOS|Assoc)M", "", words)
     key = next((key for sign, key in KEYS.items() if re.search(sign, words, re.I)), "`resources`")
+    if key == "`slurm_extra`":
+        return f"Change the profile's {key}."
     return f"Change {key}, in the study or as the profile's default."
