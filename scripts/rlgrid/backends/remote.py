@@ -140,11 +140,14 @@ class FollowingExecutor(RemoteExecutor):
     @overrides
     def report_job_submission(self, job_info: Any, register_job: bool = True) -> None:
         folder = self.folder(job_info.job)
-        changes = {"waits": None, "studies": sorted({*self._record(folder).studies, self._study})}
-        if folder not in self._adopted:  # another driver may have taken it for one never sent
-            changes |= {"ended": False}
+        record = self._record(folder)
+        studies = sorted({*record.studies, self._study})
+        # Another driver may have closed the record while we were still submitting.
+        ended = record.ended and folder in self._adopted
         with suppress(OSError):  # the job is there, full disk or not
-            self._amend(folder, id=job_info.external_jobid, **changes)
+            self._amend(
+                folder, id=job_info.external_jobid, waits=None, studies=studies, ended=ended
+            )
         self._open[folder] = job_info
         super().report_job_submission(job_info, register_job)
 
@@ -161,12 +164,12 @@ class FollowingExecutor(RemoteExecutor):
                 if job.ended:
                     folder.write_job(job)
                     self._report_end(folder, infos.pop(folder))
+                elif job.waits != jobs[folder].waits:  # a first reason may be provisional
+                    self._amend(folder, waits=job.waits)
                 elif seen.verdict == "refused":
                     self._give_up(folder, infos[folder], seen)
                     del infos[folder]
-                elif job.waits != jobs[folder].waits:
-                    self._amend(folder, waits=job.waits)
-                elif job.waits:  # for two looks in a row
+                elif job.waits:
                     self.say_once(f"Jobs wait: {job.waits}")
         except (UserError, OSError) as problem:
             self.say_once(f"{problem} The jobs go on, and rlgrid keeps asking.")
