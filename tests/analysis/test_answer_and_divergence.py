@@ -156,3 +156,12 @@ def test_notes_are_grouped_by_their_text(tmp_path):
     found = list(caveats(compare(made), statuses, Style(made.study.file.report, {}, [], tmp_path)))
     assert ("Note on 2 runs", "A m seed 0, A m seed 2: odd") in found
     assert ("Note on 1 run", "A m seed 2: late") in found
+
+
+def test_seeds_that_share_their_steps_get_a_band_at_those_alone(tmp_path):
+    made = MadeUpStudy(tmp_path, seeds=2)
+    for run in made.study.runs:
+        made.finish(run, [(0, run.seed), (30, 1 - run.seed), (100, 5)])
+    comparison = compare(made)
+    rows = comparison.mean_curve("A", comparison.evidence.curves("A", "m"), 60)
+    assert rows[:, :2].tolist() == [[0, 0.5], [30, 0.5], [100, 5]]

@@ -171,7 +171,10 @@ class Comparison:
 
     def mean_curve(self, env: str, curves: list[Array], points: int) -> Array:
         """(x, mean, low, high) rows in returns, over the span that all the curves cover."""
-        grid = np.unique(np.linspace(*shared_span(curves), points))
+        # Between two logged steps, the seeds' lines cross, and a band would seem to narrow.
+        grid = curves[0][:, 0]
+        if len(grid) > points or not all(np.array_equal(grid, curve[:, 0]) for curve in curves):
+            grid = np.unique(np.linspace(*shared_span(curves), points))
         returns = on_grid(curves, grid)
         normalized = self.method.mean_curve(self.evidence.normalized(env, returns))
         means = returns.mean(axis=0)

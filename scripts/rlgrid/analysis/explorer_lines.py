@@ -72,15 +72,8 @@ class Lines:
     def _mean(self, comparison: Comparison, env: str, curves: list[Array]) -> list[Array]:
         if not curves:
             return [NONE] * 4
-        steps, points = curves[0][:, 0], self._points
-        if (
-            len(steps) < points
-            and np.allclose(np.diff(steps, 2), 0)
-            and all(np.array_equal(steps, curve[:, 0]) for curve in curves)
-        ):
-            points = len(steps)  # so that every point is one that was logged
-        x, *columns = comparison.mean_curve(env, curves, points).T
-        return [x[[0, -1]], *columns]
+        x, *columns = comparison.mean_curve(env, curves, self._points).T
+        return [x[[0, -1]] if len(x) > 2 and np.allclose(np.diff(x, 2), 0) else x, *columns]
 
     def _seed(self, trace: Trace, diverged: bool) -> list[Array]:
         curve = thin((before_diverging if diverged else finite)(trace.curve), self._points)
