@@ -168,6 +168,10 @@ class SlurmCluster:
         options = ["--parsable", "--nodes=2", "--exclusive", "--mem=100", "--output=/dev/null"]
         return self.run("sbatch", *options, f"--partition={partition}", "--wrap=sleep 600")
 
+    def hasten(self, job):
+        """Slurm holds a requeued job back for two minutes, and kills one that restarts at once."""
+        self.run("scontrol", "update", f"job={job}", "StartTime=now+3", check=False)
+
     @contextmanager
     def outage(self):
         """The controller is stopped, and then restarted."""

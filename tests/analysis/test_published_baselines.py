@@ -4,19 +4,14 @@ import csv
 import gzip
 import json
 import math
-from pathlib import Path
 
 import pytest
 from made_up_runs import MadeUpStudy
 
+from published_data import PUBLISHED_DATA, needs_published_data
 from rlgrid import UserError
 from rlgrid.analysis.baselines import baseline_files, match_env, read_baselines
 from rlgrid.study.suites import BUILT_IN_SUITES
-
-OUTSIDE_DATA = Path(__file__).parents[2] / "../shared/data"
-needs_outside_data = pytest.mark.skipif(
-    not OUTSIDE_DATA.is_dir(), reason="the published SimbaV2 and Atari tables are not at hand"
-)
 
 
 def with_baseline(root, text, **entry):
@@ -29,11 +24,11 @@ def read(root, text, **entry):
     return [(run.env, run.model, run.score) for run in published.runs], " ".join(published.notes)
 
 
-@needs_outside_data
+@needs_published_data
 def test_simbav2s_published_results_are_reproduced(tmp_path):
     means = {"mujoco": 1.617, "dmc_em": 0.874, "dmc_hard": 0.729, "hb_locomotion": 0.776}
     file = {
-        "path": str(OUTSIDE_DATA / "simbav2/simbaV2_utd2.csv"),
+        "path": str(PUBLISHED_DATA / "simbav2/simbaV2_utd2.csv"),
         "columns": {"model": "exp_name", "env": "env_name", "step": "env_step", "score": "value"},
     }
     baselines = [
@@ -50,10 +45,10 @@ def test_simbav2s_published_results_are_reproduced(tmp_path):
     assert len(study.rows("baselines.csv")) == 570
 
 
-@needs_outside_data
+@needs_published_data
 def test_built_in_references_equal_their_sources():
     def rows(name):
-        return list(csv.reader((OUTSIDE_DATA / name).read_text().splitlines()))[1:]
+        return list(csv.reader((PUBLISHED_DATA / name).read_text().splitlines()))[1:]
 
     listed = [(suite, env, *ends) for suite, env, _, *ends in rows("simbav2/suites.csv")]
     listed += [("atari100k", *row) for row in rows("atari/reference_scores.csv")]

@@ -75,10 +75,7 @@ def test_preemption_with_and_without_requeue(study, slurm, partition, jobs):
     wait_until(lambda: slurm.jobs(study)[-1]["JobState"] == "PENDING")
     slurm.run("scancel", intruder)
     study.open_gate()
-    # Slurm holds a requeued job back for two minutes.
-    slurm.run(
-        "scontrol", "update", f"job={slurm.jobs(study)[-1]['JobId']}", "StartTime=now", check=False
-    )
+    slurm.hasten(slurm.jobs(study)[-1]["JobId"])
 
     output = driver.finish()
     assert ("was preempted" in output) == (partition == "fragile")

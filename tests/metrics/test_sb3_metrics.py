@@ -4,13 +4,8 @@ import numpy as np
 import pytest
 from logged_runs import Logged
 
-from harness import REPOSITORY
+from published_data import PUBLISHED_DATA, needs_published_data
 from rlgrid.metrics import MetricsError
-
-OUTSIDE_DATA = REPOSITORY / "../shared/data"
-needs_outside_data = pytest.mark.skipif(
-    not OUTSIDE_DATA.is_dir(), reason="the published Stable-Baselines3 logs are not at hand"
-)
 
 
 def monitor(start, *rows):
@@ -56,9 +51,9 @@ def test_evaluations_torn_by_a_kill_give_way_to_the_next_attempts(tmp_path):
     assert run.points() == [(30, 5)]
 
 
-@needs_outside_data
+@needs_published_data
 def test_rl_zoos_published_runs():
-    runs = OUTSIDE_DATA / "sb3_runs"
+    runs = PUBLISHED_DATA / "sb3_runs"
     ppo = Logged(runs / "ppo", format="monitor")
     assert (len(ppo.points()), ppo.curve().last_step, ppo.step()) == (316, 97_880, 97_880)
     dqn, sac = (Logged(runs / algo, format="evaluations").curve() for algo in ("dqn", "sac"))
@@ -66,9 +61,9 @@ def test_rl_zoos_published_runs():
     assert (dqn.last_value(), sac.last_value()) == pytest.approx((171.1, -97.987), abs=1e-3)
 
 
-@needs_outside_data
+@needs_published_data
 def test_a_loggers_csv_and_event_file_agree():
-    work, name = OUTSIDE_DATA / "sb3_logger", "rollout/ep_rew_mean"
+    work, name = PUBLISHED_DATA / "sb3_logger", "rollout/ep_rew_mean"
     table = Logged(work, name, format="csv", path="*.csv", step="time/total_timesteps").points()
     assert (len(table), table[-1]) == (25, (51_200, pytest.approx(-12.21)))
     assert dict(Logged(work, name, format="tensorboard").points()) == pytest.approx(dict(table))

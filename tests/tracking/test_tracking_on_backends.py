@@ -58,7 +58,7 @@ def on_slurm(study, slurm, server, mlflow_server):
     def interrupt():
         slurm.run("scontrol", "requeue", job := slurm.jobs(study)[0]["JobId"])
         wait_until(lambda: slurm.jobs(study)[0]["JobState"] == "PENDING")
-        slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+        slurm.hasten(job)
 
     with ExitStack() as stack:
         for port in (server.server_port, mlflow_server.port):
