@@ -42,7 +42,7 @@ def test_a_dead_drivers_jobs_are_adopted_and_survive_an_edit(study, slurm):
     study.write(seeds=3, params={"gate": 7}, resources={"threads": 8})  # two run, one waits
     driver = study.start(*PROFILE)
     study.wait_for_step(7, runs=2)
-    wait_until(lambda: len(slurm.jobs(study)) == 3)
+    wait_until(lambda: [job["Reason"] for job in slurm.jobs(study)][2:] == ["Resources"])
     driver.kill_tree()
 
     status = study.status()
