@@ -38,6 +38,10 @@ def standing(study: Study, root: Path) -> Study:
     return Editions(Today(study, root)).resolve("pinned" if has_driver(study, root) else "stand")
 
 
+def first_edition(id: str) -> str:
+    return id[: id.rindex("-") + 1 + HASH_LENGTH]
+
+
 def has_driver(study: Study, root: Path) -> bool:
     return Lock(root / DRIVERS / folder_name(study.name)).holder() is not None
 
@@ -95,10 +99,7 @@ class Editions:
             if self._has_started(stored[0].id):
                 self._outdated[stored[0].id] = changes[stored[0].id]
             return run.placed(*stored[0])
-        code, first = (
-            self.today.code(run),
-            stored[0].id[: stored[0].id.rindex("-") + 1 + HASH_LENGTH],
-        )
+        code, first = self.today.code(run), first_edition(stored[0].id)
         names = (
             first + fingerprint(code and code["version"], n)[:6] for n in range(len(stored) + 1)
         )

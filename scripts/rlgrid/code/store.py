@@ -1,6 +1,5 @@
 """results/code/: the snapshots, and what has been learnt or declared about them."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -33,14 +32,9 @@ class History:
     @staticmethod
     @contextmanager
     def changing(root: Path) -> Iterator["History"]:
-        lock = Lock(root / LOCKS / ".code")
-        while not lock.try_acquire("a change to the history of the code"):
-            time.sleep(0.05)
-        try:
+        with Lock(root / LOCKS / ".code").held("a change to the history of the code"):
             yield (history := History.read(root))
             write_json(root / HISTORY, asdict(history))
-        finally:
-            lock.release()
 
 
 def snapshots_of(folder: JobFolder) -> set[str]:

@@ -75,7 +75,7 @@ def _untracked(run: Run) -> Run:
 def _for_terminal(run: Run) -> Run:
     """Docker and Podman pass on the keyboard only when asked."""
     container, engine = run.trainer["container"], containers.engine_of(run)
-    if not container or Path(engine[0]).name in containers.APPTAINERS:
+    if not container or not containers.is_client(engine):
         return run
     alone_on_terminal = len(members(run)) == 1 and os.isatty(0) and os.isatty(1)
     args = [*(container["args"] or []), "--interactive", *["--tty"] * alone_on_terminal]

@@ -11,7 +11,7 @@ from typing import Any
 
 from rlgrid import UserError
 from rlgrid.backends.queues import QUEUES, Unreachable, queue_of
-from rlgrid.code.editions import standing
+from rlgrid.code.editions import first_edition, standing
 from rlgrid.code.store import snapshots_of
 from rlgrid.commands.contents import BOOKKEEPING, REMOVED, Entry, entries, our_parts
 from rlgrid.commands.study_files import StudyFiles
@@ -23,7 +23,7 @@ from rlgrid.runs.folder import DRIVERS, DebugFolder, RunFolder
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Job
-from rlgrid.runs.run import HASH_LENGTH
+from rlgrid.runs.run import starting_paths
 from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.study import Study
 
@@ -162,9 +162,9 @@ class Inventory:
     def _keep_last_results(self) -> None:
         """The new code may yet turn out wrong, and going back must then train nothing."""
         finished = {id for id in self._runs if RunFolder(self.root, id).result_json.exists()}
-        waiting = {_first_edition(id) for id in self._runs.keys() - finished if self._runs[id].kept}
+        waiting = {first_edition(id) for id in self._runs.keys() - finished if self._runs[id].kept}
         spare = {id for id in finished if not self._runs[id].kept}
-        older = [id for id in spare if _first_edition(id) in waiting]
+        older = [id for id in spare if first_edition(id) in waiting]
         for id in older:
             self._keep_run(id, "of older code, until the run has trained again")
             work = str(RunFolder(Path(), id).work)
@@ -221,7 +221,7 @@ class Inventory:
                     left.pop(id).kept.append("the code of runs that are kept")
 
     def _describe_the_rest(self) -> None:
-        standing_runs = {_first_edition(id) for id, entry in self._runs.items() if entry.kept}
+        standing_runs = {first_edition(id) for id, entry in self._runs.items() if entry.kept}
         for entry in self.unwanted:
             parts, added = our_parts(entry)
             if added and not parts:
@@ -229,7 +229,7 @@ class Inventory:
                 continue
             entry.parts, entry.note = parts, NOTES.get(entry.kind or "", "wanted by no study file")
             self.entries += (Entry(f"{entry.path}/{name}", kept=[FOREIGN]) for name in added)
-            if entry.kind == "runs" and _first_edition(entry.id) in standing_runs:
+            if entry.kind == "runs" and first_edition(entry.id) in standing_runs:
                 entry.note = "of older code"
             elif entry.kind == "code":
                 entry.note = "the code of no run that is kept"
@@ -243,7 +243,7 @@ def _has_strays(folder: JobFolder) -> bool:
 
 def _named_paths(study: Study) -> set[str]:
     """Those of `init_from`, and any other in results/, such as a baseline or a teacher's files."""
-    paths = {run.parent["path"] for run in study.all_runs if run.parent and not run.parent_id}
+    paths = starting_paths(study.all_runs)
     for text in _texts(study.source.values):
         for path in IN_RESULTS.findall(text):
             pattern = PLACEHOLDER.sub("*", path)
@@ -263,7 +263,3 @@ def _upwards(path: str) -> Iterator[str]:
     while path:
         yield path
         path = path.rpartition("/")[0]
-
-
-def _first_edition(id: str) -> str:
-    return id[: id.rindex("-") + 1 + HASH_LENGTH]

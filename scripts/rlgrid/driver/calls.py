@@ -15,7 +15,7 @@ from rlgrid.runner import gpus
 from rlgrid.runs.claims import Claim
 from rlgrid.runs.folder import DRIVERS
 from rlgrid.runs.lock import Lock
-from rlgrid.runs.run import folder_name
+from rlgrid.runs.run import folder_name, starting_paths
 from rlgrid.runs.typed import record
 from rlgrid.study import Study
 
@@ -79,7 +79,7 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
             )
     try:
         runs = study.all_runs
-        paths = sorted({run.parent["path"] for run in runs if run.parent and not run.parent_id})
+        paths = sorted(starting_paths(runs))
         wants = str(study.source.path), study.folder_name, [run.id for run in runs], paths
         Claim(str(lock.holder()), *wants).write(lock)
         # A trial or a single target must not make us forget the real call, but that replaces them.

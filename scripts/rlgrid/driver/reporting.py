@@ -1,6 +1,5 @@
 """The tables and the report: what they depend on, and one writer at a time."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -140,5 +139,4 @@ class Reporting(Stage):
         return super().failed(job, retries_left)
 
     def _wait_for_lock(self) -> None:
-        while not self._lock.try_acquire("writing the report"):
-            time.sleep(0.1)
+        self._lock.acquire("writing the report")

@@ -1,7 +1,6 @@
 """A run's folder."""
 
 import json
-import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
@@ -164,13 +163,8 @@ class RunFolder(JobFolder):
     @contextmanager
     def storing_scores(self) -> Iterator[None]:
         """Two studies may share the run, and each writes a pair of files."""
-        lock = Lock(self.root / LOCKS / self.id / "scores")
-        while not lock.try_acquire("a study that stores its score"):
-            time.sleep(0.05)
-        try:
+        with Lock(self.root / LOCKS / self.id / "scores").held("a study that stores its score"):
             yield
-        finally:
-            lock.release()
 
     def read_trainer_note(self) -> dict[str, Any]:
         """The optional `work/rlgrid.json`, in which a trainer gives its step and other facts."""

@@ -11,7 +11,8 @@ import os
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,6 +72,18 @@ class Lock:
         self._released = threading.Event()
         threading.Thread(target=self._beat, args=[self._released], daemon=True).start()
         return True
+
+    def acquire(self, about: str) -> None:
+        while not self.try_acquire(about):
+            time.sleep(0.05)
+
+    @contextmanager
+    def held(self, about: str) -> Iterator[None]:
+        self.acquire(about)
+        try:
+            yield
+        finally:
+            self.release()
 
     @property
     def lost(self) -> bool:

@@ -129,6 +129,11 @@ class Run:
         return f"{self.env} {self.label} seed {self.seed}"
 
 
+def starting_paths(runs: list[Run]) -> set[str]:
+    """What `init_from` names, other than runs."""
+    return {run.parent["path"] for run in runs if run.parent and not run.parent_id}
+
+
 def canonical(value: Any) -> Any:
     """`value` with `1.0` written as `1`, since both name the same run."""
     match value:

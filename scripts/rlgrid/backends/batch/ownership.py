@@ -1,7 +1,6 @@
 """Which jobs and copies are a study folder's own. It reads others', and never changes them."""
 
 import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,16 +22,10 @@ def owner(root: Path) -> str | None:
 
 
 def become_owner(root: Path) -> str:
-    lock = Lock(root / LOCKS / ".batch")
     while not (name := owner(root)):
-        if not lock.try_acquire("a driver that names the folder"):
-            time.sleep(0.05)
-            continue
-        try:
+        with Lock(root / LOCKS / ".batch").held("a driver that names the folder"):
             if not (root / TOKEN).exists():
                 write_text(root / TOKEN, os.urandom(16).hex())
-        finally:
-            lock.release()
     return name
 
 

@@ -16,7 +16,7 @@ from rlgrid.code.folders import is_code
 from rlgrid.files import digest, fingerprint
 from rlgrid.runs.command import templates
 from rlgrid.runs.job_folder import RESULTS
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, starting_paths
 from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot
 
 MOST_BYTES = 500 * 2**20
@@ -85,7 +85,7 @@ def _tracked(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Pa
 
 
 def _starting_points(root: Path, runs: list[Run]) -> Iterator[Path]:
-    for path in {Path(run.parent["path"]) for run in runs if run.parent and not run.parent_id}:
+    for path in set(map(Path, starting_paths(runs))):
         if path.is_absolute() or ".." in path.parts:
             raise UserError(f"init_from: for Batch, {path} must lie inside the study folder.")
         yield from (
