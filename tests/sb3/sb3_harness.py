@@ -132,7 +132,10 @@ def after_step(step: int, action) -> None:
 
 @dataclass
 class Send:
-    """A fault: signals at a step, or that many CPU-seconds later, in whatever code runs then."""
+    """A fault: signals at a step, or that many CPU-seconds later, in whatever code runs then.
+
+    A fast machine gets them 40 steps later at most, so that it cannot finish first.
+    """
 
     step: int
     signals: tuple[int, ...] = (signal.SIGKILL,)
@@ -144,6 +147,7 @@ class Send:
 
     def later(self):
         signal.setitimer(signal.ITIMER_PROF, self.delay)
+        after_step(self.step + 40, self.now)
 
     def now(self):
         for number in self.signals:
