@@ -1,0 +1,1 @@
+"""Runs that depend on the results of others: the trials of a tuning, and added seeds."""
