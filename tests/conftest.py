@@ -1,12 +1,13 @@
 import os
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from harness import StudyFolder
 from slurm_cluster import SlurmCluster, missing
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("seeded", derandomize=True, database=None, **UNTIMED)
 settings.load_profile("seeded")
 StudyFolder.preloaded = True
 

@@ -160,7 +160,8 @@ def test_a_job_is_spared_by_a_copy_of_its_folder_and_by_another_studys_ctrl_c(st
     assert "Jobs go on for the study other" in first.finish(code=1)
 
     copy = StudyFolder(study.root.with_name("copy"))
-    shutil.copytree(study.root, copy.root, symlinks=True, dirs_exist_ok=True)
+    drafts = shutil.ignore_patterns(".*.tmp")  # the live job's, which come and go
+    shutil.copytree(study.root, copy.root, symlinks=True, ignore=drafts, dirs_exist_ok=True)
     copy.environ |= slurm.environ
     copy.open_gate()
     copy.snakemake(*PROFILE, "--configfile", "other.yaml")

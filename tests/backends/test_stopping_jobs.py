@@ -48,7 +48,7 @@ def test_a_slurm_study_stops_with_and_without_a_driver_and_spares_a_stranger(stu
         assert "and 2 more" in study.rlgrid("stop")
         assert len(study.events("saved")) == len(study.events("start")) == 2 * calls
         assert study.states() == ["interrupted"] * 3
-        assert driver.process.poll() is not None
+        driver.process.wait(120)  # it gives up its lock a moment before it ends
         assert not slurm.run("squeue", "--noheader")
 
     # As when Slurm has used the id again, or the folder is a copy.

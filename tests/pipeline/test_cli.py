@@ -45,6 +45,14 @@ def test_init_overwrites_nothing(study):
 
 
 def test_a_terminal_gets_progress_bars_and_time_left(study):
+    screens = {}
+
+    def read_screens():
+        """All of them, since a process whose terminal nobody reads soon stands still."""
+        for terminal, screen in screens.items():
+            with suppress(BlockingIOError):
+                screen.extend(os.read(terminal, 65536))
+
     def watch(*command):
         ours, theirs = pty.openpty()
         os.set_blocking(ours, False)
@@ -55,12 +63,11 @@ def test_a_terminal_gets_progress_bars_and_time_left(study):
             stdout=theirs,
             stderr=theirs,
         )
-        screen = bytearray()
+        screens[ours] = bytearray()
 
         def shows_progress():
-            with suppress(BlockingIOError):
-                screen.extend(os.read(ours, 65536))
-            return re.search(r"━.*70%, \d+s left", screen.decode(errors="replace"))
+            read_screens()
+            return re.search(r"━.*70%, \d+s left", screens[ours].decode(errors="replace"))
 
         wait_until(shows_progress)
         return process
@@ -69,6 +76,6 @@ def test_a_terminal_gets_progress_bars_and_time_left(study):
     driver = watch("snakemake")
     status = watch("rlgrid", "status", "--watch")
     status.send_signal(signal.SIGTERM)
-    status.wait()
     study.open_gate()
-    assert driver.wait(120) == 0
+    wait_until(lambda: read_screens() or None not in (status.poll(), driver.poll()))
+    assert driver.returncode == 0

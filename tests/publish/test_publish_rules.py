@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import TOY, wait_until
+from harness import TOY, alive, wait_until
 
 PLAYER = """
 import json, os, sys, time
@@ -100,7 +100,7 @@ def test_ctrl_c_ends_an_evaluation_and_builds_nothing(study):
     call.signal_group(signal.SIGINT)
     assert "Stopped" in call.finish(code=1)
     assert not repository(study).exists()
-    assert not (study.root / f"/proc/{event['pid']}").exists()
+    assert not alive(event["pid"])
 
 
 @pytest.mark.parametrize(("rig", "profile"), [("slurm", "slurm"), ("batch", "aws-batch")])

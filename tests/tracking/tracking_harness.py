@@ -24,6 +24,7 @@ def server_fixture(study):
         home.mkdir()
         study.environ |= server.environ | {"HOME": str(home)}
         yield server
+        study.close()  # a live job's files come and go
     for path in [*study.root.rglob("*"), *study.scratch.glob("*.log")]:
         assert not path.is_file() or KEY.encode() not in path.read_bytes(), f"{path} has the key"
 
