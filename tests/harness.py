@@ -34,6 +34,21 @@ TINY_PPO = {
     "models": {"ppo": {"params": {"n_steps": 128, "n_epochs": 2, "eval_episodes": 2}}},
     "checkpoint_every": "1s",
 }
+# It crawls and does not halt, since a trainer saves only between two steps.
+HELD_CARTPOLE = """
+import os, time
+from pathlib import Path
+from gymnasium.envs.classic_control import CartPoleEnv
+
+events = Path(os.environ.get("TOY_EVENTS") or f"{os.environ['RLGRID_ROOT']}/events.jsonl")
+
+def step(env, action, really=CartPoleEnv.step):
+    if (events.parent / "hold").exists():
+        time.sleep(0.001)
+    return really(env, action)
+
+CartPoleEnv.step = step
+"""
 
 
 def weights(folder):
@@ -131,6 +146,11 @@ class StudyFolder:
         defaults = {"name": "toy", "envs": ["A"], "models": ["m"], "seeds": 1, "steps": 10}
         study = {**defaults, "trainer": "toy", "trainers": {"toy": TOY}, **settings}
         (self.root / file).write_text(json.dumps(study, indent=1))
+
+    def write_held_ppo(self, **settings):
+        """Real training that no machine gets through quickly while the file `hold` exists."""
+        (self.root / "held.py").write_text(HELD_CARTPOLE)
+        self.write(**TINY_PPO | {"envs": ["held:CartPole-v1"]}, **settings)
 
     def commit(self, *files):
         """Returns the commit."""

@@ -1,10 +1,11 @@
 import json
 import shutil
 import signal
+from contextlib import suppress
 
 import pytest
 
-from harness import TINY_PPO, TOY, TOY_CURVE, wait_until, weights
+from harness import TOY, TOY_CURVE, wait_until, weights
 
 PROFILE = ("--profile", "profiles/aws-batch")
 
@@ -15,7 +16,9 @@ def mirrored(batch, name):
         if key.endswith("manifest.json") and (
             entry := json.loads(batch.read(key))["files"].get(name)
         ):
-            return batch.read(f"studies/{entry['object']}").decode()
+            with suppress(batch.s3.exceptions.NoSuchKey):
+                return batch.read(f"studies/{entry['object']}").decode()
+            return mirrored(batch, name)  # a push has replaced it meanwhile
     return ""
 
 
@@ -160,11 +163,12 @@ def test_a_run_outlasts_its_time_limit(study, batch):
 
 @pytest.mark.slow
 def test_sb3_ends_with_the_same_weights_after_a_killed_container_and_a_dead_driver(study, batch):
-    study.write(**TINY_PPO, steps=40_000)
+    study.write_held_ppo(steps=40_000)
     study.snakemake()
     (folder,) = study.folders()
     undisturbed = weights(folder), study.curve()
     study.rlgrid("reset", str(folder))
+    (study.root / "hold").touch()
 
     driver = study.start(*PROFILE)
     wait_until(
@@ -173,6 +177,7 @@ def test_sb3_ends_with_the_same_weights_after_a_killed_container_and_a_dead_driv
     batch.kill_container(*batch.jobs)
     wait_until(lambda: study.status()[0]["job"] == [*batch.jobs, None][1] is not None)
     driver.kill_tree()
+    (study.root / "hold").unlink()
     study.snakemake("--rerun-incomplete")
 
     assert len(batch.jobs) == 2

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BIN, TINY_PPO, TOY, TOY_CURVE, alive, wait_until, weights
+from harness import BIN, TOY, TOY_CURVE, alive, wait_until, weights
 
 PROFILE = ("--profile", "profiles/slurm")
 
@@ -221,7 +221,9 @@ def test_a_run_outlasts_real_time_limits_without_using_retries(study, slurm):
     output = study.start(*PROFILE, "--retries", "0").finish(seconds=900)
 
     assert "stopped by its job's time limit" in output
-    assert len(slurm.jobs(study)) == len(study.events("saved")) + 1 > 1
+    # A limit that comes just as the trainer ends leaves one more job, which has only to end again.
+    assert len(slurm.jobs(study)) == len(study.events("saved")) + len(study.events("end")) > 1
+    assert len(study.events("end")) in (1, 2) and study.events("saved")
     assert study.curve() == [(step, step) for step in range(1, 901)]
 
 
@@ -229,11 +231,12 @@ def test_a_run_outlasts_real_time_limits_without_using_retries(study, slurm):
 def test_sb3_ends_with_the_same_weights_after_a_warning_a_preemption_and_a_dead_driver(
     study, slurm
 ):
-    study.write(**TINY_PPO, steps=60_000, resources={"partition": "fragile"})
+    study.write_held_ppo(steps=40_000, resources={"partition": "fragile"})
     study.snakemake()
     (folder,) = study.folders()
     undisturbed = weights(folder), study.curve()
     study.rlgrid("reset", str(folder))
+    (study.root / "hold").touch()
 
     def trains_in_job(number):
         note = folder / "work/rlgrid.json"
@@ -248,6 +251,7 @@ def test_sb3_ends_with_the_same_weights_after_a_warning_a_preemption_and_a_dead_
     intruder = slurm.occupy("high")
     wait_until(lambda: len(slurm.jobs(study)) == 3)
     driver.kill_tree()
+    (study.root / "hold").unlink()
     slurm.run("scancel", intruder)
     study.snakemake("--rerun-incomplete")
 
