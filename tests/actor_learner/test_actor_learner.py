@@ -12,10 +12,21 @@ from rlgrid.runner.cluster import free_ports
 
 EXAMPLE = "examples/actor_learner"
 SECONDS = 1200  # only keeps a failure from hanging
+GATE = """
+        import os, time
+        while step >= {} and not os.path.exists(os.environ["RLGRID_ROOT"] + "/go"):
+            time.sleep(0.05)
+"""
 
 
-def start(study, *settings, flags=(), **environ):
+def start(study, *settings, flags=(), gate=None, **environ):
+    """Past the step `gate`, the evaluator waits for it to open, and so in turn do all others."""
     shutil.copytree(REPOSITORY / EXAMPLE, study.root / EXAMPLE)
+    if gate:
+        evaluator = study.root / EXAMPLE / "evaluator.py"
+        head, loop, tail = evaluator.read_text().partition("    while step < settings.steps:\n")
+        assert loop
+        evaluator.write_text(head + loop + GATE.format(gate) + tail)
     config = ["--configfile", f"{EXAMPLE}/study.yaml", "--config", "name=al", "seeds=1", *settings]
     return study.start(*flags, *config, GLOO_SOCKET_IFNAME="lo", **environ)
 
@@ -66,10 +77,11 @@ def test_a_short_run_prefills_learns_and_scores_its_last_policy(study):
 
 @pytest.mark.slow
 def test_it_goes_on_from_its_checkpoint_after_its_actors_are_killed(study):
-    driver = start(study, "steps=16000", "params={eval_every: 2000, eval_episodes: 1}")
+    driver = start(study, "steps=16000", "params={eval_every: 2000, eval_episodes: 1}", gate=6000)
     wait_until(lambda: log(study, "evaluator-0").count("return") >= 3, SECONDS)
     crew = processes(study)
     kill(crew["actor", 0], crew["actor", 1])  # One alone would finish so short a run.
+    study.open_gate()
 
     assert re.search("actor [01] was killed", driver.finish(seconds=SECONDS))
     assert not any(alive(process.pid) for process in crew.values())
