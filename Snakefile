@@ -8,6 +8,7 @@ rule all:
 
 
 include: "rules/train.smk"
+include: "rules/decide.smk"
 include: "rules/aggregate.smk"
 include: "rules/report.smk"
 include: "rules/evaluate.smk"

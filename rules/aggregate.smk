@@ -10,6 +10,7 @@ rule aggregate:
     input:
         results=driver.plan.results,
         evaluations=driver.evaluations.results,
+        decisions=driver.deciding.awaited,
         baselines=driver.reporting.baseline_files,
     output:
         runs=in_snakemakes_report(f"{REPORT}/runs.csv"),

@@ -3,7 +3,7 @@
 from rlgrid.driver import Driver
 
 driver = Driver(workflow)
-study = driver.study
+study = driver.study_for_rules
 config.update(study.config)
 
 REPORT = f"results/reports/{study.folder_name}"

@@ -11,15 +11,15 @@ from typing import Any
 from rich.live import Live
 
 from rlgrid import UserError, adopt, scaffold
+from rlgrid.adaptive.unfolding import standing
 from rlgrid.backends.queues import survey
-from rlgrid.code.editions import standing
 from rlgrid.files import explain
 from rlgrid.reset import reset
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.selection import select_all, select_one
 from rlgrid.study import DEFAULT_FILE, Study, evaluations, load_study
-from rlgrid.terminal import console, details, errors, live, tables, warn_unreachable
+from rlgrid.terminal import console, decisions, details, errors, live, tables, warn_unreachable
 from rlgrid.terminal.evaluations import failures, tally
 from rlgrid.terminal.text import outdated
 
@@ -133,6 +133,8 @@ def _status(options: argparse.Namespace) -> None:
     else:
         statuses = _survey(runs)
         console.print(tables.overview(statuses, scales, options.all), soft_wrap=False, crop=False)
+        for line in decisions.overview(study):
+            console.print(line)
         if played := evaluations.survey(study, statuses):
             console.print(f"\n{tally(played)}")
             if failed := failures(played, None if options.all else tables.MOST_ERRORS):
@@ -272,6 +274,7 @@ def _as_json(status: Status, study: Study) -> dict[str, Any]:
         "outdated": run.id in study.outdated,
         "path": str(status.folder.relative),
         "is_parent": run.is_parent,
+        "trial": run.trial,
         "step": status.step,
         "steps": run.steps,
         "seconds_left": status.seconds_left,

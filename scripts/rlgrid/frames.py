@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from rlgrid import UserError, suggest
+from rlgrid.adaptive.unfolding import standing
 from rlgrid.analysis import manifest
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.curves import as_curve
-from rlgrid.code.editions import standing
 from rlgrid.nested import flatten
 from rlgrid.runs import further, scoring
 from rlgrid.runs.folder import RunFolder, report_folder

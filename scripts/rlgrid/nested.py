@@ -26,6 +26,18 @@ def flatten(mapping: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def overlap(first: str, second: str) -> bool:
+    """Whether two dotted keys are the same, or one lies in the other."""
+    return f"{first}.".startswith(f"{second}.") or f"{second}.".startswith(f"{first}.")
+
+
+def assign_all(mapping: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    assigned = dict(mapping)
+    for dotted_key, value in values.items():
+        assigned = assign(assigned, dotted_key, value)
+    return assigned
+
+
 def assign(mapping: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
     """A copy with `a.b` set: as that very key where it exists, or else as `b` inside `a`."""
     head, dot, rest = dotted_key.partition(".")

@@ -10,8 +10,9 @@ import shlex
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -32,7 +33,7 @@ from snakemake.utils import available_cpu_count
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from rlgrid import UserError
-from rlgrid.backends.stage import RUNNER_RULES, Stage, id_of_output, job_id
+from rlgrid.backends.stage import DECIDE, RUNNER_RULES, Stage, id_of_output, job_id, trains
 from rlgrid.files import explain, write_text
 from rlgrid.runs.evaluations import folder_of_job
 
@@ -200,7 +201,7 @@ def _decide_with(dag: Any, stages: Stages) -> None:
     @patch(dag)
     async def clean(original: Any, **options: Any) -> None:
         """--delete-all-output spares the runs, as their logs may no longer give their results."""
-        for job in [job for job in dag.jobs if job.name == "train"]:
+        for job in list(filter(trains, dag.jobs)):
             dag.delete_job(job, recursive=False)
         await original(**options)
 
@@ -322,6 +323,25 @@ class Execution:
         change(settings, until=none, omit_from=none)
         change(self.workflow.execution_settings, no_hooks=True)
 
+    @contextmanager
+    def only_until(self, rule: str) -> Iterator[None]:
+        """For a run ahead of the call's own. Of the hooks, it calls only `onstart`."""
+        workflow, settings = self.workflow, self.workflow.dag_settings
+        until, forced = settings.until, {"forceall": False, "forcerun": frozenset()}
+        kept = {name: existing(settings, name) for name in forced}
+        hooks = {name: existing(workflow, name) for name in ("_onsuccess", "_onerror")}
+        change(settings, until=frozenset({rule}), **forced)
+        change(workflow, **dict.fromkeys(hooks, _no_hook))
+        yield
+        change(settings, until=until, **kept)
+        change(workflow, **hooks)
+        if rule in self.rules:
+            change(workflow, _onstart=_no_hook)
+
+    def count_as_failed(self) -> None:
+        """For the hooks of the next run, which leaves out what has failed."""
+        change(self.workflow, _onsuccess=existing(self.workflow, "_onerror"))
+
     def keep_local(self, but_those_that_ask: bool) -> None:
         """Only the runner's jobs leave this machine, and rules with `localrule: False`."""
         for rule in self.workflow.rules:
@@ -364,6 +384,10 @@ class Execution:
                 handler.addFilter(matters)
 
 
+def _no_hook(_log: object) -> None:
+    pass
+
+
 class Scheduler(JobScheduler):
     """Snakemake's scheduler, telling the stages of each job and asking them before each retry."""
 
@@ -375,6 +399,7 @@ class Scheduler(JobScheduler):
         self.stages = stages
         self.terminated = False
         self._next_look = 0.0
+        self._announced: set[Any] = set()
         change(self, job_rate_limiter=_rate_limiter(workflow.scheduling_settings))
         if existing(self, "_local_executor"):
             self._local_executor = LocalExecutor(workflow, logger)
@@ -389,9 +414,8 @@ class Scheduler(JobScheduler):
 
     @overrides
     def schedule(self) -> bool:
-        dag: Any = self.workflow.dag
         training, done = self.stages["train"], threading.Event()
-        training.scheduling([job for job in dag.needrun_jobs() if job.name == "train"])
+        self._announce()
 
         def listen() -> None:
             while not done.wait(1):
@@ -404,9 +428,15 @@ class Scheduler(JobScheduler):
         finally:
             done.set()
 
+    def _announce(self) -> None:
+        dag: Any = self.workflow.dag
+        jobs = set(filter(trains, dag.needrun_jobs())) - self._announced
+        self._announced |= jobs
+        self.stages["train"].scheduling(list(jobs))
+
     def _revive(self, run: str) -> None:
         dag: Any = self.workflow.dag
-        for job in [job for job in self.failed if job.name == "train" and job_id(job) == run]:
+        for job in [job for job in self.failed if trains(job) and job_id(job) == run]:
             self.failed.remove(job)
             change(self, _errors=bool(self.failed))
             change(job, attempt=1)
@@ -416,15 +446,34 @@ class Scheduler(JobScheduler):
         dag: Any = self.workflow.dag
         if (course := self.stages["train"].steer(self._revive)) == "end":
             raise KeyboardInterrupt
-        ready = dag.ready_jobs if course == "on" else []
         if held := self.stages["train"].held_back():
-            ready = [job for job in ready if not (job.name == "train" and held(job_id(job)))]
             self._executor.withdraw(held)
             # A run that gets going may lift the hold, but only one that ends wakes the scheduler.
             self._schedule_reevalutation(5)
-        return heapq.nlargest(self.WINDOW, ready, key=lambda job: job.priority)
+
+        def ready() -> Collection[Any]:
+            jobs: Collection[Any] = dag.ready_jobs if course == "on" else []
+            return [j for j in jobs if not (trains(j) and held(job_id(j)))] if held else jobs
+
+        while course == "on" and dag.has_unfinished_queue_input_jobs() and self._feed(ready()):
+            pass
+        return heapq.nlargest(self.WINDOW, ready(), key=lambda job: job.priority)
 
     open_jobs = overrides(property(_most_urgent))
+
+    def _feed(self, ready: Collection[Any]) -> bool:
+        dag: Any = self.workflow.dag
+        feeding = self.stages[DECIDE].feed(bool(ready), bool(self.running))
+        if feeding == "later":
+            self._schedule_reevalutation(1)
+        elif feeding == "fed":
+            self.workflow.async_run(dag.update_queue_input_jobs())
+            self._announce()
+        return feeding == "fed"
+
+    @overrides
+    def update_queue_input_jobs(self) -> None:
+        """Snakemake would look every ten seconds, while slots stand empty. `_feed` does it."""
 
     @overrides
     def _schedule_reevalutation(self, delay: float) -> None:

@@ -24,7 +24,7 @@ from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from rlgrid import UserError
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import JobState, Refused, Unreachable, follow, queue_of
-from rlgrid.backends.stage import RUNNER_RULES, job_id
+from rlgrid.backends.stage import RUNNER_RULES, job_id, trains
 from rlgrid.backends.submissions import Submissions, request_of
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.job_folder import JobFolder
@@ -80,7 +80,7 @@ class FollowingExecutor(RemoteExecutor):
             if sent := self._already_sent(folder):
                 self._adopted.add(folder)
                 self.report_job_submission(SubmittedJobInfo(job, sent))
-            elif folder.result_json.exists():  # this and a stop may have come while it waited
+            elif folder.goal.exists():  # this and a stop may have come while it waited
                 self._amend(folder, ended=True, waits=None)
                 self.report_job_success(SubmittedJobInfo(job))
             elif folder.id in stop_requests(folder.root):
@@ -179,7 +179,7 @@ class FollowingExecutor(RemoteExecutor):
     def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
         del self._open[folder]
         self._submissions.hurry()  # a limit on jobs has room again
-        if folder.result_json.exists():
+        if folder.goal.exists():
             self.report_job_success(info)
         elif folder in self._adopted and self._record(folder).verdict == "refused":
             self._submissions.add(info.job)
@@ -219,7 +219,7 @@ class FollowingExecutor(RemoteExecutor):
         """Take the held runs' jobs out of the queue, and leave those that have started."""
 
         def of_held_runs(jobs: Iterable[Any]) -> set[JobFolder]:
-            return {self.folder(job) for job in jobs if job.name == "train" and held(job_id(job))}
+            return {self.folder(job) for job in jobs if trains(job) and held(job_id(job))}
 
         if unsent := of_held_runs(self._submissions.waiting) - self._withdrawn:
             self._withdrawn |= unsent

@@ -8,8 +8,10 @@ from rlgrid.files import last_lines
 from rlgrid.terminal import errors
 
 # Their jobs are the runner's command, on any backend. Each has a folder that is its whole record.
-RUNNER_RULES = frozenset({"train", "evaluate", "video", "rlgrid_checkup"})
+RUNNER_RULES = frozenset({"train", "trial", "evaluate", "video", "rlgrid_checkup"})
+DECIDE = "decide"  # the rule whose inputs grow while the call runs
 Retry = Literal["free", "counted", "never"]
+Feeding = Literal["nothing", "later", "fed"]  # "fed": a rule's queue has new input
 Course = Literal["on", "pause", "end"]  # start jobs; start none; end the call as Ctrl-C would
 
 
@@ -25,7 +27,11 @@ class Stage:
         return None
 
     def scheduling(self, jobs: list[Any]) -> None:
-        """With all its jobs that are to run, before the first."""
+        """With its jobs that are to run, before the first of them. More may follow."""
+
+    def feed(self, ready: bool, running: bool) -> Feeding:
+        """Before each choice of jobs, told whether any can start and any are under way."""
+        return "nothing"
 
     def has_news(self) -> bool:
         """Whether to wake the scheduler for `steer`. Another thread asks, every second."""
@@ -46,6 +52,10 @@ class Stage:
 
     def stopping(self) -> None:
         """The user has interrupted the call."""
+
+
+def trains(job: Any) -> bool:
+    return job.name in ("train", "trial")
 
 
 def job_id(job: Any) -> str:

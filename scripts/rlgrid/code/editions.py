@@ -33,11 +33,6 @@ class Edition(NamedTuple):
     code: CodeRecord | None
 
 
-def standing(study: Study, root: Path) -> Study:
-    """For whoever only looks: the runs of a live driver, or else the best that each run has."""
-    return Editions(Today(study, root)).resolve("pinned" if has_driver(study, root) else "stand")
-
-
 def first_edition(id: str) -> str:
     return id[: id.rindex("-") + 1 + HASH_LENGTH]
 
@@ -47,40 +42,39 @@ def has_driver(study: Study, root: Path) -> bool:
 
 
 class Editions:
-    def __init__(self, today: Today) -> None:
-        self.today, self.study, self.root = today, today.study, today.root
+    def __init__(self, today: Today, policy: Policy) -> None:
+        self.today, self.study, self.root, self.policy = today, today.study, today.root, policy
         self.unrecorded: list[Run] = []  # stored without their code, so they count as today's
-        self._outdated: dict[str, list[str]] = {}
+        self.outdated: dict[str, list[str]] = {}  # the changed files, by run
+        self.parents: dict[str, Run] = {}
+        self._placed: dict[str, Run] = {}  # by the id that the settings give
+        self._pinned: dict[str, CodeRecord] = {}  # the last call's code, by today's snapshot
         self._recency = {id: rank for rank, id in enumerate(today.history.used)}
         self._models = {folder_name(name) for name in self.study.file.models}
         self._names, self._read = cache(self._list), cache(self._read_code)
         self._others = cache(self._other_models)
 
-    def resolve(self, policy: Policy) -> Study:
-        """The study with its runs in their folders."""
-        placed: dict[str, Run] = {}
-        self.unrecorded, self._outdated = [], {}
-        for planned in self.study.all_runs:
-            run = planned
-            if (parent := placed.get(run.parent_id or "")) and parent.id != run.parent_id:
+    def place(self, planned: Run) -> Run:
+        """The run in its folder. It keeps that, and its code, whatever happens afterwards."""
+        run, parent = planned, None
+        if planned.parent_id:
+            parent = self.place(self.study.parents[planned.parent_id])
+            self.parents[parent.id] = parent
+            if parent.id != planned.parent_id:
                 work = str(RunFolder(Path(), parent.id).work)
                 run = replace(run, parent={"path": work, "hash": parent.hash, "run": parent.id})
-            placed[planned.id] = run = self._place(run, policy)
-            if parent and parent.id in self._outdated and self._has_started(run.id):
-                self._outdated.setdefault(run.id, self._outdated[parent.id])
-        return replace(
-            self.study,
-            runs=[placed[run.id] for run in self.study.runs],
-            parents={
-                placed[id].id: replace(placed[id], is_parent=True) for id in self.study.parents
-            },
-            outdated=self._outdated,
-        )
+        if known := self._placed.get(planned.id):
+            return run.placed(known.id, known.code)
+        self._placed[planned.id] = run = self._choose(run, self.policy)
+        if parent and parent.id in self.outdated and self._has_started(run.id):
+            self.outdated.setdefault(run.id, self.outdated[parent.id])
+        return run
 
-    def _place(self, run: Run, policy: Policy) -> Run:
+    def _choose(self, run: Run, policy: Policy) -> Run:
         stored = self._stored(run)
         if not stored:
-            return run.placed(run.id, self.today.code(run))
+            code = self.today.code(run)
+            return run.placed(run.id, code and self._pinned.get(code["snapshot"], code))
         if len(stored) > 1:
             stored.sort(key=lambda e: -self._recency.get(e.code["snapshot"] if e.code else "", -1))
         changes = {e.id: self.today.changes(e.code, run) if e.code else [] for e in stored}
@@ -97,7 +91,9 @@ class Editions:
                 return run.placed(*edition)
         if policy != "retrain":
             if self._has_started(stored[0].id):
-                self._outdated[stored[0].id] = changes[stored[0].id]
+                self.outdated[stored[0].id] = changes[stored[0].id]
+            if policy == "pinned" and stored[0].code and (code := self.today.code(run)):
+                self._pinned[code["snapshot"]] = stored[0].code  # for runs that results call for
             return run.placed(*stored[0])
         code, first = self.today.code(run), first_edition(stored[0].id)
         names = (
@@ -116,7 +112,8 @@ class Editions:
         lost = not self.today.snapshot(edition.code["snapshot"])
         status = inspect(run.placed(*edition), folder)
         waits = status.job and not status.job.ended and len(status.attempts) <= status.job.attempts
-        failed = status.state == "failed" and status.trainable and not waits
+        # A failure is a trial's result.
+        failed = status.state == "failed" and status.trainable and not waits and run.trial is None
         return failed or (lost and not self.today.changes(edition.code, run))
 
     def _has_started(self, id: str) -> bool:

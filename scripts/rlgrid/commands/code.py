@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.code.editions import Editions
+from rlgrid.adaptive.unfolding import Unfolding
 from rlgrid.code.store import History
 from rlgrid.code.today import Today
 from rlgrid.nested import flatten
@@ -55,7 +55,7 @@ def diff_between(first: Run, second: Run, root: Path) -> None:
 
 def keep(study: Study, root: Path) -> None:
     today = Today(study, root)
-    standing = Editions(today).resolve("stand")
+    standing = Unfolding(today, "stand").study()
     successors, files = defaultdict(set), defaultdict(set)
     for run in standing.all_runs:
         if run.code and (changes := today.changes(run.code, run)) and (code := today.code(run)):

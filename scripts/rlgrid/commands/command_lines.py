@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.adaptive.unfolding import Unfolding
 from rlgrid.backends.queues import survey
-from rlgrid.code.editions import Editions, Policy
+from rlgrid.code.editions import Policy
 from rlgrid.code.today import Today
 from rlgrid.commands.by_hand import launches
 from rlgrid.runner import conda
@@ -24,7 +25,7 @@ from rlgrid.terminal import errors, warn_unreachable
 def print_commands(study: Study, names: list[str], root: Path) -> None:
     """Only they go to stdout. A finished run has none: pasted, it would spoil the run's files."""
     policy: Policy = "stand" if study.file.on_code_change == "keep" else "retrain"
-    runs = Editions(Today(study, root)).resolve(policy).all_runs
+    runs = Unfolding(Today(study, root), policy).study().all_runs
     asked = {run.id for run in (select_all(names, runs, root) if names else runs)}
     to_train = still_to_train(survey(runs, root, warn_unreachable))
     statuses = [s for s in to_train if s.run.id in asked and s.state not in LIVE]

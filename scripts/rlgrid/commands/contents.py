@@ -17,18 +17,19 @@ from rlgrid.runs.job_folder import RESULTS
 REMOVED = ".removed"  # in a folder that is being removed
 RUN = r"[^/]+/[^/]+/\d+-[0-9a-f]{12,}"
 EVALUATION = rf"(?:{RUN}|[^/]+/[^/]+/best)/[0-9a-f]{{12,}}"
-BOOKKEEPING = (".locks", ".drivers", ".tracking", ".colours.json")
+BOOKKEEPING = (".locks", ".drivers", ".tracking", ".colours.json", "tuning")
 
 # What says that a job is done comes first, so that a half removed one never passes for whole.
 JOB_FILES = (
-    "result.json trained scores further curve.csv replay.mp4 work work.earlier interrupted code "
-    "tracking logs attempts.json job.json model.txt failure.txt evaluation.json run.json"
+    "result.json held-* trained scores further curve.csv replay.mp4 work work.earlier interrupted "
+    "code tracking logs attempts.json job.json model.txt failure.txt evaluation.json run.json"
 )
 REPORT_FILES = (
     "index.html figures runs.csv curves.csv summary.csv improvement.csv profiles.csv "
     "efficiency.csv baselines.csv metrics.csv table.md table.tex envs.md envs.tex ablation.md "
-    "ablation.tex .curves.npz .explorer.json .figures .study.json"
+    "ablation.tex trials.csv .curves.npz .explorer.json .figures .study.json"
 )
+LOG_FILES = "decide.log decided aggregate.log report.log publish_all.log sync.log repository upload"
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,7 @@ KINDS = {
     "reports": Kind(r"[^/]+", 1, REPORT_FILES),
     "publish": Kind(r"[^/]+/[^/]+", 2, ""),  # each has a manifest
     "uploads": Kind(r"[^/]+", 1, "*.txt"),
-    "logs": Kind(
-        r"[^/]+", 1, "aggregate.log report.log publish_all.log sync.log repository upload"
-    ),
+    "logs": Kind(r"[^/]+", 1, LOG_FILES),
 }
 
 

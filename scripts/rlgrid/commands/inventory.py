@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
+from rlgrid.adaptive.unfolding import standing
 from rlgrid.backends.queues import QUEUES, Unreachable, queue_of
-from rlgrid.code.editions import first_edition, standing
+from rlgrid.code.editions import first_edition
 from rlgrid.code.store import snapshots_of
 from rlgrid.commands.contents import BOOKKEEPING, REMOVED, Entry, entries, our_parts
 from rlgrid.commands.study_files import StudyFiles
@@ -100,7 +101,8 @@ class Inventory:
                 self.files.append(planned.source.path)
                 wanted = set()
             study = standing(planned, self.root)
-            runs = {run.id for run in study.all_runs} - wanted  # a preset counts for what it adds
+            ids = {run.id for run in study.all_runs + study.with_parents(study.spare_seeds)}
+            runs = ids - wanted  # a preset counts for what it adds
             wanted |= runs
             self._want(reason, runs, study.folder_name, _named_paths(study))
         self.doubts += files.problems.values()

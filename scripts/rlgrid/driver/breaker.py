@@ -26,7 +26,7 @@ class Breaker:
 
     def note_life(self, status: Status) -> None:
         latest = status.attempts[-1] if status.attempts else None
-        exited = latest and latest.outcome == "exited"
+        exited = latest and latest.outcome in ("exited", "held")
         if (
             status.result
             or exited
@@ -50,4 +50,5 @@ class Breaker:
 
 def _groups(run: Run) -> list[str]:
     trainer = f"the trainer {run.trainer['name']}"
-    return [trainer, f"{run.label} with {trainer}", f"{run.env} with {trainer}"]
+    model = run.label if run.trial is None else f"the trials of {run.model}"
+    return [trainer, f"{model} with {trainer}", f"{run.env} with {trainer}"]

@@ -78,15 +78,21 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
                 "`rlgrid status` and `snakemake report` work beside it."
             )
     try:
-        runs = study.all_runs
-        paths = sorted(starting_paths(runs))
-        wants = str(study.source.path), study.folder_name, [run.id for run in runs], paths
-        Claim(str(lock.holder()), *wants).write(lock)
-        # A trial or a single target must not make us forget the real call, but that replaces them.
+        claim(root, study)
+        # --config or a single target must not make us forget the real call, but that replaces them.
         is_real = whole and study.output_name == study.name
         yield lock.folder / (REAL_CALL if is_real else SIDE_CALL)
     finally:
         lock.release()
+
+
+def claim(root: Path, study: Study) -> None:
+    """The caller holds the study's lock."""
+    lock = Lock(root / DRIVERS / folder_name(study.name))
+    runs = study.all_runs + study.with_parents(study.spare_seeds)
+    paths = sorted(starting_paths(runs))
+    wants = str(study.source.path), study.folder_name, [run.id for run in runs], paths
+    Claim(str(lock.holder()), *wants).write(lock)
 
 
 def record_call(path: Path, ended: bool) -> None:

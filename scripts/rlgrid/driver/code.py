@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.adaptive.unfolding import Unfolding
 from rlgrid.backends.queues import survey
-from rlgrid.code.editions import Editions, Policy, has_driver
+from rlgrid.code.editions import Policy, has_driver
 from rlgrid.code.store import History
 from rlgrid.code.today import Today
 from rlgrid.driver import calls
@@ -27,11 +28,12 @@ class Code:
     def __init__(self, study: Study, root: Path) -> None:
         self.root, driven = root, has_driver(study, root)
         self.today = Today(study, root)
-        self._editions = Editions(self.today)
         policy: Policy = "pinned" if driven or calls.carries_on(root, study) else "stand"
-        self.standing = self.study = self._editions.resolve(policy)
+        self.unfolding = Unfolding(self.today, policy)
+        self.standing = self.study = self.unfolding.study()
         if self.standing.outdated and policy != "pinned" and study.file.on_code_change != "keep":
-            self.study = self._editions.resolve("retrain")
+            self.unfolding = Unfolding(self.today, "retrain")
+            self.study = self.unfolding.study()
 
     def check(self, dry_run: bool = False) -> None:
         """Say what is outdated, and stop if it is too dear to train again unasked."""
@@ -60,7 +62,8 @@ class Code:
     def save(self, to_train: list[Run]) -> None:
         """Take the snapshots, and note today's for the runs that were stored without any."""
         self.today.note_outputs(training_has_ended=False)
-        unrecorded = self._editions.unrecorded
+        editions = self.unfolding.editions
+        unrecorded, editions.unrecorded = editions.unrecorded, []
         self.today.save(run.code for run in [*to_train, *unrecorded])
         for run in unrecorded:
             _record(run, RunFolder(self.root, run.id))
@@ -73,6 +76,13 @@ class Code:
                 history.used = [id for id in history.used if id not in used] + used
                 if training:
                     history.training[self.study.name] = time.time()
+
+    def follow(self, study: Study, added: list[Run]) -> None:
+        """The study has grown. Its new runs have the code that the call began with."""
+        known, self.study = {r.code["snapshot"] for r in self.study.all_runs if r.code}, study
+        if any(run.code and run.code["snapshot"] not in known for run in added):
+            self.save(added)
+        self.today.save(run.code for run in added)
 
     def _record_the_rest(self) -> None:
         """The first call may want only some runs. The others must not pass for later code."""

@@ -12,11 +12,13 @@ from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend, backend_named
 from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
-from rlgrid.backends.stage import RUNNER_RULES, Stage
+from rlgrid.backends.stage import DECIDE, RUNNER_RULES, Stage
 from rlgrid.driver import calls, doctor, preflight
 from rlgrid.driver.code import Code
+from rlgrid.driver.deciding import Deciding
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
+from rlgrid.driver.for_rules import StudyForRules
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.publishing import Publishing
 from rlgrid.driver.reporting import Reporting
@@ -28,7 +30,7 @@ from rlgrid.runner.cluster import tf_cluster
 from rlgrid.runner.conda import conda_spec
 from rlgrid.runs.run import Run
 from rlgrid.study import DEFAULT_FILE, Study, contract, load_study
-from rlgrid.terminal import console, live, plain_errors, summary
+from rlgrid.terminal import console, decisions, live, plain_errors, summary
 from rlgrid.terminal.text import outdated
 
 # These only read, so they need no lock and work beside a live driver.
@@ -50,22 +52,25 @@ class Driver:
                 raise UserError(NO_MODULE)
             calls.repeat_interrupted_call(self.root)
             self.code = Code(_load(workflow, self.root), self.root)
-        self.study = self.code.study
-        self.plan = Plan(self.study, self.root)
+        self.plan = Plan(self.code.study, self.root)
         asked = [
             played.resources.model_fields_set for played in self.study.file.evaluations.values()
         ]
-        self.resources = Resources(workflow, [*asked, *(r.resources for r in self.study.all_runs)])
+        runs = [*self.study.all_runs, *self.study.runs_to_come]
+        self.resources = Resources(workflow, [*asked, *(run.resources for run in runs)])
         self.training = Training(self.plan)
         self.evaluations = Evaluations(self.plan, self.code.today)
         self.reporting = Reporting(self.evaluations)
         self.repositories = Repositories(self.evaluations)
         self.publishing = Publishing(self.repositories)
         self.evaluating = Evaluating(self.evaluations, self.publishing)
+        self.deciding = Deciding(self.code, self.training, self.evaluations, self.evaluating)
+        self.study_for_rules = StudyForRules(self.plan, self.deciding)
         self.trackers = Trackers(self.plan)
         self.doctor = doctor.Doctor(self.code.today, self.resources)
         self._stages: dict[str, Stage] = {
-            "train": self.training,
+            **dict.fromkeys(["train", "trial"], self.training),
+            DECIDE: self.deciding,
             **dict.fromkeys(["aggregate", "report"], self.reporting),
             **dict.fromkeys(["evaluate", "video"], self.evaluating),
             **dict.fromkeys(["repository", "upload"], self.publishing),
@@ -82,6 +87,10 @@ class Driver:
         patches.on_inspection(workflow, self.plan.show_all)
         patches.on_execution(workflow, self._execute)
 
+    @property
+    def study(self) -> Study:
+        return self.plan.study
+
     def runner(self, _: Any) -> str:
         """The backend's way to start `python -m rlgrid.runner`."""
         return self._runner
@@ -96,7 +105,7 @@ class Driver:
         self.evaluations.plays = not targets <= READING_TARGETS
         self.evaluations.forced = execution.forces("evaluate")
         if not self.plan.trains:
-            self.plan.study = self.study = self.code.study = self.code.standing
+            self.plan.study = self.code.study = self.code.standing
         with plain_errors():
             preflight.check_targets(execution.workflow, targets)
             self.reporting.check()
@@ -106,7 +115,10 @@ class Driver:
             if kind.dryrun_exec:
                 self.code.check(dry_run=True)
                 preflight.check_scripts(self.study, self._to_train, self.root, self._to_play)
+                self.deciding.end_queue()
                 all_went_well = execution.run(execution.plugin.executor)
+                for line in decisions.overview(self.study) if self.plan.trains else ():
+                    console.print(line)
             elif targets == {doctor.TARGET}:
                 all_went_well = self._check_up(execution)
             elif targets <= READING_TARGETS:
@@ -167,7 +179,8 @@ class Driver:
                 work = len(self._to_train), len(self._to_play)
                 summary.opening(self.study, self.plan.statuses, *work, backend.name)
             with live.showing(self.training.snapshot):
-                succeeded = self._run(execution, backend.executor())
+                is_whole = not self.deciding.is_open or self._settle(execution, backend)
+                succeeded = self._run(execution, backend.executor()) and is_whole
             self.code.after_training()
             if held := self.training.breaker.verdict():
                 console.print(held, style="red")
@@ -184,20 +197,35 @@ class Driver:
             return succeeded
         self._summarize(self.training.trained)
         published = not publishes or self.publishing.summarize()
-        complete = self.plan.complete or not trains
+        complete = (self.plan.complete and self.study.is_settled) or not trains
         return published and complete and not execution.failed_rules - {"video"}
+
+    def _settle(self, execution: Execution, backend: Backend) -> bool:
+        """If the targets need runs that are not yet known, train the study ahead of them."""
+        with execution.only_until(DECIDE):
+            self._run(execution, backend.executor())
+        if DECIDE not in execution.rules:
+            return True
+        execution.failed_rules -= {"trial"}  # one that has lost is no failure of the call
+        self.plan.has_trained, self.evaluations.plays = True, False
+        self.repositories.follow_plan()
+        if execution.failed_rules or not self.study.is_settled:
+            execution.count_as_failed()
+            return False
+        return True
 
     def _prepare(self, backend: Backend, publishes: bool) -> None:
         """Every refusal comes before the first write."""
         self.plan.check(backend.name)
         tracking.check(self.study)
-        to_train, to_play = self._to_train, self._to_play
+        to_come = self.study.runs_to_come if self.plan.trains else []
+        to_train, to_play = self._to_train + to_come, self._to_play + self.evaluations.of(to_come)
         to_evaluate = to_play + (self.publishing.check() if publishes else [])
         preflight.check_scripts(self.study, to_train, self.root, to_play)
         if backend.shares_files:
             preflight.check_programs(self.study, to_train, self.root, to_play)
         self.code.check()
-        self.code.save(to_train)
+        self.code.save(self._to_train + [run for run in to_come if not run.awaits_tuning])
         self.code.today.save(run.code for run in to_play)
         self._ready(backend, to_train, to_evaluate)
 

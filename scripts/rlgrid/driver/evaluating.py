@@ -33,7 +33,7 @@ class Evaluating(Stage):
         self._study, self._publishing, self._repos = evaluations, publishing, publishing.repos
         self._root = evaluations.plan.root
         self._earlier_attempts: dict[str, int] = {}
-        self._ended = 0
+        self.endings = 0
 
     # What the rules ask.
 
@@ -105,8 +105,8 @@ class Evaluating(Stage):
 
     def _announce(self, own: Wanted) -> None:
         self._study.note_change()
-        self._ended += 1
-        count = f"[{self._ended}/{len(self._study.to_do)}]"
+        self.endings += 1
+        count = f"[{self.endings}/{len(self._study.to_do)}]"
         outcome = outcome_in(own.folder)
         words = describe(own.found.status.run, ", ".join(own.names), outcome)
         console.print(f"{count} {words}", style="red" if outcome.score is None else "green")

@@ -80,6 +80,20 @@ class Evaluations:
     def to_do(self) -> dict[str, Wanted]:
         return self._not_done if self.plays else {}
 
+    def of(self, runs: list[Run]) -> list[Run]:
+        """Those runs as they would play, with the code that the call began with."""
+        asked = self.plan.study.file.evaluations.values()
+        played = (evaluations.as_played(r, e) for r in runs if r.trainer["evaluate"] for e in asked)
+        return [run.placed(run.id, self.today.code(run, run.trainer["evaluate"])) for run in played]
+
+    def follow_plan(self) -> None:
+        """It has new runs."""
+        known, planned = self.wanted, self._not_done
+        del self.wanted, self._not_done
+        self.wanted, self._not_done = self.wanted | known, self._not_done | planned
+        self.today.save(entry.run.code for entry in self.to_do.values())
+        self.write_folders()
+
     # What the rules ask.
 
     def results(self, _: Any) -> list[str]:

@@ -19,6 +19,7 @@ class Plan:
         self.study, self.root = study, root
         self.trains = True
         self.shows_all = False
+        self.has_trained = False  # in an earlier run of Snakemake, within this call
         self._latest: list[Status] | None = None
 
     def show_all(self) -> None:
@@ -41,7 +42,7 @@ class Plan:
 
     @property
     def complete(self) -> bool:
-        return all(status.result for status in self.latest() if not status.run.is_parent)
+        return all(status.result for status in self.latest() if status.run.is_compared)
 
     @cached_property
     def by_id(self) -> dict[str, Status]:
@@ -49,10 +50,23 @@ class Plan:
 
     @property
     def to_train(self) -> list[Status]:
-        return self._unfinished if self.trains else []
+        return self._unfinished if self.trains and not self.has_trained else []
 
     def will_train(self, run: str) -> bool:
-        return self.trains and run in self._priorities
+        return self.trains and not self.has_trained and run in self._priorities
+
+    def follow(self, study: Study) -> list[Status]:
+        """Take on the runs that results have called for. Returns those that are to train."""
+        known, planned = self.by_id, {status.target for status in self._unfinished}
+        new = [r for r in study.all_runs if r.id not in known or _goes_further(r, known[r.id].run)]
+        known |= {status.run.id: status for status in survey(new, self.root, warn_unreachable)}
+        self.study, self.statuses = study, [known[run.id] for run in study.all_runs]
+        self.note_change()
+        self._unfinished = still_to_train(self.statuses)
+        self._priorities |= _in_order(self._unfinished)
+        added = [status for status in self._unfinished if status.target not in planned]
+        self._write_folders([known[run.id] for run in new], added)
+        return added
 
     def renew_code(self, run_id: str) -> None:
         """A run that has failed goes on with today's code, also in the same call."""
@@ -64,7 +78,11 @@ class Plan:
     # What the rules ask.
 
     def results(self, _: Any) -> list[str]:
-        return [s.folder.target for s in (self.statuses if self.shows_all else self.to_train)]
+        runs = self.statuses if self.shows_all else self.to_train
+        return [s.target for s in runs if s.run.trial is None and not s.run.awaits_tuning]
+
+    def trials(self) -> list[str]:
+        return [status.target for status in self._unfinished if status.run.hold]
 
     def run(self, wildcards: Any) -> Run:
         name = f"{wildcards.env}/{wildcards.model}/{wildcards.seed}-{wildcards.hash}"
@@ -96,7 +114,10 @@ class Plan:
                 )
 
     def write_folders(self) -> None:
-        for status in self.statuses:
+        self._write_folders(self.statuses, self.to_train)
+
+    def _write_folders(self, found: list[Status], to_train: list[Status]) -> None:
+        for status in found:
             if status.job and status.job.ended:
                 status.job.waits = None  # what an earlier call was told
             if status.job and status.job != status.folder.read_job():
@@ -104,7 +125,7 @@ class Plan:
             if status.result and not status.stored:
                 scoring.store(status.run, status.folder)
                 self.note_change()
-        for status in self.to_train:
+        for status in to_train:
             # Also for a live run, which is then scored as we will score it. Its hash is the same.
             status.folder.write_run(status.run)
 
@@ -114,7 +135,15 @@ class Plan:
 
     @cached_property
     def _priorities(self) -> dict[str, int]:
-        # Seed by seed. But those that a dead driver left behind already occupy slots, and those
-        # that failed before must not get their trainer held back before the others have had a go.
-        ordered = sorted(self._unfinished, key=lambda s: (s.state not in LIVE, s.state == "failed"))
-        return {status.run.id: len(ordered) - index for index, status in enumerate(ordered)}
+        return _in_order(self._unfinished)
+
+
+def _in_order(statuses: list[Status]) -> dict[str, int]:
+    # Seed by seed. But those that a dead driver left behind already occupy slots, and those that
+    # failed before must not get their trainer held back before the others have had a go.
+    ordered = sorted(statuses, key=lambda s: (s.state not in LIVE, s.state == "failed"))
+    return {status.run.id: len(ordered) - index for index, status in enumerate(ordered)}
+
+
+def _goes_further(run: Run, before: Run) -> bool:
+    return bool(run.hold) and run.hold != before.hold

@@ -11,7 +11,7 @@ from rlgrid.publish import choice, groups, repository
 from rlgrid.runs.evaluations import PUBLISHED_SEED, Evaluation, as_player
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
-from rlgrid.study import contract
+from rlgrid.study import Study, contract
 from rlgrid.terminal import console, errors
 from rlgrid.tracking import links
 
@@ -21,10 +21,14 @@ if TYPE_CHECKING:
 
 class Publishing(Stage):
     def __init__(self, repositories: Repositories) -> None:
-        self.repos, self.study, self.root = repositories, repositories.study, repositories.root
+        self.repos, self.root = repositories, repositories.root
         self.settings = repositories.settings
         self._account: Account | None = None
         self._uploads: dict[str, bool] = {}  # whether each succeeded
+
+    @property
+    def study(self) -> Study:
+        return self.repos.study
 
     def check(self) -> list[Run]:
         """Before anything trains. Returns the runs that may be evaluated."""
@@ -61,7 +65,7 @@ class Publishing(Stage):
 
         group, video = self.repos.groups[repo], self.repos.filmed(repo)
         folder = self.root / self.repos.folder(repo)
-        statuses = [status for status in self.repos.plan.latest() if not status.run.is_parent]
+        statuses = [status for status in self.repos.plan.latest() if status.run.is_compared]
         headline = build(
             self.study, statuses, group, self._seeds(repo), video, folder, self._account
         )

@@ -69,7 +69,10 @@ class Reporting(Stage):
         if (evaluated := self._evaluations.latest()) is not self._evaluated:  # also for new runs
             self._seen, self._evaluated, self._report = self.plan.latest(), evaluated, None
             runs = [(s.run.label, s.key) for s in self._compared]
-            self._digest = fingerprint(runs, [tuple(found.outcome) for found in evaluated])
+            outcomes = [tuple(found.outcome) for found in evaluated]
+            trials = [(s.run.id, s.state) for s in self._seen if s.run.trial is not None]
+            tuned = [(t.tuning.budget, t.ranking, t.spent, t.done) for t in self.study.tuned]
+            self._digest = fingerprint(runs, outcomes, trials, tuned, self.study.seeding)
         return self._digest
 
     def table_settings(self, wildcards: Any) -> str:
@@ -105,7 +108,7 @@ class Reporting(Stage):
 
     @property
     def _compared(self) -> list[Status]:
-        return [status for status in self._seen if not status.run.is_parent]
+        return [status for status in self._seen if status.run.is_compared]
 
     # Around the jobs.
 

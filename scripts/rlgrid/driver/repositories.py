@@ -16,6 +16,7 @@ from rlgrid.runs.job_folder import RESULTS, JobFolder
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, inspect
 from rlgrid.sharing import staging
+from rlgrid.study import Study
 from rlgrid.terminal import plain_errors
 
 VERSION = version("rlgrid")
@@ -31,12 +32,21 @@ class Purpose(NamedTuple):
 class Repositories:
     def __init__(self, evaluations: Evaluations) -> None:
         self._evaluations, plan = evaluations, evaluations.plan
-        self.plan, self.study, self.root = plan, plan.study, plan.root
+        self.plan, self.root = plan, plan.root
         self.today = evaluations.today
         self.publishes = False
         self.settings = plan.study.file.publish
         self.failed: set[str] = set()
         self.without_video: set[str] = set()
+
+    @property
+    def study(self) -> Study:
+        return self.plan.study
+
+    def follow_plan(self) -> None:
+        """It has other runs than at first."""
+        for known in ("groups", "_ranking", "_purposes"):
+            vars(self).pop(known, None)
 
     @cached_property
     def groups(self) -> dict[str, groups.Group]:

@@ -22,12 +22,12 @@ class Steering:
         self.stops_study = False
 
     def begin(self, runs: set[str]) -> None:
-        self._open = runs
+        self._open |= runs
         for run in runs & self._earlier_stops:
             self._stops.discard(run)
-        self._earlier_stops = set()
+        self._earlier_stops -= runs
         with suppress(OSError):  # a full disk fails runs, and not the call
-            self._inbox.announce(runs)
+            self._inbox.announce(self._open)
 
     def finished(self, run: str) -> None:
         self._open.discard(run)

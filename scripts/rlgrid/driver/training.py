@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from rlgrid import UserError
@@ -10,7 +9,9 @@ from rlgrid.backends.stage import Course, Retry, Stage, job_id, last_words
 from rlgrid.driver.breaker import Breaker
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.steering import Steering
-from rlgrid.runs import scoring
+from rlgrid.runs import scoring, trials
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, inspect
 from rlgrid.terminal import console, describe
 
@@ -24,21 +25,34 @@ class Training(Stage):
         self._taken_back: set[str] = set()  # by `rlgrid retry`, which overrules the breaker
         self._held: set[str] = set()  # while they had jobs, which may end after the hold has
         self._ending: set[str] = set()  # taken back before we saw their jobs end
+        self._ended_as: dict[str, Status] = {}  # each run after its latest job
+        self._counted: tuple[list[Status], int, int] = [], 0, 0
+        self.lost: set[str] = set()  # trials
+        self.endings = 0
         self.breaker = Breaker()
         self.trained = 0
         self.interrupted = False
 
-    @cached_property
-    def _statuses(self) -> dict[str, Status]:
-        return dict(self._plan.by_id)
+    def status_of(self, run: Run) -> Status:
+        """As its latest job has left it, or else as the call found it."""
+        if run.id not in self._plan.by_id:
+            return inspect(run, RunFolder(self._plan.root, run.id))
+        return self._status(run.id)
 
-    @cached_property
-    def _finished_before(self) -> int:
-        return sum(status.state == "finished" for status in self._plan.statuses)
+    def _status(self, run: str) -> Status:
+        found, ended = self._plan.by_id[run], self._ended_as.get(run)
+        return ended if ended and ended.run.hold == found.run.hold else found
+
+    def _count(self) -> str:
+        """Of the runs that are no trials, and of which the number may grow."""
+        if self._counted[0] is not self._plan.statuses:
+            runs = [s for s in self._plan.statuses if s.run.trial is None]
+            self._counted = self._plan.statuses, sum(s.is_done for s in runs), len(runs)
+        return f"[{self._counted[1] + self.trained}/{self._counted[2]}]"
 
     def snapshot(self) -> list[Status]:
         """All runs, of which only the active ones are read again."""
-        statuses = dict(self._statuses)
+        statuses = {s.run.id: self._status(s.run.id) for s in self._plan.statuses}
         for run in list(self._active):
             status = statuses[run] = self._inspect(run)
             if status.state not in ("running", "finished") and status.job and not status.job.ended:
@@ -54,7 +68,7 @@ class Training(Stage):
         return self._holds
 
     def _holds(self, run: str) -> bool:
-        broken = self.breaker.holds(self._statuses[run].run) and run not in self._taken_back
+        broken = self.breaker.holds(self._status(run).run) and run not in self._taken_back
         if broken and run in self._active:
             self._held.add(run)
         return broken or run in self.stopped
@@ -91,9 +105,8 @@ class Training(Stage):
         return "pause" if any(saving) else "end"
 
     def _take_back(self, run: str, revive: Callable[[str], None]) -> None:
-        if self._inspect(run).state == "failed":
+        if (status := self._inspect(run)).state == "failed" and status.run.trial is None:
             self._plan.renew_code(run)
-            self._statuses[run].run = self._plan.by_id[run].run
         self._taken_back.add(run)
         self._ending |= {run} & self._active
         revive(run)
@@ -112,18 +125,18 @@ class Training(Stage):
         self._held.discard(job_id(job))
 
     def succeeded(self, job: Any) -> None:
-        was_finished = self._statuses[job_id(job)].state == "finished"
+        was_done = self._status(job_id(job)).is_done
         status = self._ended(job_id(job))
-        self.trained += not was_finished
         if self._steering:
             self._steering.finished(job_id(job))
-        count = f"[{self._finished_before + self.trained}/{len(self._statuses)}]"
-        console.print(f"{count} {describe(status)}", style="green")
+        if status.run.trial is None:  # a trial is announced with its score
+            self.trained += not was_done
+            console.print(f"{self._count()} {describe(status)}", style="green")
 
     def failed(self, job: Any, retries_left: bool) -> Retry:
         if not self._plan.will_train(run := job_id(job)):
             return super().failed(job, retries_left)
-        attempts_before = len(self._statuses[run].attempts)
+        attempts_before = len(self._status(run).attempts)
         status = self._ended(run)
         if self._steering:
             self._steering.hear_stops()
@@ -138,7 +151,15 @@ class Training(Stage):
             self.breaker.note_failure(status)
         status.error = status.error or last_words(job) or None
         retry = self._judge(status, tried)
-        if retry == "free":
+        if status.run.trial is not None:
+            retry = self._judge_trial(status, tried, retry)
+            if status.is_done or run in self.lost:
+                if self._steering:
+                    self._steering.finished(run)
+                return "never"
+        if retry == "free" and not status.made_progress:
+            outlook, style = " Trying again.", "yellow"
+        elif retry == "free":
             outlook, style = f" It goes on from step {status.step:,}.", "yellow"
         elif retry == "counted" and retries_left and not self.breaker.holds(status.run):
             outlook, style = " Trying again.", "yellow"
@@ -171,10 +192,21 @@ class Training(Stage):
             return "free"
         return "counted"
 
+    def _judge_trial(self, status: Status, tried: bool, retry: Retry) -> Retry:
+        """Only its own failures make it lose, however many `--retries` allows."""
+        attempts = status.attempts[len(self._plan.by_id[status.run.id].attempts) :]
+        if not (tried and attempts) or attempts[-1].outcome == "stopped":
+            return retry
+        is_hopeless = retry == "never" and status.state == "failed"
+        if is_hopeless or trials.has_lost(attempts):
+            self.lost.add(status.run.id)
+        return "never" if retry == "never" else "free"
+
     def _ended(self, run: str) -> Status:
         self._active.discard(run)
         self._plan.note_change()
-        status = self._statuses[run] = self._inspect(run)
+        self.endings += 1
+        status = self._ended_as[run] = self._inspect(run)
         if status.result and not status.stored:  # its runner had another study's settings
             with suppress(UserError, OSError):
                 scoring.store(status.run, status.folder)
@@ -182,4 +214,5 @@ class Training(Stage):
         return status
 
     def _inspect(self, run: str) -> Status:
-        return inspect(self._statuses[run].run, self._statuses[run].folder)
+        found = self._plan.by_id[run]
+        return inspect(found.run, found.folder)

@@ -35,7 +35,7 @@ class Curve:
     last_step: int  # of anything logged, with or without a return
     counts: list[int] | None = None  # how many returns each row is the mean of, if not one
     notes: list[str] = field(default_factory=list)  # what was skipped or cut
-    due: bool = False  # whether it was cut where its budget ran out
+    due: bool = False  # whether it was cut where its budget ran out, or where it was asked to end
     further: Further | None = None  # if asked for
 
     def points(self) -> list[tuple[int, float]]:

@@ -42,12 +42,14 @@ def read_curve(
     budget: int | None = None,
     live: bool = False,
     also: Collection[str] | None = None,
+    until: int | None = None,
 ) -> Curve:
     """`resumes` holds what `prepare_resume` returned before each attempt, {} for the first.
 
     `saved` tells for each whether it found more in work/ than logs. A resumed run is cut at its
     `budget`. With `live`, the logs may end in the middle of a record. `also` names further
-    metrics, which are read in the same pass.
+    metrics, which are read in the same pass. The curve is `due`, and cut, at its first return at
+    or past the step `until`.
     """
     log = open_log(work, settings, resumes)
     log.live = live
@@ -62,7 +64,9 @@ def read_curve(
         except OSError as error:
             raise MetricsError(f"cannot read the metrics: {error}") from None
         last_step, notes, due = joiner.last_step(), log.notes(), None
-        if budget and len(resumes) > 1 and joiner.legs and last_step > budget:
+        if until:
+            due = returns.lowest_step(from_step=until)
+        elif budget and len(resumes) > 1 and joiner.legs and last_step > budget:
             due = due_at(budget, joiner.legs, lambda step: returns.lowest_step(from_step=step))
         if cut := due and returns.step_before(due + 1):
             notes.append(

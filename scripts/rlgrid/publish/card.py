@@ -91,7 +91,7 @@ class Card:
     def worst(self) -> float:
         """What a diverged seed counts as."""
         env = self.run.env
-        results = (s.result for s in self.statuses if s.run.env == env and not s.run.is_parent)
+        results = (s.result for s in self.statuses if s.run.env == env and s.run.is_compared)
         scores = [result.score for result in results if result and result.score is not None]
         scores += [seed.score for seed in self.seeds if not seed.diverged]
         return self.study.scale(env).worst(scores)

@@ -18,7 +18,7 @@ from rlgrid.runner.processes import GuardedTree, ProcessTree
 from rlgrid.runner.progress import Progress
 from rlgrid.runner.provenance import provenance
 from rlgrid.runner.stopping import Stop
-from rlgrid.runs import endings
+from rlgrid.runs import endings, trials
 from rlgrid.runs.checkpoints import lacks_checkpoint
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
@@ -56,7 +56,8 @@ def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop
             stop.check_fences()
             if ending.outcome == "exited":
                 folder.trained.touch()
-            patient = ending.outcome == "stopped" or progress.stalled()
+            saves = ending.outcome == "held" and run.trainer["resume"] == "continue"
+            patient = saves or ending.outcome == "stopped" or progress.stalled()
             grace = run.stop_timeout if patient else min(run.stop_timeout, SECONDS_FOR_THE_REST)
             peers.dismiss(finished=ending.outcome == "exited", grace=grace)
             tree.stop(grace)
@@ -85,6 +86,18 @@ def kill_strays(run: Run, folder: JobFolder, attempts: list[Attempt]) -> None:
     running = attempts and attempts[-1].outcome == "running"
     if running and attempts[-1].inode in (None, folder.path.stat().st_ino):
         ProcessTree(attempts[-1].token, containers.engine_of(run)).kill()
+
+
+def hold(run: Run, folder: RunFolder) -> bool:
+    """Whether a trial has come far enough. What befell it beyond that step does not count yet."""
+    attempts = folder.read_attempts() if run.hold else []
+    if not trials.curve_to_hold(run, folder, attempts):
+        return False
+    if attempts[-1].outcome in ("running", "stopped", "failed", "rejected"):
+        kill_strays(run, folder, attempts)
+        attempts[-1].outcome = "held"
+        folder.write_attempts(attempts)
+    return True
 
 
 def _reconsider(run: Run, folder: RunFolder, attempts: list[Attempt], by_itself: bool) -> None:
@@ -177,6 +190,8 @@ def _watch(
             return Ending("failed", NOTHING_WRITTEN) if _did_nothing(progress) else Ending("exited")
         if failure and time.monotonic() >= failed_at + SETTLING_SECONDS * failure.by_service:
             return failure
+        if progress.reached_hold():
+            return Ending("held")
         if progress.stalled():
             return Ending(
                 "failed", f"no sign of life for {progress.run.stall_timeout:g} s (`stall_timeout`)"
@@ -188,4 +203,4 @@ def _watch(
                 progress.folder.write_attempts(attempts)
             if reason := progress.began_again():
                 return Ending("discarded", reason)
-        processes.wait(0.2)
+        processes.wait(0.05 if progress.run.hold else 0.2)

@@ -1,4 +1,4 @@
-"""What a job does: bring one folder to its `result.json`, working only if it has to."""
+"""What a job does: bring one folder to its goal, working only if it has to."""
 
 import argparse
 import sys
@@ -9,7 +9,7 @@ from rlgrid import UserError
 from rlgrid.files import explain, write_text
 from rlgrid.metrics import MetricsError
 from rlgrid.runner.allocation import Request, allocate
-from rlgrid.runner.attempt import make_attempt
+from rlgrid.runner.attempt import hold, make_attempt
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runs import scoring
 from rlgrid.runs.checkups import CheckupFolder
@@ -69,11 +69,19 @@ def _request(options: argparse.Namespace) -> Request:
 
 def _train(folder: RunFolder, options: argparse.Namespace, stop: Stop) -> bool:
     run = folder.read_run()
-    if not scoring.stored_result(run, folder) and scoring.needs_training(run, folder):
+    is_there = scoring.stored_result(run, folder) or hold(run, folder)
+    if not is_there and scoring.needs_training(run, folder):
         with allocate(run, _request(options), stop) as allocation:
             # The attempt after a discarded one resumes nothing, so there are two at most.
             while make_attempt(run, folder, allocation, stop) == "discarded" and not stop.reason:
                 pass
+    is_done = _score(folder) or hold(run, folder)
+    if is_done and run.hold:
+        folder.held(run.hold).touch()
+    return is_done
+
+
+def _score(folder: RunFolder) -> bool:
     if folder.trained.exists() or folder.was_scored():
         # Whoever looks at the run scores it again, and so sees the same error.
         with suppress(MetricsError, scoring.FellShort):

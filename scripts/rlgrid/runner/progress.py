@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from rlgrid.metrics import latest_step
-from rlgrid.runs import endings
+from rlgrid.runs import endings, trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
@@ -22,7 +22,7 @@ class Progress:
         self._started = self._last_change = self._last_look = time.monotonic()
         self.sample()
         self._files = self._fingerprint()
-        self._next_check = 0.0
+        self._next_check = self._next_hold_check = 0.0
         self._new_ground: set[int] = set()  # the steps of checks at which it was further than ever
 
     def sample_is_due(self) -> bool:
@@ -30,18 +30,31 @@ class Progress:
         pause = min(max(1, self.attempt.seconds / 20), 30)
         return time.monotonic() - self._started >= self.attempt.seconds + pause
 
-    def sample(self) -> None:
+    def _step(self) -> int:
         noted = self.folder.read_trainer_note().get("step")
         logged = self._base + latest_step(
             self.folder.work, self.run.trainer["metrics"], [self.attempt.offsets], self._base > 0
         )
-        step = max(logged, noted if isinstance(noted, int) else 0)
+        return max(logged, noted if isinstance(noted, int) else 0)
+
+    def sample(self) -> None:
+        step = self._step()
         seconds, pace = round(time.monotonic() - self._started, 2), self.attempt.pace
         if len(pace) > 2 and pace[-1][0] - pace[-2][0] < seconds / MOST_SAMPLES:
             pace.pop()
         pace.append((seconds, step))
         if len(pace) > 2 * MOST_SAMPLES:
             del pace[1:-1:2]
+
+    def reached_hold(self) -> bool:
+        """Looks so often that a trial overshoots by about a hundredth of its time."""
+        if not self.run.hold or (began := time.monotonic()) < self._next_hold_check:
+            return False
+        is_near = self._step() >= self.run.hold
+        reached = is_near and trials.curve_to_hold(self.run, self.folder, self._attempts)
+        pause = max((began - self._started) / 100, 20 * (time.monotonic() - began))
+        self._next_hold_check = began + pause
+        return bool(reached)
 
     def began_again(self) -> str | None:
         """Reads all the logs, so ever more rarely, and only until the attempt is on new ground."""

@@ -27,6 +27,7 @@ def curve_of(
     attempts: list[Attempt],
     live: bool = False,
     also: Collection[str] | None = None,
+    until: int | None = None,
 ) -> Curve:
     """`attempts` are those that were kept."""
     return read_curve(
@@ -37,6 +38,7 @@ def curve_of(
         run.steps,
         live or (bool(attempts) and attempts[-1].outcome == "diverged"),
         also,
+        until,
     )
 
 

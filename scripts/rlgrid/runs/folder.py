@@ -59,7 +59,25 @@ class RunFolder(JobFolder):
 
     @property
     def end_marks(self) -> list[Path]:
-        return [self.trained, self.result_json]
+        return [self.trained, self.result_json, self.goal]
+
+    @property
+    def goal(self) -> Path:
+        return self.held(hold) if (hold := self._hold()) else self.result_json
+
+    @property
+    def runner_log(self) -> Path:
+        """Snakemake wants each wildcard of a rule's output in its log too."""
+        return self.logs / (f"runner-{hold}.log" if (hold := self._hold()) else "runner.log")
+
+    def held(self, step: int) -> Path:
+        """Exists once a trial's logs have come that far."""
+        return self.path / f"held-{step}"
+
+    def _hold(self) -> int | None:
+        with suppress(Damaged):
+            return self.read_run().hold
+        return None
 
     @property
     def bulk(self) -> list[Path]:

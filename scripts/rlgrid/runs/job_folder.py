@@ -46,6 +46,11 @@ class JobFolder:
         return f"{self.tree}/{self.id}/result.json"
 
     @property
+    def goal(self) -> Path:
+        """The file that says that its job has succeeded."""
+        return self.result_json
+
+    @property
     def job_json(self) -> Path:
         return self.path / "job.json"
 

@@ -7,7 +7,10 @@ FORMAT = 2
 
 # "running" also stays behind when the runner is killed. "rejected" is not worth a retry.
 # "diverged" failed on NaN, which ends the run. After "discarded", the next attempt begins clean.
-Outcome = Literal["running", "exited", "stopped", "failed", "rejected", "diverged", "discarded"]
+# "held" is a trial that has come as far as it was asked to.
+Outcome = Literal[
+    "running", "exited", "stopped", "failed", "rejected", "diverged", "discarded", "held"
+]
 # "refused" could never have started, and is not worth a retry.
 Verdict = Literal["failed", "interrupted", "cancelled", "refused"]
 

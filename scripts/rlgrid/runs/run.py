@@ -59,6 +59,9 @@ class Run:
     version: int = 1
     code: CodeRecord | None = None  # of its next attempt or, once finished, of its last
     place: str | None = None  # its id, if that is not the one that its settings give
+    trial: int | None = None  # its number in a tuning; such a run is outside the comparison too
+    hold: int | None = None  # the step to which a trial is to go, until it has been scored there
+    awaits_tuning: bool = False  # it stands in for the winner's run, with the space as its params
 
     @cached_property
     def hash(self) -> str:
@@ -106,7 +109,18 @@ class Run:
         """The model as tables show it, such as `ppo[learning_rate=0.001]`."""
         choices = ",".join(f"{key}={as_text(value)}" for key, value in self.swept.items())
         label = f"{self.model}[{choices}]" if choices else self.model
+        if self.trial is not None:
+            return f"{label} (trial {self.trial})"
         return f"{label} (parent)" if self.is_parent else label
+
+    @property
+    def is_compared(self) -> bool:
+        return not self.is_parent and self.trial is None
+
+    @property
+    def is_asked_for(self) -> bool:
+        """Whether it is to train for its own sake."""
+        return bool(self.hold) or (self.is_compared and not self.awaits_tuning)
 
     @property
     def parent_id(self) -> str | None:

@@ -46,7 +46,7 @@ class Stored(NamedTuple):
 
 def find(run: Run, folder: RunFolder) -> Stored | None:
     """The score under the study's settings, unless the logs can give a better one."""
-    wanted, outdated = _scoring(run), None
+    wanted, outdated = scoring_settings(run), None
     for place in folder.score_places():
         if (result := folder.read_result(place)) and _fits(result, wanted):
             if result.format == FORMAT and _has_size(result, place / CURVE):
@@ -104,7 +104,7 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
         commits=sorted({commit for attempt in kept if (commit := _commit(attempt))}),
         provenance=_short_provenance(kept[-1]) if kept else {},
         trainer=said,
-        scoring=_scoring(run),
+        scoring=scoring_settings(run),
         code=list(dict.fromkeys(filter(None, (a.provenance.get("code") for a in kept)))),
         notes=list(dict.fromkeys(notes)),
         factor=factor,
@@ -138,11 +138,11 @@ def store(run: Run, folder: RunFolder) -> None:
     with folder.storing_scores():
         present, place = folder.read_result(), _place_of(result, folder)
         if not present or _owns(run, folder):
-            if present and not _fits(present, _scoring(run)):
+            if present and not _fits(present, scoring_settings(run)):
                 displaced = Stored(present, folder.path).curve_text()
                 _write(folder, _place_of(present, folder), present, displaced)
             folder.write_run(run)
-        elif LATER_KEYS | present.scoring != _scoring(run):
+        elif LATER_KEYS | present.scoring != scoring_settings(run):
             _write(folder, place, result, text)
             return
         _write(folder, folder.path, result, text)
@@ -204,7 +204,7 @@ def _has_size(result: Result, path: Path) -> bool:
         return False
 
 
-def _scoring(run: Run) -> dict[str, Any]:
+def scoring_settings(run: Run) -> dict[str, Any]:
     settings = {**LATER_KEYS, **run.trainer["metrics"], "min_progress": run.min_progress}
     settings.pop("also", None)  # further metrics do not change the score
     return settings

@@ -13,7 +13,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt, Job, Result
 from rlgrid.runs.run import Run
 
-State = Literal["pending", "queued", "running", "interrupted", "failed", "finished"]
+State = Literal["pending", "queued", "running", "interrupted", "failed", "held", "finished"]
 LIVE: tuple[State, ...] = ("running", "queued")
 SCORE_OR_RESET = "Correct the study to score it as it is, or `rlgrid reset` it to train again."
 
@@ -40,6 +40,18 @@ class Status:
         return fingerprint(self.run.id, self.state, self.step, self.error, self.log)
 
     @property
+    def target(self) -> str:
+        """What Snakemake is asked for."""
+        if self.run.hold:
+            return str(self.folder.held(self.run.hold).relative_to(self.folder.root))
+        return self.folder.target
+
+    @property
+    def is_done(self) -> bool:
+        """Whether it has come as far as it was asked to."""
+        return self.state in ("finished", "held")
+
+    @property
     def step(self) -> int:
         if self.result:
             return self.result.steps
@@ -64,9 +76,14 @@ class Status:
 
     @property
     def fraction(self) -> float:
-        if self.result:
+        if self.is_done:
             return 1.0
-        return min(1.0, self.step / self.run.steps) if self.run.steps else 0.0
+        return min(1.0, self.step / self.last_step) if self.last_step else 0.0
+
+    @property
+    def last_step(self) -> int:
+        """That it is asked for, or 0 if only its trainer knows."""
+        return self.run.hold or self.run.steps or 0
 
     @property
     def seconds_left(self) -> float | None:
@@ -77,7 +94,7 @@ class Status:
         gained = attempt.step - attempt.pace[0][1] if attempt.pace else 0
         if gained <= 0:
             return None
-        return max(0, self.run.steps - attempt.step) * attempt.seconds / gained
+        return max(0, self.last_step - attempt.step) * attempt.seconds / gained
 
     @property
     def log(self) -> Path | None:
@@ -106,14 +123,17 @@ def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
     folder.refuse_later_format()
 
     # The lock is read first: a runner that ends meanwhile has written its records by then.
-    held = folder.lock().holder()
+    locked = folder.lock().holder()
     attempts, job = folder.read_attempts(), job or folder.read_job()
     status = Status(run, folder, "pending", attempts=attempts, job=job)
     trained = folder.trained.exists() or folder.result_json.exists()
-    if not trained and job and job.ended and job.cause and job.attempts == len(attempts):
+    was_held = bool(attempts) and attempts[-1].outcome == "held"
+    if not locked and (folder.held(run.hold).exists() if run.hold else was_held):
+        status.state = "held"
+    elif not trained and job and job.ended and job.cause and job.attempts == len(attempts):
         status.state = "failed" if job.verdict in ("failed", "refused") else "interrupted"
         status.error = job.cause
-    elif held:
+    elif locked:
         status.state = "running"
     elif trained:
         try:
@@ -125,7 +145,7 @@ def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
             status.trainable = mendable and not folder.was_scored()
             if not status.trainable:
                 status.error = f"{str(error).rstrip('.')}. {SCORE_OR_RESET}"
-    elif attempts:
+    elif attempts and not was_held:
         latest = attempts[-1]
         status.state = "failed" if latest.outcome in ("failed", "rejected") else "interrupted"
         status.error = latest.error or "it was killed without warning"
@@ -137,9 +157,9 @@ def still_to_train(statuses: list[Status]) -> list[Status]:
     wanted: set[str | None] = set()
     for status in reversed(statuses):  # children first: only they make a parent wanted
         run = status.run
-        if not status.result and status.trainable and (run.id in wanted or not run.is_parent):
+        if not status.is_done and status.trainable and (run.id in wanted or run.is_asked_for):
             wanted |= {run.id, run.parent_id}
-    return [s for s in statuses if s.run.id in wanted and not s.result]
+    return [s for s in statuses if s.run.id in wanted and not s.is_done]
 
 
 def doubt_short_runs(statuses: Iterable[Status]) -> None:

@@ -51,7 +51,7 @@ def survey(study: Study, statuses: Iterable[Status]) -> list[Progress]:
     found = []
     for status in statuses if study.file.evaluations else ():
         run, result = status.run, status.result
-        if run.trainer["evaluate"] and not run.is_parent and not (result and result.score is None):
+        if run.trainer["evaluate"] and run.is_compared and not (result and result.score is None):
             for name, evaluation in study.file.evaluations.items():
                 folder = _latest(status, evaluation) if result else None
                 found.append(Progress(status, name, folder, outcome_in(folder)))

@@ -2,15 +2,15 @@
 
 import glob
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from rlgrid.files import digest
-from rlgrid.nested import assign
+from rlgrid.nested import assign_all
 from rlgrid.runs.command import fill, placeholders
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
@@ -48,6 +48,12 @@ class Cell:
         given = self.settings.get("init_from") or None
         return given if isinstance(given, list) else [given]
 
+    @cached_property
+    def space(self) -> Layer:
+        """Empty unless it is tuned."""
+        given = (self.settings.get("tune") or {}).get("space", {})
+        return {key: values for key, values in given.items() if values is not None}
+
     @property
     def size(self) -> int:
         variants = math.prod(map(len, self.settings["sweep"].values()))
@@ -69,25 +75,37 @@ class Grid:
             self.selection.narrow(key, preset)
         self.layers = Layers(file, self.selection, [preset for _, preset in presets])
         self.parents: dict[str, Run] = {}
+        self._winners: Mapping[tuple[str, str], Layer] = {}
         self._digest = cache(digest)
         self._defaults = vars(Settings())
         self._specs = {name: t.spec(name) for name, t in file.trainers.items()}
 
-    def runs(self) -> list[Run]:
-        """Seed by seed, so that a half-done study covers every cell. Also fills `parents`."""
+    def runs(self, winners: Mapping[tuple[str, str], Layer]) -> list[Run]:
+        """Seed by seed, so that a half-done study covers every cell. Also fills `parents`.
+
+        `winners` has the params that tuning has chosen so far, by env and model.
+        """
+        self._winners = winners
         by_seed: dict[int, list[Run]] = {seed: [] for seed in self.selection.seeds}
-        distinct: dict[str, Run] = {}
+        distinct: dict[tuple[str, str], Run] = {}
         for cell in self._cells():
+            tuned = cell.model if cell.space else ""  # a winner may well equal another model
             for variant, origin in self._selected(cell):
                 for index, run in enumerate(self._seeded(variant, origin, cell.seeds)):
                     if index == 0:
-                        check_run(self.source, run)
-                        self._check_distinct(run, distinct.setdefault(run.hash, run))
+                        if not cell.space:  # its tuning is checked instead
+                            check_run(self.source, run)
+                        self._check_distinct(run, distinct.setdefault((run.hash, tuned), run))
                     by_seed[run.seed].append(run)
         self.selection.check_variants()
         if not distinct:
             raise self.source.error([], "every run is skipped, so the study has none")
         return [run for runs in by_seed.values() for run in runs]
+
+    def untuned_run(self, cell: Cell) -> Run | None:
+        """Of the first seed that has one."""
+        variant, origin = next(self._variants(replace(cell, settings=cell.settings | {"tune": {}})))
+        return next(self._seeded(variant, origin, cell.seeds), None)
 
     def _cells(self) -> list[Cell]:
         axes: dict[str, list[Any]] = {
@@ -119,13 +137,13 @@ class Grid:
         # A trainer's timeouts are defaults for its runs.
         settings = self._defaults | self.file.trainers[name].given(Supervision) | cell.settings
         axes = settings["sweep"]
+        winner = self._winners.get((cell.env, cell.model)) if cell.space else None
         for key, values in axes.items():
             if len(values) == 1 and is_schedule(values[0]) and name not in BUILT_IN_TRAINERS:
                 raise self.source.error(["sweep", key], f"{NO_RANGES}. One value goes in `params`.")
         for origin, *values in product(cell.origins, *axes.values()):
-            swept, params = dict(zip(axes, values, strict=True)), settings["params"]
-            for key, value in swept.items():
-                params = assign(params, key, value)
+            swept = dict(zip(axes, values, strict=True))
+            params = assign_all(settings["params"], swept | (winner or cell.space))
             if origin and len(cell.origins) > 1:
                 swept["init_from"] = _origin_name(origin, cell.origins)
             run = Run(
@@ -138,6 +156,7 @@ class Grid:
                 trainer=self._specs[name],
                 study=str(self.file.name),
                 tracking=self.file.tracking.model_dump(exclude_none=True),
+                awaits_tuning=bool(cell.space and not winner),
                 **{key: settings[key] for key in COPIED_SETTINGS},
             )
             yield run, origin
@@ -217,7 +236,7 @@ class Grid:
             when = override.when
             self.selection.check([*key, "env"], "env", when.env, envs)
             self.selection.check([*key, "model"], "model", when.model, list(self.file.models))
-            if unknown := set(when.seed or []) - set(self.file.seeds):
+            if unknown := set(when.seed or []) - set(self.selection.seeds_of_file):
                 raise self.source.error([*key, "seed"], f"{min(unknown)} is no seed of the study")
 
     def _check_distinct(self, run: Run, twin: Run) -> None:

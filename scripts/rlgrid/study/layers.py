@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rlgrid.nested import flatten, merge
+from rlgrid.nested import flatten, merge, overlap
 from rlgrid.study.model import Preset, Settings, StudyFile
 from rlgrid.study.selection import Selection, matches
 from rlgrid.study.source import Key
@@ -52,7 +52,7 @@ class Layers:
         for preset in self._presets:
             settings = merge(_without_axes(settings, preset.get("params", {})), preset)
         if block is not None:
-            return settings | {"sweep": {}, "init_from": block.get("init_from")}
+            return settings | {"sweep": {}, "tune": None, "init_from": block.get("init_from")}
         return settings
 
 
@@ -65,11 +65,12 @@ def _given(layer: Settings) -> Layer:
 
 
 def _without_axes(settings: Layer, params: dict[str, Any]) -> Layer:
-    """Setting a swept param in a later layer drops its axis."""
-    fixed = [f"{key}." for key in flatten(params)]
-    axes = {
-        axis: values
-        for axis, values in settings["sweep"].items()
-        if not any(key.startswith(f"{axis}.") or f"{axis}.".startswith(key) for key in fixed)
-    }
-    return settings | {"sweep": axes}
+    """Setting a swept or tuned param in a later layer drops its axis."""
+    fixed = flatten(params)
+
+    def others(axes: Layer) -> Layer:
+        return {axis: axes[axis] for axis in axes if not any(overlap(axis, key) for key in fixed)}
+
+    if tune := settings.get("tune"):
+        settings = settings | {"tune": tune | {"space": others(tune.get("space", {}))}}
+    return settings | {"sweep": others(settings["sweep"])}

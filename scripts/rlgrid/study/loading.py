@@ -20,10 +20,12 @@ from rlgrid.study.layers import layers_of
 from rlgrid.study.measures import check_metrics
 from rlgrid.study.model import Preset, Settings, StudyFile
 from rlgrid.study.section import Section
+from rlgrid.study.seeding import Seeding
 from rlgrid.study.selection import Selection
 from rlgrid.study.source import COMMAND_LINE, Key, Source, read_assignments
 from rlgrid.study.suites import BUILT_IN_SUITES
 from rlgrid.study.trainers import BUILT_IN_TRAINERS, check_trainer
+from rlgrid.study.tunings import Tuned, Tuning, tunings_of
 
 DEFAULT_FILE = Path("config.yaml")
 S = TypeVar("S", bound=Section)
@@ -46,10 +48,20 @@ class Study:
     normalize: dict[str, tuple[float, float]]
     config: dict[str, Any]  # the file as resolved, for a user's rules
     outdated: dict[str, list[str]] = field(default_factory=dict)  # the changed files, by run
+    grid: Grid | None = None  # which made its runs
+    tunings: list[Tuning] = field(default_factory=list)
+    least_seeds: int | None = None  # of `seeds: {min, max}`; as loaded, it has the runs of `max`
+    # These three follow from the results so far; see `rlgrid.adaptive`.
+    tuned: list[Tuned] = field(default_factory=list)
+    seeding: Seeding | None = None
+    spare_seeds: list[Run] = field(default_factory=list)  # the runs of those not asked for
 
     @cached_property
     def all_runs(self) -> list[Run]:
-        """With each parent ahead of its first child."""
+        """With the trials first, and each parent ahead of its first child."""
+        return self.with_parents([*(t.run for tuned in self.tuned for t in tuned.runs), *self.runs])
+
+    def with_parents(self, runs: list[Run]) -> list[Run]:
         ordered: dict[str, Run] = {}
 
         def add(run: Run) -> None:
@@ -57,9 +69,20 @@ class Study:
                 add(self.parents[run.parent_id])
             ordered[run.id] = run
 
-        for run in self.runs:
+        for run in runs:
             add(run)
         return list(ordered.values())
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether all its runs are known."""
+        return all(t.winner for t in self.tuned) and (not self.seeding or self.seeding.settled)
+
+    @property
+    def runs_to_come(self) -> list[Run]:
+        """Like those that results may yet call for."""
+        stand_ins = [run for run in self.runs if run.awaits_tuning]
+        return [] if self.is_settled else stand_ins + self.spare_seeds
 
     @property
     def name(self) -> str:
@@ -139,7 +162,7 @@ def study_of(source: Source) -> Study:
 
     file.name = file.name or source.path.stem
     grid = Grid(source, file, presets)
-    runs = grid.runs()
+    tunings, runs = tunings_of(grid), grid.runs(winners={})
     suites = {name: file.suites[name] for name in file.envs if name in file.suites}
     normalize = merge(*(suite.normalize for suite in suites.values()), file.normalize)
     return Study(
@@ -150,6 +173,9 @@ def study_of(source: Source) -> Study:
         suites={name: suite.envs for name, suite in suites.items()},
         normalize=normalize,
         config=_resolved(file, [preset for _, preset in presets], grid.selection, normalize),
+        grid=grid,
+        tunings=tunings,
+        least_seeds=grid.selection.least_seeds,
     )
 
 
@@ -182,7 +208,7 @@ def _validate(source: Source, section: type[S], values: dict[str, Any], prefix: 
 
 
 def _explain(details: ErrorDetails) -> tuple[Key, str]:
-    key = [part for part in details["loc"] if part != "[key]"]
+    key = [part for part in details["loc"] if part not in ("[key]", "[fixed]", "[range]")]
     context = details.get("ctx", {})
     match details["type"]:
         case "unknown_key":

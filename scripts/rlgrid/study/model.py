@@ -1,14 +1,17 @@
 """The study file. This model is the one source of its validation and of its JSON Schema."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
     JsonValue,
     StrictBool,
+    Tag,
+    model_validator,
 )
 
 from rlgrid.study.baselines import Baseline
@@ -18,7 +21,9 @@ from rlgrid.study.section import Section
 from rlgrid.study.sweeps import Sweep
 from rlgrid.study.tracking import Tracking
 from rlgrid.study.trainer_model import Supervision, Trainer
+from rlgrid.study.tune import Tune
 from rlgrid.study.values import (
+    MAX_RUNS,
     Count,
     Mebibytes,
     Name,
@@ -59,7 +64,7 @@ def _choices(value: Any) -> Any:
 class Settings(Supervision):
     """Run settings. They may stand at the top, or in a suite, model, override or preset."""
 
-    nullable = {"steps", "init_from"}
+    nullable = {"steps", "init_from", "tune"}
 
     trainer: Name = "sb3"
     """`sb3`, or a key of `trainers`."""
@@ -69,6 +74,8 @@ class Settings(Supervision):
     """Handed to the trainer."""
     sweep: Sweep = {}
     """Further axes of the grid: for each param, the values to try."""
+    tune: Tune | None = None
+    """A space of params to search, and a budget."""
     init_from: Annotated[
         list["InitFrom | None"] | None, BeforeValidator(_choices, json_schema_input_type=Any)
     ] = None
@@ -139,6 +146,28 @@ class Override(Settings):
     """Leave the matching runs out."""
 
 
+class SeedRange(Section):
+    """Seeds are added in rounds, until the comparison is decided."""
+
+    min: Count
+    max: Annotated[Count, Field(le=MAX_RUNS)]
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.min < 2:
+            raise ValueError("`min` must be 2 or more, as one seed can decide nothing")
+        if self.max < self.min:
+            raise ValueError(f"`max` is {self.max}, which is less than `min`")
+        return self
+
+
+# An error's key leaves out tags in brackets.
+AnySeeds = Annotated[
+    Annotated[Seeds, Tag("[fixed]")] | Annotated[SeedRange, Tag("[range]")],
+    Discriminator(lambda value: "[range]" if isinstance(value, dict | SeedRange) else "[fixed]"),
+]
+
+
 class Preset(Settings):
     """Applied after all else in the file. `--config` is one more, applied last."""
 
@@ -146,7 +175,7 @@ class Preset(Settings):
     """Keep only these envs or suites; patterns are allowed."""
     models: Names | None = None
     """Keep only these models, or variants such as ppo[lr=0.001]; patterns are allowed."""
-    seeds: Seeds | None = None
+    seeds: AnySeeds | None = None
 
 
 def models_by_name(value: Any) -> Any:
@@ -184,8 +213,8 @@ class StudyFile(Settings):
             models_by_name, json_schema_input_type=str | list[str] | dict[str, Model | None]
         ),
     ]
-    seeds: Seeds = [0]
-    """A count (3 means 0, 1 and 2) or a list."""
+    seeds: AnySeeds = [0]
+    """A count (3 means 0, 1 and 2), a list, or {min: 5, max: 30} for as many as it takes."""
     overrides: OneOrMany[Override] = []
     """Settings for some runs. Later entries win."""
     on_code_change: Literal["ask", "retrain", "keep"] = "ask"

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from rlgrid import suggest
 from rlgrid.runs.run import Run
-from rlgrid.study.model import Preset, StudyFile
+from rlgrid.study.model import Preset, SeedRange, StudyFile
 from rlgrid.study.source import Key, Source
 from rlgrid.study.variants import Choices, chosen, split_choices
 
@@ -14,7 +14,9 @@ class Selection:
     def __init__(self, source: Source, file: StudyFile) -> None:
         self.source, self.file = source, file
         self.suite_of = self._listed_envs()
-        self.envs, self.models, self.seeds = list(self.suite_of), list(file.models), file.seeds
+        self.envs, self.models = list(self.suite_of), list(file.models)
+        self._choose_seeds(file.seeds)
+        self.seeds_of_file = self.seeds
         self._selectors: dict[str, tuple[str, Choices]] = {}  # those of `models`, by their text
         self._key: Key = []
         self._matched: set[str] = set()
@@ -34,7 +36,11 @@ class Selection:
             self.check(self._key, "model", patterns, list(self.file.models))
             self.models = [name for name in self.file.models if matches(patterns, [name])]
         if preset.seeds is not None:
-            self.seeds = preset.seeds
+            self._choose_seeds(preset.seeds)
+
+    def _choose_seeds(self, seeds: list[int] | SeedRange) -> None:
+        self.seeds = seeds if isinstance(seeds, list) else list(range(seeds.max))
+        self.least_seeds = None if isinstance(seeds, list) else seeds.min
 
     def variants(self, variants: list[Run]) -> list[Run]:
         """Those of one env × model that `models` keeps."""

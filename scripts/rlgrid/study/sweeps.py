@@ -10,7 +10,7 @@ from rlgrid.study.values import Name
 
 NO_RANGES = (
     "a sweep takes a list of the values to try, such as [1e-4, 1e-3, 1e-2], and no range or "
-    "distribution"
+    "distribution, which go in `tune`"
 )
 
 _NUMBER = r"[-+]?\.?\d[\d_]*(\.\d+)?(e[-+]?\d+)?"
@@ -27,6 +27,11 @@ def is_schedule(value: Any) -> bool:
     return isinstance(value, dict) and list(value) == ["linear"]
 
 
+def is_range(value: Any) -> bool:
+    """As other tools write one."""
+    return isinstance(value, str) and bool(_RANGE.fullmatch(value))
+
+
 def _listed(axis: Any) -> Any:
     if axis is None:
         raise ValueError("it has no values. List them, as in [a, b]; for null itself, [null].")
@@ -39,7 +44,7 @@ def _listed(axis: Any) -> Any:
         raise ValueError(f"{NO_RANGES}. If {axis!r:.80} is one value, put it in a list, in quotes.")
     values = axis if isinstance(axis, list) else [axis]
     for value in values:
-        if isinstance(value, str) and _RANGE.fullmatch(value):
+        if is_range(value):
             raise ValueError(f"{NO_RANGES}, as in {value!r:.80}")
     return values
 
@@ -53,4 +58,5 @@ def _shallow(key: str) -> str:
 Axis = Annotated[
     list[JsonValue], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Any)
 ]
-Sweep = dict[Annotated[Name, AfterValidator(_shallow)], Axis]
+DottedName = Annotated[Name, AfterValidator(_shallow)]
+Sweep = dict[DottedName, Axis]

@@ -18,7 +18,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def _distinct(values: list[T]) -> list[T]:
+def distinct(values: list[T]) -> list[T]:
     for value, count in Counter(map(repr, values)).items():
         if count > 1:
             raise ValueError(f"{value} is listed {count} times")
@@ -94,14 +94,14 @@ Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[
     list[Name],
     BeforeValidator(_listed, json_schema_input_type=str | list[str]),
-    AfterValidator(_distinct),
+    AfterValidator(distinct),
 ]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 Seeds = Annotated[
     list[Whole],
     BeforeValidator(_seeds, json_schema_input_type=int | list[int]),
-    AfterValidator(_distinct),
+    AfterValidator(distinct),
 ]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=str)]
 Mebibytes = Annotated[int, Field(gt=0), BeforeValidator(_mebibytes, json_schema_input_type=str)]

@@ -76,7 +76,7 @@ def never_logged(statuses: list[Status], scores: dict[str, Scores]) -> Text:
 
 def _never_logged(statuses: list[Status], scores: dict[str, Scores]) -> Iterator[str]:
     """One run's logs stand for all."""
-    sound = [s for s in statuses if s.result and s.result.score is not None and not s.run.is_parent]
+    sound = [s for s in statuses if s.result and s.result.score is not None and s.run.is_compared]
     for metric in (metric for metric, found in scores.items() if not found):
         if lacking := [s for s in sound if metric in s.run.trainer["metrics"].get("also", {})]:
             run, folder = lacking[0].run, lacking[0].folder

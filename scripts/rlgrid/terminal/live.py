@@ -15,6 +15,7 @@ from rlgrid.terminal.text import console, waits
 
 
 def progress(statuses: list[Status]) -> RenderableType:
+    statuses = tables.without_past_trials(statuses)
     active = tables.active_runs(statuses, most=max(1, min(12, console.height - 8)))
     return Group(tables.headline(statuses), *filter(None, [active, waits(statuses)]))
 

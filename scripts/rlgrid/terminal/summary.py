@@ -3,10 +3,12 @@
 from functools import partial
 from pathlib import Path
 
+from rich.text import Text
+
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 from rlgrid.study.evaluations import Progress
-from rlgrid.terminal import tables
+from rlgrid.terminal import decisions, tables
 from rlgrid.terminal.evaluations import failures, further_scores, never_logged, tally
 from rlgrid.terminal.text import console, counts, notes
 
@@ -21,7 +23,10 @@ def opening(
     if to_evaluate:
         where = "" if to_train else f" {place}"
         plan += f" {to_evaluate:,} evaluation{'s' * (to_evaluate > 1)} to do{where}."
-    console.print(f"Study {study.output_name}: ", counts(statuses), f". {plan}", sep="")
+    shown = counts(tables.without_past_trials(statuses))
+    console.print(f"Study {study.output_name}: ", shown, f". {plan}", sep="")
+    for line in decisions.overview(study):
+        console.print(line)
     unable = {run.trainer["name"] for run in study.runs if not run.trainer["evaluate"]}
     for name in sorted(unable) if study.file.evaluations else ():
         console.print(f"trainers.{name} has no `evaluate`, so its runs get no evaluations.")
@@ -34,13 +39,18 @@ def closing(
     report: Path,
     trained: int | None,
 ) -> None:
+    # Where every trial has lost, their errors are all that there is to say.
+    unwon = {entry.run.id for t in study.tuned if t.done and not t.winner for entry in t.runs}
+    failed = [status for status in statuses if status.run.id in unwon]
+    statuses = tables.without_past_trials(statuses)
     scores, ranking = further_scores(study, evaluations, report / "runs.csv"), None
     if (metric := study.rank_by) in scores:
         ranking = tables.Column(metric, scores[metric], partial(study.scale, metric=metric))
     console.print()
     console.print(tables.cell_table(statuses, study.scale, ranking), soft_wrap=False)
-    troubles = never_logged(statuses, scores), tables.problems(statuses), failures(evaluations)
-    for remarks in filter(None, [notes(statuses), *troubles]):
+    problems, decided = tables.problems(failed + statuses), decisions.overview(study)
+    troubles = never_logged(statuses, scores), problems, failures(evaluations)
+    for remarks in filter(None, [Text("\n").join(decided), notes(statuses), *troubles]):
         console.print()
         console.print(remarks)
     finished = sum(status.state == "finished" for status in statuses)

@@ -24,7 +24,13 @@ class Column(NamedTuple):
     scales: Scales
 
 
+def without_past_trials(statuses: list[Status]) -> list[Status]:
+    """A line on their tuning stands for those that have been scored."""
+    return [s for s in statuses if s.run.trial is None or s.run.hold]
+
+
 def overview(statuses: list[Status], scales: Scales, everything: bool) -> RenderableType:
+    statuses = statuses if everything else without_past_trials(statuses)
     parts: list[RenderableType] = [headline(statuses)]
     if everything or len(statuses) <= MOST_ROWS:
         cells = _grouped(statuses, env=True, model=True).values()
@@ -92,8 +98,9 @@ def cell_table(
     table = _table("env", "model", "runs", *(f"mean {column.metric}" for column in columns))
     for (env, model), members in list(cells.items())[:MOST_ROWS]:
         # The scores of different envs or models do not average.
-        peers = [s for s in statuses if s.run.env == env and not s.run.is_parent] if model else []
-        means = (_mean(column, members, peers, bool(env and model)) for column in columns)
+        peers = [s for s in statuses if s.run.env == env and s.run.is_compared] if model else []
+        averages = bool(env and model) and members[0].run.trial is None
+        means = (_mean(column, members, peers, averages) for column in columns)
         table.add_row(env or "(all)", model or "(all)", counts(members), *means)
     return _cut(table, len(cells) - MOST_ROWS)
 
@@ -142,8 +149,8 @@ def _seconds_left(statuses: list[Status]) -> float | None:
         if s.seconds_left is not None and (latest := s.attempts[-1])
     ]
     per_step = sum(seconds for seconds, _ in timed) / max(1, sum(steps for _, steps in timed))
-    waiting = [s for s in statuses if s.state not in ("finished", "failed") and not s.seconds_left]
-    work = sum(known) + per_step * sum(max(0, (s.run.steps or 0) - s.step) for s in waiting)
+    waiting = [s for s in statuses if not (s.is_done or s.state == "failed" or s.seconds_left)]
+    work = sum(known) + per_step * sum(max(0, s.last_step - s.step) for s in waiting)
     return max(*known, work / sum(status.state == "running" for status in statuses))
 
 
@@ -155,7 +162,9 @@ def _finite_scores(column: Column, statuses: list[Status]) -> list[float]:
 def _grouped(statuses: list[Status], env: bool, model: bool) -> dict[tuple[str, str], list[Status]]:
     groups = defaultdict(list)
     for status in statuses:
-        groups[status.run.env if env else "", status.run.label if model else ""].append(status)
+        run = status.run
+        label = run.label if run.trial is None else f"{run.model} (trials)"
+        groups[run.env if env else "", label if model else ""].append(status)
     return groups
 
 

@@ -36,6 +36,7 @@ console, errors = Terminal(), Terminal(stderr=True)
 
 COLOURS: dict[State, str] = {
     "finished": "green",
+    "held": "green",
     "running": "cyan",
     "queued": "blue",
     "pending": "dim",

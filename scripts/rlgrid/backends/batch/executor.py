@@ -57,7 +57,7 @@ class BatchExecutor(FollowingExecutor, Executor):
         recipe = self._recipe(folder, resources)
         with reaching_aws():
             self.copies.take_finished(folder, recipe)
-            if folder.result_json.exists():
+            if folder.goal.exists():
                 self._amend(folder, ended=True, waits=None)
                 self.report_job_success(SubmittedJobInfo(job))
                 return

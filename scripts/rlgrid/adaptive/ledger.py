@@ -1,0 +1,67 @@
+"""What a tuning has drawn, seen and decided, so that no later call or release decides otherwise."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rlgrid import UserError
+from rlgrid.adaptive.search import Look, Round, Search
+from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.runs.job_folder import RESULTS
+from rlgrid.runs.records import FORMAT
+from rlgrid.study.tunings import Params
+
+LEDGERS = RESULTS / "tuning"
+
+
+class Entry(NamedTuple):
+    run: str
+    score: float | None  # None if the trial has lost
+    percent: float  # of the run's steps, where it was scored
+
+
+@dataclass
+class Ledger:
+    path: Path
+    params: list[Params] = field(default_factory=list)  # by trial
+    scores: dict[Look, Entry] = field(default_factory=dict)
+    ended: dict[float, Search] = field(default_factory=dict)  # by budget
+
+    @staticmethod
+    def read(path: Path) -> "Ledger":
+        try:
+            if not (stored := read_json(path)):
+                return Ledger(path)
+            scores = {Look(*look): Entry(*entry) for look, entry in stored["scores"]}
+            ended = {budget: _search(search) for budget, search in stored["ended"]}
+            return Ledger(path, stored["params"], scores, ended)
+        except (Damaged, LookupError, TypeError, ValueError):
+            advice = "Delete it: the trials' logs give it again, and lost trials are tried anew."
+            raise UserError(f"{path} is damaged. {advice}") from None
+
+    def write(self) -> None:
+        """While all trials lose, the fault is hardly theirs, so the next call tries them again."""
+        if any(entry.score is not None for entry in self.scores.values()):
+            ended = [(budget, vars(search)) for budget, search in self.ended.items()]
+            stored = {"params": self.params, "scores": list(self.scores.items()), "ended": ended}
+            write_json(self.path, {"format": FORMAT, **stored})
+
+
+def forget(runs: Collection[str], root: Path) -> None:
+    """Their scores, as they are to train again."""
+    for ledger in map(Ledger.read, (root / LEDGERS).glob("*.json")):
+        kept = {look: entry for look, entry in ledger.scores.items() if entry.run not in runs}
+        if kept != ledger.scores:
+            ledger.scores = kept
+            if any(entry.score is not None for entry in kept.values()):
+                ledger.write()
+            else:
+                ledger.path.unlink()
+
+
+def _search(stored: dict[str, Any]) -> Search:
+    stored["looks"] = [Look(*look) for look in stored["looks"]]
+    stored["plan"] = [Round(*entry) for entry in stored["plan"]]
+    stored["merits"] = {int(trial): merit for trial, merit in stored["merits"].items()}
+    return Search(**stored)

@@ -1,0 +1,72 @@
+"""`tune` in a study file: a space of params, and what may be spent on searching it."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, JsonValue, StrictBool, WithJsonSchema
+
+from rlgrid.study.section import Section
+from rlgrid.study.sweeps import DottedName, is_range
+from rlgrid.study.values import Names, distinct
+
+KINDS = ("log", "uniform", "int")
+FORMS = (
+    "expected {log: [LOW, HIGH]}, {uniform: [LOW, HIGH]}, {int: [LOW, HIGH]} or a list of the "
+    "values to choose from"
+)
+MOST_BUDGET = 1000
+
+
+def _dimension(value: Any) -> Any:
+    if value is None:  # takes back what an earlier layer gave
+        return None
+    if isinstance(value, list) and value and not any(map(is_range, value)):
+        return distinct(value)
+    if not isinstance(value, dict) or len(value) != 1 or next(iter(value)) not in KINDS:
+        nested = " For a nested param, write `outer.inner: ...`." * isinstance(value, dict)
+        raise ValueError(f"{FORMS}, not {value!r:.80}.{nested}")
+    [(kind, ends)] = value.items()
+    if not isinstance(ends, list) or len(ends) != 2:
+        raise ValueError(f"`{kind}` takes its two ends, as in [LOW, HIGH], not {ends!r:.80}")
+    low, high = map(_number, ends)
+    if low >= high:
+        raise ValueError(f"the low end comes first, and must be below the high end: {ends}")
+    if kind == "log" and low <= 0:
+        raise ValueError(f"`log` takes the values themselves, above 0, as in [1e-5, 1e-2]: {ends}")
+    if kind == "int" and (low % 1 or high % 1):
+        raise ValueError(f"`int` takes whole numbers: {ends}")
+    return {kind: [int(low), int(high)] if kind == "int" else [low, high]}
+
+
+def _number(value: Any) -> float:
+    try:
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"expected a number as each end, not {value!r:.80}")
+
+
+def _budget(value: float) -> float:
+    if not 1 <= value <= MOST_BUDGET:
+        raise ValueError(f"it counts full runs, from 1 to {MOST_BUDGET:,}, not {value:g}")
+    return value
+
+
+_ENDS = {"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}
+_RANGE = {"type": "object", "properties": dict.fromkeys(KINDS, _ENDS), "maxProperties": 1}
+_FORMS = [{"type": "array"}, _RANGE | {"additionalProperties": False}, {"type": "null"}]
+Dimension = Annotated[JsonValue, BeforeValidator(_dimension), WithJsonSchema({"anyOf": _FORMS})]
+
+
+class Tune(Section):
+    """Search for params on seeds of their own. The winner then trains on the study's."""
+
+    space: dict[DottedName, Dimension] = {}
+    """For each param, {log: [LOW, HIGH]}, {uniform: ...}, {int: ...} or a list of choices."""
+    budget: Annotated[float, AfterValidator(_budget)] | None = None
+    """In full runs, for each env that it is tuned on."""
+    envs: Names | None = None
+    """The envs or suites to tune on; patterns are allowed. It defaults to all."""
+    per_env: StrictBool = False
+    """A winner for each env, in place of one for all."""
