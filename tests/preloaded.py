@@ -18,19 +18,18 @@ import psutil
 
 SERVER = multiprocessing.get_context("forkserver")
 # None of these may read a test's environment while it loads, as huggingface_hub would.
-SERVER.set_forkserver_preload(
-    [
-        "snakemake.cli",
-        "snakemake.report.html_reporter",
-        "snakemake_storage_plugin_s3",
-        "smart_open",
-        "rich.live",
-        "rlgrid.study",
-        "rlgrid.analysis.report",
-        "matplotlib.backends.backend_agg",
-        "matplotlib.backends.backend_pdf",
-    ]
-)
+LIBRARIES = [
+    "snakemake.cli",
+    "snakemake.report.html_reporter",
+    "snakemake_storage_plugin_s3",
+    "smart_open",
+    "rich.live",
+    "rlgrid.study",
+    "rlgrid.analysis.report",
+    "matplotlib.backends.backend_agg",
+    "matplotlib.backends.backend_pdf",
+]
+SERVER.set_forkserver_preload(LIBRARIES)
 
 
 class Fork(psutil.Process):

@@ -65,6 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
     form.add_argument("--json", action="store_true", help="a list with one object per run")
     form.add_argument("--watch", action="store_true", help="keep it up to date until Ctrl-C")
     add(_show, study).add_argument("run", metavar="RUN", help=RUN_HELP)
+    add(_best, study)
     add(_reset, study).add_argument(
         "runs", nargs="+", metavar="RUN", help=f"{RUN_HELP}; * is allowed"
     )
@@ -146,6 +147,13 @@ def _status(options: argparse.Namespace) -> None:
 def _show(options: argparse.Namespace) -> None:
     """Show a run's settings, exact command, attempts and log tail."""
     details.show(_survey([_one_run(options)])[0])
+
+
+def _best(options: argparse.Namespace) -> None:
+    """Print the tuned params, as YAML to paste. Pasted, they train nothing anew."""
+    from rlgrid.commands.best import print_best
+
+    print_best(_study(options))
 
 
 def _one_run(options: argparse.Namespace) -> Run:

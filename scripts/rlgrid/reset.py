@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.adaptive import ledger
 from rlgrid.backends.queues import queue_of, survey
 from rlgrid.runner.attempt import kill_strays
 from rlgrid.runs.folder import RunFolder, stored_children
@@ -19,6 +20,7 @@ def reset(runs: list[Run], root: Path) -> list[tuple[Run, Path]]:
     for status in statuses:
         if status.state in LIVE:
             raise UserError(f"{status.run} is {status.state}. Stop it first; nothing was reset.")
+    ledger.forget({run.id for run in family if run.trial is not None}, root)
     return [(s.run, _set_aside(s.run, s.folder)) for s in statuses if s.state != "pending"]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -58,10 +59,17 @@ def _by_parts(name: str, runs: list[Run]) -> list[Run]:
         cells[run.env, run.model].append(run)
     found: set[str] = set()
     for cell in cells.values():
-        named = [run for run in cell if name in _parts(run, run.label)[1:]]
+        named = [
+            run for run in cell if any(name in _parts(run, label)[1:] for label in _labels(run))
+        ]
         alike = [r for r in cell if any(fnmatchcase(text, pattern) for text in _parts(r, r.model))]
         found.update(run.id for run in named or chosen(alike, choices))
     return [run for run in runs if run.id in found]
+
+
+def _labels(run: Run) -> list[str]:
+    """A tuned model's name stands for its trials too."""
+    return [run.label] if run.trial is None else [run.label, replace(run, trial=None).label]
 
 
 def _stored(name: str, root: Path) -> list[Run]:

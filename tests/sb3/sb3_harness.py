@@ -1,7 +1,6 @@
 """Runs the trainer in real processes, forked from one that has already imported torch."""
 
 import json
-import multiprocessing
 import os
 import signal
 import sys
@@ -11,14 +10,16 @@ from unittest import mock
 
 import pytest
 
+import preloaded
+
 COMMAND = [sys.executable, "-m", "rlgrid.trainers.sb3"]
 ENVIRON = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 TINY = {"policy_kwargs": {"net_arch": [8]}, "eval_episodes": 2}
 
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    ["pytest", "rlgrid.trainers.sb3.training", "torch._dynamo", "minigrid.wrappers", "mujoco"]
-)
+# A process has only one such server.
+TRAINER = ["pytest", "rlgrid.trainers.sb3.training", "torch._dynamo", "minigrid.wrappers", "mujoco"]
+FORKS = preloaded.SERVER
+FORKS.set_forkserver_preload(preloaded.LIBRARIES + TRAINER)
 
 
 @dataclass

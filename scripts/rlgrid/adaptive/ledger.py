@@ -50,7 +50,7 @@ class Ledger:
 
 def forget(runs: Collection[str], root: Path) -> None:
     """Their scores, as they are to train again."""
-    for ledger in map(Ledger.read, (root / LEDGERS).glob("*.json")):
+    for ledger in map(Ledger.read, (root / LEDGERS).glob("*.json") if runs else ()):
         kept = {look: entry for look, entry in ledger.scores.items() if entry.run not in runs}
         if kept != ledger.scores:
             ledger.scores = kept

@@ -25,6 +25,8 @@ from rlgrid.terminal import errors, warn_unreachable
 
 def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
     """Returns the trainer's exit code."""
+    if run.awaits_tuning:
+        raise UserError(f"{run} has no params until its tuning has ended. Name one of its trials.")
     (status,) = survey([run], root, warn_unreachable)
     folder, copy = status.folder, DebugFolder(root, run.id)
     attempts, in_front = folder.read_attempts(), _in_front(run, process)

@@ -44,7 +44,8 @@ def _with_ancestors(chosen: list[Run], runs: list[Run]) -> list[Run]:
 
 
 def _can_go_back(status: Status, was_stopped: bool) -> bool:
-    if status.state in LIVE or status.result or not status.trainable:
+    is_past_trial = status.run.trial is not None and not status.run.hold
+    if status.state in LIVE or status.is_done or is_past_trial or not status.trainable:
         return False
     return was_stopped or status.state != "pending"
 
@@ -54,6 +55,8 @@ def _why_not(first: Status, count: int) -> str:
         return describe(first)
     if count > 1:
         return f"None of those {count:,} runs has failed or stopped."
+    if first.run.trial is not None and not first.run.hold:
+        return f"{first.run} has been scored. To give it another chance, `rlgrid reset` it."
     again = " To train it again, `rlgrid reset` it." if first.result else ""
     return f"{first.run} is {first.state}, not failed or stopped.{again}"
 

@@ -13,7 +13,8 @@ from rlgrid.runs.evaluations import EVALUATIONS, EvaluationFolder, as_player
 from rlgrid.runs.run import Run, canonical
 from rlgrid.runs.status import Status
 from rlgrid.study.loading import Study
-from rlgrid.study.model import Evaluation, Resources
+from rlgrid.study.model import Evaluation
+from rlgrid.study.resources import Resources
 
 
 class Outcome(NamedTuple):

@@ -17,6 +17,7 @@ from pydantic import (
 from rlgrid.study.baselines import Baseline
 from rlgrid.study.publish import Publish
 from rlgrid.study.report import Report
+from rlgrid.study.resources import Resources
 from rlgrid.study.section import Section
 from rlgrid.study.sweeps import Sweep
 from rlgrid.study.tracking import Tracking
@@ -25,7 +26,6 @@ from rlgrid.study.tune import Tune
 from rlgrid.study.values import (
     MAX_RUNS,
     Count,
-    Mebibytes,
     Name,
     Names,
     OneOrMany,
@@ -34,27 +34,6 @@ from rlgrid.study.values import (
     Whole,
     Word,
 )
-
-
-class Resources(Section):
-    """What a run needs. The profile gives whatever is not set."""
-
-    threads: Count | None = None
-    """CPU cores, and the size of the trainer's thread pools."""
-    mem: Mebibytes | None = None
-    """Memory, such as 8GB."""
-    runtime: Seconds | None = None
-    """The time limit of one Slurm or Batch job, such as 4h."""
-    gpus: Whole | None = None
-    """GPUs per node."""
-    nodes: Count | None = None
-    partition: Word | None = None
-    account: Word | None = None
-    qos: Word | None = None
-    constraint: Word | None = None
-    gpu_model: Annotated[Word, Field(pattern=r"^[\w.+-]+$")] | None = None
-    comment: Word | None = None
-    """For the Slurm job, as `squeue -o %k` shows it."""
 
 
 def _choices(value: Any) -> Any:

@@ -1,0 +1,74 @@
+"""Before the rules are read."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from snakemake.logging import logger
+from snakemake.utils import available_cpu_count
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
+
+from rlgrid.backends.patches.tools import change, existing, patch
+
+
+def set_defaults(workflow: Any) -> bool:
+    """What profiles/default cannot say, as it overrides every other profile key by key.
+
+    Returns whether we chose the number of cores.
+    """
+    # We mirror job folders ourselves, so the Batch plugin needs no storage plugin and no `pip`.
+    batch: Any = ExecutorPluginRegistry().get_plugin("aws-batch")
+    batch.common_settings = replace(
+        batch.common_settings,
+        implies_no_shared_fs=False,
+        job_deploy_sources=False,
+        auto_deploy_default_storage_provider=False,
+    )
+    logging.raiseExceptions = False  # or a full disk prints a traceback for each line of the log
+    needless = (
+        "unrestricted shared filesystem",
+        "Missing metadata for file results/",
+        "not present when the DAG was created:\n{'results/",  # another call has made it since
+        "Restored previous version of results/runs/",  # see `restore_output` below
+        "Restored previous version of results/evaluations/",
+        "Restored previous version of results/jobs/doctor/",
+    )
+    logger.addFilter(lambda record: not any(text in str(record.msg) for text in needless))
+
+    @patch(workflow)
+    def localrule(original: Any, value: bool) -> Any:
+        """Snakemake cannot tell `localrule: False`, which asks for the cluster, from silence."""
+        return original(value or None)
+
+    limits = workflow.resource_settings
+    if ours := limits.cores is None and limits.nodes is None:
+        set_cores(workflow, available_cpu_count())
+    return bool(ours)
+
+
+def set_cores(workflow: Any, cores: int) -> None:
+    change(workflow.resource_settings, cores=cores)
+    workflow.register_resource("_cores", cores)
+
+
+def set_jobs(workflow: Any, jobs: int) -> None:
+    workflow.register_resource("_nodes", jobs)
+
+
+def default_resources(workflow: Any) -> Any:
+    return existing(workflow.resource_settings, "_parsed_default_resources")
+
+
+def on_inspection(workflow: Any, callback: Callable[[], None]) -> None:
+    """Before --dag, --summary and their kin."""
+
+    def inspect(original: Any, *arguments: Any, **options: Any) -> None:
+        callback()
+        change(workflow.dag_settings, force_incomplete=True)
+        original(*arguments, **options)
+
+    for graph in ("dag", "rulegraph", "filegraph", "d3dag"):
+        patch(workflow, f"print{graph}")(inspect)
+    patch(workflow, "summary")(inspect)
+    patch(workflow, "create_report")(inspect)

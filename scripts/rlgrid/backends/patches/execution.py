@@ -1,0 +1,154 @@
+"""A call's runs of Snakemake."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import snakemake.workflow
+from snakemake.deployment.conda import Conda
+from snakemake.exceptions import WorkflowError
+from snakemake.logging import logger
+from snakemake.settings.types import DeploymentMethod, RerunTrigger
+
+from rlgrid.backends.patches.scheduler import Scheduler
+from rlgrid.backends.patches.tools import Stages, change, existing, patch
+from rlgrid.backends.stage import RUNNER_RULES
+
+
+def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None:
+    """In place of it. Hooks will not do: a user's replace ours, and none fires for an empty DAG."""
+
+    @patch(workflow)
+    def execute(original: Any, executor_plugin: Any, executor_settings: Any, **rest: Any) -> None:
+        if not workflow.execution_settings.keep_metadata:
+            # The tables' freshness rests on metadata. A profile that drops it, as those of
+            # release 0.1 do, has also turned off the triggers that need it.
+            change(workflow.execution_settings, keep_metadata=True)
+            if not any(word.startswith("--rerun-triggers") for word in sys.argv):
+                change(workflow.dag_settings, rerun_triggers=frozenset(RerunTrigger.all()))
+        change(
+            workflow.execution_settings,
+            lock=False,  # it outlives a killed call; our own locks do not
+            keep_going=True,
+        )
+        change(workflow.dag_settings, force_incomplete=True)
+        callback(Execution(workflow, executor_plugin, executor_settings, partial(original, **rest)))
+
+
+@dataclass
+class Execution:
+    """Snakemake's own work, which we may do with another executor, and more than once."""
+
+    workflow: Any
+    plugin: Any
+    settings: Any  # the plugin's
+    _execute: Callable[..., None]
+    failed_rules: set[str] = field(default_factory=set)
+
+    @property
+    def targets(self) -> set[str]:
+        return set(self.workflow.dag_settings.targets) or {self.workflow.default_target}
+
+    @property
+    def rules(self) -> set[str]:
+        """Those that the latest run's targets need, within --until and --omit-from."""
+        return {job.name for job in self.workflow.dag.jobs}
+
+    def forces(self, rule: str) -> bool:
+        settings = self.workflow.dag_settings
+        return bool(settings.forceall or rule in settings.forcerun)
+
+    def leaves_out(self, rule: str) -> bool:
+        """Whether --until or --omit-from has kept it from the latest run."""
+        settings = self.workflow.dag_settings
+        return bool(settings.until or settings.omit_from) and rule not in self.rules
+
+    def run(self, executor: type, stages: Stages | None = None) -> bool:
+        """Returns whether all jobs succeeded. Our summary says why not, so Snakemake need not."""
+        if stages:
+            change(snakemake.workflow, JobScheduler=partial(Scheduler, stages))
+        try:
+            self._execute(replace(self.plugin, executor=executor), self.settings)
+        except WorkflowError as error:
+            if "At least one job did not complete" not in str(error):
+                raise
+            self.failed_rules |= {job.name for job in self.workflow.scheduler.failed}
+            return False
+        return True
+
+    def aim_at(self, targets: set[str]) -> None:
+        """For a further run, which forces nothing and calls no hook again."""
+        none: frozenset[str] = frozenset()
+        settings = self.workflow.dag_settings
+        change(settings, targets=targets, forceall=False, forcetargets=False, forcerun=none)
+        change(settings, until=none, omit_from=none)
+        change(self.workflow.execution_settings, no_hooks=True)
+
+    @contextmanager
+    def only_until(self, rule: str) -> Iterator[None]:
+        """For a run ahead of the call's own. Of the hooks, it calls only `onstart`."""
+        workflow, settings = self.workflow, self.workflow.dag_settings
+        until, forced = settings.until, {"forceall": False, "forcerun": frozenset()}
+        kept = {name: existing(settings, name) for name in forced}
+        hooks = {name: existing(workflow, name) for name in ("_onsuccess", "_onerror")}
+        change(settings, until=frozenset({rule}), **forced)
+        change(workflow, **dict.fromkeys(hooks, _no_hook))
+        yield
+        change(settings, until=until, **kept)
+        change(workflow, **hooks)
+        if rule in self.rules:
+            change(workflow, _onstart=_no_hook)
+
+    def count_as_failed(self) -> None:
+        """For the hooks of the next run, which leaves out what has failed."""
+        change(self.workflow, _onsuccess=existing(self.workflow, "_onerror"))
+
+    def keep_local(self, but_those_that_ask: bool) -> None:
+        """Only the runner's jobs leave this machine, and rules with `localrule: False`."""
+        for rule in self.workflow.rules:
+            asks = but_those_that_ask and existing(rule.ruleinfo, "localrule") is None
+            if rule.name not in RUNNER_RULES and not asks:
+                self.workflow.localrules(rule.name)
+
+    def use_conda(self) -> None:
+        """Without the flag, Snakemake would silently train in the wrong environment."""
+        deployment = self.workflow.deployment_settings
+        methods = {*deployment.deployment_method, DeploymentMethod.CONDA}
+        change(deployment, deployment_method=methods)
+        activate = existing(Conda, "shellcmd")
+
+        def shellcmd(conda: Any, address: str, command: str) -> str:
+            """It would do so too if the environment cannot be activated."""
+            said = shlex.quote(f"conda cannot activate {address}")
+            check = f"test $? = 0 || {{ echo {said} >&2; exit 1; }}"
+            return str(activate(conda, address, f"{check}; {command}"))
+
+        change(Conda, shellcmd=shellcmd)
+
+    def quieten(self, stages: Stages) -> None:
+        """Keep our job blocks off the terminal. They go to .snakemake/log; --verbose shows them."""
+        settings = self.workflow.output_settings
+        if settings.verbose or settings.printshellcmds:
+            return
+        ours = {*stages, "all", "publish_all"}
+
+        def matters(record: logging.LogRecord) -> bool:
+            text = str(record.msg)
+            if text.startswith("Nothing to be done"):
+                return not self.targets & ours
+            if record.levelno < logging.WARNING:
+                return getattr(record, "rule_name", "all") not in ours
+            return not text.startswith("Exiting because a job execution failed")
+
+        for handler in logger.handlers:
+            if handler.name == "DefaultStreamHandler":
+                handler.addFilter(matters)
+
+
+def _no_hook(_log: object) -> None:
+    pass

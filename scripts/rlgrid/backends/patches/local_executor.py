@@ -1,0 +1,68 @@
+"""Running jobs on this machine."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from pathlib import Path
+from subprocess import CalledProcessError
+from typing import Any
+
+from snakemake.executors.local import Executor
+from snakemake.logging import logger
+from snakemake.shell import shell
+
+from rlgrid import UserError
+from rlgrid.backends.patches.tools import change, overrides
+from rlgrid.files import explain, write_text
+
+
+def fail(scheduler: Any, job: Any, error: BaseException) -> None:
+    """Without a traceback. The job's stage finds the cause in its log."""
+    if not isinstance(error, CalledProcessError):
+        try:
+            write_text(Path(job.log[0]), f"{explain(error)}\n", durable=False)
+        except OSError:  # the disk is full
+            logger.error(explain(error))
+    scheduler.error_callback(job)
+
+
+class LocalExecutor(Executor):
+    @overrides
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._live: dict[Future[None], int] = {}
+
+    # For a job's own process. Beside a cluster, the call may have given no --cores.
+    cores = overrides(property(lambda self: self.workflow.resource_settings.cores or "all"))
+
+    @overrides
+    def run_single_job(self, job: Any) -> Future[None]:
+        # In a new process, our `run:` rules would read the study file again, edits and all. A
+        # user's need one, since all threads share the working directory and pyplot's figure.
+        asked = self.workflow.execution_settings.use_threads and self.workflow.local_exec
+        change(self, use_threads=asked or job.name in self.workflow.scheduler.stages)
+        future: Future[None] = super().run_single_job(job)
+        self._live[future] = job.jobid
+        future.add_done_callback(self._live.pop)
+        return future
+
+    @overrides
+    def _callback(self, job_info: Any, future: Future[None]) -> None:
+        scheduler, error = self.workflow.scheduler, future.exception()
+        cause = error and error.__context__
+        expected = isinstance(cause, CalledProcessError | UserError | OSError)
+        if cause and expected and job_info.job.name in scheduler.stages:
+            fail(scheduler, job_info.job, cause)
+        else:
+            super()._callback(job_info, future)
+
+    def withdraw(self, held: Callable[[str], bool]) -> None:
+        """Nothing waits in a queue here."""
+
+    @overrides
+    def cancel(self) -> None:
+        """Snakemake counts on the terminal to signal its jobs, which only Ctrl-C does."""
+        while live := dict(self._live):
+            for jobid in live.values():
+                shell.terminate(jobid)
+            wait(live, timeout=0.2)
+        super().cancel()

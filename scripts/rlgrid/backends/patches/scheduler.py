@@ -1,0 +1,158 @@
+"""Choosing jobs, and telling the stages of them."""
+
+import heapq
+import threading
+import time
+from collections.abc import Collection
+from typing import Any
+
+from snakemake.logging import logger
+from snakemake.scheduling.job_scheduler import JobRateLimiter, JobScheduler
+from snakemake.settings.types import MaxJobsPerTimespan
+
+from rlgrid import UserError
+from rlgrid.backends.patches.local_executor import LocalExecutor, fail
+from rlgrid.backends.patches.tools import Stages, change, existing, overrides, patch
+from rlgrid.backends.stage import DECIDE, job_id, trains
+
+
+class Scheduler(JobScheduler):
+    """Snakemake's scheduler, telling the stages of each job and asking them before each retry."""
+
+    # It weighs every ready job at every turn. Its own cure, a random sample, breaks seed order.
+    WINDOW = 100
+
+    def __init__(self, stages: Stages, workflow: Any, *arguments: Any) -> None:
+        super().__init__(workflow, *arguments)
+        self.stages = stages
+        self.terminated = False
+        self._next_look = 0.0
+        self._announced: set[Any] = set()
+        change(self, job_rate_limiter=_rate_limiter(workflow.scheduling_settings))
+        if existing(self, "_local_executor"):
+            self._local_executor = LocalExecutor(workflow, logger)
+
+        @patch(self._executor)
+        def cancel(original: Any) -> None:
+            for stage in dict.fromkeys(stages.values()):
+                stage.stopping()
+            original()
+            if self._local_executor:
+                self._local_executor.cancel()
+
+    @overrides
+    def schedule(self) -> bool:
+        training, done = self.stages["train"], threading.Event()
+        self._announce()
+
+        def listen() -> None:
+            while not done.wait(1):
+                if training.has_news():
+                    self._open_jobs.release()
+
+        threading.Thread(target=listen, daemon=True).start()
+        try:
+            return bool(super().schedule())
+        finally:
+            done.set()
+
+    def _announce(self) -> None:
+        dag: Any = self.workflow.dag
+        jobs = set(filter(trains, dag.needrun_jobs())) - self._announced
+        self._announced |= jobs
+        self.stages["train"].scheduling(list(jobs))
+
+    def _revive(self, run: str) -> None:
+        dag: Any = self.workflow.dag
+        for job in [job for job in self.failed if trains(job) and job_id(job) == run]:
+            self.failed.remove(job)
+            change(self, _errors=bool(self.failed))
+            change(job, attempt=1)
+            dag.ready_jobs.add(job)
+
+    def _most_urgent(self) -> list[Any]:
+        dag: Any = self.workflow.dag
+        if (course := self.stages["train"].steer(self._revive)) == "end":
+            raise KeyboardInterrupt
+        if held := self.stages["train"].held_back():
+            self._executor.withdraw(held)
+            # A run that gets going may lift the hold, but only one that ends wakes the scheduler.
+            self._schedule_reevalutation(5)
+
+        def ready() -> Collection[Any]:
+            jobs: Collection[Any] = dag.ready_jobs if course == "on" else []
+            return [j for j in jobs if not (trains(j) and held(job_id(j)))] if held else jobs
+
+        while course == "on" and dag.has_unfinished_queue_input_jobs() and self._feed(ready()):
+            pass
+        return heapq.nlargest(self.WINDOW, ready(), key=lambda job: job.priority)
+
+    open_jobs = overrides(property(_most_urgent))
+
+    def _feed(self, ready: Collection[Any]) -> bool:
+        dag: Any = self.workflow.dag
+        feeding = self.stages[DECIDE].feed(bool(ready), bool(self.running))
+        if feeding == "later":
+            self._schedule_reevalutation(1)
+        elif feeding == "fed":
+            self.workflow.async_run(dag.update_queue_input_jobs())
+            self._announce()
+        return feeding == "fed"
+
+    @overrides
+    def update_queue_input_jobs(self) -> None:
+        """Snakemake would look every ten seconds, while slots stand empty. `_feed` does it."""
+
+    @overrides
+    def _schedule_reevalutation(self, delay: float) -> None:
+        """Snakemake starts one more timer at every turn, and waits for them all before it exits."""
+        now = time.monotonic()
+        if not now < self._next_look <= now + delay:
+            self._next_look = now + delay
+            timer = threading.Timer(delay, self._open_jobs.release)
+            timer.daemon = True
+            timer.start()
+
+    @overrides
+    def run(self, jobs: list[Any], executor: Any = None) -> None:
+        for job in sorted(jobs, key=lambda job: -job.priority):
+            try:
+                if job.name in self.stages:
+                    self.stages[job.name].starting(job)
+            except (UserError, OSError) as error:
+                fail(self, job, error)
+            else:
+                super().run([job], executor)
+        self._open_jobs.release()  # more may fit, from beyond the window
+
+    @overrides
+    def exit_gracefully(self, *_: Any) -> None:
+        """On SIGTERM, Snakemake would wait for weeks of training without telling it to stop."""
+        self.terminated = True
+        raise KeyboardInterrupt
+
+    @overrides
+    def _finish_jobs(self) -> None:
+        ended = [job for job in self._tofinish if job.name in self.stages]
+        super()._finish_jobs()
+        for job in ended:
+            if job.dag.finished(job):
+                self.stages[job.name].succeeded(job)
+
+    @overrides
+    def _handle_error(self, job: Any, postprocess_job: bool = True) -> None:
+        if job.name in self.stages:
+            retry = self.stages[job.name].failed(job, job.attempt <= job.restart_times)
+            if retry == "free":
+                change(job, attempt=job.attempt - 1)
+            elif retry == "never":
+                change(job, attempt=job.restart_times + 1)
+        super()._handle_error(job, postprocess_job)
+
+
+def _rate_limiter(settings: Any) -> JobRateLimiter | None:
+    """Snakemake's default of 100/1s would wake it every second, and hides --max-jobs-per-second."""
+    limit, per_second = settings.max_jobs_per_timespan, settings.max_jobs_per_second
+    if limit and (limit.max_jobs, limit.timespan) != (100, 1):
+        return JobRateLimiter(limit)
+    return JobRateLimiter(MaxJobsPerTimespan(per_second)) if per_second else None

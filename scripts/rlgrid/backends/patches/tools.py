@@ -1,0 +1,46 @@
+"""Patching that fails, where it would otherwise silently do nothing."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from rlgrid.backends.stage import Stage
+
+T = TypeVar("T")
+Stages = Mapping[str, Stage]  # by rule
+
+
+def existing(owner: Any, name: str) -> Any:
+    if not hasattr(owner, name):
+        raise RuntimeError(
+            f"rlgrid relies on `{name}` of {owner!r:.100}, which this release of Snakemake or of "
+            "its plugin lacks. Install rlgrid again, to get the releases that it names."
+        )
+    return getattr(owner, name)
+
+
+def change(owner: Any, **values: Any) -> None:
+    for name, value in values.items():
+        existing(owner, name)
+        setattr(owner, name, value)
+
+
+def patch(owner: Any, name: str = "") -> Callable[[Callable[..., Any]], None]:
+    """Puts the function in the place of its namesake, which it gets as its first argument."""
+
+    def install(function: Callable[..., Any]) -> None:
+        target = name or function.__name__
+        setattr(owner, target, partial(function, existing(owner, target)))
+
+    return install
+
+
+def overrides(method: T) -> T:
+    """Marks a method that is only called if a base class has one of its name."""
+
+    class Check:
+        def __set_name__(self, owner: type, name: str) -> None:
+            existing(super(owner, owner), name)
+            setattr(owner, name, method)
+
+    return cast(T, Check())
