@@ -2,38 +2,115 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from rlgrid import UserError
+from rlgrid.runs.folder import report_folder
+from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
-from rlgrid.study import Study
+from rlgrid.study import Study, evaluations
 from rlgrid.study.seeding import Seeding
+
+if TYPE_CHECKING:
+    from rlgrid.analysis.baselines import Published
+    from rlgrid.analysis.estimates import Array
+    from rlgrid.analysis.evidence import Evidence
 
 
 def in_rounds(study: Study, status_of: Callable[[Run], Status]) -> Study:
-    """The study with only the runs that are wanted so far."""
-    least, most = vars(study)["least_seeds"], max(run.seed for run in study.runs) + 1
-    seeds = least
-    while True:
-        statuses = [status_of(run) for run in study.runs if run.seed < seeds]
-        is_complete = all(status.result for status in statuses)
-        settled = is_complete and (seeds == most or _is_decided(study, statuses))
-        if settled or not is_complete:
-            break
-        seeds = min(math.ceil(1.5 * seeds), most)
-    runs = [status.run for status in statuses]
-    seeding = Seeding(least, most, {run.label: seeds for run in runs}, settled)
-    parents = {run.id: run for run in replace(study, runs=runs).all_runs if run.id in study.parents}
-    changes: dict[str, Any] = {"runs": runs, "parents": parents, "seeding": seeding}
-    return replace(study, **changes)
+    """The study with only the runs that are wanted so far, and with its `seeding`.
+
+    Each look is taken again, on exactly the seeds of its round. So neither the order in which runs
+    finished matters, nor which further seeds are stored.
+    """
+    if (least := study.least_seeds) is None:
+        return study
+    most = max(run.seed for run in study.runs) + 1
+    seeding = Seeding(least, most, {run.label: min(least, most) for run in study.runs}, False)
+    results = _Results(study, status_of)
+    while not seeding.settled and results.has_read(_wanted(study, seeding)):
+        from rlgrid.analysis.looks import Standings, look  # scipy is slow to load
+
+        seeding = look(seeding, Standings.of(results.evidence()))
+    narrowed = replace(study, runs=_wanted(study, seeding))
+    parents = {run.id: run for run in narrowed.all_runs if run.id in study.parents}
+    return replace(narrowed, parents=parents, seeding=seeding)
 
 
-def _is_decided(study: Study, statuses: list[Status]) -> bool:
-    from rlgrid.analysis import calibrated
-    from rlgrid.analysis.analysis import Analysis
+def _wanted(study: Study, seeding: Seeding) -> list[Run]:
+    return [run for run in study.runs if run.seed < seeding.seeds[run.label]]
 
-    comparison = Analysis(study, statuses, Path("/nonexistent"), store=False).main
-    first, *others = map(comparison.scores, comparison.overall.ranking)
-    return all(calibrated.iqm_difference(first, other).low > 0 for other in others)
+
+class _Results:
+    """Of the rounds so far, in the metric that ranks the models. Each run is read once."""
+
+    def __init__(self, study: Study, status_of: Callable[[Run], Status]) -> None:
+        self._study, self._status_of = study, status_of
+        self._statuses: dict[str, Status] = {}
+        self._scores: dict[str, float] = {}
+        self._curves: dict[str, Array] = {}
+
+    def has_read(self, runs: list[Run]) -> bool:
+        """False if any of them is unfinished, or lacks a score that it should have."""
+        new = []
+        for run in (run for run in runs if run.id not in self._statuses):
+            new.append(status := self._status_of(run))
+            if not status.result:
+                return False
+        self._statuses |= {status.run.id: status for status in new}
+        return self._read_logs(new) if self._needs_logs else all(map(self._read_score, new))
+
+    def evidence(self) -> "Evidence":
+        from rlgrid.analysis.evidence import Evidence
+        from rlgrid.analysis.measurements import Measured
+
+        study, measured = self._study, Measured(set(self._scores), self._scores, self._curves)
+        statuses = [self._statuses[run.id] for run in study.runs if run.id in self._statuses]
+        return Evidence(study, statuses, study.rank_by, measured, self._published)
+
+    @cached_property
+    def _needs_logs(self) -> bool:
+        """Curves set the scale of an env without references. That matters only beside others."""
+        study, envs = self._study, {run.env for run in self._study.runs}
+        if study.rank_by != RETURN:
+            return study.rank_by not in study.file.evaluations
+        return len(envs) > 1 and not all(study.scale(env).references for env in envs)
+
+    def _read_logs(self, statuses: list[Status]) -> bool:
+        from rlgrid.analysis.measurements import measure
+
+        study = self._study
+        report = report_folder(self._root, study.output_name)
+        measured = measure(study, statuses, report, store=False)[study.rank_by]
+        self._scores |= measured.scores
+        self._curves |= measured.curves
+        return measured.expected <= measured.scores.keys()
+
+    def _read_score(self, status: Status) -> bool:
+        evaluation = self._study.file.evaluations.get(self._study.rank_by)
+        if evaluation and not status.run.trainer["evaluate"]:
+            return True
+        score = status.result.score if status.result else None
+        if score is None:
+            score = math.nan  # it diverged
+        elif evaluation and (score := evaluations.outcome(status, evaluation).score) is None:
+            return False
+        self._scores[status.run.id] = score
+        return True
+
+    @cached_property
+    def _published(self) -> "Published":
+        from rlgrid.analysis.baselines import Published, read_baselines
+
+        with suppress(UserError):  # the report goes on without them too, and says why
+            return read_baselines(self._study, self._root)
+        return Published()
+
+    @property
+    def _root(self) -> Path:
+        return next(iter(self._statuses.values())).folder.root

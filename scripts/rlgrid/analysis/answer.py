@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Sequence
 
-from rlgrid.analysis import calibrated
+from rlgrid.analysis import calibrated, looks
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.estimates import Estimate, Scores
 from rlgrid.analysis.findings import Finding
+from rlgrid.analysis.looks import TINY
 from rlgrid.analysis.paper_tables import DIVERGED
 from rlgrid.analysis.text import counted, interval, listing, with_interval
 from rlgrid.runs.outcomes import RETURN
+from rlgrid.study.seeding import Seeding
 
 Label = Callable[[str], str]
 
-TINY = 1e-12  # a lead below this is an error of rounding
+AFTER_LOOKS = (
+    "The verdict allows for a look after each round of seeds. The 95% intervals of scores do not, "
+    "and an early stop tends to overstate a lead."
+)
 
 
 def answer(comparison: Comparison, label: Label) -> Finding:
@@ -35,8 +40,14 @@ def answer(comparison: Comparison, label: Label) -> Finding:
         # The IQM cuts off the worst quarter, so a leader's divergence may not show in it.
         if overall.ranking and counts[overall.ranking[0]].diverged:
             title += f"; {diverged[0]}"
-    if missing := comparison.evidence.missing:
+    seeding, missing = comparison.evidence.seeding, comparison.evidence.missing
+    if seeding:
+        detail += f" {seeding.describe(label)}"
+        if seeding.settled and seeding.leader:
+            detail += f" {AFTER_LOOKS}"
+    if missing or (seeding and not seeding.settled):
         title += " (provisional)"
+    if missing:
         detail += f" This is provisional, with {counted(missing, 'run')} missing."
     return Finding(title, detail)
 
@@ -55,13 +66,16 @@ def _verdict(comparison: Comparison, label: Label) -> Finding:
     if not others:
         return Finding(f"Only {label(first)} has scores", detail)
 
-    # Among many variants, the next best model says more than the leader's own near twin.
-    second = next((model for model in others if family[model] != family[first]), others[0])
+    seeding = comparison.evidence.seeding
+    second = looks.rival(overall.ranking, family, seeding)
     shown = comparison.method.iqm_difference(comparison.scores(first), comparison.scores(second))
     detail += f" Its lead over {label(second)} is {with_interval(shown)}."
     if chance := comparison.improvements.get((first, second)):
         odds = with_interval(chance)
         detail += f" One of its runs beats one of {label(second)} with probability {odds}."
+    if seeding and not seeding.settled:
+        reason = "A lead is judged only once a round of seeds has finished."
+        return Finding(f"{label(first)} scores highest so far", f"{detail} {reason}")
     title, reason = _judge(comparison, label, first, second)
     return Finding(title, f"{detail} {reason}".strip())
 
@@ -69,24 +83,28 @@ def _verdict(comparison: Comparison, label: Label) -> Finding:
 def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
     """By calibrated intervals, whichever the report shows: the others see too many leads."""
     evidence, overall = comparison.evidence, comparison.overall
-    family = evidence.family
-    # The best of a sweep had several tries at beating another model, but only one at its own kin.
-    variants = [model for model in overall.ranking if family[model] == family[first]]
-    among = [comparison.scores(model) for model in variants if second not in variants]
-    lead = calibrated.iqm_difference(comparison.scores(first), comparison.scores(second), among)
+    variants = looks.tries(first, second, overall.ranking, evidence.family)
+    among, seeding = list(map(comparison.scores, variants)), evidence.seeding
+    tail = looks.tail(seeding, len(overall.envs)) if seeding else calibrated.TAIL
+    ours, theirs = comparison.scores(first), comparison.scores(second)
+    lead = calibrated.iqm_difference(ours, theirs, among, tail)
     if lead.value < TINY:
         return _tie(comparison, label, first, second)
     if not lead.has_interval:
         reason = "An env has only one seed, so there is no interval: add seeds."
         return Finding(f"{label(first)} scores highest, but one seed cannot say how surely", reason)
 
+    allowed = ["the looks"] * bool(seeding)
+    allowed += [f"the choice among {len(among):,} variants"] * (len(among) > 1)
     reason = "The lead's calibrated 95% interval"
-    if len(among) > 1:
-        reason = f"Allowing for the choice among {len(among):,} variants, {reason.lower()}"
-    if len(among) > 1 or comparison.method is not calibrated:
+    if allowed:
+        reason = f"Allowing for {' and '.join(allowed)}, {reason.lower()}"
+    if allowed or comparison.method is not calibrated:
         reason += f", {interval(lead)},"
     unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
-    if lead.low < TINY:
+    if seeding and seeding.leader == first and second not in seeding.undecided:
+        return _decided(seeding, label, first, second, reason)
+    if seeding or lead.low < TINY:
         return Finding(unclear, f"{reason} includes zero.")
     if failed := sum(evidence.cell(env, first).failed for env in evidence.envs):
         wary = _lead_with_failures(comparison, first, second, among)
@@ -94,6 +112,14 @@ def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Fin
             reason = f"With its {counted(failed, 'failed run')} counted as the worst outcome"
             return Finding(unclear, f"{reason}, the lead is {with_interval(wary)}.")
     return Finding(f"{label(first)} is ahead of {label(second)}", f"{reason} excludes zero.")
+
+
+def _decided(seeding: Seeding, label: Label, first: str, second: str, reason: str) -> Finding:
+    title = f"{label(first)} is ahead of {label(second)}"
+    if seeding.undecided:
+        title += f", but not clearly of its own variant {label(seeding.undecided[0])}"
+    # A dropped model was judged in an earlier round, by another interval than today's.
+    return Finding(title, "" if second in seeding.dropped else f"{reason} excludes zero.")
 
 
 def _tie(comparison: Comparison, label: Label, *models: str) -> Finding:

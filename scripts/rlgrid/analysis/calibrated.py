@@ -42,25 +42,36 @@ def iqm(scores: Scores) -> Estimate:
     return _iqm(_Runs(scores))
 
 
-def iqm_difference(first: Scores, second: Scores, among: Sequence[Scores] = ()) -> Estimate:
+def iqm_difference(
+    first: Scores, second: Scores, among: Sequence[Scores] = (), tail: float = TAIL
+) -> Estimate:
     """If `first` was picked as the best `among` several, the interval allows for that luck."""
-    ours, theirs = _Iqm.of(_Runs(first)), _Iqm.of(_Runs(second))
-    errors, tail = [ours.error, theirs.error], TAIL
+    return lead(summarise(first), summarise(second), list(map(summarise, among)), tail)
+
+
+def summarise(scores: Scores) -> "Iqm":
+    """All that `lead` needs to know of a model."""
+    return Iqm.of(_Runs(scores))
+
+
+def lead(ours: "Iqm", theirs: "Iqm", among: Sequence["Iqm"], tail: float) -> Estimate:
+    """`tail` is the chance that the truth lies below the interval, and that it lies above."""
+    errors = [ours.error, theirs.error]
     if len(among) > 1:
         # Of many variants, one will have seeds that agree by chance. The others tell the spread.
-        variances, freedoms = zip(*(_Iqm.of(_Runs(scores)).error for scores in among), strict=True)
+        variances, freedoms = zip(*(variant.error for variant in among), strict=True)
         usual = _Error(np.nan_to_num(np.median(variances, axis=0)), np.sum(freedoms, axis=0) / 2)
         errors = [error.at_least(usual) for error in errors]
-        tail = 3 * TAIL / (len(among) + 2)  # close to Dunnett's correction
+        tail = 3 * tail / (len(among) + 2)  # close to Dunnett's correction
     margin = _sum(*errors).margin(tail)
     leads = np.subtract(ours[:3], theirs[:3])  # however the runs are cut
     return Estimate(leads[0], leads.min(axis=0) - margin, leads.max(axis=0) + margin)
 
 
-def mean_difference(first: Array, second: Array) -> Estimate:
+def mean_difference(first: Array, second: Array, tail: float = TAIL) -> Estimate:
     """Welch's, on one env."""
     errors = (runs.error(runs.values) for runs in (_Runs([first]), _Runs([second])))
-    value, margin = first.mean(axis=-1) - second.mean(axis=-1), _sum(*errors).margin()
+    value, margin = first.mean(axis=-1) - second.mean(axis=-1), _sum(*errors).margin(tail)
     return Estimate(value, value - margin, value + margin)
 
 
@@ -156,7 +167,7 @@ class _Runs:
         return _reaching(Estimate(value, low, high), max(part, 3 / self.count**2))
 
 
-class _Iqm(NamedTuple):
+class Iqm(NamedTuple):
     value: Any  # with whole runs cut from each end
     exact: Any  # with exact quarters cut, as from the population
     wider: Any  # with fewer runs cut
@@ -165,7 +176,7 @@ class _Iqm(NamedTuple):
     lucky: Any  # the same with the best
 
     @staticmethod
-    def of(runs: _Runs) -> "_Iqm":
+    def of(runs: _Runs) -> "Iqm":
         order = np.argsort(runs.values, kind="stable")
         ordered = np.take_along_axis(runs.values, order, axis=-1)
         weights = np.repeat(runs.sizes.mean() / runs.sizes, runs.sizes)[order]
@@ -199,7 +210,7 @@ class _Iqm(NamedTuple):
         cut, quarter = runs.count // 4, runs.count / 4
         lesser = max(0, cut - math.isqrt(runs.count) // runs.envs)
         least, most = ends(cut)
-        return _Iqm(
+        return Iqm(
             value=mean(cut, cut),
             exact=mean(quarter, quarter),
             wider=mean(lesser, lesser),
@@ -214,7 +225,7 @@ def _sum(*errors: _Error) -> _Error:
 
 
 def _iqm(runs: _Runs) -> Estimate:
-    value, exact, _, error, unlucky, lucky = _Iqm.of(runs)
+    value, exact, _, error, unlucky, lucky = Iqm.of(runs)
     margin = runs.margin(error)
     low, high = np.minimum(value, exact) - margin, np.maximum(value, exact) + margin
     return runs.interval(value, np.minimum(low, unlucky), np.maximum(high, lucky), trimmed=True)

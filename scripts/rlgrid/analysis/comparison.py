@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from rlgrid.analysis import calibrated, percentile
+from rlgrid.analysis import calibrated, looks, percentile
 from rlgrid.analysis.curves import on_grid, shared_span
 from rlgrid.analysis.estimates import Array, Estimate
 from rlgrid.analysis.evidence import Count, Evidence
@@ -74,14 +74,23 @@ class Comparison:
         return self.evidence.scores(model, self.overall.envs)
 
     def difference(self, scope: Scope, model: str, other: str) -> Estimate | None:
-        """On one env, of the means in the metric's own units; on several, of the IQMs."""
+        """On one env, of the means in the metric's own units; on several, of the IQMs.
+
+        Where seeds are added in rounds, a calibrated interval holds over all the looks at once.
+        """
         if not {model, other} <= set(scope.ranking):
             return None
+        seeding = self.evidence.seeding if self.method is calibrated else None
         if scope.kind != "env":
-            scores = (self.evidence.scores(name, scope.envs) for name in (model, other))
-            return Estimate(*self.method.iqm_difference(*scores))
-        outcomes = (self.evidence.outcomes(scope.name, name) for name in (model, other))
-        return Estimate(*self.method.mean_difference(*outcomes))
+            ours, theirs = (self.evidence.scores(name, scope.envs) for name in (model, other))
+            if seeding:
+                tail = looks.tail(seeding, len(scope.envs))
+                return calibrated.iqm_difference(ours, theirs, tail=tail)
+            return Estimate(*self.method.iqm_difference(ours, theirs))
+        first, second = (self.evidence.outcomes(scope.name, name) for name in (model, other))
+        if seeding:
+            return calibrated.mean_difference(first, second, looks.TAIL)
+        return Estimate(*self.method.mean_difference(first, second))
 
     @cached_property
     def improvements(self) -> dict[tuple[str, str], Estimate]:
@@ -140,9 +149,7 @@ class Comparison:
     def _scope(self, kind: Literal["all", "suite", "env"], name: str, envs: list[str]) -> Scope:
         evidence = self.evidence
         planned = {model for env in envs for model in evidence.cells[env]}
-        has = {env: {m for m, cell in evidence.cells[env].items() if cell.finished} for env in envs}
-        scored = set[str]().union(*has.values())
-        common = [env for env in envs if scored and has[env] == scored]
+        scored, common = evidence.scored(envs), evidence.shared(envs)
         rows = {}
         for model in filter(planned.__contains__, evidence.family):
             normalized, raw = {}, {}

@@ -89,7 +89,7 @@ class Evidence:
         measured: Measured,
         published: Published,
     ) -> None:
-        self.name = name
+        self.name, self.seeding = name, study.seeding
         self.cells: dict[str, dict[str, Cell]] = defaultdict(lambda: defaultdict(Cell))
         statuses, no_curve = [s for s in statuses if s.run.id in measured.expected], as_curve([])
         # Each model's name without its swept values, in the order of the study.
@@ -137,6 +137,15 @@ class Evidence:
 
     def cell(self, env: str, model: str) -> Cell:
         return self.cells[env].get(model) or Cell()
+
+    def scored(self, envs: list[str]) -> set[str]:
+        """The models that have a finished run on any of these envs."""
+        return {model for env in envs for model, cell in self.cells[env].items() if cell.finished}
+
+    def shared(self, envs: list[str]) -> list[str]:
+        """Those on which all such models have one."""
+        scored = self.scored(envs)
+        return [env for env in envs if scored and self.scored([env]) == scored]
 
     def normalized(self, env: str, returns: Array | list[float] | float) -> Array:
         low, high = self.ranges[env]
