@@ -5,7 +5,7 @@ from pathlib import Path
 from rlgrid import UserError
 from rlgrid.adaptive import ledger
 from rlgrid.backends.queues import queue_of, survey
-from rlgrid.runner.attempt import kill_strays
+from rlgrid.runner.beginning import kill_strays
 from rlgrid.runs.folder import RunFolder, stored_children
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE

@@ -13,7 +13,7 @@ from rlgrid.code.editions import Policy
 from rlgrid.code.today import Today
 from rlgrid.commands.by_hand import launches
 from rlgrid.runner import conda
-from rlgrid.runner.attempt import can_resume
+from rlgrid.runner.beginning import can_resume
 from rlgrid.runner.launch import Launch
 from rlgrid.runs.command import used_placeholders
 from rlgrid.runs.status import LIVE, Status, still_to_train

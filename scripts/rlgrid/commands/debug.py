@@ -13,7 +13,7 @@ from rlgrid.backends.queues import survey
 from rlgrid.commands.by_hand import launches
 from rlgrid.files import remove_tree
 from rlgrid.runner import conda, containers
-from rlgrid.runner.attempt import can_resume, check_parent
+from rlgrid.runner.beginning import can_resume, check_parent
 from rlgrid.runner.launch import Launch
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runs.folder import DebugFolder, RunFolder

@@ -1,27 +1,22 @@
 """Starting a trainer, watching it, and recording how it ended."""
 
-import os
 import time
 from contextlib import suppress
-from dataclasses import replace
 
-from rlgrid import UserError, tracking
-from rlgrid.files import digest
-from rlgrid.metrics import end_resume, prepare_resume
+from rlgrid import tracking
+from rlgrid.metrics import end_resume
 from rlgrid.runner import cluster, containers
 from rlgrid.runner.allocation import Allocation
+from rlgrid.runner.beginning import begin, check_parent, kill_strays
 from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.launch import AttemptSetup
 from rlgrid.runner.node_processes import Ending, NodeProcesses, first_cause
 from rlgrid.runner.peers import Peer, Peers, gather
-from rlgrid.runner.processes import GuardedTree, ProcessTree
+from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.progress import Progress
-from rlgrid.runner.provenance import provenance
 from rlgrid.runner.stopping import Stop
 from rlgrid.runs import endings, trials
-from rlgrid.runs.checkpoints import lacks_checkpoint
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Attempt, Outcome
 from rlgrid.runs.run import Run
 
@@ -36,7 +31,7 @@ def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop
     """The caller holds the run's lock."""
     check_parent(run, folder)
     attempts = folder.read_attempts()
-    attempts.append(attempt := _begin(run, folder, attempts))
+    attempts.append(attempt := begin(run, folder, attempts))
     with tracking.following(run, folder, GuardedTree) as variables:
         progress = Progress(run, folder, attempts)
         setup = set_up(run, folder, attempt, variables)
@@ -74,20 +69,6 @@ def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop
     return attempt.outcome
 
 
-def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
-    folder.logs.mkdir(exist_ok=True)
-    token, started = os.urandom(8).hex(), time.strftime("%FT%T%z")
-    inode = folder.path.stat().st_ino
-    return Attempt(len(earlier) + 1, token, started, provenance(run, folder.root), inode=inode)
-
-
-def kill_strays(run: Run, folder: JobFolder, attempts: list[Attempt]) -> None:
-    """Of an attempt whose runner and watchdog were both killed. In a copy, it may be alive."""
-    running = attempts and attempts[-1].outcome == "running"
-    if running and attempts[-1].inode in (None, folder.path.stat().st_ino):
-        ProcessTree(attempts[-1].token, containers.engine_of(run)).kill()
-
-
 def hold(run: Run, folder: RunFolder) -> bool:
     """Whether a trial has come far enough. What befell it beyond that step does not count yet."""
     attempts = folder.read_attempts() if run.hold else []
@@ -111,39 +92,6 @@ def _reconsider(run: Run, folder: RunFolder, attempts: list[Attempt], by_itself:
         latest.outcome = "diverged"
         folder.write_attempts(attempts)
         folder.trained.touch()
-
-
-def check_parent(run: Run, folder: RunFolder) -> None:
-    if run.parent_id:
-        if not RunFolder(folder.root, run.parent_id).trained.exists():
-            raise UserError(f"its parent {run.parent_id} has not finished")
-    elif run.parent and digest(folder.root / run.parent["path"]) != run.parent["hash"]:
-        raise UserError(f"{run.parent['path']} has changed since the run was planned")
-
-
-def can_resume(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
-    if run.trainer["resume"] != "continue" or not earlier or earlier[-1].outcome == "discarded":
-        return False
-    return folder.has_work() and not lacks_checkpoint(run, folder.work)
-
-
-def _begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
-    kill_strays(run, folder, earlier)
-    folder.trained.unlink(missing_ok=True)
-    resumed = can_resume(run, folder, earlier)
-    if resumed and (reason := endings.began_again(run, folder, earlier)):  # unseen by its runner
-        earlier[-1].outcome, earlier[-1].error = "discarded", reason
-        resumed = False
-    if not resumed and folder.has_work() and (earlier or run.trainer["resume"] == "restart"):
-        folder.set_work_aside(len(earlier))
-    folder.work.mkdir(exist_ok=True)
-    offsets = {}
-    if resumed:
-        end_resume(folder.work, run.trainer["metrics"], earlier[-1].offsets)
-        offsets = prepare_resume(folder.work, run.trainer["metrics"])
-    found_state = folder.has_work_besides(offsets) if resumed else None
-    attempt = new_attempt(run, folder, earlier)
-    return replace(attempt, offsets=offsets, resumed=resumed, found_state=found_state)
 
 
 def set_up(

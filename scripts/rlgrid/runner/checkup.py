@@ -18,7 +18,7 @@ from rlgrid import UserError, tracking
 from rlgrid.files import explain, last_lines, write_json
 from rlgrid.runner import probe
 from rlgrid.runner.allocation import Allocation, Request, allocate
-from rlgrid.runner.attempt import new_attempt
+from rlgrid.runner.beginning import new_attempt
 from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.containers import engine_of
 from rlgrid.runner.launch import side_launch

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rlgrid import UserError
 from rlgrid.files import last_lines, write_json, write_text
 from rlgrid.runner.allocation import Allocation, Request, allocate
-from rlgrid.runner.attempt import kill_strays, new_attempt
+from rlgrid.runner.beginning import kill_strays, new_attempt
 from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.containers import engine_of
 from rlgrid.runner.launch import side_launch

@@ -1,0 +1,65 @@
+"""Making a folder ready for its next attempt."""
+
+import os
+import time
+from dataclasses import replace
+
+from rlgrid import UserError
+from rlgrid.files import digest
+from rlgrid.metrics import end_resume, prepare_resume
+from rlgrid.runner import containers
+from rlgrid.runner.processes import ProcessTree
+from rlgrid.runner.provenance import provenance
+from rlgrid.runs import endings
+from rlgrid.runs.checkpoints import lacks_checkpoint
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.records import Attempt
+from rlgrid.runs.run import Run
+
+
+def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
+    folder.logs.mkdir(exist_ok=True)
+    token, started = os.urandom(8).hex(), time.strftime("%FT%T%z")
+    inode = folder.path.stat().st_ino
+    return Attempt(len(earlier) + 1, token, started, provenance(run, folder.root), inode=inode)
+
+
+def kill_strays(run: Run, folder: JobFolder, attempts: list[Attempt]) -> None:
+    """Of an attempt whose runner and watchdog were both killed. In a copy, it may be alive."""
+    running = attempts and attempts[-1].outcome == "running"
+    if running and attempts[-1].inode in (None, folder.path.stat().st_ino):
+        ProcessTree(attempts[-1].token, containers.engine_of(run)).kill()
+
+
+def check_parent(run: Run, folder: RunFolder) -> None:
+    if run.parent_id:
+        if not RunFolder(folder.root, run.parent_id).trained.exists():
+            raise UserError(f"its parent {run.parent_id} has not finished")
+    elif run.parent and digest(folder.root / run.parent["path"]) != run.parent["hash"]:
+        raise UserError(f"{run.parent['path']} has changed since the run was planned")
+
+
+def can_resume(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
+    if run.trainer["resume"] != "continue" or not earlier or earlier[-1].outcome == "discarded":
+        return False
+    return folder.has_work() and not lacks_checkpoint(run, folder.work)
+
+
+def begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
+    kill_strays(run, folder, earlier)
+    folder.trained.unlink(missing_ok=True)
+    resumed = can_resume(run, folder, earlier)
+    if resumed and (reason := endings.began_again(run, folder, earlier)):  # unseen by its runner
+        earlier[-1].outcome, earlier[-1].error = "discarded", reason
+        resumed = False
+    if not resumed and folder.has_work() and (earlier or run.trainer["resume"] == "restart"):
+        folder.set_work_aside(len(earlier))
+    folder.work.mkdir(exist_ok=True)
+    offsets = {}
+    if resumed:
+        end_resume(folder.work, run.trainer["metrics"], earlier[-1].offsets)
+        offsets = prepare_resume(folder.work, run.trainer["metrics"])
+    found_state = folder.has_work_besides(offsets) if resumed else None
+    attempt = new_attempt(run, folder, earlier)
+    return replace(attempt, offsets=offsets, resumed=resumed, found_state=found_state)
