@@ -21,6 +21,7 @@ rule aggregate:
         profiles=f"{REPORT}/profiles.csv",
         efficiency=f"{REPORT}/efficiency.csv",
         baselines=f"{REPORT}/baselines.csv",
+        trials=[f"{REPORT}/trials.csv"] * bool(study.tunings),
         for_papers=expand(f"{REPORT}/{{table}}.{{kind}}", table=TABLES, kind=["md", "tex"]),
     log:
         f"{LOGS}/aggregate.log",

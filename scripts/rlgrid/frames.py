@@ -1,17 +1,20 @@
 """`rlgrid.load`: a study's results as pandas frames. It never trains, and writes nothing."""
 
+import json
 import warnings
+from collections.abc import Iterable
 from contextlib import chdir
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rlgrid import UserError, suggest
 from rlgrid.adaptive.unfolding import standing
-from rlgrid.analysis import manifest
+from rlgrid.analysis import manifest, trials
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.curves import as_curve
 from rlgrid.nested import flatten
@@ -19,7 +22,6 @@ from rlgrid.runs import further, scoring
 from rlgrid.runs.folder import RunFolder, report_folder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.outcomes import RETURN
-from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, doubt_short_runs, inspect
 from rlgrid.study import DEFAULT_FILE, Study, load_study
 
@@ -57,7 +59,8 @@ class LoadedStudy:
         names; one that is called like another column becomes `params.NAME`.
         """
         frame = self._analysis.runs().astype(RUN_TYPES).drop(columns="params")
-        return pd.concat([frame, _params(self._study.runs, taken=list(frame))], axis=1)
+        params = _params((run.params for run in self._study.runs), taken=list(frame))
+        return pd.concat([frame, params], axis=1)
 
     def curves(self, metric: str = RETURN) -> pd.DataFrame:
         """A row for each point of each finished run.
@@ -74,7 +77,7 @@ class LoadedStudy:
         runs = [run for run, _ in curves]
         columns = ["env", "model", "seed", "step", metric]
         names = pd.DataFrame([[run.env, run.label, run.seed] for run in runs], columns=columns[:3])
-        frame = pd.concat([names, _params(runs, taken=columns)], axis=1)
+        frame = pd.concat([names, _params((run.params for run in runs), taken=columns)], axis=1)
         frame = frame.loc[frame.index.repeat([len(curve) for _, curve in curves])]
         steps, values = np.concatenate([as_curve([]), *(curve for _, curve in curves)]).T
         frame.insert(3, "step", steps.astype("int64"))
@@ -88,6 +91,12 @@ class LoadedStudy:
         `raw_low` and `raw_high` are in the metric's own units.
         """
         return self._analysis.summary()
+
+    def trials(self) -> pd.DataFrame:
+        """A row for each run of a tuning's trials: the columns of trials.csv, then the params."""
+        frame = trials.frame(self._study, self._root)
+        params = _params(map(json.loads, frame.pop("params")), taken=list(frame))
+        return pd.concat([frame, params], axis=1)
 
     def metrics(self) -> list[str]:
         """The study's metrics and evaluations, and then every other name that its runs logged."""
@@ -145,6 +154,6 @@ def _points(status: Status, metric: str) -> list[tuple[int, float]]:
     return [] if isinstance(found, str) else found.points
 
 
-def _params(runs: list[Run], taken: list[str]) -> pd.DataFrame:
-    frame = pd.DataFrame([flatten(run.params) for run in runs])
+def _params(rows: Iterable[dict[str, Any]], taken: list[str]) -> pd.DataFrame:
+    frame = pd.DataFrame(list(map(flatten, rows)))
     return frame.rename(columns={name: f"params.{name}" for name in taken})

@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from rlgrid.analysis import explorer, findings, text
+from rlgrid.analysis import explorer, findings, text, tuning
 from rlgrid.analysis.analysis import Analysis, command
 from rlgrid.analysis.answer import answer
 from rlgrid.analysis.comparison import Comparison
@@ -43,7 +43,13 @@ class Section:
     pictures: dict[str, list[Picture]]
 
 
-def render(analysis: Analysis, style: Style, sections: list[Section], report: Path) -> str:
+def render(
+    analysis: Analysis,
+    style: Style,
+    sections: list[Section],
+    searches: list[tuning.Section],
+    report: Path,
+) -> str:
     """The first section is of the metric that ranks the models."""
     study, statuses, comparison = analysis.study, analysis.statuses, analysis.main
     hide = Redaction(statuses[0].folder.root, (status.run for status in statuses))
@@ -66,6 +72,8 @@ def render(analysis: Analysis, style: Style, sections: list[Section], report: Pa
     return jinja.get_template("page.html").render(
         study=study,
         sections=sections,
+        searches=searches,
+        untuned=tuning.untuned(study),
         style=style,
         explorer=explorer.build(analysis, style, hide, report),
         returns=analysis.evidence[RETURN],
@@ -73,6 +81,7 @@ def render(analysis: Analysis, style: Style, sections: list[Section], report: Pa
         answer=answer(comparison, style.label),
         caveats=[
             *findings.caveats(comparison, statuses, style),
+            *tuning.findings(study, style),
             *findings.about_code(statuses, study.outdated, style),
             *findings.about_metrics(analysis, style),
             *findings.about_settings(analysis, style),

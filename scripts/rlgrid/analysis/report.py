@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlgrid.analysis import manifest, page, paper_tables, tables
+from rlgrid.analysis import manifest, page, paper_tables, tables, tuning
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.canvas import paper_style
 from rlgrid.analysis.comparison import Comparison
@@ -60,8 +60,9 @@ class Report:
                 )
                 for comparison in self.analysis.comparisons.values()
             ]
+            searches = tuning.sections(self.study, self.style, gallery)
         gallery.drop_unused()
-        html = page.render(self.analysis, self.style, sections, self.folder)
+        html = page.render(self.analysis, self.style, sections, searches, self.folder)
         write_text(self.folder / "index.html", html, durable=False)
 
     def _tables(self, comparison: Comparison, models: list[str]) -> dict[str, Table]:

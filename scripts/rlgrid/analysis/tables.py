@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
+from rlgrid.analysis import trials
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.estimates import Array
 from rlgrid.analysis.text import for_spreadsheet
@@ -25,6 +26,11 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
         for run in analysis.published.runs
     )
     _write(folder / "baselines.csv", _frame("env model seed steps score path", published), True)
+    if analysis.study.tuned:
+        root = analysis.statuses[0].folder.root
+        _write(folder / "trials.csv", trials.frame(analysis.study, root), exact=True)
+    else:
+        (folder / "trials.csv").unlink(missing_ok=True)
 
     main = analysis.main
     pairs = ([*pair, *estimate] for pair, estimate in main.improvements.items())

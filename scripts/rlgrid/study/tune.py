@@ -1,9 +1,10 @@
 """`tune` in a study file: a space of params, and what may be spent on searching it."""
 
 import math
+from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, JsonValue, StrictBool, WithJsonSchema
+from pydantic import BeforeValidator, JsonValue, StrictBool, WithJsonSchema
 
 from rlgrid.study.section import Section
 from rlgrid.study.sweeps import DottedName, is_range
@@ -29,6 +30,8 @@ def _dimension(value: Any) -> Any:
     if not isinstance(ends, list) or len(ends) != 2:
         raise ValueError(f"`{kind}` takes its two ends, as in [LOW, HIGH], not {ends!r:.80}")
     low, high = map(_number, ends)
+    if math.isnan(low + high):
+        raise ValueError(f"expected a number as each end, not {ends!r:.80}")
     if low >= high:
         raise ValueError(f"the low end comes first, and must be below the high end: {ends}")
     if kind == "log" and low <= 0:
@@ -39,18 +42,17 @@ def _dimension(value: Any) -> Any:
 
 
 def _number(value: Any) -> float:
-    try:
+    """Also one in quotes. NaN for anything else."""
+    with suppress(TypeError, ValueError, OverflowError):
         if not isinstance(value, bool) and math.isfinite(number := float(value)):
             return number
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ValueError(f"expected a number as each end, not {value!r:.80}")
+    return math.nan
 
 
-def _budget(value: float) -> float:
-    if not 1 <= value <= MOST_BUDGET:
-        raise ValueError(f"it counts full runs, from 1 to {MOST_BUDGET:,}, not {value:g}")
-    return value
+def _budget(value: Any) -> float:
+    if not 1 <= (budget := _number(value)) <= MOST_BUDGET:
+        raise ValueError(f"it counts full runs, from 1 to {MOST_BUDGET:,}, not {value!r:.80}")
+    return budget
 
 
 _ENDS = {"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}
@@ -64,7 +66,7 @@ class Tune(Section):
 
     space: dict[DottedName, Dimension] = {}
     """For each param, {log: [LOW, HIGH]}, {uniform: ...}, {int: ...} or a list of choices."""
-    budget: Annotated[float, AfterValidator(_budget)] | None = None
+    budget: Annotated[float, BeforeValidator(_budget)] | None = None
     """In full runs, for each env that it is tuned on."""
     envs: Names | None = None
     """The envs or suites to tune on; patterns are allowed. It defaults to all."""

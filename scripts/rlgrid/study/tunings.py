@@ -81,7 +81,7 @@ class Tuned:
         """A sentence for each of the winner's params that a wider range might better."""
         for name, value in (self.winner or {}).items():
             if side := _edge(self.tuning.space[name], value):
-                yield f"{name}={value:g} lies at the {side} end of its range; try a wider one."
+                yield f"{name}={value:g} lies at the {side} edge of its range; try a wider one."
 
     @property
     def lost(self) -> set[int | None]:
@@ -114,8 +114,10 @@ def _has_tune(grid: Grid) -> bool:
             raise grid.source.error([*key, "tune"], "a parent is not tuned")
         if "tune" in layer.model_fields_set and isinstance(layer, Override) and layer.when.seed:
             raise grid.source.error([*key, "tune"], "all seeds share a winner: drop `when.seed`")
-    in_file = any(layer.tune for _, layer in layers_of(grid.file))
-    return in_file or "tune" in grid.source.command_line
+    given = [(key, layer.tune) for key, layer in layers_of(grid.file) if layer.tune]
+    if given and not any(tune.space for _, tune in given):
+        raise grid.source.error([*given[0][0], "tune"], "no model has a `space` to search")
+    return bool(given) or "tune" in grid.source.command_line
 
 
 def _cell(grid: Grid, env: str, model: str) -> Cell | None:

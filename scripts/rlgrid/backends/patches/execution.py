@@ -93,14 +93,21 @@ class Execution:
     def only_until(self, rule: str) -> Iterator[None]:
         """For a run ahead of the call's own. Of the hooks, it calls only `onstart`."""
         workflow, settings = self.workflow, self.workflow.dag_settings
-        until, forced = settings.until, {"forceall": False, "forcerun": frozenset()}
-        kept = {name: existing(settings, name) for name in forced}
-        hooks = {name: existing(workflow, name) for name in ("_onsuccess", "_onerror")}
-        change(settings, until=frozenset({rule}), **forced)
-        change(workflow, **dict.fromkeys(hooks, _no_hook))
+        plain = {"forceall": False, "forcerun": frozenset(), "until": frozenset()}
+        asked = {name: existing(settings, name) for name in plain}
+        own = {n: existing(workflow, n) for n in ("_onsuccess", "_onerror", "_prepare_dag")}
+        change(settings, **plain)
+        change(workflow, _onsuccess=_no_hook, _onerror=_no_hook)
+
+        @patch(workflow)
+        def _prepare_dag(original: Any, *arguments: Any, **options: Any) -> None:
+            """--until itself would make the rule a target, even if the call's do not need it."""
+            original(*arguments, **options)
+            change(workflow.dag, untilrules={rule})
+
         yield
-        change(settings, until=until, **kept)
-        change(workflow, **hooks)
+        change(settings, **asked)
+        change(workflow, **own)
         if rule in self.rules:
             change(workflow, _onstart=_no_hook)
 

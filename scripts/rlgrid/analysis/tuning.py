@@ -1,0 +1,148 @@
+"""What the report shows of tuning: who got how much, the trials, and the score by each param."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from rlgrid.analysis import trials
+from rlgrid.analysis.canvas import WIDTH, Canvas
+from rlgrid.analysis.findings import Finding
+from rlgrid.analysis.gallery import Gallery, Picture
+from rlgrid.analysis.style import Style
+from rlgrid.analysis.text import counted, listing, shorten
+from rlgrid.analysis.trials import Trial
+from rlgrid.runs.command import as_text
+from rlgrid.runs.run import folder_name
+from rlgrid.study import Study
+from rlgrid.study.tunings import Tuned
+
+MOST_FIGURES = MOST_PANELS = 12
+# The further a trial went, the darker and larger its dot.
+EARLY, MIDWAY, WHOLE = ("#bbbbbb", 2.5), ("#56b4e9", 3.5), ("#0072b2", 4.5)
+WINNER = {"color": "#e69f00", "marker": "*", "markersize": 9, "linestyle": ""}
+LOST = {"color": "#d55e00", "marker": "x", "markersize": 4, "linestyle": ""}
+
+
+@dataclass(frozen=True)
+class Section:
+    tuned: Tuned
+    name: str
+    measure: str  # what a trial's score is
+    trials: list[Trial]
+    pictures: list[Picture]
+
+
+def sections(study: Study, style: Style, gallery: Gallery) -> list[Section]:
+    made = []
+    for index, tuned in enumerate(study.tuned):
+        ranked, measure, name = trials.ranked(tuned), _measure(tuned, style), _name(tuned, style)
+        pictures = []
+        if index < MOST_FIGURES and any(trial.score is not None for trial in ranked):
+            caption = (
+                f"The {counted(len(ranked), 'trial')} of {name}, against each tuned param. "
+                "Trials that were stopped early had less training, so compare dots of one kind."
+            )
+            file = f"tuning-{folder_name(tuned.tuning.name)}"
+            pictures.append(gallery.add(file, caption, _draw(tuned, ranked, measure, style)))
+        made.append(Section(tuned, name, measure, ranked, pictures))
+    return made
+
+
+def untuned(study: Study) -> list[str]:
+    """The models that got no tuning on some env, in a study that has any."""
+    served = {(env, t.tuning.model) for t in study.tuned for env in t.tuning.envs}
+    runs = study.runs if served else []
+    return list(dict.fromkeys(run.model for run in runs if (run.env, run.model) not in served))
+
+
+def findings(study: Study, style: Style) -> Iterator[Finding]:
+    if waiting := [_name(t, style) for t in study.tuned if not t.done]:
+        yield Finding("Still tuning", f"{listing(waiting, 4)}: only the winner's runs will count.")
+    if unwon := [_name(t, style) for t in study.tuned if t.done and not t.winner]:
+        yield Finding("No winner", f"Every trial of {listing(unwon, 4)} crashed or diverged.")
+    if edges := [f"{_name(t, style)}: {edge}" for t in study.tuned for edge in t.edges()]:
+        rest = f" See `rlgrid best` for {len(edges) - 4:,} more." * (len(edges) > 4)
+        yield Finding("A winner at the edge", " ".join(edges[:4]) + rest)
+    given = {
+        f"{style.label(t.tuning.model)} got {t.tuning.budget:g} full runs for each env": t
+        for t in study.tuned
+    }
+    none = [f"{style.label(model)} got none" for model in untuned(study)]
+    if none or len({tuned.tuning.budget for tuned in given.values()}) > 1:
+        detail = f"{listing([*given, *none], 6)}. Part of a lead may come from that."
+        yield Finding("Unequal tuning", detail)
+
+
+def _name(tuned: Tuned, style: Style) -> str:
+    label = tuned.tuning.templates[0].label
+    return style.label(label) + tuned.tuning.name.removeprefix(label)
+
+
+def _measure(tuned: Tuned, style: Style) -> str:
+    metric = shorten(style.label(tuned.metric), 24)
+    return metric if len(tuned.tuning.templates) == 1 else f"standing by {metric}"
+
+
+def _draw(tuned: Tuned, ranked: list[Trial], measure: str, style: Style) -> Canvas:
+    scored = [trial for trial in ranked if trial.score is not None]
+    percents = sorted({trial.percent for trial in scored})
+    groups = [
+        (f"to {percent}% of the steps", _dot(percent, percents[0]), members)
+        for percent in percents
+        for members in [[trial for trial in scored if trial.percent == percent]]
+    ]
+    groups.append(("winner", WINNER, [trial for trial in scored if trial.chosen]))
+    groups.append(("crashed or diverged", LOST, [trial for trial in ranked if trial.lost]))
+    groups = [group for group in groups if group[2]]
+    space = list(tuned.tuning.space.items())[:MOST_PANELS]
+    columns = 2 if len(space) == 4 else min(len(space), 3)
+    canvas = Canvas(
+        [1.4] * math.ceil(len(space) / columns),
+        columns,
+        width=min(WIDTH, 1.3 + 2.7 * columns),
+        legend=[(label, look) for label, look, _ in groups],
+        title_lines=0,
+    )
+    for index, (param, values) in enumerate(space):
+        axes = canvas.panel(index)
+        choices = _lay_out(axes, values)
+        for _, look, members in groups:
+            given = [trial.params[param] for trial in members]
+            xs = [choices.index(as_text(value)) for value in given] if choices else given
+            if look is LOST:  # along the bottom
+                axes.plot(xs, [0.03] * len(xs), transform=axes.get_xaxis_transform(), **look)
+            else:
+                axes.plot(xs, [trial.score or 0 for trial in members], **look)
+        axes.margins(y=0.12)
+        axes.set_xlabel(shorten(style.label(param), 30))
+        if index % columns == 0:
+            axes.set_ylabel(measure[0].upper() + measure[1:])
+    return canvas
+
+
+def _dot(percent: int, least: int) -> dict[str, Any]:
+    colour, size = WHOLE if percent == 100 else EARLY if percent == least else MIDWAY
+    return {"color": colour, "marker": "o", "markersize": size, "linestyle": ""}
+
+
+def _lay_out(axes: Axes, values: Any) -> list[str]:
+    """The axis spans the whole range, so that an edge shows. Returns the choices, if any."""
+    if isinstance(values, list):
+        names, every = list(map(as_text, values)), math.ceil(len(values) / 5)
+        axes.set_xticks(range(0, len(names), every), [shorten(n, 9) for n in names[::every]])
+        axes.set_xlim(-0.5, len(names) - 0.5)
+        return names
+    [(kind, (low, high))] = values.items()
+    if kind == "log":
+        axes.set_xscale("log")
+        axes.minorticks_off()
+        ticks = [float(f"{low * (high / low) ** (part / 3):.2g}") for part in range(4)]
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        margin = (high / low) ** 0.04
+        axes.set_xlim(low / margin, high * margin)
+    else:
+        axes.set_xlim(low - 0.04 * (high - low), high + 0.04 * (high - low))
+    return []

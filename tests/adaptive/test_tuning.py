@@ -1,0 +1,182 @@
+"""Tuning and added seeds, through real calls."""
+
+import json
+import shutil
+from collections import Counter
+
+import hill
+import pytest
+from ruamel.yaml import YAML
+
+import rlgrid
+from harness import StudyFolder, wait_until
+from rlgrid.nested import merge
+
+REPORT = "results/reports/toy"
+OWN_RULE = """
+rule listed:
+    input: study.expand("results/runs/{env}/{model}/{seed}-{hash}/result.json")
+    output: "listed.txt"
+    shell: "echo {input} > {output}"
+
+rule unrelated:
+    output: touch("unrelated.txt")
+
+onsuccess:
+    open("hooks.txt", "a").write("success ")
+onerror:
+    open("hooks.txt", "a").write("error ")
+"""
+
+
+def add_own_rules(study):
+    with (study.root / "Snakefile").open("a") as file:
+        file.write(OWN_RULE)
+
+
+def steps_asked(study):
+    return sum(int(row["steps"]) for row in hill.trials(study))
+
+
+def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
+    space = hill.SPACE | {"fate": ["fine", "good", "crash", "diverge"]}
+    hill.write(study, budget=3, space=space, seeds=2)
+    add_own_rules(study)
+    assert "0.0 of 3 full runs spent" in study.snakemake("-n")
+    study.snakemake("unrelated")
+    assert not study.events("start")
+
+    output = study.snakemake("all", "listed")
+    trials, winner = hill.trials(study), hill.winner(study)
+    states = {(row["params"]["fate"], row["state"]) for row in trials}
+    assert {("crash", "failed"), ("diverge", "diverged")} <= states
+    assert "has lost: RuntimeError: this config cannot work" in output
+    assert winner["fate"] in ("fine", "good")
+    assert steps_asked(study) <= 3 * 20
+    assert min(int(row["steps"]) for row in trials) < 20
+    runs = study.table()
+    assert [(row["seed"], json.loads(row["params"])) for row in runs] == [
+        ("0", winner),
+        ("1", winner),
+    ]
+    assert not {"0", "1"} & {row["seed"] for row in trials}
+    listed = (study.root / "listed.txt").read_text().split()
+    assert listed == [f"{row['path']}/result.json" for row in runs]
+    assert (study.root / "hooks.txt").read_text() == "success success "
+    page = (study.root / REPORT / "index.html").read_text()
+    assert "The trials of m, best first" in page
+    assert (study.root / REPORT / "figures/tuning-m.pdf").exists()
+    assert len(rlgrid.load(study.root).trials().query("chosen and lr > 0")) >= 1
+
+    starts = len(study.events("start"))
+    assert "Tuned m: trial" in study.rlgrid("status")
+    assert "Nothing to remove" in study.rlgrid("gc", "--yes")
+    assert "Nothing to train" in study.snakemake()
+    best = study.rlgrid("best")
+    pasted = YAML(typ="safe").load(best[best.index("models:") :])
+    assert pasted == {"models": {"m": {"params": winner}}}
+    hill.write(study, seeds=2, **pasted)
+    assert "Nothing to train" in study.snakemake()
+    assert len(study.events("start")) == starts
+    assert not (study.root / REPORT / "trials.csv").exists()
+
+
+def test_a_larger_budget_goes_on_and_slots_change_nothing(study, tmp_path):
+    hill.write(study, budget=2)
+    study.snakemake("--cores", "1")
+    smaller = {(row["trial"], row["seed"]): int(row["steps"]) for row in hill.trials(study)}
+    hill.write(study, budget=4)
+    study.snakemake("--cores", "1")
+    larger = {(row["trial"], row["seed"]): int(row["steps"]) for row in hill.trials(study)}
+    assert all(larger[run] >= steps for run, steps in smaller.items())
+    assert steps_asked(study) <= 4 * 20
+    # This trainer may run to its end before it can be held, but it never begins again.
+    assert set(Counter(e["run"] for e in study.events("start") if not e["step"]).values()) == {1}
+
+    straight = StudyFolder(tmp_path / "straight")
+    hill.write(straight, budget=4)
+    straight.snakemake("--cores", "6")
+    assert hill.trials(straight) == hill.trials(study)
+
+
+@pytest.mark.parametrize("resume", ["continue", "restart"])
+def test_a_trial_is_held_and_goes_on_as_its_trainer_can(study, resume):
+    """The toy waits at step 50, so a trial that was not held would never end."""
+    tune = {"space": {"gain": [1, 2, 3]}, "budget": 3}
+    toy = json.loads(json.dumps(hill.HILL).replace("hill_", "toy_")) | {"resume": resume}
+    study.write(steps=100, params={"gate": 50}, models={"m": {"tune": tune}}, trainers={"toy": toy})
+    driver = study.start()
+
+    def waits_for_a_whole_run():
+        assert driver.process.poll() is None, driver.output
+        return any(json.loads(f.read_text())["hold"] == 100 for f in runs_json())
+
+    def runs_json():
+        return study.root.glob("results/runs/*/*/*/run.json")
+
+    wait_until(waits_for_a_whole_run)
+    assert study.events("saved")
+    assert not study.events("end")
+    study.open_gate()
+    driver.finish()
+    assert hill.winner(study)["gain"] == 3
+    assert any(start["step"] for start in study.events("start")) == (resume == "continue")
+    assert "gain=3 lies at the high edge" in (study.root / REPORT / "index.html").read_text()
+
+
+def test_a_cost_is_tuned_downwards_for_each_env(study):
+    costs = hill.HILL | {"metrics": {"also": ["cost"]}}
+    report = {"rank_by": "cost", "lower_is_better": ["cost"]}
+    settings = {"envs": ["A", "Large"], "report": report, "tune": {"per_env": True}}
+    hill.write(study, budget=2, space={"lr": [0.01, 1]}, trainer=costs, **settings)
+    study.snakemake()
+    assert [json.loads(row["params"]) for row in study.table()] == [{"lr": 1}] * 2
+
+    best = study.rlgrid("best")
+    file = json.loads((study.root / "config.yaml").read_text())
+    study.write(**merge(file, YAML(typ="safe").load(best[best.index("overrides:") :])))
+    assert "Nothing to train" in study.snakemake()
+
+
+def test_trials_that_all_crash_are_tried_again_by_the_next_call(study):
+    hill.write(study, budget=1, space={"lr": [0.01, 1]}, params={"fate": "crash"})
+    add_own_rules(study)
+    output = study.snakemake(code=1)
+    assert "every trial has crashed or diverged" in output
+    assert (study.root / "hooks.txt").read_text() == "error "
+    assert "No tuning has a winner yet" in study.rlgrid("best", code=1)
+
+    script = study.root / "hill_trainer.py"
+    script.write_text(script.read_text().replace('== "crash"', '== "never"'))
+    study.snakemake()
+    assert hill.winner(study)["lr"] == 0.01
+
+
+def test_an_edit_tunes_anew_and_going_back_trains_nothing(study):
+    hill.write(study, budget=2, space={"lr": [0.01, 1]})
+    study.snakemake()
+    script = study.root / "hill_trainer.py"
+    script.write_text((before := script.read_text()).replace("lr) + 2)", "lr))"))
+    assert "They train again" in study.snakemake()
+    assert hill.winner(study) == {"lr": 1}
+    script.write_text(before)
+    assert "Nothing to train" in study.snakemake()
+    assert hill.winner(study) == {"lr": 0.01}
+
+    for folder in study.folders():  # the decision outlives the trials' folders
+        if not folder.name.startswith("0-"):
+            shutil.rmtree(folder)
+    assert "Nothing to train" in study.snakemake()
+
+
+def test_seeds_are_added_until_it_is_decided_and_the_loser_gets_no_more(study):
+    models = {"a": {}, "b": {"params": {"bonus": 1e-4}}, "poor": {"params": {"bonus": -0.9}}}
+    hill.write(study, models=models, seeds={"min": 3, "max": 6}, steps=2)
+    add_own_rules(study)
+    assert len(study.status()) == 9
+    study.snakemake("all", "listed")
+    seeds = Counter(row["model"] for row in study.table())
+    assert seeds["a"] == seeds["b"] == 6 > seeds["poor"]
+    assert len(study.events("start")) == seeds.total()
+    assert len((study.root / "listed.txt").read_text().split()) == seeds.total()
+    assert "Nothing to train" in study.snakemake()
