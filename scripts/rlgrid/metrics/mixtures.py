@@ -25,7 +25,10 @@ MOST_LABELS = 100
 MOST_SEEDS = 2000  # beyond that, they are the seeds of episodes
 PURPOSE = re.compile(r"train|(?<!i)eval|(?<![a-z])(?:test|valid|val(?![a-z])|holdout)")
 SEED_IN_PATH = re.compile(r"seed[-_=]?(\d+)(?!.*monitor\.csv)", re.I)  # there, it is an env's
-ONE_SEED = "Let each process train one seed, given by {seed}."
+ONE_SEED = (
+    "Let each process train one seed, given by {seed}; or give it {seeds} and {work_dirs}, and "
+    "let it log each seed to that seed's folder."
+)
 MERGE = "If they do belong in one curve, set `metrics.merge: all`."
 
 

@@ -1,7 +1,13 @@
-"""Starting a trainer, watching it, and recording how it ended."""
+"""Starting a trainer, watching it, and recording how it ended.
 
+A command with {seeds} makes an attempt at several runs at once. Any other run is alone in its own.
+"""
+
+import math
 import time
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from rlgrid import tracking
 from rlgrid.metrics import end_resume
@@ -14,59 +20,97 @@ from rlgrid.runner.node_processes import Ending, NodeProcesses, first_cause
 from rlgrid.runner.peers import Peer, Peers, gather
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.progress import Progress
+from rlgrid.runner.shared_log import SharedLog
 from rlgrid.runner.stopping import Stop
 from rlgrid.runs import endings, trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt, Outcome
+from rlgrid.runs.requests import stop_requests
 from rlgrid.runs.run import Run
 
 # A service often breaks just because the others have finished and hung up.
 SETTLING_SECONDS = 3
 # Once the trainer has ended, or one of its processes has died, the rest have little to save.
 SECONDS_FOR_THE_REST = 5
-NOTHING_WRITTEN = "the trainer exited 0 at once, and wrote nothing to its work/ folder"
+NOTHING_WRITTEN = Ending(
+    "failed", "the trainer exited 0 at once, and wrote nothing to its work/ folder"
+)
+FOR_A_MATE = Ending("stopped", "its process ended because of another seed")
+
+
+class Mate(NamedTuple):
+    """A run whose next attempt, the last of `attempts`, has begun."""
+
+    run: Run
+    folder: RunFolder
+    attempts: list[Attempt]
+
+    @classmethod
+    def begun(cls, run: Run, folder: RunFolder) -> "Mate":
+        check_parent(run, folder)
+        earlier = folder.read_attempts()
+        return cls(run, folder, [*earlier, begin(run, folder, earlier)])
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether another attempt is to follow at once, which is no retry."""
+        return self.attempt.outcome == "discarded" or self.attempt.error == FOR_A_MATE.error
 
 
 def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop) -> Outcome:
     """The caller holds the run's lock."""
-    check_parent(run, folder)
-    attempts = folder.read_attempts()
-    attempts.append(attempt := begin(run, folder, attempts))
-    with tracking.following(run, folder, GuardedTree) as variables:
-        progress = Progress(run, folder, attempts)
-        setup = set_up(run, folder, attempt, variables)
-        processes = NodeProcesses(run, folder, allocation, setup, node=0)
-        attempt.provenance |= {
-            "command": processes.launches[0].command,
-            "gpus": len(allocation.gpus),
-        }
-        folder.write_attempts(attempts)
+    attempt_together([mate := Mate.begun(run, folder)], allocation, stop)
+    return mate.attempt.outcome
+
+
+def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) -> None:
+    """The caller holds their locks. The process starts in the first one's folder."""
+    run, folder, token = mates[0].run, mates[0].folder, mates[0].attempt.token
+    with ExitStack() as trackers:
+        variables: dict[str, str] = {}
+        for mate in mates:
+            variables |= trackers.enter_context(
+                tracking.following(mate.run, mate.folder, GuardedTree)
+            )
+        watched = [Progress(*mate, seeds=len(mates)) for mate in mates]
+        setup = set_up(run, folder, mates[0].attempt, variables)
+        others = [(mate.run, mate.folder) for mate in mates[1:]]
+        processes = NodeProcesses(run, folder, allocation, setup, node=0, others=others)
+        facts = {"command": processes.launches[0].command, "gpus": len(allocation.gpus)}
+        if others:
+            facts["seeds"] = [mate.run.seed for mate in mates]
+        for mate in mates:
+            mate.attempt.token = token
+            mate.attempt.provenance |= facts
+            mate.folder.write_attempts(mate.attempts)
         with (
+            SharedLog([mate.folder.log(mate.attempt.number) for mate in mates]) as log,
             Checkout(run, folder.root, folder.checkout).laid_out(),
             gather(run, folder, allocation.request, setup, stop) as peers,
-            GuardedTree(attempt.token, allocation.locks, containers.engine_of(run)) as tree,
+            GuardedTree(token, allocation.locks, containers.engine_of(run)) as tree,
         ):
             processes.start(tree)
-            ending = _watch(processes, peers, progress, attempts, stop)
+            ended = _watch(processes, peers, watched, log, stop)
             stop.check_fences()
-            if ending.outcome == "exited":
-                folder.trained.touch()
-            saves = ending.outcome == "held" and run.trainer["resume"] == "continue"
-            patient = saves or ending.outcome == "stopped" or progress.stalled()
+            for mate, ending in zip(mates, ended, strict=True):
+                if ending.outcome == "exited":
+                    mate.folder.trained.touch()
+            outcomes = {ending.outcome for ending in ended}
+            saves = "held" in outcomes and run.trainer["resume"] == "continue"
+            patient = saves or "stopped" in outcomes or _stalled(watched)
             grace = run.stop_timeout if patient else min(run.stop_timeout, SECONDS_FOR_THE_REST)
-            peers.dismiss(finished=ending.outcome == "exited", grace=grace)
+            peers.dismiss(finished="exited" in outcomes, grace=grace)
             tree.stop(grace)
-        attempt.outcome, attempt.error, attempt.culprit = (
-            ending.outcome,
-            ending.error,
-            ending.culprit,
-        )
-        progress.sample()
-        folder.write_attempts(attempts)
-        if ending.outcome in ("exited", "failed"):
-            _reconsider(run, folder, attempts, by_itself=not (ending.by_signal or patient))
-    end_resume(folder.work, run.trainer["metrics"], attempt.offsets)
-    return attempt.outcome
+        for progress, ending in zip(watched, ended, strict=True):
+            progress.sample()
+            _record(progress, ending)
+        _reconsider(watched, by_itself=not (patient or any(e.by_signal for e in ended)))
+    for mate in mates:
+        end_resume(mate.folder.work, run.trainer["metrics"], mate.attempt.offsets)
 
 
 def hold(run: Run, folder: RunFolder) -> bool:
@@ -79,19 +123,6 @@ def hold(run: Run, folder: RunFolder) -> bool:
         attempts[-1].outcome = "held"
         folder.write_attempts(attempts)
     return True
-
-
-def _reconsider(run: Run, folder: RunFolder, attempts: list[Attempt], by_itself: bool) -> None:
-    """The logs may say more than the exit code."""
-    latest = attempts[-1]
-    if reason := endings.began_again(run, folder, attempts):
-        folder.trained.unlink(missing_ok=True)
-        latest.outcome, latest.error = "discarded", reason
-        folder.write_attempts(attempts)
-    elif latest.outcome == "failed" and by_itself and endings.crashed_on_nan(run, folder, attempts):
-        latest.outcome = "diverged"
-        folder.write_attempts(attempts)
-        folder.trained.touch()
 
 
 def set_up(
@@ -113,42 +144,89 @@ def set_up(
     )
 
 
+def _record(progress: Progress, ending: Ending) -> None:
+    attempt = progress.attempt
+    attempt.outcome, attempt.error, attempt.culprit = ending.outcome, ending.error, ending.culprit
+    progress.folder.write_attempts(progress.attempts)
+
+
+def _reconsider(watched: list[Progress], by_itself: bool) -> None:
+    """The logs may say more than the exit code."""
+    for progress in (each for each in watched if each.attempt.outcome in ("exited", "failed")):
+        run, folder, latest = progress.run, progress.folder, progress.attempt
+        if reason := endings.began_again(run, folder, progress.attempts):
+            folder.trained.unlink(missing_ok=True)
+            _record(progress, Ending("discarded", reason, latest.culprit))
+        elif latest.outcome == "failed" and by_itself and _diverged(progress, len(watched) == 1):
+            _record(progress, Ending("diverged", latest.error, latest.culprit))
+            folder.trained.touch()
+    if any(progress.attempt.outcome == "diverged" for progress in watched):
+        for progress in (each for each in watched if each.attempt.outcome == "failed"):
+            _record(progress, FOR_A_MATE)
+
+
+def _diverged(progress: Progress, is_alone: bool) -> bool:
+    """A shared output does not say which seed it blames. Only a seed's own logs do."""
+    run, folder, attempts = progress.run, progress.folder, progress.attempts
+    if not endings.crashed_on_nan(run, folder, attempts):
+        return False
+    if is_alone or endings.broken_metric(run, folder, kept := endings.kept(attempts)):
+        return True
+    return not math.isfinite(endings.curve_of(run, folder, kept, live=True).last_value())
+
+
 def _did_nothing(progress: Progress) -> bool:
     """As when a wrapper script hides a failure. After a long run, suspect `metrics` instead."""
     logs_elsewhere = progress.run.trainer["metrics"]["format"] == "wandb"
-    return not (logs_elsewhere or progress.folder.has_work() or progress.attempt.seconds > 60)
+    return not (logs_elsewhere or progress.folder.has_work() or progress.seconds > 60)
+
+
+def _stalled(watched: list[Progress]) -> bool:
+    return all([progress.stalled() for progress in watched])  # noqa: C419 (each must look)
 
 
 def _watch(
-    processes: NodeProcesses, peers: Peers, progress: Progress, attempts: list[Attempt], stop: Stop
-) -> Ending:
+    processes: NodeProcesses, peers: Peers, watched: list[Progress], log: SharedLog, stop: Stop
+) -> list[Ending]:
+    """How the attempt ends for each run."""
     parts: list[NodeProcesses | Peer] = [processes, *peers.all]
-    failure, failed_at = None, 0.0
+    first, run, count = watched[0], watched[0].run, len(watched)
+    failure, failed_at, next_look = None, 0.0, 0.0
     while True:
         if done := all(part.done for part in parts):
-            progress.sample()
-            stop.settle(progress.attempt.seconds, progress.attempt.step < (progress.run.steps or 0))
+            for progress in watched:
+                progress.sample()
+            least = min(progress.attempt.step for progress in watched)
+            stop.settle(first.seconds, least < (run.steps or 0))
         elif not failure and (failure := first_cause(part.failure for part in parts)):
             failed_at = time.monotonic()
-            stop.settle(progress.attempt.seconds)
+            stop.settle(first.seconds)
         # This wins: some trainers answer a signal by saving a "final" model and exiting 0.
         if stop.reason:
-            return Ending("stopped", f"it was stopped by {stop.reason}")
+            return [Ending("stopped", f"it was stopped by {stop.reason}")] * count
         if done:
-            return Ending("failed", NOTHING_WRITTEN) if _did_nothing(progress) else Ending("exited")
+            return [NOTHING_WRITTEN if _did_nothing(p) else Ending("exited") for p in watched]
         if failure and time.monotonic() >= failed_at + SETTLING_SECONDS * failure.by_service:
-            return failure
-        if progress.reached_hold():
-            return Ending("held")
-        if progress.stalled():
-            return Ending(
-                "failed", f"no sign of life for {progress.run.stall_timeout:g} s (`stall_timeout`)"
-            )
-        if progress.sample_is_due():
+            return [failure] * count
+        if all(progress.reached_hold() for progress in watched):
+            return [Ending("held")] * count
+        if _stalled(watched):
+            silence = f"no sign of life for {run.stall_timeout:g} s (`stall_timeout`)"
+            return [Ending("failed", silence)] * count
+        own: dict[Progress, Ending] = {}
+        if "seeds_per_process" in run.trainer and time.monotonic() >= next_look:
+            next_look, asked = time.monotonic() + 1, stop_requests(first.folder.root).all()
+            by_request = Ending("stopped", "it was stopped by `rlgrid stop`")
+            own = {progress: by_request for progress in watched if progress.folder.id in asked}
+            log.catch_up()
+        if first.sample_is_due():
             stop.check_fences()
-            progress.sample()
-            with suppress(OSError):  # a disk that is full for a moment need not end the run
-                progress.folder.write_attempts(attempts)
-            if reason := progress.began_again():
-                return Ending("discarded", reason)
-        processes.wait(0.05 if progress.run.hold else 0.2)
+            for progress in watched:
+                progress.sample()
+                with suppress(OSError):  # a disk that is full for a moment need not end the run
+                    progress.folder.write_attempts(progress.attempts)
+                if reason := progress.began_again():
+                    own[progress] = Ending("discarded", reason)
+        if own:
+            return [own.get(progress, FOR_A_MATE) for progress in watched]
+        processes.wait(0.05 if run.hold else 0.2)

@@ -1,7 +1,7 @@
 """The exact command, folder and environment with which each of a trainer's processes starts."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from rlgrid.runner.allocation import Allocation
 from rlgrid.runner.checkout import Checkout
 from rlgrid.runs import hydra
 from rlgrid.runs.checkpoints import lacks_checkpoint, newest_checkpoint
-from rlgrid.runs.command import fill, fill_command, param_values
+from rlgrid.runs.command import PLURALS, Each, fill, fill_command, param_values
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.roles import Member
@@ -52,9 +52,14 @@ class Launch:
 
 
 def member_launch(
-    run: Run, folder: RunFolder, allocation: Allocation, member: Member, setup: AttemptSetup
+    run: Run,
+    folder: RunFolder,
+    allocation: Allocation,
+    member: Member,
+    setup: AttemptSetup,
+    others: Sequence[tuple[Run, RunFolder]] = (),
 ) -> Launch:
-    """`allocation` is the member's own share."""
+    """`allocation` is the member's own share. `others` are the further seeds that it trains."""
     place = {
         "role": member.role,
         "rank": member.rank,
@@ -81,11 +86,14 @@ def member_launch(
             "SLURM_NNODES": count,
             "SLURM_JOB_NUM_NODES": count,
         }
-    command, values = member.spec["command"] + run.parent_args, place
+    command, everyone = member.spec["command"] + run.parent_args, [(run, folder), *others]
+    own = [_own_values(*each) for each in everyone]
     # A machine without the run's disk has no checkpoint, even if the attempt goes on from one.
     if setup.resumed and not lacks_checkpoint(run, folder.work):
         command += run.trainer["resume_args"] or []
-        values = place | {"checkpoint": str(newest_checkpoint(run, folder.work))}
+        for its_values, (_, its_folder) in zip(own, everyone, strict=True):
+            its_values["checkpoint"] = str(newest_checkpoint(run, its_folder.work))
+    values = place | _with_plurals(own)
     environ = run.trainer["environ"] | member.spec.get("environ", {})
     run = replace(run, trainer=run.trainer | {"environ": environ})
     checkout = Checkout(run, folder.root, folder.checkout)
@@ -132,7 +140,7 @@ def _launch(
         "PYTHONUNBUFFERED": "1",  # output is a sign of life, and must survive a kill
         "RLGRID_ROOT": values["root"],
         "RLGRID_CODE": str(checkout.folder(folder.root)),
-        "RLGRID_PARENT": values["parent"],
+        "RLGRID_PARENT": "" if "seeds_per_process" in trainer else values["parent"],
         **dict.fromkeys(THREAD_POOLS, str(threads)),
         **gpus.environ(devices),
         **more_variables,
@@ -150,7 +158,7 @@ def _launch(
     command = fill_command(template, trainer, values, hydra.fill_override if is_hydra else fill)
     command, start_in = list(map(checkout.argument, command)), checkout.folder(cwd)
     if container:
-        mounts = _mounts(folder, values["parent"])
+        mounts = _mounts(folder, values["parents"])
         name = fill(container["image"], values)
         image = container | {"image": containers.image_address(container, name, cwd, folder.root)}
         command = containers.wrap(image, command, start_in, variables, mounts, allocation)
@@ -163,23 +171,30 @@ def _launch(
 
 def _values(run: Run, folder: RunFolder) -> dict[str, Any]:
     return param_values(run.params) | {
+        **_with_plurals([_own_values(run, folder)]),
         "env": run.env,
         "model": run.model,
         "algo": run.algo,
-        "seed": run.seed,
         "steps": run.steps,
         "params": run.params,
         "checkpoint_every": canonical(run.checkpoint_every),
         "root": str(folder.root),
-        "work_dir": str(folder.work),
-        "parent": str(folder.root / run.parent["path"]) if run.parent else "",
         "run_id": folder.id.rpartition("-")[2],
         "run_json": str(folder.run_json),
         "nodes": run.nodes,
     }
 
 
-def _mounts(folder: RunFolder, parent: str) -> list[Path]:
+def _own_values(run: Run, folder: RunFolder) -> dict[str, Any]:
+    parent = str(folder.root / run.parent["path"]) if run.parent else ""
+    return {"seed": run.seed, "work_dir": str(folder.work), "parent": parent}
+
+
+def _with_plurals(own: list[dict[str, Any]]) -> dict[str, Any]:
+    return own[0] | {PLURALS[name]: Each(values[name] for values in own) for name in own[0]}
+
+
+def _mounts(folder: RunFolder, parents: list[str]) -> list[Path]:
     """results/ may be a link to another disk, and a parent's files may lie anywhere."""
-    others = {path.resolve() for path in (folder.root / RESULTS, folder.root / parent)}
+    others = {(folder.root / path).resolve() for path in [RESULTS, *map(Path, parents)]}
     return [folder.root, *sorted(path for path in others if not path.is_relative_to(folder.root))]

@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -35,8 +35,15 @@ def first_cause(failures: Iterable[Ending | None]) -> Ending | None:
 
 class NodeProcesses:
     def __init__(
-        self, run: Run, folder: RunFolder, allocation: Allocation, setup: AttemptSetup, node: int
+        self,
+        run: Run,
+        folder: RunFolder,
+        allocation: Allocation,
+        setup: AttemptSetup,
+        node: int,
+        others: Sequence[tuple[Run, RunFolder]] = (),
     ) -> None:
+        """`others` are the further seeds of a command with {seeds}."""
         self._folder, self._attempt = folder, setup.attempt
         everyone = roles.members(run, setup.nodes, setup.chief_and_workers)
         self._first = next(member for member in everyone if not member.is_service)
@@ -48,7 +55,7 @@ class NodeProcesses:
         )
         self.launches = [
             member_launch(
-                run, folder, replace(allocation, request=request, gpus=share), member, setup
+                run, folder, replace(allocation, request=request, gpus=share), member, setup, others
             )
             for member, share in zip(
                 self._members, roles.share_gpus(self._members, allocation.gpus), strict=True

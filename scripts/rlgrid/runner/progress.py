@@ -14,9 +14,12 @@ MOST_SAMPLES = 100
 
 
 class Progress:
-    def __init__(self, run: Run, folder: RunFolder, attempts: list[Attempt]) -> None:
+    def __init__(self, run: Run, folder: RunFolder, attempts: list[Attempt], seeds: int) -> None:
+        """Each of the `seeds` that share a process is charged with its share of the time."""
         self.run, self.folder, self.attempt = run, folder, attempts[-1]
-        self._attempts = attempts
+        self.attempts, self._seeds = attempts, seeds
+        self.seconds = 0.0  # by the clock, at the latest sample
+        self._has_reached_hold = False
         from_zero = run.trainer["metrics"].get("resumed_count") == "from_zero"
         self._base = attempts[-2].step if from_zero and self.attempt.found_state else 0
         self._started = self._last_change = self._last_look = time.monotonic()
@@ -27,8 +30,8 @@ class Progress:
 
     def sample_is_due(self) -> bool:
         """Every second at first, then ever more rarely: thousands of runs may share one disk."""
-        pause = min(max(1, self.attempt.seconds / 20), 30)
-        return time.monotonic() - self._started >= self.attempt.seconds + pause
+        pause = min(max(1, self.seconds / 20), 30)
+        return time.monotonic() - self._started >= self.seconds + pause
 
     def _step(self) -> int:
         noted = self.folder.read_trainer_note().get("step")
@@ -39,7 +42,8 @@ class Progress:
 
     def sample(self) -> None:
         step = self._step()
-        seconds, pace = round(time.monotonic() - self._started, 2), self.attempt.pace
+        self.seconds = time.monotonic() - self._started
+        seconds, pace = round(self.seconds / self._seeds, 2), self.attempt.pace
         if len(pace) > 2 and pace[-1][0] - pace[-2][0] < seconds / MOST_SAMPLES:
             pace.pop()
         pace.append((seconds, step))
@@ -48,13 +52,15 @@ class Progress:
 
     def reached_hold(self) -> bool:
         """Looks so often that a trial overshoots by about a hundredth of its time."""
-        if not self.run.hold or (began := time.monotonic()) < self._next_hold_check:
-            return False
+        began = time.monotonic()
+        if not self.run.hold or self._has_reached_hold or began < self._next_hold_check:
+            return self._has_reached_hold
         is_near = self._step() >= self.run.hold
-        reached = is_near and trials.curve_to_hold(self.run, self.folder, self._attempts)
+        reached = is_near and trials.curve_to_hold(self.run, self.folder, self.attempts)
         pause = max((began - self._started) / 100, 20 * (time.monotonic() - began))
         self._next_hold_check = began + pause
-        return bool(reached)
+        self._has_reached_hold = bool(reached)
+        return self._has_reached_hold
 
     def began_again(self) -> str | None:
         """Reads all the logs, so ever more rarely, and only until the attempt is on new ground."""
@@ -63,8 +69,8 @@ class Progress:
             return None
         if attempt.step > attempt.pace[0][1]:
             self._new_ground.add(attempt.step)
-        reason = endings.began_again(self.run, self.folder, self._attempts)
-        self._next_check = began + max(attempt.seconds / 4, 20 * (time.monotonic() - began))
+        reason = endings.began_again(self.run, self.folder, self.attempts)
+        self._next_check = began + max(self.seconds / 4, 20 * (time.monotonic() - began))
         return reason
 
     def stalled(self) -> bool:

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from rlgrid import UserError
 from rlgrid.nested import flatten
 from rlgrid.runs.trainer import TrainerSpec
 
@@ -14,13 +15,28 @@ PLACEHOLDERS = (
     *("env", "model", "algo", "seed", "steps", "params", "checkpoint_every"),
     *("root", "work_dir", "parent", "run_id", "run_json", "gpu", "threads", "nodes"),
     *("role", "rank", "local_rank", "world_size", "address", "port"),
+    *("seeds", "work_dirs", "parents"),
 )
+# For a process that trains several runs: what stands for all of them, in place of one run's own.
+PLURALS = {name: f"{name}s" for name in ("seed", "work_dir", "parent", "checkpoint")}
 
 # Other braces, such as those of JSON, are plain text; `{{name}}` gives a literal `{name}`.
 _NAME = r"[A-Za-z_][\w.-]*"
 PLACEHOLDER = re.compile(rf"\{{(?P<literal>\{{{_NAME}\}})\}}|\{{(?P<name>{_NAME})\}}")
 
 Filler = Callable[[str, Mapping[str, Any]], str]
+
+
+class Each(list[Any]):
+    """A value for each run of a process: as many arguments or, inside a longer text, a list."""
+
+    def joined(self) -> str:
+        for text in (text for text in map(as_text, self) if "," in text):
+            raise UserError(
+                f"{text} has a comma, so it cannot stand in a list with commas. "
+                "Make the placeholder an argument of its own."
+            )
+        return ",".join(map(as_text, self))
 
 
 def commands(trainer: TrainerSpec) -> Iterator[tuple[list[str], list[str]]]:
@@ -67,7 +83,11 @@ def fill_command(
 ) -> list[str]:
     words: list[str] = []
     for index, word in enumerate(command):
-        if word != "{params}":
+        if (alone := PLACEHOLDER.fullmatch(word)) and isinstance(
+            each := values.get(alone["name"]), Each
+        ):
+            words += map(as_text, each)
+        elif word != "{params}":
             words.append((fill if _is_for_wrapper(command, index) else fill_argument)(word, values))
         elif params := _param_words(values["params"], trainer, fill_argument):
             words += filter(None, [trainer["params_flag"]])
@@ -89,6 +109,8 @@ def as_text(value: Any) -> str:
     """Text as it is; anything else as compact JSON."""
     if isinstance(value, str | float):
         return str(value)
+    if isinstance(value, Each):
+        return value.joined()
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.files import Damaged, again_if_stale, read_json, write_json
+from rlgrid.files import Damaged, again_if_stale, fingerprint, read_json, write_json
 from rlgrid.metrics import earlier_logs
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder, move, read_record
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import FORMAT, Attempt, Result
-from rlgrid.runs.run import Run, folder_name
+from rlgrid.runs.run import HASH_LENGTH, Run, folder_name
 
 RUNS = RESULTS / "runs"
 DRIVERS = RESULTS / ".drivers"
@@ -51,6 +51,18 @@ class RunFolder(JobFolder):
     @property
     def snapshot(self) -> str | None:
         return code["snapshot"] if (code := self.read_run().code) else None
+
+    @property
+    def together(self) -> tuple[str, int] | None:
+        """Runs with the same key differ only in their seed. So many may share a process."""
+        with suppress(Damaged):
+            run = self.read_run()
+            if most := run.trainer.get("seeds_per_process"):
+                code = run.code and run.code["snapshot"]
+                own = {"seed": None, "place": None, "parent": bool(run.parent), "code": code}
+                shared = json.dumps(asdict(run) | own, sort_keys=True)
+                return fingerprint(shared)[:HASH_LENGTH], most
+        return None
 
     @property
     def checkout(self) -> Path:

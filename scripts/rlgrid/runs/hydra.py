@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlgrid.runs.command import PLACEHOLDER, as_text, fill, placeholders
+from rlgrid.runs.command import PLACEHOLDER, Each, as_text, fill, placeholders
 from rlgrid.runs.trainer import TrainerSpec
 
 # Up to the value: `key=`, `+key=` or `--overrides=key=`, but not `--key=`.
@@ -49,13 +49,17 @@ def fill_override(template: str, values: Mapping[str, Any]) -> str:
 
 
 def _fill_item(template: str, values: Mapping[str, Any], in_list: bool) -> str:
-    names, text = placeholders(template), fill(template, values)
+    names = placeholders(template)
+    is_alone = bool(names) and template == f"{{{names[0]}}}"
+    if is_alone and isinstance(each := values[names[0]], Each):
+        return _literal(each)[1:-1] if in_list else _literal(each)
+    text = fill(template, values)
     if re.fullmatch(_QUOTED, template, re.DOTALL):
         quote = template[0]
         return fill(template, {name: _escaped(as_text(values[name]), quote) for name in names})
     if names == ["gpu"] and (in_list or "," not in text):  # numbers, as in devices=[{gpu}]
         return text
-    if names and template == f"{{{names[0]}}}":
+    if is_alone:
         value = values[names[0]]
         quoted_by_hand = isinstance(value, str) and re.fullmatch(_QUOTED, value, re.DOTALL)
         return text if quoted_by_hand else _literal(value)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import BeforeValidator, Field, StrictBool
 
-from rlgrid.runs.command import DEFAULT_PARAM_STYLE
+from rlgrid.runs.command import DEFAULT_PARAM_STYLE, used_placeholders
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study.metrics import Metrics
 from rlgrid.study.section import Section
@@ -54,6 +54,8 @@ class Trainer(Supervision):
     """A list, or a string that is split once, before any placeholder is filled in."""
     roles: dict[Annotated[str, Field(pattern=r"^[A-Za-z][\w-]*$")], Role] = {}
     """In place of `command`: several supervised processes that make one run."""
+    seeds_per_process: Count = 32
+    """The most runs that a command with {seeds} and {work_dirs} is given at once."""
     param_style: str = DEFAULT_PARAM_STYLE
     """How `{params}` writes each param."""
     bool_style: Literal["value", "flag", "negatable"] = "value"
@@ -98,6 +100,9 @@ class Trainer(Supervision):
 
     def spec(self, name: str) -> TrainerSpec:
         """As run.json holds it. Roles are hashed, so they leave their defaults out."""
-        spec = self.model_dump(by_alias=True, exclude=set(Supervision.model_fields))
+        keys = self.model_dump(by_alias=True, exclude=set(Supervision.model_fields))
         roles = {key: role.model_dump(exclude_defaults=True) for key, role in self.roles.items()}
-        return cast(TrainerSpec, {"name": name, **spec, "roles": roles})
+        spec = cast(TrainerSpec, {"name": name, **keys, "roles": roles})
+        if "seeds" not in used_placeholders(spec):
+            del spec["seeds_per_process"]
+        return spec

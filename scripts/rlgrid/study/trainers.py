@@ -2,12 +2,14 @@
 
 import re
 import shlex
+from collections.abc import Callable
 
 from rlgrid import UserError, suggest
 from rlgrid.nested import flatten
 from rlgrid.runs import roles
 from rlgrid.runs.command import (
     PLACEHOLDERS,
+    PLURALS,
     param_values,
     placeholders,
     templates,
@@ -30,6 +32,7 @@ BUILT_IN_TRAINERS = {
         "{run_json} {model_dir} {first_seed} {episodes} {output}",
     }
 }
+CHECKPOINTS = {"checkpoint", "checkpoints"}
 
 
 def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
@@ -43,7 +46,7 @@ def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
     if trainer.resume_args and trainer.resume != "continue":
         raise refuse("they are used only with `resume: continue`", "resume_args")
     if bool(trainer.checkpoint) != any(
-        "checkpoint" in placeholders(w) for w in trainer.resume_args or []
+        CHECKPOINTS.intersection(placeholders(w)) for w in trainer.resume_args or []
     ):
         raise refuse(
             "the glob `checkpoint` and {checkpoint} in `resume_args` go together",
@@ -60,10 +63,10 @@ def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
     for key, template in templates(trainer.spec(name)):
         known = ["nodes"] if key[-1] == "count" else PLACEHOLDERS
         for used in placeholders(template):
-            if used == "checkpoint":
+            if used in CHECKPOINTS:
                 if key == ["resume_args"]:
                     continue
-                raise refuse("a first attempt has no {checkpoint}; use it in `resume_args`", *key)
+                raise refuse(f"a first attempt has no {{{used}}}; use it in `resume_args`", *key)
             if used not in known and not used.startswith("params."):
                 literal = f"For the braces themselves, write {{{{{used}}}}}."
                 raise refuse(
@@ -75,6 +78,39 @@ def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
         raise refuse(str(error), "param_style") from None
     if style != {"key", "value"}:
         raise refuse("expected the placeholders {key} and {value}", "param_style")
+    _check_many_seeds(name, trainer, refuse)
+
+
+def _check_many_seeds(name: str, trainer: Trainer, refuse: Callable[..., UserError]) -> None:
+    """One process cannot be given what is one run's own."""
+    spec = trainer.spec(name)
+    keys = {used: key for key, text in templates(spec) for used in placeholders(text)}
+    if "seeds" not in keys:
+        for plural in (plural for plural in PLURALS.values() if plural in keys):
+            raise refuse(f"{{{plural}}} is only for a command with {{seeds}}", *keys[plural])
+        if "seeds_per_process" in trainer.model_fields_set:
+            raise refuse("it is only for a command with {seeds}", "seeds_per_process")
+        return
+    if trainer.roles:
+        raise refuse("{seeds} is for one `command`; `roles` make one run", *keys["seeds"])
+    for own in (own for own in (*PLURALS, "run_id", "run_json") if own in keys):
+        instead = f" Use {{{PLURALS[own]}}}." if own in PLURALS else ""
+        problem = f"{{{own}}} is one run's own, but with {{seeds}} a process trains several."
+        raise refuse(problem + instead, *keys[own])
+    for plural in set(PLURALS.values()).intersection(placeholders(trainer.cwd or "")):
+        raise refuse(f"{{{plural}}} stands for several runs, so it names no folder", "cwd")
+    first_attempt = used_placeholders(spec | {"parent_args": None, "resume_args": None})
+    if not first_attempt >= {"seeds", "work_dirs"}:
+        raise refuse(
+            "{seeds} and {work_dirs} go together, so that each seed logs to a folder of its own",
+            "command",
+        )
+    if trainer.logs_to or trainer.metrics.format in ("wandb", "mlflow"):
+        raise refuse(
+            "a process can be told of only one run in W&B or MLflow. Let each of the {seeds} log "
+            "to a file in its folder; `tracking` then sends it there.",
+            *(["logs_to"] if trainer.logs_to else ["metrics", "format"]),
+        )
 
 
 def check_run(source: Source, run: Run) -> None:
@@ -90,11 +126,14 @@ def check_run(source: Source, run: Run) -> None:
     ):
         if key.startswith("params.") and key not in available:
             raise source.error(where, f"{cell} has no {{{key}}}. {suggest(key, available)}")
-    if run.parent and not used & {"parent", "run_json"}:
+    if "seeds" in used and run.nodes > 1:
+        raise source.error(where, f"{{seeds}} is for one machine, but {cell} has {run.nodes} nodes")
+    parent = "parents" if "seeds" in used else "parent"
+    if run.parent and not used & {parent, "run_json"}:
         raise source.error(
             where,
             f"`init_from` of {cell} never reaches the trainer. "
-            "Add {parent} to the command or to `parent_args`.",
+            f"Add {{{parent}}} to the command or to `parent_args`.",
         )
     for key in [] if used & {"params", "run_json"} else flatten(run.params):
         if not any(f"params.{key}.".startswith(f"{placeholder}.") for placeholder in used):
