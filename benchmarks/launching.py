@@ -29,9 +29,6 @@ def main(config):
     task(config.seed)
 if __name__ == "__main__":
     main()
-    # Its workers are not waited for, and their CPU time would go uncounted.
-    from joblib.externals.loky import get_reusable_executor
-    get_reusable_executor(reuse=True).shutdown(wait=True)
 """
 # Its local executor has no limit of its own, and its results are polled once a second.
 SUBMITIT = f"""

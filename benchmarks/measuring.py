@@ -1,10 +1,10 @@
 """What the benchmarks share: throwaway studies, and the cost of a command."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,20 +24,18 @@ SNAKEMAKE = BIN / "snakemake"
 @dataclass(frozen=True)
 class Cost:
     wall: float
-    cpu: float  # of the command and all that it waited for
+    cpu: float  # of the command and all that it started, orphans included
     megabytes: float  # the peak of its largest process
 
 
 def measure(*command: str | Path, cwd: Path) -> Cost:
     with tempfile.TemporaryFile() as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=cwd, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - started
-        if status:
+        accounted = [sys.executable, Path(__file__).with_name("accounting.py"), *command]
+        answer = subprocess.run(accounted, cwd=cwd, stdout=subprocess.PIPE, stderr=output)
+        if answer.returncode:
             output.seek(0)
             sys.exit(f"{command} failed:\n{output.read()[-3000:].decode()}")
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Cost(*json.loads(answer.stdout))
 
 
 @contextmanager

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -78,6 +80,20 @@ def test_no_process_outlives_a_killed_runner(study, with_watchdog):
     driver.finish()
     assert study.curve() == TOY_CURVE
     assert not study.events("second writer")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are runners forked")
+def test_ps_names_a_forked_runner_and_no_run_needs_the_fork_server(study):
+    study.write(seeds=2, params={"gate": 7})
+    driver = study.start("--cores", "1", "--retries", "0", "--printshellcmds")
+    runner = psutil.Process(study.wait_for("start")[0]["pid"]).parent()
+    assert f"exec {shlex.join(filter(None, runner.cmdline()))}\n" in driver.output
+    assert "rlgrid.runner.fork_server" in (server := runner.parent()).cmdline()
+    kill(server)
+    wait_until(lambda: not alive(server.pid))
+    study.open_gate()
+    driver.finish()
+    assert (len(study.events("start")), len(study.scores())) == (2, 2)
 
 
 def test_a_runner_that_lost_its_lock_to_another_node_stops_writing(study):

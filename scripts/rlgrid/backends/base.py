@@ -1,7 +1,6 @@
 """What the driver asks of the place where jobs run."""
 
 import shlex
-import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from importlib import import_module
@@ -10,6 +9,7 @@ from typing import ClassVar
 
 from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
+from rlgrid.runner.forking import RUNNER_COMMAND
 from rlgrid.runs.run import Run
 
 BACKENDS = {
@@ -18,8 +18,7 @@ BACKENDS = {
     "aws-batch": "rlgrid.backends.batch.executor.Batch",
 }
 ANY_OTHER = "rlgrid.backends.generic.Generic"
-# -P keeps a user's random.py or logging.py in the study folder from hiding the real one.
-RUNNER = shlex.join([sys.executable, "-P", "-m", "rlgrid.runner"])
+RUNNER = shlex.join(RUNNER_COMMAND)
 
 
 @dataclass

@@ -40,6 +40,25 @@ HELPERS = {
 SECONDS_FOR_HELPERS = 5
 # Linux ignores this limit, but every process inherits it, and so it can carry a mark.
 MARKED_LIMIT: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
+# Places in a `kernel_record`.
+STARTED, COMMAND_LINE = 19, slice(45, 47)
+
+
+def kernel_record(pid: int) -> list[bytes]:
+    """What Linux says of a process after its name. It takes a tenth of the time that psutil does."""
+    file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+    try:
+        return os.read(file, 4096).rpartition(b")")[2].split()
+    finally:
+        os.close(file)
+
+
+def _started(pid: int) -> int:
+    """In ticks since the machine booted; 0 if that is unknown."""
+    try:
+        return int(kernel_record(pid)[STARTED])
+    except (OSError, IndexError):
+        return 0
 
 
 class ProcessTree:
@@ -57,12 +76,15 @@ class ProcessTree:
         self._sessions = set(sessions)
         self._known: set[psutil.Process] = set()
         self._mark = 2**62 + int.from_bytes(sha256(token.encode()).digest()[:7])
+        self._since = 0  # no member is older
 
     def members(self) -> set[psutil.Process]:
         children: dict[int, list[psutil.Process]] = {}
         found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError), process.oneshot():
+        for pid in psutil.pids():
+            if 0 < _started(pid) < self._since:
+                continue
+            with suppress(psutil.Error, OSError), (process := psutil.Process(pid)).oneshot():
                 if process.status() != psutil.STATUS_ZOMBIE:
                     children.setdefault(process.ppid(), []).append(process)
                     if self._belongs(process):
@@ -158,7 +180,7 @@ class GuardedTree(ProcessTree):
     def __init__(self, token: str, hold_open: Sequence[int], engine: Sequence[str] = ()) -> None:
         """`hold_open` are file locks, which must last until the last process has gone."""
         super().__init__(token, engine)
-        self._stopped = False
+        self._stopped, self._since = False, _started(os.getpid())
         sweep = [sys.executable, "-P", "-m", __name__, token, json.dumps(engine)]
         self._watchdog, its_end = socket.socketpair()
         with its_end:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from rlgrid.runs.command import fill
@@ -28,8 +29,15 @@ def packages(python: Path) -> dict[str, str]:
         folders = [Path(entry) for entry in reversed(sys.path)]
     else:
         folders = list(python.parents[1].glob("lib/python*/site-packages"))
-    found = (info for folder in folders for info in folder.glob("*-*.dist-info"))
-    versions = dict(info.stem.rsplit("-", 1) for info in found)
+    stems = (stem for folder in folders for stem in _dist_infos(folder))
+    versions = dict(stem.rsplit("-", 1) for stem in stems if "-" in stem)
     if python == Path(sys.executable):
         versions["python"] = sys.version.split()[0]
     return dict(sorted(versions.items()))
+
+
+def _dist_infos(folder: Path) -> list[str]:
+    with suppress(OSError):
+        names = os.listdir(folder)  # noqa: PTH208 - a Path for each takes ten times as long
+        return [name.removesuffix(".dist-info") for name in names if name.endswith(".dist-info")]
+    return []

@@ -11,6 +11,7 @@ from snakemake.logging import logger
 from snakemake.shell import shell
 
 from rlgrid import UserError
+from rlgrid.backends.patches.forked_runners import fork_runners
 from rlgrid.backends.patches.tools import change, overrides
 from rlgrid.files import explain, write_text
 
@@ -30,6 +31,7 @@ class LocalExecutor(Executor):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._live: dict[Future[None], int] = {}
+        fork_runners()
 
     # For a job's own process. Beside a cluster, the call may have given no --cores.
     cores = overrides(property(lambda self: self.workflow.resource_settings.cores or "all"))

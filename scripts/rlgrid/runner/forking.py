@@ -1,0 +1,66 @@
+"""Runners as forks of a process that has done their imports, which are most of a short run's cost.
+
+A fork is a runner like any other: it stays in its parent's process group, and outlives its parent.
+"""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from rlgrid.runner.processes import COMMAND_LINE, kernel_record
+from rlgrid.runner.stopping import REASONS
+
+# -P keeps a user's random.py or logging.py in the study folder from hiding the real one.
+RUNNER_COMMAND = [sys.executable, "-P", "-m", "rlgrid.runner"]
+SIGNALS = {*REASONS, signal.SIGCHLD}
+
+
+def fork(main: Callable[[list[str]], int], arguments: list[str]) -> int:
+    """Returns the id of a process that exits with `main(arguments)`.
+
+    It has none of the caller's signal handlers. The caller must have no other threads.
+    """
+    _flush()
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    try:
+        return os.fork() or _become_runner(main, arguments)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+
+def _become_runner(main: Callable[[list[str]], int], arguments: list[str]) -> NoReturn:
+    code = 1
+    try:
+        for number in SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+        _show_as([*RUNNER_COMMAND, *arguments])
+        code = main(arguments)
+    except SystemExit as leaving:  # argparse's way
+        code = leaving.code if isinstance(leaving.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _flush()
+        os._exit(code)
+
+
+def _show_as(command: list[str]) -> None:
+    """In `ps` on Linux, as far as it fits in the place of the parent's command line."""
+    with suppress(OSError, ValueError), Path("/proc/self/mem").open("r+b", buffering=0) as memory:
+        start, end = map(int, kernel_record(os.getpid())[COMMAND_LINE])
+        if end > start:
+            memory.seek(start)
+            memory.write(os.fsencode("\0".join(command))[: end - start - 1].ljust(end - start, b"\0"))
+
+
+def _flush() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
