@@ -87,12 +87,12 @@ def test_ps_names_a_forked_runner_and_no_run_needs_the_fork_server(study):
     study.write(seeds=2, params={"gate": 7})
     driver = study.start("--cores", "1", "--retries", "0", "--printshellcmds")
     runner = psutil.Process(study.wait_for("start")[0]["pid"]).parent()
-    assert f"exec {shlex.join(filter(None, runner.cmdline()))}\n" in driver.output
-    assert "rlgrid.runner.fork_server" in (server := runner.parent()).cmdline()
+    shown, server = shlex.join(filter(None, runner.cmdline())), runner.parent()
+    assert "rlgrid.runner.fork_server" in server.cmdline()
     kill(server)
     wait_until(lambda: not alive(server.pid))
     study.open_gate()
-    driver.finish()
+    assert f"exec {shown}\n" in driver.finish()
     assert (len(study.events("start")), len(study.scores())) == (2, 2)
 
 

@@ -4,7 +4,6 @@ A request is a runner's arguments and a socket. On that the runner says its proc
 end its exit code. The server says the code too, as a runner that is killed cannot.
 """
 
-import gc
 import json
 import os
 import select
@@ -16,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from rlgrid.runner.forking import RUNNER_COMMAND, fork
+from rlgrid.runner.forking import RUNNER_COMMAND, fork, preload
 from rlgrid.runner.stopping import REASONS
 
 LONGEST_REQUEST = 2**18
@@ -108,7 +107,7 @@ def serve(requests: socket.socket) -> None:
         _say(line, f"code {(code := job.main(arguments))}")
         return code
 
-    gc.freeze()  # or each fork's collector would copy all memory by looking at it
+    preload()
     sources = [deaths, requests]
     while lines or requests in sources:
         ready, _, _ = select.select(sources, [], [])

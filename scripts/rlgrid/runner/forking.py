@@ -3,12 +3,15 @@
 A fork is a runner like any other: it stays in its parent's process group, and outlives its parent.
 """
 
+import argparse
+import gc
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,6 +21,18 @@ from rlgrid.runner.stopping import REASONS
 # -P keeps a user's random.py or logging.py in the study folder from hiding the real one.
 RUNNER_COMMAND = [sys.executable, "-P", "-m", "rlgrid.runner"]
 SIGNALS = {*REASONS, signal.SIGCHLD}
+# What a runner would load on the way. Nothing with threads, such as numpy, may be among them.
+LOADED_LATE = ["encodings.latin_1", "rlgrid.metrics.jsonl", "rlgrid.metrics.sb3_monitor"]
+
+
+def preload() -> None:
+    """Do once what each fork would do again."""
+    for module in ["rlgrid.runner.job", *LOADED_LATE]:
+        import_module(module)
+    parser = argparse.ArgumentParser()  # the first compiles patterns, and loads translations
+    parser.add_argument("id")
+    parser.parse_args(["id"])
+    gc.freeze()  # or a fork's collector would copy all memory by looking at it
 
 
 def fork(main: Callable[[list[str]], int], arguments: list[str]) -> int:
@@ -55,9 +70,9 @@ def _show_as(command: list[str]) -> None:
     """In `ps` on Linux, as far as it fits in the place of the parent's command line."""
     with suppress(OSError, ValueError), Path("/proc/self/mem").open("r+b", buffering=0) as memory:
         start, end = map(int, kernel_record(os.getpid())[COMMAND_LINE])
-        if end > start:
+        if room := end - start:
             memory.seek(start)
-            memory.write(os.fsencode("\0".join(command))[: end - start - 1].ljust(end - start, b"\0"))
+            memory.write(os.fsencode("\0".join(command))[: room - 1].ljust(room, b"\0"))
 
 
 def _flush() -> None:

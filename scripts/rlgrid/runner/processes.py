@@ -45,7 +45,7 @@ STARTED, COMMAND_LINE = 19, slice(45, 47)
 
 
 def kernel_record(pid: int) -> list[bytes]:
-    """What Linux says of a process after its name. It takes a tenth of the time that psutil does."""
+    """What Linux says of a process after its name, for a fraction of psutil's cost."""
     file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
         return os.read(file, 4096).rpartition(b")")[2].split()
