@@ -1,29 +1,55 @@
 """Which params a new trial gets."""
 
+import itertools
 import math
 import random
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
-Params = dict[str, Any]
-Space = Mapping[str, Any]
+from rlgrid.adaptive.space import Cube, Params, identity
 
-
-def draw(space: Space, taken: Sequence[Params], seed: int) -> Params | None:
-    """Params that no trial has yet, or None if the space has no more."""
-    chance = random.Random(f"{seed} {len(taken)}")
-    for _ in range(1000):
-        params = {name: _value(axis, chance.random()) for name, axis in space.items()}
-        if params not in taken:
-            return params
-    return None
+UNGUIDED = 3  # one draw in so many ignores the scores, lest a low hill hold the search
+ATTEMPTS = 20  # at a promising config that no trial has, before any other will do
 
 
-def _value(axis: Any, place: float) -> Any:
-    if not isinstance(axis, Mapping):
-        return axis[int(place * len(axis))]
-    ((kind, (low, high)),) = axis.items()
-    if kind == "int":
-        return low + int(place * (high - low + 1))
-    value = low * math.pow(high / low, place) if kind == "log" else low + place * (high - low)
-    return min(max(float(f"{value:.3g}"), low), high)
+def draws(
+    cube: Cube, earlier: Sequence[Params], by_stage: Sequence[Mapping[int, float]], seed: int
+) -> Iterator[Params]:
+    """Params unlike all before. Ask for no more than the cube has.
+
+    `by_stage` has the standings of earlier trials at each length of training, shortest first.
+    """
+    # Every batch begins it anew, and so goes on from the first point that is not taken.
+    spread = _spread(len(cube.axes), random.Random(seed))
+    promising: Iterator[Sequence[float]] = iter(())
+    if any(len(set(standings.values())) > 1 for standings in by_stage):
+        from rlgrid.adaptive.surrogate import proposals  # numpy is slow to import
+
+        promising = proposals(cube, earlier, by_stage, seed)
+    taken = set(map(identity, earlier))
+    for trial in itertools.count(len(earlier)):
+        attempts = itertools.islice(promising, ATTEMPTS if trial % UNGUIDED else 0)
+        offered = map(cube.params, itertools.chain(attempts, spread))
+        params = next(params for params in offered if identity(params) not in taken)
+        taken.add(identity(params))
+        yield params
+
+
+def _spread(axes: int, chance: random.Random) -> Iterator[Sequence[float]]:
+    """A scrambled Halton sequence: however soon it is cut, it has covered the cube evenly."""
+    primes = (n for n in itertools.count(2) if all(n % factor for factor in range(2, n)))
+    scrambles = [
+        [chance.sample(range(base), base) for _ in range(math.ceil(math.log(2**30, base)))]
+        for base in itertools.islice(primes, axes)
+    ]
+    for index in itertools.count():
+        yield [_mirrored(index, scramble) for scramble in scrambles]
+
+
+def _mirrored(index: int, scramble: Sequence[Sequence[int]]) -> float:
+    """The index's digits, each swapped for another, in reverse behind the point."""
+    place, unit = 0.0, 1.0
+    for swaps in scramble:
+        index, digit = divmod(index, len(swaps))
+        unit /= len(swaps)
+        place += swaps[digit] * unit
+    return place

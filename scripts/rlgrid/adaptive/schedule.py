@@ -1,0 +1,109 @@
+"""The batches of a search: one sequence, the same for every budget, which only cuts it short.
+
+Prices are whole percents of a full run, so that their sums are exact.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+PERCENTS = (10, 30, 100)
+PROMOTED = 1 / 3
+FINALISTS = {3: 0.15, 5: 0.04}  # by seeds: how many get them, for each run spent on one seed
+OVERSHOOT = 2  # percents past a look that are not yet coarse logging
+
+
+class Rung(NamedTuple):
+    percent: int  # that its looks ask for
+    stop: int  # where the trainer is expected to answer them
+    seeds: range  # that it runs
+    price: int  # of bringing one trial here from the rung below
+    share: float  # of all trials, those that get here
+
+
+class Batch(NamedTuple):
+    cycle: int
+    rung: int
+    trials: int
+
+
+def reached(percent: int, logged_at: float) -> float:
+    return min(logged_at, 100) if logged_at > percent + OVERSHOOT else percent
+
+
+def ladder(resumes: bool, first_points: Sequence[float]) -> list[Rung]:
+    """The rungs, for a trainer whose first looks ended at these percents, one for each env."""
+    intervals = [reached(PERCENTS[0], point) for point in first_points]
+    rungs: list[Rung] = []
+    below, share = 0, 1.0
+    for percent in PERCENTS:
+        stop = math.ceil(fmean(reached(percent, math.ceil(percent / i) * i) for i in intervals))
+        if stop > 90:
+            percent = stop = 100
+        if stop > below:
+            rungs.append(Rung(percent, stop, range(1), stop - below if resumes else stop, share))
+            below, share = stop, share * PROMOTED
+    runs_per_trial = sum(rung.price * rung.share for rung in rungs) / 100
+    for total, finalists in FINALISTS.items():
+        seeds = range(rungs[-1].seeds.stop, total)
+        rungs.append(Rung(100, 100, seeds, 100 * len(seeds), finalists * runs_per_trial))
+    return rungs
+
+
+def affordable(rungs: Sequence[Rung], configs: int, opening: int, funds: int) -> list[Batch]:
+    """The batches that `funds` pay for. The sequence begins with at least `opening` trials."""
+    bought: list[Batch] = []
+    for batch in _batches(rungs, configs, opening):
+        price = rungs[batch.rung].price
+        if trials := min(batch.trials, funds // price):
+            bought.append(batch._replace(trials=trials))
+        if trials < batch.trials:
+            break
+        funds -= trials * price
+    if len(bought) > 1 and rungs[0].percent < 100 and bought[-1].rung == 0:
+        bought.pop()  # none of these trials could go on, so none could win
+    return bought
+
+
+def _batches(rungs: Sequence[Rung], configs: int, opening: int) -> Iterator[Batch]:
+    """Gathers the moves into cycles, and those of each cycle by rung."""
+    ends = (end for end in _cycle_ends() if end >= opening * rungs[0].price)
+    cycle, end, spent = 0, next(ends), 0
+    moves: Counter[int] = Counter()
+    for rung in _moves(rungs, configs, opening):
+        spent += rungs[rung].price
+        if spent > end:
+            yield from (Batch(cycle, *pair) for pair in sorted(moves.items()))
+            cycle, end = cycle + 1, next(end for end in ends if end >= spent)
+            moves.clear()
+        moves[rung] += 1
+    yield from (Batch(cycle, *pair) for pair in sorted(moves.items()))
+
+
+def _moves(rungs: Sequence[Rung], configs: int, opening: int) -> Iterator[int]:
+    """The rung that one more trial goes to, in an order that keeps each rung at its share.
+
+    When the space has no more configs the higher rungs go on filling, until all are full.
+    """
+    counts = [min(opening, configs)] + [0] * (len(rungs) - 1)
+    yield from [0] * counts[0]
+    for trials in itertools.count(1):
+        for index, rung in enumerate(rungs):
+            due = int(trials * rung.share + 1e-9)
+            if rung.seeds.start and due < 2:  # more seeds for one trial alone decide nothing
+                break
+            while counts[index] < min(due, counts[index - 1] if index else configs):
+                counts[index] += 1
+                yield index
+        if counts[-1] == configs:
+            return
+
+
+def _cycle_ends() -> Iterator[float]:
+    """Round budgets, so that most searches end on a whole cycle."""
+    yield from (100, 200, 300, 500, 750)
+    for power in itertools.count(2):
+        yield from (10**power * runs for runs in (10, 12.5, 15, 20, 25, 30, 40, 50, 60, 80))

@@ -1,0 +1,93 @@
+"""A search space as a unit cube: each param's values laid out from 0 to 1."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Params = dict[str, Any]
+Space = Mapping[str, Any]
+
+VALUES_IN_A_RANGE = 100  # rounding leaves at least so many, and no search needs more of one param
+
+
+class Choices:
+    """A list of values, or a range of integers. Neighbours are alike only if they are numbers."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        if not isinstance(values, range):
+            values = list({identity(value): value for value in values}.values())
+        self.ordered = isinstance(values, range) or all(map(_is_number, values))
+        self.values = sorted(values) if self.ordered and isinstance(values, list) else values
+        self.size = len(values)
+
+    def value(self, place: float) -> Any:
+        return self.values[min(int(place * self.size), self.size - 1)]
+
+    def place(self, value: Any) -> float | None:
+        return (self.values.index(value) + 0.5) / self.size if value in self.values else None
+
+
+class Range:
+    ordered = True
+
+    def __init__(self, low: float, high: float, log: bool) -> None:
+        self.low, self.high, self.log = low, high, log
+        self.size, self.digits = 1, 3
+        if low < high:
+            largest = max(abs(low), abs(high))
+            self.size = int(min(VALUES_IN_A_RANGE, 1 + (high - low) / 4 / math.ulp(largest)))
+            decimals = math.ceil(math.log10(VALUES_IN_A_RANGE / (high - low)))
+            self.digits = max(3, math.ceil(math.log10(largest)) + decimals)
+
+    def value(self, place: float) -> float:
+        if self.log:
+            value = self.low * math.pow(self.high / self.low, place)
+        else:
+            value = self.low + place * (self.high - self.low)
+        return float(min(max(float(f"{value:.{self.digits}g}"), self.low), self.high))
+
+    def place(self, value: Any) -> float | None:
+        if not (_is_number(value) and self.low <= value <= self.high):
+            return None
+        if self.size == 1:
+            return 0.5
+        if self.log:
+            return math.log(value / self.low) / math.log(self.high / self.low)
+        return float((value - self.low) / (self.high - self.low))
+
+
+class Cube:
+    def __init__(self, space: Space) -> None:
+        self._names = list(space)
+        # Sorted, so that the order of a file's keys changes no draw.
+        self.axes = {name: _axis(space[name]) for name in sorted(space)}
+        self.size = math.prod(axis.size for axis in self.axes.values())
+
+    def params(self, places: Sequence[float]) -> Params:
+        by_name = dict(zip(self.axes, places, strict=True))
+        return {name: self.axes[name].value(by_name[name]) for name in self._names}
+
+    def places(self, params: Params) -> list[float] | None:
+        """None for params outside the space, as the user's own may be."""
+        places = [axis.place(params[name]) for name, axis in self.axes.items() if name in params]
+        inside = [place for place in places if place is not None]
+        return inside if len(inside) == len(self.axes) else None
+
+
+def identity(value: Any) -> str:
+    """The same text for equal values: 1 is 1.0, but not true."""
+    return json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True)
+
+
+def _axis(given: Any) -> Choices | Range:
+    if not isinstance(given, Mapping):
+        return Choices(given)
+    ((kind, (low, high)),) = given.items()
+    if kind == "int":
+        return Choices(range(low, high + 1))
+    return Range(low, high, log=kind == "log")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

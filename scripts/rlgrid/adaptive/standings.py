@@ -1,0 +1,38 @@
+"""How trials compare, whatever the scale of each env's scores."""
+
+import math
+from collections.abc import Mapping, Sequence
+from operator import add
+from typing import Any
+
+Scores = Mapping[int, Sequence[Sequence[float]]]  # by trial, then seed, then env
+
+
+def standings(scores: Scores) -> dict[int, float]:
+    """Each trial's rank among these runs, from 0 to 1, as a mean over envs and seeds.
+
+    A standard error is taken off, so that one lucky seed does not beat several good ones.
+    """
+    runs = [run for seeds in scores.values() for run in seeds]
+    by_env = [_doubled_ranks(column) for column in zip(*runs, strict=True)]
+    by_run = (sum(own) / (2 * len(runs) * len(own)) for own in zip(*by_env, strict=True))
+    if len(runs) == len(scores):
+        return dict(zip(scores, by_run, strict=True))
+    by_trial = {trial: [next(by_run) for _ in seeds] for trial, seeds in scores.items()}
+    means = {trial: math.fsum(own) / len(own) for trial, own in by_trial.items()}
+    squares = math.fsum((x - means[trial]) ** 2 for trial, own in by_trial.items() for x in own)
+    variance = squares / (len(runs) - len(scores))
+    return {trial: means[trial] - math.sqrt(variance / len(own)) for trial, own in by_trial.items()}
+
+
+def ranks(values: Sequence[Any]) -> list[float]:
+    """From 0 to 1. Equal values share a rank."""
+    return [rank / (2 * len(values)) for rank in _doubled_ranks(values)]
+
+
+def _doubled_ranks(values: Sequence[Any]) -> list[int]:
+    """Whole numbers, so that a tie over several envs is exact."""
+    order = sorted(values)
+    below = dict(zip(reversed(order), reversed(range(len(order))), strict=True))
+    up_to = dict(zip(order, range(1, len(order) + 1), strict=True))
+    return list(map(add, map(below.get, values), map(up_to.get, values)))
