@@ -1,4 +1,4 @@
-"""What a job does: bring one folder to its goal, working only if it has to."""
+"""What a job does: bring its folder to its goal, working only if it has to."""
 
 import argparse
 import sys
@@ -7,20 +7,21 @@ from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.files import explain, write_text
-from rlgrid.metrics import MetricsError
-from rlgrid.runner.allocation import Request, allocate
-from rlgrid.runner.attempt import hold, make_attempt
+from rlgrid.runner.allocation import Request
 from rlgrid.runner.stopping import Stop, Stopped
-from rlgrid.runs import scoring
+from rlgrid.runner.together import LetGo, train_together
 from rlgrid.runs.checkups import CheckupFolder
-from rlgrid.runs.evaluations import folder_of_job
+from rlgrid.runs.evaluations import EvaluationFolder, folder_of_job
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.lock import Lock
 from rlgrid.runs.requests import stop_requests
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m rlgrid.runner")
     parser.add_argument("id", help="the job's folder, below results/runs or results/evaluations")
+    parser.add_argument("--mate", action="append", default=[], help="a run in the same process")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--gpus", type=int, default=0)
     parser.add_argument(
@@ -30,61 +31,61 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    return run_job(build_parser().parse_args(argv), Stop())
-
-
-def run_job(options: argparse.Namespace, stop: Stop) -> int:
-    folder = folder_of_job(Path.cwd(), options.id)
-    lock = folder.lock()
-    stop.requested = lambda: folder.id in stop_requests(folder.root)
+    options, stop = build_parser().parse_args(argv), Stop()
     stop.has_own_job = not options.runs_per_gpu
-    try:
-        # The holder may be the orphan of a dead driver. If it finishes, nothing is left to do.
-        stop.wait_for(lambda: lock.try_acquire(f"the runner of {folder.id}"))
-        try:
-            stop.fences.append(lambda: lock.lost)
-            if isinstance(folder, CheckupFolder):
-                from rlgrid.runner.checkup import check_up
-
-                return 0 if check_up(folder, _request(options), stop) else 1
-            if isinstance(folder, RunFolder):
-                return 0 if _train(folder, options, stop) else 1
-            from rlgrid.runner.evaluation import evaluate  # a training need not load pydantic
-
-            return 0 if evaluate(folder, _request(options), stop) else 1
-        finally:
-            lock.release()
-    except Stopped:
-        return 1
-    except (UserError, OSError) as error:
-        print(f"{folder.id}: {explain(error)}", file=sys.stderr)
-        with suppress(OSError):
-            write_text(folder.runner_log, f"{explain(error)}\n", durable=False)
-        return 1
+    return run_job([options.id, *options.mate], request_of(options), stop)
 
 
-def _request(options: argparse.Namespace) -> Request:
+def request_of(options: argparse.Namespace) -> Request:
     return Request(options.threads, options.gpus, options.runs_per_gpu)
 
 
-def _train(folder: RunFolder, options: argparse.Namespace, stop: Stop) -> bool:
-    run = folder.read_run()
-    is_there = scoring.stored_result(run, folder) or hold(run, folder)
-    if not is_there and scoring.needs_training(run, folder):
-        with allocate(run, _request(options), stop) as allocation:
-            # The attempt after a discarded one resumes nothing, so there are two at most.
-            while make_attempt(run, folder, allocation, stop) == "discarded" and not stop.reason:
-                pass
-    is_done = _score(folder) or hold(run, folder)
-    if is_done and run.hold:
-        folder.held(run.hold).touch()
-    return is_done
+def run_job(ids: list[str], request: Request, stop: Stop, let_go: LetGo = lambda _: None) -> int:
+    """Several ids are runs that train together. `let_go` is told as soon as one has ended."""
+    folders = [folder_of_job(Path.cwd(), id) for id in ids]
+    locks: dict[JobFolder, Lock] = {}
+
+    def release(folder: RunFolder) -> None:
+        locks.pop(folder).release()
+        let_go(folder)
+
+    def take(folder: JobFolder) -> None:
+        lock = folder.lock()
+        # The holder may be the orphan of a dead driver. If it finishes, nothing is left to do.
+        stop.wait_for(lambda: lock.try_acquire(f"the runner of {folder.id}"))
+        locks[folder] = lock
+
+    called_off = stop.requested
+    stop.requested = lambda: called_off() or all(f.id in stop_requests(f.root) for f in folders)
+    stop.fences.append(lambda: any(lock.lost for lock in locks.values()))
+    try:
+        for folder in sorted(folders, key=lambda folder: folder.id):  # so that no two deadlock
+            take(folder)
+            folder.runner_log.unlink(missing_ok=True)
+        return 0 if _work(folders, request, stop, release) else 1
+    except Stopped:
+        return 1
+    except (UserError, OSError) as error:
+        print(f"{ids[0]}: {explain(error)}", file=sys.stderr)
+        for folder in folders:
+            with suppress(OSError):
+                write_text(folder.runner_log, f"{explain(error)}\n", durable=False)
+        return 1
+    finally:
+        for lock in locks.values():
+            lock.release()
 
 
-def _score(folder: RunFolder) -> bool:
-    if folder.trained.exists() or folder.was_scored():
-        # Whoever looks at the run scores it again, and so sees the same error.
-        with suppress(MetricsError, scoring.FellShort):
-            scoring.store(folder.read_run(), folder)  # a new call may have corrected `metrics`
-            return True
-    return False
+def _work(
+    folders: list[RunFolder | EvaluationFolder], request: Request, stop: Stop, let_go: LetGo
+) -> bool:
+    if isinstance(first := folders[0], CheckupFolder):
+        from rlgrid.runner.checkup import check_up
+
+        return check_up(first, request, stop)
+    if isinstance(first, EvaluationFolder):
+        from rlgrid.runner.evaluation import evaluate  # a training need not load pydantic
+
+        return evaluate(first, request, stop)
+    train_together([f for f in folders if isinstance(f, RunFolder)], request, stop, let_go)
+    return all(folder.goal.exists() for folder in folders)

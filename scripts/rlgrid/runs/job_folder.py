@@ -93,6 +93,11 @@ class JobFolder:
         """Of the code that the job runs."""
         return None
 
+    @property
+    def together(self) -> tuple[str, int] | None:
+        """A key and a number: so many jobs with that key may share one runner and its resources."""
+        return None
+
     def needs(self) -> list["JobFolder"]:
         """The finished folders that the job reads."""
         return []

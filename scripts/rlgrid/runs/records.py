@@ -1,7 +1,7 @@
 """What a run folder records. docs/run-folder.md describes the stored format."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 FORMAT = 2
 
@@ -12,7 +12,9 @@ Outcome = Literal[
     "running", "exited", "stopped", "failed", "rejected", "diverged", "discarded", "held"
 ]
 # "refused" could never have started, and is not worth a retry.
-Verdict = Literal["failed", "interrupted", "cancelled", "refused"]
+# The last two use no retry. "postponed" did not have its whole turn in a pack. "crowded" failed
+# with its whole pack, by the fault of any run in it.
+Verdict = Literal["failed", "interrupted", "cancelled", "refused", "postponed", "crowded"]
 
 
 @dataclass
@@ -43,6 +45,15 @@ class Attempt:
         return self.pace[-1][1] if self.pace else 0
 
 
+class Seat(TypedDict):
+    """A run's place in a job that it shares with others."""
+
+    pack: str
+    runs: int  # in the pack
+    lanes: int  # how many of them work side by side
+    is_first: bool  # in its lane, so that it has all of the job's time
+
+
 @dataclass
 class Job:
     """The latest cluster or cloud job for a run. Only the driver writes it."""
@@ -57,6 +68,7 @@ class Job:
     verdict: Verdict | None = None
     waits: str | None = None  # why it has not started, or cannot be submitted for now
     studies: list[str] = field(default_factory=list)  # those whose drivers sent or adopted it
+    seat: Seat | None = None
 
 
 @dataclass(frozen=True)

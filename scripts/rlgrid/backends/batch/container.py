@@ -86,7 +86,8 @@ def main() -> int:
     pause = min(max(folder.saves_every / 10, 1), 30)
     background.every(pause, mirror.push)
     background.every(pause, lambda: _pass_on_stop(mirror))
-    exit_code = job.run_job(options, stop)
+    stop.has_own_job = True
+    exit_code = job.run_job([options.id], job.request_of(options), stop)
     background.end_latest()
     background.end_latest()
     # The last push may hold days of work, so it is tried for as long as the job may live.

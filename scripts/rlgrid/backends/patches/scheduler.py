@@ -4,16 +4,30 @@ import heapq
 import threading
 import time
 from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from snakemake.iocontainers import Params
 from snakemake.logging import logger
 from snakemake.scheduling.job_scheduler import JobRateLimiter, JobScheduler
 from snakemake.settings.types import MaxJobsPerTimespan
 
 from rlgrid import UserError
+from rlgrid.backends.packing import Pack, Packer
 from rlgrid.backends.patches.local_executor import LocalExecutor, fail
 from rlgrid.backends.patches.tools import Stages, change, existing, overrides, patch
 from rlgrid.backends.stage import DECIDE, job_id, trains
+from rlgrid.runs.evaluations import folder_of_job
+
+
+@dataclass
+class Slot:
+    """The resources of one job, its lead's, which a pack holds until all of its jobs have ended."""
+
+    lead: Any
+    pack: Pack
+    open: set[Any]
 
 
 class Scheduler(JobScheduler):
@@ -28,7 +42,13 @@ class Scheduler(JobScheduler):
         self.terminated = False
         self._next_look = 0.0
         self._announced: set[Any] = set()
+        self._ready: Collection[Any] = ()
+        self._packer = Packer(sends_packs=hasattr(self._executor, "run_pack"))
+        self._slots: dict[Any, Slot] = {}  # by job
+        self._riders: dict[Any, list[Any]] = {}  # by the job whose runner trains them too
+        self._spared: set[Any] = set()
         change(self, job_rate_limiter=_rate_limiter(workflow.scheduling_settings))
+        change(self, _lock=threading.RLock())
         if existing(self, "_local_executor"):
             self._local_executor = LocalExecutor(workflow, logger)
 
@@ -72,6 +92,8 @@ class Scheduler(JobScheduler):
 
     def _most_urgent(self) -> list[Any]:
         dag: Any = self.workflow.dag
+        while self._open_jobs.acquire(blocking=False):
+            pass  # each ending has asked for a turn, and this one serves them all
         if (course := self.stages["train"].steer(self._revive)) == "end":
             raise KeyboardInterrupt
         if held := self.stages["train"].held_back():
@@ -85,7 +107,8 @@ class Scheduler(JobScheduler):
 
         while course == "on" and dag.has_unfinished_queue_input_jobs() and self._feed(ready()):
             pass
-        return heapq.nlargest(self.WINDOW, ready(), key=lambda job: job.priority)
+        self._ready = ready()
+        return heapq.nlargest(self.WINDOW, self._ready, key=lambda job: job.priority)
 
     open_jobs = overrides(property(_most_urgent))
 
@@ -114,22 +137,86 @@ class Scheduler(JobScheduler):
             timer.start()
 
     @overrides
+    def job_selector(self, jobs: Collection[Any]) -> list[Any]:
+        chosen = list(super().job_selector(jobs))
+        packs = self._packer.pack(chosen, self._ready, idle=self.resources["_nodes"])
+        for job in chosen:
+            if job not in packs:  # it has joined another's
+                super()._free_resources(job)
+                if self.job_rate_limiter:
+                    existing(self.job_rate_limiter, "_jobs").pop()
+        for lead, pack in packs.items():
+            self._slots |= dict.fromkeys(pack.jobs, Slot(lead, pack, set(pack.jobs)))
+        return [job for pack in packs.values() for job in pack.jobs]
+
+    @overrides
     def run(self, jobs: list[Any], executor: Any = None) -> None:
-        for job in sorted(jobs, key=lambda job: -job.priority):
-            try:
-                if job.name in self.stages:
-                    self.stages[job.name].starting(job)
-            except (UserError, OSError) as error:
-                fail(self, job, error)
-            else:
-                super().run([job], executor)
+        in_order = sorted(jobs, key=lambda job: -job.priority)
+        for pack in dict.fromkeys(self._slots[job].pack for job in in_order):
+            for job in pack.jobs:
+                try:
+                    if job.name in self.stages:
+                        self.stages[job.name].starting(job)
+                except (UserError, OSError) as error:
+                    pack.drop(job)
+                    fail(self, job, error)
+            if pack.jobs:
+                self._start(pack, executor or self._executor)
         self._open_jobs.release()  # more may fit, from beyond the window
+
+    def _start(self, pack: Pack, executor: Any) -> None:
+        if hasattr(executor, "run_pack"):
+            executor.run_pack(pack)
+            return
+        lead, *riders = pack.jobs
+        if riders:
+            self._riders[lead] = riders
+            runner = " ".join([lead.params.runner, *(f"--mate={job_id(job)}" for job in riders)])
+            change(lead, _params=Params(fromdict={"runner": runner}))
+        super().run([lead], executor)
 
     @overrides
     def exit_gracefully(self, *_: Any) -> None:
         """On SIGTERM, Snakemake would wait for weeks of training without telling it to stop."""
         self.terminated = True
         raise KeyboardInterrupt
+
+    def at_once(self) -> Any:
+        """No job is chosen meanwhile, so those that follow several endings can share a pack."""
+        return self._lock
+
+    def spare(self, job: Any) -> None:
+        """The failure that is about to be reported is not its own, and uses no retry."""
+        self._spared.add(job)
+
+    @overrides
+    def _proceed(self, job: Any) -> None:
+        if job in self._riders:
+            self._end_riders(job, all_went_well=True)
+        else:
+            super()._proceed(job)
+
+    @overrides
+    def error_callback(self, job: Any) -> None:
+        if job in self._riders:
+            self._end_riders(job, all_went_well=False)
+        else:
+            super().error_callback(job)
+
+    def _end_riders(self, lead: Any, all_went_well: bool) -> None:
+        change(lead, _params=None)
+        with self.at_once():
+            for job in [lead, *self._riders.pop(lead)]:
+                if all_went_well or folder_of_job(Path.cwd(), job_id(job)).goal.exists():
+                    super()._proceed(job)
+                else:
+                    super().error_callback(job)
+
+    @overrides
+    def _free_resources(self, job: Any) -> None:
+        (slot := self._slots.pop(job)).open.remove(job)
+        if not slot.open:
+            super()._free_resources(slot.lead)
 
     @overrides
     def _finish_jobs(self) -> None:
@@ -142,8 +229,10 @@ class Scheduler(JobScheduler):
     @overrides
     def _handle_error(self, job: Any, postprocess_job: bool = True) -> None:
         if job.name in self.stages:
-            retry = self.stages[job.name].failed(job, job.attempt <= job.restart_times)
-            if retry == "free":
+            spared = job in self._spared
+            self._spared.discard(job)
+            retry = self.stages[job.name].failed(job, spared or job.attempt <= job.restart_times)
+            if retry == "free" or (spared and retry == "counted"):
                 change(job, attempt=job.attempt - 1)
             elif retry == "never":
                 change(job, attempt=job.restart_times + 1)
