@@ -17,7 +17,7 @@ def test_a_run_leaves_a_curve_and_a_model(tmp_path):
     assert list(folder.curve()) == [0, 30, 50, 80, 100]
     assert folder.progress() == {"step": 100, "resumed_exactly": True}
     assert {path.name for path in folder.work.iterdir()} == {
-        *("metrics.jsonl", "rlgrid.json", "model.zip")
+        *("metrics.jsonl", "rlgrid.json", "model.zip", "last-checkpoint.zip")
     }
 
 

@@ -110,8 +110,11 @@ def about_code(
         used = mixing.snapshots(statuses).items()
         parts = listing(f"{id} ({counted(count, 'run')})" for id, count in used)
         detail = f"The runs were trained by different versions of {listing(files, 4)}: {parts}."
-        if both := [style.of_run(s.run) for s in statuses if len(s.snapshots) > 1]:
-            detail += f" After a failure, {listing(both, 4)} went on with other code."
+        both = [status.run for status in statuses if len(status.snapshots) > 1]
+        if failed := [style.of_run(run) for run in both if not run.shorter]:
+            detail += f" After a failure, {listing(failed, 4)} went on with other code."
+        if extended := [style.of_run(run) for run in both if run.shorter]:
+            detail += f" The extension of {listing(extended, 4)} went on with other code."
         yield Finding("Mixed code", detail)
     for (date, edited), count in mixing.kept(statuses).items():
         detail = f"On {date}, edits to {edited} were declared to change no result"

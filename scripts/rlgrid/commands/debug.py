@@ -1,10 +1,8 @@
 """`rlgrid debug`: a run's command in the foreground, on a copy of its folder."""
 
 import os
-import shutil
 import signal
 import subprocess
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +11,11 @@ from rlgrid.backends.queues import survey
 from rlgrid.commands.by_hand import launches
 from rlgrid.files import remove_tree
 from rlgrid.runner import conda, containers
-from rlgrid.runner.beginning import can_resume, check_parent
+from rlgrid.runner.beginning import can_resume, require_parent
+from rlgrid.runner.inheriting import inherit
 from rlgrid.runner.launch import Launch
 from rlgrid.runner.processes import GuardedTree
+from rlgrid.runs.copying import copy_tree
 from rlgrid.runs.folder import DebugFolder, RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.roles import Member, members
@@ -30,7 +30,7 @@ def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
     (status,) = survey([run], root, warn_unreachable)
     folder, copy = status.folder, DebugFolder(root, run.id)
     attempts, in_front = folder.read_attempts(), _in_front(run, process)
-    check_parent(run, folder)
+    require_parent(run, folder)
     software = conda.variables(run.trainer, root, attempts)
     lock = copy.lock()
     if not lock.try_acquire("rlgrid debug"):
@@ -41,6 +41,9 @@ def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
         _make_copy(run, folder, copy, attempts, with_work=resumed)
         how = "goes on from a copy of its files" if resumed else "starts from the beginning"
         hint = " It has finished; --fresh starts it anew." * bool(resumed and status.result)
+        if run.shorter and not resumed:
+            inherit(run, copy, attempts)
+            how, resumed = f"goes on from a copy of its run of {run.extend_from:,} steps", True
         errors.print(f"{run} {how}, with today's code, in {copy.relative}.{hint}", style="bold")
         token = os.urandom(8).hex()
         return _run(run, launches(run, copy, attempts, resumed, software, token), in_front, token)
@@ -96,22 +99,7 @@ def _make_copy(
     copy.work.mkdir()
     for part in [folder.logs, *[folder.work] * with_work]:
         if part.is_dir():
-            _copy_tree(part.resolve(), copy.path / part.name, folder.path.resolve(), copy.path)
-
-
-def _copy_tree(source: Path, target: Path, original: Path, copy: Path) -> None:
-    """A link into the run's folder, such as `latest`, must lead into the copy instead."""
-    target.mkdir(exist_ok=True)
-    for path in source.iterdir():
-        with suppress(FileNotFoundError):  # a live trainer removes its old checkpoints
-            if path.is_symlink():
-                end = Path(os.path.realpath(path))
-                inside = end.is_relative_to(original)
-                (target / path.name).symlink_to(copy / end.relative_to(original) if inside else end)
-            elif path.is_dir():
-                _copy_tree(path, target / path.name, original, copy)
-            elif path.is_file():
-                shutil.copy2(path, target / path.name)
+            copy_tree(part, copy.path / part.name, folder.path)
 
 
 def _run(run: Run, everyone: list[tuple[Member, Launch]], in_front: Member, token: str) -> int:

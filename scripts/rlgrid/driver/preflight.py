@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError, suggest
+from rlgrid.driver import extensions
 from rlgrid.runner import conda, containers, software
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study, twins
+from rlgrid.terminal import console
 
 SCRIPT = re.compile(r"[^-=\s][^=\s]*\.(py|sh|jl|R)")
 
@@ -27,6 +29,8 @@ def check_targets(workflow: Any, targets: set[str]) -> None:
 def check_scripts(study: Study, runs: list[Run], root: Path, played: Sequence[Run] = ()) -> None:
     """What is the same on every backend: the commands, and the files of the study folder."""
     _check_twins(study, runs)
+    for remark in [*extensions.check(study, runs, root), *extensions.hints(study, runs, root)]:
+        console.print(remark, style="yellow")
     for trainer, key, command in _commands(runs, played):
         cwd = _known(trainer["cwd"] or "{work_dir}", root)
         if cwd and cwd.startswith(str(root)) and not Path(cwd).is_dir():

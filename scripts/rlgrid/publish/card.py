@@ -174,6 +174,7 @@ class Card:
         values |= {"steps": run.steps, "params": run.params, "trainer": run.trainer["name"]}
         if parent := run.parent:
             values["init_from"] = parent.get("run") or parent["path"]
+        values["extend_from"] = run.extend_from
         # As the study file has it: filled in, it would hold this machine's paths.
         if run.trainer["name"] not in BUILT_IN_TRAINERS:
             values |= {".".join(key): _command(words) for key, words in commands(run.trainer)}

@@ -8,9 +8,10 @@ from rlgrid import UserError
 from rlgrid.files import digest
 from rlgrid.metrics import end_resume, prepare_resume
 from rlgrid.runner import containers
+from rlgrid.runner.inheriting import inherit
 from rlgrid.runner.processes import ProcessTree
 from rlgrid.runner.provenance import provenance
-from rlgrid.runs import endings
+from rlgrid.runs import endings, extensions
 from rlgrid.runs.checkpoints import lacks_checkpoint
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
@@ -33,11 +34,22 @@ def kill_strays(run: Run, folder: JobFolder, attempts: list[Attempt]) -> None:
 
 
 def check_parent(run: Run, folder: RunFolder) -> None:
-    if run.parent_id:
-        if not RunFolder(folder.root, run.parent_id).trained.exists():
-            raise UserError(f"its parent {run.parent_id} has not finished")
-    elif run.parent and digest(folder.root / run.parent["path"]) != run.parent["hash"]:
-        raise UserError(f"{run.parent['path']} has changed since the run was planned")
+    """Before `begin`. An extension that has nothing of its own to go on from gets its copy."""
+    require_parent(run, folder)
+    if run.shorter:
+        kill_strays(run, folder, earlier := folder.read_attempts())
+        if not _resumes(run, folder, earlier):
+            folder.trained.unlink(missing_ok=True)
+            _give_up_if_futile(folder, earlier)
+            inherit(run, folder, earlier)
+
+
+def require_parent(run: Run, folder: RunFolder) -> None:
+    if run.parent_id and not RunFolder(folder.root, run.parent_id).trained.exists():
+        raise UserError(f"its parent {run.parent_id} has not finished")
+    files = run.parent if run.parent and "run" not in run.parent else None
+    if files and digest(folder.root / files["path"]) != files["hash"]:
+        raise UserError(f"{files['path']} has changed since the run was planned")
 
 
 def can_resume(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
@@ -49,10 +61,9 @@ def can_resume(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
 def begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     kill_strays(run, folder, earlier)
     folder.trained.unlink(missing_ok=True)
-    resumed = can_resume(run, folder, earlier)
-    if resumed and (reason := endings.began_again(run, folder, earlier)):  # unseen by its runner
-        earlier[-1].outcome, earlier[-1].error = "discarded", reason
-        resumed = False
+    resumed = _resumes(run, folder, earlier)
+    if not resumed and run.shorter:
+        raise UserError(f"it cannot be extended: {run.parent_id} left nothing to go on from")
     if not resumed and folder.has_work() and (earlier or run.trainer["resume"] == "restart"):
         folder.set_work_aside(len(earlier))
     folder.work.mkdir(exist_ok=True)
@@ -63,3 +74,23 @@ def begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     found_state = folder.has_work_besides(offsets) if resumed else None
     attempt = new_attempt(run, folder, earlier)
     return replace(attempt, offsets=offsets, resumed=resumed, found_state=found_state)
+
+
+def _resumes(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
+    if not can_resume(run, folder, earlier):
+        return False
+    if reason := endings.began_again(run, folder, earlier):  # unseen by its runner
+        earlier[-1].outcome, earlier[-1].error = "discarded", reason
+    return not reason
+
+
+def _give_up_if_futile(folder: RunFolder, earlier: list[Attempt]) -> None:
+    """A trainer that has not taken up one fresh copy would not take up the next."""
+    if len(earlier) < 2 or not extensions.is_inherited(earlier[-2]):
+        return
+    if (latest := earlier[-1]).outcome == "discarded":
+        if folder.has_work():
+            folder.set_work_aside(len(earlier))
+        latest.outcome, latest.error = "rejected", f"it cannot be extended: {latest.error}"
+        folder.write_attempts(earlier)
+        raise UserError(latest.error)

@@ -4,7 +4,11 @@ import glob
 import re
 from pathlib import Path
 
+from rlgrid.metrics.log import open_log
+from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
+
+LAST_CHECKPOINT = "last-checkpoint.zip"  # the built-in trainer's, once it has finished
 
 
 def newest_checkpoint(run: Run, work: Path) -> Path | None:
@@ -17,6 +21,15 @@ def newest_checkpoint(run: Run, work: Path) -> Path | None:
 
 def lacks_checkpoint(run: Run, work: Path) -> bool:
     return bool(run.trainer.get("checkpoint")) and not newest_checkpoint(run, work)
+
+
+def kept_checkpoint(run: Run, finished: RunFolder) -> bool:
+    """Whether the run's trainer could go on from there, as far as can be told from outside."""
+    if run.is_built_in:
+        return (finished.work / LAST_CHECKPOINT).exists()
+    if run.trainer.get("checkpoint"):
+        return not lacks_checkpoint(run, finished.work)
+    return finished.has_work_besides(open_log(finished.work, run.trainer["metrics"]).marks())
 
 
 def _has_content(path: Path) -> bool:

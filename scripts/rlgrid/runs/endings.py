@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from rlgrid.files import last_lines
 from rlgrid.metrics import BeganAgain, Curve, MetricsError, read_curve, turned_nan
+from rlgrid.runs import extensions
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
@@ -48,6 +49,8 @@ def began_again(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | N
     if checked and len(attempts := kept(attempts)) > 1:
         try:
             curve_of(run, folder, attempts, live=True)
+            if run.shorter and extensions.started_over(run, folder, attempts[-1]):
+                return extensions.STARTED_OVER
         except BeganAgain as error:
             return str(error)
         except Exception:  # scoring reports it; until then, nothing may stop the run

@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypedDict
 
 from rlgrid.runs.command import DEFAULT_PARAM_STYLE, as_text, used_placeholders
 from rlgrid.runs.commits import Commit
@@ -32,6 +32,14 @@ class CodeRecord(Commit):
     version: str  # a digest of what the code means, whatever its comments and layout
 
 
+class Shorter(TypedDict):
+    """The run from which an extension goes on."""
+
+    run: str  # its id
+    steps: int
+    edition: str  # what changes of code have added to its hash, and to those of its own
+
+
 @dataclass(frozen=True)
 class Run:
     """One env × model × seed. Durations are in seconds and memory in MiB."""
@@ -55,6 +63,8 @@ class Run:
     # What it starts from: the `path` of a run's work/ or of existing files, relative to the study
     # folder, with their `hash` and, for a run, its id as `run`.
     parent: dict[str, str] | None = None
+    shorter: Shorter | None = None  # an extension has the `parent` of that run
+    keep_checkpoint: bool | None = None
     is_parent: bool = False  # it trains only for its children, outside the comparison
     version: int = 1
     code: CodeRecord | None = None  # of its next attempt or, once finished, of its last
@@ -86,6 +96,8 @@ class Run:
             identity["parent"] = self.parent["hash"]
         if self.parent_args:
             identity["parent_args"] = self.parent_args
+        if self.shorter:  # not its hash, which depends on whether it is an extension too
+            identity["extend_from"] = [self.shorter["steps"], self.shorter["edition"]]
         if self.version != 1:
             identity["version"] = self.version
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode())
@@ -103,6 +115,14 @@ class Run:
         twin = object.__new__(Run)  # unlike `replace`, this spares 50,000 hashes
         vars(twin).update(vars(self), code=code)
         return twin
+
+    def extending(self, shorter: "Run") -> "Run":
+        assert shorter.steps
+        edition = (shorter.shorter["edition"] if shorter.shorter else "") + shorter.hash[
+            HASH_LENGTH:
+        ]
+        link = Shorter(run=shorter.id, steps=shorter.steps, edition=edition)
+        return replace(self, parent=shorter.parent, shorter=link)
 
     @cached_property
     def label(self) -> str:
@@ -124,7 +144,18 @@ class Run:
 
     @property
     def parent_id(self) -> str | None:
+        """Of the run that must finish first."""
+        if self.shorter:
+            return self.shorter["run"]
         return self.parent.get("run") if self.parent else None
+
+    @property
+    def extend_from(self) -> int | None:
+        return self.shorter["steps"] if self.shorter else None
+
+    @property
+    def is_built_in(self) -> bool:
+        return "rlgrid.trainers.sb3" in (self.trainer["command"] or ())
 
     @property
     def parent_args(self) -> list[str]:
@@ -145,7 +176,7 @@ class Run:
 
 def starting_paths(runs: list[Run]) -> set[str]:
     """What `init_from` names, other than runs."""
-    return {run.parent["path"] for run in runs if run.parent and not run.parent_id}
+    return {run.parent["path"] for run in runs if run.parent and "run" not in run.parent}
 
 
 def canonical(value: Any) -> Any:

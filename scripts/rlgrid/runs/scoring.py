@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from rlgrid import UserError
 from rlgrid.files import Damaged, again_if_stale, write_text
 from rlgrid.metrics import LATER_KEYS, BeganAgain, Curve, has_logs
-from rlgrid.runs import endings, further_file
+from rlgrid.runs import endings, extensions, further_file
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.records import FORMAT, Attempt, Result
 from rlgrid.runs.run import Run
@@ -60,6 +60,11 @@ def stored_result(run: Run, folder: RunFolder) -> Result | None:
     return stored.result if stored else None
 
 
+def has_diverged(run: Run, folder: RunFolder) -> bool:
+    result = stored_result(run, folder) or folder.read_result()
+    return bool(result and result.score is None)
+
+
 def is_in_place(stored: Stored, run: Run, folder: RunFolder) -> bool:
     """Whether `store` has nothing to do."""
     if stored.place == folder.path:
@@ -73,7 +78,8 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
     kept = endings.kept(attempts)
     curve = endings.curve_of(run, folder, kept, also=also)
     final = curve.last_value() if metrics["kind"] == "eval" else curve.mean_of_last_tenth()
-    notes = [*curve.notes, *(_restart_note(a) for a in attempts if a.outcome == "discarded")][:5]
+    discarded = (attempt for attempt in attempts if attempt.outcome == "discarded")
+    notes = [*curve.notes, *(_restart_note(run, attempt) for attempt in discarded)][:5]
     short = run.steps and not curve.due and curve.last_step < run.min_progress * run.steps
     if kept and kept[-1].outcome == "diverged" and metrics["gaps"] == "check":
         final = math.nan
@@ -87,6 +93,7 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
         notes.append(f"The trainer stopped early, when {metric!r} was no longer finite.")
     notes += _unsaved_statistics(run)
     said = folder.read_trainer_note()
+    notes += extensions.notes(run, kept, curve.last_step, said)
     # A trainer that states its step has only ended a long rollout.
     factor = 1 if said.get("step") == curve.last_step else _factor(run, curve.last_step)
     if factor != 1:
@@ -228,8 +235,9 @@ def _factor(run: Run, last_step: int) -> float:
 
 def _unsaved_statistics(run: Run) -> list[str]:
     """The built-in trainer refuses this wrapper, but runs stored in format 1 may have it."""
-    built_in = "rlgrid.trainers.sb3" in (run.trainer["command"] or ())
-    if built_in and re.search(r"\bNormalizeObservation\b", str(run.params.get("wrappers")), re.I):
+    if run.is_built_in and re.search(
+        r"\bNormalizeObservation\b", str(run.params.get("wrappers")), re.I
+    ):
         return [
             "The score cannot be trusted: it was evaluated without the statistics that "
             "NormalizeObservation had learnt. Use `normalize: observations` instead."
@@ -237,7 +245,9 @@ def _unsaved_statistics(run: Run) -> list[str]:
     return []
 
 
-def _restart_note(attempt: Attempt) -> str:
+def _restart_note(run: Run, attempt: Attempt) -> str:
+    if run.shorter and not extensions.is_inherited(attempt):
+        return f"The extension was begun again, since {attempt.error}"
     return f"The run was begun clean, since {attempt.error}"
 
 

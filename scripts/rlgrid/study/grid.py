@@ -3,6 +3,7 @@
 import glob
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
@@ -16,6 +17,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
 from rlgrid.study.layers import Layer, Layers, layers_of
 from rlgrid.study.model import InitFrom, Preset, Settings, StudyFile
+from rlgrid.study.relatives import Relatives
 from rlgrid.study.selection import Selection
 from rlgrid.study.source import Key, Source
 from rlgrid.study.sweeps import NO_RANGES, is_schedule
@@ -28,6 +30,7 @@ COPIED_SETTINGS = (
     "version",
     "resources",
     "checkpoint_every",
+    "keep_checkpoint",
     "tags",
     *Supervision.model_fields,
 )
@@ -47,6 +50,10 @@ class Cell:
         """Each `init_from` that it asks for; None is from scratch."""
         given = self.settings.get("init_from") or None
         return given if isinstance(given, list) else [given]
+
+    @property
+    def extend_from(self) -> int | None:
+        return self.settings.get("extend_from")
 
     @cached_property
     def space(self) -> Layer:
@@ -77,6 +84,8 @@ class Grid:
         self.parents: dict[str, Run] = {}
         self._winners: Mapping[tuple[str, str], Layer] = {}
         self._digest = cache(digest)
+        algos = {name: model.algo or name for name, model in file.models.items()}
+        self._relatives = Relatives(Path(), algos)
         self._defaults = vars(Settings())
         self._specs = {name: t.spec(name) for name, t in file.trainers.items()}
 
@@ -88,10 +97,15 @@ class Grid:
         self._winners = winners
         by_seed: dict[int, list[Run]] = {seed: [] for seed in self.selection.seeds}
         distinct: dict[tuple[str, str], Run] = {}
-        for cell in self._cells():
+        cells = self._cells()
+        extended = {cell.env for cell in cells if cell.extend_from}
+        for cell in (cell for cell in cells if cell.env in extended):
+            for variant, origin in self._variants(cell):
+                self._relatives.add_planned(variant, bool(origin), cell.extend_from)
+        for cell in cells:
             tuned = cell.model if cell.space else ""  # a winner may well equal another model
             for variant, origin in self._selected(cell):
-                for index, run in enumerate(self._seeded(variant, origin, cell.seeds)):
+                for index, run in enumerate(self._seeded(cell, variant, origin)):
                     if index == 0:
                         if not cell.space:  # its tuning is checked instead
                             check_run(self.source, run)
@@ -100,12 +114,18 @@ class Grid:
         self.selection.check_variants()
         if not distinct:
             raise self.source.error([], "every run is skipped, so the study has none")
-        return [run for runs in by_seed.values() for run in runs]
+        runs = [run for runs in by_seed.values() for run in runs]
+        shorter = {run.parent_id for run in [*runs, *self.parents.values()] if run.shorter}
+        return [replace(run, keep_checkpoint=True) if run.id in shorter else run for run in runs]
 
     def untuned_run(self, cell: Cell) -> Run | None:
-        """Of the first seed that has one."""
+        """Of the first seed that has one. Only a winner is extended, so its tuning stands."""
         variant, origin = next(self._variants(replace(cell, settings=cell.settings | {"tune": {}})))
-        return next(self._seeded(variant, origin, cell.seeds), None)
+        steps = cell.extend_from and self._relatives.steps_of_trials(variant, cell.extend_from)
+        for seed in cell.seeds:
+            with suppress(Skipped):
+                return self._straight(replace(variant, keep_checkpoint=False), seed, origin, steps)
+        return None
 
     def _cells(self) -> list[Cell]:
         axes: dict[str, list[Any]] = {
@@ -137,6 +157,7 @@ class Grid:
         # A trainer's timeouts are defaults for its runs.
         settings = self._defaults | self.file.trainers[name].given(Supervision) | cell.settings
         axes = settings["sweep"]
+        self._check_extension(cell, name)
         winner = self._winners.get((cell.env, cell.model)) if cell.space else None
         for key, values in axes.items():
             if len(values) == 1 and is_schedule(values[0]) and name not in BUILT_IN_TRAINERS:
@@ -161,25 +182,43 @@ class Grid:
             )
             yield run, origin
 
-    def _seeded(self, variant: Run, origin: Layer | None, seeds: list[int]) -> Iterator[Run]:
-        for seed in seeds:
+    def _seeded(self, cell: Cell, variant: Run, origin: Layer | None) -> Iterator[Run]:
+        for seed in cell.seeds:
             try:
-                yield replace(
-                    variant, seed=seed, parent=origin and self._parent(variant, seed, origin)
-                )
+                if cell.extend_from and not variant.awaits_tuning:
+                    yield self._extension(replace(variant, seed=seed), origin, cell.extend_from)
+                else:
+                    yield self._straight(variant, seed, origin, cell.extend_from)
             except Skipped:
                 continue
 
-    def _parent(self, child: Run, seed: int, origin: Layer) -> dict[str, str]:
+    def _straight(self, variant: Run, seed: int, origin: Layer | None, steps: int | None) -> Run:
+        """With `steps`, as it was when the study gave those in place of the variant's."""
+        parent = origin and self._parent(variant, seed, origin, steps)
+        return replace(variant, seed=seed, parent=parent, steps=steps or variant.steps)
+
+    def _extension(self, run: Run, origin: Layer | None, extend_from: int) -> Run:
+        stages = self._relatives.stages(run, bool(origin), extend_from)
+        first, shorter = self._straight(run, run.seed, origin, stages[0].steps), None
+        for model, steps, _ in stages:
+            stage = replace(first, model=model, steps=steps, is_parent=True, keep_checkpoint=True)
+            shorter = stage.extending(shorter) if shorter else stage
+            self.parents[shorter.id] = shorter
+        assert shorter
+        return run.extending(shorter)
+
+    def _parent(self, child: Run, seed: int, origin: Layer, steps: int | None) -> dict[str, str]:
         if ("env" in origin) == ("path" in origin):
             raise self.source.error(["init_from"], f"give either `env` or `path` for {child.model}")
         if "path" in origin:
             return self._existing_files(child, seed, origin)
         settings = self.layers.resolve(origin["env"], child.model, seed, block=origin)
-        variants = list(self._variants(Cell(origin["env"], child.model, [seed], settings)))
+        if steps and settings.get("steps") == child.steps != origin.get("steps"):
+            settings |= {"steps": steps, "extend_from": None}  # it has its child's
+        variants = list(self._variants(cell := Cell(origin["env"], child.model, [seed], settings)))
         if len(variants) > 1:
             raise self.source.error(["init_from"], "a parent has one `init_from`, not a list")
-        parent = next(self._seeded(*variants[0], [seed]), None)
+        parent = next(self._seeded(cell, *variants[0]), None)
         if parent is None:
             raise Skipped
         if parent.id not in self.parents:
@@ -238,6 +277,23 @@ class Grid:
             self.selection.check([*key, "model"], "model", when.model, list(self.file.models))
             if unknown := set(when.seed or []) - set(self.selection.seeds_of_file):
                 raise self.source.error([*key, "seed"], f"{min(unknown)} is no seed of the study")
+
+    def _check_extension(self, cell: Cell, trainer: str) -> None:
+        if not cell.extend_from:
+            return
+        in_model = self.file.models[cell.model].extend_from
+        key: Key = ["models", cell.model, "extend_from"] if in_model else ["extend_from"]
+        if (steps := cell.settings.get("steps") or 0) <= cell.extend_from:
+            has = f"{cell.model} on {cell.env} has {f'{steps:,}' if steps else 'none'}"
+            raise self.source.error(
+                key, f"`steps` must be more than {cell.extend_from:,}, but {has}"
+            )
+        if self.file.trainers[trainer].resume != "continue":
+            raise self.source.error(
+                key,
+                f"trainers.{trainer} has `resume: restart`, so there is nothing to continue from. "
+                "Set `resume: continue` if it can go on from a checkpoint, or drop `extend_from`.",
+            )
 
     def _check_distinct(self, run: Run, twin: Run) -> None:
         if twin is not run:

@@ -1,6 +1,7 @@
 """A run's settings, layer upon layer: top level, suite, model, overrides, presets, `--config`."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from rlgrid.nested import flatten, merge, overlap
@@ -36,8 +37,7 @@ class Layers:
 
     def resolve(self, env: str, model: str, seed: int, block: Layer | None = None) -> Layer:
         """`block` is the `init_from` that asks for this run as a parent."""
-        settings = merge(
-            self._top,
+        layers = (
             self._suites.get(self._selection.suite_of.get(env) or "", {}),
             self._models[model],
             *(
@@ -49,11 +49,24 @@ class Layers:
             ),
             block or {},
         )
+        settings = reduce(_laid_over, layers, self._top)
         for preset in self._presets:
-            settings = merge(_without_axes(settings, preset.get("params", {})), preset)
+            settings = _laid_over(_without_axes(settings, preset.get("params", {})), preset)
         if block is not None:
-            return settings | {"sweep": {}, "tune": None, "init_from": block.get("init_from")}
+            return settings | {
+                "sweep": {},
+                "tune": None,
+                "init_from": block.get("init_from"),
+                "extend_from": block.get("extend_from") and settings["extend_from"],
+            }
         return settings
+
+
+def _laid_over(settings: Layer, layer: Layer) -> Layer:
+    """A later layer that asks for a short run, as for a quick try, leaves nothing to extend."""
+    if layer.get("steps") and layer["steps"] <= (settings.get("extend_from") or 0):
+        settings = settings | {"extend_from": None}
+    return merge(settings, layer)
 
 
 def _given(layer: Settings) -> Layer:

@@ -43,12 +43,14 @@ def _choices(value: Any) -> Any:
 class Settings(Supervision):
     """Run settings. They may stand at the top, or in a suite, model, override or preset."""
 
-    nullable = {"steps", "init_from", "tune"}
+    nullable = {"steps", "extend_from", "keep_checkpoint", "init_from", "tune"}
 
     trainer: Name = "sb3"
     """`sb3`, or a key of `trainers`."""
     steps: Count | None = None
     """Env steps to train for. Optional for a trainer that sets its own budget."""
+    extend_from: Count | None = None
+    """Go on from the run that is the same but for having so many `steps`."""
     params: dict[Name, JsonValue] = {}
     """Handed to the trainer."""
     sweep: Sweep = {}
@@ -64,6 +66,8 @@ class Settings(Supervision):
     """Raise it to train these runs again, as after a change of their data."""
     checkpoint_every: Seconds = 300.0
     """How often the built-in trainer saves. Other trainers can take it as a placeholder."""
+    keep_checkpoint: StrictBool | None = None
+    """Whether the built-in trainer keeps its last one, for `extend_from`. By default, if small."""
     tags: Names = []
     """For trackers, and for choosing what to publish."""
 

@@ -1,5 +1,6 @@
 """Train the run that a run.json describes, in the current folder, or carry on with it."""
 
+import math
 import os
 import sys
 from pathlib import Path
@@ -21,6 +22,9 @@ def main(arguments: list[str]) -> int:
     try:
         if len(arguments) != 1:
             raise SettingsError("usage: python -m rlgrid.trainers.sb3 RUN_JSON")
+        if (work / files.MODEL).exists() and _is_of_shorter_run(Path(arguments[0]), work):
+            checkpoints.take_up_last(work)
+            (work / files.MODEL).unlink()
         if not (work / files.MODEL).exists():
             _train(Path(arguments[0]), work, stop)
     except SettingsError as error:
@@ -30,6 +34,16 @@ def main(arguments: list[str]) -> int:
         return EXIT_STOPPED
     checkpoints.remove_all(work)
     return 0
+
+
+def _is_of_shorter_run(run_json: Path, work: Path) -> bool:
+    """Whether the model in work/ is yet to be extended."""
+    from .settings import read_run
+
+    if not (run := read_run(run_json)).shorter:
+        return False
+    last = files.last_row(work)
+    return last["step"] < run.steps and not math.isnan(last["return"])
 
 
 def _train(run_json: Path, work: Path, stop: Stop) -> None:

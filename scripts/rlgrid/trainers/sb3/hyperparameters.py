@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from pydantic import ConfigDict, Field, NonNegativeFloat, TypeAdapter, ValidationError
-from stable_baselines3 import HerReplayBuffer
+from stable_baselines3 import DQN, HerReplayBuffer
 from stable_baselines3.common import buffers, noise, torch_layers
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
@@ -60,6 +60,17 @@ def constructor_arguments(
         arguments[name] = _checked(name, _converted(name, value, actions), accepted[name])
         _check_range(name, arguments[name])
     return arguments
+
+
+def schedules(params: Params, model: BaseAlgorithm) -> list[str]:
+    """The params whose values follow the share of `steps` that is done."""
+    given = {name: (params.model_extra or {}).get(name) for name in SCHEDULED}
+    found: dict[str, Callable[[float], float]] = {
+        name: _schedule(name, v) for name, v in given.items() if isinstance(v, dict | str)
+    }
+    if isinstance(model, DQN):
+        found["exploration_fraction"] = model.exploration_schedule
+    return [name for name, schedule in found.items() if schedule(1) != schedule(0)]
 
 
 def _converted(name: str, value: Any, actions: gym.Space[Any]) -> Any:

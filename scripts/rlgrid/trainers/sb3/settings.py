@@ -68,6 +68,8 @@ class Run(BaseModel):
     steps: PositiveInt
     params: Params = Params()
     checkpoint_every: NonNegativeFloat = 300
+    keep_checkpoint: bool | None = None
+    shorter: dict[str, Any] | None = None  # the run that this one extends
 
     def with_params(self, **changes: Any) -> "Run":
         return self.model_copy(update={"params": self.params.model_copy(update=changes)})

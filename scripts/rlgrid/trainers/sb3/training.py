@@ -14,8 +14,9 @@ from rlgrid.files import writing
 from . import checkpoints, files, state
 from .agent import make_model, make_training_envs, trains_by_episode
 from .divergence import Diverged, check_weights, noticing_overflow
-from .errors import warnings_on_success
+from .errors import SettingsError, warnings_on_success
 from .evaluation import evaluate
+from .hyperparameters import schedules
 from .journal import Journal
 from .memory import Memory
 from .oversights import refuse_oversights
@@ -37,13 +38,18 @@ class Training(BaseCallback):
         self.work = work
         self.stop = stop
         self.resuming = checkpoints.load_newest(work)
+        if run.shorter and not self.resuming:
+            raise SettingsError(
+                "extend_from: no intact checkpoint is left; `rlgrid reset` this run"
+            )
         with warnings_on_success():
             self.envs = make_training_envs(run)
             refuse_learning_wrappers(run, self.envs[0])
             if not self.resuming:  # A run that is under way goes on as it began.
                 refuse_oversights(run, self.envs[0])
             self.model = make_model(run, self.envs)
-        self.progress = files.Progress(work)
+        facts = {"schedules": schedules(run.params, self.model)} if run.shorter else {}
+        self.progress = files.Progress(work, facts)
         self.journal = Journal()
         self.saved_step = 0
         self.saved_at = self.rollout_began = time.monotonic()
@@ -59,6 +65,7 @@ class Training(BaseCallback):
                     self._learn()
                     self.journal.seconds += time.monotonic() - self.rollout_began
                     check_weights(self.model)
+                    self._keep_last_checkpoint()
                     self._evaluate()
             except Diverged as error:  # It is a result: another attempt would only repeat it.
                 self.journal.end_in_nan(self.step)
@@ -152,15 +159,23 @@ class Training(BaseCallback):
 
     def _checkpoint(self) -> None:
         if self.step > self.saved_step:
-            checkpoint = {
-                "model": state.capture(self.model),
-                "episodes": [(list(env.recordings), Memory.of(env.env)) for env in self.envs],
-                "journal": vars(self.journal),
-                "resumed_exactly": self.progress.resumed_exactly,
-            }
-            checkpoints.save(self.work, self.step, checkpoint)
+            checkpoints.save(self.work, self.step, self._state())
             self.progress.write(self.step)
         self.saved_step, self.saved_at = self.step, time.monotonic()
+
+    def _keep_last_checkpoint(self) -> None:
+        """Before the final evaluation, which a longer run would not have made."""
+        if self.run.keep_checkpoint is not False:
+            state.settle_layout(self.model)
+            checkpoints.keep_last(self.work, self._state(), bool(self.run.keep_checkpoint))
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "model": state.capture(self.model),
+            "episodes": [(list(env.recordings), Memory.of(env.env)) for env in self.envs],
+            "journal": vars(self.journal),
+            "resumed_exactly": self.progress.resumed_exactly,
+        }
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         self.saved_step = checkpoint["model"]["model"]["num_timesteps"]
