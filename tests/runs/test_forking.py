@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+import psutil
 import pytest
 from snakemake.shell import shell
 
@@ -32,6 +33,7 @@ def test_a_signal_ends_one_fork_alone(server, tmp_path):
         killed, stopped = server.start(["A/m/0-abc"]), server.start(["A/m/0-abc"])
         killed.kill()
         assert killed.wait() == -signal.SIGKILL
+        assert psutil.Process(stopped.pid).parent().num_threads() == 1  # or no fork is safe
         assert os.getpgid(stopped.pid) == os.getpgrp()
         stopped.terminate()
         assert stopped.wait() in (1, -signal.SIGTERM)
