@@ -11,7 +11,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 PERCENTS = (10, 30, 100)
-PROMOTED = 1 / 3
+# One trial in so many goes on from each of them. By whether the trainer resumes, since either
+# way a cycle must pay for a full run, or none of its trials could win.
+THINNING = {True: (3, 3, 1), False: (4, 2, 1)}
 FINALISTS = {3: 0.15, 5: 0.04}  # by seeds: how many get them, for each run spent on one seed
 OVERSHOOT = 2  # percents past a look that are not yet coarse logging
 
@@ -39,13 +41,13 @@ def ladder(resumes: bool, first_points: Sequence[float]) -> list[Rung]:
     intervals = [reached(PERCENTS[0], point) for point in first_points]
     rungs: list[Rung] = []
     below, share = 0, 1.0
-    for percent in PERCENTS:
+    for percent, thinning in zip(PERCENTS, THINNING[resumes], strict=True):
         stop = math.ceil(fmean(reached(percent, math.ceil(percent / i) * i) for i in intervals))
         if stop > 90:
             percent = stop = 100
         if stop > below:
             rungs.append(Rung(percent, stop, range(1), stop - below if resumes else stop, share))
-            below, share = stop, share * PROMOTED
+            below, share = stop, share / thinning
     runs_per_trial = sum(rung.price * rung.share for rung in rungs) / 100
     for total, finalists in FINALISTS.items():
         seeds = range(rungs[-1].seeds.stop, total)
