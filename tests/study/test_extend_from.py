@@ -42,7 +42,7 @@ def ids(study):
 def test_an_extension_has_its_own_hash_and_the_shorter_run_its_old_one():
     shorter, extension = load(steps=20, extend_from=10).all_runs
     assert [shorter.id] == ids(load(steps=10))
-    assert (shorter.is_compared, shorter.keep_checkpoint) == (False, True)
+    assert (shorter.label, shorter.keep_checkpoint) == ("m[steps=10] (parent)", True)
     others = [load(steps=20), load(steps=20, extend_from=5)]
     assert extension.id not in [study.runs[0].id for study in others]
 

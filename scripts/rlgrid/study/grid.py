@@ -201,7 +201,8 @@ class Grid:
         stages = self._relatives.stages(run, bool(origin), extend_from)
         first, shorter = self._straight(run, run.seed, origin, stages[0].steps), None
         for model, steps, _ in stages:
-            stage = replace(first, model=model, steps=steps, is_parent=True, keep_checkpoint=True)
+            stage = replace(first, model=model, steps=steps, swept=run.swept | {"steps": steps})
+            stage = replace(stage, is_parent=True, keep_checkpoint=True)
             shorter = stage.extending(shorter) if shorter else stage
             self.parents[shorter.id] = shorter
         assert shorter
