@@ -1,6 +1,8 @@
 """The `rlgrid` command: everything that is not training."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import sys
@@ -27,6 +29,8 @@ RUN_HELP = "a run's folder, its hash, or ENV/MODEL/SEED or a part of that"
 
 
 def main() -> int:
+    gc.set_threshold(50_000)  # or the collector walks a large study's objects over and over
+    atexit.register(gc.freeze)
     options = build_parser().parse_args()
     try:
         options.command(options)

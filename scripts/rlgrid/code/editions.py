@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 
 from rlgrid.code.today import Today
 from rlgrid.files import fingerprint
+from rlgrid.runs import glance
 from rlgrid.runs.command import used_placeholders
 from rlgrid.runs.folder import DRIVERS, RUNS, RunFolder
 from rlgrid.runs.lock import Lock
@@ -50,6 +51,7 @@ class Editions:
         self._placed: dict[str, Run] = {}  # by the id that the settings give
         self._pinned: dict[str, CodeRecord] = {}  # the last call's code, by today's snapshot
         self._recency = {id: rank for rank, id in enumerate(today.history.used)}
+        self._runs = str(self.root / RUNS)  # a Path for each of thousands is slow
         self._models = {folder_name(name) for name in self.study.file.models}
         self._names, self._read = cache(self._list), cache(self._read_code)
         self._others = cache(self._other_models)
@@ -75,12 +77,12 @@ class Editions:
         if not stored:
             code = self.today.code(run)
             return run.placed(run.id, code and self._pinned.get(code["snapshot"], code))
+        changes = {e.id: self.today.changes(e.code, run) if e.code else [] for e in stored}
+        fitting_first = stored
         if len(stored) > 1:
             stored.sort(key=lambda e: -self._recency.get(e.code["snapshot"] if e.code else "", -1))
-        changes = {e.id: self.today.changes(e.code, run) if e.code else [] for e in stored}
-        for edition in (
-            stored[:1] if policy == "pinned" else sorted(stored, key=lambda e: bool(changes[e.id]))
-        ):
+            fitting_first = sorted(stored, key=lambda e: bool(changes[e.id]))
+        for edition in stored[:1] if policy == "pinned" else fitting_first:
             if not edition.code:
                 placed = run.placed(edition.id, self.today.code(run))
                 self.unrecorded += [placed] * bool(placed.code)
@@ -103,14 +105,13 @@ class Editions:
 
     def _is_open(self, run: Run, edition: Edition, policy: Policy) -> bool:
         """Whether it goes on with today's code: it has failed, or has made no use of its own."""
-        folder = RunFolder(self.root, edition.id)
-        if os.path.exists(f"{self.root}/{folder.target}"):  # noqa: PTH110 (a Path for each is slow)
+        if os.access(f"{self._runs}/{edition.id}/result.json", os.F_OK):
             return False
         if not self._has_started(edition.id):
             return policy != "pinned"
         assert edition.code
         lost = not self.today.snapshot(edition.code["snapshot"])
-        status = inspect(run.placed(*edition), folder)
+        status = inspect(run.placed(*edition), RunFolder(self.root, edition.id))
         waits = status.job and not status.job.ended and len(status.attempts) <= status.job.attempts
         # A failure is a trial's result.
         failed = status.state == "failed" and status.trainable and not waits and run.trial is None
@@ -163,9 +164,8 @@ class Editions:
         return names
 
     def _read_code(self, id: str) -> CodeRecord | None:
-        path = f"{self.root}/{RUNS}/{id}/run.json"
-        with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:  # noqa: PTH123
-            code: CodeRecord | None = json.load(file)["code"]
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            code: CodeRecord | None = glance.json_in(f"{self._runs}/{id}/run.json")["code"]
             return code if code and code["snapshot"] and code["version"] else None
         # If run.json is damaged, the attempts still know.
         for attempt in reversed(RunFolder(self.root, id).read_attempts()):

@@ -1,14 +1,14 @@
 """A run's state, as its folder tells it. Looking changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from rlgrid.files import fingerprint, stamp
 from rlgrid.metrics import BeganAgain, MetricsError
-from rlgrid.runs import scoring
+from rlgrid.runs import glance, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt, Job, Result
 from rlgrid.runs.run import Run
@@ -18,7 +18,7 @@ LIVE: tuple[State, ...] = ("running", "queued")
 SCORE_OR_RESET = "Correct the study to score it as it is, or `rlgrid reset` it to train again."
 
 
-@dataclass
+@dataclass(slots=True)
 class Status:
     run: Run
     folder: RunFolder
@@ -29,10 +29,13 @@ class Status:
     job: Job | None = None
     error: str | None = None
     trainable: bool = True  # False when only the study's metric settings need correcting
+    version: str | None = None  # of a finished run's files, if a glance at them was enough
 
     @property
     def key(self) -> str:
         """Changes whenever anything that a report says of the run does."""
+        if self.result and self.version:
+            return fingerprint(self.run.id, self.version, self.snapshots)
         if self.result:
             return fingerprint(
                 self.run.id, self.result, self.snapshots, stamp(self.folder.curve_csv)
@@ -115,11 +118,13 @@ class Status:
 
 def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
     """`job` is newer news than job.json. Only `rlgrid.backends.survey` can tell what is queued."""
+    if usual := glance.finished(run, folder):
+        return Status(run, folder, "finished", usual.result, stored=True, version=usual.version)
+    if glance.is_absent(folder):
+        return Status(run, folder, "pending")
     if found := scoring.find(run, folder):
         stored = scoring.is_in_place(found, run, folder)
         return Status(run, folder, "finished", found.result, stored)
-    if not folder.path.exists():
-        return Status(run, folder, "pending")
     folder.refuse_later_format()
 
     # The lock is read first: a runner that ends meanwhile has written its records by then.
@@ -162,15 +167,14 @@ def still_to_train(statuses: list[Status]) -> list[Status]:
     return [s for s in statuses if s.run.id in wanted and not s.is_done]
 
 
-def doubt_short_runs(statuses: Iterable[Status]) -> None:
+def doubt_short_runs(statuses: Collection[Status]) -> None:
     """A run that counts frames passes its `steps` when half done. Only its fellow seeds tell."""
-    finished = [(status, status.result) for status in statuses if status.result]
     factors: dict[tuple[str, str], float] = defaultdict(lambda: 1)
-    for status, result in finished:
-        if result.factor > 1 and result.factor % 1 == 0:
+    for status in statuses:
+        if (result := status.result) and result.factor > 1 and result.factor % 1 == 0:
             cell = status.run.env, status.run.label
             factors[cell] = max(factors[cell], result.factor)
-    for status, result in finished if factors else ():
+    for status, result in [(s, s.result) for s in statuses if s.result] if factors else ():
         run, factor = status.run, factors[status.run.env, status.run.label]
         due = factor * (run.steps or 0)
         if factor > 1 and result.score is not None and result.steps < run.min_progress * due:

@@ -1,7 +1,8 @@
 """Records from JSON, checked against their annotations. pydantic is too heavy for the runner."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
+from operator import call
 from types import UnionType
 from typing import (
     Any,
@@ -22,15 +23,16 @@ Check = Callable[[Any], bool]
 def record(kind: type[T], stored: Any) -> T:
     """Raises TypeError for anything but the fields of the dataclass `kind`."""
     made = kind(**stored)
-    for name, fits in _checks(cast(Any, kind)):
-        if name in stored and not fits(stored[name]):
-            raise TypeError(f"{name!r} holds {stored[name]!r:.40}")
+    checks = _checks(cast(Any, kind))
+    for name, value in stored.items():
+        if not checks[name](value):
+            raise TypeError(f"{name!r} holds {value!r:.40}")
     return made
 
 
 @cache
-def _checks(kind: Any) -> list[tuple[str, Check]]:
-    return [(name, _check(hint)) for name, hint in get_type_hints(kind).items()]
+def _checks(kind: Any) -> dict[str, Check]:
+    return {name: _check(hint) for name, hint in get_type_hints(kind).items()}
 
 
 def _check(hint: Any) -> Check:
@@ -41,12 +43,10 @@ def _check(hint: Any) -> Check:
         return lambda value: isinstance(value, dict) and hint.__required_keys__ <= value.keys()
     parts = [_check(argument) for argument in arguments]
     if origin in (Union, UnionType):
-        return lambda value: any(fits(value) for fits in parts)
+        return reduce(_either, parts)
     if origin is tuple:
         return lambda value: (
-            isinstance(value, list)
-            and len(value) == len(parts)
-            and all(fits(item) for fits, item in zip(parts, value, strict=True))
+            isinstance(value, list) and len(value) == len(parts) and all(map(call, parts, value))
         )
     if origin is list:  # one item stands for all: every call reads every result
         return lambda value: isinstance(value, list) and (not value or parts[0](value[-1]))
@@ -54,3 +54,7 @@ def _check(hint: Any) -> Check:
         return lambda value: isinstance(value, dict) and all(map(parts[1], value.values()))
     types: Any = {Any: object, float: (int, float)}.get(hint, origin or hint)
     return lambda value: isinstance(value, types)
+
+
+def _either(first: Check, second: Check) -> Check:
+    return lambda value: first(value) or second(value)

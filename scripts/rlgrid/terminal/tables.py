@@ -89,8 +89,9 @@ def cell_table(
     """One row per env × model or, if those are too many, per env or per model."""
     cells = _grouped(statuses, env=True, model=True)
     if len(cells) > MOST_ROWS:
-        by_env, by_model = _grouped(statuses, True, False), _grouped(statuses, False, True)
-        cells = by_env if 1 < len(by_env) <= MOST_ROWS or len(by_model) == 1 else by_model
+        envs, models = (len(set(names)) for names in zip(*cells, strict=True))
+        by_env = 1 < envs <= MOST_ROWS or models == 1
+        cells = _grouped(statuses, env=by_env, model=not by_env)
     returns = {
         s.run.id: s.result.score for s in statuses if s.result and s.result.score is not None
     }
@@ -98,22 +99,22 @@ def cell_table(
     table = _table("env", "model", "runs", *(f"mean {column.metric}" for column in columns))
     for (env, model), members in list(cells.items())[:MOST_ROWS]:
         # The scores of different envs or models do not average.
-        peers = [s for s in statuses if s.run.env == env and s.run.is_compared] if model else []
         averages = bool(env and model) and members[0].run.trial is None
-        means = (_mean(column, members, peers, averages) for column in columns)
+        means = (_mean(column, members, statuses, averages) for column in columns)
         table.add_row(env or "(all)", model or "(all)", counts(members), *means)
     return _cut(table, len(cells) - MOST_ROWS)
 
 
-def _mean(column: Column, members: list[Status], peers: list[Status], averages: bool) -> str:
-    """`peers` are all that are compared on the env."""
-    scores = _finite_scores(column, members)
-    finished = [(s.run.id, s.result.score) for s in members if s.result]
-    without = sum(score is not None and id not in column.scores for id, score in finished)
+def _mean(column: Column, members: list[Status], statuses: list[Status], averages: bool) -> str:
+    scores, finished = _finite_scores(column, members), [s for s in members if s.result]
+    without = sum(id not in column.scores for id in _sound(finished))
     diverged, mean = len(finished) - without - len(scores), ""
     if scores and averages:
-        worst = column.scales(members[0].run.env).worst(scores + _finite_scores(column, peers))
-        mean = number(fmean(scores + [worst] * diverged))
+        if diverged:
+            env = members[0].run.env
+            peers = [s for s in statuses if s.run.env == env and s.run.is_compared]
+            scores += [column.scales(env).worst(scores + _finite_scores(column, peers))] * diverged
+        mean = number(fmean(scores))
     if diverged:
         mean += f" ({diverged} diverged)"
     return mean + f" ({without} without)" * bool(without)
@@ -155,8 +156,12 @@ def _seconds_left(statuses: list[Status]) -> float | None:
 
 
 def _finite_scores(column: Column, statuses: list[Status]) -> list[float]:
-    sound = (s.run.id for s in statuses if s.result and s.result.score is not None)
-    return [score for id in sound if math.isfinite(score := column.scores.get(id, math.nan))]
+    scores = (column.scores.get(id, math.nan) for id in _sound(statuses))
+    return list(filter(math.isfinite, scores))
+
+
+def _sound(statuses: list[Status]) -> list[str]:
+    return [s.run.id for s in statuses if s.result and s.result.score is not None]
 
 
 def _grouped(statuses: list[Status], env: bool, model: bool) -> dict[tuple[str, str], list[Status]]:
