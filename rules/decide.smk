@@ -1,4 +1,5 @@
 # Only a study with `tune` or `seeds: {min, max}` has these jobs, until all its runs are known.
+# One with thousands of runs to train has `decide` too, and gets them in portions.
 
 
 # Bring a trial to the step at which it is scored. It is a run, with its full `steps`.
@@ -16,9 +17,9 @@ use rule train as trial with:
 
 
 rule decide:
-    """Stands for the runs that results will call for. The driver adds each to the queue.
+    """Stands for the runs that Snakemake is told of later. The driver adds each to the queue.
 
-    A call runs until this rule first, and then goes for its own targets, with all runs known.
+    While results decide, a call runs until this rule first, and then goes for its own targets.
     """
     input:
         driver.deciding.first_inputs,

@@ -1,11 +1,12 @@
-"""Asking Snakemake for more runs as results come in: trials, a winner's runs, further seeds."""
+"""Asking Snakemake for more runs as the call goes on: trials, a winner's runs, further seeds, or
+the next portion of a large study."""
 
 import time
 from queue import Queue
 from typing import Any
 
 from rlgrid.backends.stage import Feeding, Stage
-from rlgrid.driver import calls
+from rlgrid.driver import calls, portions
 from rlgrid.driver.code import Code
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
@@ -42,7 +43,7 @@ class Deciding(Stage):
     # What the rules ask.
 
     def awaited(self, _: Any = None) -> list[str]:
-        return [self.flag] * self.is_open
+        return [self.flag] * (self.is_open or (self._plan.trains and bool(self._plan.later)))
 
     def first_inputs(self, _: Any) -> list[str]:
         if not self._asked:
@@ -55,6 +56,8 @@ class Deciding(Stage):
         self.queue.put(self.END)
 
     def feed(self, ready: bool, running: bool) -> Feeding:
+        if self._plan.later:
+            return self._feed_portion(ready)
         now = time.monotonic()
         if self._began:  # Snakemake's share of the latest turn is known only now
             self._began, self._next_turn = 0, now + PATIENCE * (now - self._began)
@@ -63,14 +66,19 @@ class Deciding(Stage):
                 return "later"
             self._endings, self._began = endings, now
             self._decide()
-            if targets := self._new_targets():
-                for target in targets:
-                    self.queue.put(target)
-                return "fed"
-            return self.feed(ready, running)
+            return "fed" if self._queue_new_targets() else self.feed(ready, running)
         if ready or running:
             return "nothing"
         self.end_queue()
+        return "fed"
+
+    def _feed_portion(self, ready: bool) -> Feeding:
+        if ready and not portions.is_due(self._plan, len(self._training.started)):
+            return "nothing"
+        portions.release(self._plan)
+        self._queue_new_targets()
+        if not self._plan.later:
+            self.end_queue()
         return "fed"
 
     def _decide(self) -> None:
@@ -90,6 +98,11 @@ class Deciding(Stage):
         self._code.follow(study, [status.run for status in self._plan.follow(study)])
         if [run.id for run in study.runs] != [run.id for run in before.runs]:
             self._evaluations.follow_plan()
+
+    def _queue_new_targets(self) -> bool:
+        for target in (targets := self._new_targets()):
+            self.queue.put(target)
+        return bool(targets)
 
     def _new_targets(self) -> list[str]:
         wanted = [*self._plan.trials(), *self._plan.results(None), *self._evaluations.results(None)]

@@ -13,7 +13,7 @@ from rlgrid.backends.base import RUNNER, Backend, backend_named
 from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
 from rlgrid.backends.stage import DECIDE, RUNNER_RULES, Stage
-from rlgrid.driver import calls, doctor, preflight
+from rlgrid.driver import calls, doctor, portions, preflight
 from rlgrid.driver.code import Code
 from rlgrid.driver.deciding import Deciding
 from rlgrid.driver.evaluating import Evaluating
@@ -173,7 +173,10 @@ class Driver:
             self.training.listen()
             self._prepare(backend, publishes)
             calls.record_call(record, ended=False)
-            self.plan.write_folders()
+            if _is_plain(execution):
+                portions.put_off(self.plan)
+            # Beside runs of older code, only its folder can tell the next call a run's own.
+            self.plan.write_folders(for_all=bool(self.code.standing.outdated))
             self.evaluations.write_folders()
             if whole:
                 work = len(self._to_train), len(self._to_play)
@@ -264,6 +267,13 @@ def _check_options(execution: Execution) -> None:
         raise UserError("--immediate-submit cannot work: the call must stay to follow its jobs.")
     if not kind.local_exec and RUNNER_RULES & workflow.group_settings.overwrite_groups.keys():
         raise UserError("--groups is for your own rules: a run must be a job that we can follow.")
+
+
+def _is_plain(execution: Execution) -> bool:
+    """Whether the call wants the whole study, and has no rule that waits for single runs."""
+    settings = execution.workflow.dag_settings
+    cuts = settings.until or settings.omit_from or settings.batch or settings.allowed_rules
+    return execution.targets == {"all"} and not cuts
 
 
 def _load(workflow: Any, root: Path) -> Study:

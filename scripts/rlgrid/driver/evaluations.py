@@ -98,13 +98,14 @@ class Evaluations:
 
     def results(self, _: Any) -> list[str]:
         shown = self.wanted if self.plan.shows_all else self.to_do
-        return [entry.folder.target for entry in shown.values()]
+        return [e.folder.target for e in shown.values() if e.run.id not in self.plan.later]
 
     # Before the first job.
 
     def write_folders(self) -> None:
-        for status in self.plan.to_train:  # those of an earlier training describe another model
-            earlier = self.plan.root / EVALUATIONS / status.run.id
+        stored = self.plan.root / EVALUATIONS
+        for status in self.plan.to_train if stored.exists() else ():
+            earlier = stored / status.run.id  # those of an earlier training describe another model
             if earlier.is_dir() and not status.folder.result_json.exists():
                 remove_tree(earlier)
         for id, entry in self.wanted.items():

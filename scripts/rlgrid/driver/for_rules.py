@@ -20,4 +20,6 @@ class StudyForRules:
         return [lambda _: self._deciding.awaited() or self._plan.study.expand(pattern)]
 
     def results(self, wildcards: Any) -> list[str]:
-        return self._deciding.awaited() or self._plan.study.results(wildcards)
+        if self._deciding.is_open:
+            return self._deciding.awaited()
+        return self._plan.study.results(wildcards)

@@ -8,6 +8,7 @@ from rlgrid import UserError
 from rlgrid.backends.queues import survey
 from rlgrid.code.today import Today
 from rlgrid.runs import scoring
+from rlgrid.runs.glance import is_absent
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE, Status, still_to_train
 from rlgrid.study import Study
@@ -20,6 +21,8 @@ class Plan:
         self.trains = True
         self.shows_all = False
         self.has_trained = False  # in an earlier run of Snakemake, within this call
+        # The runs that Snakemake has yet to be told of, each with the number of those ahead of it.
+        self.later: dict[str, int] = {}
         self._latest: list[Status] | None = None
 
     def show_all(self) -> None:
@@ -55,6 +58,9 @@ class Plan:
     def will_train(self, run: str) -> bool:
         return self.trains and not self.has_trained and run in self._priorities
 
+    def rank(self, run: str) -> int:
+        return self._priorities.get(run, 0)
+
     def follow(self, study: Study) -> list[Status]:
         """Take on the runs that results have called for. Returns those that are to train."""
         known, planned = self.by_id, {status.target for status in self._unfinished}
@@ -78,7 +84,7 @@ class Plan:
     # What the rules ask.
 
     def results(self, _: Any) -> list[str]:
-        runs = self.statuses if self.shows_all else self.to_train
+        runs = self.statuses if self.shows_all else self._given
         return [s.target for s in runs if s.run.trial is None and not s.run.awaits_tuning]
 
     def trials(self) -> list[str]:
@@ -99,7 +105,7 @@ class Plan:
         return []
 
     def priority(self, wildcards: Any) -> int:
-        return self._priorities.get(self.run(wildcards).id, 0)
+        return self.rank(self.run(wildcards).id)
 
     # Before the first job.
 
@@ -113,8 +119,15 @@ class Plan:
                     "If they are long gone, delete the job.json of those runs."
                 )
 
-    def write_folders(self) -> None:
-        self._write_folders(self.statuses, self.to_train)
+    def write_folders(self, for_all: bool = True) -> None:
+        """Or else a run of a later portion gets its first folder with that portion."""
+        can_wait = () if for_all else self.later
+        now = [s for s in self.to_train if not (s.run.id in can_wait and is_absent(s.folder))]
+        self._write_folders(self.statuses, now)
+
+    def write_missing_folder(self, run: str) -> None:
+        if not (status := self.by_id[run]).folder.run_json.exists():
+            status.folder.write_run(status.run)
 
     def _write_folders(self, found: list[Status], to_train: list[Status]) -> None:
         for status in found:
@@ -128,6 +141,10 @@ class Plan:
         for status in to_train:
             # Also for a live run, which is then scored as we will score it. Its hash is the same.
             status.folder.write_run(status.run)
+
+    @property
+    def _given(self) -> list[Status]:
+        return [status for status in self.to_train if status.run.id not in self.later]
 
     @cached_property
     def _unfinished(self) -> list[Status]:

@@ -28,6 +28,7 @@ class Training(Stage):
         self._ended_as: dict[str, Status] = {}  # each run after its latest job
         self._counted: tuple[list[Status], int, int] = [], 0, 0
         self.lost: set[str] = set()  # trials
+        self.started: set[str] = set()
         self.endings = 0
         self.breaker = Breaker()
         self.trained = 0
@@ -84,7 +85,7 @@ class Training(Stage):
 
     def scheduling(self, jobs: list[Any]) -> None:
         if self._steering:
-            self._steering.begin(set(map(job_id, jobs)))
+            self._steering.begin({*map(job_id, jobs), *self._plan.later})
 
     def has_news(self) -> bool:
         return bool(self._steering and self._steering.has_news())
@@ -118,11 +119,13 @@ class Training(Stage):
         return self._plan.will_train(job_id(job)) or not self._plan.by_id[job_id(job)].trainable
 
     def starting(self, job: Any) -> None:
-        if not self._plan.will_train(job_id(job)):
-            status = self._plan.by_id[job_id(job)]
+        if not self._plan.will_train(run := job_id(job)):
+            status = self._plan.by_id[run]
             raise UserError(f"a rule needs {status.run}, which has no result in this call.")
-        self._active.add(job_id(job))
-        self._held.discard(job_id(job))
+        self.started.add(run)
+        self._plan.write_missing_folder(run)
+        self._active.add(run)
+        self._held.discard(run)
 
     def succeeded(self, job: Any) -> None:
         was_done = self._status(job_id(job)).is_done

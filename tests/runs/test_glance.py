@@ -1,0 +1,87 @@
+"""The quick reader of finished runs agrees with the careful one, whatever befalls a folder."""
+
+import json
+import math
+import os
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from rlgrid import UserError
+from rlgrid.runs import glance, scoring
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.status import inspect
+from rlgrid.study import load_study
+
+
+@pytest.fixture
+def finished(study, monkeypatch):
+    study.write()
+    monkeypatch.chdir(study.root)
+    (run,) = load_study().runs
+    (folder := RunFolder(study.root, run.id)).write_run(run)
+    folder.work.mkdir()
+    (folder.work / "metrics.jsonl").write_text('{"step": 10, "return": 3}\n')
+    folder.trained.touch()
+    scoring.store(run, folder)
+    return run, folder
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes, indent=1) + "\n")
+
+
+def score_for_another_study(run, folder):
+    other = replace(run, study="other", min_progress=0.5)
+    folder.write_run(other)
+    scoring.store(other, folder)
+
+
+MISHAPS = {
+    "nothing": lambda run, folder: None,
+    "an edited score": lambda run, folder: edit(folder.result_json, score=4.0),
+    "a score that is text": lambda run, folder: edit(folder.result_json, score="4"),
+    "an unknown key": lambda run, folder: edit(folder.result_json, more=1),
+    "an older format": lambda run, folder: edit(folder.result_json, format=1),
+    "a NaN": lambda run, folder: edit(folder.result_json, trainer={"loss": math.nan}),
+    "a long result": lambda run, folder: edit(folder.result_json, notes=["x" * 100_000]),
+    "an empty result": lambda run, folder: folder.result_json.write_text(""),
+    "a list for a result": lambda run, folder: folder.result_json.write_text("[]"),
+    "a cut curve": lambda run, folder: folder.curve_csv.write_text("step"),
+    "no curve": lambda run, folder: folder.curve_csv.unlink(),
+    "a cut run.json": lambda run, folder: folder.run_json.write_text("{"),
+    "another study's scoring": score_for_another_study,
+    "no folder": lambda run, folder: shutil.rmtree(folder.path),
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_both_readers_agree(finished, monkeypatch, mishap):
+    assert glance.finished(*finished)
+    MISHAPS[mishap](*finished)
+    quick = inspect(*finished)
+    monkeypatch.setattr(glance, "finished", lambda *_: None)
+    assert repr(replace(quick, version=None)) == repr(inspect(*finished))
+
+
+def test_a_later_format_is_still_refused(finished):
+    edit(finished[1].result_json, format=99)
+    with pytest.raises(UserError, match="Upgrade"):
+        inspect(*finished)
+
+
+def test_the_key_follows_the_result_and_the_curve(finished):
+    _, folder = finished
+    keys = [inspect(*finished).key, inspect(*finished).key]
+    edit(folder.result_json, score=4.0)
+    keys.append(inspect(*finished).key)
+    os.utime(folder.curve_csv, (0, 0))
+    keys.append(inspect(*finished).key)
+    assert keys[0] == keys[1]
+    assert len(set(keys)) == 3
+
+
+def test_settings_with_an_infinity_can_be_read(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps({"limit": math.inf}))
+    assert glance.json_in(str(tmp_path / "run.json")) == {"limit": math.inf}
