@@ -1,44 +1,37 @@
 """Finding that a large study is done, beside bare Snakemake."""
 
 import argparse
-import json
-from contextlib import chdir
 
-from measuring import SNAKEMAKE, bare_snakemake, measure, no_op_grid, study_of, table
-from rlgrid.runs.folder import RunFolder
-from rlgrid.study import load_study
+from copies import finish
+from measuring import NO_OP, SNAKEMAKE, bare_snakemake, measure, no_op_grid, study_of, table
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--runs", type=int, default=50_000)
-LARGEST = parser.parse_args().runs
+RUNS = parser.parse_args().runs
+TRAINERS = {
+    "none": {},
+    "a script": {"trainers": {"toy": {"command": "sh {root}/train.sh {seed} {env} {algo}"}}},
+}
 
-
-with bare_snakemake(LARGEST) as folder:
-    for seed in range(LARGEST):
+with bare_snakemake(RUNS) as folder:
+    for seed in range(RUNS):
         (folder / f"runs/{seed}").mkdir(parents=True)
         (folder / f"runs/{seed}/metrics.jsonl").touch()
     bare = measure(SNAKEMAKE, "--cores", "2", cwd=folder)
 
-with study_of(**no_op_grid(LARGEST)) as study, chdir(study.root):
-    # One run trains, and the others get copies of its files.
-    measure(SNAKEMAKE, "--config", "seeds=1", "envs=E0", "models=a", cwd=study.root)
-    (trained,) = study.folders()
-    result = json.loads((trained / "result.json").read_text())
-    curve = (trained / "curve.csv").read_text()
-    for run in load_study().runs[1:]:
-        (folder := RunFolder(study.root, run.id)).write_run(run)
-        result["sizes"]["run.json"] = folder.run_json.stat().st_size
-        folder.result_json.write_text(json.dumps(result))
-        folder.curve_csv.write_text(curve)
-    first = measure(SNAKEMAKE, cwd=study.root)
-    costs = {
-        "bare Snakemake": bare,
-        "snakemake": measure(SNAKEMAKE, cwd=study.root),
-        "rlgrid status": measure(SNAKEMAKE.with_name("rlgrid"), "status", cwd=study.root),
-        "snakemake, when it must build the report": first,
-    }
+costs = {("bare Snakemake", ""): bare}
+for code, trainer in TRAINERS.items():
+    with study_of(**no_op_grid(RUNS) | trainer) as study:
+        (study.root / "train.sh").write_text(NO_OP)
+        finish(study, ["seeds=1", "envs=E0", "models=a"], with_logs=False)
+        for name, command in {
+            "snakemake, when it must build the report": [SNAKEMAKE],
+            "snakemake": [SNAKEMAKE],
+            "rlgrid status": [SNAKEMAKE.with_name("rlgrid"), "status"],
+        }.items():
+            costs[name, code] = measure(*command, cwd=study.root)
 table(
-    f"Nothing to train, with {LARGEST:,} runs finished",
-    ["Command", "CPU s", "Ratio", "MB"],
-    [[name, cost.cpu, cost.cpu / bare.cpu, round(cost.megabytes)] for name, cost in costs.items()],
+    f"Nothing to train, with {RUNS:,} runs finished",
+    ["Command", "The trainer's own code", "CPU s", "Ratio", "MB"],
+    [[*key, cost.cpu, cost.cpu / bare.cpu, round(cost.megabytes)] for key, cost in costs.items()],
 )
