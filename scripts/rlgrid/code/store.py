@@ -37,11 +37,11 @@ class History:
             write_json(root / HISTORY, asdict(history))
 
 
-def snapshots_of(folder: JobFolder) -> set[str]:
+def snapshots_of(folder: JobFolder, history: History) -> set[str]:
     """Those that the job has used or will, and those that `rlgrid keep` has made equal to them."""
     found = {attempt.provenance.get("code") for attempt in folder.read_attempts()}
     with suppress(Damaged):
         found.add(folder.snapshot)
-    for entry in History.read(folder.root).kept:
+    for entry in history.kept:
         found.update(entry["new"] if found.intersection(entry["old"]) else [])
     return set(filter(None, found))

@@ -122,7 +122,8 @@ def disk_usage(path: str) -> int:
     if not S_ISDIR(stat.st_mode):
         return stat.st_blocks * 512 // max(1, stat.st_nlink)
     with suppress(OSError):
-        return stat.st_blocks * 512 + sum(disk_usage(found.path) for found in _listing(path))
+        inside = (disk_usage(f"{path}/{name}") for name in os.listdir(path))  # noqa: PTH208
+        return stat.st_blocks * 512 + sum(inside)
     return 0
 
 

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from rlgrid import UserError
 from rlgrid.adaptive.unfolding import standing
 from rlgrid.backends.queues import QUEUES, Unreachable, queue_of
 from rlgrid.code.editions import first_edition
-from rlgrid.code.store import snapshots_of
+from rlgrid.code.store import History, snapshots_of
 from rlgrid.commands.contents import BOOKKEEPING, REMOVED, Entry, entries, our_parts
 from rlgrid.commands.study_files import StudyFiles
 from rlgrid.runner.processes import ProcessTree
@@ -132,6 +133,9 @@ class Inventory:
         jobs: dict[str, dict[JobFolder, Job]] = defaultdict(dict)
         entry_of = {}
         for entry in self.unwanted:
+            run = entry.kind == "evaluations" and self._runs.get(entry.id.rpartition("/")[0])
+            if run and run.kept:
+                continue  # it stays with its run
             folder = self.folder(entry)
             if ((lock := self.lock(entry)) and lock.holder()) or (folder and _has_strays(folder)):
                 entry.kept.append("running")
@@ -212,11 +216,13 @@ class Inventory:
 
     def _keep_code(self) -> None:
         left = {entry.id: entry for entry in self.unwanted if entry.kind == "code"}
-        for entry in self.entries:
+        history = cache(lambda: History.read(self.root))
+        # By id, evaluations follow their run. So both kinds of code turn up early.
+        for entry in sorted(self.entries, key=lambda entry: entry.id):
             if left and entry.kept and entry.kind in ("runs", "evaluations"):
                 folder = JOB_FOLDERS[entry.kind](self.root, entry.id)
                 try:
-                    needed = snapshots_of(folder)
+                    needed = snapshots_of(folder, history())
                 except UserError:  # as with a later format
                     needed = set(left)
                 for id in needed & left.keys():

@@ -68,7 +68,7 @@ class StudyFiles:
 
 
 def _looks_like_a_study(path: Path) -> bool:
-    if not path.is_file():
+    if not path.is_file() or path.name == "study.schema.json":  # which is slow to read as YAML
         return False
     try:
         with path.open("rb") as file:
