@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from rlgrid.analysis import calibrated
 from rlgrid.analysis.comparison import Comparison, Scope
 from rlgrid.analysis.estimates import Estimate
 from rlgrid.analysis.evidence import Count
@@ -100,9 +101,11 @@ def ablation_table(
             cells.append(Cell("–", gap, like, bold=bool(gap and (gap.low > 0 or gap.high < 0))))
         rows.append(cells)
     scaled = " Normalised, higher is better." * (comparison.evidence.has_costs and len(rows) > 1)
+    over_looks = comparison.evidence.seeding and comparison.method is calibrated
+    method = comparison.method.NAME + " that allow for the rounds of seeds" * bool(over_looks)
     caption = (
         f"{_subject(comparison, style)}: {style.label(reference)}, and each model's difference "
-        f"from it, with {comparison.method.NAME}. For an env, that is of the means, not "
+        f"from it, with {method}. For an env, that is of the means, not "
         f"normalised{', and lower is better' * comparison.evidence.all_costs}.{scaled} "
         f"{_diverged(comparison)}Bold: the interval excludes zero, "
         "without allowing for the number of comparisons."

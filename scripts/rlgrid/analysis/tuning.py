@@ -131,7 +131,7 @@ def _dot(percent: int, least: int) -> dict[str, Any]:
 def _lay_out(axes: Axes, values: Any) -> list[str]:
     """The axis spans the whole range, so that an edge shows. Returns the choices, if any."""
     if isinstance(values, list):
-        names, every = list(map(as_text, values)), math.ceil(len(values) / 5)
+        names, every = list(map(as_text, values)), math.ceil(len(values) / 6)
         axes.set_xticks(range(0, len(names), every), [shorten(n, 9) for n in names[::every]])
         axes.set_xlim(-0.5, len(names) - 0.5)
         return names
@@ -139,10 +139,13 @@ def _lay_out(axes: Axes, values: Any) -> list[str]:
     if kind == "log":
         axes.set_xscale("log")
         axes.minorticks_off()
-        ticks = [float(f"{low * (high / low) ** (part / 3):.2g}") for part in range(4)]
+        powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+        ticks = [10.0**power for power in powers[:: math.ceil(len(powers) / 5) or 1]]
+        ticks = ticks if len(ticks) > 1 else [low, high]
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         margin = (high / low) ** 0.04
         axes.set_xlim(low / margin, high * margin)
     else:
+        axes.locator_params(axis="x", integer=kind == "int")
         axes.set_xlim(low - 0.04 * (high - low), high + 0.04 * (high - low))
     return []
