@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import TINY_PPO, TOY, weights
+from harness import REPOSITORY, TINY_PPO, TOY, weights
 
 # It is told its checkpoint, and can count from zero, ignore it or write its log anew.
 HABITS = """
@@ -194,3 +194,41 @@ def test_a_log_in_wandb_files_is_inherited(study):
     study.write(steps=20, extend_from=10, trainers={"toy": trainer})
     study.snakemake()
     assert study.curve() == line(20)
+
+
+def test_seeds_go_on_together_but_for_one_that_had_diverged(study):
+    shutil.copy(REPOSITORY / "tests/seeds_trainer.py", study.root)
+    command = (
+        "python -S {root}/seeds_trainer.py --root {root} --seeds {seeds} --out {work_dirs} "
+        "--steps {steps} --nan 0"
+    )
+    trainers = {"toy": {"command": command, "resume": "continue"}}
+    study.write(steps=20, extend_from=10, seeds=3, trainers=trainers)
+    assert "It was not extended, since the shorter run had diverged" in study.snakemake()
+    extended = [seed for start in study.events("start") if start["step"] for seed in start["seeds"]]
+    assert sorted(extended) == [1, 2]
+    assert [row["score"] for row in study.table()][1:] == ["119.5", "219.5"]
+
+
+@pytest.mark.slow
+def test_new_code_trains_both_again_and_gc_keeps_the_shorter_run(study):
+    longer = {"algo": "m", "steps": 20}
+    study.write(models={"m": longer | {"extend_from": 10}, "straight": longer})
+    study.snakemake()
+    trainer = study.root / "toy_trainer.py"
+    trainer.write_text(trainer.read_text().replace("value = options", "value = 100 + options"))
+    study.snakemake()
+    assert study.scores() == [119.5, 119.5]
+    study.rlgrid("gc", "--yes")
+    assert len(study.folders()) == 3
+    assert "Nothing to train" in study.snakemake()
+    assert sorted(starts(study)) == [0, 0, 0, 0, 10, 10]
+
+
+@pytest.mark.slow
+def test_on_batch_the_shorter_runs_parent_comes_along(study, batch):
+    script = 'test -z "$0" || test -e "$0/checkpoint" || exit 1; exec "$@"'
+    trainers = {"toy": TOY | {"command": ["sh", "-c", script, "{parent}", *TOY["command"].split()]}}
+    study.write(steps=20, extend_from=10, init_from={"env": "P"}, trainers=trainers)
+    study.snakemake("--profile", "profiles/aws-batch")
+    assert starts(study) == [0, 0, 10]

@@ -62,7 +62,9 @@ class Editions:
         if planned.parent_id:
             parent = self.place(self.study.parents[planned.parent_id])
             self.parents[parent.id] = parent
-            if parent.id != planned.parent_id:
+            if planned.shorter:
+                run = run.extending(parent)
+            elif parent.id != planned.parent_id:
                 work = str(RunFolder(Path(), parent.id).work)
                 run = replace(run, parent={"path": work, "hash": parent.hash, "run": parent.id})
         if known := self._placed.get(planned.id):

@@ -79,6 +79,7 @@ def _settings(run: Run) -> dict[str, str]:
     values = {key: getattr(run, key) for key in ("env", "algo", "seed", "steps", "version")}
     trainer = {key: value for key, value in run.trainer.items() if key in HASHED_TRAINER_DEFAULTS}
     values |= {
+        "extend_from": run.extend_from,
         "params": run.params,
         "trainer": trainer,
         "init_from": (run.parent or {}).get("path"),

@@ -31,6 +31,9 @@ def print_commands(study: Study, names: list[str], root: Path) -> None:
     statuses = [s for s in to_train if s.run.id in asked and s.state not in LIVE]
     warnings: dict[str, None] = {}
     for status in statuses:
+        if status.run.shorter and not can_resume(status.run, status.folder, status.attempts):
+            warnings["An extension starts from a copy, which `rlgrid debug` can make."] = None
+            continue
         try:
             software = conda.variables(status.run.trainer, root, status.attempts)
         except UserError as problem:

@@ -162,7 +162,9 @@ class Inventory:
                     continue
                 if run.id != entry.id:  # somebody has copied it there
                     entry.kept.append(FOREIGN)
-                if run.parent:
+                if run.shorter:
+                    self._parents[entry.id] = str(RunFolder(Path(), run.shorter["run"]).work)
+                elif run.parent:
                     self._parents[entry.id] = run.parent["path"]
 
     def _keep_last_results(self) -> None:

@@ -46,7 +46,7 @@ class Doctor(Stage):
         largest = {run.trainer["name"]: run for run in by_size}.values()
         call = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         return {
-            f"{call}-{number}": replace(run, code=self._today.code(run), parent=None)
+            f"{call}-{number}": replace(run, code=self._today.code(run), parent=None, shorter=None)
             for number, run in enumerate(largest)
         }
 

@@ -13,7 +13,7 @@ from rlgrid import tracking
 from rlgrid.metrics import end_resume
 from rlgrid.runner import cluster, containers
 from rlgrid.runner.allocation import Allocation
-from rlgrid.runner.beginning import begin, check_parent, kill_strays
+from rlgrid.runner.beginning import begin, kill_strays, take_up_parent
 from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.launch import AttemptSetup
 from rlgrid.runner.node_processes import Ending, NodeProcesses, first_cause
@@ -47,7 +47,7 @@ class Mate(NamedTuple):
 
     @classmethod
     def begun(cls, run: Run, folder: RunFolder) -> "Mate":
-        check_parent(run, folder)
+        take_up_parent(run, folder)
         earlier = folder.read_attempts()
         return cls(run, folder, [*earlier, begin(run, folder, earlier)])
 

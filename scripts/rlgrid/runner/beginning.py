@@ -33,7 +33,7 @@ def kill_strays(run: Run, folder: JobFolder, attempts: list[Attempt]) -> None:
         ProcessTree(attempts[-1].token, containers.engine_of(run)).kill()
 
 
-def check_parent(run: Run, folder: RunFolder) -> None:
+def take_up_parent(run: Run, folder: RunFolder) -> None:
     """Before `begin`. An extension that has nothing of its own to go on from gets its copy."""
     require_parent(run, folder)
     if run.shorter:

@@ -9,6 +9,7 @@ from rlgrid.files import explain, write_text
 from rlgrid.metrics import MetricsError
 from rlgrid.runner.allocation import Allocation, Request, allocate
 from rlgrid.runner.attempt import Mate, attempt_together, hold
+from rlgrid.runner.inheriting import inherit_divergence
 from rlgrid.runner.stopping import Stop
 from rlgrid.runs import scoring
 from rlgrid.runs.checkpoints import newest_checkpoint
@@ -73,7 +74,8 @@ def _is_to_train(folder: RunFolder) -> bool:
     run = folder.read_run()
     is_there = scoring.stored_result(run, folder) or hold(run, folder)
     is_stopped = folder.id in stop_requests(folder.root)
-    return not (is_there or is_stopped) and scoring.needs_training(run, folder)
+    is_open = not (is_there or is_stopped) and scoring.needs_training(run, folder)
+    return is_open and not inherit_divergence(run, folder)
 
 
 def _conclude(folder: RunFolder) -> None:

@@ -59,7 +59,13 @@ class RunFolder(JobFolder):
             run = self.read_run()
             if most := run.trainer.get("seeds_per_process"):
                 code = run.code and run.code["snapshot"]
-                own = {"seed": None, "place": None, "parent": bool(run.parent), "code": code}
+                own: dict[str, Any] = {
+                    "seed": None,
+                    "place": None,
+                    "parent": bool(run.parent),
+                    "code": code,
+                }
+                own["shorter"] = run.extend_from
                 shared = json.dumps(asdict(run) | own, sort_keys=True)
                 return fingerprint(shared)[:HASH_LENGTH], most
         return None
@@ -96,7 +102,9 @@ class RunFolder(JobFolder):
         return [self.work, self.earlier_logs, self.interrupted, self.checkout]
 
     def needs(self) -> list[JobFolder]:
-        return [RunFolder(self.root, id) for id in [self.read_run().parent_id] if id]
+        run = self.read_run()  # an extension may read its shorter run's parent too
+        ids = dict.fromkeys([run.parent_id, run.parent and run.parent.get("run")])
+        return [RunFolder(self.root, id) for id in ids if isinstance(id, str)]
 
     @property
     def run_json(self) -> Path:

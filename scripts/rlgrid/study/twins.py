@@ -58,6 +58,6 @@ def _told(run: Run) -> str | None:
             ],
             [fill(text, values) for text in texts if text != "{params}"],
             [trainer.get(key) for key in (*HASHED_TRAINER_DEFAULTS, "python", "conda")],
-            [run.seed, run.nodes, run.parent and run.parent["hash"]],
+            [run.seed, run.nodes, run.extend_from, run.parent and run.parent["hash"]],
         ]
     )
