@@ -40,6 +40,7 @@ def select_all(names: list[str], runs: list[Run], root: Path) -> list[Run]:
 
 def select_one(name: str, runs: list[Run], root: Path) -> Run:
     found = select(name, runs, root)
+    found = [run for run in found if run.trial is None] or found
     if len(found) > 1:
         names = ", ".join(map(short_name, found[:5]))
         raise UserError(f"{name!r} matches {len(found)} runs, such as {names}. Name one.")

@@ -56,7 +56,9 @@ while step < options.steps:
     if step == 2 and options.fate == "crash":
         raise RuntimeError("this config cannot work")
     value = math.nan if step >= 2 and options.fate == "diverge" else height * step / options.steps
-    row = {"step": step, "return": scale * value, "cost": scale * value}
+    row = {"step": step, "return": scale * value}
+    if step % 5 == 0:
+        row["cost"] = scale * value
     with Path("metrics.jsonl").open("a") as metrics:
         metrics.write(json.dumps(row) + "\n")
     if step % 5 == 0:

@@ -44,6 +44,7 @@ def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
     add_own_rules(study)
     assert "0.0 of 3 full runs spent" in study.snakemake("-n")
     study.snakemake("unrelated")
+    study.snakemake("--omit-from", "train")
     assert not study.events("start")
 
     output = study.snakemake("all", "listed")
@@ -167,6 +168,31 @@ def test_an_edit_tunes_anew_and_going_back_trains_nothing(study):
         if not folder.name.startswith("0-"):
             shutil.rmtree(folder)
     assert "Nothing to train" in study.snakemake()
+    shutil.rmtree(study.root / "results/runs")  # but it does not outlive the code
+    script.write_text(before.replace("lr) + 2)", "lr) + 0.1)"))
+    study.snakemake()
+    assert hill.winner(study) == {"lr": 1}
+
+
+def test_a_trial_that_is_reset_gets_another_chance_and_gc_spares_the_last_winner(study):
+    tune = {"space": {"lr": [0.01, 1]}, "budget": 3}
+    hill.write(study, models={name: {"algo": "same", "tune": tune} for name in "mn"})
+    study.snakemake()
+    assert study.rlgrid("status").count("won, with lr=0.01") == 2
+
+    [ledger] = (f for f in study.root.glob("results/tuning/*") if "A/m/" in f.read_text())
+    stored = json.loads(ledger.read_text())
+    best = stored["params"].index({"lr": 0.01})
+    for look, entry in stored["scores"]:  # as if a full disk had failed the better one
+        entry[1] = None if look[0] == best else entry[1]
+    ledger.write_text(json.dumps(stored | {"ended": []}))
+    assert "won, with lr=1 " in study.snakemake()
+
+    study.rlgrid("reset", f"m (trial {best})")
+    study.rlgrid("gc", "--yes")
+    assert list(study.root.glob("results/runs/A/m/0-*/result.json"))
+    study.snakemake()
+    assert study.rlgrid("status").count("won, with lr=0.01") == 2
 
 
 def test_seeds_are_added_until_it_is_decided_and_the_loser_gets_no_more(study):

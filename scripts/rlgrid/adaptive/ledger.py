@@ -40,24 +40,28 @@ class Ledger:
             advice = "Delete it: the trials' logs give it again, and lost trials are tried anew."
             raise UserError(f"{path} is damaged. {advice}") from None
 
+    def add_to_stored(self) -> None:
+        """Another study, with another budget, may be writing too."""
+        stored = Ledger.read(self.path)
+        params = max(self.params, stored.params, key=len)
+        Ledger(self.path, params, stored.scores | self.scores, stored.ended | self.ended).write()
+
     def write(self) -> None:
         """While all trials lose, the fault is hardly theirs, so the next call tries them again."""
         if any(entry.score is not None for entry in self.scores.values()):
             ended = [(budget, vars(search)) for budget, search in self.ended.items()]
             stored = {"params": self.params, "scores": list(self.scores.items()), "ended": ended}
             write_json(self.path, {"format": FORMAT, **stored})
+        else:
+            self.path.unlink(missing_ok=True)
 
 
 def forget(runs: Collection[str], root: Path) -> None:
-    """Their scores, as they are to train again."""
+    """Their scores, as they are to train again, and what was decided on those."""
     for ledger in map(Ledger.read, (root / LEDGERS).glob("*.json") if runs else ()):
         kept = {look: entry for look, entry in ledger.scores.items() if entry.run not in runs}
         if kept != ledger.scores:
-            ledger.scores = kept
-            if any(entry.score is not None for entry in kept.values()):
-                ledger.write()
-            else:
-                ledger.path.unlink()
+            Ledger(ledger.path, ledger.params, kept).write()
 
 
 def _search(stored: dict[str, Any]) -> Search:

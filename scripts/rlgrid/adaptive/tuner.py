@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from rlgrid.adaptive.ledger import LEDGERS, Entry, Ledger
+from rlgrid.adaptive.schedule import reached
 from rlgrid.adaptive.search import Look, Search, Seen, score_of, search
 from rlgrid.code.editions import Editions
 from rlgrid.files import fingerprint
@@ -73,7 +74,7 @@ class Tuner:
         if has_ended:
             ledger.ended[self.tuning.budget] = self._search
         if has_news or has_ended or len(ledger.params) > before[1]:
-            ledger.write()
+            ledger.add_to_stored()
         return has_news
 
     @cached_property
@@ -99,47 +100,52 @@ class Tuner:
 
     def _score(self, status: Status, look: Look) -> Entry:
         run, steps = status.run, status.run.steps or 0
-        if not (points := trials.points_to_hold(status, self._logged(run))):
-            return Entry(run.id, None, look.percent)
+        if not (points := trials.points_to_score(status)):
+            is_whole = status.result and status.result.score is not None  # without the metric
+            return Entry(run.id, None, 100 if is_whole else look.percent)
         score = score_of(points, steps, noisy_episodes=run.trainer["metrics"]["kind"] == "train")
         return Entry(run.id, score, min(100, max(look.percent, 100 * points[-1][0] / steps)))
-
-    def _logged(self, run: Run) -> str:
-        metrics = run.trainer["metrics"]
-        return str(metrics["return"] if self._metric == RETURN else metrics["also"][self._metric])
 
     def _steps(self, look: Look) -> int:
         return math.ceil(look.percent * (self.tuning.templates[look.env].steps or 0) / 100)
 
     def _spent(self) -> float:
-        looks = [look for look in self._search.looks if look in self._scores]
-        paid = {look[:3]: look for look in looks}.values() if self._resumes else looks
-        return sum(look.percent for look in paid) / 100 / len(self._signs)
+        paid = {
+            look[:3] if self._resumes else look: reached(look.percent, self._scores[look].percent)
+            for look in self._search.looks
+            if look in self._scores
+        }
+        return sum(paid.values()) / 100 / len(self._signs)
 
     def _run(self, look: Look, params: Params) -> Run:
         if look[:3] not in self._runs:
-            planned = self.tuning.trial(look.trial, params, look.env, look.seed)
-            self._runs[look[:3]] = self._editions.place(planned)
+            self._runs[look[:3]] = self._editions.place(self._planned(look, params))
         return self._runs[look[:3]]
 
+    def _planned(self, look: Look, params: Params) -> Run:
+        run = self.tuning.trial(look.trial, params, look.env, look.seed)
+        if self._metric == RETURN:
+            return run
+        return replace(run, judged_by=run.trainer["metrics"]["also"][self._metric])
+
     def _open_ledger(self) -> Ledger:
-        """It is named after all that decides the scores. Other code has a ledger of its own."""
-        tuning, folder = self.tuning, self._editions.root / LEDGERS
-        runs = (tuning.trial(0, tuning.space, env, 0) for env in range(len(self._signs)))
-        settings = [(run.hash, self._logged(run), scoring_settings(run)) for run in runs]
+        """It is named after all that decides the scores, and then after the first trial's code."""
+        folder, envs = self._editions.root / LEDGERS, range(len(self._signs))
+        runs = (self._planned(Look(0, env, 0, 0), self.tuning.space) for env in envs)
+        settings = [(run.id, run.judged_by, scoring_settings(run)) for run in runs]
         name = fingerprint(json.dumps([settings, self._signs, self._resumes], sort_keys=True))[:12]
-        ledger = Ledger.read(folder / f"{name}.json")
-        first = (ledger.params or self._replay(ledger, {}).params)[0]
-        placed = self._run(Look(0, 0, 0, 0), first)
-        if placed.hash == tuning.trial(0, first, 0, 0).hash:
-            return ledger
-        ledger = Ledger.read(folder / f"{name}-{placed.hash}.json")
+        other = min(folder.glob(f"{name}-*.json"), default=None)
+        first = (Ledger.read(other) if other else self._replay(Ledger(folder), {})).params[0]
+        code = self._run(Look(0, 0, 0, 0), first).code
+        ledger = Ledger.read(folder / f"{name}-{code['version'] if code else 0}.json")
         ledger.params = ledger.params or [first]
         return ledger
 
 
 def _in_words(found: Search) -> str:
     return ", then ".join(
-        f"{trials:,} to {percent}%" + f" on {seeds} seeds" * (seeds > 1)
-        for trials, seeds, percent in found.plan
+        f"the best {trials:,} " + (f"to {percent}%" if seeds == 1 else f"on {seeds} seeds")
+        if index
+        else f"{trials:,} trial{'s' * (trials > 1)} to {percent}% of the steps"
+        for index, (trials, seeds, percent) in enumerate(found.plan)
     )

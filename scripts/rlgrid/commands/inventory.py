@@ -103,6 +103,9 @@ class Inventory:
                 wanted = set()
             study = standing(planned, self.root)
             ids = {run.id for run in study.all_runs + study.with_parents(study.spare_seeds)}
+            # Until a tuning has ended, any config that has won before may win again.
+            open_ = {run.id.rpartition("/")[0] for run in study.runs if run.awaits_tuning}
+            ids.update(id for id in self._runs if id.rpartition("/")[0] in open_)
             runs = ids - wanted  # a preset counts for what it adds
             wanted |= runs
             self._want(reason, runs, study.folder_name, _named_paths(study))

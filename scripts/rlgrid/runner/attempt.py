@@ -116,7 +116,7 @@ def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) 
 def hold(run: Run, folder: RunFolder) -> bool:
     """Whether a trial has come far enough. What befell it beyond that step does not count yet."""
     attempts = folder.read_attempts() if run.hold else []
-    if not trials.curve_to_hold(run, folder, attempts):
+    if not trials.points_to_hold(run, folder, attempts):
         return False
     if attempts[-1].outcome in ("running", "stopped", "failed", "rejected"):
         kill_strays(run, folder, attempts)
@@ -229,4 +229,4 @@ def _watch(
                     own[progress] = Ending("discarded", reason)
         if own:
             return [own.get(progress, FOR_A_MATE) for progress in watched]
-        processes.wait(0.05 if run.hold else 0.2)
+        processes.wait(min(0.2, 0.01 + first.seconds / 100) if run.hold else 0.2)

@@ -56,7 +56,7 @@ class Progress:
         if not self.run.hold or self._has_reached_hold or began < self._next_hold_check:
             return self._has_reached_hold
         is_near = self._step() >= self.run.hold
-        reached = is_near and trials.curve_to_hold(self.run, self.folder, self.attempts)
+        reached = is_near and trials.points_to_hold(self.run, self.folder, self.attempts)
         pause = max((began - self._started) / 100, 20 * (time.monotonic() - began))
         self._next_hold_check = began + pause
         self._has_reached_hold = bool(reached)

@@ -71,6 +71,7 @@ class Run:
     place: str | None = None  # its id, if that is not the one that its settings give
     trial: int | None = None  # its number in a tuning; such a run is outside the comparison too
     hold: int | None = None  # the step to which a trial is to go, until it has been scored there
+    judged_by: str | None = None  # the logged name that ranks a trial, if that is not its return
     awaits_tuning: bool = False  # it stands in for the winner's run, with the space as its params
 
     @cached_property

@@ -7,9 +7,12 @@ from rich.text import Text
 from rlgrid.runs.command import as_text
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
+from rlgrid.runs.trials import SECONDS_TO_NOTICE
 from rlgrid.study import Study
 from rlgrid.study.tunings import TrialRun, Tuned
 from rlgrid.terminal.text import number
+
+LATE = " It could have stopped far sooner, if the trainer logged and flushed more often."
 
 
 def overview(study: Study) -> Iterator[Text]:
@@ -45,15 +48,16 @@ def _tuning(tuned: Tuned) -> Iterator[Text]:
             yield Text(f"  {edge}", "yellow")
     elif tuned.done:
         problem = "every trial has crashed or diverged, so there is no winner"
-        yield Text(f"Tuning {tuning.name}: {problem}. See `rlgrid status --all`.", "red")
+        yield Text(f"Tuning {tuning.name}: {problem}.", "red")
     else:
         yield Text(f"Tuning {tuning.name}: {spent} so far.")
-        yield Text(f"  The plan, in trials and their share of the steps: {tuned.plan}.", "dim")
+        yield Text(f"  The plan: {tuned.plan}.", "dim")
 
 
 def _trial(tuned: Tuned, entry: TrialRun, status: Status) -> Text:
     spent = f"[{tuned.spent:.1f}/{tuned.tuning.budget:g}] {entry.run}"
     if (score := tuned.scores[entry.run.id, entry.steps]) is not None:
-        return Text(f"{spent}: {number(score)} at step {entry.steps:,}")
+        is_late = status.seconds > SECONDS_TO_NOTICE and status.step > 2 * entry.steps
+        return Text(f"{spent}: {number(score)} after {status.step:,} steps.{LATE * is_late}")
     cause = status.error or f"its {tuned.metric} is no number at step {entry.steps:,}"
     return Text(f"{spent} has lost: {cause.rstrip('.')}.", "yellow")

@@ -17,7 +17,7 @@ from snakemake.settings.types import DeploymentMethod, RerunTrigger
 
 from rlgrid.backends.patches.scheduler import Scheduler
 from rlgrid.backends.patches.tools import Stages, change, existing, patch
-from rlgrid.backends.stage import RUNNER_RULES
+from rlgrid.backends.stage import DECIDE, RUNNER_RULES
 
 
 def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None:
@@ -37,6 +37,8 @@ def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None
             keep_going=True,
         )
         change(workflow.dag_settings, force_incomplete=True)
+        if "train" in (omitted := workflow.dag_settings.omit_from):
+            change(workflow.dag_settings, omit_from={*omitted, "trial", DECIDE})
         callback(Execution(workflow, executor_plugin, executor_settings, partial(original, **rest)))
 
 
@@ -52,7 +54,7 @@ class Execution:
 
     @property
     def targets(self) -> set[str]:
-        return set(self.workflow.dag_settings.targets) or {self.workflow.default_target}
+        return set(self.workflow.dag_settings.targets) or {self.workflow.default_target or "all"}
 
     @property
     def rules(self) -> set[str]:
