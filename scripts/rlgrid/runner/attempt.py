@@ -24,7 +24,7 @@ from rlgrid.runner.shared_log import SharedLog
 from rlgrid.runner.stopping import Stop
 from rlgrid.runs import endings, trials
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.records import Attempt, Outcome
+from rlgrid.runs.records import Attempt
 from rlgrid.runs.requests import stop_requests
 from rlgrid.runs.run import Run
 
@@ -59,12 +59,6 @@ class Mate(NamedTuple):
     def goes_on(self) -> bool:
         """Whether another attempt is to follow at once, which is no retry."""
         return self.attempt.outcome == "discarded" or self.attempt.error == FOR_A_MATE.error
-
-
-def make_attempt(run: Run, folder: RunFolder, allocation: Allocation, stop: Stop) -> Outcome:
-    """The caller holds the run's lock."""
-    attempt_together([mate := Mate.begun(run, folder)], allocation, stop)
-    return mate.attempt.outcome
 
 
 def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) -> None:
