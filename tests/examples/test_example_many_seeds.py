@@ -11,29 +11,32 @@ from harness import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
-# The trainer cannot tell the two apart. Seed 2 has other mates in each, and another place.
-TWICE = """
-extends: examples/many_seeds/study.yaml
-name: toy
-steps: 10000
-resources: {threads: 1}
-models: {first: {algo: ppo, seeds: [0, 1, 2]}, second: {algo: ppo, seeds: [2, 3, 4]}}
-"""
+
+def curves_of(study, *settings):
+    study.snakemake(
+        *("--cores", "2", "--configfile", "examples/many_seeds/study.yaml"),
+        *("--config", "name=toy", "steps=10000", *settings),
+    )
+    curves = defaultdict(list)
+    for row in study.table("curves.csv"):
+        curves[int(row["seed"])].append((int(row["step"]), float(row["return"])))
+    return curves
 
 
 def test_seeds_learn_in_one_process_and_do_not_depend_on_their_mates(study, require):
     require(find_spec("rejax"), "rejax is not installed")
     shutil.copytree(REPOSITORY / "examples/many_seeds", study.root / "examples/many_seeds")
-    (study.root / "twice.yaml").write_text(TWICE)
-    study.snakemake("--cores", "2", "--configfile", "twice.yaml")
+    curves = curves_of(study, "seeds=4")
 
-    results = [json.loads((folder / "result.json").read_text()) for folder in study.folders()]
-    processes = [sorted(result["provenance"]["seeds"]) for result in results]
-    assert processes == 3 * [[0, 1, 2]] + 3 * [[2, 3, 4]]
-    curves = defaultdict(dict)
-    for row in study.table("curves.csv"):
-        curves[row["model"], int(row["seed"])][int(row["step"])] = float(row["return"])
-    assert all(list(curve) == [2000, 4000, 6000, 8000, 10000] for curve in curves.values())
-    assert curves["first", 2] == curves["second", 2]
-    assert len({tuple(curve.values()) for curve in curves.values()}) == 5
-    assert sum(study.scores()) / 6 > 100  # acting at random gives 22
+    for folder in study.folders():
+        result = json.loads((folder / "result.json").read_text())
+        assert sorted(result["provenance"]["seeds"]) == [0, 1, 2, 3]
+    for curve in curves.values():
+        assert [step for step, _ in curve] == [2000, 4000, 6000, 8000, 10000]
+    assert len({tuple(curve) for curve in curves.values()}) == 4
+    assert sum(study.scores()) / 4 > 100  # acting at random gives 22
+
+    # XLA may round differently for another number of seeds, and in time such errors grow.
+    again = curves_of(study, "seeds=[2, 7]", "version=2")
+    assert len(study.folders()) == 6
+    assert dict(again[2][:2]) == pytest.approx(dict(curves[2][:2]), rel=0.02)

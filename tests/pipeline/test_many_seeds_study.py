@@ -31,10 +31,10 @@ def test_one_seed_is_stopped_and_comes_back_while_the_others_need_no_retry(study
     driver = study.start("--cores", "2", "--retries", "0")
     study.wait_for("gate")
     assert "Stopped A m seed 1." in study.rlgrid("stop", "A/m/1")
-    study.wait_for("start", 2)
-    study.rlgrid("retry", "A/m/1")
-    driver.finish()
+    driver.finish(code=1)
+    assert study.states() == ["finished", "interrupted", "finished"]
 
+    study.snakemake()
     assert starts(study) == [([0, 1, 2], 0), ([0, 2], 4), ([1], 4)]
     assert study.scores() == [10, 110, 210]
     assert "training" in study.rlgrid("logs", "A/m/2", "--attempt", "1")
