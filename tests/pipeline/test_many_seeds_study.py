@@ -72,7 +72,17 @@ def test_it_is_tuned_and_given_further_seeds(study):
     assert [json.loads(params) for params in chosen] == [{"bonus": 3000}]
     for row in study.table():
         assert float(row["score"]) == 100 * int(row["seed"]) + 10 + 3000 * (row["model"] == "m")
-    assert starts(study).count(([0, 1, 2], 0)) == 2
+    assert any(len(seeds) > 1 for seeds, _ in starts(study))
+
+
+@pytest.mark.slow
+def test_seeds_are_extended_together(study):
+    write(study)
+    study.snakemake()
+    write(study, steps=20, extend_from=10)
+    study.snakemake()
+    assert starts(study) == [([0, 1, 2], 0), ([0, 1, 2], 10)]
+    assert study.scores() == [19.5, 119.5, 219.5]
 
 
 def test_a_command_by_hand_is_for_one_seed(study):

@@ -202,6 +202,7 @@ def test_only_runs_that_differ_in_nothing_but_their_seed_belong_together(study):
     keys = [folder.together for folder in sorted(folders, key=lambda folder: folder.id)]
     assert keys[0] == keys[1] == keys[2] != keys[3]
     assert keys[0][1] == 5
+    assert folders[0].read_run().takes_seed
     run, code = folders[0].read_run(), {"commit": None, "dirty": False, "version": "v"}
     for change in [{"hold": 3}, {"trial": 1}, {"code": code | {"snapshot": "s"}}]:
         folders[0].write_run(replace(run, **change))

@@ -62,7 +62,9 @@ def templates(trainer: TrainerSpec) -> Iterator[tuple[list[str], str]]:
 
 
 def used_placeholders(trainer: TrainerSpec) -> set[str]:
-    return {name for _, template in templates(trainer) for name in placeholders(template)}
+    """A trainer that takes {seeds} is told each run's {seed}, and so on."""
+    used = {name for _, template in templates(trainer) for name in placeholders(template)}
+    return used | {name for name, plural in PLURALS.items() if plural in used}
 
 
 def placeholders(template: str) -> list[str]:

@@ -58,14 +58,12 @@ class RunFolder(JobFolder):
         with suppress(Damaged):
             run = self.read_run()
             if most := run.trainer.get("seeds_per_process"):
-                code = run.code and run.code["snapshot"]
-                own: dict[str, Any] = {
-                    "seed": None,
-                    "place": None,
+                own = {
+                    **dict.fromkeys(["seed", "place"]),
                     "parent": bool(run.parent),
-                    "code": code,
+                    "shorter": run.extend_from,
+                    "code": run.code and run.code["snapshot"],
                 }
-                own["shorter"] = run.extend_from
                 shared = json.dumps(asdict(run) | own, sort_keys=True)
                 return fingerprint(shared)[:HASH_LENGTH], most
         return None

@@ -128,8 +128,8 @@ def check_run(source: Source, run: Run) -> None:
             raise source.error(where, f"{cell} has no {{{key}}}. {suggest(key, available)}")
     if "seeds" in used and run.nodes > 1:
         raise source.error(where, f"{{seeds}} is for one machine, but {cell} has {run.nodes} nodes")
-    parent = "parents" if "seeds" in used else "parent"
-    if run.parent and not used & {parent, "run_json"}:
+    if run.parent and not used & {"parent", "run_json"}:
+        parent = "parents" if "seeds" in used else "parent"
         raise source.error(
             where,
             f"`init_from` of {cell} never reaches the trainer. "
