@@ -93,7 +93,7 @@ def test_a_resume_in_a_later_phase(tmp_path):
 @pytest.mark.parametrize("format", FILES)
 def test_several_seeds_in_files_of_their_own(tmp_path, format):
     run = Logged(tmp_path, format=format, path=f"*/{FILES[format]}")
-    with pytest.raises(MetricsError, match=r"seed_0/.*, seed_1/.* several seeds"):
+    with pytest.raises(MetricsError, match=r"seed_0/.*, seed_1/.* several seeds.* {seeds}"):
         run.log(rising(10, 50), "seed_0").log(rising(10, 50), "seed_1").curve()
 
 
