@@ -124,3 +124,10 @@ def test_no_portion_parts_the_seeds_of_a_process(study, here):
     portions.release(plan)
     assert given() == ["a0", "a1", "a2", "b0", "b1", "b2"]
     assert len(study.folders()) == 3  # the scheduler reads there which seeds go together
+
+
+def test_status_lists_thousands_of_runs_as_it_lists_a_few(study):
+    study.write(seeds=1001)
+    header, first, *_, last = study.rlgrid("status", "--all").splitlines()[1:]
+    assert header.split() == ["env", "model", "seed", "state", "progress"]
+    assert (first, last) == ("A    m      0     pending", "A    m      1000  pending")

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -15,6 +17,7 @@ from rlgrid.runs.status import LIVE, Status
 from rlgrid.terminal.text import COLOURS, counts, duration, notes, number, score, waits
 
 MOST_ROWS = 40
+MOST_LAID_OUT = 1000  # rich takes a second for every 4,000 rows of a table
 MOST_ERRORS = 15
 
 
@@ -64,23 +67,34 @@ def active_runs(statuses: list[Status], most: int) -> RenderableType | None:
     return _cut(run_table(active[:most]), len(active) - most) if active else None
 
 
-def run_table(statuses: list[Status]) -> Table:
+def run_table(statuses: list[Status]) -> RenderableType:
     with_jobs = any(status.job for status in statuses)
-    table = _table("env", "model", "seed", "state", "progress", "", *["job"] * with_jobs)
-    for status in statuses:
-        run, left = status.run, status.seconds_left
-        progress: RenderableType
-        if status.result:
-            progress, note = Text(f"{status.step:,} steps"), f"score {score(status.result)}"
-        elif status.state == "running" and run.steps:
-            progress = _bar(status.fraction, 12)
-            note = f"{status.fraction:.0%}" + ("" if left is None else f", {duration(left)} left")
-        else:
-            progress, note = Text(f"{status.step:,} steps" if status.step else ""), ""
-        job = [(status.job and status.job.id) or ""] * with_jobs
-        state = Text(status.state, COLOURS[status.state])
-        table.add_row(run.env, run.label, str(run.seed), state, progress, note, *job)
+    headers = ["env", "model", "seed", "state", "progress", "", *["job"] * with_jobs]
+    rows = [_row(status)[: len(headers)] for status in statuses]
+    if len(rows) > MOST_LAID_OUT:
+        return _lines([headers, *rows], ["bold", *(COLOURS[s.state] for s in statuses)])
+    table = _table(*headers)
+    for status, (env, model, seed, state, steps, *rest) in zip(statuses, rows, strict=True):
+        progress = _bar(status.fraction, 12) if state == "running" and status.run.steps else steps
+        table.add_row(env, model, seed, Text(state, COLOURS[status.state]), progress, *rest)
     return table
+
+
+def _row(status: Status) -> list[str]:
+    run, left, note = status.run, status.seconds_left, ""
+    if status.result:
+        note = f"score {score(status.result)}"
+    elif status.state == "running" and run.steps:
+        note = f"{status.fraction:.0%}" + ("" if left is None else f", {duration(left)} left")
+    steps = f"{status.step:,} steps" if status.step or status.result else ""
+    job = (status.job and status.job.id) or ""
+    return [run.env, run.label, str(run.seed), status.state, steps, note, job]
+
+
+def _lines(rows: list[list[str]], styles: list[str]) -> Segments:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+    return Segments(map(Segment, lines, map(Style.parse, styles)))
 
 
 def cell_table(
@@ -184,5 +198,5 @@ def _bar(fraction: float, width: int) -> ProgressBar:
     return ProgressBar(total=1, completed=fraction, width=width, complete_style="cyan")
 
 
-def _cut(table: Table, hidden: int) -> RenderableType:
+def _cut(table: RenderableType, hidden: int) -> RenderableType:
     return Group(table, Text(f"and {hidden:,} more", "dim")) if hidden > 0 else table
