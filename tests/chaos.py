@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import time
 from collections import Counter
 from contextlib import suppress
@@ -11,12 +12,15 @@ import psutil
 
 from harness import TINY_PPO, StudyFolder, kill, wait_until
 
+TWO_LANES = {"gpus": 1, "runs_per_gpu": 2, "runs_per_job": 5}
+
 
 class Local:
     """Each fault is a method, which returns whether it has found something to strike."""
 
     faults = ("kill_driver", "kill_runner", "kill_trainer", "kill_everything", "cancel")
     arguments = ("--cores", "4")
+    resources = None
 
     def __init__(self, study, generator, rig):
         self.study, self.generator, self.rig = study, generator, rig
@@ -123,11 +127,29 @@ class Batch(Local):
         return self.fail_s3("batch")
 
 
+class SlurmPacks(Slurm):
+    faults = (*Slurm.faults, "time_limit")
+    resources = TWO_LANES
+
+    def time_limit(self):
+        warn = ("scancel", "--batch", "--signal=USR1")
+        return self.one_of(self.jobs("RUNNING"), lambda job: self.rig.run(*warn, job, check=False))
+
+
+class BatchPacks(Batch):
+    faults = (*Batch.faults, "time_limit")
+    resources = TWO_LANES
+
+    def time_limit(self):
+        containers = [self.rig.containers[id] for id in self.running()]
+        return self.one_of(containers, lambda container: container.send_signal(signal.SIGALRM))
+
+
 BACKENDS = {"local": Local, "slurm": Slurm, "batch": Batch}
+WITH_PACKS = {"slurm": SlurmPacks, "batch": BatchPacks}
 
 
-def write_study(study, count, with_sb3):
-    seeds = max(1, count // 10)
+def write_study(study, seeds, with_sb3, resources=None):
     models = {
         "gain1": {"params": {"gain": 1, "pause": 0.04}},
         # It answers SIGTERM with exit code 0, and on Slurm it is not requeued.
@@ -145,16 +167,17 @@ def write_study(study, count, with_sb3):
             {"when": {"model": "ppo", "env": "CartPole-v1", "seed": 0}, "skip": False},
         ]
     grid = {"envs": ["CartPole-v1", "B"], "models": models, "seeds": seeds, "overrides": overrides}
-    study.write(**grid, steps=100, checkpoint_every="1s")
+    study.write(**grid, steps=100, checkpoint_every="1s", resources=resources or {})
 
 
-def run_chaos(study, backend, rig, count, seed, with_sb3=False):
+def run_chaos(study, backend, rig, count, seed, with_sb3=False, packs=False):
     """Returns how often each fault struck, and each kind of damage with its count."""
     generator, struck, finished_after = random.Random(seed), Counter(), {}
-    faults = list(BACKENDS[backend].faults * count)[:count]
+    kind = (WITH_PACKS if packs else BACKENDS)[backend]
+    faults, seeds = list(kind.faults * count)[:count], max(1, count // (3 if packs else 10))
     generator.shuffle(faults)
-    write_study(study, count, with_sb3)
-    chaos = BACKENDS[backend](study, generator, rig)
+    write_study(study, seeds, with_sb3, kind.resources)
+    chaos = kind(study, generator, rig)
     study.wait_for("start")
 
     def strike(fault):
@@ -180,7 +203,7 @@ def run_chaos(study, backend, rig, count, seed, with_sb3=False):
     chaos.driver.finish(seconds=1800)
 
     clean = StudyFolder(study.root.with_name("clean"))
-    write_study(clean, count, with_sb3)
+    write_study(clean, seeds, with_sb3)
     clean.open_gate()
     clean.start("--cores", "16").finish(seconds=1800)
 

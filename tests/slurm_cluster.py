@@ -43,9 +43,9 @@ JobAcctGatherParams=OverMemoryKill
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=DEFAULT CPUs=8 RealMemory=64000 Gres=gpu:a100-80gb:2
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 Features=fast
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002
+NodeName=DEFAULT CPUs=8 RealMemory=64000
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 Features=fast {gres[0]}
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 {gres[1]}
 PartitionName=low Nodes=n1,n2 Default=YES PriorityTier=1
 PartitionName=fragile Nodes=n1,n2 PriorityTier=1 PreemptMode=CANCEL
 PartitionName=high Nodes=n1,n2 PriorityTier=10 PreemptMode=OFF
@@ -89,23 +89,23 @@ def missing(*more):
 
 
 class SlurmCluster:
-    def __init__(self, accounting=False):
+    def __init__(self, accounting=False, gpus=(2, 2)):
+        """`gpus` are those of each node."""
         # Not below pytest's folder: socket paths are short, and munge wants open parents.
         self.state = state = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
         state.chmod(0o755)
         for name in ("state", "spool/n1", "spool/n2", "bin"):
             (state / name).mkdir(parents=True)
         names = {"state": state, "host": socket.gethostname().partition(".")[0]}
+        names["gres"] = [f"Gres=gpu:a100-80gb:{count}" * (count > 0) for count in gpus]
         self.config = config = state / "slurm.conf"
         config.write_text((CONFIG + ACCOUNTING * accounting).format(**names))
         (state / "slurmdbd.conf").write_text(DATABASE_CONFIG.format(**names))
         (state / "slurmdbd.conf").chmod(0o600)
-        for index in range(4):
-            os.mknod(state / f"gpu{index}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
-        (state / "gres.conf").write_text(
-            f"NodeName=n1 Name=gpu Type=a100-80gb File={state}/gpu[0-1]\n"
-            f"NodeName=n2 Name=gpu Type=a100-80gb File={state}/gpu[2-3]\n"
-        )
+        with (state / "gres.conf").open("w") as gres:
+            for index, node in enumerate(["n1"] * gpus[0] + ["n2"] * gpus[1]):
+                os.mknod(device := state / f"gpu{index}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
+                print(f"NodeName={node} Name=gpu Type=a100-80gb File={device}", file=gres)
         (state / "munge.key").write_bytes(os.urandom(128))
         (state / "munge.key").chmod(0o600)
 

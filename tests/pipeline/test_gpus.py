@@ -5,7 +5,7 @@ from itertools import accumulate
 import psutil
 import pytest
 
-from harness import alive, kill
+from harness import TOY, alive, kill, wait_until
 from rlgrid.backends.resources import machine_memory_mb
 from rlgrid.files import write_text
 
@@ -44,6 +44,21 @@ def test_runs_take_the_least_loaded_and_may_ask_for_several_or_none(study):
     driver.finish()
     assert sorted([*seen["two"].split(","), seen["one"]]) == ["4", "5", "6"]
     assert seen["cpu"] == ""
+
+
+def test_each_run_takes_the_share_of_a_gpu_that_the_study_gives_it(study):
+    frugal = 'TOY="$XLA_PYTHON_CLIENT_PREALLOCATE$TF_FORCE_GPU_ALLOW_GROWTH" exec "$@"'
+    trainer = TOY | {"command": ["sh", "-c", frugal, "sh", *TOY["command"].split()]}
+    small = {name: {"resources": {"runs_per_gpu": 3}, "params": {"id": name}} for name in "abcd"}
+    study.write(models={"big": {}} | small, params={"gate": 0}, trainers={"toy": trainer})
+    driver = study.start(*PROFILE, CUDA_VISIBLE_DEVICES="2,3")
+    starts = study.wait_for("start", 4)
+    wait_until(lambda: study.states() == ["running"] * 4 + ["pending"])
+    study.open_gate()
+    driver.finish()
+    seen = Counter((start["CUDA_VISIBLE_DEVICES"], start["TOY"]) for start in starts)
+    assert {told: count for (_, told), count in seen.items()} == {"": 1, "falsetrue": 3}
+    assert len({device for device, _ in seen}) == 2
 
 
 def test_runs_share_the_memory_and_one_that_asks_for_more_trains_alone(study):

@@ -5,7 +5,7 @@ import heapq
 from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
-from rlgrid.backends.resources import machine_memory_mb
+from rlgrid.backends.resources import WHOLE_GPU, machine_memory_mb
 from rlgrid.runner import gpus
 from rlgrid.runner.cluster import tf_cluster
 from rlgrid.runs.run import Run
@@ -18,20 +18,16 @@ class Local(Backend):
 
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
         workflow = self.execution.workflow
-        runs_per_gpu = workflow.global_resources.get("runs_per_gpu").value
-        if runs_per_gpu is None:
-            runs_per_gpu = 1
-        if not isinstance(runs_per_gpu, int) or runs_per_gpu < 1:
-            raise UserError(f"--resources: runs_per_gpu must be 1 or more, not {runs_per_gpu}")
+        self.resources.check_packing()
         for run in to_train:
             if run.nodes > 1 and not run.trainer["roles"]:
                 raise UserError(f"{run} asks for {run.nodes} nodes, but this machine is one.")
         if tf_cluster(to_train):  # its workers serve one run at a time
             patches.set_jobs(workflow, 1)
         if on_gpus := [run for run in [*to_train, *to_evaluate] if self.resources.of(run, "gpus")]:
-            self._share_gpus(on_gpus, runs_per_gpu)
+            self._share_gpus(on_gpus)
         self._share_memory([*to_train, *to_evaluate])
-        return f"{RUNNER} --runs-per-gpu {runs_per_gpu}"
+        return f"{RUNNER} --runs-per-gpu {self.resources.default('runs_per_gpu') or 1}"
 
     def _share_memory(self, runs: list[Run]) -> None:
         """Snakemake cuts a larger request down to the limit, so that such a run trains alone."""
@@ -47,13 +43,14 @@ class Local(Backend):
                 style="yellow",
             )
 
-    def _share_gpus(self, runs: list[Run], runs_per_gpu: int) -> None:
+    def _share_gpus(self, runs: list[Run]) -> None:
         workflow = self.execution.workflow
         greediest = max(runs, key=lambda run: self.resources.of(run, "gpus"))
         devices = gpus.require(self.resources.of(greediest, "gpus"), str(greediest))
-        slots = len(devices) * runs_per_gpu
+        slots = len(devices) * max(self.resources.of(run, "runs_per_gpu") or 1 for run in runs)
         # Over any limit of the user's: Snakemake cuts each request down to it, even to 0.
         workflow.register_resource("gpu", slots)
+        workflow.register_resource("gpu_shares", len(devices) * WHOLE_GPU)
         if self.cores_are_ours:
             threads = max(self.resources.of(run, "threads") for run in runs)
             patches.set_cores(workflow, max(workflow.cores, slots * threads))

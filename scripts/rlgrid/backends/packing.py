@@ -19,7 +19,7 @@ from typing import Any
 from rlgrid import UserError
 from rlgrid.backends.stage import RUNNER_RULES, job_id
 from rlgrid.runs.evaluations import folder_of_job
-from rlgrid.runs.records import Job
+from rlgrid.runs.records import Job, Seat
 
 PACKED_RULES = RUNNER_RULES - {"rlgrid_checkup"}
 ADDED_UP = ("_cores", "mem_mb")
@@ -63,6 +63,21 @@ class Pack:
     @property
     def request(self) -> str:
         return repr(sorted(self.resources.items()))
+
+    def seats(self) -> dict[Any, Seat | None]:
+        """By job."""
+        if self.is_single:
+            return {self.lead: None}
+        runs, lanes = len(self.jobs), self.lanes
+        return {
+            job: Seat(pack=self.name, runs=runs, lanes=lanes, is_first=turn < lanes)
+            for turn, unit in enumerate(self.units)
+            for job in unit
+        }
+
+    def plan(self) -> dict[str, Any]:
+        """What its job is told."""
+        return {"lanes": self.lanes, "units": [list(map(job_id, unit)) for unit in self.units]}
 
     def drop(self, job: Any) -> None:
         left = ([mate for mate in unit if mate is not job] for unit in self.units)

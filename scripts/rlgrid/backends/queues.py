@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol, cast
 
 from rlgrid import UserError
+from rlgrid.files import last_lines
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job, Verdict
@@ -15,6 +16,7 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, doubt_short_runs, inspect
 
 QUEUES = {"slurm": "rlgrid.backends.slurm.queue", "aws-batch": "rlgrid.backends.batch.queue"}
+IN_TURN = "its job is running, and works through other runs first."
 
 
 class Unreachable(UserError):
@@ -61,7 +63,7 @@ def survey(
     """Each run's status. `tolerate` is told of a backend that does not answer."""
     statuses = {run.id: inspect(run, RunFolder(root, run.id)) for run in runs}
     for backend in QUEUES:
-        jobs = open_jobs(statuses.values(), backend)
+        jobs = _open_jobs(statuses.values(), backend)
         try:
             for folder, (job, seen) in follow(backend, jobs, fetch_live=True).items():
                 before = statuses[folder.id]
@@ -84,7 +86,7 @@ def survey(
     return list(statuses.values())
 
 
-def open_jobs(statuses: Iterable[Status], backend: str) -> dict[JobFolder, Job]:
+def _open_jobs(statuses: Iterable[Status], backend: str) -> dict[JobFolder, Job]:
     return {
         status.folder: status.job
         for status in statuses
@@ -114,6 +116,8 @@ def _closed(folder: JobFolder, job: Job, seen: JobState) -> Job:
     own = attempts[job.attempts :]
     if not own and job.id and folder.id in stop_requests(folder.root):
         seen = replace(seen, verdict="interrupted", account="it was stopped by `rlgrid stop`")
+    elif not own and job.seat and not seen.verdict and (said := last_lines(folder.runner_log, 1)):
+        seen = replace(seen, account=said[0])  # the job's own log speaks of many runs
     verdict = job.verdict or seen.verdict
     if not verdict and not any(mark.exists() for mark in folder.end_marks):
         if not own:

@@ -22,22 +22,24 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 from rlgrid import UserError
+from rlgrid.backends.packing import Pack
 from rlgrid.backends.patches import overrides
-from rlgrid.backends.queues import JobState, Refused, Unreachable, follow, queue_of
+from rlgrid.backends.queues import IN_TURN, JobState, Refused, Unreachable, follow, queue_of
 from rlgrid.backends.stage import RUNNER_RULES, job_id, trains
-from rlgrid.backends.submissions import Submissions, request_of
+from rlgrid.backends.submissions import Submissions
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job, Verdict
 from rlgrid.runs.requests import stop_requests
 
 
-def runner_command(workflow: Any, job: Any) -> str:
+def runner_command(workflow: Any, job: Any, *options: str) -> str:
     """The rule's own command. A nested Snakemake would read the study file, edits and all."""
+    command = " ".join([job.shellcmd, *map(shlex.quote, options)])
     if not job.conda_env:
-        return str(job.shellcmd)
+        return command
     conda = Conda(prefix_path=workflow.conda_base_path)
-    return f"exec bash -c {shlex.quote(conda.shellcmd(job.conda_env.address, job.shellcmd))}"
+    return f"exec bash -c {shlex.quote(conda.shellcmd(job.conda_env.address, command))}"
 
 
 class FollowingExecutor(RemoteExecutor):
@@ -47,7 +49,7 @@ class FollowingExecutor(RemoteExecutor):
         # The base class empties its own list during each check, when a cancel would miss jobs.
         self._open: dict[JobFolder, SubmittedJobInfo] = {}
         self._refusals: dict[str, str] = {}  # by request, so that thousands need not try it
-        self._refused: set[JobFolder] = set()  # only `rlgrid retry` brings these back
+        self._refused: dict[JobFolder, str] = {}  # their requests; `rlgrid retry` asks again
         self._adopted: set[JobFolder] = set()  # their jobs may have asked for something else
         self._withdrawn: set[JobFolder] = set()  # before they were sent
         self._said: set[str] = set()
@@ -60,66 +62,96 @@ class FollowingExecutor(RemoteExecutor):
     # Sending.
 
     @abstractmethod
-    def submit(self, job: Any, folder: JobFolder) -> None:
-        """Call `submitting`, then `report_job_submission`. Or raise Unreachable or Refused."""
+    def submit(self, pack: Pack) -> str | None:
+        """Call `submitting`, and return the job's id. Or raise Unreachable or Refused.
 
-    @overrides
-    def run_jobs(self, jobs: list[Any]) -> None:
-        for job in jobs:
+        It may report and drop some of the jobs instead, or all.
+        """
+
+    def run_pack(self, pack: Pack) -> None:
+        for job in pack.jobs:
             self.run_job_pre(job)
             self._withdrawn.discard(folder := self.folder(job))
-            if folder in self._refused:
-                self._refused.discard(folder)
-                self._refusals.pop(request_of(job), None)
-            self._submissions.add(job)
+            self._refusals.pop(self._refused.pop(folder, ""), None)
+        self._submissions.add(pack)
 
-    def _send(self, job: Any) -> None:
-        folder = self.folder(job)
-        self._adopted.discard(folder)
+    def _send(self, pack: Pack) -> None:
         try:
-            if sent := self._already_sent(folder):
-                self._adopted.add(folder)
-                self.report_job_submission(SubmittedJobInfo(job, sent))
-            elif folder.goal.exists():  # this and a stop may have come while it waited
-                self._amend(folder, ended=True, waits=None)
-                self.report_job_success(SubmittedJobInfo(job))
-            elif folder.id in stop_requests(folder.root):
-                self._amend(folder, ended=True, waits=None)
-                self.report_job_error(SubmittedJobInfo(job))
-            elif folder in self._withdrawn:
-                self._fail(job, "it was held back", "interrupted")
-            elif refusal := self._refusals.get(request_of(job)):
+            self._adopt(pack)
+            for job in filter(self._report_if_needless, pack.jobs):
+                pack.drop(job)
+            if pack.jobs and (refusal := self._refusals.get(pack.request)):
                 raise Refused(refusal)
-            else:
-                self.submit(job, folder)
+            if pack.jobs and (id := self.submit(pack)):
+                for job in pack.jobs:
+                    self._follow(job, id, pack)
         except Unreachable:
             raise
         except Refused as refusal:
-            self._refuse(job, str(refusal))
+            for job in pack.jobs:
+                self._refuse(job, pack, str(refusal))
         except (UserError, WorkflowError, OSError) as error:
-            self._fail(job, str(error), "failed")
+            for job in pack.jobs:
+                self._fail(job, str(error), "failed")
         except Exception as error:  # in this thread it would go unseen, and the call would hang
             self.workflow.scheduler.executor_error_callback(error)
 
-    def _already_sent(self, folder: JobFolder) -> str | None:
-        """By a driver that has died, by another study's, or by a call whose answer was lost."""
-        if not (record := folder.read_job()) or record.ended or record.backend != self.backend:
-            return None
-        return record.id or queue_of(self.backend).look({folder: record})[folder].id
+    def _adopt(self, pack: Pack) -> None:
+        """What a dead driver has sent, or another study's, or a call whose answer was lost."""
+        jobs = {self.folder(job): job for job in pack.jobs}
+        self._adopted.difference_update(jobs)
+        sent = {folder: record for folder in jobs if (record := self._open_record(folder))}
+        unsure = {folder: record for folder, record in sent.items() if not record.id}
+        found = queue_of(self.backend).look(unsure) if unsure else {}
+        for folder, record in sent.items():
+            if id := record.id or found[folder].id:
+                self._adopted.add(folder)
+                self._follow(jobs[folder], id, Pack([[jobs[folder]]]))
+                pack.drop(jobs[folder])
 
-    def submitting(self, folder: JobFolder, where: dict[str, str]) -> None:
+    def _open_record(self, folder: JobFolder) -> Job | None:
+        record = self._record(folder)
+        return None if record.ended or record.backend != self.backend else record
+
+    def _report_if_needless(self, job: Any) -> bool:
+        if (folder := self.folder(job)).goal.exists():  # all this may have come while it waited
+            self._amend(folder, ended=True, waits=None)
+            self.report_job_success(SubmittedJobInfo(job))
+        elif folder.id in stop_requests(folder.root):
+            self._amend(folder, ended=True, waits=None)
+            self.report_job_error(SubmittedJobInfo(job))
+        elif folder in self._withdrawn:
+            self._fail(job, "it was held back", "interrupted")
+        else:
+            return False
+        return True
+
+    def submitting(self, pack: Pack, where: Callable[[JobFolder], dict[str, str]]) -> None:
         """Recorded first, so that a driver that dies right after submitting leaves a trace."""
-        folder.write_job(Job(self.backend, where=where, attempts=len(folder.read_attempts())))
+        for job, seat in pack.seats().items():
+            attempts = len((folder := self.folder(job)).read_attempts())
+            folder.write_job(Job(self.backend, where=where(folder), attempts=attempts, seat=seat))
 
-    def _put_off(self, job: Any, reason: str) -> None:
+    def command(self, pack: Pack) -> str:
+        if (job := pack.lead).name not in RUNNER_RULES:
+            return f"{super().format_job_exec(job)} && touch {shlex.quote(self.folder(job).target)}"
+        return runner_command(self.workflow, job, *[f"--pack={pack.name}"] * (not pack.is_single))
+
+    def stop_timeout(self, pack: Pack) -> float:
+        return max(self.folder(job).stop_timeout for job in pack.jobs)
+
+    def _put_off(self, pack: Pack, reason: str) -> None:
         self.say_once(f"{reason} Jobs wait until that passes, and use no retry.")
         with suppress(OSError):
-            if self._record(folder := self.folder(job)).waits != reason:
-                self._amend(folder, waits=reason)
+            if self._record(self.folder(pack.lead)).waits != reason:
+                for job in pack.jobs:
+                    self._amend(self.folder(job), waits=reason)
 
-    def _refuse(self, job: Any, cause: str) -> None:
-        self._refusals[request_of(job)] = cause
-        self._refused.add(self.folder(job))
+    def _refuse(self, job: Any, pack: Pack, cause: str) -> None:
+        self._refusals[pack.request] = cause
+        self._refused[self.folder(job)] = pack.request
+        if pack.lanes > 1:
+            cause += f" The job asks for the threads and memory of {pack.lanes} (`runs_per_gpu`)."
         self._fail(job, cause, "refused")
 
     def _fail(self, job: Any, cause: str, verdict: Verdict) -> None:
@@ -131,25 +163,15 @@ class FollowingExecutor(RemoteExecutor):
             self.logger.error(cause)
         self.report_job_error(SubmittedJobInfo(job))
 
-    @overrides
-    def format_job_exec(self, job: Any) -> str:
-        if job.name in RUNNER_RULES:
-            return runner_command(self.workflow, job)
-        return f"{super().format_job_exec(job)} && touch {shlex.quote(self.folder(job).target)}"
-
-    @overrides
-    def report_job_submission(self, job_info: Any, register_job: bool = True) -> None:
-        folder = self.folder(job_info.job)
-        record = self._record(folder)
+    def _follow(self, job: Any, id: str, pack: Pack) -> None:
+        record = self._record(folder := self.folder(job))
         studies = sorted({*record.studies, self._study})
         # Another driver may have closed the record while we were still submitting.
         ended = record.ended and folder in self._adopted
         with suppress(OSError):  # the job is there, full disk or not
-            self._amend(
-                folder, id=job_info.external_jobid, waits=None, studies=studies, ended=ended
-            )
-        self._open[folder] = job_info
-        super().report_job_submission(job_info, register_job)
+            self._amend(folder, id=id, waits=None, studies=studies, ended=ended)
+        self._open[folder] = SubmittedJobInfo(job, id, {"pack": pack})
+        super().report_job_submission(self._open[folder])
 
     # Following.
 
@@ -158,42 +180,66 @@ class FollowingExecutor(RemoteExecutor):
         infos = {self.folder(info.job): info for info in active_jobs}
         jobs = {folder: folder.read_job() or Job(self.backend) for folder in infos}
         try:
-            for folder, (job, seen) in follow(self.backend, jobs, fetch_live=False).items():
-                if (folder.read_job() or Job(self.backend)) != jobs[folder]:
-                    continue  # called off or sent anew while we asked; the next look sees that
-                if job.ended:
-                    folder.write_job(job)
-                    self._report_end(folder, infos.pop(folder))
-                elif job.waits != jobs[folder].waits:  # a first reason may be provisional
-                    self._amend(folder, waits=job.waits)
-                elif seen.verdict == "refused":
-                    self._give_up(folder, infos[folder], seen)
-                    del infos[folder]
-                elif job.waits:
-                    self.say_once(f"Jobs wait: {job.waits}")
+            if news := follow(self.backend, jobs, fetch_live=False):
+                with self.workflow.scheduler.at_once():
+                    for folder, (job, seen) in news.items():
+                        if self._take_note(infos[folder], jobs[folder], job, seen):
+                            del infos[folder]
         except (UserError, OSError) as problem:
             self.say_once(f"{problem} The jobs go on, and rlgrid keeps asking.")
         for info in infos.values():
             yield info
 
+    def _take_note(self, info: SubmittedJobInfo, before: Job, job: Job, seen: JobState) -> bool:
+        """Returns whether the job is over."""
+        if job.waits == IN_TURN:  # no cause for a warning, or for a write to each run
+            job.waits = None
+        if job == before and not (job.ended or seen.verdict):
+            if job.waits:
+                self.say_once(f"Jobs wait: {job.waits}")
+            return False
+        if ((folder := self.folder(info.job)).read_job() or Job(self.backend)) != before:
+            return False  # called off or sent anew while we asked; the next look sees that
+        if job.ended:
+            folder.write_job(job)
+            self._report_end(folder, info)
+        elif job.waits != before.waits:  # a first reason may be provisional
+            self._amend(folder, waits=job.waits)
+        elif seen.verdict == "refused":
+            self._give_up(folder, info, seen)
+        return self._open.get(folder) is not info
+
     def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
         del self._open[folder]
         self._submissions.hurry()  # a limit on jobs has room again
+        verdict = self._record(folder).verdict
         if folder.goal.exists():
             self.report_job_success(info)
-        elif folder in self._adopted and self._record(folder).verdict == "refused":
-            self._submissions.add(info.job)
+        elif folder in self._adopted and verdict == "refused":
+            self._send_again(folder, info)
         else:
+            if verdict in ("postponed", "crowded"):
+                self.workflow.scheduler.spare(info.job)
             self.report_job_error(info)
 
-    def _give_up(self, folder: JobFolder, info: SubmittedJobInfo, seen: JobState) -> None:
+    def _send_again(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
+        """Without a retry. The runs of a pack go back to the scheduler, which packs them anew."""
+        if (record := self._record(folder)).seat:
+            cause = record.cause or f"job {record.id} could never start"
+            self._amend(folder, verdict="postponed", cause=cause)
+            self.workflow.scheduler.spare(info.job)
+            self.report_job_error(info)
+        else:
+            self._submissions.add(Pack([[info.job]]))
+
+    def _give_up(self, folder: JobFolder, info: Any, seen: JobState) -> None:
         self.cancel_jobs([info])
         if folder in self._adopted:
             self._amend(folder, ended=True, waits=None, verdict="refused")
             self._report_end(folder, info)
         else:
             del self._open[folder]
-            self._refuse(info.job, seen.account)
+            self._refuse(info.job, info.aux["pack"], seen.account)
 
     @overrides
     def print_job_error(self, job_info: Any, msg: str | None = None, **_: Any) -> None:
@@ -221,7 +267,8 @@ class FollowingExecutor(RemoteExecutor):
         def of_held_runs(jobs: Iterable[Any]) -> set[JobFolder]:
             return {self.folder(job) for job in jobs if trains(job) and held(job_id(job))}
 
-        if unsent := of_held_runs(self._submissions.waiting) - self._withdrawn:
+        waiting = (job for pack in self._submissions.waiting for job in pack.jobs)
+        if unsent := of_held_runs(waiting) - self._withdrawn:
             self._withdrawn |= unsent
             self._submissions.hurry()
         sent = of_held_runs(info.job for info in list(self._open.values()))
@@ -266,6 +313,11 @@ class FollowingExecutor(RemoteExecutor):
             return folder_of_job(Path.cwd(), job_id(job))
         # Its inputs may change from call to call, so no other call may adopt it.
         return JobFolder(Path.cwd(), f"{job.name}/{self._call}-{job.jobid}")
+
+    def records_of(self, infos: list[SubmittedJobInfo]) -> dict[JobFolder, Job]:
+        """With their ids, which a full disk may have kept from being stored."""
+        ids = {self.folder(info.job): info.external_jobid for info in infos}
+        return {folder: replace(self._record(folder), id=id) for folder, id in ids.items()}
 
     def _record(self, folder: JobFolder) -> Job:
         return folder.read_job() or Job(self.backend, ended=True)

@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 from snakemake.iocontainers import InputFiles
 
+from rlgrid import UserError
 from rlgrid.backends.patches import default_resources
 from rlgrid.runs.run import Run
 
@@ -18,6 +19,8 @@ SNAKEMAKE_NAMES = {
     "mem_per_thread": "mem_mb_per_cpu",  # only a profile sets it
     "runtime": "runtime",
     "gpus": "gpu",  # the Slurm plugin fails a job that has `gpus`
+    "runs_per_gpu": "runs_per_gpu",
+    "runs_per_job": "runs_per_job",
     "nodes": "nodes",
     "partition": "slurm_partition",
     "account": "slurm_account",
@@ -27,6 +30,8 @@ SNAKEMAKE_NAMES = {
     "comment": "slurm_comment",
 }
 DEFAULTS = {"threads": 1, "gpus": 0}
+PACKING = ("runs_per_gpu", "runs_per_job")
+WHOLE_GPU = 720_720  # in shares; every number up to 16 divides it
 CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # in versions 2 and 1
 RunFinder = Callable[[Any], Run]  # from a job's wildcards
 
@@ -35,18 +40,35 @@ class Resources:
     def __init__(self, workflow: Any, asked: Iterable[Iterable[str]]) -> None:
         """`asked` has the keys that each run or evaluation sets."""
         self._profile = default_resources(workflow)
-        self._keys = {"gpus"}.union(*asked) - {"threads"}
+        # `--resources` gives these for all runs. To Snakemake they would be limits on a sum.
+        given = {key: workflow.global_resources.get(key).value for key in PACKING}
+        self._given = {key: value for key, value in given.items() if value is not None}
+        for key in self._given:
+            workflow.register_resource(key, None)
+        self._keys = {"gpus"}.union(*asked, self._given) - {"threads"}
+
+    def check_packing(self) -> None:
+        for key in PACKING:
+            value = self.default(key)
+            if value is not None and not (isinstance(value, int) and value > 0):
+                source = "--resources" if key in self._given else "default-resources"
+                raise UserError(f"{source}: {key} must be 1 or more, not {value}")
+
+    def default(self, key: str, **context: Any) -> Any:
+        """`context` is for defaults that are expressions, such as `4000 * attempt`."""
+        if key in self._given:
+            return self._given[key]
+        usual = {"input": InputFiles(), "attempt": 1, "threads": 1, "async_run": None}
+        default = self._profile.get(SNAKEMAKE_NAMES[key])
+        value = default.evaluate(None, rulename="train", **usual | context).value
+        return DEFAULTS.get(key) if value is None else value
 
     def of(self, run: Run, key: str, **context: Any) -> Any:
-        """`context` is for defaults that are expressions, such as `4000 * attempt`."""
         value = run.resources.get(key)
         if key == "mem_per_thread" and "mem" in run.resources:
             return None
         if value is None:
-            usual = {"input": InputFiles(), "attempt": 1, "threads": 1, "async_run": None}
-            default = self._profile.get(SNAKEMAKE_NAMES[key])
-            value = default.evaluate(None, rulename="train", **usual | context).value
-            return DEFAULTS.get(key) if value is None else value
+            return self.default(key, **context)
         return math.ceil(value / 60) if key == "runtime" else value
 
     def for_rule(self, find: RunFinder, **fixed: Any) -> dict[str, Any]:
@@ -55,7 +77,12 @@ class Resources:
         asked = {name: fixed.get(key, self._getter(find, key)) for key, name in names.items()}
         if "mem" in self._keys and "mem_mb_per_cpu" in self._profile:  # it would win on Slurm
             asked["mem_mb_per_cpu"] = self._getter(find, "mem_per_thread")
+        if "runs_per_gpu" in self._keys:
+            asked["gpu_shares"] = lambda wildcards: self._gpu_shares(find(wildcards))
         return asked
+
+    def _gpu_shares(self, run: Run) -> int:
+        return int(self.of(run, "gpus") * (WHOLE_GPU // (self.of(run, "runs_per_gpu") or 1)))
 
     def _getter(self, find: RunFinder, key: str) -> Callable[..., Any]:
         def get(wildcards: Any, input: Any, attempt: int, threads: int) -> Any:

@@ -3,8 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
+from rlgrid.backends.packing import Pack
 from rlgrid.backends.queues import Unreachable
 
 LONGEST_PAUSE = 8  # times the first
@@ -14,11 +14,11 @@ class Submissions:
     """A job that is turned away waits, and with it only those that ask for the same resources."""
 
     def __init__(
-        self, send: Callable[[Any], None], put_off: Callable[[Any, str], None], pause: float
+        self, send: Callable[[Pack], None], put_off: Callable[[Pack, str], None], pause: float
     ) -> None:
         """`send` may raise Unreachable. `put_off` is told of each job that waits, and why."""
         self._send, self._put_off, self._pause = send, put_off, pause
-        self._jobs: list[Any] = []
+        self._jobs: list[Pack] = []
         self._reasons: dict[str, str] = {}  # these three are by request
         self._pauses: dict[str, float] = {}
         self._next_tries: dict[str, float] = {}
@@ -27,10 +27,10 @@ class Submissions:
         self._thread.start()
 
     @property
-    def waiting(self) -> list[Any]:
+    def waiting(self) -> list[Pack]:
         return list(self._jobs)
 
-    def add(self, job: Any) -> None:
+    def add(self, job: Pack) -> None:
         self._jobs.append(job)
         self._news.set()
 
@@ -51,8 +51,8 @@ class Submissions:
                 if not self._closed:
                     self._try(job)
 
-    def _try(self, job: Any) -> None:
-        request = request_of(job)
+    def _try(self, job: Pack) -> None:
+        request = job.request
         if time.monotonic() >= self._next_tries.get(request, 0):
             try:
                 self._send(job)
@@ -66,7 +66,3 @@ class Submissions:
                 self._jobs.remove(job)
                 return
         self._put_off(job, self._reasons[request])
-
-
-def request_of(job: Any) -> str:
-    return repr(sorted(job.resources.items()))

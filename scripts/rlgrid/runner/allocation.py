@@ -17,7 +17,7 @@ SLOTS_PER_CORE = 8
 class Request:
     threads: int = 1
     gpus: int = 0
-    runs_per_gpu: int = 0  # 0: a scheduler has chosen the GPUs
+    runs_per_gpu: int = 0  # unless the run says; 0: a scheduler has chosen the GPUs
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,9 @@ def allocate(run: Run, request: Request, stop: Stop) -> Iterator[Allocation]:
             devices = slots.Claim(gpus.require(request.gpus, "the run"))
         elif request.gpus:
             visible = gpus.require(request.gpus, "the run")
-            wanted = slots.claim("gpus", visible, request.gpus, request.runs_per_gpu, stop)
-            devices = held.enter_context(wanted)
+            if (sharers := run.resources.get("runs_per_gpu", request.runs_per_gpu)) > 1:
+                gpus.share_memory()
+            devices = held.enter_context(slots.claim("gpus", visible, request.gpus, sharers, stop))
         if run.trainer["container"] and request.runs_per_gpu and hasattr(os, "sched_getaffinity"):
             usable = [str(core) for core in sorted(os.sched_getaffinity(0))]
             cores = held.enter_context(

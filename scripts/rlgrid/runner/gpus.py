@@ -5,6 +5,8 @@ import os
 from rlgrid import UserError
 
 NVIDIA, AMD, INTEL = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"
+# Without these, JAX and TensorFlow take most of a GPU's memory when they start.
+FRUGAL = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
 def variable() -> str:
@@ -34,11 +36,18 @@ def require(count: int, who: str) -> list[str]:
     return devices
 
 
+def share_memory() -> None:
+    """The trainers of this process will not be alone on their GPUs."""
+    for name, value in FRUGAL.items():
+        os.environ.setdefault(name, value)
+
+
 def environ(devices: list[str]) -> dict[str, str]:
     """What makes a process see `devices` and no others."""
     if not devices:
         return {NVIDIA: ""}
-    variables = {(name := variable()): ",".join(devices)}
+    variables = {name: os.environ[name] for name in FRUGAL if name in os.environ}  # for containers
+    variables[name := variable()] = ",".join(devices)
     if name != NVIDIA:  # and not that too: AMD's HIP would apply it to what is left
         return variables
     if index := index_of(devices[0]):

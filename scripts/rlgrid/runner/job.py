@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.files import explain, write_text
+from rlgrid.files import explain, read_json, write_text
 from rlgrid.runner.allocation import Request
+from rlgrid.runner.pack import Pack, Relay
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runner.together import LetGo, train_together
 from rlgrid.runs.checkups import CheckupFolder
@@ -15,6 +16,7 @@ from rlgrid.runs.evaluations import EvaluationFolder, folder_of_job
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.lock import Lock
+from rlgrid.runs.packs import PackFolder, mark
 from rlgrid.runs.requests import stop_requests
 
 
@@ -22,6 +24,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m rlgrid.runner")
     parser.add_argument("id", help="the job's folder, below results/runs or results/evaluations")
     parser.add_argument("--mate", action="append", default=[], help="a run in the same process")
+    parser.add_argument("--pack", help="in place of the one job, all that this pack lists")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--gpus", type=int, default=0)
     parser.add_argument(
@@ -31,9 +34,23 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    options, stop = build_parser().parse_args(argv), Stop()
+    if (options := build_parser().parse_args(argv)).pack:
+        return _run_pack(PackFolder(Path.cwd(), options.pack), request_of(options))
+    stop = Stop()
     stop.has_own_job = not options.runs_per_gpu
     return run_job([options.id, *options.mate], request_of(options), stop)
+
+
+def _run_pack(folder: PackFolder, request: Request) -> int:
+    def work(ids: list[str], stop: Stop, let_go: LetGo) -> int:
+        stop.requested = lambda: all(mark("off", id) in folder.board for id in ids)
+        return run_job(ids, request, stop, let_go)
+
+    stop, plan = Relay(), read_json(folder.settings)
+    try:
+        return Pack(plan["units"], plan["lanes"], folder.board, work, stop).work_through()
+    except OSError:  # it has said why
+        return 1
 
 
 def request_of(options: argparse.Namespace) -> Request:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 
 from rlgrid.runner.stopping import Stop
@@ -22,7 +23,7 @@ class Claim:
 def claim(
     kind: str, devices: list[str], count: int, slots_each: int, stop: Stop
 ) -> Iterator[Claim]:
-    """A slot on each of the `count` least loaded devices, waiting for them if need be."""
+    """One part in `slots_each` of the `count` least loaded devices, waiting for it if need be."""
     claimed = stop.wait_for(lambda: _try_claim(kind, devices, count, slots_each), 0.25)
     try:
         yield claimed
@@ -37,21 +38,25 @@ def _try_claim(kind: str, devices: list[str], count: int, slots_each: int) -> Cl
     folder.mkdir(mode=0o700, exist_ok=True)
     with (folder / "turn").open("ab") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
-        free = {
-            device: [path for path in _slots(folder, device, slots_each) if _is_free(path)]
-            for device in devices
-        }
-        chosen = sorted(devices, key=lambda device: -len(free[device]))[:count]
-        if not all(free[device] for device in chosen):
+        places = {device: folder / folder_name(device) for device in devices}
+        loads = {device: _load(place) for device, place in places.items()}
+        chosen = sorted(devices, key=loads.__getitem__)[:count]
+        if any(loads[device] + Fraction(1, slots_each) > 1 for device in chosen):
             return None
-        locks = [os.open(free[device][0], os.O_WRONLY) for device in chosen]
+        locks = [os.open(_free_slot(places[device], slots_each), os.O_WRONLY) for device in chosen]
         for lock in locks:
             fcntl.flock(lock, fcntl.LOCK_EX)
         return Claim(chosen, locks)
 
 
-def _slots(folder: Path, device: str, count: int) -> list[Path]:
-    return [folder / f"{folder_name(device)}.{number}" for number in range(count)]
+def _load(device: Path) -> Fraction:
+    taken = (slot for slot in device.glob("*-of-*") if not _is_free(slot))
+    return sum((Fraction(1, int(slot.name.rpartition("-")[2])) for slot in taken), Fraction())
+
+
+def _free_slot(device: Path, count: int) -> Path:
+    device.mkdir(exist_ok=True)
+    return next(filter(_is_free, (device / f"{number}-of-{count}" for number in range(count))))
 
 
 def _is_free(slot: Path) -> bool:

@@ -19,6 +19,10 @@ class Resources(Section):
     """The time limit of one Slurm or Batch job, such as 4h."""
     gpus: Whole | None = None
     """GPUs per node."""
+    runs_per_gpu: Count | None = None
+    """How many runs share a GPU, side by side. `threads` and `mem` are those of each."""
+    runs_per_job: Count | None = None
+    """How many runs one Slurm or Batch job works through, at most."""
     nodes: Count | None = None
     partition: Word | None = None
     account: Word | None = None

@@ -7,9 +7,8 @@ import re
 import shlex
 import time
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from snakemake_executor_plugin_aws_batch import Executor
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
@@ -19,15 +18,19 @@ from rlgrid.backends import patches
 from rlgrid.backends.base import Backend
 from rlgrid.backends.batch import queue, reasons, sources
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
+from rlgrid.backends.batch.board import S3Board
 from rlgrid.backends.batch.copies import BACKEND, Copies
+from rlgrid.backends.batch.mirror import Mirror
 from rlgrid.backends.batch.ownership import become_owner, is_ours
+from rlgrid.backends.packing import Pack
 from rlgrid.backends.patches import overrides
-from rlgrid.backends.queues import Unreachable
+from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.files import fingerprint
 from rlgrid.runner.provenance import CODE_VERSION
 from rlgrid.runs.commits import code_version
 from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
 from rlgrid.study import DEFAULT_FILE
 
@@ -35,6 +38,11 @@ PLACEHOLDER = "FILL-IN"
 DEFAULT_MINUTES, DEFAULT_MIB = 24 * 60, 2048
 UPLOAD_SECONDS = 300  # for the last push, after the trainer has been stopped
 DEFINITIONS = "snakejob-def-train-"  # users' IAM policies allow this name, also for evaluations
+
+
+class Order(NamedTuple):
+    mirror: Mirror
+    needs: list[str]  # the copy of each folder that it reads
 
 
 class BatchExecutor(FollowingExecutor, Executor):
@@ -52,49 +60,68 @@ class BatchExecutor(FollowingExecutor, Executor):
         self._upload_snapshot = cache(sources.upload_snapshot)
         self.definitions: dict[JobFolder, str] = {}
 
-    def submit(self, job: Any, folder: JobFolder) -> None:
-        resources = dict(job.resources.items())
-        recipe = self._recipe(folder, resources)
+    def submit(self, pack: Pack) -> str | None:
+        orders = self._hand_over(pack)
+        if not orders:
+            return None
         with reaching_aws():
-            self.copies.take_finished(folder, recipe)
-            if folder.goal.exists():
+            options = self._options(pack, orders)
+            request = self._request(pack, options)
+            sent = {"queue": request["jobQueue"], "name": request["jobName"]}
+            sent["sent"] = str(time.time())
+            self.submitting(pack, lambda folder: self.copies.where(orders[folder].mirror) | sent)
+            # Were boto3 to repeat a call whose answer was lost, it would send a second job.
+            return str(client("batch", self.store.region, tries=1).submit_job(**request)["jobId"])
+
+    def _hand_over(self, pack: Pack) -> dict[JobFolder, Order]:
+        """Uploads the folders that the job reads. It drops those that turn out to need no job."""
+        orders = {}
+        for job in pack.jobs:
+            folder = self.folder(job)
+            try:
+                with reaching_aws():
+                    self.copies.take_finished(folder, recipe := self._recipe(folder, pack))
+                    if not folder.goal.exists():
+                        mirror = self.copies.hand_over(folder, recipe)
+                        orders[folder] = Order(mirror, list(map(self.copies.share, folder.needs())))
+                        continue
                 self._amend(folder, ended=True, waits=None)
                 self.report_job_success(SubmittedJobInfo(job))
-                return
-            mirror = self.copies.hand_over(folder, recipe)
-            options = ["--copy", mirror.copy, *self._inputs(folder, resources)]
-            request = self._request(job, folder, resources, options)
-            where = {"queue": request["jobQueue"], "name": request["jobName"]}
-            self.submitting(folder, self.copies.where(mirror) | where | {"sent": str(time.time())})
-            # Were boto3 to repeat a call whose answer was lost, it would send a second job.
-            submitted = client("batch", self.store.region, tries=1).submit_job(**request)
-        self.report_job_submission(SubmittedJobInfo(job, submitted["jobId"]))
+            except (Unreachable, Refused):
+                raise
+            except (UserError, OSError) as error:
+                self._fail(job, str(error), "failed")
+            pack.drop(job)
+        return orders
 
-    def _recipe(self, folder: JobFolder, resources: dict[str, Any]) -> str:
+    def _recipe(self, folder: JobFolder, pack: Pack) -> str:
         parents = [[attempt.token for attempt in f.read_attempts()] for f in folder.needs()]
-        image = resources.get("aws_job_definition") or self.image
+        image = pack.lead.resources.get("aws_job_definition") or self.image
         return fingerprint(folder.snapshot, self.shipment.data, image, parents)[:16]
 
-    def _inputs(self, folder: JobFolder, resources: dict[str, Any]) -> list[str]:
-        """Uploads what the job reads, and returns the options that name it."""
+    def _options(self, pack: Pack, orders: dict[JobFolder, Order]) -> list[str]:
+        """Uploads the code and data, and returns the options that name all that the job reads."""
         options = []
-        for needed in folder.needs():
-            options += ["--needs", self.copies.share(needed)]
         if archive := self.shipment.upload(self.store):
             options += ["--sources", archive]
-        if snapshot := folder.snapshot:
-            options += ["--snapshot", self._upload_snapshot(self.store, folder.root, snapshot)]
-        if secret := resources.get("aws_secret"):
+        for snapshot in sorted({snapshot for folder in orders if (snapshot := folder.snapshot)}):
+            uploaded = self._upload_snapshot(self.store, self.shipment.root, snapshot)
+            options += ["--snapshot", uploaded]
+        if secret := pack.resources.get("aws_secret"):
             options += ["--secret", secret]
+        copies = {folder.id: [order.mirror.copy, *order.needs] for folder, order in orders.items()}
+        if pack.is_single:
+            ((copy, *needs),) = copies.values()
+            return [*options, "--copy", copy, *(f"--needs={name}" for name in needs)]
+        S3Board(self.store, pack.name).write_plan(pack.plan() | {"copies": copies})
         return options
 
-    def _request(
-        self, job: Any, folder: JobFolder, resources: dict[str, Any], options: list[str]
-    ) -> dict[str, Any]:
+    def _request(self, pack: Pack, options: list[str]) -> dict[str, Any]:
+        resources, folders = pack.resources, list(map(self.folder, pack.jobs))
         seconds = 60 * resources.get("runtime", DEFAULT_MINUTES)
-        timeout = seconds + math.ceil(folder.stop_timeout) + UPLOAD_SECONDS
-        command = f"{self.format_job_exec(job)} {shlex.join(options)} --stop-after {seconds}"
-        memory = int(resources.get("mem_mb") or DEFAULT_MIB)
+        timeout = seconds + math.ceil(self.stop_timeout(pack)) + UPLOAD_SECONDS
+        command = f"{self.command(pack)} {shlex.join(options)} --stop-after {seconds}"
+        memory = int(resources.get("mem_mb") or DEFAULT_MIB * pack.lanes)
         asked = {"VCPU": int(resources["_cores"]), "MEMORY": memory, "GPU": int(resources["gpu"])}
         container = {
             "command": ["/bin/bash", "-c", command],
@@ -102,16 +129,17 @@ class BatchExecutor(FollowingExecutor, Executor):
             "environment": [{"name": CODE_VERSION, "value": json.dumps(self.copies.commit)}],
             "resourceRequirements": [{"type": k, "value": str(n)} for k, n in asked.items() if n],
         }
-        token = os.urandom(8).hex()
+        token, name = os.urandom(8).hex(), folders[0].id if pack.is_single else pack.name
         request = {
-            "jobName": re.sub(r"[^\w-]", "_", f"rlgrid-{folder.id}")[:110] + f"-{token}",
+            "jobName": re.sub(r"[^\w-]", "_", f"rlgrid-{name}")[:110] + f"-{token}",
             "jobQueue": self.settings.job_queue,
             "timeout": {"attemptDurationSeconds": timeout},
         }
         if named := resources.get("aws_job_definition"):
             once = {"retryStrategy": {"attempts": 1}}  # retries are the driver's
             return request | once | {"jobDefinition": named, "containerOverrides": container}
-        self._deregister(folder)  # that of a submission that failed
+        for folder in folders:
+            self._deregister(folder)  # that of a submission that failed
         container |= {"image": self.image, "jobRoleArn": self.settings.job_role}
         # Docker's 64 MB would kill torch's workers. Only the pages in use count as memory.
         container |= {"linuxParameters": {"sharedMemorySize": memory}}
@@ -122,11 +150,11 @@ class BatchExecutor(FollowingExecutor, Executor):
             platformCapabilities=["EC2"],
             tags=self.settings.tags if isinstance(self.settings.tags, dict) else {},
         )
-        self.definitions[folder] = registered["jobDefinitionArn"]
-        return request | {"jobDefinition": self.definitions[folder]}
+        self.definitions |= dict.fromkeys(folders, registered["jobDefinitionArn"])
+        return request | {"jobDefinition": registered["jobDefinitionArn"]}
 
     @overrides
-    def _already_sent(self, folder: JobFolder) -> str | None:
+    def _open_record(self, folder: JobFolder) -> Job | None:
         record = self._record(folder)
         if not is_ours(record, self.copies.owner):
             if not record.ended and record.backend == self.backend:
@@ -134,7 +162,7 @@ class BatchExecutor(FollowingExecutor, Executor):
             return None
         if not record.ended and "owner" not in record.where:  # or a copy could adopt it too
             self._amend(folder, where=record.where | {"owner": self.copies.owner})
-        return super()._already_sent(folder)
+        return super()._open_record(folder)
 
     @overrides
     def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
@@ -145,7 +173,7 @@ class BatchExecutor(FollowingExecutor, Executor):
             return
         self.logger.warning(f"{cause}. It is sent again, and uses no retry.")
         del self._open[folder]
-        self._submissions.add(info.job)
+        self._send_again(folder, info)
 
     @overrides
     def _fail(self, job: Any, *why: Any) -> None:
@@ -154,13 +182,13 @@ class BatchExecutor(FollowingExecutor, Executor):
 
     @overrides
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        ids = {self.folder(info.job): info.external_jobid for info in active_jobs}
-        queue.cancel({folder: replace(self._record(folder), id=id) for folder, id in ids.items()})
-        for folder in ids:
+        queue.cancel(jobs := self.records_of(active_jobs))
+        for folder in jobs:
             self._deregister(folder)
 
     def _deregister(self, folder: JobFolder) -> None:
-        if definition := self.definitions.pop(folder, None):
+        definition = self.definitions.pop(folder, None)
+        if definition and definition not in list(self.definitions.values()):  # a pack's is shared
             queue.deregister(self.store.region, definition)
 
 
@@ -173,6 +201,7 @@ class Batch(Backend):
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
         workflow, settings = self.execution.workflow, self.execution.settings
         _check_profile(workflow, settings)
+        self.resources.check_packing()
         for run in to_train:
             if run.nodes > 1:
                 raise UserError(f"{run} asks for {run.nodes} nodes, but a Batch job has one.")

@@ -2,27 +2,37 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from rlgrid.backends.batch import reasons
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
+from rlgrid.backends.batch.board import S3Board
 from rlgrid.backends.batch.mirror import Mirror
 from rlgrid.backends.batch.ownership import is_ours, owner, resets
 from rlgrid.backends.queues import JobState, Refused, Unreachable
+from rlgrid.backends.seats import Seats
 from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
 
 MOST_IDS_PER_CALL = 100
 UNLISTED_SECONDS = 300  # for so long after its submission, DescribeJobs may lack a job
+SEATS = Seats(lambda _, job, pack: S3Board(_store(job), pack))
 
 
 def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
+    return SEATS.look(_ours(jobs), _whole_jobs(jobs))
+
+
+def _whole_jobs(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
     ours = _ours(jobs)
     with reaching_aws(final=Unreachable):
-        ids = {folder: job.id or _find(job) for folder, job in ours.items()}
+        nameless = {job.where.get("name"): job for job in ours.values() if not job.id}
+        by_name = {name: _find(job) for name, job in nameless.items()}
+        ids = {folder: job.id or by_name[job.where.get("name")] for folder, job in ours.items()}
         regions = {id: ours[folder].where["region"] for folder, id in ids.items() if id}
         found = _describe(regions)
         found |= _describe({id: region for id, region in regions.items() if id not in found})
@@ -54,19 +64,27 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
 
 def stop(jobs: Mapping[JobFolder, Job]) -> None:
     """A running job is asked through S3: once terminated, it would have only 30 s to save."""
+    seen = _whole_jobs(jobs)
+    live = {f: replace(job, id=seen[f].id) for f, job in jobs.items() if seen[f].state != "ended"}
     with reaching_aws(final=Unreachable):
-        for folder, seen in look(jobs).items():
-            if seen.id and seen.state == "queued":
-                _terminate(seen.id, jobs[folder], "rlgrid stop")
-            elif seen.id and seen.state == "running":
-                _mirror(folder, jobs[folder]).ask_to_stop(seen.id)
+        shared = SEATS.needed_by_others(live)
+        waiting = {f for f in live if seen[f].state == "queued" and f not in shared}
+        _terminate((live[folder] for folder in waiting), "rlgrid stop")
+        _ask_to_stop({folder: job for folder, job in live.items() if folder not in waiting})
 
 
 def cancel(jobs: Mapping[JobFolder, Job]) -> None:
+    ours = _ours(jobs)
     with reaching_aws(final=Unreachable):
-        for job in _ours(jobs).values():
-            if job.id:
-                _terminate(job.id, job, "called off by rlgrid")
+        _ask_to_stop(shared := SEATS.needed_by_others(ours))
+        _terminate((job for f, job in ours.items() if f not in shared), "called off by rlgrid")
+
+
+def _ask_to_stop(jobs: Mapping[JobFolder, Job]) -> None:
+    SEATS.call_off(jobs)
+    for folder, seen in look(jobs).items():
+        if seen.id and seen.state == "running":
+            _mirror(folder, jobs[folder]).ask_to_stop(seen.id)
 
 
 def forget(folder: JobFolder, job: Job) -> None:
@@ -90,11 +108,16 @@ def _ours(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, Job]:
 
 
 def _mirror(folder: JobFolder, job: Job) -> Mirror:
-    return Mirror(Store(job.where["url"], job.where["region"]), folder, job.where.get("copy", ""))
+    return Mirror(_store(job), folder, job.where.get("copy", ""))
 
 
-def _terminate(id: str, job: Job, reason: str) -> None:
-    client("batch", job.where["region"]).terminate_job(jobId=id, reason=reason)
+def _store(job: Job) -> Store:
+    return Store(job.where["url"], job.where["region"])
+
+
+def _terminate(jobs: Iterable[Job], reason: str) -> None:
+    for id, region in {job.id: job.where["region"] for job in jobs if job.id}.items():
+        client("batch", region).terminate_job(jobId=id, reason=reason)
 
 
 def _find(job: Job) -> str | None:

@@ -15,14 +15,17 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
+from rlgrid.backends.packing import Pack, lanes_for
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
+from rlgrid.backends.resources import PACKING
 from rlgrid.backends.slurm import queue, reasons
 from rlgrid.backends.stage import RUNNER_RULES
-from rlgrid.backends.submissions import request_of
+from rlgrid.files import write_json
 from rlgrid.runner.gpus import AMD, INTEL, NVIDIA
 from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.packs import PackFolder
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
 
@@ -44,28 +47,44 @@ class SlurmExecutor(FollowingExecutor, Executor):
         patches.leave_partition_to_sbatch(self)
         self._accepted: set[str] = set()  # requests
 
-    def submit(self, job: Any, folder: JobFolder) -> None:
+    def submit(self, pack: Pack) -> str:
+        job, folder = pack.lead, self._prepare_folder(pack)
         patches.change(self, run_uuid=folder.id)  # the plugin's job name, which squeue shows
-        self._command, self._refusal = super().format_job_exec(job), ""
+        self._command, self._refusal, self._job_id = self.command(pack), "", ""
         self._flags = [f"--output={queue.job_log(folder, '%j').relative_to(folder.root)}"]
         self._flags.append("--open-mode=append")
         resources = asked = dict(job.resources.items())
         if job.name in RUNNER_RULES:
-            resources, flags = sbatch_request(asked, folder.stop_timeout)
+            resources, flags = sbatch_request(pack.resources, self.stop_timeout(pack))
             self._flags += flags
-        folder.logs.mkdir(parents=True, exist_ok=True)
-        self.submitting(folder, {})
+        self.submitting(pack, where=lambda _: {})
         patches.set_resources(job, resources)
         try:
             self.run_job(job)
         finally:
             patches.set_resources(job, asked)
         if answer := re.search(r"message was '(.*)'\.\s+sbatch call:", self._refusal, re.DOTALL):
-            words, final = reasons.refusal(answer[1], request_of(job) in self._accepted)
+            words, final = reasons.refusal(answer[1], pack.request in self._accepted)
             raise Refused(words) if final else Unreachable(words)
         if self._refusal:
             raise UserError(self._refusal)
-        self._accepted.add(request_of(job))
+        self._accepted.add(pack.request)
+        return self._job_id
+
+    def _prepare_folder(self, pack: Pack) -> JobFolder:
+        """The one after which the job is named, and in which it logs."""
+        folder = self.folder(pack.lead)
+        if not pack.is_single:
+            folder = PackFolder(folder.root, pack.name)
+            write_json(folder.settings, pack.plan())
+            folder.write_job(Job(self.backend))  # so that `rlgrid gc` asks whether it lives
+        folder.logs.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    @overrides
+    def report_job_submission(self, job_info: Any, register_job: bool = True) -> None:
+        """The plugin's way to answer."""
+        self._job_id = job_info.external_jobid
 
     @overrides
     def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
@@ -93,7 +112,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
     @overrides
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
         if active_jobs:
-            queue.cancel({self.folder(i.job): Job("slurm", i.external_jobid) for i in active_jobs})
+            queue.cancel(self.records_of(active_jobs))
 
     @overrides
     def clean_old_logs(self) -> None:
@@ -132,6 +151,7 @@ class Slurm(Backend):
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
         if not shutil.which("sbatch"):
             raise UserError("This machine has no sbatch. Run the slurm profile on a login node.")
+        self.resources.check_packing()
         settings = self.execution.settings
         defaults = patches.default_resources(self.execution.workflow)
         if settings.array_jobs or {"cluster", "clusters", "slurm_cluster"} & set(defaults):
@@ -151,6 +171,9 @@ class Slurm(Backend):
     def try_requests(self, runs: list[Run]) -> None:
         for run in {repr(run.resources): run for run in runs}.values():
             asked = {key: self.resources.of(run, key) for key in [*FLAGS, "gpus", "gpu_model"]}
+            per_gpu, per_job = (self.resources.of(run, key) for key in PACKING)
+            lanes = lanes_for(per_gpu, per_job, bool(asked["gpus"])) if run.nodes == 1 else 1
+            asked |= {key: asked[key] * lanes for key in ("threads", "mem") if asked[key]}
             flags = [f"--{flag}={asked[key]}" for key, flag in FLAGS.items() if asked[key]]
             if asked["gpus"]:
                 flags.append(f"--gres={_gres(asked['gpus'], asked['gpu_model'])}")

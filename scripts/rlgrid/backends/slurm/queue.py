@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid.backends.queues import JobState, Unreachable
+from rlgrid.backends.seats import Seats
 from rlgrid.backends.slurm import reasons
 from rlgrid.files import last_lines
 from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.packs import PackFolder
 from rlgrid.runs.records import Job, Verdict
 
 ENDINGS: dict[str, tuple[str, Verdict | None]] = {
@@ -29,7 +31,7 @@ ENDINGS: dict[str, tuple[str, Verdict | None]] = {
     "DEADLINE": ("missed its deadline", "failed"),
 }
 ACTIVE = ("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT")
-
+SEATS = Seats(lambda folder, _, pack: PackFolder(folder.root, pack).board)
 
 _real = cache(os.path.realpath)
 
@@ -48,17 +50,28 @@ def job_log(folder: JobFolder, job_id: str) -> Path:
 
 
 def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
+    return SEATS.look(jobs, _whole_jobs(jobs))
+
+
+def _whole_jobs(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
     """An id proves nothing: Slurm uses ids again, and a copied folder has them too."""
     rows: dict[str, list[Row]] = defaultdict(list)
     for row in _squeue():
         rows[row.name].append(row)
-    seen_jobs = {}
-    for folder, job in jobs.items():
+
+    @cache
+    def state(folder: JobFolder, id: str | None) -> JobState:
         own = [row for row in rows[folder.id] if _real(row.directory) == _real(str(folder.root))]
-        # A driver that died while submitting left no id, but the job bears the run's name.
-        found = (row for row in own if (row.id == job.id if job.id else row.state not in ENDINGS))
-        seen_jobs[folder] = _job_state(folder, next(found, Row(job.id, "GONE")))
-    return seen_jobs
+        # A driver that died while submitting left no id, but the job bears the folder's name.
+        # A run may have had earlier jobs, whereas a pack has one.
+        latest = (row for row in own if isinstance(folder, PackFolder) or row.state not in ENDINGS)
+        found = (row for row in own if row.id == id) if id else latest
+        return _job_state(folder, next(found, Row(id, "GONE")))
+
+    return {
+        folder: state(PackFolder(folder.root, job.seat["pack"]) if job.seat else folder, job.id)
+        for folder, job in jobs.items()
+    }
 
 
 def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
@@ -68,12 +81,15 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
 
 def stop(jobs: Mapping[JobFolder, Job]) -> None:
     """A running job finds the request itself, and so has `stop_timeout` rather than KillWait."""
+    SEATS.call_off(jobs)
     cancel(jobs, "--state=PENDING")
 
 
 def cancel(jobs: Mapping[JobFolder, Job], *filters: str) -> None:
-    if live := [seen.id for seen in look(jobs).values() if seen.id and seen.state != "ended"]:
-        _ask(["scancel", "--quiet", *filters, *live])
+    SEATS.call_off(shared := SEATS.needed_by_others(jobs))
+    own = _whole_jobs({folder: job for folder, job in jobs.items() if folder not in shared})
+    if live := {seen.id for seen in own.values() if seen.id and seen.state != "ended"}:
+        _ask(["scancel", "--quiet", *filters, *sorted(live)])
 
 
 def forget(folder: JobFolder, job: Job) -> None:
