@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import TOY
+from harness import TOY, wait_until
 from rlgrid.driver import portions
 from rlgrid.driver.plan import Plan
 from rlgrid.runs.folder import RunFolder
@@ -75,6 +75,23 @@ def test_a_call_that_carries_on_gives_the_first_calls_code_to_runs_without_a_fol
     study.snakemake("--rerun-incomplete", "--cores", "2")
     assert study.scores() == [10, 11, 12, 13, 14]
     assert hooks(study) == ["start", "start", "success"]
+
+
+@pytest.mark.slow
+def test_packs_of_every_portion_are_adopted_from_a_dead_driver(study, slurm):
+    study.write(seeds=8, resources={"runs_per_job": 2}, **GATED)
+    arguments = "--profile", "profiles/slurm", "--jobs", "3"
+    driver = study.start(*arguments)
+    study.wait_for_step(1, runs=3)
+    wait_until(lambda: sum(bool(run["job"]) for run in study.status()) >= 5)
+    driver.kill_tree()
+
+    driver = study.start(*arguments)
+    wait_until(lambda: "Training 8 on Slurm." in driver.output)
+    study.open_gate()
+    driver.finish()
+    assert sorted(started(study)) == [f"A/m/{seed}" for seed in range(8)]
+    assert len(slurm.jobs(study)) < 8
 
 
 def test_a_dry_run_and_until_have_every_run(study):
