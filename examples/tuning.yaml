@@ -10,8 +10,7 @@ params: {eval_every: 1200, eval_episodes: 5, eval_deterministic: false}
 
 models:
   defaults: {algo: ppo}
-  tuned:
-    algo: ppo
+  ppo:
     tags: tuned
     params: {n_envs: 4}
     tune:

@@ -24,7 +24,9 @@ def test_the_tutorial_ends_with_a_tuned_and_published_model(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
     results = tmp_path / "climbing/results"
-    assert "tuned is ahead of plain" in (results / "reports/tuned/index.html").read_text()
+    assert "searched is ahead of plain" in (results / "reports/tuned/index.html").read_text()
     with (results / "reports/tuned/runs.csv").open() as file:
         assert {row["state"] for row in csv.DictReader(file)} == {"finished"}
-    assert (results / "publish/tuned/tuned-tuned-CartPole-v1/policy.npy").exists()
+    repository = results / "publish/tuned/tuned-searched-CartPole-v1"
+    assert (repository / "policy.npy").exists()
+    assert "with a budget of 6 full runs" in (repository / "README.md").read_text()

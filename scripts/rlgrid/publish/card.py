@@ -28,6 +28,7 @@ from rlgrid.runs.status import Status
 from rlgrid.sharing.privacy import Privacy
 from rlgrid.study import DEFAULT_FILE, Study
 from rlgrid.study.trainers import BUILT_IN_TRAINERS
+from rlgrid.study.tunings import Tuning
 
 TASK = "reinforcement-learning"
 
@@ -184,6 +185,11 @@ class Card:
         given = {key: value for key, value in values.items() if value not in (None, {})}
         yaml.dump(self.privacy.shown(given), stream)
         return stream.getvalue()
+
+    @property
+    def tuning(self) -> Tuning | None:
+        own = (t for t in self.study.tunings if t.model == self.run.model)
+        return next((tuning for tuning in own if self.run.env in tuning.envs), None)
 
     @property
     def seeds_differ(self) -> bool:
