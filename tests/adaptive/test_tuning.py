@@ -206,3 +206,23 @@ def test_seeds_are_added_until_it_is_decided_and_the_loser_gets_no_more(study):
     assert len(study.events("start")) == seeds.total()
     assert len((study.root / "listed.txt").read_text().split()) == seeds.total()
     assert "Nothing to train" in study.snakemake()
+
+
+def test_a_round_of_seeds_is_not_decided_on_a_stale_evaluation(study):
+    judge = study.root / "judge.py"
+    judge.write_text(
+        "import json, sys\n"
+        "algo, seed, _, output = sys.argv[1:]\n"
+        "score = int(seed) / 100 + 10 * (algo == 'a')\n"
+        "json.dump({'returns': [score]}, open(output, 'w'))\n"
+    )
+    trainer = hill.HILL | {"files": "metrics.jsonl"}
+    trainer["evaluate"] = "python -S {root}/judge.py {algo} {seed} {episodes} {output}"
+    ranking = {"evaluations": {"judged": {"episodes": 1}}, "report": {"rank_by": "judged"}}
+    settings = {"models": ["a", "b"], "seeds": {"min": 4, "max": 5}, "steps": 2, **ranking}
+    hill.write(study, trainer=trainer, **settings)
+    study.snakemake()
+    assert len(study.table()) == 8
+    judge.write_text(judge.read_text().replace("10 *", "0.001 *"))
+    assert "undecided" in study.snakemake()
+    assert len(study.table()) == 10

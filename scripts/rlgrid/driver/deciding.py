@@ -38,7 +38,8 @@ class Deciding(Stage):
     def is_open(self) -> bool:
         """Whether this call has runs to decide on."""
         plan = self._plan
-        return plan.trains and not plan.has_trained and not plan.study.is_settled
+        is_settled = plan.study.is_settled and not self._evaluations.withdrawn
+        return plan.trains and not plan.has_trained and not is_settled
 
     # What the rules ask.
 

@@ -47,6 +47,7 @@ class Evaluations:
         self.plan, self.today = plan, today
         self.plays = True  # whether the call makes any
         self.forced = False
+        self.withdrawn: set[str] = set()  # stale scores, on which no round of seeds may be decided
         self._surveyed: list[Status] | None = None
         self._latest: list[Progress] = []
 
@@ -110,6 +111,13 @@ class Evaluations:
                 remove_tree(earlier)
         for id, entry in self.wanted.items():
             if id not in self.to_do and entry.found.folder != entry.folder:  # the code is back
+                entry.folder.write(entry.order())
+                self.note_change()
+        for id, entry in self.to_do.items() if self.plan.study.seeding else ():
+            is_stale = entry.found.outcome.score is not None and id not in self.withdrawn
+            if is_stale and self.plan.study.rank_by in entry.names:
+                self.withdrawn.add(id)
+                entry.folder.result_json.unlink(missing_ok=True)
                 entry.folder.write(entry.order())
                 self.note_change()
 

@@ -15,7 +15,7 @@ FIRST = 1000  # runs; a study with no more than twice as many goes in whole
 
 def put_off(plan: Plan) -> None:
     """All but the first portion."""
-    if len(plan.to_train) <= 2 * FIRST or not plan.study.is_settled:
+    if len(plan.to_train) <= 2 * FIRST or not plan.study.is_settled or plan.study.seeding:
         return
     ahead, kinds = 0, set()
     for mates in _by_process(sorted(plan.to_train, key=lambda s: -plan.rank(s.run.id))):

@@ -140,7 +140,10 @@ class Training(Stage):
         if not self._plan.will_train(run := job_id(job)):
             return super().failed(job, retries_left)
         attempts_before = len(self._status(run).attempts)
+        was_overruled = self._reclaim(self._plan.by_id[run])
         status = self._ended(run)
+        if was_overruled:
+            return "never" if status.is_done else "free"
         if self._steering:
             self._steering.hear_stops()
         if run in self.stopped | self._ending:
@@ -194,6 +197,17 @@ class Training(Stage):
             self._rewarded.add(latest.token)
             return "free"
         return "counted"
+
+    def _reclaim(self, trial: Status) -> bool:
+        """Whether another study, which shares the trial, has had it held at another step."""
+        run, folder = trial.run, trial.folder
+        with suppress(UserError, OSError):
+            if run.hold and folder.goal != folder.held(run.hold):
+                folder.write_run(run)
+                if trials.points_to_hold(run, folder, folder.read_attempts()):
+                    folder.held(run.hold).touch()
+                return True
+        return False
 
     def _judge_trial(self, status: Status, tried: bool, retry: Retry) -> Retry:
         """Only its own failures make it lose, however many `--retries` allows."""
