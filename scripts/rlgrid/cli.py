@@ -1,8 +1,6 @@
 """The `rlgrid` command: everything that is not training."""
 
 import argparse
-import atexit
-import gc
 import json
 import os
 import sys
@@ -17,6 +15,7 @@ from rlgrid.adaptive.unfolding import standing
 from rlgrid.backends.queues import survey
 from rlgrid.files import explain
 from rlgrid.reset import reset
+from rlgrid.runs.lasting import lasting
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.selection import select_all, select_one
@@ -29,8 +28,6 @@ RUN_HELP = "a run's folder, its hash, or ENV/MODEL/SEED or a part of that"
 
 
 def main() -> int:
-    gc.set_threshold(50_000)  # or the collector walks a large study's objects over and over
-    atexit.register(gc.freeze)
     options = build_parser().parse_args()
     try:
         options.command(options)
@@ -131,16 +128,19 @@ def _status(options: argparse.Namespace) -> None:
     study = _study(options)
     runs, scales = study.all_runs, study.scale
     if options.json:
-        print(json.dumps([_as_json(status, study) for status in _survey(runs)], indent=1))
+        with lasting():
+            print(json.dumps([_as_json(status, study) for status in _survey(runs)], indent=1))
     elif options.watch and console.is_terminal:
         with Live(console=console, auto_refresh=False) as screen:
             live.redraw(screen, lambda: live.screenful(_survey(runs), scales), threading.Event())
     else:
-        statuses = _survey(runs)
+        with lasting():
+            statuses = _survey(runs)
+            played = evaluations.survey(study, statuses)
         console.print(tables.overview(statuses, scales, options.all), soft_wrap=False, crop=False)
         for line in decisions.overview(study):
             console.print(line)
-        if played := evaluations.survey(study, statuses):
+        if played:
             console.print(f"\n{tally(played)}")
             if failed := failures(played, None if options.all else tables.MOST_ERRORS):
                 console.print(failed)
@@ -268,6 +268,7 @@ def _runs(options: argparse.Namespace) -> list[Run]:
     return _study(options).all_runs
 
 
+@lasting()
 def _study(options: argparse.Namespace) -> Study:
     return standing(load_study(options.configfile, options.config), Path.cwd())
 

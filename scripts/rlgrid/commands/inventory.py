@@ -23,6 +23,7 @@ from rlgrid.runs.command import PLACEHOLDER
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import DRIVERS, DebugFolder, RunFolder
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder
+from rlgrid.runs.lasting import lasting
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import starting_paths
@@ -44,6 +45,7 @@ IN_RESULTS = re.compile(rf"(?<![\w.-]){RESULTS}/[^\s'\",:;]+")
 class Inventory:
     """Of the study folder, which is the working directory."""
 
+    @lasting()
     def __init__(self, ignored: Iterable[Path] = ()) -> None:
         self.root = Path.cwd()
         # Listed first: whatever a call makes after the drivers have been asked is not among them.

@@ -28,6 +28,7 @@ from rlgrid.driver.training import Training
 from rlgrid.runner.agent import work_for_chief
 from rlgrid.runner.cluster import tf_cluster
 from rlgrid.runner.conda import conda_spec
+from rlgrid.runs.lasting import lasting
 from rlgrid.runs.run import Run
 from rlgrid.study import DEFAULT_FILE, Study, contract, load_study
 from rlgrid.terminal import console, decisions, live, plain_errors, summary
@@ -47,7 +48,7 @@ class Driver:
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)  # or it walks all that is loaded once more, for half a second
         self.root = Path.cwd()
-        with plain_errors():
+        with plain_errors(), lasting():
             if not workflow.modifier.is_main_snakefile():
                 raise UserError(NO_MODULE)
             calls.repeat_interrupted_call(self.root)

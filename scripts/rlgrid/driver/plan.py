@@ -9,6 +9,7 @@ from rlgrid.backends.queues import survey
 from rlgrid.code.today import Today
 from rlgrid.runs import scoring
 from rlgrid.runs.glance import is_absent
+from rlgrid.runs.lasting import lasting
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE, Status, still_to_train
 from rlgrid.study import Study
@@ -32,7 +33,8 @@ class Plan:
     @cached_property
     def statuses(self) -> list[Status]:
         """As the call found them."""
-        return self.latest()
+        with lasting():
+            return self.latest()
 
     def latest(self) -> list[Status]:
         if self._latest is None:

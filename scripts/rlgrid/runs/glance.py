@@ -19,6 +19,7 @@ from rlgrid.runs.scoring import scoring_settings
 from rlgrid.runs.typed import record
 
 MOST_BYTES = 2**16  # a longer file is cut, and so is no JSON
+_latest: dict[str, Any] = {}
 
 
 class Finished(NamedTuple):
@@ -31,7 +32,10 @@ def finished(run: Run, folder: RunFolder) -> Finished | None:
     path = _path(folder)
     try:
         content = _read(f"{path}/result.json")
-        result = record(Result, stored := _parse(content))
+        stored = _parse(content)
+        _share(stored, "scoring")
+        _share(stored["provenance"], "packages")
+        result = record(Result, stored)
         curve = os.stat(f"{path}/{CURVE}")
         sizes = {CURVE: curve.st_size, "run.json": os.stat(f"{path}/run.json").st_size}
         is_usual = stored["format"] == FORMAT and result.sizes == sizes
@@ -56,6 +60,13 @@ def json_in(path: str) -> Any:
         return _parse(_read(path))
     except ValueError:  # it may be long, or hold a NaN
         return json.loads(Path(path).read_bytes())
+
+
+def _share(values: dict[str, Any], key: str) -> None:
+    """Run after run has the same, and copies would take half of a result's memory."""
+    if values[key] != _latest.get(key):
+        _latest[key] = values[key]
+    values[key] = _latest[key]
 
 
 def _path(folder: RunFolder) -> str:
