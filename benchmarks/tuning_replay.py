@@ -16,7 +16,7 @@ import optuna
 
 from measuring import table as print_table
 from rlgrid.adaptive.search import Look, Seen, score_of, search
-from tuning_tables import SEEDS, Table, noisier, published, synthetic
+from tuning_tables import SEEDS, Table, delayed, noisier, published, synthetic
 
 BUDGETS = [3, 5, 8, 10, 15, 20, 30]
 VARIANTS = 20  # of each random table, so that no figure hangs on where one hill lies
@@ -33,6 +33,11 @@ def tables(path: Path | None) -> Iterator[tuple[str, Callable[[int], Table]]]:
         yield f"{path.stem}, lists", lambda _: real.as_lists()
         yield f"{path.stem}, ranges", lambda _: real
         yield f"{path.stem} with noise, lists", lambda number: noisier(real, number).as_lists()
+        for percent in (20, 35):
+            yield (
+                f"{path.stem} after {percent}% of noise",
+                partial(delayed, real.as_lists(), percent),
+            )
     yield "late bloomers", partial(synthetic, lateness=1)
     yield "heavy noise", partial(synthetic, noise=0.4)
     yield "flat start, crashes", partial(synthetic, flat=0.15, crashes=0.3)

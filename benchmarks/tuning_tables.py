@@ -58,6 +58,14 @@ def noisier(table: Table, number: int) -> Table:
     return replace(table, curves=_with_noise(table.curves, random, by_seed=0.3, by_point=0.3))
 
 
+def delayed(table: Table, percent: int, number: int) -> Table:
+    """The same curves, squeezed in behind a start that is mere noise."""
+    since = np.arange(100) - percent
+    curves = table.curves[..., since.clip(0) * 99 // since[-1]] * (since >= 0)
+    random = np.random.default_rng(number)
+    return replace(table, curves=_with_noise(curves, random, by_seed=0.2, by_point=0.2))
+
+
 def synthetic(
     number: int,
     shape: tuple[int, ...] = (8, 6, 4),

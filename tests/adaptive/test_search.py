@@ -23,7 +23,6 @@ class Toy:
     interval: float = 1  # between logged points, in percents
     noise: float = 0
     crashes: float = 0
-    first: dict | None = None
     seed: int = 0
 
     def see(self, look, params):
@@ -34,7 +33,7 @@ class Toy:
         return Seen(score, min(100, math.ceil(look.percent / self.interval) * self.interval))
 
     def ask(self, budget, seen, drawn):
-        given = self.space, budget, self.envs, self.resumes, seen, drawn, self.first
+        given = self.space, budget, self.envs, self.resumes, seen, drawn
         return search(*given, sampler_seed=self.seed)
 
     def tune(self, budget, seen=None, drawn=None, arriving=list):
@@ -60,7 +59,6 @@ def any_toy(seed):
         interval=chance.choice([1, 1, 5, 25, 100 / 3, 50, 100]),
         noise=0.2,
         crashes=chance.choice([0, 0.1, 0.4]),
-        first=chance.choice([None, {"x": 2}]),
         seed=seed,
     )
 
@@ -114,10 +112,16 @@ def test_coarse_logging_keeps_to_the_budget(interval, budget):
     assert found.cost == pytest.approx(toy.spent(seen))
 
 
+@pytest.mark.parametrize("interval", [5.5, 6, 11, 12])
+@pytest.mark.parametrize("budget", [1, 4, 13])
+def test_a_first_look_that_is_only_just_late_foretells_later_ones(interval, budget):
+    assert 0.6 * budget <= Toy(interval=interval).tune(budget)[0].cost <= budget
+
+
 def test_a_small_overshoot_changes_nothing():
     class Late(Toy):
         def see(self, look, params):
-            return super().see(look, params)._replace(percent=min(100, look.percent + 1.5))
+            return super().see(look, params)._replace(percent=min(100, look.percent + 0.3))
 
     assert Late().tune(10)[0] == Toy().tune(10)[0]
 
@@ -166,14 +170,41 @@ def test_no_scale_of_an_env_changes_the_search():
     assert Stretched(envs=3, noise=0.2).tune(15)[0] == Toy(envs=3, noise=0.2).tune(15)[0]
 
 
-def test_a_straggler_leaves_others_work_to_do():
+def test_a_slow_full_run_holds_up_only_the_extra_seeds():
     toy = Toy()
     found, seen = toy.tune(30)
-    slow = next(look for look in found.looks if look.percent == 30 and look.trial > 20)
-    index = found.looks.index(slow)
-    before = {look: seen[look] for look in found.looks[:index]}
-    later = {look: answer for look, answer in seen.items() if look != slow}
-    assert len(toy.ask(30, later, {}).looks) >= len(before) + 10
+    first_seeds = {look for look in seen if look.seed == 0}
+    for slow in (look for look in first_seeds if look.percent == 100):
+        others = {look: answer for look, answer in seen.items() if look != slow}
+        assert first_seeds <= set(toy.ask(30, others, dict(enumerate(found.params))).looks)
+
+
+def test_a_slow_first_look_leaves_the_rest_of_its_wave_to_run():
+    toy = Toy()
+    _, seen = toy.tune(30)
+    del seen[Look(20, 0, 0, 10)]
+    assert Look(35, 0, 0, 10) in toy.ask(30, seen, {}).looks
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_with_slots_enough_thirty_runs_take_as_long_as_three(resumes):
+    toy, seen, ends, now = Toy(resumes=resumes), {}, {}, 0
+    while not (found := toy.ask(30, seen, {})).done:
+        trained = {look[:3]: look.percent for look in sorted(seen) if resumes}
+        for look in found.looks:
+            ends.setdefault(look, now + look.percent - trained.get(look[:3], 0))
+        now = min(end for look, end in ends.items() if look not in seen)
+        seen |= {k: toy.see(k, found.params[k.trial]) for k, end in ends.items() if end == now}
+    assert now <= 10 + 300  # the first look finds out how often the trainer logs
+
+
+def test_a_start_that_tells_nothing_still_leaves_a_good_winner():
+    class Flat(Toy):
+        def see(self, look, params):
+            return Toy.see(replace(self, noise=100 * (look.percent < 40)), look, params)
+
+    searches = [Flat(seed=seed).tune(15)[0] for seed in range(20)]
+    assert fmean(abs(found.params[found.ranking[0]]["x"] - 0.7) for found in searches) < 0.035
 
 
 def test_a_small_space_is_tried_in_full_and_the_rest_goes_to_seeds():
@@ -188,9 +219,9 @@ def test_a_small_space_is_tried_in_full_and_the_rest_goes_to_seeds():
 )
 def test_draws_are_short_distinct_and_inside_their_range(axis):
     ((low, high),) = axis.values()
-    values = [params["x"] for params in Toy({"x": axis}).tune(50)[0].params]
-    assert len(set(values)) == len(values) == 100
-    assert all(low <= value <= high and float(f"{value:.6g}") == value for value in values)
+    values = [params["x"] for params in Toy({"x": axis}).tune(60)[0].params]
+    assert len(set(values)) == len(values) > 100
+    assert all(low <= value <= high and float(f"{value:.7g}") == value for value in values)
 
 
 def test_a_search_whose_trials_all_crash_ends_early_without_a_winner():
@@ -199,10 +230,9 @@ def test_a_search_whose_trials_all_crash_ends_early_without_a_winner():
 
 
 def test_params_that_were_written_down_win_over_new_draws():
-    toy, mine = Toy(first={"x": 0.7}), {"x": 0.123, "rate": 0.01, "net": "a"}
-    assert toy.ask(10, {}, {2: mine}).params[0:3:2] == [{"x": 0.7}, mine]
-    assert toy.ask(10, {}, {0: mine}).params[0] == mine
-    assert toy.tune(10)[0].ranking[0] == 0
+    mine = {"x": 0.7, "rate": 0.01, "net": "a"}
+    found, _ = Toy().tune(10, drawn={2: mine})
+    assert found.params[2] == mine and found.ranking[0] == 2
 
 
 def test_first_draws_and_replays_import_nothing_heavy():

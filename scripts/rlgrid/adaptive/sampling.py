@@ -3,28 +3,24 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from rlgrid.adaptive.space import Cube, Params, identity
+from rlgrid.adaptive.standings import ByPercent
 
 UNGUIDED = 3  # one draw in so many ignores the scores, lest a low hill hold the search
 ATTEMPTS = 20  # at a promising config that no trial has, before any other will do
 
 
-def draws(
-    cube: Cube, earlier: Sequence[Params], by_stage: Sequence[Mapping[int, float]], seed: int
-) -> Iterator[Params]:
-    """Params unlike all before. Ask for no more than the cube has.
-
-    `by_stage` has the standings of earlier trials at each length of training, shortest first.
-    """
+def draws(cube: Cube, earlier: Sequence[Params], known: ByPercent, seed: int) -> Iterator[Params]:
+    """Params unlike all before. Ask for no more than the cube has."""
     # Every batch begins it anew, and so goes on from the first point that is not taken.
     spread = _spread(len(cube.axes), random.Random(seed))
     promising: Iterator[Sequence[float]] = iter(())
-    if any(len(set(standings.values())) > 1 for standings in by_stage):
+    if any(len(set(standings.values())) > 1 for standings in known.values()):
         from rlgrid.adaptive.surrogate import proposals  # numpy is slow to import
 
-        promising = proposals(cube, earlier, by_stage, seed)
+        promising = proposals(cube, earlier, known, seed)
     taken = set(map(identity, earlier))
     for trial in itertools.count(len(earlier)):
         attempts = itertools.islice(promising, ATTEMPTS if trial % UNGUIDED else 0)

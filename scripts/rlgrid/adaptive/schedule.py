@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-PERCENTS = (10, 30, 100)
-# One trial in so many goes on from each of them. By whether the trainer resumes, since either
-# way a cycle must pay for a full run, or none of its trials could win.
-THINNING = {True: (3, 3, 1), False: (4, 2, 1)}
+# The share of all trials that train to each percent, by whether the trainer resumes. Early scores
+# are often mere noise, so few are dropped on them. A look that costs a restart must drop many.
+SHARES = {True: {10: 1, 30: 2 / 3, 50: 1 / 3, 100: 1 / 9}, False: {25: 1, 100: 1 / 6}}
 FINALISTS = {3: 0.15, 5: 0.04}  # by seeds: how many get them, for each run spent on one seed
+WAVE = 4  # cycles whose trials are drawn together
 OVERSHOOT = 2  # percents past a look that are not yet coarse logging
 
 
@@ -32,27 +32,46 @@ class Batch(NamedTuple):
     trials: int
 
 
+def first_look(resumes: bool) -> int:
+    return min(SHARES[resumes])
+
+
 def reached(percent: int, logged_at: float) -> float:
     return min(logged_at, 100) if logged_at > percent + OVERSHOOT else percent
 
 
 def ladder(resumes: bool, first_points: Sequence[float]) -> list[Rung]:
-    """The rungs, for a trainer whose first looks ended at these percents, one for each env."""
-    intervals = [reached(PERCENTS[0], point) for point in first_points]
+    """The rungs, for a trainer whose first looks ended at these percents, one for each env.
+
+    It may log more often than at each multiple of those, so a later look ends there at the latest.
+    """
     rungs: list[Rung] = []
-    below, share = 0, 1.0
-    for percent, thinning in zip(PERCENTS, THINNING[resumes], strict=True):
-        stop = math.ceil(fmean(reached(percent, math.ceil(percent / i) * i) for i in intervals))
+    below = 0
+    for percent, share in SHARES[resumes].items():
+        points = (math.ceil(percent / first) * first for first in first_points)
+        stop = math.ceil(fmean(reached(percent, point) for point in points))
         if stop > 90:
             percent = stop = 100
         if stop > below:
             rungs.append(Rung(percent, stop, range(1), stop - below if resumes else stop, share))
-            below, share = stop, share / thinning
+            below = stop
     runs_per_trial = sum(rung.price * rung.share for rung in rungs) / 100
     for total, finalists in FINALISTS.items():
         seeds = range(rungs[-1].seeds.stop, total)
         rungs.append(Rung(100, 100, seeds, 100 * len(seeds), finalists * runs_per_trial))
     return rungs
+
+
+def waits_for(batch: Batch, earlier: Batch, rungs: Sequence[Rung]) -> bool:
+    """A promotion needs all scores below it. New trials learn from the waves before their own.
+
+    They do without the last cycle of those, which fills the slots meanwhile, and without the runs
+    that went on to the end, of which a slow one would hold up all the rest.
+    """
+    if batch.rung:
+        return earlier.rung < batch.rung
+    is_short = earlier.rung == 0 or rungs[earlier.rung].percent < 100
+    return is_short and earlier.cycle + 1 < batch.cycle // WAVE * WAVE
 
 
 def affordable(rungs: Sequence[Rung], configs: int, opening: int, funds: int) -> list[Batch]:

@@ -14,14 +14,12 @@ from typing import NamedTuple
 
 from rlgrid.adaptive import schedule
 from rlgrid.adaptive.sampling import draws
-from rlgrid.adaptive.schedule import Batch, reached
+from rlgrid.adaptive.schedule import Batch, reached, waits_for
 from rlgrid.adaptive.space import Cube, Params, Space, identity
 from rlgrid.adaptive.standings import ranks, standings
 
-FIRST_LOOK = schedule.PERCENTS[0]
 OPENING = 6  # trials let out together while nothing is known of how often the trainer logs
 HOPELESS = 30  # trials, after which a search ends if all were lost at their first look
-LAG, LAG_OF_FULL_RUNS = 2, 4  # cycles, after which new trials learn from a batch
 LOST = -math.inf
 
 
@@ -63,14 +61,12 @@ def search(
     resumes: bool,
     seen: Mapping[Look, Seen],
     drawn: Mapping[int, Params],
-    first: Params | None = None,
     *,
     sampler_seed: int = 0,
 ) -> Search:
-    """`drawn` has the params of an earlier call, by trial. `first` is entered as trial 0."""
-    given = {0: first, **drawn} if first is not None else drawn
+    """`drawn` has the params of an earlier call, by trial."""
     funds = int(100 * budget + 1e-6)
-    return _Replay(Cube(space), funds, envs, resumes, seen, given, sampler_seed).result()
+    return _Replay(Cube(space), funds, envs, resumes, seen, drawn, sampler_seed).result()
 
 
 def score_of(points: list[tuple[int, float]], steps: int, noisy_episodes: bool) -> float:
@@ -113,8 +109,9 @@ class _Replay:
         self.lost: set[int] = set()
         self.paid: dict[tuple[int, ...], float] = {}
 
+        self.first_look = schedule.first_look(resumes)
         self.opening, let_out, first_points = self._probe()
-        self.rungs = schedule.ladder(resumes, first_points or [FIRST_LOOK])
+        self.rungs = schedule.ladder(resumes, first_points or [self.first_look])
         self.batches = schedule.affordable(self.rungs, cube.size, self.opening, funds)
         if first_points and self.batches and self.batches[0].trials >= let_out:
             self._follow_schedule()
@@ -124,8 +121,8 @@ class _Replay:
 
     def result(self) -> Search:
         keys: dict[int, tuple[int, float]] = {}
-        for stage, known in enumerate(self._standings(self.outcomes)):
-            keys |= {t: (stage, standing) for t, standing in known.items() if t not in self.lost}
+        for percent, known in self._standings(self.outcomes).items():
+            keys |= {t: (percent, standing) for t, standing in known.items() if t not in self.lost}
         merits = dict(zip(keys, ranks(list(keys.values())), strict=True))
         alive = (trial for trial in range(len(self.params)) if trial not in self.lost)
         planned: Counter[int] = Counter()
@@ -153,22 +150,22 @@ class _Replay:
         """
         funds, opening, let_out = float(self.funds), OPENING, 0
         for trial in range(min(HOPELESS, self.cube.size)):
-            if funds >= FIRST_LOOK:
+            if funds >= self.first_look:
                 opening = (trial // OPENING + 1) * OPENING
                 let_out = min(opening, self.cube.size, trial + max(1, int(funds // 100)))
-            answers = [self.seen.get(Look(trial, env, 0, FIRST_LOOK)) for env in self.envs]
+            answers = [self.seen.get(Look(trial, env, 0, self.first_look)) for env in self.envs]
             points = [answer.percent for answer in answers if answer]
             if trial >= let_out or len(points) < len(answers):
                 break
             if all(answer and answer.score is not None for answer in answers):
                 return opening, let_out, points
-            funds -= fmean(reached(FIRST_LOOK, point) for point in points)
+            funds -= fmean(reached(self.first_look, point) for point in points)
         return opening, let_out, []
 
     def _follow_schedule(self) -> None:
         funds = self.funds
         for batch in self.batches:
-            needed = [earlier for earlier in self.outcomes if self._waits_for(batch, earlier.batch)]
+            needed = [known for known in self.outcomes if waits_for(batch, known.batch, self.rungs)]
             self.outcomes.append(outcome := _Outcome(batch))
             price = self.rungs[batch.rung].price
             if all(earlier.complete for earlier in needed):
@@ -179,13 +176,6 @@ class _Replay:
                 self._ask(outcome, self._draw(count, needed) if trials is None else trials)
                 outcome.complete &= count == batch.trials
             funds -= batch.trials * price
-
-    def _waits_for(self, batch: Batch, earlier: Batch) -> bool:
-        if batch.rung:
-            return earlier.rung < batch.rung
-        rung = self.rungs[earlier.rung]
-        lag = LAG_OF_FULL_RUNS if earlier.rung and rung.percent == 100 else LAG
-        return rung.seeds.start == 0 and earlier.cycle <= batch.cycle - lag
 
     def _draw(self, count: int, known: list[_Outcome]) -> range:
         trials = range(len(self.params), len(self.params) + count)
@@ -213,7 +203,7 @@ class _Replay:
         for trial in trials:
             self.rung_of[trial] = outcome.batch.rung
             is_opening = outcome.batch.rung == 0 and trial < self.opening
-            percent = FIRST_LOOK if is_opening else rung.percent
+            percent = self.first_look if is_opening else rung.percent
             runs, stops = [], []
             for seed in rung.seeds:
                 scores = []
@@ -242,7 +232,7 @@ class _Replay:
                     scores.setdefault(trial, []).extend(runs)
         return scores
 
-    def _standings(self, known: list[_Outcome]) -> list[dict[int, float]]:
-        """At each length of training, shortest first."""
+    def _standings(self, known: list[_Outcome]) -> dict[int, dict[int, float]]:
+        """By percent of training, shortest first."""
         percents = sorted({rung.percent for rung in self.rungs})
-        return [standings(self._scores(known, percent)) for percent in percents]
+        return {percent: standings(self._scores(known, percent)) for percent in percents}

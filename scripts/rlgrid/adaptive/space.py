@@ -8,7 +8,8 @@ from typing import Any
 Params = dict[str, Any]
 Space = Mapping[str, Any]
 
-VALUES_IN_A_RANGE = 100  # rounding leaves at least so many, and no search needs more of one param
+# Draws are rounded to be easy to read. That leaves a range at least so many values.
+VALUES_IN_A_RANGE, VALUES_IN_THE_ONLY_RANGE = 100, 1000
 
 
 class Choices:
@@ -31,13 +32,13 @@ class Choices:
 class Range:
     ordered = True
 
-    def __init__(self, low: float, high: float, log: bool) -> None:
+    def __init__(self, low: float, high: float, log: bool, values: int) -> None:
         self.low, self.high, self.log = low, high, log
         self.size, self.digits = 1, 3
         if low < high:
             largest = max(abs(low), abs(high))
-            self.size = int(min(VALUES_IN_A_RANGE, 1 + (high - low) / 4 / math.ulp(largest)))
-            decimals = math.ceil(math.log10(VALUES_IN_A_RANGE / (high - low)))
+            self.size = int(min(values, 1 + (high - low) / 4 / math.ulp(largest)))
+            decimals = math.ceil(math.log10(values / (high - low)))
             self.digits = max(3, math.ceil(math.log10(largest)) + decimals)
 
     def value(self, place: float) -> float:
@@ -60,8 +61,10 @@ class Range:
 class Cube:
     def __init__(self, space: Space) -> None:
         self._names = list(space)
+        ranges = sum(isinstance(axis, Mapping) and "int" not in axis for axis in space.values())
+        values = VALUES_IN_A_RANGE if ranges > 1 else VALUES_IN_THE_ONLY_RANGE
         # Sorted, so that the order of a file's keys changes no draw.
-        self.axes = {name: _axis(space[name]) for name in sorted(space)}
+        self.axes = {name: _axis(space[name], values) for name in sorted(space)}
         self.size = math.prod(axis.size for axis in self.axes.values())
 
     def params(self, places: Sequence[float]) -> Params:
@@ -69,7 +72,7 @@ class Cube:
         return {name: self.axes[name].value(by_name[name]) for name in self._names}
 
     def places(self, params: Params) -> list[float] | None:
-        """None for params outside the space, as the user's own may be."""
+        """None for params outside the space, as those in an edited ledger may be."""
         places = [axis.place(params[name]) for name, axis in self.axes.items() if name in params]
         inside = [place for place in places if place is not None]
         return inside if len(inside) == len(self.axes) else None
@@ -80,13 +83,13 @@ def identity(value: Any) -> str:
     return json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True)
 
 
-def _axis(given: Any) -> Choices | Range:
+def _axis(given: Any, values: int) -> Choices | Range:
     if not isinstance(given, Mapping):
         return Choices(given)
     ((kind, (low, high)),) = given.items()
     if kind == "int":
         return Choices(range(low, high + 1))
-    return Range(low, high, log=kind == "log")
+    return Range(low, high, log=kind == "log", values=values)
 
 
 def _is_number(value: Any) -> bool:

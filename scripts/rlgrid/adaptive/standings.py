@@ -6,6 +6,7 @@ from operator import add
 from typing import Any
 
 Scores = Mapping[int, Sequence[Sequence[float]]]  # by trial, then seed, then env
+ByPercent = Mapping[int, Mapping[int, float]]  # standings after so much training, shortest first
 
 
 def standings(scores: Scores) -> dict[int, float]:

@@ -1,11 +1,12 @@
 """What earlier trials say of untried params: a kernel regression of their standings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rlgrid.adaptive.space import Choices, Cube, Params
+from rlgrid.adaptive.standings import ByPercent
 
 Array = NDArray[np.float64]
 
@@ -16,24 +17,24 @@ CANDIDATES = 10
 
 
 def proposals(
-    cube: Cube, earlier: Sequence[Params], by_stage: Sequence[Mapping[int, float]], seed: int
+    cube: Cube, earlier: Sequence[Params], by_stage: ByPercent, seed: int
 ) -> Iterator[list[float]]:
     """Each is the best of a few random places, and of more as more is known.
 
-    Each stage has a fit of its own. One fit of how far trials got would only confirm the first
-    stage's choices, though it may favour early bloomers or be all noise.
+    Each stage has a fit of its own, which weighs as much as the stage is long. One fit of how far
+    trials got would only confirm the first stage's choices, which may be all noise.
     """
     places = {t: found for t, params in enumerate(earlier) if (found := cube.places(params))}
     known, weights = np.empty((0, len(cube.axes))), np.empty(0)
-    for stage, standings in enumerate(by_stage):
+    for stage, (percent, standings) in enumerate(by_stage.items()):
         if trials := sorted(places.keys() & standings.keys())[-LATEST:]:
             at = np.array([places[trial] for trial in trials])
             # Squared, since it matters little how the poor trials differ.
             worth = np.array([standings[trial] for trial in trials]).clip(0) ** 2
-            # To have been promoted counts for something, and a later stage counts double.
+            # To have been promoted counts for something.
             worth = 2 * worth - worth.mean() if stage else worth - worth.mean()
             fit = np.linalg.solve(_likeness(cube, at, at) + NOISE * np.eye(len(at)), worth)
-            known, weights = np.r_[known, at], np.r_[weights, fit]
+            known, weights = np.r_[known, at], np.r_[weights, percent * fit]
     random = np.random.default_rng([seed, len(earlier)])
     while True:
         candidates = random.random((max(CANDIDATES, len(known) // 10), len(cube.axes)))
