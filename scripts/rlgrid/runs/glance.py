@@ -64,9 +64,10 @@ def json_in(path: str) -> Any:
 
 def _share(values: dict[str, Any], key: str) -> None:
     """Run after run has the same, and copies would take half of a result's memory."""
-    if values[key] != _latest.get(key):
-        _latest[key] = values[key]
-    values[key] = _latest[key]
+    if key in values:
+        if values[key] != _latest.get(key):
+            _latest[key] = values[key]
+        values[key] = _latest.get(key)
 
 
 def _path(folder: RunFolder) -> str:
