@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypedDict
@@ -76,9 +78,10 @@ class Run:
 
     @cached_property
     def hash(self) -> str:
-        """Of all that decides the outcome. This is part of the stored format: never change it."""
-        if self.place:
-            return self.place.rpartition("-")[2]
+        return self.place.rpartition("-")[2] if self.place else _hash(self._identity())
+
+    def _identity(self) -> str:
+        """All that decides the outcome. This is part of the stored format: never change it."""
         identity = {
             "env": self.env,
             "algo": self.algo,
@@ -101,8 +104,7 @@ class Run:
             identity["extend_from"] = [self.shorter["steps"], self.shorter["edition"]]
         if self.version != 1:
             identity["version"] = self.version
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode())
-        return digest.hexdigest()[:HASH_LENGTH]
+        return json.dumps(identity, sort_keys=True)
 
     @cached_property
     def id(self) -> str:
@@ -113,8 +115,21 @@ class Run:
     def placed(self, id: str, code: CodeRecord | None) -> "Run":
         if id != self.id:
             return replace(self, place=id, code=code)
-        twin = object.__new__(Run)  # unlike `replace`, this spares 50,000 hashes
-        vars(twin).update(vars(self), code=code)
+        return self if code is self.code else self._twin(code=code)
+
+    def for_seeds(self, seeds: list[int]) -> Iterator["Run"]:
+        """As `replace` would give them, but what they share is worked out only once."""
+        mark = os.urandom(16).hex()  # no setting holds it
+        before, after = self._twin(seed=mark)._identity().split(f'"{mark}"')
+        folder, label = f"{folder_name(self.env)}/{folder_name(self.model)}", self.label
+        for seed in seeds:
+            hash = _hash(f"{before}{seed}{after}")
+            yield self._twin(seed=seed, hash=hash, id=f"{folder}/{seed}-{hash}", label=label)
+
+    def _twin(self, **changes: Any) -> "Run":
+        """Unlike `replace`, this keeps the hash, the id and the label."""
+        twin = object.__new__(Run)
+        object.__setattr__(twin, "__dict__", vars(self) | changes)
         return twin
 
     def extending(self, shorter: "Run") -> "Run":
@@ -173,6 +188,10 @@ class Run:
 
     def __str__(self) -> str:
         return f"{self.env} {self.label} seed {self.seed}"
+
+
+def _hash(identity: str) -> str:
+    return hashlib.sha256(identity.encode()).hexdigest()[:HASH_LENGTH]
 
 
 def starting_paths(runs: list[Run]) -> set[str]:

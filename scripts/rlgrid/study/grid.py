@@ -183,6 +183,9 @@ class Grid:
             yield run, origin
 
     def _seeded(self, cell: Cell, variant: Run, origin: Layer | None) -> Iterator[Run]:
+        if not origin and not cell.extend_from:
+            yield from variant.for_seeds(cell.seeds)
+            return
         for seed in cell.seeds:
             try:
                 if cell.extend_from and not variant.awaits_tuning:
