@@ -148,3 +148,15 @@ def test_status_lists_thousands_of_runs_as_it_lists_a_few(study):
     header, first, *_, last = study.rlgrid("status", "--all").splitlines()[1:]
     assert header.split() == ["env", "model", "seed", "state", "progress"]
     assert (first, last) == ("A    m      0     pending", "A    m      1000  pending")
+
+
+def test_a_retry_outlasts_the_next_portion(study):
+    study.write(seeds=6, overrides=[{"when": {"seed": [0, 5]}, **GATED}])
+    driver = study.start("--cores", "1")
+    study.wait_for("start")
+    study.rlgrid("stop", "A/m/0")
+    study.wait_for("start", 6)
+    study.rlgrid("retry", "A/m/0")
+    study.open_gate()
+    driver.finish()
+    assert len(study.scores()) == 6

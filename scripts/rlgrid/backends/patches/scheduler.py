@@ -118,6 +118,8 @@ class Scheduler(JobScheduler):
         if feeding == "later":
             self._schedule_reevalutation(1)
         elif feeding == "fed":
+            # Snakemake counts a job that is to be retried as running, and would drop it here.
+            existing(dag, "_running").difference_update(dag.ready_jobs)
             self.workflow.async_run(dag.update_queue_input_jobs())
             self._announce()
         return feeding == "fed"
