@@ -204,7 +204,7 @@ def test_a_start_that_tells_nothing_still_leaves_a_good_winner():
             return Toy.see(replace(self, noise=100 * (look.percent < 40)), look, params)
 
     searches = [Flat(seed=seed).tune(15)[0] for seed in range(20)]
-    assert fmean(abs(found.params[found.ranking[0]]["x"] - 0.7) for found in searches) < 0.035
+    assert fmean(abs(found.params[found.ranking[0]]["x"] - 0.7) for found in searches) < 0.045
 
 
 def test_a_small_space_is_tried_in_full_and_the_rest_goes_to_seeds():

@@ -63,8 +63,10 @@ class Cube:
         self._names = list(space)
         ranges = sum(isinstance(axis, Mapping) and "int" not in axis for axis in space.values())
         values = VALUES_IN_A_RANGE if ranges > 1 else VALUES_IN_THE_ONLY_RANGE
-        # Sorted, so that the order of a file's keys changes no draw.
-        self.axes = {name: _axis(space[name], values) for name in sorted(space)}
+        # Sorted, so that the order of a file's keys changes no draw. Draws cover the first axes
+        # most evenly, which those with the most values need most.
+        axes = [(name, _axis(space[name], values)) for name in sorted(space)]
+        self.axes = dict(sorted(axes, key=lambda named: -named[1].size))
         self.size = math.prod(axis.size for axis in self.axes.values())
 
     def params(self, places: Sequence[float]) -> Params:
