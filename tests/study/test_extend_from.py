@@ -12,6 +12,7 @@ from rlgrid.driver import extensions
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import load_study
 
+WARM = {"trainers": {"toy": TOY | {"parent_args": "--parent {parent}"}}}
 TUNE = {"space": {"gain": {"uniform": [0, 1]}}, "budget": 3}
 
 
@@ -71,9 +72,18 @@ def test_a_quick_try_is_a_straight_run():
     assert load("steps=15", **settings).runs[0].extend_from == 10
 
 
-@pytest.mark.parametrize("origin", [None, {"env": "P"}, {"env": "P", "steps": 7}])
+@pytest.mark.parametrize(
+    "origin",
+    [
+        None,
+        {"env": "P"},
+        {"env": "P", "steps": 7},
+        {"env": "P", "init_from": {"env": "O"}},
+        {"env": "P", "steps": 7, "init_from": {"env": "O"}},
+    ],
+)
 def test_a_chain_goes_on_from_what_is_stored(origin):
-    same = {"init_from": origin, "trainers": {"toy": TOY | {"parent_args": "--parent {parent}"}}}
+    same = WARM | {"init_from": origin}
     first = load(steps=10, **same)
     stored = finish(*first.all_runs)
     for steps in (20, 40, 80):
@@ -83,8 +93,42 @@ def test_a_chain_goes_on_from_what_is_stored(origin):
         stored += finish(*study.runs)
 
     finish(*load(steps=40, **same).all_runs)
-    if origin != {"env": "P"}:  # whose straight run has a longer parent
-        assert load(steps=80, extend_from=40, **same).runs[0].id == stored[-1]
+    assert load(steps=80, extend_from=40, **same).runs[0].id == stored[-1]
+
+
+@pytest.mark.parametrize("other", [{"env": "Q"}, {"env": "P", "steps": 7}, None])
+def test_runs_that_started_from_something_else_are_no_relatives(other):
+    a, b = {"algo": "m", "init_from": {"env": "P"}}, {"algo": "m", "init_from": other}
+    first = load(steps=20, models={"a": a | {"extend_from": 10}, "b": b}, **WARM)
+    stored = finish(*first.all_runs)
+    study = load(steps=40, extend_from=20, models={"a": a, "b": b}, **WARM)
+    assert [run.parent_id for run in study.runs] == [run.id for run in first.runs]
+    assert sorted(ids(study)) == sorted(stored + [run.id for run in study.runs])
+
+    study = load(steps=40, models={"new": a | {"init_from": {"env": "R"}}}, **WARM)
+    assert not list(extensions.hints(study, study.runs, Path()))
+    study = load(steps=40, models={"a": a}, **WARM)
+    assert "`extend_from: 20`" in "".join(extensions.hints(study, study.runs, Path()))
+
+
+def test_a_chain_is_found_after_its_parents_have_trained_again_with_new_code():
+    same = WARM | {"init_from": {"env": "P", "init_from": {"env": "O"}}}
+    planned = load(steps=20, extend_from=10, **same)
+    grandparent, parent, shorter, extension = planned.all_runs
+
+    def child_of(parent, run):
+        return replace(run, parent=run.parent | {"hash": parent.hash, "run": parent.id})
+
+    grandparent = grandparent.placed(f"{grandparent.id}abcdef", None)
+    shorter = child_of(parent := child_of(grandparent, parent), shorter)
+    finish(grandparent, parent, shorter, extension.extending(shorter))
+    assert ids(load(steps=40, extend_from=20, **same))[:-1] == ids(planned)
+
+
+def test_the_parent_of_another_models_run_is_not_asked_for_twice():
+    models = {"long": {"algo": "m", "steps": 20, "extend_from": 10}, "m": {"steps": 10}}
+    parent, shorter, extension = load(models=models, init_from={"env": "P"}, **WARM).all_runs
+    assert (extension.parent["run"], extension.parent_id) == (parent.id, shorter.id)
 
 
 def test_another_model_may_be_the_shorter_run():

@@ -63,7 +63,7 @@ def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
     for_new_code = len(run.hash) > HASH_LENGTH
     if not run.steps or run.is_parent or run.trainer["resume"] != "continue" or for_new_code:
         return None
-    stored = [s for s in relatives.stored(run, bool(run.parent)) if s.is_finished]
+    stored = [s for s in relatives.stored(run) if s.is_finished and _start_alike(run, s.run)]
     if not stored or _has_begun(run, root):
         return None
     for other, _ in stored:
@@ -80,6 +80,14 @@ def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
             f"With `extend_from: {steps}`, only the rest would be trained."
         )
     return None
+
+
+def _start_alike(run: Run, other: Run) -> bool:
+    """A parent's hash may change with its child's `steps`, but its folder stays beside the old."""
+    ours, theirs = (each.parent or {} for each in (run, other))
+    if "run" in ours and "run" in theirs:
+        return Path(ours["run"]).parent == Path(theirs["run"]).parent
+    return ours.get("hash") == theirs.get("hash")
 
 
 def _has_begun(run: Run, root: Path) -> bool:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -101,7 +101,7 @@ class Grid:
         extended = {cell.env for cell in cells if cell.extend_from}
         for cell in (cell for cell in cells if cell.env in extended):
             for variant, origin in self._variants(cell):
-                self._relatives.add_planned(variant, bool(origin), cell.extend_from)
+                self._relatives.add_planned(variant, origin, cell.extend_from)
         for cell in cells:
             tuned = cell.model if cell.space else ""  # a winner may well equal another model
             for variant, origin in self._selected(cell):
@@ -201,9 +201,11 @@ class Grid:
         return replace(variant, seed=seed, parent=parent, steps=steps or variant.steps)
 
     def _extension(self, run: Run, origin: Layer | None, extend_from: int) -> Run:
-        stages = self._relatives.stages(run, bool(origin), extend_from)
-        first, shorter = self._straight(run, run.seed, origin, stages[0].steps), None
-        for model, steps, _ in stages:
+        parent_hash = partial(self._parent_hash, run, origin)
+        stages = self._relatives.stages(run, origin, extend_from, parent_hash)
+        parent = origin and self._parent(run, run.seed, origin, stages[0].steps, stages[0].model)
+        first, shorter = replace(run, parent=parent), None
+        for model, steps in stages:
             stage = replace(first, model=model, steps=steps, swept=run.swept | {"steps": steps})
             stage = replace(stage, is_parent=True, keep_checkpoint=True)
             shorter = stage.extending(shorter) if shorter else stage
@@ -211,7 +213,18 @@ class Grid:
         assert shorter
         return run.extending(shorter)
 
-    def _parent(self, child: Run, seed: int, origin: Layer, steps: int | None) -> dict[str, str]:
+    def _parent_hash(self, child: Run, origin: Layer | None, steps: int) -> str | None:
+        """Asking does not add that parent to the study."""
+        parents, self.parents = self.parents, {}
+        try:
+            return self._parent(child, child.seed, origin, steps)["hash"] if origin else None
+        finally:
+            self.parents = parents
+
+    def _parent(
+        self, child: Run, seed: int, origin: Layer, steps: int | None, model: str | None = None
+    ) -> dict[str, str]:
+        """`model` is that of the child's shorter run, under whose name the parent is stored."""
         if ("env" in origin) == ("path" in origin):
             raise self.source.error(["init_from"], f"give either `env` or `path` for {child.model}")
         if "path" in origin:
@@ -222,9 +235,13 @@ class Grid:
         variants = list(self._variants(cell := Cell(origin["env"], child.model, [seed], settings)))
         if len(variants) > 1:
             raise self.source.error(["init_from"], "a parent has one `init_from`, not a list")
-        parent = next(self._seeded(cell, *variants[0]), None)
-        if parent is None:
-            raise Skipped
+        parent, its_origin = replace(variants[0][0], seed=seed), variants[0][1]
+        if cell.extend_from:
+            parent = self._extension(parent, its_origin, cell.extend_from)
+        elif its_origin:  # that one may have the first child's steps too
+            asking = replace(parent, steps=child.steps)
+            parent = replace(parent, parent=self._parent(asking, seed, its_origin, steps, model))
+        parent = replace(parent, model=model or parent.model)
         if parent.id not in self.parents:
             self.parents[parent.id] = replace(parent, is_parent=True)
             check_run(self.source, self.parents[parent.id])

@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from rlgrid import UserError
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.run import Run, folder_name
+from rlgrid.study.layers import Layer
 
 
 class Stage(NamedTuple):
@@ -20,7 +21,6 @@ class Stage(NamedTuple):
 
     model: str
     steps: int
-    extend_from: int | None = None
 
 
 class Stored(NamedTuple):
@@ -32,9 +32,9 @@ class Stored(NamedTuple):
         return self.folder.result_json.exists()
 
 
-def kin(run: Run, has_parent: bool) -> tuple[str, bool]:
-    """What relatives share besides their seed. Their parents may differ in `steps`, as they do."""
-    return replace(run, seed=0, steps=None, parent=None, shorter=None, place=None).hash, has_parent
+def kin(run: Run) -> str:
+    """What relatives share besides their seed and what they start from."""
+    return replace(run, seed=0, steps=None, parent=None, shorter=None, place=None).hash
 
 
 class Relatives:
@@ -44,25 +44,36 @@ class Relatives:
         """`algos` has that of each of the file's models."""
         self._root, self._algos = root, algos
         self._models = {folder_name(model): model for model in algos}
-        self._planned: dict[tuple[tuple[str, bool], int | None], Stage] = {}
+        self._planned: dict[tuple[str, str, int | None], tuple[str, int | None]] = {}
         self._ids, self._by_kin = cache(self._list), cache(self._group)
         self._read = cache(self._read_run)
         self._files_left = most_files
 
-    def add_planned(self, run: Run, has_parent: bool, extend_from: int | None) -> None:
-        if run.steps:
-            stage = Stage(run.model, run.steps, extend_from)
-            self._planned.setdefault((kin(run, has_parent), run.steps), stage)
+    def add_planned(self, run: Run, origin: Layer | None, extend_from: int | None) -> None:
+        self._planned.setdefault((kin(run), repr(origin), run.steps), (run.model, extend_from))
 
-    def stored(self, run: Run, has_parent: bool) -> list[Stored]:
+    def stored(self, run: Run) -> list[Stored]:
+        """Whatever they have started from."""
         found = self._by_kin(run.env, run.algo, run.seed)
-        return found.get(kin(run, has_parent), []) if found else []
+        return found.get(kin(run), []) if found else []
 
-    def stages(self, run: Run, has_parent: bool, steps: int) -> list[Stage]:
-        """Up to the relative of so many steps, which may be an extension itself."""
-        stage = self._stage(run, has_parent, steps)
-        before = self.stages(run, has_parent, stage.extend_from) if stage.extend_from else []
-        return [*before, stage]
+    def stages(
+        self, run: Run, origin: Layer | None, steps: int, parent: Callable[[int], str | None]
+    ) -> list[Stage]:
+        """Up to the relative of so many steps, which may be an extension itself.
+
+        `parent` gives the hash of what a first stage starts from, which may depend on its steps.
+        """
+        straight = replace(run, steps=steps)
+        if not origin and RunFolder(self._root, straight.id).result_json.exists():
+            return [Stage(run.model, steps)]
+        for stored in self._best_first(run, steps):
+            stages = self._stages_to(stored, run.model)
+            if self._parent_hash(stored.run) == parent(stages[0].steps):
+                return [stage for stage in stages if stage.steps <= steps]
+        model, earlier = self._planned.get((kin(run), repr(origin), steps), (run.model, None))
+        before = self.stages(straight, origin, earlier, parent) if earlier else []
+        return [*before, Stage(model, steps)]
 
     def steps_of_trials(self, run: Run, steps: int) -> int:
         """Of the tuning whose winner has been extended to `steps`."""
@@ -75,22 +86,42 @@ class Relatives:
             earlier = shorter.get(earlier)
         return earlier or steps
 
-    def _stage(self, run: Run, has_parent: bool, steps: int) -> Stage:
-        """Finished before unfinished, and straight before extended."""
-        straight = replace(run, steps=steps)
-        if not has_parent and RunFolder(self._root, straight.id).result_json.exists():
-            return Stage(run.model, steps)
-        if found := [s for s in self.stored(run, has_parent) if s.run.steps == steps]:
-            best = min(found, key=lambda s: (not s.is_finished, bool(s.run.shorter)))
-            # The folders of a model that has been renamed are found later on.
-            model = self._models.get(best.folder.id.split("/")[1], run.model)
-            return Stage(model, steps, best.run.shorter["steps"] if best.run.shorter else None)
-        return self._planned.get((kin(run, has_parent), steps), Stage(run.model, steps))
+    def _best_first(self, run: Run, steps: int) -> list[Stored]:
+        """An extension that has begun stays as it is. Else finished runs, and straight ones."""
+        stored = self.stored(run)
+        own = [s for s in stored if (s.run.steps, s.run.extend_from) == (run.steps, steps)]
+        begun = [s for s in own if s.is_finished or s.folder.has_work()]
+        shorter = [s for s in stored if s.run.steps == steps]
+        return begun + sorted(shorter, key=lambda s: (not s.is_finished, bool(s.run.shorter)))
 
-    def _group(self, env: str, algo: str, seed: int) -> dict[tuple[str, bool], list[Stored]]:
+    def _stages_to(self, stored: Stored, own_model: str) -> list[Stage]:
+        assert stored.run.steps
+        # The folders of a model that has been renamed are found later on.
+        model = self._models.get(stored.folder.id.split("/")[1], own_model)
+        before = []
+        if link := stored.run.shorter:
+            shorter = self._read(link["run"])
+            before = self._stages_to(shorter, model) if shorter else [Stage(model, link["steps"])]
+        return [*before, Stage(model, stored.run.steps)]
+
+    def _parent_hash(self, run: Run) -> str | None:
+        """As the settings give it, without what changes of code have added."""
+        if not run.parent:
+            return None
+        if "run" not in run.parent or not (stored := self._read(run.parent["run"])):
+            return run.parent["hash"]
+        origin, link = self._parent_hash(stored.run), stored.run.shorter
+        return replace(
+            stored.run,
+            parent={"hash": origin} if origin else None,
+            shorter=link | {"edition": ""} if link else None,
+            place=None,
+        ).hash
+
+    def _group(self, env: str, algo: str, seed: int) -> dict[str, list[Stored]]:
         groups = defaultdict(list)
         for stored in filter(None, map(self._read, self._ids(env, algo).get(str(seed), []))):
-            groups[kin(stored.run, bool(stored.run.parent))].append(stored)
+            groups[kin(stored.run)].append(stored)
         return groups
 
     def _list(self, env: str, algo: str) -> dict[str, list[str]]:
