@@ -19,6 +19,7 @@ from rlgrid.analysis.gallery import Picture
 from rlgrid.analysis.paper_tables import Table, in_order, main_table
 from rlgrid.analysis.redaction import Redaction
 from rlgrid.analysis.style import Style
+from rlgrid.runs import extensions
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
 
@@ -105,7 +106,10 @@ def _compute(statuses: list[Status]) -> dict[str, Compute]:
             used.steps += result.steps
             used.seconds += result.seconds
             used.gpu_seconds += result.seconds * result.provenance.get("gpus", 0)
-            used.restarts += max(0, result.attempts - 1)
+            if status.run.shorter:
+                used.restarts += extensions.restarts(status.folder.read_attempts())
+            else:
+                used.restarts += max(0, result.attempts - 1)
     return models
 
 

@@ -28,6 +28,12 @@ def inherited(attempt: Attempt, run: Run, number: int) -> Attempt:
     return replace(attempt, number=number, provenance=made_for | attempt.provenance)
 
 
+def restarts(attempts: list[Attempt]) -> int:
+    """To go on to a larger budget is none. An extension that began again has inherited twice."""
+    budgets = {attempt.provenance.get(MADE_FOR, {}).get("steps") for attempt in attempts}
+    return max(0, len({attempt.token for attempt in attempts}) - len(budgets))
+
+
 def no_checkpoint(run: Run) -> str:
     """What to do about it."""
     assert run.shorter
