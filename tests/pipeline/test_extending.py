@@ -82,16 +82,21 @@ def test_only_the_rest_is_trained_whatever_kills_it(study):
     assert result["attempts"] == len(list(longest.glob("logs/attempt-*.log"))) == 4
     assert result["seconds"] == pytest.approx(sum(a["pace"][-1][0] for a in attempts))
     assert contents(shorter) == before
+    page = (study.root / "results/reports/toy/index.html").read_text()
+    row = page.partition("Restarts")[2].partition("</table>")[0]
+    assert row.rstrip().endswith(">1</td></tr>")  # the kill, and neither extension
 
 
 def test_without_a_checkpoint_the_call_says_the_way_on(study):
-    study.write(params={"save_every": 99})
-    study.snakemake()
     study.write(steps=20, extend_from=10, params={"save_every": 99})
+    assert "Trying again" not in study.snakemake(code=1)
+    advice = "kept no checkpoint. To train all 20 steps, drop `extend_from`"
+    assert advice in study.status()[1]["error"]
+
+    before = contents(study.root / "results/runs")
     for options in (["-n"], []):
-        output = study.snakemake(*options, code=1)
-        assert "kept no checkpoint. To train all 20 steps, drop `extend_from`" in output
-    assert len(study.folders()) == 1
+        assert advice in study.snakemake(*options, code=1)
+    assert contents(study.root / "results/runs") == before
 
 
 def test_a_count_from_zero_in_a_log_that_is_written_anew(study):

@@ -8,7 +8,7 @@ from rlgrid import UserError
 from rlgrid.files import digest
 from rlgrid.metrics import end_resume, prepare_resume
 from rlgrid.runner import containers
-from rlgrid.runner.inheriting import inherit
+from rlgrid.runner.inheriting import can_inherit, inherit
 from rlgrid.runner.processes import ProcessTree
 from rlgrid.runner.provenance import provenance
 from rlgrid.runs import endings, extensions
@@ -40,7 +40,7 @@ def take_up_parent(run: Run, folder: RunFolder) -> None:
         kill_strays(run, folder, earlier := folder.read_attempts())
         if not _resumes(run, folder, earlier):
             folder.trained.unlink(missing_ok=True)
-            _give_up_if_futile(folder, earlier)
+            _give_up_if_futile(run, folder, earlier)
             inherit(run, folder, earlier)
 
 
@@ -84,13 +84,21 @@ def _resumes(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
     return not reason
 
 
-def _give_up_if_futile(folder: RunFolder, earlier: list[Attempt]) -> None:
+def _give_up_if_futile(run: Run, folder: RunFolder, earlier: list[Attempt]) -> None:
     """A trainer that has not taken up one fresh copy would not take up the next."""
-    if len(earlier) < 2 or not extensions.is_inherited(earlier[-2]):
-        return
-    if (latest := earlier[-1]).outcome == "discarded":
-        if folder.has_work():
-            folder.set_work_aside(len(earlier))
-        latest.outcome, latest.error = "rejected", f"it cannot be extended: {latest.error}"
-        folder.write_attempts(earlier)
-        raise UserError(latest.error)
+    had_fresh_copy = len(earlier) > 1 and extensions.is_inherited(earlier[-2])
+    if had_fresh_copy and earlier[-1].outcome == "discarded":
+        _reject(folder, earlier, str(earlier[-1].error))
+    if not can_inherit(run, folder):
+        attempt = new_attempt(run, folder, earlier)
+        folder.log(attempt.number).write_text(f"{(reason := extensions.no_checkpoint(run))}\n")
+        _reject(folder, [*earlier, attempt], reason)
+
+
+def _reject(folder: RunFolder, attempts: list[Attempt], reason: str) -> None:
+    """On record, so that `rlgrid status` tells it and no retry follows."""
+    if folder.has_work():
+        folder.set_work_aside(len(attempts))
+    attempts[-1].outcome, attempts[-1].error = "rejected", f"it cannot be extended: {reason}"
+    folder.write_attempts(attempts)
+    raise UserError(attempts[-1].error)

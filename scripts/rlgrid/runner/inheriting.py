@@ -16,11 +16,16 @@ from rlgrid.runs.run import Run
 from rlgrid.tracking.sync_state import tracking_folder
 
 
+def can_inherit(run: Run, folder: RunFolder) -> bool:
+    shorter = RunFolder(folder.root, str(run.parent_id))
+    return scoring.has_diverged(run, shorter) or kept_checkpoint(run, shorter)
+
+
 def inherit(run: Run, folder: RunFolder, earlier: list[Attempt]) -> None:
     """Adds to `earlier`. work/ appears last and whole, so after a kill this is simply repeated."""
-    shorter = RunFolder(folder.root, str(run.parent_id))
-    if not (scoring.has_diverged(run, shorter) or kept_checkpoint(run, shorter)):
+    if not can_inherit(run, folder):
         raise UserError(f"it cannot be extended: {extensions.no_checkpoint(run)}")
+    shorter = RunFolder(folder.root, str(run.parent_id))
     if folder.has_work():
         folder.set_work_aside(len(earlier))
     while earlier and extensions.is_inherited(earlier[-1]):
