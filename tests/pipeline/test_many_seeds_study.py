@@ -34,9 +34,15 @@ def test_one_seed_is_stopped_and_comes_back_while_the_others_need_no_retry(study
     driver.finish(code=1)
     assert study.states() == ["finished", "interrupted", "finished"]
 
-    study.snakemake()
-    assert starts(study) == [([0, 1, 2], 0), ([0, 2], 4), ([1], 4)]
-    assert study.scores() == [10, 110, 210]
+    # An added seed cannot join the one that resumes, and does not wait for it either.
+    (study.folders()[1] / "work/checkpoint").write_text("3")
+    write(study, params={"gate": 4}, seeds=4)
+    driver = study.start("--cores", "2")
+    study.wait_for("gate", 3)
+    study.open_gate()
+    driver.finish()
+    assert sorted(starts(study)) == [([0, 1, 2], 0), ([0, 2], 4), ([1], 3), ([3], 0)]
+    assert study.scores() == [10, 110, 210, 310]
     assert "training" in study.rlgrid("logs", "A/m/2", "--attempt", "1")
 
 

@@ -62,12 +62,11 @@ def _train(folders: list[RunFolder], allocation: Allocation, stop: Stop) -> list
 
 def _starting_point(mate: Mate) -> Hashable:
     """Seeds train in step, so only those that a process has left in the same state go on as one."""
-    run, folder, (*earlier, attempt) = mate
+    run, folder, (*_, attempt) = mate
     if not attempt.resumed:
         return folder.together
     checkpoint = newest_checkpoint(run, folder.work) if run.trainer.get("checkpoint") else None
-    process = earlier[-1].token if earlier else None
-    return folder.together, process, attempt.found_state, checkpoint and checkpoint.name
+    return folder.together, attempt.found_state, checkpoint and checkpoint.name
 
 
 def _is_to_train(folder: RunFolder) -> bool:

@@ -54,7 +54,10 @@ class RunFolder(JobFolder):
 
     @property
     def together(self) -> tuple[str, int] | None:
-        """Runs with the same key differ only in their seed. So many may share a process."""
+        """Runs with the same key differ only in their seed, and so many may share a process.
+
+        They train in step, so they must also have been left behind by the same process.
+        """
         with suppress(Damaged):
             run = self.read_run()
             if most := run.trainer.get("seeds_per_process"):
@@ -63,10 +66,17 @@ class RunFolder(JobFolder):
                     "parent": bool(run.parent),
                     "shorter": run.extend_from,
                     "code": run.code and run.code["snapshot"],
+                    "left_by": run.trainer["resume"] == "continue" and self._last_process(run),
                 }
                 shared = json.dumps(asdict(run) | own, sort_keys=True)
                 return fingerprint(shared)[:HASH_LENGTH], most
         return None
+
+    def _last_process(self, run: Run) -> str | None:
+        attempts = self.read_attempts()
+        if not attempts and run.shorter:
+            attempts = RunFolder(self.root, run.shorter["run"]).read_attempts()
+        return attempts[-1].token if attempts else None
 
     @property
     def checkout(self) -> Path:
