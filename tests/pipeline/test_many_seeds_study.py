@@ -91,6 +91,12 @@ def test_seeds_are_extended_together(study):
     assert study.scores() == [19.5, 119.5, 219.5]
 
 
+def test_one_crash_of_many_seeds_is_retried_and_holds_nothing_back(study):
+    write(study, seeds=8, params={"crash": 1})
+    assert "held back" not in study.snakemake("--retries", "1", code=1)
+    assert starts(study) == [(list(range(8)), 0)] * 2
+
+
 def test_a_command_by_hand_is_for_one_seed(study):
     write(study, seeds=2)
     subprocess.run(["sh", "-ec", study.rlgrid("commands")], check=True, capture_output=True)

@@ -35,9 +35,11 @@ class Breaker:
             self._alive.update(_groups(status.run))
 
     def note_failure(self, status: Status) -> None:
+        """The seeds that share a process count as one."""
         if status.state != "interrupted":
-            for group in _groups(status.run):
-                self._broken[group].add(status.run.id)
+            run, seeds = status.run, status.attempts[-1].seeds if status.attempts else []
+            for group in _groups(run):
+                self._broken[group].add(f"{run.env} {run.label} {min(seeds)}" if seeds else run.id)
 
     def verdict(self) -> str | None:
         if not (tripped := self.tripped):

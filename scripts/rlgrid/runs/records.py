@@ -41,6 +41,11 @@ class Attempt:
         return self.pace[-1][0] if self.pace else 0.0
 
     @property
+    def seeds(self) -> list[int]:
+        """Those that shared its process, if several did."""
+        return list(self.provenance.get("seeds", []))
+
+    @property
     def step(self) -> int:
         return self.pace[-1][1] if self.pace else 0
 
