@@ -21,8 +21,9 @@ from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.requests import stop_requests
-from rlgrid.runs.status import inspect
+from rlgrid.runs.status import Status, inspect
 from rlgrid.study import load_study
+from rlgrid.terminal import tables
 
 COMMAND = (
     "python -S {root}/seeds_trainer.py --root {root} --seeds {seeds} --out {work_dirs} "
@@ -113,6 +114,15 @@ def test_the_seeds_share_the_time_of_their_process(study, stop):
     results = [folder.read_result() for folder in folders]
     assert 0.9 < sum(result.seconds for result in results) < time.monotonic() - began + 0.02
     assert all(result.pace[-1][0] <= result.seconds for result in results)
+
+
+def test_the_time_left_is_by_the_clock(study):
+    folders = stored(study, seeds=8)
+    attempt = Attempt(1, "", "", {"seeds": [0, 1, 2, 3]}, pace=[(0, 0), (15, 5)])
+    statuses = [Status(f.read_run(), f, "running", attempts=[attempt]) for f in folders[:4]]
+    assert statuses[0].seconds_left == tables._seconds_left(statuses) == 60
+    statuses += [Status(folder.read_run(), folder, "pending") for folder in folders[4:]]
+    assert tables._seconds_left(statuses) == 180
 
 
 def test_a_seed_that_diverges_logs_nothing_or_falls_short_costs_only_itself(study, stop):

@@ -97,7 +97,12 @@ class Status:
         gained = attempt.step - attempt.pace[0][1] if attempt.pace else 0
         if gained <= 0:
             return None
-        return max(0, self.last_step - attempt.step) * attempt.seconds / gained
+        return max(0, self.last_step - attempt.step) * attempt.seconds / self.share / gained
+
+    @property
+    def share(self) -> float:
+        """Of its process's time."""
+        return 1 / max(1, len(self.attempts[-1].seeds)) if self.attempts else 1
 
     @property
     def log(self) -> Path | None:

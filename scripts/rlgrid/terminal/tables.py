@@ -165,8 +165,10 @@ def _seconds_left(statuses: list[Status]) -> float | None:
     ]
     per_step = sum(seconds for seconds, _ in timed) / max(1, sum(steps for _, steps in timed))
     waiting = [s for s in statuses if not (s.is_done or s.state == "failed" or s.seconds_left)]
-    work = sum(known) + per_step * sum(max(0, s.last_step - s.step) for s in waiting)
-    return max(*known, work / sum(status.state == "running" for status in statuses))
+    running = [status for status in statuses if status.state == "running"]
+    work = sum((status.seconds_left or 0) * status.share for status in running)
+    work += per_step * sum(max(0, s.last_step - s.step) for s in waiting)
+    return max(*known, work / sum(status.share for status in running))
 
 
 def _finite_scores(column: Column, statuses: list[Status]) -> list[float]:
