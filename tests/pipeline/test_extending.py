@@ -101,7 +101,8 @@ def test_without_a_checkpoint_the_call_says_the_way_on(study):
 
 def test_a_count_from_zero_in_a_log_that_is_written_anew(study):
     write_habit(study, "from_zero", resumed_count="from_zero")
-    assert "no finished run of 10 steps to extend, so that is trained first" in study.snakemake()
+    below_the_opening = study.snakemake().partition("Study toy:")[2]
+    assert "no finished run of 10 steps to extend, so that is trained first" in below_the_opening
     assert study.curve() == line(30)
 
 

@@ -116,6 +116,8 @@ class Driver:
             if kind.dryrun_exec:
                 self.code.check(dry_run=True)
                 preflight.check_scripts(self.study, self._to_train, self.root, self._to_play)
+                for remark in preflight.check_extensions(self.study, self._to_train, self.root):
+                    console.print(remark, style="yellow")
                 self.deciding.end_queue()
                 all_went_well = execution.run(execution.plugin.executor)
                 for line in decisions.overview(self.study) if self.plan.trains else ():
@@ -150,6 +152,7 @@ class Driver:
         checking, backend.sits_out_outages = self.doctor.checking, False
         with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
             preflight.check_scripts(self.study, runs, self.root)
+            preflight.check_extensions(self.study, runs, self.root)
             tracking.check(self.study)
         with checking("this machine"):
             preflight.check_programs(self.study, runs if backend.shares_files else [], self.root)
@@ -172,7 +175,7 @@ class Driver:
         self.reporting.needs_all_runs = bool(execution.targets - self._stages.keys() - {"all"})
         with calls.driving(self.root, self.study, whole) as record:
             self.training.listen()
-            self._prepare(backend, publishes)
+            remarks = self._prepare(backend, publishes)
             calls.record_call(record, ended=False)
             if _is_plain(execution):
                 portions.put_off(self.plan)
@@ -182,6 +185,8 @@ class Driver:
             if whole:
                 work = len(self._to_train), len(self._to_play)
                 summary.opening(self.study, self.plan.statuses, *work, backend.name)
+            for remark in remarks:
+                console.print(remark, style="yellow")
             with live.showing(self.training.snapshot):
                 is_whole = not self.deciding.is_open or self._settle(execution, backend)
                 succeeded = self._run(execution, backend.executor()) and is_whole
@@ -218,20 +223,22 @@ class Driver:
             return False
         return True
 
-    def _prepare(self, backend: Backend, publishes: bool) -> None:
-        """Every refusal comes before the first write."""
+    def _prepare(self, backend: Backend, publishes: bool) -> list[str]:
+        """Every refusal comes before the first write. Returns remarks for the opening lines."""
         self.plan.check(backend.name)
         tracking.check(self.study)
         to_come = self.study.runs_to_come if self.plan.trains else []
         to_train, to_play = self._to_train + to_come, self._to_play + self.evaluations.of(to_come)
         to_evaluate = to_play + (self.publishing.check() if publishes else [])
         preflight.check_scripts(self.study, to_train, self.root, to_play)
+        remarks = preflight.check_extensions(self.study, to_train, self.root)
         if backend.shares_files:
             preflight.check_programs(self.study, to_train, self.root, to_play)
         self.code.check()
         self.code.save(self._to_train + [run for run in to_come if not run.awaits_tuning])
         self.code.today.save(run.code for run in to_play)
         self._ready(backend, to_train, to_evaluate)
+        return remarks
 
     def _ready(self, backend: Backend, to_train: list[Run], to_evaluate: list[Run]) -> None:
         if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):

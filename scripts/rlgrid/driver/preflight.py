@@ -14,7 +14,6 @@ from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study, twins
-from rlgrid.terminal import console
 
 SCRIPT = re.compile(r"[^-=\s][^=\s]*\.(py|sh|jl|R)")
 
@@ -29,8 +28,6 @@ def check_targets(workflow: Any, targets: set[str]) -> None:
 def check_scripts(study: Study, runs: list[Run], root: Path, played: Sequence[Run] = ()) -> None:
     """What is the same on every backend: the commands, and the files of the study folder."""
     _check_twins(study, runs)
-    for remark in [*extensions.check(study, runs, root), *extensions.hints(study, runs, root)]:
-        console.print(remark, style="yellow")
     for trainer, key, command in _commands(runs, played):
         cwd = _known(trainer["cwd"] or "{work_dir}", root)
         if cwd and cwd.startswith(str(root)) and not Path(cwd).is_dir():
@@ -50,6 +47,11 @@ def check_scripts(study: Study, runs: list[Run], root: Path, played: Sequence[Ru
                 )
             if must_exist and found.is_relative_to(root) and not found.exists():
                 raise study.source.error(key, f"{found} does not exist")
+
+
+def check_extensions(study: Study, runs: list[Run], root: Path) -> list[str]:
+    """Returns the remarks on those that pass."""
+    return [*extensions.check(study, runs, root), *extensions.hints(study, runs, root)]
 
 
 def check_programs(study: Study, runs: list[Run], root: Path, played: Sequence[Run] = ()) -> None:
