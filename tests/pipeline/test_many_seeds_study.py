@@ -97,6 +97,16 @@ def test_one_crash_of_many_seeds_is_retried_and_holds_nothing_back(study):
     assert starts(study) == [(list(range(8)), 0)] * 2
 
 
+@pytest.mark.slow
+def test_a_time_limit_costs_no_seed_a_retry(study, slurm):
+    write(study, params={"gate": 4})
+    driver = study.start("--profile", "profiles/slurm", "--retries", "0")
+    study.wait_for("gate")
+    slurm.run("scancel", "--batch", "--signal=USR1", slurm.jobs(study)[0]["JobId"])
+    driver.finish()
+    assert study.scores() == [10, 110, 210]
+
+
 def test_a_command_by_hand_is_for_one_seed(study):
     write(study, seeds=2)
     subprocess.run(["sh", "-ec", study.rlgrid("commands")], check=True, capture_output=True)

@@ -20,7 +20,7 @@ class Training(Stage):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._active: set[str] = set()
-        self._rewarded: set[str] = set()  # the attempts that have earned their free retry
+        self._rewarded: set[tuple[str, str]] = set()  # attempts that earned their free retry
         self._steering: Steering | None = None  # only a call that holds the study's lock has one
         self._taken_back: set[str] = set()  # by `rlgrid retry`, which overrules the breaker
         self._held: set[str] = set()  # while they had jobs, which may end after the hold has
@@ -193,8 +193,8 @@ class Training(Stage):
                 return "never"
         # A run may outlast any number of time limits and preemptions, as long as it gets somewhere.
         earned = status.state == "interrupted" and status.made_progress
-        if latest and earned and latest.token not in self._rewarded:
-            self._rewarded.add(latest.token)
+        if latest and earned and (status.run.id, latest.token) not in self._rewarded:
+            self._rewarded.add((status.run.id, latest.token))  # seeds may share a token
             return "free"
         return "counted"
 
