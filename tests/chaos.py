@@ -162,6 +162,7 @@ def write_study(study, seeds, with_sb3, resources=None):
     overrides = [{"when": {"seed": seeds - 1, "model": "gain*"}, "params": {"gate": 95}}]
     if with_sb3:
         models["ppo"] = TINY_PPO["models"]["ppo"] | {"trainer": "sb3", "steps": 20_000}
+        models["ppo"]["params"] = models["ppo"]["params"] | {"device": "cpu"}  # GPUs are pretended
         overrides += [
             {"when": {"model": "ppo"}, "skip": True},
             {"when": {"model": "ppo", "env": "CartPole-v1", "seed": 0}, "skip": False},

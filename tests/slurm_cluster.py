@@ -165,7 +165,8 @@ class SlurmCluster:
 
     def occupy(self, partition):
         """Submit a job that takes both nodes whole. Returns its id."""
-        options = ["--parsable", "--nodes=2", "--exclusive", "--mem=100", "--output=/dev/null"]
+        # With --exclusive, it at times fails to preempt jobs that hold GPUs.
+        options = ["--parsable", "-N2", "--ntasks-per-node=8", "--mem=100", "--output=/dev/null"]
         return self.run("sbatch", *options, f"--partition={partition}", "--wrap=sleep 600")
 
     def hasten(self, job):

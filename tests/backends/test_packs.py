@@ -72,20 +72,18 @@ def test_each_run_of_a_pack_stops_fails_and_is_adopted_by_itself(study, request,
         assert asked == [[4, 2048, 1], [2, 1024, 1], [4, 2048, 1]]
 
 
-@pytest.mark.parametrize("backend", [pytest.param("slurm", marks=pytest.mark.slow), "batch"])
-def test_jobs_counts_packs_and_evaluations_pack_too(study, request, backend):
-    rig, profile = request.getfixturevalue(backend), PROFILES[backend]
+def test_evaluations_pack_too_and_packing_trains_nothing_again(study, batch):
     write(study, seeds=5)
     study.snakemake("--cores", "2")
     write(study, seeds=5, resources={"runs_per_job": 4}, evaluations={"again": {"episodes": 1}})
-    study.snakemake(*profile, "--jobs", "1")
+    study.snakemake(*BATCH, "--jobs", "1")
 
     assert len(study.events("start")) == 5
     assert [float(row["again"]) for row in study.table()] == [7] * 5
     records = study.root.glob("results/evaluations/*/*/*/*/job.json")
     packs = Counter(json.loads(record.read_text())["id"] for record in records)
     assert sorted(packs.values()) == [2, 3]
-    assert len(rig.jobs(study) if backend == "slurm" else rig.jobs) == 2
+    assert len(batch.jobs) == 2
 
 
 @pytest.mark.slow

@@ -70,7 +70,7 @@ class Pack:
             return {self.lead: None}
         runs, lanes = len(self.jobs), self.lanes
         return {
-            job: Seat(pack=self.name, runs=runs, lanes=lanes, is_first=turn < lanes)
+            job: Seat(pack=self.name, runs=runs, is_first=turn < lanes)
             for turn, unit in enumerate(self.units)
             for job in unit
         }

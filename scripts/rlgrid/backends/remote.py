@@ -164,11 +164,12 @@ class FollowingExecutor(RemoteExecutor):
         self.report_job_error(SubmittedJobInfo(job))
 
     def _follow(self, job: Any, id: str, pack: Pack) -> None:
-        record = self._record(folder := self.folder(job))
-        studies = sorted({*record.studies, self._study})
-        # Another driver may have closed the record while we were still submitting.
-        ended = record.ended and folder in self._adopted
+        folder = self.folder(job)
         with suppress(OSError):  # the job is there, full disk or not
+            record = self._record(folder)
+            studies = sorted({*record.studies, self._study})
+            # Another driver may have closed the record while we were still submitting.
+            ended = record.ended and folder in self._adopted
             self._amend(folder, id=id, waits=None, studies=studies, ended=ended)
         self._open[folder] = SubmittedJobInfo(job, id, {"pack": pack})
         super().report_job_submission(self._open[folder])

@@ -65,7 +65,9 @@ def _state(id: str, seat: Seat, whole: JobState, marks: set[str], has_begun: boo
     job, ended = whole.id, mark("ended", id) in marks
     started = mark("started", id) in marks
     if mark("off", id) in marks and (ended or not started or whole.state == "queued"):
-        return JobState(job, "ended", f"it was taken out of job {job}")
+        return JobState(
+            job, "ended", f"it was taken out of job {job}", None if started else "postponed"
+        )
     if ended:
         return JobState(job, "ended", f"its runner ended without a word, in job {job}")
     if whole.state == "running" and not started:
@@ -76,7 +78,7 @@ def _state(id: str, seat: Seat, whole: JobState, marks: set[str], has_begun: boo
         # A job that fails before its first run would fail again, and must use retries.
         if has_begun or whole.verdict in ("interrupted", "cancelled"):
             return JobState(job, "ended", f"job {job} ended before its turn", "postponed")
-    elif whole.verdict == "failed" and seat["lanes"] > 1:
+    elif whole.verdict == "failed":  # Slurm also says so if a run ran out of memory long before
         return replace(whole, account=f"{whole.account}. It gets a job alone", verdict="crowded")
     elif whole.verdict in (None, "interrupted") and not seat["is_first"]:
         return JobState(job, "ended", f"job {job} ended during its turn", "postponed")

@@ -55,7 +55,6 @@ class Seat(TypedDict):
 
     pack: str
     runs: int  # in the pack
-    lanes: int  # how many of them work side by side
     is_first: bool  # in its lane, so that it has all of the job's time
 
 
