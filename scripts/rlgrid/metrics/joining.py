@@ -159,7 +159,8 @@ class Joiner:
                     f"at {place}, {settings['step']!r} falls from {steps[index - 1]:,} to "
                     f"{steps[index]:,} and counts up again. If these are phases of one training, "
                     "`metrics.phases: add` adds their steps up. If they are seeds, let each "
-                    "process train one, given by {seed}. " + MERGE
+                    "process train one, given by {seed}, or give each a folder, by {seeds} and "
+                    "{work_dirs}. " + MERGE
                 )
             elif not (anew := _begins_anew(steps, index)) and not steps[index]:
                 # A greeting at step 0 says nothing of where the attempt went on.
