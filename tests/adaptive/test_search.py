@@ -118,12 +118,15 @@ def test_a_first_look_that_is_only_just_late_foretells_later_ones(interval, budg
     assert 0.6 * budget <= Toy(interval=interval).tune(budget)[0].cost <= budget
 
 
-def test_a_small_overshoot_changes_nothing():
+@pytest.mark.parametrize("late", [0.3, 1.9])
+def test_a_small_overshoot_is_paid_for(late):
     class Late(Toy):
         def see(self, look, params):
-            return super().see(look, params)._replace(percent=min(100, look.percent + 0.3))
+            return super().see(look, params)._replace(percent=min(100, look.percent + late))
 
-    assert Late().tune(10)[0] == Toy().tune(10)[0]
+    found, seen = Late().tune(10)[:2]
+    trained = {look[:3]: seen[look].percent for look in found.looks}
+    assert 8 <= sum(trained.values()) / 100 <= 10
 
 
 def test_trials_that_log_more_coarsely_than_the_first_are_charged():

@@ -15,7 +15,6 @@ from typing import NamedTuple
 SHARES = {True: {10: 1, 30: 2 / 3, 50: 1 / 3, 100: 1 / 9}, False: {25: 1, 100: 1 / 6}}
 FINALISTS = {3: 0.15, 5: 0.04}  # by seeds: how many get them, for each run spent on one seed
 WAVE = 4  # cycles whose trials are drawn together
-OVERSHOOT = 2  # percents past a look that are not yet coarse logging
 
 
 class Rung(NamedTuple):
@@ -37,7 +36,7 @@ def first_look(resumes: bool) -> int:
 
 
 def reached(percent: int, logged_at: float) -> float:
-    return min(logged_at, 100) if logged_at > percent + OVERSHOOT else percent
+    return min(max(percent, logged_at), 100)
 
 
 def ladder(resumes: bool, first_points: Sequence[float]) -> list[Rung]:

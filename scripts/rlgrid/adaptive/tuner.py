@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from rlgrid.adaptive.ledger import LEDGERS, Entry, Ledger
-from rlgrid.adaptive.schedule import reached
 from rlgrid.adaptive.search import Look, Search, Seen, score_of, search
 from rlgrid.code.editions import Editions
 from rlgrid.files import fingerprint
@@ -36,7 +35,8 @@ class Tuner:
         found, scores = self._search, self._scores
         latest = {look[:3]: look for look in found.looks}
         runs = []
-        for look in sorted(latest.values(), key=lambda look: look in scores):
+        # Short looks first: more decisions wait for them.
+        for look in sorted(latest.values(), key=lambda look: (look in scores, look.percent)):
             run, entry = self._run(look, found.params[look.trial]), scores.get(look)
             steps = self._steps(look)
             if entry:
@@ -111,7 +111,7 @@ class Tuner:
 
     def _spent(self) -> float:
         paid = {
-            look[:3] if self._resumes else look: reached(look.percent, self._scores[look].percent)
+            look[:3] if self._resumes else look: self._scores[look].percent
             for look in self._search.looks
             if look in self._scores
         }
