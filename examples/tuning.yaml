@@ -4,22 +4,23 @@
 name: tuning
 envs: [CartPole-v1, Acrobot-v1]
 seeds: {min: 4, max: 10} # as many as it takes to tell the two apart
-steps: 12000
+steps: 16000
 normalize: {CartPole-v1: [23.7, 500], Acrobot-v1: [-497.1, -100]}
-params: {eval_every: 1200, eval_episodes: 5, eval_deterministic: false}
+params: {eval_every: 1600, eval_episodes: 5, eval_deterministic: false}
 
 models:
   defaults: {algo: ppo}
   ppo:
     tags: tuned
-    params: {n_envs: 4}
+    params: {n_envs: 8}
     tune:
       space:
-        learning_rate: {log: [1e-4, 1e-2]}
+        learning_rate: [lin_3e-4, lin_1e-3, lin_3e-3] # each falls to 0
         n_steps: [16, 32, 64, 128]
-        n_epochs: {int: [3, 15]}
+        n_epochs: {int: [4, 20]}
         gae_lambda: {uniform: [0.8, 1.0]}
-      budget: 6
+        normalize: [false, true]
+      budget: 8
 
 report: {reference: defaults}
 publish: {tags: tuned}
