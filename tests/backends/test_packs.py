@@ -128,8 +128,13 @@ def test_a_requeued_pack_goes_on_where_it_was(study, slurm):
 
 @pytest.mark.slow
 def test_a_run_that_takes_its_packs_memory_costs_only_itself(study, slurm):
-    hog = "import time; held = b'x' * 700_000_000; time.sleep(600)"
-    trainers = {"toy": TRAINER, "hog": {"command": ["python", "-S", "-c", hog, "{seed}"]}}
+    hog = (
+        "import os, sys, time\n"
+        "while not os.path.exists(sys.argv[1]): time.sleep(0.1)\n"
+        "time.sleep(0.5); held = b'x' * 700_000_000; time.sleep(600)"
+    )
+    command = ["python", "-S", "-c", hog, "{root}/events.jsonl", "{seed}"]  # once its mate is there
+    trainers = {"toy": TRAINER, "hog": {"command": command}}
     models = {"hog": {"trainer": "hog"}, "m": {"params": {"gate": 0}}}
     study.write(trainers=trainers, models=models, resources=TWO_LANES | {"mem": "250MB"})
     driver = study.start(*SLURM, "--retries", "0")
@@ -170,3 +175,26 @@ def test_a_bad_number_is_refused(study):
     study.write()
     output = study.snakemake("--resources", "runs_per_job=0", code=1)
     assert "--resources: runs_per_job must be 1 or more, not 0" in output
+
+
+@pytest.mark.slow
+def test_a_pack_that_is_cancelled_in_the_queue_is_not_sent_again(study, slurm):
+    slurm.occupy("high")
+    write(study, seeds=4, resources={"runs_per_job": 4})
+    driver = study.start(*SLURM)
+    [job] = wait_until(lambda: slurm.jobs(study))
+    slurm.run("scancel", job["JobId"])
+    assert "was cancelled" in driver.finish(code=1)
+    assert len(slurm.jobs(study)) == 1
+
+
+@pytest.mark.slow
+def test_evaluations_that_stay_on_this_machine_are_not_packed(study, slurm):
+    with (study.root / "Snakefile").open("a") as snakefile:
+        snakefile.write("\nlocalrules: evaluate\n")
+    write(study, seeds=3)
+    study.snakemake()
+    write(study, seeds=3, resources={"runs_per_job": 4}, evaluations={"again": {"episodes": 1}})
+    study.snakemake(*SLURM)
+    assert all(row["again"] for row in study.table())
+    assert not slurm.jobs(study)

@@ -59,7 +59,7 @@ def test_a_drained_partition_and_a_stopped_controller_hold_up_nothing_else(study
     try:
         driver = study.start(*PROFILE)
         study.wait_for_step(7)
-        assert "1 job waits: sbatch takes no job for now: Required" in study.rlgrid("status")
+        assert "1 run waits: sbatch takes no job for now: Required" in study.rlgrid("status")
     finally:
         with slurm.outage():  # which also opens the partition again
             study.open_gate()

@@ -11,7 +11,7 @@ import pytest
 
 from harness import BIN, TOY
 from rlgrid import UserError
-from rlgrid.code.editions import Editions
+from rlgrid.adaptive.unfolding import Unfolding
 from rlgrid.code.today import Today
 from rlgrid.commands.gc import gc
 from rlgrid.commands.inventory import Inventory
@@ -60,7 +60,7 @@ def test_a_result_of_older_code_stays_with_its_children_until_it_is_replaced(her
 
     def call():
         today = Today(load_study(Path("config.yaml")), here.root)
-        runs = Editions(today).resolve("retrain").all_runs
+        runs = Unfolding(today, "retrain").study().all_runs
         today.save(run.code for run in runs)
         for run, folder in zip(
             runs, made := [RunFolder(here.root, r.id) for r in runs], strict=True

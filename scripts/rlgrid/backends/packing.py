@@ -89,6 +89,11 @@ def lanes_for(runs_per_gpu: int | None, runs_per_job: int | None, has_gpu: bool)
     return min(lanes, runs_per_job or lanes)
 
 
+def of_lanes(lanes: int) -> str:
+    """What to add to a refusal."""
+    return f" The job asks for the threads and memory of {lanes} (`runs_per_gpu`)." * (lanes > 1)
+
+
 class Candidate:
     """A ready job. Nothing of it is read until it matters, and then only once."""
 
@@ -123,7 +128,7 @@ class Candidate:
     @cached_property
     def kind(self) -> Hashable:
         conda = self.job.conda_env
-        return repr(sorted(self.asked.items())), conda and conda.address
+        return repr(sorted(self.asked.items())), conda and conda.address, self._sends_packs
 
     @property
     def lanes(self) -> int:
@@ -189,7 +194,7 @@ class Packer:
 
     def _candidate(self, job: Any) -> Candidate:
         if job not in self._candidates:
-            self._candidates[job] = Candidate(job, self._sends_packs)
+            self._candidates[job] = Candidate(job, self._sends_packs and not job.is_local)
         return self._candidates[job]
 
 

@@ -16,7 +16,7 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, doubt_short_runs, inspect
 
 QUEUES = {"slurm": "rlgrid.backends.slurm.queue", "aws-batch": "rlgrid.backends.batch.queue"}
-IN_TURN = "its job is running, and works through other runs first."
+IN_TURN = "the job is running, and works through other runs first."
 
 
 class Unreachable(UserError):

@@ -22,7 +22,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 from rlgrid import UserError
-from rlgrid.backends.packing import Pack
+from rlgrid.backends.packing import Pack, of_lanes
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import IN_TURN, JobState, Refused, Unreachable, follow, queue_of
 from rlgrid.backends.stage import RUNNER_RULES, job_id, trains
@@ -150,9 +150,7 @@ class FollowingExecutor(RemoteExecutor):
     def _refuse(self, job: Any, pack: Pack, cause: str) -> None:
         self._refusals[pack.request] = cause
         self._refused[self.folder(job)] = pack.request
-        if pack.lanes > 1:
-            cause += f" The job asks for the threads and memory of {pack.lanes} (`runs_per_gpu`)."
-        self._fail(job, cause, "refused")
+        self._fail(job, cause + of_lanes(pack.lanes), "refused")
 
     def _fail(self, job: Any, cause: str, verdict: Verdict) -> None:
         folder, cause = self.folder(job), " ".join(cause.split())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from rlgrid.backends.queues import IN_TURN, JobState
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.packs import Board, mark, marked
-from rlgrid.runs.records import Job, Seat
+from rlgrid.runs.records import Job, Seat, Verdict
 
 Jobs = Mapping[JobFolder, Job]
 
@@ -65,19 +65,19 @@ def _state(id: str, seat: Seat, whole: JobState, marks: set[str], has_begun: boo
     job, ended = whole.id, mark("ended", id) in marks
     started = mark("started", id) in marks
     if mark("off", id) in marks and (ended or not started or whole.state == "queued"):
-        return JobState(
-            job, "ended", f"it was taken out of job {job}", None if started else "postponed"
-        )
+        verdict: Verdict | None = None if started else "postponed"
+        return JobState(job, "ended", f"it was taken out of job {job}", verdict)
     if ended:
-        return JobState(job, "ended", f"its runner ended without a word, in job {job}")
+        place = f"job {job} ({seat['pack']})"
+        return JobState(job, "ended", f"its runner ended without a word, in {place}")
     if whole.state == "running" and not started:
         return JobState(job, "queued", IN_TURN)
     if whole.state != "ended":
         return whole
     if not started:
-        # A job that fails before its first run would fail again, and must use retries.
-        if has_begun or whole.verdict in ("interrupted", "cancelled"):
-            return JobState(job, "ended", f"job {job} ended before its turn", "postponed")
+        # A job that fails or is cancelled before its first run must not be sent without end.
+        if has_begun or whole.verdict == "interrupted":
+            return JobState(job, "ended", f"{whole.account}, before its turn", "postponed")
     elif whole.verdict == "failed":  # Slurm also says so if a run ran out of memory long before
         return replace(whole, account=f"{whole.account}. It gets a job alone", verdict="crowded")
     elif whole.verdict in (None, "interrupted") and not seat["is_first"]:

@@ -61,6 +61,7 @@ class Inventory:
         self._keep_outputs_and_others()
         self._keep_unknown()
         self._keep_live()
+        self._keep_packs()
         self._keep_last_results()
         self._keep_parents_and_named()
         self._keep_evaluations()
@@ -156,6 +157,14 @@ class Inventory:
                     reasons = {folder: job.state for folder, job in seen if job.state != "ended"}
             for folder, reason in reasons.items():
                 entry_of[folder].kept.append(reason)
+
+    def _keep_packs(self) -> None:
+        """Until a driver has closed its runs' records, only a pack says how each of them fared."""
+        packs = {e.id: e for e in self.unwanted if e.kind == "jobs" and e.id.startswith("packs/")}
+        for entry in self.entries if packs else ():
+            job = folder.read_job() if (folder := self.folder(entry)) else None
+            if job and job.seat and not job.ended and (pack := packs.pop(job.seat["pack"], None)):
+                pack.kept.append("the job of runs that a driver has yet to look at")
 
     def _keep_unknown(self) -> None:
         for entry in self.unwanted:

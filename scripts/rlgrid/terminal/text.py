@@ -96,7 +96,7 @@ def notes(statuses: Iterable[Status], most: int = 10) -> Text:
 
 def waits(statuses: Iterable[Status]) -> Text:
     reasons = Counter(status.waits for status in statuses if status.waits).most_common(5)
-    lines = (f"{n:,} {'job waits' if n == 1 else 'jobs wait'}: {why}" for why, n in reasons)
+    lines = (f"{n:,} {'run waits' if n == 1 else 'runs wait'}: {why}" for why, n in reasons)
     return Text("\n".join(lines), COLOURS["queued"])
 
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from rlgrid import UserError
 from rlgrid.backends.batch.aws import Store, reaching_aws
 from rlgrid.backends.queues import Unreachable
 
@@ -12,6 +13,7 @@ from rlgrid.backends.queues import Unreachable
 class S3Board:
     store: Store
     pack: str
+    if_refused: type[UserError] = Unreachable  # a driver waits for its rights; a job must not
 
     def write_plan(self, plan: dict[str, Any]) -> None:
         """A job's command has no room for it."""
@@ -22,17 +24,17 @@ class S3Board:
 
     def __contains__(self, mark: str) -> bool:
         key = self.store.key(self._path(mark))
-        with reaching_aws(final=Unreachable):
+        with reaching_aws(final=self.if_refused):
             found = self.store.s3.list_objects_v2(Bucket=self.store.bucket, Prefix=key, MaxKeys=1)
         return [entry["Key"] for entry in found.get("Contents", [])] == [key]
 
     def all(self) -> set[str]:
-        with reaching_aws(final=Unreachable):
+        with reaching_aws(final=self.if_refused):
             paths = self.store.paths(f"{self.pack}/marks")
         return {path.removeprefix(self._path("")) for path in paths}
 
     def add(self, mark: str) -> None:
-        with reaching_aws(final=Unreachable):
+        with reaching_aws(final=self.if_refused):
             self.store.s3.put_object(**self.store.at(self._path(mark)), Body=b"")
 
     @property

@@ -156,13 +156,15 @@ def main() -> int:
     container = partial(Container, store, job.request_of(options), patience)
     if not options.pack:
         return container({options.id: [options.copy, *options.needs]}).work([options.id], stop)
-    board = S3Board(store, options.pack)
+    board = S3Board(store, options.pack, if_refused=Refused)
     plan = _insist(board.read_plan, stop, patience)
     work = container(plan["copies"]).work_in_pack
     try:
         return Pack(plan["units"], plan["lanes"], board, work, stop, patience).work_through()
     except Unreachable:
         return reasons.EXIT_OUTAGE
+    except Refused:
+        return reasons.EXIT_NO_BUCKET
 
 
 def _insist(

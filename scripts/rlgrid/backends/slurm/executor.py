@@ -15,7 +15,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
-from rlgrid.backends.packing import Pack, lanes_for
+from rlgrid.backends.packing import Pack, lanes_for, of_lanes
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
@@ -180,7 +180,7 @@ class Slurm(Backend):
             command = ["sbatch", "--test-only", *flags, "--wrap=true"]
             answer = subprocess.run(command, capture_output=True, text=True)
             if answer.returncode:
-                raise UserError(f"{run}: {reasons.refusal(answer.stderr)[0]}")
+                raise UserError(f"{run}: {reasons.refusal(answer.stderr)[0]}{of_lanes(lanes)}")
             # sbatch takes a job that is too long for its partition, and lets it wait for ever.
             partition = asked["partition"] or answer.stderr.rpartition(" ")[2].strip()
             if (asked["runtime"] or 0) > queue.most_minutes(partition):
