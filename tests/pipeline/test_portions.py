@@ -63,6 +63,19 @@ def test_later_runs_keep_their_order_parents_and_evaluations_and_can_be_stopped(
     assert evaluated == {("a", "0"), ("b", "0"), ("b", "1")}
 
 
+@pytest.mark.slow
+def test_a_run_that_waits_for_its_next_try_outlasts_a_portion(study):
+    study.write(seeds=5, **GATED)
+    driver = study.start("--cores", "1")
+    study.wait_for_step(1)
+    study.rlgrid("stop", "A/m/0")
+    wait_until(lambda: len(study.folders()) == 4 and len(study.events("start")) == 2)
+    study.rlgrid("retry", "A/m/0")
+    study.open_gate()
+    driver.finish()
+    assert study.scores() == [10, 11, 12, 13, 14]
+
+
 def test_a_call_that_carries_on_gives_the_first_calls_code_to_runs_without_a_folder(study):
     study.write(seeds=5, **GATED)
     driver = study.start("--cores", "1")
