@@ -11,6 +11,7 @@ class Job(SimpleNamespace):
     """As much of Snakemake's as the packer reads."""
 
     name, conda_env = "train", None
+    is_local = False
     __hash__, __eq__ = object.__hash__, object.__eq__
 
     def reset_params_and_resources(self):

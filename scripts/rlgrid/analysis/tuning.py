@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 
 from rlgrid.analysis import trials
 from rlgrid.analysis.canvas import WIDTH, Canvas
@@ -20,8 +21,7 @@ from rlgrid.study import Study
 from rlgrid.study.tunings import Tuned
 
 MOST_FIGURES = MOST_PANELS = 12
-# The further a trial went, the darker and larger its dot.
-EARLY, MIDWAY, WHOLE = ("#bbbbbb", 2.5), ("#56b4e9", 3.5), ("#0072b2", 4.5)
+SHADES = LinearSegmentedColormap.from_list("trials", ["#dddddd", "#56b4e9", "#0072b2", "#003350"])
 WINNER = {"color": "#e69f00", "marker": "*", "markersize": 9, "linestyle": ""}
 LOST = {"color": "#d55e00", "marker": "x", "markersize": 4, "linestyle": ""}
 
@@ -43,7 +43,7 @@ def sections(study: Study, style: Style, gallery: Gallery) -> list[Section]:
         if index < MOST_FIGURES and any(trial.score is not None for trial in ranked):
             caption = (
                 f"The {counted(len(ranked), 'trial')} of {name}, against each tuned param. "
-                "Trials that were stopped early had less training, so compare dots of one kind."
+                "Darker dots trained for more of the steps, so compare dots of one shade."
             )
             file = f"tuning-{folder_name(tuned.tuning.name)}"
             pictures.append(gallery.add(file, caption, _draw(tuned, ranked, measure, style)))
@@ -90,7 +90,7 @@ def _draw(tuned: Tuned, ranked: list[Trial], measure: str, style: Style) -> Canv
     scored = [trial for trial in ranked if trial.score is not None]
     percents = sorted({trial.percent for trial in scored})
     groups = [
-        (f"to {percent}% of the steps", _dot(percent, percents[0]), members)
+        (f"to {percent}%", _dot(percent), members)
         for percent in percents
         for members in [[trial for trial in scored if trial.percent == percent]]
     ]
@@ -123,9 +123,10 @@ def _draw(tuned: Tuned, ranked: list[Trial], measure: str, style: Style) -> Canv
     return canvas
 
 
-def _dot(percent: int, least: int) -> dict[str, Any]:
-    colour, size = WHOLE if percent == 100 else EARLY if percent == least else MIDWAY
-    return {"color": colour, "marker": "o", "markersize": size, "linestyle": ""}
+def _dot(percent: int) -> dict[str, Any]:
+    """The further a trial went, the darker and larger."""
+    share = percent / 100
+    return {"color": SHADES(share), "marker": "o", "markersize": 2.3 + 2.5 * share, "linestyle": ""}
 
 
 def _lay_out(axes: Axes, values: Any) -> list[str]:
