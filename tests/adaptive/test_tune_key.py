@@ -62,6 +62,7 @@ def test_a_mistake_names_its_key_and_cause(plan, tune, message):
         ("{min: 1, max: 5}", "seeds: `min` must be 2 or more"),
         ("{min: 5, max: 3}", "seeds: `max` is 3"),
         ("{min: 2, maximum: 3}", "seeds.maximum: unknown key"),
+        ("{min: 2, max: 1e9}", "seeds: 1,000,000,000 seeds are more than the limit"),
         ("[a]", "seeds[0]: expected a whole number"),
     ],
 )

@@ -89,3 +89,15 @@ def test_the_built_in_trainer_steps_a_real_simulator(study, require, name, packa
     runs = study.table()
     assert [run["state"] for run in runs] == ["finished"] * 2
     assert all(float(run["score"]) > 0 and run["normalized"] for run in runs)
+
+
+def test_the_built_in_trainer_is_tuned_and_its_winner_published(study):
+    quick = "tune={budget: 1, envs: CartPole-v1}", "params={eval_every: 128, eval_episodes: 1}"
+    chosen = "envs=CartPole-v1", "models=ppo", "steps=1280", "publish={video: false}"
+    study.snakemake("publish_all", *example(study, "tuning", *quick, *chosen))
+
+    trials = study.table("trials.csv")
+    assert sum(int(trial["steps"]) for trial in trials) <= 1280
+    [winner] = {trial["params"] for trial in trials if trial["chosen"] == "True"}
+    assert [run["params"] for run in study.table()] == [winner]
+    assert list(study.root.glob("results/publish/toy/*/model.zip"))

@@ -17,7 +17,7 @@ from rlgrid.runs.job_folder import RESULTS
 REMOVED = ".removed"  # in a folder that is being removed
 RUN = r"[^/]+/[^/]+/\d+-[0-9a-f]{12,}"
 EVALUATION = rf"(?:{RUN}|[^/]+/[^/]+/best)/[0-9a-f]{{12,}}"
-BOOKKEEPING = (".locks", ".drivers", ".tracking", ".colours.json", "tuning")
+BOOKKEEPING = (".locks", ".drivers", ".tracking", ".batch", ".colours.json", "tuning")
 
 # What says that a job is done comes first, so that a half removed one never passes for whole.
 JOB_FILES = (

@@ -133,7 +133,7 @@ class SeedRange(Section):
     """Seeds are added in rounds, until the comparison is decided."""
 
     min: Count
-    max: Annotated[Count, Field(le=MAX_RUNS)]
+    max: Count
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -141,6 +141,8 @@ class SeedRange(Section):
             raise ValueError("`min` must be 2 or more, as one seed can decide nothing")
         if self.max < self.min:
             raise ValueError(f"`max` is {self.max}, which is less than `min`")
+        if self.max > MAX_RUNS:
+            raise ValueError(f"{self.max:,} seeds are more than the limit of {MAX_RUNS:,} runs")
         return self
 
 
