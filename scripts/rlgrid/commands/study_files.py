@@ -21,7 +21,7 @@ SUFFIXES = (".yaml", ".yml", ".json")
 TELLING_KEYS = {"envs", "models", "extends"}
 TELLING_KEY = re.compile(rb"""\b(envs|models|extends)["']?\s*:""")
 FOREIGN_FOLDERS = {".git", ".snakemake", "node_modules", "site-packages", "__pycache__"}
-SIGNS_OF_SOFTWARE = {"pyvenv.cfg", "conda-meta"}
+SIGNS_OF_SOFTWARE = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
 
 
 class StudyFiles:
