@@ -5,7 +5,7 @@ import shutil
 from contextlib import chdir
 
 from measuring import SNAKEMAKE, measure
-from rlgrid.adaptive.unfolding import standing
+from rlgrid.adaptive.wanted import Wanted
 from rlgrid.code.today import Today
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.plan import Plan
@@ -23,7 +23,7 @@ def finish(folder: StudyFolder, one_run: list[str], with_logs: bool) -> None:
     result = json.loads((trained / "result.json").read_text())
     curve = (trained / "curve.csv").read_text()
     with chdir(root):
-        study = standing(load_study(), root)
+        study = Wanted(load_study(), root).standing
     today = Today(study, root)
     today.save(map(today.code, study.all_runs))
     for run in study.all_runs:

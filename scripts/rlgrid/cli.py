@@ -11,7 +11,7 @@ from typing import Any
 from rich.live import Live
 
 from rlgrid import UserError, adopt, scaffold
-from rlgrid.adaptive.unfolding import standing
+from rlgrid.adaptive.wanted import Wanted
 from rlgrid.backends.queues import survey
 from rlgrid.files import explain
 from rlgrid.reset import reset
@@ -85,12 +85,19 @@ def build_parser() -> argparse.ArgumentParser:
     results = argparse.ArgumentParser(add_help=False)
     results.add_argument("--all", action="store_true", help="a row for each folder")
     results.add_argument(
-        "--ignore", nargs="+", type=Path, default=[], metavar="FILE", help="it is no study file"
+        "--ignore",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="a file that is no study, or a study that is no longer wanted",
     )
     add(_ls, results).add_argument("--json", action="store_true", help="one object per folder")
     add(_gc, results).add_argument("-y", "--yes", action="store_true", help="do not ask")
     add(_diff, study).add_argument("runs", nargs="*", metavar="RUN", help="none, one or two")
-    add(_keep, study)
+    keep = add(_keep, study)
+    keep.add_argument("runs", nargs="*", metavar="RUN", help="default: the study's")
+    keep.add_argument("--undo", action="store_true", help="take their latest keep back")
     add(_doctor, study).add_argument("--profile", help="as snakemake's; default: this machine")
     adopt.add_arguments(add(_adopt))
     add(_schema)
@@ -144,8 +151,8 @@ def _status(options: argparse.Namespace) -> None:
             console.print(f"\n{tally(played)}")
             if failed := failures(played, None if options.all else tables.MOST_ERRORS):
                 console.print(failed)
-        if study.outdated:
-            console.print(f"{outdated(study.outdated)} See `rlgrid diff`.", style="yellow")
+        if changes := outdated(study.outdated, study.outdated_evaluations):
+            console.print(f"{changes} See `rlgrid diff`.", style="yellow")
 
 
 def _show(options: argparse.Namespace) -> None:
@@ -231,25 +238,27 @@ def _chosen(options: argparse.Namespace, runs: list[Run]) -> list[Run]:
 
 
 def _diff(options: argparse.Namespace) -> None:
-    """Show how the code of runs differs from today's, or two runs' settings and code."""
+    """Show how the files that runs read differ from today's, or two runs' settings and code."""
     from rlgrid.commands import code
 
-    root, study = Path.cwd(), _study(options)
+    root, wanted = Path.cwd(), _wanted(options)
+    study = wanted.standing
     if len(options.runs) > 2:
         raise UserError(f"Name two runs to compare, not {len(options.runs):,}.")
     if len(options.runs) == 2:
         first, second = (select_one(name, study.all_runs, root) for name in options.runs)
-        code.diff_between(first, second, root)
+        code.diff_between(wanted, first, second)
     else:
         runs = select_all(options.runs, study.all_runs, root) or study.all_runs
-        code.diff_from_today(study, runs, root)
+        code.diff_from_today(wanted, runs)
 
 
 def _keep(options: argparse.Namespace) -> None:
     """Record that the edits since the runs began change no result, so that they stand."""
     from rlgrid.commands import code
 
-    code.keep(load_study(options.configfile, options.config), Path.cwd())
+    runs = (wanted := _wanted(options)).standing.all_runs
+    (code.undo_keep if options.undo else code.keep)(wanted, _chosen(options, runs) or runs)
 
 
 def _doctor(options: argparse.Namespace) -> None:
@@ -270,7 +279,13 @@ def _runs(options: argparse.Namespace) -> list[Run]:
 
 @lasting()
 def _study(options: argparse.Namespace) -> Study:
-    return standing(load_study(options.configfile, options.config), Path.cwd())
+    study = (wanted := _wanted(options)).standing
+    wanted.today.versions.save()
+    return study
+
+
+def _wanted(options: argparse.Namespace) -> Wanted:
+    return Wanted(load_study(options.configfile, options.config), Path.cwd())
 
 
 def _survey(runs: list[Run]) -> list[Status]:

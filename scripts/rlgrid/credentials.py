@@ -19,6 +19,10 @@ _VOCABULARY = re.compile(
 )
 _NO_VALUE = re.compile(r"|true|false|none|null|\{[\w.]+\}|\$\{\w+\}")
 _SMALL_NUMBER = re.compile(r"-?(\d{1,7}|\d+\.\d*|[\d.]+e[-+]?\d{1,3})")
+_SECRET_FILE = re.compile(r"(secrets?|credentials?|password|[_/]key|^key|token)(\.\w+)?$|\.pem$")
+_SECRET_SETTING = re.compile(
+    r"""([\w.-]{0,40}(?:key|token|secret|password))["']?[ \t]*[:=][ \t]*["']?([^\s"',]*)""", re.I
+)
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -31,6 +35,14 @@ def is_secret(name: str, value: object) -> bool:
     if kind[0] == "token" and (_VOCABULARY.search(name) or len(text) < 6 or text[0] in "<["):
         return False
     return not _SMALL_NUMBER.fullmatch(text)
+
+
+def holds_secret(name: str, content: bytes) -> bool:
+    """Whether a file is named like a key, or has one among its settings."""
+    text = content.decode(errors="replace")
+    if _SECRET_FILE.search(name.lower()) or re.search("|".join(TOKEN_SHAPES), text):
+        return True
+    return any(is_secret(key, value) for key, value in _SECRET_SETTING.findall(text))
 
 
 def in_environment(shortest: int) -> list[str]:

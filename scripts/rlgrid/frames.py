@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from rlgrid import UserError, suggest
-from rlgrid.adaptive.unfolding import standing
+from rlgrid.adaptive.wanted import Wanted
 from rlgrid.analysis import manifest, trials
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.curves import as_curve
@@ -24,6 +24,7 @@ from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status, doubt_short_runs, inspect
 from rlgrid.study import DEFAULT_FILE, Study, load_study
+from rlgrid.terminal.text import outdated
 
 RUN_TYPES = {"seed": "int64", "steps": "int64", "diverged": "boolean"}
 RUN_TYPES |= dict.fromkeys(["score", "normalized", "seconds"], "float64")
@@ -46,6 +47,8 @@ class LoadedStudy:
         self._study = _find(self._root, given, name)
         self._statuses = [inspect(run, RunFolder(self._root, run.id)) for run in self._study.runs]
         doubt_short_runs(self._statuses)
+        if changes := outdated(self._study.outdated, self._study.outdated_evaluations):
+            warnings.warn(f"Some results are outdated: {changes}", stacklevel=3)
 
     def __repr__(self) -> str:
         count = f"{len(self._finished):,} of {len(self._statuses):,}"
@@ -127,7 +130,7 @@ def _find(root: Path, given: Path, name: str | None) -> Study:
     if file.exists() and not name:
         try:
             with chdir(root):
-                return standing(load_study(file), root)
+                return Wanted(load_study(file), root).standing
         except UserError as error:
             if len(reports) != 1 or file == given:  # that report may be another file's
                 raise

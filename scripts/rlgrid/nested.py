@@ -1,6 +1,6 @@
 """Nested mappings, as settings and params are."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 
@@ -45,3 +45,12 @@ def assign(mapping: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str,
         return merge(mapping, {dotted_key: value})
     inner = mapping.get(head)
     return {**mapping, head: assign(inner if isinstance(inner, dict) else {}, rest, value)}
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """At any depth, without the keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)

@@ -9,10 +9,10 @@ import venv
 from pathlib import Path
 
 import pytest
+from rlgrid.runner.checkout import Checkout
 from test_reach import study_of, write
 
 from rlgrid.code.today import Today
-from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.launch import side_launch
 from rlgrid.runs.folder import RunFolder
 

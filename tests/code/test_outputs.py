@@ -4,10 +4,10 @@ import os
 import time
 
 import pytest
+from rlgrid.code.store import History
 from test_layouts import HEAD, changes, planned, printed
 from test_reach import study_of, write
 
-from rlgrid.code.store import History
 from rlgrid.code.today import Today
 from rlgrid.runs.folder import RunFolder
 

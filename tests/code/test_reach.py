@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from rlgrid.code.reading import read
 
 from rlgrid import UserError
-from rlgrid.code.reading import read
 from rlgrid.code.today import Today
 from rlgrid.study import load_study
 

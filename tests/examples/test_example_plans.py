@@ -7,9 +7,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from rlgrid.runner.checkout import Checkout
 
 from harness import REPOSITORY
-from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.launch import side_launch
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import load_study

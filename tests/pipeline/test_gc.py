@@ -8,10 +8,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from rlgrid.adaptive.unfolding import Unfolding
 
 from harness import BIN, TOY
 from rlgrid import UserError
-from rlgrid.adaptive.unfolding import Unfolding
 from rlgrid.code.today import Today
 from rlgrid.commands.gc import gc
 from rlgrid.commands.inventory import Inventory

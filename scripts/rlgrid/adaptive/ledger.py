@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from rlgrid import UserError
 from rlgrid.adaptive.search import Look, Round, Search
 from rlgrid.files import Damaged, read_json, write_json
-from rlgrid.runs.job_folder import RESULTS
+from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import FORMAT
+from rlgrid.study.relatives import LEDGERS
 from rlgrid.study.tunings import Params
-
-LEDGERS = RESULTS / "tuning"
 
 
 class Entry(NamedTuple):
@@ -27,6 +26,9 @@ class Ledger:
     params: list[Params] = field(default_factory=list)  # by trial
     scores: dict[Look, Entry] = field(default_factory=dict)
     ended: dict[float, Search] = field(default_factory=dict)  # by budget
+    # So that the search stands, or is outdated, even once its trials' folders are gone:
+    reads: dict[str, Reads] = field(default_factory=dict)  # by run
+    steps: dict[str, int] = field(default_factory=dict)  # of the trials, by ENV/MODEL
 
     @staticmethod
     def read(path: Path) -> "Ledger":
@@ -35,7 +37,8 @@ class Ledger:
                 return Ledger(path)
             scores = {Look(*look): Entry(*entry) for look, entry in stored["scores"]}
             ended = {budget: _search(search) for budget, search in stored["ended"]}
-            return Ledger(path, stored["params"], scores, ended)
+            reads = {run: Reads(**own) for own, runs in stored.get("reads", []) for run in runs}
+            return Ledger(path, stored["params"], scores, ended, reads, stored.get("steps", {}))
         except (Damaged, LookupError, TypeError, ValueError):
             advice = "Delete it: the trials' logs give it again, and lost trials are tried anew."
             raise UserError(f"{path} is damaged. {advice}") from None
@@ -44,14 +47,19 @@ class Ledger:
         """Another study, with another budget, may be writing too."""
         stored = Ledger.read(self.path)
         params = max(self.params, stored.params, key=len)
-        Ledger(self.path, params, stored.scores | self.scores, stored.ended | self.ended).write()
+        scores, ended = stored.scores | self.scores, stored.ended | self.ended
+        Ledger(self.path, params, scores, ended, stored.reads | self.reads, self.steps).write()
 
     def write(self) -> None:
         """While all trials lose, the fault is hardly theirs, so the next call tries them again."""
         if any(entry.score is not None for entry in self.scores.values()):
             ended = [(budget, vars(search)) for budget, search in self.ended.items()]
             stored = {"params": self.params, "scores": list(self.scores.items()), "ended": ended}
-            write_json(self.path, {"format": FORMAT, **stored})
+            groups: dict[str, tuple[object, list[str]]] = {}
+            for run, reads in self.reads.items():
+                groups.setdefault(reads.id, (reads.stored(), []))[1].append(run)
+            known = {"reads": list(groups.values()), "steps": self.steps}
+            write_json(self.path, {"format": FORMAT, **stored, **known})
         else:
             self.path.unlink(missing_ok=True)
 
@@ -61,7 +69,8 @@ def forget(runs: Collection[str], root: Path) -> None:
     for ledger in map(Ledger.read, (root / LEDGERS).glob("*.json") if runs else ()):
         kept = {look: entry for look, entry in ledger.scores.items() if entry.run not in runs}
         if kept != ledger.scores:
-            Ledger(ledger.path, ledger.params, kept).write()
+            reads = {run: own for run, own in ledger.reads.items() if run not in runs}
+            Ledger(ledger.path, ledger.params, kept, {}, reads, ledger.steps).write()
 
 
 def _search(stored: dict[str, Any]) -> Search:

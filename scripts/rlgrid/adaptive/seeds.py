@@ -37,9 +37,7 @@ def in_rounds(study: Study, status_of: Callable[[Run], Status]) -> Study:
         from rlgrid.analysis.looks import Standings, look  # scipy is slow to load
 
         seeding = look(seeding, Standings.of(results.evidence()))
-    narrowed = replace(study, runs=_wanted(study, seeding))
-    parents = {run.id: run for run in narrowed.all_runs if run.id in study.parents}
-    return replace(narrowed, parents=parents, seeding=seeding)
+    return replace(study, runs=_wanted(study, seeding), seeding=seeding)
 
 
 def _wanted(study: Study, seeding: Seeding) -> list[Run]:

@@ -6,21 +6,24 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import cached_property
 
-from rlgrid.adaptive.ledger import LEDGERS, Entry, Ledger
+from rlgrid.adaptive.ledger import Entry, Ledger
 from rlgrid.adaptive.search import Look, Search, Seen, score_of, search
 from rlgrid.code.editions import Editions
 from rlgrid.files import fingerprint
 from rlgrid.runs import trials
+from rlgrid.runs.claims import copy_name
 from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
 from rlgrid.runs.scoring import scoring_settings
 from rlgrid.runs.status import Status
+from rlgrid.study.relatives import LEDGERS
 from rlgrid.study.tunings import Params, TrialRun, Tuned, Tuning
 
 
 class Tuner:
     def __init__(self, tuning: Tuning, editions: Editions) -> None:
-        self.tuning, self._editions, study = tuning, editions, editions.study
+        self.tuning, self._editions, study = tuning, editions, editions.today.study
         self._runs: dict[tuple[int, int, int], Run] = {}
         specs = [run.trainer for run in tuning.templates]
         # A held trial has no model to play, so an evaluation cannot rank it.
@@ -66,6 +69,8 @@ class Tuner:
                 self._scores[look] = self._score(status, look)
             elif status.run.id in lost or not (status.trainable or status.state == "pending"):
                 self._scores[look] = Entry(status.run.id, None, look.percent)
+            if look in self._scores and (reads := Reads.read(status.folder)):
+                ledger.reads[status.run.id] = reads
         if has_news := len(self._scores) > before[0]:
             ledger.scores |= self._scores
             del self._search, self.state
@@ -129,17 +134,35 @@ class Tuner:
         return replace(run, judged_by=run.trainer["metrics"]["also"][self._metric])
 
     def _open_ledger(self) -> Ledger:
-        """It is named after all that decides the scores, and then after the first trial's code."""
-        folder, envs = self._editions.root / LEDGERS, range(len(self._signs))
-        runs = (self._planned(Look(0, env, 0, 0), self.tuning.space) for env in envs)
+        """Its name stands for all that decides the scores, the first trial's folder, and this copy.
+
+        It goes on from any stored one whose first trial is still that one.
+        """
+        today, envs = self._editions.today, range(len(self._signs))
+        runs = [self._planned(Look(0, env, 0, 0), self.tuning.space) for env in envs]
         settings = [(run.id, run.judged_by, scoring_settings(run)) for run in runs]
         name = fingerprint(json.dumps([settings, self._signs, self._resumes], sort_keys=True))[:12]
-        other = min(folder.glob(f"{name}-*.json"), default=None)
-        first = (Ledger.read(other) if other else self._replay(Ledger(folder), {})).params[0]
-        code = self._run(Look(0, 0, 0, 0), first).code
-        ledger = Ledger.read(folder / f"{name}-{code['version'] if code else 0}.json")
-        ledger.params = ledger.params or [first]
-        return ledger
+        folder = today.root / LEDGERS
+        stored = list(map(Ledger.read, sorted(folder.glob(f"{name}-*.json"))))
+        for ledger in stored:
+            of_format_2 = today.snapshot_of_format_2(ledger.path.stem.partition("-")[2])
+            for entry in ledger.scores.values():
+                self._editions.stored.remember(entry.run, ledger.reads.get(entry.run, of_format_2))
+        first = (stored[0] if stored else self._replay(Ledger(folder), {})).params[0]
+        id = self._run(Look(0, 0, 0, 0), first).id
+        start = f"{name}-{fingerprint(id)[:8]}-"
+        path = folder / f"{start}{copy_name(today.root)}.json"
+        fitting = [
+            ledger
+            for ledger in stored
+            if ledger.path.name.startswith(start)
+            or any(e.run == id for e in ledger.scores.values())
+        ]
+        best = max(
+            fitting, key=lambda own: (own.path == path, len(own.scores)), default=Ledger(path)
+        )
+        steps = {run.id.rpartition("/")[0]: run.steps or 0 for run in runs}
+        return replace(best, path=path, params=best.params or [first], steps=steps)
 
 
 def _in_words(found: Search) -> str:

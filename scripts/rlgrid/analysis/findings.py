@@ -11,9 +11,11 @@ from rlgrid.analysis.learning_curves import MAX_ENVS
 from rlgrid.analysis.paper_tables import DIVERGED
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import compact, counted, listing
-from rlgrid.code import mixing
+from rlgrid.code.mixing import ByVersion, Mixing
+from rlgrid.code.today import Today
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
+from rlgrid.study import Study
 from rlgrid.study.twins import twins
 from rlgrid.terminal.text import outdated
 
@@ -102,31 +104,35 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
                 yield Finding(f"report.{key}", f"Nothing is called {name!r}. {hint}")
 
 
-def about_code(
-    statuses: list[Status], changed: dict[str, list[str]], style: Style
-) -> Iterator[Finding]:
-    """`changed` has the files that have changed since, by run."""
-    if files := mixing.differing_files(statuses):
-        used = mixing.snapshots(statuses).items()
-        parts = listing(f"{id} ({counted(count, 'run')})" for id, count in used)
-        detail = f"The runs were trained by different versions of {listing(files, 4)}: {parts}."
+def about_code(statuses: list[Status], study: Study, style: Style) -> Iterator[Finding]:
+    mixing = Mixing(statuses, Today(study, statuses[0].folder.root))
+    if files := mixing.differing_files():
+        used = Counter(id for status in statuses for id in status.snapshots)
+        parts = listing(f"{id} ({counted(count, 'run')})" for id, count in used.items())
+        detail = f"The runs read different versions of {listing(files, 4)}."
+        detail += f" Their snapshots are {parts}." * (len(used) > 1)
         both = [status.run for status in statuses if len(status.snapshots) > 1]
         if failed := [style.of_run(run) for run in both if not run.shorter]:
             detail += f" After a failure, {listing(failed, 4)} went on with other code."
         if extended := [style.of_run(run) for run in both if run.shorter]:
             detail += f" The extension of {listing(extended, 4)} went on with other code."
         yield Finding("Mixed code", detail)
-    for (date, edited), count in mixing.kept(statuses).items():
+    for (date, edited), count in mixing.kept().items():
         detail = f"On {date}, edits to {edited} were declared to change no result"
         yield Finding("Edits kept", f"{detail} of {counted(count, 'run')}.")
-    if changed:
-        yield Finding("Older code", outdated(changed))
-    if mixed := list(mixing.differing_software(statuses)):
-        details = (
-            f"{name}: {listing(f'{version} ({count:,})' for version, count in versions.items())}"
-            for name, versions in mixed
+    if changes := outdated(study.outdated, study.outdated_evaluations):
+        yield Finding("Older code", changes)
+    for name, versions in list(_mixed(mixing.software()).items())[:MAX_NOTES]:
+        parts = "; ".join(
+            f"{version} in "
+            + listing(f"{counted(n, 'run')} of {style.label(m)}" for m, n in own.items())
+            for version, own in versions.items()
         )
-        yield Finding("Mixed software", f"By number of runs, {'; '.join(details)}.")
+        yield Finding("Mixed software", f"{name}: {parts}.")
+
+
+def _mixed(software: dict[str, ByVersion]) -> dict[str, ByVersion]:
+    return {name: versions for name, versions in software.items() if len(versions) > 1}
 
 
 def _about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:

@@ -83,7 +83,7 @@ def render(
         caveats=[
             *findings.caveats(comparison, statuses, style),
             *tuning.findings(study, style),
-            *findings.about_code(statuses, study.outdated, style),
+            *findings.about_code(statuses, study, style),
             *findings.about_metrics(analysis, style),
             *findings.about_settings(analysis, style),
         ],

@@ -1,1 +1,1 @@
-"""The user's code: which files a run can reach, their snapshots, and which runs are outdated."""
+"""The user's code: its snapshots, and which runs an edit has outdated."""

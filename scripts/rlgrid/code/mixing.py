@@ -1,73 +1,109 @@
-"""What a report must say when its runs were not all made in the same way."""
+"""What must be said when a study's runs were not all made in the same way."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 
-from rlgrid.code.store import History
+from rlgrid.code.today import Today
+from rlgrid.runs import versions
 from rlgrid.runs.commits import changed_between
-from rlgrid.runs.snapshot import Snapshot
+from rlgrid.runs.file_kinds import is_excluded
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.reads import Reads
+from rlgrid.runs.scoring import MAIN_PACKAGES
 from rlgrid.runs.status import Status
 
-
-def snapshots(statuses: list[Status]) -> Counter[str]:
-    """How many finished runs each has had a part in."""
-    return Counter(id for status in statuses for id in status.snapshots)
+ByVersion = dict[str, Counter[str]]  # how many runs of each model have it
 
 
-def differing_files(statuses: list[Status]) -> list[str]:
-    """Those that have trained in more than one version, unless `rlgrid keep` vouches for that."""
-    root, used = statuses[0].folder.root, snapshots(statuses)
-    successors = {entry["old"][0]: entry["new"] for entry in History.read(root).kept}
-    trained = _versions(root, set(used))
-    vouched = _versions(root, {new for old in used for new in _latest(old, successors)})
-    differing = {name for name in trained if len(trained[name]) > 1 and len(vouched[name]) > 1}
-    return sorted(differing.union(_by_commits(statuses, set(trained))))
+class Mixing:
+    def __init__(self, statuses: list[Status], today: Today) -> None:
+        self._finished, self._today = [status for status in statuses if status.result], today
 
+    def differing_files(self) -> list[str]:
+        """Those that were read in more than one version, unless `rlgrid keep` vouches for that."""
+        kept, seen = self._today.kept, defaultdict[tuple[str, bool], set[frozenset[str]]](set)
+        snapshots = [*{id: None for s in self._finished for id in s.snapshots}, *kept.snapshots]
+        for (_, keeps), (reads, group) in self._groups.items():
+            snapshots += reads.snapshots
+            for name, own in reads.files.items():
+                for version in (
+                    () if is_excluded(name, group[0].run.trainer.get("code", [])) else own
+                ):
+                    equals = frozenset(kept.equals(keeps, name, version))
+                    seen[name, version.startswith(versions.DATED)].add(equals)
+        differing = {
+            name
+            for (name, _), sets in seen.items()
+            if not frozenset.intersection(*sets)
+            and not set.intersection(
+                *(
+                    {self._today.meaning(name, version, snapshots) for version in own}
+                    for own in sets
+                )
+            )
+        }
+        return sorted(differing.union(self._by_commits({name for name, _ in seen})))
 
-def _versions(root: Path, ids: set[str]) -> dict[str, set[str]]:
-    versions = defaultdict[str, set[str]](set)
-    for id in ids:
-        if not (snapshot := Snapshot.read(root, id)):
-            versions["files whose snapshot is gone"].update(ids)
-        for name, digest in snapshot.files.items() if snapshot else ():
-            versions[name].add(digest)
-    return versions
+    def kept(self) -> Counter[tuple[str, str]]:
+        """How many runs stand by each `rlgrid keep`, which is given by its date and files."""
+        found = Counter[tuple[str, str]]()
+        for (_, keeps), (reads, group) in self._groups.items():
+            for keep in map(self._today.kept.__getitem__, keeps):
+                if files := [name for name in keep.old if name in reads.files]:
+                    found[keep.date, ", ".join(files)] += len({status.run.id for status in group})
+        return found
 
+    def software(self) -> dict[str, ByVersion]:
+        """Each package that a run imported, Python, and each trainer's image."""
+        found = defaultdict[str, ByVersion](lambda: defaultdict(Counter))
+        imported = {name for reads, _ in self._groups.values() for name in reads.packages}
+        for status in self._finished:
+            for name, version in self._software_of(status, imported):
+                found[name][version][status.run.label] += 1
+        return dict(sorted(found.items()))
 
-def kept(statuses: list[Status]) -> dict[tuple[str, str], int]:
-    """The runs that stand by `rlgrid keep`, by its date and files."""
-    used, found = snapshots(statuses), Counter[tuple[str, str]]()
-    for entry in History.read(statuses[0].folder.root).kept:
-        found[entry["date"][0], ", ".join(entry["files"])] += used[entry["old"][0]]
-    return +found
+    def _software_of(self, status: Status, imported: set[str]) -> Iterator[tuple[str, str]]:
+        assert status.result
+        made, run = status.result.provenance, status.run
+        packages, reads = made.get("packages", {}), self._today.records.of(RunFolder, run.id)
+        if made:
+            yield f"the image of {run.trainer['name']}", made.get("image") or "none"
+        names = {"python", *["rlgrid"] * run.is_built_in}
+        if reads and (reads.packages or status.result.code):
+            yield from ((name, version) for name, own in reads.packages.items() for version in own)
+            names -= reads.packages.keys()
+        else:  # it was not observed, but its attempts list all that was installed
+            names = MAIN_PACKAGES | imported
+            for attempt in status.folder.read_attempts()[-1:] if imported - MAIN_PACKAGES else ():
+                packages = attempt.provenance.get("packages", {}) | packages
+        yield from ((name, packages[name]) for name in names & packages.keys())
 
+    @cached_property
+    def _groups(self) -> dict[tuple[str, tuple[str, ...]], tuple[Reads, list[Status]]]:
+        """The runs that read the same, and have the same keeps."""
+        groups: dict[tuple[str, tuple[str, ...]], tuple[Reads, list[Status]]] = {}
+        for status in self._finished:
+            for id, reads in self._reads_of(status):
+                key = reads.id, self._today.kept.of(id, reads.snapshots)
+                groups.setdefault(key, (reads, []))[1].append(status)
+        return groups
 
-def differing_software(statuses: list[Status]) -> Iterator[tuple[str, Counter[str]]]:
-    """Each package, and each trainer's image, with the runs of each of its versions."""
-    versions: dict[str, Counter[str]] = defaultdict(Counter)
-    for status in statuses:
-        if made := status.result and status.result.provenance:
-            versions[f"the image of {status.run.trainer['name']}"][made.get("image") or "none"] += 1
-            for name, version in made.get("packages", {}).items():
-                versions[name][version] += 1
-    return ((name, counts) for name, counts in sorted(versions.items()) if len(counts) > 1)
+    def _reads_of(self, status: Status) -> Iterator[tuple[str, Reads]]:
+        """An extension also rests on what its shorter run read."""
+        today, run = self._today, status.run
+        for id in [run.id, *([run.shorter["run"]] if run.shorter else [])]:
+            if reads := today.records.of(RunFolder, id):
+                yield id, reads
+            elif id == run.id:
+                yield from ((id, r) for r in map(today.unobserved, status.snapshots) if r)
 
-
-def _latest(id: str, successors: dict[str, list[str]]) -> list[str]:
-    """A revert may be kept too, so the chain can close."""
-    chain = [id]
-    for link in chain:
-        chain += (new for new in successors.get(link, []) if new not in chain)
-    return [link for link in chain if link not in successors] or [min(chain)]
-
-
-def _by_commits(statuses: list[Status], files: set[str]) -> Iterator[str]:
-    """Of runs from before snapshots, only their commits can tell."""
-    results = (s.result for s in statuses if s.result and not s.result.code and s.run.code)
-    commits = sorted({commit.removesuffix("-dirty") for r in results for commit in r.commits})
-    for first, second in pairwise(commits):
-        changed = changed_between(statuses[0].folder.root, first, second)
-        unknown = [f"commits {first[:10]} and {second[:10]}"]
-        yield from unknown if changed is None else files.intersection(changed)
+    def _by_commits(self, files: set[str]) -> Iterator[str]:
+        """Of runs from before snapshots, only their commits can tell."""
+        results = (s.result for s in self._finished if s.result and not s.result.code and files)
+        commits = sorted({commit.removesuffix("-dirty") for r in results for commit in r.commits})
+        for first, second in pairwise(commits):
+            changed = changed_between(self._today.root, first, second)
+            unknown = [f"commits {first[:10]} and {second[:10]}"]
+            yield from unknown if changed is None else files.intersection(changed)

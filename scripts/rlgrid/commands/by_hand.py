@@ -14,6 +14,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.roles import Member, members
 from rlgrid.runs.run import Run
+from rlgrid.watch.watch import Watch
 
 
 def launches(
@@ -23,6 +24,7 @@ def launches(
     resumed: bool,
     software: dict[str, str],
     token: str,
+    watch: Watch | None = None,
 ) -> list[tuple[Member, Launch]]:
     """With the code in the study folder. `software` are the variables of its conda environment."""
     run = replace(run, code=None)
@@ -33,7 +35,7 @@ def launches(
     attempt = Attempt(len(earlier) + 1, token, "", {}, resumed=resumed)
     setup = replace(set_up(run, folder, attempt, {}), nodes=1, chief_and_workers=False)
     with _setting(software):
-        processes = NodeProcesses(run, folder, allocation, setup, node=0)
+        processes = NodeProcesses(run, folder, allocation, setup, node=0, watch=watch)
     return list(zip(members(run), processes.launches, strict=True))
 
 

@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.adaptive.unfolding import Unfolding
+from rlgrid.adaptive.wanted import Wanted
 from rlgrid.backends.queues import survey
-from rlgrid.code.editions import Policy
-from rlgrid.code.today import Today
 from rlgrid.commands.by_hand import launches
 from rlgrid.runner import conda
 from rlgrid.runner.beginning import can_resume
@@ -24,8 +22,7 @@ from rlgrid.terminal import errors, warn_unreachable
 
 def print_commands(study: Study, names: list[str], root: Path) -> None:
     """Only they go to stdout. A finished run has none: pasted, it would spoil the run's files."""
-    policy: Policy = "stand" if study.file.on_code_change == "keep" else "retrain"
-    runs = Unfolding(Today(study, root), policy).study().all_runs
+    runs = Wanted(study, root).current.all_runs
     asked = {run.id for run in (select_all(names, runs, root) if names else runs)}
     to_train = still_to_train(survey(runs, root, warn_unreachable))
     statuses = [s for s in to_train if s.run.id in asked and s.state not in LIVE]

@@ -17,12 +17,13 @@ from rlgrid.runs.job_folder import RESULTS
 REMOVED = ".removed"  # in a folder that is being removed
 RUN = r"[^/]+/[^/]+/\d+-[0-9a-f]{12,}"
 EVALUATION = rf"(?:{RUN}|[^/]+/[^/]+/best)/[0-9a-f]{{12,}}"
-BOOKKEEPING = (".locks", ".drivers", ".tracking", ".batch", ".colours.json", "tuning")
+BOOKKEEPING = (".locks", ".drivers", ".tracking", ".batch", ".colours.json", "tuning", "calls")
 
 # What says that a job is done comes first, so that a half removed one never passes for whole.
 JOB_FILES = (
     "result.json held-* trained scores further curve.csv replay.mp4 work work.earlier interrupted "
-    "code tracking logs attempts.json job.json model.txt failure.txt evaluation.json run.json"
+    "code tracking logs reads.json attempts.json job.json model.txt "
+    "failure.txt evaluation.json run.json"
 )
 REPORT_FILES = (
     "index.html figures runs.csv curves.csv summary.csv improvement.csv profiles.csv "
@@ -57,7 +58,7 @@ KINDS = {
     "evaluations": Kind(EVALUATION, 4, JOB_FILES),
     "reset": Kind(rf"(?:{RUN}|{EVALUATION})-\d{{8}}-\d{{6}}\+*", 4, JOB_FILES),
     "jobs": Kind(r"[^/]+/[^/]+-\d+", 2, JOB_FILES),
-    "code": Kind(r"[0-9a-f]+", 1, "snapshot.json study outside"),
+    "code": Kind(r"[0-9a-f]+", 1, "snapshot.json served study outside"),
     "reports": Kind(r"[^/]+", 1, REPORT_FILES),
     "publish": Kind(r"[^/]+/[^/]+", 2, ""),  # each has a manifest
     "uploads": Kind(r"[^/]+", 1, "*.txt"),

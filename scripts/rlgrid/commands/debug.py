@@ -1,8 +1,10 @@
 """`rlgrid debug`: a run's command in the foreground, on a copy of its folder."""
 
+import mmap
 import os
 import signal
 import subprocess
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +23,10 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.roles import Member, members
 from rlgrid.runs.run import Run
 from rlgrid.terminal import errors, warn_unreachable
+from rlgrid.watch.binding import can_bind
+from rlgrid.watch.watch import Watch
+
+LARGEST_TEXT = 2**24
 
 
 def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
@@ -44,11 +50,45 @@ def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
         if run.shorter and not resumed:
             inherit(run, copy, attempts)
             how, resumed = f"goes on from a copy of its run of {run.extend_from:,} steps", True
+        watch = _guard(run, copy, folder if resumed else None)
         errors.print(f"{run} {how}, with today's code, in {copy.relative}.{hint}", style="bold")
         token = os.urandom(8).hex()
-        return _run(run, launches(run, copy, attempts, resumed, software, token), in_front, token)
+        started = launches(run, copy, attempts, resumed, software, token, watch)
+        return _run(run, started, in_front, token)
     finally:
         lock.release()
+
+
+def _guard(run: Run, copy: DebugFolder, real: RunFolder | None) -> Watch | None:
+    """A checkpoint may record its own folder, in which the trainer would then go on."""
+    if not real:
+        return None
+    old, new, binary = os.fsencode(real.path), os.fsencode(copy.path), None
+    for file in (file for file in copy.work.rglob("*") if _mentions(file, old)):
+        if file.stat().st_size <= LARGEST_TEXT and b"\0" not in (text := file.read_bytes()):
+            with suppress(UnicodeDecodeError):
+                dates = file.stat()
+                file.write_text(text.replace(old, new).decode(), "utf-8", newline="")
+                os.utime(file, ns=(dates.st_atime_ns, dates.st_mtime_ns))
+                continue
+        binary = file
+    if not binary:  # but a compressed one may name it too
+        return Watch(run, [copy], protected=real.path)
+    if not (run.trainer["container"] or can_bind()):
+        raise UserError(
+            f"{binary.relative_to(copy.path)} names the run's own folder, so the trainer might "
+            "write there, and this machine has no user namespaces to prevent that. Add --fresh."
+        )
+    watch = Watch(run, [copy])
+    watch.binds[real.path] = copy.path
+    return watch
+
+
+def _mentions(file: Path, text: bytes) -> bool:
+    if file.is_symlink() or not file.is_file() or not file.stat().st_size:
+        return False
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
+        return content.find(text) >= 0
 
 
 def _in_front(run: Run, process: str | None) -> Member:

@@ -4,20 +4,21 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from rlgrid import UserError
-from rlgrid.adaptive.unfolding import standing
+from rlgrid.adaptive.wanted import Wanted
 from rlgrid.backends.queues import QUEUES, Unreachable, queue_of
 from rlgrid.code.editions import first_edition
-from rlgrid.code.store import History, snapshots_of
+from rlgrid.code.kept import Kept
 from rlgrid.commands.contents import BOOKKEEPING, REMOVED, Entry, entries, our_parts
 from rlgrid.commands.study_files import StudyFiles
+from rlgrid.files import Damaged
+from rlgrid.nested import texts_in
 from rlgrid.runner.processes import ProcessTree
+from rlgrid.runs import commits
 from rlgrid.runs.claims import Claim
 from rlgrid.runs.command import PLACEHOLDER
 from rlgrid.runs.evaluations import EvaluationFolder
@@ -25,6 +26,7 @@ from rlgrid.runs.folder import DRIVERS, DebugFolder, RunFolder
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder
 from rlgrid.runs.lasting import lasting
 from rlgrid.runs.lock import Lock
+from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import starting_paths
 from rlgrid.runs.snapshot import SNAPSHOTS
@@ -46,7 +48,7 @@ class Inventory:
     """Of the study folder, which is the working directory."""
 
     @lasting()
-    def __init__(self, ignored: Iterable[Path] = ()) -> None:
+    def __init__(self, ignored: Collection[Path] = ()) -> None:
         self.root = Path.cwd()
         # Listed first: whatever a call makes after the drivers have been asked is not among them.
         self.entries = list(entries())
@@ -56,13 +58,17 @@ class Inventory:
         self._outputs: dict[str, list[str]] = defaultdict(list)
         self._paths: dict[str, str] = {}  # those that something names, with the reason
         self._parents: dict[str, str] = {}  # the path that each unclaimed run starts from
+        self._wanted: set[str] = set()  # the runs that the study files would report
+        self._outdated: set[str] = set()  # other runs of their models, which read older files
 
-        self._hear_studies(self._hear_drivers(), ignored)
+        calls = self._hear_drivers()
+        self._hear_studies([Path(call.file) for call in calls], ignored)
+        self._hear_calls(calls, ignored)
         self._keep_outputs_and_others()
         self._keep_unknown()
         self._keep_live()
         self._keep_packs()
-        self._keep_last_results()
+        self._keep_last_results(calls)
         self._keep_parents_and_named()
         self._keep_evaluations()
         self._keep_code()
@@ -82,21 +88,20 @@ class Inventory:
 
     # Who wants what.
 
-    def _hear_drivers(self) -> list[Path]:
-        """Returns the study files of all recorded calls."""
-        files = []
-        for lock in map(Lock, (self.root / DRIVERS).glob("*/")):
-            holder, claim = lock.holder(), Claim.read(lock)
-            files += [Path(claim.file)] if claim else []
-            if holder and claim and claim.driver == str(holder):
+    def _hear_drivers(self) -> list[Claim]:
+        """Returns all recorded calls."""
+        holders = [Lock(folder).holder() for folder in (self.root / DRIVERS).glob("*/")]
+        calls = Claim.all(self.root)
+        for holder in filter(None, holders):
+            if claim := next((call for call in calls if call.driver == str(holder)), None):
                 reason = f"the live driver of {claim.output}"
                 self._want(reason, claim.runs, claim.output, claim.paths)
                 for entry in self.unwanted:
                     if entry.kind in ("code", "jobs"):  # it may be about to use any of them
                         entry.kept.append("a live driver")
-            elif holder:
+            else:
                 self.doubts.append(f"A driver has not yet said what it wants: {holder}")
-        return files
+        return calls
 
     def _hear_studies(self, known: list[Path], ignored: Iterable[Path]) -> None:
         files, wanted = StudyFiles(known, ignored), set[str]()
@@ -104,8 +109,16 @@ class Inventory:
             if not planned.source.command_line:
                 self.files.append(planned.source.path)
                 wanted = set()
-            study = standing(planned, self.root)
-            ids = {run.id for run in study.all_runs + study.with_parents(study.spare_seeds)}
+            asked = Wanted(planned, self.root)
+            study, standing = asked.current, asked.standing
+            ids = {
+                run.id
+                for view in (study, standing)
+                for run in view.all_runs + view.with_parents(view.spare_seeds)
+            }
+            self._judge_the_rest(asked)
+            if not planned.source.command_line:
+                self._wanted.update(run.id for run in study.runs)
             # Until a tuning has ended, any config that has won before may win again.
             open_ = {run.id.rpartition("/")[0] for run in study.runs if run.awaits_tuning}
             ids.update(id for id in self._runs if id.rpartition("/")[0] in open_)
@@ -113,6 +126,33 @@ class Inventory:
             wanted |= runs
             self._want(reason, runs, study.folder_name, _named_paths(study))
         self.doubts += files.problems.values()
+
+    def _judge_the_rest(self, wanted: Wanted) -> None:
+        """Note which other runs of a study's models are of older code."""
+        runs = {run.id.rpartition("/")[0]: run for run in wanted.current.all_runs}
+        for id in self._runs.keys() - {run.id for run in wanted.current.all_runs}:
+            if run := runs.get(id.rpartition("/")[0]):
+                reads = wanted.stored.of(run, id).reads
+                if reads and wanted.today.changes(reads, run.placed(id, None)):
+                    self._outdated.add(id)
+
+    def _hear_calls(self, calls: list[Claim], ignored: Collection[Path]) -> None:
+        """The latest of each name and branch, unless today's study files say all that it did."""
+        others = set(commits.branches(self.root)) - {commits.branch(self.root)}
+        described, named = set(self._outputs), {call.output for call in calls if call.time}
+        for call in {(call.output, call.branch): call for call in calls}.values():
+            is_replaced = not call.time and call.output in named
+            if call.is_scratch or is_replaced or {Path(call.file), Path(call.output)} & {*ignored}:
+                continue
+            if call.branch in others:
+                reason = f"{call.file} on the branch {call.branch}"
+            elif not Path(call.file).exists():
+                reason = f"{call.file}, which is missing"
+            elif call.has_config or (call.has_config is None and call.output not in described):
+                reason = f"the call with name={call.output}"
+            else:
+                continue
+            self._want(reason, call.runs, call.output, call.paths)
 
     def _want(self, reason: str, runs: Iterable[str], output: str, paths: Iterable[str]) -> None:
         for id in self._runs.keys() & runs:
@@ -181,14 +221,16 @@ class Inventory:
                 elif run.parent:
                     self._parents[entry.id] = run.parent["path"]
 
-    def _keep_last_results(self) -> None:
-        """The new code may yet turn out wrong, and going back must then train nothing."""
+    def _keep_last_results(self, calls: list[Claim]) -> None:
+        """The new code or settings may turn out wrong, and going back must then train nothing."""
         finished = {id for id in self._runs if RunFolder(self.root, id).result_json.exists()}
-        waiting = {first_edition(id) for id in self._runs.keys() - finished if self._runs[id].kept}
-        spare = {id for id in finished if not self._runs[id].kept}
-        older = [id for id in spare if first_edition(id) in waiting]
+        waiting = {id.rpartition("/")[0] for id in self._wanted - finished}
+        spare = {id for id in self._runs if not self._runs[id].kept}
+        reported = {id for c in calls if not c.is_scratch for id in [*c.runs, *c.earlier]}
+        replaced = spare & ((reported & finished) | self._outdated)
+        older = [id for id in replaced if id.rpartition("/")[0] in waiting]
         for id in older:
-            self._keep_run(id, "of older code, until the run has trained again")
+            self._keep_run(id, "older, until the runs that replace it have finished")
             work = str(RunFolder(Path(), id).work)
             older += (child for child in spare if self._parents.get(child) == work)
 
@@ -232,13 +274,14 @@ class Inventory:
 
     def _keep_code(self) -> None:
         left = {entry.id: entry for entry in self.unwanted if entry.kind == "code"}
-        history = cache(lambda: History.read(self.root))
+        for id in left.keys() & Kept(self.root).snapshots:
+            left.pop(id).kept.append("the code of runs that are kept")
         # By id, evaluations follow their run. So both kinds of code turn up early.
         for entry in sorted(self.entries, key=lambda entry: entry.id):
             if left and entry.kept and entry.kind in ("runs", "evaluations"):
                 folder = JOB_FOLDERS[entry.kind](self.root, entry.id)
                 try:
-                    needed = snapshots_of(folder, history())
+                    needed = _snapshots_of(folder)
                 except UserError:  # as with a later format
                     needed = set(left)
                 for id in needed & left.keys():
@@ -259,6 +302,15 @@ class Inventory:
                 entry.note = "the code of no run that is kept"
 
 
+def _snapshots_of(folder: JobFolder) -> set[str]:
+    """Those that the job has used or will."""
+    found = {attempt.provenance.get("code") for attempt in folder.read_attempts()}
+    found.update(reads.snapshots if (reads := Reads.read(folder)) else [])
+    with suppress(Damaged):
+        found.add(folder.snapshot)
+    return set(filter(None, found))
+
+
 def _has_strays(folder: JobFolder) -> bool:
     """A trainer may outlive its runner, and so its lock."""
     attempts = [] if folder.result_json.exists() else folder.read_attempts()
@@ -268,19 +320,11 @@ def _has_strays(folder: JobFolder) -> bool:
 def _named_paths(study: Study) -> set[str]:
     """Those of `init_from`, and any other in results/, such as a baseline or a teacher's files."""
     paths = starting_paths(study.all_runs)
-    for text in _texts(study.source.values):
+    for text in texts_in(study.source.values):
         for path in IN_RESULTS.findall(text):
             pattern = PLACEHOLDER.sub("*", path)
             paths.update([path], glob.glob(pattern, recursive=True))  # noqa: PTH207
     return paths
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _upwards(path: str) -> Iterator[str]:

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.adaptive.wanted import Wanted
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runner import gpus
+from rlgrid.runs import commits
 from rlgrid.runs.claims import Claim
-from rlgrid.runs.folder import DRIVERS
+from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import folder_name, starting_paths
 from rlgrid.runs.typed import record
@@ -78,7 +80,6 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
                 "`rlgrid status` and `snakemake report` work beside it."
             )
     try:
-        claim(root, study)
         # --config or a single target must not make us forget the real call, but that replaces them.
         is_real = whole and study.output_name == study.name
         yield lock.folder / (REAL_CALL if is_real else SIDE_CALL)
@@ -86,13 +87,26 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
         lock.release()
 
 
-def claim(root: Path, study: Study) -> None:
-    """The caller holds the study's lock."""
-    lock = Lock(root / DRIVERS / folder_name(study.name))
+def claim(wanted: Wanted, study: Study, trains: bool) -> None:
+    """Record what the call wants so far. The caller holds the study's lock."""
+    root = wanted.today.root
     runs = study.all_runs + study.with_parents(study.spare_seeds)
-    paths = sorted(starting_paths(runs))
-    wants = str(study.source.path), study.folder_name, [run.id for run in runs], paths
-    Claim(str(lock.holder()), *wants).write(lock)
+    ids, branch = [run.id for run in runs], commits.branch(root)
+    before = Claim.all(root, study.folder_name)[-1:]
+    earlier = {id for call in before for id in [*call.runs, *call.earlier]}.difference(ids)
+    Claim(
+        driver=str(Lock(root / DRIVERS / folder_name(study.name)).holder()),
+        file=str(study.source.path),
+        output=study.folder_name,
+        runs=ids,
+        paths=sorted(starting_paths(runs)),
+        branch=branch,
+        has_config=bool(study.source.changes),
+        earlier=sorted(id for id in earlier if RunFolder(root, id).result_json.exists()),
+        code=wanted.resolver.editions.code if trains else None,
+        replaces=wanted.replaces,
+        time=time.time(),
+    ).write(root)
 
 
 def record_call(path: Path, ended: bool) -> None:

@@ -1,53 +1,50 @@
-"""Which code a call trains with, and what becomes of the runs that older code has made."""
+"""Which code a call trains with, and what it says of the runs that other code has made."""
 
-import time
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.adaptive.unfolding import Unfolding
+from rlgrid.adaptive.wanted import Wanted
 from rlgrid.backends.queues import survey
-from rlgrid.code.editions import Policy, has_driver
-from rlgrid.code.store import History
-from rlgrid.code.today import Today
+from rlgrid.code.mixing import Mixing
 from rlgrid.driver import calls
-from rlgrid.files import Damaged
-from rlgrid.runs import scoring
-from rlgrid.runs.folder import RUNS, RunFolder
+from rlgrid.runner import software
+from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import LIVE
+from rlgrid.runs.snapshot import SNAPSHOTS
+from rlgrid.runs.status import LIVE, Status
 from rlgrid.study import Study
 from rlgrid.terminal import console, warn_unreachable
-from rlgrid.terminal.text import duration, outdated
+from rlgrid.terminal.text import duration, outdated, some
 
 WITHOUT_ASKING_SECONDS = 600
 
 
 class Code:
     def __init__(self, study: Study, root: Path) -> None:
-        self.root, driven = root, has_driver(study, root)
-        self.today = Today(study, root)
-        policy: Policy = "pinned" if driven or calls.carries_on(root, study) else "stand"
-        self.unfolding = Unfolding(self.today, policy)
-        self.standing = self.study = self.unfolding.study()
-        if self.standing.outdated and policy != "pinned" and study.file.on_code_change != "keep":
-            self.unfolding = Unfolding(self.today, "retrain")
-            self.study = self.unfolding.study()
+        self.root = root
+        self.wanted = Wanted(study, root, trains=True, carries_on=calls.carries_on(root, study))
+        self.today = self.wanted.today
 
     def check(self, dry_run: bool = False) -> None:
         """Say what is outdated, and stop if it is too dear to train again unasked."""
-        if not (old := self.standing.outdated):
+        wanted = self.wanted
+        if standing := wanted.current.outdated:
+            console.print(f"{outdated(standing)} They stand, and keep their code.", style="yellow")
+        if wanted.call or not wanted.resolver.editions.has_replaced:
             return
-        if self.study is self.standing:
-            console.print(f"{outdated(old)} They stand, and keep their code.", style="yellow")
+        if not (old := wanted.standing.outdated):
             return
-        runs = (run for run in self.standing.all_runs if run.id in old)
+        runs = [run for run in wanted.standing.all_runs if run.id in old]
         statuses = survey(runs, self.root, warn_unreachable)
         seconds = sum(status.seconds for status in statuses)
         live = sum(status.state in LIVE for status in statuses)
         cost = f"{duration(seconds)} of training" + f", and {live:,} still under way" * bool(live)
-        if self.study.file.on_code_change == "ask" and (live or seconds >= WITHOUT_ASKING_SECONDS):
+        # What a search has cost is not known once its trials' folders are gone.
+        if gone := sum(status.state == "pending" for status in statuses):
+            cost += f", and {gone:,} whose folders are gone"
+        is_dear = live or gone or seconds >= WITHOUT_ASKING_SECONDS
+        if wanted.current.file.on_code_change == "ask" and is_dear:
             question = (
                 f"{outdated(old)} That is {cost}. `rlgrid diff` shows the edits.\n"
                 "  If they change no result, type:  rlgrid keep\n"
@@ -59,53 +56,44 @@ class Code:
             return
         console.print(f"{outdated(old)} They train again ({cost}), beside the old.", style="yellow")
 
-    def save(self, to_train: list[Run]) -> None:
-        """Take the snapshots, and note today's for the runs that were stored without any."""
-        self.today.note_outputs(training_has_ended=False)
-        editions = self.unfolding.editions
-        unrecorded, editions.unrecorded = editions.unrecorded, []
-        self.today.save(run.code for run in [*to_train, *unrecorded])
-        for run in unrecorded:
-            _record(run, RunFolder(self.root, run.id))
-        used = sorted({run.code["snapshot"] for run in self.study.all_runs if run.code})
-        if used and not self.today.history.used:
-            self._record_the_rest()
-        training = any(run.code for run in to_train)
-        if training or self.today.history.used[-len(used) :] != used:
-            with History.changing(self.root) as history:
-                history.used = [id for id in history.used if id not in used] + used
-                if training:
-                    history.training[self.study.name] = time.time()
+    def save(self, runs: list[Run]) -> None:
+        """Store today's snapshot, if any of these is to use it."""
+        stored = self.wanted.stored
+        if stored.has_format_1 or (runs and not (self.root / SNAPSHOTS).exists()):
+            stored.record_format_1()
+        if runs:
+            self.today.draft.save()
+        self.today.versions.save()
 
-    def follow(self, study: Study, added: list[Run]) -> None:
-        """The study has grown. Its new runs have the code that the call began with."""
-        known, self.study = {r.code["snapshot"] for r in self.study.all_runs if r.code}, study
-        if any(run.code and run.code["snapshot"] not in known for run in added):
-            self.save(added)
-        self.today.save(run.code for run in added)
+    def other_software(self, statuses: list[Status], to_train: list[Run]) -> Iterator[str]:
+        """A remark for each trainer whose new runs would get other versions than its old ones."""
+        for name, trainer in {run.trainer["name"]: run.trainer for run in to_train}.items():
+            own = [s for s in statuses if s.result and s.run.trainer["name"] == name]
+            if not own:
+                continue
+            python, container = software.interpreter(trainer, self.root), trainer["container"]
+            now = {f"the image of {name}": container["image"] if container else "none"}
+            if not container and not trainer["conda"]:
+                now |= software.packages(python)
+            # The command may lead to another Python, as `uv run` does.
+            last = own[-1]
+            made = last.result.provenance if last.result else {}
+            reads = self.today.records.of(RunFolder, last.run.id)
+            if (
+                reads
+                and not container
+                and (trainer["conda"] or made.get("interpreter") == str(python))
+            ):
+                now |= software.installed_in(map(Path, reads.sites))
+            changes = [
+                f"{package} {now[package]} (they had {some(list(had))})"
+                for package, had in Mixing(own, self.today).software().items()
+                if package in now and had.keys() != {now[package]}
+            ]
+            if changes:
+                yield f"New runs of {name} get other software than finished ones: {some(changes)}."
 
-    def _record_the_rest(self) -> None:
-        """The first call may want only some runs. The others must not pass for later code."""
-        own, by_trainer = {run.id for run in self.study.all_runs}, dict[str, Today]()
-        for result in (self.root / RUNS).glob("*/*/*/result.json"):
-            folder = RunFolder(self.root, str(result.parent.relative_to(self.root / RUNS)))
-            with suppress(UserError):
-                if folder.id in own or (run := folder.read_run()).code:
-                    continue
-                if (trainer := repr(run.trainer)) not in by_trainer:  # two may have one name
-                    by_trainer[trainer] = Today(self.study, self.root)
-                if code := by_trainer[trainer].code(run):
-                    by_trainer[trainer].save([code])
-                    _record(run.placed(folder.id, code), folder)
-
-    def after_training(self) -> None:
-        Today(self.study, self.root).note_outputs(training_has_ended=True)
-
-
-def _record(run: Run, folder: RunFolder) -> None:
-    try:
-        folder.write_run(replace(folder.read_run(), code=run.code))
-    except Damaged:
-        folder.write_run(run)
-    if scoring.stored_result(run, folder):  # its result notes the size of run.json
-        scoring.store(run, folder)
+    def warn_of_mixing(self, statuses: list[Status]) -> None:
+        compared = [status for status in statuses if status.run.is_compared]
+        if files := Mixing(compared, self.today).differing_files():
+            console.print(f"The runs read different versions of {some(files)}.", style="yellow")

@@ -84,10 +84,10 @@ class Deciding(Stage):
 
     def _decide(self) -> None:
         """What is asked for may have been done before, so one decision may lead to the next."""
-        unfolding, training = self._code.unfolding, self._training
+        resolver, training = self._code.wanted.resolver, self._training
         while True:
-            learnt = [tuner.learn(training.status_of, training.lost) for tuner in unfolding.tuners]
-            before, study = self._plan.study, unfolding.study(training.status_of)
+            learnt = [tuner.learn(training.status_of, training.lost) for tuner in resolver.tuners]
+            before, study = self._plan.study, resolver.study(training.status_of)
             for line in decisions.news(before, study, training.status_of):
                 console.print(line)
             self._follow(before, study)
@@ -95,8 +95,8 @@ class Deciding(Stage):
                 return
 
     def _follow(self, before: Study, study: Study) -> None:
-        calls.claim(self._plan.root, study)
-        self._code.follow(study, [status.run for status in self._plan.follow(study)])
+        calls.claim(self._code.wanted, study, trains=True)
+        self._plan.follow(study)
         if [run.id for run in study.runs] != [run.id for run in before.runs]:
             self._evaluations.follow_plan()
 

@@ -46,7 +46,7 @@ class Doctor(Stage):
         largest = {run.trainer["name"]: run for run in by_size}.values()
         call = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         return {
-            f"{call}-{number}": replace(run, code=self._today.code(run), parent=None, shorter=None)
+            f"{call}-{number}": replace(run, code=self._today.code, parent=None, shorter=None)
             for number, run in enumerate(largest)
         }
 
@@ -73,7 +73,6 @@ class Doctor(Stage):
     def examining(self, backend: Backend) -> Iterator[None]:
         """Around the jobs, of which nothing is left but a log that a failed line names."""
         folders = {name: self._folder(name) for name in self.runs}
-        self._today.save(run.code for run in self.runs.values())
         for name, folder in folders.items():
             folder.write_run(self.runs[name])
             folder.doctors_lock().try_acquire("rlgrid doctor")

@@ -53,7 +53,7 @@ class Driver:
                 raise UserError(NO_MODULE)
             calls.repeat_interrupted_call(self.root)
             self.code = Code(_load(workflow, self.root), self.root)
-        self.plan = Plan(self.code.study, self.root)
+            self.plan = Plan(self.code.wanted.current, self.root)
         asked = [
             played.resources.model_fields_set for played in self.study.file.evaluations.values()
         ]
@@ -106,7 +106,7 @@ class Driver:
         self.evaluations.plays = not targets <= READING_TARGETS
         self.evaluations.forced = execution.forces("evaluate")
         if not self.plan.trains:
-            self.plan.study = self.code.study = self.code.standing
+            self.plan.study = self.code.wanted.standing
         with plain_errors():
             preflight.check_targets(execution.workflow, targets)
             self.reporting.check()
@@ -115,6 +115,8 @@ class Driver:
                 contract.check_evaluations(self.study)
             if kind.dryrun_exec:
                 self.code.check(dry_run=True)
+                for remark in self.code.other_software(self.plan.statuses, self._to_train):
+                    console.print(remark, style="yellow")
                 preflight.check_scripts(self.study, self._to_train, self.root, self._to_play)
                 for remark in preflight.check_extensions(self.study, self._to_train, self.root):
                     console.print(remark, style="yellow")
@@ -141,8 +143,8 @@ class Driver:
             return execution.run(patches.LocalExecutor, self._stages)
         with self.reporting.alone():
             succeeded = execution.run(patches.LocalExecutor, self._stages)
-        if self.study.outdated:
-            console.print(outdated(self.study.outdated), style="yellow")
+        if changes := outdated(self.study.outdated, self.study.outdated_evaluations):
+            console.print(changes, style="yellow")
         if succeeded and "report" in execution.rules:
             self._summarize(trained=None)
         return succeeded
@@ -157,6 +159,7 @@ class Driver:
         with checking("this machine"):
             preflight.check_programs(self.study, runs if backend.shares_files else [], self.root)
         with checking("set-up"):
+            self.code.today.draft.save()
             self._ready(backend, list(self.doctor.runs.values()), [])
             with checking("resources"):
                 backend.try_requests(runs)
@@ -179,8 +182,8 @@ class Driver:
             calls.record_call(record, ended=False)
             if _is_plain(execution):
                 portions.put_off(self.plan)
-            # Beside runs of older code, only its folder can tell the next call a run's own.
-            self.plan.write_folders(for_all=bool(self.code.standing.outdated))
+            # Only a folder can tell the next call that an outdated run is being replaced.
+            self.plan.write_folders(for_all=self.code.wanted.resolver.editions.has_replaced)
             self.evaluations.write_folders()
             if whole:
                 work = len(self._to_train), len(self._to_play)
@@ -190,7 +193,6 @@ class Driver:
             with live.showing(self.training.snapshot):
                 is_whole = not self.deciding.is_open or self._settle(execution, backend)
                 succeeded = self._run(execution, backend.executor()) and is_whole
-            self.code.after_training()
             if held := self.training.breaker.verdict():
                 console.print(held, style="red")
             publishes = publishes and "publish_all" in execution.rules
@@ -204,6 +206,8 @@ class Driver:
             calls.record_call(record, ended=True)
         if "report" not in execution.rules:
             return succeeded
+        if self.training.trained:
+            self.code.warn_of_mixing(self.plan.latest())
         self._summarize(self.training.trained)
         published = not publishes or self.publishing.summarize()
         complete = (self.plan.complete and self.study.is_settled) or not trains
@@ -234,10 +238,12 @@ class Driver:
         remarks = preflight.check_extensions(self.study, to_train, self.root)
         if backend.shares_files:
             preflight.check_programs(self.study, to_train, self.root, to_play)
-        self.code.check()
-        self.code.save(self._to_train + [run for run in to_come if not run.awaits_tuning])
-        self.code.today.save(run.code for run in to_play)
+        if self.plan.trains:
+            self.code.check()
+        self.code.save([*to_train, *to_evaluate])
         self._ready(backend, to_train, to_evaluate)
+        calls.claim(self.code.wanted, self.study, trains=bool(to_train))
+        remarks += self.code.other_software(self.plan.statuses, to_train)
         return remarks
 
     def _ready(self, backend: Backend, to_train: list[Run], to_evaluate: list[Run]) -> None:

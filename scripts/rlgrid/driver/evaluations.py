@@ -1,15 +1,17 @@
 """Which of the study's own evaluations a call asks Snakemake for."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from rlgrid.code.evaluations import evaluation_id
 from rlgrid.code.today import Today
 from rlgrid.driver.plan import Plan
-from rlgrid.files import fingerprint, remove_tree
+from rlgrid.files import remove_tree
 from rlgrid.runs.evaluations import (
     EVALUATIONS,
     HELD_OUT_SEED,
@@ -49,6 +51,7 @@ class Evaluations:
         self.forced = False
         self.withdrawn: set[str] = set()  # stale scores, on which no round of seeds may be decided
         self._surveyed: list[Status] | None = None
+        self._ids: dict[str, str] = {}
         self._latest: list[Progress] = []
 
     def latest(self) -> list[Progress]:
@@ -58,6 +61,12 @@ class Evaluations:
 
     def note_change(self) -> None:
         self._surveyed = None
+
+    def id_of(self, start: str, run: Run) -> str:
+        """Of the folder for those settings. It stays the same for the whole call."""
+        if start not in self._ids:
+            self._ids[start] = evaluation_id(start, run, self.today)
+        return self._ids[start]
 
     @cached_property
     def wanted(self) -> dict[str, Wanted]:
@@ -69,10 +78,9 @@ class Evaluations:
                 continue
             played = evaluations.as_played(run, settings)
             with plain_errors():
-                code = self.today.code(played, run.trainer["evaluate"])
-            version = fingerprint(code and code["version"])[:6]
-            id = f"{run.id}/{evaluations.settings_hash(run, settings)}{version}"
-            folder, played = EvaluationFolder(plan.root, id), played.placed(run.id, code)
+                id = self.id_of(f"{run.id}/{evaluations.settings_hash(run, settings)}", run)
+                played = played.placed(run.id, self.today.code)
+            folder = EvaluationFolder(plan.root, id)
             entry = wanted.setdefault(id, Wanted(found, [], played, settings.episodes, folder))
             entry.names.append(found.name)
         return wanted
@@ -85,14 +93,13 @@ class Evaluations:
         """Those runs as they would play, with the code that the call began with."""
         asked = self.plan.study.file.evaluations.values()
         played = (evaluations.as_played(r, e) for r in runs if r.trainer["evaluate"] for e in asked)
-        return [run.placed(run.id, self.today.code(run, run.trainer["evaluate"])) for run in played]
+        return [run.placed(run.id, self.today.code) for run in played]
 
     def follow_plan(self) -> None:
         """It has new runs."""
         known, planned = self.wanted, self._not_done
         del self.wanted, self._not_done
         self.wanted, self._not_done = self.wanted | known, self._not_done | planned
-        self.today.save(entry.run.code for entry in self.to_do.values())
         self.write_folders()
 
     # What the rules ask.
@@ -111,7 +118,7 @@ class Evaluations:
                 remove_tree(earlier)
         for id, entry in self.wanted.items():
             if id not in self.to_do and entry.found.folder != entry.folder:  # the code is back
-                entry.folder.write(entry.order())
+                entry.folder.write(replace(entry.folder.read(), asked=time.time()))
                 self.note_change()
         for id, entry in self.to_do.items() if self.plan.study.seeding else ():
             is_stale = entry.found.outcome.score is not None and id not in self.withdrawn

@@ -14,6 +14,7 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE, Status, still_to_train
 from rlgrid.study import Study
 from rlgrid.terminal import plain_errors, warn_unreachable
+from rlgrid.watch.watch import record_leftovers
 
 
 class Plan:
@@ -63,8 +64,8 @@ class Plan:
     def rank(self, run: str) -> int:
         return self._priorities.get(run, 0)
 
-    def follow(self, study: Study) -> list[Status]:
-        """Take on the runs that results have called for. Returns those that are to train."""
+    def follow(self, study: Study) -> None:
+        """Take on the runs that results have called for."""
         known, planned = self.by_id, {status.target for status in self._unfinished}
         new = [r for r in study.all_runs if r.id not in known or _goes_further(r, known[r.id].run)]
         known |= {status.run.id: status for status in survey(new, self.root, warn_unreachable)}
@@ -74,13 +75,12 @@ class Plan:
         self._priorities |= _in_order(self._unfinished)
         added = [status for status in self._unfinished if status.target not in planned]
         self._write_folders([known[run.id] for run in new], added)
-        return added
 
     def renew_code(self, run_id: str) -> None:
         """A run that has failed goes on with today's code, also in the same call."""
         status, today = self.by_id[run_id], Today(self.study, self.root)
-        status.run = status.run.placed(run_id, today.code(status.run))
-        today.save([status.run.code])
+        status.run = status.run.placed(run_id, today.code)
+        today.draft.save()
         status.folder.write_run(status.run)
 
     # What the rules ask.
@@ -121,7 +121,7 @@ class Plan:
                     "If they are long gone, delete the job.json of those runs."
                 )
 
-    def write_folders(self, for_all: bool = True) -> None:
+    def write_folders(self, for_all: bool) -> None:
         """Or else a run of a later portion gets its first folder with that portion."""
         can_wait = () if for_all else self.later
         now = [s for s in self.to_train if not (s.run.id in can_wait and is_absent(s.folder))]
@@ -138,6 +138,7 @@ class Plan:
             if status.job and status.job != status.folder.read_job():
                 status.folder.write_job(status.job)
             if status.result and not status.stored:
+                record_leftovers(status.run, status.folder)
                 scoring.store(status.run, status.folder)
                 self.note_change()
         for status in to_train:

@@ -19,10 +19,8 @@ def put_off(plan: Plan) -> None:
         return
     ahead, kinds = 0, set()
     for mates in _by_process(sorted(plan.to_train, key=lambda s: -plan.rank(s.run.id))):
-        # One of each kind goes first. Snakemake builds conda environments only before its first
-        # job, and a call that carries on learns this one's code from the folders that it finds.
-        run = mates[0].run
-        kind = run.trainer["name"], run.code and run.code["snapshot"]
+        # One of each goes first: Snakemake builds conda environments only before its first job.
+        kind = mates[0].run.trainer["name"]
         if ahead >= FIRST and kind in kinds and not any(map(_is_under_way, mates)):
             plan.later |= {status.run.id: ahead for status in mates}
         kinds.add(kind)

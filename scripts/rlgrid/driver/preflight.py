@@ -38,6 +38,9 @@ def check_scripts(study: Study, runs: list[Run], root: Path, played: Sequence[Ru
                 continue
             # Further along in a command, such a name may be a file that the trainer writes.
             must_exist = index < 2 or word.startswith("{root}") or (root / path).exists()
+            # A launcher may change the folder, as `uv run --directory {root}` does.
+            if not word.startswith("{root}") and any("{root}" in w for w in command[1:index]):
+                continue
             found = Path(cwd or "", path)
             if must_exist and not trainer["cwd"] and not found.is_absolute():
                 raise study.source.error(

@@ -41,7 +41,8 @@ class Publishing(Stage):
 
             self._account = Account(hub, self.study.source)
             self._account.warn_of_daily_limit(self.repos.groups)
-        return [as_player(run) for run in runs if run.trainer["evaluate"] or run.trainer["video"]]
+        players = (run for run in runs if run.trainer["evaluate"] or run.trainer["video"])
+        return [as_player(run, code=self.repos.today.code) for run in players]
 
     # What the rules ask.
 
@@ -94,8 +95,8 @@ class Publishing(Stage):
         if rule == "video":
             run = choice.best(self._seeds(repo), self.study).status.run
             first, count = first + settings.episodes, settings.episodes
-        run = as_player(run, code=self.repos.today.code(run, run.trainer[rule]))
-        self.repos.today.save([run.code])
+        run = as_player(run, code=self.repos.today.code)
+        self.repos.today.draft.save()
         return Evaluation(run, rule, first, count, settings.timeout, settings.verbatim)
 
     def succeeded(self, job: Any) -> None:

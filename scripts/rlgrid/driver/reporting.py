@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from rlgrid import UserError, analysis, suggest
 from rlgrid.analysis.baselines import baseline_files, read_baselines
 from rlgrid.backends.stage import Retry, Stage
-from rlgrid.code.store import History
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.files import fingerprint, source_digest, stamp
 from rlgrid.runs.folder import report_folder
@@ -86,8 +85,9 @@ class Reporting(Stage):
     def page_settings(self, _: Any) -> str:
         source = self.study.source
         file = self.study.file.model_dump(exclude={"on_code_change"})
-        kept = History.read(self.plan.root).kept
-        return fingerprint(file, source.path.name, source.changes, self.study.outdated, kept)
+        outdated = self.study.outdated, self.study.outdated_evaluations
+        kept = self._evaluations.today.kept.names
+        return fingerprint(file, source.path.name, source.changes, outdated, kept)
 
     def code_digest(self, _: Any) -> str:
         return source_digest(analysis)

@@ -109,7 +109,7 @@ class Repositories:
             with plain_errors():
                 raise UserError(f"{repo} is no repository that this study can publish now.")
         if all(run.trainer["evaluate"] for run in seeds):
-            ids = (f"{run.id}/{self._settings_hash(run, run.trainer['evaluate'])}" for run in seeds)
+            ids = (self._id(run.id, run, run.trainer["evaluate"]) for run in seeds)
             return [EvaluationFolder(self.root, id) for id in ids]
         return [RunFolder(self.root, run.id) for run in seeds]
 
@@ -122,8 +122,8 @@ class Repositories:
         ranked = self.study.rank_by, [entry.folder.id for entry in self.ranking(repo)]
         scales = self.study.scale(first.env), self.study.scale(first.env, self.study.rank_by)
         choosing = scored, ranked, first.trainer["metrics"], scales
-        settings = self._settings_hash(first, first.trainer["video"], choosing)
-        return EvaluationFolder(self.root, f"{first.id.rpartition('/')[0]}/best/{settings}")
+        place = f"{first.id.rpartition('/')[0]}/best"
+        return EvaluationFolder(self.root, self._id(place, first, first.trainer["video"], choosing))
 
     def ranking(self, repo: str) -> list[Wanted]:
         """The study's evaluations that choose its seed."""
@@ -155,10 +155,11 @@ class Repositories:
                 purposes[video.id] = Purpose(repo, seeds[0])
         return purposes
 
-    def _settings_hash(self, run: Run, command: list[str] | None, *more: object) -> str:
+    def _id(self, place: str, run: Run, command: list[str] | None, *more: object) -> str:
         trainer = run.trainer
         software = trainer["python"], trainer["conda"], trainer["container"], VERSION
         given = command, trainer["files"], self.settings.verbatim, self.settings.episodes
         with plain_errors():
-            code = self.today.code(run, command)
-        return fingerprint(software, given, code and code["version"], more)[:12]
+            return self._evaluations.id_of(
+                f"{place}/{fingerprint(software, given, more)[:12]}", run
+            )

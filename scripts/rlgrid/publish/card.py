@@ -21,9 +21,11 @@ from ruamel.yaml import YAML
 from rlgrid import tracking
 from rlgrid.publish.choice import Seed
 from rlgrid.publish.groups import SELECTING, Group, plain_name
+from rlgrid.runs import commits
 from rlgrid.runs.command import commands
 from rlgrid.runs.evaluations import PUBLISHED_SEED
 from rlgrid.runs.run import Run
+from rlgrid.runs.snapshot import name_of
 from rlgrid.runs.status import Status
 from rlgrid.sharing.privacy import Privacy
 from rlgrid.study import DEFAULT_FILE, Study
@@ -216,7 +218,12 @@ class Card:
         for key, value in self.privacy.shown(config).items():
             words.append(f"{key}={json.dumps(value, ensure_ascii=False)}")
         commit = result and result.provenance.get("commit")
-        return (f"git checkout {shlex.quote(commit)}\n" if commit else "") + shlex.join(words)
+        lines = [["git", "checkout", commit]] if commit else []
+        # The study file may have been written, or changed, after the runs had trained.
+        files = [name_of(root / path, root) for path in source.paths]
+        if commit and (later := commits.last_change(root, commit, files)):
+            lines.append(["git", "checkout", later, "--", *files])
+        return "\n".join(map(shlex.join, [*lines, words]))
 
 
 def _command(words: Sequence[str]) -> str:

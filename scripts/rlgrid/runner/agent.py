@@ -24,6 +24,7 @@ from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
+from rlgrid.watch.watch import Watch
 
 SECONDS_BETWEEN_RUNS = 120
 
@@ -44,11 +45,12 @@ def serve(
     folder = RunFolder(Path.cwd(), setup.run)
     try:
         run = find(folder)
+        watch = Watch(run, [folder], node) if run.code else None
         with (
             allocate(run, Request(**order["request"]), stop) as allocation,
             GuardedTree(setup.token, allocation.locks, containers.engine_of(run)) as tree,
         ):
-            processes = NodeProcesses(run, folder, allocation, setup, node)
+            processes = NodeProcesses(run, folder, allocation, setup, node, watch=watch)
             processes.start(tree)
             said_done = said_failure = False
             began = time.monotonic()

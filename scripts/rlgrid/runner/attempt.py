@@ -14,7 +14,6 @@ from rlgrid.metrics import end_resume
 from rlgrid.runner import cluster, containers
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runner.beginning import begin, kill_strays, take_up_parent
-from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.launch import AttemptSetup
 from rlgrid.runner.node_processes import Ending, NodeProcesses, first_cause
 from rlgrid.runner.peers import Peer, Peers, gather
@@ -27,6 +26,8 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.requests import stop_requests
 from rlgrid.runs.run import Run
+from rlgrid.watch.clashes import clash
+from rlgrid.watch.watch import Recording, Watch
 
 # A service often breaks just because the others have finished and hung up.
 SETTLING_SECONDS = 3
@@ -73,7 +74,9 @@ def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) 
         watched = [Progress(*mate, seeds=len(mates)) for mate in mates]
         setup = set_up(run, folder, mates[0].attempt, variables)
         others = [(mate.run, mate.folder) for mate in mates[1:]]
-        processes = NodeProcesses(run, folder, allocation, setup, node=0, others=others)
+        folders = [mate.folder for mate in mates]
+        watch = Watch(run, folders, protected=run.shorter and folder.needs()[0].path)
+        processes = NodeProcesses(run, folder, allocation, setup, 0, others, watch)
         facts = {"command": processes.launches[0].command, "gpus": len(allocation.gpus)}
         if others:
             facts["seeds"] = [mate.run.seed for mate in mates]
@@ -82,14 +85,16 @@ def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) 
             mate.attempt.provenance |= facts
             mate.folder.write_attempts(mate.attempts)
         with (
+            Recording(run, folders, mates[0].attempt).kept_up(),
             SharedLog([mate.folder.log(mate.attempt.number) for mate in mates]) as log,
-            Checkout(run, folder.root, folder.checkout).laid_out(),
             gather(run, folder, allocation.request, setup, stop) as peers,
             GuardedTree(token, allocation.locks, containers.engine_of(run)) as tree,
         ):
             processes.start(tree)
             ended = _watch(processes, peers, watched, log, stop)
             stop.check_fences()
+            if shared := not stop.reason and clash(run, folder):
+                ended = [Ending("rejected", shared)] * len(mates)
             for mate, ending in zip(mates, ended, strict=True):
                 if ending.outcome == "exited":
                     mate.folder.trained.touch()
@@ -105,6 +110,8 @@ def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) 
         _reconsider(watched, by_itself=not (patient or any(e.by_signal for e in ended)))
     for mate in mates:
         end_resume(mate.folder.work, run.trainer["metrics"], mate.attempt.offsets)
+        if shared and mate.folder.has_work():  # nothing may go on from another run's model
+            mate.folder.set_work_aside(mate.attempt.number)
 
 
 def hold(run: Run, folder: RunFolder) -> bool:

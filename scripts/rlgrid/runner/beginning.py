@@ -11,12 +11,14 @@ from rlgrid.runner import containers
 from rlgrid.runner.inheriting import can_inherit, inherit
 from rlgrid.runner.processes import ProcessTree
 from rlgrid.runner.provenance import provenance
-from rlgrid.runs import endings, extensions
+from rlgrid.runs import endings, extensions, reads
 from rlgrid.runs.checkpoints import lacks_checkpoint
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
+from rlgrid.watch.watch import clear_journals, record_leftovers
 
 
 def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
@@ -67,6 +69,7 @@ def begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     if not resumed and folder.has_work() and (earlier or run.trainer["resume"] == "restart"):
         folder.set_work_aside(len(earlier))
     folder.work.mkdir(exist_ok=True)
+    carry_reads_over(run, folder, endings.kept(earlier) if resumed else [])
     offsets = {}
     if resumed:
         end_resume(folder.work, run.trainer["metrics"], earlier[-1].offsets)
@@ -74,6 +77,17 @@ def begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     found_state = folder.has_work_besides(offsets) if resumed else None
     attempt = new_attempt(run, folder, earlier)
     return replace(attempt, offsets=offsets, resumed=resumed, found_state=found_state)
+
+
+def carry_reads_over(run: Run, folder: JobFolder, kept: list[Attempt]) -> None:
+    """Leave in reads.json what the attempts whose work is kept have read, and nothing else."""
+    if own := [attempt for attempt in kept if not extensions.is_inherited(attempt)]:
+        record_leftovers(run, folder)
+        if not Reads.read(folder) and (unobserved := Reads.of_attempts(own, folder.root)):
+            unobserved.write(folder)
+    else:
+        (folder.path / reads.NAME).unlink(missing_ok=True)
+    clear_journals(folder)
 
 
 def _resumes(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:

@@ -19,7 +19,6 @@ from rlgrid.files import explain, last_lines, write_json
 from rlgrid.runner import probe
 from rlgrid.runner.allocation import Allocation, Request, allocate
 from rlgrid.runner.beginning import new_attempt
-from rlgrid.runner.checkout import Checkout
 from rlgrid.runner.containers import engine_of
 from rlgrid.runner.launch import side_launch
 from rlgrid.runner.processes import GuardedTree
@@ -135,13 +134,12 @@ class _Software:
     def _try(self, command: list[str]) -> tuple[str | None, list[str]]:
         """What went wrong, and the output."""
         run, folder, token, log = self.run, self.folder, self.token, self.folder.log(1)
-        checkout = Checkout(run, folder.root, folder.checkout)
         values = {"probe": Path(probe.__file__).read_text()}
         log.write_text("")
         deadline = time.monotonic() + PATIENCE_SECONDS
         try:
-            launch = side_launch(run, folder, checkout, command, values, token, self.allocation)
-            with checkout.laid_out(), GuardedTree(token, [], engine_of(run)) as tree:
+            launch = side_launch(run, folder, None, command, values, token, self.allocation)
+            with GuardedTree(token, [], engine_of(run)) as tree:
                 process = tree.start(launch.command, launch.cwd, launch.environ, log)
                 while process.returncode is None and time.monotonic() < deadline:
                     if self.stop.reason:

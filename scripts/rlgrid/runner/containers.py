@@ -1,5 +1,6 @@
 """A trainer's command inside Docker, Podman or Apptainer."""
 
+import json
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ LABEL = "rlgrid.attempt"
 MARKER = "RLGRID_ATTEMPT"  # the variable that holds an attempt's token
 IMAGE_FILE = re.compile(r"[./~].*|.*\.(sif|simg|img|sqsh|sqfs)")
 IMAGE_URL = re.compile(r"[\w-]+://|(docker-daemon|docker-archive|oci|oci-archive):")
+MOUNT = re.compile(r"(?:^|[=,])(/[^:,]*)(?:(?::|,(?:target|dst|destination)=)(/[^:,]*))?")
 
 
 def engine(container: ContainerSpec) -> list[str]:
@@ -46,20 +48,20 @@ def wrap(
     command: list[str],
     cwd: Path,
     variables: Mapping[str, str],
-    mounts: Sequence[Path],
+    mounts: Mapping[Path, Path],
     allocation: Allocation,
 ) -> list[str]:
-    """Folders appear under their own paths, so that every placeholder holds inside too."""
+    """`mounts` has what each path is to show inside."""
     words = engine(container)
     kind = Path(words[0]).name
     if kind in APPTAINERS:  # it shares our environment, processes and devices
         words += ["exec", "--pwd", str(cwd), *_gpu_flags(kind, allocation.gpus)]
-        words += (f"--bind={mount}" for mount in mounts)
+        words += (f"--bind={source}:{path}" for path, source in mounts.items())
         return [*words, *(container["args"] or []), container["image"], *command]
 
     words += ["run", "--rm", "--init", "--network=host", "--ipc=host"]
     words.append(f"--label={LABEL}={variables[MARKER]}")
-    words += [f"--workdir={cwd}", *(f"--volume={mount}:{mount}" for mount in mounts)]
+    words += [f"--workdir={cwd}", *(f"--volume={source}:{path}" for path, source in mounts.items())]
     # By default, systemd does not let a user's own containers set their cores.
     if allocation.cores and (kind != "podman" or os.getuid() == 0):
         words.append(f"--cpuset-cpus={','.join(allocation.cores)}")
@@ -69,6 +71,35 @@ def wrap(
     words += (f"--env={name}={value}" for name, value in variables.items())
     words += (f"--env={name}" for name in container["secrets"])
     return [*words, *(container["args"] or []), container["image"], *command]
+
+
+def own_mounts(container: ContainerSpec) -> dict[Path, Path]:
+    """Those that its `args` add, or its engine, each with the host's folder."""
+    found = {Path.home(): Path.home()} if _kind(container) in APPTAINERS else {}
+    for source, path in (pair for word in container["args"] or [] for pair in MOUNT.findall(word)):
+        found[Path(path or source)] = Path(source)
+    return found
+
+
+def python_path(container: ContainerSpec) -> str:
+    """The image's own PYTHONPATH, which ours would otherwise replace."""
+    words, image = engine(container), container["image"]
+    if _kind(container) in APPTAINERS:
+        return _output([*words, "exec", image, "/bin/sh", "-c", 'printf %s "$PYTHONPATH"'])
+    inspect = [*words, "image", "inspect", "--format={{json .Config.Env}}", image]
+    if not (said := _output(inspect)) and "--pull=never" not in (container["args"] or []):
+        _output([*words, "pull", image])
+        said = _output(inspect)
+    lines = json.loads(said or "null") or []
+    return str(dict(line.partition("=")[::2] for line in lines).get("PYTHONPATH", ""))
+
+
+def _output(command: list[str]) -> str:
+    """Nothing if it fails: the trainer's own start will then say why."""
+    with suppress(OSError, subprocess.SubprocessError):
+        nothing = subprocess.DEVNULL
+        return subprocess.check_output(command, text=True, stdin=nothing, stderr=nothing)
+    return ""
 
 
 def image_address(container: ContainerSpec, image: str, cwd: Path, root: Path) -> str:

@@ -13,8 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rlgrid import UserError
 from rlgrid.files import last_lines, write_json, write_text
 from rlgrid.runner.allocation import Allocation, Request, allocate
-from rlgrid.runner.beginning import kill_strays, new_attempt
-from rlgrid.runner.checkout import Checkout
+from rlgrid.runner.beginning import carry_reads_over, kill_strays, new_attempt
 from rlgrid.runner.containers import engine_of
 from rlgrid.runner.launch import side_launch
 from rlgrid.runner.processes import GuardedTree
@@ -25,6 +24,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.sharing import staging
 from rlgrid.sharing.privacy import Privacy
+from rlgrid.watch.watch import Recording, Watch
 
 OUTPUTS = {"evaluate": "output.json", "video": "output.mp4"}
 
@@ -103,14 +103,13 @@ def _play(
     if ((own := trained.read_run()).env, own.params) != (run.env, run.params):
         values["run_json"] = str(scratch / trained.run_json.name)
         write_json(Path(values["run_json"]), trained.as_stored(run), durable=False)
-    checkout, command = (
-        Checkout(run, folder.root, scratch / "code"),
-        run.trainer[evaluation.command],
-    )
-    launch = side_launch(run, trained, checkout, command or [], values, attempt.token, allocation)
+    carry_reads_over(run, folder, kept=[])
+    command, watch = run.trainer[evaluation.command] or [], Watch(run, [folder])
+    launch = side_launch(run, trained, watch, command, values, attempt.token, allocation)
+    recording = Recording(run, [folder], attempt)
     began = time.monotonic()
     deadline = began + evaluation.timeout
-    with checkout.laid_out(), GuardedTree(attempt.token, allocation.locks, engine_of(run)) as tree:
+    with recording.kept_up(), GuardedTree(attempt.token, allocation.locks, engine_of(run)) as tree:
         try:
             process = tree.start(launch.command, launch.cwd, launch.environ, log)
         except OSError as error:

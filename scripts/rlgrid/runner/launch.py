@@ -8,7 +8,6 @@ from typing import Any
 
 from rlgrid.runner import containers, gpus, software
 from rlgrid.runner.allocation import Allocation
-from rlgrid.runner.checkout import Checkout
 from rlgrid.runs import hydra
 from rlgrid.runs.checkpoints import lacks_checkpoint, newest_checkpoint
 from rlgrid.runs.command import PLURALS, Each, fill, fill_command, param_values
@@ -16,6 +15,9 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.roles import Member
 from rlgrid.runs.run import Run, canonical
+from rlgrid.runs.trainer import ContainerSpec
+from rlgrid.watch.binding import can_bind, with_binds
+from rlgrid.watch.watch import SITE, Watch
 
 THREAD_POOLS = (
     "OMP_NUM_THREADS",
@@ -58,6 +60,7 @@ def member_launch(
     member: Member,
     setup: AttemptSetup,
     others: Sequence[tuple[Run, RunFolder]] = (),
+    watch: Watch | None = None,
 ) -> Launch:
     """`allocation` is the member's own share. `others` are the further seeds that it trains."""
     place = {
@@ -96,14 +99,13 @@ def member_launch(
     values = place | _with_plurals(own)
     environ = run.trainer["environ"] | member.spec.get("environ", {})
     run = replace(run, trainer=run.trainer | {"environ": environ})
-    checkout = Checkout(run, folder.root, folder.checkout)
-    return _launch(run, folder, allocation, checkout, command, values, variables | setup.variables)
+    return _launch(run, folder, allocation, watch, command, values, variables | setup.variables)
 
 
 def side_launch(
     run: Run,
     folder: RunFolder,
-    checkout: Checkout,
+    watch: Watch | None,
     command: list[str],
     extra_values: Mapping[str, Any],
     token: str,
@@ -119,14 +121,14 @@ def side_launch(
         "port": 0,
     }
     values, variables = {**place, **extra_values}, {containers.MARKER: token}
-    return _launch(run, folder, allocation or Allocation(), checkout, command, values, variables)
+    return _launch(run, folder, allocation or Allocation(), watch, command, values, variables)
 
 
 def _launch(
     run: Run,
     folder: RunFolder,
     allocation: Allocation,
-    checkout: Checkout,
+    watch: Watch | None,
     template: list[str],
     more_values: Mapping[str, Any],
     more_variables: Mapping[str, str],
@@ -139,34 +141,57 @@ def _launch(
     variables = {
         "PYTHONUNBUFFERED": "1",  # output is a sign of life, and must survive a kill
         "RLGRID_ROOT": values["root"],
-        "RLGRID_CODE": str(checkout.folder(folder.root)),
+        "RLGRID_CODE": values["root"],
         "RLGRID_PARENT": "" if "seeds_per_process" in trainer else values["parent"],
         **dict.fromkeys(THREAD_POOLS, str(threads)),
         **gpus.environ(devices),
         **more_variables,
-        **{
-            name: checkout.argument(fill(text, values)) for name, text in trainer["environ"].items()
-        },
+        **{name: fill(text, values) for name, text in trainer["environ"].items()},
     }
-    python = software.interpreter(trainer, folder.root)
     cwd = folder.work / fill(trainer["cwd"] or ".", values)
-    given = variables.get("PYTHONPATH", "" if container else os.environ.get("PYTHONPATH", ""))
-    if search_path := checkout.python_path(given):
-        variables["PYTHONPATH"] = search_path
-    scripts = [checkout.original(cwd / fill(w, values)) for w in template if w.endswith(".py")]
-    is_hydra = hydra.takes_overrides(trainer, scripts)
+    scripts = [cwd / fill(word, values) for word in template if word.endswith(".py")]
+    is_hydra = hydra.takes_overrides(trainer, map(watch.original, scripts) if watch else scripts)
     command = fill_command(template, trainer, values, hydra.fill_override if is_hydra else fill)
-    command, start_in = list(map(checkout.argument, command)), checkout.folder(cwd)
+    if watch:
+        watch.starting(command, cwd)
     if container:
+        image = containers.image_address(
+            container, fill(container["image"], values), cwd, folder.root
+        )
+        inside = Launch(command, cwd, variables)
         mounts = _mounts(folder, values["parents"])
-        name = fill(container["image"], values)
-        image = container | {"image": containers.image_address(container, name, cwd, folder.root)}
-        command = containers.wrap(image, command, start_in, variables, mounts, allocation)
-        return Launch(command, start_in, containers.engine_environ(container, variables))
+        return _in_container(inside, container | {"image": image}, mounts, allocation, watch)
+    python = software.interpreter(trainer, folder.root)
     if trainer["python"] and command[0] in ("python", "python3"):
-        command[0] = str(python)
-    path = software.search_path(python)
-    return Launch(command, start_in, os.environ | {"PATH": path} | variables)
+        command = [str(python), *command[1:]]
+    environ = os.environ | {"PATH": software.search_path(python)} | variables
+    if watch:
+        environ |= watch.variables(environ.get("PYTHONPATH", ""))
+        copies = watch.script_copies(command, cwd, always=False)
+        if (copies or watch.binds) and can_bind():
+            command = with_binds(command, watch.mounted(copies) | watch.binds)
+    return Launch(command, cwd, environ)
+
+
+def _in_container(
+    inside: Launch,
+    container: ContainerSpec,
+    folders: list[Path],
+    allocation: Allocation,
+    watch: Watch | None,
+) -> Launch:
+    command, cwd, variables = inside.command, inside.cwd, inside.environ
+    mounts = {folder: folder for folder in folders}
+    if watch:
+        for path, source in (mounts | containers.own_mounts(container)).items():
+            watch.note("mount", source, path)
+        own_path = variables.get("PYTHONPATH") or containers.python_path(container)
+        variables = variables | watch.variables(own_path)
+        copies = watch.script_copies(command, cwd, always=True)
+        shared = {p: c for p, c in copies.items() if any(map(p.is_relative_to, folders))}
+        mounts |= {SITE: SITE} | watch.mounted(shared) | watch.binds
+    command = containers.wrap(container, command, cwd, variables, mounts, allocation)
+    return Launch(command, cwd, containers.engine_environ(container, variables))
 
 
 def _values(run: Run, folder: RunFolder) -> dict[str, Any]:

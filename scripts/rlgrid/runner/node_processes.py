@@ -17,6 +17,7 @@ from rlgrid.runs import roles
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Outcome
 from rlgrid.runs.run import Run
+from rlgrid.watch.watch import Watch
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class NodeProcesses:
         setup: AttemptSetup,
         node: int,
         others: Sequence[tuple[Run, RunFolder]] = (),
+        watch: Watch | None = None,
     ) -> None:
         """`others` are the further seeds of a command with {seeds}."""
         self._folder, self._attempt = folder, setup.attempt
@@ -55,7 +57,13 @@ class NodeProcesses:
         )
         self.launches = [
             member_launch(
-                run, folder, replace(allocation, request=request, gpus=share), member, setup, others
+                run,
+                folder,
+                replace(allocation, request=request, gpus=share),
+                member,
+                setup,
+                others,
+                watch,
             )
             for member, share in zip(
                 self._members, roles.share_gpus(self._members, allocation.gpus), strict=True

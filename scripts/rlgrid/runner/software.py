@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,11 +30,15 @@ def packages(python: Path) -> dict[str, str]:
         folders = [Path(entry) for entry in reversed(sys.path)]
     else:
         folders = list(python.parents[1].glob("lib/python*/site-packages"))
-    stems = (stem for folder in folders for stem in _dist_infos(folder))
-    versions = dict(stem.rsplit("-", 1) for stem in stems if "-" in stem)
+    versions = installed_in(folders)
     if python == Path(sys.executable):
         versions["python"] = sys.version.split()[0]
     return dict(sorted(versions.items()))
+
+
+def installed_in(folders: Iterable[Path]) -> dict[str, str]:
+    stems = (stem for folder in folders for stem in _dist_infos(folder))
+    return dict(stem.rsplit("-", 1) for stem in stems if "-" in stem)
 
 
 def _dist_infos(folder: Path) -> list[str]:

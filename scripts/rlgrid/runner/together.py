@@ -15,6 +15,7 @@ from rlgrid.runs import scoring
 from rlgrid.runs.checkpoints import newest_checkpoint
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.requests import stop_requests
+from rlgrid.watch.watch import record_leftovers
 
 LetGo = Callable[[RunFolder], None]
 
@@ -80,6 +81,7 @@ def _is_to_train(folder: RunFolder) -> bool:
 def _conclude(folder: RunFolder) -> None:
     run = folder.read_run()  # a new call may have corrected `metrics`
     is_scored = False
+    record_leftovers(run, folder)
     if folder.trained.exists() or folder.was_scored():
         # Whoever looks at the run scores it again, and so sees the same error.
         with suppress(MetricsError, scoring.FellShort):

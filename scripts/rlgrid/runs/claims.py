@@ -1,29 +1,55 @@
-"""What a call wants of results/. Its --config, or an edit since, may keep any file from saying."""
+"""What a call wanted of results/. After --config, an edit or a new branch, no file says."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from rlgrid.files import Damaged, read_json, write_json
-from rlgrid.runs.job_folder import read_record
-from rlgrid.runs.lock import Lock
+from rlgrid.files import Damaged, fingerprint, read_json, write_json
+from rlgrid.runs.folder import DRIVERS
+from rlgrid.runs.job_folder import RESULTS, read_record
+from rlgrid.runs.run import CodeRecord
 
-NAME = "claim"
+CALLS = RESULTS / "calls"
+
+
+def copy_name(root: Path) -> str:
+    """Ends the names of files that another copy of the study folder must not overwrite."""
+    return fingerprint(str(root), root.stat().st_ino)[:8]
 
 
 @dataclass(frozen=True)
 class Claim:
+    """That of the latest call with each report's name, on each branch."""
+
     driver: str  # the holder of the study's lock, in words
     file: str  # the study file, which may lie anywhere
     output: str  # the name of its report's folder
     runs: list[str]
     paths: list[str]  # those that its runs start from
+    branch: str | None = None
+    has_config: bool | None = None  # whether --config changed the study; format 2 does not say
+    earlier: list[str] = field(default_factory=list)  # stored runs that earlier calls wanted
+    code: CodeRecord | None = None  # of the runs that it began
+    replaces: bool = True  # whether it trained outdated runs again
+    time: float = 0
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.output.endswith("-scratch")
 
     @staticmethod
-    def read(lock: Lock) -> "Claim | None":
-        with suppress(Damaged):
-            if stored := read_json(path := lock.folder / NAME):
-                return read_record(Claim, stored, path)
-        return None
+    def all(root: Path, output: str = "*") -> "list[Claim]":
+        """The latest last. Format 2 kept them beside the drivers' locks."""
+        paths = [
+            *(root / DRIVERS).glob(f"{output}/claim"),
+            *(root / CALLS).glob(f"{output}/*.json"),
+        ]
+        claims = []
+        for path in paths:
+            with suppress(Damaged):
+                claims.append(read_record(Claim, read_json(path), path))
+        return sorted(claims, key=lambda claim: claim.time)
 
-    def write(self, lock: Lock) -> None:
-        write_json(lock.folder / NAME, vars(self), durable=False)
+    def write(self, root: Path) -> None:
+        name = f"{fingerprint(self.branch)[:8]}-{copy_name(root)}.json"
+        write_json(root / CALLS / self.output / name, vars(self), durable=False)

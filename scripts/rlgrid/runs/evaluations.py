@@ -10,7 +10,7 @@ from rlgrid.files import digest, fingerprint, read_json, write_json
 from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS, JobFolder
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import CodeRecord, Run
 
 EVALUATIONS = RESULTS / "evaluations"
 # The first env seeds. They lie far from those that people train with, and from each other: an
@@ -62,8 +62,8 @@ class EvaluationFolder(JobFolder):
         return self.log(count).relative_to(self.root) if count else self.relative
 
     @property
-    def snapshot(self) -> str | None:
-        return code["snapshot"] if (code := self.read().run.code) else None
+    def code(self) -> CodeRecord | None:
+        return self.read().run.code
 
     def read(self) -> Evaluation:
         stored = read_json(self.settings)

@@ -13,7 +13,7 @@ from rlgrid.metrics import earlier_logs
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder, move, read_record
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import FORMAT, Attempt, Result
-from rlgrid.runs.run import HASH_LENGTH, Run, folder_name
+from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
 
 RUNS = RESULTS / "runs"
 DRIVERS = RESULTS / ".drivers"
@@ -49,8 +49,8 @@ class RunFolder(JobFolder):
         return self.read_run().checkpoint_every
 
     @property
-    def snapshot(self) -> str | None:
-        return code["snapshot"] if (code := self.read_run().code) else None
+    def code(self) -> CodeRecord | None:
+        return self.read_run().code
 
     @property
     def together(self) -> tuple[str, int] | None:
@@ -79,11 +79,6 @@ class RunFolder(JobFolder):
         return attempts[-1].token if attempts else None
 
     @property
-    def checkout(self) -> Path:
-        """Where its code lies during an attempt."""
-        return self.path / "code"
-
-    @property
     def end_marks(self) -> list[Path]:
         return [self.trained, self.result_json, self.goal]
 
@@ -107,7 +102,7 @@ class RunFolder(JobFolder):
 
     @property
     def bulk(self) -> list[Path]:
-        return [self.work, self.earlier_logs, self.interrupted, self.checkout]
+        return [self.work, self.earlier_logs, self.interrupted, self.journals]
 
     def needs(self) -> list[JobFolder]:
         run = self.read_run()  # an extension may read its shorter run's parent too

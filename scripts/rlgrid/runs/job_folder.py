@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 from rlgrid.files import Damaged, read_json, write_json, writing
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Attempt, Job
+from rlgrid.runs.run import CodeRecord
 from rlgrid.runs.typed import record
 
 T = TypeVar("T")
@@ -59,6 +60,11 @@ class JobFolder:
         return self.path / "logs"
 
     @property
+    def journals(self) -> Path:
+        """Where its processes note what they read, during an attempt."""
+        return self.path / "code"
+
+    @property
     def runner_log(self) -> Path:
         """Why the latest job could make no attempt."""
         return self.logs / "runner.log"
@@ -89,9 +95,13 @@ class JobFolder:
         return math.inf
 
     @property
-    def snapshot(self) -> str | None:
-        """Of the code that the job runs."""
+    def code(self) -> CodeRecord | None:
+        """That the job runs."""
         return None
+
+    @property
+    def snapshot(self) -> str | None:
+        return code["snapshot"] if (code := self.code) else None
 
     @property
     def together(self) -> tuple[str, int] | None:

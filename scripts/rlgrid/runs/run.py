@@ -31,7 +31,7 @@ HASHED_TRAINER_DEFAULTS: dict[str, Any] = {
 
 class CodeRecord(Commit):
     snapshot: str  # its folder in results/code/
-    version: str  # a digest of what the code means, whatever its comments and layout
+    version: str  # a digest of its programs and settings alone
 
 
 class Shorter(TypedDict):

@@ -1,70 +1,69 @@
-"""A copy of the code that some runs can reach, in results/code/ID/. It never changes."""
+"""The project's files as a call found them, in results/code/ID/. It never changes."""
 
 import os
-import re
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlgrid.files import Damaged, read_json
+from rlgrid.runs import versions
 from rlgrid.runs.job_folder import RESULTS, read_record
 
 SNAPSHOTS = RESULTS / "code"
 MANIFEST = "snapshot.json"
-PROGRAMS = {
-    *(".py", ".pyx", ".sh", ".bash", ".jl", ".R", ".lua", ".js", ".ts", ".rs"),
-    *(".c", ".cc", ".cpp", ".cu", ".h", ".hpp"),
-}
-SETTINGS = {".yaml", ".yml", ".toml", ".json", ".gin", ".cfg", ".ini", ".xml", ".urdf"}
+WRITTEN = SNAPSHOTS / "written.log"  # what runs have written outside their folders
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Paths are relative to the study folder, or absolute if they lie outside it."""
+    """A name is relative to the study folder, or absolute if the file lies outside it."""
 
     id: str
-    files: dict[str, str]  # with a digest of what each means
-    imports: list[str]  # the folders from which editable packages are imported
-    neighbours: list[str]  # what the code names outside the study folder, and is no code
-    links: dict[str, str] = field(default_factory=dict)  # the files that are links to others
-    beside: list[str] = field(default_factory=list)  # what looked like code there, and is left out
-    root: str = ""  # the study folder, and when it was taken
+    root: str  # the study folder
     time: float = 0
+    files: dict[str, str] = field(default_factory=dict)  # those that are copied, with versions
+    # Those that are private or large, with a version if they are small. A name that ends in a slash
+    # is a folder with too many files to list.
+    others: dict[str, str] = field(default_factory=dict)
+    imports: list[str] = field(default_factory=list)  # the folders of editable packages
 
     @staticmethod
     def read(root: Path, id: str) -> "Snapshot | None":
-        with suppress(Damaged):
-            if stored := read_json(path := root / SNAPSHOTS / id / MANIFEST):
-                return read_record(Snapshot, stored, path)
+        with suppress(Damaged, OSError, LookupError, TypeError):
+            stored = read_json(path := root / SNAPSHOTS / id / MANIFEST)
+            if "others" not in stored:  # format 2 has digests of another kind
+                copies = {name: root / copy_of(id, name) for name in stored["files"]}
+                files = {name: versions.of_bytes(c.read_bytes()) for name, c in copies.items()}
+                stored = {key: stored[key] for key in ("id", "root", "time", "imports")}
+                stored["files"] = files
+            return read_record(Snapshot, stored, path)
         return None
 
-    def places(self, name: str, root: Path) -> list[Path]:
-        """What lay outside the study folder may have stayed, or have been moved along with it."""
-        if not name.startswith("/") or self.root in ("", str(root)):
-            return [root / name]
-        return [Path(name), Path(os.path.normpath(root / os.path.relpath(name, self.root)))]
 
-    def copy_of(self, name: str) -> Path:
-        """Relative to the study folder."""
-        return SNAPSHOTS / self.id / (f"outside{name}" if name.startswith("/") else f"study/{name}")
+def copy_name(name: str) -> str:
+    """Where a file's copy lies in a snapshot's folder."""
+    return f"outside{name}" if name.startswith("/") else f"study/{name}"
 
 
-def looks_like_code(path: Path) -> bool:
-    if path.suffix:
-        return path.suffix in PROGRAMS or path.suffix in SETTINGS
-    return os.path.exists(path / "__init__.py")  # noqa: PTH110 (it also answers without access)
+def original_name(copy: str) -> str:
+    return (
+        copy.removeprefix("study/") if copy.startswith("study/") else copy.removeprefix("outside")
+    )
 
 
-def name_of(path: Path, root: Path) -> str:
-    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+def copy_of(snapshot: str, name: str) -> Path:
+    """Relative to the study folder."""
+    return SNAPSHOTS / snapshot / copy_name(name)
 
 
-def paths_in(text: str, counts: Callable[[Path], bool]) -> Iterator[tuple[int, int, Path]]:
-    """Where absolute paths stand in an argument. They may hold spaces, so the longest is taken."""
-    ends, done = [found.start() for found in re.finditer(r"""[\s:,;='"\]}]|$""", text)], 0
-    for start in (found.start() for found in re.finditer(r"(?<![\w./~-])/", text)):
-        for end in reversed(ends) if start >= done else ():
-            if end > start and counts(path := Path(os.path.normpath(text[start:end]))):
-                yield start, (done := end), path
-                break
+def name_of(path: Path | str, root: Path) -> str:
+    return str(path).removeprefix(f"{root}/")
+
+
+def locate(name: str, old_root: str, root: Path) -> Path:
+    """Where a file is today. One outside the study folder may have moved along with it."""
+    if name.startswith("/") and old_root != str(root):
+        moved = Path(os.path.normpath(root / os.path.relpath(name, old_root)))
+        if (moved.parent if "*" in moved.name else moved).exists():
+            return moved
+    return root / name

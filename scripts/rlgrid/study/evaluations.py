@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid.files import Damaged, fingerprint, last_lines
@@ -54,14 +55,14 @@ def survey(study: Study, statuses: Iterable[Status]) -> list[Progress]:
         run, result = status.run, status.result
         if run.trainer["evaluate"] and run.is_compared and not (result and result.score is None):
             for name, evaluation in study.file.evaluations.items():
-                folder = _latest(status, evaluation) if result else None
+                folder = latest(status.folder.root, run, evaluation) if result else None
                 found.append(Progress(status, name, folder, outcome_in(folder)))
     return found
 
 
 def outcome(status: Status, evaluation: Evaluation) -> Outcome:
     """Of a finished run, with the code that was asked for last."""
-    return outcome_in(_latest(status, evaluation))
+    return outcome_in(latest(status.folder.root, status.run, evaluation))
 
 
 def outcome_in(folder: EvaluationFolder | None) -> Outcome:
@@ -80,12 +81,13 @@ def outcome_in(folder: EvaluationFolder | None) -> Outcome:
     return Outcome(None)
 
 
-def _latest(status: Status, evaluation: Evaluation) -> EvaluationFolder | None:
-    root, start = status.folder.root, settings_hash(status.run, evaluation)
+def latest(root: Path, run: Run, evaluation: Evaluation) -> EvaluationFolder | None:
+    """The folder that was asked for last."""
+    start = settings_hash(run, evaluation)
     folders = []
     with suppress(OSError):
-        names = os.listdir(f"{root}/{EVALUATIONS}/{status.run.id}")  # noqa: PTH208
-        ids = (f"{status.run.id}/{name}" for name in sorted(names) if name.startswith(start))
+        names = os.listdir(f"{root}/{EVALUATIONS}/{run.id}")  # noqa: PTH208
+        ids = (f"{run.id}/{name}" for name in sorted(names) if name.startswith(start))
         folders = [EvaluationFolder(root, id) for id in ids]
     return max(folders, key=_asked) if len(folders) > 1 else next(iter(folders), None)
 

@@ -48,6 +48,7 @@ class Study:
     normalize: dict[str, tuple[float, float]]
     config: dict[str, Any]  # the file as resolved, for a user's rules
     outdated: dict[str, list[str]] = field(default_factory=dict)  # the changed files, by run
+    outdated_evaluations: dict[str, list[str]] = field(default_factory=dict)  # the same
     grid: Grid | None = None  # which made its runs
     tunings: list[Tuning] = field(default_factory=list)
     least_seeds: int | None = None  # of `seeds: {min, max}`; as loaded, it has the runs of `max`

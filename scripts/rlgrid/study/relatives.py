@@ -11,9 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid import UserError
+from rlgrid.files import read_json
 from rlgrid.runs.folder import RUNS, RunFolder
+from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.study.layers import Layer
+
+LEDGERS = RESULTS / "tuning"
 
 
 class Stage(NamedTuple):
@@ -81,6 +85,13 @@ class Relatives:
         runs = [s.run for s in map(self._read, ids) if s and s.run.model == run.model]
         tuned = {other.steps for other in runs if other.trial is not None}
         shorter = {other.steps: other.shorter["steps"] for other in runs if other.shorter}
+        model = run.id.rpartition("/")[0]
+        for path in (self._root / LEDGERS).glob("*.json"):  # the trials' folders may be gone
+            with suppress(UserError, LookupError, TypeError):
+                if "steps" in (ledger := read_json(path)):
+                    tuned.add(ledger["steps"].get(model))
+                elif not tuned and ledger["scores"][0][1][0].startswith(f"{model}/"):  # format 2
+                    tuned.update(set(shorter.values()) - shorter.keys())
         earlier: int | None = steps
         while earlier and earlier not in tuned:
             earlier = shorter.get(earlier)

@@ -61,12 +61,20 @@ def warn_unreachable(problem: Exception) -> None:
     errors.print(f"{problem} Runs with jobs there may be further along.", style="yellow")
 
 
-def outdated(changes: dict[str, list[str]]) -> str:
-    """`changes` are the files, by run."""
-    files = sorted({name for names in changes.values() for name in names})
-    named = ", ".join(files[:4]) + f" and {len(files) - 4:,} more files" * (len(files) > 4)
-    runs = f"{len(changes):,} run{'s' * (len(changes) > 1)}"
-    return f"{named} {'have' if len(files) > 1 else 'has'} changed since {runs} began."
+def some(texts: list[str], most: int = 4) -> str:
+    return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
+
+
+def outdated(runs: dict[str, list[str]], evaluations: dict[str, list[str]] | None = None) -> str:
+    """Each has the changed files, by id. Empty if there are none."""
+    sentences = []
+    for kind, changes in [("run", runs), ("evaluation", evaluations)]:
+        if changes:
+            files = sorted({name for names in changes.values() for name in names})
+            count = f"{len(changes):,} {kind}{'s' * (len(changes) > 1)}"
+            has = "have" if len(files) > 1 else "has"
+            sentences.append(f"{some(files)} {has} changed since {count} began.")
+    return " ".join(sentences)
 
 
 def describe(status: Status) -> str:

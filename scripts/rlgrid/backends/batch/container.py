@@ -201,6 +201,7 @@ def _read_secret(options: argparse.Namespace) -> bool:
 def _unpack(store: Store, archives: list[str]) -> bool:
     for archive in archives:
         sources.unpack(store, archive, Path.cwd())
+    sources.lay_out(Path.cwd())
     return True
 
 

@@ -97,7 +97,9 @@ class BatchExecutor(FollowingExecutor, Executor):
     def _recipe(self, folder: JobFolder, pack: Pack) -> str:
         parents = [[attempt.token for attempt in f.read_attempts()] for f in folder.needs()]
         image = pack.lead.resources.get("aws_job_definition") or self.image
-        return fingerprint(folder.snapshot, self.shipment.data, image, parents)[:16]
+        return fingerprint(
+            folder.code and folder.code["version"], self.shipment.data, image, parents
+        )[:16]
 
     def _options(self, pack: Pack, orders: dict[JobFolder, Order]) -> list[str]:
         """Uploads the code and data, and returns the options that name all that the job reads."""

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -12,12 +13,13 @@ from typing import IO
 
 from rlgrid import UserError
 from rlgrid.backends.batch.aws import Store
-from rlgrid.code.folders import is_code
 from rlgrid.files import digest, fingerprint
 from rlgrid.runs.command import templates
+from rlgrid.runs.file_kinds import is_code
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run, starting_paths
-from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot
+from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, copy_of
+from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 
 MOST_BYTES = 500 * 2**20
 
@@ -28,7 +30,10 @@ class Shipment:
     def __init__(
         self, root: Path, to_train: list[Run], to_evaluate: list[Run], study_files: Iterable[Path]
     ) -> None:
-        tracked = sorted(_tracked(root, to_train, to_evaluate))
+        ids = {run.code["snapshot"] for run in [*to_train, *to_evaluate] if run.code}
+        snapshots = filter(None, (Snapshot.read(root, id) for id in ids))
+        copied = {name for snapshot in snapshots for name in snapshot.files}
+        tracked = sorted(_tracked(root, to_train, to_evaluate, copied))
         files = sorted({*tracked, *_starting_points(root, to_train)})
         if (size := sum((root / file).stat().st_size for file in files)) > MOST_BYTES:
             raise UserError(
@@ -54,7 +59,9 @@ class Shipment:
         return self._name
 
 
-def _tracked(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Path]:
+def _tracked(
+    root: Path, to_train: list[Run], to_evaluate: list[Run], copied: set[str]
+) -> list[Path]:
     """The files that git tracks, if any trainer uses `{root}`. Others may be secrets."""
     trainers = {run.trainer["name"]: run.trainer for run in [*to_train, *to_evaluate]}
     texts = [(name, text) for name, trainer in trainers.items() for _, text in templates(trainer)]
@@ -71,10 +78,8 @@ def _tracked(root: Path, to_train: list[Run], to_evaluate: list[Run]) -> list[Pa
     listing = subprocess.run(["git", "ls-files", "-z"], cwd=root, capture_output=True)
     tracked = [Path(os.fsdecode(name)) for name in listing.stdout.split(b"\0") if name]
     files = [f for f in tracked if (root / f).is_file() and not f.is_relative_to(RESULTS)]
-    ids = {run.code["snapshot"] for run in [*to_train, *to_evaluate] if run.code}
-    snapshots = (Snapshot.read(root, id) for id in ids)
-    code = [Path(name) for snapshot in snapshots if snapshot for name in snapshot.files]
-    for name, path in (entry for entry in named if not is_code(root / entry[1])):
+    code = [Path(name) for name in copied if is_code(name)]
+    for name, path in named:
         if (root / path).exists() and not any(f.is_relative_to(path) for f in [*files, *code]):
             raise UserError(
                 f"trainers.{name}: {root / path} would be left behind: only code and the files "
@@ -114,9 +119,23 @@ def _upload(store: Store, archive: IO[bytes]) -> str:
 
 
 def upload_snapshot(store: Store, root: Path, id: str) -> str:
-    found = (path for path in (root / SNAPSHOTS / id).rglob("*") if path.is_file())
+    """Its code alone: git decides which other files may leave the machine."""
+    folder = root / SNAPSHOTS / id
+    found = [path for path in folder.rglob("*") if path.is_file()]
+    if (folder / SERVED).exists():
+        served = os.fsdecode((folder / SERVED).read_bytes()).split("\0")
+        found = [folder / name for name in [MANIFEST, SERVED, *served] if name]
     with _pack(root, sorted(path.relative_to(root) for path in found)) as archive:
         return _upload(store, archive)
+
+
+def lay_out(root: Path) -> None:
+    """Put the code of the unpacked snapshots in its place, the latest last."""
+    found = (Snapshot.read(root, folder.name) for folder in (root / SNAPSHOTS).glob("*/"))
+    for snapshot in sorted(filter(None, found), key=lambda snapshot: snapshot.time):
+        copies = root / copy_of(snapshot.id, "")
+        if copies.is_dir():
+            shutil.copytree(copies, root, dirs_exist_ok=True)
 
 
 def unpack(store: Store, name: str, root: Path) -> None:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import snakemake.workflow
+from snakemake.dag import DAG
 from snakemake.deployment.conda import Conda
 from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
@@ -39,7 +40,16 @@ def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None
         change(workflow.dag_settings, force_incomplete=True)
         if "train" in (omitted := workflow.dag_settings.omit_from):
             change(workflow.dag_settings, omit_from={*omitted, "trial", DECIDE})
+        if workflow.dag_settings.until:
+            _let_until_jobs_wait_for_each_other()
         callback(Execution(workflow, executor_plugin, executor_settings, partial(original, **rest)))
+
+
+def _let_until_jobs_wait_for_each_other() -> None:
+    """Snakemake starts nothing after a job of an --until rule, not even a run after its parent."""
+    in_until = existing(DAG, "in_until")
+    change(DAG, until_jobs=lambda dag: (job for job in dag.jobs if in_until(dag, job)))
+    change(DAG, in_until=lambda dag, job: False)
 
 
 @dataclass

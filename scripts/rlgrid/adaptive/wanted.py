@@ -1,0 +1,97 @@
+"""Which runs a study wants, given its results. The driver, `status` and `gc` all ask here."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from rlgrid.adaptive.seeds import in_rounds
+from rlgrid.adaptive.tuner import Tuner
+from rlgrid.code.editions import Editions
+from rlgrid.code.evaluations import outdated_evaluations
+from rlgrid.code.stored import StoredRuns
+from rlgrid.code.today import Today
+from rlgrid.runs.claims import Claim
+from rlgrid.runs.folder import DRIVERS, RunFolder
+from rlgrid.runs.lock import Lock
+from rlgrid.runs.run import Run, folder_name
+from rlgrid.runs.status import Status, inspect
+from rlgrid.study import Study
+from rlgrid.study.tunings import Params
+
+
+class Wanted:
+    """`current` and `standing` differ only while outdated runs have yet to be replaced.
+
+    Beside a live driver, or if a call `carries_on` with an interrupted one, both are that call's.
+    With `trains`, each unfinished run has the code that it would train with.
+    """
+
+    def __init__(
+        self, study: Study, root: Path, trains: bool = False, carries_on: bool = False
+    ) -> None:
+        self.today = Today(study, root)
+        self.stored = StoredRuns(self.today)
+        self.call = _live_call(study, root)
+        if carries_on and not self.call:
+            self.call = next(reversed(Claim.all(root, study.folder_name)), None)
+        self.replaces = self.call.replaces if self.call else study.file.on_code_change != "keep"
+        self._trains = trains
+
+    @cached_property
+    def resolver(self) -> "Resolver":
+        return Resolver(Editions(self.stored, self.replaces, self.call, self._trains))
+
+    @cached_property
+    def current(self) -> Study:
+        """The runs that a call would train and report."""
+        return self.resolver.study()
+
+    @cached_property
+    def standing(self) -> Study:
+        """The best that results/ has for each run, with what is outdated marked so."""
+        is_same = "current" in vars(self) and not self.resolver.editions.has_replaced
+        if self.call or is_same:
+            study = self.current
+        else:
+            study = Resolver(Editions(self.stored, False, None, False)).study()
+        return replace(study, outdated_evaluations=outdated_evaluations(study, self.today))
+
+
+class Resolver:
+    """Follows a study's tunings and rounds of seeds as far as its results have decided them."""
+
+    def __init__(self, editions: Editions) -> None:
+        self.editions, self._planned = editions, editions.today.study
+        self.tuners = [Tuner(tuning, editions) for tuning in self._planned.tunings]
+        self._winners: dict[tuple[str, str], Params] | None = None
+        self._runs: list[Run] = []
+
+    def study(self, status_of: Callable[[Run], Status] | None = None) -> Study:
+        tuned, editions = [tuner.state for tuner in self.tuners], self.editions
+        winners = {
+            (env, state.tuning.model): state.winner
+            for state in tuned
+            for env in state.tuning.envs
+            if state.winner
+        }
+        if winners != self._winners:
+            grid, self._winners = self._planned.grid, winners
+            runs = grid.runs(winners) if grid and winners else self._planned.runs
+            self._runs = list(map(editions.place, runs))
+        study = replace(self._planned, runs=self._runs, parents=editions.parents, tuned=tuned)
+        if study.least_seeds:
+            study = in_rounds(study, status_of or self._inspect)
+            asked = {run.id for run in study.runs}
+            study = replace(study, spare_seeds=[run for run in self._runs if run.id not in asked])
+        wanted = (run.id for run in study.all_runs) if editions.outdated else ()
+        changes = {id: editions.outdated[id] for id in wanted if id in editions.outdated}
+        return replace(study, outdated=changes)
+
+    def _inspect(self, run: Run) -> Status:
+        return inspect(run, RunFolder(self.editions.today.root, run.id))
+
+
+def _live_call(study: Study, root: Path) -> Claim | None:
+    holder = Lock(root / DRIVERS / folder_name(study.name)).holder()
+    return next((c for c in Claim.all(root) if c.driver == str(holder)), None) if holder else None

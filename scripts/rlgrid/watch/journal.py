@@ -1,0 +1,99 @@
+"""What an attempt's journals say: one for each of its machines, written by `site/`."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlgrid.runs.job_folder import JobFolder
+from rlgrid.watch.site.rlgrid_hook.journal import END, decode
+
+PATTERN = "reads-*.journal*"
+
+
+@dataclass(frozen=True)
+class Start:
+    """Of a program."""
+
+    cwd: Path
+    words: tuple[str, ...]
+    by_runner: bool
+
+
+@dataclass
+class Seen:
+    """All paths are absolute."""
+
+    began: int = 0  # in nanoseconds, by the clock of the files
+    snapshot: str = ""
+    own: tuple[str, ...] = ()  # the job's folders, each with a slash
+    is_complete: bool = True
+    # What it read before it wrote there: the name of an equal copy, or the file's stamp.
+    inputs: dict[str, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
+    listings: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by folder, pattern
+    # The paths of each simpler kind of entry, such as "write", "missing" or "mkdir".
+    paths: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    # Checksums of what it wrote, and of what it read after the file had changed in this attempt.
+    wrote: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    fresh: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    bound: dict[str, int] = field(default_factory=dict)  # mounted copies, with the original's inode
+    mounts: dict[str, str] = field(default_factory=dict)  # a container's folders, with the host's
+    starts: set[Start] = field(default_factory=set)
+    pythons: set[tuple[str, ...]] = field(default_factory=set)  # `sys.argv` of each that reported
+    packages: set[tuple[str, str]] = field(default_factory=set)  # with the folder of each
+    libraries: set[str] = field(default_factory=set)  # "library", "own library"
+
+    @staticmethod
+    def of(folder: JobFolder) -> "Seen":
+        seen, root = Seen(), os.fsencode(folder.root)
+        for journal in sorted(folder.journals.glob(PATTERN)):
+            seen.is_complete &= journal.suffix == ".journal"
+            if not (head := decode((content := journal.read_bytes()).partition(END)[0] + END)[0])[
+                2:
+            ]:
+                continue
+            if (old_root := os.fsencode(head[2])) != root:  # it has been moved since
+                content = content.replace(b"=%s/" % old_root, b"=%s/" % root)
+            for kind, *fields in decode(content):
+                seen._add(kind, fields)
+        return seen
+
+    @property
+    def outputs(self) -> set[str]:
+        return self.paths["write"] | self.paths["append"] | self.paths["remove"]
+
+    def on_host(self, path: str) -> str | None:
+        """None for a path in a container that no mount leads to."""
+        for inside, host in self.mounts.items():
+            if f"{path}/".startswith(f"{inside}/"):
+                return host + path.removeprefix(inside)
+        return None if self.mounts else path
+
+    def _add(self, kind: str, fields: list[str]) -> None:
+        match kind, fields:
+            case "settings", [began, _, _, _, snapshot, _, _, _, *own]:
+                self.began = min(self.began or int(began), int(began))
+                self.snapshot, self.own = snapshot.rpartition("/")[2], tuple(own)
+            case "copy" | "read", [path, *version]:
+                self.paths["read"].add(path)
+                if path not in self.paths["write"]:
+                    self.inputs[path].add(tuple(version))
+            case "list", [folder, patterns, *names]:
+                for pattern in patterns.split("/"):
+                    self.listings.setdefault((folder, pattern), names)
+            case "wrote" | "fresh", [path, checksum]:
+                getattr(self, kind)[path].add(checksum)
+            case "bound", [path, inode]:
+                self.bound[path] = int(inode)
+            case "mount", [host, inside]:
+                self.mounts[inside] = host
+            case "command" | "start", [cwd, *words]:
+                self.starts.add(Start(Path(cwd), tuple(words), kind == "command"))
+            case "python", argv:
+                self.pythons.add(tuple(argv))
+            case "package", [site, package]:
+                self.packages.add((site, package))
+            case _, [path]:
+                self.paths[kind].add(path)
+            case _:
+                self.libraries.add(kind)

@@ -1,0 +1,1 @@
+"""The folder that the runner puts on a trainer's PYTHONPATH."""

@@ -1,0 +1,72 @@
+"""Gives Python the snapshot's copy of each file of code that has been edited or deleted since.
+
+The trainer keeps the real paths, so while nothing is edited it runs exactly as it does by hand.
+"""
+
+import os
+
+from .journal import Journal, decode, real_open, real_os_open, real_stat
+
+SERVED = "served"  # beside the copies: the names of those that stand in for an edited file
+
+
+def content_of(path: str) -> "bytes | None":
+    try:
+        with real_open(real_os_open(path, os.O_RDONLY), "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return None
+
+
+class Copies:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._equal: dict[tuple[str, int], bool] = {}
+        self._served: bytes | None = None
+
+    def name(self, path: str) -> "str | None":
+        """Of the copy of a file or folder, below the snapshot's folder."""
+        journal = self._journal
+        if f"{path}/".startswith(f"{journal.root}/"):
+            names = [f"study{path[len(journal.root) :]}"]
+        else:
+            names = [f"outside{path}"]
+            if journal.snapshot_root != journal.root:  # it may have moved along with the study
+                near = os.path.relpath(path, journal.root)
+                names.append(f"outside{os.path.normpath(f'{journal.snapshot_root}/{near}')}")
+        found = (name for name in names if os.access(f"{journal.snapshot}/{name}", os.F_OK))
+        return next(found, None) if journal.snapshot else None
+
+    def is_unedited(self, path: str, name: str, stat: os.stat_result) -> bool:
+        key, copy = (path, stat.st_ctime_ns), f"{self._journal.snapshot}/{name}"
+        if key not in self._equal:
+            has_its_size = real_stat(copy).st_size == stat.st_size
+            self._equal[key] = has_its_size and content_of(copy) == content_of(path)
+        return self._equal[key]
+
+    def stand_in(self, path: str) -> "str | None":
+        """The name of the copy to read in place of `path`, if that has been edited or deleted."""
+        name = self.name(path)
+        if not name or not self._is_served(name):
+            return None
+        try:
+            stat = real_stat(path)
+        except OSError:
+            return None if self._is_output(path) else name
+        # A program that we cannot see into may have written it for this attempt.
+        is_fresh = self._journal.starts_programs and stat.st_ctime_ns >= self._journal.began
+        if (is_fresh and not path.endswith(".py")) or self.is_unedited(path, name, stat):
+            return None
+        return None if self._is_output(path) else name
+
+    def _is_served(self, name: str) -> bool:
+        if self._served is None:
+            self._served = content_of(f"{self._journal.snapshot}/{SERVED}") or b""
+        if self._served:
+            return b"\0%s\0" % os.fsencode(name) in self._served
+        return not os.access(f"{self._journal.snapshot}/{name}/", os.F_OK)  # format 2 has no list
+
+    def _is_output(self, path: str) -> bool:
+        """Whether a run has written or removed it, or a folder that holds it."""
+        log = decode(content_of(self._journal.shared_log) or b"")
+        return any(f"{path}/".startswith(f"{entry[0]}/") for entry in log)

@@ -1,0 +1,219 @@
+"""Notes in the journal what this Python reads, writes, lists, imports and starts.
+
+Python's audit events tell most of it. `stand_ins` adds the rest.
+"""
+
+import os
+import sys
+from stat import S_ISREG
+
+from . import stand_ins
+from .copies import Copies
+from .journal import Journal, append, checksum, encode, real_stat
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
+# Modules of the standard library that list a folder for their caller.
+LISTERS = {"os", "glob", "pathlib", "pkgutil", "shutil"}
+OWN_READERS = {f"{__package__}.journal", f"{__package__}.copies"}
+
+
+def start(file: str) -> None:
+    try:
+        observer = Observer(Journal(file))
+    except (OSError, IndexError):  # the attempt is over, or this is another machine
+        return
+    observer.journal.note("python", *sys.argv)
+    stand_ins.install(observer)
+    handlers = observer.handlers()
+
+    def on_event(event: str, arguments: "tuple[Any, ...]") -> None:
+        if event in handlers:
+            try:
+                handlers[event](*arguments)
+            except Protected:
+                raise
+            except Exception:  # no fault of ours may end a training
+                observer.journal.give_up()
+        elif event == "cpython.run_file":
+            stand_ins.run_script(observer, arguments[0])
+
+    sys.addaudithook(on_event)
+
+
+class Protected(PermissionError):
+    """The trainer has tried to change the run whose copy it works on."""
+
+
+class Observer:
+    def __init__(self, journal: Journal) -> None:
+        self.journal, self.copies = journal, Copies(journal)
+        prefixes = {sys.prefix, sys.base_prefix} - {"/", "/usr"}
+        parts = ("lib", "lib64", "bin", "share", "etc", "ssl", "include", "pyvenv.cfg")
+        journal.ignored += tuple(f"{prefix}/{part}/" for prefix in prefixes for part in parts)
+        journal.ignored += (f"{STANDARD_LIBRARY}/",)
+        self._looked_at: set[tuple[str, int]] = set()
+        self._saves: dict[str, int] = {}  # how often this process has written each file
+        self._patterns: set[str] = set()
+
+    def handlers(self) -> "dict[str, Any]":
+        return {
+            "open": self._on_open,
+            "os.rename": self._on_rename,
+            "os.mkdir": lambda path, _, folder: self._note("mkdir", path) if folder == -1 else None,
+            "os.remove": lambda path, folder: (
+                self.writing(path, "remove") if folder == -1 else None
+            ),
+            "shutil.rmtree": lambda path, *_: self.writing(path, "remove"),
+            "os.listdir": self._on_listing,
+            "os.scandir": self._on_listing,
+            "glob.glob": lambda pattern, _: self._on_glob(os.fsdecode(pattern)),
+            "pathlib.Path.glob": lambda _, pattern: self._on_glob(str(pattern)),
+            "pathlib.Path.rglob": lambda _, pattern: self._on_glob(f"**/{pattern}"),
+            "sqlite3.connect": self._on_database,
+            "import": self._on_import,
+            "ctypes.dlopen": self._on_library,
+            "subprocess.Popen": lambda _, words, cwd, __: self._on_start(words, cwd),
+            "os.system": lambda line: self._on_start(["sh", "-c", line]),
+            "os.exec": lambda _, words, __: self._on_start(words),
+            "os.posix_spawn": lambda _, words, __: self._on_start(words),
+        }
+
+    # Reading.
+
+    def reading(self, path: str) -> None:
+        """The trainer reads the file as it is now."""
+        try:
+            stat = real_stat(path)
+        except OSError:
+            self.journal.note("missing", path)
+            return
+        if not S_ISREG(stat.st_mode) or (path, stat.st_ctime_ns) in self._looked_at:
+            return
+        self._looked_at.add((path, stat.st_ctime_ns))  # first, as our own look is an event too
+        if stat.st_ctime_ns >= self.journal.began:
+            self.journal.note("fresh", path, checksum(path))
+        if (name := self.copies.name(path)) and self.copies.is_unedited(path, name, stat):
+            self.journal.note("copy", path, name)
+        else:
+            self.journal.note("read", path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+    def stand_in(self, path: str) -> "str | None":
+        """The copy to read in its place, if any. That then counts as read."""
+        if not (name := self.copies.stand_in(path)):
+            return None
+        self.journal.note("copy", path, name)
+        return f"{self.journal.snapshot}/{name}"
+
+    def _on_open(self, given: object, _: object, flags: int) -> None:
+        if sys._getframe(2).f_globals.get("__name__") in OWN_READERS:
+            return
+        reads = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
+        if reads and (path := self.journal.watched(given)):
+            self.reading(path)
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            self.writing(given, "append" if flags & os.O_APPEND else "write")
+
+    def _on_database(self, given: "Any") -> None:
+        address = os.fsdecode(given)
+        if address.startswith("file:"):
+            address = address[5:].partition("?")[0]
+        self._note("database", address)
+
+    # Writing.
+
+    def writing(self, given: "Any", how: str = "write") -> None:
+        protected = self.journal.protected
+        if protected and not isinstance(given, int):
+            path = os.path.realpath(os.fsdecode(given))
+            if f"{path}/".startswith(f"{protected}/"):
+                raise Protected(f"{path} belongs to the run of which this is a copy")
+        if (watched := self.journal.watched(given)) and self.journal.note(how, watched):
+            self._share(watched, "" if os.access(watched, os.F_OK) else "new")
+
+    def written(self, path: str, source: "str | None" = None) -> None:
+        """It has been closed, or `source` is about to take its place."""
+        try:
+            content = checksum(source or path)
+        except OSError:
+            return
+        if self.journal.note("wrote", path, content):
+            self._saves[path] = self._saves.get(path, 0) + 1
+            if self._saves[path] <= 2:  # enough to show that it is overwritten
+                self._share(path, content)
+
+    def _on_rename(self, source: "Any", target: "Any", *folders: int) -> None:
+        if set(folders) == {-1}:
+            self.writing(source, "remove")
+            self.writing(target)
+            if path := self.journal.watched(target):
+                self.written(path, os.fsdecode(source))
+
+    def _share(self, path: str, content: str) -> None:
+        """Tell other runs. A temporary file of one process is not worth that."""
+        if "/tmp" not in path[path.rfind("/") :]:
+            entry = encode(path, self.journal.job, self.journal.began, content)
+            try:
+                append(self.journal.shared_log, entry, os.O_CREAT)
+            except OSError:
+                return
+
+    # Listing.
+
+    def _on_glob(self, pattern: str) -> None:
+        *folders, last = pattern.split("/")
+        self._patterns.add("*" if last == "**" else last)
+        if any(mark in "".join(folders) for mark in "*?["):
+            self._patterns.add("**")
+
+    def _on_listing(self, given: object) -> None:
+        frame: Any = sys._getframe(2)
+        if frame.f_globals is globals() or not (path := self.journal.watched(given or ".")):
+            return
+        listers = set()
+        while (module := frame.f_globals.get("__name__", "").partition(".")[0]) in LISTERS:
+            listers.add(module)
+            listers.update(["glob"] * (module == "pathlib" and frame.f_code.co_name != "iterdir"))
+            if not (frame := frame.f_back):
+                return
+        is_library = not self.journal.watched(frame.f_code.co_filename)
+        # Libraries look through such folders for modules, packages and files to back up.
+        searched = [self.journal.root, *map(os.path.abspath, sys.path)]
+        if module.startswith(("importlib", "_frozen")) or (is_library and path in searched):
+            return
+        patterns = self._patterns if "glob" in listers and self._patterns else {"*"}
+        try:
+            with os.scandir(path) as entries:
+                names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+        except OSError:
+            return
+        wanted = {"*.py", "**"} if "pkgutil" in listers else patterns
+        self.journal.note("list", path, "/".join(sorted(wanted)), *names)
+
+    # Other code.
+
+    def _on_import(self, name: str, library: "str | None", *_: object) -> None:
+        if library:
+            self._on_library(library)
+        if name.startswith("torch") and "torch.serialization" in sys.modules:
+            stand_ins.watch_torch_save(self)
+
+    def _on_library(self, given: "Any") -> None:
+        file = os.fsdecode(given or "")
+        if "/" in file and (path := self.journal.watched(file)):
+            self.reading(path)
+            self.journal.note("own library")
+        elif not file.startswith(STANDARD_LIBRARY) or "-packages/" in file:
+            self.journal.note("library")
+
+    def _on_start(self, words: "Any", cwd: "Any" = None) -> None:
+        words = [words] if isinstance(words, (str, bytes, os.PathLike)) else words
+        self.journal.starts_programs = True
+        self.journal.note("start", os.path.abspath(cwd or "."), *map(os.fsdecode, words))
+
+    def _note(self, kind: str, given: object) -> None:
+        if path := self.journal.watched(given):
+            self.journal.note(kind, path)

@@ -1,0 +1,197 @@
+"""Stand-ins for the functions through which Python opens files and imports modules.
+
+They hand out the snapshot's copy of an edited file, and note what no audit event tells.
+"""
+
+import builtins
+import io
+import os
+import sys
+from _frozen_importlib_external import (
+    FileFinder,
+    SourceFileLoader,
+    cache_from_source,
+    spec_from_file_location,
+)
+from _weakref import ref
+from stat import S_ISREG
+
+from .copies import content_of
+from .journal import real_open, real_os_open, real_stat
+from .packages import Site
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .observer import Observer
+
+
+class StandIn:
+    """Like a built-in function, it becomes no method in a class, and is pickled by its name."""
+
+    def __init__(self, module: "Any", name: str, function: "Any") -> None:
+        self.__wrapped__ = real = getattr(module, name)
+        self.__name__ = self.__qualname__ = name
+        self.__module__, self.__doc__, self._function = module.__name__, real.__doc__, function
+        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            able.update([self] * (real in able))
+        setattr(module, name, self)
+
+    def __call__(self, *arguments: object, **options: object) -> "Any":
+        return self._function(*arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def install(observer: "Observer") -> None:
+    _watch_files(observer)
+    _watch_imports(observer)
+
+
+def _watch_files(observer: "Observer") -> None:
+    watched, real_open_code = observer.journal.watched, io.open_code
+
+    def source(given: "Any") -> "Any":
+        return ((path := watched(given)) and observer.stand_in(path)) or given
+
+    def open_(file: "Any", mode: str = "r", *arguments: "Any", **options: "Any") -> "Any":
+        if not isinstance(mode, str) or options.get("opener") or not (path := watched(file)):
+            return real_open(file, mode, *arguments, **options)
+        if mode.strip("rbtU") or not (copy := observer.stand_in(path)):
+            opened = real_open(file, mode, *arguments, **options)
+            if "a" not in mode and opened.writable():
+                _after_closing(opened, lambda: observer.written(path))
+            return opened
+        opened = real_open(copy, mode, *arguments, **options)
+        _innermost(opened).name = os.fspath(file)
+        return opened
+
+    def os_open(path: "Any", flags: int, mode: int = 0o777, *, dir_fd: "Any" = None) -> int:
+        only_reads = dir_fd is None and not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
+        return real_os_open(source(path) if only_reads else path, flags, mode, dir_fd=dir_fd)
+
+    def stat(path: "Any", *, dir_fd: "Any" = None, follow_symlinks: bool = True) -> "Any":
+        own = dir_fd is None and watched(path)
+        try:
+            found = real_stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
+        except FileNotFoundError:
+            if own and (copy := observer.stand_in(own)):
+                return real_stat(copy)
+            if own:
+                observer.journal.note("missing", own)
+            raise
+        if own and S_ISREG(found.st_mode):
+            observer.journal.note("found", own)
+        return found
+
+    builtins.open = StandIn(io, "open", open_)
+    StandIn(io, "open_code", lambda path: real_open_code(source(path)))
+    StandIn(os, "open", os_open)
+    StandIn(os, "stat", stat)
+
+
+def _innermost(file: "Any") -> "Any":
+    buffer = getattr(file, "buffer", file)
+    return getattr(buffer, "raw", buffer)
+
+
+def _after_closing(file: "Any", then: "Any") -> None:
+    """Whether the trainer closes the file or just drops it, the innermost layer is closed last."""
+    raw = _innermost(file)
+    weak = ref(raw)  # a cycle would put off the closing of a file that is dropped
+
+    def close() -> None:
+        if (alive := weak()) is not None:
+            io.FileIO.close(alive)
+        then()
+
+    raw.close = close
+
+
+def _watch_imports(observer: "Observer") -> None:
+    journal, real_find, real_code = (
+        observer.journal,
+        FileFinder.find_spec,
+        SourceFileLoader.get_code,
+    )
+    sites: dict[str, Site] = {}
+
+    def find_spec(finder: "Any", name: str, target: "Any" = None) -> "Any":
+        spec, folder = real_find(finder, name, target), finder.path
+        if folder.endswith("-packages"):
+            if spec and "." not in name:
+                sites[folder] = sites.get(folder) or Site(folder)
+                for package in sites[folder].packages_of(name):
+                    journal.note("package", folder, package)
+        elif not (spec and spec.loader) and (own := journal.watched(folder)):
+            stem = f"{own}/{name.rpartition('.')[2]}"
+            for path in (f"{stem}/__init__.py", f"{stem}.py"):
+                if observer.copies.stand_in(path):  # it has been deleted
+                    return spec_from_file_location(name, path)
+            journal.note("no module", stem)
+        return spec
+
+    def finder_for_deleted(folder: str) -> "Any":
+        name = (own := journal.watched(folder)) and observer.copies.name(own)
+        if name and os.path.isdir(f"{journal.snapshot}/{name}"):
+            return FileFinder(folder)
+        raise ImportError
+
+    def get_code(loader: "Any", name: str) -> "Any":
+        if path := journal.watched(loader.path):
+            if copy := observer.stand_in(path):
+                return loader.source_to_code(content_of(copy), loader.path)
+            observer.reading(path)
+            if not _drop_stale_bytecode(path):
+                return loader.source_to_code(loader.get_data(path), loader.path)
+        return real_code(loader, name)
+
+    FileFinder.find_spec = find_spec  # type: ignore[method-assign, assignment]
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+    sys.path_hooks.append(finder_for_deleted)
+
+
+def _drop_stale_bytecode(path: str) -> bool:
+    """Python goes by size and whole seconds, so it misses a quick edit. False if that remains."""
+    try:
+        bytecode = cache_from_source(path)
+        if real_stat(bytecode).st_mtime_ns <= real_stat(path).st_ctime_ns:
+            os.remove(bytecode)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
+
+
+def run_script(observer: "Observer", file: str) -> None:
+    """Python is about to open its main script, in C. If that is edited, run the copy and exit."""
+    if not (path := observer.journal.watched(file)):
+        return
+    if not (copy := observer.stand_in(path)):
+        observer.reading(path)
+        return
+    main = vars(sys.modules["__main__"])
+    main.update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
+    exec(compile(content_of(copy) or b"", file, "exec"), main)
+    sys.exit()
+
+
+def watch_torch_save(observer: "Observer") -> None:
+    """Most checkpoints are written by it, in C."""
+    writer: Any = getattr(sys.modules["torch.serialization"], "_open_zipfile_writer_file", None)
+    if not writer or hasattr(writer, "is_watched"):
+        return
+    real_init, real_exit = writer.__init__, writer.__exit__
+
+    def begin(self: "Any", name: "Any") -> None:
+        observer.writing(name)
+        self.watched_path = observer.journal.watched(name)
+        real_init(self, name)
+
+    def end(self: "Any", *error: object) -> None:
+        real_exit(self, *error)
+        if self.watched_path:
+            observer.written(self.watched_path)
+
+    writer.__init__, writer.__exit__, writer.is_watched = begin, end, True

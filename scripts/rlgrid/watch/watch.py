@@ -1,0 +1,189 @@
+"""Setting a job's processes up to be observed, and keeping its reads.json up to date."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rlgrid import UserError
+from rlgrid.runs import versions
+from rlgrid.runs.file_kinds import PROGRAMS
+from rlgrid.runs.folder import RUNS, RunFolder
+from rlgrid.runs.job_folder import RESULTS, JobFolder
+from rlgrid.runs.reads import Reads
+from rlgrid.runs.records import Attempt
+from rlgrid.runs.run import Run
+from rlgrid.runs.snapshot import SNAPSHOTS, WRITTEN, Snapshot, copy_of, locate, name_of
+from rlgrid.watch import journal
+from rlgrid.watch.naming import named_paths
+from rlgrid.watch.recording import Recorder, shared_writes
+from rlgrid.watch.site.rlgrid_hook.journal import append, encode
+from rlgrid.watch.unseen import HIDES_PYTHON, PYTHON
+
+SITE = Path(__file__).with_name("site")
+BOOKKEEPING = ("code", "evaluations", "jobs", "debug", ".locks", ".drivers", ".tracking")
+LONGEST_PAUSE = 10
+
+
+class Watch:
+    """The journal of one attempt on one machine. It is begun with the first command."""
+
+    def __init__(
+        self, run: Run, folders: Sequence[JobFolder], node: int = 0, protected: Path | None = None
+    ) -> None:
+        """`folders` are of the jobs that share the processes. None may write in `protected`."""
+        root = folders[0].root
+        self._run, self._root, self._folders, self._protected = run, root, folders, protected
+        self._file = folders[0].journals / f"reads-{node}.journal"
+        self._snapshot = Snapshot("", str(root))
+        self._is_begun = False
+        self.binds: dict[Path, Path] = {}  # further paths that are to show other files
+        if run.code:
+            if not (found := Snapshot.read(root, run.code["snapshot"])):
+                raise UserError(f"its code, {SNAPSHOTS / run.code['snapshot']}, is gone")
+            self._snapshot = found
+
+    def variables(self, python_path: str) -> dict[str, str]:
+        """Elsewhere than where it was taken, the snapshot must supply editable packages."""
+        snapshot, root = self._snapshot, self._root
+        moved = snapshot.imports if snapshot.root != str(root) else []
+        parts = [SITE, python_path, *(locate(name, snapshot.root, root) for name in moved)]
+        search_path = os.pathsep.join(filter(None, map(str, parts)))
+        return {"RLGRID_JOURNAL": str(self._file), "PYTHONPATH": search_path}
+
+    def original(self, path: Path) -> Path:
+        """Where a file can be read as the run has it."""
+        name = name_of(os.path.normpath(path), self._root)
+        return (
+            self._root / copy_of(self._snapshot.id, name) if name in self._snapshot.files else path
+        )
+
+    def starting(self, command: list[str], cwd: Path) -> None:
+        if not self._is_begun:
+            self._begin(starts_programs=not _is_plain_python(command))
+        self.note("command", cwd, *command)
+
+    def note(self, *entry: object) -> None:
+        append(str(self._file), encode(*entry))
+
+    def script_copies(self, command: list[str], cwd: Path, always: bool) -> dict[Path, Path]:
+        """Copies to mount over edited scripts, which only a Python would get by itself.
+
+        With `always`, also over those that the command names, against edits yet to come.
+        """
+        if _is_plain_python(command):
+            return {}
+        snapshot, root, found = self._snapshot, self._root, {}
+        named, today = set(named_paths(command, cwd)), versions.Versions(root)
+        for name, version in snapshot.files.items():
+            path = locate(name, snapshot.root, root)
+            with suppress(OSError):
+                if name.endswith(PROGRAMS) or (path in named and os.access(path, os.X_OK)):
+                    is_newer = path.stat().st_ctime > snapshot.time - 1
+                    if (always and path in named) or (is_newer and today.content(path) != version):
+                        found[path] = root / copy_of(snapshot.id, name)
+        outputs = {entry[0] for entry in shared_writes(root)} if found else set()
+        return {path: copy for path, copy in found.items() if str(path) not in outputs}
+
+    def mounted(self, copies: dict[Path, Path]) -> dict[Path, Path]:
+        """Returns copies of the copies, so that no script can change the snapshot."""
+        own: dict[Path, Path] = {}
+        for path, copy in copies.items():
+            own[path] = self._file.with_name(f"{self._file.stem}-{len(own)}-{path.name}")
+            shutil.copy2(copy, own[path])
+            self.note("bound", path, path.stat().st_ino)
+        return own
+
+    def _begin(self, starts_programs: bool) -> None:
+        root, snapshot = self._root, self._snapshot
+        (root / SNAPSHOTS).mkdir(parents=True, exist_ok=True)
+        for folder in self._folders:
+            folder.journals.mkdir(parents=True, exist_ok=True)
+        self._file.write_bytes(b"")
+        for folder in self._folders[1:]:  # after a kill, each goes on by itself
+            with suppress(OSError):
+                (folder.journals / self._file.name).hardlink_to(self._file)
+        # What a run starts from is a part of its hash.
+        parents = [root / run.parent["path"] for run in self._runs() if run.parent]
+        own = [*(folder.path for folder in self._folders), root / RUNS / self._run.id, *parents]
+        own += [*(root / RESULTS / name for name in BOOKKEEPING), SITE.parents[1]]
+        ignored = {f"{path}/" for given in own for path in (given, os.path.realpath(given))}
+        self.note(
+            "settings",
+            self._file.stat().st_ctime_ns,
+            root,
+            " ".join(folder.id for folder in self._folders),
+            root / WRITTEN if snapshot.id else os.devnull,
+            root / SNAPSHOTS / snapshot.id if snapshot.id else "",
+            snapshot.root,
+            self._protected.resolve() if self._protected else "",
+            "yes" * starts_programs,
+            *sorted(ignored),
+        )
+        self._is_begun = True
+
+    def _runs(self) -> list[Run]:
+        return [self._run, *(RunFolder(self._root, f.id).read_run() for f in self._folders[1:])]
+
+
+class Recording:
+    """Turns the journals of the first of `folders` into the reads.json of each."""
+
+    def __init__(self, run: Run, folders: Sequence[JobFolder], attempt: Attempt) -> None:
+        self._run, self._folders = run, folders
+        installed = attempt.provenance.get("packages", {})
+        self._recorder = Recorder(run, folders[0].root, Reads.read(folders[0]), installed)
+        self._written = ""
+
+    @contextmanager
+    def kept_up(self) -> Iterator[None]:
+        """Around an attempt. A file's version must be known before the file is edited."""
+        ended = threading.Event()
+        (thread := threading.Thread(target=self._repeat, args=[ended], daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+        thread.join()
+        with suppress(OSError):  # on a full disk, the journal stays for later
+            self.update()
+            for folder in self._folders:
+                clear_journals(folder)
+
+    def update(self) -> None:
+        seen = journal.Seen.of(self._folders[0])
+        if seen.starts and (reads := self._recorder.reads(seen)).id != self._written:
+            for folder in self._folders:
+                reads.write(folder)
+            self._written = reads.id
+
+    def _repeat(self, ended: threading.Event) -> None:
+        pause = 1.0
+        while not ended.wait(pause):
+            began = time.thread_time()
+            with suppress(OSError):  # a disk that is full for a moment need not end the run
+                self.update()
+            pause = max(min(2 * pause, LONGEST_PAUSE), 200 * (time.thread_time() - began))
+
+
+def record_leftovers(run: Run, folder: JobFolder) -> None:
+    """Add to reads.json what is in the journal of a runner that was killed."""
+    if any(folder.journals.glob(journal.PATTERN)) and (attempts := folder.read_attempts()):
+        Recording(run, [folder], attempts[-1]).update()
+        clear_journals(folder)
+
+
+def clear_journals(folder: JobFolder) -> None:
+    for file in folder.journals.glob("reads-*"):
+        file.unlink()
+    with suppress(OSError):
+        folder.journals.rmdir()
+
+
+def _is_plain_python(command: list[str]) -> bool:
+    return bool(PYTHON.fullmatch(command[0])) and not HIDES_PYTHON.match(
+        " ".join([Path(command[0]).name, *command[1:]])
+    )
