@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from rlgrid import UserError
 
 T = TypeVar("T")
+DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Damaged(UserError):
@@ -29,7 +30,7 @@ class Damaged(UserError):
 
 def explain(error: BaseException) -> str:
     """Its message, but a full disk is named."""
-    if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+    if not isinstance(error, OSError) or error.errno not in DISK_IS_FULL:
         return str(error)
     what = "The disk" if error.errno == errno.ENOSPC else "Your quota on the disk"
     if not isinstance(error.filename, str | Path):
@@ -45,7 +46,7 @@ def blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in DISK_IS_FULL:
             error.filename = str(path)
         raise
 

@@ -258,7 +258,7 @@ def test_only_the_parents_of_wanted_runs_stay(tmp_path):
     trainers = {"t": TRAINER | {"parent_args": "--from {parent}"}}
     made = Rounds(tmp_path, trainers=trainers, models={"m": {"init_from": {"env": "B"}}})
     assert len(made.study.parents) == 8
-    assert sorted(run.seed for run in made.wanted().parents.values()) == [0, 1, 2]
+    assert sorted(run.seed for run in made.wanted().all_runs if run.is_parent) == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

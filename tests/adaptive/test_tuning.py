@@ -71,7 +71,7 @@ def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
 
     starts = len(study.events("start"))
     assert "Tuned m: trial" in study.rlgrid("status")
-    assert "Nothing to remove" in study.rlgrid("gc", "--yes")
+    assert "results/runs" not in study.rlgrid("gc", "--yes")
     assert "Nothing to train" in study.snakemake()
     best = study.rlgrid("best")
     pasted = YAML(typ="safe").load(best[best.index("models:") :])

@@ -23,7 +23,7 @@ from late import BONUS
 Path(sys.argv[1], "best.json").write_text(str(time.time()))
 Path("metrics.jsonl").write_text(json.dumps({"step": 10, "return": BASE + BONUS + OWN}))
 """
-TRAINER = {"command": "python -S {root}/{algo}.py {root} {seed}", "resume": "continue"}
+TRAINER = {"command": "python {root}/{algo}.py {root} {seed}", "resume": "continue"}
 
 
 def edit(study, **modules):
@@ -119,20 +119,26 @@ def test_runs_without_a_record_count_as_made_by_the_code_of_the_first_call(lab):
         attempts = json.loads((folder / "attempts.json").read_text())
         del attempts[0]["provenance"]["code"]
         (folder / "attempts.json").write_text(json.dumps(attempts))
+        (folder / "reads.json").unlink()
     assert call(lab, "--config", "models=ppo")[0] == []
+    assert [run["outdated"] for run in lab.status()] == [False, False]
     edit(lab, dqn="OWN = 5")
-    assert [run["outdated"] for run in lab.status()] == [False, True]
+    assert [run["outdated"] for run in lab.status()] == [True, True]  # either may have read it
 
 
-def test_a_failed_run_goes_on_with_todays_code_and_records_both(lab):
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_failed_run_goes_on_from_a_checkpoint_of_older_code_only_if_it_is_kept(lab, is_kept):
     edit(lab, late="raise ValueError")
     (lab.root / "ppo.py").write_text(f"OWN = 1; open('checkpoint', 'w').write('x'){TRAIN}")
     call(lab, "--retries", "0", code=1, models="ppo")
     edit(lab, late="BONUS = 100")
+    if is_kept:
+        lab.rlgrid("keep")
     assert call(lab, models="ppo")[:2] == (["ppo"], [111])
-    (folder,) = lab.folders()
-    assert len(json.loads((folder / "result.json").read_text())["code"]) == 2
-    assert "went on with other code" in page(lab)
+    (result,) = lab.root.glob("results/runs/*/*/*/result.json")
+    assert json.loads(result.read_text())["attempts"] == 1 + is_kept
+    assert ("Edits kept" in page(lab)) == is_kept
+    assert call(lab, models="ppo")[0] == []
 
 
 @pytest.mark.parametrize("profile", ["default", "slurm", "aws-batch"])

@@ -1,274 +1,293 @@
-"""Projects as people lay them out. Each trainer really runs, from its snapshot, after an edit."""
+"""Projects as people lay them out. strace says which files each trainer reads by hand."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
 import pytest
-from rlgrid.runner.checkout import Checkout
-from test_reach import study_of, write
+from projects import HEAD, SHELL_LOG, Project, write
 
-from rlgrid.code.today import Today
-from rlgrid.runner.launch import side_launch
-from rlgrid.runs.folder import RunFolder
-
-TRAIN = {"command": "python -S {root}/train.py"}
-HEAD = "import glob, importlib, os, pkgutil, sys\nfrom pathlib import Path\n"
-HEAD += "HERE = Path(__file__).resolve().parent\n"
-
-
-def planned(root, trainer=TRAIN, **settings):
-    study = study_of(root, trainer, **settings)
-    today = Today(study, root)
-    today.save([code := today.code(study.runs[0])])
-    return study.runs[0].placed(study.runs[0].id, code)
-
-
-def changes(root, run, trainer=TRAIN, **settings):
-    study = study_of(root, trainer, **settings)
-    return [Path(name).name for name in Today(study, root).changes(run.code, study.runs[0])]
-
-
-def printed(root, run):
-    folder = RunFolder(root, run.id)
-    folder.work.mkdir(parents=True, exist_ok=True)
-    checkout = Checkout(run, root, folder.checkout)
-    launch = side_launch(run, folder, checkout, run.trainer["command"], {}, os.urandom(8).hex())
-    with checkout.laid_out():
-        said = subprocess.check_output(launch.command, cwd=launch.cwd, env=launch.environ)
-    return said.decode().strip()
+BINDING = """
+#include <Python.h>
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "snake", NULL, -1, NULL};
+PyMODINIT_FUNC PyInit_snake(void) {
+    PyObject *made = PyModule_Create(&module);
+    PyModule_AddIntConstant(made, "REWARD", 111);
+    return made;
+}
+"""
+SIMULATOR = """
+#include <stdio.h>
+int main(int count, char **words) { int v; fscanf(fopen(words[1], "r"), "%d", &v); printf("%d", v); }
+"""  # noqa: E501
+ARM = '<mujoco><include file="body.xml"/></mujoco>'
+BODY = '<mujoco><worldbody><body><geom size="1" mass="111"/></body></worldbody></mujoco>'
+SPAWNING = """
+import multiprocessing
+def work():
+    import lib
+    log(lib.V)
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=work).start()
+"""
+HYDRA = """
+import hydra
+hydra.main("conf", "config", version_base=None)(lambda config: log(config.algo.v))()
+"""
+LIB, IMPORTS = {"lib.py": "V = 111"}, "import lib; log(lib.V)"
 
 
-OLD, NEW = "print('old')", "print('new')"
-# The script, and the file that decides what it prints. The study folder is repo/studies/a.
-EDITS = {
-    "a parent on the path": ("sys.path.insert(0, str(HERE.parent)); import lib", "../lib.py"),
-    "the repository on the path": (
-        "sys.path.insert(0, str(HERE.parents[1])); import lab.nets",
-        "../../lab/nets.py",
+def python(script, files=LIB, **trainer):
+    return {"train.py": HEAD + script, **files}, trainer
+
+
+# Each logs 111, which stands in just one file. The study folder is repo/study.
+LAYOUTS = {
+    "a module": python(IMPORTS),
+    "a built name": python("log(importlib.import_module('L'.lower() + 'ib').V)"),
+    "python -S": python(IMPORTS, command="python -S {root}/train.py"),
+    "python -I -m": python(IMPORTS, command="python -Eu -m train", cwd="{root}"),
+    "a relative PYTHONPATH": python(
+        IMPORTS, {"src/lib.py": "V = 111"}, cwd="{root}", environ={"PYTHONPATH": "src"}
     ),
-    "its src on the path": (
-        "sys.path.append(os.path.join(os.path.dirname(__file__), '../../src')); import lib",
-        "../../src/lib.py",
+    "the repository on the path": python(
+        f"sys.path.append(str(HERE.parent)); {IMPORTS}", {"../lib.py": "V = 111"}
     ),
-    "settings above": (
-        "exec((HERE.parent.parent / 'configs' / 'a.gin').read_text())",
-        "../../configs/a.gin",
+    "a package called outputs": python(
+        "import outputs; log(outputs.V)", {"outputs/__init__.py": "V = 111"}
     ),
-    "a package with the name of an output": ("import logs", "logs/__init__.py"),
-    "a group with the name of an output": (
-        "exec(next((HERE / 'conf').rglob('a.gin')).read_text())",
-        "conf/wandb/a.gin",
+    "a child process": python(SPAWNING),
+    "a child process under -S": python(SPAWNING, command="python -S {root}/train.py"),
+    "settings beside the script": python(
+        "log(json.loads(Path(__file__).with_suffix('.json').read_text()))", {"train.json": "111"}
     ),
-    "a group with a backup in it": (
-        "exec((HERE / 'conf' / 'algo' / 'a.gin').read_text())",
-        "conf/algo/a.gin",
+    "a dot file": python("log((HERE / '.env').read_text()[2:])", {".env": "V=111"}),
+    "arguments in a file": python(
+        "log(open(sys.argv[1][1:]).read())",
+        {"args.txt": "111"},
+        command="python {root}/train.py @{root}/args.txt",
     ),
-    "a plugin": (
-        "import plugins\nfor found in pkgutil.iter_modules(plugins.__path__):\n"
-        "    importlib.import_module(f'{plugins.__name__}.{found.name}')",
-        "plugins/first.py",
+    "large settings": python(
+        "log(json.load(open(HERE / 'a.json')))", {"a.json": "111" + " " * 2**21}
     ),
-    "a plugin beside the script": (
-        "[importlib.import_module(path.stem) for path in HERE.glob('hook*.py')]",
-        "hook1.py",
+    "a docopt default": python(
+        "import usage; log(usage.__doc__[-4:-1])", {"usage.py": '"""--v V  [Default: 111]"""'}
+    ),
+    "a notebook": python("log(json.load(open(HERE / 'a.ipynb')))", {"a.ipynb": "111"}),
+    "data elsewhere": python(
+        "log(open(HERE / '../../data/a.csv').read())", {"../../data/a.csv": "111"}
+    ),
+    "Hydra": python(
+        HYDRA, {"conf/config.yaml": "defaults: [algo: a]", "conf/algo/a.yaml": "v: 111"}
+    ),
+    "MuJoCo": python(
+        "import mujoco; log(mujoco.MjModel.from_xml_path(f'{HERE}/assets/arm.xml').body_mass[1])",
+        {"assets/arm.xml": ARM, "assets/body.xml": BODY},
+    ),
+    "a library that is given a built name": python(
+        "import ctypes; c = ctypes.CDLL('libc.so.6'); text = ctypes.create_string_buffer(4)\n"
+        "c.read(c.open(f'{HERE}/maps/{1}.map'.encode(), 0), text, 3); log(text.value)",
+        {"maps/1.map": "111"},
+    ),
+    "an env in C": python("import snake; log(snake.REWARD)", {"snake.c": BINDING}),
+    "a simulator": python(
+        "log(subprocess.check_output(['./sim', 'track'], cwd=HERE))",
+        {"sim.c": SIMULATOR, "track": "111"},
+    ),
+    "a wrapper": python(
+        "log(sys.argv[1])",
+        {"job.slurm": 'cd "$(dirname "$0")"; . ./env.sh; python train.py $V', "env.sh": "V=111"},
+        command="bash {root}/job.slurm",
+    ),
+    "a wrapper that replaces PYTHONPATH": python(
+        IMPORTS,
+        {"run.sh": "python -c pass\nPYTHONPATH=src python train.py", "src/lib.py": "V = 111"},
+        command="sh run.sh",
+        cwd="{root}",
+    ),
+    "make": python(
+        IMPORTS, LIB | {"Makefile": "train:\n\tpython train.py"}, command="make -C {root}"
+    ),
+    "another language": (
+        {
+            "train": f'#!/bin/sh\nV=$(cat "$(dirname "$0")/levels/1.txt")\n{SHELL_LOG}',
+            "levels/1.txt": "111",
+        },
+        {"command": "{root}/train"},
     ),
 }
 
 
-@pytest.mark.parametrize(("script", "name"), EDITS.values(), ids=EDITS)
-def test_an_edit_is_noticed_and_does_not_reach_a_waiting_run(tmp_path, script, name):
-    root = tmp_path / "repo/studies/a"
-    others = {"plugins/__init__.py": "", "conf/algo/a.gin~": "", "../plot.py": ""}
-    write(root, {"train.py": HEAD + script, name: OLD} | others)
-    run = planned(root)
-    write(root, {"../plot.py": NEW, "plot.py": NEW})
-    assert changes(root, run) == []
-    write(root, {name: NEW})
-    assert changes(root, run) == [Path(name).name]
-    assert printed(root, run) == "old"
-    (root / name).unlink()
-    assert changes(root, run) == [Path(name).name]
-    assert printed(root, run) == "old"
+def build(root):
+    include = f"-I{sysconfig.get_path('include')}"
+    for source, flags in [("snake.c", ["-shared", "-fPIC", "-osnake.so"]), ("sim.c", ["-osim"])]:
+        if (root / source).exists():
+            subprocess.run(["gcc", "-w", include, source, *flags], cwd=root, check=True)
 
 
+@pytest.mark.parametrize(("contents", "trainer"), LAYOUTS.values(), ids=LAYOUTS)
+def test_each_file_that_strace_sees_it_read_outdates_it(tmp_path, require, contents, trainer):
+    require(shutil.which("strace") and shutil.which("gcc"), "this needs strace and gcc")
+    top = tmp_path / "top"
+    project = Project(top / "repo/study", contents | {"README.md": "", "plot.py": ""}, **trainer)
+    build(project.root)
+    score, read = project.by_hand(top)
+    assert (project.train(), score) == ([111], 111)
+
+    write(project.root, {"README.md": "News", "best.yaml": "v: 1"})
+    for path in read:
+        path.touch()
+    assert project.changes() == []
+    for path in read:
+        before = path.read_bytes()
+        path.write_bytes(b"edited\n" + before)
+        assert [Path(name).name for name in project.changes()] == [path.name]
+        path.write_bytes(before)
+
+    (source,) = (name for name, text in contents.items() if "111" in text)
+    write(project.root, {source: contents[source].replace("111", "222")})
+    build(project.root)
+    assert project.train() == [222]
+
+
+UNSEEN_PYTHON = (
+    "a child process under -S",
+    "a wrapper that replaces PYTHONPATH",
+    "another language",
+)
+
+
+@pytest.mark.parametrize("name", sorted(LAYOUTS.keys() - UNSEEN_PYTHON))
+def test_a_script_that_it_never_read_does_not(tmp_path, name):
+    contents, trainer = LAYOUTS[name]
+    project = Project(tmp_path / "top/repo/study", contents | {"plot.py": ""}, **trainer)
+    build(project.root)
+    project.train()
+    write(project.root, {"plot.py": "edited", "new.py": "added"})
+    assert project.changes() == []
+
+
+def test_other_settings_and_data_do_not_either(tmp_path):
+    others = {"conf/algo/b.yaml": "v: 2", "figure.png": "1", "scores.csv": "1", "data/a.npz": "1"}
+    contents, _ = LAYOUTS["Hydra"]
+    project = Project(tmp_path, contents | others | {"train.py": f"{HEAD}import numpy{HYDRA}"})
+    project.train()
+    write(tmp_path, dict.fromkeys([*others, "conf/algo/c.yaml"], "v: 3"))
+    assert project.changes() == []
+
+
+ISOLATED = ["a module", "a built name", "python -S", "python -I -m", "a relative PYTHONPATH"]
+ISOLATED += ["the repository on the path", "a package called outputs", "a child process"]
+ISOLATED += ["settings beside the script", "Hydra", "make"]
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+@pytest.mark.parametrize("name", ISOLATED)
+def test_a_run_that_waits_keeps_its_code(tmp_path, name, deleted):
+    contents, trainer = LAYOUTS[name]
+    project = Project(tmp_path / "repo/study", contents, **trainer)
+    subprocess.run(["git", "init", "-q", tmp_path / "repo"], check=True)
+    (run,) = project.queue()
+    for file in (file for file in contents if file != "Makefile"):
+        path = project.root / file
+        path.unlink() if deleted else path.write_text("broken(")
+    assert project.finish(run) == 111
+    assert project.changes()
+    write(project.root, contents)
+    assert project.changes() == []
+
+
+@pytest.mark.parametrize("can_bind", [True, False])
+def test_a_shell_script_keeps_its_code_or_is_recorded_with_the_edit(tmp_path, require, can_bind):
+    from rlgrid.watch import binding
+
+    require(binding.can_bind() or not can_bind, "this needs user namespaces")
+    # No copy is mounted over a file that is no program by its name.
+    name = "env.sh" if can_bind else "env"
+    contents = {"run.sh": f'. "$(dirname "$0")/{name}"\n{SHELL_LOG}', name: "V=111"}
+    project = Project(tmp_path, contents, "sh {root}/run.sh")
+    (run,) = project.queue()
+    write(tmp_path, {name: "V=222"})
+    assert project.finish(run) == (111 if can_bind else 222)
+    assert project.changes() == [name] * can_bind
+    write(tmp_path, {name: "V=111"})
+    assert project.changes() == [name] * (not can_bind)
+
+
+PLUGINS = """
+import plugins
+found = pkgutil.iter_modules(plugins.__path__)
+log(len([importlib.import_module(f"plugins.{module.name}") for module in found]))
+"""
 ADDITIONS = {
-    "shadows a module": ("import colorsys", "colorsys.py"),
-    "shadows it as a package": ("import colorsys", "colorsys/__init__.py"),
-    "an optional import": ("try:\n import local\nexcept ImportError:\n pass", "local.py"),
-    "optional settings": (
-        "if (path := HERE / 'local.gin').exists():\n exec(path.read_text())",
-        "local.gin",
-    ),
-    "found by a search": (
-        "for name in sorted(os.listdir(HERE / 'conf')):\n exec(open(HERE / 'conf' / name).read())",
-        "conf/b.gin",
-    ),
-    "a plugin": (EDITS["a plugin"][0], "plugins/second.py"),
+    "shadows a module": ("import colorsys; log(1)", "colorsys.py"),
+    "shadows it as a package": ("import colorsys; log(1)", "colorsys/__init__.py"),
+    "an optional import": ("try:\n import local\nexcept ImportError:\n log(1)", "local.py"),
+    "optional settings": ("log((HERE / 'local.gin').exists())", "local.gin"),
+    "a listed folder": ("log(len(os.listdir(HERE / 'conf')))", "conf/b.gin"),
+    "a folder that is walked": ("log(len(list(HERE.rglob('*.gin'))))", "conf/more/b.gin"),
+    "a pattern": ("log(len(glob.glob(f'{HERE}/hook*.py')))", "hook1.py"),
+    "a plugin": (PLUGINS, "plugins/second.py"),
 }
 
 
 @pytest.mark.parametrize(("script", "name"), ADDITIONS.values(), ids=ADDITIONS)
-def test_so_it_is_with_a_new_file_that_old_code_would_use(tmp_path, script, name):
-    others = {"plugins/__init__.py": "", "conf/a.gin": ""}
-    write(root := tmp_path / "study", {"train.py": f"{HEAD}{script}\n{OLD}"} | others)
-    run = planned(root)
-    write(root, {name: NEW})
-    assert changes(root, run) == [Path(name).name]
-    assert printed(root, run) == "old"
-    assert printed(root, planned(root)) == "new\nold"
-
-
-def test_a_new_option_or_algorithm_and_a_wider_code_key_outdate_nothing(tmp_path):
-    contents = {
-        "train.py": "import agents, glob\nmain(config_path='conf')\nglob.glob('saves/*.pt')",
-        "agents/__init__.py": "import importlib\nimportlib.import_module(f'agents.{name}')",
-        "conf/config.yaml": "defaults: [algo: ppo]",
-        "conf/algo/ppo.yaml": "",
-        "levels/1.txt": "",
-    }
-    write(tmp_path, contents)
-    run = planned(tmp_path)
-    write(tmp_path, {"conf/algo/sac.yaml": "", "agents/sac.py": ""})
-    assert changes(tmp_path, run, wider := TRAIN | {"code": ["levels/*.txt"]}) == []
-    write(tmp_path, {"levels/2.txt": ""})
-    assert changes(tmp_path, run, wider) == ["2.txt"]
-
-
-def test_a_script_that_is_a_link_imports_from_beside_its_target(tmp_path):
-    write(tmp_path, {"repo/main.py": "import lib", "repo/lib.py": OLD, "study/notes.md": ""})
-    (root := tmp_path / "study").joinpath("train.py").symlink_to("../repo/main.py")
-    run = planned(root)
-    write(tmp_path, {"repo/lib.py": NEW})
-    assert (changes(root, run), printed(root, run)) == (["lib.py"], "old")
-
-
-def test_a_package_behind_a_link_is_copied_and_never_written_to(tmp_path):
-    write(tmp_path, {"repo/lab/__init__.py": OLD, "study/train.py": "import lab"})
-    (root := tmp_path / "study").joinpath("lab").symlink_to("../repo/lab")
-    run = planned(root)
-    write(tmp_path, {"repo/lab/__init__.py": NEW})
-    assert (changes(root, run), printed(root, run)) == (["__init__.py"], "old")
-    assert [path.read_text() for path in (tmp_path / "repo/lab").iterdir()] == [NEW]
+def test_a_new_file_outdates_a_run_that_would_have_used_it(tmp_path, script, name):
+    contents = {"train.py": HEAD + script, "plugins/__init__.py": "", "conf/a.gin": ""}
+    (project := Project(tmp_path, contents)).train()
+    write(tmp_path, {"plot.py": "", "best.yaml": ""})
+    assert project.changes() == []
+    write(tmp_path, {name: ""})
+    assert len(project.changes()) == 1
 
 
 @pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
-def test_a_repository_may_be_moved_or_copied_with_its_study(tmp_path, relocate):
-    script = HEAD + "sys.path.insert(0, str(HERE.parent / 'src')); import lib"
-    write(tmp_path / "repo", {"study/train.py": script, "src/lib.py": OLD})
-    run = planned(tmp_path / "repo/study")
-    root = Path(relocate(tmp_path / "repo", tmp_path / "else/where"), "study")
-    assert changes(root, run) == []
-    write(root, {"../src/lib.py": NEW})
-    assert (changes(root, run), printed(root, run)) == (["lib.py"], "old")
+def test_a_repository_may_be_moved_or_copied_without_its_data(tmp_path, relocate):
+    script = "sys.path.append(str(HERE.parent)); import lib; log(open(HERE / 'data/a.csv').read())"
+    contents = {"train.py": HEAD + script, "../lib.py": "", "data/a.csv": "1"}
+    (project := Project(tmp_path / "repo/study", contents)).train()
+    project.root = Path(relocate(tmp_path / "repo", tmp_path / "else/where"), "study")
+    shutil.rmtree(project.root / "data")
+    assert project.changes() == []
+    write(project.root, {"../lib.py": "edited"})
+    assert [Path(name).name for name in project.changes()] == ["lib.py"]
 
 
-@pytest.mark.parametrize(
-    ("command", "module"),
-    [
-        ("python -m lab", "__main__"),
-        ("lab-train", "cli"),
-        ("sh {root}/launch", "cli"),
-        ("sh {root}/launch.sh", "__main__"),
-        ("python -S -m importer {params}", "nets"),
-    ],
-)
-def test_every_way_into_an_editable_package_is_followed(tmp_path, command, module):
+@pytest.mark.parametrize("command", ["{python} -m lab.cli", "lab-train", "env A=1 lab-train"])
+def test_every_way_into_an_editable_package_is_followed(tmp_path, command):
     venv.create(tmp_path / "venv", symlinks=True)
     python, packages = tmp_path / "venv/bin/python", next(tmp_path.glob("venv/lib/*/site-*"))
-    installed = {
-        "lab.pth": f"{tmp_path}/repo/src",
-        "lab-1.dist-info/direct_url.json": json.dumps({"dir_info": {"editable": True}}),
-        "lab-1.dist-info/entry_points.txt": "[console_scripts]\nlab-train = lab.cli:main",
-        "../../../bin/lab-train": f"#!{python}\nimport lab.cli",
-    }
-    write(packages, installed)
-    (tmp_path / "venv/bin/lab-train").chmod(0o755)
-    importer = "import sys\n__import__(f'{sys.argv[4]}.{sys.argv[2]}')"
-    contents = {"lab/__init__.py": "", f"lab/{module}.py": OLD, "importer.py": importer}
-    write(tmp_path / "repo/src", contents)
-    scripts = {"launch": "#!/bin/sh\nexec lab-train", "launch.sh": "python -m lab"}
-    write(root := tmp_path / "study", scripts)
-    study = {"trainer": {"command": command, "python": str(python)}}
-    study["params"] = {"module": "nets", "package": "lab"} if module == "nets" else {}
-    run = planned(root, **study)
-    write(tmp_path / "repo/src", {f"lab/{module}.py": NEW})
-    assert (changes(root, run, **study), printed(root, run)) == ([f"{module}.py"], "old")
+    write(
+        packages,
+        {
+            "lab.pth": f"{tmp_path}/repo/src",
+            "../../../bin/lab-train": f"#!{python}\nimport lab.cli",
+        },
+    )
+    code = {"lab/__init__.py": "", "lab/cli.py": f"{HEAD}log(111)", "lab/other.py": ""}
+    write(tmp_path / "repo/src", code)
+    own = {} if "{python}" in command else {"python": str(python)}
+    project = Project(tmp_path / "study", {"a.yaml": ""}, command.format(python=python), **own)
+    (run,) = project.queue()
+    write(tmp_path, {"repo/src/lab/cli.py": "broken(", "repo/src/lab/other.py": "edited"})
+    write(project.root, {"a.yaml": "a: 1"})
+    assert (project.finish(run), project.changes()) == (111, ["repo/src/lab/cli.py"])
 
 
-def test_hydra_reads_its_folder_from_the_snapshot(tmp_path):
-    contents = {
-        "train.py": "import hydra\n@hydra.main('conf', 'config', version_base=None)\n"
-        "def main(config):\n print(config.algo.word)\nmain()",
-        "conf/config.yaml": "defaults: [algo: dqn]",
-        "conf/algo/dqn.yaml": "word: other",
-        "conf/algo/ppo.yaml": "word: old",
-    }
-    write(root := tmp_path / "study", contents)
-    trainer = {"command": [sys.executable, "{root}/train.py", "algo={algo}"]}
-    run = planned(root, trainer)
-    write(root, {"conf/algo/sac.yaml": "word: more"})
-    assert changes(root, run, trainer) == []
-    write(root, {"conf/algo/ppo.yaml": "word: new"})
-    assert (changes(root, run, trainer), printed(root, run)) == (["ppo.yaml"], "old")
+OTHER_PYTHONS = sorted(Path.home().glob(".pyenv/versions/*/bin/python"))
 
 
-def test_many_files_of_settings_are_data(tmp_path, monkeypatch):
-    monkeypatch.setattr("rlgrid.code.folders.MOST_ENTRIES", 10)
-    episodes = {f"demos/{a}/{b}.json": "{}" for a in range(5) for b in range(5)}
-    write(tmp_path, {"train.py": "load('demos')"} | episodes)
-    run = planned(tmp_path)
-    write(tmp_path, dict.fromkeys(episodes, "[]"))
-    assert changes(tmp_path, run) == []
-
-
-def test_data_above_is_found_and_what_lies_there_is_no_code(tmp_path):
-    script = "import sys\nprint(open(sys.argv[1]).read(), 'other')"
-    write(tmp_path, {"study/train.py": script, "data/a.txt": "old", "other/a.json": "1"})
-    trainer = {"command": f"python -S train.py ../data/a.txt {tmp_path}/other", "cwd": "{root}"}
-    run = planned(root := tmp_path / "study", trainer)
-    write(tmp_path, {"other/a.json": "2"})
-    assert (changes(root, run, trainer), printed(root, run)) == ([], "old other")
-
-
-def test_the_copy_of_a_private_file_is_private(tmp_path):
-    write(tmp_path, {"train.py": "load('keys.json')", "keys.json": "{}"})
-    (tmp_path / "keys.json").chmod(0o600)
-    planned(tmp_path)
-    assert next(tmp_path.glob("results/code/*/study/keys.json")).stat().st_mode & 0o777 == 0o600
-
-
-def test_variants_share_a_search_unless_they_name_different_files(tmp_path):
-    write(tmp_path, {"train.py": "__import__(name)", "mlp.py": "", "cnn.py": ""})
-    trainer = {"command": "python {root}/train.py {env} {params}"}
-    study = study_of(tmp_path, trainer, envs=["A", "B"], sweep={"net": ["mlp", "cnn"], "n": [1, 2]})
-    today = Today(study, tmp_path)
-    for run in study.runs:
-        assert {path.stem for path in today.reach(run).files} == {"train", run.params["net"]}
-    assert len(set(map(today.reach, study.runs))) == 2
-
-
-def test_a_link_that_a_trainer_makes_beside_its_code_lasts_until_its_next_attempt(tmp_path):
-    script = "print((link := HERE / 'latest').exists() or link.symlink_to('saved'))\n"
-    write(root := tmp_path / "study", {"train.py": HEAD + script + "(HERE / 'saved').touch()"})
-    run = planned(root)
-    assert [printed(root, run), printed(root, run)] == ["None", "True"]
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "cd '{root}' && python -S train.py",
-        "PYTHONPATH=/none:'{root}' python -S -m train",
-        "LOG=/dev/null python -S '{root}/train.py'",
-    ],
-)
-def test_a_line_for_the_shell_leads_into_the_snapshot(tmp_path, line):
-    write(root := tmp_path / "my study", {"train.py": OLD})
-    run = planned(root, trainer := {"command": ["sh", "-c", line]})
-    write(root, {"train.py": NEW})
-    assert (changes(root, run, trainer), printed(root, run)) == (["train.py"], "old")
+@pytest.mark.parametrize("flags", ["", "-S"])
+@pytest.mark.parametrize("python", [sys.executable, *OTHER_PYTHONS], ids=os.fspath)
+def test_any_python_runs_and_is_outdated(tmp_path, python, flags):
+    script = "import lib\nopen('metrics.jsonl', 'w').write('{\"step\": 1, \"return\": %d}' % lib.V)"
+    project = Project(tmp_path, {"train.py": script} | LIB, f"{python} {flags} {{root}}/train.py")
+    (run,) = project.queue()
+    assert project.finish(run) == 111
+    assert (tmp_path / project.status(run).log).read_text() == ""
+    write(tmp_path, {"lib.py": "V = 222"})
+    assert project.changes() == ["lib.py"]

@@ -7,7 +7,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from rlgrid.runner.checkout import Checkout
 
 from harness import REPOSITORY
 from rlgrid.runner.launch import side_launch
@@ -30,8 +29,7 @@ RUNS = {
 
 def launch(run):
     folder = RunFolder(Path("/study"), run.id)
-    checkout = Checkout(run, folder.root, folder.checkout)
-    return side_launch(run, folder, checkout, run.trainer["command"], {}, "token")
+    return side_launch(run, folder, None, run.trainer["command"], {}, "token")
 
 
 def command_line(run):

@@ -8,11 +8,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from rlgrid.adaptive.unfolding import Unfolding
 
 from harness import BIN, TOY
 from rlgrid import UserError
-from rlgrid.code.today import Today
+from rlgrid.adaptive.wanted import Wanted
 from rlgrid.commands.gc import gc
 from rlgrid.commands.inventory import Inventory
 from rlgrid.commands.listing import ls
@@ -59,9 +58,9 @@ def test_a_result_of_older_code_stays_with_its_children_until_it_is_replaced(her
     here.write(trainers=CHILD, init_from={"env": "C"})
 
     def call():
-        today = Today(load_study(Path("config.yaml")), here.root)
-        runs = Unfolding(today, "retrain").study().all_runs
-        today.save(run.code for run in runs)
+        wanted = Wanted(load_study(Path("config.yaml")), here.root, trains=True)
+        runs = wanted.current.all_runs
+        wanted.today.draft.save()
         for run, folder in zip(
             runs, made := [RunFolder(here.root, r.id) for r in runs], strict=True
         ):

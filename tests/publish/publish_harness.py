@@ -126,7 +126,7 @@ class Bench:
     def publish(self, succeeds=True):
         """Returns what it printed."""
         self.check()
-        self.evaluations.today.save(entry.run.code for entry in self.evaluations.to_do.values())
+        self.evaluations.today.draft.save()
         for entry in self.evaluations.to_do.values():
             self._evaluate("evaluate", entry.folder)
         for repo in self.stage.repos.publishable():

@@ -74,7 +74,7 @@ def test_podman_sets_its_cores_only_for_root(tmp_path, monkeypatch, user):
     (run,) = runs_of(tmp_path, "command: x, container: {image: i, engine: podman}")
     marker = {containers.MARKER: "token"}
     words = containers.wrap(
-        run.trainer["container"], [], tmp_path, marker, [], Allocation(cores=["3"])
+        run.trainer["container"], [], tmp_path, marker, {}, Allocation(cores=["3"])
     )
     assert ("--cpuset-cpus=3" in words) == (user == 0)
 

@@ -1,7 +1,7 @@
 """What a tuning has drawn, seen and decided, so that no later call or release decides otherwise."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ class Ledger:
     ended: dict[float, Search] = field(default_factory=dict)  # by budget
     # So that the search stands, or is outdated, even once its trials' folders are gone:
     reads: dict[str, Reads] = field(default_factory=dict)  # by run
+    seconds: dict[str, float] = field(default_factory=dict)  # of training, by run
     steps: dict[str, int] = field(default_factory=dict)  # of the trials, by ENV/MODEL
 
     @staticmethod
@@ -38,7 +39,8 @@ class Ledger:
             scores = {Look(*look): Entry(*entry) for look, entry in stored["scores"]}
             ended = {budget: _search(search) for budget, search in stored["ended"]}
             reads = {run: Reads(**own) for own, runs in stored.get("reads", []) for run in runs}
-            return Ledger(path, stored["params"], scores, ended, reads, stored.get("steps", {}))
+            known = reads, stored.get("seconds", {}), stored.get("steps", {})
+            return Ledger(path, stored["params"], scores, ended, *known)
         except (Damaged, LookupError, TypeError, ValueError):
             advice = "Delete it: the trials' logs give it again, and lost trials are tried anew."
             raise UserError(f"{path} is damaged. {advice}") from None
@@ -48,7 +50,8 @@ class Ledger:
         stored = Ledger.read(self.path)
         params = max(self.params, stored.params, key=len)
         scores, ended = stored.scores | self.scores, stored.ended | self.ended
-        Ledger(self.path, params, scores, ended, stored.reads | self.reads, self.steps).write()
+        known = stored.reads | self.reads, stored.seconds | self.seconds, self.steps
+        Ledger(self.path, params, scores, ended, *known).write()
 
     def write(self) -> None:
         """While all trials lose, the fault is hardly theirs, so the next call tries them again."""
@@ -58,7 +61,7 @@ class Ledger:
             groups: dict[str, tuple[object, list[str]]] = {}
             for run, reads in self.reads.items():
                 groups.setdefault(reads.id, (reads.stored(), []))[1].append(run)
-            known = {"reads": list(groups.values()), "steps": self.steps}
+            known = {"reads": list(groups.values()), "seconds": self.seconds, "steps": self.steps}
             write_json(self.path, {"format": FORMAT, **stored, **known})
         else:
             self.path.unlink(missing_ok=True)
@@ -70,7 +73,7 @@ def forget(runs: Collection[str], root: Path) -> None:
         kept = {look: entry for look, entry in ledger.scores.items() if entry.run not in runs}
         if kept != ledger.scores:
             reads = {run: own for run, own in ledger.reads.items() if run not in runs}
-            Ledger(ledger.path, ledger.params, kept, {}, reads, ledger.steps).write()
+            replace(ledger, scores=kept, ended={}, reads=reads).write()
 
 
 def _search(stored: dict[str, Any]) -> Search:

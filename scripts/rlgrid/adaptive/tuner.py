@@ -70,7 +70,7 @@ class Tuner:
             elif status.run.id in lost or not (status.trainable or status.state == "pending"):
                 self._scores[look] = Entry(status.run.id, None, look.percent)
             if look in self._scores and (reads := Reads.read(status.folder)):
-                ledger.reads[status.run.id] = reads
+                ledger.reads[status.run.id], ledger.seconds[status.run.id] = reads, status.seconds
         if has_news := len(self._scores) > before[0]:
             ledger.scores |= self._scores
             del self._search, self.state
@@ -147,7 +147,11 @@ class Tuner:
         for ledger in stored:
             of_format_2 = today.snapshot_of_format_2(ledger.path.stem.partition("-")[2])
             for entry in ledger.scores.values():
-                self._editions.stored.remember(entry.run, ledger.reads.get(entry.run, of_format_2))
+                reads, seconds = (
+                    ledger.reads.get(entry.run, of_format_2),
+                    ledger.seconds.get(entry.run),
+                )
+                self._editions.stored.remember(entry.run, reads, seconds)
         first = (stored[0] if stored else self._replay(Ledger(folder), {})).params[0]
         id = self._run(Look(0, 0, 0, 0), first).id
         start = f"{name}-{fingerprint(id)[:8]}-"

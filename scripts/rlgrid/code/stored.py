@@ -38,15 +38,17 @@ class StoredRuns:
         self._models = {folder_name(name) for name in today.study.file.models}
         self._names, self._others = cache(self._list), cache(self._other_models)
         self.has_format_1 = False  # among the runs that were asked for
+        self.gone: dict[str, float | None] = {}  # trials without a folder, and how long they took
         self._known: dict[str, Stored] = {}
         self._fellow, self._expected = cache(self._fellow_reads), cache(self._expected_reads)
 
-    def remember(self, id: str, reads: Reads | None) -> None:
+    def remember(self, id: str, reads: Reads | None, seconds: float | None) -> None:
         """Of a trial that has been scored, whose folder may be gone."""
         model, name = id.rsplit("/", 1)
         if name not in (names := self._names(model)[_first_name(name)]):
             names.append(name)
             self._known[id] = Stored(id, reads)
+            self.gone[id] = seconds
 
     def editions(self, run: Run) -> list[Stored]:
         model, name = run.id.rsplit("/", 1)

@@ -25,8 +25,9 @@ from rlgrid.watch.unseen import INSTALLED, declared
 from rlgrid.watch.walking import files_below, is_prose
 
 MOST_BYTES, MOST_FILES = 50 * 2**20, 10_000  # what lies beyond is listed, but not copied
-OURS = re.compile(r"Snakefile|study\.schema\.json|profiles/[^/]+/config\.yaml(\.old)?")
-STUDY_KEYS = ("envs", "models", "(?:seeds|trainers?|steps)")
+OURS = re.compile(r"Snakefile|.*\.smk|study\.schema\.json|profiles/[^/]+/config\.yaml(\.old)?")
+# Those by which a study file or a conda environment is known.
+KEYS = [("envs", "models", "(?:seeds|trainers?|steps)"), ("channels", "dependencies")]
 
 
 class Draft:
@@ -133,8 +134,8 @@ class Draft:
             return False
         text = content.decode(errors="replace")
         bases = (rf"^extends:.*\b{re.escape(path.name)}" for path in self._study.source.paths)
-        has_keys = all(re.search(rf'(?m)^(?: ?"{key}"|{key}):', text) for key in STUDY_KEYS)
-        return has_keys or any(re.search(base, text, re.MULTILINE) for base in bases)
+        has_keys = (all(re.search(rf'(?m)^(?: ?"{k}"|{k}):', text) for k in keys) for keys in KEYS)
+        return any(has_keys) or any(re.search(base, text, re.MULTILINE) for base in bases)
 
     def _is_private(self, name: str, content: bytes, is_ignored: bool) -> bool:
         """Whether fewer people may read it than the study file, or it may hold a secret."""

@@ -37,13 +37,11 @@ class Code:
             return
         runs = [run for run in wanted.standing.all_runs if run.id in old]
         statuses = survey(runs, self.root, warn_unreachable)
-        seconds = sum(status.seconds for status in statuses)
+        gone = [wanted.stored.gone[run.id] for run in runs if run.id in wanted.stored.gone]
+        seconds = sum(status.seconds for status in statuses) + sum(filter(None, gone))
         live = sum(status.state in LIVE for status in statuses)
         cost = f"{duration(seconds)} of training" + f", and {live:,} still under way" * bool(live)
-        # What a search has cost is not known once its trials' folders are gone.
-        if gone := sum(status.state == "pending" for status in statuses):
-            cost += f", and {gone:,} whose folders are gone"
-        is_dear = live or gone or seconds >= WITHOUT_ASKING_SECONDS
+        is_dear = live or None in gone or seconds >= WITHOUT_ASKING_SECONDS
         if wanted.current.file.on_code_change == "ask" and is_dear:
             question = (
                 f"{outdated(old)} That is {cost}. `rlgrid diff` shows the edits.\n"

@@ -121,7 +121,7 @@ class Plan:
                     "If they are long gone, delete the job.json of those runs."
                 )
 
-    def write_folders(self, for_all: bool) -> None:
+    def write_folders(self, for_all: bool = True) -> None:
         """Or else a run of a later portion gets its first folder with that portion."""
         can_wait = () if for_all else self.later
         now = [s for s in self.to_train if not (s.run.id in can_wait and is_absent(s.folder))]

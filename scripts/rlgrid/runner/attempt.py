@@ -27,7 +27,7 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.requests import stop_requests
 from rlgrid.runs.run import Run
 from rlgrid.watch.clashes import clash
-from rlgrid.watch.watch import Recording, Watch
+from rlgrid.watch.watch import START, Recording, Watch, record_leftovers
 
 # A service often breaks just because the others have finished and hung up.
 SETTLING_SECONDS = 3
@@ -77,7 +77,8 @@ def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) 
         folders = [mate.folder for mate in mates]
         watch = Watch(run, folders, protected=run.shorter and folder.needs()[0].path)
         processes = NodeProcesses(run, folder, allocation, setup, 0, others, watch)
-        facts = {"command": processes.launches[0].command, "gpus": len(allocation.gpus)}
+        command = [word for word in processes.launches[0].command if word != str(START)]
+        facts = {"command": command, "gpus": len(allocation.gpus)}
         if others:
             facts["seeds"] = [mate.run.seed for mate in mates]
         for mate in mates:
@@ -121,6 +122,7 @@ def hold(run: Run, folder: RunFolder) -> bool:
         return False
     if attempts[-1].outcome in ("running", "stopped", "failed", "rejected"):
         kill_strays(run, folder, attempts)
+        record_leftovers(run, folder)
         attempts[-1].outcome = "held"
         folder.write_attempts(attempts)
     return True

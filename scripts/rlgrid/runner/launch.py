@@ -153,7 +153,7 @@ def _launch(
     is_hydra = hydra.takes_overrides(trainer, map(watch.original, scripts) if watch else scripts)
     command = fill_command(template, trainer, values, hydra.fill_override if is_hydra else fill)
     if watch:
-        watch.starting(command, cwd)
+        command = watch.starting(command, cwd)
     if container:
         image = containers.image_address(
             container, fill(container["image"], values), cwd, folder.root

@@ -81,8 +81,8 @@ def _is_to_train(folder: RunFolder) -> bool:
 def _conclude(folder: RunFolder) -> None:
     run = folder.read_run()  # a new call may have corrected `metrics`
     is_scored = False
-    record_leftovers(run, folder)
     if folder.trained.exists() or folder.was_scored():
+        record_leftovers(run, folder)
         # Whoever looks at the run scores it again, and so sees the same error.
         with suppress(MetricsError, scoring.FellShort):
             scoring.store(run, folder)

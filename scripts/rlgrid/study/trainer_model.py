@@ -88,7 +88,7 @@ class Trainer(Supervision):
     version: Count = 1
     """Raise it to train all its runs again."""
     code: Names = []
-    """Paths or globs that are code, beside what its command reaches; with `!`, that are not."""
+    """Paths or globs that count for its runs, read or not; with `!`, that never do."""
     files: Names = ["model.zip"]
     """Globs in work/. Only these files are published."""
     evaluate: Command | None = None

@@ -1,11 +1,13 @@
 """Setting a job's processes up to be observed, and keeping its reads.json up to date."""
 
 import os
+import re
 import shutil
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from rlgrid import UserError
@@ -21,9 +23,10 @@ from rlgrid.watch import journal
 from rlgrid.watch.naming import named_paths
 from rlgrid.watch.recording import Recorder, shared_writes
 from rlgrid.watch.site.rlgrid_hook.journal import append, encode
-from rlgrid.watch.unseen import HIDES_PYTHON, PYTHON
+from rlgrid.watch.unseen import PYTHON
 
 SITE = Path(__file__).with_name("site")
+START = SITE / "start.py"
 BOOKKEEPING = ("code", "evaluations", "jobs", "debug", ".locks", ".drivers", ".tracking")
 LONGEST_PAUSE = 10
 
@@ -61,10 +64,17 @@ class Watch:
             self._root / copy_of(self._snapshot.id, name) if name in self._snapshot.files else path
         )
 
-    def starting(self, command: list[str], cwd: Path) -> None:
+    def starting(self, command: list[str], cwd: Path) -> list[str]:
+        """Returns the command to run in its place."""
         if not self._is_begun:
-            self._begin(starts_programs=not _is_plain_python(command))
+            self._begin(starts_programs=not PYTHON.fullmatch(command[0]))
         self.note("command", cwd, *command)
+        flags = list(takewhile(re.compile("-[bBdEIOPqsSuv]+").fullmatch, command[1:]))
+        front, rest = command[: 1 + len(flags)], command[1 + len(flags) :]
+        has_script = bool(rest) and (rest[0] == "-m" or rest[0].endswith(".py"))
+        if PYTHON.fullmatch(command[0]) and has_script and set("SEI").intersection("".join(flags)):
+            return [*front, str(START), *rest]
+        return command
 
     def note(self, *entry: object) -> None:
         append(str(self._file), encode(*entry))
@@ -74,7 +84,7 @@ class Watch:
 
         With `always`, also over those that the command names, against edits yet to come.
         """
-        if _is_plain_python(command):
+        if PYTHON.fullmatch(command[0]):
             return {}
         snapshot, root, found = self._snapshot, self._root, {}
         named, today = set(named_paths(command, cwd)), versions.Versions(root)
@@ -181,9 +191,3 @@ def clear_journals(folder: JobFolder) -> None:
         file.unlink()
     with suppress(OSError):
         folder.journals.rmdir()
-
-
-def _is_plain_python(command: list[str]) -> bool:
-    return bool(PYTHON.fullmatch(command[0])) and not HIDES_PYTHON.match(
-        " ".join([Path(command[0]).name, *command[1:]])
-    )

@@ -19,6 +19,7 @@ from snakemake.settings.types import DeploymentMethod, RerunTrigger
 from rlgrid.backends.patches.scheduler import Scheduler
 from rlgrid.backends.patches.tools import Stages, change, existing, patch
 from rlgrid.backends.stage import DECIDE, RUNNER_RULES
+from rlgrid.files import DISK_IS_FULL
 
 
 def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None:
@@ -87,6 +88,8 @@ class Execution:
         try:
             self._execute(replace(self.plugin, executor=executor), self.settings)
         except WorkflowError as error:
+            if isinstance(cause := error.__context__, OSError) and cause.errno in DISK_IS_FULL:
+                raise cause from None  # Snakemake would blame the permissions
             if "At least one job did not complete" not in str(error):
                 raise
             self.failed_rules |= {job.name for job in self.workflow.scheduler.failed}

@@ -38,15 +38,20 @@ def append(file: str, entry: bytes, flags: int = 0) -> None:
         os.close(descriptor)
 
 
-def checksum(path: str) -> str:
-    """Of a file's size, start, middle and end: enough to tell two checkpoints apart."""
+def checksum(file: "str | bytes") -> str:
+    """Of a file's size, start, middle and end: enough to tell two checkpoints apart.
+
+    For a file of up to SAMPLE bytes, its content may be given in place of its path.
+    """
     from binascii import crc32
 
-    descriptor = real_os_open(path, os.O_RDONLY)
+    if isinstance(file, bytes):
+        return f"{len(file)}-{crc32(file)}"
+    descriptor = real_os_open(file, os.O_RDONLY)
     try:
         size = os.fstat(descriptor).st_size
-        parts = (os.pread(descriptor, SAMPLE, at) for at in (0, size // 2, max(0, size - SAMPLE)))
-        return f"{size}-{crc32(b''.join(parts))}"
+        starts = (0, size // 2, size - SAMPLE) if size > SAMPLE else (0,)
+        return f"{size}-{crc32(b''.join(os.pread(descriptor, SAMPLE, at) for at in starts))}"
     finally:
         os.close(descriptor)
 

@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 # Modules of the standard library that list a folder for their caller.
 LISTERS = {"os", "glob", "pathlib", "pkgutil", "shutil"}
+SPAWNERS = ("multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver")
 OWN_READERS = {f"{__package__}.journal", f"{__package__}.copies"}
 
 
-def start(file: str) -> None:
+def start(file: str) -> "Observer | None":
     try:
         observer = Observer(Journal(file))
     except (OSError, IndexError):  # the attempt is over, or this is another machine
-        return
+        return None
     observer.journal.note("python", *sys.argv)
     stand_ins.install(observer)
     handlers = observer.handlers()
@@ -42,6 +43,14 @@ def start(file: str) -> None:
             stand_ins.run_script(observer, arguments[0])
 
     sys.addaudithook(on_event)
+    return observer
+
+
+def _reaches_children() -> bool:
+    """Whether the Pythons that multiprocessing starts, which no event tells of, get the hook."""
+    site = os.path.dirname(os.path.dirname(__file__))
+    is_off = sys.flags.no_site or sys.flags.ignore_environment
+    return not is_off and site in os.environ.get("PYTHONPATH", "")
 
 
 class Protected(PermissionError):
@@ -109,7 +118,10 @@ class Observer:
         return f"{self.journal.snapshot}/{name}"
 
     def _on_open(self, given: object, _: object, flags: int) -> None:
-        if sys._getframe(2).f_globals.get("__name__") in OWN_READERS:
+        caller = sys._getframe(1).f_back  # none, for the main script
+        module = caller and caller.f_globals.get("__name__")
+        # Python tries each script as an archive, before it runs it.
+        if module in OWN_READERS or (module == "zipimport" and str(given).endswith(".py")):
             return
         reads = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
         if reads and (path := self.journal.watched(given)):
@@ -134,10 +146,10 @@ class Observer:
         if (watched := self.journal.watched(given)) and self.journal.note(how, watched):
             self._share(watched, "" if os.access(watched, os.F_OK) else "new")
 
-    def written(self, path: str, source: "str | None" = None) -> None:
-        """It has been closed, or `source` is about to take its place."""
+    def written(self, path: str, source: "str | bytes | None" = None) -> None:
+        """It has been closed. `source` is its content, or the file that is to take its place."""
         try:
-            content = checksum(source or path)
+            content = checksum(path if source is None else source)
         except OSError:
             return
         if self.journal.note("wrote", path, content):
@@ -170,8 +182,10 @@ class Observer:
             self._patterns.add("**")
 
     def _on_listing(self, given: object) -> None:
-        frame: Any = sys._getframe(2)
-        if frame.f_globals is globals() or not (path := self.journal.watched(given or ".")):
+        frame: Any = sys._getframe(1).f_back
+        if not frame or frame.f_globals is globals():
+            return
+        if not (path := self.journal.watched(given or ".")):
             return
         listers = set()
         while (module := frame.f_globals.get("__name__", "").partition(".")[0]) in LISTERS:
@@ -198,6 +212,8 @@ class Observer:
     def _on_import(self, name: str, library: "str | None", *_: object) -> None:
         if library:
             self._on_library(library)
+        if name in SPAWNERS and not _reaches_children():
+            self.journal.note("start", "/", sys.executable, "-S")
         if name.startswith("torch") and "torch.serialization" in sys.modules:
             stand_ins.watch_torch_save(self)
 

@@ -17,7 +17,7 @@ from _weakref import ref
 from stat import S_ISREG
 
 from .copies import content_of
-from .journal import real_open, real_os_open, real_stat
+from .journal import SAMPLE, real_open, real_os_open, real_stat
 from .packages import Site
 
 TYPE_CHECKING = False
@@ -62,7 +62,7 @@ def _watch_files(observer: "Observer") -> None:
         if mode.strip("rbtU") or not (copy := observer.stand_in(path)):
             opened = real_open(file, mode, *arguments, **options)
             if "a" not in mode and opened.writable():
-                _after_closing(opened, lambda: observer.written(path))
+                _after_closing(opened, lambda content: observer.written(path, content))
             return opened
         opened = real_open(copy, mode, *arguments, **options)
         _innermost(opened).name = os.fspath(file)
@@ -102,12 +102,23 @@ def _after_closing(file: "Any", then: "Any") -> None:
     raw = _innermost(file)
     weak = ref(raw)  # a cycle would put off the closing of a file that is dropped
 
+    start = bytearray()  # by the time that we could read it back, another run may have written
+
+    def write(data: "Any") -> "int | None":
+        count = io.FileIO.write(weak(), data)  # type: ignore[arg-type]
+        if len(start) <= SAMPLE:
+            start.extend(memoryview(data).cast("B")[: min(count or 0, SAMPLE + 1)])
+        return count
+
     def close() -> None:
-        if (alive := weak()) is not None:
+        if (alive := weak()) is not None and not alive.closed:
+            is_whole = alive.seekable() and 0 < len(start) == alive.tell() <= SAMPLE
             io.FileIO.close(alive)
-        then()
+            then(bytes(start) if is_whole else None)
 
     raw.close = close
+    if raw is not file and "w" in raw.mode:
+        raw.write = write
 
 
 def _watch_imports(observer: "Observer") -> None:
@@ -164,16 +175,19 @@ def _drop_stale_bytecode(path: str) -> bool:
     return True
 
 
-def run_script(observer: "Observer", file: str) -> None:
-    """Python is about to open its main script, in C. If that is edited, run the copy and exit."""
-    if not (path := observer.journal.watched(file)):
-        return
-    if not (copy := observer.stand_in(path)):
+def run_script(observer: "Observer", file: str, always: bool = False) -> None:
+    """Python opens its main script in C. If that has been edited, run the copy and exit."""
+    path = observer.journal.watched(file)
+    copy = path and observer.stand_in(path)
+    if path and not copy:
         observer.reading(path)
+    if not (copy or always) or (source := content_of(copy or file)) is None:
         return
     main = vars(sys.modules["__main__"])
-    main.update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
-    exec(compile(content_of(copy) or b"", file, "exec"), main)
+    main.update(
+        __file__=file, __doc__=None, __cached__=None, __loader__=SourceFileLoader("__main__", file)
+    )
+    exec(compile(source, file, "exec", dont_inherit=True), main)
     sys.exit()
 
 
