@@ -42,7 +42,7 @@ format: install
 	$(BIN)/snakefmt Snakefile rules
 
 bench: .venv/extra-integration .venv/extra-bench
-	for name in many_seeds packs launching planning finished commands idle report_scale page_scale \
+	for name in many_seeds packs launching observing planning finished commands idle report_scale page_scale \
 		metrics_reading against_zoo repeated_work actor_learner_returns; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done

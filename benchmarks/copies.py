@@ -6,7 +6,6 @@ from contextlib import chdir
 
 from measuring import SNAKEMAKE, measure
 from rlgrid.adaptive.wanted import Wanted
-from rlgrid.code.today import Today
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.plan import Plan
 from rlgrid.runs.folder import RunFolder
@@ -23,19 +22,20 @@ def finish(folder: StudyFolder, one_run: list[str], with_logs: bool) -> None:
     result = json.loads((trained / "result.json").read_text())
     curve = (trained / "curve.csv").read_text()
     with chdir(root):
-        study = Wanted(load_study(), root).standing
-    today = Today(study, root)
-    today.save(map(today.code, study.all_runs))
+        wanted = Wanted(load_study(), root, trains=True)
+    study, today = wanted.current, wanted.today
+    today.draft.save()
     for run in study.all_runs:
         if not (copy := RunFolder(root, run.id)).path.exists():
             if with_logs:
                 shutil.copytree(trained, copy.path)
             copy.write_run(run)
+            shutil.copy(trained / "reads.json", copy.path)
             result["sizes"]["run.json"] = copy.run_json.stat().st_size
             result["code"] = [run.code["snapshot"]] if run.code else []
             result["score"] = float(int(run.hash[:4], 16))
             copy.result_json.write_text(json.dumps(result, indent=1))
             copy.curve_csv.write_text(curve)
-    for wanted in Evaluations(Plan(study, root), today).to_do.values():
-        shutil.copytree(played, wanted.folder.path, copy_function=shutil.copy)
-        wanted.folder.write(wanted.order())
+    for entry in Evaluations(Plan(study, root), today).to_do.values():
+        shutil.copytree(played, entry.folder.path, copy_function=shutil.copy)
+        entry.folder.write(entry.order())

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tarfile
 import tempfile
 from contextlib import suppress
@@ -167,6 +168,39 @@ def test_podman_gives_own_cores_and_named_secrets_and_stops_with_the_run(machine
     machine.stop_kill_and_finish(driver, lambda: not machine.run(*podman, "ps", "--all", "--quiet"))
     assert machine.pauses() == pauses
     assert "mere repeats" in (machine.study.root / "results/reports/toy/index.html").read_text()
+
+
+@pytest.mark.parametrize("podman", ["root"], indirect=True)
+def test_a_python_in_a_container_is_observed_and_keeps_the_images_path(machine, podman):
+    study, python = machine.study, Path(sys.executable).resolve()
+    machine.run(
+        *podman, "import", "-q", "--change=ENV PYTHONPATH=/extra", "image.tar", "localhost/py"
+    )
+    (machine.folder / "extra").mkdir()
+    for name, text in {
+        "../extra/lib.py": "V = 3",
+        "plot.py": "",
+        "train.py": "import json, lib\n"
+        "json.dump({'step': 10, 'return': lib.V}, open('metrics.jsonl', 'w'))",
+    }.items():
+        (study.root / name).write_text(text)
+    folders = {Path("/lib"), Path("/usr/lib"), python.parents[1]}
+    mounts = [f"--volume={folder}:{folder}:ro" for folder in folders]
+    mounts.append(f"--volume={machine.folder}/extra:/extra")
+    container = {
+        "image": "localhost/py",
+        "engine": podman,
+        "args": [*PODMAN_LIMITS.split(), *mounts],
+    }
+    study.write(
+        trainers={"toy": {"command": f"{python} {{root}}/train.py", "container": container}}
+    )
+    study.snakemake()
+    assert study.scores() == [3]
+    (study.root / "plot.py").write_text("edited")
+    assert not study.status()[0]["outdated"]
+    (machine.folder / "extra/lib.py").write_text("V = 4")
+    assert study.status()[0]["outdated"]
 
 
 @pytest.mark.slow

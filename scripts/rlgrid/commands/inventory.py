@@ -59,6 +59,7 @@ class Inventory:
         self._paths: dict[str, str] = {}  # those that something names, with the reason
         self._parents: dict[str, str] = {}  # the path that each unclaimed run starts from
         self._wanted: set[str] = set()  # the runs that the study files would report
+        self._described: set[str] = set()  # and the names of those reports
         self._outdated: set[str] = set()  # other runs of their models, which read older files
 
         calls = self._hear_drivers()
@@ -119,6 +120,7 @@ class Inventory:
             self._judge_the_rest(asked)
             if not planned.source.command_line:
                 self._wanted.update(run.id for run in study.runs)
+                self._described.add(study.folder_name)
             # Until a tuning has ended, any config that has won before may win again.
             open_ = {run.id.rpartition("/")[0] for run in study.runs if run.awaits_tuning}
             ids.update(id for id in self._runs if id.rpartition("/")[0] in open_)
@@ -139,7 +141,7 @@ class Inventory:
     def _hear_calls(self, calls: list[Claim], ignored: Collection[Path]) -> None:
         """The latest of each name and branch, unless today's study files say all that it did."""
         others = set(commits.branches(self.root)) - {commits.branch(self.root)}
-        described, named = set(self._outputs), {call.output for call in calls if call.time}
+        named = {call.output for call in calls if call.time}
         for call in {(call.output, call.branch): call for call in calls}.values():
             is_replaced = not call.time and call.output in named
             if call.is_scratch or is_replaced or {Path(call.file), Path(call.output)} & {*ignored}:
@@ -148,7 +150,7 @@ class Inventory:
                 reason = f"{call.file} on the branch {call.branch}"
             elif not Path(call.file).exists():
                 reason = f"{call.file}, which is missing"
-            elif call.has_config or (call.has_config is None and call.output not in described):
+            elif call.has_config or (call.has_config is None and call.output not in self._described):
                 reason = f"the call with name={call.output}"
             else:
                 continue
@@ -226,7 +228,7 @@ class Inventory:
         finished = {id for id in self._runs if RunFolder(self.root, id).result_json.exists()}
         waiting = {id.rpartition("/")[0] for id in self._wanted - finished}
         spare = {id for id in self._runs if not self._runs[id].kept}
-        reported = {id for c in calls if not c.is_scratch for id in [*c.runs, *c.earlier]}
+        reported = {id for c in calls if c.output in self._described for id in [*c.runs, *c.earlier]}
         replaced = spare & ((reported & finished) | self._outdated)
         older = [id for id in replaced if id.rpartition("/")[0] in waiting]
         for id in older:
