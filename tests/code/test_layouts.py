@@ -50,7 +50,8 @@ LAYOUTS = {
     "a module": python(IMPORTS),
     "a built name": python("log(importlib.import_module('L'.lower() + 'ib').V)"),
     "python -S": python(IMPORTS, command="python -S {root}/train.py"),
-    "python -I -m": python(IMPORTS, command="python -Eu -m train", cwd="{root}"),
+    "python -E -m": python(IMPORTS, command="python -Eu -m train", cwd="{root}"),
+    "python -um": python(IMPORTS, command="python -um train", cwd="{root}"),
     "a relative PYTHONPATH": python(
         IMPORTS, {"src/lib.py": "V = 111"}, cwd="{root}", environ={"PYTHONPATH": "src"}
     ),
@@ -180,7 +181,7 @@ def test_other_settings_and_data_do_not_either(tmp_path):
     assert project.changes() == []
 
 
-ISOLATED = ["a module", "a built name", "python -S", "python -I -m", "a relative PYTHONPATH"]
+ISOLATED = ["a module", "a built name", "python -S", "python -E -m", "a relative PYTHONPATH"]
 ISOLATED += ["the repository on the path", "a package called outputs", "a child process"]
 ISOLATED += ["settings beside the script", "Hydra", "make"]
 
@@ -216,6 +217,32 @@ def test_a_shell_script_keeps_its_code_or_is_recorded_with_the_edit(tmp_path, re
     assert project.changes() == [name] * can_bind
     write(tmp_path, {name: "V=111"})
     assert project.changes() == [name] * (not can_bind)
+
+
+def test_the_bytecode_of_a_mounted_copy_does_not_pass_for_the_edit(tmp_path):
+    contents = LIB | {"train.py": HEAD + IMPORTS}
+    project = Project(tmp_path, contents, ["sh", "-c", "python train.py"], cwd="{root}")
+    (run,) = project.queue()
+    write(tmp_path, {"lib.py": "V = 222"})
+    (copy,) = tmp_path.glob("results/code/*/study/lib.py")
+    shutil.copystat(copy, tmp_path / "lib.py")
+    assert (project.finish(run), project.train()) == (111, [222])
+
+
+@pytest.mark.parametrize("name", ["data/a/2.shard", "data/b/1.shard"])
+def test_a_new_file_counts_in_a_folder_that_a_library_is_given(tmp_path, name):
+    contents = {"train.py": f"{HEAD}import numpy; log(1)", "data/a/1.shard": ""}
+    (project := Project(tmp_path, contents, "python {root}/train.py {root}/data")).train()
+    write(tmp_path, {name: ""})
+    assert len(project.changes()) == 1
+
+
+def test_so_does_data_elsewhere_whose_path_a_script_spells_out(tmp_path):
+    write(tmp_path, {"data/a.dat": "1"})
+    script = f"V=$(cat {tmp_path}/data/a.dat)\n{SHELL_LOG}"
+    (project := Project(tmp_path / "study", {"run.sh": script}, "sh {root}/run.sh")).train()
+    write(tmp_path, {"data/a.dat": "2"})
+    assert project.changes() == ["data/a.dat"]
 
 
 PLUGINS = """

@@ -52,13 +52,20 @@ def test_each_run_takes_the_share_of_a_gpu_that_the_study_gives_it(study):
     small = {name: {"resources": {"runs_per_gpu": 3}, "params": {"id": name}} for name in "abcd"}
     study.write(models={"big": {}} | small, params={"gate": 0}, trainers={"toy": trainer})
     driver = study.start(*PROFILE, CUDA_VISIBLE_DEVICES="2,3")
-    starts = study.wait_for("start", 4)
+    # The big run may have to wait, if the small ones are quicker and spread over both GPUs.
+    study.wait_for("start", 3)
     wait_until(lambda: study.states() == ["running"] * 4 + ["pending"])
     study.open_gate()
     driver.finish()
-    seen = Counter((start["CUDA_VISIBLE_DEVICES"], start["TOY"]) for start in starts)
-    assert {told: count for (_, told), count in seen.items()} == {"": 1, "falsetrue": 3}
-    assert len({device for device, _ in seen}) == 2
+    assert Counter(start["TOY"] for start in study.events("start")) == {"": 1, "falsetrue": 4}
+    devices = {}
+    for row in map(json.loads, (study.root / "events.jsonl").read_text().splitlines()):
+        if row["event"] == "end":
+            del devices[row["run"]]
+            continue
+        devices[row["run"]] = device = row["CUDA_VISIBLE_DEVICES"]
+        sharing = [run for run in devices if devices[run] == device]
+        assert len(sharing) <= (1 if any("/big/" in run for run in sharing) else 3)
 
 
 def test_runs_share_the_memory_and_one_that_asks_for_more_trains_alone(study):

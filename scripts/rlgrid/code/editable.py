@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.trainer import TrainerSpec
-from rlgrid.watch.unseen import INSTALLED, PYTHON
+from rlgrid.watch.naming import is_installed
+from rlgrid.watch.programs import PYTHON
 
 
 def import_folders(trainer: TrainerSpec, root: Path) -> list[Path]:
@@ -24,10 +25,8 @@ def import_folders(trainer: TrainerSpec, root: Path) -> list[Path]:
                 mapping = re.search(r"(?m)^MAPPING.*?= (\{.*\})", finder.read_text())
                 places = ast.literal_eval(mapping[1] if mapping else "{}").values()
                 names += (str(Path(place).parent) for place in places)
-    paths = (os.path.normpath(name) for name in names if name.startswith("/"))
-    return [
-        Path(p) for p in dict.fromkeys(paths) if Path(p).is_dir() and not INSTALLED.search(f"{p}/")
-    ]
+    paths = dict.fromkeys(Path(os.path.normpath(name)) for name in names if name.startswith("/"))
+    return [path for path in paths if path.is_dir() and not is_installed(path, root)]
 
 
 def _site_packages(trainer: TrainerSpec, root: Path) -> list[Path]:

@@ -18,10 +18,9 @@ from rlgrid.runs.run import CodeRecord
 from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, copy_name, copy_of, name_of
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study
-from rlgrid.watch.naming import declared_paths, named_paths
+from rlgrid.watch.naming import declared, declared_paths, is_installed, named_paths
 from rlgrid.watch.recording import shared_writes
 from rlgrid.watch.site.rlgrid_hook.copies import SERVED
-from rlgrid.watch.unseen import INSTALLED, declared
 from rlgrid.watch.walking import files_below, is_prose
 
 MOST_BYTES, MOST_FILES = 50 * 2**20, 10_000  # what lies beyond is listed, but not copied
@@ -152,7 +151,7 @@ def _scripts(trainer: TrainerSpec, root: Path) -> Iterator[Path]:
     words = [*(text for _, text in templates(trainer)), *(trainer["evaluate"] or [])]
     cwd = root / (trainer["cwd"] or "").replace("{root}", ".")
     for path in named_paths((word.replace("{root}", str(root)) for word in words), cwd):
-        if path.name.endswith(PROGRAMS) and not INSTALLED.search(str(path)):
+        if path.name.endswith(PROGRAMS) and not is_installed(path, root):
             yield path.resolve()
 
 

@@ -150,7 +150,9 @@ class Inventory:
                 reason = f"{call.file} on the branch {call.branch}"
             elif not Path(call.file).exists():
                 reason = f"{call.file}, which is missing"
-            elif call.has_config or (call.has_config is None and call.output not in self._described):
+            elif call.has_config or (
+                call.has_config is None and call.output not in self._described
+            ):
                 reason = f"the call with name={call.output}"
             else:
                 continue
@@ -228,7 +230,9 @@ class Inventory:
         finished = {id for id in self._runs if RunFolder(self.root, id).result_json.exists()}
         waiting = {id.rpartition("/")[0] for id in self._wanted - finished}
         spare = {id for id in self._runs if not self._runs[id].kept}
-        reported = {id for c in calls if c.output in self._described for id in [*c.runs, *c.earlier]}
+        reported = {
+            id for c in calls if c.output in self._described for id in [*c.runs, *c.earlier]
+        }
         replaced = spare & ((reported & finished) | self._outdated)
         older = [id for id in replaced if id.rpartition("/")[0] in waiting]
         for id in older:

@@ -3,8 +3,22 @@
 from fnmatch import fnmatchcase
 
 PROGRAMS = (
-    *(".py", ".pyx", ".sh", ".bash", ".slurm", ".sbatch", ".jl", ".R", ".lua", ".js", ".ts", ".rs"),
-    *(".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".java", ".go", ".pl", ".rb", ".mk", "Makefile"),
+    *(
+        ".py",
+        ".pyx",
+        ".pxd",
+        ".sh",
+        ".bash",
+        ".zsh",
+        ".slurm",
+        ".sbatch",
+        ".pbs",
+        ".mk",
+        "Makefile",
+    ),
+    *(".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".rs", ".go", ".zig", ".f90"),
+    *(".jl", ".R", ".r", ".m", ".lua", ".js", ".mjs", ".cjs", ".ts", ".pl", ".pm", ".rb", ".tcl"),
+    *(".java", ".kt", ".scala", ".clj", ".cs", ".swift", ".hs", ".ml"),
 )
 SETTINGS = (".yaml", ".yml", ".toml", ".json", ".gin", ".cfg", ".ini", ".conf", ".xml", ".urdf")
 # Written for people to read.
@@ -12,10 +26,11 @@ PROSE = (
     *(".md", ".rst", ".tex", ".bib", ".pdf", ".html", ".ipynb", ".svg", ".gif", ".mp4"),
     *(".log", ".out", ".err", ".gitignore", ".gitkeep", ".DS_Store", ".swp", "~", "LICENSE"),
 )
+SHARDS = (".parquet", ".arrow", ".feather", ".tfrecord")  # their libraries read whole folders
 # Python hands these to compiled libraries, such as MuJoCo and h5py, by name.
 FOR_LIBRARIES = (
     *(".xml", ".mjcf", ".mjb", ".urdf", ".sdf", ".usd", ".usda", ".stl", ".obj", ".dae", ".glb"),
-    *(".h5", ".hdf5", ".nc", ".parquet", ".arrow", ".feather", ".tfrecord", ".mdb", ".wad"),
+    *(".h5", ".hdf5", ".nc", ".mdb", ".wad", *SHARDS),
     *(".safetensors", ".onnx", ".pb", ".bin", ".rom"),
 )
 

@@ -3,10 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from rlgrid.watch.site.rlgrid_hook.journal import SYSTEM
+from rlgrid.watch.walking import SOFTWARE, files_below
+
 SEPARATOR = r"""[\s:,;='"@<>|&()\[\]{}]"""
-LONGEST_WORD = 2000
+LONGEST_WORD, LONGEST_TEXT = 2000, 2**20
+OF_THE_SYSTEM = re.compile(rf"/({SYSTEM.replace(' ', '|')})/(?!src/)")
 
 
 def named_paths(words: Iterable[str], cwd: Path) -> Iterator[Path]:
@@ -22,6 +27,36 @@ def named_paths(words: Iterable[str], cwd: Path) -> Iterator[Path]:
                     yield Path(path)
                     done = end
                     break
+
+
+def is_installed(path: Path, root: Path) -> bool:
+    """As a part of the system or of an environment, which may lie in the study folder."""
+    if OF_THE_SYSTEM.match(f"{path}/") and not path.is_relative_to(root):
+        return True
+    prefixes = (above.parent for above in [path, *path.parents] if above.name in ("bin", "lib"))
+    is_in_environment = any(os.access(top / mark, os.F_OK) for top in prefixes for mark in SOFTWARE)
+    return is_in_environment or "-packages/" in f"{path}/"
+
+
+def text_of(path: str) -> str:
+    """The start of a file, or nothing if it cannot be read."""
+    with suppress(OSError), Path(path).open(errors="replace") as file:
+        return file.read(LONGEST_TEXT)
+    return ""
+
+
+def declared(patterns: list[str], root: Path) -> tuple[set[str], set[str]]:
+    """The files that a trainer's `code` adds, and the listings that would show new ones."""
+    files, listings = set[str](), set[str]()
+    for pattern in (pattern for pattern in patterns if not pattern.startswith("!")):
+        for path in declared_paths(pattern, root):
+            below = files_below(path) if path.is_dir() else [str(path)]
+            files.update(below)
+            if path.is_dir():
+                listings.update(f"{Path(file).parent}/*" for file in below)
+            elif "*" in Path(pattern).name:
+                listings.add(f"{path.parent}/{Path(pattern).name}")
+    return files, listings
 
 
 def declared_paths(pattern: str, root: Path) -> list[Path]:

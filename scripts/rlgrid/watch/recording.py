@@ -15,8 +15,9 @@ from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import WRITTEN, Snapshot, copy_of, name_of, original_name
 from rlgrid.watch.journal import Seen
+from rlgrid.watch.naming import declared
 from rlgrid.watch.site.rlgrid_hook.journal import decode
-from rlgrid.watch.unseen import Unseen, declared
+from rlgrid.watch.unseen import Unseen
 
 UNKNOWN = f"{versions.DATED}changed while it ran"
 UNSEEN_BYTES = 2**28  # of files that a run only may have read; those beyond go by their dates
@@ -40,7 +41,10 @@ class Recorder:
 
     def reads(self, seen: Seen) -> Reads:
         run, root, snapshot = self._run, self._root, self._snapshots(seen.snapshot)
-        unseen = Unseen(seen, snapshot, root, [run.env, *texts_in(run.params)])
+        settings = texts_in([run.env, run.params, run.trainer["environ"]])
+        unseen = Unseen(
+            seen, snapshot, root, [text.replace("{root}", str(root)) for text in settings]
+        )
         added, listed = declared(run.trainer.get("code", []), root)
         sure = added | unseen.named | {p for p in seen.paths["database"] if not _is_fresh(p, seen)}
         found = self._absent(seen, snapshot) | self._inputs(seen, snapshot)

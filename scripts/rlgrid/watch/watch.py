@@ -5,6 +5,7 @@ import re
 import shutil
 import threading
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
@@ -21,9 +22,9 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import SNAPSHOTS, WRITTEN, Snapshot, copy_of, locate, name_of
 from rlgrid.watch import journal
 from rlgrid.watch.naming import named_paths
+from rlgrid.watch.programs import PYTHON
 from rlgrid.watch.recording import Recorder, shared_writes
 from rlgrid.watch.site.rlgrid_hook.journal import append, encode
-from rlgrid.watch.unseen import PYTHON
 
 SITE = Path(__file__).with_name("site")
 START = SITE / "start.py"
@@ -103,7 +104,9 @@ class Watch:
         own: dict[Path, Path] = {}
         for path, copy in copies.items():
             own[path] = self._file.with_name(f"{self._file.stem}-{len(own)}-{path.name}")
-            shutil.copy2(copy, own[path])
+            shutil.copy(copy, own[path])
+            # Python leaves bytecode beside the real file, which it tells apart by date alone.
+            os.utime(own[path], (date := zlib.crc32(copy.read_bytes()) % 10**9, date))
             self.note("bound", path, path.stat().st_ino)
         return own
 

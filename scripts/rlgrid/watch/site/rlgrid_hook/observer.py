@@ -214,8 +214,9 @@ class Observer:
             self._on_library(library)
         if name in SPAWNERS and not _reaches_children():
             self.journal.note("start", "/", sys.executable, "-S")
-        if name.startswith("torch") and "torch.serialization" in sys.modules:
+        if name.startswith(("torch", "h5py")):
             stand_ins.watch_torch_save(self)
+            stand_ins.watch_h5py(self)
 
     def _on_library(self, given: "Any") -> None:
         file = os.fsdecode(given or "")

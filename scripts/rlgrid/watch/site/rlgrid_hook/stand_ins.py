@@ -191,9 +191,25 @@ def run_script(observer: "Observer", file: str, always: bool = False) -> None:
     sys.exit()
 
 
+def watch_h5py(observer: "Observer") -> None:
+    """Most data sets for offline learning are opened by it, in C."""
+    files = sys.modules.get("h5py._hl.files")
+    if not (real := getattr(files, "make_fid", None)) or isinstance(real, StandIn):
+        return
+
+    def make_fid(name: bytes, mode: str, *arguments: object, **options: object) -> object:
+        if mode in ("r", "r+", "a") and (path := observer.journal.watched(name)):
+            observer.reading(path)
+        if mode != "r":
+            observer.writing(name)
+        return real(name, mode, *arguments, **options)
+
+    StandIn(files, "make_fid", make_fid)
+
+
 def watch_torch_save(observer: "Observer") -> None:
     """Most checkpoints are written by it, in C."""
-    writer: Any = getattr(sys.modules["torch.serialization"], "_open_zipfile_writer_file", None)
+    writer: Any = getattr(sys.modules.get("torch.serialization"), "_open_zipfile_writer_file", None)
     if not writer or hasattr(writer, "is_watched"):
         return
     real_init, real_exit = writer.__init__, writer.__exit__
