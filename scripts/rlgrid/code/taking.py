@@ -55,6 +55,7 @@ class Draft:
         stored = dict(_stored_copies(root))
         for name, content in self._contents.items():
             copy, mode = root / copy_of(snapshot.id, name), _mode(root / name)
+            _drop_misleading_bytecode(root / name)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.unlink(missing_ok=True)
             with suppress(OSError, KeyError):  # equal files are stored once
@@ -161,6 +162,16 @@ def _stored_copies(root: Path) -> Iterator[tuple[str, Path]]:
     for snapshot in filter(None, (Snapshot.read(root, m.parent.name) for m in manifests[-10:])):
         for name, version in snapshot.files.items():
             yield version, root / copy_of(snapshot.id, name)
+
+
+def _drop_misleading_bytecode(file: Path) -> None:
+    """A Python that lacks our hook misses an edit made in the same second as the one before."""
+    with suppress(OSError):
+        for bytecode in (
+            file.parent.glob(f"__pycache__/{file.stem}.*.pyc") if file.suffix == ".py" else ()
+        ):
+            if 0 <= file.stat().st_mtime - bytecode.stat().st_mtime < 1:
+                bytecode.unlink()
 
 
 def _mode(path: Path) -> int:
