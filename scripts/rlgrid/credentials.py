@@ -21,8 +21,9 @@ _NO_VALUE = re.compile(r"|true|false|none|null|\{[\w.]+\}|\$\{\w+\}")
 _SMALL_NUMBER = re.compile(r"-?(\d{1,7}|\d+\.\d*|[\d.]+e[-+]?\d{1,3})")
 _SECRET_FILE = re.compile(r"(secrets?|credentials?|password|[_/]key|^key|token)(\.\w+)?$|\.pem$")
 _SECRET_SETTING = re.compile(
-    r"""([\w.-]{0,40}(?:key|token|secret|password))["']?[ \t]*[:=][ \t]*["']?([^\s"',]*)""", re.I
+    r"""\b([\w.-]{0,40}(?:key|token|secret|password))["']?[ \t]*[:=][ \t]*["']?([^\s"',]*)""", re.I
 )
+_LITERAL = re.compile(r"(?=.*\d)[\w/+=-]{12,}")
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -37,12 +38,20 @@ def is_secret(name: str, value: object) -> bool:
     return not _SMALL_NUMBER.fullmatch(text)
 
 
-def holds_secret(name: str, content: bytes) -> bool:
-    """Whether a file is named like a key, or has one among its settings."""
+def holds_secret(name: str, content: bytes, is_program: bool) -> bool:
+    """Whether a file is named like a key, or sets one. A program may also just pass one on."""
     text = content.decode(errors="replace")
     if _SECRET_FILE.search(name.lower()) or re.search("|".join(TOKEN_SHAPES), text):
         return True
-    return any(is_secret(key, value) for key, value in _SECRET_SETTING.findall(text))
+    found = (
+        _SECRET_SETTING.findall(text)
+        if re.search("key|token|secret|password", text.lower())
+        else []
+    )
+    return any(
+        is_secret(key, value) and (not is_program or _LITERAL.fullmatch(value))
+        for key, value in found
+    )
 
 
 def in_environment(shortest: int) -> list[str]:

@@ -69,6 +69,30 @@ with Reader().opens(HERE / "a.json") as file:
     assert project.finish(run) == 11
 
 
+def test_a_file_that_is_never_closed_is_flushed_and_a_pipe_stays_a_pipe(tmp_path):
+    script = """
+import threading
+os.mkfifo(HERE / "pipe")
+threading.Thread(target=lambda: log(open(HERE / "pipe").read())).start()
+with open(HERE / "pipe", "w") as pipe:
+    pipe.write("1")
+left_open = open(HERE / "notes.csv", "w")
+left_open.write("precious")
+"""
+    assert Project(tmp_path, {"train.py": HEAD + script}).train() == [1]
+    assert (tmp_path / "notes.csv").read_text() == "precious"
+
+
+def test_a_scene_that_a_library_has_just_written_is_used(tmp_path):
+    script = """
+import ctypes
+c = ctypes.CDLL("libc.so.6")
+c.write(c.open(bytes(HERE / "scene.xml"), os.O_WRONLY), b"2", 1)
+log((HERE / "scene.xml").read_text())
+"""
+    assert Project(tmp_path, {"train.py": HEAD + script, "scene.xml": "1"}).train() == [2]
+
+
 def test_settings_that_a_wrapper_writes_for_the_attempt_are_used(tmp_path):
     contents = {
         "run.sh": "echo 2 > now.json; python train.py",
@@ -112,6 +136,8 @@ def test_equal_files_are_stored_once(tmp_path):
         (".env", "word", None),
         ("ignored.yaml", "word", None),
         ("a.yaml", "wandb_api_key: word-of-some-length", None),
+        (".docker/config.json", '"word"', None),
+        ("env.sh", "export WANDB_API_KEY=word0123456789", None),
         ("credentials.json", '"word"', None),
     ],
 )
@@ -224,11 +250,22 @@ def test_other_files_may_be_shared(tmp_path, script):
     assert project.changes() == []
 
 
+def test_a_cache_counts_for_the_run_that_built_it(tmp_path):
+    project = Project(
+        tmp_path, {"train.py": HEAD + BEST + SHARED["a cache"].replace("gate();", "")}
+    )
+    project.train()
+    write(tmp_path, {"best.pt": "8"})
+    assert project.changes() == ["best.pt"]
+
+
 def test_only_the_packages_that_it_imported_are_recorded(tmp_path):
     project = Project(tmp_path, {"train.py": f"{HEAD}import yaml, six; log(1)"})
     (run,) = project.queue()
     project.finish(run)
     folder = RunFolder(tmp_path, run.id)
     installed = json.loads((folder.path / "attempts.json").read_text())[0]["provenance"]["packages"]
-    expected = {name: [installed[name]] for name in installed if name.lower() in ("pyyaml", "six")}
+    expected = {
+        name.lower(): [installed[name]] for name in installed if name.lower() in ("pyyaml", "six")
+    }
     assert Reads.read(folder).packages == expected

@@ -188,7 +188,7 @@ def test_an_editable_package_and_data_beside_the_code_are_found(study, tmp_path)
     study.wait_for("start")
     (repo / "src/lab/late.py").write_text("BONUS = 900")
     (study.root / "hold").unlink()
-    driver.finish()
+    assert "late.py has changed since 1 run began" in driver.finish()
     assert study.scores() == [123]
     assert study.status()[0]["outdated"]
     assert not [path for path in (study.root / "results").rglob("*") if path.is_symlink()]

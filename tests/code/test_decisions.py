@@ -160,13 +160,13 @@ def test_a_call_says_first_that_an_imported_package_has_another_version(lab):
     site = next(lab.root.glob(".venv/lib/*/site-packages"))
     write(
         site,
-        {"maze.py": "", "mazes-1.2.dist-info/RECORD": "maze.py,,", "idle-1.dist-info/RECORD": ""},
+        {"maze.py": "", "Mazes-1.2.dist-info/RECORD": "maze.py,,", "idle-1.dist-info/RECORD": ""},
     )
     edit(lab, "import json", "import maze, json")
     trainer = {"command": "{root}/.venv/bin/" + TRAINER["command"]}
     configure(lab, trainer=trainer, models="ppo")
     lab.snakemake()
-    (site / "mazes-1.2.dist-info").rename(site / "mazes-1.3.dist-info")
+    (site / "Mazes-1.2.dist-info").rename(site / "mazes-1.3.dist-info")
     (site / "idle-1.dist-info").rename(site / "idle-2.dist-info")
     configure(lab, trainer=trainer, models=["ppo", "dqn"])
     said = lab.snakemake()
@@ -212,6 +212,31 @@ def test_gc_spares_a_named_call_and_other_branches(lab):
     git(lab, "branch", "-D", "idea")
     assert left() == ["A/m/5", "added/m/0"]
     assert left("--ignore", "ablation.yaml", "paper") == []
+
+
+def test_gc_spares_the_old_runs_of_a_named_call_until_its_new_ones_have_finished(lab):
+    configure(lab)
+    named = "--retries", "0", "--config", "name=long", "steps=20"
+    lab.snakemake(*named)
+    (old,) = lab.folders()
+    edit(lab, "100, 1", "200, 1")
+    lab.snakemake(*named, code=1, BREAK="1")
+    lab.snakemake()
+    lab.rlgrid("gc", "--yes")
+    assert (old / "result.json").exists()
+
+
+def test_a_file_that_a_program_writes_unseen_does_not_train_runs_in_every_call(lab):
+    write(
+        lab.root, {"run.sh": 'date +%N | dd of="$1/last.dat"; shift; python "$@"', "last.dat": ""}
+    )
+    command = "sh {root}/run.sh {root} " + TRAINER["command"].removeprefix("python ")
+    configure(lab, trainer={"command": command})
+    lab.snakemake("--until", "train")
+    lab.snakemake("--until", "train")
+    assert '`code: ["!last.dat"]`' in lab.snakemake(code=1)
+    configure(lab, trainer={"command": command, "code": ["!last.dat"]})
+    assert "Nothing to train" in lab.snakemake()
 
 
 def test_until_train_goes_on_after_a_parent(lab):

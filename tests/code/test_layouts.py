@@ -99,6 +99,17 @@ LAYOUTS = {
         "log(subprocess.check_output(['./sim', 'track'], cwd=HERE))",
         {"sim.c": SIMULATOR, "track": "111"},
     ),
+    "a program elsewhere": python(
+        "log(subprocess.check_output(f'date >/dev/null && {HERE}/../../sim.sh', shell=True))",
+        {"../../sim.sh": "#!/bin/sh\necho 111"},
+    ),
+    "a file that is opened to append": python(
+        "file = open(HERE / 'a.txt', 'a+'); file.seek(0); log(file.read())", {"a.txt": "111"}
+    ),
+    "a script that reads among outputs": (
+        {"run.sh": f'V=$(cat "$1/outputs/teacher.txt")\n{SHELL_LOG}', "outputs/teacher.txt": "111"},
+        {"command": "sh {root}/run.sh {root}"},
+    ),
     "a wrapper": python(
         "log(sys.argv[1])",
         {"job.slurm": 'cd "$(dirname "$0")"; . ./env.sh; python train.py $V', "env.sh": "V=111"},
@@ -159,6 +170,7 @@ UNSEEN_PYTHON = (
     "a child process under -S",
     "a wrapper that replaces PYTHONPATH",
     "another language",
+    "a script that reads among outputs",
 )
 
 
@@ -243,6 +255,35 @@ def test_so_does_data_elsewhere_whose_path_a_script_spells_out(tmp_path):
     (project := Project(tmp_path / "study", {"run.sh": script}, "sh {root}/run.sh")).train()
     write(tmp_path, {"data/a.dat": "2"})
     assert project.changes() == ["data/a.dat"]
+
+
+def test_a_link_counts_although_the_trainer_opens_its_target(tmp_path):
+    script = f"{HEAD}log((HERE / 'now.yaml').resolve().read_text())"
+    project = Project(tmp_path, {"train.py": script, "a.yaml": "1", "b.yaml": "2"})
+    (tmp_path / "now.yaml").symlink_to("a.yaml")
+    project.train()
+    (tmp_path / "now.yaml").unlink()
+    (tmp_path / "now.yaml").symlink_to("b.yaml")
+    assert project.changes() == ["now.yaml"]
+
+
+def test_what_stayed_behind_on_another_disk_does_not_outdate_a_run_for_ever(tmp_path):
+    script = f"{HEAD}log((HERE / '.env').exists() + len(os.listdir(HERE / 'maps')))"
+    contents = {"train.py": script, ".env": "", "maps/1.txt": "", "maps/2.txt": ""}
+    project = Project(home := tmp_path / "home", contents)
+    (run,) = project.queue()
+    project.root = shutil.copytree(home, tmp_path / "job", ignore=lambda *_: [".env", "2.txt"])
+    assert project.finish(run) == 1
+    shutil.copytree(project.root / "results", home / "results", dirs_exist_ok=True)
+    project.root = home
+    assert project.changes() == []
+
+
+def test_a_trainer_that_backs_its_folder_up_is_not_outdated_by_a_new_seed(tmp_path):
+    script = f"{HEAD}shutil.copytree(HERE, 'source', ignore=lambda *_: ['results']); log(1)"
+    (project := Project(tmp_path, {"train.py": script})).train()
+    project.configure(seeds=2)
+    assert project.changes() == []
 
 
 PLUGINS = """

@@ -12,8 +12,10 @@ from rlgrid.runs.meaning import meaning
         ("a.yaml", "a: 1", "a:   1", "# @package _global_\na: 1"),
         ("a.json", '{"a":1}', '{\n "a": 1\n}', '{"a":1.0}'),
         ("a.sh", "run $# a", "# why\n\nrun $# a  # so\n", "run $# b"),
+        ("a.sh", "run \\\n a", "run \\\n a\n", "run \\\r\n a"),
         ("a.c", "#define A 1\nf();", "// why\n#define A 1\nf(); /* so */", "#define A 2\nf();"),
         ("a.xml", "<a b='1'/>", "<!-- why -->\n<a b='1'/>", "<a b='2'/>"),
+        ("a.ini", "a = 64;64", "; why\na = 64;64\n", "a = 64;128"),
         ("Makefile", "a:\n\tb", "# why\na:\n\tb", "a:\n\tc"),
     ],
 )

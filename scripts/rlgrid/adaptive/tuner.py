@@ -11,7 +11,7 @@ from rlgrid.adaptive.search import Look, Search, Seen, score_of, search
 from rlgrid.code.editions import Editions
 from rlgrid.files import fingerprint
 from rlgrid.runs import trials
-from rlgrid.runs.claims import copy_name
+from rlgrid.runs.claims import folder_tag
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
@@ -155,7 +155,7 @@ class Tuner:
         first = (stored[0] if stored else self._replay(Ledger(folder), {})).params[0]
         id = self._run(Look(0, 0, 0, 0), first).id
         start = f"{name}-{fingerprint(id)[:8]}-"
-        path = folder / f"{start}{copy_name(today.root)}.json"
+        path = folder / f"{start}{folder_tag(today.root)}.json"
         fitting = [
             ledger
             for ledger in stored

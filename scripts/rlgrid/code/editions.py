@@ -86,6 +86,9 @@ class Editions:
             self.outdated[stored.id] = chosen.changes
         if stored.has_failed and self._trains:  # its fix may be newer than the call that goes on
             return run.placed(stored.id, self.today.code)
+        if self._call and not self._call.time and not stored.is_finished:
+            # A call of format 2 noted its code only in the runs' folders.
+            return run.placed(stored.id, self.stored.code(stored.id) or self.code)
         return run.placed(stored.id, stored.code or (None if stored.is_finished else self.code))
 
     def _changes(self, run: Run, stored: Stored, by_call: bool = False) -> list[str]:

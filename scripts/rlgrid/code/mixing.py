@@ -46,6 +46,19 @@ class Mixing:
         }
         return sorted(differing.union(self._by_commits({name for name, _ in seen})))
 
+    def outdated(self) -> dict[str, list[str]]:
+        """The changed files, by run."""
+        groups = self._groups.values()
+        changes = ((group, self._today.changes(reads, group[0].run)) for reads, group in groups)
+        return {status.run.id: files for group, files in changes if files for status in group}
+
+    def not_sent(self) -> list[str]:
+        """The files that a run looked for, and that had not been sent along with its job."""
+        records = (reads.files.items() for reads, _ in self._groups.values())
+        return sorted(
+            {name for files in records for name, own in files if versions.NOT_SENT in own}
+        )
+
     def kept(self) -> Counter[tuple[str, str]]:
         """How many runs stand by each `rlgrid keep`, which is given by its date and files."""
         found = Counter[tuple[str, str]]()
@@ -78,7 +91,7 @@ class Mixing:
             names = MAIN_PACKAGES | imported
             for attempt in status.folder.read_attempts()[-1:] if imported - MAIN_PACKAGES else ():
                 packages = attempt.provenance.get("packages", {}) | packages
-        yield from ((name, packages[name]) for name in names & packages.keys())
+        yield from ((name.lower(), own) for name, own in packages.items() if name.lower() in names)
 
     @cached_property
     def _groups(self) -> dict[tuple[str, tuple[str, ...]], tuple[Reads, list[Status]]]:

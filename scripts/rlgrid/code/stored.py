@@ -93,7 +93,7 @@ class StoredRuns:
             return Stored(id, reads, is_finished=True)
         if not (is_finished or self.has_begun(id)):
             return Stored(id)
-        code = self._code(id)
+        code = self.code(id)
         if is_finished:
             return Stored(id, code and self.today.unobserved(code["snapshot"]), code, True)
         snapshot = code and self.today.snapshot(code["snapshot"])
@@ -133,7 +133,8 @@ class StoredRuns:
         found = next(filter(None, (self.today.records.of(RunFolder, id) for id in ids)), None)
         return set(found.files) if found else set()
 
-    def _code(self, id: str) -> CodeRecord | None:
+    def code(self, id: str) -> CodeRecord | None:
+        """That its run.json names."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             stored = glance.json_in(f"{self._runs}/{id}/run.json")
             self.has_format_1 |= "code" not in stored

@@ -18,12 +18,12 @@ from rlgrid.runs.run import CodeRecord
 from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, copy_name, copy_of, name_of
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study
+from rlgrid.watch import written
 from rlgrid.watch.naming import declared, declared_paths, is_installed, named_paths
-from rlgrid.watch.recording import shared_writes
 from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 from rlgrid.watch.walking import files_below, is_prose
 
-MOST_BYTES, MOST_FILES = 50 * 2**20, 10_000  # what lies beyond is listed, but not copied
+MOST_BYTES, MOST_COPIES = 50 * 2**20, 10_000  # what lies beyond is listed, but not copied
 OURS = re.compile(r"Snakefile|.*\.smk|study\.schema\.json|profiles/[^/]+/config\.yaml(\.old)?")
 # Those by which a study file or a conda environment is known.
 KEYS = [("envs", "models", "(?:seeds|trainers?|steps)"), ("channels", "dependencies")]
@@ -97,10 +97,17 @@ class Draft:
         outside = {
             f for f in [*imports, *(s.parent for s in scripts)] if not f.is_relative_to(root)
         }
-        paths = [path for folder in [root, *outside] for path in files_below(folder)]
+        paths = files_below(root)
+        self._ignored = commits.ignored(root, paths)
+        for folder in outside:
+            # A script in the home folder does not make all of that a part of the project.
+            is_home = Path.home().is_relative_to(folder)
+            found = list(map(str, folder.glob("*.py"))) if is_home else files_below(folder)
+            self._ignored |= commits.ignored(folder, found)
+            paths += found
         paths += (path for path in commits.files_around(root) if not is_prose(path))
         # Runs write some, and a shell may have sent our own output to one.
-        left_out = {entry[0] for entry in shared_writes(root)}
+        left_out = written.paths(root)
         left_out |= {os.path.realpath(f"/dev/fd/{number}") for number in (1, 2)}
         study_files = [*self._study.source.paths, *(Path(claim.file) for claim in Claim.all(root))]
         left_out |= {os.path.normpath(root / file) for file in study_files}
@@ -110,19 +117,18 @@ class Draft:
     def _read(self, names: list[str]) -> dict[str, str]:
         """Fills `_contents`, and returns the other files."""
         root, others, room = self._root, dict[str, str](), MOST_BYTES
-        ignored = commits.ignored(root, [name for name in names if not name.startswith("/")])
         for count, name in enumerate(names):
             others[name], content = "", None
             with suppress(OSError):
                 size, is_program = (path := root / name).stat().st_size, name.endswith(PROGRAMS)
                 is_small = size <= versions.LARGEST_CODE or is_program or name in self._declared
-                if count < MOST_FILES and is_small and size <= room and not name.endswith("/"):
+                if count < MOST_COPIES and is_small and size <= room and not name.endswith("/"):
                     content, room = path.read_bytes(), room - size
             if content is None:
                 continue
             if self._is_study_file(name, content):
                 del others[name]
-            elif self._is_private(name, content, name in ignored):
+            elif self._is_private(name, content):
                 others[name] = versions.of_bytes(content)
             else:
                 self._contents[name] = content
@@ -137,15 +143,21 @@ class Draft:
         has_keys = (all(re.search(rf'(?m)^(?: ?"{k}"|{k}):', text) for k in keys) for keys in KEYS)
         return any(has_keys) or any(re.search(base, text, re.MULTILINE) for base in bases)
 
-    def _is_private(self, name: str, content: bytes, is_ignored: bool) -> bool:
+    def _is_private(self, name: str, content: bytes) -> bool:
         """Whether fewer people may read it than the study file, or it may hold a secret."""
-        path, public = self._root / name, _mode(self._root / self._study.source.path) & 0o044
-        folders = (folder for folder in path.parents if not self._root.is_relative_to(folder))
+        root, path = self._root, self._root / name
+        public, places = _mode(root / self._study.source.path) & 0o044, {path, path.resolve()}
+        folders = [
+            folder for own in places for folder in own.parents if not root.is_relative_to(folder)
+        ]
         if ~_mode(path) & public or any(~_mode(folder) & (public >> 2) for folder in folders):
             return True
-        if name.endswith(PROGRAMS) or name in self._declared:
+        if name in self._declared:
             return False
-        return is_ignored or path.name.startswith(".") or holds_secret(name, content)
+        is_hidden = any(part.name.startswith(".") for part in [*places, *folders])
+        # Generated modules are often ignored, and a job on AWS Batch needs them.
+        is_ignored = str(path) in self._ignored and path.suffix != ".py"
+        return is_hidden or is_ignored or holds_secret(name, content, name.endswith(PROGRAMS))
 
 
 def _scripts(trainer: TrainerSpec, root: Path) -> Iterator[Path]:

@@ -54,9 +54,12 @@ class Today:
         path = locate(name, reads.root, self.root)
         if found := self._like(path, like):
             return found
-        is_copied = any(name in snapshot.files for snapshot in self._snapshots(reads))
+        was_here = any(
+            name in snapshot.files or (name in snapshot.others and snapshot.root == str(self.root))
+            for snapshot in self._snapshots(reads)
+        )
         is_near = path.parent.is_dir() or (name.endswith(PROGRAMS) and not name.startswith("/"))
-        return GONE if is_copied and is_code(name) and is_near else None
+        return GONE if was_here and is_code(name) and is_near else None
 
     def version_to_keep(self, reads: Reads, name: str, like: str) -> str | None:
         """Today's, with its meaning, so that a later comment does not undo the keep."""

@@ -11,6 +11,7 @@ from rlgrid.nested import assign_all, flatten, overlap
 from rlgrid.study import Study
 from rlgrid.study.tunings import Tuned
 from rlgrid.terminal import decisions, errors
+from rlgrid.terminal.text import outdated
 
 
 def print_best(study: Study) -> None:
@@ -18,6 +19,8 @@ def print_best(study: Study) -> None:
         raise study.source.error([], "no model has a `tune` with a space, so none has a winner")
     for line in decisions.overview(study):
         errors.print(line)
+    if changes := outdated(study.outdated):
+        errors.print(f"{changes} See `rlgrid diff`.", style="yellow")
     if not (won := [tuned for tuned in study.tuned if tuned.winner]):
         raise UserError("No tuning has a winner yet.")
     pasted: dict[str, Any] = {}

@@ -108,7 +108,8 @@ def undo_keep(wanted: Wanted, chosen: list[Run]) -> None:
         return
     runs = held[latest := max(held)]
     Keep(time.strftime("%F"), [run.id for run in runs], undoes=[latest]).write(wanted.today.root)
-    files = some(list(kept[latest].old))
+    read = {name for run in runs for name in (wanted.stored.of(run, run.id).reads or NOTHING).files}
+    files = some([name for name in kept[latest].old if name in read])
     console.print(f"The changes to {files} count again for {_counted(runs)}.")
 
 
@@ -171,5 +172,5 @@ def _show(old: Path, new: Path, name: str, *sides: str) -> None:
     lines = difflib.unified_diff(
         texts[0].splitlines(), texts[1].splitlines(), before, after, lineterm=""
     )
-    for line in list(lines) or [name]:
+    for line in list(lines) or [f"{name} differs only in its line endings, or is empty."]:
         console.print(line, style=COLOURS.get(line[0]))

@@ -156,7 +156,10 @@ class Inventory:
                 reason = f"the call with name={call.output}"
             else:
                 continue
-            self._want(reason, call.runs, call.output, call.paths)
+            unfinished = (id for id in call.runs if not RunFolder(self.root, id).was_scored())
+            waiting = {id.rpartition("/")[0] for id in unfinished if id in self._runs}
+            older = [id for id in call.earlier if id.rpartition("/")[0] in waiting]
+            self._want(reason, [*call.runs, *older], call.output, call.paths)
 
     def _want(self, reason: str, runs: Iterable[str], output: str, paths: Iterable[str]) -> None:
         for id in self._runs.keys() & runs:

@@ -7,10 +7,11 @@ from rlgrid import UserError
 from rlgrid.adaptive.wanted import Wanted
 from rlgrid.backends.queues import survey
 from rlgrid.code.mixing import Mixing
+from rlgrid.code.today import Today
 from rlgrid.driver import calls
 from rlgrid.runner import software
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import HASH_LENGTH, Run
 from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import LIVE, Status
 from rlgrid.study import Study
@@ -42,6 +43,12 @@ class Code:
         live = sum(status.state in LIVE for status in statuses)
         cost = f"{duration(seconds)} of training" + f", and {live:,} still under way" * bool(live)
         is_dear = live or None in gone or seconds >= WITHOUT_ASKING_SECONDS
+        if wanted.current.file.on_code_change == "ask" and (name := self._unsettled(runs)):
+            is_dear = True
+            cost += (
+                f". {name} changed while they trained, also after they had trained again. "
+                f'If the trainer writes it, give that `code: ["!{name}"]`'
+            )
         if wanted.current.file.on_code_change == "ask" and is_dear:
             question = (
                 f"{outdated(old)} That is {cost}. `rlgrid diff` shows the edits.\n"
@@ -53,6 +60,15 @@ class Code:
             console.print(question, style="yellow")
             return
         console.print(f"{outdated(old)} They train again ({cost}), beside the old.", style="yellow")
+
+    def _unsettled(self, runs: list[Run]) -> str | None:
+        """A file that would outdate the next training of one of these runs too."""
+        for run in (run for run in runs if len(run.hash) > HASH_LENGTH):
+            reads = self.wanted.stored.of(run, run.id).reads
+            for name in self.wanted.standing.outdated[run.id] if reads else ():
+                if reads and len(reads.files.get(name, [])) > 1:
+                    return name
+        return None
 
     def save(self, runs: list[Run]) -> None:
         """Store today's snapshot, if any of these is to use it."""
@@ -83,15 +99,23 @@ class Code:
                 and (trainer["conda"] or made.get("interpreter") == str(python))
             ):
                 now |= software.installed_in(map(Path, reads.sites))
+            now = {package.lower(): version for package, version in now.items()}
             changes = [
-                f"{package} {now[package]} (they had {some(list(had))})"
+                f"{package} {now[package.lower()]} (they had {some(list(had))})"
                 for package, had in Mixing(own, self.today).software().items()
-                if package in now and had.keys() != {now[package]}
+                if package.lower() in now and had.keys() != {now[package.lower()]}
             ]
             if changes:
                 yield f"New runs of {name} get other software than finished ones: {some(changes)}."
 
-    def warn_of_mixing(self, statuses: list[Status]) -> None:
+    def after_training(self, statuses: list[Status]) -> None:
+        """Say what only the runs' records can tell."""
         compared = [status for status in statuses if status.run.is_compared]
-        if files := Mixing(compared, self.today).differing_files():
+        mixing = Mixing(compared, Today(self.today.study, self.root))
+        if files := mixing.not_sent():
+            problem = f"Runs looked for {some(files)} in vain: git decides what their jobs get."
+            console.print(problem, style="yellow")
+        if files := mixing.differing_files():
             console.print(f"The runs read different versions of {some(files)}.", style="yellow")
+        if changes := outdated(mixing.outdated()):
+            console.print(f"{changes} See `rlgrid diff`.", style="yellow")

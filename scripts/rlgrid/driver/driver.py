@@ -207,7 +207,7 @@ class Driver:
         if "report" not in execution.rules:
             return succeeded
         if self.training.trained:
-            self.code.warn_of_mixing(self.plan.latest())
+            self.code.after_training(self.plan.latest())
         self._summarize(self.training.trained)
         published = not publishes or self.publishing.summarize()
         complete = (self.plan.complete and self.study.is_settled) or not trains

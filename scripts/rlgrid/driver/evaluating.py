@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rlgrid.backends.queues import queue_of
 from rlgrid.backends.stage import Retry, Stage, job_id, last_words
-from rlgrid.driver.evaluations import Evaluations, Wanted
+from rlgrid.driver.evaluations import Evaluations, Request
 from rlgrid.driver.publishing import Publishing
 from rlgrid.files import write_json, write_text
 from rlgrid.runs import scoring
@@ -103,7 +103,7 @@ class Evaluating(Stage):
             self._publishing.give_up(job.name, repo, problem)
         return "never"
 
-    def _announce(self, own: Wanted) -> None:
+    def _announce(self, own: Request) -> None:
         self._study.note_change()
         self.endings += 1
         count = f"[{self.endings}/{len(self._study.to_do)}]"
@@ -122,7 +122,7 @@ class Evaluating(Stage):
         cause = " ".join((attempts[-1].error or "was killed without warning").split())
         return Failure(cause.rstrip("."), attempts[-1].outcome == "rejected", of_command=True)
 
-    def _own(self, id: str) -> Wanted | None:
+    def _own(self, id: str) -> Request | None:
         return self._study.wanted.get(id)
 
     def _folder(self, job: Any) -> EvaluationFolder:

@@ -30,7 +30,7 @@ LONGEST_SECONDS = 24 * 3600  # without a `runtime`; one that hangs must not hold
 
 
 @dataclass(eq=False)
-class Wanted:
+class Request:
     found: Progress  # as the call began
     names: list[str]  # several, if their settings are the same
     run: Run  # as it plays
@@ -69,9 +69,9 @@ class Evaluations:
         return self._ids[start]
 
     @cached_property
-    def wanted(self) -> dict[str, Wanted]:
+    def wanted(self) -> dict[str, Request]:
         """By folder, for the runs that have finished or are about to."""
-        plan, wanted = self.plan, dict[str, Wanted]()
+        plan, wanted = self.plan, dict[str, Request]()
         for found in self.latest():
             run, settings = found.status.run, plan.study.file.evaluations[found.name]
             if not (found.status.result or plan.will_train(run.id)):
@@ -81,12 +81,12 @@ class Evaluations:
                 id = self.id_of(f"{run.id}/{evaluations.settings_hash(run, settings)}", run)
                 played = played.placed(run.id, self.today.code)
             folder = EvaluationFolder(plan.root, id)
-            entry = wanted.setdefault(id, Wanted(found, [], played, settings.episodes, folder))
+            entry = wanted.setdefault(id, Request(found, [], played, settings.episodes, folder))
             entry.names.append(found.name)
         return wanted
 
     @property
-    def to_do(self) -> dict[str, Wanted]:
+    def to_do(self) -> dict[str, Request]:
         return self._not_done if self.plays else {}
 
     def of(self, runs: list[Run]) -> list[Run]:
@@ -129,7 +129,7 @@ class Evaluations:
                 self.note_change()
 
     @cached_property
-    def _not_done(self) -> dict[str, Wanted]:
+    def _not_done(self) -> dict[str, Request]:
         @cache
         def model_of(run: str) -> _Model:
             return _Model(self.plan.by_id[run])
@@ -163,7 +163,7 @@ class _Model:
         return not self.files
 
 
-def _is_done(entry: Wanted, model_of: Callable[[str], _Model]) -> bool:
+def _is_done(entry: Request, model_of: Callable[[str], _Model]) -> bool:
     status, _, folder, outcome = entry.found
     if not status.result:
         return False

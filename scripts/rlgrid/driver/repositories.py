@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid import UserError
-from rlgrid.driver.evaluations import Evaluations, Wanted
+from rlgrid.driver.evaluations import Evaluations, Request
 from rlgrid.files import fingerprint
 from rlgrid.publish import groups, repository
 from rlgrid.runs.evaluations import EvaluationFolder
@@ -125,16 +125,16 @@ class Repositories:
         place = f"{first.id.rpartition('/')[0]}/best"
         return EvaluationFolder(self.root, self._id(place, first, first.trainer["video"], choosing))
 
-    def ranking(self, repo: str) -> list[Wanted]:
+    def ranking(self, repo: str) -> list[Request]:
         """The study's evaluations that choose its seed."""
         return [self._ranking[run.id] for run in self.seeds(repo) if run.id in self._ranking]
 
-    def chosen_by(self, entry: Wanted) -> list[str]:
+    def chosen_by(self, entry: Request) -> list[str]:
         ranks = self.publishes and self.study.rank_by in entry.names
         return [repo for repo in self.groups if entry in self.ranking(repo)] if ranks else []
 
     @cached_property
-    def _ranking(self) -> dict[str, Wanted]:
+    def _ranking(self) -> dict[str, Request]:
         wanted = self._evaluations.wanted.values()
         return {entry.run.id: entry for entry in wanted if self.study.rank_by in entry.names}
 

@@ -12,7 +12,7 @@ from rlgrid.runs.run import CodeRecord
 CALLS = RESULTS / "calls"
 
 
-def copy_name(root: Path) -> str:
+def folder_tag(root: Path) -> str:
     """Ends the names of files that another copy of the study folder must not overwrite."""
     return fingerprint(str(root), root.stat().st_ino)[:8]
 
@@ -51,5 +51,5 @@ class Claim:
         return sorted(claims, key=lambda claim: claim.time)
 
     def write(self, root: Path) -> None:
-        name = f"{fingerprint(self.branch)[:8]}-{copy_name(root)}.json"
+        name = f"{fingerprint(self.branch)[:8]}-{folder_tag(root)}.json"
         write_json(root / CALLS / self.output / name, vars(self), durable=False)

@@ -45,12 +45,13 @@ def files_around(root: Path) -> list[str]:
     return [os.path.normpath(root / name) for name in names if not name.endswith("/")]
 
 
-def ignored(root: Path, names: list[str]) -> set[str]:
-    """None outside a repository, or if git ignores the study folder as a whole."""
-    listed = _git(root, "ls-files", "-zco", "--exclude-standard", "--", ".", ":!results", end="\0")
+def ignored(folder: Path, paths: list[str]) -> set[str]:
+    """Of absolute paths in a folder. None outside a repository, or if git ignores all of it."""
+    listed = _git(folder, "ls-files", "-zco", "--exclude-standard", ".", ":!results", end="\0")
     # It lists a submodule or a link, and not the files in it.
-    holders = {name.rstrip("/") for name in listed or []}
-    return {n for n in names if listed and holders.isdisjoint([n, *map(str, Path(n).parents)])}
+    holders = {str(folder / name) for name in listed or []}
+    unlisted = (path for path in paths if listed and path not in holders)
+    return {path for path in unlisted if holders.isdisjoint(map(str, Path(path).parents))}
 
 
 def _git(root: Path, *arguments: str, end: str = "\n") -> list[str] | None:

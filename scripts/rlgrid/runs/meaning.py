@@ -36,7 +36,10 @@ def _essence(content: bytes, path: PurePath) -> object:
         return _yaml(text)
     if path.suffix in (".json", ".toml"):
         return (json if path.suffix == ".json" else tomllib).loads(text)
-    return _without_comments(text, LIKE.get(path.suffix, path.name))
+    if path.suffix in (".ini", ".cfg", ".conf"):  # few readers know comments after a value
+        return [line for line in text.splitlines() if line.strip()[:1] not in ("", "#", ";")]
+    breaks_on_crlf = path.suffix in (".sh", ".bash", ".slurm", ".sbatch") and "\r" in text
+    return _without_comments(text, LIKE.get(path.suffix, path.name)), breaks_on_crlf
 
 
 def _python(content: bytes) -> str:

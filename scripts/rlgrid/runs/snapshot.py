@@ -11,7 +11,6 @@ from rlgrid.runs.job_folder import RESULTS, read_record
 
 SNAPSHOTS = RESULTS / "code"
 MANIFEST = "snapshot.json"
-WRITTEN = SNAPSHOTS / "written.log"  # what runs have written outside their folders
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@
 | `dated:DIGEST` | the sizes and dates of a file or a folder whose content was not read |
 | `names:DIGEST` | the names in a folder that match a pattern, such as `levels/*.txt` |
 | `absent`, `no module` | a file or a module that was looked for in vain |
+| `not sent` | the same, if the study folder had it, but the job's machine did not |
 """
 
 import errno
@@ -24,6 +25,7 @@ from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.meaning import meaning
 
 CONTENT, DATED, NAMES, ABSENT, NO_MODULE = "sha256:", "dated:", "names:", "absent", "no module"
+NOT_SENT = "not sent"
 DIGESTS = RESULTS / "code/digests.json"
 CHUNK = 2**22
 UNCACHED_BYTES = 2**20  # up to here, reading the files is quicker than reading the cache
@@ -56,6 +58,14 @@ def of_names(names: Iterable[str], pattern: str) -> str:
     return NAMES + fingerprint(sorted(matching))[:32]
 
 
+def names_in(folder: Path) -> list[str]:
+    """None of them if all are hidden, as in a folder whose data is not on this disk."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        names = [entry.name + "/" * entry.is_dir() for entry in entries]
+        return [] if all(name.startswith(".") for name in names) else names
+    return []
+
+
 class Versions:
     """Those that files have now. Large ones are read once, and then known by their stamps."""
 
@@ -65,13 +75,15 @@ class Versions:
 
     def like(self, path: Path, version: str) -> str | None:
         """Of the same kind as `version`. None if the file or folder is not there."""
+        if version == NOT_SENT:
+            return version
         if version == NO_MODULE:
             exists = path.is_file() or (path.with_suffix("") / "__init__.py").is_file()
             return "a module" if exists else NO_MODULE
         if version == ABSENT:
             return self.content(path) or ABSENT
         if version.startswith(NAMES):
-            return self.names(path)
+            return of_names(names, path.name) if (names := names_in(path.parent)) else None
         return self.dates(path) if version.startswith(DATED) else self.content(path)
 
     def content(self, path: Path) -> str | None:
@@ -107,13 +119,6 @@ class Versions:
                 stat = os.stat(file)  # noqa: PTH116 (a Path for each is slow)
                 stamps.append((file.removeprefix(str(path)), stat.st_size, stat.st_mtime_ns))
         return of_dates(stamps) if stamps else None
-
-    def names(self, pattern: Path) -> str | None:
-        with suppress(OSError), os.scandir(pattern.parent) as entries:
-            names = [entry.name + "/" * entry.is_dir() for entry in entries]
-            is_empty = all(name.startswith(".") for name in names)
-            return None if is_empty else of_names(names, pattern.name)
-        return None
 
     def save(self) -> None:
         if self._new:

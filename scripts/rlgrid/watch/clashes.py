@@ -6,8 +6,8 @@ from rlgrid.runs.file_kinds import is_excluded
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import name_of
+from rlgrid.watch import written
 from rlgrid.watch.journal import Seen
-from rlgrid.watch.recording import shared_writes
 
 OF_A_LIBRARY = re.compile(r"/\.|(?i:cache)")  # outside the study folder
 
@@ -17,13 +17,13 @@ def clash(run: Run, folder: JobFolder) -> str | None:
     root, seen = folder.root, Seen.of(folder)
     suspects = {path for path in seen.inputs if path in seen.paths["write"]}
     suspects |= {path for path, read in seen.fresh.items() if read - seen.wrote[path]}
-    writes = shared_writes(root) if suspects else []
+    writes = written.writes(root) if suspects else []
     for path in sorted(suspects):
         name = name_of(path, root)
         is_exempt = name.startswith("/") and OF_A_LIBRARY.search(name)
         if is_exempt or is_excluded(name, run.trainer.get("code", [])):
             continue
-        saved = _saved([entry for entry in writes if entry[0] == path], seen.began)
+        saved = _saved([entry for entry in writes if entry.path == path], seen.began)
         others = [jobs.split()[0] for jobs, _ in saved if run.id not in jobs.split()]
         if others and len({checksum for _, checksum in saved}) > 1:
             return (
@@ -34,9 +34,9 @@ def clash(run: Run, folder: JobFolder) -> str | None:
     return None
 
 
-def _saved(writes: list[list[str]], began: int) -> list[tuple[str, str]]:
+def _saved(writes: list[written.Write], began: int) -> list[tuple[str, str]]:
     """The jobs and checksums of what the file held when the attempt began, and has held since."""
-    first = next((at for at, entry in enumerate(writes) if int(entry[2]) >= began), len(writes))
+    first = next((at for at, entry in enumerate(writes) if int(entry.began) >= began), len(writes))
     saved: list[tuple[str, str]] = []
     for at, (_, job, _, content) in enumerate(writes):
         if content == "new" and at <= first:  # somebody had deleted it

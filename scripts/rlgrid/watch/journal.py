@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.watch.site.rlgrid_hook.journal import END, decode
+from rlgrid.watch.site.rlgrid_hook.journal import END, Settings, decode
 
 PATTERN = "reads-*.journal*"
 
@@ -28,8 +28,10 @@ class Seen:
     snapshot: str = ""
     own: tuple[str, ...] = ()  # the job's folders, each with a slash
     is_complete: bool = True
+    is_elsewhere: bool = False  # than where its snapshot was taken, as on AWS Batch
     # What it read before it wrote there: the name of an equal copy, or the file's stamp.
     inputs: dict[str, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
+    read_back: dict[str, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
     listings: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by folder, pattern
     # The paths of each simpler kind of entry, such as "write", "missing" or "mkdir".
     paths: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -48,19 +50,27 @@ class Seen:
         seen, root = Seen(), os.fsencode(folder.root)
         for journal in sorted(folder.journals.glob(PATTERN)):
             seen.is_complete &= journal.suffix == ".journal"
-            if not (head := decode((content := journal.read_bytes()).partition(END)[0] + END)[0])[
-                2:
-            ]:
+            if END not in (content := journal.read_bytes()):
                 continue
-            if (old_root := os.fsencode(head[2])) != root:  # it has been moved since
+            settings = Settings(content[: content.index(END)] + END)
+            seen.began = min(seen.began or settings.began, settings.began)
+            seen.snapshot, seen.own = settings.snapshot.rpartition("/")[2], settings.ignored
+            seen.is_elsewhere = settings.root != settings.snapshot_root
+            if (old_root := os.fsencode(settings.root)) != root:  # it has been moved since
                 content = content.replace(b"=%s/" % old_root, b"=%s/" % root)
-            for kind, *fields in decode(content):
+            for kind, *fields in decode(content)[1:]:
                 seen._add(kind, fields)
         return seen
 
     @property
     def outputs(self) -> set[str]:
         return self.paths["write"] | self.paths["append"] | self.paths["remove"]
+
+    @property
+    def caches(self) -> dict[str, set[tuple[str, ...]]]:
+        """The files that it found missing, wrote once and then read, as other runs will."""
+        made = (path for path in self.paths["missing"] if len(self.wrote.get(path, ())) == 1)
+        return {path: self.read_back[path] for path in made if path in self.read_back}
 
     def on_host(self, path: str) -> str | None:
         """None for a path in a container that no mount leads to."""
@@ -71,13 +81,10 @@ class Seen:
 
     def _add(self, kind: str, fields: list[str]) -> None:
         match kind, fields:
-            case "settings", [began, _, _, _, snapshot, _, _, _, *own]:
-                self.began = min(self.began or int(began), int(began))
-                self.snapshot, self.own = snapshot.rpartition("/")[2], tuple(own)
             case "copy" | "read", [path, *version]:
                 self.paths["read"].add(path)
-                if path not in self.paths["write"]:
-                    self.inputs[path].add(tuple(version))
+                is_own = path in self.paths["write"]
+                (self.read_back if is_own else self.inputs)[path].add(tuple(version))
             case "list", [folder, patterns, *names]:
                 for pattern in patterns.split("/"):
                     self.listings.setdefault((folder, pattern), names)

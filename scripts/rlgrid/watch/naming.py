@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rlgrid.watch.site.rlgrid_hook.journal import SYSTEM
+from rlgrid.watch.site.rlgrid_hook.journal import NOT_SYSTEM, SYSTEM
 from rlgrid.watch.walking import SOFTWARE, files_below
 
 SEPARATOR = r"""[\s:,;='"@<>|&()\[\]{}]"""
 LONGEST_WORD, LONGEST_TEXT = 2000, 2**20
-OF_THE_SYSTEM = re.compile(rf"/({SYSTEM.replace(' ', '|')})/(?!src/)")
+OF_THE_SYSTEM = re.compile(rf"/({SYSTEM.replace(' ', '|')})/")
 
 
 def named_paths(words: Iterable[str], cwd: Path) -> Iterator[Path]:
@@ -31,7 +31,7 @@ def named_paths(words: Iterable[str], cwd: Path) -> Iterator[Path]:
 
 def is_installed(path: Path, root: Path) -> bool:
     """As a part of the system or of an environment, which may lie in the study folder."""
-    if OF_THE_SYSTEM.match(f"{path}/") and not path.is_relative_to(root):
+    if OF_THE_SYSTEM.match(f"{path}/") and not f"{path}/".startswith((f"{root}/", *NOT_SYSTEM)):
         return True
     prefixes = (above.parent for above in [path, *path.parents] if above.name in ("bin", "lib"))
     is_in_environment = any(os.access(top / mark, os.F_OK) for top in prefixes for mark in SOFTWARE)

@@ -13,11 +13,12 @@ from rlgrid.runs import versions
 from rlgrid.runs.file_kinds import is_code, is_excluded
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
-from rlgrid.runs.snapshot import WRITTEN, Snapshot, copy_of, name_of, original_name
+from rlgrid.runs.snapshot import Snapshot, copy_of, name_of, original_name
+from rlgrid.watch import written
 from rlgrid.watch.journal import Seen
 from rlgrid.watch.naming import declared
-from rlgrid.watch.site.rlgrid_hook.journal import decode
 from rlgrid.watch.unseen import Unseen
+from rlgrid.watch.walking import is_prose
 
 UNKNOWN = f"{versions.DATED}changed while it ran"
 UNSEEN_BYTES = 2**28  # of files that a run only may have read; those beyond go by their dates
@@ -49,7 +50,7 @@ class Recorder:
         sure = added | unseen.named | {p for p in seen.paths["database"] if not _is_fresh(p, seen)}
         found = self._absent(seen, snapshot) | self._inputs(seen, snapshot)
         found |= self._unseen(seen, snapshot, sure, unseen.files - sure)
-        found |= self._listings(seen, listed | unseen.listings())
+        found |= self._listings(seen, snapshot, listed | unseen.listings())
         self._versions.save()
 
         files = {
@@ -63,9 +64,9 @@ class Recorder:
         packages = defaultdict[str, list[str]](list)
         for _, package in seen.packages:
             name, _, version = package.partition("-")
-            packages[name].append(version)
+            packages[name.lower()].append(version)
         for name, version in self._installed.items() if unseen.has_hidden_python else ():
-            packages.setdefault(name, [version])
+            packages.setdefault(name.lower(), [version])
         sites = [site for site, _ in seen.packages]
         own = Reads(str(root), [snapshot.id] * bool(snapshot.id), files, packages, sites)
         whole = replace(self._earlier, files=earlier) | own
@@ -76,14 +77,30 @@ class Recorder:
     def _inputs(self, seen: Seen, snapshot: Snapshot) -> dict[str, set[str]]:
         """What it was seen to read, but for the files that it has then changed by itself."""
         found, outputs = {}, seen.outputs
-        for path, marks in seen.inputs.items():
+        for path, marks in (seen.caches | seen.inputs).items():
             own = {self._version(seen.on_host(path) or path, mark, snapshot) for mark in marks}
-            if path in outputs and set(map(versions.bare, own)) != {
-                self._versions.content(Path(path))
-            }:
-                continue
-            found[path] = own
+            is_changed = path in outputs and {self._versions.content(Path(path))} != set(
+                map(versions.bare, own)
+            )
+            if not (is_changed or self._is_only_backed_up(path, seen, snapshot)):
+                found[path] = own
+        # A link may come to lead elsewhere, although the trainer opened only its target.
+        for link in seen.paths["link"]:
+            target = os.path.realpath(link)
+            behind = [path for path in found if f"{path}/".startswith(f"{target}/")]
+            found |= {link + path.removeprefix(target): found[path] for path in behind}
         return found
+
+    def _is_only_backed_up(self, path: str, seen: Seen, snapshot: Snapshot) -> bool:
+        """A trainer that copies its whole folder takes the study file and the README along."""
+        name = name_of(path, self._root)
+        is_left_out = not (
+            name.startswith("/") or name in snapshot.files or name in snapshot.others
+        )
+        is_ours = is_prose(path) or name.endswith(
+            (".yaml", ".yml", ".smk", "Snakefile", ".schema.json")
+        )
+        return path in seen.paths["copied"] and is_left_out and is_ours
 
     def _version(self, path: str, mark: tuple[str, ...], snapshot: Snapshot) -> str:
         """`mark` is the name of an equal copy, or the stamp that the file had when it was read."""
@@ -117,14 +134,18 @@ class Recorder:
         }
         modules = {f"{stem}.py" for stem in seen.paths["no module"]} - seen.outputs
         found = {path: {versions.ABSENT} for path in missing}
-        return found | {path: {versions.NO_MODULE} for path in modules}
+        found |= {path: {versions.NO_MODULE} for path in modules}
+        for path in found if seen.is_elsewhere else ():
+            if (name := name_of(path, self._root)) in snapshot.files or name in snapshot.others:
+                found[path] = {versions.NOT_SENT}
+        return found
 
     def _unseen(
         self, seen: Seen, snapshot: Snapshot, sure: set[str], maybe: set[str]
     ) -> dict[str, set[str]]:
         """A file may have been read at any time, so each version that it has had counts."""
         found, budget, skipped = {}, UNSEEN_BYTES, seen.outputs | seen.paths["read"]
-        written = cache(lambda: _written_by_runs(self._root))
+        of_runs = cache(lambda: written.paths(self._root))
         stamps = {path: stamp for path in (sure | maybe) - skipped if (stamp := _stamp(path))}
         for path in sorted(stamps, key=lambda path: (int(stamps[path][0]), path)):
             name, had, (size, _, changed) = name_of(path, self._root), self._had[path], stamps[path]
@@ -135,7 +156,7 @@ class Recorder:
             ):
                 found[path] = {at_call or UNKNOWN}
                 continue
-            if is_fresh and (path in written() or self._is_log(path, snapshot)):
+            if is_fresh and (path in of_runs() or self._is_log(path, snapshot)):
                 continue
             if is_fresh and not had:
                 had.add(at_call or UNKNOWN)
@@ -156,17 +177,28 @@ class Recorder:
                     return file.read(len(before)) == before and bool(file.read(1))
         return False
 
-    def _listings(self, seen: Seen, unseen: set[str]) -> dict[str, set[str]]:
+    def _listings(self, seen: Seen, snapshot: Snapshot, unseen: set[str]) -> dict[str, set[str]]:
         """But for the folders into which it writes."""
         found: dict[str, set[str]] = {}
-        for pattern in unseen:
-            self._had[pattern].update(filter(None, [self._versions.names(Path(pattern))]))
-            found[pattern] = self._had[pattern]
+
+        def version(folder: str, pattern: str, names: list[str]) -> str:
+            """On another disk, the files that stayed behind must not pass for new ones."""
+            start = name_of(f"{folder}/", self._root)
+            for name in [*snapshot.files, *snapshot.others] if seen.is_elsewhere else ():
+                if name.startswith(start) and (start or not name.startswith("/")):
+                    names = [*names, "".join(name.removeprefix(start).partition("/")[:2])]
+            return versions.of_names(set(names), pattern)
+
+        for path in unseen:
+            folder, _, pattern = path.rpartition("/")
+            if names := versions.names_in(Path(folder)):
+                self._had[path].add(version(folder, pattern, names))
+            found[path] = self._had[path]
         for (folder, pattern), names in seen.listings.items():
             for narrow in _narrowed(pattern, folder, names, seen):
-                found[f"{folder}/{narrow}"] = {versions.of_names(names, narrow)}
-        written = {*seen.outputs, *seen.paths["mkdir"]} if found else set()
-        busy = {(str(p.parent), p.name) for own in map(Path, written) for p in [own, *own.parents]}
+                found[f"{folder}/{narrow}"] = {version(folder, narrow, names)}
+        made = {*seen.outputs, *seen.paths["mkdir"]} if found else set()
+        busy = {(str(p.parent), p.name) for own in map(Path, made) for p in [own, *own.parents]}
         return {
             pattern: own
             for pattern, own in found.items()
@@ -194,14 +226,3 @@ def _stamp(path: str) -> tuple[str, ...] | None:
 
 def _is_fresh(path: str, seen: Seen) -> bool:
     return not (stamp := _stamp(path)) or int(stamp[2]) >= seen.began
-
-
-def _written_by_runs(root: Path) -> set[str]:
-    return {entry[0] for entry in shared_writes(root)}
-
-
-def shared_writes(root: Path) -> list[list[str]]:
-    """In order: the path, the job, when its attempt began, and a checksum, "new" or nothing."""
-    with suppress(OSError):
-        return [entry for entry in decode((root / WRITTEN).read_bytes()) if len(entry) == 4]
-    return []

@@ -28,7 +28,7 @@ class Unseen:
     def __init__(self, seen: Seen, snapshot: Snapshot, root: Path, settings: list[str]) -> None:
         """`settings` are the run's env, params and variables, which may name files too."""
         self._seen, self._snapshot, self._root, self._settings = seen, snapshot, root, settings
-        self._programs = Programs(seen, self._is_of_project)
+        self._programs = Programs(seen, root, self._is_foreign)
         has_own_library = "own library" in seen.libraries
         self._has_program = bool(self._programs.opaque) or has_own_library or not seen.is_complete
 
@@ -37,6 +37,10 @@ class Unseen:
         if self._has_program:
             found = self._project | self._named_files | self._in_named_folders
             found |= self._spelled_out([*self._scripts, self._source])
+            # The snapshot leaves out what looks like an output, but a script may name one.
+            named, written = self._programs.spelled_out(self._scripts)
+            found |= {path for path in named if not (is_prose(path) or is_code(path))}
+            found -= written
             if not self.has_hidden_python:
                 found = {path for path in found if not path.endswith(".py")}
         elif self._seen.libraries:
@@ -97,7 +101,7 @@ class Unseen:
     def _spelled_out(self, texts: Iterable[str]) -> set[str]:
         """Files outside the project, of which a text has the whole path, or the folder's."""
         spelled = {found for text in texts for found in ABSOLUTE_PATH.findall(text)}
-        paths = [Path(os.path.expanduser(path)) for path in spelled]  # noqa: PTH111 (it never fails)
+        paths = [Path(os.path.normpath(os.path.expanduser(path))) for path in spelled]  # noqa: PTH111 (it never fails)
         paths = [p for p in paths if os.access(p, os.R_OK) and not self._is_foreign(p)]
         inside = (file for file in self._below(paths) if file.endswith(FOR_LIBRARIES))
         return {*inside, *(str(p) for p in paths if p.is_file() and not is_prose(str(p)))}
@@ -155,10 +159,6 @@ class Unseen:
         for folder in filter(Path.is_dir, paths):
             if not any(f"{path}/".startswith(f"{folder}/".replace("//", "/")) for path in written):
                 yield from files_below(folder)
-
-    def _is_of_project(self, path: Path) -> bool:
-        is_inside = path.is_relative_to(self._root) or str(path) in self._project
-        return is_inside and not self._is_foreign(path)
 
     def _is_foreign(self, path: Path) -> bool:
         """Whether it is the job's own, or installed."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import rlgrid
 from rlgrid.runs.file_kinds import PROGRAMS, PROSE
 
-MOST_FILES = 2000  # a folder with more, and no program among them, is listed as one entry
+MOST_FILES = 2000  # a folder with more is one entry; so is a tree of twice as many and no program
 OUR_PACKAGE = os.path.dirname(rlgrid.__file__)  # noqa: PTH120
 SOFTWARE = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}  # what such a folder holds
 NEVER = {".git", ".snakemake", "__pycache__", "node_modules", "site-packages"}

@@ -19,16 +19,16 @@ from rlgrid.runs.job_folder import RESULTS, JobFolder
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
-from rlgrid.runs.snapshot import SNAPSHOTS, WRITTEN, Snapshot, copy_of, locate, name_of
-from rlgrid.watch import journal
+from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot, copy_of, locate, name_of
+from rlgrid.watch import journal, written
 from rlgrid.watch.naming import named_paths
 from rlgrid.watch.programs import PYTHON
-from rlgrid.watch.recording import Recorder, shared_writes
+from rlgrid.watch.recording import Recorder
 from rlgrid.watch.site.rlgrid_hook.journal import append, encode
 
 SITE = Path(__file__).with_name("site")
 START = SITE / "start.py"
-BOOKKEEPING = ("code", "evaluations", "jobs", "debug", ".locks", ".drivers", ".tracking")
+OUR_FOLDERS = ("code", "evaluations", "jobs", "debug", ".locks", ".drivers", ".tracking")
 LONGEST_PAUSE = 10
 
 
@@ -96,7 +96,7 @@ class Watch:
                     is_newer = path.stat().st_ctime > snapshot.time - 1
                     if (always and path in named) or (is_newer and today.content(path) != version):
                         found[path] = root / copy_of(snapshot.id, name)
-        outputs = {entry[0] for entry in shared_writes(root)} if found else set()
+        outputs = written.paths(root) if found else set()
         return {path: copy for path, copy in found.items() if str(path) not in outputs}
 
     def mounted(self, copies: dict[Path, Path]) -> dict[Path, Path]:
@@ -122,14 +122,14 @@ class Watch:
         # What a run starts from is a part of its hash.
         parents = [root / run.parent["path"] for run in self._runs() if run.parent]
         own = [*(folder.path for folder in self._folders), root / RUNS / self._run.id, *parents]
-        own += [*(root / RESULTS / name for name in BOOKKEEPING), SITE.parents[1]]
+        own += [*(root / RESULTS / name for name in OUR_FOLDERS), SITE.parents[1]]
         ignored = {f"{path}/" for given in own for path in (given, os.path.realpath(given))}
         self.note(
             "settings",
             self._file.stat().st_ctime_ns,
             root,
             " ".join(folder.id for folder in self._folders),
-            root / WRITTEN if snapshot.id else os.devnull,
+            root / written.LOG if snapshot.id else os.devnull,
             root / SNAPSHOTS / snapshot.id if snapshot.id else "",
             snapshot.root,
             self._protected.resolve() if self._protected else "",

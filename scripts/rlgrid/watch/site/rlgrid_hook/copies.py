@@ -5,9 +5,10 @@ The trainer keeps the real paths, so while nothing is edited it runs exactly as 
 
 import os
 
-from .journal import Journal, decode, real_open, real_os_open, real_stat
+from .journal import Journal, real_open, real_os_open, real_stat
 
 SERVED = "served"  # beside the copies: the names of those that stand in for an edited file
+WRITTEN_BY_LIBRARIES = (".xml", ".urdf", ".json")
 
 
 def content_of(path: str) -> "bytes | None":
@@ -53,11 +54,16 @@ class Copies:
             stat = real_stat(path)
         except OSError:
             return None if self._is_output(path) else name
-        # A program that we cannot see into may have written it for this attempt.
-        is_fresh = self._journal.starts_programs and stat.st_ctime_ns >= self._journal.began
-        if (is_fresh and not path.endswith(".py")) or self.is_unedited(path, name, stat):
+        if self._may_be_written_unseen(path, stat) or self.is_unedited(path, name, stat):
             return None
         return None if self._is_output(path) else name
+
+    def _may_be_written_unseen(self, path: str, stat: os.stat_result) -> bool:
+        """For this attempt, by another program or by a compiled library."""
+        journal = self._journal
+        by_program = journal.starts_programs and not path.endswith(".py")
+        by_library = journal.has_library and path.endswith(WRITTEN_BY_LIBRARIES)
+        return (by_program or by_library) and stat.st_ctime_ns >= journal.began
 
     def _is_served(self, name: str) -> bool:
         if self._served is None:
@@ -68,5 +74,9 @@ class Copies:
 
     def _is_output(self, path: str) -> bool:
         """Whether a run has written or removed it, or a folder that holds it."""
-        log = decode(content_of(self._journal.shared_log) or b"")
-        return any(f"{path}/".startswith(f"{entry[0]}/") for entry in log)
+        log = content_of(self._journal.shared_log) or b""
+        while path:
+            if os.fsencode(f"={path}\0=") in log:
+                return True
+            path = path.rpartition("/")[0]
+        return False

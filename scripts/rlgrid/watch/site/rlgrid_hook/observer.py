@@ -65,6 +65,7 @@ class Observer:
         journal.ignored += tuple(f"{prefix}/{part}/" for prefix in prefixes for part in parts)
         journal.ignored += (f"{STANDARD_LIBRARY}/",)
         self._looked_at: set[tuple[str, int]] = set()
+        self._listed: set[tuple[str, str]] = set()
         self._saves: dict[str, int] = {}  # how often this process has written each file
         self._patterns: set[str] = set()
 
@@ -77,6 +78,9 @@ class Observer:
                 self.writing(path, "remove") if folder == -1 else None
             ),
             "shutil.rmtree": lambda path, *_: self.writing(path, "remove"),
+            "shutil.copyfile": lambda source, _: self._note("copied", source),
+            "tempfile.mkstemp": self.journal.temporary.add,
+            "tempfile.mkdtemp": self.journal.temporary.add,
             "os.listdir": self._on_listing,
             "os.scandir": self._on_listing,
             "glob.glob": lambda pattern, _: self._on_glob(os.fsdecode(pattern)),
@@ -123,7 +127,7 @@ class Observer:
         # Python tries each script as an archive, before it runs it.
         if module in OWN_READERS or (module == "zipimport" and str(given).endswith(".py")):
             return
-        reads = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
+        reads = not flags & (os.O_WRONLY | os.O_TRUNC)
         if reads and (path := self.journal.watched(given)):
             self.reading(path)
         if flags & (os.O_WRONLY | os.O_RDWR):
@@ -165,8 +169,9 @@ class Observer:
                 self.written(path, os.fsdecode(source))
 
     def _share(self, path: str, content: str) -> None:
-        """Tell other runs. A temporary file of one process is not worth that."""
-        if "/tmp" not in path[path.rfind("/") :]:
+        """Tell other runs, unless it is a temporary file of this process."""
+        folders = (path[:end] for end, mark in enumerate(f"{path}/") if mark == "/")
+        if self.journal.temporary.isdisjoint(folders):
             entry = encode(path, self.journal.job, self.journal.began, content)
             try:
                 append(self.journal.shared_log, entry, os.O_CREAT)
@@ -199,13 +204,16 @@ class Observer:
         if module.startswith(("importlib", "_frozen")) or (is_library and path in searched):
             return
         patterns = self._patterns if "glob" in listers and self._patterns else {"*"}
+        wanted = "/".join(sorted({"*.py", "**"} if "pkgutil" in listers else patterns))
+        if (path, wanted) in self._listed:
+            return
+        self._listed.add((path, wanted))
         try:
             with os.scandir(path) as entries:
                 names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
         except OSError:
             return
-        wanted = {"*.py", "**"} if "pkgutil" in listers else patterns
-        self.journal.note("list", path, "/".join(sorted(wanted)), *names)
+        self.journal.note("list", path, wanted, *names)
 
     # Other code.
 
@@ -223,8 +231,10 @@ class Observer:
         if "/" in file and (path := self.journal.watched(file)):
             self.reading(path)
             self.journal.note("own library")
+            self.journal.has_library = True
         elif not file.startswith(STANDARD_LIBRARY) or "-packages/" in file:
             self.journal.note("library")
+            self.journal.has_library = True
 
     def _on_start(self, words: "Any", cwd: "Any" = None) -> None:
         words = [words] if isinstance(words, (str, bytes, os.PathLike)) else words

@@ -13,7 +13,6 @@ from _frozen_importlib_external import (
     cache_from_source,
     spec_from_file_location,
 )
-from _weakref import ref
 from stat import S_ISREG
 
 from .copies import content_of
@@ -51,7 +50,7 @@ def install(observer: "Observer") -> None:
 
 
 def _watch_files(observer: "Observer") -> None:
-    watched, real_open_code = observer.journal.watched, io.open_code
+    watched, real_open_code, real_readlink = observer.journal.watched, io.open_code, os.readlink
 
     def source(given: "Any") -> "Any":
         return ((path := watched(given)) and observer.stand_in(path)) or given
@@ -84,12 +83,20 @@ def _watch_files(observer: "Observer") -> None:
             raise
         if own and S_ISREG(found.st_mode):
             observer.journal.note("found", own)
+            if name := observer.copies.stand_in(own):
+                return real_stat(f"{observer.journal.snapshot}/{name}")
         return found
+
+    def readlink(path: "Any", *, dir_fd: "Any" = None) -> "Any":
+        if dir_fd is None and (own := watched(path)) and own.startswith(observer.journal.root):
+            observer.journal.note("link", own)
+        return real_readlink(path, dir_fd=dir_fd)
 
     builtins.open = StandIn(io, "open", open_)
     StandIn(io, "open_code", lambda path: real_open_code(source(path)))
     StandIn(os, "open", os_open)
     StandIn(os, "stat", stat)
+    StandIn(os, "readlink", readlink)
 
 
 def _innermost(file: "Any") -> "Any":
@@ -100,25 +107,23 @@ def _innermost(file: "Any") -> "Any":
 def _after_closing(file: "Any", then: "Any") -> None:
     """Whether the trainer closes the file or just drops it, the innermost layer is closed last."""
     raw = _innermost(file)
-    weak = ref(raw)  # a cycle would put off the closing of a file that is dropped
-
+    real_write, real_close, most = raw.write, raw.close, SAMPLE
     start = bytearray()  # by the time that we could read it back, another run may have written
 
-    def write(data: "Any") -> "int | None":
-        count = io.FileIO.write(weak(), data)  # type: ignore[arg-type]
-        if len(start) <= SAMPLE:
-            start.extend(memoryview(data).cast("B")[: min(count or 0, SAMPLE + 1)])
+    def write(data: "Any") -> "Any":
+        count = real_write(data)
+        if len(start) <= most:
+            start.extend(memoryview(data).cast("B")[: min(count or 0, most + 1)])
         return count
 
     def close() -> None:
-        if (alive := weak()) is not None and not alive.closed:
-            is_whole = alive.seekable() and 0 < len(start) == alive.tell() <= SAMPLE
-            io.FileIO.close(alive)
-            then(bytes(start) if is_whole else None)
+        del raw.close, raw.write
+        is_whole = raw.seekable() and 0 < len(start) == raw.tell() <= most and "w" in raw.mode
+        real_close()
+        then(bytes(start) if is_whole else None)
 
-    raw.close = close
-    if raw is not file and "w" in raw.mode:
-        raw.write = write
+    if raw is not file:  # or nothing would close it once it is dropped
+        raw.close, raw.write = close, write
 
 
 def _watch_imports(observer: "Observer") -> None:
