@@ -72,9 +72,16 @@ class Mixing:
         """Each package that a run imported, Python, and each trainer's image."""
         found = defaultdict[str, ByVersion](lambda: defaultdict(Counter))
         imported = {name for reads, _ in self._groups.values() for name in reads.packages}
-        for status in self._finished:
-            for name, version in self._software_of(status, imported):
-                found[name][version][status.run.label] += 1
+        alike = defaultdict[object, list[Status]](list)
+        for status, reads in self._records:
+            made = status.result.provenance if status.result else {}
+            python = made.get("packages", {}).get("python")
+            alike[
+                status.run.label, reads.id if reads else status.run.id, python, made.get("image")
+            ].append(status)
+        for first, *others in alike.values():
+            for name, version in self._software_of(first, imported):
+                found[name][version][first.run.label] += 1 + len(others)
         return dict(sorted(found.items()))
 
     def _software_of(self, status: Status, imported: set[str]) -> Iterator[tuple[str, str]]:
@@ -97,20 +104,25 @@ class Mixing:
     def _groups(self) -> dict[tuple[str, tuple[str, ...]], tuple[Reads, list[Status]]]:
         """The runs that read the same, and have the same keeps."""
         groups: dict[tuple[str, tuple[str, ...]], tuple[Reads, list[Status]]] = {}
-        for status in self._finished:
-            for id, reads in self._reads_of(status):
+        for status, own in self._records:
+            for id, reads in self._reads_of(status, own):
                 key = reads.id, self._today.kept.of(id, reads.snapshots)
                 groups.setdefault(key, (reads, []))[1].append(status)
         return groups
 
-    def _reads_of(self, status: Status) -> Iterator[tuple[str, Reads]]:
-        """An extension also rests on what its shorter run read."""
+    @cached_property
+    def _records(self) -> list[tuple[Status, Reads | None]]:
+        return [
+            (status, self._today.records.of(RunFolder, status.run.id)) for status in self._finished
+        ]
+
+    def _reads_of(self, status: Status, own: Reads | None) -> Iterator[tuple[str, Reads]]:
+        """Each after its run's id. An extension also rests on what its shorter run read."""
         today, run = self._today, status.run
-        for id in [run.id, *([run.shorter["run"]] if run.shorter else [])]:
-            if reads := today.records.of(RunFolder, id):
-                yield id, reads
-            elif id == run.id:
-                yield from ((id, r) for r in map(today.unobserved, status.snapshots) if r)
+        for reads in [own] if own else filter(None, map(today.unobserved, status.snapshots)):
+            yield run.id, reads
+        if run.shorter and (inherited := today.records.of(RunFolder, run.shorter["run"])):
+            yield run.shorter["run"], inherited
 
     def _by_commits(self, files: set[str]) -> Iterator[str]:
         """Of runs from before snapshots, only their commits can tell."""

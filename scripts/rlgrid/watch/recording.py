@@ -65,7 +65,7 @@ class Recorder:
         for _, package in seen.packages:
             name, _, version = package.partition("-")
             packages[name.lower()].append(version)
-        for name, version in self._installed.items() if unseen.has_hidden_python else ():
+        for name, version in self._installed.items() if unseen.has_unknown_packages else ():
             packages.setdefault(name.lower(), [version])
         sites = [site for site, _ in seen.packages]
         own = Reads(str(root), [snapshot.id] * bool(snapshot.id), files, packages, sites)

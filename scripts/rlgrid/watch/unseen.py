@@ -60,6 +60,10 @@ class Unseen:
         """Whether one may have run that did not report."""
         return self._has_program and self._programs.may_hide_python(self._scripts)
 
+    @property
+    def has_unknown_packages(self) -> bool:
+        return self.has_hidden_python and any("python" in text.lower() for text in self._scripts)
+
     def listings(self) -> set[str]:
         """Patterns for the subfolders in which it may have looked for more files of a kind."""
         found = set()
