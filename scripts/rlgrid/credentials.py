@@ -1,60 +1,206 @@
-"""Telling keys and passwords from ordinary settings."""
+"""Finding and hiding keys and passwords: in the page, the cards, the trackers and the records."""
 
+import json
+import netrc
 import os
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+HIDDEN = "HIDDEN"
+SHORTEST = 4  # anything shorter is in every text
+SHORTEST_UNIQUE = 12  # anything shorter turns up by chance: within a word, or in a model's weights
 
 TOKEN_SHAPES = (
     r"hf_[A-Za-z0-9]{30,}",
     r"wandb_v1_\w{30,}",
     r"gh[opsu]_[A-Za-z0-9]{30,}",
     r"github_pat_\w{30,}",
+    r"sk-(?:proj|ant|svcacct)-[\w-]{30,}",
     r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9+/])",
     r"-----BEGIN [A-Z ]*PRIVATE KEY",
 )
-_SECRET_NAME = re.compile(r"((api|wandb|access|secret|private)[-_.]?key|token|secret|password)$")
-# Sequence models have tokens too.
+_TOKEN = re.compile("|".join(TOKEN_SHAPES))
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY.*?(-----END [A-Z ]*PRIVATE KEY-*|\Z)"
+    r"|\A((?!-----BEGIN).)*?-----END [A-Z ]*PRIVATE KEY-*",  # the end of a log may begin within it
+    re.S,
+)
+# A password may hold / and @. What follows a host's colon is a port.
+URL_LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s:@]*:(?!\d{1,5}/)[^\s'"]*|[^/\s]+)@""")
+_HEADER = re.compile(r"""(?i)(authorization['"]?[=:] *['"]?(?:\w+ )?|bearer )[\w.~+/=-]{12,}""")
+
+_ENDINGS = r"key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|credentials?"
+_HINT = re.compile(r"key|token|secret|pass|pwd|auth|credential")
+_SECRET_NAME = re.compile(
+    r"(?:(?P<password>password|passwd|passphrase|(?<=[-_.])pwd)|(?P<token>token)"
+    r"|(?P<login>(?<![a-z])(?:auth|credentials?))|(?<![a-z])pass"
+    r"|(?:api|wandb|access|secret|private)[-_. ]?key|secret|(?P<any_key>key))$"
+)
+# Sequence models have tokens too, and networks and filters have passes.
 _VOCABULARY = re.compile(
-    r"(^|[^a-z])(pad|padding|[bes]os|eot|unk|sep|cls|class|mask|start|end|stop|special|blank|null"
-    r"|action|state|obs|reward|return|goal|task|image|text|next|last|first|per)[-_.]?token$"
+    r"(^|[^a-z])((pad|padding|[bes]os|eot|unk|sep|cls|class|mask|start|end|stop|special|blank|null"
+    r"|action|state|obs|reward|return|goal|task|image|text|next|last|first|per)[-_.]?token"
+    r"|(forward|backward|single|multi|one|two|first|second|low|high|band|per)[-_.]pass)$"
 )
-_NO_VALUE = re.compile(r"|true|false|none|null|\{[\w.]+\}|\$\{\w+\}")
+_NO_VALUE = re.compile(r"|true|false|none|null|\{[\w.]+\}|\$\{\w+\}|[\[{(]+[\]})]*")
 _SMALL_NUMBER = re.compile(r"-?(\d{1,7}|\d+\.\d*|[\d.]+e[-+]?\d{1,3})")
-_SECRET_FILE = re.compile(r"(secrets?|credentials?|password|[_/]key|^key|token)(\.\w+)?$|\.pem$")
-_SECRET_SETTING = re.compile(
-    r"""\b([\w.-]{0,40}(?:key|token|secret|password))["']?[ \t]*[:=][ \t]*["']?([^\s"',]*)""", re.I
-)
 _LITERAL = re.compile(r"(?=.*\d)[\w/+=-]{12,}")
+_RANDOM = re.compile(r"(?=(.*?\d+[a-z]){3})[\w/+=.-]{20,}")  # digits and letters take turns
+_SECRET_FILE = re.compile(r"(secrets?|credentials?|password|[_/]key|^key|token)(\.\w+)?$|\.pem$")
+# `name=value`, `name: value`, `--name value` and a table's row, as programs print them.
+_SETTING = re.compile(
+    rf"(?<![\w.-])((?:(?:api|access|secret) )?[\w.-]{{0,80}}(?:{_ENDINGS}))"
+    r"""(['"]?[ \t]*[=:|│┃][ \t]*|[ \t]+(?!--))"""
+    r"""(?=('[^'\n]*'|"[^"\n]*"|[^\s'"]+))""",
+    re.I,
+)
 
 
 def is_secret(name: str, value: object) -> bool:
-    """`pad_token: 0` and `eos_token: </s>` are not, whatever their names end in."""
+    """`pad_token: 0`, `eos_token: </s>` and `obs_key: image` are not, for all their names."""
     name, text = name.lower(), str(value).lower()
-    if not (kind := _SECRET_NAME.search(name)) or _NO_VALUE.fullmatch(text):
+    kind = _SECRET_NAME.search(name)
+    if not kind or _NO_VALUE.fullmatch(text) or _VOCABULARY.search(name):
         return False
-    if kind[0] == "password":
-        return True
-    if kind[0] == "token" and (_VOCABULARY.search(name) or len(text) < 6 or text[0] in "<["):
+    if kind["any_key"]:
+        return bool(_RANDOM.fullmatch(text[:200]))
+    if kind["token"] and (len(text) < 6 or text[0] in "<["):
         return False
-    return not _SMALL_NUMBER.fullmatch(text)
+    if kind["login"] and text.startswith(("/", "~", "./")):  # the file that holds it
+        return False
+    return bool(kind["password"]) or not _SMALL_NUMBER.fullmatch(text)
 
 
 def holds_secret(name: str, content: bytes, is_program: bool) -> bool:
     """Whether a file is named like a key, or sets one. A program may also just pass one on."""
     text = content.decode(errors="replace")
-    if _SECRET_FILE.search(name.lower()) or re.search("|".join(TOKEN_SHAPES), text):
+    if _SECRET_FILE.search(name.lower()) or _TOKEN.search(text):
         return True
-    found = (
-        _SECRET_SETTING.findall(text)
-        if re.search("key|token|secret|password", text.lower())
-        else []
-    )
-    return any(
-        is_secret(key, value) and (not is_program or _LITERAL.fullmatch(value))
-        for key, value in found
-    )
+    values = (re.split("[,)]", text[start:end])[0] for start, end in _named_in(text))
+    return any(not is_program or _LITERAL.fullmatch(value) for value in values)
 
 
-def in_environment(shortest: int) -> list[str]:
-    """The values of this process's secret variables."""
-    long_enough = ((name, value) for name, value in os.environ.items() if len(value) >= shortest)
-    return [value for name, value in long_enough if is_secret(name, value)]
+def is_public(url: str) -> bool:
+    """A user's name alone is no secret."""
+    has_password = any(":" in login for login in URL_LOGIN.findall(url))
+    return not (has_password or _TOKEN.search(url) or any(_named_in(url)))
+
+
+def without_named(text: str) -> str:
+    """Hide the values that follow a secret's name."""
+    for start, end in reversed(list(_named_in(text))):
+        text = text[:start] + HIDDEN + text[end:]
+    return text
+
+
+def masked(setting: Any, names: tuple[str, ...] = ()) -> Any:
+    """A copy in which each value under a secret's name is hidden. `names` are the keys above it."""
+    match setting:
+        case dict():
+            return {key: masked(item, (*names, str(key))) for key, item in setting.items()}
+        case list():  # it may be the words of a command
+            flags = [
+                (item,) if re.fullmatch(r"--?\w[^=\s]*", str(item)) else () for item in setting
+            ]
+            items = zip(setting, flags, [(), *flags], strict=False)
+            return [masked(item, names if own else names + flag) for item, own, flag in items]
+    paths = (".".join(map(str, names[: end + 1])) for end in range(len(names)))
+    return HIDDEN if any(is_secret(path, setting) for path in paths) else setting
+
+
+def differences(real: Any, shown: Any) -> Iterator[tuple[Any, Any]]:
+    """The values that differ between two settings of one shape."""
+    if isinstance(shown, dict):
+        real, shown = list(real.values()), list(shown.values())
+    if isinstance(shown, list):
+        for pair in zip(real, shown, strict=False):
+            yield from differences(*pair)
+    elif real is not shown and real != shown:
+        yield real, shown
+
+
+class Secrets:
+    """Those that this process could log in with, and those that `settings` hold."""
+
+    def __init__(self, settings: Iterable[Any] = (), others: Iterable[str] = ()) -> None:
+        values = [*others, *(value for name, value in os.environ.items() if is_secret(name, value))]
+        with suppress(OSError, ValueError, netrc.NetrcParseError):  # `wandb login` writes there
+            values += [login[2] for login in netrc.netrc(os.environ.get("NETRC")).hosts.values()]
+        values += [value for setting in settings for value in _held_by(setting)]
+        spellings = {each for value in values if len(value) >= SHORTEST for each in _spelt(value)}
+        # Longest first, since one secret may be part of another.
+        self.known = sorted(spellings, key=lambda value: (-len(value), value))
+
+    def in_files(self) -> list[re.Pattern[bytes]]:
+        """What marks a file as holding a secret."""
+        unique = (re.escape(value) for value in self.known if len(value) >= SHORTEST_UNIQUE)
+        return [re.compile(os.fsencode(pattern)) for pattern in (*TOKEN_SHAPES, *unique)]
+
+    def without_known(self, text: str) -> str:
+        for value in (value for value in self.known if value in text):
+            whole = rf"(?<![^\W_])(?<!\d\.){re.escape(value)}(?![^\W_])"
+            text = re.sub(whole if len(value) < SHORTEST_UNIQUE else re.escape(value), HIDDEN, text)
+        return text
+
+    def hide(self, text: str) -> str:
+        """Hide the known ones, and all that a name or a shape gives away."""
+        text = text.encode(errors="replace").decode()  # a path need not be UTF-8
+        if "PRIVATE KEY" in text:
+            text = _PRIVATE_KEY.sub(HIDDEN, text)
+        text = _TOKEN.sub(HIDDEN, self.without_known(text))
+        if "://" in text:
+            text = URL_LOGIN.sub(f"{HIDDEN}@", text)
+        lower = text.lower()
+        if "bearer " in lower or "authorization" in lower:
+            text = _HEADER.sub(rf"\1{HIDDEN}", text)
+        return without_named(text)
+
+
+def without_secrets(text: str) -> str:
+    return Secrets().hide(text)
+
+
+def cause(error: BaseException) -> str:
+    """A client's error in one line. Servers may quote the key, which has 40 hex digits."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return re.sub(r"\b[0-9a-f]{40}\b", HIDDEN, without_secrets(text))[:400]
+
+
+def _named_in(text: str) -> Iterator[tuple[int, int]]:
+    """Where the values stand that follow a secret's name."""
+    end = 0
+    for found in _SETTING.finditer(text) if _HINT.search(text.lower()) else ():
+        name, between, value = found.groups()
+        # "the token expired" is a sentence, and "token 3f9a0c71d2e8" is not.
+        is_prose = between == " " and not name.startswith("-") and not _LITERAL.match(value)
+        if found.start() < end or is_prose:
+            continue
+        quoted = value[0] in "'\""
+        # In `m[use_token=1,lr=0.1]`, the value ends at the comma.
+        if is_secret(name, value[1:-1] if quoted else re.split(r"(?<=.)[,&\])}]", value)[0]):
+            end = found.end(3)
+            yield found.start(3) + quoted, end - quoted
+
+
+def _spelt(value: str) -> list[str]:
+    """As it is, and within JSON, Python, a shell's quotes and a URL."""
+    in_shell, in_url = value.replace("'", """'"'"'"""), quote(os.fsencode(value), safe="")
+    return [value, json.dumps(value)[1:-1], repr(value)[1:-1], in_shell, in_url]
+
+
+def _held_by(setting: Any) -> Iterator[str]:
+    yield from (str(real) for real, _ in differences(setting, masked(setting)))
+    for text in _texts_in(setting):
+        yield from (text[start:end] for start, end in _named_in(text))
+        yield from (login.partition(":")[2][:-1] for login in URL_LOGIN.findall(text))
+
+
+def _texts_in(setting: Any) -> Iterator[str]:
+    if isinstance(setting, dict | list):
+        for item in setting.values() if isinstance(setting, dict) else setting:
+            yield from _texts_in(item)
+    elif isinstance(setting, str):
+        yield setting

@@ -110,7 +110,10 @@ class LoadedStudy:
     @cached_property
     def _analysis(self) -> Analysis:
         report = report_folder(self._root, self._study.output_name)
-        return Analysis(self._study, self._statuses, report, store=False)
+        analysis = Analysis(self._study, self._statuses, report, store=False)
+        if self._study.file.baselines and not analysis.published.runs:  # they also set the scale
+            warnings.warn(f"Published scores: {' '.join(analysis.published.notes)}", stacklevel=4)
+        return analysis
 
     @property
     def _finished(self) -> list[Status]:

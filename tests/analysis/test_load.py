@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -100,3 +101,13 @@ def test_the_documented_example_draws_its_figure_without_torch(made):
     printed = subprocess.check_output([sys.executable, "-c", example + check], cwd=made.root)
     assert b"2.5" in printed
     assert (made.root / "medians.pdf").stat().st_size
+
+
+def test_published_scores_that_cannot_be_read_are_warned_of(made):
+    (made.root / "b.csv").write_text("env,model,seed,score\nA,old,0,oops\n")
+    with (made.root / "config.yaml").open("r+") as file:
+        settings = json.load(file) | {"baselines": [{"path": "b.csv"}]}
+        file.seek(0)
+        json.dump(settings, file)
+    with pytest.warns(UserWarning, match=r"None is shown\. b\.csv.*oops"):
+        rlgrid.load(made.root).summary()

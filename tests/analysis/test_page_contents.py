@@ -1,6 +1,7 @@
 """What the page holds, and what it must not."""
 
 import base64
+import json
 import re
 import zlib
 from collections import defaultdict
@@ -12,9 +13,11 @@ from made_up_runs import TRAINER, MadeUpStudy
 
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.explorer_lines import CACHE, pack
-from rlgrid.analysis.redaction import MARGIN, Redaction
 from rlgrid.analysis.report import Report
+from rlgrid.analysis.style import Style
+from rlgrid.credentials import Secrets
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.log_ends import MARGIN, end_of
 
 HUB_TOKEN = "hf_" + "SECRET" * 6
 
@@ -65,20 +68,65 @@ def test_no_secret_is_in_the_page(tmp_path, monkeypatch):
             "a\nHIDDEN\nb",
         ),
         ("xy\n-----END PRIVATE KEY-----\nb", "HIDDEN\nb"),
+        ("OPENAI_KEY=sk-proj-" + "Ab" * 20, "OPENAI_KEY=HIDDEN"),
+        ("COMET_KEY=9fA3kQ7zLm2Xc8Vb1Nn4Ts", "COMET_KEY=HIDDEN"),
+        ("API key: abcdef", "API key: HIDDEN"),
+        ("api_key   abcdef", "api_key   HIDDEN"),
+        ("using token 3f9a0c71d2e8", "using token HIDDEN"),
+        ("| db_pass | abcdef |", "| db_pass | HIDDEN |"),
+        ("│ wandb.key │ abcdef │", "│ wandb.key │ HIDDEN │"),
+        ("redis://me:a/b@c@host:6379/0", "redis://HIDDEN@host:6379/0"),
         ("m[pad_token=0,use_token=true] key: value, the token expired", None),
+        ("obs_key=observation.images.top_camera_1 forward_pass=fused bypass=all", None),
+        ("git+https://host:8443/a/b@v1 ssh://git@host:a/b@v1 api_key is missing", None),
+        ("GOOGLE_APPLICATION_CREDENTIALS=/keys/a.json PWD=/a/b author: ada", None),
     ],
 )
 def test_secrets_are_told_by_their_names(tmp_path, text, shown):
-    assert Redaction(tmp_path, [])(text) == (shown or text)
+    assert Secrets().hide(text) == (shown or text)
+
+
+def test_no_secret_setting_is_in_the_page_or_its_figures(tmp_path):
+    params = {"wandb": {"key": "s3cr1"}, "db_pass": "s3cr2'\"", "auth": "s3cr3", "password": "s3"}
+    params |= {"credentials": {"id": ["s3cr4"]}, "db": "mysql://me:s3cr/5@host", "obs_key": "image"}
+    models = {"m": {"params": params, "sweep": {"api_key": ["s3cr6", "s3cr7"]}}}
+    made = MadeUpStudy(tmp_path, envs=["A"], models=models, seeds=2)
+    made.finish_all(lambda run: None if run.seed else 1.0)
+    made.fail(made.study.runs[-1], "refused s3cr1, s3cr2'\", s3cr4 and s3cr/5")
+    page = page_of(made)
+    assert "s3cr" not in page and "refused HIDDEN, HIDDEN, HIDDEN and HIDDEN" in page
+    assert r"\"password\": \"HIDDEN\"" in page and r"\"obs_key\": \"image\"" in page
+    style = Style(made.study.file.report, {}, [], tmp_path)
+    assert "s3cr" not in style.of_run(made.study.runs[0])
+
+
+def test_a_short_secret_is_hidden_only_as_a_whole_word():
+    hide = Secrets(others=["test", "1234", "a"]).hide
+    assert hide("a test, latest 1234 0.1234 12345") == "a HIDDEN, latest HIDDEN 0.1234 12345"
+
+
+def test_a_seed_with_an_override_shows_its_own_params(tmp_path):
+    overrides = [{"when": {"seed": 1}, "params": {"lr": 0.5}}]
+    made = MadeUpStudy(tmp_path, envs=["A"], params={"lr": 0.1}, overrides=overrides, seeds=2)
+    made.finish_all(lambda run: 1.0)
+    [group] = json.loads(page_of(made).rpartition("</html>")[2])
+    shown = [(group["shared"] | own)["Params"] for own in group["runs"]]
+    assert shown == ['{"lr": 0.1}', '{"lr": 0.5}']
+
+
+def test_a_progress_bar_takes_one_line_of_a_log(tmp_path):
+    bar = "".join(f"\r{step}/9999 " + "#" * 40 for step in range(10_000))
+    (log := tmp_path / "log").write_text(f"loaded\nwarning\n{bar}\r\n")
+    assert end_of(log, 200, str) == "loaded\nwarning\n9999/9999 " + "#" * 40
 
 
 def test_the_cut_of_a_log_leaves_no_part_of_a_secret(tmp_path):
-    hide, log = Redaction(tmp_path, []), tmp_path / "log"
+    hide, log = Secrets().hide, tmp_path / "log"
     log.write_text("x" * 2 * MARGIN + f" --password SECRET {HUB_TOKEN} end")
     for size in range(4, 70):
-        end = hide.end_of_log(log, size)
+        end = end_of(log, size, hide)
         assert end.endswith(" end") and len(end) <= size and "RET" not in end
-    assert hide.end_of_log(tmp_path / "none", 10) == ""
+    assert end_of(tmp_path / "none", 10, hide) == ""
 
 
 def test_kept_lines_give_the_same_bytes_as_new_ones(tmp_path):

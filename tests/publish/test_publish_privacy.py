@@ -130,7 +130,7 @@ def test_the_card_shows_harmless_params_as_they_were_typed(bench):
         ({"hubToken": "hunter2", "password": 1234}, {"hubToken": "HIDDEN", "password": "HIDDEN"}),
         ({"secret": {"a": ["hunter2"]}}, {"secret": {"a": ["HIDDEN"]}}),
         (["--api-key", "hunter2", "more"], ["--api-key", "HIDDEN", "more"]),
-        ("--password 'hunter two' -n 1", "--password HIDDEN -n 1"),
+        ("--password 'hunter two' -n 1", "--password 'HIDDEN' -n 1"),
         ("m[pad_token=0,api_key=hunter2]", "m[pad_token=0,api_key=HIDDEN"),
         ("https://example.org/?a=1&token=hunter2", "https://example.org/?a=1&token=HIDDEN"),
         (["/home/ada", "/nfs/home/ada", "/usr/ada/x"], ["...", "/nfs...", ".../x"]),

@@ -120,7 +120,7 @@ def test_a_ragged_project_of_several_pages_becomes_exactly_its_runs(study, serve
     assert runs["plain"].trainer["command"] == ["python", "{root}/rl/train.py"]
     assert runs["plain"].trainer["environ"]["WANDB_RESUME"] == "must"
     assert " ".join(runs["keyed"].trainer["command"]) == (
-        "python -m rl --hub-token REDACTED db.password=REDACTED --note REDACTED --max-tokens 9"
+        "python -m rl --hub-token HIDDEN db.password=HIDDEN --note HIDDEN --max-tokens 9"
     )
     for note in ("their program: mute.", "differ in lr", "rl/train.py is not in this folder"):
         assert note in output

@@ -32,7 +32,8 @@ def curve(client, name="return"):
 
 
 def test_a_killed_and_resumed_run_is_one_run_and_the_report_follows(study, monkeypatch):
-    client = prepare(study, monkeypatch, params={"gate": 5, "odd[name]": 1}, tags=["paper"])
+    params = {"gate": 5, "odd[name]": 1, "wandb": {"key": "hunter2"}, "db": "db://me:hunter2@host"}
+    client = prepare(study, monkeypatch, params=params, tags=["paper"])
     job = start_job(study)
     ledgers = only_folder(study).path.glob
     wait_until(lambda: sum(path.stat().st_size for path in ledgers("tracking/*.sent")) == 5 * 8)
@@ -45,6 +46,7 @@ def test_a_killed_and_resumed_run_is_one_run_and_the_report_follows(study, monke
     assert (run.info.status, run.info.run_name) == ("FINISHED", "A/m/0")
     assert (run.data.metrics["score"], run.data.tags["rlgrid.tags"]) == (10, "paper")
     assert run.data.params.items() >= {"env": "A", "params.odd_name_": "1"}.items()
+    assert "hunter2" not in str(run.data)
 
     assert tracking.send_report(load_study(), study.root / "results/reports/toy")
     (report,) = (other for other in runs(client) if other.info.run_name == "toy report")

@@ -10,11 +10,11 @@ from rlgrid.adopt.document import study_text
 from rlgrid.adopt.listing import ForeignRun, list_runs
 from rlgrid.adopt.naming import choose_metrics, place_runs
 from rlgrid.adopt.programs import command_of, fetch_script, script_of
+from rlgrid.credentials import HIDDEN, cause, without_secrets
 from rlgrid.files import write_text
 from rlgrid.runs.run import folder_name
 from rlgrid.study import load_study
 from rlgrid.terminal import console
-from rlgrid.tracking.secrets import HIDDEN, cause, without_secrets
 
 
 def write_study(options: argparse.Namespace) -> None:

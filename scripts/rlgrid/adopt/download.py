@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.credentials import cause
 from rlgrid.metrics.wandb_files import FETCHED
-from rlgrid.tracking.secrets import cause
 from rlgrid.tracking.wandb_client import open_api
 from rlgrid.tracking.wandb_history import store_history
 

@@ -8,10 +8,9 @@ from urllib.request import urlopen
 
 from rlgrid import UserError
 from rlgrid.adopt.listing import is_inside
-from rlgrid.credentials import is_secret
+from rlgrid.credentials import Secrets, cause, masked, without_secrets
 from rlgrid.files import replacing
 from rlgrid.runs.command import placeholders
-from rlgrid.tracking.secrets import HIDDEN, cause, without_secrets
 
 
 def script_of(metadata: dict[str, Any]) -> str | None:
@@ -57,13 +56,4 @@ def fetch_script(base_url: str, script: str, folder: Path) -> None:
 
 
 def _without_keys(arguments: list[str]) -> list[str]:
-    cleaned = []
-    for before, word in zip(["", *arguments], arguments, strict=False):
-        name, equals, value = word.partition("=")
-        if re.fullmatch(r"-[^=]+", before) and is_secret(before, word) and word[:2] != "--":
-            cleaned.append(HIDDEN)
-        elif equals and is_secret(name, value):
-            cleaned.append(f"{name}={HIDDEN}")
-        else:
-            cleaned.append(without_secrets(word))
-    return cleaned
+    return list(map(Secrets().hide, masked(arguments)))

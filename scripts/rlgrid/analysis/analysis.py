@@ -102,4 +102,5 @@ class Analysis:
 
 
 def command(status: Status) -> str:
-    return shlex.join(status.result.provenance.get("command", [])) if status.result else ""
+    records = [status.result] if status.result else status.attempts[-1:]
+    return "".join(shlex.join(record.provenance.get("command", [])) for record in records)

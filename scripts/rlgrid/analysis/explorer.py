@@ -6,6 +6,7 @@ import json
 import math
 import zlib
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
@@ -21,14 +22,15 @@ from rlgrid.analysis.curves import MAX_POINTS, as_curve, thin
 from rlgrid.analysis.evidence import Trace
 from rlgrid.analysis.explorer_lines import Lines, points_that_fit
 from rlgrid.analysis.paper_tables import in_order
-from rlgrid.analysis.redaction import Redaction
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.sweeps import find_sweeps
+from rlgrid.credentials import Secrets, masked
+from rlgrid.runs import log_ends
 from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 
 BUNDLES = ("bokeh", "bokeh-api")
-LOG_BYTES = 4000  # of one log at most
 ALL_LOG_BYTES = 3_000_000
 NO_TRACE = Trace(as_curve([]), [])
 
@@ -45,9 +47,9 @@ class Explorer:
     scripts: list[str]
 
 
-def build(analysis: Analysis, style: Style, hide: Redaction, report: Path) -> Explorer | None:
+def build(analysis: Analysis, style: Style, secrets: Secrets, report: Path) -> Explorer | None:
     """None while no run has a score."""
-    returns = analysis.evidence[RETURN]
+    returns, hide = analysis.evidence[RETURN], secrets.hide
     if not any(cell.finished for cells in returns.cells.values() for cell in cells.values()):
         return None
     groups: Groups = defaultdict(list)
@@ -101,8 +103,8 @@ def build(analysis: Analysis, style: Style, hide: Redaction, report: Path) -> Ex
         "intervals": analysis.main.method.NAME,
     }
     lines.save()
-    size = min(LOG_BYTES, ALL_LOG_BYTES // len(analysis.statuses))
-    runs = orjson.dumps([_runs(members, hide, size) for members in groups.values()])
+    size = min(log_ends.LONGEST, ALL_LOG_BYTES // len(analysis.statuses))
+    runs = orjson.dumps([_runs(members, secrets, size) for members in groups.values()])
     # Its Python side is slow to import, and not needed.
     bokeh = Path(str(distribution("bokeh").locate_file("bokeh/server/static/js")))
     files = [bokeh / f"{name}.min.js" for name in BUNDLES]
@@ -169,7 +171,7 @@ def _sweeps(
     comparison: Comparison,
     style: Style,
     places: dict[str, int],
-    hide: Redaction,
+    hide: Callable[[str], str],
 ) -> dict[str, Any]:
     overall, sweeps = comparison.overall, []
     for sweep in find_sweeps(analysis.study.runs, overall):
@@ -188,40 +190,44 @@ def _sweeps(
     return {"sweeps": sweeps if iqm else [], "iqm": iqm}
 
 
-def _runs(members: list[Member], hide: Redaction, log_size: int) -> dict[str, Any]:
+def _runs(members: list[Member], secrets: Secrets, log_size: int) -> dict[str, Any]:
     """What a click on a seed shows: facts that the group shares, and those of each run."""
-    first, shared = members[0], {}
-    if isinstance(first, Status):
-        run = first.run
-        shared = {
-            "Trainer": f"{run.trainer['name']}, algo {run.algo}",
-            "Params": json.dumps(run.params, ensure_ascii=False),
-        }
+    first, runs = members[0], [_run(member, secrets, log_size) for member in members]
+    if not isinstance(first, Status):
+        return {"shared": {}, "runs": runs}
+    for member, facts in zip(members, runs, strict=True):
+        if isinstance(member, Status) and not _set_alike(member.run, first.run):
+            facts |= _settings(member.run, secrets)
+    return {"shared": _settings(first.run, secrets), "runs": runs}
+
+
+def _set_alike(one: Run, other: Run) -> bool:
+    return (one.params, one.algo, one.trainer) == (other.params, other.algo, other.trainer)
+
+
+def _settings(run: Run, secrets: Secrets) -> dict[str, str]:
     return {
-        "shared": {name: hide(fact) for name, fact in shared.items()},
-        "runs": [_run(member, hide, log_size) for member in members],
+        "Trainer": secrets.hide(f"{run.trainer['name']}, algo {run.algo}"),
+        "Params": secrets.hide(json.dumps(masked(run.params), ensure_ascii=False)),
     }
 
 
-def _run(member: Member, hide: Redaction, log_size: int) -> dict[str, str]:
+def _run(member: Member, secrets: Secrets, log_size: int) -> dict[str, str]:
     if isinstance(member, PublishedRun):
-        return {"Published in": hide(member.path)}
-    result = member.result
+        return {"Published in": secrets.hide(member.path)}
+    result, folder = member.result, member.folder
     state = "diverged" if result and result.score is None else member.state
     facts = {
         "State": f"{state} at step {member.step:,}" if member.step else state,
         "Wall time": text.duration(result.seconds) if result else "",
-        "Error": hide(member.error or ""),
-        "Command": hide(command(member)),
-        "Folder": hide(f"{member.folder.tree}/{member.run.id}"),
+        "Error": secrets.hide(member.error or ""),
+        "Command": secrets.hide(command(member)),
+        "Folder": secrets.hide(f"{folder.tree}/{member.run.id}"),
     }
     # The log of a run that still trains would make each page differ from the last.
-    if member.state in ("finished", "failed") and (log := _log(member)):
-        facts["log"] = hide.end_of_log(log, log_size)
+    if result:
+        facts["log"] = log_ends.shown(folder, result.attempts, None, log_size, secrets)
+    elif member.state == "failed" and member.attempts:
+        latest = member.attempts[-1]
+        facts["log"] = log_ends.shown(folder, latest.number, latest.culprit, log_size, secrets)
     return {name: fact for name, fact in facts.items() if fact}
-
-
-def _log(status: Status) -> Path | None:
-    if status.result:  # `Status.log` is slow for thousands
-        return status.folder.log(status.result.attempts)
-    return status.log and status.folder.root / status.log

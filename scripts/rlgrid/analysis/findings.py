@@ -107,10 +107,12 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
 def about_code(statuses: list[Status], study: Study, style: Style) -> Iterator[Finding]:
     mixing = Mixing(statuses, Today(study, statuses[0].folder.root))
     if files := mixing.differing_files():
-        used = Counter(id for status in statuses for id in status.snapshots)
-        parts = listing(f"{id} ({counted(count, 'run')})" for id, count in used.items())
+        used = defaultdict[str, Counter[str]](Counter)
+        for status in statuses:
+            for id in status.snapshots:
+                used[id][status.run.label] += 1
         detail = f"The runs read different versions of {listing(files, 4)}."
-        detail += f" Their snapshots are {parts}." * (len(used) > 1)
+        detail += f" Their snapshots are {_who_has(used, style)}." * (len(used) > 1)
         both = [status.run for status in statuses if len(status.snapshots) > 1]
         if failed := [style.of_run(run) for run in both if not run.shorter]:
             detail += f" After a failure, {listing(failed, 4)} went on with other code."
@@ -123,12 +125,16 @@ def about_code(statuses: list[Status], study: Study, style: Style) -> Iterator[F
     if changes := outdated(study.outdated, study.outdated_evaluations):
         yield Finding("Older code", changes)
     for name, versions in list(_mixed(mixing.software()).items())[:MAX_NOTES]:
-        parts = "; ".join(
-            f"{version} in "
-            + listing(f"{counted(n, 'run')} of {style.label(m)}" for m, n in own.items())
-            for version, own in versions.items()
-        )
-        yield Finding("Mixed software", f"{name}: {parts}.")
+        yield Finding("Mixed software", f"{name}: {_who_has(versions, style)}.")
+
+
+def _who_has(versions: ByVersion, style: Style) -> str:
+    def models(counts: Counter[str]) -> str:
+        return listing(f"{counted(n, 'run')} of {style.label(m)}" for m, n in counts.items())
+
+    parts = [f"{version} in {models(counts)}" for version, counts in versions.items()]
+    more = [f"and {len(parts) - MAX_NOTES} more"] * (len(parts) > MAX_NOTES)
+    return "; ".join([*parts[:MAX_NOTES], *more])
 
 
 def _mixed(software: dict[str, ByVersion]) -> dict[str, ByVersion]:

@@ -17,8 +17,8 @@ from rlgrid.analysis.answer import answer
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.gallery import Picture
 from rlgrid.analysis.paper_tables import Table, in_order, main_table
-from rlgrid.analysis.redaction import Redaction
 from rlgrid.analysis.style import Style
+from rlgrid.credentials import Secrets, masked
 from rlgrid.runs import extensions
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
@@ -53,8 +53,8 @@ def render(
 ) -> str:
     """The first section is of the metric that ranks the models."""
     study, statuses, comparison = analysis.study, analysis.statuses, analysis.main
-    hide = Redaction(statuses[0].folder.root, (status.run for status in statuses))
-    hidden = cache(hide)
+    secrets = _secrets_of(analysis)
+    hidden = cache(secrets.hide)
     jinja = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -65,7 +65,7 @@ def render(
     )
     jinja.filters |= {
         "base64": lambda data: Markup(base64.b64encode(data).decode()),
-        "json": lambda value: json.dumps(value, ensure_ascii=False),
+        "json": lambda value: json.dumps(masked(value), ensure_ascii=False),
         "digits": lambda value: f"{value:z.6g}",
         "short_commit": findings.short_commit,
     }
@@ -76,7 +76,7 @@ def render(
         searches=searches,
         untuned=tuning.untuned(study),
         style=style,
-        explorer=explorer.build(analysis, style, hide, report),
+        explorer=explorer.build(analysis, style, secrets, report),
         returns=analysis.evidence[RETURN],
         everyone=main_table(comparison, style, in_order(comparison.overall)[:MAX_ROWS]),
         answer=answer(comparison, style.label),
@@ -95,6 +95,14 @@ def render(
         text=text,
         limit=MAX_ROWS,
     )
+
+
+def _secrets_of(analysis: Analysis) -> Secrets:
+    """The page is meant to be mailed. A secret setting is also known where it lacks its name."""
+    runs = [status.run for status in analysis.statuses]
+    settings = {id(setting): setting for run in runs for setting in (run.params, run.trainer)}
+    distinct = {repr(setting): setting for setting in settings.values()}
+    return Secrets([analysis.study.source.changes, *distinct.values()])
 
 
 def _compute(statuses: list[Status]) -> dict[str, Compute]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlgrid.analysis.evidence import Evidence
+from rlgrid.credentials import without_named
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.outcomes import RETURN
@@ -29,7 +30,7 @@ class Style:
         self.slots = self._assign(shown, root / SLOTS)
 
     def label(self, name: str) -> str:
-        return self._settings.label(name, self.family.get(name, name))
+        return without_named(self._settings.label(name, self.family.get(name, name)))
 
     def of_run(self, run: Run) -> str:
         return f"{self.label(run.env)} {self.label(run.label)} seed {run.seed}"

@@ -153,4 +153,4 @@ class Doctor(Stage):
 
 def _logs(folder: CheckupFolder) -> list[Path]:
     """Snakemake leaves an empty one even if the job never came here."""
-    return sorted(log for log in folder.logs.glob("*") if last_lines(log, 1))
+    return sorted(log for log in folder.logs.glob("*.log") if last_lines(log, 1))

@@ -21,7 +21,7 @@ from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.progress import Progress
 from rlgrid.runner.shared_log import SharedLog
 from rlgrid.runner.stopping import Stop
-from rlgrid.runs import endings, trials
+from rlgrid.runs import endings, log_ends, trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.requests import stop_requests
@@ -81,7 +81,10 @@ def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) 
         facts = {"command": command, "gpus": len(allocation.gpus)}
         if others:
             facts["seeds"] = [mate.run.seed for mate in mates]
+        secrets = log_ends.known_to(run)
         for mate in mates:
+            if secrets.known:
+                log_ends.withhold(mate.folder, mate.attempt)
             mate.attempt.token = token
             mate.attempt.provenance |= facts
             mate.folder.write_attempts(mate.attempts)
@@ -108,6 +111,8 @@ def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) 
         for progress, ending in zip(watched, ended, strict=True):
             progress.sample()
             _record(progress, ending)
+            if secrets.known:
+                log_ends.release(progress.folder, progress.attempt, secrets)
         _reconsider(watched, by_itself=not (patient or any(e.by_signal for e in ended)))
     for mate in mates:
         end_resume(mate.folder.work, run.trainer["metrics"], mate.attempt.offsets)

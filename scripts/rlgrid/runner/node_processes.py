@@ -13,7 +13,7 @@ from rlgrid.files import last_lines
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runner.launch import AttemptSetup, member_launch
 from rlgrid.runner.processes import GuardedTree
-from rlgrid.runs import roles
+from rlgrid.runs import log_ends, roles
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Outcome
 from rlgrid.runs.run import Run
@@ -46,7 +46,7 @@ class NodeProcesses:
         watch: Watch | None = None,
     ) -> None:
         """`others` are the further seeds of a command with {seeds}."""
-        self._folder, self._attempt = folder, setup.attempt
+        self._run, self._folder, self._attempt = run, folder, setup.attempt
         everyone = roles.members(run, setup.nodes, setup.chief_and_workers)
         self._first = next(member for member in everyone if not member.is_service)
         self._alone = len(everyone) == 1
@@ -123,7 +123,8 @@ class NodeProcesses:
             hint = ", as when memory runs out" if code == -signal.SIGKILL else ""
             return f"{who} was killed by signal {-code} ({signal.strsignal(-code)}){hint}"
         tail = last_lines(self._folder.log(self._attempt, self._log_name(member)), 30)
-        lines = [re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", line).strip()[:500] for line in tail]
+        hide = log_ends.known_to(self._run).without_known
+        lines = [hide(log_ends.TERMINAL_CODE.sub("", line)).strip()[:500] for line in tail]
         if not lines:
             return f"{who} exited with code {code}, without any output"
         prefix = "" if self._alone else f"{who}: "

@@ -1,23 +1,16 @@
 """What must not get out: secrets, local paths and host names."""
 
 import json
-import netrc
 import os
 import re
 import socket
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rlgrid import credentials
-from rlgrid.credentials import TOKEN_SHAPES, is_secret
+from rlgrid.credentials import URL_LOGIN, Secrets, differences, masked, without_named
 
-HIDDEN = "HIDDEN"
-VALUE = r"""'[^']*'|"[^"]*"|[^\s'"]+"""
-# `--name value` or `name=value`. The value is only looked at, since it may hold further options.
-OPTION = re.compile(rf"(?<![\w.-])(-[\w.-]+ +(?!--)|[\w.-]+=)(?=({VALUE}))")
 # The folders of an absolute path, but not of a relative one, of {root}/... or of a web address.
 ANY_PATH = re.compile(r"(?:file://|(?<![\w/.~}>*\])]))/(?:[^\s/'\",;:]+/)+")
 WHOLE_PATH = re.compile(rf"{ANY_PATH.pattern}[^\s'\",;:]*")
@@ -27,10 +20,8 @@ USUAL_ROOTS = re.compile(
     r"|cluster|storage|shared?|volumes|private|tmp|var|root)\d*",
     re.I,
 )
-URL_LOGIN = re.compile(r"(?<=://)(?!git@)[^/\s@]+@")
 HOST_SETTING = re.compile(r"(host|hostname|server|node|addr|address)s?$", re.I)
 # Anything shorter turns up by chance, as a word or in a model's weights.
-SHORTEST_SECRET = 12
 SHORTEST_HOST = 5
 
 
@@ -39,11 +30,7 @@ class Privacy:
         self, root: Path, hosts: Iterable[str], secrets: Iterable[str] = (), settings: Any = None
     ) -> None:
         """A host's name that the card shows as a word of `settings` stays that word in files."""
-        values = {value for value in [*secrets, *_secrets()] if len(value) >= SHORTEST_SECRET}
-        self.secrets = [
-            re.compile(os.fsencode(p)) for p in (*TOKEN_SHAPES, *map(re.escape, values))
-        ]
-
+        self.secrets = Secrets(others=secrets).in_files()
         folders = {root, root.resolve(), Path.home(), Path(sys.prefix), Path(sys.base_prefix)}
         # Longest first. A folder such as /root or /usr is the same on every machine.
         own = sorted((str(f) for f in folders if len(f.parts) > 2), key=len, reverse=True)
@@ -76,28 +63,31 @@ class Privacy:
         """For text inside a model: of any absolute path, only the last name stays."""
         return ANY_PATH.sub(".../", self.without_places(text))
 
-    def shown(self, value: Any, names: tuple[str, ...] = ()) -> Any:
-        """A setting as it was typed, but for what is private. `names` are the keys above it."""
+    def shown(self, setting: Any) -> Any:
+        """A setting as it was typed, but for what is private."""
+        return self._public(masked(setting))
+
+    def _public(self, value: Any, is_address: bool = False) -> Any:
         match value:
             case dict():
-                return {self.shown(k): self.shown(v, (*names, str(k))) for k, v in value.items()}
+                return {
+                    self._public(key): self._public(item, is_address or _names_host(key))
+                    for key, item in value.items()
+                }
             case list():  # it may be the words of a command
-                flags = [(str(item),) if str(item).startswith("--") else () for item in value]
-                pairs = zip(value, flags, [(), *flags], strict=False)
-                return [self.shown(v, names if own else names + flag) for v, own, flag in pairs]
-            case _ if any(is_secret(name, value) for name in names):
-                return HIDDEN
+                flags = [str(item).startswith("--") and _names_host(item) for item in value]
+                pairs = zip(value, [False, *flags], strict=False)
+                return [self._public(item, is_address or flag) for item, flag in pairs]
             case str():
-                text = _without_secret_options(URL_LOGIN.sub("", value))
-                return self._without_real_places(text, any(map(HOST_SETTING.search, names)))
+                text = without_named(URL_LOGIN.sub("", value))
+                return self._without_real_places(text, is_address)
         return value
 
     def in_code(self, code: str, settings: dict[str, Any]) -> str:
         """Code, with the settings in it as the card shows them."""
-        for real, shown in _differences(settings, self.shown(settings)):
-            code = code.replace(repr(real), repr(shown)).replace(
-                json.dumps(real), json.dumps(shown)
-            )
+        for real, shown in differences(settings, self.shown(settings)):
+            for spell in (repr, json.dumps) if isinstance(real, str) else ():
+                code = code.replace(spell(real), spell(shown))
         return self._without_real_places(code)
 
     def _shown_path(self, found: re.Match[str]) -> str:
@@ -123,30 +113,5 @@ def _as_address(host: str) -> str:
     return rf"(?:{behind}){host}|{host}(?=:[\d/])"
 
 
-def _without_secret_options(text: str) -> str:
-    for option in reversed(list(OPTION.finditer(text))):
-        name, value = option[1].rstrip("= "), option[2].strip("'\"")
-        # In `m[use_token=1,lr=0.1]`, the value ends at the comma.
-        if is_secret(name, re.split(r"(?<=.)[,&\]]", value)[0]):
-            rest = text[option.end() :]
-            text = text[: option.end()] + re.sub(f"^(?:{VALUE})", HIDDEN, rest)
-    return text
-
-
-def _differences(real: Any, shown: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(shown, dict):
-        real, shown = list(real.values()), list(shown.values())
-    if isinstance(shown, list):
-        for pair in zip(real, shown, strict=False):
-            yield from _differences(*pair)
-    elif isinstance(real, str) and real != shown:
-        yield real, shown
-
-
-def _secrets() -> list[str]:
-    """The keys with which this process could log in, wherever clients keep them."""
-    values = credentials.in_environment(SHORTEST_SECRET)
-    with suppress(OSError, ValueError, netrc.NetrcParseError):  # `wandb login` writes there
-        logins = netrc.netrc(os.environ.get("NETRC")).hosts.values()
-        values += [password for _, _, password in logins if password]
-    return values
+def _names_host(key: object) -> bool:
+    return bool(HOST_SETTING.search(str(key)))

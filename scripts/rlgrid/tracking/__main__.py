@@ -6,9 +6,9 @@ import sys
 import time
 from pathlib import Path
 
+from rlgrid.credentials import cause
 from rlgrid.runs.folder import RunFolder
 from rlgrid.tracking.mirror import sender_for
-from rlgrid.tracking.secrets import cause
 from rlgrid.tracking.side_process import end_signal
 from rlgrid.tracking.tracked_run import TrackedRun, client_for, tracked_runs
 

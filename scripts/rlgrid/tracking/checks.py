@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from rlgrid.credentials import cause
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import Study
 from rlgrid.terminal import errors
 from rlgrid.tracking.projects import SQLITE, Project
-from rlgrid.tracking.secrets import cause
 from rlgrid.tracking.tracked_run import client_for, require_client, tracked_runs
 
 

@@ -15,11 +15,11 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from rlgrid import UserError
+from rlgrid.credentials import cause, is_public
 from rlgrid.metrics import Row
 from rlgrid.runs.command import as_text
 from rlgrid.runs.records import Result
 from rlgrid.tracking.projects import SQLITE, Project, out_of_reach
-from rlgrid.tracking.secrets import cause, without_secrets
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
 
@@ -136,7 +136,7 @@ def _open_run(project: Project, state: SyncState, name: str, root: Path) -> Any:
     run = found[0] if found else client.create_run(experiment, None, {"resume_id": state.id}, name)
     if state.seen != run.info.run_id:  # it is new, or the one before was deleted
         uri, url = project.store(root).rstrip("/"), None
-        if uri.startswith("http") and uri == without_secrets(uri):
+        if uri.startswith("http") and is_public(uri):
             url = f"{uri}/#/experiments/{experiment}/runs/{run.info.run_id}"
         state.ledger.cut(0)
         state.save(seen=run.info.run_id, url=url)

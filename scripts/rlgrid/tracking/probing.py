@@ -10,10 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rlgrid import UserError
+from rlgrid.credentials import cause
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
 from rlgrid.tracking.projects import Project
-from rlgrid.tracking.secrets import cause
 from rlgrid.tracking.tracked_run import client_for, tracked_runs
 
 # In seconds. A client takes long to load from a cluster's shared disk.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rlgrid.credentials import cause
 from rlgrid.runs.job_folder import RESULTS
-from rlgrid.tracking.secrets import cause
 from rlgrid.tracking.sync_state import short_hash
 
 SQLITE = "sqlite:///"

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Protocol
 
 from rlgrid import UserError
+from rlgrid.credentials import is_public
 from rlgrid.files import write_text
 from rlgrid.tracking.projects import SQLITE
-from rlgrid.tracking.secrets import without_secrets
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
 
@@ -107,7 +107,7 @@ def _for_mlflow(tracked: TrackedRun, direct: bool) -> dict[str, str]:
     variables = {"MLFLOW_RESUME_ID": tracked.id, "MLFLOW_RUN_NAME": tracked.title}
     if direct:
         # These may end up in a container's command. One with a password is inherited anyway.
-        if (uri := tracked.project.store(tracked.folder.root)) == without_secrets(uri):
+        if is_public(uri := tracked.project.store(tracked.folder.root)):
             variables["MLFLOW_TRACKING_URI"] = uri
         return variables | {
             "MLFLOW_EXPERIMENT_NAME": tracked.project.name,

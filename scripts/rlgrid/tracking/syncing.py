@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.credentials import cause
 from rlgrid.runs.folder import report_folder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.status import LIVE, Status
@@ -11,7 +12,6 @@ from rlgrid.study import Study
 from rlgrid.terminal import console, errors
 from rlgrid.tracking.mirror import sender_for
 from rlgrid.tracking.projects import Project, projects
-from rlgrid.tracking.secrets import cause
 from rlgrid.tracking.sync_state import SyncState, short_hash
 from rlgrid.tracking.tracked_run import TrackedRun, client_for, tracked_runs
 

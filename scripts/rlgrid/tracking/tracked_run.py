@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
+from rlgrid.credentials import Secrets, masked, without_named
 from rlgrid.nested import flatten
 from rlgrid.runs.command import fill, param_values, placeholders
 from rlgrid.runs.folder import RunFolder
@@ -57,7 +58,7 @@ class TrackedRun:
 
     @property
     def group(self) -> str:
-        return f"{self.run.env}/{self.run.label}"[:128]
+        return f"{self.run.env}/{without_named(self.run.label)}"[:128]
 
     @property
     def title(self) -> str:
@@ -70,15 +71,21 @@ class TrackedRun:
     @property
     def names(self) -> dict[str, str]:
         """These can change while the run stays the same."""
-        run = self.run
-        return {"study": run.study, "model": run.label, "group": self.group, "run": run.id}
+        run, model = self.run, without_named(self.run.label)
+        return {"study": run.study, "model": model, "group": self.group, "run": run.id}
 
     @property
     def settings(self) -> dict[str, Any]:
-        """These cannot. The trainer's command and `environ` stay out: they may hold secrets."""
+        """These cannot. The trainer's command and `environ` stay out, as do secret params."""
         run = self.run
         main = {"env": run.env, "algo": run.algo, "seed": run.seed, "steps": run.steps}
-        return main | flatten(canonical(run.params), "params.")
+        params, hide = canonical(run.params), Secrets().hide
+        shown = flatten(masked(params), "params.")
+        return main | {
+            name: value
+            for name, value in flatten(params, "params.").items()
+            if str(value) == hide(str(shown[name]))
+        }
 
     def offline_parts(self) -> list[Path]:
         """What the trainer's W&B client has logged offline and not yet sent, oldest first."""

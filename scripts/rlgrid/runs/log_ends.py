@@ -1,0 +1,68 @@
+"""The end of an attempt's log, as the report's page shows it.
+
+Only the runner knows the secrets that a trainer could print. If the end of a log holds one, it
+leaves a copy without them, which the page shows instead. The log itself is never changed.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from rlgrid.credentials import Secrets
+from rlgrid.files import write_text
+from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.records import Attempt
+from rlgrid.runs.run import Run
+
+LONGEST = 4000  # characters
+MOST_READ = 2**20  # bytes, which a progress bar may fill with a single line
+MARGIN = 512  # characters before the end that is shown, in which a secret's name or start may lie
+TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+WITHHELD = "This attempt was cut off before keys could be taken out of its output. See its log."
+
+
+def known_to(run: Run) -> Secrets:
+    """Those of the process that trains it."""
+    container = run.trainer.get("container")
+    passed = container["secrets"] if container else []
+    return Secrets(others=[os.environ.get(name, "") for name in passed])
+
+
+def withhold(folder: JobFolder, attempt: Attempt) -> None:
+    """Before the trainer starts, since its runner may be killed at any time."""
+    _copy(folder, attempt.number).write_text(WITHHELD)
+
+
+def release(folder: JobFolder, attempt: Attempt, secrets: Secrets) -> None:
+    log, copy = folder.log(attempt.number, attempt.culprit), _copy(folder, attempt.number)
+    cleared = end_of(log, LONGEST + MARGIN, secrets.without_known)
+    if cleared == end_of(log, LONGEST + MARGIN, str):
+        copy.unlink(missing_ok=True)
+    else:
+        write_text(copy, cleared)
+
+
+def shown(folder: JobFolder, number: int, culprit: str | None, size: int, secrets: Secrets) -> str:
+    copy = _copy(folder, number)
+    return end_of(copy if copy.exists() else folder.log(number, culprit), size, secrets.hide)
+
+
+def end_of(path: Path, size: int, hide: Callable[[str], str]) -> str:
+    """Up to `size` characters, as a terminal would leave them."""
+    with suppress(OSError), path.open("rb", buffering=0) as file:
+        length, wanted = file.seek(0, os.SEEK_END), size + MARGIN
+        for count in (wanted, MOST_READ):
+            start = file.seek(max(0, length - count))
+            lines = TERMINAL_CODE.sub("", file.read().decode(errors="replace")).split("\n")
+            text = "\n".join(line.rstrip().rpartition("\r")[2] for line in lines).rstrip()
+            if not start or len(text) >= size:
+                break
+        is_cut, text = start or len(text) > size, hide(text[-wanted:])[-size:]
+        return text.split("\n", 1)[-1] if is_cut else text
+    return ""
+
+
+def _copy(folder: JobFolder, number: int) -> Path:
+    return folder.log(number).with_suffix(".shown")
