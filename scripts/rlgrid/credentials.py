@@ -4,6 +4,7 @@ import json
 import netrc
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -18,7 +19,7 @@ TOKEN_SHAPES = (
     r"wandb_v1_\w{30,}",
     r"gh[opsu]_[A-Za-z0-9]{30,}",
     r"github_pat_\w{30,}",
-    r"sk-(?:proj|ant|svcacct)-[\w-]{30,}",
+    r"sk-(?<![A-Za-z0-9]sk-)(?:proj|ant|svcacct)-[\w-]{30,}",
     r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9+/])",
     r"-----BEGIN [A-Z ]*PRIVATE KEY",
 )
@@ -29,32 +30,32 @@ _PRIVATE_KEY = re.compile(
     re.S,
 )
 # A password may hold / and @. What follows a host's colon is a port.
-URL_LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s:@]*:(?!\d{1,5}/)[^\s'"]*|[^/\s]+)@""")
+URL_LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s:@]*:(?!\d{1,5}/)[^\s'"]{0,200}|[^/\s]+)@""")
 _HEADER = re.compile(r"""(?i)(authorization['"]?[=:] *['"]?(?:\w+ )?|bearer )[\w.~+/=-]{12,}""")
 
 _ENDINGS = r"key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|credentials?"
 _HINT = re.compile(r"key|token|secret|pass|pwd|auth|credential")
 _SECRET_NAME = re.compile(
-    r"(?:(?P<password>password|passwd|passphrase|(?<=[-_.])pwd)|(?P<token>token)"
-    r"|(?P<login>(?<![a-z])(?:auth|credentials?))|(?<![a-z])pass"
-    r"|(?:api|wandb|access|secret|private)[-_. ]?key|secret|(?P<any_key>key))$"
+    r"(?:(?P<password>password|passwd|passphrase|(?<=[-_.])pwd"
+    r"|(?:db|database|sql|postgres|pg|redis|mongo|user|admin|mail|smtp|ftp|ssh|proxy)[-_.]?pass)"
+    r"|(?P<token>token)|(?P<login>(?<![a-z])(?<!no[-_])(?:auth|credentials?))"
+    r"|(?:api|wandb|access|secret|private)[-_. ]?key|secret|(?P<vague>key|(?<=[-_.])pass))$"
 )
-# Sequence models have tokens too, and networks and filters have passes.
+# Sequence models have tokens too.
 _VOCABULARY = re.compile(
-    r"(^|[^a-z])((pad|padding|[bes]os|eot|unk|sep|cls|class|mask|start|end|stop|special|blank|null"
-    r"|action|state|obs|reward|return|goal|task|image|text|next|last|first|per)[-_.]?token"
-    r"|(forward|backward|single|multi|one|two|first|second|low|high|band|per)[-_.]pass)$"
+    r"(^|[^a-z])(pad|padding|[bes]os|eot|unk|sep|cls|class|mask|start|end|stop|special|blank|null"
+    r"|action|state|obs|reward|return|goal|task|image|text|next|last|first|per)[-_.]?token$"
 )
-_NO_VALUE = re.compile(r"|true|false|none|null|\{[\w.]+\}|\$\{\w+\}|[\[{(]+[\]})]*")
+_NO_VALUE = re.compile(r"|true|false|none|null|\{[\w.]+\}|\$\{\w+\}")
 _SMALL_NUMBER = re.compile(r"-?(\d{1,7}|\d+\.\d*|[\d.]+e[-+]?\d{1,3})")
 _LITERAL = re.compile(r"(?=.*\d)[\w/+=-]{12,}")
-_RANDOM = re.compile(r"(?=(.*?\d+[a-z]){3})[\w/+=.-]{20,}")  # digits and letters take turns
+_RANDOM = re.compile(r"(?=[a-z]*\d)[a-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}")
 _SECRET_FILE = re.compile(r"(secrets?|credentials?|password|[_/]key|^key|token)(\.\w+)?$|\.pem$")
 # `name=value`, `name: value`, `--name value` and a table's row, as programs print them.
 _SETTING = re.compile(
     rf"(?<![\w.-])((?:(?:api|access|secret) )?[\w.-]{{0,80}}(?:{_ENDINGS}))"
     r"""(['"]?[ \t]*[=:|│┃][ \t]*|[ \t]+(?!--))"""
-    r"""(?=('[^'\n]*'|"[^"\n]*"|[^\s'"]+))""",
+    r"""(?=('[^'\n]*'|"[^"\n]*"|[^\s'"]{1,2048}))""",
     re.I,
 )
 
@@ -65,11 +66,11 @@ def is_secret(name: str, value: object) -> bool:
     kind = _SECRET_NAME.search(name)
     if not kind or _NO_VALUE.fullmatch(text) or _VOCABULARY.search(name):
         return False
-    if kind["any_key"]:
-        return bool(_RANDOM.fullmatch(text[:200]))
+    if kind["vague"]:
+        return bool(_RANDOM.search(text[:200]))
     if kind["token"] and (len(text) < 6 or text[0] in "<["):
         return False
-    if kind["login"] and text.startswith(("/", "~", "./")):  # the file that holds it
+    if kind["login"] and text.startswith(("/", "~", "./", "{", "[")):  # it is elsewhere, or within
         return False
     return bool(kind["password"]) or not _SMALL_NUMBER.fullmatch(text)
 
@@ -79,7 +80,8 @@ def holds_secret(name: str, content: bytes, is_program: bool) -> bool:
     text = content.decode(errors="replace")
     if _SECRET_FILE.search(name.lower()) or _TOKEN.search(text):
         return True
-    values = (re.split("[,)]", text[start:end])[0] for start, end in _named_in(text))
+    assigned = _named_in(text, only_assigned=True)
+    values = (re.split("[,)]", text[start:end], maxsplit=1)[0] for start, end in assigned)
     return any(not is_program or _LITERAL.fullmatch(value) for value in values)
 
 
@@ -91,9 +93,11 @@ def is_public(url: str) -> bool:
 
 def without_named(text: str) -> str:
     """Hide the values that follow a secret's name."""
-    for start, end in reversed(list(_named_in(text))):
-        text = text[:start] + HIDDEN + text[end:]
-    return text
+    parts, done = [], 0
+    for start, end in _named_in(text):
+        parts += [text[done:start], HIDDEN] * (start >= done)  # one value may hold another
+        done = max(done, end)
+    return "".join([*parts, text[done:]])
 
 
 def masked(setting: Any, names: tuple[str, ...] = ()) -> Any:
@@ -102,24 +106,13 @@ def masked(setting: Any, names: tuple[str, ...] = ()) -> Any:
         case dict():
             return {key: masked(item, (*names, str(key))) for key, item in setting.items()}
         case list():  # it may be the words of a command
-            flags = [
-                (item,) if re.fullmatch(r"--?\w[^=\s]*", str(item)) else () for item in setting
+            flags = [(), *((w,) if re.fullmatch(r"-[^=\s]+", str(w)) else () for w in setting)]
+            return [
+                masked(item, names if str(item).startswith("--") else names + flag)
+                for item, flag in zip(setting, flags, strict=False)
             ]
-            items = zip(setting, flags, [(), *flags], strict=False)
-            return [masked(item, names if own else names + flag) for item, own, flag in items]
-    paths = (".".join(map(str, names[: end + 1])) for end in range(len(names)))
-    return HIDDEN if any(is_secret(path, setting) for path in paths) else setting
-
-
-def differences(real: Any, shown: Any) -> Iterator[tuple[Any, Any]]:
-    """The values that differ between two settings of one shape."""
-    if isinstance(shown, dict):
-        real, shown = list(real.values()), list(shown.values())
-    if isinstance(shown, list):
-        for pair in zip(real, shown, strict=False):
-            yield from differences(*pair)
-    elif real is not shown and real != shown:
-        yield real, shown
+    is_hidden = any(_is_under(names[: end + 1], setting) for end in range(len(names)))
+    return HIDDEN if is_hidden else setting
 
 
 class Secrets:
@@ -169,20 +162,24 @@ def cause(error: BaseException) -> str:
     return re.sub(r"\b[0-9a-f]{40}\b", HIDDEN, without_secrets(text))[:400]
 
 
-def _named_in(text: str) -> Iterator[tuple[int, int]]:
+def _is_under(names: tuple[str, ...], value: object) -> bool:
+    """Whether the last name makes it a secret: alone, or with the one before, as `wandb.key`."""
+    return any(is_secret(".".join(map(str, names[-count:])), value) for count in (1, 2))
+
+
+def _named_in(text: str, only_assigned: bool = False) -> Iterator[tuple[int, int]]:
     """Where the values stand that follow a secret's name."""
-    end = 0
     for found in _SETTING.finditer(text) if _HINT.search(text.lower()) else ():
         name, between, value = found.groups()
         # "the token expired" is a sentence, and "token 3f9a0c71d2e8" is not.
         is_prose = between == " " and not name.startswith("-") and not _LITERAL.match(value)
-        if found.start() < end or is_prose:
+        if is_prose or (only_assigned and between.isspace()):
             continue
         quoted = value[0] in "'\""
         # In `m[use_token=1,lr=0.1]`, the value ends at the comma.
-        if is_secret(name, value[1:-1] if quoted else re.split(r"(?<=.)[,&\])}]", value)[0]):
-            end = found.end(3)
-            yield found.start(3) + quoted, end - quoted
+        own = value[1:-1] if quoted else re.split(r"(?<=.)[,&\])}]", value, maxsplit=1)[0]
+        if is_secret(name, own):
+            yield found.start(3) + quoted, found.end(3) - quoted
 
 
 def _spelt(value: str) -> list[str]:
@@ -191,16 +188,18 @@ def _spelt(value: str) -> list[str]:
     return [value, json.dumps(value)[1:-1], repr(value)[1:-1], in_shell, in_url]
 
 
-def _held_by(setting: Any) -> Iterator[str]:
-    yield from (str(real) for real, _ in differences(setting, masked(setting)))
-    for text in _texts_in(setting):
+def _held_by(setting: Any, names: tuple[str, ...] = ()) -> Iterator[str]:
+    if isinstance(setting, dict):
+        for key, item in setting.items():
+            yield from _held_by(item, (*names, str(key)))
+    elif isinstance(setting, list):  # it may be the words of a command
+        for item in setting:
+            yield from _held_by(item, names)
+        yield from _held_by(shlex.join(map(str, setting)))
+    else:
+        text = str(setting)
+        # In `auth: {project: walker}`, a plain word is no secret wherever else it stands.
+        if _is_under(names, text) or (masked(text, names) != text and re.search(r"\d", text)):
+            yield text
         yield from (text[start:end] for start, end in _named_in(text))
         yield from (login.partition(":")[2][:-1] for login in URL_LOGIN.findall(text))
-
-
-def _texts_in(setting: Any) -> Iterator[str]:
-    if isinstance(setting, dict | list):
-        for item in setting.values() if isinstance(setting, dict) else setting:
-            yield from _texts_in(item)
-    elif isinstance(setting, str):
-        yield setting

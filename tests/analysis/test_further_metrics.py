@@ -207,19 +207,28 @@ def test_only_the_curves_that_have_changed_are_drawn_again(tmp_path, monkeypatch
 
 def test_the_latex_compiles_whatever_the_names_and_the_size(tmp_path, require):
     require(shutil.which("pdflatex"), "pdflatex is not installed")
-    names = [r"a_b & 50% #1 {x} \y ~^ $z$ <|>", "[first]", "*", "PPO-λ ≥ é × 2", "e", "f", "g"]
+    names = [
+        r"a_b & 50% #1 {x} \y ~^ $z$ <|>",
+        "[first]",
+        "*",
+        "PPO-λ ≥ é × 2",
+        "策略 ✓ ą",
+        "W" * 40,
+    ]
+    names += ["ppo[learning_rate=0.0003,clip_range=0.15]"]
     made = MadeUpStudy(tmp_path, envs=[f"[E_{i}]" for i in range(47)], models=names)
     made.finish_all(lambda run: int(run.hash[:3], 16) * 10.0 ** (int(run.hash[3], 16) - 8))
     made.edit(report={"reference": names[0]})
     tables(made)
     inputs = "".join(rf"\input{{{name}}}" for name in ("table", "envs", "ablation"))
     (made.report / "paper.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{inputs}\end{{document}}"
+        r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{5.5in}"
+        rf"\begin{{document}}{inputs}\end{{document}}"
     )
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
     done = subprocess.run(command, cwd=made.report, capture_output=True, input=b"")
     assert not done.returncode, done.stdout[-2000:]
-    assert b"Float too large" not in done.stdout
+    assert b"Float too large" not in done.stdout and b"Overfull" not in done.stdout
 
 
 def test_a_long_variant_keeps_its_values_in_a_figure():

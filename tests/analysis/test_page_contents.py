@@ -15,7 +15,7 @@ from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.explorer_lines import CACHE, pack
 from rlgrid.analysis.report import Report
 from rlgrid.analysis.style import Style
-from rlgrid.credentials import Secrets
+from rlgrid.credentials import Secrets, holds_secret, masked
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.log_ends import MARGIN, end_of
 
@@ -76,6 +76,10 @@ def test_no_secret_is_in_the_page(tmp_path, monkeypatch):
         ("| db_pass | abcdef |", "| db_pass | HIDDEN |"),
         ("│ wandb.key │ abcdef │", "│ wandb.key │ HIDDEN │"),
         ("redis://me:a/b@c@host:6379/0", "redis://HIDDEN@host:6379/0"),
+        ("auth: {password: hunter22}", "auth: {password: HIDDEN"),
+        ("Credentials: api_key = abcdef", "Credentials: HIDDEN = HIDDEN"),
+        ("task-ant-maze-large-diverse-v2-sparse-reward-seed1 --no-auth CartPole-v1", None),
+        ("obs_key=cam0_rgb_84x84_stack4x_v2b ppo[kl_pass=second] tests pass: 12/15", None),
         ("m[pad_token=0,use_token=true] key: value, the token expired", None),
         ("obs_key=observation.images.top_camera_1 forward_pass=fused bypass=all", None),
         ("git+https://host:8443/a/b@v1 ssh://git@host:a/b@v1 api_key is missing", None),
@@ -98,6 +102,29 @@ def test_no_secret_setting_is_in_the_page_or_its_figures(tmp_path):
     assert r"\"password\": \"HIDDEN\"" in page and r"\"obs_key\": \"image\"" in page
     style = Style(made.study.file.report, {}, [], tmp_path)
     assert "s3cr" not in style.of_run(made.study.runs[0])
+
+
+def test_a_setting_is_secret_by_any_name_above_it_but_a_plain_word_only_there():
+    setting = {"task": {"token": "abcdefg"}, "auth": {"project": "walker"}}
+    setting["command"] = ["--password", "-hunter", "--lr", "-1"]
+    assert masked(setting) == {
+        "task": {"token": "HIDDEN"},
+        "auth": {"project": "HIDDEN"},
+        "command": ["--password", "HIDDEN", "--lr", "-1"],
+    }
+    assert Secrets([setting]).hide("walker abcdefg -hunter") == "walker HIDDEN HIDDEN"
+
+
+@pytest.mark.parametrize(
+    ("line", "is_private"),
+    [
+        ('auth = Auth(api_key="abcdef1234567890")', True),
+        ("# then pass hidden_state_t1 on, and the token  embedding_size_64", False),
+        ("login(token=args.token_2_of_the_user)", False),
+    ],
+)
+def test_a_program_is_private_if_it_spells_a_secret_out(line, is_private):
+    assert holds_secret("train.py", line.encode(), is_program=True) == is_private
 
 
 def test_a_short_secret_is_hidden_only_as_a_whole_word():

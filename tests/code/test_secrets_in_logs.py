@@ -37,8 +37,3 @@ def test_a_printed_key_is_hidden_from_the_record_and_the_page(tmp_path, monkeypa
 def test_the_log_of_a_killed_runner_is_withheld(tmp_path, monkeypatch):
     _, shown = trained(tmp_path, monkeypatch, PRINTS + "time.sleep(60)", kill=True)
     assert shown == log_ends.WITHHELD
-
-
-def test_a_log_without_a_secret_needs_no_copy(tmp_path, monkeypatch):
-    status, shown = trained(tmp_path, monkeypatch, "print('hello'); log(1)")
-    assert shown == "hello" and not list(status.folder.logs.glob("*.shown"))

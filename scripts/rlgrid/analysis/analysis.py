@@ -1,7 +1,9 @@
 """A study's runs, read once. The tables, the page and `rlgrid.load` all draw on this."""
 
 import json
+import math
 import shlex
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +15,7 @@ from rlgrid import UserError
 from rlgrid.analysis.baselines import Published, read_baselines
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.measurements import measure
+from rlgrid.runs import scoring
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
@@ -99,6 +102,15 @@ class Analysis:
         frame = pd.DataFrame(rows, columns=SUMMARY_COLUMNS.split())
         numbers = ("value", "low", "high", "raw", "raw_low", "raw_high")
         return frame.astype(dict.fromkeys(numbers, float))
+
+
+def step_reached(status: Status) -> int:
+    """Of a run that diverged, where its returns turned NaN. It may have gone on for long."""
+    if status.result and status.result.score is None:
+        with suppress(UserError):
+            for step, value in scoring.points(status.run, status.folder)[-1:]:
+                return status.step if math.isfinite(value) else step
+    return status.step
 
 
 def command(status: Status) -> str:

@@ -1,10 +1,9 @@
 """The report's headline: which model is ahead, and how surely."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from rlgrid.analysis import calibrated, looks
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.estimates import Estimate, Scores
 from rlgrid.analysis.findings import Finding
 from rlgrid.analysis.looks import TINY
 from rlgrid.analysis.paper_tables import DIVERGED
@@ -81,13 +80,8 @@ def _verdict(comparison: Comparison, label: Label) -> Finding:
 
 
 def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
-    """By calibrated intervals, whichever the report shows: the others see too many leads."""
-    evidence, overall = comparison.evidence, comparison.overall
-    variants = looks.tries(first, second, overall.ranking, evidence.family)
-    among, seeding = list(map(comparison.scores, variants)), evidence.seeding
-    tail = looks.tail(seeding, len(overall.envs)) if seeding else calibrated.TAIL
-    ours, theirs = comparison.scores(first), comparison.scores(second)
-    lead = calibrated.iqm_difference(ours, theirs, among, tail)
+    evidence, seeding = comparison.evidence, comparison.evidence.seeding
+    lead, among = comparison.lead(first, second), comparison.variants(first, second)
     if lead.value < TINY:
         return _tie(comparison, label, first, second)
     if not lead.has_interval:
@@ -102,16 +96,15 @@ def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Fin
     if allowed or comparison.method is not calibrated:
         reason += f", {interval(lead)},"
     unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
+    if not seeding and comparison.is_ahead(comparison.overall, first, second):
+        return Finding(f"{label(first)} is ahead of {label(second)}", f"{reason} excludes zero.")
     if seeding and seeding.leader == first and second not in seeding.undecided:
         return _decided(seeding, label, first, second, reason)
     if seeding or lead.low < TINY:
         return Finding(unclear, f"{reason} includes zero.")
-    if failed := sum(evidence.cell(env, first).failed for env in evidence.envs):
-        wary = _lead_with_failures(comparison, first, second, among)
-        if not wary.low >= TINY:
-            reason = f"With its {counted(failed, 'failed run')} counted as the worst outcome"
-            return Finding(unclear, f"{reason}, the lead is {with_interval(wary)}.")
-    return Finding(f"{label(first)} is ahead of {label(second)}", f"{reason} excludes zero.")
+    failed = counted(sum(evidence.cell(env, first).failed for env in evidence.envs), "failed run")
+    wary = with_interval(comparison.lead_with_failures(first, second))
+    return Finding(unclear, f"With its {failed} counted as the worst outcome, the lead is {wary}.")
 
 
 def _decided(seeding: Seeding, label: Label, first: str, second: str, reason: str) -> Finding:
@@ -130,18 +123,3 @@ def _tie(comparison: Comparison, label: Label, *models: str) -> Finding:
     if shares[steady] == shares[fragile]:
         return Finding(f"{label(steady)} and {label(fragile)} are level", "")
     return Finding(f"{label(steady)} has the same IQM as {label(fragile)}, but diverges less", "")
-
-
-def _lead_with_failures(
-    comparison: Comparison, first: str, second: str, among: Sequence[Scores]
-) -> Estimate:
-    """An env on which all its runs failed is back in this comparison."""
-    evidence = comparison.evidence
-    envs = [
-        env
-        for env in evidence.envs
-        if env in comparison.overall.envs
-        or (evidence.cell(env, first).failed and evidence.cell(env, second).finished)
-    ]
-    ours, theirs = evidence.scores(first, envs, with_failed=True), evidence.scores(second, envs)
-    return calibrated.iqm_difference(ours, theirs, among)

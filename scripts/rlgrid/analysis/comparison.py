@@ -8,8 +8,9 @@ from typing import Literal
 import numpy as np
 
 from rlgrid.analysis import calibrated, looks, percentile
+from rlgrid.analysis.calibrated import TAIL
 from rlgrid.analysis.curves import on_grid, shared_span
-from rlgrid.analysis.estimates import Array, Estimate
+from rlgrid.analysis.estimates import Array, Estimate, Scores
 from rlgrid.analysis.evidence import Count, Evidence
 
 MAX_SHOWN = 10  # models in a figure
@@ -91,6 +92,46 @@ class Comparison:
         if seeding:
             return calibrated.mean_difference(first, second, looks.TAIL)
         return Estimate(*self.method.mean_difference(first, second))
+
+    def variants(self, first: str, second: str) -> list[Scores]:
+        """The scores of those among which `first` was picked, in its try at beating `second`."""
+        tried = looks.tries(first, second, self.overall.ranking, self.evidence.family)
+        return list(map(self.scores, tried))
+
+    def lead(self, first: str, second: str) -> Estimate:
+        """By calibrated intervals, whichever the report shows: the others see too many leads."""
+        seeding, among = self.evidence.seeding, self.variants(first, second)
+        tail = looks.tail(seeding, len(self.overall.envs)) if seeding else calibrated.TAIL
+        return calibrated.iqm_difference(self.scores(first), self.scores(second), among, tail)
+
+    def lead_with_failures(self, first: str, second: str) -> Estimate:
+        """They count as the worst outcome, and an env on which all its runs failed is back."""
+        evidence = self.evidence
+        envs = [
+            env
+            for env in evidence.envs
+            if env in self.overall.envs
+            or (evidence.cell(env, first).failed and evidence.cell(env, second).finished)
+        ]
+        ours, theirs = evidence.scores(first, envs, with_failed=True), evidence.scores(second, envs)
+        return calibrated.iqm_difference(ours, theirs, self.variants(first, second))
+
+    def is_ahead(self, scope: Scope, first: str, second: str) -> bool:
+        """What the headline and bold type rest on. `scope` is the whole study, or one env."""
+        evidence, seeding = self.evidence, self.evidence.seeding
+        if (seeding and not seeding.settled) or not {first, second} <= set(scope.ranking):
+            return False
+        failed = any(evidence.cell(env, first).failed for env in scope.envs + scope.left_out)
+        if scope.kind == "env":
+            [theirs], tail = evidence.scores(second, scope.envs), looks.TAIL if seeding else TAIL
+            counted = (evidence.scores(first, scope.envs, with_failed=f) for f in {False, failed})
+            leads = [calibrated.mean_difference(ours, theirs, tail) for [ours] in counted]
+        elif seeding and seeding.leader == first:
+            return second not in seeding.undecided + seeding.unjudged
+        else:
+            leads = [self.lead(first, second)]
+            leads += [self.lead_with_failures(first, second)] if failed else []
+        return all(lead.low >= looks.TINY for lead in leads)
 
     @cached_property
     def improvements(self) -> dict[tuple[str, str], Estimate]:

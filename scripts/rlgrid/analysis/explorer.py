@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 
 from rlgrid.analysis import text
-from rlgrid.analysis.analysis import Analysis, command
+from rlgrid.analysis.analysis import Analysis, command, step_reached
 from rlgrid.analysis.baselines import PublishedRun
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.curves import MAX_POINTS, as_curve, thin
@@ -218,7 +218,7 @@ def _run(member: Member, secrets: Secrets, log_size: int) -> dict[str, str]:
     result, folder = member.result, member.folder
     state = "diverged" if result and result.score is None else member.state
     facts = {
-        "State": f"{state} at step {member.step:,}" if member.step else state,
+        "State": f"{state} at step {step:,}" if (step := step_reached(member)) else state,
         "Wall time": text.duration(result.seconds) if result else "",
         "Error": secrets.hide(member.error or ""),
         "Command": secrets.hide(command(member)),

@@ -33,6 +33,20 @@ def caveats(comparison: Comparison, statuses: list[Status], style: Style) -> Ite
     yield from _about_comparison(comparison, style)
 
 
+def for_captions(comparison: Comparison, about_code: list[Finding]) -> str:
+    """The caveats that a table must not lose, each after a space."""
+    evidence, titles = comparison.evidence, {finding.title for finding in about_code}
+    sentences = {
+        f"Provisional, with {counted(evidence.missing, 'run')} missing.": evidence.missing,
+        "Provisional: seeds are still being added.": evidence.seeding
+        and not evidence.seeding.settled,
+        "Some runs are of older code.": "Older code" in titles,
+        "The runs are of different code.": "Mixed code" in titles,
+        "The runs had different software.": "Mixed software" in titles,
+    }
+    return "".join(f" {sentence}" for sentence, holds in sentences.items() if holds)
+
+
 def _about_divergence(comparison: Comparison, style: Style) -> Iterator[Finding]:
     evidence, label = comparison.evidence, style.label
     if diverged := [

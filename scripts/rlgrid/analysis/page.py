@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from rlgrid.analysis import explorer, findings, text, tuning
-from rlgrid.analysis.analysis import Analysis, command
+from rlgrid.analysis.analysis import Analysis, command, step_reached
 from rlgrid.analysis.answer import answer
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.gallery import Picture
@@ -49,6 +49,7 @@ def render(
     style: Style,
     sections: list[Section],
     searches: list[tuning.Section],
+    about_code: list[findings.Finding],
     report: Path,
 ) -> str:
     """The first section is of the metric that ranks the models."""
@@ -83,7 +84,7 @@ def render(
         caveats=[
             *findings.caveats(comparison, statuses, style),
             *tuning.findings(study, style),
-            *findings.about_code(statuses, study, style),
+            *about_code,
             *findings.about_metrics(analysis, style),
             *findings.about_settings(analysis, style),
         ],
@@ -93,6 +94,7 @@ def render(
         cells=_cells(statuses),
         packages=_packages(statuses),
         text=text,
+        step_reached=step_reached,
         limit=MAX_ROWS,
     )
 

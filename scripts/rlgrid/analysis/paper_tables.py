@@ -1,6 +1,6 @@
-"""The report's tables for people: on the page, in Markdown and in LaTeX."""
+"""The report's tables for people: as the page, Markdown and LaTeX show them."""
 
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from rlgrid.analysis import calibrated
@@ -8,7 +8,7 @@ from rlgrid.analysis.comparison import Comparison, Scope
 from rlgrid.analysis.estimates import Estimate
 from rlgrid.analysis.evidence import Count
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import counted, for_latex, for_markdown, interval, number
+from rlgrid.analysis.text import counted, for_markdown, interval, listing, value
 from rlgrid.runs.outcomes import RETURN
 
 TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
@@ -18,7 +18,6 @@ SCALES = {
     "mixed": "normalised by reference scores or, where there are none, the study's own range",
 }
 DIVERGED = "A diverged run counts as the worst outcome on its env."
-LATEX_ROWS, LATEX_COLUMNS = 36, 5  # what fits on a page
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,13 @@ class Table:
     rows: list[list[Cell]]
     caption: str
     names: int = 1  # how many columns hold names
+    usual: int | None = None  # the number of runs behind most estimates, which the caption gives
+
+    def count_of(self, cell: Cell) -> str:
+        """For the files, unless it is the usual one."""
+        count = cell.count
+        is_usual = not count or (not count.diverged and count.n == count.expected == self.usual)
+        return "" if is_usual else f"(n = {count})"
 
 
 def main_table(comparison: Comparison, style: Style, models: list[str]) -> Table:
@@ -52,8 +58,9 @@ def main_table(comparison: Comparison, style: Style, models: list[str]) -> Table
             estimates = (Cell("–", row.normalized.get(statistic)) for statistic in TITLES)
             rows.append([*names, *estimates, Cell(count=row.count)])
     evidence = comparison.evidence
-    compared = "; ".join(f"{style.label(s.name)}: {counted(len(s.envs), 'env')}" for s in groups)
-    compared = compared if groups[1:] else counted(len(groups[0].envs), "env")
+    sizes = {s.name: _envs_of(s) if s.left_out else counted(len(s.envs), "env") for s in groups}
+    compared = "; ".join(f"{style.label(name)}: {size}" for name, size in sizes.items())
+    compared = compared if groups[1:] else sizes[groups[0].name]
     best = ", so that 1 is best" * evidence.has_costs
     caption = (
         f"{_subject(comparison, style)}, {SCALES[evidence.scale(evidence.envs)]}{best}, with "
@@ -82,7 +89,7 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> Table:
         f"{_diverged(comparison)}The best mean is bold, whether or not its lead is clear."
     )
     header = [Cell("Env"), *(_name(model, comparison, style) for model in models)]
-    return Table(header, rows, caption)
+    return _by_env(header, rows, caption)
 
 
 def ablation_table(
@@ -94,11 +101,14 @@ def ablation_table(
         own, is_env = scope.rows.get(reference), scope.kind == "env"
         base = (own.raw.get("mean") if is_env else own.normalized.get("iqm")) if own else None
         like = _size(scope) if is_env else 1
-        name = style.label(scope.name) if is_env else "All envs (normalised IQM)"
-        cells = [Cell(name), Cell("–", base, like)]
+        name = style.label(scope.name) if is_env else f"{_envs_of(overall)} (normalised IQM)"
+        counts = {model: row.count for model, row in scope.rows.items()}
+        cells = [Cell(name), Cell("–", base, like, count=counts.get(reference))]
         for model in others:
+            pairs = [(model, reference), (reference, model)]
+            is_clear = any(comparison.is_ahead(scope, *pair) for pair in pairs)
             gap = comparison.difference(scope, model, reference)
-            cells.append(Cell("–", gap, like, bold=bool(gap and (gap.low > 0 or gap.high < 0))))
+            cells.append(Cell("–", gap, like, is_clear, counts.get(model)))
         rows.append(cells)
     scaled = " Normalised, higher is better." * (comparison.evidence.has_costs and len(rows) > 1)
     over_looks = comparison.evidence.seeding and comparison.method is calibrated
@@ -107,12 +117,27 @@ def ablation_table(
         f"{_subject(comparison, style)}: {style.label(reference)}, and each model's difference "
         f"from it, with {method}. For an env, that is of the means, not "
         f"normalised{', and lower is better' * comparison.evidence.all_costs}.{scaled} "
-        f"{_diverged(comparison)}Bold: the interval excludes zero, "
-        "without allowing for the number of comparisons."
+        f"{_diverged(comparison)}Bold: the lead is clear, even with the leader's failed runs as "
+        "the worst outcome, but without allowing for the number of comparisons."
     )
+    if overall.left_out and len(comparison.envs) > 1:
+        left_out = listing(map(style.label, overall.left_out))
+        caption += f" The first row leaves out {left_out}, where not every model has a score."
     names = (_name(model, comparison, style) for model in others)
     header = [Cell("Env"), _name(reference, comparison, style)]
-    return Table(header + [replace(name, text=f"Δ {name.text}") for name in names], rows, caption)
+    return _by_env(header + [replace(name, text=f"Δ {name.text}") for name in names], rows, caption)
+
+
+def _by_env(header: list[Cell], rows: list[list[Cell]], caption: str) -> Table:
+    counts = Counter(cell.count.n for row in rows for cell in row if cell.count and cell.estimate)
+    for usual, _ in counts.most_common(1):
+        return Table(header, rows, f"{caption} n = {usual:,} unless it is given.", usual=usual)
+    return Table(header, rows, caption)
+
+
+def _envs_of(scope: Scope) -> str:
+    whole = len(scope.envs) + len(scope.left_out)
+    return f"{len(scope.envs)} of {whole} envs" if scope.left_out else "All envs"
 
 
 def in_order(scope: Scope) -> list[str]:
@@ -121,63 +146,19 @@ def in_order(scope: Scope) -> list[str]:
 
 
 def markdown(tables: list[Table]) -> str:
-    def cell(cell: Cell) -> str:
+    def spell(table: Table, cell: Cell) -> str:
         if not (estimate := cell.estimate):
             return str(cell.count) if cell.count and not cell.text else for_markdown(cell.text)
-        value = number(estimate.value, cell.like)
-        parts = f"**{value}**" if cell.bold else value, interval(estimate, cell.like), _gaps(cell)
-        return " ".join(filter(None, parts))
+        shown = f"**{value(estimate, cell.like)}**" if cell.bold else value(estimate, cell.like)
+        return " ".join(filter(None, [shown, interval(estimate, cell.like), table.count_of(cell)]))
 
     lines = []
     for table in tables:
         marks = ["---"] * table.names + ["---:"] * (len(table.header) - table.names)
-        header, *rows = (list(map(cell, row)) for row in [table.header, *table.rows])
+        header, *rows = ([spell(table, c) for c in row] for row in [table.header, *table.rows])
         lines += [f"| {' | '.join(row)} |" for row in [header, marks, *rows]]
         lines += ["", for_markdown(table.caption), ""]
     return "\n".join(lines)
-
-
-def latex(tables: list[Table]) -> str:
-    def cell(cell: Cell) -> str:
-        if not (estimate := cell.estimate):
-            return str(cell.count) if cell.count and not cell.text else for_latex(cell.text)
-        value = number(estimate.value, cell.like)
-        span = f"${interval(estimate, cell.like)}$" * estimate.has_interval
-        small = " ".join(filter(None, [span, _gaps(cell)]))
-        shown = rf"$\mathbf{{{value}}}$" if cell.bold else f"${value}$"
-        return shown + rf" {{\tiny {small}}}" * bool(small)
-
-    lines = [r"% Needs \usepackage{booktabs}."]
-    for index, table in enumerate(part for whole in tables for part in _pages(whole)):
-        header, *rows = (" & ".join(map(cell, r)) + r" \\" for r in [table.header, *table.rows])
-        columns = "l" * table.names + "r" * (len(table.header) - table.names)
-        lines += [r"\clearpage"] * (index % 10 == 9)  # LaTeX holds back only so many floats
-        lines += [
-            r"\begin{table*}",
-            r"\centering\small",
-            rf"\caption{{{for_latex(table.caption)}}}",
-        ]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header]
-        for number_, (row, text) in enumerate(zip(table.rows, rows, strict=True)):
-            lines += [r"\midrule"] * bool(not number_ or (table.names > 1 and row[0].text)) + [text]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table*}"]
-    return "\n".join([*lines, ""])
-
-
-def _pages(table: Table) -> Iterator[Table]:
-    names = table.names
-    for left in range(names, len(table.header), LATEX_COLUMNS):
-        header, *rows = (
-            row[:names] + row[left : left + LATEX_COLUMNS] for row in [table.header, *table.rows]
-        )
-        for top in range(0, len(rows), LATEX_ROWS):
-            caption = "Continued." if top or left > names else table.caption
-            yield replace(table, header=header, rows=rows[top : top + LATEX_ROWS], caption=caption)
-
-
-def _gaps(cell: Cell) -> str:
-    count = cell.count
-    return f"(n = {count})" if count and (count.diverged or count.n < count.expected) else ""
 
 
 def _name(model: str, comparison: Comparison, style: Style) -> Cell:

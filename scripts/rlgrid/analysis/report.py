@@ -1,11 +1,12 @@
 """From the state of the runs to every file of the report."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from rlgrid.analysis import manifest, page, paper_tables, tables, tuning
+from rlgrid.analysis import findings, latex, manifest, page, paper_tables, tables, tuning
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.canvas import paper_style
 from rlgrid.analysis.comparison import Comparison
@@ -36,12 +37,10 @@ class Report:
     def write_tables(self) -> None:
         tables.write_csv_files(self.folder, self.analysis)
         manifest.write(self.folder, self.study)
-        made = [
-            self._tables(c, list(c.evidence.family)) for c in self.analysis.comparisons.values()
-        ]
+        made = [self._with_caveats(comparison) for comparison in self.analysis.comparisons.values()]
         for name in ("table", "envs", "ablation"):
             found = [of_metric[name] for of_metric in made if name in of_metric]
-            for suffix, spell in [("md", paper_tables.markdown), ("tex", paper_tables.latex)]:
+            for suffix, spell in [("md", paper_tables.markdown), ("tex", latex.latex)]:
                 path = self.folder / f"{name}.{suffix}"
                 if name == "ablation" and not self.study.file.report.reference:
                     path.unlink(missing_ok=True)
@@ -62,8 +61,20 @@ class Report:
             ]
             searches = tuning.sections(self.study, self.style, gallery)
         gallery.drop_unused()
-        html = page.render(self.analysis, self.style, sections, searches, self.folder)
+        html = page.render(
+            self.analysis, self.style, sections, searches, self._about_code, self.folder
+        )
         write_text(self.folder / "index.html", html, durable=False)
+
+    @cached_property
+    def _about_code(self) -> list[findings.Finding]:
+        return list(findings.about_code(self.analysis.statuses, self.study, self.style))
+
+    def _with_caveats(self, comparison: Comparison) -> dict[str, Table]:
+        """A file goes into a paper without the page around it."""
+        caveats = findings.for_captions(comparison, self._about_code)
+        made = self._tables(comparison, list(comparison.evidence.family))
+        return {name: replace(each, caption=each.caption + caveats) for name, each in made.items()}
 
     def _tables(self, comparison: Comparison, models: list[str]) -> dict[str, Table]:
         found = {

@@ -2,41 +2,15 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable
 
 from rlgrid.analysis.estimates import Estimate
 
-SYMBOLS = "leq geq approx infty mathord- to"
-
-
-def _greek(letter: str) -> str:
-    """Its name, as LaTeX spells it."""
-    name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
-    return name.lower() if letter.islower() else name.capitalize()
-
-
-_LATEX = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*-"},  # else options of `\\`, or ligatures
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "–": "--",
-    **{sign: f"$\\{name}$" for sign, name in zip("≤≥≈∞−→", SYMBOLS.split(), strict=True)},
-    **{letter: f"$\\{_greek(letter)}$" for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"},
-}
+ROUNDING = 1e-10  # a share of a number below which a difference is no real one
 
 
 def one_line(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f]+", " ", text)
-
-
-def for_latex(text: str) -> str:
-    return "".join(_LATEX.get(sign, sign) for sign in one_line(text))
 
 
 def for_markdown(text: str) -> str:
@@ -76,21 +50,28 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def number(value: float, like: float = 1) -> str:
-    """With the decimals that give `like` four digits, and three at most unless it is tiny."""
-    if abs(value) >= 1e9 or 0 < abs(like) < 0.01:
-        return f"{value:.3g}"
-    decimals = max(0, 3 - int(math.log10(max(abs(like), 1))))
-    return f"{value:z.{decimals}f}"
+def number(figure: float, like: float = 1, width: float = 0) -> str:
+    """With the decimals that give `like` four digits, or three below 1, and that show `width`."""
+    size = math.floor(math.log10(abs(like))) if like and math.isfinite(like) else 0
+    decimals = max(0, 3 - size if size >= 0 else 2 - size)
+    if ROUNDING * abs(like) < width < math.inf:
+        decimals = max(decimals, math.ceil(math.log10(3 / width)))
+    if abs(figure) >= 1e9 or size < -4:
+        return f"{figure:z.{max(3, decimals + size + 1) if size < 0 else 3}g}"
+    return f"{figure:z.{decimals}f}"
+
+
+def value(estimate: Estimate, like: float = 1) -> str:
+    return number(estimate.value, like, estimate.high - estimate.low)
 
 
 def interval(estimate: Estimate, like: float = 1) -> str:
-    low, high = number(estimate.low, like), number(estimate.high, like)
+    _, low, high = (number(figure, like, estimate.high - estimate.low) for figure in estimate)
     return f"[{low}, {high}]" if estimate.has_interval else ""
 
 
 def with_interval(estimate: Estimate) -> str:
-    return f"{number(estimate.value)} {interval(estimate)}".strip()
+    return f"{value(estimate)} {interval(estimate)}".strip()
 
 
 def compact(value: float) -> str:

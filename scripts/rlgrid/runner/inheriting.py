@@ -39,8 +39,9 @@ def inherit(run: Run, folder: RunFolder, earlier: list[Attempt]) -> None:
         earlier.append(own := extensions.inherited(attempt, run, len(earlier) + 1))
         name = shorter.log(attempt.number).stem
         for log in shorter.logs.glob(f"{name}.*"):
-            process = log.stem.removeprefix(name).removeprefix(".")
-            shutil.copyfile(log, folder.log(own.number, process))
+            shutil.copyfile(
+                log, folder.logs / log.name.replace(name, folder.log(own.number).stem, 1)
+            )
     folder.write_attempts(earlier)
     draft.mkdir(parents=True, exist_ok=True)
     draft.rename(folder.work)

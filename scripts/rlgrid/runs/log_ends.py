@@ -1,7 +1,7 @@
 """The end of an attempt's log, as the report's page shows it.
 
-Only the runner knows the secrets that a trainer could print. If the end of a log holds one, it
-leaves a copy without them, which the page shows instead. The log itself is never changed.
+Only the runner knows the secrets that a trainer could print. If it knows any, it leaves a copy
+of the end without them, which the page shows instead. The log itself is never changed.
 """
 
 import os
@@ -36,12 +36,10 @@ def withhold(folder: JobFolder, attempt: Attempt) -> None:
 
 
 def release(folder: JobFolder, attempt: Attempt, secrets: Secrets) -> None:
-    log, copy = folder.log(attempt.number, attempt.culprit), _copy(folder, attempt.number)
-    cleared = end_of(log, LONGEST + MARGIN, secrets.without_known)
-    if cleared == end_of(log, LONGEST + MARGIN, str):
-        copy.unlink(missing_ok=True)
-    else:
-        write_text(copy, cleared)
+    log = folder.log(attempt.number, attempt.culprit)
+    with suppress(OSError):  # on a full disk, it stays withheld
+        cleared = end_of(log, LONGEST + MARGIN, secrets.without_known)
+        write_text(_copy(folder, attempt.number), cleared, durable=False)
 
 
 def shown(folder: JobFolder, number: int, culprit: str | None, size: int, secrets: Secrets) -> str:

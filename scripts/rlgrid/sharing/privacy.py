@@ -5,11 +5,11 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rlgrid.credentials import URL_LOGIN, Secrets, differences, masked, without_named
+from rlgrid.credentials import URL_LOGIN, Secrets, masked, without_named
 
 # The folders of an absolute path, but not of a relative one, of {root}/... or of a web address.
 ANY_PATH = re.compile(r"(?:file://|(?<![\w/.~}>*\])]))/(?:[^\s/'\",;:]+/)+")
@@ -85,8 +85,8 @@ class Privacy:
 
     def in_code(self, code: str, settings: dict[str, Any]) -> str:
         """Code, with the settings in it as the card shows them."""
-        for real, shown in differences(settings, self.shown(settings)):
-            for spell in (repr, json.dumps) if isinstance(real, str) else ():
+        for real, shown in _differences(settings, self.shown(settings)):
+            for spell in (repr, json.dumps):
                 code = code.replace(spell(real), spell(shown))
         return self._without_real_places(code)
 
@@ -111,6 +111,16 @@ def _as_address(host: str) -> str:
     keys = [key + mark for key in ("host", "hostname") for mark in ("=", " ", ": ", '": "')]
     behind = "|".join(f"(?<={text})" for text in ("://", "@", *keys))
     return rf"(?:{behind}){host}|{host}(?=:[\d/])"
+
+
+def _differences(real: Any, shown: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(shown, dict):
+        real, shown = list(real.values()), list(shown.values())
+    if isinstance(shown, list):
+        for pair in zip(real, shown, strict=False):
+            yield from _differences(*pair)
+    elif isinstance(real, str) and real != shown:
+        yield real, shown
 
 
 def _names_host(key: object) -> bool:
