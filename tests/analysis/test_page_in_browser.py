@@ -311,3 +311,18 @@ def test_users_text_stays_text(tmp_path, visit):
 def test_a_request_would_be_seen(tmp_path, browser):
     (tmp_path / "index.html").write_text('<img src="missing.png">')
     assert Tab(browser, tmp_path / "index.html").outside_requests[0].endswith("missing.png")
+
+
+def test_the_printed_page_has_every_column_and_every_section(tmp_path, visit):
+    models = [f"a_model_with_a_long_name_{number}" for number in range(10)]
+    envs = ["dm_control/cartpole-balance_sparse-v0", "B"]
+    made = MadeUpStudy(tmp_path, envs=envs, models=models, seeds=2, report={"reference": models[0]})
+    made.finish_all(lambda run: -10_000 - int(run.hash[:3], 16))
+    without_figures(made)
+    page = visit(made, viewport={"width": 718, "height": 1000}).page  # A4, less its margins
+    cut = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth).length"
+    setting = page.locator(".cell dl").first
+    assert page.locator(".wide").evaluate_all(cut) and not setting.is_visible()
+    page.emulate_media(media="print")
+    assert not page.locator(".wide").evaluate_all(cut)
+    assert setting.evaluate("list => list.checkVisibility()")

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 from made_up_runs import MadeUpStudy
 
+from rlgrid.analysis.latex import for_latex
 from rlgrid.runs import scoring
 
 UNIT = {"A": [0, 1], "B": [0, 1]}
@@ -129,7 +130,8 @@ def test_names_stay_text(tmp_path):
         assert study.rows(table, env=f"'{env}", model=f"'{model}")
     assert study.rows("runs.csv")[0]["score"] == "-1.5"
     latex, markdown = ((study.report / f"table.{end}").read_text() for end in ("tex", "md"))
-    assert r"@\textless{}script" in latex and r"a\_b\textbar{}50\%" in latex
+    spelt = r"@\textless{}script\textgreater{}\$\textbackslash{}frac\$ a\_b\textbar{}50\%"
+    assert for_latex(model).startswith(spelt) and spelt[:18] in latex and "<script" not in latex
     assert r"@\<script\>\$\\frac\$ a\_b\|50% \& \[c\]" in markdown
 
 

@@ -51,4 +51,6 @@ def build(
                 source = "the study's settings" if name == CARD else f"seed {run.seed}"
                 raise UserError(f"{name} holds an access token or key, from {source}")
         repository.install(draft, folder, manifest)
+    if page.best.spread is None:
+        return f"seed {run.seed}, with {page.best.score:.2f}; all seeds {page.over_seeds}"
     return f"seed {run.seed}, mean reward {page.mean_reward}"
