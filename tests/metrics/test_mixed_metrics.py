@@ -189,3 +189,27 @@ def test_labels_that_part_nothing(tmp_path, name, labels):
 def test_a_success_that_is_called_eval_is_no_label(tmp_path):
     labelled(tmp_path, "jsonl", "eval", [False, True])
     assert Logged(tmp_path, "eval").points() == [(10, 0), (20, 1)]
+
+
+def test_the_series_of_one_tag_are_not_averaged_but_numbered_workers_are(tmp_path):
+    run = Logged(tmp_path, format="tensorboard", path="runs/*")
+    for key, plus in [("mean", 0), ("std", 100)]:
+        run.log(rising(10, 50, plus=plus), f"runs/first/return_{key}")
+    with pytest.raises(MetricsError, match=r'one tag \(mean, std\).*"\*\*/\*_mean"'):
+        run.curve()
+    run.settings["path"] = "**/*_mean"
+    assert run.points() == rising(10, 50)
+    run.settings["path"] = "workers/*"
+    run.log(rising(10, 50), "workers/return_env0").log(rising(10, 50), "workers/return_env1")
+    assert run.points() == rising(10, 50)
+
+
+@pytest.mark.parametrize("settings", [{}, {"merge": "all"}, {"phases": "add"}])
+def test_a_step_that_overflows_is_named_and_the_advice_works(tmp_path, settings):
+    wrapped = [(n * 10**8 + 2**31) % 2**32 - 2**31 for n in range(24)]
+    rows = ({"step": step, "update": n, "return": n} for n, step in enumerate(wrapped))
+    run = Logged(tmp_path, **settings).append(lines(*rows))
+    with pytest.raises(MetricsError, match="32-bit count does when it overflows"):
+        run.curve()
+    run.settings |= {"step": "update", "scale": 10**8}
+    assert run.points()[-1] == (23 * 10**8, 23)

@@ -33,6 +33,11 @@ def test_the_best_seed_is_chosen_on_some_episodes_and_reported_from_others(bench
     assert "hf auth login" in output and "results/publish/s/s-m-A" in output
 
 
+def test_the_best_seeds_own_score_is_told_from_the_mean_of_all(bench):
+    bench.write(LOGS_ONLY, seeds=3).finish(score=lambda run: [10, 60, 20][run.seed])
+    assert "seed 1, with 60.00; all seeds 30.00 +/- 26.46" in " ".join(bench.publish().split())
+
+
 @pytest.mark.parametrize("trainer", [{}, LOGS_ONLY])
 def test_a_further_metric_chooses_in_its_direction_and_never_a_diverged_seed(bench, trainer):
     trainer = trainer | {"metrics": {"also": {"cost": "c"}}}

@@ -139,6 +139,13 @@ class Joiner:
         rewritten = writer[0] in log.rewritten
         resumes = len(self._unmarked) + len(log.resumes) * rewritten
         setbacks = [i for i, (a, b) in enumerate(pairwise(steps), 1) if b < a]
+        for i in setbacks:
+            if min(steps[i - 1], -steps[i]) > 2**30 * settings["scale"]:
+                raise MetricsError(
+                    f"{writer[0]}: {settings['step']!r} falls from {steps[i - 1]:,} to "
+                    f"{steps[i]:,}, as a 32-bit count does when it overflows. Name a smaller count "
+                    "in `metrics.step`, such as the updates, and its size in `metrics.scale`."
+                )
         seams = setbacks if len(setbacks) <= resumes + self.setbacks_allowed else []
         again, offsets, begun = set(restarts(steps)), [0], 0
         saved = rewritten or any(saved is not False for saved in self._unmarked)

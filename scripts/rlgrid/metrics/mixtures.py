@@ -68,6 +68,9 @@ class Mixture:
 
     def __init__(self, scored: str) -> None:
         self._names = LABEL_NAMES - {scored}
+        # TensorBoard's `add_scalars` writes one tag into a folder TAG_KEY for each key.
+        tag = re.escape(scored.replace("/", "_"))
+        self._series = re.compile(rf"(?:^|/){tag}_([^/]+)/[^/]*tfevents")
         self._rows = 0
         self._seeds: dict[str, Counter[str]] = defaultdict(Counter)
         self._shared_step: set[str] = set()  # the sources where two seeds follow at one step
@@ -117,6 +120,12 @@ class Mixture:
                     f"({listed(map(repr, labels))}). Choose one, as in `metrics.where: "
                     f"{{{name}: {min(counts)}}}`. {MERGE}"
                 )
+        series = {found[1] for name in self._seeds if (found := self._series.search(name))}
+        if len({re.sub(r"\d+", "", key) for key in series}) > 1:  # else they are numbered workers
+            raise MetricsError(
+                f"the returns are several series under one tag ({listed(series)}), in folders of "
+                f'their own. Choose one, as in `metrics.path: "**/*_{min(series)}"`. {MERGE}'
+            )
         kinds = {kind_of(source): source for source in reversed(self._seeds)}
         if len(kinds) > 1:
             one, other, *_ = sorted(kinds.values())
