@@ -214,7 +214,10 @@ def test_apptainer_saves_at_a_stop_and_our_variables_beat_the_images(machine, re
     (machine.folder / "tiny.def").write_text(DEFINITION.format(tree))
     machine.run("apptainer", "--silent", "build", machine.study.root / "tiny.sif", "tiny.def")
 
-    machine.write({"image": "tiny.sif", "engine": [machine.unprivileged("apptainer")]})
+    if Path("/dev/fuse").stat().st_mode & 0o002:
+        machine.write({"image": "tiny.sif", "engine": [machine.unprivileged("apptainer")]})
+    else:  # only root may use FUSE here, and in a user namespace it mounts the image as users do
+        machine.write({"image": "tiny.sif", "engine": ["apptainer"], "args": ["--userns"]})
     driver, (first, second) = machine.start(attempt=1)
     assert first[1:] == second[1:] == ["hunter2", "private", "1", TEXT]
     family = driver.process.children(recursive=True)
