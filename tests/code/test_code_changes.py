@@ -87,6 +87,8 @@ def test_dear_runs_wait_for_an_answer(lab):
         assert words in output
     assert call(lab, "report")[1] == [11, 12]
     assert "Older code" in page(lab)
+    [table] = lab.root.glob("results/reports/*/table.tex")
+    assert "Some runs are of older code." in table.read_text()
 
     assert call(lab, seeds=2, on_code_change="keep")[1] == [11, 12, 21, 22]
     assert "different versions of shared.py" in page(lab)

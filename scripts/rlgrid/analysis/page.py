@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +103,9 @@ def render(
 def _secrets_of(analysis: Analysis) -> Secrets:
     """The page is meant to be mailed. A secret setting is also known where it lacks its name."""
     runs = [status.run for status in analysis.statuses]
-    settings = {id(setting): setting for run in runs for setting in (run.params, run.trainer)}
-    distinct = {repr(setting): setting for setting in settings.values()}
+    # A cell's seeds follow each other, and mostly have the same settings.
+    settings = (setting for setting, _ in groupby([run.params, run.trainer] for run in runs))
+    distinct = {repr(part): part for setting in settings for part in setting}
     return Secrets([analysis.study.source.changes, *distinct.values()])
 
 

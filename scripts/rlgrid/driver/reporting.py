@@ -80,14 +80,17 @@ class Reporting(Stage):
         logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
         played = {name: (e.episodes, e.env, e.params) for name, e in file.evaluations.items()}
         measured = logged, played, file.baselines, stamps
-        return fingerprint(study.suites, study.normalize, file.report, measured)
+        return fingerprint(study.suites, study.normalize, file.report, measured, self._code_state())
 
     def page_settings(self, _: Any) -> str:
         source = self.study.source
         file = self.study.file.model_dump(exclude={"on_code_change"})
-        outdated = self.study.outdated, self.study.outdated_evaluations
-        kept = self._evaluations.today.kept.names
-        return fingerprint(file, source.path.name, source.changes, outdated, kept)
+        return fingerprint(file, source.path.name, source.changes, self._code_state())
+
+    def _code_state(self) -> tuple[object, ...]:
+        """The page and the tables' captions both tell of it."""
+        study = self.study
+        return study.outdated, study.outdated_evaluations, self._evaluations.today.kept.names
 
     def code_digest(self, _: Any) -> str:
         return source_digest(analysis)
