@@ -34,7 +34,7 @@ URL_LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s:@]*:(?!\d{1,5}/)[^\s'"]{0,20
 _HEADER = re.compile(r"""(?i)(authorization['"]?[=:] *['"]?(?:\w+ )?|bearer )[\w.~+/=-]{12,}""")
 
 _ENDINGS = r"key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|credentials?"
-_HINT = re.compile(r"key|token|secret|pass|pwd|auth|credential")
+_HINT = re.compile(_ENDINGS)
 _SECRET_NAME = re.compile(
     r"(?:(?P<password>password|passwd|passphrase|(?<=[-_.])pwd"
     r"|(?:db|database|sql|postgres|pg|redis|mongo|user|admin|mail|smtp|ftp|ssh|proxy)[-_.]?pass)"

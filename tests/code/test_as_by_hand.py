@@ -208,12 +208,18 @@ CLASHES = {
 }
 
 
-@pytest.mark.parametrize("script", CLASHES.values(), ids=CLASHES)
-def test_a_run_that_loads_anothers_checkpoint_fails(tmp_path, script):
-    project = Project(tmp_path, {"train.py": HEAD + GATE + BEST + script}, seeds=2)
+def side_by_side(root, script):
+    """Two seeds, which both reach the gate before either goes on."""
+    project = Project(root, {"train.py": HEAD + GATE + BEST + script}, seeds=2)
     runs = project.queue()
     for waiting in [until_gate(project, run) for run in runs]:
         let_on(*waiting)
+    return project, runs
+
+
+@pytest.mark.parametrize("script", CLASHES.values(), ids=CLASHES)
+def test_a_run_that_loads_anothers_checkpoint_fails(tmp_path, script):
+    project, runs = side_by_side(tmp_path, script)
     first, second = map(project.status, runs)
     assert (first.state, second.result.score) == ("failed", 1)
     assert f"best.pt, which {runs[1].id} writes too" in first.error
@@ -242,10 +248,7 @@ SHARED = {
 
 @pytest.mark.parametrize("script", SHARED.values(), ids=SHARED)
 def test_other_files_may_be_shared(tmp_path, script):
-    project = Project(tmp_path, {"train.py": HEAD + GATE + BEST + script}, seeds=2)
-    runs = project.queue()
-    for waiting in [until_gate(project, run) for run in runs]:
-        let_on(*waiting)
+    project, runs = side_by_side(tmp_path, script)
     assert [project.status(run).result.score for run in runs] == [7, 7]
     assert project.changes() == []
 

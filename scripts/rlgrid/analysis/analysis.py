@@ -108,8 +108,9 @@ def step_reached(status: Status) -> int:
     """Of a run that diverged, where its returns turned NaN. It may have gone on for long."""
     if status.result and status.result.score is None:
         with suppress(UserError):
-            for step, value in scoring.points(status.run, status.folder)[-1:]:
-                return status.step if math.isfinite(value) else step
+            points = scoring.points(status.run, status.folder)
+            if points and not math.isfinite(points[-1][1]):
+                return points[-1][0]
     return status.step
 
 

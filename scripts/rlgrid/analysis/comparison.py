@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from rlgrid.analysis import calibrated, looks, percentile
-from rlgrid.analysis.calibrated import TAIL
 from rlgrid.analysis.curves import on_grid, shared_span
 from rlgrid.analysis.estimates import Array, Estimate, Scores
 from rlgrid.analysis.evidence import Count, Evidence
@@ -123,7 +122,8 @@ class Comparison:
             return False
         failed = any(evidence.cell(env, first).failed for env in scope.envs + scope.left_out)
         if scope.kind == "env":
-            [theirs], tail = evidence.scores(second, scope.envs), looks.TAIL if seeding else TAIL
+            [theirs] = evidence.scores(second, scope.envs)
+            tail = looks.TAIL if seeding else calibrated.TAIL
             counted = (evidence.scores(first, scope.envs, with_failed=f) for f in {False, failed})
             leads = [calibrated.mean_difference(ours, theirs, tail) for [ours] in counted]
         elif seeding and seeding.leader == first:

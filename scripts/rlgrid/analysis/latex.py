@@ -132,9 +132,11 @@ def _lines(table: Table, cell: Cell, layout: Layout) -> list[Line]:
     value, interval = text.value(cell.estimate, cell.like), text.interval(cell.estimate, cell.like)
     shown = rf"$\mathbf{{{_math(value)}}}$" if cell.bold else f"${_math(value)}$"
     lines = [Line(shown, _width(value) + 20 * ("e" in value))]
-    for small, source in [(interval, f"${_math(interval)}$"), (table.count_of(cell),) * 2]:
-        width = 0.75 * _width(small) + 15 * ("e" in interval) * small.count("e")
-        lines += [Line(rf"{{\tiny {source}}}", width)] * bool(small)
+    if interval:
+        width = 0.75 * _width(interval) + 15 * interval.count("e")
+        lines.append(Line(rf"{{\tiny ${_math(interval)}$}}", width))
+    if count := table.count_of(cell):
+        lines.append(Line(rf"{{\tiny {count}}}", 0.75 * _width(count)))
     if layout.stacked:
         return lines
     return [Line(" ".join(line.source for line in lines), sum(line.width + 3 for line in lines))]

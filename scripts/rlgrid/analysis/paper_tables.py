@@ -130,9 +130,10 @@ def ablation_table(
 
 def _by_env(header: list[Cell], rows: list[list[Cell]], caption: str) -> Table:
     counts = Counter(cell.count.n for row in rows for cell in row if cell.count and cell.estimate)
-    for usual, _ in counts.most_common(1):
-        return Table(header, rows, f"{caption} n = {usual:,} unless it is given.", usual=usual)
-    return Table(header, rows, caption)
+    if not counts:
+        return Table(header, rows, caption)
+    [(usual, _)] = counts.most_common(1)
+    return Table(header, rows, f"{caption} n = {usual:,} unless it is given.", usual=usual)
 
 
 def _envs_of(scope: Scope) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from rlgrid.analysis.estimates import Estimate
+from rlgrid.terminal.text import some
 
 ROUNDING = 1e-10  # a share of a number below which a difference is no real one
 
@@ -41,9 +42,7 @@ def short_label(model: str, width: int = 32) -> str:
 
 
 def listing(names: Iterable[str], limit: int = 8) -> str:
-    names = list(names)
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
+    return some(list(names), limit)
 
 
 def counted(count: int, noun: str) -> str:

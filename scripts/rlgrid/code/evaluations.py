@@ -11,17 +11,12 @@ from rlgrid.runs.evaluations import EVALUATIONS, EvaluationFolder
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
 from rlgrid.study import Study
-from rlgrid.study.evaluations import latest
+from rlgrid.study.evaluations import latest, stored_ids
 
 
 def evaluation_id(start: str, run: Run, today: Today) -> str:
     """A finished one whose id has that start and whose files are unchanged, or else a new one."""
-    parent, _, settings = start.rpartition("/")
-    names = []
-    with suppress(OSError):
-        names = sorted(os.listdir(f"{today.root}/{EVALUATIONS}/{parent}"))  # noqa: PTH208
-    ids = (f"{parent}/{name}" for name in names if name.startswith(settings))
-    finished = [id for id in ids if _is_finished(id, today)]
+    finished = [id for id in stored_ids(today.root, start) if _is_finished(id, today)]
     new = (start + fingerprint(today.code["version"], n)[:6] for n in count())
     fitting = next((id for id in finished if not _changes(id, run, today)), None)
     return fitting or next(id for id in new if id not in finished)

@@ -81,14 +81,19 @@ def outcome_in(folder: EvaluationFolder | None) -> Outcome:
     return Outcome(None)
 
 
+def stored_ids(root: Path, start: str) -> list[str]:
+    """Those of the folders for one run and its settings, which differ in their code."""
+    parent, _, settings = start.rpartition("/")
+    with suppress(OSError):
+        names = os.listdir(f"{root}/{EVALUATIONS}/{parent}")  # noqa: PTH208
+        return [f"{parent}/{name}" for name in sorted(names) if name.startswith(settings)]
+    return []
+
+
 def latest(root: Path, run: Run, evaluation: Evaluation) -> EvaluationFolder | None:
     """The folder that was asked for last."""
-    start = settings_hash(run, evaluation)
-    folders = []
-    with suppress(OSError):
-        names = os.listdir(f"{root}/{EVALUATIONS}/{run.id}")  # noqa: PTH208
-        ids = (f"{run.id}/{name}" for name in sorted(names) if name.startswith(start))
-        folders = [EvaluationFolder(root, id) for id in ids]
+    ids = stored_ids(root, f"{run.id}/{settings_hash(run, evaluation)}")
+    folders = [EvaluationFolder(root, id) for id in ids]
     return max(folders, key=_asked) if len(folders) > 1 else next(iter(folders), None)
 
 
