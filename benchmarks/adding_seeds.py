@@ -1,82 +1,50 @@
 """`seeds: {min, max}` by simulation: false leads, the leads it finds, and the runs it takes.
 
-Usage: python benchmarks/adding_seeds.py [--studies N] [rule] [harder] [intervals] [adastop]
+Usage: python benchmarks/adding_seeds.py [--studies N] [rule] [intervals] [adastop]
 
-Every study goes through `looks.look`, as a real one does. Only the IQMs that it is given are worked
-out for many studies at once. AdaStop is in the `bench` extra.
+Every study goes through `looks.look`, as a real one does. AdaStop is in the `bench` extra.
 """
 
 import argparse
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 import numpy as np
 from scipy.stats import trim_mean
 
 import intervals_coverage
-from intervals_coverage import draw, failing, normal, print_table, skewed, two_peaked, unequal
-from rlgrid.analysis import calibrated, looks
+from intervals_coverage import failing, normal, print_table, skewed, two_peaked
+from rlgrid.analysis import calibrated
 from rlgrid.analysis.estimates import Array
 from rlgrid.study.seeding import Seeding
 
+# isort: off
+import measuring  # noqa: F401 (it puts tests/ on the path)
+from analysis.populations import named_ahead
+
 POPULATIONS = {"normal": normal, "skewed": skewed, "two-peaked": two_peaked}
-POPULATIONS["half fail"] = failing(0.5)
-ENVS = [1, 3, 10]
-LIMITS = [(3, 10), (5, 20), (5, 30)]
-BATCH = 500
 Table = dict[str, dict[str, str]]
+Ending = tuple[str | None, Seeding]  # the model that the headline says is ahead, and the last look
 
 
-class Batch:
-    """Studies of models that are alike, but for what `shifts` adds to the scores of each."""
-
-    def __init__(self, population: Array, shifts: Sequence[float], most: int) -> None:
-        self.scores = {
-            str(model): np.array(draw(population, most, BATCH)) + shift  # envs × studies × seeds
-            for model, shift in enumerate(shifts)
-        }
-        self.envs, self.family = len(population), {model: model for model in self.scores}
-        self.iqms = cache(self._iqms)
-
-    def _iqms(self, model: str, seeds: int) -> list[calibrated.Iqm]:
-        value, exact, wider, error, *ends = calibrated.summarise(self.scores[model][..., :seeds])
-        errors = map(type(error), *error)
-        return list(map(calibrated.Iqm, value, exact, wider, errors, *ends))
-
-    def standings(self, study: int, seeds: dict[str, int]) -> looks.Standings:
-        iqms = {model: self.iqms(model, count)[study] for model, count in seeds.items()}
-        return looks.Standings(iqms, self.family, self.envs)
-
-    def play(self, least: int, most: int) -> Iterator[tuple[Seeding, str | None]]:
-        """How each study ends, and the model that its headline says is ahead."""
-        for study in range(BATCH):
-            seeding = Seeding(least, most, dict.fromkeys(self.scores, least), settled=False)
-            while not seeding.settled:
-                standings = self.standings(study, seeding.seeds)
-                seeding = looks.look(seeding, standings)
-            rival = looks.rival(standings.ranking, self.family, seeding)
-            yield seeding, None if rival in seeding.undecided else seeding.leader
+def draw(population: Array, shifts: Sequence[float], seeds: int, studies: int) -> Array:
+    """Studies × models × envs × seeds. The models are alike, but for their `shifts`."""
+    size = (studies, len(shifts), seeds)
+    scores = np.stack([intervals_coverage.random.choice(env, size) for env in population], axis=2)
+    return scores + np.reshape(shifts, (-1, 1, 1))
 
 
-def batches(population: Array, shifts: Sequence[float], most: int, studies: int) -> Iterator[Batch]:
-    return (Batch(population, shifts, most) for _ in range(math.ceil(studies / BATCH)))
+def play(studies: Array, least: int) -> list[Ending]:
+    family = {str(model): str(model) for model in range(studies.shape[1])}
+    rounds = least, studies.shape[-1]
+    return [named_ahead(dict(zip(family, study, strict=True)), family, rounds) for study in studies]
 
 
-def play(studies: Iterable[Batch], least: int, most: int) -> list[tuple[Seeding, str | None]]:
-    return [ending for batch in studies for ending in batch.play(least, most)]
-
-
-def sure_lead(population: Array, models: int, seeds: int, studies: int) -> list[float]:
-    """Shifts with which the headline of a plain `seeds` names the first model 99 times in 100."""
-    needed = []
-    for batch in batches(population, [0] * models, seeds, studies):
-        first, *others = batch.scores.values()
-        best = np.argmax([calibrated.iqm(other).value for other in others], axis=0)
-        second = np.array(others)[best, :, np.arange(BATCH)].swapaxes(0, 1)
-        needed.append(-calibrated.iqm_difference(first, second).low)
-    return [np.quantile(needed, 0.99), *[0] * (models - 1)]
+def sure_lead(population: Array, seeds: int) -> float:
+    """The shift whose plain interval excludes zero 99 times in 100."""
+    ours, theirs = np.moveaxis(draw(population, [0, 0], seeds, 5000), 0, 2)
+    return np.quantile(-calibrated.iqm_difference(ours, theirs).low, 0.99)
 
 
 def percent(values: Iterable[float]) -> str:
@@ -89,95 +57,45 @@ def runs_used(seeding: Seeding) -> float:
     return sum(seeding.seeds.values()) / (len(seeding.seeds) * seeding.most)
 
 
-def figures(population: Array, models: int, least: int, most: int, studies: int) -> dict[str, str]:
-    alike = play(batches(population, [0] * models, most, studies), least, most)
-    shifts = sure_lead(population, models, most, 10_000)
-    apart = play(batches(population, shifts, most, studies), least, most)
-    return {
-        "False leads": percent(ahead is not None for _, ahead in alike),
-        "Studies with a wrong drop": percent(bool(seeding.dropped) for seeding, _ in alike),
-        "Models dropped": percent(len(seeding.dropped) / models for seeding, _ in alike),
-        "Finds a sure lead": percent(ahead == "0" for _, ahead in apart),
-        "Runs used": percent(runs_used(seeding) for seeding, _ in apart),
-    }
-
-
 def rule(studies: int) -> None:
-    for models, count in (2, studies), (5, studies // 4):
-        table = {
-            f"{least}–{most}, {envs} envs, {kind}": figures(each(envs), models, least, most, count)
-            for (least, most), envs, (kind, each) in product(LIMITS, ENVS, POPULATIONS.items())
-        }
-        print_table(f"{models} models, %", table)
-
-
-def harder(studies: int) -> None:
-    table = {
-        f"{least}–{most}, {envs} envs, {each.__name__}": figures(
-            each(envs), 2, least, most, studies
-        )
-        for each, envs, least, most in [
-            *[(normal, 10, 3, 30), (normal, 10, 5, 100), (normal, 26, 3, 10)],
-            *[(unequal, 10, 3, 10), (unequal, 10, 5, 30), (normal, 1, 2, 10), (normal, 1, 5, 10)],
-        ]
-    }
-    table["5–20, 3 envs, normal, 20 models"] = figures(normal(3), 20, 5, 20, studies // 8)
-    print_table("2 models, %", table)
-
-    false: Table = {}
-    for envs in (1, 10):
-        population, raised, swept = normal(envs), [], []
-        for batch in batches(population, [0, 0], 30, studies):
-            tries = zip(*(batch.play(5, most) for most in range(10, 31, 5)), strict=True)
-            raised += [any(ahead for _, ahead in endings) for endings in tries]
-        for batch in batches(population, [0] * 9, 20, studies // 4):
-            batch.family = {
-                model: "baseline" if model == "0" else "swept" for model in batch.family
+    populations = POPULATIONS | {"half fail": failing(0.5)}
+    for models, (least, most) in product((2, 5), [(3, 10), (5, 30)]):
+        table, count = {}, 2 * studies // models
+        for envs, (kind, each) in product((1, 10), populations.items()):
+            population, shifts = each(envs), [0.0] * models
+            alike = play(draw(population, shifts, most, count), least)
+            shifts[0] = sure_lead(population, most)
+            apart = play(draw(population, shifts, most, count // 2), least)
+            table[f"{envs} envs, {kind}"] = {
+                "False leads": percent(ahead is not None for ahead, _ in alike),
+                "Models dropped": percent(len(seeding.dropped) / models for _, seeding in alike),
+                "Finds a sure lead": percent(ahead == "0" for ahead, _ in apart),
+                "Runs used": percent(runs_used(seeding) for _, seeding in apart),
             }
-            swept += [ahead is not None for _, ahead in batch.play(5, 20)]
-        crowd = play(batches(population, [0, 0, -1, -1, -1], 20, studies), 5, 20)
-        false[f"{envs} envs"] = {
-            "5–10, raised by 5 up to 30": percent(raised),
-            "5–20, a sweep of 8 and a baseline": percent(swept),
-            "5–20, 2 alike and 3 far behind": percent(ahead is not None for _, ahead in crowd),
-        }
-    print_table("False leads, %", false)
+        print_table(f"{models} models, {least}–{most}, %", table)
 
 
 def intervals(studies: int) -> None:
-    """What stopping does to the tables, where the lead is none, half a sure one, or a sure one."""
+    """What stopping does to the tables, where the lead is half a sure one, or a sure one."""
     table: Table = {}
-    for (kind, each), envs in product(list(POPULATIONS.items())[:3], (1, 10)):
+    for (kind, each), envs, size in product(POPULATIONS.items(), (1, 10), (0.5, 1)):
         population = each(envs)
-        sure, truth = sure_lead(population, 2, 20, 5000)[0], trim_mean(population, 0.25, axis=None)
-        for shift in (0, sure / 2, sure):
-            held, fixed, leads, marked = [], [], [], []
-            for batch in batches(population, [0, -shift], 20, studies):
-                ours, theirs = batch.scores.values()
-                ends = np.array([seeding.reached for seeding, _ in batch.play(5, 20)])
-                for seeds in np.unique(ends):
-                    pair = [scores[:, ends == seeds, :seeds] for scores in (ours, theirs)]
-                    held += list(holds(pair[0], truth))
-                    leads += list(calibrated.iqm_difference(*pair).value)
-                fixed += list(holds(ours, truth))
-                gaps = [
-                    calibrated.mean_difference(ours[0, :, :n], theirs[0, :, :n], looks.TAIL)
-                    for n in range(5, 21)
-                ]
-                missed = [(gap.low > shift) | (gap.high < shift) for gap in gaps]
-                marked += list(np.any(missed, axis=0))
-            table[f"{envs} envs, {kind}, lead {shift / sure:.1f}"] = {
-                "IQM held, 20 seeds": percent(fixed),
-                "IQM held, stopped": percent(held),
-                "Lead overstated by": percent(np.divide(leads, shift) - 1) if shift else "",
-                "An env's difference misses after any seed": percent(marked),
-            }
+        shift, truth = size * sure_lead(population, 20), trim_mean(population, 0.25, axis=None)
+        drawn = draw(population, [0, -shift], 20, studies // 2)
+        ends = [seeding.reached for _, seeding in play(drawn, 5)]
+        stopped = [study[..., :seeds] for study, seeds in zip(drawn, ends, strict=True)]
+        leads = [calibrated.iqm_difference(*study).value for study in stopped]
+        table[f"{envs} envs, {kind}, lead {size}"] = {
+            "IQM held, 20 seeds": percent(holds(study[0], truth) for study in drawn),
+            "IQM held, stopped": percent(holds(study[0], truth) for study in stopped),
+            "Lead overstated by": percent(np.divide(leads, shift) - 1),
+        }
     print_table("5–20, %", table)
 
 
-def holds(scores: Array, truth: float) -> Array:
+def holds(scores: Array, truth: float) -> bool:
     _, low, high = calibrated.iqm(scores)
-    return (low <= truth) & (truth <= high)
+    return low <= truth <= high
 
 
 def adastop(studies: int) -> None:
@@ -188,27 +106,22 @@ def adastop(studies: int) -> None:
     """
     from adastop import MultipleAgentsComparator
 
-    def theirs(batch: Batch, study: int, alpha: float) -> tuple[float, str | None]:
-        comparator = MultipleAgentsComparator(n=5, K=4, alpha=alpha, seed=study)
+    def theirs(study: Array, seed: int) -> tuple[float, str | None]:
+        comparator = MultipleAgentsComparator(n=5, K=4, alpha=0.025, seed=seed)
         while not comparator.is_finished:
             seeds = 5 * (comparator.k + 1)
-            scores = {model: drawn[0, study, :seeds] for model, drawn in batch.scores.items()}
+            scores = {str(model): drawn[0, :seeds] for model, drawn in enumerate(study)}
             comparator.partial_compare(scores, verbose=False)
         return seeds / 20, {"larger": "0", "smaller": "1"}.get(*comparator.decisions.values())
 
     table: Table = {}
-    for kind, each in list(POPULATIONS.items())[:3]:
+    for kind, each in POPULATIONS.items():
         population = each(1)
-        sure = sure_lead(population, 2, 20, 10_000)
-        cases = [list(batches(population, s, 20, studies // 8)) for s in ([0, 0], sure)]
+        cases = [draw(population, [s, 0], 20, studies) for s in (0, sure_lead(population, 20))]
         endings = {
-            "rlgrid": [[(runs_used(s), ahead) for s, ahead in play(c, 5, 20)] for c in cases]
+            "rlgrid": [[(runs_used(s), ahead) for ahead, s in play(case, 5)] for case in cases],
+            "AdaStop": [list(map(theirs, case, range(studies))) for case in cases],
         }
-        for alpha in (0.025, 0.05):
-            endings[f"AdaStop at {alpha}"] = [
-                [theirs(batch, study, alpha) for batch in case for study in range(BATCH)]
-                for case in cases
-            ]
         for name, (alike, apart) in endings.items():
             table[f"{kind}, {name}"] = {
                 "False leads": percent(ahead is not None for _, ahead in alike),
@@ -219,9 +132,9 @@ def adastop(studies: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (rule, harder, intervals, adastop)}
+    parts = {part.__name__: part for part in (rule, intervals, adastop)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=4000)
+    parser.add_argument("--studies", type=int, default=500)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():

@@ -1,4 +1,4 @@
-"""How often the 95% intervals hold the truth, how wide they are, and how often a lead is false.
+"""How often the 95% intervals hold the truth, and how wide they are.
 
 Usage: python benchmarks/intervals_coverage.py [--studies N] [--simbav2 simbaV2_utd2.csv]
 
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 from scipy.stats import trim_mean
 
 from rlgrid.analysis import calibrated, percentile
@@ -21,7 +22,6 @@ from rlgrid.study.suites import BUILT_IN_SUITES
 
 SHAPES = [(1, 3), (1, 5), (1, 10), (1, 20), (3, 3), (5, 5), (10, 3), (10, 5), (10, 10), (26, 5)]
 SHAPES += [(50, 3), (50, 5), (50, 20)]
-LEAD_SHAPES = [(1, 3), (1, 4), (1, 5), (1, 20), (3, 3), (5, 4), (10, 3), (10, 5)]
 BATCH = 25  # studies from each population; the real one is drawn anew for each batch
 SIZE = 1000  # of each env's population
 QUANTILES = [0.1, 0.25, 0.5, 0.75, 0.9]  # at which profiles are read
@@ -66,7 +66,7 @@ def failing(share: float) -> Population:
     return population
 
 
-def simbav2(path: Path) -> Population:
+def simbav2_scores(path: Path) -> Array:
     """Each env's ten final scores, normalised as in the paper."""
     table = pd.read_csv(path).sort_values("env_step")
     finals = table.groupby(["env_name", "metric", "seed"])["value"].last()
@@ -78,11 +78,19 @@ def simbav2(path: Path) -> Population:
             if env := match_env(name, list(references)):
                 low, high = references[env]
                 rows.append((finals[name, metric].to_numpy() - low) / (high - low))
+    return np.array(rows)
+
+
+def simbav2(path: Path) -> Population:
+    rows = simbav2_scores(path)
     return lambda envs: random.permutation(np.repeat(rows, 2, axis=1))[:envs]
 
 
-def draw(population: Array, seeds: int, studies: int = BATCH) -> list[Array]:
-    return [random.choice(env, (studies, seeds)) for env in population]
+def draw(population: Array, seeds: int, shared: float) -> list[Array]:
+    """`shared` is the part of a run's luck that is its seed's."""
+    own, common = random.normal(size=(len(population), BATCH, seeds)), noise(BATCH)[:, :seeds]
+    places = ndtr(np.sqrt(shared) * common + np.sqrt(1 - shared) * own) * population.shape[1]
+    return [np.sort(env)[at.astype(int)] for env, at in zip(population, places, strict=True)]
 
 
 def true_values(ours: Array, theirs: Array, thresholds: Array) -> dict[str, Array]:
@@ -114,14 +122,16 @@ def estimates(method, ours: list[Array], theirs: list[Array], thresholds: Array)
     ]
 
 
-def measure(population: Population, envs: int, seeds: int, studies: int) -> Iterator[tuple]:
+def measure(
+    population: Population, envs: int, seeds: int, studies: int, shared: float
+) -> Iterator[tuple]:
     """For each statistic: its coverage, and its mean width over the percentile interval's."""
     held, widths = defaultdict(list), defaultdict(list)
     for _ in range(studies // BATCH):
         ours = population(envs)
         theirs = ours - 0.5 * ours.std(axis=1, keepdims=True)
         thresholds = np.quantile(ours, QUANTILES)
-        pair = draw(ours, seeds), draw(theirs, seeds)
+        pair = draw(ours, seeds, shared), draw(theirs, seeds, shared)
         truths = true_values(ours, theirs, thresholds)
         found = estimates(calibrated, *pair, thresholds)
         for (name, truth), (_, low, high) in zip(truths.items(), found, strict=True):
@@ -136,23 +146,6 @@ def measure(population: Population, envs: int, seeds: int, studies: int) -> Iter
                     )
     for name, shares in held.items():
         yield name, np.mean(shares), np.divide(*np.mean(widths[name], axis=0)) if widths else np.nan
-
-
-def leads(population: Array, seeds: int, models: int, sweep: bool, better: float = 0) -> float:
-    """How often the headline names a lead, if the first model is `better` by that many SDs."""
-    studies = 100
-    scores = np.array([draw(population, seeds, studies) for _ in range(models + sweep)])
-    scores[0] += better * np.sqrt(population.var(axis=1).mean())
-    order = np.argsort([-calibrated.iqm(model).value for model in scores], axis=0)
-
-    def pick(indices: Array) -> Array:
-        return scores[indices, :, np.arange(studies)].swapaxes(0, 1)
-
-    clear = calibrated.iqm_difference(pick(order[0]), pick(order[1])).low > 1e-12
-    if sweep:  # the last model is the baseline
-        lead = calibrated.iqm_difference(pick(order[0]), scores[-1], list(scores[:-1]))
-        clear = np.where(order[0] == models, clear, lead.low > 1e-12)
-    return float(clear.mean())
 
 
 def print_table(title: str, cells: dict[str, dict[str, str]]) -> None:
@@ -172,43 +165,23 @@ def main() -> None:
     groups = dict.fromkeys(populations, "Made up")
     for share in (0.1, 0.2, 0.3, 0.5, 0.9):
         populations[f"{share:.0%} fail"], groups[f"{share:.0%} fail"] = failing(share), "Failing"
+    sharing = {"0.1 shared": 0.1, "0.5 shared": 0.5, "1 shared": 1}
+    populations |= dict.fromkeys(sharing, normal)
+    groups |= dict.fromkeys(sharing, "Shared seeds")
     if options.simbav2:
         populations["SimbaV2"] = simbav2(options.simbav2)
 
     rows = [
-        (kind, f"{envs} × {seeds}", 0.88 if seeds <= 3 else 0.9, *found)
+        (kind, f"{envs} × {seeds}", *found)
         for envs, seeds in SHAPES
         for kind, population in populations.items()
-        for found in measure(population, envs, seeds, options.studies)
+        for found in measure(population, envs, seeds, options.studies, sharing.get(kind, 0))
     ]
-    table = pd.DataFrame(rows, columns=["kind", "shape", "target", "statistic", "held", "width"])
+    table = pd.DataFrame(rows, columns=["kind", "shape", "statistic", "held", "width"])
     for group, part in table.groupby(table.kind.replace(groups), sort=False):
         for column, worst, style in ("held", "min", "{:.0%}"), ("width", "max", "{:.2f}"):
             grid = part.pivot_table(column, "shape", "statistic", worst, sort=False)
             print_table(f"{group}: {column}", grid.map(style.format).to_dict("index"))
-    missed = table[(table.held < table.target) | (table.width > 1.4)]
-    print(
-        f"\n{len(missed)} of {len(table)} miss a target:\n{missed.round(3).to_string(index=False)}"
-    )
-
-    cases = {
-        "2 models": (2, False),
-        "5 models": (5, False),
-        "20 models": (20, False),
-        "Sweep of 20": (20, True),
-        "Power, 2 models": (2, False, 2),
-        "Power, sweep": (20, True, 2),
-    }
-    rates: dict[str, dict[str, str]] = defaultdict(dict)
-    for envs, seeds in LEAD_SHAPES:
-        for name, case in cases.items():
-            batches = options.studies // (20 if name == "2 models" else 100)  # the closest call
-            found = [
-                np.mean([leads(each(envs), seeds, *case) for _ in range(batches)])
-                for each in ([normal] if "Power" in name else populations.values())
-            ]
-            rates[f"{envs} × {seeds}"][name] = f"{max(found):.1%}"
-    print_table("Most leads", rates)
 
 
 if __name__ == "__main__":

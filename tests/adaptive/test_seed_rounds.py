@@ -10,7 +10,7 @@ import pytest
 
 from analysis.made_up_runs import TRAINER, MadeUpStudy
 from rlgrid.adaptive.seeds import in_rounds
-from rlgrid.analysis import calibrated, looks
+from rlgrid.analysis import looks
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.answer import answer
 from rlgrid.runs import scoring
@@ -26,7 +26,8 @@ NOISE = [0, 1, -1, 0.5, -0.5, 0, 1, -1, 0.5, -0.5, 0]
 class Rounds(MadeUpStudy):
     def __init__(self, root, least=3, most=8, **settings):
         seeds = {"min": least, "max": most}
-        super().__init__(root, **{"models": ["m", "n"], "seeds": seeds} | settings)
+        usual = {"envs": ["A", "B", "C"], "models": ["m", "n"], "seeds": seeds}
+        super().__init__(root, **usual | settings)
 
     def status(self, run):
         return inspect(run, RunFolder(self.root, run.id))
@@ -78,7 +79,7 @@ def test_a_clear_lead_stops_at_the_first_look(tmp_path):
     )
     title, detail = made.headline()
     assert title == "n is ahead of m"
-    assert "Allowing for the looks" in detail
+    assert "Allowing for the rounds of seeds" in detail
     assert seeding.describe() in detail
 
 
@@ -96,7 +97,7 @@ def test_a_model_that_is_clearly_behind_gets_no_more(tmp_path):
 @pytest.mark.parametrize(("equals", "seeds"), [(2, 3), (12, 4)])
 def test_among_many_models_it_takes_more_to_be_dropped(tmp_path, equals, seeds):
     made = Rounds(tmp_path, models=["poor", *(f"m{index}" for index in range(equals))])
-    assert made.train(around(poor=-3.2)).seeds["poor"] == seeds
+    assert made.train(around(poor=-7.5)).seeds["poor"] == seeds
 
 
 def test_a_dropped_model_is_back_if_the_leader_falls(tmp_path):
@@ -112,17 +113,29 @@ def test_a_dropped_model_is_back_if_the_leader_falls(tmp_path):
 
 
 def test_a_lead_that_one_look_would_name_is_not_enough_for_several(tmp_path):
-    made = Rounds(tmp_path, most=3, envs=["A", "B"])
-    assert made.settle(around(n=2.4)).undecided == ("m",)
+    made = Rounds(tmp_path, least=5, most=5, envs=["A"])
+    assert made.settle(around(n=1.8)).undecided == ("m",)
     comparison = made.comparison()
     assert made.headline().title == "n scores highest, but is not clearly ahead of m"
-    assert comparison.difference(comparison.overall, "n", "m").low < 0
-    after_looks = comparison.difference(comparison.envs[0], "n", "m")
-    made.edit(seeds=3)
+    assert not comparison.is_ahead(comparison.envs[0], "n", "m")
+    made.edit(seeds=5)
     comparison = made.comparison()
     assert made.headline().title == "n is ahead of m"
-    assert comparison.difference(comparison.overall, "n", "m").low > 0
-    assert comparison.difference(comparison.envs[0], "n", "m").low > after_looks.low
+    assert comparison.is_ahead(comparison.envs[0], "n", "m")
+
+
+def test_on_one_env_the_rounds_go_on_until_the_seeds_can_decide(tmp_path):
+    made = Rounds(tmp_path, most=4, envs=["A"])
+    assert made.settle(around(n=50)).undecided == ("m",)
+    assert "it takes 5 on each env" in made.headline().detail
+    made.edit(seeds={"min": 3, "max": 5})
+    assert made.settle(around(n=50)).seeds == {"m": 5, "n": 5}
+    assert made.headline().title == "n is ahead of m"
+
+
+def test_the_level_of_a_look_changes_only_beyond_eight_rounds():
+    tails = [looks.tail(Seeding(5, most, {}, settled=False)) for most in (5, 20, 47, 48, 200)]
+    assert tails[0] == tails[1] == tails[2] > tails[3] > tails[4] > 0.025 / 14
 
 
 def test_the_headline_names_the_model_that_is_undecided(tmp_path):
@@ -159,7 +172,7 @@ def test_an_open_round_claims_nothing(tmp_path, fails):
     if fails:
         made.fail(last, "it crashed")
     assert not made.wanted().seeding.settled
-    assert len(made.wanted().runs) == 8
+    assert len(made.wanted().runs) == 24
     assert made.headline().title == "n scores highest so far (provisional)"
 
 
@@ -195,7 +208,7 @@ def test_with_nothing_to_compare_it_stops_at_once(tmp_path, settings, score):
 
 def test_an_env_that_a_model_skips_decides_nothing(tmp_path):
     skip = {"when": {"env": "B", "model": "n"}, "skip": True}
-    made = Rounds(tmp_path, envs=["A", "B"], overrides=[skip])
+    made = Rounds(tmp_path, least=5, envs=["A", "B"], overrides=[skip])
     seeding = made.train(lambda run: around(n=20)(run) + 1000 * (run.env == "B"))
     assert (seeding.settled, seeding.leader) == (True, "n")
 
@@ -219,7 +232,8 @@ def test_variants_go_on_against_each_other(tmp_path):
     ],
 )
 def test_published_models_are_compared_but_get_no_seeds(tmp_path, published, seeds, title, said):
-    rows = [f"A,{m},{i},{s}" for m, scores in published.items() for i, s in enumerate(scores)]
+    runs = [f"{m},{i},{s}" for m, scores in published.items() for i, s in enumerate(scores)]
+    rows = [f"{env},{run}" for env in "ABC" for run in runs]
     (tmp_path / "b.csv").write_text("\n".join(["env,model,seed,score", *rows]))
     made = Rounds(tmp_path, most=4, baselines=[{"path": "b.csv"}])
     seeding = made.settle(around(n=20.1))
@@ -256,7 +270,8 @@ def test_it_waits_for_the_evaluation_that_ranks(tmp_path):
 
 def test_only_the_parents_of_wanted_runs_stay(tmp_path):
     trainers = {"t": TRAINER | {"parent_args": "--from {parent}"}}
-    made = Rounds(tmp_path, trainers=trainers, models={"m": {"init_from": {"env": "B"}}})
+    models = {"m": {"init_from": {"env": "B"}}}
+    made = Rounds(tmp_path, envs=["A"], trainers=trainers, models=models)
     assert len(made.study.parents) == 8
     assert sorted(run.seed for run in made.wanted().all_runs if run.is_parent) == [0, 1, 2]
 
@@ -264,7 +279,7 @@ def test_only_the_parents_of_wanted_runs_stay(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "curves"),
     [
-        ({}, 0),
+        ({"envs": ["A"]}, 0),
         ({"envs": ["A", "B"], "normalize": {"A": [0, 1], "B": [0, 1]}}, 0),
         ({"envs": ["A", "B"]}, 16),
     ],
@@ -294,26 +309,5 @@ def test_the_headline_agrees_with_the_rule(tmp_path, seed):
     assert first == seeding.leader
     assert ("is ahead of" in made.headline().title) == (not seeding.undecided)
     for model in set(others) - set(seeding.dropped):
-        is_clear = comparison.difference(comparison.overall, first, model).low > 0
+        is_clear = comparison.lead(comparison.overall, first, model).is_clear
         assert is_clear == (model not in seeding.undecided)
-
-
-def test_identical_models_seldom_get_a_lead():
-    scores = np.random.default_rng(0).normal(size=(2, 10, 1500, 20))
-    iqms = {
-        n: [calibrated.summarise(model[..., :n]) for model in scores]
-        for n in (5, 7, 10, 14, 19, 20)
-    }
-
-    def of_study(iqm, index):
-        error = type(iqm.error)(*(part[index] for part in iqm.error))
-        return calibrated.Iqm(*(part[index] for part in iqm[:3]), error, None, None)
-
-    leads = 0
-    for index in range(1500):
-        seeding = Seeding(5, 20, {"m": 5, "n": 5}, settled=False)
-        while not seeding.settled:
-            pair = dict(zip("mn", (of_study(i, index) for i in iqms[seeding.reached]), strict=True))
-            seeding = looks.look(seeding, looks.Standings(pair, {"m": "m", "n": "n"}, envs=10))
-        leads += not seeding.undecided
-    assert 0.01 < leads / 1500 < 0.06

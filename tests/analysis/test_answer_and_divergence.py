@@ -35,8 +35,9 @@ def scored(root, m, n, **settings):
 @pytest.mark.parametrize(
     ("seeds", "lead", "title"),
     [
-        (3, 10, "n is ahead of m"),
-        (3, 2, UNCLEAR),
+        (4, 10, "n is ahead of m"),
+        (4, 2, UNCLEAR),
+        (3, 1000, "n scores highest, but so few seeds cannot say how surely"),
         (1, 10, "n scores highest, but one seed cannot say how surely"),
         (2, 0, "m and n are level"),
     ],
@@ -50,8 +51,8 @@ def test_the_answer_says_how_sure_it_is(tmp_path, intervals, seeds, lead, title)
 @pytest.mark.parametrize(("variants", "clear"), [(1, True), (12, False)])
 def test_the_best_of_a_sweep_needs_a_larger_lead(tmp_path, variants, clear):
     models = {"m": {}, "n": {"sweep": {"x": list(range(variants))}}}
-    made = MadeUpStudy(tmp_path, models=models, seeds=3)
-    made.finish_all(lambda run: run.seed + 2.5 * (run.params.get("x") == 0))
+    made = MadeUpStudy(tmp_path, models=models, seeds=6)
+    made.finish_all(lambda run: run.seed + 3.6 * (run.params.get("x") == 0))
     assert (headline(made).title == "n[x=0] is ahead of m") == clear
 
 
@@ -114,7 +115,7 @@ def test_a_lead_must_survive_its_failed_runs(tmp_path):
 
 
 def test_a_lead_must_survive_an_env_on_which_all_its_runs_failed(tmp_path):
-    made = MadeUpStudy(tmp_path, envs=["A", "B"], models=["m", "n"], seeds=3)
+    made = MadeUpStudy(tmp_path, envs=["A", "B"], models=["m", "n"], seeds=5)
     for run in made.study.runs:
         if (run.env, run.model) == ("B", "n"):
             made.fail(run, "out of memory")

@@ -77,12 +77,33 @@ def test_calibrated_intervals_allow_for_runs_that_fail_outright(envs, seeds, fai
         assert np.mean((low <= truth) & (truth <= high)) >= 0.88
 
 
-def test_the_best_of_twenty_identical_variants_rarely_has_a_clear_lead():
-    baseline, *variants = np.random.default_rng(0).normal(size=(21, 1, 1000, 5))
-    best = np.argmax([calibrated.iqm(scores).value for scores in variants], axis=0)
-    winners = [np.array(variants)[best, 0, np.arange(1000)]]
-    assert np.mean(calibrated.iqm_difference(winners, baseline).low > 0) > 0.06
-    assert np.mean(calibrated.iqm_difference(winners, baseline, variants).low > 0) < 0.05
+@pytest.mark.parametrize("shared", [0.2, 1])
+def test_intervals_across_envs_allow_for_a_seeds_luck(shared):
+    random = np.random.default_rng(0)
+
+    def draw():
+        own, common = random.normal(size=(12, 400, 5)), random.normal(size=(400, 5))
+        return 0.5 + 0.2 * (shared**0.5 * common + (1 - shared) ** 0.5 * own)
+
+    found = [calibrated.aggregates(draw())[name] for name in ("iqm", "mean", "median")]
+    found += [calibrated.improvement(draw(), draw()), *calibrated.profile(draw(), np.array([0.5]))]
+    found += [calibrated.iqm_difference(draw() + 0.5, draw())]
+    for _, low, high in found:
+        assert np.mean((low <= 0.5) & (high >= 0.5)) >= 0.88
+
+
+def test_a_seed_that_an_env_lacks_changes_no_value(statistics):
+    scores, others = np.random.default_rng(0).normal(size=(2, 4, 5))
+    scores[0, 1] = scores[2, 4] = others[1, 0] = np.nan
+
+    def values(ours, theirs):
+        pairs = statistics.iqm_difference(ours, theirs), statistics.improvement(ours, theirs)
+        found = [*statistics.aggregates(ours).values(), *pairs]
+        assert all(estimate.low < estimate.high for estimate in found)
+        return [estimate.value for estimate in found]
+
+    ragged = ([env[~np.isnan(env)] for env in table] for table in (scores, others))
+    assert values(scores, others) == pytest.approx(values(*ragged))
 
 
 @pytest.mark.parametrize(("envs", "seeds"), [(1, 3), (10, 5)])
@@ -135,7 +156,8 @@ def test_neither_the_order_of_seeds_nor_the_cache_changes_an_interval(statistics
     scores = np.random.default_rng(0).normal(size=(3, 6))
     before = statistics.aggregates(list(scores))
     percentile._counts.cache_clear()
-    assert statistics.aggregates(list(scores[:, ::-1])) == before
+    after = statistics.aggregates(list(scores[:, ::-1]))
+    assert np.allclose(list(after.values()), list(before.values()), rtol=0, atol=1e-12)
 
 
 def test_more_seeds_than_a_byte_can_count(statistics):

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from rlgrid.analysis import calibrated, looks
 from rlgrid.analysis.comparison import Comparison
+from rlgrid.analysis.errors import TAIL, TINY
 from rlgrid.analysis.findings import Finding
-from rlgrid.analysis.looks import TINY
 from rlgrid.analysis.paper_tables import DIVERGED
 from rlgrid.analysis.text import counted, interval, listing, with_interval
+from rlgrid.analysis.verdict import Lead
 from rlgrid.runs.outcomes import RETURN
-from rlgrid.study.seeding import Seeding
 
 Label = Callable[[str], str]
 
@@ -67,8 +67,8 @@ def _verdict(comparison: Comparison, label: Label) -> Finding:
 
     seeding = comparison.evidence.seeding
     second = looks.rival(overall.ranking, family, seeding)
-    shown = comparison.method.iqm_difference(comparison.scores(first), comparison.scores(second))
-    detail += f" Its lead over {label(second)} is {with_interval(shown)}."
+    if shown := comparison.difference(overall, first, second, TAIL):
+        detail += f" Its lead over {label(second)} is {with_interval(shown)}."
     if chance := comparison.improvements.get((first, second)):
         odds = with_interval(chance)
         detail += f" One of its runs beats one of {label(second)} with probability {odds}."
@@ -80,39 +80,50 @@ def _verdict(comparison: Comparison, label: Label) -> Finding:
 
 
 def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
-    evidence, seeding = comparison.evidence, comparison.evidence.seeding
-    lead, among = comparison.lead(first, second), comparison.variants(first, second)
-    if lead.value < TINY:
+    evidence, overall = comparison.evidence, comparison.overall
+    lead, seeding = comparison.lead(overall, first, second), evidence.seeding
+    if lead.estimate.value < TINY:
         return _tie(comparison, label, first, second)
-    if not lead.has_interval:
-        reason = "An env has only one seed, so there is no interval: add seeds."
-        return Finding(f"{label(first)} scores highest, but one seed cannot say how surely", reason)
+    if comparison.is_ahead(overall, first, second):
+        title = f"{label(first)} is ahead of {label(second)}"
+        if seeding and seeding.undecided:
+            title += f", but not clearly of its own variant {label(seeding.undecided[0])}"
+        if seeding and second in seeding.dropped:
+            return Finding(title, "")  # it was judged in an earlier round
+        reason = "excludes zero, and shuffling the runs seldom gives such a lead"
+        return Finding(title, f"{_its_interval(comparison, lead)} {reason}.")
 
-    allowed = ["the looks"] * bool(seeding)
-    allowed += [f"the choice among {len(among):,} variants"] * (len(among) > 1)
-    reason = "The lead's calibrated 95% interval"
-    if allowed:
-        reason = f"Allowing for {' and '.join(allowed)}, {reason.lower()}"
-    if allowed or comparison.method is not calibrated:
-        reason += f", {interval(lead)},"
+    needed = lead.seeds_needed((first in evidence.published, second in evidence.published))
+    if needed != 0:
+        more = f"it takes {needed} on each env" if needed else "the published runs are too few"
+        few = "so few seeds" if lead.estimate.has_interval else "one seed"
+        reason = f"No lead, however large, is clear with {few}: {more}."
+        return Finding(f"{label(first)} scores highest, but {few} cannot say how surely", reason)
     unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
-    if not seeding and comparison.is_ahead(comparison.overall, first, second):
-        return Finding(f"{label(first)} is ahead of {label(second)}", f"{reason} excludes zero.")
-    if seeding and seeding.leader == first and second not in seeding.undecided:
-        return _decided(seeding, label, first, second, reason)
-    if seeding or lead.low < TINY:
-        return Finding(unclear, f"{reason} includes zero.")
-    failed = counted(sum(evidence.cell(env, first).failed for env in evidence.envs), "failed run")
-    wary = with_interval(comparison.lead_with_failures(first, second))
-    return Finding(unclear, f"With its {failed} counted as the worst outcome, the lead is {wary}.")
+    if not lead.estimate.low >= TINY:
+        return Finding(unclear, f"{_its_interval(comparison, lead)} includes zero.")
+    if not lead.is_clear:
+        return Finding(unclear, "Shuffling the runs among the models gives such a lead too often.")
+    if seeding:
+        return Finding(unclear, "")  # the rounds left one of them out
+    count = sum(len(evidence.cell(env, first).failed) for env in evidence.envs)
+    wary = with_interval(comparison.lead(overall, first, second, with_failed=True).estimate)
+    reason = f"With its {counted(count, 'failed run')} counted as the worst outcome, the lead is"
+    return Finding(unclear, f"{reason} {wary}.")
 
 
-def _decided(seeding: Seeding, label: Label, first: str, second: str, reason: str) -> Finding:
-    title = f"{label(first)} is ahead of {label(second)}"
-    if seeding.undecided:
-        title += f", but not clearly of its own variant {label(seeding.undecided[0])}"
-    # A dropped model was judged in an earlier round, by another interval than today's.
-    return Finding(title, "" if second in seeding.dropped else f"{reason} excludes zero.")
+def _its_interval(comparison: Comparison, lead: Lead) -> str:
+    """The start of a sentence about the interval that the verdict goes by."""
+    allowed = ["the rounds of seeds"] * bool(comparison.evidence.seeding)
+    allowed += [f"the choice among {lead.tries:,} variants"] * (lead.tries > 1)
+    allowed += ["a seed's luck carrying across envs"] * bool(lead.is_shared)
+    text = "The lead's calibrated 95% interval"
+    if allowed:
+        text = f"Allowing for {' and '.join(allowed)}, {text.lower()}"
+    if allowed or comparison.method is not calibrated:
+        least, most = comparison.evidence.normalized_limits(comparison.overall.envs)
+        text += f", {interval(lead.estimate.within(least - most, most - least))},"
+    return text
 
 
 def _tie(comparison: Comparison, label: Label, *models: str) -> Finding:

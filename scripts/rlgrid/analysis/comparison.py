@@ -1,16 +1,18 @@
 """Models side by side: overall, per suite and per env."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from rlgrid.analysis import calibrated, looks, percentile
 from rlgrid.analysis.curves import on_grid, shared_span
-from rlgrid.analysis.estimates import Array, Estimate, Scores
+from rlgrid.analysis.errors import Runs, TrimmedMean, is_shared
+from rlgrid.analysis.estimates import Array, Estimate
 from rlgrid.analysis.evidence import Count, Evidence
+from rlgrid.analysis.verdict import Lead
 
 MAX_SHOWN = 10  # models in a figure
 EFFICIENCY_POINTS = 21
@@ -53,6 +55,7 @@ class Comparison:
     def __init__(self, evidence: Evidence, intervals: str, shown: list[str] | None = None) -> None:
         self.evidence = evidence
         self.method = percentile if intervals == "percentile" else calibrated
+        self._centre = cache(self._centre_of)
         self.overall = self._scope("all", "all", evidence.envs)
         self.suites = [self._scope("suite", *suite) for suite in evidence.suites.items()]
         self.envs = [self._scope("env", env, [env]) for env in evidence.envs]
@@ -70,68 +73,74 @@ class Comparison:
         """The shown models that have overall scores, best first."""
         return [model for model in self.overall.ranking if model in self.shown]
 
-    def scores(self, model: str) -> list[Array]:
+    def scores(self, model: str) -> Array:
         return self.evidence.scores(model, self.overall.envs)
 
-    def difference(self, scope: Scope, model: str, other: str) -> Estimate | None:
+    def shares_luck(self, scope: Scope, model: str) -> bool:
+        """Whether its intervals there count each seed as one sample."""
+        is_scored = self.method is calibrated and model in scope.ranking
+        return is_scored and bool(is_shared(Runs(self.evidence.scores(model, scope.envs))))
+
+    def difference(self, scope: Scope, model: str, other: str, tail: float) -> Estimate | None:
         """On one env, of the means in the metric's own units; on several, of the IQMs.
 
-        Where seeds are added in rounds, a calibrated interval holds over all the looks at once.
+        A percentile interval is at 95%, whatever the `tail`.
         """
         if not {model, other} <= set(scope.ranking):
             return None
-        seeding = self.evidence.seeding if self.method is calibrated else None
+        evidence, pair = self.evidence, (model, other)
+        ours, theirs = (evidence.scores(name, scope.envs) for name in pair)
+        if self.method is calibrated:
+            found = calibrated.difference(self._of(scope, model), self._of(scope, other), tail=tail)
+        elif scope.kind == "env":
+            found = percentile.mean_difference(ours[0], theirs[0])
+        else:
+            found = percentile.iqm_difference(ours, theirs)
+        least, most = evidence.normalized_limits(scope.envs)
+        found = found.within(least - most, most - least)
         if scope.kind != "env":
-            ours, theirs = (self.evidence.scores(name, scope.envs) for name in (model, other))
-            if seeding:
-                tail = looks.tail(seeding, len(scope.envs))
-                return calibrated.iqm_difference(ours, theirs, tail=tail)
-            return Estimate(*self.method.iqm_difference(ours, theirs))
-        first, second = (self.evidence.outcomes(scope.name, name) for name in (model, other))
-        if seeding:
-            return calibrated.mean_difference(first, second, looks.TAIL)
-        return Estimate(*self.method.mean_difference(first, second))
+            return found
+        gap = np.subtract(*(evidence.outcomes(scope.name, name).mean() for name in pair))
+        return Estimate(gap, *evidence.in_returns(scope.name, gap, np.array(found)))
 
-    def variants(self, first: str, second: str) -> list[Scores]:
-        """The scores of those among which `first` was picked, in its try at beating `second`."""
-        tried = looks.tries(first, second, self.overall.ranking, self.evidence.family)
-        return list(map(self.scores, tried))
+    def lead(self, scope: Scope, first: str, second: str, with_failed: bool = False) -> Lead:
+        """By calibrated intervals, whichever the report shows: the others see too many leads.
 
-    def lead(self, first: str, second: str) -> Estimate:
-        """By calibrated intervals, whichever the report shows: the others see too many leads."""
-        seeding, among = self.evidence.seeding, self.variants(first, second)
-        tail = looks.tail(seeding, len(self.overall.envs)) if seeding else calibrated.TAIL
-        return calibrated.iqm_difference(self.scores(first), self.scores(second), among, tail)
-
-    def lead_with_failures(self, first: str, second: str) -> Estimate:
-        """They count as the worst outcome, and an env on which all its runs failed is back."""
+        `with_failed` counts the failed runs of `first` as the worst outcome, which brings back an
+        env on which all of them failed.
+        """
         evidence = self.evidence
-        envs = [
-            env
-            for env in evidence.envs
-            if env in self.overall.envs
-            or (evidence.cell(env, first).failed and evidence.cell(env, second).finished)
-        ]
-        ours, theirs = evidence.scores(first, envs, with_failed=True), evidence.scores(second, envs)
-        return calibrated.iqm_difference(ours, theirs, self.variants(first, second))
+        tried = looks.tries(first, second, scope.ranking, evidence.family)
+        ours, theirs = self._of(scope, first), self._of(scope, second)
+        among = [self._of(scope, model) for model in tried]
+        if with_failed:
+            envs = scope.envs + [
+                env
+                for env in scope.left_out
+                if evidence.cell(env, first).failed and evidence.cell(env, second).finished
+            ]
+            ours = TrimmedMean(evidence.scores(first, envs, with_failed=True), ours.share)
+            theirs, among = TrimmedMean(evidence.scores(second, envs), ours.share), []
+        return Lead(ours, theirs, among, looks.tail(evidence.seeding))
 
     def is_ahead(self, scope: Scope, first: str, second: str) -> bool:
         """What the headline and bold type rest on. `scope` is the whole study, or one env."""
         evidence, seeding = self.evidence, self.evidence.seeding
         if (seeding and not seeding.settled) or not {first, second} <= set(scope.ranking):
             return False
-        failed = any(evidence.cell(env, first).failed for env in scope.envs + scope.left_out)
-        if scope.kind == "env":
-            [theirs] = evidence.scores(second, scope.envs)
-            tail = looks.TAIL if seeding else calibrated.TAIL
-            counted = (evidence.scores(first, scope.envs, with_failed=f) for f in {False, failed})
-            leads = [calibrated.mean_difference(ours, theirs, tail) for [ours] in counted]
-        elif seeding and seeding.leader == first:
+        if seeding and seeding.leader == first and scope.kind == "all":
             return second not in seeding.undecided + seeding.unjudged
-        else:
-            leads = [self.lead(first, second)]
-            leads += [self.lead_with_failures(first, second)] if failed else []
-        return all(lead.low >= looks.TINY for lead in leads)
+        if self._of(scope, first).value <= self._of(scope, second).value:
+            return False
+        failed = any(evidence.cell(env, first).failed for env in scope.envs + scope.left_out)
+        return all(self.lead(scope, first, second, each).is_clear for each in {False, failed})
+
+    def _of(self, scope: Scope, model: str) -> TrimmedMean:
+        return self._centre(model, tuple(scope.envs), scope.kind == "env")
+
+    def _centre_of(self, model: str, envs: tuple[str, ...], is_mean: bool) -> TrimmedMean:
+        scores = self.evidence.scores(model, list(envs))
+        return TrimmedMean(scores, 0) if is_mean else TrimmedMean(scores)
 
     @cached_property
     def improvements(self) -> dict[tuple[str, str], Estimate]:
@@ -145,9 +154,9 @@ class Comparison:
         """By model: (threshold, value, low, high) rows."""
         if not self.ranked:
             return {}
-        pooled = np.concatenate([env for model in self.ranked for env in self.scores(model)])
+        pooled = np.concatenate([self.scores(model) for model in self.ranked], axis=None)
         # A few outliers, as Atari has them, must not squeeze all else into a corner.
-        low, high = np.quantile(pooled, [0.02, 0.98], method="nearest")
+        low, high = np.nanquantile(pooled, [0.02, 0.98], method="nearest")
         margin = (high - low) / 20 or 0.5
         thresholds = np.linspace(low - margin, high + margin, 101)
         return {
@@ -173,17 +182,14 @@ class Comparison:
         budgets = np.max(last, axis=0)
         in_steps = bool(budgets.min() >= SAME_BUDGET * budgets.max())
         units = np.ones(len(envs)) if in_steps else budgets / 100
-        curves = {}
+        curves, limits = {}, evidence.normalized_limits(envs)
         for model, row in cells.items():
             runs = [[c / (u, 1) for c in seeds] for seeds, u in zip(row, units, strict=True)]
             start, end = shared_span([curve for seeds in runs for curve in seeds])
             if start < end:
                 grid = np.linspace(start, end, EFFICIENCY_POINTS)
-                values = [
-                    evidence.normalized(env, on_grid(seeds, grid)).T
-                    for env, seeds in zip(envs, runs, strict=True)
-                ]
-                estimates = [self.method.iqm(scores) for scores in zip(*values, strict=True)]
+                values = evidence.by_seed(model, envs, [on_grid(seeds, grid).T for seeds in runs])
+                estimates = [self.method.iqm(scores).within(*limits) for scores in values]
                 curves[model] = np.column_stack([grid, estimates])
         return Efficiency(in_steps, curves)
 
@@ -201,6 +207,7 @@ class Comparison:
                     raw = self._in_returns(name, model, normalized)
                 else:
                     normalized = self.method.aggregates(scores)
+                normalized = _within(normalized, *evidence.normalized_limits(common))
             rows[model] = Row(evidence.count(model, common, envs), normalized, raw)
         return Scope(kind, name, common, [env for env in envs if env not in common], rows)
 
@@ -211,11 +218,14 @@ class Comparison:
         cut = len(returns) // 4
         middle = returns[cut : len(returns) - cut]
         values = {"iqm": middle.mean(), "mean": returns.mean(), "median": np.median(returns)}
-        interval = self.evidence.interval_in_returns
         return {
-            name: Estimate(value, *interval(env, value, np.array(normalized[name])))
+            name: self._around(env, value, np.array(normalized[name]))
             for name, value in values.items()
         }
+
+    def _around(self, env: str, value: Any, normalized: Array) -> Estimate:
+        ends = self.evidence.in_returns(env, value, normalized)
+        return Estimate(value, *ends.T).within(*self.evidence.limits[env])
 
     def mean_curve(self, env: str, curves: list[Array], points: int) -> Array:
         """(x, mean, low, high) rows in returns, over the span that all the curves cover."""
@@ -225,9 +235,7 @@ class Comparison:
             grid = np.unique(np.linspace(*shared_span(curves), points))
         returns = on_grid(curves, grid)
         normalized = self.method.mean_curve(self.evidence.normalized(env, returns))
-        means = returns.mean(axis=0)
-        band = self.evidence.interval_in_returns(env, means, normalized)
-        return np.column_stack([grid, means, band])
+        return np.column_stack([grid, *self._around(env, returns.mean(axis=0), normalized)])
 
     def _choose_shown(self) -> list[str]:
         """All models if they fit; or else the best variant of each first, then the next best."""
@@ -237,3 +245,10 @@ class Comparison:
         best = {family[model]: model for model in reversed(by_merit)}
         chosen = sorted(by_merit, key=lambda model: best[family[model]] != model)[:MAX_SHOWN]
         return [model for model in family if model in chosen]
+
+
+def _within(found: dict[str, Estimate], least: float, most: float) -> dict[str, Estimate]:
+    gap = found["optimality_gap"].within(0, max(1 - least, 0))
+    return {name: each.within(least, most) for name, each in found.items()} | {
+        "optimality_gap": gap
+    }

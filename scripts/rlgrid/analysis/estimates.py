@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 STATISTICS = ("iqm", "mean", "median", "optimality_gap")
 
 Array = NDArray[Any]
-Scores = Sequence[Array]  # one array per env; they may differ in length
+# One array per env. A seed has the same place in each, and NaN where the env lacks it.
+Scores = Sequence[Array] | Array
 
 
 class Estimate(NamedTuple):
@@ -22,3 +23,9 @@ class Estimate(NamedTuple):
     @property
     def has_interval(self) -> bool:
         return not np.isnan(self.low)
+
+    def within(self, least: float, most: float) -> "Estimate":
+        """With its interval cut at these limits. Diverged runs can take the value past them."""
+        low: Any = np.where(self.value < least, self.low, np.maximum(self.low, least))
+        high: Any = np.where(self.value > most, self.high, np.minimum(self.high, most))
+        return Estimate(self.value, low[()], high[()])

@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlgrid.analysis.baselines import Published
 from rlgrid.analysis.curves import MAX_POINTS, as_curve, by_time, collapsed, finite, thin
@@ -45,22 +47,30 @@ class Cell:
     """One env × model."""
 
     expected: int = 0
-    failed: int = 0
+    failed: list[str] = field(default_factory=list)  # their seeds
     scores: list[float] = field(default_factory=list)  # the finite ones
     traces: list[Trace] = field(default_factory=list)  # of those runs, if they have a curve
     diverged: list[Trace] = field(default_factory=list)
+    sound_seeds: list[str] = field(default_factory=list)
+    diverged_seeds: list[str] = field(default_factory=list)
 
-    def add(self, score: float | None, curve: Array, pace: list[tuple[float, int]]) -> None:
+    def add(self, seed: str, score: float | None, trace: Trace) -> None:
         """`score` is None for a run that has not finished."""
         self.expected += 1
         if score is None:
             return
         if not math.isfinite(score):
-            self.diverged.append(Trace(curve, pace))
+            self.diverged_seeds.append(seed)
+            self.diverged.append(trace)
             return
+        self.sound_seeds.append(seed)
         self.scores.append(score)
-        if len(curve := finite(curve)):
-            self.traces.append(Trace(curve, pace))
+        if len(curve := finite(trace.curve)):
+            self.traces.append(Trace(curve, trace.pace))
+
+    def seeds(self, with_failed: bool = False) -> list[str]:
+        """In the order of its outcomes and curves."""
+        return self.sound_seeds + self.diverged_seeds + self.failed * with_failed
 
     @property
     def finished(self) -> int:
@@ -97,14 +107,15 @@ class Evidence:
         for status in statuses:
             run, result, score = status.run, status.result, measured.scores.get(status.run.id)
             cell = self.cells[run.env][label := run.label]
-            cell.add(score, measured.curves.get(run.id, no_curve), result.pace if result else [])
-            in_vain = score is None and run.id in measured.problems
-            cell.failed += status.state == "failed" or in_vain
+            trace = Trace(measured.curves.get(run.id, no_curve), result.pace if result else [])
+            cell.add(str(run.seed), score, trace)
+            if score is None and (status.state == "failed" or run.id in measured.problems):
+                cell.failed.append(str(run.seed))
             self.family[label] = run.model
         others = published.runs if name == RETURN else []
         for other in others:
             curve = thin(as_curve(other.points), MAX_POINTS)
-            self.cells[other.env][other.model].add(other.score, curve, [])
+            self.cells[other.env][other.model].add(other.seed, other.score, Trace(curve, []))
 
         self.envs, self.missing = list(self.cells), len(measured.expected - measured.scores.keys())
         self.logged_as = {s.run.env: s.run.trainer["metrics"]["return"] for s in statuses}
@@ -126,6 +137,14 @@ class Evidence:
         }
         references = {env: scale.references for env, scale in scales.items() if scale.references}
         self.ranges = references | self.own_range
+        self.limits = {
+            env: _limits(
+                list(cells.values()),
+                references.get(env, ()),
+                self.logged_as[env] if name == RETURN else name,
+            )
+            for env, cells in self.cells.items()
+        }
 
     @property
     def has_costs(self) -> bool:
@@ -147,24 +166,45 @@ class Evidence:
         scored = self.scored(envs)
         return [env for env in envs if scored and self.scored([env]) == scored]
 
-    def normalized(self, env: str, returns: Array | list[float] | float) -> Array:
+    def normalized(self, env: str, returns: ArrayLike) -> Array:
         low, high = self.ranges[env]
-        return np.asarray(np.subtract(returns, low) / (high - low or 1))
+        scaled = np.subtract(returns, low) / (high - low or 1)
+        return np.where(np.isnan(scaled), 0, scaled)  # if the range is too wide for a float
 
-    def interval_in_returns(self, env: str, value: Any, normalized: Array) -> Any:
-        """The interval of normalised (value, low, high) rows, laid around a `value` in returns."""
+    def in_returns(self, env: str, value: Any, normalized: Array) -> Any:
+        """The interval of normalised (value, low, high) rows, laid around a `value` in returns.
+
+        There is none where all that was logged is one number, and nothing gives it a scale.
+        """
         low, high = self.ranges[env]
-        margins = np.sort((normalized[..., 1:] - normalized[..., :1]) * (high - low))
+        margins = np.sort((normalized[..., 1:] - normalized[..., :1]) * (high - low or np.nan))
         return np.expand_dims(value, -1) + margins
+
+    def normalized_limits(self, envs: list[str]) -> tuple[float, float]:
+        ends = np.array([self.normalized(env, self.limits[env]) for env in envs])
+        return ends.min(), ends.max()
 
     def outcomes(self, env: str, model: str, with_failed: bool = False) -> Array:
         """The final returns, with the env's worst outcome for each run that diverged."""
         cell = self.cell(env, model)
-        lost = len(cell.diverged) + with_failed * cell.failed
+        lost = len(cell.seeds(with_failed)) - len(cell.scores)
         return np.array(cell.scores + [self.worst[env]] * lost)
 
-    def scores(self, model: str, envs: list[str], with_failed: bool = False) -> list[Array]:
-        return [self.normalized(env, self.outcomes(env, model, with_failed)) for env in envs]
+    def scores(self, model: str, envs: list[str], with_failed: bool = False) -> Array:
+        """Normalised, as envs × seeds."""
+        outcomes = (self.outcomes(env, model, with_failed) for env in envs)
+        return self.by_seed(model, envs, list(outcomes), with_failed)
+
+    def by_seed(
+        self, model: str, envs: list[str], returns: list[Array], with_failed: bool = False
+    ) -> Array:
+        """Each env's `returns`, normalised, in a table with a column for each seed."""
+        seeds = [self.cell(env, model).seeds(with_failed) for env in envs]
+        columns = {seed: index for index, seed in enumerate(dict.fromkeys(chain(*seeds)))}
+        table = np.full((*returns[0].shape[:-1], len(envs), len(columns)), np.nan)
+        for row, (env, own, values) in enumerate(zip(envs, seeds, returns, strict=True)):
+            table[..., row, [columns[seed] for seed in own]] = self.normalized(env, values)
+        return table
 
     def curves(self, env: str, model: str, timed: bool = False) -> list[Array]:
         """By steps or by seconds. A diverged run lasts as long as the others, at its worst."""
@@ -201,6 +241,17 @@ class Evidence:
 
 def _scores(cells: Iterable[Cell]) -> list[float]:
     return [score for cell in cells for score in cell.scores]
+
+
+def _limits(cells: list[Cell], references: Iterable[float], metric: str) -> tuple[float, float]:
+    """Those of a rate: 0 and 1 if nothing lies beyond them, or 0 and 100 if its name says so."""
+    top = 100 if RATE.search(metric) else 1
+    values = np.array([0, *references, *_scores(cells)])
+    if values.min() >= 0 and values.max() <= top:
+        values = np.concatenate([values, *(t.curve[:, 1] for cell in cells for t in cell.traces)])
+    if values.min() < 0 or values.max() > top:
+        return -math.inf, math.inf
+    return 0, 1 if values.max() <= 1 else top
 
 
 def _own_range(cells: list[Cell], worst: float, sign: int) -> tuple[float, float]:

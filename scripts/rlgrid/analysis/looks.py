@@ -1,42 +1,45 @@
 """The stopping rule of `seeds: {min, max}`: what a look at a finished round decides.
 
-docs/statistics.md has the method. The levels were chosen by simulation, so run
-benchmarks/adding_seeds.py after any change here.
+docs/statistics.md has the method, and benchmarks/adding_seeds.py measures it.
 """
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
+from scipy.special import ndtr
 
-from rlgrid.analysis import calibrated
-from rlgrid.analysis.estimates import Estimate
+from rlgrid.analysis.errors import TAIL, TINY, TrimmedMean
 from rlgrid.analysis.evidence import Evidence
-from rlgrid.study.seeding import Seeding
+from rlgrid.analysis.verdict import Lead
+from rlgrid.study.seeding import Seeding, next_round
 
-TINY = 1e-12  # a lead below this is an error of rounding
-TAIL = 0.0055  # at each look, where a single look has 0.025
-FEW_RUNS_TAIL = 0.012
-FEW_RIVALS = 4
+ROUNDS = 8  # always allowed for, so that `max` can be raised that far without changing a look
 
 
-def tail(seeding: Seeding, envs: int) -> float:
-    """For a difference of IQMs, whose interval is wider than it needs to be with few runs.
+def tail(seeding: Seeding | None) -> float:
+    """That of each look, such that all of them together have the tail of a single one."""
+    return _pocock(seeding.least, max(len(seeding.rounds), ROUNDS)) if seeding else TAIL
 
-    It does not depend on `max`, so raising that changes no earlier decision.
-    """
-    runs = envs * seeding.reached
-    return min(max(FEW_RUNS_TAIL * math.sqrt(9 / runs), TAIL), FEW_RUNS_TAIL)
+
+@cache
+def _pocock(least: int, rounds: int) -> float:
+    """Pocock's level, from how far the lead of equal models strays over these rounds."""
+    seeds = [least]
+    while len(seeds) < rounds:
+        seeds.append(next_round(seeds[-1]))
+    steps = np.random.RandomState(0).normal(size=(rounds, 50_000)).T
+    leads = (steps * np.sqrt(np.diff([0, *seeds]))).cumsum(axis=1) / np.sqrt(seeds)
+    return float(ndtr(-np.quantile(np.abs(leads).max(axis=1), 1 - 2 * TAIL)))
 
 
 @dataclass(frozen=True)
 class Standings:
     """The models that a look can compare, on the envs that they share."""
 
-    iqms: dict[str, calibrated.Iqm]
+    iqms: dict[str, TrimmedMean]
     family: dict[str, str]  # of all models, as in `Evidence`
-    envs: int
 
     @staticmethod
     @np.errstate(over="ignore", invalid="ignore")  # scores too large to square get no interval
@@ -44,22 +47,22 @@ class Standings:
         envs = evidence.shared(evidence.envs)
         cells = {model: [evidence.cell(env, model) for env in envs] for model in evidence.family}
         if not any(cell.scores for row in cells.values() for cell in row):
-            return Standings({}, evidence.family, len(envs))
+            return Standings({}, evidence.family)
         # No number of our seeds makes up for the spread that a lone published score lacks.
         iqms = {
-            model: calibrated.summarise(evidence.scores(model, envs))
+            model: TrimmedMean(evidence.scores(model, envs))
             for model, row in cells.items()
             if min(cell.finished for cell in row) > (model in evidence.published)
         }
-        return Standings(iqms, evidence.family, len(envs))
+        return Standings(iqms, evidence.family)
 
     @property
     def ranking(self) -> list[str]:
         return sorted(self.iqms, key=lambda model: -round(self.iqms[model].value, 12))
 
-    def lead(self, first: str, second: str, tail: float) -> Estimate:
+    def lead(self, first: str, second: str, tail: float) -> Lead:
         among = [self.iqms[model] for model in tries(first, second, self.iqms, self.family)]
-        return calibrated.lead(self.iqms[first], self.iqms[second], among, tail)
+        return Lead(self.iqms[first], self.iqms[second], among, tail)
 
 
 def tries(first: str, second: str, models: Collection[str], family: dict[str, str]) -> list[str]:
@@ -73,20 +76,20 @@ def look(seeding: Seeding, standings: Standings) -> Seeding:
     if len(standings.iqms) < 2:
         return replace(seeding, settled=True)
     leader, *others = standings.ranking
-    level = tail(seeding, standings.envs)
 
-    def is_behind(model: str, tail: float) -> bool:
-        return bool(standings.lead(leader, model, tail).low >= TINY)
+    def seems_behind(model: str, tail: float) -> bool:
+        return bool(standings.lead(leader, model, tail).estimate.low >= TINY)
 
     # A dropped model has been tested. It is back only if even a plain interval now doubts that.
-    dropped = [m for m in others if m in seeding.dropped and is_behind(m, calibrated.TAIL)]
-    undecided = [m for m in others if m not in dropped and not is_behind(m, level)]
+    dropped = [m for m in others if m in seeding.dropped and seems_behind(m, TAIL)]
+    contending = [m for m in others if m not in dropped]
+    undecided = [m for m in contending if not standings.lead(leader, m, tail(seeding)).is_clear]
     unjudged = tuple(m for m in seeding.seeds | standings.family if m not in standings.iqms)
     found = replace(seeding, leader=leader, undecided=tuple(undecided), unjudged=unjudged)
 
     # The best of many is lucky enough to beat some of its equals, so dropping then takes more.
-    strict = level * min(1, FEW_RIVALS / len(others))
-    behind = [m for m in others if m in dropped or (m not in undecided and is_behind(m, strict))]
+    beaten = [m for m in contending if m not in undecided and seems_behind(m, TAIL / len(others))]
+    behind = [m for m in others if m in dropped or m in beaten]
     going = [m for m in (leader, *others) if m in seeding.seeds and m not in behind]
     # Published models are not in `seeds`, and get none.
     fewest = min(seeding.seeds.get(model, seeding.most) for model in (leader, *undecided))

@@ -3,12 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from rlgrid.analysis import calibrated
+from rlgrid.analysis import calibrated, looks
 from rlgrid.analysis.comparison import Comparison, Scope
 from rlgrid.analysis.estimates import Estimate
 from rlgrid.analysis.evidence import Count
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import counted, for_markdown, interval, listing, value
+from rlgrid.analysis.verdict import seeds_for_one_env
 from rlgrid.runs.outcomes import RETURN
 
 TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
@@ -17,6 +18,7 @@ SCALES = {
     "own range": "normalised by the study's own range on each env",
     "mixed": "normalised by reference scores or, where there are none, the study's own range",
 }
+FEW_RUNS = 20  # up to which a caption explains the least width of an interval
 DIVERGED = "A diverged run counts as the worst outcome on its env."
 
 
@@ -65,7 +67,7 @@ def main_table(comparison: Comparison, style: Style, models: list[str]) -> Table
     caption = (
         f"{_subject(comparison, style)}, {SCALES[evidence.scale(evidence.envs)]}{best}, with "
         f"{comparison.method.NAME}. n: runs counted / expected. {_diverged(comparison)}"
-        f"Compared on {compared}."
+        f"Compared on {compared}.{_why_wide(comparison, style, groups, models)}"
     )
     return Table(list(map(Cell, ["Envs", "Model", *TITLES.values(), "n"])), rows, caption, 2)
 
@@ -87,6 +89,7 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> Table:
         f"{_subject(comparison, style)}: the mean across seeds, not normalised, with "
         f"{comparison.method.NAME}. {'Lower is better. ' * evidence.all_costs}"
         f"{_diverged(comparison)}The best mean is bold, whether or not its lead is clear."
+        f"{_why_wide(comparison, style, comparison.envs, models)}"
     )
     header = [Cell("Env"), *(_name(model, comparison, style) for model in models)]
     return _by_env(header, rows, caption)
@@ -96,7 +99,7 @@ def ablation_table(
     comparison: Comparison, style: Style, models: list[str], reference: str
 ) -> Table:
     others, overall = [model for model in models if model != reference], comparison.overall
-    rows = []
+    rows, tail = [], looks.tail(comparison.evidence.seeding)
     for scope in [overall] * (len(comparison.envs) > 1) + comparison.envs:
         own, is_env = scope.rows.get(reference), scope.kind == "env"
         base = (own.raw.get("mean") if is_env else own.normalized.get("iqm")) if own else None
@@ -107,7 +110,7 @@ def ablation_table(
         for model in others:
             pairs = [(model, reference), (reference, model)]
             is_clear = any(comparison.is_ahead(scope, *pair) for pair in pairs)
-            gap = comparison.difference(scope, model, reference)
+            gap = comparison.difference(scope, model, reference, tail)
             cells.append(Cell("–", gap, like, is_clear, counts.get(model)))
         rows.append(cells)
     scaled = " Normalised, higher is better." * (comparison.evidence.has_costs and len(rows) > 1)
@@ -118,7 +121,8 @@ def ablation_table(
         f"from it, with {method}. For an env, that is of the means, not "
         f"normalised{', and lower is better' * comparison.evidence.all_costs}.{scaled} "
         f"{_diverged(comparison)}Bold: the lead is clear, even with the leader's failed runs as "
-        "the worst outcome, but without allowing for the number of comparisons."
+        "the worst outcome, but without allowing for the number of comparisons. On one env, that "
+        f"takes {seeds_for_one_env(tail)} seeds."
     )
     if overall.left_out and len(comparison.envs) > 1:
         left_out = listing(map(style.label, overall.left_out))
@@ -126,6 +130,30 @@ def ablation_table(
     names = (_name(model, comparison, style) for model in others)
     header = [Cell("Env"), _name(reference, comparison, style)]
     return _by_env(header + [replace(name, text=f"Δ {name.text}") for name in names], rows, caption)
+
+
+def _why_wide(comparison: Comparison, style: Style, scopes: list[Scope], models: list[str]) -> str:
+    """Sentences on what widens the intervals beyond the spread of the scores."""
+    if comparison.method is not calibrated:
+        return ""
+    rows = [(scope, model) for scope in scopes for model in models if model in scope.ranking]
+    counts = [count for scope, model in rows if (count := scope.rows[model].count.n) > 1]
+    text = ""
+    if counts and (fewest := min(counts)) <= FEW_RUNS:
+        ends = "the normalised 0 and 1"
+        if scopes[0].kind == "env":
+            env = next(scope.name for scope, model in rows if scope.rows[model].count.n == fewest)
+            low, high = comparison.evidence.ranges[env]
+            ends += f", which on {style.label(env)} are {low:z.6g} and {high:z.6g}"
+        part = f"{calibrated.reach(fewest):.0%}"
+        text += (
+            f" {fewest} runs can all miss an outcome that {part} of the seeds have, so the "
+            f"interval of their mean reaches at least {part} of the way to {ends}."
+        )
+    sharing = (m for scope, m in rows if len(scope.envs) > 1 and comparison.shares_luck(scope, m))
+    if names := listing(map(style.label, dict.fromkeys(sharing)), 4):
+        text += f" For {names}, a seed's luck may carry across envs, so each seed is one sample."
+    return text
 
 
 def _by_env(header: list[Cell], rows: list[list[Cell]], caption: str) -> Table:

@@ -86,6 +86,7 @@ class _Sample:
     """Runs and their resamples. In every series, the first entry is of the runs as they are."""
 
     def __init__(self, scores: Scores, stream: int = 0, resample: bool = True) -> None:
+        scores = [env[~np.isnan(env)] for env in scores]
         self.sizes = tuple(map(len, scores))
         self.values = np.concatenate([np.sort(env) for env in scores])
         ends = np.cumsum(self.sizes).tolist()
@@ -119,7 +120,7 @@ class _Sample:
 
 
 def _pair(first: Scores, second: Scores) -> tuple[_Sample, _Sample]:
-    resample = min(map(len, [*first, *second])) > 1
+    resample = min((~np.isnan(env)).sum() for env in [*first, *second]) > 1
     return _Sample(first, 0, resample), _Sample(second, 1, resample)
 
 

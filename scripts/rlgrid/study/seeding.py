@@ -25,7 +25,7 @@ class Seeding:
         """The seeds after each. Only the last depends on `most`, so raising it keeps the others."""
         counts = [self.least]
         while counts[-1] < self.most:
-            counts.append(min(math.ceil(counts[-1] * 4 / 3), self.most))
+            counts.append(min(next_round(counts[-1]), self.most))
         return counts
 
     @property
@@ -55,6 +55,10 @@ class Seeding:
         if self.reached < self.most:
             return f"Stopped at {seeds}: {undecided}, but published models get no more seeds."
         return f"Stopped at the limit of {seeds}: {undecided}."
+
+
+def next_round(seeds: int) -> int:
+    return math.ceil(seeds * 4 / 3)
 
 
 def _seeds(count: int) -> str:
