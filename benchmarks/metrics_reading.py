@@ -131,8 +131,6 @@ def write_ten(work: Path, name: str, count: int, dense: bool) -> None:
 
 def measure_ten(work: Path, settings: Settings, turns: int) -> tuple[float, float, float]:
     """The least seconds for one metric and for ten, taken in turns, and the memory added."""
-    import rlgrid.metrics.further  # noqa: F401
-
     open_log(work, settings)
     memory, seconds = peak_megabytes(), []
     for also in [None, TEN[1:]] * turns:

@@ -178,7 +178,7 @@ def test_one_tag_of_a_training_and_an_evaluation_writer(tmp_path):
 
 @pytest.mark.parametrize(
     ("steps", "ceased"),
-    [([0], True), ([50], True), ([10, 20, 30], True), ([0, 30], True), ([40, 80], False)],
+    [([0], True), ([20], True), ([10, 20, 30], True), ([50], False), ([40, 80], False)],
 )
 def test_a_metric_that_ceases_has_no_score(tmp_path, steps, ceased):
     run = jsonl(Logged(tmp_path), *({"step": step, "x": 1} for step in steps)).log([(100, 1)])
@@ -226,6 +226,32 @@ def test_tags_without_a_step_and_one_of_frames_that_ceases(tmp_path):
     assert run.further("final") == (7, False, [200], [7])
     assert run.further("twice") == (2, False, [100, 200], [1, 2])
     assert run.further("frames").ceased
+
+
+def test_what_is_inferred_of_a_metric_is_noted(tmp_path):
+    run = write(Logged(tmp_path, format="tensorboard"), tagged(5, 200, lambda step: 4 * step))
+    notes = read_curve(tmp_path, run.settings, also=["x"]).further.notes
+    assert notes == {"x": ["'x' has a count of its own, which is stretched over the run's steps."]}
+    run = jsonl(Logged(tmp_path).log([(10, 1)]), {"x": 1}, {"step": 10, "y": 1})
+    notes = read_curve(tmp_path, run.settings, also=["x", "y"]).further.notes
+    assert notes == {"x": ["Where 'x' has no step, it takes that of the row before."], "y": []}
+
+
+def test_the_series_of_one_tag_are_refused_and_the_advice_works(tmp_path):
+    run = Logged(tmp_path, format="tensorboard").append(events((1, 10, "return", 1)), "a/tfevents")
+    for key, value in [("actor", 1), ("critic", 9)]:
+        run.append(events((2, 10, "loss", value)), f"a/loss_{key}/tfevents")
+    assert "several series under one tag (actor, critic)" in run.further("loss")
+    run.settings["merge"] = "all"
+    assert run.further("loss").score == 5
+
+
+def test_a_count_that_begins_again_is_refused_and_the_advice_works(tmp_path):
+    run = Logged(tmp_path, path=".").log([(100, 1)])
+    jsonl(run, *({"step": step % 50 + 10, "x": step} for step in range(0, 100, 10)), file="x.jsonl")
+    assert "`metrics.phases: add`" in run.further("x")
+    run.settings["phases"] = "add"
+    assert points(run, "x") == [(step + 10, step) for step in range(0, 100, 10)]
 
 
 def test_evaluations_and_monitor_files(tmp_path):

@@ -145,9 +145,32 @@ def test_honest_ways_back_to_the_start(tmp_path, saved, second):
     assert run.points(budget=100) == sorted((dict(rising(10, 80)) | dict(second)).items())
 
 
+def test_a_resume_is_noted_only_where_its_place_is_inferred(tmp_path):
+    def notes(first, second, saved=True, **settings):
+        run = Logged(tmp_path / str(len(list(tmp_path.iterdir()))), **settings)
+        return " ".join(run.log(first).resume(saved).log(second).curve().notes)
+
+    assert not notes(rising(10, 80), rising(60, 100))
+    assert not notes(rising(10, 80), rising(10, 100), saved=False)
+    assert "taken to have started over" in notes(rising(10, 80), rising(10, 100))
+    assert not notes(rising(10, 80), rising(10, 100), resumed_count="as_logged")
+    assert "in the phase" in notes(rising(10, 50) + rising(10, 40), rising(30, 50), phases="add")
+
+
+def test_a_return_of_undone_training_is_void_before_the_next_return_comes(tmp_path):
+    run = Logged(tmp_path).log([(10, 1), (50, 1), (92, -1)]).resume()
+    assert run.log([(81, None), (90, None), (100, 1)]).points() == [(10, 1), (50, 1), (100, 1)]
+
+
+def test_a_budget_in_iterations_holds_with_their_scale(tmp_path):
+    run = Logged(tmp_path, scale=96).log(rising(1, 60, 1)).resume().log(rising(51, 150, 1))
+    assert run.points(budget=100) == [(96 * n, n) for n in range(1, 101)]
+
+
 def test_a_resume_that_left_no_seam_is_found_by_its_steps(tmp_path):
     run = Logged(tmp_path).resume().log(rising(10, 80)).log(rising(60, 150, plus=1))
     assert run.points(budget=100) == rising(10, 50) + rising(60, 100, plus=1)
+    assert "taken for the resume" in run.curve().notes[0]
     with pytest.raises(BeganAgain):
         run.empty().log(rising(10, 80)).log(rising(10, 100, plus=80)).curve()
 

@@ -7,7 +7,7 @@ import statistics
 import pytest
 from logged_runs import TEXT_FORMATS, Logged, as_jsonl
 
-from rlgrid.metrics import MetricsError, further, returns
+from rlgrid.metrics import MetricsError, judging
 
 NAN = math.nan
 
@@ -35,6 +35,24 @@ def test_nan_between_episodes_is_a_gap_even_at_the_end(tmp_path):
     assert (curve.last_value(), curve.mean_of_last_tenth()) == (3, 5 / 3)
 
 
+@pytest.mark.parametrize(
+    ("values", "score"),
+    [
+        ([NAN] * 29 + [7] + [NAN] * 2, 7),
+        ([NAN] * 29 + [7] + [NAN] * 28, 7),
+        ([NAN] * 29 + [6, 7] + [NAN] * 9, 7),
+        (([NAN] * 19 + [7]) * 2 + [NAN] * 19, 7),
+        ([NAN] * 4 + [7] + [NAN] * 13, NAN),
+    ],
+    ids=["once", "once, halfway", "in one wave", "twice", "overdue"],
+)
+def test_nan_around_rare_evaluations_is_a_gap_with_a_note(tmp_path, values, score):
+    curve = logged(tmp_path, values).curve()
+    assert curve.last_value() == pytest.approx(score, nan_ok=True)
+    [note] = curve.notes
+    assert ("diverged" in note) == math.isnan(score)
+
+
 def test_infinite_returns_are_not_passed_over(tmp_path):
     assert logged(tmp_path, [1] * 18 + [-math.inf, 1]).curve().mean_of_last_tenth() == -math.inf
 
@@ -55,8 +73,7 @@ def test_gaps_can_be_ignored(tmp_path, end):
 
 @pytest.mark.parametrize("most_points", [37, 10_000])
 def test_scores_are_exact_whether_or_not_the_curve_is_thinned(tmp_path, monkeypatch, most_points):
-    for module in (returns, further):
-        monkeypatch.setattr(module, "MOST_POINTS", most_points)
+    monkeypatch.setattr(judging, "MOST_POINTS", most_points)
     draw = random.Random(0)
     rows = [(draw.randrange(1, 1001), draw.random()) for _ in range(3000)] + [(1000, 5), (1000, 7)]
     curve = Logged(tmp_path).append(as_jsonl(rows)).curve()

@@ -1,5 +1,7 @@
 """How a run's further metrics are stored, shared and read again."""
 
+import errno
+import io
 import shutil
 
 import pytest
@@ -90,11 +92,18 @@ def test_logs_that_were_damaged_after_scoring(tmp_path):
     assert "no longer those that it was scored on" in read(study, "loss")
 
 
+class RoomForOneMetric(io.BytesIO):
+    def write(self, data):
+        if self.tell() >= 24 * len(ROWS):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return super().write(data)
+
+
 @pytest.mark.parametrize("trouble", ["a full temporary disk", "a file in the way"])
 def test_no_trouble_with_a_further_metric_costs_the_score(tmp_path, monkeypatch, trouble):
     study = Study(tmp_path, also=["loss"]).train(ROWS)
     if trouble == "a file in the way":
         study.folder.further.touch()
     else:
-        monkeypatch.setattr(gathering, "SpooledTemporaryFile", lambda _: open("/dev/full", "wb", 0))  # noqa: PTH123, SIM115
+        monkeypatch.setattr(gathering, "SpooledTemporaryFile", lambda _: RoomForOneMetric())
     assert study.outcome() == (100, RISING)

@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlgrid.runs.command import fill_command
-from rlgrid.runs.hydra import fill_override, takes_overrides
+from rlgrid.runs.hydra import command_for, fill_override, takes_overrides
 from rlgrid.study.trainer_model import Trainer
 
 PIECES = [*",=~()[]{}'\"\\ \t\n:#*?|é-+._", "a", "1", "e3", "true", "Null", "inf", "${a.b}"]
@@ -85,3 +85,16 @@ def test_who_takes_overrides(tmp_path, keys, code, expected):
     (tmp_path / "train.py").write_text(code)
     scripts = [tmp_path / "train.py", Path("only/in/a/container.py")]
     assert takes_overrides(Trainer(**keys).spec("t"), scripts) is expected
+
+
+@pytest.mark.parametrize(
+    ("value", "stated", "expected"),
+    [
+        ("a,b", None, (["k='a,b'"], True)),
+        ("a", None, (["k=a"], None)),
+        ("a,b", False, (["k=a,b"], None)),
+    ],
+)
+def test_a_guess_is_told_only_if_it_shaped_the_command(value, stated, expected):
+    trainer = Trainer(param_style="{key}={value}", hydra=stated).spec("t")
+    assert command_for(["{params}"], trainer, {"params": {"k": value}}, []) == expected

@@ -65,13 +65,13 @@ def _about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
         parts = ", ".join(f"{count:,} {state}" for state, count in states.items())
         yield Finding("Missing runs", f"{states.total():,} of {len(statuses):,}: {parts}.")
     noted = defaultdict(list)
-    for run, result in results:
-        for note in dict.fromkeys(result.notes):
-            noted[note].append(style.of_run(run))
+    for status in statuses:
+        for note in status.notes:
+            noted[note].append(style.of_run(status.run))
     for note, runs in list(noted.items())[:MAX_NOTES]:
         yield Finding(f"Note on {counted(len(runs), 'run')}", f"{listing(runs, 4)}: {note}")
     if rest := {run: None for runs in list(noted.values())[MAX_NOTES:] for run in runs}:
-        yield Finding("More notes", f"See result.json of {listing(rest, 4)}.")
+        yield Finding("More notes", f"`rlgrid show` has those of {listing(rest, 4)}.")
     if warning := twins([status.run for status in statuses]):
         yield Finding("Identical runs", warning)
     if unseeded := list(dict.fromkeys(s.run.label for s in statuses if not s.run.takes_seed)):

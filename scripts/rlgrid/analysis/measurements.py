@@ -13,7 +13,7 @@ from rlgrid import UserError
 from rlgrid.analysis.curves import MAX_POINTS, as_curve, thin
 from rlgrid.analysis.estimates import Array
 from rlgrid.files import replacing
-from rlgrid.runs import further, scoring
+from rlgrid.runs import further, further_file, scoring
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study, evaluations
@@ -47,7 +47,7 @@ def measure(study: Study, statuses: list[Status], report: Path, store: bool) -> 
         key = status.key
         _read_return(status, key, cache, found[RETURN])
         if logged:
-            _read_further(status, key, cache, logged, found, store)
+            _read_further(status, f"{key} {further_file.RULES} ", cache, logged, found, store)
         for name, evaluation in played.items():
             score, error = evaluations.outcome(status, evaluation)
             if score is not None:

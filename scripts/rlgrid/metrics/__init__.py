@@ -1,12 +1,14 @@
 """What a trainer logged, read as one curve or followed row by row. See docs/metrics.md."""
 
-from rlgrid.metrics.curve import LONGEST_GAP, Curve, Further, Reading, not_logged
+from rlgrid.metrics.curve import Curve, Further, Reading, not_logged
 from rlgrid.metrics.files import earlier_logs
-from rlgrid.metrics.following import Follower, Row, latest_step, turned_nan
+from rlgrid.metrics.following import Follower, Row, count_that_ends_in, latest_step, turned_nan
+from rlgrid.metrics.judging import DIVERGED, LONGEST_GAP, has_turned_nan
 from rlgrid.metrics.log import LATER_KEYS, BeganAgain, MetricsError
 from rlgrid.metrics.reading import end_resume, has_logs, prepare_resume, read_curve
 
 __all__ = [
+    "DIVERGED",
     "LATER_KEYS",
     "LONGEST_GAP",
     "BeganAgain",
@@ -16,9 +18,11 @@ __all__ = [
     "MetricsError",
     "Reading",
     "Row",
+    "count_that_ends_in",
     "earlier_logs",
     "end_resume",
     "has_logs",
+    "has_turned_nan",
     "latest_step",
     "not_logged",
     "prepare_resume",

@@ -71,20 +71,22 @@ def begins_anew(leg: Leg, earlier: Sequence[Leg]) -> bool:
 
 
 def due_at(
-    budget: int, legs: Sequence[Leg], next_return: Callable[[int], int | None]
+    budget: int, legs: Sequence[Leg], next_return: Callable[[int], int | None], scale: float
 ) -> int | None:
     """Where a resumed run would have ended undisturbed, if it went on beyond that.
 
     Some trainers keep their count, but train a whole budget more. Others only count frames, or end
     their rollout. So the length of the last attempt and that of the run vie for the best fit.
-    `next_return` gives the step of the first return from a step on.
+    `next_return` gives the step of the first return from a step on. The budget may be in the
+    trainer's own unit, such as iterations, which `scale` has multiplied in the steps.
     """
     leg = legs[-1]
     if leg.start == 0:  # it trained in one go
         return None
     gap = leg.gap or max(other.gap for other in legs) or legs[0].first
     longest = max(legs[0].start or 0, *(other.length for other in legs))
-    ends = [f * budget for f in FACTORS if longest <= f * budget * (1 + LAST_ROLLOUT) + gap]
+    ends = [round(factor * budget) for factor in (*FACTORS, max(scale, 1))]
+    ends = [end for end in ends if longest <= end * (1 + LAST_ROLLOUT) + gap]
     # Where an attempt began and where it ended are each known only to within a row.
     for rows_short, slack in ((1, 0), (2, 0), (1, LAST_ROLLOUT)):
         for end in ends:

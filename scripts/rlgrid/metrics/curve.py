@@ -7,9 +7,6 @@ from typing import NamedTuple
 
 from rlgrid import suggest
 
-# A final stretch without numbers is taken for a gap up to this many times the longest before it.
-LONGEST_GAP = 3
-
 
 class Reading(NamedTuple):
     """Of one further metric."""
@@ -23,6 +20,7 @@ class Reading(NamedTuple):
 class Further(NamedTuple):
     names: list[str]  # all under which numbers were logged
     metrics: dict[str, Reading | str]  # those that were asked for, or why there is no reading
+    notes: dict[str, list[str]]  # by metric, what a reader of its score must know
 
 
 def not_logged(name: str, names: list[str]) -> str:
@@ -34,7 +32,7 @@ class Curve:
     rows: list[tuple[int, float]]  # sorted by step
     last_step: int  # of anything logged, with or without a return
     counts: list[int] | None = None  # how many returns each row is the mean of, if not one
-    notes: list[str] = field(default_factory=list)  # what was skipped or cut
+    notes: list[str] = field(default_factory=list)  # what was skipped, cut or inferred
     due: bool = False  # whether it was cut where its budget ran out, or where it was asked to end
     further: Further | None = None  # if asked for
 
@@ -42,6 +40,9 @@ class Curve:
         """One point per step."""
         steps = groupby(self._weighted(), key=lambda row: row[0])
         return [(step, _mean(list(rows))) for step, rows in steps]
+
+    def score(self, kind: str) -> float:
+        return self.last_value() if kind == "eval" else self.mean_of_last_tenth()
 
     def last_value(self) -> float:
         return self._mean_where(lambda step, last: step == last)

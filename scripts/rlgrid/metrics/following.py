@@ -80,6 +80,20 @@ def turned_nan(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) ->
     return next((name for name in late if name in finite and name not in gappy), None)
 
 
+def count_that_ends_in(
+    steps: range, work: Path, settings: Settings, resumes: Sequence[Marks] = ()
+) -> str | None:
+    """A metric that counts up in whole numbers, and ends within `steps`."""
+    latest, others = dict[str, float](), set[str]()
+    for _, values in Follower(work, settings, resumes).new_rows():
+        for name, value in values.items():
+            if not value.is_integer() or value < latest.get(name, 0):
+                others.add(name)
+            latest[name] = value
+    counts = (name for name in latest if name not in others and name != settings["return"])
+    return next((name for name in counts if int(latest[name]) in steps), None)
+
+
 def latest_step(
     work: Path, settings: Settings, resumes: Sequence[Marks] = (), only_new: bool = False
 ) -> int:

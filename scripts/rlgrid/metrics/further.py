@@ -1,125 +1,181 @@
-"""From the gathered values of further metrics to a curve and a score for each."""
+"""Further metrics: which of their rows count, and how they follow the course of the returns."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from array import array
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, count
 
-import numpy as np
+from rlgrid.metrics.course import Part, Seam
+from rlgrid.metrics.curve import Further, Reading, not_logged
+from rlgrid.metrics.gathering import Gatherer
+from rlgrid.metrics.judging import judged_curve
+from rlgrid.metrics.log import NUMBERED_PHASE, Log, MetricsError, listed
+from rlgrid.metrics.mixtures import MERGE, kind_of, series_of_tag
+from rlgrid.metrics.series import NEVER, Rows, Series, Stream
+from rlgrid.metrics.untangling import untangle
 
-from rlgrid.metrics.aligning import NEVER, Aligned, Block, Steps
-from rlgrid.metrics.course import Part
-from rlgrid.metrics.curve import LONGEST_GAP, Further, Reading, not_logged
-from rlgrid.metrics.gathering import Gatherer, Stream
-from rlgrid.metrics.log import Log, Settings
-from rlgrid.metrics.mixtures import MERGE, kind_of
-from rlgrid.metrics.returns import MOST_POINTS
-
-# A metric has ceased if the run went on for this many times its longest wait between two numbers.
-LONGEST_WAIT = 1.5
+# A metric whose steps differ from those of the returns around it by this factor counts otherwise.
+OTHER_COUNT = 1.5
 
 
 def read_further(
     log: Log, gatherer: Gatherer, parts: Sequence[Part], last_step: int, due: int | None
-) -> Further:
-    """Whatever was logged beyond `due` is left out."""
-    found: dict[str, Reading | str] = {}
-    for name in sorted(gatherer.metrics.keys() - {log.settings["step"]}):
-        if not (used := _streams_that_count(gatherer, name, log.settings)):
-            found[name] = (
-                f"{name!r} is logged for more than one purpose, such as training and evaluation. "
-                f"Let `metrics.path` or `metrics.where` choose. {MERGE}"
-            )
+) -> Further | None:
+    """None unless the gatherer was asked for any. Whatever was logged beyond `due` is left out."""
+    if gatherer.also is None:
+        return None
+    found = Further(sorted(gatherer.names - {log.settings["step"]}), {}, {})
+    for name in sorted(gatherer.also):
+        if name not in found.names:
+            found.metrics[name] = not_logged(name, found.names)
             continue
-        blocks = partial(_up_to, Aligned(log, gatherer, parts, name, used), due)
-        with np.errstate(all="ignore"):
-            if reading := _reading(blocks, log.settings, last_step):
-                found[name] = reading
-    names = sorted(gatherer.names - {log.settings["step"]})
-    for name in sorted(gatherer.wanted - found.keys()):
-        lost = f"{name!r} is logged only without a step, or in training that was not kept."
-        found[name] = lost if name in names else not_logged(name, names)
-    return Further(names, found)
+        try:
+            metric = _Metric(name, log, gatherer, parts)
+            found.metrics[name], found.notes[name] = metric.reading(last_step, due), metric.notes
+        except MetricsError as error:
+            found.metrics[name] = f"{name!r} has no score: {error}"
+    return found
 
 
-def _streams_that_count(gatherer: Gatherer, name: str, settings: Settings) -> set[int]:
-    """Those most like the returns' own. None do if that leaves training and evaluation mixed."""
-    streams, attempts = [Stream(*origin) for origin in gatherer.streams], gatherer.metrics[name]
-    every = {number for gathered in attempts.values() for number in gathered.streams}
-    numbered = {number for gathered in attempts.values() for number in gathered.numbered} or every
-    checked = settings["merge"] == "check"
-    kinds = [checked and (kind_of(stream.source), stream.purpose) for stream in streams]
-    of_returns = {kinds[number] for number in gatherer.writers}
-    ranks = [(s.chosen, kind in of_returns) for s, kind in zip(streams, kinds, strict=True)]
-    best = max(ranks[number] for number in numbered)
-    left = {kinds[number] for number in numbered if ranks[number] == best}
-    if len(left) > 1 and not best[1]:
-        return set()
-    return {number for number in every if ranks[number] == best and kinds[number] in left}
+class _Metric:
+    def __init__(self, name: str, log: Log, gatherer: Gatherer, parts: Sequence[Part]) -> None:
+        self._name, self._log, self._gatherer, self._parts = name, log, gatherer, parts
+        self._streams = self._streams_that_count()
+        self.notes: list[str] = []
+        if name in gatherer.stepless:
+            self.notes.append(f"Where {name!r} has no step, it takes that of the row before.")
+
+    def reading(self, last_step: int, due: int | None) -> Reading:
+        end = self._end_of_own_count() if self._log.has_many_counts else None
+        series = self._joined() if end is None else self._stretched(self._counted_on(), end)
+        if due:
+            series.void(due + 1)
+        curve, ceased = judged_curve(series, self._name, self._log.settings, last_step)
+        if not curve.rows:
+            raise MetricsError(
+                "it is logged only without a step, or in training that was not kept."
+            )
+        score = curve.score(self._log.settings["kind"])
+        self.notes = list(dict.fromkeys(curve.notes + self.notes))
+        steps, values = map(list, zip(*curve.rows, strict=True))
+        return Reading(
+            score if math.isfinite(score) and not ceased else None, ceased, steps, values
+        )
+
+    def _streams_that_count(self) -> set[Stream]:
+        """Those most like the returns' own. Refuses a mixture, as of training and evaluation."""
+        settings = self._log.settings
+        every, scored = (
+            {piece.stream for part in self._parts for piece in part.pieces.get(name, ())}
+            for name in (self._name, settings["return"])
+        )
+        checked = settings["merge"] == "check"
+        kinds = {s: checked and (kind_of(s.source), s.purpose) for s in every | scored}
+        of_returns = {kinds[stream] for stream in scored if stream.chosen}
+        ranks = {stream: (stream.chosen, kinds[stream] in of_returns) for stream in every}
+        numbered = {s for s in every if (self._name, s) in self._gatherer.numbered} or every
+        best = max((ranks[stream] for stream in numbered), default=(False, False))
+        left = {kinds[stream] for stream in numbered if ranks[stream] == best}
+        used = {stream for stream in every if ranks[stream] == best and kinds[stream] in left}
+        if len(left) > 1 and not best[1]:
+            raise MetricsError(
+                "it is logged for more than one purpose, such as training and evaluation, and none "
+                f"is that of the returns. Log each under a name of its own. {MERGE}"
+            )
+        if checked and (keys := series_of_tag(self._name, (stream.source for stream in used))):
+            raise MetricsError(
+                f"it is several series under one tag ({listed(keys)}), in folders of their own. "
+                f"Let `metrics.path` match only one of them, besides the returns. {MERGE}"
+            )
+        return used
+
+    def _logged(self, part: Part) -> Series:
+        pieces = part.pieces.get(self._name, ())
+        return Series(replace(piece) for piece in pieces if piece.stream in self._streams)
+
+    def _joined(self) -> Series:
+        joined = Series()
+        for part in self._parts:
+            pieces, lead = [], next(filter(None, part.seams.values()), [])
+            for writer, series in part.by_writer(self._logged(part).pieces).items():
+                phases = []
+                if writer in part.seams or self._log.is_by_time:  # it is logged among the returns
+                    for seam in part.seams.get(writer, lead):
+                        seam.mend(series)
+                elif not _shift_named_phases(series, part, lead):
+                    phases = [seam.added for seam in lead if seam.added]
+                seams = untangle(series, writer[0], part, self._log, phases).seams
+                if phases and len(phases) != len(seams):
+                    self.notes.append(f"{self._name!r} is taken to begin in the first phase.")
+                pieces += series.pieces
+            part.append(Series(pieces), joined)
+        return joined
+
+    def _end_of_own_count(self) -> int | None:
+        """If its steps are not the run's: the run's step when it was last logged."""
+        parts = [part for part in self._parts if part.leg.first and self._logged(part).pieces]
+        if not parts:
+            return None
+        part = parts[-1]
+        step, serial = _last_row(self._logged(part))
+        pieces = part.pieces[self._log.settings["return"]]
+        earlier, later = Series(pieces).split(serial + 1)
+        seams = next(filter(None, part.seams.values()), [])
+        offset = part.base + sum(seam.added for seam in seams if seam.after <= serial)
+        before = _last_row(earlier)[0] if earlier.pieces else 0
+        following = min(later.pieces, key=lambda piece: piece.serials.start, default=None)
+        after = following.read().steps[0] if following else part.leg.last - offset
+        if min(before, after) <= OTHER_COUNT * step <= OTHER_COUNT**2 * max(before, after):
+            return None
+        return min(max(before, after) + offset, part.leg.last)
+
+    def _counted_on(self) -> Series:
+        """A count of its own that begins again, while the run goes on, adds to the earlier one."""
+        joined, beginning, base = Series(), None, 0
+        for part in self._parts:
+            later = Series()
+            for writer, series in part.by_writer(self._logged(part).pieces).items():
+                untangle(series, writer[0], part, self._log, resumed_count="from_zero")
+                later.pieces += series.pieces
+            if (low := later.lowest_step()) is None:
+                continue
+            if beginning is None or part.anew:
+                joined, beginning, base = Series(), low, 0
+            elif low <= beginning and (reached := joined.step_before()):
+                base = reached + (low <= 0)
+            later.shift(base)
+            joined.void(base + low or NEVER)  # values without steps replace none
+            joined.pieces += later.pieces
+        return joined
+
+    def _stretched(self, series: Series, end: int) -> Series:
+        self.notes.append(
+            f"{self._name!r} has a count of its own, which is stretched over the run's steps."
+        )
+        top, total = series.step_before(), sum(len(rows.steps) for rows in series.blocks())
+        stream, ranks, stretched = series.pieces[0].stream, count(1), Series()
+        for steps, _, values in series.blocks():
+            order = array("q", (next(ranks) for _ in steps))
+            # Values that were all logged without a step have only their order.
+            shares = (step / top for step in steps) if top > 0 else (n / total for n in order)
+            rows = Rows(array("q", (round(share * end) for share in shares)), order, values)
+            stretched.pieces.append(self._gatherer.store(stream, rows))
+        return stretched
 
 
-def _up_to(aligned: Aligned, due: int | None) -> Iterator[Block]:
-    for steps, values in aligned:
-        kept = steps <= due if due else slice(None)
-        yield steps[kept], values[kept]
+def _shift_named_phases(series: Series, part: Part, seams: list[Seam]) -> bool:
+    """Put files such as `phase2/loss.csv` where that phase's returns are, if there are any."""
+    phases = [seam for seam in seams if seam.added]
+    names = [NUMBERED_PHASE.findall(part.places.get(seam.after, ("", ""))[1]) for seam in phases]
+    starts = list(accumulate(seam.added for seam in phases))
+    for piece in series.pieces if all(names) else ():
+        if (name := NUMBERED_PHASE.findall(piece.stream.source)) in names:
+            piece.shift += starts[names.index(name)]
+    return any(piece.shift for piece in series.pieces)
 
 
-def _reading(
-    blocks: Callable[[], Iterator[Block]], settings: Settings, last_step: int
-) -> Reading | None:
-    """Thinned, scored and checked for a final stretch of NaN as the returns are."""
-    first, last, count, few = NEVER, -NEVER, 0, list[Steps]()
-    for steps, values in blocks():
-        if len(steps := steps[~np.isnan(values)]):
-            first, last = min(first, int(steps.min())), max(last, int(steps.max()))
-            count += len(steps)
-            few += [steps] * (count <= MOST_POINTS)
-    tenth, width = 9 * last // 10, (last - first) // MOST_POINTS + 1
-    exact = np.unique(np.concatenate(few)) if 0 < count <= MOST_POINTS else None
-    size = MOST_POINTS + 4 if exact is None else len(exact)
-    ends: Steps = np.full(size, -NEVER)
-    sums, counts = np.zeros((2, size))
-    nans = _NaNs(last)
-    for steps, values in blocks():
-        numbers = ~np.isnan(values)
-        nans.add(steps, numbers)
-        steps, values = steps[numbers], values[numbers]
-        if exact is None:
-            places = steps // width - first // width + (steps > tenth) + (steps == last)
-        else:
-            places = exact.searchsorted(steps)
-        np.maximum.at(ends, places, steps)
-        sums += np.bincount(places, values, size)
-        counts += np.bincount(places, minlength=size)
-    if not count:
-        return Reading(None, False, [nans.first], [math.nan]) if nans.at_the_end else None
-
-    ends, sums, counts = ends[counts > 0], sums[counts > 0], counts[counts > 0]
-    final = ends == last if settings["kind"] == "eval" else (ends > tenth) | (ends == last)
-    score = float(sums[final].sum() / counts[final].sum())
-    at, means = ends.tolist(), np.divide(sums, counts).tolist()
-    checked = settings["gaps"] == "check"
-    if checked and nans.at_the_end > LONGEST_GAP * nans.longest_gap:
-        return Reading(None, False, [*at, nans.first], [*means, math.nan])
-    wait = int(np.diff(ends).max(initial=0))
-    ceased = checked and 10 * last < 9 * last_step and last_step - last > LONGEST_WAIT * wait
-    return Reading(score if math.isfinite(score) and not ceased else None, ceased, at, means)
-
-
-class _NaNs:
-    """Those after the last number, and the most that stand between two numbers."""
-
-    def __init__(self, last_number: int) -> None:
-        self._last_number = last_number
-        self._streak: int | None = None  # since the number that was seen last
-        self.first, self.at_the_end, self.longest_gap = NEVER, 0, 0
-
-    def add(self, steps: Steps, numbers: np.ndarray) -> None:
-        late = steps[steps > self._last_number]
-        self.first = min(self.first, int(late.min(initial=NEVER)))
-        self.at_the_end += len(late)
-        places = numbers[::-1].nonzero()[0]  # the blocks come in reverse
-        if self._streak is not None:
-            places = np.concatenate([[-1 - self._streak], places])
-        if len(places):
-            self.longest_gap = max(self.longest_gap, int(np.diff(places).max(initial=1)) - 1)
-            self._streak = len(numbers) - 1 - int(places[-1])
+def _last_row(series: Series) -> tuple[int, int]:
+    """The step and the serial of the value that was logged last."""
+    rows = max(series.pieces, key=lambda piece: piece.serials.stop).read()
+    return rows.steps[-1], rows.serials[-1]

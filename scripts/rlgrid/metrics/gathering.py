@@ -1,20 +1,18 @@
-"""Further metrics, put aside in a temporary file while the returns are read."""
+"""The values of all wanted metrics, put aside in one temporary file while the logs are read."""
 
+import math
 import os
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import chain
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from tempfile import SpooledTemporaryFile
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
 from rlgrid.metrics.log import WORDS, Log
 from rlgrid.metrics.mixtures import LABEL_NAMES, WORKER_NAMES, purpose_of, worker_of
+from rlgrid.metrics.series import Piece, Rows, Stream
 
 CELLS_IN_MEMORY = 40_000
 MOST_NAMES = 10_000
@@ -23,117 +21,88 @@ GAPS = (None, "")
 NO_NUMBER = (TypeError, ValueError, OverflowError)
 TELLING_NAMES = frozenset([*WORKER_NAMES, *LABEL_NAMES])
 
-# `step` is as logged. `serial` counts the returns before the row, and `clock` is the latest's step.
-VALUE = np.dtype(
-    [("step", "i8"), ("serial", "i8"), ("clock", "i8"), ("stream", "i8"), ("value", "f8")]
-)
-Values = NDArray[np.void]
-
-
-class Stream(NamedTuple):
-    """Rows of one origin."""
-
-    source: str
-    chosen: bool  # by `metrics.where`
-    worker: str = ""
-    purpose: frozenset[str] = frozenset()  # as its labels state it
-
-
-@dataclass
-class Gathered:
-    """One metric's values of one attempt."""
-
-    blocks: list[tuple[int, int]] = field(default_factory=list)  # offsets and sizes in the file
-    streams: set[int] = field(default_factory=set)
-    numbered: set[int] = field(default_factory=set)  # those that hold more than NaN
-    last_step: int = -(2**63)
-    goes_back: bool = False
-
 
 class _Layout:
     """Rows with the same names. Taking their cells all at once is what keeps many metrics cheap."""
 
-    __slots__ = ("cells", "is_telling", "misses", "names", "rows", "take", "unmet")
-
-    def __init__(self, names: tuple[str, ...], wanted: frozenset[str], met: set[str]) -> None:
-        self.names = [name for name in names if name in wanted]
-        self.take = itemgetter(*self.names) if self.names else None
-        self.unmet = [name for name in names if name not in met]  # not yet seen with a number
+    def __init__(self, names: list[str], unmet: list[str], is_telling: bool) -> None:
+        self.names, self.is_telling = names, is_telling
+        self.take = itemgetter(*names) if names else None
+        self.unmet = unmet  # not yet seen with a number
         self.misses: Counter[str] = Counter()
-        self.is_telling = not TELLING_NAMES.isdisjoint(names)
-        self.rows: list[int] = []
-        self.cells: list[Any] = []  # what `take` gave for each
+        # By the fields of a Stream: each row's step, serial, and what `take` gave, in one list.
+        self.rows: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
 
 
 class Gatherer:
-    def __init__(self, log: Log, wanted: Collection[str]) -> None:
-        self._log = log
-        self.wanted = frozenset(wanted)
+    def __init__(self, log: Log, also: Collection[str] | None) -> None:
+        """Without `also`, it takes only the return, and looks for no other names."""
+        self._log, self.also = log, also
+        self._wanted = {log.settings["return"], *(also or ())}
         self._file = SpooledTemporaryFile(2**20)  # noqa: SIM115
         self._room = CELLS_IN_MEMORY
-        self._rows: list[tuple[int, int, int, int]] = []  # the first four fields of a VALUE
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._latest: dict[str, int] = {}  # the step of each source
-        self._clock = self._attempt = 0
+        self._pieces: dict[str, list[Piece]] = defaultdict(list)
         self.names: set[str] = set()  # of all that has numbers
-        self.streams: dict[tuple[Any, ...], int] = {}  # by the fields of a Stream
-        self.writers: dict[int, int] = {}  # of the streams with returns
-        self.metrics: dict[str, dict[int, Gathered]] = defaultdict(dict)  # by attempt
+        self.stepless: set[str] = set()  # those that took the step of the row before
+        self.numbered: set[tuple[str, Stream]] = set()  # where a metric holds more than NaN
 
     def close(self) -> None:
         self._file.close()
 
     def add(
-        self,
-        source: str,
-        step: int | None,
-        values: Mapping[str, Any],
-        chosen: bool,
-        serial: int,
-        writer: int | None = None,
+        self, source: str, step: int | None, values: Mapping[str, Any], chosen: bool, serial: int
     ) -> None:
-        """`writer` is given for a row with a return."""
         if self._log.sources:
             values = self._without_strays(source, step, values, chosen, serial)
-        if not (layout := self._layouts.get(names := tuple(values))):
-            layout = self._layouts[names] = _Layout(names, self.wanted, self.names)
-            self._room -= len(names)
+        layout = self._layouts.get(names := tuple(values)) or self._new_layout(names)
         if layout.unmet:
             self._meet(layout, values)
-        if step is not None or (step := self._latest.get(source)) is not None:
+        if step is None:
+            step = self._latest.get(source)
+            self.stepless.update(n for n in layout.names if _number(values[n]) is not None)
+        if step is not None:
             self._latest[source] = step
+        if step is not None and layout.take:
             origin: tuple[Any, ...] = (source, chosen)
             if layout.is_telling:
                 origin += (worker_of(values), purpose_of(values, self._log.settings["return"]))
-            if (stream := self.streams.get(origin)) is None:
-                stream = self.streams[origin] = len(self.streams)
-            if writer is not None:
-                self.writers[stream], self._clock = writer, step
-            if layout.take:
-                layout.rows.append(len(self._rows))
-                layout.cells.append(layout.take(values))
-                self._rows.append((step, serial, self._clock, stream))
-                self._room -= len(layout.names) + 4
+            layout.rows[origin] += step, serial, layout.take(values)
+            self._room -= len(layout.names) + 2
         if self._room < 0:
             self._flush()
 
-    def end_attempt(self) -> None:
+    def end_attempt(self) -> dict[str, list[Piece]]:
+        """What it logged, by metric."""
         self._flush()
         self._latest.clear()
-        self._clock, self._attempt = 0, self._attempt + 1
+        pieces, self._pieces = self._pieces, defaultdict(list)
+        return pieces
 
-    def blocks(self, gathered: Gathered) -> Iterator[Values]:
-        """The last comes first."""
-        for offset, size in reversed(gathered.blocks):
-            self._file.seek(offset)
-            yield np.frombuffer(self._file.read(size), VALUE)
+    def store(self, stream: Stream, rows: Rows) -> Piece:
+        offset, steps = self._file.seek(0, os.SEEK_END), rows.steps.tolist()
+        for column in rows:
+            self._file.write(column.tobytes())
+        serials, rising = range(rows.serials[0], rows.serials[-1] + 1), sorted(steps)
+        size = rows.steps.itemsize * len(steps)
+        return Piece(
+            self._file, offset, size, stream, serials, rising[0], rising[-1], rising == steps
+        )
+
+    def _new_layout(self, names: tuple[str, ...]) -> _Layout:
+        wanted = [name for name in names if name in self._wanted]
+        unmet = [] if self.also is None else [name for name in names if name not in self.names]
+        self._room -= len(names)
+        self._layouts[names] = _Layout(wanted, unmet, not TELLING_NAMES.isdisjoint(names))
+        return self._layouts[names]
 
     def _without_strays(
         self, source: str, step: int | None, values: Mapping[str, Any], chosen: bool, serial: int
     ) -> Mapping[str, Any]:
         """Values of other sources than the row's are added as rows of their own."""
         sources = self._log.sources
-        strays = [n for n in self.wanted.intersection(values) if sources.get(n, source) != source]
+        strays = [n for n in self._wanted.intersection(values) if sources.get(n, source) != source]
         for name in strays:
             self.add(sources[name], step, {name: values[name]}, chosen, serial)
         return {n: value for n, value in values.items() if n not in strays} if strays else values
@@ -147,52 +116,39 @@ class Gatherer:
                 layout.unmet.remove(name)
 
     def _flush(self) -> None:
-        rows = np.fromiter(chain.from_iterable(self._rows), np.int64).reshape(-1, 4)
-        columns = defaultdict(list)
-        for layout in filter(attrgetter("rows"), self._layouts.values()):
-            places = np.array(layout.rows)
-            cells = zip(*layout.cells, strict=True) if len(layout.names) > 1 else [layout.cells]
-            for name, column in zip(layout.names, cells, strict=True):
-                columns[name].append(_numbers(places, column))
-        self._rows, self._layouts, self._room = [], {}, CELLS_IN_MEMORY
-        for name, pieces in columns.items():
-            places, numbers = (np.concatenate(each) for each in zip(*pieces, strict=True))
-            if len(pieces) > 1:
-                order = places.argsort()
-                places, numbers = places[order], numbers[order]
-            if len(places):
-                block = np.column_stack([rows.take(places, 0), numbers.view(np.int64)])
-                self._keep(name, block.view(VALUE).ravel())
-
-    def _keep(self, name: str, block: Values) -> None:
-        self.names.add(name)
-        gathered = self.metrics[name].setdefault(self._attempt, Gathered())
-        gathered.blocks.append((self._file.seek(0, os.SEEK_END), block.nbytes))
-        self._file.write(block.tobytes())
-        steps, streams = block["step"], block["stream"]
-        gathered.streams.update(np.bincount(streams).nonzero()[0].tolist())
-        numbered = streams[~np.isnan(block["value"])]
-        gathered.numbered.update(np.bincount(numbered).nonzero()[0].tolist())
-        gathered.goes_back |= bool(steps[0] < gathered.last_step or (steps[1:] < steps[:-1]).any())
-        gathered.last_step = int(steps[-1])
+        found: dict[tuple[str, Stream], list[Rows]] = defaultdict(list)
+        for layout in self._layouts.values():
+            for origin, flat in layout.rows.items():
+                steps, serials = array("q", flat[::3]), array("q", flat[1::3])
+                columns = zip(*flat[2::3], strict=True) if len(layout.names) > 1 else [flat[2::3]]
+                for name, cells in zip(layout.names, columns, strict=True):
+                    found[name, Stream(*origin)].append(_numbers(steps, serials, cells))
+        self._layouts, self._room = {}, CELLS_IN_MEMORY
+        for (name, stream), parts in found.items():
+            rows = Rows.empty()
+            for part in parts:
+                rows.extend(part)
+            if rows.steps:
+                rows = rows.sorted_by(rows.serials) if len(parts) > 1 else rows
+                self._pieces[name].append(self.store(stream, rows))
+                self.names.add(name)
+            if not all(map(math.isnan, rows.values)):
+                self.numbered.add((name, stream))
 
 
-def _numbers(places: NDArray[Any], cells: Sequence[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The cells that hold numbers, and their places."""
+def _numbers(steps: "array[int]", serials: "array[int]", cells: Sequence[Any]) -> Rows:
+    """The rows whose cells hold numbers."""
     with suppress(*NO_NUMBER):
-        return places, np.fromiter(map(float, cells), float, len(cells))
-    filled = [index for index, cell in enumerate(cells) if cell != "" and cell is not None]
-    with suppress(*NO_NUMBER):
-        return places[filled], np.array([float(cells[index]) for index in filled])
+        return Rows(steps, serials, array("d", [*map(float, cells)]))
+    filled = [index for index, cell in enumerate(cells) if cell not in GAPS]
     found = {index: n for index in filled if (n := _number(cells[index])) is not None}
-    return places[list(found)], np.array(list(found.values()))
+    steps, serials = (array("q", map(column.__getitem__, found)) for column in (steps, serials))
+    return Rows(steps, serials, array("d", found.values()))
 
 
 def _number(value: Any) -> float | None:
     """Text is a gap here, since no further metric may fail a run."""
-    if isinstance(value, str) and (word := value.strip().lower()) in WORDS:
-        return WORDS[word]
     try:
         return float(value)
     except NO_NUMBER:
-        return None
+        return WORDS.get(str(value).strip().lower())

@@ -1,80 +1,86 @@
-"""Joining the records of a run's attempts, writers and phases into one series of returns."""
+"""Reading a run's attempts, and finding from their returns how they fit together."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, takewhile
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import accumulate, islice, takewhile
 
 from rlgrid import suggest
-from rlgrid.metrics.counting import Leg, begins_anew, restarts
-from rlgrid.metrics.course import Part, Seam
-from rlgrid.metrics.log import BeganAgain, Log, MetricsError, Place, Record, listed
-from rlgrid.metrics.mixtures import MERGE, Mixture, label, worker_of
+from rlgrid.metrics.counting import Leg, begins_anew
+from rlgrid.metrics.course import Part, Writer
+from rlgrid.metrics.gathering import Gatherer
+from rlgrid.metrics.log import BeganAgain, Log, MetricsError, Record, listed
+from rlgrid.metrics.mixtures import Mixture, label, worker_of
 from rlgrid.metrics.progress import Progress
-from rlgrid.metrics.returns import Returns
-
-if TYPE_CHECKING:
-    from rlgrid.metrics.gathering import Gatherer
+from rlgrid.metrics.series import Series
+from rlgrid.metrics.untangling import UNMARKED_RESUME, untangle
 
 MOST_PLACES = 1000
 COMPARED_RETURNS = 1000
-
-Writer = tuple[str, str]  # a source, and the worker that its rows name
+STARTED_OVER = (
+    "The resumed trainer counted from the start, and is taken to have started over. If it went on "
+    "from a checkpoint, set `metrics.resumed_count: from_zero`."
+)
+NEAREST_PHASE = (
+    "The resumed trainer is taken to have gone on in the phase that fits its steps best."
+)
 
 
 class Joiner:
-    def __init__(
-        self,
-        log: Log,
-        returns: Returns,
-        unmarked: Sequence[bool | None],
-        further: "Gatherer | None",
-    ) -> None:
-        """`unmarked` holds the `saved` of each resume that left no seam in the log."""
-        self._log, self._returns, self._unmarked = log, returns, unmarked
-        self._further = further
+    def __init__(self, log: Log, gatherer: Gatherer, unmarked: list[bool | None]) -> None:
+        """`unmarked` holds the `saved` of each resume that left no mark in the log."""
+        self._log, self._gatherer, self._unmarked = log, gatherer, unmarked
         self._names: set[str] = set()
         self._sources: set[str] = set()
-        self._writers: dict[Writer, int] = {}
-        self._count = 0
+        self._scored: set[str] = set()  # the sources with returns
+        self._serial, self._has_begun = 0, False
         self._last_step: int | None = None
+        self._phases = [0]  # the step at which each began
+        self.returns = Series()
         self.legs: list[Leg] = []
         self.parts: list[Part] = []
-        self.phases = [0]  # the step at which each began
-        self.setbacks_allowed = 0  # where a log, such as W&B's, takes each for a resume
+        self.notes: list[str] = []
+        self.setbacks_allowed = 0
 
     def add_attempt(self, records: Iterable[Record], saved: bool | None) -> None:
         """`saved`: whether it found more in work/ than logs, if that is known."""
-        before, attempt = self._count, _Attempt(self._log)
-        self._returns.add(self._rows(records, attempt))
-        if self._further:
-            self._further.end_attempt()
-        part = Part(attempt.leg, range(before, self._count), rewritten=self._log.rewritten)
-        part.resumes = len(self._unmarked) + self.setbacks_allowed
-        part.resumes_if_rewritten = part.resumes + len(self._log.resumes)
-        self.parts.append(part)
-        if self._log.settings["merge"] == "check":
+        log, part = self._log, Part(unmarked=self._unmarked)
+        attempt = _Attempt(log, part.leg)
+        self._gather(records, attempt, part)
+        is_resumed, self._has_begun = self._has_begun, True
+        part.pieces, part.rewritten = self._gatherer.end_attempt(), log.rewritten
+        part.setbacks_allowed = self.setbacks_allowed
+        if log.settings["merge"] == "check":
             attempt.mixture.check()
         if attempt.latest is None:
             return
-        leg = attempt.finished_leg()
+        self.parts.append(part)
+        leg, returns, phases = attempt.finished_leg(), Series(), list[int]()
         if self._unmarked:
             leg.start = None
-        fallen = sorted(attempt.fallen)
-        phases = [by for writer in fallen for by in self._untangle(writer, before, attempt)]
-        if len(self.parts) > 1:
-            self._follow_on(part, saved)
-            phases = [part.base + by for by in phases]
-        self.phases += phases
-        if self._returns.lowest_step(before) is not None:
-            self._last_step = leg.last
-        else:
-            self._last_step = max(leg.last, self._last_step or 0)
+        logged = (replace(p) for p in part.pieces[log.settings["return"]] if p.stream.chosen)
+        for writer, series in part.by_writer(logged).items():
+            seams, reached, resumed = untangle(series, writer[0], part, log)
+            part.seams[writer] = seams
+            returns.pieces += series.pieces
+            phases += accumulate(seam.added for seam in seams if seam.added)
+            if resumed:
+                leg.start = None
+                self.notes.append(UNMARKED_RESUME)
+            if reached is not None:
+                leg.last = sum(seam.added for seam in seams) + max(reached, attempt.latest)
+        if is_resumed:
+            firsts = [step for source, step in attempt.firsts.items() if source in self._scored]
+            self._follow_on(part, returns, saved, min(firsts, default=None))
+        part.append(returns, self.returns)
+        self._phases += [part.base + start for start in phases]
+        has_returns = returns.lowest_step() is not None
+        self._last_step = leg.last if has_returns else max(leg.last, self._last_step or 0)
         if leg.first:
             self.legs.append(leg)
 
     def last_step(self) -> int:
-        if self._count and self._last_step is not None:
+        if self._scored and self._last_step is not None:
             return self._last_step
         if not self._names:
             skipped = "".join(f". {note}" for note in self._log.notes())
@@ -92,146 +98,80 @@ class Joiner:
             f"{hint}The names found: {listed(self._names)}"
         )
 
-    def _rows(
-        self, records: Iterable[Record], attempt: "_Attempt"
-    ) -> Iterator[tuple[int, float, int, int]]:
-        log, previous, where = self._log, dict[str, int](), self._log.settings["where"].items()
+    def _gather(self, records: Iterable[Record], attempt: "_Attempt", part: Part) -> None:
+        log, gatherer, where = self._log, self._gatherer, self._log.settings["where"].items()
+        previous: dict[str, int] = {}
         reached: dict[Writer, int] = {}
-        further = self._further
         for source, values in records:
-            if not self._count:
+            self._serial += 1
+            if not self._scored:
                 self._names.update(values)
                 self._sources.add(source)
             step, value = log.step(source, values), log.number(source, values, "return")
             chosen = not where or all(label(values.get(k)) == label(v) for k, v in where)
-            if not chosen:
-                value = None
-            if further and (step is None or value is None):
-                further.add(source, step, values, chosen, self._count)
-            if step is None:
-                if value is not None and source in previous:
+            has_return = chosen and value is not None
+            if step is None and has_return:
+                if source in previous:
                     raise MetricsError(
                         f"{source}: the return that follows step {previous[source]:,} has no "
                         f"{log.settings['step']!r} (`metrics.step`)"
                     )
+                values, has_return = {**values, log.settings["return"]: None}, False
+            if has_return or gatherer.also is not None:
+                gatherer.add(source, step, values, chosen, self._serial)
+            if step is None:
                 continue
-            attempt.add(step, values, value is not None)
-            if value is None:
+            attempt.add(source, step, values, has_return)
+            if not has_return:
                 continue
             attempt.mixture.add(source, step, values)
-            writer = log.writer(source), worker_of(values)
-            if step < (last := reached.get(writer, step)):
-                attempt.fallen.add(writer)
-                if 2 * step <= last and len(attempt.places) < MOST_PLACES:
-                    attempt.places[self._count] = log.place or source, source
+            if not (writer := part.writers.get(origin := (source, worker_of(values)))):
+                writer = part.writers[origin] = log.writer(source), origin[1]
+                self._scored.add(source)
+            last = reached.get(writer, step)
+            if step < last and 2 * step <= last and len(part.places) < MOST_PLACES:
+                part.places[self._serial] = log.place or source, source
             previous[source] = reached[writer] = step
-            number = self._writers.setdefault(writer, len(self._writers))
-            if further:
-                further.add(source, step, values, chosen, self._count, number)
-            yield step, value, number, self._count
-            self._count += 1
 
-    def _untangle(self, writer: Writer, since: int, attempt: "_Attempt") -> list[int]:
-        """Settle each place where a writer's steps go back. Returns where phases were added."""
-        log, settings, number = self._log, self._log.settings, self._writers[writer]
-        steps, serials = self._returns.written_by(number, since)
-        # Offsets mean nothing in a rewritten file. More setbacks than resumes are its writers'.
-        rewritten = writer[0] in log.rewritten
-        resumes = len(self._unmarked) + len(log.resumes) * rewritten
-        setbacks = [i for i, (a, b) in enumerate(pairwise(steps), 1) if b < a]
-        for i in setbacks:
-            if min(steps[i - 1], -steps[i]) > 2**30 * settings["scale"]:
-                raise MetricsError(
-                    f"{writer[0]}: {settings['step']!r} falls from {steps[i - 1]:,} to "
-                    f"{steps[i]:,}, as a 32-bit count does when it overflows. Name a smaller count "
-                    "in `metrics.step`, such as the updates, and its size in `metrics.scale`."
-                )
-        seams = setbacks if len(setbacks) <= resumes + self.setbacks_allowed else []
-        again, offsets, begun = set(restarts(steps)), [0], 0
-        saved = rewritten or any(saved is not False for saved in self._unmarked)
-        for index in sorted(again.union(seams)):
-            resumed = bool(seams and resumes)
-            mode = settings["resumed_count"] if resumed and saved else "as_logged"
-            place, source = attempt.places.get(serials[index], (writer[0], writer[0]))
-            seam = Seam(number, source, serials[index - 1], serials[index], steps[index - 1])
-            if index in again and (settings["phases"] == "add" or mode == "from_zero"):
-                length, begun = max(steps[begun:index]), index
-                self._returns.shift(length, serials[index], number)
-                offsets.append(offsets[-1] + length)
-                seam = seam._replace(added=length)
-            elif index in again and not resumed:
-                if settings["merge"] == "all":
-                    continue
-                raise MetricsError(
-                    f"at {place}, {settings['step']!r} falls from {steps[index - 1]:,} to "
-                    f"{steps[index]:,} and counts up again. If these are phases of one training, "
-                    "`metrics.phases: add` adds their steps up. If they are seeds, let each "
-                    "process train one, given by {seed}, or give each a folder, by {seeds} and "
-                    "{work_dirs}. " + MERGE
-                )
-            elif not (anew := _begins_anew(steps, index)) and not steps[index]:
-                # A greeting at step 0 says nothing of where the attempt went on.
-                self._returns.drop_step_0(serials[index])
-                if first := next(filter(None, steps[index:]), 0):
-                    self._returns.void(first + offsets[-1], serials[index], number)
-                    seam = seam._replace(goes_on=first + offsets[-1])
-            elif index in again and mode == "check" and anew:
-                raise BeganAgain(steps[index])
-            else:
-                self._returns.void(steps[index] + offsets[-1], serials[index], number)
-                seam = seam._replace(goes_on=steps[index] + offsets[-1])
-            self.parts[-1].seams.append(seam)
-        if seams and resumes:
-            attempt.leg.start = None
-        if offsets[-1]:
-            attempt.leg.last = offsets[-1] + max(*steps[begun:], attempt.latest or 0)
-        elif seams:
-            attempt.leg.last = max(*steps[seams[-1] :], attempt.latest or 0)
-        return offsets[1:]
-
-    def _follow_on(self, part: Part, saved: bool | None) -> None:
-        """Join a resumed attempt to those before it."""
-        leg, since = part.leg, part.returns.start
-        mode, reached = self._log.settings["resumed_count"], self._last_step or 0
+    def _follow_on(
+        self, part: Part, returns: Series, saved: bool | None, first: int | None
+    ) -> None:
+        """Find where a resumed attempt went on. `first` is the first step in the returns' files."""
+        leg, mode, reached = part.leg, self._log.settings["resumed_count"], self._last_step or 0
         anew = begins_anew(leg, self.legs)
-        unseen = anew and saved is not False and mode != "as_logged" and self._is_news(since, saved)
-        if unseen and mode == "check":
-            raise BeganAgain(leg.first)
-        if unseen:
-            base, anew = reached, False
-        elif anew:
-            base = 0
-        else:
-            base = min(self.phases, key=lambda phase: abs(phase + leg.first - reached))
-        if not anew and reached:  # a greeting, which says nothing of where the attempt went on
-            self._returns.drop_step_0(since)
-        self._returns.shift(base, since)
-        leg.shift(base)
+        if anew and saved is not False and mode != "as_logged" and self._is_news(returns, saved):
+            if mode == "check":
+                raise BeganAgain(leg.first)
+            part.base, anew = reached, False
+        elif not anew:
+            part.base = min(self._phases, key=lambda phase: abs(phase + leg.first - reached))
+            self.notes += [NEAREST_PHASE] * (len(self._phases) > 1)
+        elif mode == "check" and saved is not False and not part.rewritten and returns.pieces:
+            self.notes.append(STARTED_OVER)
+        leg.shift(part.base)
         if anew:
             self.legs.clear()
-            self.phases, leg.start = [0], None if self._log.rewritten else leg.start
+            self._phases, leg.start = [0], None if part.rewritten else leg.start
         elif leg.start is not None:
-            logged = self._returns.step_before(leg.first, since)
             gap = leg.gap or max((earlier.gap for earlier in self.legs), default=0)
-            leg.start = max(logged, leg.first - gap if gap else 0)
-        if (low := self._returns.lowest_step(since)) is not None:
-            self._returns.void(low, since)
-        # Another file than that of the returns may be written anew, with all its history.
-        first = leg.first if leg.first > base and not part.rewritten else None
-        part.base, part.anew = base, anew or not reached
-        if low is not None or not anew:
-            part.goes_on = min((step for step in (low, first) if step is not None), default=None)
+            leg.start = max(self.returns.step_before(leg.first), leg.first - gap if gap else 0)
+        part.anew = anew or not reached
+        if not returns.pieces and self._scored and (part.anew or mode == "from_zero"):
+            part.pieces.clear()  # without a return, nothing shows whether it started over
+        elif returns.pieces or not anew:
+            # Another file than that of the returns may be written anew, with all its history.
+            steps = returns.lowest_step(0 if part.anew else 1), None if part.rewritten else first
+            part.goes_on = min((part.base + s for s in steps if s is not None), default=None)
 
-    def _is_news(self, since: int, saved: bool | None) -> bool:
+    def _is_news(self, returns: Series, saved: bool | None) -> bool:
         """Unlike a history that is written again, or a start from scratch with the same seed."""
-        old = self._returns.earliest(0, since, COMPARED_RETURNS)
-        new = self._returns.earliest(since, self._count, COMPARED_RETURNS)
+        old, new = _earliest(self.returns), _earliest(returns)
         if not old:
             return True
         pairs = zip(old, new, strict=False)
         same = [a for a, _ in takewhile(lambda pair: _alike(*pair), pairs)]
         # Sparse rewards begin with the same zeros, whatever the agent has learnt.
-        telling = len({value for _, value in same}) > 1
+        telling = len({str(value) for _, value in same}) > 1
         likely = (bool(self._log.rewritten) or not saved) and 2 * len(same) >= len(old)
         return not (len(same) == len(new) or telling or likely)
 
@@ -239,38 +179,33 @@ class Joiner:
 class _Attempt:
     """What is noted while the records of one attempt go by."""
 
-    def __init__(self, log: Log) -> None:
-        self.leg, self.mixture = Leg(), Mixture(log.settings["return"])
+    def __init__(self, log: Log, leg: Leg) -> None:
+        self._leg, self.mixture = leg, Mixture(log.settings["return"])
         self.latest: int | None = None
-        self.fallen: set[Writer] = set()  # the writers whose steps go back
-        # Of returns whose step is far back, by serial: the place and the source.
-        self.places: dict[int, tuple[Place | str, str]] = {}
+        self.firsts: dict[str, int] = {}  # by source, the first step past 0
         self._progress = Progress(log.settings) if log.has_many_counts else None
 
-    def add(self, step: int, names: Iterable[str], has_return: bool) -> None:
+    def add(self, source: str, step: int, names: Iterable[str], has_return: bool) -> None:
         if self._progress:
             self._progress.add(step, names)
         if has_return or not self._progress:
-            self.leg.add(step)
+            self._leg.add(step)
             self.latest = step
+            if step > 0 and source not in self.firsts:
+                self.firsts[source] = step
         elif self.latest is None:
             self.latest = 0
 
     def finished_leg(self) -> Leg:
         if self._progress:
-            self.leg.last = max(self.leg.last, self._progress.furthest())
-        return self.leg
+            self._leg.last = max(self._leg.last, self._progress.furthest())
+        return self._leg
 
 
-def _begins_anew(steps: Sequence[int], index: int) -> bool:
-    """Unlike a resume from an early checkpoint."""
-    earlier, later = Leg(), Leg()
-    for position, step in enumerate(steps):
-        (earlier if position < index else later).add(step)
-    return begins_anew(later, [earlier])
+def _earliest(returns: Series) -> list[tuple[int, float]]:
+    return list(islice((point for point in returns.points() if point[0] > 0), COMPARED_RETURNS))
 
 
-def _alike(one: tuple[int, float | None], other: tuple[int, float | None]) -> bool:
-    if one[1] is None or other[1] is None:
-        return one == other
-    return one[0] == other[0] and math.isclose(one[1], other[1], rel_tol=1e-6)
+def _alike(one: tuple[int, float], other: tuple[int, float]) -> bool:
+    both_nan = math.isnan(one[1]) and math.isnan(other[1])
+    return one[0] == other[0] and (both_nan or math.isclose(one[1], other[1], rel_tol=1e-6))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -67,10 +67,7 @@ class Mixture:
     """The rows with a return, of one attempt."""
 
     def __init__(self, scored: str) -> None:
-        self._names = LABEL_NAMES - {scored}
-        # TensorBoard's `add_scalars` writes one tag into a folder TAG_KEY for each key.
-        tag = re.escape(scored.replace("/", "_"))
-        self._series = re.compile(rf"(?:^|/){tag}_([^/]+)/[^/]*tfevents")
+        self._scored, self._names = scored, LABEL_NAMES - {scored}
         self._rows = 0
         self._seeds: dict[str, Counter[str]] = defaultdict(Counter)
         self._shared_step: set[str] = set()  # the sources where two seeds follow at one step
@@ -120,8 +117,7 @@ class Mixture:
                     f"({listed(map(repr, labels))}). Choose one, as in `metrics.where: "
                     f"{{{name}: {min(counts)}}}`. {MERGE}"
                 )
-        series = {found[1] for name in self._seeds if (found := self._series.search(name))}
-        if len({re.sub(r"\d+", "", key) for key in series}) > 1:  # else they are numbered workers
+        if series := series_of_tag(self._scored, self._seeds):
             raise MetricsError(
                 f"the returns are several series under one tag ({listed(series)}), in folders of "
                 f'their own. Choose one, as in `metrics.path: "**/*_{min(series)}"`. {MERGE}'
@@ -133,6 +129,14 @@ class Mixture:
                 f"both {one} and {other} hold returns, but seem not to be of equal workers, as "
                 f"with training and evaluation. Let `metrics.path` choose among them. {MERGE}"
             )
+
+
+def series_of_tag(tag: str, sources: Iterable[str]) -> set[str]:
+    """The keys, if TensorBoard's `add_scalars` wrote the tag into a folder TAG_KEY for several."""
+    folder = re.compile(rf"(?:^|/){re.escape(tag.replace('/', '_'))}_([^/]+)/[^/]*tfevents")
+    keys = {found[1] for source in sources if (found := folder.search(source))}
+    are_workers = len({re.sub(r"\d+", "", key) for key in keys}) <= 1
+    return set() if are_workers else keys
 
 
 def _differ_in_purpose(name: str, labels: set[str]) -> bool:

@@ -1,20 +1,24 @@
 """From all that a finished run logged to one curve."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain, repeat, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rlgrid.metrics.counting import due_at
-from rlgrid.metrics.curve import LONGEST_GAP, Curve
+from rlgrid.metrics.curve import Curve
+from rlgrid.metrics.further import read_further
+from rlgrid.metrics.gathering import Gatherer
 from rlgrid.metrics.joining import Joiner
+from rlgrid.metrics.judging import judged_curve
 from rlgrid.metrics.log import Log, Marks, MetricsError, Record, Settings, open_log
-from rlgrid.metrics.returns import Returns
+from rlgrid.metrics.series import Series
 
-if TYPE_CHECKING:
-    from rlgrid.metrics.gathering import Gatherer
+CUT_AT_BUDGET = (
+    "The resumed trainer went on beyond its `steps`. The run is scored at its budget, but its "
+    "saved model has trained for longer."
+)
 
 
 def prepare_resume(work: Path, settings: Settings) -> dict[str, list[int]]:
@@ -53,41 +57,26 @@ def read_curve(
     """
     log = open_log(work, settings, resumes)
     log.live = live
-    with ExitStack() as stack:
-        returns, gatherer = stack.enter_context(closing(Returns())), None
-        if also is not None:
-            from rlgrid.metrics import further, gathering  # only these need numpy
-
-            gatherer = stack.enter_context(closing(gathering.Gatherer(log, also)))
-        try:
-            joiner = _joined(log, returns, list(zip_longest(resumes, saved)), gatherer)
-        except OSError as error:
-            raise MetricsError(f"cannot read the metrics: {error}") from None
-        last_step, notes, due = joiner.last_step(), log.notes(), None
-        if until:
-            due = returns.lowest_step(from_step=until)
-        elif budget and len(resumes) > 1 and joiner.legs and last_step > budget:
-            due = due_at(budget, joiner.legs, lambda step: returns.lowest_step(from_step=step))
-        if cut := due and returns.step_before(due + 1):
-            notes.append(
-                "The resumed trainer went on beyond its `steps`. The run is scored at its "
-                "budget, but its saved model has trained for longer."
-            )
-            returns.cut(last_step := cut)
-        curve = returns.curve(last_step, _diverged(returns, settings, last_step))
-        if gatherer:
-            found = further.read_further(log, gatherer, joiner.parts, last_step, cut and due)
-            curve = replace(curve, further=found)
-        return replace(curve, notes=notes, due=bool(cut))
+    try:
+        with closing(Gatherer(log, also)) as gatherer:
+            joiner = _joined(log, gatherer, list(zip_longest(resumes, saved)))
+            returns, last_step, due = joiner.returns, joiner.last_step(), None
+            if until:
+                due = returns.lowest_step(until)
+            elif budget and len(resumes) > 1 and joiner.legs and last_step > budget:
+                due = due_at(budget, joiner.legs, returns.lowest_step, settings["scale"])
+            if cut := due and returns.step_before(due + 1):
+                returns.void((last_step := cut) + 1)
+            curve = _curve_of_returns(returns, settings, last_step)
+            notes = [*curve.notes, *[CUT_AT_BUDGET] * bool(cut), *joiner.notes, *log.notes()[:5]]
+            further = read_further(log, gatherer, joiner.parts, last_step, cut and due)
+    except OSError as error:
+        raise MetricsError(f"cannot read the metrics: {error}") from None
+    return replace(curve, notes=notes, due=bool(cut), further=further)
 
 
-def _joined(
-    log: Log,
-    returns: Returns,
-    resumes: list[tuple[Marks, bool | None]],
-    gatherer: "Gatherer | None",
-) -> Joiner:
-    joiner = Joiner(log, returns, [saved for marks, saved in resumes[1:] if not marks], gatherer)
+def _joined(log: Log, gatherer: Gatherer, resumes: list[tuple[Marks, bool | None]]) -> Joiner:
+    joiner = Joiner(log, gatherer, [saved for marks, saved in resumes[1:] if not marks])
 
     def as_one() -> Iterator[Record]:
         for index, records in enumerate(log.attempts()):
@@ -101,19 +90,14 @@ def _joined(
     return joiner
 
 
-def _diverged(returns: Returns, settings: Settings, last_step: int) -> bool:
-    """Whether the returns turned NaN for good. If they ceased instead, that is an error."""
-    last = returns.last_number()
-    if last is None:
-        return True
-    if settings["gaps"] == "ignore":
-        return False
-    nans = returns.nans_after(last)[1]
-    if nans and nans > LONGEST_GAP * returns.longest_nan_gap():
-        return True
-    if 10 * last < 9 * last_step and last_step - last > LONGEST_GAP * returns.longest_pause():
+def _curve_of_returns(returns: Series, settings: Settings, last_step: int) -> Curve:
+    name = settings["return"]
+    curve, ceased = judged_curve(returns, name, settings, last_step)
+    if not curve.rows:
+        raise MetricsError(f"{name!r} (`metrics.return`) was logged only before a resume undid it")
+    if ceased:
         raise MetricsError(
-            f"{settings['return']!r} has no number after step {last:,}, though the run went on to "
+            f"{name!r} has no number after step {curve.rows[-1][0]:,}, though the run went on to "
             f"{last_step:,}. To score it on what came before, set `metrics.gaps: ignore`."
         )
-    return False
+    return curve

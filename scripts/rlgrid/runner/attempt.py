@@ -79,6 +79,9 @@ def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) 
         processes = NodeProcesses(run, folder, allocation, setup, 0, others, watch)
         command = [word for word in processes.launches[0].command if word != str(START)]
         facts = {"command": command, "gpus": len(allocation.gpus)}
+        for launch in processes.launches:
+            if launch.hydra is not None:
+                facts["hydra"] = launch.hydra
         if others:
             facts["seeds"] = [mate.run.seed for mate in mates]
         secrets = log_ends.known_to(run)

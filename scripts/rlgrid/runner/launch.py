@@ -10,7 +10,7 @@ from rlgrid.runner import containers, gpus, software
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runs import hydra
 from rlgrid.runs.checkpoints import lacks_checkpoint, newest_checkpoint
-from rlgrid.runs.command import PLURALS, Each, fill, fill_command, param_values
+from rlgrid.runs.command import PLURALS, Each, fill, param_values
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.roles import Member
@@ -51,6 +51,7 @@ class Launch:
     command: list[str]
     cwd: Path
     environ: dict[str, str]
+    hydra: bool | None = None  # whether it was taken for Hydra's, if that guess shaped the command
 
 
 def member_launch(
@@ -150,8 +151,9 @@ def _launch(
     }
     cwd = folder.work / fill(trainer["cwd"] or ".", values)
     scripts = [cwd / fill(word, values) for word in template if word.endswith(".py")]
-    is_hydra = hydra.takes_overrides(trainer, map(watch.original, scripts) if watch else scripts)
-    command = fill_command(template, trainer, values, hydra.fill_override if is_hydra else fill)
+    command, guess = hydra.command_for(
+        template, trainer, values, map(watch.original, scripts) if watch else scripts
+    )
     if watch:
         command = watch.starting(command, cwd)
     if container:
@@ -160,7 +162,8 @@ def _launch(
         )
         inside = Launch(command, cwd, variables)
         mounts = _mounts(folder, values["parents"])
-        return _in_container(inside, container | {"image": image}, mounts, allocation, watch)
+        wrapped = _in_container(inside, container | {"image": image}, mounts, allocation, watch)
+        return replace(wrapped, hydra=guess)
     python = software.interpreter(trainer, folder.root)
     if trainer["python"] and command[0] in ("python", "python3"):
         command = [str(python), *command[1:]]
@@ -170,7 +173,7 @@ def _launch(
         copies = watch.script_copies(command, cwd, always=False)
         if (copies or watch.binds) and can_bind():
             command = with_binds(command, watch.mounted(copies) | watch.binds)
-    return Launch(command, cwd, environ)
+    return Launch(command, cwd, environ, guess)
 
 
 def _in_container(

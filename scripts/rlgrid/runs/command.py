@@ -23,6 +23,8 @@ PLURALS = {name: f"{name}s" for name in ("seed", "work_dir", "parent", "checkpoi
 # Other braces, such as those of JSON, are plain text; `{{name}}` gives a literal `{name}`.
 _NAME = r"[A-Za-z_][\w.-]*"
 PLACEHOLDER = re.compile(rf"\{{(?P<literal>\{{{_NAME}\}})\}}|\{{(?P<name>{_NAME})\}}")
+_FLAG = r"--\w[\w.-]*"
+_FLAG_VALUE = re.compile(rf"(?P<flag>{_FLAG}=)?\{{(?P<name>params\.[\w.-]+)\}}")
 
 Filler = Callable[[str, Mapping[str, Any]], str]
 
@@ -84,7 +86,10 @@ def fill_command(
     fill_argument: Filler = fill,
 ) -> list[str]:
     words: list[str] = []
+    unset = set(_null_flags(command, values))
     for index, word in enumerate(command):
+        if index in unset:
+            continue
         if (alone := PLACEHOLDER.fullmatch(word)) and isinstance(
             each := values.get(alone["name"]), Each
         ):
@@ -116,6 +121,16 @@ def as_text(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
+def _null_flags(command: list[str], values: Mapping[str, Any]) -> Iterator[int]:
+    """The places of `--flag {params.KEY}` and `--flag={params.KEY}`, for a param that is null."""
+    for index, word in enumerate(command):
+        if (found := _FLAG_VALUE.fullmatch(word)) and values[found["name"]] is None:
+            if found["flag"]:
+                yield index
+            elif index and re.fullmatch(_FLAG, command[index - 1]):
+                yield from (index - 1, index)
+
+
 def _is_for_wrapper(command: list[str], index: int) -> bool:
     """As in `env NAME=value program` and `sh -c "NAME=value program"`."""
     program = next((word for word in reversed(command[:index]) if "=" not in word), "")
@@ -126,8 +141,12 @@ def _param_words(
     params: Mapping[str, Any], trainer: TrainerSpec, fill_argument: Filler
 ) -> list[str]:
     style, as_python = shlex.split(trainer["param_style"]), trainer["value_style"] == "python"
+    # A flag has no word for null. Left out, it takes the trainer's own default.
+    omits_null = not as_python and any(re.match(r"-[^=]*\{key\}", word) for word in style)
     words: list[str] = []
     for key, value in (params if as_python else flatten(params)).items():
+        if value is None and omits_null:
+            continue
         if isinstance(value, bool) and trainer["bool_style"] != "value":
             if value or trainer["bool_style"] == "negatable":
                 words += _flag(key if value else _negated(key), style)

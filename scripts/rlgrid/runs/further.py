@@ -34,6 +34,8 @@ def series(
 def logged_names(run: Run, folder: RunFolder) -> list[str]:
     """Every name under which a finished run logged numbers, without its step."""
     known = further_file.read(run, folder, ()) or _from_logs(run, folder, ())
+    if isinstance(known, str) and (earlier := further_file.read(run, folder, (), rules=1)):
+        return earlier.names
     return [run.trainer["metrics"]["return"]] if isinstance(known, str) else known.names
 
 
@@ -48,11 +50,12 @@ def _readings(
         if store:
             further_file.add(run, folder, new)
         return found | new.metrics
+    earlier = further_file.read(run, folder, unread, rules=1)
     for name in unread:
         found[name] = f"{name!r} is not stored, and {new}"
-        if known and name not in known.names:
-            found[name] = not_logged(name, known.names)
-    return found
+        if (listed := known or earlier) and name not in listed.names:
+            found[name] = not_logged(name, listed.names)
+    return found | earlier.metrics if earlier else found
 
 
 def _from_logs(run: Run, folder: RunFolder, names: Collection[str]) -> Further | str:

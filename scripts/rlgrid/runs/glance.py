@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid.runs.folder import CURVE, RunFolder
-from rlgrid.runs.records import FORMAT, Result
+from rlgrid.runs.records import Result
 from rlgrid.runs.run import Run
-from rlgrid.runs.scoring import scoring_settings
+from rlgrid.runs.scoring import is_up_to_date, scoring_settings
 from rlgrid.runs.typed import record
 
 MOST_BYTES = 2**16  # a longer file is cut, and so is no JSON
@@ -38,7 +38,7 @@ def finished(run: Run, folder: RunFolder) -> Finished | None:
         result = record(Result, stored)
         curve = os.stat(f"{path}/{CURVE}")
         sizes = {CURVE: curve.st_size, "run.json": os.stat(f"{path}/run.json").st_size}
-        is_usual = stored["format"] == FORMAT and result.sizes == sizes
+        is_usual = "format" in stored and is_up_to_date(result) and result.sizes == sizes
     except (OSError, ValueError, LookupError, TypeError):
         return None
     if is_usual and result.scoring == scoring_settings(run):

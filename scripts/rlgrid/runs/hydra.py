@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlgrid.runs.command import PLACEHOLDER, Each, as_text, fill, placeholders
+from rlgrid import UserError
+from rlgrid.runs.command import PLACEHOLDER, Each, as_text, fill, fill_command, placeholders
 from rlgrid.runs.trainer import TrainerSpec
 
 # Up to the value: `key=`, `+key=` or `--overrides=key=`, but not `--key=`.
@@ -17,6 +18,21 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"{_QUOTED}|(?:{PLACEHOLDER.pattern}|[^\[\]{{}},:'\" ])+", re.DOTALL)
 _PLAIN = re.compile(r"[\w./:+@%-]*", re.ASCII)
 _NO_TEXT = re.compile(r"(?i)|true|false|null|[-+]?(inf|nan|[\d_.]+(e[-+]?[\d_]+)?)")
+
+
+def command_for(
+    template: list[str], trainer: TrainerSpec, values: Mapping[str, Any], scripts: Iterable[Path]
+) -> tuple[list[str], bool | None]:
+    """The command, and whether it is for Hydra, if that is a guess and made a difference."""
+    is_hydra = takes_overrides(trainer, scripts)
+    used, other = (fill_override, fill) if is_hydra else (fill, fill_override)
+    command, is_sure = (
+        fill_command(template, trainer, values, used),
+        trainer.get("hydra") is not None,
+    )
+    with suppress(UserError):
+        is_sure = is_sure or command == fill_command(template, trainer, values, other)
+    return command, None if is_sure else is_hydra
 
 
 def takes_overrides(trainer: TrainerSpec, scripts: Iterable[Path] = ()) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from rlgrid import UserError
 from rlgrid.files import Damaged, again_if_stale, write_text
-from rlgrid.metrics import LATER_KEYS, BeganAgain, Curve, has_logs
+from rlgrid.metrics import DIVERGED, LATER_KEYS, BeganAgain, Curve, count_that_ends_in, has_logs
 from rlgrid.runs import endings, extensions, further_file
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.records import FORMAT, Attempt, Result
@@ -25,6 +25,11 @@ MAIN_PACKAGES = {
     *("python", "rlgrid", "numpy", "torch", "jax", "tensorflow", "stable_baselines3"),
     *("gym", "gymnasium", "mujoco", "dm_control", "ale_py", "minigrid"),
 }
+OVERSHOOT = 1.4  # times its `steps`, from where on a trainer is taken to count something else
+CRASHED = (
+    f"The trainer crashed with NaN or infinity in its logs or its output, {DIVERGED}. If the "
+    "crash had another cause, `rlgrid reset` trains it again."
+)
 
 
 class FellShort(UserError):
@@ -49,10 +54,16 @@ def find(run: Run, folder: RunFolder) -> Stored | None:
     wanted, outdated = scoring_settings(run), None
     for place in folder.score_places():
         if (result := folder.read_result(place)) and _fits(result, wanted):
-            if result.format == FORMAT and _has_size(result, place / CURVE):
+            if is_up_to_date(result) and _has_size(result, place / CURVE):
                 return Stored(result, place)
             outdated = outdated or Stored(result, place)
     return None if not outdated or has_logs(folder.work, run.trainer["metrics"]) else outdated
+
+
+def is_up_to_date(result: Result) -> bool:
+    """A divergence without a note that says why is from rules that could mistake a gap for one."""
+    is_sure = result.score is not None or any(DIVERGED in note for note in result.notes)
+    return result.format == FORMAT and is_sure
 
 
 def stored_result(run: Run, folder: RunFolder) -> Result | None:
@@ -77,31 +88,27 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
     attempts, metrics = folder.read_attempts(), run.trainer["metrics"]
     kept = endings.kept(attempts)
     curve = endings.curve_of(run, folder, kept, also=also)
-    final = curve.last_value() if metrics["kind"] == "eval" else curve.mean_of_last_tenth()
+    final = curve.score(metrics["kind"])
     discarded = (attempt for attempt in attempts if attempt.outcome == "discarded")
-    notes = [*curve.notes, *(_restart_note(run, attempt) for attempt in discarded)][:5]
+    notes = curve.notes + [_restart_note(run, attempt) for attempt in discarded][:5]
     short = run.steps and not curve.due and curve.last_step < run.min_progress * run.steps
     if kept and kept[-1].outcome == "diverged" and metrics["gaps"] == "check":
         final = math.nan
+        notes.append(CRASHED)
     elif short and math.isfinite(final):
         if not (metric := endings.broken_metric(run, folder, kept)):
-            raise FellShort(
-                f"the trainer exited 0 at step {curve.last_step:,} of {run.steps:,}. "
-                "If it stops early on purpose, lower `min_progress`."
-            )
+            raise _fell_short(run, folder, kept, curve.last_step)
         final = math.nan
-        notes.append(f"The trainer stopped early, when {metric!r} was no longer finite.")
+        notes.append(
+            f"The trainer stopped early, when {metric!r} was no longer finite, {DIVERGED}."
+        )
     notes += _unsaved_statistics(run)
     said = folder.read_trainer_note()
     notes += extensions.notes(run, kept, curve.last_step, said)
     # A trainer that states its step has only ended a long rollout.
     factor = 1 if said.get("step") == curve.last_step else _factor(run, curve.last_step)
     if factor != 1:
-        notes.append(
-            f"The trainer logged {factor:g} times its `steps`. If it counts frames, set "
-            f"`metrics.scale: {metrics['scale'] / factor:.4g}`, so that curves and "
-            "`min_progress` are in steps."
-        )
+        notes.append(_factor_note(factor, metrics["scale"]))
     result = Result(
         score=final if math.isfinite(final) else None,
         steps=curve.last_step,
@@ -228,9 +235,36 @@ def _fits(result: Result, wanted: dict[str, Any]) -> bool:
 def _factor(run: Run, last_step: int) -> float:
     """How many times its budget the trainer logged, if that is clearly more than once."""
     ratio = last_step / run.steps if run.steps else 1
-    if ratio < 1.4 or run.trainer["metrics"].get("phases") == "add":
+    if ratio < OVERSHOOT or run.trainer["metrics"].get("phases") == "add":
         return 1
     return round(ratio) if abs(ratio / round(ratio) - 1) <= 0.1 else round(ratio, 1)
+
+
+def _factor_note(factor: float, scale: float) -> str:
+    logged = f"The trainer logged {factor:,g} times its `steps`"
+    if scale != 1:  # the study has said what a step is
+        return (
+            f"{logged}, with `metrics.scale: {scale:g}`. So `steps` is in another unit than its "
+            "curve, and only its fellow seeds can show that it stopped early."
+        )
+    return (
+        f"{logged}. If it counts frames, set `metrics.scale: {1 / factor:.4g}`, so that curves and "
+        "`min_progress` are in steps."
+    )
+
+
+def _fell_short(run: Run, folder: RunFolder, kept: list[Attempt], last_step: int) -> FellShort:
+    assert run.steps
+    metrics, offsets = run.trainer["metrics"], [attempt.offsets for attempt in kept]
+    whole = range(math.ceil(run.min_progress * run.steps), math.ceil(OVERSHOOT * run.steps))
+    advice = "If it stops early on purpose, lower `min_progress`."
+    if name := count_that_ends_in(whole, folder.work, metrics, offsets):
+        scale = " and `metrics.scale: 1`" * (metrics["scale"] != 1)
+        advice = f"{name!r} gets there: if it counts the steps, set `metrics.step: {name}`{scale}."
+    elif 0 < 2 * last_step <= run.steps:
+        advice += " If it counts something else, set `metrics.scale` to the env steps in each."
+    ending = "crashed" if kept and kept[-1].outcome == "diverged" else "exited 0"
+    return FellShort(f"the trainer {ending} at step {last_step:,} of {run.steps:,}. {advice}")
 
 
 def _unsaved_statistics(run: Run) -> list[str]:

@@ -10,6 +10,7 @@ from rlgrid.files import fingerprint, stamp
 from rlgrid.metrics import BeganAgain, MetricsError
 from rlgrid.runs import glance, scoring
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.notes import notes_on
 from rlgrid.runs.records import Attempt, Job, Result
 from rlgrid.runs.run import Run
 
@@ -71,6 +72,11 @@ class Status:
         if not self.result:
             return []
         return self.result.code or ([self.run.code["snapshot"]] if self.run.code else [])
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of a finished run's scores must know."""
+        return notes_on(self.run, self.folder, self.result) if self.result else []
 
     @property
     def waits(self) -> str | None:

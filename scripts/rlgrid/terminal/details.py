@@ -36,7 +36,7 @@ def show(status: Status) -> None:
     for name, value in facts.items():
         if value:
             console.print(Text.assemble((f"{name:<10}", "dim"), str(value)))
-    for note in status.result.notes if status.result else []:
+    for note in status.notes:
         console.print(Text.assemble((f"{'note':<10}", "dim"), (note, "yellow")))
     if attempts:
         console.print("\nAttempts", style="bold")

@@ -94,7 +94,7 @@ def notes(statuses: Iterable[Status], most: int = 10) -> Text:
     """What a reader of the scores must know. Each note comes once."""
     runs = defaultdict(list)
     for status in statuses:
-        for note in status.result.notes if status.result else []:
+        for note in status.notes:
             runs[note].append(status.run)
     lines = [f"{names(concerned)}: {note}" for note, concerned in list(runs.items())[:most]]
     if len(runs) > most:

@@ -1,0 +1,102 @@
+"""What was inferred of a run is said beside its score, and the advice works."""
+
+import json
+import shutil
+from dataclasses import replace
+
+from test_scoring import NAN, RISING, Study
+
+from rlgrid.backends.queues import survey
+from rlgrid.runs import further, further_file, scoring
+from rlgrid.runs.notes import notes_on
+from rlgrid.terminal import text
+
+LOST = [(step, value, 1 if step < 20 else NAN) for step, value in RISING]
+
+
+def test_a_declared_metric_that_turns_nan_is_named_until_the_advice_is_taken(tmp_path):
+    status = Study(tmp_path, also=["loss"]).train(LOST).call()
+    assert (status.result.score, bool(status.version)) == (100, True)
+    assert "'loss' is NaN from 20% of the run on" in str(text.notes([status]))
+    assert not Study(tmp_path).call().notes
+    study = Study(tmp_path, also=["loss"], gaps="ignore")
+    assert not study.call().notes
+    assert further.series(study.run, study.folder, ["loss"], False)["loss"].score == 1
+
+
+def test_a_metric_that_is_declared_later_has_its_note_once_it_is_read(tmp_path):
+    Study(tmp_path).train(LOST).call()
+    study = Study(tmp_path, also=["loss"])
+    further.series(study.run, study.folder, ["loss"], store=True)
+    assert "'loss' is NaN" in study.call().notes[0]
+    [path] = study.folder.further.glob("*.json")
+    path.write_text("[1]")
+    assert study.call().result.score == 100
+
+
+def test_a_crash_that_counts_as_a_divergence_says_so(tmp_path):
+    study = Study(tmp_path).train(RISING[:3])
+    study.folder.write_attempts([replace(study.folder.read_attempts()[0], outcome="diverged")])
+    status = study.call()
+    assert (status.result.score, status.notes) == (None, [scoring.CRASHED])
+
+
+def test_a_divergence_by_earlier_rules_is_judged_again_if_the_logs_are_there(tmp_path):
+    study = Study(tmp_path).train([(step, 5 if step == 90 else NAN) for step, _ in RISING])
+    earlier = replace(study.call().result, score=None, notes=[])
+    study.folder.write_result(earlier, study.folder.path)
+    assert study.call().result.score == 5
+    study.folder.write_result(earlier, study.folder.path)
+    shutil.rmtree(study.folder.work)
+    assert study.call().result.score is None
+
+
+def test_further_metrics_by_earlier_rules_serve_only_without_the_logs(tmp_path):
+    def score():
+        return further.series(study.run, study.folder, ["won"], store=False)["won"].score
+
+    study = Study(tmp_path, also=["won"]).train()
+    study.call()
+    [path] = study.folder.further.iterdir()
+    path.rename(path.with_name(path.name.replace(f"-{further_file.RULES}.", ".")))
+    log = study.folder.work / "metrics.jsonl"
+    log.write_text(log.read_text().replace("0.5", "0.25"))
+    assert score() == 0.25
+    shutil.rmtree(study.folder.work)
+    assert score() == 0.5
+    assert further.logged_names(study.run, study.folder) == ["return", "won"]
+
+
+def test_a_scale_that_the_study_has_set_is_not_advised_against(tmp_path):
+    [note] = Study(tmp_path, scale=96).train().call().notes
+    assert "96 times its `steps`, with `metrics.scale: 96`" in note
+    assert "set `" not in note
+
+
+def test_a_run_that_counts_evaluations_is_told_of_the_metric_that_counts_its_steps(tmp_path):
+    study = Study(tmp_path).train([(n, 100, 20 * n) for n in range(1, 6)])
+    error = survey(study.runs, tmp_path)[0].error
+    assert "set `metrics.step: loss`." in error
+    assert "min_progress" not in error
+    assert Study(tmp_path, step="loss").outcome() == (100, [(20 * n, 100) for n in range(1, 6)])
+
+
+def test_without_such_a_metric_it_is_told_of_scale(tmp_path):
+    study = Study(tmp_path).train([(n, 7) for n in range(1, 6)])
+    assert "set `metrics.scale`" in survey(study.runs, tmp_path)[0].error
+    status = Study(tmp_path, scale=20).call()
+    assert (status.result.score, status.notes) == (7, [])
+
+
+def test_guesses_about_the_command(tmp_path):
+    def notes(provenance, params=None, hydra=None):
+        run = replace(study.run, params=params or {}, trainer=study.run.trainer | {"hydra": hydra})
+        return json.dumps(notes_on(run, study.folder, replace(result, provenance=provenance)))
+
+    study = Study(tmp_path).train()
+    result = study.call().result
+    assert "`hydra: true` or `false`" in notes({"hydra": True})
+    assert notes({"hydra": True}, hydra=True) == "[]"
+    assert "`rlgrid reset`" in notes({"hydra": True}, hydra=False)
+    assert "the text null for 'k'" in notes({"command": ["t", "--k", "null"]}, {"k": None})
+    assert notes({"command": ["t", "k=null"]}, {"k": None}) == "[]"
