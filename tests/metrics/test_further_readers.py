@@ -110,6 +110,12 @@ def test_a_phase_in_which_the_steps_of_a_metric_do_not_fall(tmp_path):
     assert (points(run, "x"), points(run, "y")) == ([(20, 1), (200, 2)], [(200, 3)])
 
 
+def test_a_phase_that_goes_on_long_after_its_last_return_is_added_once(tmp_path):
+    rows = [{"step": s, "x": 1} | ({"return": 1} if s < 30 else {}) for s in range(10, 101, 10)]
+    run = jsonl(Logged(tmp_path, phases="add", gaps="ignore"), *rows, *rows)
+    assert points(run, "x")[-1] == (120, 1)
+
+
 @pytest.mark.parametrize("killed_at", [68, 95], ids=["before a return", "after some"])
 def test_a_resume_that_left_no_seam(tmp_path, killed_at):
     run = Logged(tmp_path, path=".").resume()

@@ -53,6 +53,11 @@ class Part:
     anew: bool = True  # whether it began at the beginning
     goes_on: int | None = None  # what earlier attempts logged beyond this step is void
 
+    @property
+    def lead_seams(self) -> list[Seam]:
+        """Those that a writer without returns follows."""
+        return next(filter(None, self.seams.values()), [])
+
     def by_writer(self, pieces: Iterable[Piece]) -> dict[Writer, Series]:
         """The files of numbered phases have one writer."""
         found: dict[Writer, Series] = defaultdict(Series)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, count
 
-from rlgrid.metrics.course import Part, Seam
+from rlgrid.metrics.course import Part, Writer
 from rlgrid.metrics.curve import Further, Reading, not_logged
 from rlgrid.metrics.gathering import Gatherer
 from rlgrid.metrics.judging import judged_curve
@@ -97,20 +97,26 @@ class _Metric:
     def _joined(self) -> Series:
         joined = Series()
         for part in self._parts:
-            pieces, lead = [], next(filter(None, part.seams.values()), [])
+            later = Series()
             for writer, series in part.by_writer(self._logged(part).pieces).items():
-                phases = []
-                if writer in part.seams or self._log.is_by_time:  # it is logged among the returns
-                    for seam in part.seams.get(writer, lead):
-                        seam.mend(series)
-                elif not _shift_named_phases(series, part, lead):
-                    phases = [seam.added for seam in lead if seam.added]
-                seams = untangle(series, writer[0], part, self._log, phases).seams
-                if phases and len(phases) != len(seams):
-                    self.notes.append(f"{self._name!r} is taken to begin in the first phase.")
-                pieces += series.pieces
-            part.append(Series(pieces), joined)
+                self._mend(series, writer, part)
+                later.pieces += series.pieces
+            part.append(later, joined)
         return joined
+
+    def _mend(self, series: Series, writer: Writer, part: Part) -> None:
+        """By the seams of the returns, and by its own where those say nothing."""
+        seams = part.seams.get(writer, part.lead_seams)
+        phases = [seam.added for seam in seams if seam.added]
+        if writer in part.seams or self._log.is_by_time:  # it is logged among the returns
+            for seam in seams:
+                seam.mend(series)
+            if not phases:
+                untangle(series, writer[0], part, self._log)
+        elif not _shift_named_phases(series, part):
+            own = untangle(series, writer[0], part, self._log, phases).seams
+            if len(own) < len(phases):
+                self.notes.append(f"{self._name!r} is taken to begin in the first phase.")
 
     def _end_of_own_count(self) -> int | None:
         """If its steps are not the run's: the run's step when it was last logged."""
@@ -121,12 +127,13 @@ class _Metric:
         step, serial = _last_row(self._logged(part))
         pieces = part.pieces[self._log.settings["return"]]
         earlier, later = Series(pieces).split(serial + 1)
-        seams = next(filter(None, part.seams.values()), [])
-        offset = part.base + sum(seam.added for seam in seams if seam.after <= serial)
+        offset = part.base + sum(seam.added for seam in part.lead_seams if seam.after <= serial)
         before = _last_row(earlier)[0] if earlier.pieces else 0
-        following = min(later.pieces, key=lambda piece: piece.serials.start, default=None)
-        after = following.read().steps[0] if following else part.leg.last - offset
-        if min(before, after) <= OTHER_COUNT * step <= OTHER_COUNT**2 * max(before, after):
+        if later.pieces:
+            after = min(later.pieces, key=lambda piece: piece.serials.start).read().steps[0]
+        else:  # where the next return would have come, or the run's end
+            after = max(before + (part.leg.gap or before), part.leg.last - offset)
+        if min(before, after) <= OTHER_COUNT * step and step <= OTHER_COUNT * max(before, after):
             return None
         return min(max(before, after) + offset, part.leg.last)
 
@@ -164,9 +171,9 @@ class _Metric:
         return stretched
 
 
-def _shift_named_phases(series: Series, part: Part, seams: list[Seam]) -> bool:
+def _shift_named_phases(series: Series, part: Part) -> bool:
     """Put files such as `phase2/loss.csv` where that phase's returns are, if there are any."""
-    phases = [seam for seam in seams if seam.added]
+    phases = [seam for seam in part.lead_seams if seam.added]
     names = [NUMBERED_PHASE.findall(part.places.get(seam.after, ("", ""))[1]) for seam in phases]
     starts = list(accumulate(seam.added for seam in phases))
     for piece in series.pieces if all(names) else ():
