@@ -126,6 +126,9 @@ def test_equal_workers_merge(tmp_path, format):
     run = Logged(tmp_path, format=format, path=f"**/{FILES[format]}")
     run.log(rising(10, 50), "train/latest").log(rising(10, 50, plus=2), "train/other")
     assert run.points() == rising(10, 50, plus=1)
+    assert "mean over 2 files" in run.curve().notes[0]
+    run.settings["merge"] = "all"
+    assert not run.curve().notes
 
 
 def test_the_monitor_file_of_an_evaluation_env(tmp_path):
@@ -202,6 +205,20 @@ def test_the_series_of_one_tag_are_not_averaged_but_numbered_workers_are(tmp_pat
     run.settings["path"] = "workers/*"
     run.log(rising(10, 50), "workers/return_env0").log(rising(10, 50), "workers/return_env1")
     assert run.points() == rising(10, 50)
+
+
+def test_numbered_series_of_one_tag_are_no_workers(tmp_path):
+    run = Logged(tmp_path, format="tensorboard").log(rising(10, 50), "return_p10")
+    with pytest.raises(MetricsError, match=r"one tag \(p10, p90\)"):
+        run.log(rising(10, 50), "return_p90").curve()
+
+
+def test_an_overflow_without_a_sign_and_one_between_two_attempts(tmp_path):
+    unsigned = Logged(tmp_path / "a").log([(n * 10**8 % 2**32, n) for n in range(50)])
+    resumed = Logged(tmp_path / "b").log([(2 * 10**9, 1)]).resume().log([(-2 * 10**9, 2)])
+    for run in (unsigned, resumed):
+        with pytest.raises(MetricsError, match="32-bit count does when it overflows"):
+            run.curve()
 
 
 @pytest.mark.parametrize("settings", [{}, {"merge": "all"}, {"phases": "add"}])

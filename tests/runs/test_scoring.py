@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -100,6 +101,8 @@ def test_frames_are_named_and_do_not_hide_a_half_done_seed(tmp_path):
     assert "logged 4 times its `steps`" in str(text.notes([whole]))
     assert "`metrics.scale: 0.25`" in whole.result.notes[0]
     assert "at step 200, where other seeds reach 400" in survey(study.runs, tmp_path)[1].error
+    lenient = [replace(run, min_progress=0.5) for run in study.runs]
+    assert survey(lenient, tmp_path)[1].result.score == 50
     assert not Study(tmp_path, scale=0.25).call().result.notes
 
 

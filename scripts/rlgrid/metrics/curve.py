@@ -1,6 +1,7 @@
 """A run's returns by step, and its further metrics."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
 from typing import NamedTuple
@@ -45,16 +46,18 @@ class Curve:
         return self.last_value() if kind == "eval" else self.mean_of_last_tenth()
 
     def last_value(self) -> float:
-        return self._mean_where(lambda step, last: step == last)
+        return self._mean_after(self.rows[-1][0] - 1)
 
     def mean_of_last_tenth(self) -> float:
-        return self._mean_where(lambda step, last: 10 * step > 9 * last or step == last)
+        last = self.rows[-1][0]
+        return self._mean_after(min(9 * last // 10, last - 1))
 
-    def _mean_where(self, counted: Callable[[int, int], bool]) -> float:
-        return _mean([row for row in self._weighted() if counted(row[0], self.rows[-1][0])])
+    def _mean_after(self, step: int) -> float:
+        return _mean(self._weighted(bisect_right(self.rows, step, key=lambda row: row[0])))
 
-    def _weighted(self) -> list[tuple[int, float, int]]:
-        return [(*row, n) for row, n in zip(self.rows, self.counts or repeat(1), strict=False)]
+    def _weighted(self, start: int = 0) -> list[tuple[int, float, int]]:
+        counts = self.counts[start:] if self.counts else repeat(1)
+        return [(*row, n) for row, n in zip(self.rows[start:], counts, strict=False)]
 
 
 def _mean(rows: list[tuple[int, float, int]]) -> float:

@@ -11,7 +11,7 @@ from rlgrid.metrics.curve import Further, Reading, not_logged
 from rlgrid.metrics.gathering import Gatherer
 from rlgrid.metrics.judging import judged_curve
 from rlgrid.metrics.log import NUMBERED_PHASE, Log, MetricsError, listed
-from rlgrid.metrics.mixtures import MERGE, kind_of, series_of_tag
+from rlgrid.metrics.mixtures import MERGE, averaged, kind_of, series_of_tag
 from rlgrid.metrics.series import NEVER, Rows, Series, Stream
 from rlgrid.metrics.untangling import untangle
 
@@ -86,7 +86,7 @@ class _Metric:
         if checked and (keys := series_of_tag(self._name, (stream.source for stream in used))):
             raise MetricsError(
                 f"it is several series under one tag ({listed(keys)}), in folders of their own. "
-                f"Let `metrics.path` match only one of them, besides the returns. {MERGE}"
+                f"Log each under a tag of its own. {MERGE}"
             )
         return used
 
@@ -97,8 +97,9 @@ class _Metric:
     def _joined(self) -> Series:
         joined = Series()
         for part in self._parts:
-            later = Series()
-            for writer, series in part.by_writer(self._logged(part).pieces).items():
+            later, writers = Series(), part.by_writer(self._logged(part).pieces)
+            self.notes += averaged(self._name, {s for s, _ in writers}, self._log.settings)
+            for writer, series in writers.items():
                 self._mend(series, writer, part)
                 later.pieces += series.pieces
             part.append(later, joined)

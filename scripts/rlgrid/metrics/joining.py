@@ -10,7 +10,7 @@ from rlgrid.metrics.counting import Leg, begins_anew
 from rlgrid.metrics.course import Part, Writer
 from rlgrid.metrics.gathering import Gatherer
 from rlgrid.metrics.log import BeganAgain, Log, MetricsError, Record, listed
-from rlgrid.metrics.mixtures import Mixture, label, worker_of
+from rlgrid.metrics.mixtures import Mixture, averaged, label, worker_of
 from rlgrid.metrics.progress import Progress
 from rlgrid.metrics.series import Series
 from rlgrid.metrics.untangling import UNMARKED_RESUME, untangle
@@ -69,6 +69,8 @@ class Joiner:
                 self.notes.append(UNMARKED_RESUME)
             if reached is not None:
                 leg.last = sum(seam.added for seam in seams) + max(reached, attempt.latest)
+        sources = {source for source, _ in part.seams}
+        self.notes += averaged(log.settings["return"], sources, log.settings)
         if is_resumed:
             firsts = [step for source, step in attempt.firsts.items() if source in self._scored]
             self._follow_on(part, returns, saved, min(firsts, default=None))

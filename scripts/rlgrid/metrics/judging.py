@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, pairwise
+from itertools import compress, pairwise, repeat
 
 from rlgrid.metrics.curve import Curve
 from rlgrid.metrics.log import Settings
@@ -72,6 +72,9 @@ def _thinned(series: Series) -> tuple[list[tuple[int, float]], list[int]]:
     edges = 9 * last // 10, last - 1, last
     stretches: dict[int, tuple[int, float, int]] = {}  # by its end: its last step, sum and count
     for steps, values in _numbers(series):
+        if width == 1 and len(set(steps)) == len(steps):  # as in most logs, so it pays to be quick
+            stretches.update(zip(steps, zip(steps, values, repeat(1)), strict=True))
+            continue
         start = 0
         while start < len(steps):
             step = steps[start]

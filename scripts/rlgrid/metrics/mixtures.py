@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from rlgrid.metrics.log import MetricsError, listed
+from rlgrid.metrics.log import MetricsError, Settings, listed
 
 
 def _columns(*names: str) -> list[str]:
@@ -25,6 +25,7 @@ MOST_LABELS = 100
 MOST_SEEDS = 2000  # beyond that, they are the seeds of episodes
 PURPOSE = re.compile(r"train|(?<!i)eval|(?<![a-z])(?:test|valid|val(?![a-z])|holdout)")
 SEED_IN_PATH = re.compile(r"seed[-_=]?(\d+)(?!.*monitor\.csv)", re.I)  # there, it is an env's
+NUMBERED_WORKER = re.compile(r"(env|worker|actor|rank|process)?[-_]?\d+", re.I)
 ONE_SEED = (
     "Let each process train one seed, given by {seed}; or give it {seeds} and {work_dirs}, and "
     "let it log each seed to that seed's folder."
@@ -118,9 +119,10 @@ class Mixture:
                     f"{{{name}: {min(counts)}}}`. {MERGE}"
                 )
         if series := series_of_tag(self._scored, self._seeds):
+            key = "mean" if "mean" in series else min(series)
             raise MetricsError(
                 f"the returns are several series under one tag ({listed(series)}), in folders of "
-                f'their own. Choose one, as in `metrics.path: "**/*_{min(series)}"`. {MERGE}'
+                f'their own. Choose one, as in `metrics.path: "**/*_{key}"`. {MERGE}'
             )
         kinds = {kind_of(source): source for source in reversed(self._seeds)}
         if len(kinds) > 1:
@@ -135,8 +137,17 @@ def series_of_tag(tag: str, sources: Iterable[str]) -> set[str]:
     """The keys, if TensorBoard's `add_scalars` wrote the tag into a folder TAG_KEY for several."""
     folder = re.compile(rf"(?:^|/){re.escape(tag.replace('/', '_'))}_([^/]+)/[^/]*tfevents")
     keys = {found[1] for source in sources if (found := folder.search(source))}
-    are_workers = len({re.sub(r"\d+", "", key) for key in keys}) <= 1
-    return set() if are_workers else keys
+    return keys if len(keys) > 1 and not all(map(NUMBERED_WORKER.fullmatch, keys)) else set()
+
+
+def averaged(name: str, sources: Collection[str], settings: Settings) -> list[str]:
+    """A note, unless it is certain that `sources` make one curve. Each env has a monitor file."""
+    if len(sources) < 2 or settings["merge"] == "all" or settings["format"] == "monitor":
+        return []
+    return [
+        f"{name!r} is the mean over {len(sources)} files, which are taken for equal workers. "
+        "`metrics.path` chooses among them, and `metrics.merge: all` confirms it."
+    ]
 
 
 def _differ_in_purpose(name: str, labels: set[str]) -> bool:

@@ -8,8 +8,12 @@ from rlgrid.metrics.counting import Leg, begins_anew, restarts
 from rlgrid.metrics.course import Part, Seam
 from rlgrid.metrics.log import BeganAgain, Log, MetricsError
 from rlgrid.metrics.mixtures import MERGE
-from rlgrid.metrics.series import Series
+from rlgrid.metrics.series import Rows, Series
 
+OVERFLOW = (
+    "as a 32-bit count does when it overflows. Name a smaller count in `metrics.step`, such as the "
+    "updates, and its size in `metrics.scale`. If the log has none, the trainer needs a wider one."
+)
 UNMARKED_RESUME = "Where the steps go back, that is taken for the resume, and the later rows win."
 
 
@@ -31,19 +35,15 @@ def untangle(
 
     `phases` holds the lengths of the run's phases, if the returns have shown them.
     """
-    if not series.may_go_back():
+    settings, lowest = log.settings, min((piece.low for piece in series.pieces), default=0)
+    if lowest < -(2**30) * settings["scale"]:
+        raise MetricsError(f"{source}: {settings['step']!r} falls to {lowest:,}, {OVERFLOW}")
+    steps, serials, _ = series.as_written() if series.may_go_back() else Rows.empty()
+    if not (setbacks := [i for i, (a, b) in enumerate(pairwise(steps), 1) if b < a]):
         return Untangled([])
-    settings, (steps, serials, _) = log.settings, series.as_written()
-    setbacks = [i for i, (a, b) in enumerate(pairwise(steps), 1) if b < a]
-    if not setbacks:
-        return Untangled([])
-    for i in setbacks:
-        if min(steps[i - 1], -steps[i]) > 2**30 * settings["scale"]:
-            raise MetricsError(
-                f"{source}: {settings['step']!r} falls from {steps[i - 1]:,} to "
-                f"{steps[i]:,}, as a 32-bit count does when it overflows. Name a smaller count "
-                "in `metrics.step`, such as the updates, and its size in `metrics.scale`."
-            )
+    for i in setbacks if settings["phases"] == "one" else ():  # a count without a sign
+        if 3 * 2**30 < (steps[i - 1] - steps[i]) / settings["scale"] <= 2**32:
+            raise MetricsError(f"{source}: {settings['step']!r} falls to {steps[i]:,}, {OVERFLOW}")
     # Offsets mean nothing in a rewritten file. More setbacks than resumes are its writers'.
     rewritten = source in part.rewritten
     resumes = len(part.unmarked) + len(log.resumes) * rewritten
