@@ -100,3 +100,14 @@ def test_guesses_about_the_command(tmp_path):
     assert "`rlgrid reset`" in notes({"hydra": True}, hydra=False)
     assert "the text null for 'k'" in notes({"command": ["t", "--k", "null"]}, {"k": None})
     assert notes({"command": ["t", "k=null"]}, {"k": None}) == "[]"
+
+
+def test_the_terminal_the_status_and_the_report_name_a_metric_that_turned_nan(study):
+    rows = [{"step": n, "return": 1, "cost": 1 if n < 9 else NAN} for n in range(1, 101)]
+    (study.root / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    trainer = {"command": "cp {root}/log.jsonl metrics.jsonl", "metrics": {"also": ["cost"]}}
+    settings = {"name": "s", "envs": "A", "models": "m", "seeds": 1, "steps": 100, "trainer": "t"}
+    (study.root / "config.yaml").write_text(json.dumps(settings | {"trainers": {"t": trainer}}))
+    said = study.snakemake(), study.rlgrid("status")
+    for output in (*said, (study.root / "results/reports/s/index.html").read_text()):
+        assert "is NaN from 9% of the run on" in output
