@@ -109,5 +109,6 @@ def test_the_terminal_the_status_and_the_report_name_a_metric_that_turned_nan(st
     settings = {"name": "s", "envs": "A", "models": "m", "seeds": 1, "steps": 100, "trainer": "t"}
     (study.root / "config.yaml").write_text(json.dumps(settings | {"trainers": {"t": trainer}}))
     said = study.snakemake(), study.rlgrid("status")
-    for output in (*said, (study.root / "results/reports/s/index.html").read_text()):
+    files = (study.root / "results/reports/s" / name for name in ("index.html", "runs.csv"))
+    for output in (*said, *(path.read_text() for path in files)):
         assert "is NaN from 9% of the run on" in output

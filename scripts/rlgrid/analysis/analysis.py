@@ -81,6 +81,7 @@ class Analysis:
                 result and " ".join(result.commits),
                 *(json.dumps(run.params, ensure_ascii=False), command(status), status.error),
                 " ".join(status.snapshots),
+                " ".join(status.notes),
             ]
             rows.append(row + [scores.get(run.id, np.nan) for scores in further.values()])
         return pd.DataFrame(rows, columns=[*RUN_COLUMNS, *further])

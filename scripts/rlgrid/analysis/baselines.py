@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import chain, groupby, pairwise
+from itertools import pairwise
 from pathlib import Path
 from unicodedata import normalize
 
@@ -13,7 +13,7 @@ from rlgrid import UserError, suggest
 from rlgrid.analysis.score_files import ScoreFile, find_files, find_paths, open_sheet
 from rlgrid.analysis.sheets import Row, Sheet, column_key
 from rlgrid.analysis.text import counted, listing
-from rlgrid.metrics import LONGEST_GAP, Curve
+from rlgrid.metrics import Curve, has_turned_nan
 from rlgrid.study import Study
 from rlgrid.study.baselines import Baseline
 from rlgrid.study.selection import matches
@@ -88,10 +88,9 @@ def _label(value: object) -> str:
 
 def _without_gaps(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
     """Some log NaN whenever no episode has ended. As for a run, only a long last stretch counts."""
-    streaks = [(nan, list(same)) for nan, same in groupby(points, lambda p: math.isnan(p[1]))]
-    longest = max((len(same) for nan, same in streaks[1:-1] if nan), default=0)
-    ending = [same for nan, same in streaks[-1:] if nan and len(same) > LONGEST_GAP * longest]
-    return list(chain(*(same for nan, same in streaks if not nan), *ending))
+    numbers = [point for point in points if not math.isnan(point[1])]
+    ending = [point for point in points if not numbers or point[0] > numbers[-1][0]]
+    return numbers + ending if has_turned_nan(points) else numbers
 
 
 @dataclass

@@ -8,7 +8,7 @@ from rlgrid.study.source import Key, Source
 # Each further metric is a column of runs.csv, beside these.
 RUN_COLUMNS = (
     *("env", "model", "seed", "state", "steps", "score", "normalized", "path", "diverged"),
-    *("seconds", "commit", "params", "command", "error", "code"),
+    *("seconds", "commit", "params", "command", "error", "code", "notes"),
 )
 
 
