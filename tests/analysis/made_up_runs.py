@@ -2,9 +2,11 @@
 
 import csv
 import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from rlgrid.analysis.report import Report
 from rlgrid.runs import scoring
@@ -60,6 +62,11 @@ class MadeUpStudy:
         report.write_tables()
         report.write_page()
         return (self.report / "index.html").read_text(encoding="utf-8")
+
+    def write_without_figures(self) -> str:
+        """They take most of a report's time."""
+        with patch.object(Report, "_pictures", lambda *_: defaultdict(list)):
+            return self.write()
 
     def rows(self, table: str, **wanted: str) -> list[dict[str, str]]:
         with (self.report / table).open(encoding="utf-8", newline="") as file:

@@ -4,7 +4,6 @@ import base64
 import json
 import re
 import zlib
-from collections import defaultdict
 from unittest.mock import patch
 
 import numpy as np
@@ -13,7 +12,6 @@ from made_up_runs import TRAINER, MadeUpStudy
 
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.explorer_lines import CACHE, pack
-from rlgrid.analysis.report import Report
 from rlgrid.analysis.style import Style
 from rlgrid.credentials import Secrets, holds_secret, masked
 from rlgrid.runs.folder import RunFolder
@@ -24,9 +22,7 @@ HUB_TOKEN = "hf_" + "SECRET" * 6
 
 def page_of(made):
     """Without figures, and with its runs unpacked."""
-    with patch.object(Report, "_pictures", lambda *_: defaultdict(list)):
-        Report(made.study, made.statuses(), made.report).write_page()
-    page = (made.report / "index.html").read_text()
+    page = made.write_without_figures()
     runs = re.search('id="explorer-runs">(.*?)<', page)[1]
     return page + zlib.decompress(base64.b64decode(runs)).decode()
 

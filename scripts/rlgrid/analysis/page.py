@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from rlgrid.analysis import explorer, findings, text, tuning
+from rlgrid.analysis import compute, explorer, findings, text, tuning
 from rlgrid.analysis.analysis import Analysis, command, step_reached
 from rlgrid.analysis.answer import answer
 from rlgrid.analysis.comparison import Comparison
@@ -20,20 +20,11 @@ from rlgrid.analysis.gallery import Picture
 from rlgrid.analysis.paper_tables import Table, in_order, main_table
 from rlgrid.analysis.style import Style
 from rlgrid.credentials import Secrets, masked
-from rlgrid.runs import extensions
+from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.outcomes import RETURN
-from rlgrid.runs.status import Status
+from rlgrid.runs.status import Status, inspect
 
 MAX_ROWS = 300  # of any table; the CSV files have every row
-
-
-@dataclass
-class Compute:
-    runs: int = 0
-    steps: int = 0
-    seconds: float = 0
-    gpu_seconds: float = 0
-    restarts: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,12 +62,15 @@ def render(
         "digits": lambda value: f"{value:z.6g}",
         "short_commit": findings.short_commit,
     }
+    root = statuses[0].folder.root
+    helpers = [inspect(r, RunFolder(root, r.id)) for r in study.all_runs if not r.is_compared]
+    spent = compute.by_purpose(study, statuses + helpers)
     unfinished = [status for status in statuses if not status.result or status.result.score is None]
     return jinja.get_template("page.html").render(
         study=study,
         sections=sections,
         searches=searches,
-        untuned=tuning.untuned(study),
+        untuned=tuning.untuned(study, style),
         style=style,
         explorer=explorer.build(analysis, style, secrets, report),
         returns=analysis.evidence[RETURN],
@@ -91,7 +85,8 @@ def render(
         ],
         finished=sum(status.result is not None for status in statuses),
         unfinished=sorted(unfinished, key=lambda status: not (status.error or status.result)),
-        compute=_compute(statuses),
+        compute=spent,
+        total=compute.total(spent),
         cells=_cells(statuses),
         packages=_packages(statuses),
         text=text,
@@ -107,22 +102,6 @@ def _secrets_of(analysis: Analysis) -> Secrets:
     settings = (setting for setting, _ in groupby([run.params, run.trainer] for run in runs))
     distinct = {repr(part): part for setting in settings for part in setting}
     return Secrets([analysis.study.source.changes, *distinct.values()])
-
-
-def _compute(statuses: list[Status]) -> dict[str, Compute]:
-    models: dict[str, Compute] = defaultdict(Compute)
-    for status in statuses:
-        if result := status.result:
-            used = models[status.run.model]
-            used.runs += 1
-            used.steps += result.steps
-            used.seconds += result.seconds
-            used.gpu_seconds += result.seconds * result.provenance.get("gpus", 0)
-            if status.run.shorter:
-                used.restarts += extensions.restarts(status.folder.read_attempts())
-            else:
-                used.restarts += max(0, result.attempts - 1)
-    return models
 
 
 def _cells(statuses: list[Status]) -> list[dict[str, Any]]:

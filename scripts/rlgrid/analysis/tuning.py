@@ -1,6 +1,7 @@
 """What the report shows of tuning: who got how much, the trials, and the score by each param."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import counted, listing, shorten
 from rlgrid.analysis.trials import Trial
 from rlgrid.runs.command import as_text
-from rlgrid.runs.run import folder_name
+from rlgrid.runs.run import Run, folder_name
 from rlgrid.study import Study
 from rlgrid.study.tunings import Tuned
 
@@ -51,11 +52,49 @@ def sections(study: Study, style: Style, gallery: Gallery) -> list[Section]:
     return made
 
 
-def untuned(study: Study) -> list[str]:
-    """The models that got no tuning on some env, in a study that has any."""
+def untuned(study: Study, style: Style) -> dict[str, str]:
+    """In a study that has a search: what each model got on the envs that have none."""
     served = {(env, t.tuning.model) for t in study.tuned for env in t.tuning.envs}
-    runs = study.runs if served else []
-    return list(dict.fromkeys(run.model for run in runs if (run.env, run.model) not in served))
+    searched = {model for _, model in served}
+    cells: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in study.runs if served else []:
+        if (run.env, run.model) not in served:
+            cells[run.model][run.env].append(run)
+    got = {}
+    for model, by_env in cells.items():
+        envs = defaultdict(list)
+        for env, runs in by_env.items():
+            variants = len({run.label for run in runs})
+            sweep = f"a sweep of {variants:,} variants in {len(runs):,} full runs"
+            envs[sweep if variants > 1 else "none"].append(env)
+        has_nothing = list(envs) == ["none"] and model not in searched
+        got[model] = "none" if has_nothing else _where(envs, style)
+    return got
+
+
+def _efforts(study: Study, style: Style) -> dict[str, str]:
+    """What each model got, in words."""
+    budgets: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for tuning in (tuned.tuning for tuned in study.tuned):
+        for run in tuning.templates:
+            budgets[tuning.model][run.env] += tuning.budget
+    searches, got = Counter(tuned.tuning.model for tuned in study.tuned), {}
+    for model, by_env in budgets.items():
+        envs = defaultdict(list)
+        for env, budget in by_env.items():
+            envs[f"{budget:g} full run{'s' * (budget != 1)}"].append(env)
+        got[model] = _where(envs, style) + f" in {searches[model]} searches" * (searches[model] > 1)
+    for model, rest in untuned(study, style).items():
+        got[model] = f"{got[model]}, and {rest}" if model in got else rest
+    return got
+
+
+def _where(envs: dict[str, list[str]], style: Style) -> str:
+    """`envs` are by what was spent on each."""
+    return ", and ".join(
+        f"{effort} on {'each of ' * (len(names) > 1)}{listing(map(style.label, names), 4)}"
+        for effort, names in envs.items()
+    )
 
 
 def findings(study: Study, style: Style) -> Iterator[Finding]:
@@ -66,14 +105,12 @@ def findings(study: Study, style: Style) -> Iterator[Finding]:
     if edges := [f"{_name(t, style)}: {edge}" for t in study.tuned for edge in t.edges()]:
         rest = f" See `rlgrid best` for {len(edges) - 4:,} more." * (len(edges) > 4)
         yield Finding("A winner at the edge", " ".join(edges[:4]) + rest)
-    given = {
-        f"{style.label(t.tuning.model)} got {t.tuning.budget:g} full runs for each env": t
-        for t in study.tuned
-    }
-    none = [f"{style.label(model)} got none" for model in untuned(study)]
-    if none or len({tuned.tuning.budget for tuned in given.values()}) > 1:
-        detail = f"{listing([*given, *none], 6)}. Part of a lead may come from that."
-        yield Finding("Unequal tuning", detail)
+    models = defaultdict(list)
+    for model, effort in _efforts(study, style).items():
+        models[effort].append(style.label(model))
+    if len(models) > 1:
+        detail = "; ".join(f"{listing(names, 4)} got {got}" for got, names in models.items())
+        yield Finding("Unequal tuning", f"{detail}. Part of a lead may come from that.")
 
 
 def _name(tuned: Tuned, style: Style) -> str:

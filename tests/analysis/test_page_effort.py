@@ -1,0 +1,102 @@
+"""What the page says was spent, and on whom."""
+
+import html
+import json
+import re
+from dataclasses import replace
+
+import pytest
+from made_up_runs import TRAINER, MadeUpStudy
+
+from rlgrid.analysis import tuning
+from rlgrid.analysis.style import Style
+from rlgrid.runs import scoring
+from rlgrid.runs.evaluations import EvaluationFolder
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.records import Attempt
+from rlgrid.study.evaluations import settings_hash
+from rlgrid.study.tunings import TrialRun, Tuned
+
+TUNE = {"space": {"lr": [1, 2]}, "budget": 4}
+
+
+def compute_of(made):
+    """By purpose: runs, steps, wall time and restarts."""
+    table = made.write_without_figures().partition("Restarts")[2].partition("</table>")[0]
+    rows = [re.findall("<td.*?>(.*?)</td>", row) for row in html.unescape(table).split("<tr")[1:]]
+    return {row[-8]: [*row[-7:-4], row[-1]] for row in rows}
+
+
+def attempt(number, start, end, seconds, outcome, resumed=False):
+    pace = [(0.0, start), (seconds, end)]
+    return Attempt(number, f"token {number}", "", {}, pace=pace, outcome=outcome, resumed=resumed)
+
+
+def with_searches(made, runs=()):
+    tuned = [
+        Tuned(t, "return", [], list(runs), {}, 0, "", [], {}, False) for t in made.study.tunings
+    ]
+    made.study = replace(made.study, tuned=tuned)
+    return made.study
+
+
+def test_compute_counts_discarded_attempts_failures_and_evaluations(tmp_path):
+    trainers = {"t": TRAINER | {"evaluate": "play {model} {output}"}}
+    made = MadeUpStudy(tmp_path, seeds=3, trainers=trainers, evaluations={"e": {"episodes": 1}})
+    again, failed, _ = made.study.runs
+    made.finish(again, [(0, 0.0), (100, 1.0)])
+    folder = RunFolder(tmp_path, again.id)
+    lost = [attempt(1, 0, 30, 3, "stopped"), attempt(2, 30, 70, 4, "failed", resumed=True)]
+    folder.write_attempts([*lost, attempt(3, 0, 100, 10, "exited")])
+    folder.result_json.unlink()
+    scoring.store(again, folder)
+    made.fail(failed, "it broke")
+    start = settings_hash(again, made.study.file.evaluations["e"])
+    played = EvaluationFolder(tmp_path, f"{again.id}/{start}")
+    played.write_attempts([attempt(1, 0, 0, 2, "exited")])
+    (played.path / "result.json").write_text(json.dumps({"returns": [1]}))
+    assert compute_of(made) == {
+        "Scored runs": ["1", "100", "10.0 s", "2"],
+        "Unfinished runs": ["1", "10", "81.0 s", "–"],
+        "Discarded attempts": ["1", "70", "7.0 s", "–"],
+        "Evaluations": ["1", "–", "2.0 s", "–"],
+        "Total": ["–", "180", "100.0 s", "2"],
+    }
+
+
+def test_compute_counts_trials_also_once_their_folders_are_gone(tmp_path):
+    made = MadeUpStudy(tmp_path, steps=100, models={"m": {"tune": TUNE}}, seeds=1)
+    held, deleted = (made.study.tunings[0].trial(n, {"lr": n}, 0, 0) for n in (1, 2))
+    attempts = [attempt(1, 0, 10, 1, "held"), attempt(2, 10, 50, 4, "held", resumed=True)]
+    RunFolder(tmp_path, held.id).write_attempts(attempts)
+    with_searches(made, [TrialRun(held, 50, 1.0, False), TrialRun(deleted, 10, 0.0, False)])
+    assert compute_of(made)["Trials"] == ["2", "60", "5.0 s", "–"]
+
+
+def test_compute_counts_a_parent_once(tmp_path):
+    made = MadeUpStudy(
+        tmp_path, models={"a": {"init_from": {"env": "P"}}}, envs=["A", "B"], seeds=1
+    )
+    for run in made.study.all_runs:
+        made.finish(run, [(0, 0.0), (100, 1.0)])
+    spent = compute_of(made)
+    assert (spent["Parents"][:2], spent["Total"][1]) == (["1", "100"], "300")
+
+
+@pytest.mark.parametrize(
+    ("other", "got"),
+    [
+        ({"tune": TUNE}, None),
+        ({"tune": TUNE | {"envs": ["B"]}}, "4 full runs on B"),
+        ({"tune": TUNE | {"budget": 1}}, "1 full run on each of A, B"),
+        ({"tune": TUNE | {"per_env": True}}, "4 full runs on each of A, B in 2 searches"),
+        ({"sweep": {"lr": [1, 2, 3]}}, "a sweep of 3 variants in 6 full runs on each of A, B"),
+        ({}, "none"),
+    ],
+)
+def test_unequal_tuning_says_what_each_model_got(tmp_path, other, got):
+    models = {"m": {"tune": TUNE}, "n": other}
+    study = with_searches(MadeUpStudy(tmp_path, envs=["A", "B"], steps=9, models=models, seeds=2))
+    found = dict(tuning.findings(study, Style(study.file.report, {}, [], tmp_path)))
+    said = f"m got 4 full runs on each of A, B; n got {got}. Part of a lead may come from that."
+    assert found.get("Unequal tuning") == (got and said)
