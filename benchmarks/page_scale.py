@@ -18,7 +18,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/analysis"))
 
-from browser import Tab, chromium
+from browser import Tab, started
 from made_up_runs import TRAINER, MadeUpStudy
 
 from rlgrid.analysis import explorer
@@ -82,11 +82,10 @@ def seconds_to_build(report: Report) -> float:
 def seconds_until_usable(browser: Any, page: Path) -> float:
     tab = Tab(browser, page)
     tab.panel()
-    tab.page.locator("[name=metric]").select_option(label="cost")
+    tab.select("[name=metric]", "cost")
     tab.settle()
-    seconds = tab.page.evaluate("performance.now()") / 1000
+    seconds = tab.value("performance.now()") / 1000
     assert tab.drawn("lines")["y"] and not tab.errors, tab.errors
-    tab.page.context.close()
     return seconds
 
 
@@ -94,7 +93,7 @@ def main(folder: Path) -> None:
     print("| Envs × variants × seeds | Page | Data, first | Data, again | Usable | Ratio |")
     print("| --- |" + " ---: |" * 5)
     base = 0.0
-    with chromium() as browser:
+    with started("chromium") as browser:
         for shape in STUDIES:
             (root := folder / "x".join(map(str, shape))).mkdir(parents=True)
             report = made_up(root, *shape)

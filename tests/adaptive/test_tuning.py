@@ -65,7 +65,8 @@ def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
     assert listed == [f"{row['path']}/result.json" for row in runs]
     assert (study.root / "hooks.txt").read_text() == "success success "
     page = (study.root / REPORT / "index.html").read_text()
-    assert "The trials of m, best first" in page
+    assert "this config cannot work" in page.partition("The trials of m, best first")[2]
+    assert 'id="missing"' not in page and ">Trials</td>" in page.partition('id="compute"')[2]
     assert (study.root / REPORT / "figures/tuning-m.pdf").exists()
     assert len(rlgrid.load(study.root).trials().query("chosen and lr > 0")) >= 1
 
@@ -145,6 +146,9 @@ def test_trials_that_all_crash_are_tried_again_by_the_next_call(study):
     output = study.snakemake(code=1)
     assert "every trial has crashed or diverged" in output
     assert (study.root / "hooks.txt").read_text() == "error "
+    page = (study.root / REPORT / "index.html").read_text()
+    failures = page.partition('id="missing"')[2].partition("</table>")[0]
+    assert "(trial 0) seed 10101</button>" in failures and "this config cannot work" in failures
     assert "No tuning has a winner yet" in study.rlgrid("best", code=1)
 
     script = study.root / "hill_trainer.py"

@@ -12,6 +12,7 @@ from made_up_runs import TRAINER, MadeUpStudy
 
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.explorer_lines import CACHE, pack
+from rlgrid.analysis.report import Report
 from rlgrid.analysis.style import Style
 from rlgrid.credentials import Secrets, holds_secret, masked
 from rlgrid.runs.folder import RunFolder
@@ -21,10 +22,11 @@ HUB_TOKEN = "hf_" + "SECRET" * 6
 
 
 def page_of(made):
-    """Without figures, and with its runs unpacked."""
+    """Without figures, and with its files and then its runs unpacked."""
     page = made.write_without_figures()
-    runs = re.search('id="explorer-runs">(.*?)<', page)[1]
-    return page + zlib.decompress(base64.b64decode(runs)).decode()
+    runs, *files = re.findall('<script type="text/plain".*?>(.*?)<', page)
+    *files, runs = (zlib.decompress(base64.b64decode(each)).decode() for each in [*files, runs])
+    return "".join([*files, page, runs])
 
 
 def test_no_secret_is_in_the_page(tmp_path, monkeypatch):
@@ -173,3 +175,34 @@ def test_packing_keeps_small_numbers_beside_large_ones():
     triples = np.frombuffer(base64.b64decode(pack([numbers])), np.uint8).reshape(-1, 3)
     unpacked = np.pad(triples, [(0, 0), (1, 0)]).view("<f4").ravel()
     assert unpacked == pytest.approx([4, *numbers], rel=2e-5, abs=0, nan_ok=True)
+
+
+def test_a_large_study_keeps_the_traceback_of_a_failure(tmp_path):
+    made = MadeUpStudy(tmp_path, seeds=2)
+    made.finish_all(lambda run: None if run.seed else 1.0)
+    made.fail(made.study.runs[1], "it broke")
+    for run in made.study.runs:
+        (log := RunFolder(tmp_path, run.id).log(1)).parent.mkdir(exist_ok=True)
+        log.write_text(f"Traceback of {run.seed}\n" + "  a frame\n" * 100)
+    with patch("rlgrid.analysis.run_details.ALL_LOG_BYTES", 200):
+        page = page_of(made)
+    assert "Traceback of 1" in page and "Traceback of 0" not in page
+
+
+def test_a_file_that_has_no_room_is_named_but_is_no_link(tmp_path):
+    made = MadeUpStudy(tmp_path, seeds=40)
+    made.finish_all(lambda run: 1.0 + run.seed)
+    with patch("rlgrid.analysis.attachments.ROOM", 1500):
+        page = made.write_without_figures()
+    assert 'data-file="table.md"' in page and 'data-file="runs.csv"' not in page
+    assert "runs.csv" in page.partition("<footer>")[2]
+
+
+def test_a_long_log_keeps_its_spike_also_in_the_cache(tmp_path):
+    made = MadeUpStudy(tmp_path, seeds=1)
+    noise = np.random.default_rng(0).normal(size=5000).tolist()
+    made.finish(run := made.study.runs[0], list(enumerate([*noise[:77], 90.0, *noise[78:]])))
+    for _ in range(2):
+        measured = Report(made.study, made.statuses(), made.report).analysis.measured["return"]
+        assert measured.spikes[run.id].tolist() == [[77, 90]]
+        assert len(measured.curves[run.id]) == 1000

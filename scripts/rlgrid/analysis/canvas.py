@@ -23,7 +23,7 @@ from rlgrid.analysis.text import compact
 
 WIDTH = 6.75  # both columns of a paper
 DPI = 200
-FONT_SIZE = 9
+FONT_SIZE, TICK_SIZE = 9, 7.5
 LINE = 0.17  # the height of a line of text
 DRAWING = threading.Lock()  # matplotlib has one style for all threads
 STYLE: dict[Any, Any] = {
@@ -49,7 +49,7 @@ STYLE: dict[Any, Any] = {
     "figure.autolayout": False,
     "figure.constrained_layout.use": False,
     "savefig.bbox": None,
-    **{f"{axis}tick.labelsize": 7.5 for axis in "xy"},
+    **{f"{axis}tick.labelsize": TICK_SIZE for axis in "xy"},
     **{f"{axis}tick.major.size": 2 for axis in "xy"},
     **{f"{axis}tick.major.pad": 2 for axis in "xy"},
     **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
@@ -69,7 +69,10 @@ def text_width(text: str) -> float:
 
 
 class Canvas:
-    """Panels in rows, below a legend. `legend` has each label with its line's style."""
+    """Panels in rows, below a legend. `legend` has each label with its line's style.
+
+    `ticks` has the names along each panel's x axis, if it has names.
+    """
 
     def __init__(
         self,
@@ -80,14 +83,17 @@ class Canvas:
         gap: tuple[float, float] = (0.45, 0.5),
         legend: Sequence[tuple[str, dict[str, Any]]] = (),
         title_lines: int = 1,
+        ticks: Sequence[Sequence[str]] = (),
     ) -> None:
-        self.heights, self.left, self.gap = heights, left, gap
         self.panel_width = (width - left - 0.15 - gap[0] * (columns - 1)) / columns
+        self._ticks, slant = ticks, max(map(self._slant, ticks), default=0)
+        gap = gap[0], gap[1] + slant
+        self.heights, self.left, self.gap = heights, left, gap
         self.columns, labels = columns, [label for label, _ in legend]
         entry = max(map(text_width, labels), default=0) + 0.45
         per_row = max(1, min(len(legend), int(width / entry)))
         legend_height = math.ceil(len(legend) / per_row) * LINE
-        self.top = 0.4 + sum(heights) + gap[1] * (len(heights) - 1)
+        self.top = 0.4 + slant + sum(heights) + gap[1] * (len(heights) - 1)
         self.figure = Figure(
             figsize=(width, self.top + 0.08 + title_lines * LINE + legend_height), dpi=DPI
         )
@@ -128,6 +134,21 @@ class Canvas:
         axes.xaxis.set_label_coords(0.5, -0.2 / self.heights[row])
         axes.yaxis.set_label_coords(-0.38 / self.panel_width, 0.5)
         return axes
+
+    def name_ticks(self, axes: Axes, index: int, best: int) -> None:
+        """At 0, 1 and so on. If there is no room for all, that of `best` is among those shown."""
+        names = self._ticks[index]
+        every, slant = math.ceil(len(names) * LINE / self.panel_width), self._slant(names)
+        look: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        places = range(best % every, len(names), every)
+        axes.set_xticks(places, [names[place] for place in places], **(look if slant else {}))
+        axes.set_xlim(-0.5, len(names) - 0.5)
+        axes.xaxis.set_label_coords(0.5, -(0.2 + slant) / self.heights[index // self.columns])
+
+    def _slant(self, names: Sequence[str]) -> float:
+        """The height that names take by being slanted, or 0 if they fit side by side."""
+        widest = max(map(text_width, names), default=0) * TICK_SIZE / FONT_SIZE
+        return 0 if (widest + 0.04) * len(names) <= self.panel_width else 0.7 * widest
 
     def render(self) -> list[bytes]:
         """As PNG and as PDF."""

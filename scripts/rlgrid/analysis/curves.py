@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from rlgrid.analysis.estimates import Array
 
 # A curve is an array of (step, return) rows, in order of step.
 MAX_POINTS = 1000
+MOST_SPIKES = 10
 
 
 def as_curve(points: Sequence[tuple[float, float]]) -> Array:
@@ -25,6 +27,17 @@ def thin(curve: Array, limit: int) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):  # a diverged run stays not a number
         means = np.add.reduceat(values, starts) / (ends - starts)
     return np.column_stack([steps[ends - 1], means])
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def spikes(curve: Array) -> Array:
+    """The few points that lie far from those around them, the furthest first."""
+    if len(curve := finite(curve)) < 20:
+        return curve[:0]
+    around = sliding_window_view(np.pad(curve[:, 1], 3, mode="edge"), 7)
+    distances = np.abs(curve[:, 1] - np.sort(around)[:, 3])  # from the running median
+    found = np.flatnonzero(distances > 4.5 * np.sqrt(np.mean(distances**2)))
+    return curve[found[np.argsort(-distances[found])[:MOST_SPIKES]]]
 
 
 def shared_span(curves: Sequence[Array]) -> tuple[float, float]:

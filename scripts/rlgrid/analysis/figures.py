@@ -14,7 +14,8 @@ from rlgrid.analysis.gallery import Gallery, Picture
 from rlgrid.analysis.paper_tables import TITLES
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.sweeps import Sweep
-from rlgrid.analysis.text import counted, short_label, shorten
+from rlgrid.analysis.text import counted, shorten
+from rlgrid.credentials import without_named
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.run import folder_name
 
@@ -44,7 +45,7 @@ class Figures:
         return {"color": self.names.colour(model), "marker": self.names.marker(model)}
 
     def label(self, model: str, count: Count) -> str:
-        return f"{short_label(self.names.label(model))} (n = {count})"
+        return f"{self.names.short[model]} (n = {count})"
 
     def _axis_label(self, envs: list[str], statistic: str = "") -> str:
         evidence = self.comparison.evidence
@@ -71,7 +72,7 @@ class Figures:
         shown = list(dict.fromkeys([*self.comparison.ranked, *self.comparison.shown]))
         scopes = [scope for scope in self.comparison.groups[:MAX_PANELS] if scope.ranking]
         whole = [scope for scope in scopes if scope.kind == "all"]
-        pictures = []
+        suites, pictures = self.names.cut(self.comparison.evidence.suites, 24), []
         for name, part in [("intervals", whole), ("intervals-suites", scopes[len(whole) :])]:
             if not part:
                 continue
@@ -87,7 +88,7 @@ class Figures:
                     self._bars(axes, models[row], estimates, [] if column else labels[row])
                     axes.set_title(title)
                     if not column and scope.kind == "suite":
-                        heading = f"{shorten(self.names.label(scope.name), 24)}  "
+                        heading = f"{suites[scope.name]}  "
                         axes.set_title(heading, loc="left", ha="right", weight="bold")
             envs = [env for scope in part for env in scope.envs]
             label = self._axis_label(envs)
@@ -153,7 +154,11 @@ class Figures:
             return []
         overall, columns = self.comparison.overall, min(len(sweeps), 3)
         heights = [1.5] * math.ceil(len(sweeps) / columns)
-        canvas = Canvas(heights, columns, width=min(WIDTH, 3.3 * columns), gap=(0.45, 0.65))
+        ticks = [sweep.ticks(without_named) for sweep in sweeps]
+        width = min(WIDTH, 3.3 * columns)
+        canvas = Canvas(heights, columns, width=width, gap=(0.45, 0.65), ticks=ticks)
+        titles = self.names.cut((sweep.model for sweep in sweeps), 14)
+        params = self.names.cut((sweep.param for sweep in sweeps), 30)
         for index, sweep in enumerate(sweeps):
             axes, family = canvas.panel(index), self.comparison.evidence.family
             best = next((m for m in self.comparison.ranked if family[m] == sweep.model), None)
@@ -165,13 +170,8 @@ class Figures:
             value, low, high = zip(*(iqm[models[0]] for models in places.values()), strict=True)
             axes.vlines(list(places), low, high, color=colour, linewidth=3, alpha=0.4)
             axes.plot(list(places), value, "o", color=colour)
-            every = math.ceil(len(sweep.variants) / 5)
-            names = [shorten(name, 9) for name in sweep.variants]
-            axes.set_xticks(range(0, len(names), every), names[::every])
-            axes.set(
-                xlim=(-0.5, len(names) - 0.5), xlabel=shorten(self.names.label(sweep.param), 30)
-            )
-            axes.set_title(f"{shorten(self.names.label(sweep.model), 14)} (n = {sweep.count})")
+            canvas.name_ticks(axes, index, sweep.best)
+            axes.set(xlabel=params[sweep.param], title=f"{titles[sweep.model]} (n = {sweep.count})")
             if index % columns == 0:
                 axes.set_ylabel(self.iqm_label)
         caption = (

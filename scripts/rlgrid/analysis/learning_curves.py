@@ -1,7 +1,6 @@
 """Learning curves, one panel per env, by steps or by wall time."""
 
 import math
-import re
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from rlgrid.analysis.estimates import Array
 from rlgrid.analysis.evidence import Cell, Count
 from rlgrid.analysis.figures import Figures
 from rlgrid.analysis.gallery import Picture
+from rlgrid.analysis.short_names import env_titles, told_apart
 from rlgrid.analysis.text import shorten, time_unit
 from rlgrid.runs.run import folder_name
 
@@ -59,7 +59,7 @@ def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
 
 def _shows(figures: Figures, cells: Cells) -> list[object]:
     evidence, label = figures.comparison.evidence, figures.names.label
-    models = [(label(model), figures.style(model)) for model in figures.comparison.shown]
+    models = [(figures.names.short[m], figures.style(m)) for m in figures.comparison.shown]
     envs = [
         (label(env), evidence.ranges.get(env), evidence.worst[env], evidence.logged_as[env])
         for env in cells
@@ -95,6 +95,7 @@ def _draw(figures: Figures, cells: Cells, by_time: bool) -> Canvas:
         curve[-1, 0] for panel in panels.values() for seeds in panel.values() for curve in seeds
     ]
     unit, size = time_unit(max(ends)) if by_time else ("", 1)
+    titles = told_apart(env_titles(map(label, panels)), int(canvas.panel_width * 17) + 3)
     for index, (env, panel) in enumerate(panels.items()):
         axes = canvas.panel(index)
         if any(panel.values()):
@@ -102,8 +103,7 @@ def _draw(figures: Figures, cells: Cells, by_time: bool) -> Canvas:
         else:
             axes.set(xticks=[], yticks=[])
         axes.margins(x=0.02)
-        name = re.sub(r"^(?:dm_control/|MiniGrid-)(.+)-v0$", r"\1", label(env))
-        axes.set_title(shorten(name, int(canvas.panel_width * 17) + 5), pad=12)
+        axes.set_title(titles[index], pad=12)
         _show_counts(figures, axes, counts[env])
         if index % columns == 0:
             axes.set_ylabel(shorten(figures.names.of_values(evidence, env), 18))

@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from rlgrid import UserError
-from rlgrid.analysis.curves import MAX_POINTS, as_curve, thin
+from rlgrid.analysis.curves import MAX_POINTS, as_curve, spikes, thin
 from rlgrid.analysis.estimates import Array
 from rlgrid.files import replacing
 from rlgrid.runs import further, further_file, scoring
@@ -20,6 +20,7 @@ from rlgrid.study import Study, evaluations
 
 FURTHER_POINTS = 200
 CACHE = ".curves.npz"
+LAYOUT = 2  # of its entries
 
 
 @dataclass
@@ -30,6 +31,21 @@ class Measured:
     scores: dict[str, float] = field(default_factory=dict)
     curves: dict[str, Array] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
+    spikes: dict[str, Array] = field(default_factory=dict)  # for each curve that is averaged
+
+    def add_curve(self, id: str, rows: Array) -> None:
+        """Of `_condensed`."""
+        if (count := int(rows[0, 0])) >= 0:
+            self.spikes[id] = rows[1 : 1 + count]
+        self.curves[id] = rows[1 + max(0, count) :]
+
+
+def _condensed(curve: Array, limit: int, score: float = 0) -> Array:
+    """The number of spikes (-1 for a whole curve) and the score, then those, then the curve."""
+    if len(curve) <= limit:
+        return np.vstack([(-1, score), curve])
+    found = spikes(curve)
+    return np.vstack([(len(found), score), found, thin(curve, limit)])
 
 
 def measure(study: Study, statuses: list[Status], report: Path, store: bool) -> dict[str, Measured]:
@@ -44,7 +60,7 @@ def measure(study: Study, statuses: list[Status], report: Path, store: bool) -> 
             found[metric].expected.add(run.id)
         if not result:
             continue
-        key = status.key
+        key = f"{LAYOUT}{status.key}"
         _read_return(status, key, cache, found[RETURN])
         if logged:
             _read_further(status, f"{key} {further_file.RULES} ", cache, logged, found, store)
@@ -80,14 +96,15 @@ def _read_return(status: Status, key: str, cache: "_Cache", measured: Measured) 
     if status.result and status.result.score is not None:
         measured.scores[id] = status.result.score
     try:
-        if (curve := cache.get(key)) is None:
-            curve = thin(as_curve(scoring.points(status.run, status.folder)), MAX_POINTS)
+        if (rows := cache.get(key)) is None:
+            rows = _condensed(as_curve(scoring.points(status.run, status.folder)), MAX_POINTS)
     except (UserError, OSError) as error:
         measured.problems[id] = str(error)
     except (ValueError, LookupError, TypeError):
         measured.problems[id] = f"{status.folder.curve_csv.name} is damaged; delete it"
     else:
-        measured.curves[id] = cache.current[key] = curve
+        cache.current[key] = rows
+        measured.add_curve(id, rows)
 
 
 def _read_further(
@@ -98,7 +115,6 @@ def _read_further(
     found: dict[str, Measured],
     store: bool,
 ) -> None:
-    """In the cache, a row with the score comes before the curve."""
     id = status.run.id
     missing: Iterable[str] = {name for name in logged.values() if cache.get(key + name) is None}
     read = further.series(status.run, status.folder, missing, store) if missing else {}
@@ -108,11 +124,12 @@ def _read_further(
             continue
         if series:
             score = math.nan if series.score is None else series.score
-            rows = np.vstack([(0, score), thin(as_curve(series.points), FURTHER_POINTS)])
+            rows = _condensed(as_curve(series.points), FURTHER_POINTS, score)
         else:
             rows = cache.stored[key + name]
         cache.current[key + name] = rows
-        found[metric].scores[id], found[metric].curves[id] = float(rows[0, 1]), rows[1:]
+        found[metric].scores[id] = float(rows[0, 1])
+        found[metric].add_curve(id, rows)
 
 
 class _Cache:

@@ -9,15 +9,18 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import orjson
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from rlgrid.analysis import compute, explorer, findings, text, tuning
 from rlgrid.analysis.analysis import Analysis, command, step_reached
 from rlgrid.analysis.answer import answer
+from rlgrid.analysis.attachments import attachments, deflated
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.gallery import Picture
 from rlgrid.analysis.paper_tables import Table, in_order, main_table
+from rlgrid.analysis.run_details import RunDetails, fault
 from rlgrid.analysis.style import Style
 from rlgrid.credentials import Secrets, masked
 from rlgrid.runs.folder import RunFolder
@@ -65,14 +68,26 @@ def render(
     root = statuses[0].folder.root
     helpers = [inspect(r, RunFolder(root, r.id)) for r in study.all_runs if not r.is_compared]
     spent = compute.by_purpose(study, statuses + helpers)
-    unfinished = [status for status in statuses if not status.result or status.result.score is None]
+    lost = [status for status in helpers if fault(status) in ("failed", "diverged")]
+    details = RunDetails(analysis, lost, secrets)
+    # A lost trial is only a failure of the study if no other has won.
+    spared = {entry.run.id for tuned in study.tuned if tuned.ranking for entry in tuned.runs}
+    unfinished = [s for s in statuses + lost if fault(s) and s.run.id not in spared]
+    data = explorer.build(analysis, style, details.groups, secrets.hide, report)
     return jinja.get_template("page.html").render(
         study=study,
         sections=sections,
         searches=searches,
         untuned=tuning.untuned(study, style),
         style=style,
-        explorer=explorer.build(analysis, style, secrets, report),
+        explorer=data,
+        libraries=explorer.libraries() if data else [],
+        runs=deflated(orjson.dumps(details.described(style)), level=1),
+        places=details.places,
+        lost={status.run.id: status for status in lost},
+        files=attachments(report, secrets),
+        fault=fault,
+        script=lambda name: Path(__file__).with_name(f"{name}.js").read_text("utf-8"),
         returns=analysis.evidence[RETURN],
         everyone=main_table(comparison, style, in_order(comparison.overall)[:MAX_ROWS]),
         answer=answer(comparison, style.label),
@@ -97,7 +112,7 @@ def render(
 
 def _secrets_of(analysis: Analysis) -> Secrets:
     """The page is meant to be mailed. A secret setting is also known where it lacks its name."""
-    runs = [status.run for status in analysis.statuses]
+    runs = analysis.study.all_runs
     # A cell's seeds follow each other, and mostly have the same settings.
     settings = (setting for setting, _ in groupby([run.params, run.trainer] for run in runs))
     distinct = {repr(part): part for setting in settings for part in setting}

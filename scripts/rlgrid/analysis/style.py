@@ -1,10 +1,13 @@
 """How each model, env and metric is shown: its label, and a colour that it keeps."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from rlgrid.analysis.evidence import Evidence
+from rlgrid.analysis.short_names import told_apart
 from rlgrid.credentials import without_named
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.job_folder import RESULTS
@@ -17,7 +20,7 @@ COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"),
     *("#d55e00", "#000000", "#882255", "#999933", "#332288"),
 )
-MARKERS = "osD^vPX<>p"
+MARKERS = dict(zip("osD^vP*<>p", "●■◆▲▼✚★◄►⬟", strict=True))  # in a figure, and on the page
 SLOTS = RESULTS / ".colours.json"
 
 
@@ -31,6 +34,16 @@ class Style:
 
     def label(self, name: str) -> str:
         return without_named(self._settings.label(name, self.family.get(name, name)))
+
+    @cached_property
+    def short(self) -> dict[str, str]:
+        """Each model's label in a figure."""
+        return self.cut(self.family, 32)
+
+    def cut(self, names: Iterable[str], width: int) -> dict[str, str]:
+        """Their labels, shortened and told apart."""
+        names = list(dict.fromkeys(names))
+        return dict(zip(names, told_apart(map(self.label, names), width), strict=True))
 
     def of_run(self, run: Run) -> str:
         return f"{self.label(run.env)} {self.label(run.label)} seed {run.seed}"
@@ -48,7 +61,7 @@ class Style:
         return self._given(model) or (None if slot is None else COLOURS[slot])
 
     def marker(self, model: str) -> str:
-        return MARKERS[self.slots[model]]
+        return list(MARKERS)[self.slots[model]]
 
     def _given(self, model: str) -> str | None:
         colours = self._settings.colors

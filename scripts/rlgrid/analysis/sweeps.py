@@ -1,10 +1,13 @@
 """The variants of each model, by the value of each swept param."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rlgrid.analysis.comparison import Scope
 from rlgrid.analysis.evidence import Count
+from rlgrid.analysis.short_names import of_values
 from rlgrid.runs.command import as_text
 from rlgrid.runs.run import Run
 
@@ -15,6 +18,11 @@ class Sweep:
     param: str
     variants: dict[str, list[str]]  # for each value, the variants with scores, best first
     count: Count
+    best: int  # the place of the best variant's value
+
+    def ticks(self, hide: Callable[[str], str]) -> list[str]:
+        # With its name, by which a secret is told.
+        return of_values(hide(f"{self.param}={v}").partition("=")[2] for v in self.variants)
 
 
 def find_sweeps(runs: list[Run], overall: Scope) -> list[Sweep]:
@@ -24,10 +32,11 @@ def find_sweeps(runs: list[Run], overall: Scope) -> list[Sweep]:
             axes[run.model, param][as_text(value)].add(run.label)
     sweeps = []
     for (model, param), values in axes.items():
-        variants = {
-            value: [label for label in overall.ranking if label in labels]
-            for value, labels in values.items()
-        }
+        order = list(values)
+        with suppress(ValueError):
+            order = sorted(values, key=float)
+        variants = {v: [label for label in overall.ranking if label in values[v]] for v in order}
+        best = (i for m in overall.ranking for i, value in enumerate(order) if m in values[value])
         counts = (overall.rows[label].count for labels in values.values() for label in labels)
-        sweeps.append(Sweep(model, param, variants, Count.total(counts)))
+        sweeps.append(Sweep(model, param, variants, Count.total(counts), next(best, 0)))
     return sweeps

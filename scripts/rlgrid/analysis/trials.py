@@ -27,6 +27,7 @@ class Trial(NamedTuple):
     score: float | None  # on one env, their mean; on several, its merit
     lost: bool
     chosen: bool
+    culprit: str | None = None  # the id of the run by which it has lost
 
 
 def frame(study: Study, root: Path) -> pd.DataFrame:
@@ -60,14 +61,15 @@ def ranked(tuned: Tuned) -> list[Trial]:
 
 
 def _trials(tuned: Tuned) -> Iterator[Trial]:
-    runs, lost = {entry.run.id: entry.run for entry in tuned.runs}, tuned.lost
+    runs = {entry.run.id: entry.run for entry in tuned.runs}
+    lost = {entry.run.trial: entry.run.id for entry in tuned.runs if entry.lost}
     scores: dict[int, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for (id, steps), score in tuned.scores.items():
         if (run := runs.get(id)) and run.trial is not None and run.steps and score is not None:
             scores[run.trial][100 * steps // run.steps][id] = score
     for number, params in enumerate(tuned.params):
         if number in lost:
-            yield Trial(number, params, 0, 0, None, lost=True, chosen=False)
+            yield Trial(number, params, 0, 0, None, lost=True, chosen=False, culprit=lost[number])
         elif number in scores:
             furthest = scores[number][percent := max(scores[number])]
             on_one_env = len(tuned.tuning.templates) == 1

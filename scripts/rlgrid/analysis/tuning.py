@@ -13,6 +13,7 @@ from rlgrid.analysis import trials
 from rlgrid.analysis.canvas import WIDTH, Canvas
 from rlgrid.analysis.findings import Finding
 from rlgrid.analysis.gallery import Gallery, Picture
+from rlgrid.analysis.short_names import of_values
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import counted, listing, shorten
 from rlgrid.analysis.trials import Trial
@@ -135,6 +136,7 @@ def _draw(tuned: Tuned, ranked: list[Trial], measure: str, style: Style) -> Canv
     groups.append(("crashed or diverged", LOST, [trial for trial in ranked if trial.lost]))
     groups = [group for group in groups if group[2]]
     space = list(tuned.tuning.space.items())[:MOST_PANELS]
+    choices = [list(map(as_text, v)) if isinstance(v, list) else [] for _, v in space]
     columns = 2 if len(space) == 4 else min(len(space), 3)
     canvas = Canvas(
         [1.4] * math.ceil(len(space) / columns),
@@ -142,19 +144,24 @@ def _draw(tuned: Tuned, ranked: list[Trial], measure: str, style: Style) -> Canv
         width=min(WIDTH, 1.3 + 2.7 * columns),
         legend=[(label, look) for label, look, _ in groups],
         title_lines=0,
+        ticks=[of_values(names) for names in choices],
     )
+    labels = style.cut(tuned.tuning.space, 30)
     for index, (param, values) in enumerate(space):
-        axes = canvas.panel(index)
-        choices = _lay_out(axes, values)
+        axes, names = canvas.panel(index), choices[index]
+        if names:
+            canvas.name_ticks(axes, index, names.index(as_text(scored[0].params[param])))
+        else:
+            _lay_out(axes, values)
         for _, look, members in groups:
             given = [trial.params[param] for trial in members]
-            xs = [choices.index(as_text(value)) for value in given] if choices else given
+            xs = [names.index(as_text(value)) for value in given] if names else given
             if look is LOST:  # along the bottom
                 axes.plot(xs, [0.03] * len(xs), transform=axes.get_xaxis_transform(), **look)
             else:
                 axes.plot(xs, [trial.score or 0 for trial in members], **look)
         axes.margins(y=0.12)
-        axes.set_xlabel(shorten(style.label(param), 30))
+        axes.set_xlabel(labels[param])
         if index % columns == 0:
             axes.set_ylabel(measure[0].upper() + measure[1:])
     return canvas
@@ -166,13 +173,8 @@ def _dot(percent: int) -> dict[str, Any]:
     return {"color": SHADES(share), "marker": "o", "markersize": 2.3 + 2.5 * share, "linestyle": ""}
 
 
-def _lay_out(axes: Axes, values: Any) -> list[str]:
-    """The axis spans the whole range, so that an edge shows. Returns the choices, if any."""
-    if isinstance(values, list):
-        names, every = list(map(as_text, values)), math.ceil(len(values) / 6)
-        axes.set_xticks(range(0, len(names), every), [shorten(n, 9) for n in names[::every]])
-        axes.set_xlim(-0.5, len(names) - 0.5)
-        return names
+def _lay_out(axes: Axes, values: Any) -> None:
+    """The axis spans the whole range, so that an edge shows."""
     [(kind, (low, high))] = values.items()
     if kind == "log":
         axes.set_xscale("log")
@@ -186,4 +188,3 @@ def _lay_out(axes: Axes, values: Any) -> list[str]:
     else:
         axes.locator_params(axis="x", integer=kind == "int")
         axes.set_xlim(low - 0.04 * (high - low), high + 0.04 * (high - low))
-    return []

@@ -1,0 +1,64 @@
+"""The report's small files, which the page holds so that they can be saved from a mailed copy."""
+
+import base64
+import csv
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from rlgrid.credentials import Secrets, masked
+
+ROOM = 400_000  # bytes of the page
+LARGEST = 1_000_000  # bytes of a file that is worth deflating
+TABLES = ("summary", "improvement", "profiles", "efficiency", "baselines", "trials", "runs")
+NUMBER = re.compile(r"[-+.e\d]*")
+
+
+def deflated(content: bytes, level: int = 6) -> str:
+    """`inflated` of page.js undoes it."""
+    return base64.b64encode(zlib.compress(content, level)).decode()
+
+
+def attachments(report: Path, secrets: Secrets) -> dict[str, str]:
+    """As many as have room, deflated, by their paths in the report."""
+    held, room = {}, ROOM
+    for path in _candidates(report):
+        if path.is_file() and path.stat().st_size <= min(LARGEST, 4 * room):
+            packed = deflated(_without_secrets(path, secrets))
+            if len(packed) <= room:
+                held[path.relative_to(report).as_posix()] = packed
+                room -= len(packed)
+    return held
+
+
+def _candidates(report: Path) -> Iterator[Path]:
+    """What a paper needs most comes first."""
+    for name in ("table", "envs", "ablation"):
+        yield from (report / f"{name}.{kind}" for kind in ("md", "tex"))
+    figures = sorted(report.glob("figures/**/*.pdf"), key=lambda path: (path.stat().st_size, path))
+    yield from figures
+    yield from (report / f"{name}.csv" for name in TABLES)
+
+
+def _without_secrets(path: Path, secrets: Secrets) -> bytes:
+    """On disk, the CSV files hide nothing, and the others only what has a secret's name."""
+    if path.suffix == ".pdf":
+        return path.read_bytes()
+    text = path.read_bytes().decode()
+    if path.suffix != ".csv":
+        return secrets.without_known(text).encode()
+
+    @cache
+    def shown(column: str, cell: str) -> str:
+        if column == "params":
+            cell = json.dumps(masked(json.loads(cell)), ensure_ascii=False)
+        return cell if NUMBER.fullmatch(cell) else secrets.hide(cell)
+
+    (header, *rows), cleared = csv.reader(io.StringIO(text, newline="")), io.StringIO()
+    writer = csv.writer(cleared, lineterminator="\n")
+    writer.writerows([header, *(map(shown, header, row) for row in rows)])
+    return cleared.getvalue().encode()
