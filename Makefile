@@ -15,7 +15,7 @@ install: .venv/extra-dev
 test: install
 	$(PYTEST) -m "not slow"
 
-# Real time limits, the demo's training and other people's trainers.
+# Real time limits, the demo's training, other people's trainers, Firefox and WebKit.
 test-slow: .venv/extra-integration
 	$(PYTEST) -m slow
 

@@ -204,8 +204,9 @@ class Tab:
 
     def colours(self):
         """Of the first chart's pixels."""
-        chart = self.value("arguments[0].panel.chart", self.panel())
-        picture = Image.open(io.BytesIO(chart.screenshot_as_png))
+        box = self.value("arguments[0].getBoundingClientRect().toJSON()", self.panel())
+        screen = Image.open(io.BytesIO(self.browser.get_screenshot_as_png()))
+        picture = screen.crop([box[side] for side in ("left", "top", "right", "bottom")])
         return {f"#{bytes(rgb).hex()}" for _, rgb in picture.convert("RGB").getcolors(2**24)}
 
     def place(self, x, y, index=0):

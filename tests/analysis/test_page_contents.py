@@ -198,6 +198,15 @@ def test_a_file_that_has_no_room_is_named_but_is_no_link(tmp_path):
     assert "runs.csv" in page.partition("<footer>")[2]
 
 
+def test_a_table_that_a_spreadsheet_has_saved_over_is_left_out(tmp_path):
+    made = MadeUpStudy(tmp_path, seeds=1)
+    made.finish_all(lambda run: None)
+    made.write()
+    (made.report / "runs.csv").write_text("env;params", encoding="utf-16")
+    Report(made.study, made.statuses(), made.report).write_page()
+    assert 'data-file="runs.csv"' not in (made.report / "index.html").read_text()
+
+
 def test_a_long_log_keeps_its_spike_also_in_the_cache(tmp_path):
     made = MadeUpStudy(tmp_path, seeds=1)
     noise = np.random.default_rng(0).normal(size=5000).tolist()

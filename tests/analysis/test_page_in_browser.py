@@ -206,6 +206,9 @@ def test_a_zoom_outlasts_a_change_of_view(small, visit):
     assert tab.span() == whole and not tab.visible("dialog, [title='Show all']")
     tab.click("[title='Zoom in']")
     assert tab.span() == pytest.approx([48, 152])
+    tab.choose("Mean")
+    tab.point(tab.place(100, 900), clicks=2)
+    assert tab.span() == whole
 
 
 def test_from_a_seed_to_its_run(small, visit):
@@ -297,7 +300,7 @@ def test_each_stop_has_a_name_and_is_in_view(wide, visit):
     assert tab.text("#place") == "13–14 of 14"
     assert tab.value("document.activeElement.id") == "next"
     tab.press("BACKTAB ENTER TAB")
-    stop = """(({ ariaLabel, offsetHeight }, box) => [ariaLabel, box.bottom <= innerHeight + 1
+    stop = """(({ ariaLabel }, box) => [ariaLabel, box.bottom <= innerHeight + 1
       && box.top >= document.getElementById("key").getBoundingClientRect().bottom - 1]
     )(document.activeElement, document.activeElement.getBoundingClientRect())"""
     names = [name for i in range(7) for name in ("Zoom in", f"Runs on Env{i}", f"return: Env{i}")]
@@ -448,7 +451,7 @@ def test_users_text_stays_text(tmp_path, visit):
 
 
 def test_a_request_and_an_error_would_be_seen(tmp_path, browser):
-    page = '<meta charset="utf-8"><img src="missing.png"><script>boom()</script>'
+    page = '<meta charset="utf-8"><img src="http://127.0.0.1:9/a"><script>boom()</script>'
     (tmp_path / "index.html").write_text(page)
     tab = Tab(browser, tmp_path / "index.html")
     tab.until(lambda: len(tab.errors) > 1)

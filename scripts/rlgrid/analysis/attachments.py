@@ -7,13 +7,13 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from rlgrid.credentials import Secrets, masked
 
 ROOM = 400_000  # bytes of the page
-LARGEST = 1_000_000  # bytes of a file that is worth deflating
 TABLES = ("summary", "improvement", "profiles", "efficiency", "baselines", "trials", "runs")
 NUMBER = re.compile(r"[-+.e\d]*")
 
@@ -27,9 +27,11 @@ def attachments(report: Path, secrets: Secrets) -> dict[str, str]:
     """As many as have room, deflated, by their paths in the report."""
     held, room = {}, ROOM
     for path in _candidates(report):
-        if path.is_file() and path.stat().st_size <= min(LARGEST, 4 * room):
-            packed = deflated(_without_secrets(path, secrets))
-            if len(packed) <= room:
+        # A table may be missing, or have been saved over by a spreadsheet.
+        with suppress(OSError, ValueError, csv.Error):
+            if path.stat().st_size > 2 * room:  # not worth deflating
+                continue
+            if len(packed := deflated(_without_secrets(path, secrets))) <= room:
                 held[path.relative_to(report).as_posix()] = packed
                 room -= len(packed)
     return held
@@ -39,8 +41,7 @@ def _candidates(report: Path) -> Iterator[Path]:
     """What a paper needs most comes first."""
     for name in ("table", "envs", "ablation"):
         yield from (report / f"{name}.{kind}" for kind in ("md", "tex"))
-    figures = sorted(report.glob("figures/**/*.pdf"), key=lambda path: (path.stat().st_size, path))
-    yield from figures
+    yield from sorted(report.glob("figures/**/*.pdf"), key=lambda path: (path.stat().st_size, path))
     yield from (report / f"{name}.csv" for name in TABLES)
 
 

@@ -15,6 +15,11 @@ class Picker {
       none: () => this.choose(found(), false),
       best: () => this.only(every.filter((index) => items[index].shown)),
     };
+    // Not by CSS anchors, which WebKit misplaces in a sticky bar.
+    list.addEventListener("beforetoggle", () => {
+      const { left, bottom } = this.opener.getBoundingClientRect();
+      list.style.inset = `min(${bottom + 4}px, 60vh - 5rem) auto auto clamp(0.5rem, ${left}px, 100vw - 27.5rem)`;
+    });
     list.querySelector(".items").append(...rows);
     for (const button of list.querySelectorAll("button")) button.onclick = actions[button.value];
     find.addEventListener("keydown", ({ key }) => key === "Enter" && this.only(found()));

@@ -122,7 +122,7 @@ class Lines:
         if len(curve) and not fits:
             steps, values = thin(curve, self._points).T
             even = np.linspace(steps[0], steps[-1], len(steps))
-            steps, values = _knots(even), np.interp(even, steps, values)
+            steps, values = even[[0, -1]], np.interp(even, steps, values)
             averaged = self._marked(seed.spikes)
         if len(curve) and len(pace := seed.trace.pace) > 1:
             even = np.linspace(steps[0], steps[-1], min(4 * len(pace), self._points // 6 + 1))
@@ -131,7 +131,7 @@ class Lines:
 
 
 def _knots(x: Array) -> Array:
-    return x[[0, -1]] if len(x) > 2 and np.allclose(np.diff(x, 2), 0) else x
+    return x[[0, -1]] if len(x) > 2 and np.ptp(np.diff(x)) <= 1e-12 * x[-1] else x
 
 
 @np.errstate(over="ignore")

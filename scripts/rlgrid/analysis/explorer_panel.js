@@ -23,9 +23,9 @@ class Panel {
     this.box = element("div", { className: "panel" }, head, this.chart);
     this.box.panel = this;
     const listeners = {
-      pointermove: (event) => event.pointerType === "mouse" && this.describe(this.nearest(event)),
+      pointermove: (event) => event.pointerType !== "touch" && this.describe(this.nearest(event)),
       pointerdown: (event) => (this.pressed = event),
-      pointerleave: (event) => event.pointerType === "mouse" && this.describe(),
+      pointerleave: (event) => event.pointerType !== "touch" && this.describe(),
       blur: () => this.describe(),
       click: (event) => this.click(event),
       dblclick: () => this.zoomBy(Infinity),
@@ -35,7 +35,8 @@ class Panel {
       this.chart.addEventListener(name, (event) => this.view && listener(event), true);
     }
     // A browser takes what lies under the bar for visible.
-    this.box.addEventListener("keyup", ({ key }) => key === "Tab" && this.box.scrollIntoView({ block: "nearest" }));
+    this.box.addEventListener("focusin", ({ target }) =>
+      target.matches(":focus-visible") && this.box.scrollIntoView({ block: "nearest" }));
     onScreen.observe(this.box);
   }
 

@@ -16,7 +16,8 @@ const lookOf = ({ colour, sign, short }) => ({ colour, sign, label: short });
 function extent(values) {
   let low = Infinity, high = -Infinity;
   for (const value of values.filter(Number.isFinite)) {
-    [low, high] = [Math.min(low, value), Math.max(high, value)];
+    low = Math.min(low, value);
+    high = Math.max(high, value);
   }
   return [low, high];
 }
@@ -185,7 +186,7 @@ function padded([low, high], share) {
 }
 
 function xLimits({ lines, points, bars, xTicks }) {
-  const xs = [...[...lines, ...points].flatMap(({ x }) => x), ...bars.flatMap(({ x0, x1 }) => [x0, x1])];
+  const xs = [...lines.flatMap(({ x }) => [x[0], x.at(-1)]), ...points.map(({ x }) => x), ...bars.flatMap(({ x0, x1 }) => [x0, x1])];
   return padded(extent(xs), lines.length ? 0.02 : xTicks ? 0.12 : 0.06);
 }
 
@@ -194,7 +195,7 @@ function yLimits(scene, [start, end]) {
   const { lines, points, bars, yTicks } = scene, isIn = (x) => start <= x && x <= end;
   if (yTicks) return [Math.round(extent(points.map(({ y }) => y))[0]) - 0.6, 0.6];
   const seen = (x, y) => (start > x.at(-1) || end < x[0] ? []
-    : [...y.filter((_, i) => isIn(x[i])), valueAt(x, y, start), valueAt(x, y, end)]);
+    : [...extent(y.filter((_, i) => isIn(x[i]))), valueAt(x, y, start), valueAt(x, y, end)]);
   const [low, high] = extent([
     ...lines.flatMap(({ x, y }) => seen(x, y)),
     ...points.filter(({ x }) => isIn(x)).map(({ y }) => y),

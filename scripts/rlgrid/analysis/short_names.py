@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
-from rlgrid.analysis.text import short_label, shorten
+from rlgrid.analysis.text import short_label
 
 AFTER_A_WORD = re.compile(r"(?<=[_,=/\[ ])|(?<=-)(?<!\de-)")  # not within 0.1 or 1e-05
 
@@ -14,13 +14,13 @@ def told_apart(names: Iterable[str], width: int) -> list[str]:
     """Long names that begin alike give up the words that they share, or else get a number."""
     names = list(names)
     short = [short_label(name, width) for name in names]
-    for kin in _alike([cut[:3] if "…" in cut else cut for cut in short]):
+    for kin in _alike([f"{cut[:3]}…" if "…" in cut else cut for cut in short]):
         words = [AFTER_A_WORD.split(names[index]) for index in kin]
         ahead, behind = _shared(words), _shared([own[::-1] for own in words])
         for index, own in zip(kin, words, strict=True):
             shared = {*ahead, *(len(own) - 1 - place for place in behind)} - {0}
             kept = "".join("…" if place in shared else word for place, word in enumerate(own))
-            short[index] = shorten(re.sub("[_, ]?…+", "…", kept), width)
+            short[index] = short_label(re.sub("[_, ]?…+", "…", kept), width)
     for twins in _alike(short):
         for number, index in enumerate(twins, start=1):
             short[index] += f" #{number}"
