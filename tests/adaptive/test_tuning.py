@@ -66,6 +66,7 @@ def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
     assert (study.root / "hooks.txt").read_text() == "success success "
     page = (study.root / REPORT / "index.html").read_text()
     assert "this config cannot work" in page.partition("The trials of m, best first")[2]
+    assert ">diverged</button>" in page and "crashed or diverged</td>" not in page
     assert 'id="missing"' not in page and ">Trials</td>" in page.partition('id="compute"')[2]
     assert (study.root / REPORT / "figures/tuning-m.pdf").exists()
     assert len(rlgrid.load(study.root).trials().query("chosen and lr > 0")) >= 1

@@ -189,7 +189,8 @@ class Panel {
     const count = scene.lines.length > TIP_ROWS ? 1 : 4;
     this.fill("signs", scene.lines.flatMap((line, index) => Array.from({ length: count }, (_, i) => {
       const [from, to] = [Math.max(start, line.x[0]), Math.min(end, line.x.at(-1))];
-      const x = from + ((to - from) * (i + 0.1 + 0.8 * ((0.5 + index * 0.618) % 1))) / count;
+      const near = from + ((to - from) * (i + 0.1 + 0.8 * ((0.5 + index * 0.618) % 1))) / count;
+      const x = line.x.length > 2 * count ? line.x[closest(line.x, near)] : near;
       return { ...line, x, y: from < to ? valueAt(line.x, line.y, x) : NaN };
     })));
     if (this.closer.disabled) return;

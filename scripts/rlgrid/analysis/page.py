@@ -68,7 +68,13 @@ def render(
     root = statuses[0].folder.root
     helpers = [inspect(r, RunFolder(root, r.id)) for r in study.all_runs if not r.is_compared]
     spent = compute.by_purpose(study, statuses + helpers)
-    lost = [status for status in helpers if fault(status) in ("failed", "diverged")]
+    losers = {entry.run.id for tuned in study.tuned for entry in tuned.runs if entry.lost}
+    lost = [
+        status
+        for status in helpers
+        if fault(status) in ("failed", "diverged")
+        and (status.run.is_parent or status.run.id in losers)
+    ]
     details = RunDetails(analysis, lost, secrets)
     # A lost trial is only a failure of the study if no other has won.
     spared = {entry.run.id for tuned in study.tuned if tuned.ranking for entry in tuned.runs}

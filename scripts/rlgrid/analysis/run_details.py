@@ -26,6 +26,8 @@ def fault(member: Member) -> str:
     """Why it has no score, in a word. Empty if it has one."""
     if isinstance(member, PublishedRun):
         return ""
+    if member.state == "held":  # the page shows such a trial only if it has lost there
+        return "diverged"
     return "diverged" * (member.result.score is None) if member.result else member.state
 
 
@@ -100,7 +102,7 @@ class RunDetails:
         """That of a run that still trains would make each page differ from the last."""
         if status.result:
             number, culprit, size = status.result.attempts, None, self._log_size
-        elif status.error and status.attempts:
+        elif (status.error or status.is_done) and status.attempts:
             latest = status.attempts[-1]
             number, culprit, size = latest.number, latest.culprit, self._failure_size
         else:
