@@ -35,6 +35,8 @@ os.environ.update(
     HF_HUB_DISABLE_XET="1",
     MLFLOW_DISABLE_TELEMETRY="true",
     SLURM_CONF=os.devnull,  # only the test cluster's own commands reach a Slurm
+    SE_OFFLINE="true",
+    SE_AVOID_STATS="true",
     DO_NOT_TRACK="1",
     CUDA_VISIBLE_DEVICES="",
     OMP_NUM_THREADS="1",

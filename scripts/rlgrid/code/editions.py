@@ -11,20 +11,16 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from rlgrid.code.stored import Stored, StoredRuns
+from rlgrid.code.stored import Stored, StoredRuns, first_edition
 from rlgrid.files import fingerprint
 from rlgrid.runs.claims import Claim
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run
+from rlgrid.runs.run import CodeRecord, Run
 
 
 class Choice(NamedTuple):
     stored: Stored
     changes: list[str]  # since it was trained
-
-
-def first_edition(id: str) -> str:
-    return id[: id.rindex("-") + 1 + HASH_LENGTH]
 
 
 class Editions:

@@ -45,7 +45,7 @@ class StoredRuns:
     def remember(self, id: str, reads: Reads | None, seconds: float | None) -> None:
         """Of a trial that has been scored, whose folder may be gone."""
         model, name = id.rsplit("/", 1)
-        if name not in (names := self._names(model)[_first_name(name)]):
+        if name not in (names := self._names(model)[first_edition(name)]):
             names.append(name)
             self._known[id] = Stored(id, reads)
             self.gone[id] = seconds
@@ -175,9 +175,10 @@ class StoredRuns:
         names = defaultdict(list)
         with suppress(OSError):
             for name in sorted(os.listdir(self._root / RUNS / model)):  # noqa: PTH208
-                names[_first_name(name)].append(name)
+                names[first_edition(name)].append(name)
         return names
 
 
-def _first_name(name: str) -> str:
-    return name[: name.find("-") + 1 + HASH_LENGTH]
+def first_edition(id: str) -> str:
+    """A run's id or folder name, without what a change of its code has added."""
+    return id[: id.rfind("-") + 1 + HASH_LENGTH]

@@ -11,8 +11,8 @@ from pathlib import Path
 from rlgrid import UserError
 from rlgrid.adaptive.wanted import Wanted
 from rlgrid.backends.queues import QUEUES, Unreachable, queue_of
-from rlgrid.code.editions import first_edition
 from rlgrid.code.kept import Kept
+from rlgrid.code.stored import first_edition
 from rlgrid.commands.contents import BOOKKEEPING, REMOVED, Entry, entries, our_parts
 from rlgrid.commands.study_files import StudyFiles
 from rlgrid.files import Damaged
