@@ -20,6 +20,9 @@ TOKEN_SHAPES = (
     r"gh[opsu]_[A-Za-z0-9]{30,}",
     r"github_pat_\w{30,}",
     r"sk-(?<![A-Za-z0-9]sk-)(?:proj|ant|svcacct)-[\w-]{30,}",
+    r"xox[abprs]-[A-Za-z0-9-]{20,}",
+    r"hooks\.slack\.com/services/[\w/]{20,}",
+    r"discord\.com/api/webhooks/\d+/[\w-]{20,}",
     r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9+/])",
     r"-----BEGIN [A-Z ]*PRIVATE KEY",
 )
@@ -33,7 +36,9 @@ _PRIVATE_KEY = re.compile(
 URL_LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s:@]*:(?!\d{1,5}/)[^\s'"]{0,200}|[^/\s]+)@""")
 _HEADER = re.compile(r"""(?i)(authorization['"]?[=:] *['"]?(?:\w+ )?|bearer )[\w.~+/=-]{12,}""")
 
-_ENDINGS = r"key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|credentials?"
+_ENDINGS = (
+    r"key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|credentials?|webhook|sig(?:nature|(?==))"
+)
 _HINT = re.compile(_ENDINGS)
 _SECRET_NAME = re.compile(
     r"(?:(?P<password>password|passwd|passphrase|(?<=[-_.])pwd"
@@ -41,6 +46,9 @@ _SECRET_NAME = re.compile(
     r"|(?P<token>token)|(?P<login>(?<![a-z])(?<!no[-_])(?:auth|credentials?))"
     r"|(?:api|wandb|access|secret|private)[-_. ]?key|secret|(?P<vague>key|(?<=[-_.])pass))$"
 )
+# As in `api_keys` or `TOKEN_BACKUP`. The value must look random, since `token_dim` fits too.
+_SUFFIX = r"s?(?:\d{1,3}|[-_.][a-z\d]{1,20})?"
+_RELATED_NAME = re.compile(rf"(?:key|token|secret|password|webhook){_SUFFIX}$|\bsig(nature)?$")
 # Sequence models have tokens too.
 _VOCABULARY = re.compile(
     r"(^|[^a-z])(pad|padding|[bes]os|eot|unk|sep|cls|class|mask|start|end|stop|special|blank|null"
@@ -53,9 +61,9 @@ _RANDOM = re.compile(r"(?=[a-z]*\d)[a-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}")
 _SECRET_FILE = re.compile(r"(secrets?|credentials?|password|[_/]key|^key|token)(\.\w+)?$|\.pem$")
 # `name=value`, `name: value`, `--name value` and a table's row, as programs print them.
 _SETTING = re.compile(
-    rf"(?<![\w.-])((?:(?:api|access|secret) )?[\w.-]{{0,80}}(?:{_ENDINGS}))"
+    rf"(?<![\w.-])((?:(?:api|access|secret) )?[\w.-]{{0,80}}(?:{_ENDINGS}){_SUFFIX})"
     r"""(['"]?[ \t]*[=:|│┃][ \t]*|[ \t]+(?!--))"""
-    r"""(?=('[^'\n]*'|"[^"\n]*"|[^\s'"]{1,2048}))""",
+    r"""(?=('[^'\n]*'|"[^"\n]*"|\[["'][^\]\n]{1,2048}\]|[^\s'"]{1,2048}))""",
     re.I,
 )
 
@@ -63,8 +71,10 @@ _SETTING = re.compile(
 def is_secret(name: str, value: object) -> bool:
     """`pad_token: 0`, `eos_token: </s>` and `obs_key: image` are not, for all their names."""
     name, text = name.lower(), str(value).lower()
-    kind = _SECRET_NAME.search(name)
-    if not kind or _NO_VALUE.fullmatch(text) or _VOCABULARY.search(name):
+    if not (kind := _SECRET_NAME.search(name)):
+        is_related = _RELATED_NAME.search(name) and not text.startswith(("/", "~", "./"))
+        return bool(is_related and _RANDOM.search(text[:200]))
+    if _NO_VALUE.fullmatch(text) or _VOCABULARY.search(name):
         return False
     if kind["vague"]:
         return bool(_RANDOM.search(text[:200]))
@@ -98,6 +108,20 @@ def without_named(text: str) -> str:
         parts += [text[done:start], HIDDEN] * (start >= done)  # one value may hold another
         done = max(done, end)
     return "".join([*parts, text[done:]])
+
+
+def without_evident(text: str) -> str:
+    """Hide all that a name or a shape gives away."""
+    text = text.encode(errors="replace").decode()  # a path need not be UTF-8
+    if "PRIVATE KEY" in text:
+        text = _PRIVATE_KEY.sub(HIDDEN, text)
+    text = _TOKEN.sub(HIDDEN, text)
+    if "://" in text:
+        text = URL_LOGIN.sub(f"{HIDDEN}@", text)
+    lower = text.lower()
+    if "bearer " in lower or "authorization" in lower:
+        text = _HEADER.sub(rf"\1{HIDDEN}", text)
+    return without_named(text)
 
 
 def masked(setting: Any, names: tuple[str, ...] = ()) -> Any:
@@ -139,17 +163,7 @@ class Secrets:
         return text
 
     def hide(self, text: str) -> str:
-        """Hide the known ones, and all that a name or a shape gives away."""
-        text = text.encode(errors="replace").decode()  # a path need not be UTF-8
-        if "PRIVATE KEY" in text:
-            text = _PRIVATE_KEY.sub(HIDDEN, text)
-        text = _TOKEN.sub(HIDDEN, self.without_known(text))
-        if "://" in text:
-            text = URL_LOGIN.sub(f"{HIDDEN}@", text)
-        lower = text.lower()
-        if "bearer " in lower or "authorization" in lower:
-            text = _HEADER.sub(rf"\1{HIDDEN}", text)
-        return without_named(text)
+        return without_evident(self.without_known(text))
 
 
 def without_secrets(text: str) -> str:
@@ -178,7 +192,7 @@ def _named_in(text: str, only_assigned: bool = False) -> Iterator[tuple[int, int
         quoted = value[0] in "'\""
         # In `m[use_token=1,lr=0.1]`, the value ends at the comma.
         own = value[1:-1] if quoted else re.split(r"(?<=.)[,&\])}]", value, maxsplit=1)[0]
-        if is_secret(name, own):
+        if is_secret(name, own) and value != f"{HIDDEN}]":  # the end of a variant's label
             yield found.start(3) + quoted, found.end(3) - quoted
 
 

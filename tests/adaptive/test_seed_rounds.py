@@ -255,6 +255,15 @@ def test_it_goes_by_a_further_metric_and_its_direction(tmp_path):
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
+def test_the_leader_is_not_ahead_in_a_metric_that_does_not_rank(tmp_path):
+    made = Rounds(tmp_path, trainers={"t": TRAINER | {"metrics": {"kind": "eval", "also": ["x"]}}})
+    made.also = lambda run, step: {"x": around()(run)}
+    assert made.settle(around(n=20)).leader == "n"
+    study = made.wanted()
+    other = Analysis(study, list(map(made.status, study.runs)), made.report, False).comparisons["x"]
+    assert not other.is_ahead(other.overall, "n", "m")
+
+
 def test_it_waits_for_the_evaluation_that_ranks(tmp_path):
     trainers = {"t": TRAINER | {"evaluate": "play {env} {output}"}}
     made = Rounds(tmp_path, trainers=trainers, evaluations={"e": {}}, report={"rank_by": "e"})

@@ -38,14 +38,17 @@ class Population:
 
 
 def random_population(random, envs, shared):
-    """Its envs are alike or mixed, and in one of three some of them always score 0."""
+    """Its envs are alike or mixed, and half the time some are stuck at a floor or a ceiling."""
     kinds = random.choice(list(SHAPES), envs if random.random() < 0.5 else 1)
     shapes = np.array([SHAPES[kind](random.uniform(0.1, 0.9)) for kind in kinds])
     levels = random.choice([0, 0.3, 1]) * random.random((envs, 1))
     scores = levels + 0.15 * random.lognormal(0, random.choice([0, 1]), (envs, 1)) * shapes
-    if random.random() < 1 / 3:
-        scores[: int(envs * random.uniform(0.3, 0.75))] = 0
-    return Population(scores, random_sharing(random, envs) * shared)
+    sharing = random_sharing(random, envs) * shared
+    if random.random() < 0.5:
+        stuck = int(envs * random.uniform(0.3, 0.8))
+        ends = np.arange(stuck)[:, None] % random.choice([1, 2]) * np.quantile(scores, 0.99)
+        scores[:stuck], sharing[:stuck] = ends + random.choice([0, 0.005]) * BELL, 0
+    return Population(scores, sharing)
 
 
 def random_sharing(random, envs):

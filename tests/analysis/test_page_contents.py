@@ -68,6 +68,11 @@ def test_no_secret_is_in_the_page(tmp_path, monkeypatch):
         ("xy\n-----END PRIVATE KEY-----\nb", "HIDDEN\nb"),
         ("OPENAI_KEY=sk-proj-" + "Ab" * 20, "OPENAI_KEY=HIDDEN"),
         ("COMET_KEY=9fA3kQ7zLm2Xc8Vb1Nn4Ts", "COMET_KEY=HIDDEN"),
+        ("GROQ_API_KEY_BACKUP=gsk_9fA3kQ7zLm2Xc8Vb1N", "GROQ_API_KEY_BACKUP=HIDDEN"),
+        ("--token_hf 9fA3kQ7zLm2Xc8Vb1N --token_dim 64", "--token_hf HIDDEN --token_dim 64"),
+        ("https://host/a?sv=1&sig=9fA3kQ7zLm2Xc8Vb1N", "https://host/a?sv=1&sig=HIDDEN"),
+        ("https://hooks.slack.com/services/T0000/B0000/abcdefghijkl", "https://HIDDEN"),
+        ("key_file=/tmp/9fa3kq7zlm2xc8vb1n keys=[obs,goal] sigma=0.12345678901234567", None),
         ("API key: abcdef", "API key: HIDDEN"),
         ("api_key   abcdef", "api_key   HIDDEN"),
         ("using token 3f9a0c71d2e8", "using token HIDDEN"),
@@ -100,6 +105,20 @@ def test_no_secret_setting_is_in_the_page_or_its_figures(tmp_path):
     assert r"\"password\": \"HIDDEN\"" in page and r"\"obs_key\": \"image\"" in page
     style = Style(made.study.file.report, {}, [], tmp_path)
     assert "s3cr" not in style.of_run(made.study.runs[0])
+
+
+def test_variants_that_hold_secrets_are_hidden_and_told_apart(tmp_path):
+    keys = [["9fA3kQ7zLm2Xc8Vb1s3cr"], ["9fA3kQ7zLm2Xc8Vb2s3cr"]]
+    sweeps = {"m": {"db": ["sql://u:s3cr1@h/a", "sql://u:s3cr2@h/b"]}, "n": {"api_keys": keys}}
+    made = MadeUpStudy(tmp_path, models={m: {"sweep": s} for m, s in sweeps.items()}, seeds=2)
+    made.finish_all(lambda run: run.seed)
+    report = Report(made.study, made.statuses(), made.report)
+    report.write_tables()
+    assert not any("s3cr" in (made.report / name).read_text() for name in ("table.md", "envs.tex"))
+    assert list(map(report.style.label, report.style.family)) == [
+        *("m[db=sql://HIDDEN@h/a]", "m[db=sql://HIDDEN@h/b]"),
+        *("n[api_keys=HIDDEN]", "n[api_keys=HIDDEN] #2"),
+    ]
 
 
 def test_a_setting_is_secret_by_any_name_above_it_but_a_plain_word_only_there():

@@ -9,6 +9,9 @@ from rlgrid.analysis import calibrated, looks
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.answer import answer
 from rlgrid.analysis.errors import TAIL, TrimmedMean
+from rlgrid.analysis.estimates import Estimate
+from rlgrid.analysis.report import Report
+from rlgrid.analysis.text import with_interval
 from rlgrid.analysis.verdict import Lead, seeds_for_one_env
 from rlgrid.study.seeding import Seeding
 
@@ -21,6 +24,14 @@ def with_floors(shared):
     """Five of seven envs always score 0."""
     population = normal(7, shared)
     population.scores[:5] = 0
+    return population
+
+
+def with_quiet_envs(shared):
+    """Twenty of 26 envs sit near 0 or 1, with a little noise of their own."""
+    population = normal(26, shared)
+    population.scores[:20] = np.arange(20)[:, None] % 2 + 0.005 * BELL
+    population.sharing[:20] = 0
     return population
 
 
@@ -52,8 +63,8 @@ def test_equal_models_seldom_get_a_lead_on_drawn_populations(
 
 @pytest.mark.parametrize(
     "population",
-    [with_floors(0), with_floors(1), normal(8, 0.5), normal(26, 0.2)],
-    ids=["floors", "floors and shared seeds", "8 envs share", "26 envs share"],
+    [with_floors(0), with_floors(1), normal(8, 0.5), normal(26, 0.2), with_quiet_envs(0.5)],
+    ids=["floors", "floors and shared seeds", "8 envs share", "26 envs share", "6 of 26 share"],
 )
 def test_neither_floors_nor_shared_seeds_make_a_lead(population):
     assert leads(population, 300, 5) <= 0.08
@@ -95,7 +106,7 @@ def test_the_seeds_that_are_asked_for_do_decide_a_wide_lead(envs, rounds):
 
 def test_only_our_model_can_get_more_seeds_than_a_published_one_has():
     ours, theirs = TrimmedMean([np.array([5.0, 6])]), TrimmedMean([np.array([0.0, 1])])
-    assert Lead(ours, theirs).seeds_needed((False, True)) == 8
+    assert Lead(ours, theirs).seeds_needed((False, True)) == 9
     assert Lead(ours, theirs).seeds_needed((True, True)) is None
 
 
@@ -120,8 +131,7 @@ def test_seeds_are_matched_across_envs_though_some_runs_are_missing(tmp_path):
     made.finish_all(score)
     title, detail = answer(compare(made), str)
     assert "not clearly ahead" in title and "a seed's luck carrying across envs" in detail
-    made.write()
-    assert "so each seed is one sample" in (made.report / "table.md").read_text()
+    assert "so each seed is one sample" in captions(made)
 
 
 @pytest.mark.parametrize(("name", "top"), [("success", 1), ("goal", 1), ("win_percent", 100)])
@@ -147,18 +157,61 @@ def test_low_scores_on_a_wide_scale_are_no_rate(tmp_path):
     assert compare(made).envs[0].rows["m"].raw["mean"].high > 500
 
 
-def test_one_number_without_a_scale_has_no_interval(tmp_path):
+@pytest.mark.parametrize("number", [-200, 1])
+def test_one_number_without_a_scale_has_no_interval(tmp_path, number):
     made = MadeUpStudy(tmp_path, seeds=3)
     for run in made.study.runs:
-        made.finish(run, [(0, -200), (100, -200)])
+        made.finish(run, [(0, number), (100, number)])
     mean = compare(made).envs[0].rows["m"].raw["mean"]
-    assert mean.value == -200 and not mean.has_interval
+    assert mean.value == number and not mean.has_interval
+    assert compare(made).overall.rows["m"].normalized["mean"].high > 0.1
+    assert "of the way" not in captions(made)
 
 
 def test_the_table_says_why_close_scores_have_a_wide_interval(tmp_path):
     made = MadeUpStudy(tmp_path, seeds=5, normalize={"A": [-1200, -150]})
     made.finish_all(lambda run: -152 + run.seed)
-    made.write()
+    captions(made)
     table = (made.report / "envs.md").read_text()
     assert "[-537" in table
     assert "37% of the way to the normalised 0 and 1, which on A are -1200 and -150" in table
+
+
+def captions(made):
+    Report(made.study, made.statuses(), made.report).write_tables()
+    return (made.report / "table.md").read_text()
+
+
+def test_seeds_that_are_copies_decide_nothing(tmp_path):
+    made = MadeUpStudy(tmp_path, envs=["A", "B"], models=["m", "n"], seeds=5)
+    for run in made.study.runs:
+        noise = np.random.default_rng(list(f"{run.env}{run.model}".encode())).normal(size=20)
+        made.finish(run, list(enumerate(noise + 9 * (run.model == "n"))))
+    title, _ = answer(comparison := compare(made), str)
+    assert title == "n scores highest, but its lead cannot be judged"
+    assert not comparison.is_ahead(comparison.envs[0], "n", "m")
+    assert "copies of each other" in captions(made)
+
+
+def test_the_headline_says_when_the_mean_favours_the_other_model(tmp_path):
+    envs = dict.fromkeys("ABCDE", (0, 1))
+    made = MadeUpStudy(tmp_path, envs=list(envs), normalize=envs, models=["m", "n"], seeds=6)
+    made.finish_all(
+        lambda run: (4 + run.seed / 9) / 1e4 if run.model == "m" else 1 * (run.env == "A")
+    )
+    title, detail = answer(compare(made), str)
+    assert title == "m is ahead of n; by the mean, n is ahead"
+    assert "By the mean, n leads by 0.199" in detail
+
+
+def test_captions_say_when_models_are_scored_differently(tmp_path):
+    trainers = {"t": TRAINER, "other": TRAINER | {"metrics": {"kind": "train"}}}
+    made = MadeUpStudy(tmp_path, models={"m": {}, "n": {"trainer": "other"}}, trainers=trainers)
+    for run in made.study.runs:
+        made.finish(run, [(0, 0), (100 if run.model == "m" else 1000, 1)])
+    text = captions(made)
+    assert "different numbers of steps" in text and "others in evaluation" in text
+
+
+def test_large_scores_get_the_digits_that_tell_them_apart():
+    assert with_interval(Estimate(1e9 + 296, 1e9 + 250, 1e9 + 340)).startswith("1.0000003e+09 [1.0")

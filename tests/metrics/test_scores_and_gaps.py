@@ -53,6 +53,20 @@ def test_nan_around_rare_evaluations_is_a_gap_with_a_note(tmp_path, values, scor
     assert ("diverged" in note) == math.isnan(score)
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize(
+    ("other", "score"),
+    [([35] * 10 + [NAN] * 10, NAN), ([NAN] * 20, 80), ([NAN, 40, NAN, NAN] * 5, 80)],
+    ids=["it breaks", "it never has a number", "it has gaps"],
+)
+def test_a_run_is_not_scored_on_its_surviving_worker(tmp_path, order, other, score):
+    for name, values in zip(order, ([80] * 20, other), strict=True):
+        (tmp_path / f"{name}.jsonl").write_text(as_jsonl(enumerate(values, 1)))
+    curve = Logged(tmp_path, path="*.jsonl").curve()
+    assert curve.last_value() == pytest.approx(score, nan_ok=True)
+    assert any("is NaN from 55%" in note for note in curve.notes) == math.isnan(score)
+
+
 def test_infinite_returns_are_not_passed_over(tmp_path):
     assert logged(tmp_path, [1] * 18 + [-math.inf, 1]).curve().mean_of_last_tenth() == -math.inf
 

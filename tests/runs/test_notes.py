@@ -51,6 +51,17 @@ def test_a_divergence_by_earlier_rules_is_judged_again_if_the_logs_are_there(tmp
     assert study.call().result.score is None
 
 
+def test_a_stored_divergence_never_turns_into_a_failure(tmp_path):
+    finished = Study(tmp_path).train().call().result
+    study = Study(tmp_path)
+    rows = zip(range(10, 60, 10), [NAN, 1, NAN, NAN, NAN], strict=True)
+    lines = (json.dumps({"step": step, "return": value}) + "\n" for step, value in rows)
+    (study.folder.work / "metrics.jsonl").write_text("".join(lines))
+    study.folder.write_result(replace(finished, score=None, notes=[]), study.folder.path)
+    status = study.call()
+    assert (status.state, status.result.score) == ("finished", None)
+
+
 def test_further_metrics_by_earlier_rules_serve_only_without_the_logs(tmp_path):
     def score():
         return further.series(study.run, study.folder, ["won"], store=False)["won"].score
@@ -62,6 +73,8 @@ def test_further_metrics_by_earlier_rules_serve_only_without_the_logs(tmp_path):
     log = study.folder.work / "metrics.jsonl"
     log.write_text(log.read_text().replace("0.5", "0.25"))
     assert score() == 0.25
+    log.write_text(log.read_text().replace("won", "other"))
+    assert score() == 0.5
     shutil.rmtree(study.folder.work)
     assert score() == 0.5
     assert further.logged_names(study.run, study.folder) == ["return", "won"]
@@ -89,14 +102,18 @@ def test_without_such_a_metric_it_is_told_of_scale(tmp_path):
 
 
 def test_guesses_about_the_command(tmp_path):
-    def notes(provenance, params=None, hydra=None):
-        run = replace(study.run, params=params or {}, trainer=study.run.trainer | {"hydra": hydra})
+    def notes(provenance, params=None, hydra=None, command="train {params}"):
+        trainer = study.run.trainer | {"hydra": hydra, "command": command.split()}
+        run = replace(study.run, params=params or {}, trainer=trainer)
         return json.dumps(notes_on(run, study.folder, replace(result, provenance=provenance)))
 
     study = Study(tmp_path).train()
     result = study.call().result
     assert "`hydra: true` or `false`" in notes({"hydra": True})
     assert notes({"hydra": True}, hydra=True) == "[]"
+    got_null, clip = {"command": ["train", "--norm", "null"]}, {"clip": None}
+    assert "null for 'norm'" in notes(got_null, clip, command="train --norm {params.clip}")
+    assert notes(got_null, clip, command="train --norm {params.clip} 5") == "[]"
     assert "`rlgrid reset`" in notes({"hydra": True}, hydra=False)
     assert "the text null for 'k'" in notes({"command": ["t", "--k", "null"]}, {"k": None})
     assert notes({"command": ["t", "k=null"]}, {"k": None}) == "[]"

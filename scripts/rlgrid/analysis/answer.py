@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rlgrid.analysis import calibrated, looks
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.errors import TAIL, TINY
+from rlgrid.analysis.errors import TAIL, TINY, TrimmedMean
 from rlgrid.analysis.findings import Finding
 from rlgrid.analysis.paper_tables import DIVERGED
 from rlgrid.analysis.text import counted, interval, listing, with_interval
@@ -76,6 +76,12 @@ def _verdict(comparison: Comparison, label: Label) -> Finding:
         reason = "A lead is judged only once a round of seeds has finished."
         return Finding(f"{label(first)} scores highest so far", f"{detail} {reason}")
     title, reason = _judge(comparison, label, first, second)
+    # The IQM ignores the best and the worst runs, and so whole envs.
+    ours, theirs = (TrimmedMean(comparison.scores(model), 0) for model in (first, second))
+    if theirs.value > ours.value + TINY:
+        by_mean = Lead(theirs, ours, tail=looks.tail(seeding))
+        reason += f" By the mean, {label(second)} leads by {with_interval(by_mean.estimate)}."
+        title += f"; by the mean, {label(second)} is ahead" * by_mean.is_clear
     return Finding(title, f"{detail} {reason}".strip())
 
 
@@ -93,6 +99,9 @@ def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Fin
         reason = "excludes zero, and shuffling the runs seldom gives such a lead"
         return Finding(title, f"{_its_interval(comparison, lead)} {reason}.")
 
+    if copied := evidence.with_copies((first, second), overall.envs):
+        reason = f"The seeds of {' and '.join(map(label, copied))} are copies of each other."
+        return Finding(f"{label(first)} scores highest, but its lead cannot be judged", reason)
     needed = lead.seeds_needed((first in evidence.published, second in evidence.published))
     if needed != 0:
         more = f"it takes {needed} on each env" if needed else "the published runs are too few"

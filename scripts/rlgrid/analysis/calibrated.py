@@ -46,11 +46,6 @@ def iqm_difference(first: Scores, second: Scores, tail: float = TAIL) -> Estimat
     return difference(TrimmedMean(first), TrimmedMean(second), tail=tail)
 
 
-def mean_difference(first: Array, second: Array, tail: float = TAIL) -> Estimate:
-    """Welch's, on one env."""
-    return difference(TrimmedMean([first], 0), TrimmedMean([second], 0), tail=tail)
-
-
 def difference(
     ours: TrimmedMean, theirs: TrimmedMean, error: Error | None = None, tail: float = TAIL
 ) -> Estimate:

@@ -128,7 +128,9 @@ class Comparison:
         evidence, seeding = self.evidence, self.evidence.seeding
         if (seeding and not seeding.settled) or not {first, second} <= set(scope.ranking):
             return False
-        if seeding and seeding.leader == first and scope.kind == "all":
+        if evidence.with_copies((first, second), scope.envs):
+            return False
+        if seeding and evidence.ranks and seeding.leader == first and scope.kind == "all":
             return second not in seeding.undecided + seeding.unjudged
         if self._of(scope, first).value <= self._of(scope, second).value:
             return False

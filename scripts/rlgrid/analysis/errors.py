@@ -106,14 +106,18 @@ class Runs:
     def variation(self) -> Array:
         """The sum of squares that seeds explain and the total one, with their degrees of freedom.
 
-        Each env is scaled to the same spread, so that no wild one hides what the others share.
+        An env that spreads more than the middle scores do is scaled down to them. So neither a
+        wild env nor many quiet ones hide what the others share.
         """
-        spreads = np.sqrt(self.env_means(self.deviations(self.values) ** 2))
+        deviations = self.deviations(self.values)
+        spreads = np.sqrt(self.env_means(deviations**2))
+        middle = self.values.clip(*np.quantile(self.values, [0.25, 0.75], axis=-1, keepdims=True))
+        usual = np.sqrt(self.mean(self.deviations(middle) ** 2))[..., None]
         varies = spreads > TINY
-        scaled = self.deviations(self.values) / np.where(varies, spreads, np.inf)[..., self.env]
+        scaled = deviations / np.where(varies, np.maximum(spreads, usual), np.inf)[..., self.env]
         runs = self._table(varies[..., self.env]).sum(axis=-1)
         explained = self._table(scaled).sum(axis=-1) ** 2 / np.maximum(runs, 1)
-        squares = explained.sum(axis=-1), runs.sum(axis=-1)
+        squares = explained.sum(axis=-1), (scaled**2).sum(axis=-1)
         freedoms = np.maximum((runs > 0).sum(axis=-1) - 1, 0), varies @ (self.sizes - 1)
         return np.array([*squares, *freedoms])
 
@@ -129,7 +133,7 @@ def is_shared(*models: Runs) -> Any:
     if models[0].envs == 1:
         return False
     explained, total, freedom, total_freedom = np.sum([runs.variation for runs in models], axis=0)
-    left = np.maximum(1 - explained / np.maximum(total, 1), 0)
+    left = np.maximum(1 - explained / np.maximum(total, TINY), 0)
     left_freedom = total_freedom - freedom
     level = TWO_SEEDS_LEVEL if max(runs.seeds for runs in models) == 2 else SHARING_LEVEL
     return (left_freedom > 0) & (betainc(left_freedom / 2, freedom / 2, left) < level)

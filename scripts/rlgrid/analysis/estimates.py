@@ -25,7 +25,6 @@ class Estimate(NamedTuple):
         return not np.isnan(self.low)
 
     def within(self, least: float, most: float) -> "Estimate":
-        """With its interval cut at these limits. Diverged runs can take the value past them."""
-        low: Any = np.where(self.value < least, self.low, np.maximum(self.low, least))
-        high: Any = np.where(self.value > most, self.high, np.minimum(self.high, most))
-        return Estimate(self.value, low[()], high[()])
+        """With its interval cut at these limits. Only diverged runs take a value past them."""
+        low = np.maximum(self.low, np.minimum(self.value, least))
+        return Estimate(self.value, low, np.minimum(self.high, np.maximum(self.value, most)))

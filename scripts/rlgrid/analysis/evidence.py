@@ -83,6 +83,15 @@ class Cell:
             total.update(curve.tobytes() + repr(pace).encode())
         return total.hexdigest()
 
+    @cached_property
+    def has_copies(self) -> bool:
+        """Whether two seeds logged the same noisy curve, which chance does not do."""
+        if len(set(self.scores)) == len(self.scores):
+            return False
+        columns = (trace.curve[:, 1] for trace in self.traces)
+        noisy = [values.tobytes() for values in columns if _is_noisy(values)]
+        return len(set(noisy)) < len(noisy)
+
     @property
     def last_step(self) -> float:
         return float(max((trace.curve[-1, 0] for trace in self.traces), default=0))
@@ -99,7 +108,7 @@ class Evidence:
         measured: Measured,
         published: Published,
     ) -> None:
-        self.name, self.seeding = name, study.seeding
+        self.name, self.seeding, self.ranks = name, study.seeding, name == study.rank_by
         self.cells: dict[str, dict[str, Cell]] = defaultdict(lambda: defaultdict(Cell))
         statuses, no_curve = [s for s in statuses if s.run.id in measured.expected], as_curve([])
         # Each model's name without its swept values, in the order of the study.
@@ -119,6 +128,10 @@ class Evidence:
 
         self.envs, self.missing = list(self.cells), len(measured.expected - measured.scores.keys())
         self.logged_as = {s.run.env: s.run.trainer["metrics"]["return"] for s in statuses}
+        # By env, the models that are scored on each kind of return.
+        self.kinds: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for run in (status.run for status in statuses if name == RETURN):
+            self.kinds[run.env][run.trainer["metrics"]["kind"]].add(run.model)
         self.published = list(dict.fromkeys(run.model for run in others))
         self.family |= {name: name for name in self.published}
         suites = {
@@ -157,6 +170,10 @@ class Evidence:
     def cell(self, env: str, model: str) -> Cell:
         return self.cells[env].get(model) or Cell()
 
+    def with_copies(self, models: Iterable[str], envs: list[str]) -> list[str]:
+        """Those of the models whose seeds are not all samples of their own."""
+        return [m for m in models if any(self.cell(env, m).has_copies for env in envs)]
+
     def scored(self, envs: list[str]) -> set[str]:
         """The models that have a finished run on any of these envs."""
         return {model for env in envs for model, cell in self.cells[env].items() if cell.finished}
@@ -181,6 +198,8 @@ class Evidence:
         return np.expand_dims(value, -1) + margins
 
     def normalized_limits(self, envs: list[str]) -> tuple[float, float]:
+        if any(low == high for low, high in map(self.ranges.__getitem__, envs)):
+            return -math.inf, math.inf
         ends = np.array([self.normalized(env, self.limits[env]) for env in envs])
         return ends.min(), ends.max()
 
@@ -237,6 +256,12 @@ class Evidence:
     def scale(self, envs: list[str]) -> str:
         own = sum(env in self.own_range for env in envs)
         return "references" if not own else "own range" if own == len(envs) else "mixed"
+
+
+def _is_noisy(values: Array) -> bool:
+    """Unlike the curve of a scripted policy, or of one that never finds a reward."""
+    slopes = np.sign(np.diff(values))
+    return bool((slopes[1:] * slopes[:-1] < 0).sum() >= 3 and len(np.unique(values)) >= 10)
 
 
 def _scores(cells: Iterable[Cell]) -> list[float]:

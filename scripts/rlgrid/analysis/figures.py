@@ -15,7 +15,7 @@ from rlgrid.analysis.paper_tables import TITLES
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.sweeps import Sweep
 from rlgrid.analysis.text import counted, shorten
-from rlgrid.credentials import without_named
+from rlgrid.credentials import without_evident
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.run import folder_name
 
@@ -154,7 +154,7 @@ class Figures:
             return []
         overall, columns = self.comparison.overall, min(len(sweeps), 3)
         heights = [1.5] * math.ceil(len(sweeps) / columns)
-        ticks = [sweep.ticks(without_named) for sweep in sweeps]
+        ticks = [sweep.ticks(without_evident) for sweep in sweeps]
         width = min(WIDTH, 3.3 * columns)
         canvas = Canvas(heights, columns, width=width, gap=(0.45, 0.65), ticks=ticks)
         titles = self.names.cut((sweep.model for sweep in sweeps), 14)

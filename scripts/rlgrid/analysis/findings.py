@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rlgrid import suggest
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
+from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.learning_curves import MAX_ENVS
 from rlgrid.analysis.paper_tables import DIVERGED
 from rlgrid.analysis.style import Style
@@ -43,6 +44,11 @@ def for_captions(comparison: Comparison, about_code: list[Finding]) -> str:
         "Some runs are of older code.": "Older code" in titles,
         "The runs are of different code.": "Mixed code" in titles,
         "The runs had different software.": "Mixed software" in titles,
+        "Models are scored after different numbers of steps.": _unequal_budgets(evidence),
+        "Some models are scored in training, and others in evaluation.": _mixed_kinds(evidence),
+        "Some seeds are copies of each other, so their intervals are too narrow.": (
+            evidence.with_copies(evidence.family, evidence.envs)
+        ),
     }
     return "".join(f" {sentence}" for sentence, holds in sentences.items() if holds)
 
@@ -160,12 +166,26 @@ def _about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]
     if overall.ranking and overall.left_out:
         detail = f"Not every model has a score on {listing(map(label, overall.left_out))}."
         yield Finding(f"Compared on {len(overall.envs)} of {len(evidence.envs)} envs", detail)
-    uneven = []
-    for env, cells in evidence.cells.items():
-        ends = [cell.last_step for cell in cells.values() if cell.last_step]
-        if ends and min(ends) < SAME_BUDGET * max(ends):
-            uneven.append(f"{label(env)} ({compact(min(ends))} to {compact(max(ends))})")
-    if uneven:
+    if copied := evidence.with_copies(evidence.family, evidence.envs):
+        yield Finding(
+            "Seeds are copies",
+            f"Different seeds of {listing(map(label, copied), 4)} logged the very same curve, so "
+            "the trainer seems to ignore its seed. Their intervals are too narrow, and no lead "
+            "over them or of theirs is named.",
+        )
+    for env in _mixed_kinds(evidence)[:1]:
+        kinds = {
+            kind: listing(map(label, sorted(ms)), 4) for kind, ms in evidence.kinds[env].items()
+        }
+        yield Finding(
+            "Scored differently",
+            f"On {label(env)}, {kinds['train']} is scored on its training episodes, and "
+            f"{kinds['eval']} on its last evaluation (`metrics.kind`). That alone can make a lead.",
+        )
+    if uneven := [
+        f"{label(env)} ({compact(least)} to {compact(most)})"
+        for env, (least, most) in _unequal_budgets(evidence).items()
+    ]:
         detail = f"Models are scored after different numbers of steps on {listing(uneven, 4)}."
         yield Finding("Unequal budgets", detail)
     if evidence.own_range:
@@ -186,6 +206,21 @@ def _about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]
         )
     if len(evidence.envs) > MAX_ENVS:
         yield Finding(f"Curves show the first {MAX_ENVS} envs", "curves.csv has them all.")
+
+
+def _unequal_budgets(evidence: Evidence) -> dict[str, tuple[float, float]]:
+    """By env, the fewest and the most steps after which a model is scored."""
+    found = {}
+    for env, cells in evidence.cells.items():
+        ends = [cell.last_step for cell in cells.values() if cell.last_step]
+        if ends and min(ends) < SAME_BUDGET * max(ends):
+            found[env] = min(ends), max(ends)
+    return found
+
+
+def _mixed_kinds(evidence: Evidence) -> list[str]:
+    """The envs on which not all models are scored on the same kind of return."""
+    return [env for env, kinds in evidence.kinds.items() if len(kinds) > 1]
 
 
 def short_commit(commit: str) -> str:

@@ -77,7 +77,7 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> Table:
     for scope in comparison.envs:
         scored = [row for row in scope.rows.values() if row.raw]
         best = max((row.normalized["mean"].value for row in scored), default=0) - 1e-12
-        ends = " to ".join(f"{end:z.6g}" for end in evidence.ranges.get(scope.name, []))
+        ends = _ends(*evidence.ranges[scope.name], "to") if scope.name in evidence.ranges else ""
         scale = f"{evidence.scale([scope.name])}: {ends}" * bool(ends)
         cells = [Cell(style.label(scope.name), aside=scale)]
         for row in map(scope.rows.get, models):
@@ -136,15 +136,17 @@ def _why_wide(comparison: Comparison, style: Style, scopes: list[Scope], models:
     """Sentences on what widens the intervals beyond the spread of the scores."""
     if comparison.method is not calibrated:
         return ""
-    rows = [(scope, model) for scope in scopes for model in models if model in scope.ranking]
+    ranges = comparison.evidence.ranges
+    scaled = (s for s in scopes if s.ranking and any(len({*ranges[env]}) > 1 for env in s.envs))
+    rows = [(scope, model) for scope in scaled for model in models if model in scope.ranking]
     counts = [count for scope, model in rows if (count := scope.rows[model].count.n) > 1]
     text = ""
     if counts and (fewest := min(counts)) <= FEW_RUNS:
         ends = "the normalised 0 and 1"
         if scopes[0].kind == "env":
             env = next(scope.name for scope, model in rows if scope.rows[model].count.n == fewest)
-            low, high = comparison.evidence.ranges[env]
-            ends += f", which on {style.label(env)} are {low:z.6g} and {high:z.6g}"
+            low, high = ranges[env]
+            ends += f", which on {style.label(env)} are {_ends(low, high, 'and')}"
         part = f"{calibrated.reach(fewest):.0%}"
         text += (
             f" {fewest} runs can all miss an outcome that {part} of the seeds have, so the "
@@ -154,6 +156,11 @@ def _why_wide(comparison: Comparison, style: Style, scopes: list[Scope], models:
     if names := listing(map(style.label, dict.fromkeys(sharing)), 4):
         text += f" For {names}, a seed's luck may carry across envs, so each seed is one sample."
     return text
+
+
+def _ends(low: float, high: float, word: str) -> str:
+    digits = 6 if f"{low:.4g}" != f"{high:.4g}" else 12
+    return f"{low:z.{digits}g} {word} {high:z.{digits}g}"
 
 
 def _by_env(header: list[Cell], rows: list[list[Cell]], caption: str) -> Table:

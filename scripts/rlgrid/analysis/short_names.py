@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from rlgrid.analysis.text import short_label
@@ -36,6 +36,11 @@ def of_values(values: Iterable[str], width: int = 14) -> list[str]:
             if not _alike(short):
                 return short
     return told_apart(values, width)
+
+
+def of_param(param: str, values: Iterable[str], hide: Callable[[str], str]) -> list[str]:
+    """The same without secrets, which are told by the param's name."""
+    return of_values(hide(f"{param}={value}").partition("=")[2] for value in values)
 
 
 def env_titles(labels: Iterable[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """How each model, env and metric is shown: its label, and a colour that it keeps."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.short_names import told_apart
-from rlgrid.credentials import without_named
+from rlgrid.credentials import without_evident
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.outcomes import RETURN
@@ -33,7 +34,18 @@ class Style:
         self.slots = self._assign(shown, root / SLOTS)
 
     def label(self, name: str) -> str:
-        return without_named(self._settings.label(name, self.family.get(name, name)))
+        return self._model_labels.get(name) or without_evident(self._settings.label(name, name))
+
+    @cached_property
+    def _model_labels(self) -> dict[str, str]:
+        """Variants that differ only in a secret are numbered."""
+        labels, seen = {}, Counter[str]()
+        for model, family in self.family.items():
+            label = without_evident(plain := self._settings.label(model, family))
+            label += "]" * (plain.endswith("]") and not label.endswith("]"))
+            seen[label] += 1
+            labels[model] = label + f" #{seen[label]}" * (seen[label] > 1)
+        return labels
 
     @cached_property
     def short(self) -> dict[str, str]:

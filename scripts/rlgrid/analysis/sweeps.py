@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rlgrid.analysis.comparison import Scope
 from rlgrid.analysis.evidence import Count
-from rlgrid.analysis.short_names import of_values
+from rlgrid.analysis.short_names import of_param
 from rlgrid.runs.command import as_text
 from rlgrid.runs.run import Run
 
@@ -21,8 +21,7 @@ class Sweep:
     best: int  # the place of the best variant's value
 
     def ticks(self, hide: Callable[[str], str]) -> list[str]:
-        # With its name, by which a secret is told.
-        return of_values(hide(f"{self.param}={v}").partition("=")[2] for v in self.variants)
+        return of_param(self.param, self.variants, hide)
 
 
 def find_sweeps(runs: list[Run], overall: Scope) -> list[Sweep]:

@@ -56,7 +56,10 @@ def number(figure: float, like: float = 1, width: float = 0) -> str:
     if ROUNDING * abs(like) < width < math.inf:
         decimals = max(decimals, math.ceil(math.log10(3 / width)))
     if abs(figure) >= 1e9 or size < -4:
-        return f"{figure:z.{max(3, decimals + size + 1) if size < 0 else 3}g}"
+        digits = decimals + size + 1 if size < 0 else 3
+        if size >= 0 and ROUNDING * abs(figure) < width < math.inf:
+            digits = math.ceil(math.log10(30 * abs(figure) / width))
+        return f"{figure:z.{max(3, digits)}g}"
     return f"{figure:z.{decimals}f}"
 
 

@@ -13,10 +13,11 @@ from rlgrid.analysis import trials
 from rlgrid.analysis.canvas import WIDTH, Canvas
 from rlgrid.analysis.findings import Finding
 from rlgrid.analysis.gallery import Gallery, Picture
-from rlgrid.analysis.short_names import of_values
+from rlgrid.analysis.short_names import of_param
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import counted, listing, shorten
 from rlgrid.analysis.trials import Trial
+from rlgrid.credentials import without_evident
 from rlgrid.runs.command import as_text
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.study import Study
@@ -144,7 +145,7 @@ def _draw(tuned: Tuned, ranked: list[Trial], measure: str, style: Style) -> Canv
         width=min(WIDTH, 1.3 + 2.7 * columns),
         legend=[(label, look) for label, look, _ in groups],
         title_lines=0,
-        ticks=[of_values(names) for names in choices],
+        ticks=[of_param(p, v, without_evident) for (p, _), v in zip(space, choices, strict=True)],
     )
     labels = style.cut(tuned.tuning.space, 30)
     for index, (param, values) in enumerate(space):

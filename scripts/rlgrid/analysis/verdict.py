@@ -24,6 +24,7 @@ BATCH = 400
 SCORES_AT_ONCE = 1_000_000
 MOST_BATCHES = 50
 SURE = 0.005
+ROOM = 0.8  # of the tail, for the rarest deal: random shuffles cannot tell a closer call
 
 
 class Lead:
@@ -78,13 +79,13 @@ class Lead:
         env = np.concatenate([runs.env for runs in pair])
         # Shuffling an env on which all runs score the same changes nothing.
         varies = np.unique(env[pooled != pair[0].values[np.searchsorted(pair[0].env, env)]])
-        for seeds in range(1 + math.ceil(1 / self._tail)):
+        for seeds in range(1 + math.ceil(2 / self._tail)):
             ours, theirs = (
                 runs.sizes if stays else np.maximum(runs.sizes, seeds)
                 for runs, stays in zip(pair, fixed, strict=True)
             )
             ways = sum(math.log(math.comb(ours[e] + theirs[e], ours[e])) for e in varies[:10])
-            if min(*ours, *theirs) > 1 and ways >= -math.log(self._tail):
+            if min(*ours, *theirs) > 1 and ways >= -math.log(ROOM * self._tail):
                 return seeds
         return None
 
@@ -103,9 +104,10 @@ class Lead:
         return matched + 1 <= tail * (shuffles + 1)
 
 
-def seeds_for_one_env(tail: float) -> int:
-    """The fewest that can be dealt out to two models in enough ways."""
-    return next(seeds for seeds in count(1) if math.comb(2 * seeds, seeds) * tail >= 1)
+def seeds_for_one_env(tail: float) -> int | None:
+    return Lead(
+        TrimmedMean(np.ones((1, 1))), TrimmedMean(np.zeros((1, 1))), tail=tail
+    ).seeds_needed()
 
 
 @lru_cache(maxsize=64)  # a table sets each variant against the same reference

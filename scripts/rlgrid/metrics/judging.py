@@ -2,17 +2,19 @@
 
 import math
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, pairwise, repeat
 
 from rlgrid.metrics.curve import Curve
 from rlgrid.metrics.log import Settings
-from rlgrid.metrics.series import Series
+from rlgrid.metrics.series import Series, Stream
 
 MOST_POINTS = 10_000
 # A final stretch without numbers is taken for a gap up to this many times the longest before it.
 LONGEST_GAP = 3
-DIVERGED = "so it counts as diverged"  # in each note that says why
+# Part of the stored format: a diverged run without a note that has these words is scored anew.
+DIVERGED = "so it counts as diverged"
 
 
 def judged_curve(
@@ -22,7 +24,14 @@ def judged_curve(
     rows, counts = _thinned(series)
     checked = settings["gaps"] == "check"
     nan_from = series.lowest_step(rows[-1][0] + 1) if rows else series.lowest_step()
-    if nan_from is not None and (not rows or (checked and has_turned_nan(series.points()))):
+    has_broken = nan_from is not None and (
+        not rows or (checked and has_turned_nan(series.points()))
+    )
+    if checked and not has_broken and (worker_from := _worker_breaks(series, last_step)):
+        has_broken, nan_from = True, worker_from
+        rows = [row for row in rows if row[0] < nan_from]
+        counts = counts[: len(rows)]
+    if has_broken and nan_from is not None:
         note = f"{name!r} is NaN from {_percent(nan_from, last_step)} of the run on, {DIVERGED}."
         if rows:
             note += " To score it on what came before, set `metrics.gaps: ignore`."
@@ -57,6 +66,24 @@ def has_turned_nan(points: Iterable[tuple[int, float]]) -> bool:
     if first is not None and last is not None and 10 * (last - first) <= first:
         longest = max(longest, leading)
     return streak > LONGEST_GAP * longest
+
+
+def _worker_breaks(series: Series, last_step: int) -> int | None:
+    """The step at which one of several writers turns NaN for good, before the last tenth.
+
+    The score would otherwise be the survivors'. A file that another only follows is no worker.
+    """
+    streams: dict[Stream, Series] = defaultdict(Series)
+    for piece in series.pieces:
+        streams[piece.stream].pieces.append(piece)
+    starts, breaks = sorted(filter(None, (own.lowest_step(1) for own in streams.values()))), []
+    for own in streams.values() if len(starts) > 1 else ():
+        last = max((steps[-1] for steps, _ in _numbers(own)), default=None)
+        if last is None or not (step := own.lowest_step(last + 1)):
+            continue
+        if starts[1] <= step < 0.9 * last_step and has_turned_nan(own.points()):
+            breaks.append(step)
+    return min(breaks, default=None)
 
 
 def _thinned(series: Series) -> tuple[list[tuple[int, float]], list[int]]:

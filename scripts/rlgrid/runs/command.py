@@ -124,11 +124,24 @@ def as_text(value: Any) -> str:
 def _null_flags(command: list[str], values: Mapping[str, Any]) -> Iterator[int]:
     """The places of `--flag {params.KEY}` and `--flag={params.KEY}`, for a param that is null."""
     for index, word in enumerate(command):
-        if (found := _FLAG_VALUE.fullmatch(word)) and values[found["name"]] is None:
+        if (found := _FLAG_VALUE.fullmatch(word)) and values.get(found["name"], "") is None:
             if found["flag"]:
                 yield index
+            # With a plain word after it, the flag may take several values.
             elif index and re.fullmatch(_FLAG, command[index - 1]):
-                yield from (index - 1, index)
+                following = "".join(command[index + 1 : index + 2]) or "-"
+                if following.startswith("-") or following == "{params}":
+                    yield from (index - 1, index)
+
+
+def omitted_flags(trainer: TrainerSpec, params: Mapping[str, Any]) -> Iterator[str]:
+    """The names of those that its command leaves out, since their params are null."""
+    command = trainer["command"] or []
+    for index in _null_flags(command, param_values(params)):
+        if command[index].startswith("-"):
+            yield command[index].lstrip("-").partition("=")[0]
+    if "{params}" in command:
+        yield from (key for key, value in flatten(params).items() if value is None)
 
 
 def _is_for_wrapper(command: list[str], index: int) -> bool:

@@ -7,6 +7,7 @@ from rlgrid import UserError
 from rlgrid.metrics import Further, Reading, has_logs, not_logged
 from rlgrid.runs import endings, further_file, scoring
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.further_file import EARLIER_RULES
 from rlgrid.runs.run import Run
 
 
@@ -34,7 +35,7 @@ def series(
 def logged_names(run: Run, folder: RunFolder) -> list[str]:
     """Every name under which a finished run logged numbers, without its step."""
     known = further_file.read(run, folder, ()) or _from_logs(run, folder, ())
-    if isinstance(known, str) and (earlier := further_file.read(run, folder, (), rules=1)):
+    if isinstance(known, str) and (earlier := further_file.read(run, folder, (), EARLIER_RULES)):
         return earlier.names
     return [run.trainer["metrics"]["return"]] if isinstance(known, str) else known.names
 
@@ -46,11 +47,14 @@ def _readings(
     found = known.metrics if known else {}
     if not (unread := wanted - found.keys()):
         return found
-    if isinstance(new := _from_logs(run, folder, unread), Further):
+    new = _from_logs(run, folder, unread)
+    earlier = further_file.read(run, folder, unread, EARLIER_RULES)
+    if isinstance(new, Further):
+        if earlier:  # the file of one metric may be gone while the returns are still there
+            new.metrics.update({n: r for n, r in earlier.metrics.items() if n not in new.names})
         if store:
             further_file.add(run, folder, new)
         return found | new.metrics
-    earlier = further_file.read(run, folder, unread, rules=1)
     for name in unread:
         found[name] = f"{name!r} is not stored, and {new}"
         if (listed := known or earlier) and name not in listed.names:

@@ -21,7 +21,7 @@ from rlgrid.runs.run import Run, canonical
 
 INDEX = "index.json"
 # Raised when metrics are judged otherwise. Files of the rules before serve once the logs are gone.
-RULES = 2
+RULES, EARLIER_RULES = 2, 1
 _names: dict[str, str] = {}
 
 

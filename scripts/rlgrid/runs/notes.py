@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from rlgrid.nested import flatten
 from rlgrid.runs import further_file
+from rlgrid.runs.command import omitted_flags
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Result
 from rlgrid.runs.run import Run
@@ -26,6 +26,6 @@ def _about_command(run: Run, result: Result) -> Iterator[str]:
             f"{advice if stated is None else '`rlgrid reset` trains it again as `hydra` says.'}"
         )
     if "null" in (command := " ".join(result.provenance.get("command", []))):
-        for key, value in flatten(run.params).items():
-            if value is None and re.search(rf" --?{re.escape(key)}[ =]null\b", command):
+        for key in omitted_flags(run.trainer, run.params):
+            if re.search(rf" --?{re.escape(key)}[ =]null\b", command):
                 yield f"The trainer got the text null for {key!r}, where new runs get no flag."

@@ -57,7 +57,14 @@ def find(run: Run, folder: RunFolder) -> Stored | None:
             if is_up_to_date(result) and _has_size(result, place / CURVE):
                 return Stored(result, place)
             outdated = outdated or Stored(result, place)
-    return None if not outdated or has_logs(folder.work, run.trainer["metrics"]) else outdated
+    if not outdated or not has_logs(folder.work, run.trainer["metrics"]):
+        return outdated
+    if outdated.result.format == FORMAT and outdated.result.score is None:
+        try:
+            score(run, folder)
+        except UserError:  # a divergence stands, and does not turn into a failure
+            return outdated
+    return None
 
 
 def is_up_to_date(result: Result) -> bool:
@@ -249,7 +256,8 @@ def _factor_note(factor: float, scale: float) -> str:
         )
     return (
         f"{logged}. If it counts frames, set `metrics.scale: {1 / factor:.4g}`, so that curves and "
-        "`min_progress` are in steps."
+        "`min_progress` are in steps. That holds for all its models: one that counts otherwise "
+        "needs a trainer of its own."
     )
 
 

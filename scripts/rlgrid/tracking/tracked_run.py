@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.credentials import Secrets, masked, without_named
+from rlgrid.credentials import Secrets, masked, without_evident
 from rlgrid.nested import flatten
 from rlgrid.runs.command import fill, param_values, placeholders
 from rlgrid.runs.folder import RunFolder
@@ -58,7 +58,7 @@ class TrackedRun:
 
     @property
     def group(self) -> str:
-        return f"{self.run.env}/{without_named(self.run.label)}"[:128]
+        return f"{self.run.env}/{without_evident(self.run.label)}"[:128]
 
     @property
     def title(self) -> str:
@@ -71,7 +71,7 @@ class TrackedRun:
     @property
     def names(self) -> dict[str, str]:
         """These can change while the run stays the same."""
-        run, model = self.run, without_named(self.run.label)
+        run, model = self.run, without_evident(self.run.label)
         return {"study": run.study, "model": model, "group": self.group, "run": run.id}
 
     @property
