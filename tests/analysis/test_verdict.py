@@ -139,7 +139,7 @@ def test_the_intervals_of_a_rate_stay_within_its_range(tmp_path, name, top):
     trainers = {"t": TRAINER | {"metrics": {"kind": "eval", "also": [name]}}}
     made = MadeUpStudy(tmp_path, envs=["A", "B"], models=["m", "n"], seeds=3, trainers=trainers)
     made.also = lambda run, step: {name: top * ((run.seed == 0) == (run.model == "m"))}
-    made.finish_all(lambda run: run.seed)
+    made.finish_all(lambda run: np.nan if run.seed == 1 and name != "goal" else run.seed)
     comparison = Analysis(made.study, made.statuses(), made.report, False).comparisons[name]
     for scope in comparison.overall, *comparison.envs:
         for row in scope.rows.values():

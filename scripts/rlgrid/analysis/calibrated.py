@@ -26,9 +26,13 @@ CUT_ERRORS = 1.75
 
 def aggregates(scores: Scores) -> dict[str, Estimate]:
     """IQM, mean, median of env means, and optimality gap."""
-    middle = TrimmedMean(scores)
-    runs = middle.runs
-    found = (_iqm(middle), _mean(runs), _median_of_envs(runs), _optimality_gap(runs))
+    runs = Runs(scores)
+    found = (
+        _iqm(TrimmedMean(runs), is_shared(runs)),
+        _mean(runs),
+        _median_of_envs(runs),
+        _optimality_gap(runs),
+    )
     return dict(zip(STATISTICS, found, strict=True))
 
 
@@ -39,7 +43,13 @@ def env_aggregates(scores: Array) -> dict[str, Estimate]:
 
 
 def iqm(scores: Scores) -> Estimate:
-    return _iqm(TrimmedMean(scores))
+    middle = TrimmedMean(scores)
+    return _iqm(middle, is_shared(middle.runs))
+
+
+def iqm_curve(points: Array) -> Estimate:
+    """Of points × envs × seeds. Shared luck is judged once, or the band would jump."""
+    return _iqm(TrimmedMean(points.swapaxes(0, 1)), is_shared(Runs(points.mean(axis=0))))
 
 
 def iqm_difference(first: Scores, second: Scores, tail: float = TAIL) -> Estimate:
@@ -105,8 +115,8 @@ def _wins(first: Scores, second: Scores) -> Runs:
     return Runs(shares)
 
 
-def _iqm(middle: TrimmedMean) -> Estimate:
-    runs, shared = middle.runs, is_shared(middle.runs)
+def _iqm(middle: TrimmedMean, shared: Any) -> Estimate:
+    runs = middle.runs
     quarter, (least, most) = runs.count / 4, middle.ends(middle.cut)
 
     def surely(beyond: Array) -> Any:

@@ -191,8 +191,8 @@ class Comparison:
             if start < end:
                 grid = np.linspace(start, end, EFFICIENCY_POINTS)
                 values = evidence.by_seed(model, envs, [on_grid(seeds, grid).T for seeds in runs])
-                estimates = [self.method.iqm(scores).within(*limits) for scores in values]
-                curves[model] = np.column_stack([grid, estimates])
+                band = self.method.iqm_curve(values).within(*limits)
+                curves[model] = np.column_stack([grid, *band])
         return Efficiency(in_steps, curves)
 
     def _scope(self, kind: Literal["all", "suite", "env"], name: str, envs: list[str]) -> Scope:

@@ -202,6 +202,8 @@ class TrimmedMean:
     def _influence(self, cut: int) -> Any:
         """Values whose mean varies as much as the trimmed one."""
         runs = self.runs
+        if not cut:
+            return runs.values
         clipped = runs.values.clip(*self.ends(cut))
         # Where only an env's outermost run is left, clipping hides how much that run may vary.
         is_lone = (runs.env_means(1.0 * (clipped == runs.values)) * runs.sizes).round() == 1

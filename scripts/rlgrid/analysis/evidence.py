@@ -142,22 +142,20 @@ class Evidence:
         if RATE.search(name) and not any(s < 0 or s > 1 for s in measured.scores.values()):
             scales = {e: Scale.of(s.references or (0, 1), s.sign < 0) for e, s in scales.items()}
         self.signs = {env: scale.sign for env, scale in scales.items()}
-        self.worst = {env: scales[env].worst(_scores(self.cells[env].values())) for env in scales}
+        references = {env: scale.references for env, scale in scales.items() if scale.references}
+        self.limits, self.worst = {}, {}
+        for env, cells in self.cells.items():
+            logged = self.logged_as[env] if name == RETURN else name
+            self.limits[env] = _limits(list(cells.values()), references.get(env, ()), logged)
+            self.worst[env] = scales[env].worst(_scores(cells.values()))
+            if name != RETURN and RATE.search(name):  # the terminal gives the return's, too
+                self.worst[env] = float(np.clip(self.worst[env], *self.limits[env]))
         self.own_range = {
             env: _own_range(list(cells.values()), self.worst[env], self.signs[env])
             for env, cells in self.cells.items()
             if not scales[env].references and any(cell.finished for cell in cells.values())
         }
-        references = {env: scale.references for env, scale in scales.items() if scale.references}
         self.ranges = references | self.own_range
-        self.limits = {
-            env: _limits(
-                list(cells.values()),
-                references.get(env, ()),
-                self.logged_as[env] if name == RETURN else name,
-            )
-            for env, cells in self.cells.items()
-        }
 
     @property
     def has_costs(self) -> bool:

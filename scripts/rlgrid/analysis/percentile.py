@@ -41,6 +41,11 @@ def iqm(scores: Scores) -> Estimate:
     return _estimate(_Sample(scores).iqm())
 
 
+def iqm_curve(points: Array) -> Estimate:
+    """Of points × envs × seeds."""
+    return Estimate(*np.transpose(list(map(iqm, points))))
+
+
 def iqm_difference(first: Scores, second: Scores) -> Estimate:
     ours, theirs = _pair(first, second)
     return _estimate(ours.iqm() - theirs.iqm())
