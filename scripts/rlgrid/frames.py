@@ -24,6 +24,7 @@ from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status, doubt_short_runs, inspect
 from rlgrid.study import DEFAULT_FILE, Study, load_study
+from rlgrid.study.measures import played_by
 from rlgrid.terminal.text import outdated
 
 RUN_TYPES = {"seed": "int64", "steps": "int64", "diverged": "boolean"}
@@ -58,7 +59,7 @@ class LoadedStudy:
         """A row for each run, finished or not.
 
         The columns are those of runs.csv: `env`, `model`, `seed`, `state`, `steps`, `score` and so
-        on, with one for each further metric and evaluation. Then come the params, by their dotted
+        on, with one for each other metric. Then come the params, by their dotted
         names; one that is called like another column becomes `params.NAME`.
         """
         frame = self._analysis.runs().astype(RUN_TYPES).drop(columns="params")
@@ -71,8 +72,10 @@ class LoadedStudy:
         The columns are `env`, `model`, `seed`, `step`, the metric under its own name, and the
         params. `metric` is any of `metrics()`, whether or not the study declares it.
         """
-        if metric in self._study.file.evaluations:
+        if played_by(self._study.file, metric):
             raise UserError(f"{metric!r} is an evaluation, which has no curve. See runs().")
+        if score := self._study.file.scores.get(metric):
+            raise UserError(f"{metric!r} is a score of the curves of {score.of!r}. See runs().")
         found = [(status.run, _points(status, metric)) for status in self._finished]
         curves = [(run, as_curve(points)) for run, points in found if points]
         if found and not curves:
@@ -102,10 +105,11 @@ class LoadedStudy:
         return pd.concat([frame, params], axis=1)
 
     def metrics(self) -> list[str]:
-        """The study's metrics and evaluations, and then every other name that its runs logged."""
+        """The study's metrics, scores and evaluations, then every other name that was logged."""
         cells = {(status.run.env, status.run.label): status for status in self._finished}
         logged = (further.logged_names(status.run, status.folder) for status in cells.values())
-        return list(dict.fromkeys([*self._study.metrics, *sorted(set().union(*logged))]))
+        own = self._analysis.measured if self._study.file.evaluations else self._study.metrics
+        return list(dict.fromkeys([*own, *sorted(set().union(*logged))]))
 
     @cached_property
     def _analysis(self) -> Analysis:

@@ -320,3 +320,12 @@ def test_the_headline_agrees_with_the_rule(tmp_path, seed):
     for model in set(others) - set(seeding.dropped):
         is_clear = comparison.lead(comparison.overall, first, model).is_clear
         assert is_clear == (model not in seeding.undecided)
+
+
+def test_a_score_of_the_curves_decides_the_rounds(tmp_path):
+    made = Rounds(tmp_path, steps=100, scores={"auc": "area"}, report={"rank_by": "auc"})
+    for run in made.wanted().runs:
+        halfway, end = (90, 90) if run.model == "n" else (0, 100)
+        made.finish(run, [(0, 0.0), (50, halfway + NOISE[run.seed]), (100, end)])
+    seeding = made.wanted().seeding
+    assert (seeding.settled, seeding.leader, seeding.reached) == (True, "n", 3)

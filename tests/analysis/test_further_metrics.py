@@ -92,7 +92,7 @@ def test_a_model_that_never_logs_a_metric_is_not_judged_on_it_by_a_diverged_run(
     made.finish_all(lambda run: math.nan if (run.env, run.seed) == ("A", 0) else 1)
     overall = tables(made).analysis.comparisons["cost"].overall
     assert (overall.ranking, overall.envs) == (["safe"], ["A", "B"])
-    assert overall.rows["safe"].count == (4, 4, 1)
+    assert overall.rows["safe"].count == (4, 4, 1, 0)
 
 
 @pytest.mark.parametrize(

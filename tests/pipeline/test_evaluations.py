@@ -265,3 +265,30 @@ def test_mistakes(tmp_path, evaluation, settings, words):
         return
     with pytest.raises(UserError, match=f"config.yaml:1: .*{words}"):
         contract.check_evaluations(load_study(file))
+
+
+def test_a_further_list_is_a_metric_that_can_rank_without_playing_again(study):
+    settings = {"models": MODELS, "envs": ["A", "B"], "evaluations": {"heldout": {"episodes": 2}}}
+    write(study, **settings)
+    further = '{"success": [True, score > 110]} if run["env"] == "A" else {}'
+    player = PLAYER.replace("int(episodes)}", f"int(episodes)}} | ({further})")
+    (study.root / "play.py").write_text(player)
+    assert played(study)[0] == 4
+    assert column(study, "heldout.success") == [0.5, 1, None, None]
+    assert "finished run" not in (study.root / "results/reports/toy/table.md").read_text()
+
+    study.write(trainers={"toy": TRAINER}, report={"rank_by": "heldout.success"}, **settings)
+    count, output = played(study)
+    assert count == 0 and "mean heldout.success" in output
+    assert "by heldout.success" in (study.root / "results/reports/toy/index.html").read_text()
+    assert "heldout.success" in rlgrid.load(study.root).metrics()
+
+    study.write(trainers={"toy": TRAINER}, report={"rank_by": "heldout.succes"}, **settings)
+    assert "gave no list 'succes'. Did you mean 'success'?" in study.snakemake("report")
+
+
+def test_the_terminal_counts_the_runs_that_never_reach_a_threshold(study):
+    write(study, models=MODELS, scores={"solved": {"steps_to": 16}}, report={"rank_by": "solved"})
+    output = study.snakemake()
+    assert column(study, "solved") == [10, 8]
+    assert output.count("(1 never)") == 1 and "mean solved" in output

@@ -139,6 +139,7 @@ def test_where_less_is_better_the_least_is_best_and_diverging_costs_most(bench, 
     [
         ({"returns": [1]}, "gave 1 returns for 20 episodes"),
         ({"returns": ["1"] * 20}, "returns.0"),
+        ({"returns": [1] * 20, "success": [1]}, "gave 1 values of 'success' for 20 episodes"),
         ({"return": 1}, "wrote something unexpected"),
         ([math.nan, math.nan], "they all diverged"),
     ],

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 
+import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -109,6 +110,20 @@ def test_the_cards_code_plays_as_the_trainer_does(tmp_path, case):
     # An untrained agent may score the same whatever it sees. Later steps may round differently.
     assert len(seen["card"]) == len(seen["trainer"]) and seen["card"][0] == seen["trainer"][0]
     assert "rlgrid" not in code
+
+
+def test_an_evaluation_has_the_successes_of_an_env_that_reports_them(tmp_path):
+    (tmp_path / "bits").mkdir()
+    bits = "stable_baselines3.common.envs:BitFlippingEnv"
+    gym.register("TwoBits-v0", bits, max_episode_steps=2, kwargs={"n_bits": 2})
+    run, _ = trained(tmp_path / "bits", "TwoBits-v0", "ppo", PPO)
+    lists = usage.play(usage.source(run), tmp_path / "bits", range(12))
+    # Each step that does not end at the goal costs 1.
+    assert lists["success"] == [float(total > -2) for total in lists["returns"]]
+    assert set(lists["success"]) == {0, 1}
+
+    run, _ = trained(tmp_path, "CartPole-v1", "ppo", PPO)
+    assert list(usage.play(usage.source(run), tmp_path, range(1))) == ["returns"]
 
 
 def test_a_video_of_short_episodes_is_long_enough_to_watch(tmp_path):

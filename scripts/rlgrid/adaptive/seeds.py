@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlgrid import UserError
+from rlgrid.runs.curve_scores import Scored
 from rlgrid.runs.folder import report_folder
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.run import Run
@@ -52,6 +53,7 @@ class _Results:
         self._statuses: dict[str, Status] = {}
         self._scores: dict[str, float] = {}
         self._curves: dict[str, Array] = {}
+        self._details: dict[str, Scored] = {}
 
     def has_read(self, runs: list[Run]) -> bool:
         """False if any of them is unfinished, or lacks a score that it should have."""
@@ -67,7 +69,8 @@ class _Results:
         from rlgrid.analysis.evidence import Evidence
         from rlgrid.analysis.measurements import Measured
 
-        study, measured = self._study, Measured(set(self._scores), self._scores, self._curves)
+        study, scores = self._study, self._scores
+        measured = Measured(set(scores), scores, self._curves, details=self._details)
         statuses = [self._statuses[run.id] for run in study.runs if run.id in self._statuses]
         return Evidence(study, statuses, study.rank_by, measured, self._published)
 
@@ -87,6 +90,7 @@ class _Results:
         measured = measure(study, statuses, report, store=False)[study.rank_by]
         self._scores |= measured.scores
         self._curves |= measured.curves
+        self._details |= measured.details
         return measured.expected <= measured.scores.keys()
 
     def _read_score(self, status: Status) -> bool:

@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,14 +20,14 @@ from rlgrid.runs import scoring
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
-from rlgrid.study.measures import RUN_COLUMNS
+from rlgrid.study.measures import RUN_COLUMNS, reached_column
 
 if TYPE_CHECKING:
     from rlgrid.analysis.comparison import Comparison
 
 SUMMARY_COLUMNS = (
     "scope model statistic value low high n expected diverged kind envs scale raw raw_low raw_high "
-    "metric"
+    "metric unreached"
 )
 
 
@@ -52,7 +53,7 @@ class Analysis:
 
         rank_by, intervals = self.study.rank_by, self.study.file.report.intervals
         main = Comparison(self.evidence[rank_by], intervals)
-        # Published baselines have only returns.
+        # Published baselines have only returns, and their scores.
         unranked = (m for m in self.evidence[RETURN].family if m not in main.evidence.family)
         shown = [*main.shown, *unranked][:MAX_SHOWN]
         others = {metric: found for metric, found in self.evidence.items() if metric != rank_by}
@@ -67,7 +68,15 @@ class Analysis:
     @np.errstate(over="ignore", invalid="ignore")
     def runs(self) -> pd.DataFrame:
         evidence, rows = self.evidence[RETURN], []
-        further = {metric: m.scores for metric, m in self.measured.items() if metric != RETURN}
+        further: dict[str, Mapping[str, float]] = {}
+        for metric, measured in self.measured.items():
+            if metric != RETURN:
+                further[metric] = measured.scores
+            if (spec := self.evidence[metric].score) and spec.kind == "steps_to":
+                further[reached_column(metric)] = {
+                    id: math.isfinite(steps) and not measured.details[id].unreached
+                    for id, steps in measured.scores.items()
+                }
         for status in self.statuses:
             run, result = status.run, status.result
             score = result.score if result else None
@@ -89,12 +98,12 @@ class Analysis:
     def summary(self) -> pd.DataFrame:
         rows = [
             [
-                *(scope.name, model, statistic, *estimate, *row.count),
+                *(scope.name, model, statistic, *estimate, *row.count[:3]),
                 *(scope.kind, len(scope.envs), comparison.evidence.scale(scope.envs)),
                 *row.raw.get(statistic, [np.nan] * 3),
-                metric,
+                *(metric, row.count.unreached),
             ]
-            for metric in self.study.metrics
+            for metric in self.measured
             for comparison in [self.comparisons[metric]]
             for scope in [comparison.overall, *comparison.suites, *comparison.envs]
             for model, row in scope.rows.items()

@@ -29,6 +29,7 @@ class PublishedRun:
     points: list[tuple[int, float]]  # empty for a table of final scores
     score: float | None  # None if the run ends too early to count; NaN if it diverged
     path: str
+    kind: str  # of its points, as for a trainer's metrics
 
 
 @dataclass
@@ -210,9 +211,8 @@ class _Reader:
                 score = None
         else:
             self.tally["late"] += 1
-        return PublishedRun(
-            env, model, seed, points if series.has_steps else [], score, series.path
-        )
+        points = points if series.has_steps else []
+        return PublishedRun(env, model, seed, points, score, series.path, self.entry.kind)
 
     def _collect(self, file: ScoreFile, sheet: Sheet, selected: set[str]) -> None:
         entry, columns = self.entry, self.entry.columns

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlgrid.analysis.baselines import Published
+from rlgrid.analysis.baselines import Published, PublishedRun
 from rlgrid.analysis.curves import MAX_POINTS, as_curve, by_time, collapsed, finite, thin
 from rlgrid.analysis.estimates import Array
-from rlgrid.analysis.measurements import Measured
+from rlgrid.analysis.measurements import Measured, score_finished
+from rlgrid.runs.curve_scores import Scored
 from rlgrid.runs.outcomes import RETURN, Scale
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
@@ -28,13 +29,15 @@ class Count(NamedTuple):
     n: int  # with those that diverged
     expected: int
     diverged: int
+    unreached: int = 0  # the runs that never got to the threshold of a `steps_to`
 
     @staticmethod
     def total(counts: Iterable["Count"]) -> "Count":
         return Count(*map(sum, zip(*counts, strict=True)))
 
     def __str__(self) -> str:
-        return f"{self.n}/{self.expected}" + f", {self.diverged} diverged" * bool(self.diverged)
+        notes = {"diverged": self.diverged, "never": self.unreached}
+        return f"{self.n}/{self.expected}" + "".join(f", {n} {s}" for s, n in notes.items() if n)
 
 
 class Trace(NamedTuple):
@@ -53,8 +56,9 @@ class Cell:
     diverged: list[Trace] = field(default_factory=list)
     sound_seeds: list[str] = field(default_factory=list)
     diverged_seeds: list[str] = field(default_factory=list)
+    details: list[Scored] = field(default_factory=list)  # of the finite ones, for one of `scores`
 
-    def add(self, seed: str, score: float | None, trace: Trace) -> None:
+    def add(self, seed: str, score: float | None, trace: Trace, detail: Scored | None) -> None:
         """`score` is None for a run that has not finished."""
         self.expected += 1
         if score is None:
@@ -65,6 +69,7 @@ class Cell:
             return
         self.sound_seeds.append(seed)
         self.scores.append(score)
+        self.details += [detail] if detail else []
         if len(curve := finite(trace.curve)):
             self.traces.append(Trace(curve, trace.pace))
 
@@ -75,6 +80,10 @@ class Cell:
     @property
     def finished(self) -> int:
         return len(self.scores) + len(self.diverged)
+
+    @property
+    def unreached(self) -> int:
+        return sum(bool(detail.unreached) for detail in self.details)
 
     @cached_property
     def digest(self) -> str:
@@ -94,7 +103,15 @@ class Cell:
 
     @property
     def last_step(self) -> float:
-        return float(max((trace.curve[-1, 0] for trace in self.traces), default=0))
+        ends = [trace.curve[-1, 0] for trace in self.traces] + [d.end for d in self.details]
+        return float(max(ends, default=0))
+
+    @property
+    def extremes(self) -> list[float]:
+        """The lowest and the highest value of each curve behind its scores."""
+        curves = (trace.curve[:, 1] for trace in self.traces)
+        ends = [(float(curve.min()), float(curve.max())) for curve in curves]
+        return list(chain(*ends, *((detail.low, detail.high) for detail in self.details)))
 
 
 class Evidence:
@@ -109,6 +126,7 @@ class Evidence:
         published: Published,
     ) -> None:
         self.name, self.seeding, self.ranks = name, study.seeding, name == study.rank_by
+        self.score = study.file.scores[name].spec() if name in study.file.scores else None
         self.cells: dict[str, dict[str, Cell]] = defaultdict(lambda: defaultdict(Cell))
         statuses, no_curve = [s for s in statuses if s.run.id in measured.expected], as_curve([])
         # Each model's name without its swept values, in the order of the study.
@@ -117,20 +135,27 @@ class Evidence:
             run, result, score = status.run, status.result, measured.scores.get(status.run.id)
             cell = self.cells[run.env][label := run.label]
             trace = Trace(measured.curves.get(run.id, no_curve), result.pace if result else [])
-            cell.add(str(run.seed), score, trace)
+            cell.add(str(run.seed), score, trace, measured.details.get(run.id))
             if score is None and (status.state == "failed" or run.id in measured.problems):
                 cell.failed.append(str(run.seed))
             self.family[label] = run.model
-        others = published.runs if name == RETURN else []
+        source = self.score.of if self.score else name
+        others = published.runs if source == RETURN else []
+        if self.score:  # a table of final scores has no curves
+            with_curves = {(other.env, other.model) for other in others if other.points}
+            others = [o for o in others if o.env in self.cells and (o.env, o.model) in with_curves]
+        self.published_scores: dict[tuple[str, str, str], float | None] = {}
         for other in others:
-            curve = thin(as_curve(other.points), MAX_POINTS)
-            self.cells[other.env][other.model].add(other.seed, other.score, Trace(curve, []))
+            score, curve, detail = _of_published(study, name, other)
+            self.cells[other.env][other.model].add(other.seed, score, Trace(curve, []), detail)
+            self.published_scores[other.env, other.model, other.seed] = score
 
         self.envs, self.missing = list(self.cells), len(measured.expected - measured.scores.keys())
+        self.lacking = sum(bool(s.result) and s.run.id not in measured.scores for s in statuses)
         self.logged_as = {s.run.env: s.run.trainer["metrics"]["return"] for s in statuses}
         # By env, the models that are scored on each kind of return.
         self.kinds: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for run in (status.run for status in statuses if name == RETURN):
+        for run in (status.run for status in statuses if source == RETURN):
             self.kinds[run.env][run.trainer["metrics"]["kind"]].add(run.model)
         self.published = list(dict.fromkeys(run.model for run in others))
         self.family |= {name: name for name in self.published}
@@ -138,18 +163,29 @@ class Evidence:
             name: [env for env in envs if env in self.cells] for name, envs in study.suites.items()
         }
         self.suites = {name: envs for name, envs in suites.items() if envs}
-        scales = {env: study.scale(env, name) for env in self.envs}
-        if RATE.search(name) and not any(s < 0 or s > 1 for s in measured.scores.values()):
+        self._set_scales(study, source, measured)
+
+    def _set_scales(self, study: Study, source: str, measured: Measured) -> None:
+        """For each env: its direction, its limits, its worst outcome, and what maps to 0 and 1."""
+        scales = {env: study.scale(env, self.name) for env in self.envs}
+        counts_steps = bool(self.score and self.score.kind == "steps_to")
+        is_rate = RATE.search(source) and not counts_steps
+        if is_rate and not any(s < 0 or s > 1 for s in measured.scores.values()):
             scales = {e: Scale.of(s.references or (0, 1), s.sign < 0) for e, s in scales.items()}
         self.signs = {env: scale.sign for env, scale in scales.items()}
         references = {env: scale.references for env, scale in scales.items() if scale.references}
-        self.limits, self.worst = {}, {}
-        for env, cells in self.cells.items():
-            logged = self.logged_as[env] if name == RETURN else name
-            self.limits[env] = _limits(list(cells.values()), references.get(env, ()), logged)
-            self.worst[env] = scales[env].worst(_scores(cells.values()))
-            if name != RETURN and RATE.search(name):  # the terminal gives the return's, too
-                self.worst[env] = float(np.clip(self.worst[env], *self.limits[env]))
+        self.limits: dict[str, tuple[float, float]] = {}
+        self.worst: dict[str, float] = {}
+        for env in self.envs:
+            cells = list(self.cells[env].values())
+            worst = scales[env].worst(_scores(cells))
+            if counts_steps:
+                limits = 0.0, max(worst if cell.diverged else cell.last_step for cell in cells)
+            else:
+                logged = self.logged_as[env] if source == RETURN else source
+                limits = _limits(cells, references.get(env, ()), logged)
+            self.limits[env] = limits
+            self.worst[env] = float(np.clip(worst, *limits)) if is_rate else worst
         self.own_range = {
             env: _own_range(list(cells.values()), self.worst[env], self.signs[env])
             for env, cells in self.cells.items()
@@ -249,6 +285,7 @@ class Evidence:
             sum(self.cell(env, model).finished for env in used),
             sum(cell.expected for cell in cells),
             sum(len(cell.diverged) for cell in cells),
+            sum(cell.unreached for cell in cells),
         )
 
     def scale(self, envs: list[str]) -> str:
@@ -262,6 +299,20 @@ def _is_noisy(values: Array) -> bool:
     return bool((slopes[1:] * slopes[:-1] < 0).sum() >= 3 and len(np.unique(values)) >= 10)
 
 
+def _of_published(
+    study: Study, metric: str, run: PublishedRun
+) -> tuple[float | None, Array, Scored | None]:
+    """Its score, its curve and the details. One of `scores` is over the study's budget."""
+    if not (score := study.score(run.env, metric)):
+        return run.score, thin(as_curve(run.points), MAX_POINTS), None
+    if run.score is None or not math.isfinite(run.score):
+        return run.score, as_curve([]), None
+    last = run.points[-1][0] if run.points else 0
+    budget = last if score.kind == "at" else study.budgets[run.env] or last or 1
+    scored = score_finished(run.points, score, budget, run.kind)
+    return scored.value if scored else None, as_curve([]), scored
+
+
 def _scores(cells: Iterable[Cell]) -> list[float]:
     return [score for cell in cells for score in cell.scores]
 
@@ -271,7 +322,7 @@ def _limits(cells: list[Cell], references: Iterable[float], metric: str) -> tupl
     top = 100 if RATE.search(metric) else 1
     values = np.array([0, *references, *_scores(cells)])
     if values.min() >= 0 and values.max() <= top:
-        values = np.concatenate([values, *(t.curve[:, 1] for cell in cells for t in cell.traces)])
+        values = np.concatenate([values, *(cell.extremes for cell in cells)])
     if values.min() < 0 or values.max() > top:
         return -math.inf, math.inf
     return 0, 1 if values.max() <= 1 else top
@@ -283,7 +334,5 @@ def _own_range(cells: list[Cell], worst: float, sign: int) -> tuple[float, float
     The worst score would make a poor zero: it turns 499 against 500 into 0 against 1.
     """
     scores = _scores(cells) + [worst] * any(cell.diverged for cell in cells)
-    values = (trace.curve[:, 1] for cell in cells for trace in cell.traces)
-    if sign < 0:
-        return max(scores + [float(curve.max()) for curve in values]), min(scores)
-    return min(scores + [float(curve.min()) for curve in values]), max(scores)
+    values = scores + [value for cell in cells for value in cell.extremes]
+    return (max(values), min(scores)) if sign < 0 else (min(values), max(scores))

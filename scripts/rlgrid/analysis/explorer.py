@@ -126,7 +126,8 @@ def _cells(analysis: Analysis, comparison: Comparison, groups: Groups, lines: Li
 
     def outcome(member: Member) -> tuple[float | None, Seed]:
         if isinstance(member, PublishedRun):
-            score, trace, spikes = member.score, Trace(as_curve(member.points), []), None
+            score = evidence.published_scores[member.env, member.model, member.seed]
+            trace, spikes = Trace(as_curve(member.points), []), None
         else:
             id, pace = member.run.id, member.result.pace if member.result else []
             score, spikes = measured.scores.get(id), measured.spikes.get(id)

@@ -10,7 +10,8 @@ groupsByEnv.forEach((groups) => groups.sort((a, b) => a.model - b.model));
 const metric = () => data.metrics[controls.metric.value];
 const showsSeeds = () => controls.show.value === "seeds";
 const showsCurves = () => ["steps", "time"].includes(controls.axis.value);
-const counted = ([n, expected, diverged]) => `n = ${n}/${expected}${diverged ? `, ${diverged} diverged` : ""}`;
+const counted = ([n, expected, diverged, never]) =>
+  `n = ${n}/${expected}${diverged ? `, ${diverged} diverged` : ""}${never ? `, ${never} never` : ""}`;
 const lookOf = ({ colour, sign, short }) => ({ colour, sign, label: short });
 
 function extent(values) {

@@ -94,8 +94,10 @@ class Figures:
             label = self._axis_label(envs)
             middle, bottom = (1 + canvas.left / WIDTH) / 2, 0.08 / canvas.figure.get_figheight()
             canvas.figure.text(middle, bottom, label, ha="center")
+            meaning = self.names.meaning(self.comparison.evidence)
             caption = (
-                f"Final scores on {counted(len(envs), 'env')}{', by suite' * (part is not whole)}, "
+                f"{f'Scores{meaning}' if meaning else 'Final scores'} "
+                f"on {counted(len(envs), 'env')}{', by suite' * (part is not whole)}, "
                 f"with {self.method_name}. A smaller optimality gap is better."
             )
             pictures.append(self._save(canvas, name, caption))

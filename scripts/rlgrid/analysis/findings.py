@@ -1,13 +1,13 @@
 """The report in words: what qualifies its answer."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rlgrid import suggest
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
-from rlgrid.analysis.evidence import Evidence
+from rlgrid.analysis.evidence import Cell, Evidence
 from rlgrid.analysis.learning_curves import MAX_ENVS
 from rlgrid.analysis.paper_tables import DIVERGED
 from rlgrid.analysis.style import Style
@@ -17,6 +17,7 @@ from rlgrid.code.today import Today
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
+from rlgrid.study.measures import played_by
 from rlgrid.study.twins import twins
 from rlgrid.terminal.text import outdated
 
@@ -34,11 +35,13 @@ def caveats(comparison: Comparison, statuses: list[Status], style: Style) -> Ite
     yield from _about_comparison(comparison, style)
 
 
-def for_captions(comparison: Comparison, about_code: list[Finding]) -> str:
+def for_captions(comparison: Comparison, about_code: list[Finding], style: Style) -> str:
     """The caveats that a table must not lose, each after a space."""
     evidence, titles = comparison.evidence, {finding.title for finding in about_code}
+    unfinished, lacking = evidence.missing - evidence.lacking, evidence.lacking
     sentences = {
-        f"Provisional, with {counted(evidence.missing, 'run')} missing.": evidence.missing,
+        f"Provisional, with {counted(unfinished, 'run')} missing.": unfinished,
+        f"No {style.label(evidence.name)} for {counted(lacking, 'finished run')}.": lacking,
         "Provisional: seeds are still being added.": evidence.seeding
         and not evidence.seeding.settled,
         "Some runs are of older code.": "Older code" in titles,
@@ -105,6 +108,34 @@ def about_metrics(analysis: Analysis, style: Style) -> Iterator[Finding]:
         elif causes:
             hit = counted(len(measured.problems), "run")
             yield Finding(f"No {style.label(metric)} for {hit}", f"{causes}.")
+        yield from _about_score(analysis.evidence[metric], style)
+
+
+def _about_score(evidence: Evidence, style: Style) -> Iterator[Finding]:
+    """What qualifies one of the study's `scores`."""
+    if not (score := evidence.score):
+        return
+    name, of = style.label(evidence.name), style.label(score.of)
+
+    def runs(count: Callable[[Cell], int]) -> str:
+        hit = [
+            f"{count(cell):,} of {counted(cell.finished, 'run')} of {style.label(model)} on "
+            f"{style.label(env)}"
+            for env, cells in evidence.cells.items()
+            for model, cell in cells.items()
+            if count(cell)
+        ]
+        return listing(hit, 4)
+
+    if score.kind == "best":
+        detail = f"It is each run's best {of}, picked in hindsight, which favours noisy runs."
+        yield Finding(f"{name} flatters", detail)
+    if never := runs(lambda cell: cell.unreached):
+        detail = f"{never}. Each counts as its budget, which understates the steps that it needs."
+        yield Finding(f"{name}: {of} never reached {score.target:g}", detail)
+    if short := runs(lambda cell: sum(bool(detail.stretched) for detail in cell.details)):
+        detail = f"In {short}, one point stands for over a tenth of the steps that count."
+        yield Finding(f"{name}: curves begin late or end early", detail)
 
 
 def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
@@ -116,7 +147,11 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
     if report.reference and report.reference not in {*evidence.family, *evidence.family.values()}:
         detail = f"Its reference, {style.label(report.reference)}, is not among these runs."
         yield Finding("No ablation table", detail)
-    known = {*evidence.family, *evidence.family.values(), *evidence.envs, *analysis.study.metrics}
+    for name in report.lower_is_better:  # an evaluation's lists are known only from its results
+        if name not in analysis.measured and played_by(analysis.study.file, name):
+            detail = f"No evaluation has given {name!r}. {suggest(name, analysis.measured)}"
+            yield Finding("report.lower_is_better", detail)
+    known = {*evidence.family, *evidence.family.values(), *evidence.envs, *analysis.measured}
     known |= {*evidence.suites, *analysis.study.file.models, *analysis.study.file.envs}
     for key, given in [("labels", list(report.labels)), ("colors", list(report.colors))]:
         for name in (name for name in given if name not in known):
@@ -189,7 +224,8 @@ def _about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]
         detail = f"Models are scored after different numbers of steps on {listing(uneven, 4)}."
         yield Finding("Unequal budgets", detail)
     if evidence.own_range:
-        is_return = evidence.name == RETURN
+        score = evidence.score
+        is_return = (score.of if score and score.kind != "steps_to" else evidence.name) == RETURN
         advice = " Set normalize for scores that compare across studies." * is_return
         yield Finding(
             "Scaled by the study's own range",

@@ -24,8 +24,9 @@ def write(report: Path, study: Study) -> None:
             cells.append({field.name: getattr(run, field.name) for field in fields(Run)})
         runs.append([place, run.seed, run.id])
     asked = {"__all__": {"episodes", "env", "params"}}
-    kept = {"name": True, "envs": True, "report": True, "baselines": True, "evaluations": asked}
-    file = study.file.model_dump(include=kept, exclude_unset=True, by_alias=True)  # type: ignore[arg-type]
+    whole = dict.fromkeys(["name", "envs", "report", "baselines", "scores"], True)
+    kept = whole | {"evaluations": asked}
+    file = study.file.model_dump(include=kept, exclude_unset=True, by_alias=True)
     stored = {
         "file": file | {"models": list(study.file.models)},
         **{"suites": study.suites, "normalize": study.normalize, "cells": cells, "runs": runs},

@@ -44,7 +44,7 @@ class Table:
     def count_of(self, cell: Cell) -> str:
         """For the files, unless it is the usual one."""
         count = cell.count
-        is_usual = not count or (not count.diverged and count.n == count.expected == self.usual)
+        is_usual = not count or count == (self.usual, self.usual, 0, 0)
         return "" if is_usual else f"(n = {count})"
 
 
@@ -207,8 +207,8 @@ def _size(scope: Scope) -> float:
 
 
 def _subject(comparison: Comparison, style: Style) -> str:
-    metric = comparison.evidence.name
-    return "Final scores" if style.label(metric) == RETURN else f"Scores of {style.label(metric)}"
+    name, meaning = style.label(comparison.evidence.name), style.meaning(comparison.evidence)
+    return "Final scores" if name == RETURN else f"Scores of {name}{meaning}"
 
 
 def _diverged(comparison: Comparison) -> str:

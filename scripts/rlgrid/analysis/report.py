@@ -72,7 +72,7 @@ class Report:
 
     def _with_caveats(self, comparison: Comparison) -> dict[str, Table]:
         """A file goes into a paper without the page around it."""
-        caveats = findings.for_captions(comparison, self._about_code)
+        caveats = findings.for_captions(comparison, self._about_code, self.style)
         made = self._tables(comparison, list(comparison.evidence.family))
         return {name: replace(each, caption=each.caption + caveats) for name, each in made.items()}
 

@@ -90,6 +90,11 @@ class RunDetails:
                 for metric, measured in self._analysis.measured.items()
                 if run.id in measured.problems and run.id not in measured.scores
             },
+            **{
+                hide(f"Never reached ({style.label(metric)})"): "It counts as its budget."
+                for metric, measured in self._analysis.measured.items()
+                if run.id in measured.details and measured.details[run.id].unreached
+            },
             "Command": hide(command(member)),
             "Folder": hide(f"{member.folder.tree}/{run.id}"),
             "log": self._log(member),

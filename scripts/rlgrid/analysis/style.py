@@ -60,6 +60,19 @@ class Style:
     def of_run(self, run: Run) -> str:
         return f"{self.label(run.env)} {self.label(run.label)} seed {run.seed}"
 
+    def meaning(self, evidence: Evidence) -> str:
+        """What one of the study's `scores` is, in brackets. Empty for any other metric."""
+        if not (score := evidence.score):
+            return ""
+        of = self.label(score.of)
+        return {
+            "area": f" (the mean {of} over the budget)",
+            "best": f" (each run's best smoothed {of}, which flatters it)",
+            "at": f" ({of} at step {score.target:,})",
+            "steps_to": f" (the steps until {of} reaches {score.target:g}; a run that never "
+            "gets there counts as its budget)",
+        }[score.kind]
+
     def of_values(self, evidence: Evidence, env: str) -> str:
         """For the axis of a curve. What a trainer is scored on need not be a return."""
         if (label := self.label(evidence.name)) != RETURN:

@@ -122,7 +122,7 @@ class Evaluations:
                 self.note_change()
         for id, entry in self.to_do.items() if self.plan.study.seeding else ():
             is_stale = entry.found.outcome.score is not None and id not in self.withdrawn
-            if is_stale and self.plan.study.rank_by in entry.names:
+            if is_stale and self.plan.study.ranking_evaluation in entry.names:
                 self.withdrawn.add(id)
                 entry.folder.result_json.unlink(missing_ok=True)
                 entry.folder.write(entry.order())

@@ -49,7 +49,7 @@ def check(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
 
 def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
     """Where training from step 0 repeats what is stored. One seed stands for the others."""
-    algos = {name: model.algo or name for name, model in study.file.models.items()}
+    algos = study.grid.algos if study.grid else {}
     relatives, models = Relatives(root, algos, SAMPLE), defaultdict[str, dict[str, None]](dict)
     firsts = {(run.env, run.label): run for run in reversed(runs) if (run.trial or 0) <= 1}
     for run in islice(reversed(firsts.values()), SAMPLE):

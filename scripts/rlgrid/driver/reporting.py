@@ -79,7 +79,7 @@ class Reporting(Stage):
         file = study.file
         logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
         played = {name: (e.episodes, e.env, e.params) for name, e in file.evaluations.items()}
-        measured = logged, played, file.baselines, stamps
+        measured = logged, played, file.scores, file.baselines, stamps
         return fingerprint(study.suites, study.normalize, file.report, measured, self._code_state())
 
     def page_settings(self, _: Any) -> str:

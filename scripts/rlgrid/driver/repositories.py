@@ -121,7 +121,8 @@ class Repositories:
         first, scored = seeds[0], [folder.id for folder in self.scored(repo)]
         ranked = self.study.rank_by, [entry.folder.id for entry in self.ranking(repo)]
         scales = self.study.scale(first.env), self.study.scale(first.env, self.study.rank_by)
-        choosing = scored, ranked, first.trainer["metrics"], scales
+        score = self.study.ranking(first.env).score
+        choosing = scored, ranked, first.trainer["metrics"], scales, *(score or ())
         place = f"{first.id.rpartition('/')[0]}/best"
         return EvaluationFolder(self.root, self._id(place, first, first.trainer["video"], choosing))
 
@@ -130,13 +131,13 @@ class Repositories:
         return [self._ranking[run.id] for run in self.seeds(repo) if run.id in self._ranking]
 
     def chosen_by(self, entry: Request) -> list[str]:
-        ranks = self.publishes and self.study.rank_by in entry.names
+        ranks = self.publishes and self.study.ranking_evaluation in entry.names
         return [repo for repo in self.groups if entry in self.ranking(repo)] if ranks else []
 
     @cached_property
     def _ranking(self) -> dict[str, Request]:
-        wanted = self._evaluations.wanted.values()
-        return {entry.run.id: entry for entry in wanted if self.study.rank_by in entry.names}
+        wanted, name = self._evaluations.wanted.values(), self.study.ranking_evaluation
+        return {entry.run.id: entry for entry in wanted if name in entry.names}
 
     def purpose(self, name: str) -> Purpose:
         if name not in self._purposes:

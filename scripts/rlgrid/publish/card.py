@@ -84,8 +84,10 @@ class Card:
     def choice(self) -> str:
         metric = self.study.rank_by
         end = "lowest" if self.study.scale(self.run.env, metric).sign < 0 else "highest"
-        if evaluation := self.study.file.evaluations.get(metric):
-            source = f"the mean return of {evaluation.episodes} episodes of the study's evaluation"
+        if name := self.study.ranking_evaluation:
+            mean = "mean return" if name == metric else "mean"
+            episodes = self.study.file.evaluations[name].episodes
+            source = f"the {mean} of {episodes} episodes of the study's evaluation"
         else:
             source = "which comes from the training logs"
         return f"It was chosen for the {end} {self.chosen_by}, {source}."

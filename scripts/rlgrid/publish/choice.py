@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlgrid import UserError
+from rlgrid.analysis.measurements import measure
 from rlgrid.runner.evaluation import Episodes
-from rlgrid.runs import further
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status
-from rlgrid.study import Study, evaluations
+from rlgrid.study import Study
 
 
 @dataclass(frozen=True)
@@ -47,32 +47,21 @@ def scored(status: Status, folder: JobFolder) -> Seed:
 
 
 def ranked(seeds: list[Seed], study: Study) -> list[Seed]:
-    """With the metric of `report.rank_by`, if the trainer of each has it."""
-    metric, trainers = study.rank_by, [seed.status.run.trainer for seed in seeds]
-    if metric in study.file.evaluations:
-        known = all(trainer["evaluate"] for trainer in trainers)
-    else:
-        known = all(metric in trainer["metrics"].get("also", {}) for trainer in trainers)
-    return [replace(seed, rank=_rank(seed, study)) for seed in seeds] if known else seeds
+    """With the metric of `report.rank_by`, if it is measured for each."""
+    if (metric := study.rank_by) == RETURN:
+        return seeds
+    measured = measure(study, [seed.status for seed in seeds], None, store=False)[metric]
+    if any(seed.status.run.id not in measured.expected for seed in seeds):
+        return seeds
 
+    def rank(seed: Seed) -> float:
+        run = seed.status.run
+        if not seed.diverged and run.id not in measured.scores:
+            cause = measured.problems.get(run.id, "it has not been evaluated")
+            raise UserError(f"report.rank_by needs the {metric} of seed {run.seed}: {cause}")
+        return math.nan if seed.diverged else measured.scores[run.id]
 
-def _rank(seed: Seed, study: Study) -> float:
-    status, metric = seed.status, study.rank_by
-    if seed.diverged:
-        return math.nan
-    if evaluation := study.file.evaluations.get(metric):
-        score, cause = evaluations.outcome(status, evaluation)
-    else:
-        logged = status.run.trainer["metrics"]["also"][metric]
-        series = further.series(status.run, status.folder, [logged], store=False)[logged]
-        if isinstance(series, str):
-            score, cause = None, series
-        else:
-            score, cause = math.nan if series.score is None else series.score, None
-    if score is None:
-        problem = f"report.rank_by needs the {metric} of seed {status.run.seed}"
-        raise UserError(f"{problem}: {cause or 'it has not been evaluated'}")
-    return score
+    return [replace(seed, rank=rank(seed)) for seed in seeds]
 
 
 def best(seeds: list[Seed], study: Study) -> Seed:

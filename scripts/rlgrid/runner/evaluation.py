@@ -6,9 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, ValidationError
 
 from rlgrid import UserError
 from rlgrid.files import last_lines, write_json, write_text
@@ -32,9 +31,10 @@ OUTPUTS = {"evaluate": "output.json", "video": "output.mp4"}
 class Episodes(BaseModel):
     """The JSON that `evaluate` writes to `{output}`."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, list[StrictFloat | StrictBool]]  # further lists, such as success
 
-    returns: list[Annotated[float, Field(strict=True)]]
+    returns: list[StrictFloat]
     usage: str | None = None  # Python for the card, which sets `folder` and `seeds` above it
     library: str | None = None
     packages: list[str] = []
@@ -141,11 +141,13 @@ def _keep(evaluation: Evaluation, output: Path, folder: EvaluationFolder) -> Non
         write_json(folder.result_json, {"seed": evaluation.run.seed})
         return
     try:
-        count = len(Episodes.model_validate_json(output.read_bytes()).returns)
+        episodes = Episodes.model_validate_json(output.read_bytes())
     except ValidationError as error:
         first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "{output}"
+        where = ".".join(map(str, first["loc"][:2])) or "{output}"
         raise UserError(f"wrote something unexpected ({where}: {first['msg']})") from None
-    if count != evaluation.episodes:
-        raise UserError(f"gave {count} returns for {evaluation.episodes} episodes")
+    further = {f"values of {key!r}": values for key, values in (episodes.model_extra or {}).items()}
+    for name, values in {"returns": episodes.returns, **further}.items():
+        if len(values) != evaluation.episodes:
+            raise UserError(f"gave {len(values)} {name} for {evaluation.episodes} episodes")
     write_text(folder.result_json, output.read_text(encoding="utf-8"))

@@ -35,7 +35,7 @@ def check_evaluations(study: Study) -> None:
     unable = next((run for run in study.runs if not run.trainer["evaluate"]), None)
     # A call that selects some models does not make the file wrong.
     is_whole = not (study.file.use or source.changes.keys() & {"envs", "models"})
-    ranks = study.rank_by in study.file.evaluations
+    ranks = study.ranking_evaluation
     if unable and (ranks or (is_whole and not able)):
         raise source.error(
             ["report", "rank_by"] if ranks else ["evaluations"],

@@ -3,24 +3,36 @@
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from rlgrid import suggest
 from rlgrid.files import Damaged, fingerprint, last_lines
 from rlgrid.nested import merge
 from rlgrid.runs.evaluations import EVALUATIONS, EvaluationFolder, as_player
 from rlgrid.runs.run import Run, canonical
 from rlgrid.runs.status import Status
 from rlgrid.study.loading import Study
+from rlgrid.study.measures import RETURNS
 from rlgrid.study.model import Evaluation
 from rlgrid.study.resources import Resources
+
+CARD_KEYS = ("usage", "library", "packages")  # all else that an evaluation writes is a list
 
 
 class Outcome(NamedTuple):
     score: float | None  # the mean return, NaN if it is not finite; None if there is none yet
     error: str | None = None
+    means: Mapping[str, float] = {}  # the same for each list that it gave, `returns` too
+
+    def why_not(self, key: str) -> str | None:
+        """Why it has no list of that name, unless it has yet to be played."""
+        if self.score is None:
+            return self.error
+        again = "If it would give one today, play it again with `--forcerun evaluate`."
+        return f"its evaluation gave no list {key!r}. {suggest(key, self.means)} {again}"
 
 
 class Progress(NamedTuple):
@@ -69,16 +81,24 @@ def outcome_in(folder: EvaluationFolder | None) -> Outcome:
     if not folder:
         return Outcome(None)
     path = f"{folder.root}/{folder.target}"  # a Path for each of thousands is slow
-    with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:  # noqa: PTH123
-        returns = json.load(file)["returns"]
-        mean = sum(returns) / len(returns) if returns else math.nan
-        return Outcome(mean if math.isfinite(mean) else math.nan)
+    with (
+        suppress(OSError, ValueError, LookupError, TypeError, AttributeError),
+        open(path, "rb") as file,  # noqa: PTH123
+    ):
+        lists = json.load(file).items()
+        means = {key: _mean(values) for key, values in lists if key not in CARD_KEYS}
+        return Outcome(means[RETURNS], means=means)
     if said := last_lines(folder.failure, 1):
         return Outcome(None, said[0])
     with suppress(Damaged):  # it may have failed with no driver there to see it
         for attempt in folder.read_attempts()[-1:]:
             return Outcome(None, attempt.error if attempt.outcome == "rejected" else None)
     return Outcome(None)
+
+
+def _mean(values: list[float]) -> float:
+    mean = sum(values) / len(values) if values else math.nan
+    return mean if math.isfinite(mean) else math.nan
 
 
 def stored_ids(root: Path, start: str) -> list[str]:

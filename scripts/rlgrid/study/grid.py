@@ -16,11 +16,12 @@ from rlgrid.runs.command import fill, placeholders
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
 from rlgrid.study.layers import Layer, Layers, layers_of
+from rlgrid.study.likes import algo_of
 from rlgrid.study.model import InitFrom, Preset, Settings, StudyFile
 from rlgrid.study.relatives import Relatives
 from rlgrid.study.selection import Selection
 from rlgrid.study.source import Key, Source
-from rlgrid.study.sweeps import NO_RANGES, is_schedule
+from rlgrid.study.sweeps import NO_RANGES, is_schedule, size_of, variants_of
 from rlgrid.study.trainer_model import Supervision
 from rlgrid.study.trainers import BUILT_IN_TRAINERS, check_run
 from rlgrid.study.values import MAX_RUNS
@@ -63,8 +64,7 @@ class Cell:
 
     @property
     def size(self) -> int:
-        variants = math.prod(map(len, self.settings["sweep"].values()))
-        return len(self.seeds) * len(self.origins) * variants
+        return len(self.seeds) * len(self.origins) * size_of(self.settings["sweep"])
 
 
 class Skipped(Exception):
@@ -84,8 +84,8 @@ class Grid:
         self.parents: dict[str, Run] = {}
         self._winners: Mapping[tuple[str, str], Layer] = {}
         self._digest = cache(digest)
-        algos = {name: model.algo or name for name, model in file.models.items()}
-        self._relatives = Relatives(Path(), algos)
+        self.algos = {name: algo_of(file, line) for name, line in self.layers.lineages.items()}
+        self._relatives = Relatives(Path(), self.algos)
         self._defaults = vars(Settings())
         self._specs = {name: t.spec(name) for name, t in file.trainers.items()}
 
@@ -97,7 +97,7 @@ class Grid:
         self._winners = winners
         by_seed: dict[int, list[Run]] = {seed: [] for seed in self.selection.seeds}
         distinct: dict[tuple[str, str], Run] = {}
-        cells = self._cells()
+        cells = self._cells
         extended = {cell.env for cell in cells if cell.extend_from}
         for cell in (cell for cell in cells if cell.env in extended):
             for variant, origin in self._variants(cell):
@@ -107,8 +107,7 @@ class Grid:
             for variant, origin in self._selected(cell):
                 for index, run in enumerate(self._seeded(cell, variant, origin)):
                     if index == 0:
-                        if not cell.space:  # its tuning is checked instead
-                            check_run(self.source, run)
+                        self._check_run(cell, run)
                         self._check_distinct(run, distinct.setdefault((run.hash, tuned), run))
                     by_seed[run.seed].append(run)
         self.selection.check_variants()
@@ -117,6 +116,17 @@ class Grid:
         runs = [run for runs in by_seed.values() for run in runs]
         shorter = {run.parent_id for run in [*runs, *self.parents.values()] if run.shorter}
         return [replace(run, keep_checkpoint=True) if run.id in shorter else run for run in runs]
+
+    def models_to_tune(self) -> list[str]:
+        """The selected models, with its model in place of one that takes a winner by `like`."""
+        return list(
+            dict.fromkeys(
+                self.layers.lineages[model][0]
+                for model in self.selection.models
+                if not self.file.models[model].like
+                or any(cell.space for cell in self._cells if cell.model == model)
+            )
+        )
 
     def untuned_run(self, cell: Cell) -> Run | None:
         """Of the first seed that has one. Only a winner is extended, so its tuning stands."""
@@ -127,6 +137,7 @@ class Grid:
                 return self._straight(replace(variant, keep_checkpoint=False), seed, origin, steps)
         return None
 
+    @cached_property
     def _cells(self) -> list[Cell]:
         axes: dict[str, list[Any]] = {
             k: getattr(self.selection, k) for k in ("envs", "models", "seeds")
@@ -156,21 +167,21 @@ class Grid:
         name = cell.settings.get("trainer", self.file.trainer)
         # A trainer's timeouts are defaults for its runs.
         settings = self._defaults | self.file.trainers[name].given(Supervision) | cell.settings
-        axes = settings["sweep"]
+        sweep, first = settings["sweep"], self.layers.lineages[cell.model][0]
         self._check_extension(cell, name)
-        winner = self._winners.get((cell.env, cell.model)) if cell.space else None
-        for key, values in axes.items():
+        winner = self._winners.get((cell.env, first), {})
+        tuned = {key: winner.get(key, values) for key, values in cell.space.items()}
+        for key, values in sweep.items() if isinstance(sweep, dict) else ():
             if len(values) == 1 and is_schedule(values[0]) and name not in BUILT_IN_TRAINERS:
                 raise self.source.error(["sweep", key], f"{NO_RANGES}. One value goes in `params`.")
-        for origin, *values in product(cell.origins, *axes.values()):
-            swept = dict(zip(axes, values, strict=True))
-            params = assign_all(settings["params"], swept | (winner or cell.space))
+        for origin, swept in product(cell.origins, variants_of(sweep)):
+            params = assign_all(settings["params"], swept | tuned)
             if origin and len(cell.origins) > 1:
-                swept["init_from"] = _origin_name(origin, cell.origins)
+                swept = swept | {"init_from": _origin_name(origin, cell.origins)}
             run = Run(
                 env=cell.env,
                 model=cell.model,
-                algo=self.file.models[cell.model].algo or cell.model,
+                algo=self.algos[cell.model],
                 seed=cell.seeds[0],
                 params=params,
                 swept=swept,
@@ -298,6 +309,14 @@ class Grid:
             self.selection.check([*key, "model"], "model", when.model, list(self.file.models))
             if unknown := set(when.seed or []) - set(self.selection.seeds_of_file):
                 raise self.source.error([*key, "seed"], f"{min(unknown)} is no seed of the study")
+
+    def _check_run(self, cell: Cell, run: Run) -> None:
+        """A tuned model's runs are checked by its tuning. A first choice stands in for a winner."""
+        if not cell.space:
+            check_run(self.source, run)
+        elif self.file.models[cell.model].like:
+            choices = {key: v[0] for key, v in cell.space.items() if isinstance(v, list)}
+            check_run(self.source, replace(run, params=assign_all(run.params, choices)))
 
     def _check_extension(self, cell: Cell, trainer: str) -> None:
         if not cell.extend_from:

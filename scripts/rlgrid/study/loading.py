@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from rlgrid import UserError, suggest
 from rlgrid.nested import merge
+from rlgrid.runs.curve_scores import Score
 from rlgrid.runs.outcomes import RETURN, Scale
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.study import patterns
 from rlgrid.study.extending import read_chain
 from rlgrid.study.grid import Grid
 from rlgrid.study.layers import layers_of
-from rlgrid.study.measures import check_metrics
+from rlgrid.study.measures import check_metrics, check_steps, played_by
 from rlgrid.study.model import Preset, Settings, StudyFile
 from rlgrid.study.section import Section
 from rlgrid.study.seeding import Seeding
@@ -30,12 +31,21 @@ from rlgrid.study.tunings import Tuned, Tuning, tunings_of
 DEFAULT_FILE = Path("config.yaml")
 S = TypeVar("S", bound=Section)
 
+UNION_TAGS = ("[key]", "[fixed]", "[range]", "[axes]", "[variants]")  # pydantic puts them in keys
 PLAIN_MESSAGES = {
     "missing": "this key is required",
     "model_type": "expected `key: value` entries",
     "dict_type": "expected `key: value` entries",
     "too_short": "it has too few entries",
 }
+
+
+class Ranking(NamedTuple):
+    """What `rank_by` means on one env."""
+
+    score: Score | None  # None unless it is one of `scores`
+    source: str  # the metric whose curve is scored, or else `rank_by` itself
+    sign: int  # -1 where less is better
 
 
 @dataclass(frozen=True)
@@ -101,18 +111,50 @@ class Study:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """The return, the further metrics of the trainers in use, and the evaluations."""
+        """The return, the further metrics of the trainers in use, their scores and the evaluations.
+
+        An evaluation's further lists show only in its results, unless one ranks the models.
+        """
         trainers = {run.trainer["name"]: run.trainer for run in self.runs}.values()
         logged = [name for trainer in trainers for name in trainer["metrics"].get("also", {})]
-        return list(dict.fromkeys([RETURN, *logged, *self.file.evaluations, self.rank_by]))
+        scores = [name for name, score in self.file.scores.items() if score.of in (RETURN, *logged)]
+        return list(dict.fromkeys([RETURN, *logged, *scores, *self.file.evaluations, self.rank_by]))
 
     @property
     def rank_by(self) -> str:
         return self.file.report.rank_by
 
+    @cached_property
+    def ranking_evaluation(self) -> str | None:
+        """The evaluation that `rank_by` needs."""
+        played = played_by(self.file, self.rank_by)
+        return played[0] if played else None
+
+    def ranking(self, env: str) -> Ranking:
+        score = self.score(env, self.rank_by)
+        source = score.of if score else self.rank_by
+        return Ranking(score, source, self.scale(env, self.rank_by).sign)
+
+    def score(self, env: str, metric: str) -> Score | None:
+        """What `score_curve` needs for one of `scores`. None for any other metric."""
+        if not (score := self.file.scores.get(metric)):
+            return None
+        return score.spec(self.scale(env, metric if score.steps_to is None else score.of).sign)
+
+    @cached_property
+    def budgets(self) -> dict[str, int]:
+        """The most `steps` on each env, or 0 if it sets none."""
+        return dict(sorted({(run.env, run.steps or 0) for run in self.runs}))
+
     def scale(self, env: str, metric: str = RETURN) -> Scale:
-        """An evaluation measures returns, so it has their references and their direction."""
+        """A metric in another's units, as evaluations are, has its references and direction."""
         costs = self.file.report.lower_is_better
+        if score := self.file.scores.get(metric):
+            if score.steps_to is not None:
+                budget = self.budgets.get(env)
+                return Scale((budget, 0) if budget else None, -1)
+            source = self.scale(env, score.of)
+            return Scale.of(source.references, source.sign < 0 or metric in costs)
         if evaluation := self.file.evaluations.get(metric):
             references = self.normalize.get(evaluation.env.replace("{env}", env))
             is_cost = RETURN in costs if references else self.scale(env).sign < 0
@@ -164,6 +206,7 @@ def study_of(source: Source) -> Study:
     file.name = file.name or source.path.stem
     grid = Grid(source, file, presets)
     tunings, runs = tunings_of(grid), grid.runs(winners={})
+    check_steps(source, file, runs)
     suites = {name: file.suites[name] for name in file.envs if name in file.suites}
     normalize = merge(*(suite.normalize for suite in suites.values()), file.normalize)
     return Study(
@@ -209,7 +252,7 @@ def _validate(source: Source, section: type[S], values: dict[str, Any], prefix: 
 
 
 def _explain(details: ErrorDetails) -> tuple[Key, str]:
-    key = [part for part in details["loc"] if part not in ("[key]", "[fixed]", "[range]")]
+    key = [part for part in details["loc"] if part not in UNION_TAGS]
     context = details.get("ctx", {})
     match details["type"]:
         case "unknown_key":

@@ -18,6 +18,7 @@ from rlgrid.study.baselines import Baseline
 from rlgrid.study.publish import Publish
 from rlgrid.study.report import Report
 from rlgrid.study.resources import Resources
+from rlgrid.study.scores import Scores
 from rlgrid.study.section import Section
 from rlgrid.study.sweeps import Sweep
 from rlgrid.study.tracking import Tracking
@@ -54,7 +55,7 @@ class Settings(Supervision):
     params: dict[Name, JsonValue] = {}
     """Handed to the trainer."""
     sweep: Sweep = {}
-    """Further axes of the grid: for each param, the values to try."""
+    """Further axes of the grid: for each param, the values to try. Or a list of the variants."""
     tune: Tune | None = None
     """A space of params to search, and a budget."""
     init_from: Annotated[
@@ -86,6 +87,8 @@ class InitFrom(Settings):
 class Model(Settings):
     algo: Name | None = None
     """What the trainer is told. It defaults to the model's name."""
+    like: Name | None = None
+    """Another model, whose settings and tuned params lie under this one's own."""
 
 
 class Evaluation(Section):
@@ -212,6 +215,8 @@ class StudyFile(Settings):
     """For each env, the scores that map to 0 and 1."""
     baselines: OneOrMany[Baseline] = []
     """Published scores to show beside the study."""
+    scores: Scores = {}
+    """Further scores of the stored curves, each a metric of that name. They change no run."""
     evaluations: dict[Name, Evaluation] = {}
     """Further scores of each finished run, each a metric of that name. They change no run."""
     report: Report = Report()

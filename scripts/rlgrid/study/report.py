@@ -34,7 +34,7 @@ def _visible(label: str) -> str:
 
 class Report(Section):
     rank_by: Name = RETURN
-    """The metric or evaluation that ranks the models, and chooses the seed to publish."""
+    """The metric, score or evaluation that ranks the models, and chooses the seed to publish."""
     lower_is_better: Names = []
     """The metrics and evaluations that are costs."""
     reference: Name | None = None

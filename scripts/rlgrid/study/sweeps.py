@@ -1,9 +1,12 @@
-"""The axes of a `sweep`. Other tools take ranges there, which here would train as one value."""
+"""The variants of a `sweep`. Other tools take ranges there, which would train as one value."""
 
+import math
 import re
+from collections.abc import Iterable
+from itertools import product
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, JsonValue, Tag
 
 from rlgrid.study.limits import MAX_DEPTH
 from rlgrid.study.values import Name
@@ -42,11 +45,13 @@ def _listed(axis: Any) -> Any:
         )
     if isinstance(axis, str) and _SEVERAL.fullmatch(axis):
         raise ValueError(f"{NO_RANGES}. If {axis!r:.80} is one value, put it in a list, in quotes.")
-    values = axis if isinstance(axis, list) else [axis]
-    for value in values:
-        if is_range(value):
-            raise ValueError(f"{NO_RANGES}, as in {value!r:.80}")
-    return values
+    return list(map(_no_range, axis if isinstance(axis, list) else [axis]))
+
+
+def _no_range(value: Any) -> Any:
+    if is_range(value):
+        raise ValueError(f"{NO_RANGES}, as in {value!r:.80}")
+    return value
 
 
 def _shallow(key: str) -> str:
@@ -59,4 +64,24 @@ Axis = Annotated[
     list[JsonValue], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Any)
 ]
 DottedName = Annotated[Name, AfterValidator(_shallow)]
-Sweep = dict[DottedName, Axis]
+Variant = dict[DottedName, Annotated[JsonValue, BeforeValidator(_no_range)]]
+Sweep = Annotated[
+    Annotated[dict[DottedName, Axis], Tag("[axes]")]
+    | Annotated[list[Variant], Field(min_length=1), Tag("[variants]")],
+    Discriminator(lambda value: "[variants]" if isinstance(value, list) else "[axes]"),
+]
+
+
+def variants_of(sweep: Sweep) -> Iterable[Variant]:
+    """The params that each variant sets."""
+    if isinstance(sweep, list):
+        return sweep
+    return (dict(zip(sweep, values, strict=True)) for values in product(*sweep.values()))
+
+
+def size_of(sweep: Sweep) -> int:
+    return len(sweep) if isinstance(sweep, list) else math.prod(map(len, sweep.values()))
+
+
+def swept_names(sweep: Sweep) -> list[str]:
+    return [name for variant in sweep for name in variant] if isinstance(sweep, list) else [*sweep]

@@ -15,6 +15,7 @@ from rlgrid.study.grid import Cell, Grid
 from rlgrid.study.layers import layers_of
 from rlgrid.study.model import InitFrom, Override
 from rlgrid.study.source import Key
+from rlgrid.study.sweeps import swept_names
 from rlgrid.study.trainers import check_run
 from rlgrid.study.tune import FORMS, Tune
 from rlgrid.study.values import MAX_RUNS
@@ -93,7 +94,7 @@ def tunings_of(grid: Grid) -> list[Tuning]:
     if not _has_tune(grid):
         return []
     found = []
-    for model in grid.selection.models:
+    for model in grid.models_to_tune():
         cells = {env: cell for env in grid.selection.suite_of if (cell := _cell(grid, env, model))}
         groups: dict[tuple[str, str], list[Cell]] = defaultdict(list)
         for env, cell in cells.items():
@@ -173,7 +174,7 @@ def _checked(grid: Grid, group: list[Cell], key: Key) -> Tune:
                 "values into the space, or make a model of each variant."
             )
             raise grid.source.error(key, problem)
-        for first, second in combinations([*cell.settings["sweep"], *space], 2):
+        for first, second in combinations([*swept_names(cell.settings["sweep"]), *space], 2):
             if second in space and overlap(first, second):
                 raise grid.source.error([*key, "space", second], f"{first} is varied already")
     return tune

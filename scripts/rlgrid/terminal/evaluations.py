@@ -16,6 +16,7 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 from rlgrid.study.evaluations import Outcome, Progress
+from rlgrid.study.measures import played_by, reached_column
 from rlgrid.terminal.tables import MOST_ERRORS
 from rlgrid.terminal.text import names, number
 
@@ -57,6 +58,7 @@ def failures(evaluations: list[Progress], most: int | None = MOST_ERRORS) -> Tex
 def further_scores(study: Study, evaluations: list[Progress], runs_csv: Path) -> dict[str, Scores]:
     """By metric. Logged ones come from the table, which is far cheaper than the logs."""
     scores: dict[str, Scores] = {metric: {} for metric in study.metrics if metric != RETURN}
+    scores |= {reached_column(name): {} for name in study.file.scores}
     for status, name, _, outcome in evaluations:
         if outcome.score is not None:
             scores[name][status.run.id] = outcome.score
@@ -66,8 +68,18 @@ def further_scores(study: Study, evaluations: list[Progress], runs_csv: Path) ->
             for row in csv.DictReader(file):
                 for metric in logged:
                     if text := row.get(metric) or row.get(f"'{metric}"):
-                        scores[metric][row["path"].split("/", 2)[2]] = float(text)
+                        id = row["path"].split("/", 2)[2]
+                        scores[metric][id] = float({"True": 1, "False": 0}.get(text, text))
     return scores
+
+
+def no_list(study: Study, evaluations: list[Progress]) -> Text:
+    """Why `rank_by` has no value, if it names a list that no evaluation has given."""
+    name, key = played_by(study.file, study.rank_by) or ("", "")
+    done = [found.outcome for found in evaluations if found.name == name and found.outcome.means]
+    if not done or any(key in outcome.means for outcome in done):
+        return Text()
+    return Text(f"No {study.rank_by} for any run: {done[0].why_not(key)}", "yellow")
 
 
 def never_logged(statuses: list[Status], scores: dict[str, Scores]) -> Text:

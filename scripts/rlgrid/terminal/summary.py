@@ -8,8 +8,9 @@ from rich.text import Text
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 from rlgrid.study.evaluations import Progress
+from rlgrid.study.measures import reached_column
 from rlgrid.terminal import decisions, tables
-from rlgrid.terminal.evaluations import failures, further_scores, never_logged, tally
+from rlgrid.terminal.evaluations import failures, further_scores, never_logged, no_list, tally
 from rlgrid.terminal.text import console, counts, notes
 
 PLACES = {"local": "on this machine", "slurm": "on Slurm", "aws-batch": "on AWS Batch"}
@@ -45,11 +46,20 @@ def closing(
     statuses = tables.without_past_trials(statuses)
     scores, ranking = further_scores(study, evaluations, report / "runs.csv"), None
     if (metric := study.rank_by) in scores:
-        ranking = tables.Column(metric, scores[metric], partial(study.scale, metric=metric))
+        scales, reached = (
+            partial(study.scale, metric=metric),
+            scores.get(reached_column(metric), {}),
+        )
+        ranking = tables.Column(metric, scores[metric], scales, reached)
     console.print()
     console.print(tables.cell_table(statuses, study.scale, ranking), soft_wrap=False)
     problems, decided = tables.problems(failed + statuses), decisions.overview(study)
-    troubles = never_logged(statuses, scores), problems, failures(evaluations)
+    troubles = (
+        never_logged(statuses, scores),
+        no_list(study, evaluations),
+        problems,
+        failures(evaluations),
+    )
     for remarks in filter(None, [Text("\n").join(decided), notes(statuses), *troubles]):
         console.print()
         console.print(remarks)

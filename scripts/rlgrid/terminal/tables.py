@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from statistics import fmean
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class Column(NamedTuple):
     metric: str
     scores: dict[str, float]  # by run id
     scales: Scales
+    reached: Mapping[str, float] = {}  # for a `steps_to`: 0 for each run that never got there
 
 
 def without_past_trials(statuses: list[Status]) -> list[Status]:
@@ -131,6 +133,8 @@ def _mean(column: Column, members: list[Status], statuses: list[Status], average
         mean = number(fmean(scores))
     if diverged:
         mean += f" ({diverged} diverged)"
+    if never := sum(column.reached.get(id) == 0 and id in column.scores for id in _sound(finished)):
+        mean += f" ({never} never)"
     return mean + f" ({without} without)" * bool(without)
 
 

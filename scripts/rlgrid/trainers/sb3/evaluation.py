@@ -55,17 +55,22 @@ class Episode:
     def step(self, action: Any) -> None:
         self.observation, _, terminated, truncated, info = self._env.step(action)
         self.total, self.length = self._tally.total, self._tally.length
-        # As their envs mean them: `is_success` counts at the end, `success` at any step.
-        if (success := _reported(info, "is_success")) is not None:
-            self.success = success
-        elif (success := _reported(info, "success")) is not None:
-            self.success = max(success, self.success or 0.0)
+        self.success = success_so_far(info, self.success)
         self.over = self._tally.over
         if (terminated or truncated) and not self.over:
             # A wrapper ended it. That is the end unless its reset goes on with the same game.
             resets = self._tally.resets
             self.observation, _ = self._env.reset()
             self.over = self._tally.resets != resets
+
+
+def success_so_far(info: dict[str, Any], before: float | None) -> float | None:
+    """As their envs mean them: `is_success` counts at the end, `success` at any step."""
+    if (success := _reported(info, "is_success")) is not None:
+        return success
+    if (success := _reported(info, "success")) is not None:
+        return max(success, before or 0.0)
+    return before
 
 
 def _reported(info: dict[str, Any], key: str) -> float | None:

@@ -36,7 +36,7 @@ def main() -> int:
         else:
             code = usage.source(run)
             evaluation = {
-                "returns": list(map(usage.execute(code, options.model_dir)["play"], seeds)),
+                **usage.play(code, options.model_dir, seeds),
                 "usage": code,
                 "library": "stable-baselines3",
                 "packages": usage.packages(run),

@@ -7,15 +7,17 @@ import inspect
 import keyword
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from . import envs, files
 from .agent import ALGORITHMS
+from .evaluation import success_so_far
 from .explorer import PolicyWithExplorer
 from .names import resolve
 from .settings import Run
@@ -127,6 +129,37 @@ def execute(code: str, folder: Path) -> dict[str, Any]:
     names = {"__name__": "card", "folder": str(folder)}
     exec(compile(code, "<model card>", "exec"), names)
     return names
+
+
+def play(code: str, folder: Path, seeds: Iterable[int]) -> dict[str, list[float]]:
+    """Each episode's return by that code, and its success if the env reports any."""
+    names, played = execute(code, folder), list[_Watched]()
+    make_env = names["make_env"]
+
+    def make_watched_env() -> tuple[VecEnv, Any]:
+        env, game = make_env()
+        played.append(_Watched(env))
+        return played[-1], game
+
+    names["make_env"] = make_watched_env
+    lists = {"returns": list(map(names["play"], seeds))}
+    if any(env.success is not None for env in played):
+        lists["success"] = [env.success or 0.0 for env in played]
+    return lists
+
+
+class _Watched(VecEnvWrapper):
+    """Notes the success of the one episode that it plays."""
+
+    success: float | None = None
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> Any:
+        *_, infos = outcome = self.venv.step_wait()
+        self.success = success_so_far(infos[0], self.success)
+        return outcome
 
 
 def _families(run: Run) -> list[tuple[list[str], str]]:
