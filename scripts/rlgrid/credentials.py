@@ -23,6 +23,7 @@ TOKEN_SHAPES = (
     r"xox[abprs]-[A-Za-z0-9-]{20,}",
     r"hooks\.slack\.com/services/[\w/]{20,}",
     r"discord\.com/api/webhooks/\d+/[\w-]{20,}",
+    r"(?<=/bot)\d{6,}:[\w-]{30,}",
     r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9+/])",
     r"-----BEGIN [A-Z ]*PRIVATE KEY",
 )
@@ -34,7 +35,12 @@ _PRIVATE_KEY = re.compile(
 )
 # A password may hold / and @. What follows a host's colon is a port.
 URL_LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s:@]*:(?!\d{1,5}/)[^\s'"]{0,200}|[^/\s]+)@""")
-_HEADER = re.compile(r"""(?i)(authorization['"]?[=:] *['"]?(?:\w+ )?|bearer )[\w.~+/=-]{12,}""")
+_HEADER = re.compile(
+    r"""(?i)(authorization['"]?[=:] *['"]?(?:\w+ )?|bearer )[\w.~+/=-]{12,}"""
+    r"""|(cookie['"]?: *['"]?)[\w.-]+=[^'"\n]+"""
+    r"""|((?:curl|wget)\b[^\n]{0,200}? (?:-u|--user)[ =]['"]?[^\s:]+:)[^\s'"]+"""
+)
+_HEADER_WORDS = ("bearer ", "authorization", "cookie", "curl", "wget")
 
 _ENDINGS = (
     r"key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|credentials?|webhook|sig(?:nature|(?==))"
@@ -119,8 +125,8 @@ def without_evident(text: str) -> str:
     if "://" in text:
         text = URL_LOGIN.sub(f"{HIDDEN}@", text)
     lower = text.lower()
-    if "bearer " in lower or "authorization" in lower:
-        text = _HEADER.sub(rf"\1{HIDDEN}", text)
+    if any(word in lower for word in _HEADER_WORDS):
+        text = _HEADER.sub(rf"\1\2\3{HIDDEN}", text)
     return without_named(text)
 
 

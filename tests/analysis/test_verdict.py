@@ -131,7 +131,7 @@ def test_seeds_are_matched_across_envs_though_some_runs_are_missing(tmp_path):
     made.finish_all(score)
     title, detail = answer(compare(made), str)
     assert "not clearly ahead" in title and "a seed's luck carrying across envs" in detail
-    assert "so each seed is one sample" in captions(made)
+    assert "so seeds count, not runs" in captions(made)
 
 
 @pytest.mark.parametrize(("name", "top"), [("success", 1), ("goal", 1), ("win_percent", 100)])
@@ -202,6 +202,27 @@ def test_the_headline_says_when_the_mean_favours_the_other_model(tmp_path):
     title, detail = answer(compare(made), str)
     assert title == "m is ahead of n; by the mean, n is ahead"
     assert "By the mean, n leads by 0.199" in detail
+
+
+@pytest.mark.parametrize("models", ["mn", "nm"])
+def test_the_mean_speaks_where_the_iqms_are_level(tmp_path, models):
+    made = MadeUpStudy(tmp_path, envs=list("ABCDE"), models=list(models), seeds=6)
+    made.finish_all(lambda run: 1 * (run.model == "n" and run.env == "A"))
+    assert answer(compare(made), str).title.endswith("are level; by the mean, n is ahead")
+
+
+def test_a_third_models_skip_hides_no_defeat(tmp_path):
+    skip = {"when": {"env": "B", "model": "o"}, "skip": True}
+    made = MadeUpStudy(tmp_path, envs=["A", "B"], models=list("mno"), seeds=5, overrides=[skip])
+    levels = {("A", "m"): 60, ("A", "n"): 50, ("B", "n"): 90}
+    made.finish_all(lambda run: levels.get((run.env, run.model), 0) + run.seed)
+    title, detail = answer(compare(made), str)
+    assert "not clearly ahead of n" in title and "With B included, the lead is -" in detail
+
+
+def test_few_seeds_that_share_their_luck_may_all_have_missed_a_failure():
+    scores = np.tile([0.88, 0.9, 0.92], (8, 1))
+    assert calibrated.aggregates(scores)["mean"].low < 0.5
 
 
 def test_captions_say_when_models_are_scored_differently(tmp_path):

@@ -4,10 +4,12 @@ import json
 import shutil
 from dataclasses import replace
 
+import pytest
 from test_scoring import NAN, RISING, Study
 
 from rlgrid.backends.queues import survey
 from rlgrid.runs import further, further_file, scoring
+from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.notes import notes_on
 from rlgrid.terminal import text
 
@@ -129,3 +131,14 @@ def test_the_terminal_the_status_and_the_report_name_a_metric_that_turned_nan(st
     files = (study.root / "results/reports/s" / name for name in ("index.html", "runs.csv"))
     for output in (*said, *(path.read_text() for path in files)):
         assert "is NaN from 9% of the run on" in output
+
+
+@pytest.mark.parametrize(("start", "step"), [(500, 1), (0, 4)], ids=["it counts on", "frames"])
+def test_a_parents_steps_are_taken_off_a_child_that_counts_on(tmp_path, start, step):
+    study = Study(tmp_path, kind="train").train([(start + step * n, n) for n in range(1, 101)])
+    parent = RunFolder(tmp_path, "A/parent/0-abc")
+    parent.write_result(replace(study.call().result, steps=500), parent.path)
+    child = replace(study.run, parent={"run": parent.id, "hash": "abc"})
+    result, _ = scoring.score(child, study.folder)
+    assert (result.score, result.steps) == (95.5, 100 * step)
+    assert ("parent's 500 steps" in result.notes[0]) == bool(start)

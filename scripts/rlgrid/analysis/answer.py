@@ -71,18 +71,21 @@ def _verdict(comparison: Comparison, label: Label) -> Finding:
         detail += f" Its lead over {label(second)} is {with_interval(shown)}."
     if chance := comparison.improvements.get((first, second)):
         odds = with_interval(chance)
-        detail += f" One of its runs beats one of {label(second)} with probability {odds}."
+        detail += f" One of its runs beats one of {label(second)} with probability {odds}"
+        detail += ", where ties count half."
     if seeding and not seeding.settled:
         reason = "A lead is judged only once a round of seeds has finished."
         return Finding(f"{label(first)} scores highest so far", f"{detail} {reason}")
     title, reason = _judge(comparison, label, first, second)
     # The IQM ignores the best and the worst runs, and so whole envs.
-    ours, theirs = (TrimmedMean(comparison.scores(model), 0) for model in (first, second))
-    if theirs.value > ours.value + TINY:
-        by_mean = Lead(theirs, ours, tail=looks.tail(seeding))
-        reason += f" By the mean, {label(second)} leads by {with_interval(by_mean.estimate)}."
-        title += f"; by the mean, {label(second)} is ahead" * by_mean.is_clear
-    return Finding(title, f"{detail} {reason}".strip())
+    means = {model: TrimmedMean(comparison.scores(model), 0) for model in (first, second)}
+    lower, higher = sorted(means, key=lambda model: means[model].value)
+    by_mean = Lead(means[higher], means[lower], tail=looks.tail(seeding))
+    is_level = comparison.lead(overall, first, second).estimate.value < TINY
+    if by_mean.estimate.value >= TINY and (higher == second or is_level):
+        reason += f" By the mean, {label(higher)} leads by {with_interval(by_mean.estimate)}."
+        title += f"; by the mean, {label(higher)} is ahead" * by_mean.is_clear
+    return Finding(title, f"{detail} {reason.strip()}".strip())
 
 
 def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
@@ -109,16 +112,17 @@ def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Fin
         reason = f"No lead, however large, is clear with {few}: {more}."
         return Finding(f"{label(first)} scores highest, but {few} cannot say how surely", reason)
     unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
-    if not lead.estimate.low >= TINY:
+    is_decided = lead.is_clear or (seeding and second in seeding.dropped)
+    if not (is_decided or lead.estimate.low >= TINY):
         return Finding(unclear, f"{_its_interval(comparison, lead)} includes zero.")
-    if not lead.is_clear:
+    if not is_decided:
         return Finding(unclear, "Shuffling the runs among the models gives such a lead too often.")
-    if seeding:
-        return Finding(unclear, "")  # the rounds left one of them out
     count = sum(len(evidence.cell(env, first).failed) for env in evidence.envs)
-    wary = with_interval(comparison.lead(overall, first, second, with_failed=True).estimate)
-    reason = f"With its {counted(count, 'failed run')} counted as the worst outcome, the lead is"
-    return Finding(unclear, f"{reason} {wary}.")
+    also = [f"its {counted(count, 'failed run')} counted as the worst outcome"] * bool(count)
+    if envs := comparison.also_run(overall, first, second):
+        also.append(f"{listing(map(label, envs), 3)} included")
+    wary = with_interval(comparison.lead(overall, first, second, warily=True).estimate)
+    return Finding(unclear, f"With {' and '.join(also)}, the lead is {wary}." * bool(also))
 
 
 def _its_interval(comparison: Comparison, lead: Lead) -> str:

@@ -94,15 +94,15 @@ def mean_curve(rows: Array) -> Array:
     return np.column_stack(_mean(Runs([rows.T])))
 
 
-def reach(count: int, trimmed: bool = False) -> float:
-    """The least part of the way to 0 and to 1 that the interval of `count` runs goes.
+def reach(count: Any, trimmed: bool = False) -> Any:
+    """The least part of the way to 0 and to 1 that the interval of `count` samples goes.
 
     A few runs may all miss a way to fail or to succeed, and then agree too well. This is the share
     of the population that one study in ten would miss. A `trimmed` statistic feels only what
     passes a quarter.
     """
-    missed = 1 - 0.1 ** (1 / count) if count < MANY_RUNS else 0
-    return float(max(2 * (missed - 0.25) if trimmed else missed, 3 / count**2))
+    missed = np.where(count < MANY_RUNS, 1 - 0.1 ** (1 / count), 0)
+    return np.maximum(2 * (missed - 0.25) if trimmed else missed, 3 / count**2)
 
 
 def _wins(first: Scores, second: Scores) -> Runs:
@@ -131,28 +131,29 @@ def _iqm(middle: TrimmedMean, shared: Any) -> Estimate:
     margin = middle.error(shared).margin()
     low = np.minimum(np.minimum(middle.value, middle.exact) - margin, unlucky)
     high = np.maximum(np.maximum(middle.value, middle.exact) + margin, lucky)
-    return _reaching(Estimate(middle.value, low, high), reach(runs.count, trimmed=True))
+    return _reaching(Estimate(middle.value, low, high), reach(runs.samples(shared), trimmed=True))
 
 
 def _mean(runs: Runs) -> Estimate:
-    value, margin = runs.mean(runs.values), runs.error(runs.values, is_shared(runs)).margin()
-    return _reaching(Estimate(value, value - margin, value + margin), reach(runs.count))
+    shared = is_shared(runs)
+    value, margin = runs.mean(runs.values), runs.error(runs.values, shared).margin()
+    return _reaching(Estimate(value, value - margin, value + margin), reach(runs.samples(shared)))
 
 
 def _optimality_gap(runs: Runs) -> Estimate:
-    shortfalls = np.maximum(1 - runs.values, 0)
-    value, margin = runs.mean(shortfalls), runs.error(shortfalls, is_shared(runs)).margin()
+    shortfalls, shared = np.maximum(1 - runs.values, 0), is_shared(runs)
+    value, margin = runs.mean(shortfalls), runs.error(shortfalls, shared).margin()
     # Even if no run fell short, a few in the population may, by about the spread of the scores.
     spread = np.sqrt((runs.env_variances(runs.values) * runs.sizes).mean(axis=-1))
     shortfall = np.where(spread < TINY, 1, np.minimum(1.25 * spread, 1))
     above = np.maximum(margin, shortfall * _unseen(runs.count))
     found = Estimate(value, np.maximum(value - margin, 0), value + above)
-    return _reaching(found, reach(runs.count))
+    return _reaching(found, reach(runs.samples(shared)))
 
 
 def _median_of_envs(runs: Runs) -> Estimate:
     """Its error is simulated, by giving each env's mean its own."""
-    mean = _mean(runs)
+    mean, shared = _mean(runs), is_shared(runs)
     if runs.envs < 3:
         return mean
     means, errors = runs.env_means(runs.values), np.sqrt(runs.env_variances(runs.values))
@@ -164,7 +165,7 @@ def _median_of_envs(runs: Runs) -> Estimate:
     # Most means of skewed scores fall short of the long tail, and so does their median.
     tilt = 0.15 * np.clip(_skewness(runs), -2, 2)
     simulated = Error(medians.var(axis=-1), freedom)
-    own = runs.by_seed(simulated, runs.values, np.median, is_shared(runs)).margin()
+    own = runs.by_seed(simulated, runs.values, np.median, shared).margin()
     # The middle envs may merely not have shown the bad seeds that others have.
     usual = t * errors.mean(axis=-1) / math.sqrt(runs.envs)
     low, high = value - np.maximum(own * (1 - tilt), 1.5 * usual), value + own * (1 + tilt)
@@ -173,7 +174,7 @@ def _median_of_envs(runs: Runs) -> Estimate:
     chance = 1.5 * (errors**2).mean(axis=-1) / np.maximum(means.var(axis=-1, ddof=1), 1e-24)
     low = low + np.minimum(chance, 1) * np.minimum(mean.low - low, 0)
     high = high + np.minimum(chance, 1) * np.maximum(mean.high - high, 0)
-    return _reaching(Estimate(value, low, high), reach(runs.count))
+    return _reaching(Estimate(value, low, high), reach(runs.samples(shared)))
 
 
 def _skewness(runs: Runs) -> Any:

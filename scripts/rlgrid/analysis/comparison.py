@@ -103,22 +103,18 @@ class Comparison:
         gap = np.subtract(*(evidence.outcomes(scope.name, name).mean() for name in pair))
         return Estimate(gap, *evidence.in_returns(scope.name, gap, np.array(found)))
 
-    def lead(self, scope: Scope, first: str, second: str, with_failed: bool = False) -> Lead:
+    def lead(self, scope: Scope, first: str, second: str, warily: bool = False) -> Lead:
         """By calibrated intervals, whichever the report shows: the others see too many leads.
 
-        `with_failed` counts the failed runs of `first` as the worst outcome, which brings back an
-        env on which all of them failed.
+        `warily` counts the failed runs of `first` as the worst outcome, and brings back the envs
+        that were left out although both models ran them.
         """
         evidence = self.evidence
         tried = looks.tries(first, second, scope.ranking, evidence.family)
         ours, theirs = self._of(scope, first), self._of(scope, second)
         among = [self._of(scope, model) for model in tried]
-        if with_failed:
-            envs = scope.envs + [
-                env
-                for env in scope.left_out
-                if evidence.cell(env, first).failed and evidence.cell(env, second).finished
-            ]
+        if warily:
+            envs = scope.envs + self.also_run(scope, first, second)
             ours = TrimmedMean(evidence.scores(first, envs, with_failed=True), ours.share)
             theirs, among = TrimmedMean(evidence.scores(second, envs), ours.share), []
         return Lead(ours, theirs, among, looks.tail(evidence.seeding))
@@ -131,11 +127,20 @@ class Comparison:
         if evidence.with_copies((first, second), scope.envs):
             return False
         if seeding and evidence.ranks and seeding.leader == first and scope.kind == "all":
-            return second not in seeding.undecided + seeding.unjudged
-        if self._of(scope, first).value <= self._of(scope, second).value:
-            return False
-        failed = any(evidence.cell(env, first).failed for env in scope.envs + scope.left_out)
-        return all(self.lead(scope, first, second, each).is_clear for each in {False, failed})
+            is_clear = second not in seeding.undecided + seeding.unjudged
+        else:
+            is_higher = self._of(scope, first).value > self._of(scope, second).value
+            is_clear = is_higher and self.lead(scope, first, second).is_clear
+        failed = any(evidence.cell(env, first).failed for env in scope.envs)
+        if is_clear and (failed or self.also_run(scope, first, second)):
+            return self.lead(scope, first, second, warily=True).is_clear
+        return is_clear
+
+    def also_run(self, scope: Scope, first: str, second: str) -> list[str]:
+        """The envs that the scope leaves out, though `first` has scores or failures there."""
+        cell = self.evidence.cell
+        tried = (env for env in scope.left_out if cell(env, first).seeds(with_failed=True))
+        return [env for env in tried if cell(env, second).finished]
 
     def _of(self, scope: Scope, model: str) -> TrimmedMean:
         return self._centre(model, tuple(scope.envs), scope.kind == "env")

@@ -99,8 +99,12 @@ class Runs:
         return error.unless(shared, Error(np.maximum(variance, error.variance), self.seeds - 1))
 
     def samples(self, shared: Any) -> Any:
-        """How many independent ones there are."""
-        return np.where(shared, self.seeds, self.count)
+        """How many independent ones they amount to, from the runs down to the seeds."""
+        if not np.any(shared):
+            return self.count
+        explained, total, *_ = self.variation
+        amount = self.seeds * (total + TINY) / (explained + TINY)
+        return np.where(shared, np.minimum(amount, self.count), self.count)
 
     @cached_property
     def variation(self) -> Array:

@@ -139,7 +139,8 @@ def _why_wide(comparison: Comparison, style: Style, scopes: list[Scope], models:
     ranges = comparison.evidence.ranges
     scaled = (s for s in scopes if s.ranking and any(len({*ranges[env]}) > 1 for env in s.envs))
     rows = [(scope, model) for scope in scaled for model in models if model in scope.ranking]
-    counts = [count for scope, model in rows if (count := scope.rows[model].count.n) > 1]
+    rows = [(s, m) for s, m in rows if s.rows[m].normalized["mean"].has_interval]
+    counts = [scope.rows[model].count.n for scope, model in rows]
     text = ""
     if counts and (fewest := min(counts)) <= FEW_RUNS:
         ends = "the normalised 0 and 1"
@@ -154,7 +155,7 @@ def _why_wide(comparison: Comparison, style: Style, scopes: list[Scope], models:
         )
     sharing = (m for scope, m in rows if len(scope.envs) > 1 and comparison.shares_luck(scope, m))
     if names := listing(map(style.label, dict.fromkeys(sharing)), 4):
-        text += f" For {names}, a seed's luck may carry across envs, so each seed is one sample."
+        text += f" For {names}, a seed's luck may carry across envs, so seeds count, not runs."
     return text
 
 

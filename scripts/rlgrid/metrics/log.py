@@ -84,6 +84,7 @@ class Log(ABC):
         self.resumes = [marks for marks in resumes if marks]
         # The sources that the present read found written anew, and so takes from their start.
         self.rewritten: set[str] = set()
+        self.start = 0  # the logged step that counts as 0
         self.live = False  # whether the trainer may be writing, or was cut off
         self.place: Place | None = None  # of the latest record, in a format with lines
         self.holes: Counter[str] = Counter()  # by source, the stretches of NUL bytes passed over
@@ -132,7 +133,7 @@ class Log(ABC):
         scaled: float = step * self.settings["scale"]
         if abs(scaled) >= 2**63:
             raise MetricsError(f"{source}: {scaled:g} is too large for a step (`metrics.step`)")
-        return round(scaled)
+        return round(scaled) - self.start
 
     def number(self, source: str, values: Mapping[str, Any], key: str) -> float | None:
         """The value of the metric that the settings name under `key`, or None at a gap."""

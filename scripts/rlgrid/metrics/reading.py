@@ -47,16 +47,17 @@ def read_curve(
     live: bool = False,
     also: Collection[str] | None = None,
     until: int | None = None,
+    start: int = 0,
 ) -> Curve:
     """`resumes` holds what `prepare_resume` returned before each attempt, {} for the first.
 
     `saved` tells for each whether it found more in work/ than logs. A resumed run is cut at its
     `budget`. With `live`, the logs may end in the middle of a record. `also` names further
     metrics, which are read in the same pass. The curve is `due`, and cut, at its first return at
-    or past the step `until`.
+    or past the step `until`. Steps count from the logged step `start`.
     """
     log = open_log(work, settings, resumes)
-    log.live = live
+    log.live, log.start = live, start
     try:
         with closing(Gatherer(log, also)) as gatherer:
             joiner = _joined(log, gatherer, list(zip_longest(resumes, saved)))

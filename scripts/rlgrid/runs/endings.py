@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection
+from functools import partial
 
 from rlgrid.files import last_lines
 from rlgrid.metrics import BeganAgain, Curve, MetricsError, read_curve, turned_nan
@@ -31,7 +32,8 @@ def curve_of(
     until: int | None = None,
 ) -> Curve:
     """`attempts` are those that were kept."""
-    return read_curve(
+    read = partial(
+        read_curve,
         folder.work,
         run.trainer["metrics"],
         [attempt.offsets for attempt in attempts],
@@ -41,6 +43,24 @@ def curve_of(
         also,
         until,
     )
+    curve = read()
+    if start := _inherited_steps(run, folder, curve):
+        curve = read(start)
+        curve.notes.append(
+            f"The trainer counted on from its parent's {start:,} steps, taken off here."
+        )
+    return curve
+
+
+def _inherited_steps(run: Run, folder: RunFolder, curve: Curve) -> int:
+    """The parent's, if the curve begins after them and ends about the run's `steps` later."""
+    if not (run.steps and run.parent and "run" in run.parent) or curve.last_step <= run.steps:
+        return 0
+    parent = RunFolder(folder.root, run.parent["run"]).read_result()
+    start = parent.steps if parent and parent.steps <= curve.rows[0][0] else 0
+    # A first episode or evaluation may outlast a short parent by chance.
+    fits_better = abs(curve.last_step - start - run.steps) < (curve.last_step - run.steps) / 4
+    return start if fits_better else 0
 
 
 def began_again(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | None:
