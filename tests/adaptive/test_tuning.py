@@ -202,9 +202,9 @@ def test_a_trial_that_is_reset_gets_another_chance_and_gc_spares_the_last_winner
 
 def test_seeds_are_added_until_it_is_decided_and_the_loser_gets_no_more(study):
     models = {"a": {}, "b": {"params": {"bonus": 1e-4}}, "poor": {"params": {"bonus": -0.9}}}
-    hill.write(study, models=models, seeds={"min": 3, "max": 6}, steps=2)
+    hill.write(study, models=models, seeds={"min": 5, "max": 6}, steps=2)
     add_own_rules(study)
-    assert len(study.status()) == 9
+    assert len(study.status()) == 15
     study.snakemake("all", "listed")
     seeds = Counter(row["model"] for row in study.table())
     assert seeds["a"] == seeds["b"] == 6 > seeds["poor"]
@@ -224,10 +224,10 @@ def test_a_round_of_seeds_is_not_decided_on_a_stale_evaluation(study):
     trainer = hill.HILL | {"files": "metrics.jsonl"}
     trainer["evaluate"] = "python -S {root}/judge.py {algo} {seed} {episodes} {output}"
     ranking = {"evaluations": {"judged": {"episodes": 1}}, "report": {"rank_by": "judged"}}
-    settings = {"models": ["a", "b"], "seeds": {"min": 4, "max": 5}, "steps": 2, **ranking}
+    settings = {"models": ["a", "b"], "seeds": {"min": 5, "max": 6}, "steps": 2, **ranking}
     hill.write(study, trainer=trainer, **settings)
     study.snakemake()
-    assert len(study.table()) == 8
+    assert len(study.table()) == 10
     judge.write_text(judge.read_text().replace("10 *", "0.001 *"))
     assert "undecided" in study.snakemake()
-    assert len(study.table()) == 10
+    assert len(study.table()) == 12
