@@ -1,24 +1,31 @@
 """How good a config `tune` finds for its budget, beside RL Zoo's tuners, and how busy slots are.
 
 Usage: python benchmarks/tuning_replay.py [--repeats N] [--table ppo_enduro.csv]
+       python benchmarks/tuning_replay.py [--repeats N] --arlbench FOLDER [--half design]
 
-The file is a table of HPO-RL-Bench. Without it, only synthetic tables are replayed.
+The file is a table of HPO-RL-Bench. Without it, only synthetic tables are replayed. The folder
+has ARLBench's tables. The search was designed on the first, third, and so on, by name; change it
+only by what `--half design` shows.
 """
 
 import argparse
 import heapq
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import optuna
 
 from measuring import table as print_table
-from rlgrid.adaptive.search import Look, Seen, score_of, search
-from tuning_tables import SEEDS, Table, delayed, noisier, published, synthetic
+from rlgrid.adaptive.looks import Look, Seen, cost, score_of
+from rlgrid.adaptive.search import search
+from tuning_tables import Scattered, Table, delayed, noisier, published, synthetic
 
-BUDGETS = [3, 5, 8, 10, 15, 20, 30]
+BUDGETS = [5, 10, 20, 40]
+HALVES = {"design": 0, "held-back": 1}
+HEADER = ["Budget", *map(str, BUDGETS), "Largest standard error"]
 VARIANTS = 20  # of each random table, so that no figure hangs on where one hill lies
 ZOO_LOOKS = 10
 ZOO_PRUNERS = {
@@ -44,34 +51,48 @@ def tables(path: Path | None) -> Iterator[tuple[str, Callable[[int], Table]]]:
     yield "six params", partial(synthetic, shape=(6, 4, 4, 3, 3, 3), lateness=0.3, noise=0.2)
 
 
-def table_seed(repeat: int, trial: int, seed: int) -> int:
-    return int(np.random.default_rng([repeat, trial]).permutation(SEEDS)[seed % SEEDS])
+def table_seed(table: Table | Scattered, repeat: int, seed: int) -> int:
+    """All trials share their seeds, as they do in a study."""
+    return (repeat + seed) % table.curves.shape[-2]
 
 
-def see(table: Table, repeat: int, params: dict, look: Look) -> Seen:
-    curve = table.curve(params, table_seed(repeat, look.trial, look.seed))[: look.percent]
-    if np.isnan(curve).any():
+def see(table: Table | Scattered, repeat: int, params: dict, look: Look) -> Seen:
+    whole = table.curve(params, table_seed(table, repeat, look.seed))
+    gap = 100 // len(whole)
+    points = [(gap * n, value) for n, value in enumerate(whole[: -(-look.percent // gap)], 1)]
+    if np.isnan(points).any():
         return Seen(None, look.percent)
-    return Seen(score_of(list(enumerate(curve.tolist(), 1)), 100, False), look.percent)
+    return Seen(score_of(points, look.percent), points[-1][0])
 
 
-def ours(table: Table, repeat: int, resumes: bool = True) -> list[float]:
-    """The winner's quality at each budget. A larger budget goes on from the one before."""
+def ours(table: Table | Scattered, repeat: int, resumes: bool = True) -> list[float]:
+    """The winner's quality at each budget. A random config stands for the model's own params."""
     seen, drawn, qualities = {}, {}, []
+    own = table.any_config(np.random.default_rng(repeat))
     for budget in BUDGETS:
-        while True:
-            state = search(table.space, budget, 1, resumes, seen, drawn, sampler_seed=repeat)
-            drawn = dict(enumerate(state.params))
-            if state.done:
-                break
+        given = table.space, budget, 1, resumes, seen
+        while not (state := search(*given, drawn, own=own, sampler_seed=repeat)).done:
+            drawn |= enumerate(state.params)
             for look in set(state.looks) - set(seen):
                 seen[look] = see(table, repeat, drawn[look.trial], look)
-        assert set(seen) == set(state.looks) and state.cost <= budget
+        assert cost(((look, seen[look].percent) for look in state.looks), resumes) <= 100 * budget
         qualities.append(table.quality(drawn[state.ranking[0]] if state.ranking else None))
     return qualities
 
 
-def zoo(table: Table, repeat: int, pruner: str) -> list[float]:
+def random_search(table: Table | Scattered, repeat: int) -> list[float]:
+    """Whole runs on one seed, judged by their last score."""
+    sampler = optuna.samplers.RandomSampler(seed=repeat)
+    study, ended = optuna.create_study(sampler=sampler), []
+    for _ in range(BUDGETS[-1]):
+        trial = study.ask()
+        params = {name: suggest(trial, name, axis) for name, axis in table.space.items()}
+        score = table.curve(params, table_seed(table, repeat, 0))[-1]
+        ended.append((np.nan_to_num(score, nan=-np.inf), params))
+    return [table.quality(max(ended[:budget], key=itemgetter(0))[1]) for budget in BUDGETS]
+
+
+def zoo(table: Table | Scattered, repeat: int, pruner: str) -> list[float]:
     """As rl_zoo3 sets Optuna up. At each budget, the best of the trials that have ended wins."""
     sampler = optuna.samplers.TPESampler(n_startup_trials=10, seed=repeat, multivariate=True)
     study = optuna.create_study(sampler=sampler, pruner=ZOO_PRUNERS[pruner](), direction="maximize")
@@ -79,7 +100,7 @@ def zoo(table: Table, repeat: int, pruner: str) -> list[float]:
     while looks < BUDGETS[-1] * ZOO_LOOKS:
         trial = study.ask()
         params = {name: suggest(trial, name, axis) for name, axis in table.space.items()}
-        curve = table.curve(params, table_seed(repeat, trial.number, 0))
+        curve = table.curve(params, table_seed(table, repeat, 0))
         for index, score in enumerate(curve.reshape(ZOO_LOOKS, -1)[:, -1], 1):
             looks += 1
             if not np.isnan(score):
@@ -90,7 +111,8 @@ def zoo(table: Table, repeat: int, pruner: str) -> list[float]:
         else:
             study.tell(trial, score)
             ended.append((score, looks / ZOO_LOOKS, table.quality(params)))
-    return [max((e for e in ended if e[1] <= budget), default=[0.0])[-1] for budget in BUDGETS]
+    in_time = ([entry for entry in ended if entry[1] <= budget] for budget in BUDGETS)
+    return [max(own, key=itemgetter(0), default=[0.0])[-1] for own in in_time]
 
 
 def suggest(trial: optuna.Trial, name: str, axis: list | dict) -> float:
@@ -108,8 +130,9 @@ def duration(budget: int, envs: int, slots: int, repeat: int) -> tuple[float, fl
     table = synthetic(repeat)
     seen, drawn, reached, running = {}, {}, {}, []
     now = work = 0.0
+    own = table.any_config(np.random.default_rng(repeat))
     while True:
-        state = search(table.space, budget, envs, True, seen, drawn, sampler_seed=repeat)
+        state = search(table.space, budget, envs, True, seen, drawn, own=own, sampler_seed=repeat)
         drawn = dict(enumerate(state.params))
         if state.done:
             return now, work / (now * slots)
@@ -137,24 +160,52 @@ def report_slots(repeats: int = 5) -> None:
     print_table("Slots in use, and the time taken in full runs", header, rows)
 
 
+TUNERS = {
+    "rlgrid": ours,
+    "rlgrid, no resuming": partial(ours, resumes=False),
+    **{pruner: partial(zoo, pruner=pruner) for pruner in ZOO_PRUNERS},
+    "Random search": random_search,
+}
+
+
+def report_arlbench(folder: Path, half: str, repeats: int) -> None:
+    paths = sorted(folder.glob("*.csv*"))[HALVES[half] :: 2]
+    stored = list(map(Scattered.read, paths))
+    found = {  # tables × repeats × budgets
+        tuner: np.array([[replay(table, n) for n in range(repeats)] for table in stored])
+        for tuner, replay in TUNERS.items()
+    }
+    rows = [_row(tuner, own.mean(axis=0)) for tuner, own in found.items()]
+    print_table(f"The winner's quality: ARLBench, {half} half", HEADER, rows)
+    leads = found["rlgrid"] - found["Random search"]
+    rows = [_row(path.name.partition(".")[0], own) for path, own in zip(paths, leads, strict=True)]
+    print_table("rlgrid's lead over random search", HEADER, rows)
+
+
+def _row(name: str, by_repeat: np.ndarray) -> list[str]:
+    error = by_repeat.std(axis=0).max() / np.sqrt(len(by_repeat))
+    return [name, *(f"{mean:.3f}" for mean in by_repeat.mean(axis=0)), f"{error:.3f}"]
+
+
 def report_quality(name: str, make: Callable[[int], Table], repeats: int) -> None:
-    tuners = {"rlgrid": ours, "rlgrid, no resuming": partial(ours, resumes=False)}
-    tuners |= {pruner: partial(zoo, pruner=pruner) for pruner in ZOO_PRUNERS}
     make, rows = cache(make), []
-    for tuner, replay in tuners.items():
+    for tuner, replay in TUNERS.items():
         found = np.array([replay(make(repeat % VARIANTS), repeat) for repeat in range(repeats)])
-        error = found.std(axis=0).max() / np.sqrt(repeats)
-        rows.append([tuner, *(f"{mean:.3f}" for mean in found.mean(axis=0)), f"{error:.3f}"])
-    header = ["Budget", *map(str, BUDGETS), "Largest standard error"]
-    print_table(f"The winner's quality: {name}", header, rows)
+        rows.append(_row(tuner, found))
+    print_table(f"The winner's quality: {name}", HEADER, rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=100)
+    parser.add_argument("--repeats", type=int, default=50)
     parser.add_argument("--table", type=Path)
+    parser.add_argument("--arlbench", type=Path)
+    parser.add_argument("--half", choices=HALVES, default="design")
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    if options.arlbench:
+        report_arlbench(options.arlbench, options.half, options.repeats)
+        return
     for name, make in tables(options.table):
         report_quality(name, make, options.repeats)
     report_slots()

@@ -23,6 +23,9 @@ class Table:
         """The mean final score over all seeds: 0 for the average config, and 1 for the best."""
         return 0.0 if params is None else float(self._qualities[self._nearest(params)])
 
+    def any_config(self, random: np.random.Generator) -> dict[str, float]:
+        return {name: float(random.choice(values)) for name, values in self.lists.items()}
+
     def as_lists(self) -> "Table":
         return replace(self, space=self.lists)
 
@@ -37,6 +40,42 @@ class Table:
             return int(np.abs(scale(self.lists[name]) - scale(params[name])).argmin())
 
         return tuple(map(index, self.lists))
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """A table of ARLBench, whose configs lie at random. A draw is played by the nearest one."""
+
+    places: np.ndarray  # configs × params, as ranks from 0 to 1
+    curves: np.ndarray  # configs × seeds × 10 tenths
+
+    @staticmethod
+    def read(path: Path) -> "Scattered":
+        """An empty cell counts as the table's worst value."""
+        rows = pd.read_csv(path).sort_values(["config", "seed"])
+        returns = rows.iloc[:, -10:].to_numpy()
+        params = rows.drop_duplicates("config").iloc[:, 1:-11]
+        places = (params.rank(na_option="top").to_numpy() - 0.5) / len(params)
+        curves = np.nan_to_num(returns, nan=np.nanmin(returns)).reshape(len(params), -1, 10)
+        return Scattered(places, curves)
+
+    @cached_property
+    def space(self) -> dict[str, object]:
+        return {f"x{index:02}": {"uniform": [0, 1]} for index in range(self.places.shape[1])}
+
+    def curve(self, params: dict[str, float], seed: int) -> np.ndarray:
+        return self.curves[self._nearest(params), seed]
+
+    def quality(self, params: dict[str, float] | None) -> float:
+        finals = self.curves[..., -1].mean(axis=1)
+        own = finals[self._nearest(params)] if params else finals.mean()
+        return float((own - finals.mean()) / (finals.max() - finals.mean()))
+
+    def any_config(self, random: np.random.Generator) -> dict[str, float]:
+        return dict(zip(self.space, random.choice(self.places).tolist(), strict=True))
+
+    def _nearest(self, params: dict[str, float]) -> int:
+        return int(((self.places - [params[name] for name in self.space]) ** 2).sum(1).argmin())
 
 
 def published(path: Path) -> Table:

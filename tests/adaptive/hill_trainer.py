@@ -1,6 +1,7 @@
 """Learns best at lr = 0.01 and width = 3, with noise by seed. It logs every step."""
 
 import argparse
+import errno
 import json
 import math
 import os
@@ -21,7 +22,7 @@ parser.add_argument("--bonus", type=float, default=0)
 parser.add_argument("--noise", type=float, default=0.02)
 parser.add_argument("--pause", type=float, default=0, help="seconds per step")
 parser.add_argument("--gate", type=int, help="wait at this step until the file `go` exists")
-parser.add_argument("--fate", default="fine", help="or crash or diverge, at step 2")
+parser.add_argument("--fate", default="fine", help="or crash, diverge, refuse, starve or save")
 options, _ = parser.parse_known_args()
 
 events = Path(os.environ.get("TOY_EVENTS", options.root / "events.jsonl"))
@@ -42,6 +43,14 @@ def save():
 
 
 tell("start")
+if options.fate == "refuse":
+    raise ValueError("these settings do not fit together")
+if options.fate == "starve":
+    raise MemoryError("no room for the buffer")
+if options.fate == "save":  # the best, while the disk has room
+    options.bonus = 1
+    if (events.parent / "full").exists():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 height = 2 - abs(math.log10(options.lr) + 2) / 2 - abs(options.width - 3) / 10 + options.bonus
 height += random.Random(f"{options.seed} {options.lr} {options.bonus}").gauss(0, options.noise)
 scale = 1e6 if options.env == "Large" else 1

@@ -2,13 +2,13 @@ import math
 import random
 import subprocess
 import sys
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 import pytest
 
-from rlgrid.adaptive.search import Look, Round, Seen, score_of, search
+from rlgrid.adaptive.looks import Look, Seen, cost, score_of
+from rlgrid.adaptive.search import search
 
 SPACE = {"x": {"uniform": [0, 1]}, "rate": {"log": [1e-5, 1e-1]}, "net": ["a", [64, 64], None]}
 
@@ -24,17 +24,22 @@ class Toy:
     noise: float = 0
     crashes: float = 0
     seed: int = 0
+    own: dict | None = None
+
+    def height(self, look, params):
+        return -abs(params["x"] - 0.7)
 
     def see(self, look, params):
         chance = random.Random(f"{self.seed} {look}")
         if chance.random() < self.crashes:
             return Seen(None, look.percent)
-        score = chance.gauss(-abs(params["x"] - 0.7), self.noise)
-        return Seen(score, min(100, math.ceil(look.percent / self.interval) * self.interval))
+        score = chance.gauss(self.height(look, params), self.noise)
+        stop = min(100, math.ceil(look.percent / self.interval) * self.interval)
+        return Seen(score, stop, self.interval * (self.interval > look.percent))
 
     def ask(self, budget, seen, drawn):
         given = self.space, budget, self.envs, self.resumes, seen, drawn
-        return search(*given, sampler_seed=self.seed)
+        return search(*given, own=self.own, sampler_seed=self.seed)
 
     def tune(self, budget, seen=None, drawn=None, arriving=list):
         seen, drawn = dict(seen or {}), drawn or {}
@@ -45,9 +50,13 @@ class Toy:
             seen |= {look: self.see(look, drawn[look.trial]) for look in arriving(waiting)}
         return found, seen
 
-    def spent(self, seen):
-        paid = {look[:3] if self.resumes else look: seen[look].percent for look in sorted(seen)}
-        return sum(paid.values()) / 100 / self.envs
+    def spent(self, found, seen):
+        stops = ((look, seen[look].percent) for look in found.looks)
+        return cost(stops, self.resumes) / 100 / self.envs
+
+    def winner(self, budget):
+        found, _ = self.tune(budget)
+        return found.params[found.ranking[0]]
 
 
 def any_toy(seed):
@@ -60,6 +69,7 @@ def any_toy(seed):
         noise=0.2,
         crashes=chance.choice([0, 0.1, 0.4]),
         seed=seed,
+        own=chance.choice([None, {"x": 0.5}, {"x": 0.5, "n": 1}]),
     )
 
 
@@ -69,7 +79,7 @@ def test_the_order_of_arrival_decides_nothing(seed):
     budget = chance.choice([2, 3.5, 8, 13, 25])
     found, seen = toy.tune(budget)
     assert toy.tune(budget, arriving=lambda looks: chance.choices(looks, k=3)) == (found, seen)
-    assert found.cost <= budget and toy.spent(seen) <= budget + 1e-9
+    assert toy.spent(found, seen) <= budget + 1e-9
     for share in (0.5, 0.9, 0.97):
         some = {look: answer for look, answer in seen.items() if chance.random() < share}
         partial = toy.ask(budget, some, {})
@@ -78,55 +88,27 @@ def test_the_order_of_arrival_decides_nothing(seed):
     for crash in (look for look in seen if seen[look].score is None):
         assert crash.trial not in found.ranking
         own = [look for look in seen if look.trial == crash.trial]
-        assert max(look.percent for look in own) == crash.percent
-        assert max(look.seed for look in own) <= crash.seed + crash.seed % 2
+        assert max((look.seed, look.percent) for look in own) == (crash.seed, crash.percent)
 
 
 @pytest.mark.parametrize("seed", range(30, 50))
 def test_raising_the_budget_ends_as_the_larger_one_would(seed):
     toy, seen, drawn = any_toy(seed), {}, {}
-    for budget in (1, 2.5, 4, 10, 11.7, 20):
+    for budget in (1, 2.5, 4, 10, 11.7, 20, 35):
         found, seen = toy.tune(budget, seen, drawn)
-        drawn = dict(enumerate(found.params))
-        assert set(found.looks) == set(seen)
-    assert (found, seen) == toy.tune(20)
+        drawn |= enumerate(found.params)
+        assert found == toy.tune(budget)[0]
+    assert toy.tune(10, seen, drawn)[0] == toy.tune(10)[0]
 
 
 @pytest.mark.parametrize("resumes", [True, False])
-@pytest.mark.parametrize("budget", [0.5, 1, 2, 3, 10, 30])
-def test_the_plan_is_known_beforehand_and_uses_the_budget(budget, resumes):
-    toy = Toy(resumes=resumes)
-    found, seen = toy.tune(budget)
-    ran = Counter((look.seed + 1, look.percent) for look in seen if look.seed % 2 == 0)
-    assert toy.ask(budget, {}, {}).plan == [Round(ran[key], *key) for key in sorted(ran)]
-    assert 0.7 * budget <= found.cost == pytest.approx(toy.spent(seen))
-    assert found.ranking
-
-
-@pytest.mark.parametrize("interval", [12.5, 25, 40, 70, 100])
-@pytest.mark.parametrize("budget", [1, 3, 10])
-def test_coarse_logging_keeps_to_the_budget(interval, budget):
-    toy = Toy(interval=interval)
-    found, seen = toy.tune(budget)
-    assert 0.6 * budget <= toy.spent(seen) <= budget
-    assert found.cost == pytest.approx(toy.spent(seen))
-
-
-@pytest.mark.parametrize("interval", [5.5, 6, 11, 12])
-@pytest.mark.parametrize("budget", [1, 4, 13])
-def test_a_first_look_that_is_only_just_late_foretells_later_ones(interval, budget):
-    assert 0.6 * budget <= Toy(interval=interval).tune(budget)[0].cost <= budget
-
-
-@pytest.mark.parametrize("late", [0.3, 1.9])
-def test_a_small_overshoot_is_paid_for(late):
-    class Late(Toy):
-        def see(self, look, params):
-            return super().see(look, params)._replace(percent=min(100, look.percent + late))
-
-    found, seen = Late().tune(10)[:2]
-    trained = {look[:3]: seen[look].percent for look in found.looks}
-    assert 8 <= sum(trained.values()) / 100 <= 10
+@pytest.mark.parametrize("interval", [1, 5.5, 12, 25, 40, 70, 100])
+def test_the_budget_is_used_and_kept_however_rarely_the_trainer_logs(interval, resumes):
+    toy = Toy(interval=interval, resumes=resumes, own={"x": 0.1})
+    for budget in (1, 2, 3, 4, 6, 13, 30):
+        found, seen = toy.tune(budget)
+        assert budget - 1.5 < toy.spent(found, seen) <= budget + 1e-9
+        assert Look(found.ranking[0], 0, 0, 100) in seen
 
 
 def test_trials_that_log_more_coarsely_than_the_first_are_charged():
@@ -134,7 +116,91 @@ def test_trials_that_log_more_coarsely_than_the_first_are_charged():
         def see(self, look, params):
             return Toy.see(replace(self, interval=25 if look.trial else 1), look, params)
 
-    assert Uneven().spent(Uneven().tune(20)[1]) <= 20
+    assert Uneven().spent(*Uneven().tune(20)) <= 20
+
+
+@pytest.mark.parametrize("seed", range(50, 80))
+def test_the_own_params_are_never_cut_and_lose_only_on_several_seeds(seed):
+    toy = replace(any_toy(seed), own={"x": 0.6}, crashes=0, envs=1)
+    found, seen = toy.tune(random.Random(seed).choice([4, 5, 7, 10, 25]))
+    assert found.params[0] == toy.own and Look(0, 0, 0, 100) in seen
+    if winner := found.ranking[0]:
+        finals = [look for look in seen if look.trial == winner and look.percent == 100]
+        wins = sum(seen[look].score > seen[look._replace(trial=0)].score for look in finals)
+        assert found.evidence.wins == wins >= max(2, len(finals) / 2)
+
+
+@pytest.mark.parametrize("budget", [1, 4, 10, 30])
+def test_the_own_params_stay_though_they_start_slowly_and_have_one_bad_seed(budget):
+    class Slow(Toy):
+        def height(self, look, params):
+            return params["x"] if params else 9 * (look.percent == 100 and look.seed > 0)
+
+    assert Slow(own={}).winner(budget) == {}
+
+
+def test_the_own_params_stay_in_a_tie_and_are_not_drawn_again():
+    class Level(Toy):
+        def height(self, look, params):
+            return 1
+
+    found, _ = Level({"x": [1, 2, 3]}, own={"x": 2}).tune(20)
+    assert found.ranking[0] == 0
+    assert sorted(params["x"] for params in found.params) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+@pytest.mark.parametrize("budget", [6, 10, 30])
+def test_ties_are_not_cut(budget, resumes):
+    class Sparse(Toy):
+        def height(self, look, params):
+            return super().height(look, params) * (look.percent > 60)
+
+    found, seen = Sparse(resumes=resumes, own={"x": 0}).tune(budget)
+    assert all(Look(trial, 0, 0, 100) in seen for trial in range(len(found.params)))
+    assert len(found.params) >= 0.5 * budget
+
+
+def test_ties_that_the_budget_cannot_take_on_are_counted():
+    class Plateau(Toy):
+        def height(self, look, params):
+            return super().height(look, params) * (look.percent != 50)
+
+    found, seen = Plateau().tune(6)
+    left = {k.trial for k in seen if k.percent == 50} - {k.trial for k in seen if k.percent == 100}
+    assert found.evidence.tied == len(left) > 0
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_cutting_ceases_where_early_scores_mislead(resumes):
+    class Bloomer(Toy):
+        def height(self, look, params):
+            return params["x"] if look.percent == 100 else -params["x"]
+
+    for seed in range(5):
+        found, _ = Bloomer(resumes=resumes, seed=seed, own={"x": 0.5}).tune(15)
+        assert found.evidence.unpredictive
+        assert found.params[found.ranking[0]]["x"] > 0.85
+    assert not Toy(resumes=resumes).tune(15)[0].evidence.unpredictive
+
+
+def test_refused_settings_cost_nothing():
+    class Fussy(Toy):
+        def see(self, look, params):
+            return super().see(look, params) if params.get("net") == "a" else Seen(None, 0)
+
+    found, seen = Fussy(own={}).tune(10)
+    assert 9 < Fussy().spent(found, seen) <= 10
+    assert len(found.ranking) >= len(Toy().tune(10)[0].ranking) - 2
+
+
+def test_a_first_score_from_far_past_the_end_cannot_win():
+    class Overlong(Toy):
+        def see(self, look, params):
+            return Seen(9, 100, late=300) if params["x"] else Seen(1, look.percent)
+
+    found, _ = Overlong({"x": [0, 1]}).tune(4)
+    assert (found.params[found.ranking[0]], found.evidence.overshot) == ({"x": 0}, 1)
 
 
 def test_later_trials_learn_and_finalists_get_seeds():
@@ -143,7 +209,6 @@ def test_later_trials_learn_and_finalists_get_seeds():
     assert fmean(misses[-30:]) < 0.7 * fmean(misses[:12])
     assert misses[found.ranking[0]] < 0.05
     assert Look(found.ranking[0], 0, 2, 100) in seen
-    assert sorted(found.merits, key=lambda t: (-found.merits[t], t)) == found.ranking
 
 
 def test_a_choice_without_order_is_learnt_too():
@@ -167,38 +232,10 @@ def test_one_lucky_seed_does_not_win():
 def test_no_scale_of_an_env_changes_the_search():
     class Stretched(Toy):
         def see(self, look, params):
-            score, percent = super().see(look, params)
-            return Seen(score if look.env else 1e6 * math.exp(30 * score), percent)
+            score, *steps = super().see(look, params)
+            return Seen(score if look.env else 1e6 * math.exp(30 * score), *steps)
 
     assert Stretched(envs=3, noise=0.2).tune(15)[0] == Toy(envs=3, noise=0.2).tune(15)[0]
-
-
-def test_a_slow_full_run_holds_up_only_the_extra_seeds():
-    toy = Toy()
-    found, seen = toy.tune(30)
-    first_seeds = {look for look in seen if look.seed == 0}
-    for slow in (look for look in first_seeds if look.percent == 100):
-        others = {look: answer for look, answer in seen.items() if look != slow}
-        assert first_seeds <= set(toy.ask(30, others, dict(enumerate(found.params))).looks)
-
-
-def test_a_slow_first_look_leaves_the_rest_of_its_wave_to_run():
-    toy = Toy()
-    _, seen = toy.tune(30)
-    del seen[Look(20, 0, 0, 10)]
-    assert Look(35, 0, 0, 10) in toy.ask(30, seen, {}).looks
-
-
-@pytest.mark.parametrize("resumes", [True, False])
-def test_with_slots_enough_thirty_runs_take_as_long_as_three(resumes):
-    toy, seen, ends, now = Toy(resumes=resumes), {}, {}, 0
-    while not (found := toy.ask(30, seen, {})).done:
-        trained = {look[:3]: look.percent for look in sorted(seen) if resumes}
-        for look in found.looks:
-            ends.setdefault(look, now + look.percent - trained.get(look[:3], 0))
-        now = min(end for look, end in ends.items() if look not in seen)
-        seen |= {k: toy.see(k, found.params[k.trial]) for k, end in ends.items() if end == now}
-    assert now <= 10 + 300  # the first look finds out how often the trainer logs
 
 
 def test_a_start_that_tells_nothing_still_leaves_a_good_winner():
@@ -211,10 +248,11 @@ def test_a_start_that_tells_nothing_still_leaves_a_good_winner():
 
 
 def test_a_small_space_is_tried_in_full_and_the_rest_goes_to_seeds():
-    found, _ = Toy({"x": [0.7, 0, 0.0], "n": {"int": [1, 2]}, "c": {"log": [3, 3]}}).tune(1000)
+    found, seen = Toy({"x": [0.7, 0, 0.0], "n": {"int": [1, 2]}, "c": {"log": [3, 3]}}).tune(1000)
     tried = sorted((params["x"], params["n"]) for params in found.params)
     assert tried == [(0, 1), (0, 2), (0.7, 1), (0.7, 2)]
-    assert (found.plan[-1], found.cost) == (Round(4, 5, 100), 20)
+    assert {(look.seed, look.percent) for look in seen} == {(n, 100) for n in range(5)}
+    assert len(seen) == 20
 
 
 @pytest.mark.parametrize(
@@ -223,8 +261,19 @@ def test_a_small_space_is_tried_in_full_and_the_rest_goes_to_seeds():
 def test_draws_are_short_distinct_and_inside_their_range(axis):
     ((low, high),) = axis.values()
     values = [params["x"] for params in Toy({"x": axis}).tune(60)[0].params]
-    assert len(set(values)) == len(values) > 100
+    assert len(set(values)) == len(values) > 50
     assert all(low <= value <= high and float(f"{value:.7g}") == value for value in values)
+
+
+def test_log_int_gives_each_order_of_magnitude_its_share():
+    def values(high, budget):
+        found, _ = Toy({"x": [0.7], "n": {"log_int": [1, high]}}).tune(budget)
+        return sorted(params["n"] for params in found.params)
+
+    drawn = values(10_000, 30)
+    assert all(type(n) is int and 1 <= n <= 10_000 for n in drawn)
+    assert 20 < drawn[len(drawn) // 2] < 500
+    assert values(6, 30) == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_search_whose_trials_all_crash_ends_early_without_a_winner():
@@ -250,9 +299,8 @@ assert not {{"numpy", "scipy", "optuna"}} & set(sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_score_is_the_mean_of_the_end_of_the_curve():
-    curve = [(step, float(step)) for step in range(1, 101)]
-    assert score_of(curve, 100, noisy_episodes=False) == pytest.approx(90.5)
-    assert score_of(curve[:12], 100, noisy_episodes=False) == pytest.approx(11)
-    assert score_of(curve[:12], 100, noisy_episodes=True) == pytest.approx(9.5)
-    assert score_of([(0, 3.0)], 100, noisy_episodes=True) == 3
+@pytest.mark.parametrize("gap", [1, 50, 100, 450])
+def test_a_score_is_the_same_however_often_and_far_a_trial_logs(gap):
+    curve = [(step, step / 10) for step in range(gap, 2000, gap)]
+    assert score_of(curve, 1000) == 87.5
+    assert score_of([(step, 0.1) for step, _ in curve], 333) == 0.1

@@ -32,6 +32,8 @@ def trial_ids(study):
         ("{space: {lr: {uniform: [1, .inf]}}, budget: 5}", "expected a number as each end"),
         ("{space: {lr: {uniform: 3}}, budget: 5}", "takes its two ends"),
         ("{space: {lr: {int: [1, 2.5]}}, budget: 5}", "takes whole numbers"),
+        ("{space: {n: {log_int: [0, 8]}}, budget: 5}", "space.n: `log_int` takes the values"),
+        ("{space: {n: {log_int: [1.5, 8]}}, budget: 5}", "`log_int` takes whole numbers"),
         ("{space: {lr: {min: 1, max: 2}}, budget: 5}", "expected {log: [LOW, HIGH]}"),
         ("{space: {lr: 0.1}, budget: 5}", "or a list of the values"),
         ("{space: {lr: []}, budget: 5}", "or a list of the values"),
@@ -83,7 +85,8 @@ def test_trials_have_the_full_steps_and_seeds_of_their_own(plan):
     study = plan(BASE.replace("seeds: 2", f"seeds: [0, {first.seed}]") + TUNED)
     trials = [entry.run for entry in study.tuned[0].runs]
     assert {run.steps for run in trials} == {100}
-    assert all(0 < run.hold < 100 and 1e-5 <= run.params["lr"] <= 1e-2 for run in trials)
+    assert all(0 < run.hold < 100 for run in trials)
+    assert all(1e-5 <= run.params["lr"] <= 1e-2 for run in trials if run.trial)
     assert not {run.seed for run in trials} & {run.seed for run in study.runs}
     assert all(run.awaits_tuning for run in study.runs)
 
@@ -94,8 +97,22 @@ def test_the_same_search_however_it_is_written_or_selected(plan):
     shared = "tune: {budget: 5}\nmodels: {m: {tune: {space: {lr: {log: [1e-5, 1e-2]}}}}, n: {}}"
     assert trial_ids(plan(BASE + quoted)) == expected
     assert trial_ids(plan(BASE + shared)) == expected
-    assert trial_ids(plan(BASE + TUNED + "params: {lr: 0.001}")) == expected
+    assert trial_ids(plan(BASE + TUNED + "params: {lr: 0.001}"))[2:] == expected[2:]
     assert trial_ids(plan(BASE + TUNED, "envs=B", "seeds=7")) == expected
+
+
+@pytest.mark.parametrize(
+    ("more", "own", "first_trials"),
+    [
+        ("", {}, [{}, {}]),
+        ("params: {lr: 7}", {"lr": 7}, [{"lr": 7}, {"lr": 7}]),
+        ("overrides: [{when: {env: B}, params: {lr: 7}}]", {}, [{}, {"lr": 7}]),
+    ],
+)
+def test_the_first_trial_has_the_models_own_params(plan, more, own, first_trials):
+    [tuned] = plan(BASE + TUNED + more).tuned
+    assert tuned.params[0] == own
+    assert [entry.run.params for entry in tuned.runs if entry.run.trial == 0] == first_trials
 
 
 def test_a_call_can_fix_a_tuned_param_or_do_without_tuning(plan):

@@ -10,7 +10,10 @@ from ruamel.yaml import YAML
 
 import rlgrid
 from harness import StudyFolder, wait_until
+from rlgrid.files import fingerprint, write_json
 from rlgrid.nested import merge
+from rlgrid.runs.scoring import scoring_settings
+from rlgrid.study import load_study
 
 REPORT = "results/reports/toy"
 OWN_RULE = """
@@ -40,9 +43,9 @@ def steps_asked(study):
 
 def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
     space = hill.SPACE | {"fate": ["fine", "good", "crash", "diverge"]}
-    hill.write(study, budget=3, space=space, seeds=2)
+    hill.write(study, budget=6, space=space, seeds=2, params={"fate": "fine"})
     add_own_rules(study)
-    assert "0.0 of 3 full runs spent" in study.snakemake("-n")
+    assert "0.0 of 6 full runs spent" in study.snakemake("-n")
     study.snakemake("unrelated")
     study.snakemake("--omit-from", "train")
     assert not study.events("start")
@@ -53,7 +56,7 @@ def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
     assert {("crash", "failed"), ("diverge", "diverged")} <= states
     assert "has lost: RuntimeError: this config cannot work" in output
     assert winner["fate"] in ("fine", "good")
-    assert steps_asked(study) <= 3 * 20
+    assert steps_asked(study) <= 6 * 20
     assert min(int(row["steps"]) for row in trials) < 20
     runs = study.table()
     assert [(row["seed"], json.loads(row["params"])) for row in runs] == [
@@ -82,6 +85,56 @@ def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
     assert "Nothing to train" in study.snakemake()
     assert len(study.events("start")) == starts
     assert not (study.root / REPORT / "trials.csv").exists()
+
+
+def test_the_defaults_stay_unless_beaten_and_a_new_search_says_what_it_may_replace(study):
+    hill.write(study, budget=4, space={"width": [1, 5]}, params={"noise": 0})
+    output = study.snakemake()
+    assert "trial 0 won, with the defaults" in output and "standing winner" not in output
+    assert [json.loads(row["params"]) for row in study.table()] == [{"noise": 0}]
+    stays = "Chosen on 2 seeds. The model&#39;s own params stay, as no trial beat them on more than"
+    assert stays in (study.root / REPORT / "index.html").read_text()
+    assert "standing winner" not in study.snakemake("-n")
+
+    hill.write(study, budget=4, space={"lr": [0.01]}, params={"noise": 0})
+    warning = "This call may replace the standing winner of m (the defaults)"
+    assert warning in study.snakemake("-n")
+    output = study.snakemake()
+    assert output.index(warning) < output.index("(trial 1)")
+    assert "own params on 2 of 2, with a mean return of 1.75 against 0.875" in output
+
+
+def test_a_full_disk_keeps_the_search_open_and_refused_params_cost_nothing(study):
+    space = {"fate": ["fine", "save", "refuse"]}
+    hill.write(study, budget=3, space=space, params={"fate": "fine"})
+    (study.root / "full").touch()
+    assert "the machine's fault" in study.snakemake("--retries", "0", code=1)
+    (study.root / "full").unlink()
+    assert "(2.0 of 3 full runs spent; 3 trials, 1 of them lost)" in study.snakemake()
+    assert hill.winner(study) == {"fate": "save"}
+
+
+def test_a_lack_of_memory_counts_against_a_trial_only_in_a_second_call(study):
+    hill.write(study, budget=2, space={"fate": ["fine", "starve"]}, params={"fate": "fine"})
+    assert "The trial loses if a later call fails so too" in study.snakemake(code=1)
+    assert "has lost: MemoryError" in study.snakemake()
+
+
+def test_a_search_of_the_first_release_keeps_its_winner(study):
+    hill.write(study, space={"lr": [0.01, 1]})
+    [tuning] = load_study(study.root / "config.yaml").tunings
+    run = tuning.trial(0, tuning.space, 0, 0)
+    settings = [[(run.id, None, scoring_settings(run))], [1], True]
+    name = fingerprint(json.dumps(settings, sort_keys=True))[:12]
+    params, look = [{"lr": 1}], [0, 0, 0, 100]
+    ended = {"params": params, "looks": [look], "cost": 1, "plan": [[1, 1, 100]]}
+    ended |= {"ranking": [0], "merits": {0: 0.5}, "done": True}
+    scores = [[look, [tuning.trial(0, params[0], 0, 0).id, 1.0, 100]]]
+    stored = {"format": 2, "params": params, "scores": scores, "ended": [[3, ended]]}
+    write_json(study.root / f"results/tuning/{name}-0.json", stored)
+    output = study.snakemake()
+    assert "won, with lr=1 " in output and "own params were not tried" in output
+    assert len(study.events("start")) == 1  # the winner's run
 
 
 def test_a_larger_budget_goes_on_and_slots_change_nothing(study, tmp_path):
@@ -142,7 +195,7 @@ def test_a_cost_is_tuned_downwards_for_each_env(study):
 
 
 def test_trials_that_all_crash_are_tried_again_by_the_next_call(study):
-    hill.write(study, budget=1, space={"lr": [0.01, 1]}, params={"fate": "crash"})
+    hill.write(study, budget=3, space={"lr": [0.01, 1]}, params={"fate": "crash"})
     add_own_rules(study)
     output = study.snakemake(code=1)
     assert "every trial has crashed or diverged" in output
@@ -159,7 +212,7 @@ def test_trials_that_all_crash_are_tried_again_by_the_next_call(study):
 
 
 def test_an_edit_tunes_anew_and_going_back_trains_nothing(study):
-    hill.write(study, budget=2, space={"lr": [0.01, 1]})
+    hill.write(study, budget=2, space={"lr": [0.01, 1]}, params={"lr": 1})
     study.snakemake()
     script = study.root / "hill_trainer.py"
     script.write_text((before := script.read_text()).replace("lr) + 2)", "lr))"))
@@ -181,14 +234,15 @@ def test_an_edit_tunes_anew_and_going_back_trains_nothing(study):
 
 def test_a_trial_that_is_reset_gets_another_chance_and_gc_spares_the_last_winner(study):
     tune = {"space": {"lr": [0.01, 1]}, "budget": 3}
-    hill.write(study, models={name: {"algo": "same", "tune": tune} for name in "mn"})
+    models = {name: {"algo": "same", "tune": tune} for name in "mn"}
+    hill.write(study, models=models, params={"lr": 1})
     study.snakemake()
     assert study.rlgrid("status").count("won, with lr=0.01") == 2
 
     [ledger] = (f for f in study.root.glob("results/tuning/*") if "A/m/" in f.read_text())
     stored = json.loads(ledger.read_text())
     best = stored["params"].index({"lr": 0.01})
-    for look, entry in stored["scores"]:  # as if a full disk had failed the better one
+    for look, entry in stored["scores"]:  # as if a passing fault had failed the better one
         entry[1] = None if look[0] == best else entry[1]
     ledger.write_text(json.dumps(stored | {"ended": []}))
     assert "won, with lr=1 " in study.snakemake()

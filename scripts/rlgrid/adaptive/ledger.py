@@ -6,18 +6,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid import UserError
-from rlgrid.adaptive.search import Look, Round, Search
+from rlgrid.adaptive.looks import Look
+from rlgrid.adaptive.search import Search
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import FORMAT
 from rlgrid.study.relatives import LEDGERS
-from rlgrid.study.tunings import Params
+from rlgrid.study.tunings import Evidence, Params
 
 
 class Entry(NamedTuple):
     run: str
     score: float | None  # None if the trial has lost
-    percent: float  # of the run's steps, where it was scored
+    percent: float  # of the run's steps, that it trained for this score
+    late: float = 0  # as in `Seen`
 
 
 @dataclass
@@ -49,7 +51,12 @@ class Ledger:
         """Another study, with another budget, may be writing too."""
         stored = Ledger.read(self.path)
         params = max(self.params, stored.params, key=len)
-        scores, ended = stored.scores | self.scores, stored.ended | self.ended
+        scores = stored.scores | self.scores
+        ended = {
+            budget: search
+            for budget, search in stored.ended.items()
+            if all(stored.scores.get(look) == scores.get(look) for look in search.looks)
+        } | self.ended
         known = stored.reads | self.reads, stored.seconds | self.seconds, self.steps
         Ledger(self.path, params, scores, ended, *known).write()
 
@@ -77,7 +84,7 @@ def forget(runs: Collection[str], root: Path) -> None:
 
 
 def _search(stored: dict[str, Any]) -> Search:
-    stored["looks"] = [Look(*look) for look in stored["looks"]]
-    stored["plan"] = [Round(*entry) for entry in stored["plan"]]
-    stored["merits"] = {int(trial): merit for trial, merit in stored["merits"].items()}
-    return Search(**stored)
+    looks = [Look(*look) for look in stored["looks"]]
+    merits = {int(trial): merit for trial, merit in stored["merits"].items()}
+    evidence = Evidence(*stored.get("evidence", ()))
+    return Search(stored["params"], looks, stored["ranking"], merits, stored["done"], evidence)

@@ -1,57 +1,39 @@
 """Which trials to run, how far and on how many seeds: a pure function of the scores so far.
 
-Each batch of the schedule waits for a fixed set of earlier batches, and looks at no other. So
-the order in which scores arrive decides nothing, and several cycles are under way at once.
+The search is played from its start each time, up to the first score that it lacks. It uses only
+the scores that it has waited for, so the order in which they arrive decides nothing.
 """
 
-import itertools
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
 
-from rlgrid.adaptive import schedule
+from rlgrid.adaptive.cuts import SHARES, Cut, Result, cut
+from rlgrid.adaptive.looks import END, Look, Seen
 from rlgrid.adaptive.sampling import draws
-from rlgrid.adaptive.schedule import Batch, reached, waits_for
 from rlgrid.adaptive.space import Cube, Params, Space, identity
-from rlgrid.adaptive.standings import ranks, standings
+from rlgrid.adaptive.standings import leads, ranks, standings
+from rlgrid.study.tunings import Evidence
 
-OPENING = 6  # trials let out together while nothing is known of how often the trainer logs
-HOPELESS = 30  # trials, after which a search ends if all were lost at their first look
+OWN = 0  # the trial with the model's own params
+PROBE = 5  # trials that show how often the trainer logs, and whether early scores are all tied
+WAVE = 20  # trials that are drawn on the same knowledge; later, as many as came before
+HOPELESS = 30  # trials lost in a row, after which no more are drawn
+FINAL_SHARE, MOST_SEEDS = 0.25, 5  # of the budget, for further seeds of the best trials
 LOST = -math.inf
-
-
-class Look(NamedTuple):
-    """One run of a trial, scored at one point of its training."""
-
-    trial: int
-    env: int
-    seed: int
-    percent: int
-
-
-class Seen(NamedTuple):
-    score: float | None  # higher is better; None if the run crashed or diverged
-    percent: float  # where the logged point that ended the look lay
-
-
-class Round(NamedTuple):
-    trials: int
-    seeds: int
-    percent: int
 
 
 @dataclass(frozen=True)
 class Search:
     params: list[Params]  # by trial
     looks: list[Look]  # all that were asked for; those not yet seen are to be run
-    cost: float  # of the looks, in full runs for each env
-    plan: list[Round]  # how many trials the whole budget brings to each rung
     ranking: list[int]  # the trials that have not lost, best first
     merits: dict[int, float]  # from 0 to 1, for those of them that have a score
     done: bool
+    evidence: Evidence
 
 
 def search(
@@ -62,177 +44,300 @@ def search(
     seen: Mapping[Look, Seen],
     drawn: Mapping[int, Params],
     *,
+    own: Params | None = None,
     sampler_seed: int = 0,
 ) -> Search:
-    """`drawn` has the params of an earlier call, by trial."""
-    funds = int(100 * budget + 1e-6)
-    return _Replay(Cube(space), funds, envs, resumes, seen, drawn, sampler_seed).result()
+    """`drawn` has the params of an earlier call, by trial. `own` are the model's, if it can run."""
+    replay = _Replay(Cube(space), budget, envs, resumes, seen, drawn, own, sampler_seed)
+    with suppress(_Unseen):
+        replay.play()
+    return replay.result()
 
 
-def score_of(points: list[tuple[int, float]], steps: int, noisy_episodes: bool) -> float:
-    """The mean over the last quarter of the curve so far, and at most a fifth of a full run."""
-    end = points[-1][0]
-    since = end - min(end / 4, steps / 5)
-    count = sum(step > since for step, _ in points) or 1
-    if noisy_episodes:
-        count = max(count, min(10, len(points) // 2))
-    return math.fsum(value / count for _, value in points[-count:])
-
-
-@dataclass
-class _Outcome:
-    """What has come of a batch so far."""
-
-    batch: Batch
-    scores: dict[int, list[list[float]]] = field(default_factory=dict)  # of trials seen in full
-    overshoot: float = 0  # what it cost beyond its price
-    complete: bool = False
+class _Unseen(Exception):
+    """The search needs a score that has yet to come."""
 
 
 class _Replay:
+    """Prices are in percents of a full run on each env."""
+
     def __init__(
         self,
         cube: Cube,
-        funds: int,
+        budget: float,
         envs: int,
         resumes: bool,
         seen: Mapping[Look, Seen],
-        given: Mapping[int, Params],
+        drawn: Mapping[int, Params],
+        own: Params | None,
         seed: int,
     ) -> None:
-        self.cube, self.funds, self.envs, self.resumes = cube, funds, range(envs), resumes
-        self.seen, self.given, self.seed = seen, given, seed
+        self.cube, self.envs, self.resumes = cube, range(envs), resumes
+        self.seen, self.own, self.seed = seen, own, seed
+        self.drawn = {**drawn} if own is None else {**drawn, OWN: own}
+        self.configs = cube.size + (own is not None and cube.places(own) is None)
+        self.budget, self.spent = int(END * budget + 1e-6), 0.0
         self.params: list[Params] = []
         self.looks: list[Look] = []
-        self.outcomes: list[_Outcome] = []
-        self.rung_of: dict[int, int] = {}
+        self.results: dict[int, dict[int, list[Result]]] = defaultdict(dict)  # by percent, trial
+        self.reached: dict[int, int] = {}  # the latest percent that each trial was asked for
+        self.paid: dict[int, float] = {}  # how far it trained for that
+        self.first_stops: list[float] = []  # how far trials trained for the first check
         self.lost: set[int] = set()
-        self.paid: dict[tuple[int, ...], float] = {}
+        self.spared = set() if own is None else {OWN}  # from every cut
+        self.cuts: dict[int, Cut] = {}
+        self.shares = SHARES[resumes]
+        runs = self._funds() / END
+        if self.configs <= min(WAVE, runs) or (runs < 2.5 and not resumes):
+            self.shares = {}  # no cut is needed, or none would pay for its restarts
 
-        self.first_look = schedule.first_look(resumes)
-        self.opening, let_out, first_points = self._probe()
-        self.rungs = schedule.ladder(resumes, first_points or [self.first_look])
-        self.batches = schedule.affordable(self.rungs, cube.size, self.opening, funds)
-        if first_points and self.batches and self.batches[0].trials >= let_out:
-            self._follow_schedule()
-        else:
-            self.outcomes.append(_Outcome(Batch(0, 0, let_out)))
-            self._ask(self.outcomes[0], self._draw(let_out, []))
+    # The course of the search.
+
+    def play(self) -> None:
+        while self._wave():
+            pass
+        while stopped := self._affordable(self._stopped(), END):
+            self._run(stopped, END)
+        self._final()
+
+    def _wave(self) -> bool:
+        """Draw trials, and take the best to the end. Returns whether another wave may follow.
+
+        None follows one that the budget has cramped, so a trial's params never depend on that.
+        """
+        is_first, size = not self.params, max(WAVE, len(self.params))
+        known = {percent: self._standings(percent) for percent in [*self.shares, END]}
+        known = {p: own for p, own in known.items() if p not in self.cuts or self.cuts[p].predicts}
+        offered, wave = draws(self.cube, list(self.params), known, self.seed), list[int]()
+        if is_first:
+            self._enter(wave, PROBE, offered)
+        is_whole = self._enter(wave, size, offered) and self._test_the_checks(wave, is_first)
+        if self._promote() and is_whole:
+            return True
+        asked = 0
+        while asked < len(self.looks):
+            asked = len(self.looks)
+            self._promote()
+            self._enter(wave, size, offered)
+        return False
+
+    def _enter(self, wave: list[int], size: int, offered: Iterator[Params]) -> bool:
+        """Fill the wave with trials that get to their first score. Returns whether it is full."""
+        first = self._next_percent(0)
+        while count := min(size - len(wave), self._room(first)):
+            trials = range(len(self.params), len(self.params) + count)
+            taken = set(map(identity, self.drawn.values()))
+            fresh = (params for params in offered if identity(params) not in taken)
+            self.params += (self.drawn[t] if t in self.drawn else next(fresh) for t in trials)
+            self._run(trials, first)
+            wave += (trial for trial in trials if trial not in self.lost)
+        return len(wave) == size
+
+    def _test_the_checks(self, wave: list[int], is_first: bool) -> bool:
+        """Spare the wave's worst trial, to see what cutting misses. Returns if the budget allowed.
+
+        In the first wave it goes to the end with the best one, before any other is cut.
+        """
+        first = self.cuts.get(min(self.shares, default=0))
+        early = {t: first.standings[t] for t in wave if first and t in first.standings}
+        if len(set(early.values())) < 2:
+            return True
+        if self._funds() < 4 * END:
+            return False
+        self.spared.add(min(early, key=early.__getitem__))
+        if is_first:
+            self.spared.add(max(early, key=early.__getitem__))
+            for percent in self.shares:
+                self._run(self._at(percent, sorted(self.spared)), self._next_percent(percent))
+        return True
+
+    def _promote(self) -> bool:
+        """Take trials on from check to check. Returns whether the budget paid for all."""
+        is_paid = True
+        for percent in self.shares:
+            earned = self._at(percent, self.cuts[percent].goes_on if self.cuts else [])
+            earned = [trial for trial in earned if trial not in self.spared]
+            chosen = self._affordable(earned, goal := self._next_percent(percent))
+            self._run([*self._at(percent, sorted(self.spared)), *chosen], goal)
+            is_paid &= chosen == earned
+        return is_paid
+
+    def _final(self) -> None:
+        """Give ever fewer of the best trials further seeds, and the model's own params each."""
+        own = [OWN] * self._has_own()
+        best = self._finalists()
+        for seed in range(1, MOST_SEEDS):
+            runs = int(self.budget - self.spent + 1e-6) // END
+            own, standing = [t for t in own if t not in self.lost], self._standings(END)
+            best = sorted(set(best) - self.lost, key=lambda trial: (-standing[trial], trial))
+            best = best[: max(0, (runs if runs < 4 else round(0.6 * runs)) - len(own))]
+            if len(own + best) < 2:
+                return
+            self._run(own + best, END, seed)
+
+    def _run(self, trials: Sequence[int], percent: int, seed: int = 0) -> None:
+        """Ask for their scores, and wait."""
+        asked = {t: [Look(t, env, seed, percent) for env in self.envs] for t in trials}
+        self.looks += (looks := [look for own in asked.values() for look in own])
+        if not all(look in self.seen for look in looks):
+            raise _Unseen
+        for trial, own in asked.items():
+            answers = [self.seen[look] for look in own]
+            scores = tuple(answer.score for answer in answers if answer.score is not None)
+            stop = fmean(answer.percent for answer in answers)
+            self.spent += stop if seed else self._price(trial, stop)
+            if len(scores) < len(answers):
+                self.lost.add(trial)
+                scores = (LOST,) * len(answers)
+            elif percent == min(self.shares, default=0):
+                self.first_stops.append(stop)
+            self.reached[trial], self.paid[trial] = percent, max(stop, self.paid.get(trial, 0))
+            result = Result(scores, tuple(answer.late for answer in answers))
+            self.results[percent].setdefault(trial, []).append(result)
+        if trials and not seed:
+            finals = self._standings(END)
+            for check, share in self.shares.items():
+                there = self.results[check].items()
+                alive = {trial: own[0] for trial, own in there if own[0].scores[0] != LOST}
+                self.cuts[check] = cut(alive, finals, share)
+
+    # What the budget allows.
+
+    def _funds(self) -> float:
+        """What is left, beside the final and the rest of the trials that are spared."""
+        runs = int(FINAL_SHARE * self.budget) // END
+        if runs < 2:  # a second seed for two trials, where one may be the model's own params
+            runs = 2 * (self._has_own() and self.budget >= 4 * END)
+        owed = sum(self._price(t, END) for t in self.spared - self.lost if t in self.paid)
+        return self.budget - runs * END - self.spent - owed + 1e-6
+
+    def _price(self, trial: int, stop: float) -> float:
+        before = self.paid.get(trial, 0)
+        return max(0, stop - before) if self.resumes or before == END else stop
+
+    def _stop(self, percent: int) -> float:
+        """Where trials are likely to answer a look, for a trainer that logs rarely."""
+        first = fmean(self.first_stops[-WAVE:]) if self.first_stops else percent
+        return min(END, math.ceil(percent / first) * first)
+
+    def _likely_price(self, percent: int) -> float:
+        """Of all that is yet to come for a trial that is scored at this check."""
+        price, going, share, at = 0.0, 1.0, 1.0, self._stop(percent)
+        for check, goal in zip(self.shares, [*self.shares, END][1:], strict=True):
+            # Until scores have differed, they may all be tied.
+            known = self.cuts[check].share if self.cuts else None
+            share = known or (share if share == 1 else self.shares[check])
+            if check >= percent:
+                going *= share
+                price += going * (self._stop(goal) - at * self.resumes) * (at < END)
+                at = self._stop(goal)
+        return price
+
+    def _next_percent(self, percent: int) -> int:
+        """A trainer that cannot resume skips a check that would cost more than it saves."""
+        check = min((check for check in self.shares if check > percent), default=END)
+        if check in self.cuts and not self.resumes:
+            share = self.cuts[check].share or self.shares[check]
+            return check if self._stop(check) + share * END < END else END
+        return check
+
+    def _room(self, first: int) -> int:
+        """For how many more trials, beside those that have earned to go on."""
+        latest = range(len(self.params))[-HOPELESS:]
+        funds, stop = self._funds(), self._stop(first)
+        owed = sum(
+            self._price(trial, self._stop(goal)) + self._likely_price(goal)
+            for check, found in self.cuts.items()
+            for goal in [self._next_percent(check)]
+            for trial in self._at(check, found.goes_on)
+            if trial not in self.spared
+        )
+        likely = (funds - owed) // (stop + self._likely_price(first))
+        if first < END and not (self.resumes or self.first_stops):
+            likely = min(likely, max(1, funds // END - 2))  # a look may cost nearly a full run
+        one_to_end = END - stop * self.resumes if first < END else 0
+        room = min(likely, (funds - one_to_end) // stop, self.configs - len(self.params))
+        return max(0, min(int(room), HOPELESS - len(self.lost.intersection(latest))))
+
+    def _affordable(self, trials: Iterable[int], goal: int) -> list[int]:
+        """The first of them, as many as can go to `goal` and leave enough for what follows."""
+        chosen, funds, later = list[int](), self._funds(), self._likely_price(goal)
+        stop = self._stop(goal)
+        one_to_end = END - stop if goal < END else 0
+        for trial in trials:
+            funds -= self._price(trial, stop)
+            if funds < max(one_to_end, later * (len(chosen) + 1) * bool(chosen)):
+                break
+            chosen.append(trial)
+        return chosen
+
+    # How the trials stand.
+
+    def _has_own(self) -> bool:
+        return self.own is not None and OWN not in self.lost
+
+    def _at(self, percent: int, trials: Iterable[int]) -> list[int]:
+        return [t for t in trials if self.reached.get(t) == percent and t not in self.lost]
+
+    def _stopped(self) -> list[int]:
+        """The trials that wait at a check, best first."""
+        checks = reversed(self.cuts.items())
+        return [trial for check, found in checks for trial in self._at(check, found.order)]
+
+    def _scores(self, percent: int) -> dict[int, list[tuple[float, ...]]]:
+        return {t: [run.scores for run in own] for t, own in self.results[percent].items()}
+
+    def _standings(self, percent: int) -> dict[int, float]:
+        return standings(self._scores(percent))
+
+    def _overshot(self) -> set[int]:
+        """Those whose first number came far past their steps, if others have one in time."""
+        late = {t: max(END, *own[0].late) for t, own in self.results[END].items()}
+        least = min((late[trial] for trial in late.keys() - self.lost), default=END)
+        return {trial for trial in late if late[trial] > 1.1 * least}
+
+    def _finalists(self) -> list[int]:
+        """The trials that may win on a full run, without the model's own params."""
+        out = self.lost | self._overshot() | ({OWN} if self._has_own() else set())
+        return [trial for trial in self.results[END] if trial not in out]
+
+    def _tied(self) -> int:
+        """How many trials wait at a check, though one that scored the same has gone on."""
+        count = 0
+        for check, found in self.cuts.items():
+            earned = (trial for trial in found.goes_on if trial not in self.spared)
+            passed = {found.standings[t] for t in earned if self.reached[t] > check}
+            count += sum(found.standings[t] in passed for t in self._at(check, found.order))
+        return count
 
     def result(self) -> Search:
         keys: dict[int, tuple[int, float]] = {}
-        for percent, known in self._standings(self.outcomes).items():
-            keys |= {t: (percent, standing) for t, standing in known.items() if t not in self.lost}
+        for percent in sorted(self.results):
+            keys |= {t: (percent, own) for t, own in self._standings(percent).items()}
+        keys = {trial: key for trial, key in keys.items() if trial not in self.lost}
         merits = dict(zip(keys, ranks(list(keys.values())), strict=True))
         alive = (trial for trial in range(len(self.params)) if trial not in self.lost)
-        planned: Counter[int] = Counter()
-        for batch in self.batches:
-            planned[batch.rung] += batch.trials
-        return Search(
-            self.params,
-            self.looks,
-            cost=sum(self.paid.values()) / len(self.envs) / 100,
-            plan=[
-                Round(planned[index], rung.seeds.stop, rung.stop)
-                for index, rung in enumerate(self.rungs)
-                if planned[index]
-            ],
-            ranking=sorted(alive, key=lambda trial: -merits.get(trial, -1)),
-            merits=merits,
-            done=all(look in self.seen for look in self.looks),
+        ranking = sorted(alive, key=lambda trial: -merits.get(trial, -1))
+        may_win, wins = set(self._finalists()), None
+        if self._has_own() and OWN in self.results[END]:
+            ahead = leads(self._scores(END), OWN)
+            least = 2 if self.budget >= 4 * END else 1
+            may_win = {trial for trial in may_win if _beats(ahead[trial], least)} or {OWN}
+            wins = {trial: sum(lead > 0 for lead in own) for trial, own in ahead.items()}
+        ranking.sort(key=lambda trial: trial not in may_win)
+        winner = ranking[0] if ranking else -1
+        evidence = Evidence(
+            tried_own=self.own is not None,
+            wins=wins.get(winner) if wins else None,
+            unpredictive=[check for check, found in self.cuts.items() if not found.predicts],
+            tied=self._tied(),
+            overshot=len(self._overshot()),
         )
+        done = all(look in self.seen for look in self.looks)
+        return Search(self.params, self.looks, ranking, merits, done, evidence)
 
-    def _probe(self) -> tuple[int, int, list[float]]:
-        """The opening's size, how much of it is let out, and where its first survivor stopped.
 
-        Until that is known any look may cost a full run, so no more are let out than could be
-        paid in full, or else one.
-        """
-        funds, opening, let_out = float(self.funds), OPENING, 0
-        for trial in range(min(HOPELESS, self.cube.size)):
-            if funds >= self.first_look:
-                opening = (trial // OPENING + 1) * OPENING
-                let_out = min(opening, self.cube.size, trial + max(1, int(funds // 100)))
-            answers = [self.seen.get(Look(trial, env, 0, self.first_look)) for env in self.envs]
-            points = [answer.percent for answer in answers if answer]
-            if trial >= let_out or len(points) < len(answers):
-                break
-            if all(answer and answer.score is not None for answer in answers):
-                return opening, let_out, points
-            funds -= fmean(reached(self.first_look, point) for point in points)
-        return opening, let_out, []
-
-    def _follow_schedule(self) -> None:
-        funds = self.funds
-        for batch in self.batches:
-            needed = [known for known in self.outcomes if waits_for(batch, known.batch, self.rungs)]
-            self.outcomes.append(outcome := _Outcome(batch))
-            price = self.rungs[batch.rung].price
-            if all(earlier.complete for earlier in needed):
-                # Some params make a trainer log more coarsely than the probe did.
-                left = funds - sum(earlier.overshoot for earlier in needed)
-                count = max(0, min(batch.trials, int(left // price)))
-                trials = self._best(count, batch.rung, needed) if batch.rung else None
-                self._ask(outcome, self._draw(count, needed) if trials is None else trials)
-                outcome.complete &= count == batch.trials
-            funds -= batch.trials * price
-
-    def _draw(self, count: int, known: list[_Outcome]) -> range:
-        trials = range(len(self.params), len(self.params) + count)
-        while len(self.params) < trials.stop and len(self.params) in self.given:
-            self.params.append(self.given[len(self.params)])
-        if len(self.params) < trials.stop:
-            # From the batch's start, so that one cut short by a smaller budget goes on the same.
-            earlier = self.params[: trials.start]
-            taken = set(map(identity, itertools.chain(self.params, self.given.values())))
-            offered = draws(self.cube, earlier, self._standings(known), self.seed)
-            fresh = (params for params in offered if identity(params) not in taken)
-            for trial in range(len(self.params), trials.stop):
-                self.params.append(self.given[trial] if trial in self.given else next(fresh))
-        return trials
-
-    def _best(self, count: int, rung: int, known: list[_Outcome]) -> list[int]:
-        """Of the trials on the rung below. A tie goes to the later, whose draw knew more."""
-        below = self._scores(known, self.rungs[rung - 1].percent)
-        standing = standings(below)
-        waiting = (t for t in below if self.rung_of[t] == rung - 1 and t not in self.lost)
-        return sorted(waiting, key=lambda trial: (-standing[trial], -trial))[:count]
-
-    def _ask(self, outcome: _Outcome, trials: Iterable[int]) -> None:
-        rung, outcome.complete = self.rungs[outcome.batch.rung], True
-        for trial in trials:
-            self.rung_of[trial] = outcome.batch.rung
-            is_opening = outcome.batch.rung == 0 and trial < self.opening
-            percent = self.first_look if is_opening else rung.percent
-            runs, stops = [], []
-            for seed in rung.seeds:
-                scores = []
-                for env in self.envs:
-                    self.looks.append(look := Look(trial, env, seed, percent))
-                    answer = self.seen.get(look)
-                    stop = reached(percent, answer.percent) if answer else rung.stop
-                    self.paid[look[:3] if self.resumes else look] = stop
-                    if answer:
-                        scores.append(LOST if answer.score is None else answer.score)
-                        stops.append(stop)
-                if LOST in scores:
-                    self.lost.add(trial)
-                runs.append([LOST] * len(scores) if LOST in scores else scores)
-            if len(stops) < len(rung.seeds) * len(self.envs):
-                outcome.complete = False
-            else:
-                outcome.scores[trial] = runs
-                outcome.overshoot += max(0, fmean(stops) - rung.stop)
-
-    def _scores(self, known: list[_Outcome], percent: int) -> dict[int, list[list[float]]]:
-        scores: dict[int, list[list[float]]] = {}
-        for outcome in known:
-            if self.rungs[outcome.batch.rung].percent == percent:
-                for trial, runs in outcome.scores.items():
-                    scores.setdefault(trial, []).extend(runs)
-        return scores
-
-    def _standings(self, known: list[_Outcome]) -> dict[int, dict[int, float]]:
-        """By percent of training, shortest first."""
-        percents = sorted({rung.percent for rung in self.rungs})
-        return {percent: standings(self._scores(known, percent)) for percent in percents}
+def _beats(by_seed: Sequence[float], least: int) -> bool:
+    """Whether these leads are wins on `least` seeds, on most of them, and on the whole."""
+    wins = sum(lead > 0 for lead in by_seed)
+    return wins >= least and 2 * wins > len(by_seed) and sum(by_seed) > 0

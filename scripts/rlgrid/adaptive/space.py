@@ -58,10 +58,28 @@ class Range:
         return float((value - self.low) / (self.high - self.low))
 
 
+class LogIntegers:
+    """Each gets the stretch of the logarithmic scale that rounds to it."""
+
+    ordered = True
+
+    def __init__(self, low: int, high: int) -> None:
+        self.low, self.high, self.size = low, high, high - low + 1
+        self._start, self._ratio = low - 0.5, (high + 0.5) / (low - 0.5)
+
+    def value(self, place: float) -> int:
+        return min(max(round(self._start * math.pow(self._ratio, place)), self.low), self.high)
+
+    def place(self, value: Any) -> float | None:
+        is_inside = _is_number(value) and self.low <= value <= self.high
+        return math.log(value / self._start, self._ratio) if is_inside else None
+
+
 class Cube:
     def __init__(self, space: Space) -> None:
         self._names = list(space)
-        ranges = sum(isinstance(axis, Mapping) and "int" not in axis for axis in space.values())
+        given = [axis for axis in space.values() if isinstance(axis, Mapping)]
+        ranges = sum(kind in axis for axis in given for kind in ("log", "uniform"))
         values = VALUES_IN_A_RANGE if ranges > 1 else VALUES_IN_THE_ONLY_RANGE
         # Sorted, so that the order of a file's keys changes no draw. Draws cover the first axes
         # most evenly, which those with the most values need most.
@@ -74,7 +92,7 @@ class Cube:
         return {name: self.axes[name].value(by_name[name]) for name in self._names}
 
     def places(self, params: Params) -> list[float] | None:
-        """None for params outside the space, as those in an edited ledger may be."""
+        """None for params outside the space, as the model's own may be."""
         places = [axis.place(params[name]) for name, axis in self.axes.items() if name in params]
         inside = [place for place in places if place is not None]
         return inside if len(inside) == len(self.axes) else None
@@ -85,12 +103,14 @@ def identity(value: Any) -> str:
     return json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True)
 
 
-def _axis(given: Any, values: int) -> Choices | Range:
+def _axis(given: Any, values: int) -> Choices | Range | LogIntegers:
     if not isinstance(given, Mapping):
         return Choices(given)
     ((kind, (low, high)),) = given.items()
     if kind == "int":
         return Choices(range(low, high + 1))
+    if kind == "log_int":
+        return LogIntegers(low, high)
     return Range(low, high, log=kind == "log", values=values)
 
 

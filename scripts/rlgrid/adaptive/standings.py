@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from operator import add
+from operator import add, sub
 from typing import Any
 
 Scores = Mapping[int, Sequence[Sequence[float]]]  # by trial, then seed, then env
@@ -14,16 +14,26 @@ def standings(scores: Scores) -> dict[int, float]:
 
     A standard error is taken off, so that one lucky seed does not beat several good ones.
     """
+    by_trial = _by_seed(scores)
+    if (runs := sum(map(len, scores.values()))) == len(scores):
+        return {trial: own[0] for trial, own in by_trial.items()}
+    means = {trial: math.fsum(own) / len(own) for trial, own in by_trial.items()}
+    squares = math.fsum((x - means[trial]) ** 2 for trial, own in by_trial.items() for x in own)
+    variance = squares / (runs - len(scores))
+    return {trial: means[trial] - math.sqrt(variance / len(own)) for trial, own in by_trial.items()}
+
+
+def leads(scores: Scores, rival: int) -> dict[int, list[float]]:
+    """How far each trial ranks above the rival, on each seed that both have."""
+    by_trial = _by_seed(scores)
+    return {trial: list(map(sub, own, by_trial[rival])) for trial, own in by_trial.items()}
+
+
+def _by_seed(scores: Scores) -> dict[int, list[float]]:
     runs = [run for seeds in scores.values() for run in seeds]
     by_env = [_doubled_ranks(column) for column in zip(*runs, strict=True)]
     by_run = (sum(own) / (2 * len(runs) * len(own)) for own in zip(*by_env, strict=True))
-    if len(runs) == len(scores):
-        return dict(zip(scores, by_run, strict=True))
-    by_trial = {trial: [next(by_run) for _ in seeds] for trial, seeds in scores.items()}
-    means = {trial: math.fsum(own) / len(own) for trial, own in by_trial.items()}
-    squares = math.fsum((x - means[trial]) ** 2 for trial, own in by_trial.items() for x in own)
-    variance = squares / (len(runs) - len(scores))
-    return {trial: means[trial] - math.sqrt(variance / len(own)) for trial, own in by_trial.items()}
+    return {trial: [next(by_run) for _ in seeds] for trial, seeds in scores.items()}
 
 
 def ranks(values: Sequence[Any]) -> list[float]:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import cached_property
 
+from rlgrid.adaptive.cuts import SHARES
 from rlgrid.adaptive.ledger import Entry, Ledger
-from rlgrid.adaptive.search import Look, Search, Seen, score_of, search
+from rlgrid.adaptive.looks import END, Look, Seen, cost, score_of
+from rlgrid.adaptive.search import Search, search
 from rlgrid.code.editions import Editions
 from rlgrid.files import fingerprint
 from rlgrid.runs import trials
@@ -53,10 +55,11 @@ class Tuner:
             runs,
             scores={(entry.run, self._steps(look)): entry.score for look, entry in scores.items()},
             spent=self._spent(),
-            plan=_in_words(found),
+            plan=_plan(self._resumes),
             ranking=found.ranking,
             merits=found.merits,
             done=found.done,
+            evidence=found.evidence,
         )
 
     def learn(self, status_of: Callable[[Run], Status], lost: Container[str]) -> bool:
@@ -68,11 +71,12 @@ class Tuner:
             if status.is_done:
                 self._scores[look] = self._score(status, look)
             elif status.run.id in lost or not (status.trainable or status.state == "pending"):
-                self._scores[look] = Entry(status.run.id, None, look.percent)
+                self._scores[look] = Entry(status.run.id, None, _price_of_loss(status, look))
             if look in self._scores and (reads := Reads.read(status.folder)):
                 ledger.reads[status.run.id], ledger.seconds[status.run.id] = reads, status.seconds
         if has_news := len(self._scores) > before[0]:
             ledger.scores |= self._scores
+            ledger.ended.clear()  # those that still hold are stored
             del self._search, self.state
         ledger.params += self._search.params[len(ledger.params) :]
         has_ended = self._search.done and ledger.ended.get(self.tuning.budget) is not self._search
@@ -91,11 +95,11 @@ class Tuner:
 
     def _replay(self, ledger: Ledger, scores: dict[Look, Entry]) -> Search:
         seen = {
-            look: Seen(None if score is None else self._signs[look.env] * score, percent)
-            for look, (_, score, percent) in scores.items()
+            look: Seen(None if score is None else self._signs[look.env] * score, *steps)
+            for look, (_, score, *steps) in scores.items()
         }
-        tuning, drawn = self.tuning, dict(enumerate(ledger.params))
-        return search(tuning.space, tuning.budget, len(self._signs), self._resumes, seen, drawn)
+        tuning, drawn, envs = self.tuning, dict(enumerate(ledger.params)), len(self._signs)
+        return search(tuning.space, tuning.budget, envs, self._resumes, seen, drawn, own=tuning.own)
 
     @cached_property
     def _scores(self) -> dict[Look, Entry]:
@@ -104,23 +108,21 @@ class Tuner:
         return {k: e for k, e in scores.items() if e.run == self._run(k, params[k.trial]).id}
 
     def _score(self, status: Status, look: Look) -> Entry:
-        run, steps = status.run, status.run.steps or 0
+        run, step = status.run, self._steps(look)
         if not (points := trials.points_to_score(status)):
-            is_whole = status.result and status.result.score is not None  # without the metric
-            return Entry(run.id, None, 100 if is_whole else look.percent)
-        score = score_of(points, steps, noisy_episodes=run.trainer["metrics"]["kind"] == "train")
-        return Entry(run.id, score, min(100, max(look.percent, 100 * points[-1][0] / steps)))
+            went = status.result.steps if status.result else step
+            return Entry(run.id, None, min(END, END * went / (run.steps or 1)))
+        first, last = (END * at / (run.steps or 1) for at, _ in (points[0], points[-1]))
+        late = first if points[0][0] > step else 0
+        return Entry(run.id, score_of(points, step), min(END, max(look.percent, last)), late)
 
     def _steps(self, look: Look) -> int:
         return math.ceil(look.percent * (self.tuning.templates[look.env].steps or 0) / 100)
 
     def _spent(self) -> float:
-        paid = {
-            look[:3] if self._resumes else look: self._scores[look].percent
-            for look in self._search.looks
-            if look in self._scores
-        }
-        return sum(paid.values()) / 100 / len(self._signs)
+        seen = (look for look in self._search.looks if look in self._scores)
+        paid = cost(((look, self._scores[look].percent) for look in seen), self._resumes)
+        return paid / END / len(self._signs)
 
     def _run(self, look: Look, params: Params) -> Run:
         if look[:3] not in self._runs:
@@ -134,28 +136,41 @@ class Tuner:
         return replace(run, judged_by=run.trainer["metrics"]["also"][self._metric])
 
     def _open_ledger(self) -> Ledger:
-        """Its name stands for all that decides the scores, the first trial's folder, and this copy.
+        """Its name stands for all that decides the scores.
 
-        It goes on from any stored one whose first trial is still that one.
+        Earlier releases did not try the model's own params, so their names leave those out. A
+        search that one of them has ended stands.
         """
-        today, envs = self._editions.today, range(len(self._signs))
-        runs = [self._planned(Look(0, env, 0, 0), self.tuning.space) for env in envs]
+        runs = [self._planned(Look(0, e, 0, 0), self.tuning.space) for e in range(len(self._signs))]
         settings = [(run.id, run.judged_by, scoring_settings(run)) for run in runs]
-        name = fingerprint(json.dumps([settings, self._signs, self._resumes], sort_keys=True))[:12]
-        folder = today.root / LEDGERS
-        stored = list(map(Ledger.read, sorted(folder.glob(f"{name}-*.json"))))
+        earlier = fingerprint(json.dumps([settings, self._signs, self._resumes], sort_keys=True))
+        name = fingerprint(earlier, [run.id for run in self.tuning.templates])[:12]
+        of_earlier, budget = self._stored(earlier[:12]), self.tuning.budget
+        ledger = self._fitting(name, self._stored(name))
+        if of_earlier and budget not in ledger.ended:
+            old = self._fitting(earlier[:12], of_earlier)
+            if budget in old.ended and all(self._stands(old, k) for k in old.ended[budget].looks):
+                ledger = old
+        return replace(ledger, steps={run.id.rpartition("/")[0]: run.steps or 0 for run in runs})
+
+    def _stored(self, name: str) -> list[Ledger]:
+        """The ledgers of this name. They vouch for trials whose folders are gone."""
+        today = self._editions.today
+        stored = list(map(Ledger.read, sorted((today.root / LEDGERS).glob(f"{name}-*.json"))))
         for ledger in stored:
             of_format_2 = today.snapshot_of_format_2(ledger.path.stem.partition("-")[2])
-            for entry in ledger.scores.values():
-                reads, seconds = (
-                    ledger.reads.get(entry.run, of_format_2),
-                    ledger.seconds.get(entry.run),
-                )
-                self._editions.stored.remember(entry.run, reads, seconds)
-        first = (stored[0] if stored else self._replay(Ledger(folder), {})).params[0]
-        id = self._run(Look(0, 0, 0, 0), first).id
+            for run, *_ in ledger.scores.values():
+                reads = ledger.reads.get(run, of_format_2)
+                self._editions.stored.remember(run, reads, ledger.seconds.get(run))
+        return stored
+
+    def _fitting(self, name: str, stored: list[Ledger]) -> Ledger:
+        """This copy's ledger, which goes on from any whose first trial is still in its folder."""
+        root = self._editions.today.root
+        first = (stored[0] if stored else self._replay(Ledger(root), {})).params[0]
+        id = self._editions.place(self._planned(Look(0, 0, 0, 0), first)).id
         start = f"{name}-{fingerprint(id)[:8]}-"
-        path = folder / f"{start}{folder_tag(today.root)}.json"
+        path = root / LEDGERS / f"{start}{folder_tag(root)}.json"
         fitting = [
             ledger
             for ledger in stored
@@ -165,14 +180,19 @@ class Tuner:
         best = max(
             fitting, key=lambda own: (own.path == path, len(own.scores)), default=Ledger(path)
         )
-        steps = {run.id.rpartition("/")[0]: run.steps or 0 for run in runs}
-        return replace(best, path=path, params=best.params or [first], steps=steps)
+        return replace(best, path=path, params=best.params or [first])
+
+    def _stands(self, ledger: Ledger, look: Look) -> bool:
+        run = self._editions.place(self._planned(look, ledger.params[look.trial]))
+        return look in ledger.scores and ledger.scores[look].run == run.id
 
 
-def _in_words(found: Search) -> str:
-    return ", then ".join(
-        f"the best {trials:,} " + (f"to {percent}%" if seeds == 1 else f"on {seeds} seeds")
-        if index
-        else f"{trials:,} trial{'s' * (trials > 1)} to {percent}% of the steps"
-        for index, (trials, seeds, percent) in enumerate(found.plan)
-    )
+def _price_of_loss(status: Status, look: Look) -> float:
+    """Nothing, if the trainer refused the trial's params before its first step."""
+    began = any(attempt.step or attempt.outcome == "exited" for attempt in status.attempts)
+    return look.percent if began else 0
+
+
+def _plan(resumes: bool) -> str:
+    checks = ", ".join(f"{percent}%" for percent in SHARES[resumes])
+    return f"poor trials may stop at {checks} of the steps, and the best get further seeds"

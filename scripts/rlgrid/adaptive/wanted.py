@@ -73,7 +73,7 @@ class Resolver:
             (env, state.tuning.model): state.winner
             for state in tuned
             for env in state.tuning.envs
-            if state.winner
+            if state.winner is not None
         }
         if winners != self._winners:
             grid, self._winners = self._planned.grid, winners

@@ -36,7 +36,7 @@ def frame(study: Study, root: Path) -> pd.DataFrame:
         [
             *(tuned.tuning.templates[0].label, run.env, run.trial, run.seed),
             *(json.dumps(run.params, ensure_ascii=False), entry.steps, entry.score),
-            *(_state(entry, root), bool(tuned.winner) and run.trial == tuned.ranking[0]),
+            *(_state(entry, root), tuned.has_winner and run.trial == tuned.ranking[0]),
         ]
         for tuned in study.tuned
         for entry in sorted(tuned.runs, key=lambda e: (e.run.trial, e.run.env, e.run.seed))
@@ -75,5 +75,5 @@ def _trials(tuned: Tuned) -> Iterator[Trial]:
             on_one_env = len(tuned.tuning.templates) == 1
             score = fmean(furthest.values()) if on_one_env else tuned.merits.get(number)
             seeds = len({runs[id].seed for id in furthest})
-            chosen = bool(tuned.winner) and number == tuned.ranking[0]
+            chosen = tuned.has_winner and number == tuned.ranking[0]
             yield Trial(number, params, percent, seeds, score, lost=False, chosen=chosen)

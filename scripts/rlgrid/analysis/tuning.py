@@ -101,11 +101,15 @@ def _where(envs: dict[str, list[str]], style: Style) -> str:
 def findings(study: Study, style: Style) -> Iterator[Finding]:
     if waiting := [_name(t, style) for t in study.tuned if not t.done]:
         yield Finding("Still tuning", f"{listing(waiting, 4)}: only the winner's runs will count.")
-    if unwon := [_name(t, style) for t in study.tuned if t.done and not t.winner]:
+    if unwon := [_name(t, style) for t in study.tuned if t.done and not t.has_winner]:
         yield Finding("No winner", f"Every trial of {listing(unwon, 4)} crashed or diverged.")
     if edges := [f"{_name(t, style)}: {edge}" for t in study.tuned for edge in t.edges()]:
         rest = f" See `rlgrid best` for {len(edges) - 4:,} more." * (len(edges) > 4)
         yield Finding("A winner at the edge", " ".join(edges[:4]) + rest)
+    ended = [tuned for tuned in study.tuned if tuned.has_winner]
+    if doubts := [f"{_name(t, style)}: {doubt}" for t in ended for doubt in t.doubts()]:
+        rest = f" See `rlgrid best` for {len(doubts) - 4:,} more." * (len(doubts) > 4)
+        yield Finding("A hampered tuning", " ".join(doubts[:4]) + rest)
     models = defaultdict(list)
     for model, effort in _efforts(study, style).items():
         models[effort].append(style.label(model))
@@ -149,13 +153,14 @@ def _draw(tuned: Tuned, ranked: list[Trial], measure: str, style: Style) -> Canv
     labels = style.cut(tuned.tuning.space, 30)
     for index, (param, values) in enumerate(space):
         axes, names = canvas.panel(index), choices[index]
+        placed = {t.number: x for t in ranked if (x := _place(t, param, values)) is not None}
         if names:
-            canvas.name_ticks(axes, index, names.index(as_text(scored[0].params[param])))
+            canvas.name_ticks(axes, index, int(next(iter(placed.values()), 0)))
         else:
             _lay_out(axes, values)
-        for _, look, members in groups:
-            given = [trial.params[param] for trial in members]
-            xs = [names.index(as_text(value)) for value in given] if names else given
+        for _, look, group in groups:
+            members = [trial for trial in group if trial.number in placed]
+            xs = [placed[trial.number] for trial in members]
             if look is LOST:  # along the bottom
                 axes.plot(xs, [0.03] * len(xs), transform=axes.get_xaxis_transform(), **look)
             else:
@@ -167,6 +172,18 @@ def _draw(tuned: Tuned, ranked: list[Trial], measure: str, style: Style) -> Canv
     return canvas
 
 
+def _place(trial: Trial, param: str, values: Any) -> float | None:
+    """Along the param's axis. The model's own value may be unknown, or lie outside the space."""
+    if param not in trial.params:
+        return None
+    value = trial.params[param]
+    if isinstance(values, list):
+        names = list(map(as_text, values))
+        return names.index(as_text(value)) if as_text(value) in names else None
+    [(low, high)] = values.values()
+    return value if type(value) in (int, float) and low <= value <= high else None
+
+
 def _dot(percent: int) -> dict[str, Any]:
     """The further a trial went, the darker and larger."""
     share = percent / 100
@@ -176,7 +193,7 @@ def _dot(percent: int) -> dict[str, Any]:
 def _lay_out(axes: Axes, values: Any) -> None:
     """The axis spans the whole range, so that an edge shows."""
     [(kind, (low, high))] = values.items()
-    if kind == "log":
+    if "log" in kind:
         axes.set_xscale("log")
         axes.minorticks_off()
         powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)

@@ -21,7 +21,7 @@ def print_best(study: Study) -> None:
         errors.print(line)
     if changes := outdated(study.outdated):
         errors.print(f"{changes} See `rlgrid diff`.", style="yellow")
-    if not (won := [tuned for tuned in study.tuned if tuned.winner]):
+    if not (won := [tuned for tuned in study.tuned if tuned.has_winner]):
         raise UserError("No tuning has a winner yet.")
     pasted: dict[str, Any] = {}
     for tuned in won:

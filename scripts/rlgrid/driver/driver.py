@@ -114,6 +114,8 @@ class Driver:
             if self.evaluations.plays:
                 contract.check_evaluations(self.study)
             if kind.dryrun_exec:
+                if self.plan.trains:
+                    self._say_what_is_replaced()
                 self.code.check(dry_run=True)
                 for remark in self.code.other_software(self.plan.statuses, self._to_train):
                     console.print(remark, style="yellow")
@@ -239,12 +241,17 @@ class Driver:
         if backend.shares_files:
             preflight.check_programs(self.study, to_train, self.root, to_play)
         if self.plan.trains:
+            self._say_what_is_replaced()
             self.code.check()
         self.code.save([*to_train, *to_evaluate])
         self._ready(backend, to_train, to_evaluate)
         calls.claim(self.code.wanted, self.study, trains=bool(to_train))
         remarks += self.code.other_software(self.plan.statuses, to_train)
         return remarks
+
+    def _say_what_is_replaced(self) -> None:
+        for line in decisions.replacements(self.study, self.reporting.folder):
+            console.print(line)
 
     def _ready(self, backend: Backend, to_train: list[Run], to_evaluate: list[Run]) -> None:
         if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):

@@ -15,6 +15,9 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, inspect
 from rlgrid.terminal import console, describe
 
+MACHINE_FAILED = "That is the machine's fault, so the search waits for this trial"
+BLAME_IS_UNCLEAR = "That may be the machine's fault. The trial loses if a later call fails so too"
+
 
 class Training(Stage):
     def __init__(self, plan: Plan) -> None:
@@ -210,14 +213,24 @@ class Training(Stage):
         return False
 
     def _judge_trial(self, status: Status, tried: bool, retry: Retry) -> Retry:
-        """Only its own failures make it lose, however many `--retries` allows."""
-        attempts = status.attempts[len(self._plan.by_id[status.run.id].attempts) :]
-        if not (tried and attempts) or attempts[-1].outcome == "stopped":
+        """Only its own failures make it lose, however many `--retries` allows.
+
+        One that fails without losing keeps its search open for the next call.
+        """
+        earlier = self._plan.by_id[status.run.id].attempts
+        attempts = status.attempts[len(earlier) :]
+        if status.is_done or not (tried and attempts) or attempts[-1].outcome == "stopped":
             return retry
-        is_hopeless = retry == "never" and status.state == "failed"
-        if is_hopeless or trials.has_lost(attempts):
+        if trials.machine_failed(status):
+            status.error = f"{(status.error or '').rstrip('.')}. {MACHINE_FAILED}"
+            return retry
+        if retry != "never" and not trials.is_out_of_tries(attempts):
+            return "free"
+        if trials.blame_is_unclear(status) and not trials.is_out_of_tries(earlier):
+            status.error = f"{(status.error or '').rstrip('.')}. {BLAME_IS_UNCLEAR}"
+        elif retry != "never" or status.state == "failed":
             self.lost.add(status.run.id)
-        return "never" if retry == "never" else "free"
+        return "never"
 
     def _ended(self, run: str) -> Status:
         self._active.discard(run)

@@ -159,12 +159,13 @@ class Grid:
         axes = settings["sweep"]
         self._check_extension(cell, name)
         winner = self._winners.get((cell.env, cell.model)) if cell.space else None
+        tuned = cell.space if winner is None else winner  # the trainer's defaults win as {}
         for key, values in axes.items():
             if len(values) == 1 and is_schedule(values[0]) and name not in BUILT_IN_TRAINERS:
                 raise self.source.error(["sweep", key], f"{NO_RANGES}. One value goes in `params`.")
         for origin, *values in product(cell.origins, *axes.values()):
             swept = dict(zip(axes, values, strict=True))
-            params = assign_all(settings["params"], swept | (winner or cell.space))
+            params = assign_all(settings["params"], swept | tuned)
             if origin and len(cell.origins) > 1:
                 swept["init_from"] = _origin_name(origin, cell.origins)
             run = Run(
@@ -177,7 +178,7 @@ class Grid:
                 trainer=self._specs[name],
                 study=str(self.file.name),
                 tracking=self.file.tracking.model_dump(exclude_none=True),
-                awaits_tuning=bool(cell.space and not winner),
+                awaits_tuning=bool(cell.space and winner is None),
                 **{key: settings[key] for key in COPIED_SETTINGS},
             )
             yield run, origin

@@ -77,7 +77,7 @@ class Study:
     @property
     def is_settled(self) -> bool:
         """Whether all its runs are known."""
-        return all(t.winner for t in self.tuned) and (not self.seeding or self.seeding.settled)
+        return all(t.has_winner for t in self.tuned) and (not self.seeding or self.seeding.settled)
 
     @property
     def runs_to_come(self) -> list[Run]:

@@ -10,10 +10,10 @@ from rlgrid.study.section import Section
 from rlgrid.study.sweeps import DottedName, is_range
 from rlgrid.study.values import Names, distinct
 
-KINDS = ("log", "uniform", "int")
+KINDS = ("log", "uniform", "int", "log_int")
 FORMS = (
-    "expected {log: [LOW, HIGH]}, {uniform: [LOW, HIGH]}, {int: [LOW, HIGH]} or a list of the "
-    "values to choose from"
+    "expected {log: [LOW, HIGH]}, {uniform: [LOW, HIGH]}, {int: [LOW, HIGH]}, "
+    "{log_int: [LOW, HIGH]} or a list of the values to choose from"
 )
 MOST_BUDGET = 1000
 
@@ -36,9 +36,11 @@ def _dimension(value: Any) -> Any:
         raise ValueError(f"the low end comes first, and must be below the high end: {ends}")
     if kind == "log" and low <= 0:
         raise ValueError(f"`log` takes the values themselves, above 0, as in [1e-5, 1e-2]: {ends}")
-    if kind == "int" and (low % 1 or high % 1):
-        raise ValueError(f"`int` takes whole numbers: {ends}")
-    return {kind: [int(low), int(high)] if kind == "int" else [low, high]}
+    if kind == "log_int" and low < 1:
+        raise ValueError(f"`log_int` takes the values themselves, from 1, as in [16, 512]: {ends}")
+    if (is_whole := kind.endswith("int")) and (low % 1 or high % 1):
+        raise ValueError(f"`{kind}` takes whole numbers: {ends}")
+    return {kind: [int(low), int(high)] if is_whole else [low, high]}
 
 
 def _number(value: Any) -> float:
@@ -65,7 +67,7 @@ class Tune(Section):
     """Search for params on seeds of their own. The winner then trains on the study's."""
 
     space: dict[DottedName, Dimension] = {}
-    """For each param, {log: [LOW, HIGH]}, {uniform: ...}, {int: ...} or a list of choices."""
+    """For each param, {log: [LOW, HIGH]}, the same with uniform, int or log_int, or choices."""
     budget: Annotated[float, BeforeValidator(_budget)] | None = None
     """In full runs, for each env that it is tuned on."""
     envs: Names | None = None

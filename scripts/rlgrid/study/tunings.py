@@ -2,14 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations, count, islice
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from rlgrid import UserError
 from rlgrid.nested import assign_all, overlap
+from rlgrid.runs.command import param_values
 from rlgrid.runs.run import Run
 from rlgrid.study.grid import Cell, Grid
 from rlgrid.study.layers import layers_of
@@ -39,6 +42,9 @@ class Tuning:
     budget: float
     templates: list[Run]  # a run on each env that it is tuned on, without the space's params
     study_seeds: frozenset[int]
+    # What the model itself gives for the space's params, where all its envs agree. None if its
+    # command cannot do without the others.
+    own: Params | None
 
     def seed(self, index: int) -> int:
         free = (seed for seed in count(FIRST_SEED, SEED_GAP) if seed not in self.study_seeds)
@@ -58,6 +64,16 @@ class TrialRun(NamedTuple):
     lost: bool
 
 
+class Evidence(NamedTuple):
+    """What a search has found, beside its ranking. That of an earlier release has none."""
+
+    tried_own: bool = False  # whether trial 0 has the model's own params
+    wins: int | None = None  # on how many seeds the winner beat those; None if they have lost
+    unpredictive: Sequence[int] = ()  # the percents whose scores did not predict the final ones
+    tied: int = 0  # trials that the budget could not take on, though their equals went on
+    overshot: int = 0  # trials that logged nothing until far past their steps
+
+
 @dataclass(frozen=True)
 class Tuned:
     """A search as it stands."""
@@ -72,16 +88,71 @@ class Tuned:
     ranking: list[int]  # the trials that have not lost, best first
     merits: dict[int, float]  # by trial; higher is better
     done: bool
+    evidence: Evidence = field(default_factory=Evidence)
+
+    @property
+    def has_winner(self) -> bool:
+        return self.done and bool(self.ranking)
 
     @property
     def winner(self) -> Params | None:
-        return self.params[self.ranking[0]] if self.done and self.ranking else None
+        """Empty if the trainer's defaults have won."""
+        return self.params[self.ranking[0]] if self.has_winner else None
+
+    @property
+    def keeps_own(self) -> bool:
+        """Whether the model's own params have won."""
+        return self.has_winner and self.evidence.tried_own and self.ranking[0] == 0
 
     def edges(self) -> Iterator[str]:
         """A sentence for each of the winner's params that a wider range might better."""
-        for name, value in (self.winner or {}).items():
+        for name, value in ({} if self.keeps_own else self.winner or {}).items():
             if side := _edge(self.tuning.space[name], value):
                 yield f"{name}={value:g} lies at the {side} edge of its range; try a wider one."
+
+    def grounds(self) -> str:
+        """On how many seeds the winner was chosen, and how it did against the model's own."""
+        winner, wins = self._finals(self.ranking[0]), self.evidence.wins
+        seeds = len({seed for _, seed in winner})
+        chosen = f"Chosen on {seeds} seed{'s' * (seeds != 1)}" if seeds else "Chosen on no full run"
+        if not self.evidence.tried_own:
+            return f"{chosen}. The model's own params were not tried."
+        if self.keeps_own:
+            others = any(map(self._finals, self.ranking[1:2]))
+            on = " on more than one seed" * (seeds > 1)
+            why = f"no trial beat them{on}" if others else "no other trial got to the end"
+            return f"{chosen}. The model's own params stay, as {why}."
+        if wins is None:
+            return f"{chosen}. The model's own params crashed or diverged."
+        means, own = "", self._finals(0)
+        if len(self.tuning.templates) == 1:
+            ours, theirs = (fmean(of[run] for run in winner) for of in (winner, own))
+            means = f", with a mean {self.metric} of {ours:.4g} against {theirs:.4g}"
+        return f"{chosen}. It beat the model's own params on {wins} of {seeds}{means}."
+
+    def doubts(self) -> Iterator[str]:
+        """A sentence for each thing that has hampered the search."""
+        found = self.evidence
+        if found.wins == 1 and not self.keeps_own:
+            yield "One seed may be luck; a `budget` of 4 or more asks for a win on two."
+        if found.unpredictive:
+            percents = ", ".join(f"{percent}%" for percent in found.unpredictive)
+            yield f"Scores at {percents} did not predict final ones, so it ceased to cut there."
+        if found.tied:
+            yield f"The budget ran out before {found.tied:,} of the tied trials could go on."
+        if found.overshot:
+            yield (
+                f"{found.overshot:,} of the trials logged nothing until far past their `steps`, "
+                "and could not win on unequal steps."
+            )
+
+    def _finals(self, trial: int) -> dict[tuple[str, int], float]:
+        """Its scores at the end, by env and seed."""
+        return {
+            (run.env, run.seed): score
+            for run, steps, score, _ in self.runs
+            if run.trial == trial and steps == run.steps and score is not None
+        }
 
     @property
     def lost(self) -> set[int | None]:
@@ -153,7 +224,23 @@ def _tuning(grid: Grid, group: list[Cell], cells: dict[str, Cell], is_alone: boo
     name = label if is_alone else f"{label} on {envs[0]}{others}"
     seeds = frozenset([*grid.selection.seeds_of_file, *grid.selection.seeds])
     assert tune.budget
-    return Tuning(model, envs, name, space, tune.budget, templates, seeds)
+    own = _own_params(grid, [*group, *(cells[run.env] for run in templates)], templates)
+    return Tuning(model, envs, name, space, tune.budget, templates, seeds, own)
+
+
+def _own_params(grid: Grid, cells: list[Cell], templates: list[Run]) -> Params | None:
+    try:
+        for run in templates:
+            check_run(grid.source, run)
+    except UserError:
+        return None
+    first, *others = (param_values(cell.settings["params"]) for cell in cells)
+    return {
+        name: first[key]
+        for name in cells[0].space
+        if (key := f"params.{name}") in first
+        and all(key in other and other[key] == first[key] for other in others)
+    }
 
 
 def _checked(grid: Grid, group: list[Cell], key: Key) -> Tune:
@@ -185,7 +272,7 @@ def _edge(values: Any, value: Any) -> str | None:
         is_ordered = len(values) > 2 and all(type(choice) in (int, float) for choice in values)
         return {min(values): "low", max(values): "high"}.get(value) if is_ordered else None
     [(kind, ends)] = values.items()
-    low, high, at = map(math.log if kind == "log" else float, [*ends, value])
+    low, high, at = map(math.log if "log" in kind else float, [*ends, value])
     share = (at - low) / (high - low)
     return "low" if share <= EDGE else "high" if share >= 1 - EDGE else None
 

@@ -1,17 +1,22 @@
 """Tuning and added seeds in words: the plan, what is spent, and what has just been decided."""
 
+import csv
+import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from rich.text import Text
 
-from rlgrid.runs.command import as_text
+from rlgrid.nested import assign_all
+from rlgrid.runs.command import as_text, param_values
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
-from rlgrid.runs.trials import SECONDS_TO_NOTICE
 from rlgrid.study import Study
-from rlgrid.study.tunings import TrialRun, Tuned
+from rlgrid.study.tunings import Params, TrialRun, Tuned
 from rlgrid.terminal.text import number
 
+SECONDS_TO_NOTICE = 10
 LATE = " It could have stopped far sooner, if the trainer logged and flushed more often."
 
 
@@ -33,6 +38,38 @@ def news(before: Study, study: Study, status_of: Callable[[Run], Status]) -> Ite
         yield Text(study.seeding.describe())
 
 
+def replacements(study: Study, report: Path) -> Iterator[Text]:
+    """A warning for each winner in the latest report that this call may replace."""
+    standing = _reported_winners(report / "trials.csv") if study.tuned else {}
+    for tuned in study.tuned:
+        tuning, winner = tuned.tuning, tuned.winner
+        for run in tuning.templates:
+            if (params := standing.get((run.label, run.env))) is None:
+                continue
+            if winner is None or assign_all(run.params, winner) != params:
+                given = param_values(params)
+                old = {k: given[f"params.{k}"] for k in tuning.space if f"params.{k}" in given}
+                verb = "may replace" if winner is None else "replaces"
+                yield Text(
+                    f"This call {verb} the standing winner of {tuning.name} ({_values(old)}), as "
+                    "its search has changed. A new winner trains anew, beside the old one's runs.",
+                    "yellow",
+                )
+            break
+
+
+def _reported_winners(table: Path) -> dict[tuple[str, str], Params]:
+    """All their params, by model and env."""
+    with suppress(OSError, ValueError, KeyError, csv.Error), table.open(newline="") as file:
+        chosen = (row for row in csv.DictReader(file) if row["chosen"] == "True")
+        return {(row["model"], row["env"]): json.loads(row["params"]) for row in chosen}
+    return {}
+
+
+def _values(params: Params) -> str:
+    return ", ".join(f"{key}={as_text(value)}" for key, value in params.items()) or "the defaults"
+
+
 def _tuning(tuned: Tuned) -> Iterator[Text]:
     tuning, trials = tuned.tuning, len({entry.run.trial for entry in tuned.runs})
     each = f" on each of {len(tuning.templates):,} envs" * (len(tuning.templates) > 1)
@@ -41,11 +78,12 @@ def _tuning(tuned: Tuned) -> Iterator[Text]:
         f"{tuned.spent:.1f} of {tuning.budget:g} full runs spent{each}; "
         f"{trials:,} trial{'s' * (trials > 1)}{lost}"
     )
-    if winner := tuned.winner:
-        values = ", ".join(f"{key}={as_text(value)}" for key, value in winner.items())
+    if tuned.has_winner:
+        values = _values(tuned.winner or {})
         yield Text(f"Tuned {tuning.name}: trial {tuned.ranking[0]} won, with {values} ({spent}).")
-        for edge in tuned.edges():
-            yield Text(f"  {edge}", "yellow")
+        yield Text(f"  {tuned.grounds()}")
+        for doubt in [*tuned.doubts(), *tuned.edges()]:
+            yield Text(f"  {doubt}", "yellow")
     elif tuned.done:
         problem = "every trial has crashed or diverged, so there is no winner"
         yield Text(f"Tuning {tuning.name}: {problem}.", "red")

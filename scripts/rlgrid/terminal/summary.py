@@ -40,7 +40,7 @@ def closing(
     trained: int | None,
 ) -> None:
     # Where every trial has lost, their errors are all that there is to say.
-    unwon = {entry.run.id for t in study.tuned if t.done and not t.winner for entry in t.runs}
+    unwon = {entry.run.id for t in study.tuned if t.done and not t.has_winner for entry in t.runs}
     failed = [status for status in statuses if status.run.id in unwon]
     statuses = tables.without_past_trials(statuses)
     scores, ranking = further_scores(study, evaluations, report / "runs.csv"), None
