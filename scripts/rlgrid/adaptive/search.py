@@ -106,13 +106,14 @@ class _Replay:
         None follows one that the budget has cramped, so a trial's params never depend on that.
         """
         is_first, size = not self.params, max(WAVE, len(self.params))
-        known = {percent: self._standings(percent) for percent in [*self.shares, END]}
-        known = {p: own for p, own in known.items() if p not in self.cuts or self.cuts[p].predicts}
+        telling = [check for check, found in self.cuts.items() if found.predicts]
+        known = {percent: self._standings(percent) for percent in [*telling, END]}
         offered, wave = draws(self.cube, list(self.params), known, self.seed), list[int]()
         if is_first:
             self._enter(wave, PROBE, offered)
-        is_whole = self._enter(wave, size, offered) and self._test_the_checks(wave, is_first)
-        if self._promote() and is_whole:
+        is_full = self._enter(wave, size, offered)
+        is_tested = self._test_the_checks(wave, is_first)
+        if self._promote() and is_full and is_tested:
             return True
         asked = 0
         while asked < len(self.looks):
@@ -338,6 +339,6 @@ class _Replay:
 
 
 def _beats(by_seed: Sequence[float], least: int) -> bool:
-    """Whether these leads are wins on `least` seeds, on most of them, and on the whole."""
-    wins = sum(lead > 0 for lead in by_seed)
-    return wins >= least and 2 * wins > len(by_seed) and sum(by_seed) > 0
+    """Whether these leads are wins on `least` seeds, more wins than losses, and a lead in all."""
+    wins, losses = sum(lead > 0 for lead in by_seed), sum(lead < 0 for lead in by_seed)
+    return wins >= least and wins > losses and sum(by_seed) > 0
