@@ -119,14 +119,17 @@ class Grid:
 
     def models_to_tune(self) -> list[str]:
         """The selected models, with its model in place of one that takes a winner by `like`."""
-        return list(
-            dict.fromkeys(
-                self.layers.lineages[model][0]
-                for model in self.selection.models
-                if not self.file.models[model].like
-                or any(cell.space for cell in self._cells if cell.model == model)
-            )
-        )
+        donors = {model: donor for (_, model), donor in self.donors.items()}
+        own = (m for m in self.selection.models if m in donors or not self.file.models[m].like)
+        return list(dict.fromkeys(donors.get(model, model) for model in own))
+
+    @cached_property
+    def donors(self) -> dict[tuple[str, str], str]:
+        """By env and model with `like`, the model whose winner it takes."""
+        if not any(model.like for model in self.file.models.values()):
+            return {}
+        heirs = (cell for cell in self._cells if cell.space and self.file.models[cell.model].like)
+        return {(cell.env, cell.model): self.layers.lineages[cell.model][0] for cell in heirs}
 
     def untuned_run(self, cell: Cell) -> Run | None:
         """Of the first seed that has one. Only a winner is extended, so its tuning stands."""
@@ -169,8 +172,9 @@ class Grid:
         settings = self._defaults | self.file.trainers[name].given(Supervision) | cell.settings
         sweep, first = settings["sweep"], self.layers.lineages[cell.model][0]
         self._check_extension(cell, name)
-        winner = self._winners.get((cell.env, first), {})
-        tuned = {key: winner.get(key, values) for key, values in cell.space.items()}
+        winner, tuned = self._winners.get((cell.env, first)), cell.space
+        if winner is not None:  # it lacks what it leaves to the trainer's defaults
+            tuned = {key: value for key, value in winner.items() if key in cell.space}
         for key, values in sweep.items() if isinstance(sweep, dict) else ():
             if len(values) == 1 and is_schedule(values[0]) and name not in BUILT_IN_TRAINERS:
                 raise self.source.error(["sweep", key], f"{NO_RANGES}. One value goes in `params`.")
@@ -188,7 +192,7 @@ class Grid:
                 trainer=self._specs[name],
                 study=str(self.file.name),
                 tracking=self.file.tracking.model_dump(exclude_none=True),
-                awaits_tuning=bool(cell.space and not winner),
+                awaits_tuning=bool(cell.space and winner is None),
                 **{key: settings[key] for key in COPIED_SETTINGS},
             )
             yield run, origin

@@ -1,0 +1,73 @@
+"""Tuning for a score of the curve, with added seeds and an ablation of held-out success."""
+
+import pytest
+from hill import winner
+
+from rlgrid.adaptive.tuner import _value
+from rlgrid.runs.curve_scores import Score
+from rlgrid.study import load_study
+
+# A higher rate learns sooner, and ends lower.
+TRAINER = """\
+import argparse, json, random
+parser = argparse.ArgumentParser()
+for name, default in {"seed": 0, "rate": 1, "bonus": 0, "algo": ""}.items():
+    parser.add_argument(f"--{name}", type=type(default), default=default)
+given = parser.parse_args()
+top = 10 - given.rate / 4 + given.bonus + random.Random(str(given)).gauss(0, 0.05)
+with open("metrics.jsonl", "w") as file:
+    for step in range(1, 11):
+        print(json.dumps({"step": step, "return": top * min(1, given.rate * step / 10)}), file=file)
+open("model", "w").write(str(top))
+"""
+PLAYER = """\
+import json, sys
+top = float(open("model").read())
+json.dump({"returns": [top], "success": [top > 11]}, open(sys.argv[1], "w"))
+"""
+
+
+def test_the_winner_by_area_serves_its_ablation_and_is_not_the_winner_by_return(study):
+    (study.root / "t.py").write_text(TRAINER)
+    (study.root / "play.py").write_text(PLAYER)
+    trainer = {
+        "command": "python -S {root}/t.py --algo {algo} --seed {seed} {params}",
+        "evaluate": "python -S {root}/play.py {output} {episodes} {seed} {algo}",
+        "files": "model",
+        "metrics": {"kind": "eval"},
+    }
+    tune = {"space": {"rate": [1, 5]}, "budget": 4}
+    models = {"ours": {"params": {"bonus": 3}, "tune": tune}}
+    models["no-bonus"] = {"like": "ours", "params": {"bonus": 0}}
+    settings = {"models": models, "steps": 10, "trainers": {"toy": trainer}}
+    report = {"rank_by": "auc", "reference": "ours"}
+    further = {"scores": {"auc": "area"}, "evaluations": {"heldout": {"episodes": 1}}}
+    study.write(seeds={"min": 5, "max": 10}, report=report, **settings, **further)
+    assert "the lead of ours is decided" in study.snakemake()
+    assert winner(study) == {"rate": 5}
+    assert all('"rate": 5' in row["params"] for row in study.table())
+    [folder] = study.root.glob("results/reports/*")
+    assert "| A | 1.000 [0.631, 1.000] | **-1.000**" in (folder / "ablation.md").read_text()
+    assert "no-bonus got the winner of ours" in (folder / "index.html").read_text()
+
+    study.write(seeds=1, **settings)
+    study.snakemake()
+    assert winner(study).get("rate", 1) == 1
+
+
+@pytest.mark.parametrize(
+    ("score", "value"),
+    [
+        (Score("area"), 2.125),
+        (Score("best"), 4),
+        (Score("at", target=20), 2),
+        (Score("at", target=80), 3.5),
+        (Score("steps_to", target=3), 30),
+        (Score("steps_to", target=9), 100),
+    ],
+)
+def test_a_held_trial_is_scored_on_its_curve_so_far(tmp_path, score, value):
+    path = tmp_path / "study.yaml"
+    path.write_text("{envs: A, models: ppo, steps: 100}")
+    [run] = load_study(path).runs
+    assert _value([(10, 1), (20, 2), (30, 3), (40, 4)], 40, score, run) == value
