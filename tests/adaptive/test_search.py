@@ -9,6 +9,8 @@ import pytest
 
 from rlgrid.adaptive.looks import Look, Seen, cost, score_of
 from rlgrid.adaptive.search import search
+from rlgrid.runs.records import Attempt
+from rlgrid.runs.trials import is_out_of_tries
 
 SPACE = {"x": {"uniform": [0, 1]}, "rate": {"log": [1e-5, 1e-1]}, "net": ["a", [64, 64], None]}
 
@@ -137,6 +139,13 @@ def test_the_own_params_stay_though_they_start_slowly_and_have_one_bad_seed(budg
             return params["x"] if params else 9 * (look.percent == 100 and look.seed > 0)
 
     assert Slow(own={}).winner(budget) == {}
+
+
+@pytest.mark.parametrize("budget", [2, 2.5, 3, 4, 4.5])
+@pytest.mark.parametrize("interval", [2, 20, 50])
+def test_a_small_budget_tries_more_than_the_own_params(budget, interval):
+    found, _ = Toy(resumes=False, interval=interval, own={"x": -5}).tune(budget)
+    assert found.ranking[0] != 0
 
 
 def test_the_own_params_stay_in_a_tie_and_are_not_drawn_again():
@@ -304,3 +313,18 @@ def test_a_score_is_the_same_however_often_and_far_a_trial_logs(gap):
     curve = [(step, step / 10) for step in range(gap, 2000, gap)]
     assert score_of(curve, 1000) == 87.5
     assert score_of([(step, 0.1) for step, _ in curve], 333) == 0.1
+
+
+@pytest.mark.parametrize(
+    ("error", "counts"),
+    [
+        ("RuntimeError: Found no NVIDIA driver on your system", False),
+        ("OSError: [Errno 107] Transport endpoint is not connected", False),
+        ("OSError: [Errno 113] No route to host", False),
+        ("ConnectionResetError: [Errno 104] Connection reset by peer", True),
+        ("TypeError: got an unexpected positional argument", True),
+    ],
+)
+def test_only_a_failure_that_may_be_the_trials_own_uses_up_its_tries(error, counts):
+    attempts = [Attempt(n, "token", "", {}, outcome="failed", error=error) for n in (1, 2, 3)]
+    assert is_out_of_tries(attempts) == counts

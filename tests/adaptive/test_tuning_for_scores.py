@@ -44,7 +44,7 @@ def test_the_winner_by_area_serves_its_ablation_and_is_not_the_winner_by_return(
     further = {"scores": {"auc": "area"}, "evaluations": {"heldout": {"episodes": 1}}}
     study.write(seeds={"min": 5, "max": 10}, report=report, **settings, **further)
     assert "the lead of ours is decided" in study.snakemake()
-    assert winner(study) == {"rate": 5}
+    assert winner(study)["rate"] == 5
     assert all('"rate": 5' in row["params"] for row in study.table())
     [folder] = study.root.glob("results/reports/*")
     assert "| A | 1.000 [0.631, 1.000] | **-1.000**" in (folder / "ablation.md").read_text()
@@ -71,3 +71,13 @@ def test_a_held_trial_is_scored_on_its_curve_so_far(tmp_path, score, value):
     path.write_text("{envs: A, models: ppo, steps: 100}")
     [run] = load_study(path).runs
     assert _value([(10, 1), (20, 2), (30, 3), (40, 4)], 40, score, run) == value
+    assert _value([(102, 5)], 100, Score("steps_to", target=3), run) == 100
+
+
+def test_a_model_that_is_like_another_adds_its_sweep_to_the_others_pairs(tmp_path):
+    path = tmp_path / "study.yaml"
+    pairs = "{algo: ppo, sweep: [{n_envs: 8, n_steps: 256}, {n_envs: 64, n_steps: 32}]}"
+    heir = "{like: a, sweep: {gamma: [0.9, 0.99]}}"
+    path.write_text(f"{{envs: A, steps: 100, models: {{a: {pairs}, b: {heir}}}}}")
+    found = [tuple(run.params.values()) for run in load_study(path).runs if run.model == "b"]
+    assert found == [(8, 256, 0.9), (8, 256, 0.99), (64, 32, 0.9), (64, 32, 0.99)]

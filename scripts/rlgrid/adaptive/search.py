@@ -88,7 +88,7 @@ class _Replay:
         self.cuts: dict[int, Cut] = {}
         self.shares = SHARES[resumes]
         runs = self._funds() / END
-        if self.configs <= min(WAVE, runs) or (runs < 2.5 and not resumes):
+        if self.configs <= min(WAVE, runs) or (runs < 3 and not resumes):
             self.shares = {}  # no cut is needed, or none would pay for its restarts
 
     # The course of the search.

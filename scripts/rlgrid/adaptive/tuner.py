@@ -118,7 +118,13 @@ class Tuner:
             return Entry(run.id, None, min(END, END * went / (run.steps or 1)))
         first, last = (END * at / (run.steps or 1) for at, _ in (points[0], points[-1]))
         late = first if points[0][0] > step else 0
-        value = _value(points, step, self._curve_scores[look.env], run)
+        score, result = self._curve_scores[look.env], status.result
+        if score and score.kind == "at" and result and look.percent == END:
+            # Such points have been brought from frames to steps, and `at` is given in frames.
+            score = score._replace(
+                target=score.target / (1 if result.factor % 1 else result.factor)
+            )
+        value = _value(points, step, score, run)
         return Entry(run.id, value, min(END, max(look.percent, last)), late)
 
     def _steps(self, look: Look) -> int:
@@ -200,7 +206,10 @@ def _value(points: trials.Points, step: int, score: Score | None, run: Run) -> f
     scored = score_curve(points, score, max(step, points[0][0]), run.trainer["metrics"]["kind"])
     if not scored:  # its first point lies far beyond the step of `at`
         return points[0][1]
-    return float(run.steps or step) if scored.unreached else float(f"{scored.value:.12g}")
+    if score.kind == "steps_to":
+        budget = run.steps or step
+        return budget if scored.unreached else min(scored.value, budget)
+    return float(f"{scored.value:.12g}")
 
 
 def _price_of_loss(status: Status, look: Look) -> float:

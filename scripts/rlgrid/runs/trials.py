@@ -20,20 +20,21 @@ STRIKES = 3
 LEAST_ROOM = 2**20  # bytes, below which a disk counts as full
 BAD_DISK = re.compile(
     "No space left|quota exceeded|disk is full|Input/output error|Stale file handle"
-    "|Read-only file system|PytorchStreamWriter failed|unexpected pos",
+    "|Read-only file system|PytorchStreamWriter failed|Transport endpoint is not connected"
+    r"|unexpected pos \d",
     re.IGNORECASE,
 )
 BAD_MACHINE = re.compile(
-    r"node \d+ of the run was lost|(lost|boot) its node|Connection\w*Error|Network is unreachable"
-    "|Connection (refused|reset|timed out)|name resolution|ECC error|busy or unavailable"
-    "|No CUDA GPUs|no CUDA-capable|CUDA driver|CUDA unknown error|CUDA_ERROR_NO_DEVICE"
+    r"node \d+ of the run was lost|(lost|boot) its node|Network is unreachable|No route to host"
+    "|name resolution|ECC error|busy or unavailable|No CUDA GPUs|no CUDA-capable"
+    "|(CUDA|NVIDIA) driver|CUDA unknown error|CUDA_ERROR_NO_DEVICE"
 )
 KILLED = re.compile(r"killed by signal (7|9|15)\b|\(exit code 1(35|37|43)\)$")
-# A trial's params may ask for too much, or a neighbour may have taken it.
-STARVED = re.compile(
+# A trial's params may ask for too much or crash a worker, or a neighbour may be at fault.
+UNCLEAR = re.compile(
     "out of memory|MemoryError|allocate memory|bad_alloc|RESOURCE_EXHAUSTED|ALLOC_FAILED"
     "|NCCL error|Too many open files|start new thread|temporarily unavailable"
-    "|no sign of life",
+    r"|no sign of life|Connection\w*Error|Connection (refused|reset|timed out)",
     re.IGNORECASE,
 )
 
@@ -100,7 +101,7 @@ def machine_failed(status: Status) -> bool:
 
 def blame_is_unclear(status: Status) -> bool:
     """Whether the latest attempt was killed, stalled or ran short, which may be anyone's fault."""
-    return _was_killed(status.attempts[-1]) or bool(STARVED.search(status.error or ""))
+    return _was_killed(status.attempts[-1]) or bool(UNCLEAR.search(status.error or ""))
 
 
 def is_out_of_tries(attempts: list[Attempt]) -> bool:

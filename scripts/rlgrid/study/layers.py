@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import reduce
+from itertools import product
 from typing import Any
 
 from rlgrid.nested import flatten, merge, overlap
@@ -9,7 +10,7 @@ from rlgrid.study.likes import NO_TUNING, lineages
 from rlgrid.study.model import Preset, Settings, StudyFile
 from rlgrid.study.selection import Selection, matches
 from rlgrid.study.source import Key
-from rlgrid.study.sweeps import swept_names
+from rlgrid.study.sweeps import swept_names, variants_of
 
 Layer = dict[str, Any]
 
@@ -87,7 +88,12 @@ class Layers:
 def _laid_over_like(settings: Layer, layer: Layer) -> Layer:
     """What a model with `like` sets or sweeps itself, it takes from no other's sweep or winner."""
     own = flatten(layer.get("params", {})) | dict.fromkeys(swept_names(layer.get("sweep", {})))
-    return _laid_over(_without_axes(settings, own), layer)
+    settings = _without_axes(settings, own)
+    sweeps = settings["sweep"], layer.get("sweep")
+    if all(sweeps) and any(isinstance(sweep, list) for sweep in sweeps):
+        # Axes merge by themselves, but a list would replace the other sweep.
+        layer = layer | {"sweep": [a | b for a, b in product(*map(variants_of, sweeps))]}
+    return _laid_over(settings, layer)
 
 
 def _laid_over(settings: Layer, layer: Layer) -> Layer:

@@ -98,6 +98,8 @@ class Tuned:
     @property
     def winner(self) -> Params | None:
         """Empty if the trainer's defaults have won."""
+        if self.keeps_own and self.tuning.own is not None:
+            return self.tuning.own  # today's, which leave out what a new env overrides
         return self.params[self.ranking[0]] if self.has_winner else None
 
     @property
