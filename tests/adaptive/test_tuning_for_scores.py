@@ -14,7 +14,7 @@ parser = argparse.ArgumentParser()
 for name, default in {"seed": 0, "rate": 1, "bonus": 0, "algo": ""}.items():
     parser.add_argument(f"--{name}", type=type(default), default=default)
 given = parser.parse_args()
-top = 10 - given.rate / 4 + given.bonus + random.Random(str(given)).gauss(0, 0.05)
+top = 10 - given.rate / 2 + given.bonus + random.Random(str(given)).gauss(0, 0.05)
 with open("metrics.jsonl", "w") as file:
     for step in range(1, 11):
         print(json.dumps({"step": step, "return": top * min(1, given.rate * step / 10)}), file=file)
@@ -23,7 +23,7 @@ open("model", "w").write(str(top))
 PLAYER = """\
 import json, sys
 top = float(open("model").read())
-json.dump({"returns": [top], "success": [top > 11]}, open(sys.argv[1], "w"))
+json.dump({"returns": [top], "success": [top > 9]}, open(sys.argv[1], "w"))
 """
 
 
