@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 from rlgrid.adaptive.wanted import Wanted
@@ -85,7 +86,7 @@ class Project:
         (run,) = self.wanted().current.runs
         folder, trace = RunFolder(self.root, "by/hand/0"), top.parent / "trace"
         folder.work.mkdir(parents=True)
-        launch = side_launch(run, folder, None, run.trainer["command"], {}, "token")
+        launch = side_launch(run, folder, None, run.trainer["command"], {}, uuid.uuid4().hex)
         strace = ["strace", "-fqy", "-o", trace, "-e", "trace=open,openat,execve", "-z"]
         environ = launch.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
         subprocess.run([*strace, *launch.command], cwd=launch.cwd, env=environ, check=True)
