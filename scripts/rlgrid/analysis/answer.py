@@ -109,7 +109,7 @@ def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Fin
     if needed != 0:
         more = f"it takes {needed} on each env" if needed else "the published runs are too few"
         few = "so few seeds" if lead.estimate.has_interval else "one seed"
-        reason = f"No lead, however large, is clear with {few}: {more}."
+        reason = f"With {few}, too few runs differ for a lead to be clear: {more}."
         return Finding(f"{label(first)} scores highest, but {few} cannot say how surely", reason)
     unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
     is_decided = lead.is_clear or (seeding and second in seeding.dropped)
