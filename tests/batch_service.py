@@ -51,6 +51,7 @@ class BatchService:
         self.capacity = math.inf  # how many jobs run at once
         self.empty_answers = 0  # so many calls of DescribeJobs list nothing
         self.lost_answers = 0  # so many calls of SubmitJob take effect, but answer with an error
+        self.fails_with = None  # while set, jobs fail for this reason without starting
         self.bad_keys = {}  # the error, of ERRORS, that each of these access keys gets
         self.calls = []  # the actions that reached Batch
         self.container_environ = {}
@@ -193,7 +194,9 @@ class BatchService:
             room = self.capacity - sum(job["status"] == "RUNNING" for job in jobs)
             for job in (job for job in jobs if job["status"] in WAITING):
                 job["status"] = "RUNNABLE"
-                if not self.paused and (room := room - 1) >= 0:
+                if self.fails_with:
+                    job |= {"status": "FAILED", "statusReason": self.fails_with}
+                elif not self.paused and (room := room - 1) >= 0:
                     self._start(job)
 
     def _watch(self, job, job_id):

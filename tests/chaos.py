@@ -1,26 +1,58 @@
 """Random faults while a study trains. The tests run a few; benchmarks/chaos_kills.py, hundreds."""
 
 import json
+import os
 import random
+import shutil
 import signal
+import subprocess
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 
 import psutil
 
-from harness import TINY_PPO, StudyFolder, kill, wait_until
+from harness import REPOSITORY, TINY_PPO, TOY, StudyFolder, alive, kill, wait_until
 
 TWO_LANES = {"gpus": 1, "runs_per_gpu": 2, "runs_per_job": 5}
+NO_MEMORY = "OutOfMemoryError: Container killed due to memory usage"
+NO_PULL = "CannotPullContainerError: failed to register layer: no space left on device"
+KILLS = ("kill_driver", "kill_runner", "kill_trainer", "kill_everything")
+ON_A_CLUSTER = ("preempt", "time_limit", "run_out_of_memory", "unknown_error")
+UNKNOWN = "Error 7041: the widget has a new mood"
+
+
+@contextmanager
+def own_disk(study):
+    """A small one for results/, so that it can be filled. That takes root."""
+    (results := study.root / "results").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "none", results], check=True)
+    try:
+        yield
+    finally:
+        study.close()
+        subprocess.run(["umount", "--lazy", results], check=True)
+
+
+@contextmanager
+def full_disk(study):
+    filler = study.root / "results/filler"
+    assert os.path.ismount(filler.parent)
+    with suppress(OSError), filler.open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(2**20))
+    try:
+        yield
+    finally:
+        filler.unlink()
 
 
 class Local:
     """Each fault is a method, which returns whether it has found something to strike."""
 
-    faults = ("kill_driver", "kill_runner", "kill_trainer", "kill_everything", "cancel")
+    faults = (*KILLS, "cancel", "fill_disk")
     arguments = ("--cores", "4")
-    resources = None
 
     def __init__(self, study, generator, rig):
         self.study, self.generator, self.rig = study, generator, rig
@@ -56,6 +88,14 @@ class Local:
     def cancel(self):
         return self.one_of(self.processes()["runner"], psutil.Process.terminate)
 
+    def fill_disk(self):
+        with full_disk(self.study):
+            self.linger()
+        return True
+
+    def linger(self):
+        time.sleep(self.generator.uniform(0.5, 4))
+
     def one_of(self, victims, harm):
         with suppress(psutil.NoSuchProcess):
             if victims:
@@ -76,9 +116,38 @@ class Local:
         return found
 
 
+class Sbatch:
+    """Stands in front of the real one for a study, and can answer with an unknown error."""
+
+    def __init__(self, study, rig):
+        self.folder = study.scratch / "bin"
+        self.folder.mkdir()
+        (self.folder / "sbatch").write_text(
+            f"#!/bin/sh\nhere='{self.folder}'\n"
+            f'[ -e "$here/before" ] || id=$({rig.state}/bin/sbatch "$@") || exit\n'
+            'while [ -e "$here/until-gone" ] && squeue -h | grep -q .; do sleep 0.2; done\n'
+            '[ -e "$here/before" ] || [ -e "$here/after" ] || { echo "$id"; exit; }\n'
+            f"echo 'sbatch: error: {UNKNOWN}' >&2; exit 1\n"
+        )
+        (self.folder / "sbatch").chmod(0o755)
+        study.environ["PATH"] = f"{self.folder}:{study.environ['PATH']}"
+
+    @contextmanager
+    def failing(self, after_submitting):
+        (mark := self.folder / ("after" if after_submitting else "before")).touch()
+        try:
+            yield
+        finally:
+            mark.unlink()
+
+
 class Slurm(Local):
-    faults = (*Local.faults, "preempt", "restart_controller")
+    faults = (*Local.faults, *ON_A_CLUSTER, "restart_controller")
     arguments = ("--profile", "profiles/slurm", "--jobs", "4")
+
+    def __init__(self, study, generator, rig):
+        self.sbatch = Sbatch(study, rig)
+        super().__init__(study, generator, rig)
 
     def jobs(self, state):
         return self.rig.run("squeue", "-h", "-o", "%i", f"--states={state}").split()
@@ -97,14 +166,33 @@ class Slurm(Local):
             self.rig.run("scancel", intruder)
         return bool(victims)
 
+    def time_limit(self):
+        warn = ("scancel", "--batch", "--signal=USR1")
+        return self.one_of(self.jobs("RUNNING"), lambda job: self.rig.run(*warn, job, check=False))
+
+    def run_out_of_memory(self):
+        """The trainer takes more than its job has asked for, and Slurm kills that."""
+        pids = {start["pid"] for start in self.study.events("start") if "run" in start}
+        toys = [trainer for trainer in self.processes()["trainer"] if trainer.pid in pids]
+        return self.one_of(toys, self.overfill)
+
+    def overfill(self, trainer):
+        trainer.send_signal(signal.SIGUSR2)
+        wait_until(lambda: not alive(trainer.pid))
+
+    def unknown_error(self):
+        with self.sbatch.failing(after_submitting=self.generator.random() < 0.5):
+            self.linger()
+        return True
+
     def restart_controller(self):
         with self.rig.outage():
-            time.sleep(self.generator.uniform(0, 3))
+            self.linger()
         return True
 
 
 class Batch(Local):
-    faults = (*Local.faults, "preempt", "fail_s3", "fail_batch")
+    faults = (*Local.faults, *ON_A_CLUSTER, "fail_pulls", "fail_s3", "fail_batch")
     arguments = ("--profile", "profiles/aws-batch", "--jobs", "4")
 
     def running(self):
@@ -117,9 +205,26 @@ class Batch(Local):
     def preempt(self):
         return self.one_of(self.running(), self.rig.kill_container)
 
+    def time_limit(self):
+        containers = [self.rig.containers[id] for id in self.running()]
+        return self.one_of(containers, lambda container: container.send_signal(signal.SIGALRM))
+
+    def run_out_of_memory(self):
+        return self.one_of(self.running(), lambda id: self.rig.kill_container(id, NO_MEMORY))
+
+    def fail_pulls(self, reason=NO_PULL):
+        self.rig.fails_with = reason
+        self.preempt()  # so that a job is sent meanwhile
+        self.linger()
+        self.rig.fails_with = None
+        return True
+
+    def unknown_error(self):
+        return self.fail_pulls(UNKNOWN)
+
     def fail_s3(self, service="s3"):
         self.rig.outage(service, True, self.generator.choice(["down", "throttled", "expired"]))
-        time.sleep(self.generator.uniform(0.5, 4))
+        self.linger()
         self.rig.outage(service, False)
         return True
 
@@ -127,57 +232,53 @@ class Batch(Local):
         return self.fail_s3("batch")
 
 
-class SlurmPacks(Slurm):
-    faults = (*Slurm.faults, "time_limit")
-    resources = TWO_LANES
-
-    def time_limit(self):
-        warn = ("scancel", "--batch", "--signal=USR1")
-        return self.one_of(self.jobs("RUNNING"), lambda job: self.rig.run(*warn, job, check=False))
-
-
-class BatchPacks(Batch):
-    faults = (*Batch.faults, "time_limit")
-    resources = TWO_LANES
-
-    def time_limit(self):
-        containers = [self.rig.containers[id] for id in self.running()]
-        return self.one_of(containers, lambda container: container.send_signal(signal.SIGALRM))
-
-
 BACKENDS = {"local": Local, "slurm": Slurm, "batch": Batch}
-WITH_PACKS = {"slurm": SlurmPacks, "batch": BatchPacks}
 
 
-def write_study(study, seeds, with_sb3, resources=None):
+def trainers(study):
+    """The toy, and one that trains four seeds in a process."""
+    shutil.copy(REPOSITORY / "tests/seeds_trainer.py", study.root)
+    words = "python -S {root}/seeds_trainer.py --seeds {seeds} --out {work_dirs} --steps {steps}"
+    command = [*words.split(), "--env", "{env}", "--root", str(study.root), "{params}"]
+    return {"toy": TOY, "many": {"command": command, "resume": "continue", "seeds_per_process": 4}}
+
+
+def write_study(study, seeds, with_sb3, packs):
+    small = {"mem": "250MB"}
+    packed = small | (TWO_LANES if packs else {})
     models = {
-        "gain1": {"params": {"gain": 1, "pause": 0.04}},
+        "gain1": {"params": {"gain": 1, "pause": 0.04}, "resources": packed},
         # It answers SIGTERM with exit code 0, and on Slurm it is not requeued.
         "gain2": {
             "params": {"gain": 2, "pause": 0.04, "on_term": "exit0"},
-            "resources": {"partition": "fragile"},
+            "resources": small | {"partition": "fragile"},
         },
+        "many": {"trainer": "many", "params": {"pause": 0.04}, "resources": packed},
     }
     # The last seed waits, so that there is something to strike until the end.
     overrides = [{"when": {"seed": seeds - 1, "model": "gain*"}, "params": {"gate": 95}}]
     if with_sb3:
         models["ppo"] = TINY_PPO["models"]["ppo"] | {"trainer": "sb3", "steps": 20_000}
-        models["ppo"]["params"] = models["ppo"]["params"] | {"device": "cpu"}  # GPUs are pretended
+        models["ppo"]["params"] = models["ppo"]["params"] | {"device": "cpu"}
         overrides += [
             {"when": {"model": "ppo"}, "skip": True},
             {"when": {"model": "ppo", "env": "CartPole-v1", "seed": 0}, "skip": False},
         ]
     grid = {"envs": ["CartPole-v1", "B"], "models": models, "seeds": seeds, "overrides": overrides}
-    study.write(**grid, steps=100, checkpoint_every="1s", resources=resources or {})
+    study.write(**grid, trainers=trainers(study), steps=100, checkpoint_every="1s")
 
 
-def run_chaos(study, backend, rig, count, seed, with_sb3=False, packs=False):
+def run_chaos(study, backend, rig, count, seed, with_sb3=False):
     """Returns how often each fault struck, and each kind of damage with its count."""
-    generator, struck, finished_after = random.Random(seed), Counter(), {}
-    kind = (WITH_PACKS if packs else BACKENDS)[backend]
-    faults, seeds = list(kind.faults * count)[:count], max(1, count // (3 if packs else 10))
+    with own_disk(study):
+        return _run_chaos(study, BACKENDS[backend], rig, count, random.Random(seed), with_sb3)
+
+
+def _run_chaos(study, kind, rig, count, generator, with_sb3):
+    struck, finished_after = Counter(), {}
+    faults, seeds = list(kind.faults * count)[:count], max(2, count // (6 if rig else 10))
     generator.shuffle(faults)
-    write_study(study, seeds, with_sb3, kind.resources)
+    write_study(study, seeds, with_sb3, packs=bool(rig))
     chaos = kind(study, generator, rig)
     study.wait_for("start")
 
@@ -204,7 +305,7 @@ def run_chaos(study, backend, rig, count, seed, with_sb3=False, packs=False):
     chaos.driver.finish(seconds=1800)
 
     clean = StudyFolder(study.root.with_name("clean"))
-    write_study(clean, seeds, with_sb3)
+    write_study(clean, seeds, with_sb3, packs=False)
     clean.open_gate()
     clean.start("--cores", "16").finish(seconds=1800)
 

@@ -27,6 +27,7 @@ parser.add_argument("--crashes", type=int, default=99, help="how many attempts c
 parser.add_argument("--quit_at", type=int, help="exit 0 at this step")
 parser.add_argument("--on_term", choices=["save", "exit0", "ignore"], default="save")
 parser.add_argument("--children", default=None, help="start processes that try to get away")
+parser.add_argument("--hog", type=Path, help="take 700 MB if this file exists, as after SIGUSR2")
 options, others = parser.parse_known_args()
 
 events = Path(os.environ.get("TOY_EVENTS", options.root / "events.jsonl"))
@@ -55,6 +56,14 @@ def stop_if_told():
         sys.exit(0 if options.on_term == "exit0" else 143)
 
 
+def hog(*_):
+    held = b"x" * 700_000_000
+    while held and not told_to_stop:
+        time.sleep(0.02)
+    sys.exit(143)
+
+
+signal.signal(signal.SIGUSR2, hog)
 signal.signal(signal.SIGTERM, lambda *_: told_to_stop.append(True))
 witness = (events.parent / f".writer-{run.replace('/', '-')}").open("w")
 try:
@@ -76,6 +85,8 @@ seen = ("CUDA_VISIBLE_DEVICES", "MUJOCO_EGL_DEVICE_ID", "OMP_NUM_THREADS", "SLUR
 attempt = len(list(Path("../logs").glob("attempt-*.log")))
 tell("start", argv=sys.argv[1:], children=children, **{name: os.getenv(name) for name in seen})
 
+if options.hog and options.hog.exists():
+    hog()
 while step < options.steps:
     while step == options.gate and not (events.parent / "go").exists():
         stop_if_told()

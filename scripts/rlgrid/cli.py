@@ -15,6 +15,7 @@ from rlgrid.adaptive.wanted import Wanted
 from rlgrid.backends.queues import survey
 from rlgrid.files import explain
 from rlgrid.reset import reset
+from rlgrid.runs import checkups
 from rlgrid.runs.lasting import lasting
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
@@ -98,7 +99,15 @@ def build_parser() -> argparse.ArgumentParser:
     keep = add(_keep, study)
     keep.add_argument("runs", nargs="*", metavar="RUN", help="default: the study's")
     keep.add_argument("--undo", action="store_true", help="take their latest keep back")
-    add(_doctor, study).add_argument("--profile", help="as snakemake's; default: this machine")
+    doctor = add(_doctor, study)
+    doctor.add_argument("--profile", help="as snakemake's; default: this machine")
+    doctor.add_argument(
+        "--timeout",
+        type=float,
+        default=checkups.MINUTES,
+        metavar="MINUTES",
+        help="for its jobs, their wait in the queue included; default: %(default)s",
+    )
     adopt.add_arguments(add(_adopt))
     add(_schema)
     return parser
@@ -270,6 +279,7 @@ def _doctor(options: argparse.Namespace) -> None:
     if profile := options.profile:
         words += ["--profile", found if (found := Path("profiles", profile)).is_dir() else profile]
     words += ["--config", *options.config] * bool(options.config)
+    os.environ[checkups.TIMEOUT] = str(options.timeout)
     os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *words])
 
 

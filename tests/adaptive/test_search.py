@@ -9,6 +9,7 @@ import pytest
 
 from rlgrid.adaptive.looks import Look, Seen, cost, score_of
 from rlgrid.adaptive.search import search
+from rlgrid.runs import faults
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.trials import is_out_of_tries
 
@@ -325,6 +326,8 @@ def test_a_score_is_the_same_however_often_and_far_a_trial_logs(gap):
         ("TypeError: got an unexpected positional argument", True),
     ],
 )
-def test_only_a_failure_that_may_be_the_trials_own_uses_up_its_tries(error, counts):
-    attempts = [Attempt(n, "token", "", {}, outcome="failed", error=error) for n in (1, 2, 3)]
+def test_only_a_failure_that_may_be_the_trials_own_uses_up_its_tries(tmp_path, error, counts):
+    (log := tmp_path / "log").write_text(error)
+    fault = faults.of_exit(1, error, log)
+    attempts = [Attempt(n, "token", "", {}, outcome="failed", fault=fault) for n in (1, 2, 3)]
     assert is_out_of_tries(attempts) == counts

@@ -41,6 +41,10 @@ def steps_asked(study):
     return sum(int(row["steps"]) for row in hill.trials(study))
 
 
+LOGS_ZERO = """echo '{"step": 20, "return": 0}' > metrics.jsonl"""
+FLAT = {"command": ["sh", "-c", LOGS_ZERO, "{seed}", "{params}"]}
+
+
 def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
     space = hill.SPACE | {"fate": ["fine", "good", "crash", "diverge"]}
     hill.write(study, budget=6, space=space, seeds=2, params={"fate": "fine"})
@@ -112,6 +116,17 @@ def test_a_full_disk_keeps_the_search_open_and_refused_params_cost_nothing(study
     (study.root / "full").unlink()
     assert "(2.0 of 3 full runs spent; 3 trials, 1 of them lost)" in study.snakemake()
     assert hill.winner(study) == {"fate": "save"}
+
+
+@pytest.mark.slow
+def test_a_search_that_has_learnt_nothing_says_so(study):
+    hill.write(study, budget=3, space={"fate": ["refuse", "crash"]}, params={"fate": "fine"})
+    closing = study.snakemake().rpartition("Tuned m")[2]
+    assert "2 of its 3 trials crashed" in closing and "do not fit together" in closing
+    assert "A hampered tuning" in (study.root / "results/reports/toy/index.html").read_text()
+
+    hill.write(study, budget=2, space={"unused": [1, 2]}, trainer=FLAT)
+    assert "All trials scored the same" in study.snakemake()
 
 
 def test_a_lack_of_memory_counts_against_a_trial_only_in_a_second_call(study):

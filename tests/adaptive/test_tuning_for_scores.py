@@ -50,8 +50,8 @@ def test_the_winner_by_area_serves_its_ablation_and_is_not_the_winner_by_return(
     assert "| A | 1.000 [0.631, 1.000] | **-1.000**" in (folder / "ablation.md").read_text()
     assert "no-bonus got the winner of ours" in (folder / "index.html").read_text()
 
-    study.write(seeds=1, **settings)
-    study.snakemake()
+    study.write(seeds=1, report={"lower_is_better": "heldout.sucess"}, **settings, **further)
+    assert "gave no list 'sucess'. Did you mean 'success'?" in study.snakemake()
     assert winner(study).get("rate", 1) == 1
 
 

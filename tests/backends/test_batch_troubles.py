@@ -17,6 +17,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Job
 
 PROFILE = ("--profile", "profiles/aws-batch")
+RATE_LIMIT = "toomanyrequests: You have reached your unauthenticated pull rate limit."
 NO_RETRY = (*PROFILE, "--retries", "0")
 
 
@@ -87,7 +88,7 @@ def test_an_outage_that_outlasts_jobs_uses_no_retry(study, batch):
     batch.time_out(second["jobId"])
     wait_until(lambda: second["status"] == "FAILED")
     batch.outage("s3", False)
-    assert driver.finish().count("It is sent again") == 2
+    assert driver.finish().count("could not reach S3") == 2
     assert (len(batch.jobs), study.curve()) == (3, TOY_CURVE)
 
 
@@ -179,15 +180,19 @@ def test_a_network_that_is_down_is_an_outage():
     [
         ("ECS was unable to assume the role 'arn'", None, "refused", "aws-batch-job-role"),
         ("CannotPullContainerError: manifest unknown", None, "refused", "container-image"),
-        ("CannotPullContainerError: dial tcp: i/o timeout", None, "interrupted", reasons.OUTAGE),
-        ("Job attempt duration exceeded timeout", 75, "interrupted", reasons.OUTAGE),
+        ("CannotPullContainerError: dial tcp: i/o timeout", None, "failed", "If that lasts"),
+        (f"CannotPullContainerError: {RATE_LIMIT}", None, "failed", "If that lasts"),
+        ("CannotPullContainerError: pull image manifest: 429", None, "failed", "If that lasts"),
+        ("Job attempt duration exceeded timeout", 75, "interrupted", "If that lasts"),
         ("Essential container in task exited", 78, "refused", "aws_secret"),
         ("Canceled due to reason: MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT", 0, "refused", "mem"),
     ],
 )
 def test_how_a_job_ended(reason, code, verdict, words):
-    account, actual = reasons.ending({"statusReason": reason, "container": {"exitCode": code}})
+    details = {"statusReason": reason, "container": {"exitCode": code}}
+    account, actual, fault = reasons.ending(details)
     assert (actual, words in account) == (verdict, True)
+    assert fault == (None if verdict == "refused" else "machine")
 
 
 def test_a_job_that_is_not_listed_is_dead_only_if_it_is_old_and_stays_so(batch_here, tmp_path):

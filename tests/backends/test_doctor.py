@@ -70,6 +70,21 @@ def test_a_job_that_says_nothing_is_explained_and_leaves_nothing(study, slurm):
     assert not [*study.root.glob("results/jobs/*/*"), *study.root.glob("results/.locks/doctor/*")]
 
 
+@pytest.mark.slow
+def test_it_ends_whatever_its_job_waits_for(study, batch):
+    def job_check(*options):
+        return lines(study.rlgrid("doctor", "--profile", "aws-batch", *options, code=1))["job"][1]
+
+    study.write()
+    batch.fails_with = "CannotPullContainerError: dial tcp: i/o timeout"
+    assert "`container-image`" in job_check()
+    batch.fails_with, batch.paused = None, True
+    assert "`--timeout`" in job_check("--timeout", "0.05")
+    batch.outage("batch", True)
+    assert "out of reach" in job_check()
+    assert [job["status"] for job in batch.jobs.values()] == ["FAILED"] * 2
+
+
 def test_on_batch_it_tries_the_bucket_and_leaves_nothing_there(study, batch):
     study.write()
     checks = lines(study.rlgrid("doctor", "--profile", "aws-batch"))

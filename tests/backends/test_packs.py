@@ -141,7 +141,7 @@ def test_a_run_that_takes_its_packs_memory_costs_only_itself(study, slurm):
     study.wait_for("start", 2)
     study.open_gate()
 
-    assert "It gets a job alone" in driver.finish(code=1)
+    assert "the next takes fewer" in driver.finish(code=1)
     assert study.states() == ["failed", "finished"]
     assert "ran out of memory" in study.status()[0]["error"]
     assert [job["NumCPUs"] for job in slurm.jobs(study)] == ["2", "1", "1"]

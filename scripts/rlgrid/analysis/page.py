@@ -26,6 +26,7 @@ from rlgrid.credentials import Secrets, masked
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.status import Status, inspect
+from rlgrid.terminal.text import number
 
 MAX_ROWS = 300  # of any table; the CSV files have every row
 
@@ -60,6 +61,7 @@ def render(
         lstrip_blocks=True,
     )
     jinja.filters |= {
+        "trial_score": number,
         "base64": lambda data: Markup(base64.b64encode(data).decode()),
         "json": lambda value: json.dumps(masked(value), ensure_ascii=False),
         "digits": lambda value: f"{value:z.6g}",

@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.backends.stage import RUNNER_RULES, job_id
+from rlgrid.backends.stage import CHECKUP, RUNNER_RULES, job_id
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.records import Job, Seat
 
-PACKED_RULES = RUNNER_RULES - {"rlgrid_checkup"}
+PACKED_RULES = RUNNER_RULES - {CHECKUP}
 ADDED_UP = ("_cores", "mem_mb")
 # To fill idle slots, a pack may shrink to this share of `runs_per_job`.
 LEAST_SHARE = 0.25
@@ -97,8 +97,8 @@ def of_lanes(lanes: int) -> str:
 class Candidate:
     """A ready job. Nothing of it is read until it matters, and then only once."""
 
-    def __init__(self, job: Any, sends_packs: bool) -> None:
-        self.job, self._sends_packs = job, sends_packs
+    def __init__(self, job: Any, sends_packs: bool, crowds: dict[Any, int]) -> None:
+        self.job, self._sends_packs, self._crowds = job, sends_packs, crowds
         self._folder = folder_of_job(Path.cwd(), job_id(job))
 
     @cached_property
@@ -115,10 +115,38 @@ class Candidate:
         return record.seat["pack"] if record.seat else self._folder.id
 
     @cached_property
+    def crowd(self) -> int | None:
+        """The fewest runs with which it has died as one, perhaps for lack of memory."""
+        sizes = [self._crowds[self.job]] if self.job in self._crowds else []
+        if (record := self.record) and record.seat and record.verdict == "crowded":
+            sizes.append(record.seat["runs"])
+        with suppress(OSError):
+            attempts = self._folder.read_attempts() if self._together else []
+            if attempts and attempts[-1].seeds and attempts[-1].fault == "killed":
+                sizes.append(len(attempts[-1].seeds))
+        if not sizes:
+            return None
+        self._crowds[self.job] = min(sizes)
+        return min(sizes)
+
+    @cached_property
     def together(self) -> tuple[str, int] | None:
+        """A key, and the most seeds for its process: half of any number that has died as one."""
+        if not (self._together and self.crowd):
+            return self._together
+        key, most = self._together
+        return key, min(most, math.ceil(self.crowd / 2))
+
+    @cached_property
+    def _together(self) -> tuple[str, int] | None:
         with suppress(UserError, OSError):  # its runner meets the same, and reports it
             return None if self.sent_as else self._folder.together
         return None
+
+    @property
+    def takes_mates(self) -> bool:
+        """Whether other units may share its job. Only alone does the culprit of a crowd show."""
+        return not (self.sent_as or self.crowd)
 
     @cached_property
     def asked(self) -> dict[str, Any]:
@@ -148,7 +176,7 @@ class Packer:
         """Without `sends_packs`, it forms only units."""
         self._sends_packs = sends_packs
         self._candidates: dict[Any, Candidate] = {}
-        self._loners: set[Any] = set()
+        self._crowds: dict[Any, int] = {}  # by job; they outlast its candidates
 
     def pack(self, chosen: list[Any], ready: Collection[Any], idle: int) -> dict[Any, Pack]:
         """By lead. A chosen job may join another's pack. `idle` slots are free besides theirs."""
@@ -169,7 +197,7 @@ class Packer:
         if lead.sent_as:
             mates = pool.sent_as(lead.sent_as) if lead.record and lead.record.seat else [job]
             return Pack([[mate] for mate in mates], lead.lanes)
-        if (most := lead.most_in_a_pack) == 1 or not self._takes_mates(lead):
+        if (most := lead.most_in_a_pack) == 1 or not lead.takes_mates:
             return Pack([pool.unit(lead, without=())])
         share = math.ceil(pool.left / slots)
         if max(LEAST_SHARE * most, 2 * lead.lanes) <= share < most:
@@ -182,19 +210,14 @@ class Packer:
     def _units_like(self, lead: Candidate, pool: "_Pool") -> Iterator[list[Any]]:
         seen: set[Any] = set()
         for other in chain([lead], pool.candidates()):
-            if other.job not in seen and other.kind == lead.kind and self._takes_mates(other):
+            if other.job not in seen and other.kind == lead.kind and other.takes_mates:
                 seen.update(unit := pool.unit(other, without=seen))
                 yield unit
 
-    def _takes_mates(self, candidate: Candidate) -> bool:
-        """Not after its pack has died as a whole: only alone does the culprit show."""
-        if candidate.record and candidate.record.verdict == "crowded":
-            self._loners.add(candidate.job)
-        return not candidate.sent_as and candidate.job not in self._loners
-
     def _candidate(self, job: Any) -> Candidate:
         if job not in self._candidates:
-            self._candidates[job] = Candidate(job, self._sends_packs and not job.is_local)
+            sends_packs = self._sends_packs and not job.is_local
+            self._candidates[job] = Candidate(job, sends_packs, self._crowds)
         return self._candidates[job]
 
 
@@ -215,8 +238,8 @@ class _Pool:
     def unit(self, first: Candidate, without: Collection[Any]) -> list[Any]:
         if not first.together:
             return [first.job]
-        key, most = first.together
-        free = (job for job in self._seeds[key] if job not in self.taken and job not in without)
+        seeds, (_, most) = self._seeds[first.together], first.together
+        free = (job for job in seeds if job not in self.taken and job not in without)
         return [first.job, *islice((job for job in free if job is not first.job), most - 1)]
 
     def sent_as(self, name: str) -> list[Any]:
@@ -228,7 +251,7 @@ class _Pool:
 
     @cached_property
     def _seeds(self) -> dict[Hashable, list[Any]]:
-        return self._by(lambda candidate: candidate.together and candidate.together[0])
+        return self._by(lambda candidate: candidate.together)
 
     @cached_property
     def _sent(self) -> dict[Hashable, list[Any]]:

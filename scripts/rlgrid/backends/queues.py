@@ -10,7 +10,7 @@ from rlgrid import UserError
 from rlgrid.files import last_lines
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.records import Job, Verdict
+from rlgrid.runs.records import Fault, Job, Verdict
 from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, doubt_short_runs, inspect
@@ -35,6 +35,7 @@ class JobState:
     state: Literal["queued", "running", "ended"]
     account: str = ""  # why it waits, or how it ended, in words
     verdict: Verdict | None = None  # "refused" for a queued job that can never start
+    fault: Fault | None = None
 
 
 class Queue(Protocol):
@@ -115,7 +116,7 @@ def _closed(folder: JobFolder, job: Job, seen: JobState) -> Job:
     attempts = folder.read_attempts()
     own = attempts[job.attempts :]
     if not own and job.id and folder.id in stop_requests(folder.root):
-        seen = replace(seen, verdict="interrupted", account="it was stopped by `rlgrid stop`")
+        seen = JobState(seen.id, "ended", "it was stopped by `rlgrid stop`", "interrupted")
     elif not own and job.seat and not seen.verdict and (said := last_lines(folder.runner_log, 1)):
         seen = replace(seen, account=said[0])  # the job's own log speaks of many runs
     verdict = job.verdict or seen.verdict
@@ -124,5 +125,5 @@ def _closed(folder: JobFolder, job: Job, seen: JobState) -> Job:
             verdict = "failed" if job.id else None  # it never got as far as the trainer
         elif own[-1].outcome == "running":
             verdict = "interrupted"
-    cause = seen.account if verdict else None
-    return replace(job, ended=True, attempts=len(attempts), cause=cause, verdict=verdict)
+    closed = replace(job, ended=True, attempts=len(attempts), verdict=verdict)
+    return replace(closed, cause=seen.account if verdict else None, fault=seen.fault)

@@ -25,7 +25,7 @@ from rlgrid import UserError
 from rlgrid.backends.packing import Pack, of_lanes
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import IN_TURN, JobState, Refused, Unreachable, follow, queue_of
-from rlgrid.backends.stage import RUNNER_RULES, job_id, trains
+from rlgrid.backends.stage import CHECKUP, RUNNER_RULES, job_id, trains
 from rlgrid.backends.submissions import Submissions
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.job_folder import JobFolder
@@ -85,8 +85,10 @@ class FollowingExecutor(RemoteExecutor):
             if pack.jobs and (id := self.submit(pack)):
                 for job in pack.jobs:
                     self._follow(job, id, pack)
-        except Unreachable:
-            raise
+        except Unreachable as problem:
+            if pack.lead.name != CHECKUP:
+                raise
+            self._fail(pack.lead, str(problem), "refused")
         except Refused as refusal:
             for job in pack.jobs:
                 self._refuse(job, pack, str(refusal))
@@ -104,7 +106,9 @@ class FollowingExecutor(RemoteExecutor):
         unsure = {folder: record for folder, record in sent.items() if not record.id}
         found = queue_of(self.backend).look(unsure) if unsure else {}
         for folder, record in sent.items():
-            if id := record.id or found[folder].id:
+            id = record.id or found[folder].id
+            # One that came and went unseen counts too, or lost answers would repeat it for ever.
+            if id or len(folder.read_attempts()) > record.attempts:
                 self._adopted.add(folder)
                 self._follow(jobs[folder], id, Pack([[jobs[folder]]]))
                 pack.drop(jobs[folder])
@@ -156,12 +160,12 @@ class FollowingExecutor(RemoteExecutor):
         folder, cause = self.folder(job), " ".join(cause.split())
         try:
             ending = {"ended": True, "attempts": len(folder.read_attempts()), "waits": None}
-            self._amend(folder, **ending, verdict=verdict, cause=cause)
+            self._amend(folder, **ending, verdict=verdict, cause=cause, fault=None)
         except (UserError, OSError):
             self.logger.error(cause)
         self.report_job_error(SubmittedJobInfo(job))
 
-    def _follow(self, job: Any, id: str, pack: Pack) -> None:
+    def _follow(self, job: Any, id: str | None, pack: Pack) -> None:
         folder = self.folder(job)
         with suppress(OSError):  # the job is there, full disk or not
             record = self._record(folder)
@@ -211,25 +215,19 @@ class FollowingExecutor(RemoteExecutor):
     def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
         del self._open[folder]
         self._submissions.hurry()  # a limit on jobs has room again
-        verdict = self._record(folder).verdict
+        record = self._record(folder)
         if folder.goal.exists():
             self.report_job_success(info)
-        elif folder in self._adopted and verdict == "refused":
-            self._send_again(folder, info)
-        else:
-            if verdict in ("postponed", "crowded"):
-                self.workflow.scheduler.spare(info.job)
-            self.report_job_error(info)
-
-    def _send_again(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
-        """Without a retry. The runs of a pack go back to the scheduler, which packs them anew."""
-        if (record := self._record(folder)).seat:
+            return
+        if folder in self._adopted and record.verdict == "refused":  # ours may ask for less
             cause = record.cause or f"job {record.id} could never start"
             self._amend(folder, verdict="postponed", cause=cause)
-            self.workflow.scheduler.spare(info.job)
-            self.report_job_error(info)
-        else:
-            self._submissions.add(Pack([[info.job]]))
+            self.workflow.scheduler.spare(info.job, "no turn")
+        elif record.verdict == "postponed":
+            self.workflow.scheduler.spare(info.job, "no turn")
+        elif record.verdict == "crowded" or record.fault == "machine":
+            self.workflow.scheduler.spare(info.job, "excused")
+        self.report_job_error(info)
 
     def _give_up(self, folder: JobFolder, info: Any, seen: JobState) -> None:
         self.cancel_jobs([info])

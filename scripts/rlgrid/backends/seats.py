@@ -75,11 +75,13 @@ def _state(id: str, seat: Seat, whole: JobState, marks: set[str], has_begun: boo
     if whole.state != "ended":
         return whole
     if not started:
-        # A job that fails or is cancelled before its first run must not be sent without end.
-        if has_begun or whole.verdict == "interrupted":
+        if has_begun:
             return JobState(job, "ended", f"{whole.account}, before its turn", "postponed")
+        if whole.verdict == "interrupted":  # no run had a turn, so each must count this job
+            return replace(whole, fault="machine")
     elif whole.verdict == "failed":  # Slurm also says so if a run ran out of memory long before
-        return replace(whole, account=f"{whole.account}. It gets a job alone", verdict="crowded")
+        account = f"{whole.account}. The job had {seat['runs']} runs, and the next takes fewer"
+        return replace(whole, account=account, verdict="crowded")
     elif whole.verdict in (None, "interrupted") and not seat["is_first"]:
         return JobState(job, "ended", f"job {job} ended during its turn", "postponed")
     return whole

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
+from rlgrid.backends.retries import AskAgain
 from rlgrid.files import last_lines
 from rlgrid.terminal import errors
 
+CHECKUP = "rlgrid_checkup"  # the rule of `rlgrid doctor`
 # Their jobs are the runner's command, on any backend. Each has a folder that is its whole record.
-RUNNER_RULES = frozenset({"train", "trial", "evaluate", "video", "rlgrid_checkup"})
+RUNNER_RULES = frozenset({"train", "trial", "evaluate", "video", CHECKUP})
 DECIDE = "decide"  # the rule whose inputs grow while the call runs
-Retry = Literal["free", "counted", "never"]
 Feeding = Literal["nothing", "later", "fed"]  # "fed": a rule's queue has new input
 Course = Literal["on", "pause", "end"]  # start jobs; start none; end the call as Ctrl-C would
 
@@ -46,9 +47,9 @@ class Stage:
 
     def succeeded(self, job: Any) -> None: ...
 
-    def failed(self, job: Any, retries_left: bool) -> Retry:
+    def failed(self, job: Any, ask_again: AskAgain) -> None:
+        """The job is sent again only if this asks for that."""
         errors.print(f"Error: {last_words(job) or f'the rule {job.name} failed'}", style="red")
-        return "never"
 
     def stopping(self) -> None:
         """The user has interrupted the call."""

@@ -1,13 +1,13 @@
-"""Sending jobs in order, through any number of outages."""
+"""Sending jobs in order. An outage may last for ever here, since it starts no job."""
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from rlgrid.backends.packing import Pack
 from rlgrid.backends.queues import Unreachable
-
-LONGEST_PAUSE = 8  # times the first
+from rlgrid.backends.retries import backoff
 
 
 class Submissions:
@@ -20,7 +20,7 @@ class Submissions:
         self._send, self._put_off, self._pause = send, put_off, pause
         self._jobs: list[Pack] = []
         self._reasons: dict[str, str] = {}  # these three are by request
-        self._pauses: dict[str, float] = {}
+        self._counts = Counter[str]()
         self._next_tries: dict[str, float] = {}
         self._news, self._closed = threading.Event(), False
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -57,12 +57,12 @@ class Submissions:
             try:
                 self._send(job)
             except Unreachable as problem:
-                pause = self._pauses.get(request, self._pause)
-                self._pauses[request] = min(2 * pause, LONGEST_PAUSE * self._pause)
-                self._next_tries[request] = time.monotonic() + pause
+                self._counts[request] += 1
+                wait = backoff(self._counts[request], self._pause)
+                self._next_tries[request] = time.monotonic() + wait
                 self._reasons[request] = str(problem)
             else:
-                self._pauses.pop(request, None)
+                del self._counts[request]
                 self._jobs.remove(job)
                 return
         self._put_off(job, self._reasons[request])

@@ -36,10 +36,9 @@ class Breaker:
 
     def note_failure(self, status: Status) -> None:
         """The seeds that share a process count as one."""
-        if status.state != "interrupted":
-            run, seeds = status.run, status.attempts[-1].seeds if status.attempts else []
-            for group in _groups(run):
-                self._broken[group].add(f"{run.env} {run.label} {min(seeds)}" if seeds else run.id)
+        run, seeds = status.run, status.attempts[-1].seeds if status.attempts else []
+        for group in _groups(run):
+            self._broken[group].add(f"{run.env} {run.label} {min(seeds)}" if seeds else run.id)
 
     def verdict(self) -> str | None:
         if not (tripped := self.tripped):

@@ -1,10 +1,11 @@
 """`rlgrid doctor`: checking a set-up, here and with a short job for each trainer."""
 
+import math
 import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -17,10 +18,12 @@ from rlgrid import UserError
 from rlgrid.backends.base import Backend
 from rlgrid.backends.queues import queue_of
 from rlgrid.backends.resources import Resources
-from rlgrid.backends.stage import Retry, Stage, last_words
+from rlgrid.backends.retries import AskAgain
+from rlgrid.backends.stage import Course, Stage, last_words
 from rlgrid.code.today import Today
 from rlgrid.files import last_lines, read_json
-from rlgrid.runs.checkups import Check, CheckupFolder
+from rlgrid.runs.checkups import MINUTES, TIMEOUT, Check, CheckupFolder
+from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
 from rlgrid.terminal import console
 
@@ -34,6 +37,8 @@ class Doctor(Stage):
         self._today, self._resources, self._root = today, resources, today.root
         self._checks: list[Check] = []
         self._silences: dict[str, str] = {}  # by checkup
+        self._too_late: dict[str, str] = {}
+        self._deadline = math.inf
 
     @cached_property
     def runs(self) -> dict[str, Run]:
@@ -77,6 +82,7 @@ class Doctor(Stage):
             folder.write_run(self.runs[name])
             folder.doctors_lock().try_acquire("rlgrid doctor")
         console.print(f"Trying a short job for each trainer, with the executor {backend.name}.")
+        self._deadline = time.monotonic() + 60 * float(os.environ.get(TIMEOUT, MINUTES))
         try:
             yield
         finally:
@@ -87,14 +93,30 @@ class Doctor(Stage):
                     self._checks.append(check._replace(what=check.what + whose))
                 self._remove(folder, but_logs=name in self._silences and bool(_logs(folder)))
 
-    def failed(self, job: Any, retries_left: bool) -> Retry:
+    def failed(self, job: Any, ask_again: AskAgain) -> None:
         record = self._folder(job.wildcards.checkup).read_job()
         cause = last_words(job) or (record and record.cause) or "it ended without a word"
         self._silences[job.wildcards.checkup] = cause.rstrip(".")
-        return "never"
+
+    def has_news(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def steer(self, revive: Callable[[str], None]) -> Course:
+        """End the call once the time is up, whatever the jobs wait for."""
+        if not self.has_news():
+            return "on"
+        for name in self.runs:
+            if not (folder := self._folder(name)).result_json.exists():
+                record = folder.read_job()
+                why = f": {record.waits}" if record and record.waits else "."
+                self._too_late[name] = (
+                    f"it had not ended in time{why} `--timeout` allows it longer."
+                )
+        return "end"
 
     def stopping(self) -> None:
-        self._checks.append(Check("job", False, "it was interrupted. Run the doctor again."))
+        if not self.has_news():
+            self._checks.append(Check("job", False, "it was interrupted. Run the doctor again."))
 
     def summarize(self) -> bool:
         checks = list({check[: 3 - check.passed]: check for check in self._checks}.values())
@@ -115,6 +137,8 @@ class Doctor(Stage):
             yield Check("bucket", True, "both you and the job can read and write it")
         yield from checks
         if not (cause := self._silences.get(name)):
+            if name in self._too_late:
+                yield Check("job", False, self._too_late[name])
             return
         record, logs = folder.read_job(), _logs(folder)
         see = f" See {logs[-1].relative_to(self._root)}." if logs else ""
@@ -122,7 +146,7 @@ class Doctor(Stage):
         if never_began and self.runs[name].trainer["conda"] and (logs or backend.name == "local"):
             key = f"trainers.{self.runs[name].trainer['name']}.conda"
             yield Check("interpreter", False, f"{cause}. Check `{key}`.{see}")
-        elif not never_began or (record and not (record.id and record.verdict == "failed")):
+        elif not never_began or (record and not _failed_without_cause(record)):
             yield Check("job", False, f"{cause}.{see}")
         elif not backend.shares_files:
             advice = "The image needs this release of rlgrid, and the job's role needs the bucket."
@@ -149,6 +173,10 @@ class Doctor(Stage):
 
     def _folder(self, name: str) -> CheckupFolder:
         return CheckupFolder(self._root, f"doctor/{name}")
+
+
+def _failed_without_cause(job: Job) -> bool:
+    return bool(job.id) and job.verdict == "failed" and not job.fault
 
 
 def _logs(folder: CheckupFolder) -> list[Path]:

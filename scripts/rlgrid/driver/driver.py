@@ -12,7 +12,7 @@ from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend, backend_named
 from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
-from rlgrid.backends.stage import DECIDE, RUNNER_RULES, Stage
+from rlgrid.backends.stage import CHECKUP, DECIDE, RUNNER_RULES, Stage
 from rlgrid.driver import calls, doctor, portions, preflight
 from rlgrid.driver.code import Code
 from rlgrid.driver.deciding import Deciding
@@ -76,7 +76,7 @@ class Driver:
             **dict.fromkeys(["evaluate", "video"], self.evaluating),
             **dict.fromkeys(["repository", "upload"], self.publishing),
             **dict.fromkeys(["publish_all", "sync"], self.trackers),
-            **dict.fromkeys([doctor.TARGET, "rlgrid_checkup"], self.doctor),
+            **dict.fromkeys([doctor.TARGET, CHECKUP], self.doctor),
         }
         self._runner = RUNNER
         if not workflow.is_main_process:  # a user's own rule, in a process of its own

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid.backends.queues import queue_of
-from rlgrid.backends.stage import Retry, Stage, job_id, last_words
+from rlgrid.backends.retries import AskAgain, outlook
+from rlgrid.backends.stage import Stage, job_id, last_words
 from rlgrid.driver.evaluations import Evaluations, Request
 from rlgrid.driver.publishing import Publishing
 from rlgrid.files import write_json, write_text
@@ -82,26 +83,29 @@ class Evaluating(Stage):
         if own := self._own(job_id(job)):
             self._announce(own)
 
-    def failed(self, job: Any, retries_left: bool) -> Retry:
+    def failed(self, job: Any, ask_again: AskAgain) -> None:
         folder, own = self._folder(job), self._own(job_id(job))
         if folder.id in stop_requests(self._root):
-            return "never"
+            return
         cause, lasting, of_command = self._why_failed(job, folder)
-        if retries_left and not lasting:
-            return "counted"
+        if not lasting and (wait := ask_again("failure")) is not None:
+            if wait >= 1:
+                console.print(
+                    f"`{job.name}` of {folder.id}: {cause}. {outlook(wait)}", style="yellow"
+                )
+            return
         if not own:
             if of_command:
                 seed = folder.read().run.seed
                 cause = f"`{job.name}` of seed {seed} {cause}. See {folder.latest_log}"
             self._publishing.give_up(job.name, self._repos.purpose(folder.id).repo, cause)
-            return "never"
+            return
         with suppress(OSError):
             write_text(folder.failure, f"{'it ' * of_command}{cause}\n", durable=False)
         self._announce(own)
         for repo in self._repos.chosen_by(own):
             problem = f"{own.names[0]} failed for {own.found.status.run}"
             self._publishing.give_up(job.name, repo, problem)
-        return "never"
 
     def _announce(self, own: Request) -> None:
         self._study.note_change()

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from rlgrid import UserError, publish
-from rlgrid.backends.stage import Retry, Stage, last_words
+from rlgrid.backends.retries import AskAgain
+from rlgrid.backends.stage import Stage, last_words
 from rlgrid.driver.repositories import Repositories
 from rlgrid.files import fingerprint, last_lines, source_digest, stamp, write_text
 from rlgrid.publish import choice, groups, repository
@@ -103,11 +104,10 @@ class Publishing(Stage):
         if job.name == "upload":
             self._uploads[job.wildcards.repo] = True
 
-    def failed(self, job: Any, retries_left: bool) -> Retry:
+    def failed(self, job: Any, ask_again: AskAgain) -> None:
         if job.name == "upload":
             self._uploads[job.wildcards.repo] = False
         self.give_up(job.name, job.wildcards.repo, last_words(job))
-        return "never"
 
     def give_up(self, rule: str, repo: str, cause: str) -> None:
         group = self.repos.groups[repo]

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from rlgrid import UserError, analysis, suggest
 from rlgrid.analysis.baselines import baseline_files, read_baselines
-from rlgrid.backends.stage import Retry, Stage
+from rlgrid.backends.retries import AskAgain
+from rlgrid.backends.stage import Stage
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.files import fingerprint, source_digest, stamp
 from rlgrid.runs.folder import report_folder
@@ -140,9 +141,9 @@ class Reporting(Stage):
         if not self._alone:
             self._lock.release()
 
-    def failed(self, job: Any, retries_left: bool) -> Retry:
+    def failed(self, job: Any, ask_again: AskAgain) -> None:
         self.succeeded(job)
-        return super().failed(job, retries_left)
+        super().failed(job, ask_again)
 
     def _wait_for_lock(self) -> None:
         self._lock.acquire("writing the report")

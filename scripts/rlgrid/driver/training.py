@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.backends.stage import Course, Retry, Stage, job_id, last_words
+from rlgrid.backends.retries import AskAgain, Reason, outlook
+from rlgrid.backends.stage import Course, Stage, job_id, last_words
 from rlgrid.driver.breaker import Breaker
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.steering import Steering
@@ -139,67 +140,71 @@ class Training(Stage):
             self.trained += not was_done
             console.print(f"{self._count()} {describe(status)}", style="green")
 
-    def failed(self, job: Any, retries_left: bool) -> Retry:
+    def failed(self, job: Any, ask_again: AskAgain) -> None:
         if not self._plan.will_train(run := job_id(job)):
-            return super().failed(job, retries_left)
+            super().failed(job, ask_again)
+            return
         attempts_before = len(self._status(run).attempts)
         was_overruled = self._reclaim(self._plan.by_id[run])
         status = self._ended(run)
-        if was_overruled:
-            return "never" if status.is_done else "free"
+        tried = len(status.attempts) > attempts_before
+        if was_overruled and status.is_done:
+            return
+        if was_overruled or self._was_called_off(status, tried):
+            ask_again("no turn")
+            return
+        self._taken_back.discard(run)
+        status.error = status.error or last_words(job) or None
+        reason = self._judge(status, tried)
+        if status.run.trial is not None:
+            reason = self._judge_trial(status, tried, reason)
+        wait = ask_again(reason) if reason else None
+        if _looks_broken(status, tried, gave_up=wait is None):
+            self.breaker.note_failure(status)
+        if status.run.trial is not None and (status.is_done or run in self.lost):
+            if self._steering:
+                self._steering.finished(run)
+        elif reason == "progress":
+            console.print(
+                f"{describe(status)} It goes on from step {status.step:,}.", style="yellow"
+            )
+        elif wait is not None and not self.breaker.holds(status.run):
+            console.print(f"{describe(status)} {outlook(wait)}", style="yellow")
+        else:
+            if self._steering:
+                self._steering.give_up(run)
+            console.print(describe(status), style="red")
+
+    def _was_called_off(self, status: Status, tried: bool) -> bool:
+        """By `rlgrid stop` or by the breaker. The run is then held back until that is lifted."""
         if self._steering:
             self._steering.hear_stops()
-        if run in self.stopped | self._ending:
+        if (run := status.run.id) in self.stopped | self._ending:
             self._ending.discard(run)
-            return "free"  # a stopped run then waits, held back, for `rlgrid retry`
-        self._taken_back.discard(run)
-        tried = len(status.attempts) > attempts_before
-        if not tried and status.state == "interrupted" and run in self._held:
-            return "free"  # we withdrew its job
-        if tried or not status.job or (status.job.id and status.job.verdict != "refused"):
-            self.breaker.note_failure(status)
-        status.error = status.error or last_words(job) or None
-        retry = self._judge(status, tried)
-        if status.run.trial is not None:
-            retry = self._judge_trial(status, tried, retry)
-            if status.is_done or run in self.lost:
-                if self._steering:
-                    self._steering.finished(run)
-                return "never"
-        if retry == "free" and not status.made_progress:
-            outlook, style = " Trying again.", "yellow"
-        elif retry == "free":
-            outlook, style = f" It goes on from step {status.step:,}.", "yellow"
-        elif retry == "counted" and retries_left and not self.breaker.holds(status.run):
-            outlook, style = " Trying again.", "yellow"
-        else:
-            outlook, style = "", "red"
-        if self._steering and not outlook:
-            self._steering.give_up(run)
-        console.print(describe(status) + outlook, style=style)
-        return retry
+            return True
+        return not tried and status.state == "interrupted" and run in self._held
 
     def stopping(self) -> None:
         if not self.interrupted:
             console.print("Stopping...", style="yellow")
         self.interrupted = True
 
-    def _judge(self, status: Status, tried: bool) -> Retry:
-        job, latest = status.job, status.attempts[-1] if status.attempts else None
-        final = job and job.verdict in ("cancelled", "refused") and status.error == job.cause
-        if final or not status.trainable:
-            return "never"
+    def _judge(self, status: Status, tried: bool) -> Reason | None:
+        """Why it should get another job, if it should."""
+        latest = status.attempts[-1] if status.attempts else None
+        if status.verdict in ("cancelled", "refused") or not status.trainable:
+            return None
         if latest and tried:
             # A restart would repeat a whole training, most likely to fall short in the same way.
             fell_short = latest.outcome == "exited" and status.run.trainer["resume"] == "restart"
             if fell_short or latest.outcome == "rejected":
-                return "never"
+                return None
         # A run may outlast any number of time limits and preemptions, as long as it gets somewhere.
         earned = status.state == "interrupted" and status.made_progress
         if latest and earned and (status.run.id, latest.token) not in self._rewarded:
             self._rewarded.add((status.run.id, latest.token))  # seeds may share a token
-            return "free"
-        return "counted"
+            return "progress"
+        return "failure"
 
     def _reclaim(self, trial: Status) -> bool:
         """Whether another study, which shares the trial, has had it held at another step."""
@@ -212,7 +217,7 @@ class Training(Stage):
                 return True
         return False
 
-    def _judge_trial(self, status: Status, tried: bool, retry: Retry) -> Retry:
+    def _judge_trial(self, status: Status, tried: bool, reason: Reason | None) -> Reason | None:
         """Only its own failures make it lose, however many `--retries` allows.
 
         One that fails without losing keeps its search open for the next call.
@@ -220,17 +225,17 @@ class Training(Stage):
         earlier = self._plan.by_id[status.run.id].attempts
         attempts = status.attempts[len(earlier) :]
         if status.is_done or not (tried and attempts) or attempts[-1].outcome == "stopped":
-            return retry
+            return None if status.is_done else reason
         if trials.machine_failed(status):
             status.error = f"{(status.error or '').rstrip('.')}. {MACHINE_FAILED}"
-            return retry
-        if retry != "never" and not trials.is_out_of_tries(attempts):
-            return "free"
+            return reason
+        if reason and not trials.is_out_of_tries(attempts):
+            return "progress" if status.made_progress else "excused"
         if trials.blame_is_unclear(status) and not trials.is_out_of_tries(earlier):
             status.error = f"{(status.error or '').rstrip('.')}. {BLAME_IS_UNCLEAR}"
-        elif retry != "never" or status.state == "failed":
+        elif reason or status.state == "failed":
             self.lost.add(status.run.id)
-        return "never"
+        return None
 
     def _ended(self, run: str) -> Status:
         self._active.discard(run)
@@ -246,3 +251,11 @@ class Training(Stage):
     def _inspect(self, run: str) -> Status:
         found = self._plan.by_id[run]
         return inspect(found.run, found.folder)
+
+
+def _looks_broken(status: Status, tried: bool, gave_up: bool) -> bool:
+    """Whether the failure counts for the breaker. A machine's fault may pass, so it counts last."""
+    if status.verdict and status.fault == "machine":
+        return gave_up
+    was_sent = tried or not status.job or (status.job.id and status.job.verdict != "refused")
+    return bool(was_sent) and status.state != "interrupted"

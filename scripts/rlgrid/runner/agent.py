@@ -23,6 +23,7 @@ from rlgrid.runner.peers import PATIENCE_SECONDS, send
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.records import Fault
 from rlgrid.runs.run import Run
 from rlgrid.watch.watch import Watch
 
@@ -64,7 +65,8 @@ def serve(
                 processes.wait(0.2)
             tree.stop(farewell.get("grace", run.stop_timeout if stop.reason else 0))
     except (UserError, OSError) as error:
-        say(failure=vars(Ending("failed", f"node {node}: {explain(error)}")))
+        fault: Fault | None = "machine" if isinstance(error, OSError) else None
+        say(failure=vars(Ending("failed", f"node {node}: {explain(error)}", fault=fault)))
     return setup.run if farewell.get("finished") else None
 
 

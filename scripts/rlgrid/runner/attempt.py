@@ -36,7 +36,7 @@ SECONDS_FOR_THE_REST = 5
 NOTHING_WRITTEN = Ending(
     "failed", "the trainer exited 0 at once, and wrote nothing to its work/ folder"
 )
-FOR_A_MATE = Ending("stopped", "its process ended because of another seed")
+FOR_A_MATE = Ending("stopped", "its process ended because of another seed", fault="mate")
 
 
 class Mate(NamedTuple):
@@ -59,7 +59,7 @@ class Mate(NamedTuple):
     @property
     def goes_on(self) -> bool:
         """Whether another attempt is to follow at once, which is no retry."""
-        return self.attempt.outcome == "discarded" or self.attempt.error == FOR_A_MATE.error
+        return self.attempt.outcome == "discarded" or self.attempt.fault == "mate"
 
 
 def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) -> None:
@@ -158,6 +158,7 @@ def set_up(
 def _record(progress: Progress, ending: Ending) -> None:
     attempt = progress.attempt
     attempt.outcome, attempt.error, attempt.culprit = ending.outcome, ending.error, ending.culprit
+    attempt.fault = ending.fault
     progress.folder.write_attempts(progress.attempts)
 
 
@@ -223,7 +224,7 @@ def _watch(
             return [Ending("held")] * count
         if _stalled(watched):
             silence = f"no sign of life for {run.stall_timeout:g} s (`stall_timeout`)"
-            return [Ending("failed", silence)] * count
+            return [Ending("failed", silence, fault="stalled")] * count
         own: dict[Progress, Ending] = {}
         if "seeds_per_process" in run.trainer and time.monotonic() >= next_look:
             next_look, asked = time.monotonic() + 1, stop_requests(first.folder.root).all()

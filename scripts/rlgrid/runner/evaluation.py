@@ -145,7 +145,9 @@ def _keep(evaluation: Evaluation, output: Path, folder: EvaluationFolder) -> Non
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"][:2])) or "{output}"
-        raise UserError(f"wrote something unexpected ({where}: {first['msg']})") from None
+        is_no_list = first["type"] == "list_type"
+        problem = "give a list, with a value for each episode" if is_no_list else first["msg"]
+        raise UserError(f"wrote something unexpected ({where}: {problem})") from None
     further = {f"values of {key!r}": values for key, values in (episodes.model_extra or {}).items()}
     for name, values in {"returns": episodes.returns, **further}.items():
         if len(values) != evaluation.episodes:

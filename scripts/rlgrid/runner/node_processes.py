@@ -8,14 +8,15 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rlgrid.files import last_lines
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runner.launch import AttemptSetup, member_launch
 from rlgrid.runner.processes import GuardedTree
-from rlgrid.runs import log_ends, roles
+from rlgrid.runs import faults, log_ends, roles
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.records import Outcome
+from rlgrid.runs.records import Fault, Outcome
 from rlgrid.runs.run import Run
 from rlgrid.watch.watch import Watch
 
@@ -27,6 +28,7 @@ class Ending:
     culprit: str | None = None  # the name of its log
     by_service: bool = False
     by_signal: bool = False
+    fault: Fault | None = None
 
 
 def first_cause(failures: Iterable[Ending | None]) -> Ending | None:
@@ -94,13 +96,7 @@ class NodeProcesses:
     def failure(self) -> Ending | None:
         """The first death."""
         self._failure = self._failure or first_cause(
-            Ending(
-                "rejected" if code == os.EX_CONFIG else "failed",
-                self._last_error(member, code),
-                self._log_name(member),
-                by_service=member.is_service,
-                by_signal=code < 0,
-            )
+            self._death(member, code)
             for member, process in self._started
             if (code := process.poll())
         )
@@ -117,19 +113,33 @@ class NodeProcesses:
     def _log_name(self, member: roles.Member) -> str | None:
         return None if member == self._first else f"{member.role}-{member.rank}"
 
-    def _last_error(self, member: roles.Member, code: int) -> str:
+    def _death(self, member: roles.Member, code: int) -> Ending:
+        log = self._folder.log(self._attempt, name := self._log_name(member))
+        said = self._last_words(log, code) if code > 0 else ""
+        return Ending(
+            "rejected" if code == os.EX_CONFIG else "failed",
+            self._error(member, code, said),
+            name,
+            by_service=member.is_service,
+            by_signal=code < 0,
+            fault=faults.of_exit(code, said, log),
+        )
+
+    def _last_words(self, log: Path, code: int) -> str:
+        """The line of the log that names the error, or else its last."""
+        hide = log_ends.known_to(self._run).without_known
+        tail = last_lines(log, 30)
+        lines = [hide(log_ends.TERMINAL_CODE.sub("", line)).strip()[:500] for line in tail] or [""]
+        # Loggers often print their farewells after the traceback.
+        telling = [line for line in lines if re.search(r"(Error|Exception|error|ERROR)\b:", line)]
+        return telling[-1] if telling and code != os.EX_CONFIG else lines[-1]
+
+    def _error(self, member: roles.Member, code: int, said: str) -> str:
         who = "the trainer" if self._alone else str(member)
         if code < 0:
             hint = ", as when memory runs out" if code == -signal.SIGKILL else ""
             return f"{who} was killed by signal {-code} ({signal.strsignal(-code)}){hint}"
-        tail = last_lines(self._folder.log(self._attempt, self._log_name(member)), 30)
-        hide = log_ends.known_to(self._run).without_known
-        lines = [hide(log_ends.TERMINAL_CODE.sub("", line)).strip()[:500] for line in tail]
-        if not lines:
+        if not said:
             return f"{who} exited with code {code}, without any output"
-        prefix = "" if self._alone else f"{who}: "
-        if code == os.EX_CONFIG:
-            return prefix + lines[-1]
-        # Loggers often print their farewells after the traceback.
-        telling = [line for line in lines if re.search(r"(Error|Exception|error|ERROR)\b:", line)]
-        return f"{prefix}{(telling or lines)[-1]} (exit code {code})"
+        error = said if self._alone else f"{who}: {said}"
+        return error if code == os.EX_CONFIG else f"{error} (exit code {code})"

@@ -47,7 +47,8 @@ class Peer:
                 if "failure" in message:
                     self.failure = Ending(**message["failure"])
                 self.done |= message.get("done", False)
-        lost = Ending("failed", f"node {self.node} of the run was lost", f"node-{self.node}", True)
+        error, log = f"node {self.node} of the run was lost", f"node-{self.node}"
+        lost = Ending("failed", error, log, by_service=True, fault="machine")
         self.failure = self.failure or lost
 
 

@@ -6,6 +6,9 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import LOCKS, JobFolder
 from rlgrid.runs.lock import Lock
 
+TIMEOUT = "RLGRID_DOCTOR_TIMEOUT"  # the variable by which `rlgrid doctor` passes on its minutes
+MINUTES = 30  # by default
+
 
 class Check(NamedTuple):
     what: str

@@ -13,7 +13,7 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
 
 BLAMES_NAN = re.compile(r"\b(nan|inf|finite|diverg\w+)\b", re.IGNORECASE)
-NAMES_AN_ERROR = re.compile(r"(Error|Exception)\b|code 1[3-9]\d")  # a shell's, for a signal
+NAMES_AN_ERROR = re.compile(r"(Error|Exception)\b")
 TORCH_FOUND_NAN = re.compile(r"found invalid values:\s+tensor\([^)]*\bnan\b")
 
 
@@ -103,4 +103,4 @@ def crashed_on_nan(run: Run, folder: RunFolder, attempts: list[Attempt]) -> bool
     only_nan = len(curve.rows) == 1 and math.isnan(curve.last_value())
     error = latest.error or ""
     blamed = BLAMES_NAN.search(error) or TORCH_FOUND_NAN.search(output)
-    return not (only_nan and NAMES_AN_ERROR.search(error) and not blamed)
+    return not (only_nan and (latest.fault or NAMES_AN_ERROR.search(error)) and not blamed)

@@ -11,10 +11,18 @@ FORMAT = 2
 Outcome = Literal[
     "running", "exited", "stopped", "failed", "rejected", "diverged", "discarded", "held"
 ]
-# "refused" could never have started, and is not worth a retry.
-# The last two use no retry. "postponed" did not have its whole turn in a pack. "crowded" failed
-# with its whole pack, by the fault of any run in it.
+# "refused" could never have started, and is not worth a retry. "postponed" did not have its whole
+# turn in a pack. "crowded" failed with its whole pack, by the fault of any run in it.
 Verdict = Literal["failed", "interrupted", "cancelled", "refused", "postponed", "crowded"]
+# The kind of cause behind an error, where one is known. Code goes by this, never by the words.
+Fault = Literal[
+    "machine",  # a disk, the network, a GPU's driver, a node, or the pull of an image
+    "shortage",  # of memory, threads or connections, which the run or a neighbour may have caused
+    "killed",  # from outside, as when memory runs out
+    "signal",  # any other, such as SIGSEGV
+    "stalled",
+    "mate",  # another seed of its process
+]
 
 
 @dataclass
@@ -35,6 +43,7 @@ class Attempt:
     culprit: str | None = None  # of several processes, the one whose log explains the failure
     found_state: bool | None = None  # if resumed: whether work/ held more than logs
     inode: int | None = None  # of the folder, which a copy of it does not share
+    fault: Fault | None = None
 
     @property
     def seconds(self) -> float:
@@ -48,6 +57,11 @@ class Attempt:
     @property
     def step(self) -> int:
         return self.pace[-1][1] if self.pace else 0
+
+    @property
+    def was_killed(self) -> bool:
+        """Of one that is over: whether its trainer or its runner was."""
+        return self.outcome == "running" or self.fault == "killed"
 
 
 class Seat(TypedDict):
@@ -70,6 +84,7 @@ class Job:
     # Why it ended without a result, if the backend knows more than the run's own record.
     cause: str | None = None
     verdict: Verdict | None = None
+    fault: Fault | None = None
     waits: str | None = None  # why it has not started, or cannot be submitted for now
     studies: list[str] = field(default_factory=list)  # those whose drivers sent or adopted it
     seat: Seat | None = None

@@ -11,7 +11,7 @@ from rlgrid.metrics import BeganAgain, MetricsError
 from rlgrid.runs import glance, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.notes import notes_on
-from rlgrid.runs.records import Attempt, Job, Result
+from rlgrid.runs.records import Attempt, Fault, Job, Result, Verdict
 from rlgrid.runs.run import Run
 
 State = Literal["pending", "queued", "running", "interrupted", "failed", "held", "finished"]
@@ -29,6 +29,8 @@ class Status:
     attempts: list[Attempt] = field(default_factory=list)  # of an unfinished run
     job: Job | None = None
     error: str | None = None
+    fault: Fault | None = None  # behind that error
+    verdict: Verdict | None = None  # of its job, if the error is the job's
     trainable: bool = True  # False when only the study's metric settings need correcting
     version: str | None = None  # of a finished run's files, if a glance at them was enough
 
@@ -148,7 +150,7 @@ def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
         status.state = "held"
     elif not trained and job and job.ended and job.cause and job.attempts == len(attempts):
         status.state = "failed" if job.verdict in ("failed", "refused") else "interrupted"
-        status.error = job.cause
+        status.error, status.fault, status.verdict = job.cause, job.fault, job.verdict
     elif locked:
         status.state = "running"
     elif trained:
@@ -165,6 +167,7 @@ def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
         latest = attempts[-1]
         status.state = "failed" if latest.outcome in ("failed", "rejected") else "interrupted"
         status.error = latest.error or "it was killed without warning"
+        status.fault = "killed" if latest.was_killed else latest.fault
     return status
 
 

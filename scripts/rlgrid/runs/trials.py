@@ -1,14 +1,11 @@
 """A trial of a tuning: whether it has come far enough, its curve up to there, and who failed it."""
 
 import math
-import re
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 
-from rlgrid.files import last_lines
 from rlgrid.metrics import MetricsError, Reading
-from rlgrid.runs import endings, further
+from rlgrid.runs import endings, faults, further
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
@@ -17,26 +14,6 @@ from rlgrid.runs.status import Status
 Points = list[tuple[int, float]]
 
 STRIKES = 3
-LEAST_ROOM = 2**20  # bytes, below which a disk counts as full
-BAD_DISK = re.compile(
-    "No space left|quota exceeded|disk is full|Input/output error|Stale file handle"
-    "|Read-only file system|PytorchStreamWriter failed|Transport endpoint is not connected"
-    r"|unexpected pos \d",
-    re.IGNORECASE,
-)
-BAD_MACHINE = re.compile(
-    r"node \d+ of the run was lost|(lost|boot) its node|Network is unreachable|No route to host"
-    "|name resolution|ECC error|busy or unavailable|No CUDA GPUs|no CUDA-capable"
-    "|(CUDA|NVIDIA) driver|CUDA unknown error|CUDA_ERROR_NO_DEVICE"
-)
-KILLED = re.compile(r"killed by signal (7|9|15)\b|\(exit code 1(35|37|43)\)$")
-# A trial's params may ask for too much or crash a worker, or a neighbour may be at fault.
-UNCLEAR = re.compile(
-    "out of memory|MemoryError|allocate memory|bad_alloc|RESOURCE_EXHAUSTED|ALLOC_FAILED"
-    "|NCCL error|Too many open files|start new thread|temporarily unavailable"
-    r"|no sign of life|Connection\w*Error|Connection (refused|reset|timed out)",
-    re.IGNORECASE,
-)
 
 
 def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Points | None:
@@ -90,18 +67,14 @@ def _up_to(hold: int, points: Iterable[tuple[int, float]]) -> Points | None:
 
 def machine_failed(status: Status) -> bool:
     """Whether the latest attempt failed on a fault of the disk, the network, a GPU or a node."""
-    with suppress(OSError):
-        if shutil.disk_usage(status.folder.path).free < LEAST_ROOM:
-            return True
-    # The last error often only follows from the disk's.
-    output = last_lines(status.folder.root / status.log, 30) if status.log else []
-    error = status.error or ""
-    return bool(BAD_MACHINE.search(error) or any(map(BAD_DISK.search, [error, *output])))
+    root, log = status.folder.root, status.log
+    # On a full disk, the runner could not record the fault.
+    return status.fault == "machine" or bool(log and faults.disk_failed(root / log))
 
 
 def blame_is_unclear(status: Status) -> bool:
     """Whether the latest attempt was killed, stalled or ran short, which may be anyone's fault."""
-    return _was_killed(status.attempts[-1]) or bool(UNCLEAR.search(status.error or ""))
+    return status.attempts[-1].was_killed or status.fault in ("shortage", "stalled")
 
 
 def is_out_of_tries(attempts: list[Attempt]) -> bool:
@@ -110,12 +83,8 @@ def is_out_of_tries(attempts: list[Attempt]) -> bool:
     for attempt in attempts:
         if attempt.step > furthest:
             strikes, furthest = 0, attempt.step
-        if _was_killed(attempt):
+        if attempt.was_killed:
             strikes += 0.5
         elif attempt.outcome in ("failed", "exited"):
-            strikes += not any(bad.search(attempt.error or "") for bad in (BAD_DISK, BAD_MACHINE))
+            strikes += attempt.fault != "machine"
     return strikes >= STRIKES
-
-
-def _was_killed(attempt: Attempt) -> bool:
-    return attempt.outcome == "running" or bool(KILLED.search(attempt.error or ""))

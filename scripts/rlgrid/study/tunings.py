@@ -136,6 +136,11 @@ class Tuned:
     def doubts(self) -> Iterator[str]:
         """A sentence for each thing that has hampered the search."""
         found = self.evidence
+        if len(self.lost) > len(self.ranking):
+            trials = len(self.lost) + len(self.ranking)
+            yield f"{len(self.lost):,} of its {trials:,} trials crashed or diverged. Check `space`."
+        if len(self.ranking) > 1 and len(set(self.scores.values()) - {None}) == 1:
+            yield "All trials scored the same, so the search has learnt nothing."
         if found.wins == 1 and not self.keeps_own:
             yield "One seed may be luck; a `budget` of 4 or more asks for a win on two."
         if found.unpredictive:

@@ -96,6 +96,6 @@ def _trial(tuned: Tuned, entry: TrialRun, status: Status) -> Text:
     spent = f"[{tuned.spent:.1f}/{tuned.tuning.budget:g}] {entry.run}"
     if (score := tuned.scores[entry.run.id, entry.steps]) is not None:
         is_late = status.seconds > SECONDS_TO_NOTICE and status.step > 2 * entry.steps
-        return Text(f"{spent}: {number(score)} after {status.step:,} steps.{LATE * is_late}")
+        return Text(f"{spent}: {number(score)} after {entry.steps:,} steps.{LATE * is_late}")
     cause = status.error or f"its {tuned.metric} is no number at step {entry.steps:,}"
     return Text(f"{spent} has lost: {cause.rstrip('.')}.", "yellow")

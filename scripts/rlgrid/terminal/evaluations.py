@@ -74,12 +74,14 @@ def further_scores(study: Study, evaluations: list[Progress], runs_csv: Path) ->
 
 
 def no_list(study: Study, evaluations: list[Progress]) -> Text:
-    """Why `rank_by` has no value, if it names a list that no evaluation has given."""
-    name, key = played_by(study.file, study.rank_by) or ("", "")
-    done = [found.outcome for found in evaluations if found.name == name and found.outcome.means]
-    if not done or any(key in outcome.means for outcome in done):
-        return Text()
-    return Text(f"No {study.rank_by} for any run: {done[0].why_not(key)}", "yellow")
+    """A line for each list that the report's settings name, and that no evaluation has given."""
+    lines = []
+    for metric in dict.fromkeys([study.rank_by, *study.file.report.lower_is_better]):
+        name, key = played_by(study.file, metric) or ("", "")
+        done = [each.outcome for each in evaluations if each.name == name and each.outcome.means]
+        if done and not any(key in outcome.means for outcome in done):
+            lines.append(f"No {metric} for any run: {done[0].why_not(key)}")
+    return Text("\n".join(lines), "yellow")
 
 
 def never_logged(statuses: list[Status], scores: dict[str, Scores]) -> Text:

@@ -40,8 +40,9 @@ def closing(
     report: Path,
     trained: int | None,
 ) -> None:
-    # Where every trial has lost, their errors are all that there is to say.
-    unwon = {entry.run.id for t in study.tuned if t.done and not t.has_winner for entry in t.runs}
+    # Where hardly a trial is left, their errors are all that there is to say.
+    spent = [t for t in study.tuned if t.done and len(t.ranking) < min(2, len(t.lost))]
+    unwon = {entry.run.id for tuned in spent for entry in tuned.runs if entry.lost}
     failed = [status for status in statuses if status.run.id in unwon]
     statuses = tables.without_past_trials(statuses)
     scores, ranking = further_scores(study, evaluations, report / "runs.csv"), None

@@ -16,7 +16,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import Backend
-from rlgrid.backends.batch import queue, reasons, sources
+from rlgrid.backends.batch import queue, sources
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
 from rlgrid.backends.batch.board import S3Board
 from rlgrid.backends.batch.copies import BACKEND, Copies
@@ -169,13 +169,7 @@ class BatchExecutor(FollowingExecutor, Executor):
     @overrides
     def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
         self._deregister(folder)
-        cause = self._record(folder).cause or ""
-        if not cause.endswith(reasons.OUTAGE):
-            super()._report_end(folder, info)
-            return
-        self.logger.warning(f"{cause}. It is sent again, and uses no retry.")
-        del self._open[folder]
-        self._send_again(folder, info)
+        super()._report_end(folder, info)
 
     @overrides
     def _fail(self, job: Any, *why: Any) -> None:

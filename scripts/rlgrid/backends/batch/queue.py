@@ -166,5 +166,5 @@ def _job_state(job: Job, id: str | None, details: dict[str, Any] | None) -> JobS
         # A reason may linger from the time when the job was RUNNABLE.
         reason = details.get("statusReason", "") if details["status"] != "STARTING" else ""
         return JobState(id, "queued", *reasons.waiting(reason))
-    account, verdict = reasons.ending(details)
-    return JobState(id, "ended", f"Batch job {id} ended: {account}", verdict)
+    account, verdict, fault = reasons.ending(details)
+    return JobState(id, "ended", f"Batch job {id} ended: {account}", verdict, fault)

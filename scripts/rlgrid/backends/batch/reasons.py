@@ -6,11 +6,10 @@ from urllib.parse import urlsplit
 
 from botocore.exceptions import ClientError, InvalidRegionError, ParamValidationError
 
-from rlgrid.runs.records import Verdict
+from rlgrid.runs.records import Fault, Verdict
 
 # A job's exit codes for what it cannot write down, since S3 is out of its reach.
 EXIT_OUTAGE, EXIT_NO_BUCKET, EXIT_NO_SECRET = 75, 77, 78
-OUTAGE = "an outage kept it from S3 or from its image"
 
 BUCKET, QUEUE, ROLE = "default-storage-prefix", "aws-batch-job-queue", "aws-batch-job-role"
 POLICIES = "the policies in docs/aws-batch.md"
@@ -34,7 +33,13 @@ TOO_LARGE = (
     "Lower `resources.threads`, `mem` or `gpus`, or give the profile's "
     f"`{QUEUE}` a compute environment that can hold the job."
 )
-NO_IMAGE = re.compile(r"CannotPull.*(not found|manifest|denied|does not exist|auth|invalid)", re.I)
+# Only a registry's own answers that cannot pass. Any other failed pull is tried again, for a while.
+NO_IMAGE = re.compile(r"CannotPull.*(manifest unknown|repository does not exist)", re.I)
+NO_PULL = (
+    "If that lasts, check the profile's `container-image`, and that the instances can reach its "
+    "registry, may pull from it, and have room on their disks."
+)
+NO_S3 = "it could not reach S3{}. If that lasts, give the instances a route to S3."
 
 
 def error(raised: BaseException) -> tuple[str, bool]:
@@ -78,29 +83,35 @@ def waiting(reason: str) -> tuple[str, Verdict | None]:
     return f"Batch can never start it ({reason.rstrip('.')}). {advice}", "refused"
 
 
-def ending(details: dict[str, Any]) -> tuple[str, Verdict | None]:
+def ending(details: dict[str, Any]) -> tuple[str, Verdict | None, Fault | None]:
     container = details.get("container", {})
     reason = "; ".join(filter(None, [details.get("statusReason"), container.get("reason")]))
     stream, code = container.get("logStreamName"), container.get("exitCode")
     log = f" (CloudWatch log stream {stream})" if stream else ""
     if "MISCONFIGURATION:" in reason:  # a queue's jobStateTimeLimitActions cancel such jobs
-        return waiting(reason)
+        return *waiting(reason), None
     if "OutOfMemory" in reason:
-        return "it ran out of memory; raise `resources.mem`", "failed"
+        return "it ran out of memory; raise `resources.mem`", "failed", "shortage"
     if details.get("isTerminated") or details.get("isCancelled"):
-        return reason, "cancelled"
+        return reason, "cancelled", None
     if "unable to assume the role" in reason:
-        return f"{reason.rstrip('.')}. Check the profile's `{ROLE}`.", "refused"
+        return f"{reason.rstrip('.')}. Check the profile's `{ROLE}`.", "refused", None
     if NO_IMAGE.search(reason):
-        return f"{reason.rstrip('.')}. Check the profile's `container-image`.", "refused"
+        return f"{reason.rstrip('.')}. Check the profile's `container-image`.", "refused", None
     if code == EXIT_NO_BUCKET:
         advice = f"Check the profile's `{ROLE}` and `{BUCKET}`, and {POLICIES}."
-        return f"S3 refused it{log}. {advice}", "refused"
+        return f"S3 refused it{log}. {advice}", "refused", None
     if code == EXIT_NO_SECRET:
         advice = f"Check the profile's `aws_secret` and `{ROLE}`."
-        return f"it got no JSON object of texts from Secrets Manager{log}. {advice}", "refused"
-    if code == EXIT_OUTAGE or "CannotPull" in reason:
-        return f"{reason}; {OUTAGE}" if code != EXIT_OUTAGE else OUTAGE, "interrupted"
+        return (
+            f"it got no JSON object of texts from Secrets Manager{log}. {advice}",
+            "refused",
+            None,
+        )
+    if code == EXIT_OUTAGE:
+        return NO_S3.format(log), "interrupted", "machine"
+    if "CannotPull" in reason:
+        return f"{reason.rstrip('.')}. {NO_PULL}", "failed", "machine"
     if reason.startswith("Host EC2") or "exceeded timeout" in reason:
-        return reason, "interrupted"
-    return reason + log, None
+        return reason, "interrupted", None
+    return reason + log, None, None

@@ -17,6 +17,7 @@ from rlgrid import UserError
 from rlgrid.backends.packing import Pack, Packer
 from rlgrid.backends.patches.local_executor import LocalExecutor, fail
 from rlgrid.backends.patches.tools import Stages, change, existing, overrides, patch
+from rlgrid.backends.retries import LOCAL_PAUSE, Reason, Tries
 from rlgrid.backends.stage import DECIDE, job_id, trains
 from rlgrid.runs.evaluations import folder_of_job
 
@@ -25,7 +26,7 @@ from rlgrid.runs.evaluations import folder_of_job
 class Slot:
     """The resources of one job, its lead's, which a pack holds until all of its jobs have ended."""
 
-    lead: Any
+    scheduler_resources: dict[str, Any]  # as Snakemake names them on a job
     pack: Pack
     open: set[Any]
 
@@ -38,7 +39,7 @@ class Scheduler(JobScheduler):
 
     def __init__(self, stages: Stages, workflow: Any, *arguments: Any) -> None:
         super().__init__(workflow, *arguments)
-        self.stages = stages
+        self.stages, self._each_stage = stages, list(dict.fromkeys(stages.values()))
         self.terminated = False
         self._next_look = 0.0
         self._announced: set[Any] = set()
@@ -46,7 +47,10 @@ class Scheduler(JobScheduler):
         self._packer = Packer(sends_packs=hasattr(self._executor, "run_pack"))
         self._slots: dict[Any, Slot] = {}  # by job
         self._riders: dict[Any, list[Any]] = {}  # by the job whose runner trains them too
-        self._spared: set[Any] = set()
+        self._spared: dict[Any, Reason] = {}
+        self._tries: dict[Any, Tries] = {}
+        self._waiting: dict[Any, float] = {}  # when each may be sent again
+        self._turn_began = 0.0
         change(self, job_rate_limiter=_rate_limiter(workflow.scheduling_settings))
         change(self, _lock=threading.RLock())
         if existing(self, "_local_executor"):
@@ -54,7 +58,7 @@ class Scheduler(JobScheduler):
 
         @patch(self._executor)
         def cancel(original: Any) -> None:
-            for stage in dict.fromkeys(stages.values()):
+            for stage in self._each_stage:
                 stage.stopping()
             original()
             if self._local_executor:
@@ -62,12 +66,12 @@ class Scheduler(JobScheduler):
 
     @overrides
     def schedule(self) -> bool:
-        training, done = self.stages["train"], threading.Event()
+        done = threading.Event()
         self._announce()
 
         def listen() -> None:
             while not done.wait(1):
-                if training.has_news():
+                if any(stage.has_news() for stage in self._each_stage):
                     self._open_jobs.release()
 
         threading.Thread(target=listen, daemon=True).start()
@@ -88,24 +92,28 @@ class Scheduler(JobScheduler):
             self.failed.remove(job)
             change(self, _errors=bool(self.failed))
             change(job, attempt=1)
+            del self._tries[job]
             dag.ready_jobs.add(job)
 
     def _most_urgent(self) -> list[Any]:
         dag: Any = self.workflow.dag
         while self._open_jobs.acquire(blocking=False):
             pass  # each ending has asked for a turn, and this one serves them all
-        if (course := self.stages["train"].steer(self._revive)) == "end":
+        courses = {stage.steer(self._revive) for stage in self._each_stage}
+        if "end" in courses:
             raise KeyboardInterrupt
+        goes_on = "pause" not in courses
+        self._end_waits()
         if held := self.stages["train"].held_back():
             self._executor.withdraw(held)
             # A run that gets going may lift the hold, but only one that ends wakes the scheduler.
             self._schedule_reevalutation(5)
 
         def ready() -> Collection[Any]:
-            jobs: Collection[Any] = dag.ready_jobs if course == "on" else []
+            jobs: Collection[Any] = dag.ready_jobs if goes_on else []
             return [j for j in jobs if not (trains(j) and held(job_id(j)))] if held else jobs
 
-        while course == "on" and dag.has_unfinished_queue_input_jobs() and self._feed(ready()):
+        while goes_on and dag.has_unfinished_queue_input_jobs() and self._feed(ready()):
             pass
         self._ready = ready()
         return heapq.nlargest(self.WINDOW, self._ready, key=lambda job: job.priority)
@@ -148,7 +156,8 @@ class Scheduler(JobScheduler):
                 if self.job_rate_limiter:
                     existing(self.job_rate_limiter, "_jobs").pop()
         for lead, pack in packs.items():
-            self._slots |= dict.fromkeys(pack.jobs, Slot(lead, pack, set(pack.jobs)))
+            slot = Slot(dict(lead.scheduler_resources), pack, set(pack.jobs))
+            self._slots |= dict.fromkeys(pack.jobs, slot)
         return [job for pack in packs.values() for job in pack.jobs]
 
     @overrides
@@ -187,9 +196,9 @@ class Scheduler(JobScheduler):
         """No job is chosen meanwhile, so those that follow several endings can share a pack."""
         return self._lock
 
-    def spare(self, job: Any) -> None:
-        """The failure that is about to be reported is not its own, and uses no retry."""
-        self._spared.add(job)
+    def spare(self, job: Any, reason: Reason) -> None:
+        """The failure that is about to be reported is not the job's own."""
+        self._spared[job] = reason
 
     @overrides
     def _proceed(self, job: Any) -> None:
@@ -216,12 +225,15 @@ class Scheduler(JobScheduler):
 
     @overrides
     def _free_resources(self, job: Any) -> None:
+        if job in self._waiting:
+            return
         (slot := self._slots.pop(job)).open.remove(job)
         if not slot.open:
-            super()._free_resources(slot.lead)
+            super()._free_resources(slot)
 
     @overrides
     def _finish_jobs(self) -> None:
+        self._turn_began = time.monotonic()  # jobs that fail together wait together
         ended = [job for job in self._tofinish if job.name in self.stages]
         super()._finish_jobs()
         for job in ended:
@@ -230,15 +242,40 @@ class Scheduler(JobScheduler):
 
     @overrides
     def _handle_error(self, job: Any, postprocess_job: bool = True) -> None:
+        pause = self.workflow.remote_execution_settings.seconds_between_status_checks
+        is_local = job.is_local or self.workflow.local_exec
+        fresh = Tries(LOCAL_PAUSE if is_local else pause, job.restart_times)
+        tries, spared = self._tries.setdefault(job, fresh), self._spared.pop(job, "failure")
+        wait: float | None = None
+
+        def ask_again(reason: Reason) -> float | None:
+            nonlocal wait
+            wait = tries.again(spared if reason == "failure" else reason)
+            return wait
+
         if job.name in self.stages:
-            spared = job in self._spared
-            self._spared.discard(job)
-            retry = self.stages[job.name].failed(job, spared or job.attempt <= job.restart_times)
-            if retry == "free" or (spared and retry == "counted"):
-                change(job, attempt=job.attempt - 1)
-            elif retry == "never":
-                change(job, attempt=job.restart_times + 1)
+            self.stages[job.name].failed(job, ask_again)
+        else:
+            ask_again("failure")
+        # Snakemake sends it again if this is within its retries, and then adds 1.
+        change(job, attempt=job.restart_times + 1 if wait is None else tries.failures)
+        if wait:
+            self._waiting[job] = self._turn_began + wait
         super()._handle_error(job, postprocess_job)
+        if wait:  # it keeps its slot, or a lasting fault would be tried on the whole study at once
+            self.workflow.dag.ready_jobs.remove(job)
+            self.running.add(job)
+
+    def _end_waits(self) -> None:
+        dag: Any = self.workflow.dag
+        now = time.monotonic()
+        for job in [job for job, due in self._waiting.items() if due <= now]:
+            del self._waiting[job]
+            self.running.remove(job)
+            self._free_resources(job)
+            dag.ready_jobs.add(job)
+        if self._waiting:
+            self._schedule_reevalutation(min(self._waiting.values()) - now)
 
 
 def _rate_limiter(settings: Any) -> JobRateLimiter | None:

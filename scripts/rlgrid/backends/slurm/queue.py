@@ -16,7 +16,7 @@ from rlgrid.backends.slurm import reasons
 from rlgrid.files import last_lines
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.packs import PackFolder
-from rlgrid.runs.records import Job, Verdict
+from rlgrid.runs.records import Fault, Job, Verdict
 
 ENDINGS: dict[str, tuple[str, Verdict | None]] = {
     "COMPLETED": ("ended", None),
@@ -29,6 +29,11 @@ ENDINGS: dict[str, tuple[str, Verdict | None]] = {
     "NODE_FAIL": ("lost its node", "interrupted"),
     "BOOT_FAIL": ("could not boot its node", "failed"),
     "DEADLINE": ("missed its deadline", "failed"),
+}
+FAULTS: dict[str, Fault] = {
+    "OUT_OF_MEMORY": "shortage",
+    "NODE_FAIL": "machine",
+    "BOOT_FAIL": "machine",
 }
 ACTIVE = ("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT")
 SEATS = Seats(lambda folder, _, pack: PackFolder(folder.root, pack).board)
@@ -117,7 +122,8 @@ def _job_state(folder: JobFolder, row: Row) -> JobState:
         state = "OUT_OF_MEMORY"
     words, verdict = ENDINGS[state]
     last_words = f": {lines[-1]}" if lines and not verdict else ""
-    return JobState(job_id, "ended", f"Slurm job {job_id} {words}{last_words}", verdict)
+    account = f"Slurm job {job_id} {words}{last_words}"
+    return JobState(job_id, "ended", account, verdict, FAULTS.get(state))
 
 
 def _squeue() -> list[Row]:
