@@ -3,6 +3,7 @@
 import logging
 import shlex
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from snakemake.dag import DAG
 from snakemake.deployment.conda import Conda
 from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
+from snakemake.scheduling.job_scheduler import JobScheduler
 from snakemake.settings.types import DeploymentMethod, RerunTrigger
 
 from rlgrid.backends.patches.scheduler import Scheduler
@@ -83,14 +85,27 @@ class Execution:
 
     def run(self, executor: type, stages: Stages | None = None) -> bool:
         """Returns whether all jobs succeeded. Our summary says why not, so Snakemake need not."""
-        if stages:
-            change(snakemake.workflow, JobScheduler=partial(Scheduler, stages))
+        verdicts: list[bool] = []
+
+        def scheduler(*arguments: Any) -> Any:
+            made = Scheduler(stages, *arguments) if stages else JobScheduler(*arguments)
+
+            @patch(made)
+            def schedule(original: Any) -> bool:
+                verdicts.append(original())
+                return verdicts[-1]
+
+            return made
+
+        change(snakemake.workflow, JobScheduler=scheduler)
         try:
             self._execute(replace(self.plugin, executor=executor), self.settings)
         except WorkflowError as error:
             if isinstance(cause := error.__context__, OSError) and cause.errno in DISK_IS_FULL:
                 raise cause from None  # Snakemake would blame the permissions
-            if "At least one job did not complete" not in str(error):
+            # What the workflow itself raises after its scheduler has failed says only that.
+            raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
+            if all(verdicts) or raised_in != snakemake.workflow.__file__:
                 raise
             self.failed_rules |= {job.name for job in self.workflow.scheduler.failed}
             return False
