@@ -17,6 +17,7 @@ from rlgrid.runs.status import Status, doubt_short_runs, inspect
 
 QUEUES = {"slurm": "rlgrid.backends.slurm.queue", "aws-batch": "rlgrid.backends.batch.queue"}
 IN_TURN = "the job is running, and works through other runs first."
+PAUSE = "pause"  # in a record's `where`: the seconds between its driver's status checks
 
 
 class Unreachable(UserError):
@@ -84,6 +85,12 @@ def survey(
             status.error = f"it is blocked by {parent.run}"
             status.trainable = parent.trainable
     return list(statuses.values())
+
+
+def seconds_between_surveys(statuses: Iterable[Status]) -> float:
+    """A queue is shared, so whoever watches asks it no more often than the driver does."""
+    jobs = (status.job for status in statuses if status.job and not status.job.ended)
+    return max((float(job.where.get(PAUSE, 15)) for job in jobs), default=0)
 
 
 def _open_jobs(statuses: Iterable[Status], backend: str) -> dict[JobFolder, Job]:

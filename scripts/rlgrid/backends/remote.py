@@ -24,7 +24,7 @@ from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from rlgrid import UserError
 from rlgrid.backends.packing import Pack, of_lanes
 from rlgrid.backends.patches import overrides
-from rlgrid.backends.queues import IN_TURN, JobState, Refused, Unreachable, follow, queue_of
+from rlgrid.backends.queues import IN_TURN, PAUSE, JobState, Refused, Unreachable, follow, queue_of
 from rlgrid.backends.stage import RUNNER_RULES, job_id, trains
 from rlgrid.backends.submissions import Submissions
 from rlgrid.runs.evaluations import folder_of_job
@@ -130,7 +130,8 @@ class FollowingExecutor(RemoteExecutor):
         """Recorded first, so that a driver that dies right after submitting leaves a trace."""
         for job, seat in pack.seats().items():
             attempts = len((folder := self.folder(job)).read_attempts())
-            folder.write_job(Job(self.backend, where=where(folder), attempts=attempts, seat=seat))
+            paced = where(folder) | {PAUSE: str(self._pause)}
+            folder.write_job(Job(self.backend, where=paced, attempts=attempts, seat=seat))
 
     def command(self, pack: Pack) -> str:
         if (job := pack.lead).name not in RUNNER_RULES:
