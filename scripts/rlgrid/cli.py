@@ -5,17 +5,20 @@ import json
 import os
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
+from rich.console import RenderableType
 from rich.live import Live
 
 from rlgrid import UserError, adopt, scaffold
 from rlgrid.adaptive.wanted import Wanted
-from rlgrid.backends.queues import survey
+from rlgrid.backends.queues import seconds_between_surveys, survey
 from rlgrid.files import explain
 from rlgrid.reset import reset
 from rlgrid.runs.lasting import lasting
+from rlgrid.runs.outcomes import Scales
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.selection import select_all, select_one
@@ -138,8 +141,7 @@ def _status(options: argparse.Namespace) -> None:
         with lasting():
             print(json.dumps([_as_json(status, study) for status in _survey(runs)], indent=1))
     elif options.watch and console.is_terminal:
-        with Live(console=console, auto_refresh=False) as screen:
-            live.redraw(screen, lambda: live.screenful(_survey(runs), scales), threading.Event())
+        _watch(runs, scales)
     else:
         with lasting():
             statuses = _survey(runs)
@@ -153,6 +155,20 @@ def _status(options: argparse.Namespace) -> None:
                 console.print(failed)
         if changes := outdated(study.outdated, study.outdated_evaluations):
             console.print(f"{changes} See `rlgrid diff`.", style="yellow")
+
+
+def _watch(runs: list[Run], scales: Scales) -> None:
+    due = 0.0
+
+    def draw() -> RenderableType:
+        nonlocal due
+        time.sleep(max(0, due - time.monotonic()))
+        statuses = _survey(runs)
+        due = time.monotonic() + seconds_between_surveys(statuses)
+        return live.screenful(statuses, scales)
+
+    with Live(console=console, auto_refresh=False) as screen:
+        live.redraw(screen, draw, threading.Event())
 
 
 def _show(options: argparse.Namespace) -> None:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from rlgrid import UserError, suggest
-from rlgrid.backends.queues import survey
+from rlgrid.backends.queues import seconds_between_surveys, survey
 from rlgrid.files import last_lines
 from rlgrid.runs.requests import Inbox
 from rlgrid.runs.roles import members
@@ -14,8 +14,7 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE, Status
 from rlgrid.terminal import describe, errors, warn_unreachable
 
-# Between two looks at a run. A queue is shared, and each look at Batch downloads the logs.
-SECONDS_HERE, SECONDS_IN_A_QUEUE = 0.5, 5
+SECONDS_BETWEEN_READS = 0.5
 
 
 def show(run: Run, root: Path, follow: bool, attempt: int | None, process: str | None) -> None:
@@ -43,7 +42,11 @@ def show(run: Run, root: Path, follow: bool, attempt: int | None, process: str |
         said = news
         if not (follow and goes_on):
             return
-        time.sleep(SECONDS_IN_A_QUEUE if status.job and not status.job.ended else SECONDS_HERE)
+        due = time.monotonic() + seconds_between_surveys([status])
+        time.sleep(SECONDS_BETWEEN_READS)
+        while time.monotonic() < due:
+            output.catch_up(status, until=_attempts(status))
+            time.sleep(SECONDS_BETWEEN_READS)
         status, goes_on = look()
 
 
