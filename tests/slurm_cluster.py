@@ -6,7 +6,7 @@ import socket
 import stat
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -50,6 +50,15 @@ PartitionName=low Nodes=n1,n2 Default=YES PriorityTier=1
 PartitionName=fragile Nodes=n1,n2 PriorityTier=1 PreemptMode=CANCEL
 PartitionName=high Nodes=n1,n2 PriorityTier=10 PreemptMode=OFF
 PartitionName=short Nodes=n1,n2 PriorityTier=1 MaxTime=30
+# Some sites forbid arrays.
+MaxArraySize=0
+"""
+CGROUPS, CONTROLLERS = Path("/sys/fs/cgroup"), ("memory", "freezer", "cpuset", "devices")
+CGROUP_CONFIG = """\
+CgroupPlugin=cgroup/v1
+CgroupMountpoint={state}/cgroup
+ConstrainRAMSpace=yes
+ConstrainSwapSpace=yes
 """
 ACCOUNTING = """\
 AccountingStorageType=accounting_storage/slurmdbd
@@ -75,8 +84,17 @@ START_DATABASE = """
     until [ -S {state}/db.sock ]; do sleep 0.1; done
     slurmdbd -D &
     until sacctmgr -i add cluster test; do sleep 0.2; done
+    sacctmgr -i add cluster far
     sacctmgr -i add account lab
     sacctmgr -i add user root account=lab
+"""
+START_CLUSTER = """(
+    export SLURM_CONF={state}/slurm.conf
+    slurmd -D -N n1 & slurmd -D -N n2 &
+    while slurmctld -D; :; do
+        while [ -e {state}/down ]; do sleep 0.05; done
+    done
+) &
 """
 
 
@@ -88,24 +106,77 @@ def missing(*more):
     return "Slurm tests need root" if os.geteuid() else None
 
 
+def has_cgroups():
+    """Of version 1. With version 2, slurmd needs a systemd that hands a cgroup over to it."""
+    return all(os.access(CGROUPS / name / "tasks", os.W_OK) for name in CONTROLLERS)
+
+
+def _own_cgroups(name):
+    """New ones below those of this process, by controller."""
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    ours = {
+        kind: path
+        for _, kinds, path in (x.split(":", 2) for x in lines)
+        for kind in kinds.split(",")
+    }
+    groups = {kind: CGROUPS / kind / ours[kind].lstrip("/") / name for kind in CONTROLLERS}
+    for group in groups.values():
+        group.mkdir()
+    for file in ("cpuset.cpus", "cpuset.mems"):
+        (groups["cpuset"] / file).write_text((groups["cpuset"].parent / file).read_text())
+    return groups
+
+
+def _enter(groups, mounts):
+    """Commands after which Slurm takes these cgroups for the machine's, and stays within them."""
+    return "\n".join(
+        f"mkdir -p {mounts}/{kind} && mount --bind {group} {mounts}/{kind} "
+        f"&& echo $$ > {group}/cgroup.procs || exit"
+        for kind, group in groups.items()
+    )
+
+
+def _removes(group):
+    with suppress(OSError):  # busy, until its last process is gone
+        for folder, _, _ in os.walk(group, topdown=False):
+            os.rmdir(folder)
+    return not group.exists()
+
+
+def _configure(state, text, gpus):
+    for name in ("state", "spool/n1", "spool/n2"):
+        (state / name).mkdir(parents=True)
+    with (state / "gres.conf").open("w") as gres:
+        for index, node in enumerate(["n1"] * gpus[0] + ["n2"] * gpus[1]):
+            os.mknod(device := state / f"gpu{index}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
+            print(f"NodeName={node} Name=gpu Type=a100-80gb File={device}", file=gres)
+    (state / "slurm.conf").write_text(text)
+    return state / "slurm.conf"
+
+
 class SlurmCluster:
-    def __init__(self, accounting=False, gpus=(2, 2)):
-        """`gpus` are those of each node."""
+    def __init__(self, accounting=False, gpus=(2, 2), far=False, cgroups=False):
+        """`gpus` are those of each node. `far` adds a cluster of that name to the accounting."""
         # Not below pytest's folder: socket paths are short, and munge wants open parents.
         self.state = state = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
         state.chmod(0o755)
-        for name in ("state", "spool/n1", "spool/n2", "bin"):
-            (state / name).mkdir(parents=True)
+        (state / "bin").mkdir()
         names = {"state": state, "host": socket.gethostname().partition(".")[0]}
         names["gres"] = [f"Gres=gpu:a100-80gb:{count}" * (count > 0) for count in gpus]
-        self.config = config = state / "slurm.conf"
-        config.write_text((CONFIG + ACCOUNTING * accounting).format(**names))
+        text = CONFIG + ACCOUNTING * accounting
+        self.cgroups = _own_cgroups(state.name) if cgroups else {}
+        if cgroups:
+            text = text.replace("/linuxproc", "/cgroup").replace("task/none", "task/cgroup")
+            text = text.replace("JobAcctGatherParams=OverMemoryKill\n", "")
+            (state / "cgroup.conf").write_text(CGROUP_CONFIG.format(**names))
+        self.config = config = _configure(state, text.format(**names), gpus)
+        if far:
+            text = text.replace("ClusterName=test", "ClusterName=far\nSlurmctldPort=6820")
+            text = text.replace("Port=170", "Port=171").replace("MaxTime=30", "MaxTime=20")
+            text = text.replace("{state}/munge", f"{state}/munge")
+            _configure(state / "far", text.format(**names | {"state": state / "far"}), gpus)
         (state / "slurmdbd.conf").write_text(DATABASE_CONFIG.format(**names))
         (state / "slurmdbd.conf").chmod(0o600)
-        with (state / "gres.conf").open("w") as gres:
-            for index, node in enumerate(["n1"] * gpus[0] + ["n2"] * gpus[1]):
-                os.mknod(device := state / f"gpu{index}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
-                print(f"NodeName={node} Name=gpu Type=a100-80gb File={device}", file=gres)
         (state / "munge.key").write_bytes(os.urandom(128))
         (state / "munge.key").chmod(0o600)
 
@@ -115,17 +186,17 @@ class SlurmCluster:
         )
         script = f"""
             ip link set lo up && ip address add 127.0.0.2/8 dev lo || exit
+            {_enter(self.cgroups, state / "cgroup")}
             munged --foreground --force {munge} --seed-file={state}/munge.seed &
             until [ -S {state}/munge.sock ]; do sleep 0.05; done
             {START_DATABASE.format(**names) * accounting}
-            slurmd -D -N n1 & slurmd -D -N n2 &
-            while slurmctld -D; :; do
-                while [ -e {state}/down ]; do sleep 0.05; done
-            done
+            {START_CLUSTER.format(state=state)}
+            {START_CLUSTER.format(state=state / "far") * far}
+            wait
         """
         with (state / "daemons.log").open("w") as log:
             self.daemons = psutil.Popen(
-                ["unshare", "--net", "sh", "-c", script],
+                ["unshare", "--net", *["--mount"] * cgroups, "sh", "-c", script],
                 env=os.environ | {"SLURM_CONF": str(config), "PATH": SYSTEM_PATH},
                 stdout=log,
                 stderr=log,
@@ -133,15 +204,15 @@ class SlurmCluster:
             )
         for client in CLIENTS:
             enter = f"nsenter --net=/proc/{self.daemons.pid}/ns/net {shutil.which(client)}"
-            (state / "bin" / client).write_text(
-                f'#!/bin/sh\nSLURM_CONF={config} exec {enter} "$@"\n'
-            )
+            outside_a_job = f'[ "$SLURMD_NODENAME" ] || export SLURM_CONF={config}'
+            (state / "bin" / client).write_text(f'#!/bin/sh\n{outside_a_job}\nexec {enter} "$@"\n')
             (state / "bin" / client).chmod(0o755)
         self.environ = {"PATH": f"{state}/bin:{os.environ['PATH']}"}
         wait_until(lambda: (state / "slurmctld.pid").exists())
-        wait_until(
-            lambda: self.run("sinfo", "-h", "-p", "low", "-o", "%D %T", check=False) == "2 idle"
-        )
+        self.clusters = [(), *[("--clusters=far",)] * far]  # the flags that lead to each
+        for flags in self.clusters:
+            ask = ("sinfo", *flags, "-h", "-p", "low", "-o", "%D %T")
+            wait_until(lambda ask=ask: self.run(*ask, check=False).endswith("2 idle"))
 
     def fill_in(self, study):
         """Let the study reach the cluster, and poll faster."""
@@ -156,42 +227,54 @@ class SlurmCluster:
         assert not (check and done.returncode), done.stderr
         return done.stdout.strip()
 
-    def jobs(self, study):
+    def jobs(self, study, *flags):
         """All that the study has submitted, oldest first, as `scontrol show job` has them."""
-        lines = self.run("squeue", "-h", "--states=all", "--sort=i", "-o", "%i|%Z").splitlines()
+        lines = self.run(
+            "squeue", *flags, "-h", "--states=all", "--sort=i", "-o", "%i|%Z"
+        ).splitlines()
         ids = [line.partition("|")[0] for line in lines if line.endswith(f"|{study.root}")]
-        shown = (self.run("scontrol", "--oneliner", "show", "job", job).split() for job in ids)
+        shown = (
+            self.run("scontrol", *flags, "--oneliner", "show", "job", job).split() for job in ids
+        )
         return [dict(word.split("=", 1) for word in words if "=" in word) for words in shown]
 
-    def occupy(self, partition):
+    def occupy(self, partition, *flags):
         """Submit a job that takes both nodes whole. Returns its id."""
         # With --exclusive, it at times fails to preempt jobs that hold GPUs.
         options = ["--parsable", "-N2", "--ntasks-per-node=8", "--mem=100", "--output=/dev/null"]
-        return self.run("sbatch", *options, f"--partition={partition}", "--wrap=sleep 600")
+        answer = self.run(
+            "sbatch", *options, *flags, f"--partition={partition}", "--wrap=sleep 600"
+        )
+        return answer.partition(";")[0]
 
     def hasten(self, job):
         """Slurm holds a requeued job back for two minutes, and kills one that restarts at once."""
         self.run("scontrol", "update", f"job={job}", "StartTime=now+3", check=False)
 
     @contextmanager
-    def outage(self):
+    def outage(self, far=False):
         """The controller is stopped, and then restarted."""
-        (self.state / "down").touch()
-        (controller,) = (p for p in self.daemons.children() if p.name() == "slurmctld")
+        state = self.state / "far" if far else self.state
+        (state / "down").touch()
+        controller = psutil.Process(int((state / "slurmctld.pid").read_text()))
         controller.terminate()
         wait_until(lambda: not alive(controller.pid))
         try:
             yield
         finally:
-            (self.state / "down").unlink()
-            wait_until(lambda: "UP" in self.run("scontrol", "ping", check=False))
+            (state / "down").unlink()
+            ping = ("scontrol", *self.clusters[far], "ping")
+            wait_until(lambda: "UP" in self.run(*ping, check=False))
 
     def clear(self):
-        self.run("scancel", "--me")
-        wait_until(lambda: not self.run("squeue", "-h"))
+        for flags in self.clusters:
+            self.run("scancel", *flags, "--me")
+            wait_until(lambda flags=flags: "job" not in self.run("squeue", *flags, "-ho", "job"))
 
     def stop(self):
         self.clear()
         kill(self.daemons, *self.daemons.children(recursive=True))
         self.daemons.wait()
+        for group in self.cgroups.values():
+            wait_until(lambda group=group: _removes(group))
         shutil.rmtree(self.state, ignore_errors=True)

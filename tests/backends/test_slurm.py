@@ -85,6 +85,7 @@ def test_preemption_with_and_without_requeue(study, slurm, partition, jobs):
 
 
 MOODY_SBATCH = """#!/bin/sh
+case "$*" in *--test-only*) exec {sbatch} "$@";; esac
 echo >> "$0.calls"
 case $(wc -l < "$0.calls") in
     1|2|3) echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1;;

@@ -10,7 +10,7 @@ import psutil
 from snakemake.iocontainers import InputFiles
 
 from rlgrid import UserError
-from rlgrid.backends.patches import default_resources
+from rlgrid.backends.patches import default_resources, drop_default_memory
 from rlgrid.runs.run import Run
 
 SNAKEMAKE_NAMES = {
@@ -39,6 +39,7 @@ RunFinder = Callable[[Any], Run]  # from a job's wildcards
 class Resources:
     def __init__(self, workflow: Any, asked: Iterable[Iterable[str]]) -> None:
         """`asked` has the keys that each run or evaluation sets."""
+        drop_default_memory(workflow, only_null=True)
         self._profile = default_resources(workflow)
         # `--resources` gives these for all runs. To Snakemake they would be limits on a sum.
         given = {key: workflow.global_resources.get(key).value for key in PACKING}
@@ -59,7 +60,7 @@ class Resources:
         if key in self._given:
             return self._given[key]
         usual = {"input": InputFiles(), "attempt": 1, "threads": 1, "async_run": None}
-        default = self._profile.get(SNAKEMAKE_NAMES[key])
+        default = self._profile.get(SNAKEMAKE_NAMES.get(key, key))
         value = default.evaluate(None, rulename="train", **usual | context).value
         return DEFAULTS.get(key) if value is None else value
 

@@ -8,6 +8,7 @@ import snakemake.api  # noqa: F401 - first, or snakemake.workflow runs into an i
 
 from rlgrid.backends.patches.defaults import (
     default_resources,
+    drop_default_memory,
     on_inspection,
     set_cores,
     set_defaults,
@@ -16,7 +17,11 @@ from rlgrid.backends.patches.defaults import (
 from rlgrid.backends.patches.execution import Execution, on_execution
 from rlgrid.backends.patches.freshness import consult
 from rlgrid.backends.patches.local_executor import LocalExecutor
-from rlgrid.backends.patches.slurm_plugin import leave_partition_to_sbatch, set_resources
+from rlgrid.backends.patches.slurm_plugin import (
+    ignore_array_limit,
+    leave_partition_to_sbatch,
+    sbatch_call,
+)
 from rlgrid.backends.patches.tools import change, overrides
 
 __all__ = [
@@ -25,12 +30,14 @@ __all__ = [
     "change",
     "consult",
     "default_resources",
+    "drop_default_memory",
+    "ignore_array_limit",
     "leave_partition_to_sbatch",
     "on_execution",
     "on_inspection",
     "overrides",
+    "sbatch_call",
     "set_cores",
     "set_defaults",
     "set_jobs",
-    "set_resources",
 ]

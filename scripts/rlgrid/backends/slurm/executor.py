@@ -1,12 +1,13 @@
 """Submitting a run through the Slurm plugin."""
 
+import hashlib
 import math
 import os
-import re
 import shlex
 import shutil
-import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from typing import Any
 
 from snakemake_executor_plugin_slurm import Executor
@@ -17,10 +18,11 @@ from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
 from rlgrid.backends.packing import Pack, lanes_for, of_lanes
 from rlgrid.backends.patches import overrides
-from rlgrid.backends.queues import Refused, Unreachable
+from rlgrid.backends.queues import JobState, Refused, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.backends.resources import PACKING
-from rlgrid.backends.slurm import queue, reasons
+from rlgrid.backends.slurm import queue, reasons, sbatch
+from rlgrid.backends.slurm.queue import CLUSTERS, COULD_START
 from rlgrid.backends.stage import RUNNER_RULES
 from rlgrid.files import write_json
 from rlgrid.runner.gpus import AMD, INTEL, NVIDIA
@@ -36,6 +38,9 @@ FLAGS = {
     **{key: key for key in ("partition", "account", "qos", "constraint", "mem", "nodes")},
     **{"runtime": "time", "threads": "cpus-per-task"},
 }
+CHECKUP = "rlgrid_checkup"
+# How long the doctor waits for its job: on a busy cluster, and where something is amiss.
+DOCTORS_SECONDS, DOCTORS_CHECKS = 3600, 8
 
 
 class SlurmExecutor(FollowingExecutor, Executor):
@@ -43,71 +48,107 @@ class SlurmExecutor(FollowingExecutor, Executor):
 
     @overrides
     def __post_init__(self, test_mode: bool = False) -> None:
+        patches.ignore_array_limit()
         super().__post_init__(test_mode)
         patches.leave_partition_to_sbatch(self)
         self._accepted: set[str] = set()  # requests
+        self._could_start: set[str] = set()  # requests that have fitted their partition
+        self._known_clusters = {""}
+        self._began = time.monotonic()
 
     def submit(self, pack: Pack) -> str:
-        job, folder = pack.lead, self._prepare_folder(pack)
-        patches.change(self, run_uuid=folder.id)  # the plugin's job name, which squeue shows
-        self._command, self._refusal, self._job_id = self.command(pack), "", ""
-        self._flags = [f"--output={queue.job_log(folder, '%j').relative_to(folder.root)}"]
-        self._flags.append("--open-mode=append")
-        resources = asked = dict(job.resources.items())
-        if job.name in RUNNER_RULES:
-            resources, flags = sbatch_request(pack.resources, self.stop_timeout(pack))
-            self._flags += flags
-        self.submitting(pack, where=lambda _: {})
-        patches.set_resources(job, resources)
         try:
-            self.run_job(job)
-        finally:
-            patches.set_resources(job, asked)
-        if answer := re.search(r"message was '(.*)'\.\s+sbatch call:", self._refusal, re.DOTALL):
-            words, final = reasons.refusal(answer[1], pack.request in self._accepted)
-            raise Refused(words) if final else Unreachable(words)
-        if self._refusal:
-            raise UserError(self._refusal)
-        self._accepted.add(pack.request)
-        return self._job_id
+            return self._submit(pack)
+        except Unreachable as problem:
+            raise Refused(str(problem)) if pack.lead.name == CHECKUP else problem from None
 
-    def _prepare_folder(self, pack: Pack) -> JobFolder:
+    def _submit(self, pack: Pack) -> str:
+        job, request, flags = pack.lead, pack.request, ["--open-mode=append"]
+        resources = dict(job.resources.items())
+        if job.name in RUNNER_RULES:
+            resources, own = sbatch_request(pack.resources, self.stop_timeout(pack))
+            flags += own
+        # No record may name a cluster that never answers: each later call would wait for it.
+        if (clusters := sbatch.take_clusters(resources)) not in self._known_clusters:
+            self._known_clusters.add(clusters := queue.answering(clusters))
+        folder = self._prepare_folder(pack, clusters)
+        log = str(queue.job_log(folder, "%j").relative_to(folder.root))
+        call = f"{patches.sbatch_call(self, job, resources, folder.id, log)} {shlex.join(flags)}"
+
+        self.submitting(pack, lambda _: self._where(pack, clusters))
+        aimed = f"{call} {shlex.join(queue.flags_for(clusters))}"
+        id, chosen = sbatch.send(aimed, self.command(pack), request in self._accepted)
+        self.logger.info(f"{folder.id} is Slurm job {id}: {aimed}")
+        self._accepted.add(request)
+
+        recorded, clusters = self._where(pack, clusters), chosen or clusters
+        with suppress(Unreachable):
+            asked = resources.get("slurm_partition"), resources.get("runtime")
+            is_new = request not in self._could_start and job.name != CHECKUP
+            if is_new and not sbatch.objection(call, clusters, *asked):
+                self._could_start.add(request)
+        if (where := self._where(pack, clusters)) != recorded:
+            with suppress(OSError):  # the job is there, full disk or not
+                for folder in map(self.folder, pack.jobs):
+                    self._amend(folder, where=self._record(folder).where | where)
+        return id
+
+    def _where(self, pack: Pack, clusters: str) -> dict[str, str]:
+        fits = {COULD_START: _digest(pack.lead)} if pack.request in self._could_start else {}
+        return {CLUSTERS: clusters} | fits
+
+    def _prepare_folder(self, pack: Pack, clusters: str) -> JobFolder:
         """The one after which the job is named, and in which it logs."""
         folder = self.folder(pack.lead)
         if not pack.is_single:
             folder = PackFolder(folder.root, pack.name)
             write_json(folder.settings, pack.plan())
-            folder.write_job(Job(self.backend))  # so that `rlgrid gc` asks whether it lives
+            # So that `rlgrid gc` asks whether it lives.
+            folder.write_job(Job(self.backend, where={CLUSTERS: clusters}))
         folder.logs.mkdir(parents=True, exist_ok=True)
         return folder
 
     @overrides
-    def report_job_submission(self, job_info: Any, register_job: bool = True) -> None:
-        """The plugin's way to answer."""
-        self._job_id = job_info.external_jobid
+    def _follow(self, job: Any, id: str, pack: Pack) -> None:
+        """An adopted job waits for its partition only if today's would ask for the same."""
+        with suppress(OSError):
+            where = self._record(folder := self.folder(job)).where
+            if where.pop(COULD_START, _digest(job)) != _digest(job):
+                self._amend(folder, where=where)
+        super()._follow(job, id, pack)
 
     @overrides
-    def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
-        """Only the plugin gives a message. It would swallow an exception."""
-        if msg:
-            self._refusal = msg
-        else:
-            super().report_job_error(job_info, **details)
+    def _give_up(self, folder: JobFolder, info: Any, seen: JobState) -> None:
+        """Slurm goes on holding a job for BadConstraints when its nodes are back."""
+        if "BadConstraints" in seen.account and COULD_START in self._record(folder).where:
+            self._adopted.add(folder)  # so that a new job takes its place
+        super()._give_up(folder, info, seen)
 
     @overrides
-    def format_job_exec(self, job: Any) -> str:
-        return self._command
+    async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
+        async for info in super().check_active_jobs(active_jobs):
+            if info.job.name != CHECKUP or not self._ends_checkup(info):
+                yield info
+
+    def _ends_checkup(self, info: SubmittedJobInfo) -> bool:
+        """Cancels the doctor's job if it has waited too long."""
+        waits = self._record(folder := self.folder(info.job)).waits
+        is_amiss = waits and not reasons.BUSY.search(waits)
+        patience = DOCTORS_CHECKS * self._pause if is_amiss else DOCTORS_SECONDS
+        if time.monotonic() - self._began < patience * (2 if folder.read_attempts() else 1):
+            return False
+        with suppress(Unreachable):
+            self.cancel_jobs([info])
+        del self._open[folder]
+        cause = f"the doctor has stopped waiting for it: {waits or 'Slurm tells of no end'}"
+        self._fail(info.job, cause, "refused")
+        return True
 
     @overrides
     def get_account_arg(self, job: Any) -> Iterator[str]:
         """sbatch knows best. The plugin's guess and its check both fail without accounting."""
         account = job.resources.get("slurm_account")
         yield f" -A {shlex.quote(str(account))}" if account else ""
-
-    @overrides
-    def get_partition_arg(self, job: Any) -> str:
-        """With our own flags, which the plugin would refuse elsewhere. The last of a kind wins."""
-        return f"{super().get_partition_arg(job)} {shlex.join(self._flags)}"
 
     @overrides
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
@@ -117,6 +158,11 @@ class SlurmExecutor(FollowingExecutor, Executor):
     @overrides
     def clean_old_logs(self) -> None:
         """Logs lie in their run folders, and are never deleted."""
+
+
+def _digest(job: Any) -> str:
+    """Of what it asks for."""
+    return hashlib.sha256(Pack([[job]]).request.encode()).hexdigest()[:12]
 
 
 def sbatch_request(asked: dict[str, Any], stop_timeout: float) -> tuple[dict[str, Any], list[str]]:
@@ -153,14 +199,10 @@ class Slurm(Backend):
             raise UserError("This machine has no sbatch. Run the slurm profile on a login node.")
         self.resources.check_packing()
         settings = self.execution.settings
-        defaults = patches.default_resources(self.execution.workflow)
-        if settings.array_jobs or {"cluster", "clusters", "slurm_cluster"} & set(defaults):
-            raise UserError("rlgrid submits single jobs to one cluster: drop arrays and clusters.")
-        patches.change(
-            settings,
-            pass_command_as_script=True,  # --wrap would let a shell expand our paths
-            status_command=None,  # unused, but the plugin would warn about it
-        )
+        if settings.array_jobs:
+            raise UserError("rlgrid submits no job arrays: use `runs_per_job` for short runs.")
+        patches.change(settings, status_command=None)  # unused, but the plugin would warn about it
+        patches.drop_default_memory(self.execution.workflow, only_null=False)
         # Jobs inherit our environment, and must see only the GPUs that Slurm gives them.
         of_our_job = ("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
         for name in list(os.environ):
@@ -177,11 +219,11 @@ class Slurm(Backend):
             flags = [f"--{flag}={asked[key]}" for key, flag in FLAGS.items() if asked[key]]
             if asked["gpus"]:
                 flags.append(f"--gres={_gres(asked['gpus'], asked['gpu_model'])}")
-            command = ["sbatch", "--test-only", *flags, "--wrap=true"]
-            answer = subprocess.run(command, capture_output=True, text=True)
-            if answer.returncode:
-                raise UserError(f"{run}: {reasons.refusal(answer.stderr)[0]}{of_lanes(lanes)}")
-            # sbatch takes a job that is too long for its partition, and lets it wait for ever.
-            partition = asked["partition"] or answer.stderr.rpartition(" ")[2].strip()
-            if (asked["runtime"] or 0) > queue.most_minutes(partition):
-                raise UserError(f"{run}: {reasons.waiting('PartitionTimeLimit', partition)[0]}")
+            site = {
+                key: self.resources.default(key) for key in ("slurm_extra", *sbatch.CLUSTER_KEYS)
+            }
+            clusters = sbatch.take_clusters(site)
+            clusters = clusters and queue.answering(clusters)
+            call = f"sbatch {shlex.join(flags)} {site['slurm_extra']}"
+            if why := sbatch.objection(call, clusters, asked["partition"], asked["runtime"]):
+                raise UserError(f"{run}: {why}{of_lanes(lanes)}")

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from rlgrid.backends.queues import JobState, Unreachable
+from rlgrid.backends.queues import JobState, Refused, Unreachable
 from rlgrid.backends.seats import Seats
 from rlgrid.backends.slurm import reasons
 from rlgrid.files import last_lines
@@ -33,6 +33,9 @@ ENDINGS: dict[str, tuple[str, Verdict | None]] = {
 ACTIVE = ("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT")
 SEATS = Seats(lambda folder, _, pack: PackFolder(folder.root, pack).board)
 
+# In a record's `where`. The first has several until sbatch has chosen one.
+CLUSTERS, COULD_START = "clusters", "could_start"
+
 _real = cache(os.path.realpath)
 
 
@@ -43,6 +46,7 @@ class Row(NamedTuple):
     partitions: str = ""
     name: str = ""
     directory: str = ""
+    cluster: str = ""  # empty for this machine's own
 
 
 def job_log(folder: JobFolder, job_id: str) -> Path:
@@ -50,28 +54,47 @@ def job_log(folder: JobFolder, job_id: str) -> Path:
 
 
 def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
-    return SEATS.look(jobs, _whole_jobs(jobs))
+    state, wholes = cache(_job_state), {}
+    for folder, row in _rows(jobs).items():
+        wholes[folder] = state(_named(folder, jobs[folder]), row, COULD_START in jobs[folder].where)
+    return SEATS.look(jobs, wholes)
 
 
-def _whole_jobs(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
+def _named(folder: JobFolder, job: Job) -> JobFolder:
+    """The folder whose name the job bears."""
+    return PackFolder(folder.root, job.seat["pack"]) if job.seat else folder
+
+
+def _rows(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, Row]:
     """An id proves nothing: Slurm uses ids again, and a copied folder has them too."""
-    rows: dict[str, list[Row]] = defaultdict(list)
-    for row in _squeue():
-        rows[row.name].append(row)
 
     @cache
-    def state(folder: JobFolder, id: str | None) -> JobState:
-        own = [row for row in rows[folder.id] if _real(row.directory) == _real(str(folder.root))]
-        # A driver that died while submitting left no id, but the job bears the folder's name.
-        # A run may have had earlier jobs, whereas a pack has one.
-        latest = (row for row in own if isinstance(folder, PackFolder) or row.state not in ENDINGS)
-        found = (row for row in own if row.id == id) if id else latest
-        return _job_state(folder, next(found, Row(id, "GONE")))
+    def by_name(cluster: str) -> dict[str, list[Row]]:
+        rows = defaultdict(list)
+        for row in _squeue(cluster):
+            rows[row.name].append(row)
+        return rows
 
+    @cache
+    def find(folder: JobFolder, id: str | None, clusters: str) -> Row:
+        # One at a time: of several, squeue silently leaves out those that are down.
+        named = [row for cluster in clusters.split(",") for row in by_name(cluster)[folder.id]]
+        own = [row for row in named if _real(row.directory) == _real(str(folder.root))]
+        # A driver that died while submitting left no id, but the job bears the folder's name.
+        found = (row for row in own if (row.id == id if id else _may_be_latest(folder, row)))
+        return next(found, Row(id, "GONE"))
+
+    unrecorded = os.environ.get("SLURM_CLUSTERS", "")  # by earlier releases
     return {
-        folder: state(PackFolder(folder.root, job.seat["pack"]) if job.seat else folder, job.id)
+        folder: find(_named(folder, job), job.id, job.where.get(CLUSTERS, unrecorded))
         for folder, job in jobs.items()
     }
+
+
+def _may_be_latest(folder: JobFolder, row: Row) -> bool:
+    """A run may have had earlier jobs. A pack has one, but squeue also lists what was refused."""
+    was_refused = row.state == "FAILED" and not job_log(folder, str(row.id)).exists()
+    return row.state not in ENDINGS or (isinstance(folder, PackFolder) and not was_refused)
 
 
 def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
@@ -87,29 +110,49 @@ def stop(jobs: Mapping[JobFolder, Job]) -> None:
 
 def cancel(jobs: Mapping[JobFolder, Job], *filters: str) -> None:
     SEATS.call_off(shared := SEATS.needed_by_others(jobs))
-    own = _whole_jobs({folder: job for folder, job in jobs.items() if folder not in shared})
-    if live := {seen.id for seen in own.values() if seen.id and seen.state != "ended"}:
-        _ask(["scancel", "--quiet", *filters, *sorted(live)])
+    live = defaultdict(set)
+    for row in _rows({folder: jobs[folder] for folder in jobs if folder not in shared}).values():
+        if row.id and row.state not in ENDINGS:
+            live[row.cluster].add(row.id)
+    for cluster, ids in live.items():
+        _ask(["scancel", "--quiet", *filters, *sorted(ids)], cluster)
 
 
 def forget(folder: JobFolder, job: Job) -> None:
     """Slurm keeps nothing outside the run folder."""
 
 
-def most_minutes(partitions: str) -> float:
+def flags_for(clusters: str) -> list[str]:
+    return [f"--clusters={clusters}"] * bool(clusters)
+
+
+def answering(clusters: str) -> str:
+    """The names of those that are up, which is also what `all` stands for."""
+    try:
+        lines = _ask(["squeue", "--me", "--format=%i"], clusters)
+    except Unreachable as problem:
+        if unknown := re.search(r"No cluster (\S+) known", str(problem)):
+            advice = "Change the profile or SBATCH_CLUSTERS; see `sacctmgr list clusters`."
+            raise Refused(f"Slurm knows no cluster {unknown[1]}. {advice}") from None
+        raise
+    return ",".join(line.split()[1] for line in lines if line.startswith("CLUSTER: ")) or clusters
+
+
+def most_minutes(partitions: str, clusters: str) -> float:
     limits = []
-    for limit in _ask(["sinfo", "--noheader", f"--partition={partitions}", "--format=%l"]):
+    lines = _ask(["sinfo", "--noheader", f"--partition={partitions}", "--format=%l"], clusters)
+    for limit in (line for line in lines if line and not line.startswith("CLUSTER: ")):
         numbers = zip(reversed(re.findall(r"\d+", limit)), (0, 1, 60, 24 * 60), strict=False)
         limits.append(sum(int(number) * minutes for number, minutes in numbers) or math.inf)
     return max(limits, default=math.inf)
 
 
-def _job_state(folder: JobFolder, row: Row) -> JobState:
+def _job_state(folder: JobFolder, row: Row, could_start: bool) -> JobState:
     job_id, state = row.id, row.state
     if state in ACTIVE:
         return JobState(job_id, "running")
     if state not in ENDINGS:
-        why, for_ever = reasons.waiting(row.reason, row.partitions)
+        why, for_ever = reasons.waiting(row.reason, row.partitions, could_start)
         return JobState(job_id, "queued", why, "refused" if for_ever else None)
     lines = last_lines(job_log(folder, job_id), 20) if job_id else []
     # Without cgroups, and once squeue has forgotten the job, only its log tells.
@@ -120,14 +163,16 @@ def _job_state(folder: JobFolder, row: Row) -> JobState:
     return JobState(job_id, "ended", f"Slurm job {job_id} {words}{last_words}", verdict)
 
 
-def _squeue() -> list[Row]:
+def _squeue(cluster: str) -> list[Row]:
     columns = "--format=" + "\t".join(["%i", "%T", "%r", "%P", "%j", "%Z"])
-    lines = _ask(["squeue", "--me", "--all", "--states=all", "--noheader", columns])
-    return [Row(*cells) for line in lines if len(cells := line.split("\t", 5)) == 6]
+    lines = _ask(["squeue", "--me", "--all", "--states=all", "--noheader", columns], cluster)
+    rows = (Row(*cells) for line in lines if len(cells := line.split("\t", 5)) == 6)
+    return [row._replace(cluster=cluster) for row in rows]
 
 
-def _ask(command: list[str]) -> list[str]:
-    program, own = command[0], f"{command[0].upper()}_"
+def _ask(command: list[str], clusters: str) -> list[str]:
+    program, own = command[0], (f"{command[0].upper()}_", "SLURM_CLUSTERS")
+    command = [program, *flags_for(clusters), *command[1:]]
     # A user's own defaults, such as SQUEUE_PARTITION, would hide jobs, which we would submit again.
     environ = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     try:

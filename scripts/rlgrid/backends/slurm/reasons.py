@@ -2,11 +2,15 @@
 
 import re
 
-# squeue's reasons that never end. InvalidAccount and InvalidQOS do, once the database is back.
+# squeue's reasons that end only if an administrator changes the partition, or changes it back.
+OF_A_PARTITION = re.compile("Partition(TimeLimit|NodeLimit|Config)")
+# Those that never end by themselves. InvalidAccount and InvalidQOS do, once the database is back.
 LASTING = re.compile(
-    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|(Account|QOS)NotAllowed|MaxMemPerLimit"
+    rf"{OF_A_PARTITION.pattern}|BadConstraints|(Account|QOS)NotAllowed|MaxMemPerLimit"
     r"|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
 )
+# Those of a busy cluster, on which nothing is amiss.
+BUSY = re.compile(r"\((Priority|Resources|Nodes required|(QOS|Assoc)(Max|Grp))")
 # sbatch's refusals that are known to be final. Any other may pass.
 FINAL = re.compile(
     rf"{LASTING.pattern}|(?i:invalid (partition|account|qos|feature|generic resource|option|--)"
@@ -54,8 +58,11 @@ def refusal(answer: str, was_accepted: bool = False) -> tuple[str, bool]:
     return f"sbatch takes no job for now: {said.rstrip('.')}.", False
 
 
-def waiting(reason: str, partitions: str) -> tuple[str, bool]:
+def waiting(reason: str, partitions: str, could_start: bool = False) -> tuple[str, bool]:
     """squeue's reason in words, and whether the job can never start."""
+    if could_start and OF_A_PARTITION.fullmatch(reason):
+        advice = f"If that is to last, press Ctrl-C. {_advice(reason)}"
+        return f"{partitions!r} has changed, and no longer fits it ({reason}). {advice}", False
     if LASTING.fullmatch(reason) and "," not in partitions:  # of several, it speaks for one
         return f"it can never start in {partitions!r} ({reason}). {_advice(reason)}", True
     if reason in ("None", ""):
