@@ -139,7 +139,7 @@ def _enter(groups, mounts):
 def _removes(group):
     with suppress(OSError):  # busy, until its last process is gone
         for folder, _, _ in os.walk(group, topdown=False):
-            os.rmdir(folder)
+            Path(folder).rmdir()
     return not group.exists()
 
 

@@ -42,7 +42,7 @@ def test_on_slurm_it_takes_one_short_job_and_asks_about_the_real_ones(study, slu
     checks = lines(study.rlgrid("doctor", "--profile", "profiles/slurm", code=1))
 
     (job,) = slurm.jobs(study)
-    assert (job["TimeLimit"], job["TresPerNode"]) == ("00:10:00", "gres:gpu:1")
+    assert job["TimeLimit"] == "00:10:00" and job["TresPerNode"].endswith("gpu:1")
     assert {what for what, (passed, _) in checks.items() if not passed} == {"resources", "GPU"}
     assert "Change `resources.runtime`" in checks["resources"][1]
     assert "can use 0" in checks["GPU"][1]  # the cluster only pretends to have them

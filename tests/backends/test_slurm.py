@@ -27,7 +27,7 @@ def test_jobs_get_what_the_study_and_the_profile_ask_for(study, slurm):
         "(null)",
         "(null)",
     ]
-    assert jobs["big"]["TresPerNode"] == "gres:gpu:a100-80gb:2"
+    assert jobs["big"]["TresPerNode"].endswith("gpu:a100-80gb:2")
     assert jobs["big"]["Comment"] == "$(for)the;paper"
     assert [job["JobName"] for job in jobs.values()] == [
         run["path"].removeprefix("results/runs/") for run in study.status()

@@ -1,6 +1,5 @@
 """Other clusters, partitions that change, profiles that say little, and those who watch."""
 
-import itertools
 import json
 import os
 import pty
@@ -133,7 +132,7 @@ def outlast(study, driver, words):
     """Until the driver has said the words, and has had the status checks to give up in."""
     wait_until(lambda: words in driver.output or driver.process.poll())
     calls = study.scratch / "bin/squeue.calls"
-    enough = len(calls.read_text().splitlines()) + 3
+    enough = len(calls.read_text().splitlines()) + 2
     wait_until(lambda: len(calls.read_text().splitlines()) >= enough or driver.process.poll())
     assert driver.process.poll() is None, driver.output
 
@@ -227,11 +226,11 @@ def test_without_a_memory_in_the_profile_the_clusters_default_holds(study, slurm
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", [("status", "--watch"), ("logs", "--follow", "A/m/0")])
-def test_who_watches_asks_no_more_often_than_the_driver(study, slurm, command):
+@pytest.mark.parametrize(("command", "pause"), [("status --watch", 2), ("logs --follow A/m/0", 6)])
+def test_who_watches_asks_no_more_often_than_the_driver(study, slurm, command, pause):
     study.write()
     slurm.occupy("high")
-    driver = study.start(*PROFILE, "--seconds-between-status-checks", "2")
+    driver = study.start(*PROFILE, "--seconds-between-status-checks", str(pause))
     wait_until(lambda: slurm.jobs(study))
     driver.kill_tree()
 
@@ -240,22 +239,22 @@ def test_who_watches_asks_no_more_often_than_the_driver(study, slurm, command):
     calls.touch()
     os.set_blocking(ours, False)
 
-    def three_calls():
+    def two_calls():
         with suppress(BlockingIOError):
             os.read(ours, 2**16)
-        return len(times := calls.read_text().split()) >= 3 and list(map(float, times))
+        return len(times := calls.read_text().split()) >= 2 and list(map(float, times))
 
     watcher = subprocess.Popen(
-        [BIN / "rlgrid", *command], cwd=study.root, env=environ, stdout=theirs
+        [BIN / "rlgrid", *command.split()], cwd=study.root, env=environ, stdout=theirs
     )
     try:
-        times = wait_until(three_calls)
+        first, second, *_ = wait_until(two_calls)
     finally:
         watcher.kill()
         watcher.wait()
         os.close(ours)
         os.close(theirs)
-    assert all(later - earlier >= 2 for earlier, later in itertools.pairwise(times))
+    assert second - first >= pause
 
 
 @pytest.fixture

@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
+from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
 from snakemake.resources import Resources
 from snakemake.utils import available_cpu_count
@@ -65,21 +67,26 @@ def default_resources(workflow: Any) -> Any:
 def drop_default_memory(workflow: Any, only_null: bool) -> None:
     """Snakemake fails on `mem_mb: null`, and where a profile names no memory, asks for its own."""
 
-    def amounts(memory: Any) -> list[Any]:
-        rest = {"attempt": 1, "threads": 1, "rulename": "", "async_run": None}
-        inputs = (SimpleNamespace(size_mb=size) for size in (0, 1234))
-        return [memory.evaluate(None, input=input, **rest).value for input in inputs]
-
     defaults = default_resources(workflow)
     memory = defaults.get("mem_mb")
-    # Snakemake's own formula bears no mark, but shows in what it gives.
-    may_be_its_own = not only_null and memory.raw is None
-    is_its_own = may_be_its_own and amounts(memory) == amounts(Resources.default()["mem_mb"])
-    if not (is_its_own or memory.raw == "None"):
+    if memory.raw != "None" and (only_null or not _is_snakemakes_own(memory)):
         return
     for resources in [defaults, *(rule.resources for rule in workflow.rules)]:
         if resources.get("mem_mb") == memory:
             del existing(resources, "_data")["mem_mb"]
+
+
+def _is_snakemakes_own(memory: Any) -> bool:
+    """Its formula bears no mark, but shows in what it gives."""
+
+    def amounts(formula: Any) -> list[Any]:
+        rest = {"attempt": 1, "threads": 1, "rulename": "", "async_run": None}
+        inputs = (SimpleNamespace(size_mb=size) for size in (0, 1234))
+        return [formula.evaluate(None, input=input, **rest).value for input in inputs]
+
+    with suppress(WorkflowError):  # a user's own may need a real job
+        return memory.raw is None and amounts(memory) == amounts(Resources.default()["mem_mb"])
+    return False
 
 
 def on_inspection(workflow: Any, callback: Callable[[], None]) -> None:

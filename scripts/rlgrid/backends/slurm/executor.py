@@ -55,6 +55,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
         self._could_start: set[str] = set()  # requests that have fitted their partition
         self._known_clusters = {""}
         self._began = time.monotonic()
+        self._checks_amiss: dict[JobFolder, int] = {}  # in a row, for the doctor's jobs
 
     def submit(self, pack: Pack) -> str:
         try:
@@ -134,8 +135,10 @@ class SlurmExecutor(FollowingExecutor, Executor):
         """Cancels the doctor's job if it has waited too long."""
         waits = self._record(folder := self.folder(info.job)).waits
         is_amiss = waits and not reasons.BUSY.search(waits)
-        patience = DOCTORS_CHECKS * self._pause if is_amiss else DOCTORS_SECONDS
-        if time.monotonic() - self._began < patience * (2 if folder.read_attempts() else 1):
+        self._checks_amiss[folder] = self._checks_amiss.get(folder, 0) + 1 if is_amiss else 0
+        patience = DOCTORS_SECONDS * (2 if folder.read_attempts() else 1)  # it may have just begun
+        is_early = time.monotonic() - self._began < patience
+        if is_early and self._checks_amiss[folder] < DOCTORS_CHECKS:
             return False
         with suppress(Unreachable):
             self.cancel_jobs([info])

@@ -44,7 +44,7 @@ def objection(call: str, clusters: str, partitions: str | None, minutes: int | N
     if answer.returncode:
         return reasons.refusal(answer.stderr)[0]
     # sbatch takes a job that is too long for its partition, and lets it wait for ever.
-    partitions = partitions or answer.stderr.rpartition(" ")[2].strip()
+    partitions = partitions or ",".join(re.findall(r" in partition (\S+)", answer.stderr))
     if (minutes or 0) > queue.most_minutes(partitions, clusters):
         return reasons.waiting("PartitionTimeLimit", partitions)[0]
     return None
