@@ -27,7 +27,7 @@ def test_jobs_get_what_the_study_and_the_profile_ask_for(study, slurm):
         "(null)",
         "(null)",
     ]
-    assert jobs["big"]["TresPerNode"] == "gres:gpu:a100-80gb:2"
+    assert jobs["big"]["TresPerNode"].endswith("gpu:a100-80gb:2")
     assert jobs["big"]["Comment"] == "$(for)the;paper"
     assert [job["JobName"] for job in jobs.values()] == [
         run["path"].removeprefix("results/runs/") for run in study.status()
@@ -85,6 +85,7 @@ def test_preemption_with_and_without_requeue(study, slurm, partition, jobs):
 
 
 MOODY_SBATCH = """#!/bin/sh
+case "$*" in *--test-only*) exec {sbatch} "$@";; esac
 echo >> "$0.calls"
 case $(wc -l < "$0.calls") in
     1|2|3) echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1;;
