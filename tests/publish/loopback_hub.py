@@ -4,15 +4,19 @@ import base64
 import hashlib
 import json
 import re
+import struct
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import huggingface_hub
+from huggingface_hub.utils._xet import abort_xet_session
 
 TOKEN = "hf_dummy_for_the_loopback_hub"
+XET_TOKEN = "xet_dummy_for_the_loopback_hub"
 LARGE = (".zip", ".pkl", ".mp4")
 LIMITS = {"RateLimit": '"api";r=999;t=200', "RateLimit-Policy": '"fixed window";"api";q=1000;w=300'}
 REPO = r"(?P<repo>[^/]+/[^/]+)"
@@ -35,11 +39,36 @@ def oid(name, content):
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
+def hex_of(xet_hash):
+    return "".join(f"{word:016x}" for word in struct.unpack("<4Q", xet_hash))
+
+
+def chunks_of(xorb):
+    """Each follows a version, its stored length, its compression and its own length."""
+    while xorb and not xorb.startswith(b"XETBLOB"):
+        assert xorb[4] == 0, "the stand-in reads no compressed chunk"
+        end = 8 + int.from_bytes(xorb[1:4], "little")
+        yield xorb[8:end]
+        xorb = xorb[end:]
+
+
+def files_of(shard, xorbs):
+    """A shard is made of 48-byte records. Those of a file name its ranges of chunks."""
+    records = struct.iter_unpack("<32s4I", shard[48 : len(shard) // 48 * 48])
+    for file_hash, flags, ranges, *_ in records:
+        if file_hash == b"\xff" * 32:
+            return
+        parts = [next(records) for _ in range(ranges)]
+        yield b"".join(b"".join(xorbs[hex_of(xorb)][a:b]) for xorb, _, _, a, b in parts)
+        for _ in range(ranges * (flags >> 31) + (flags >> 30 & 1)):  # their hashes, and its own
+            next(records)
+
+
 class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.repos, self.blobs, self.requests = {}, {}, []
+        self.repos, self.blobs, self.xorbs, self.requests = {}, {}, {}, []
         self.role = "write"  # or a permission, for a fine-grained token
         # By a part of the path, what the next requests get: a status, "drop", or "drop after".
         self.faults = {}
@@ -73,6 +102,8 @@ class Handler(BaseHTTPRequestHandler):
         if path.startswith("/blobs/"):
             self.server.blobs[hashlib.sha256(self.body).hexdigest()] = self.body
             return 200, {}
+        if path.startswith("/cas/"):
+            return self.xet_storage(path.removeprefix("/cas"))
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
             problem = "Invalid credentials in Authorization header"
             return 401, {"error": problem}, {"X-Error-Message": problem}
@@ -85,6 +116,7 @@ class Handler(BaseHTTPRequestHandler):
             (f"/api/models/{REPO}/tree/.*", self.tree),
             (f"/api/models/{REPO}/preupload/main", self.preupload),
             (f"/api/models/{REPO}/commit/main", self.commit),
+            (f"/api/models/{REPO}/xet-write-token/main", self.xet_token),
             (rf"/{REPO}\.git/info/lfs/objects/batch", self.batch),
             (f"/{REPO}/resolve/[^/]+/(?P<name>.+)", self.resolve),
         ]:
@@ -155,6 +187,26 @@ class Handler(BaseHTTPRequestHandler):
                 each["actions"] = {"upload": {"href": f"{self.server.url}/blobs/{each['oid']}"}}
         return 200, {"objects": objects}
 
+    def xet_token(self, repo):
+        url, expiry = f"{self.server.url}/cas", int(time.time()) + 900
+        headers = {"Cas-Url": url, "Access-Token": XET_TOKEN, "Token-Expiration": expiry}
+        body = {"casUrl": url, "accessToken": XET_TOKEN, "exp": expiry}
+        return 200, body, {f"X-Xet-{name}": value for name, value in headers.items()}
+
+    def xet_storage(self, path):
+        """Version 1 of its API, to which the client falls back. It knows no chunk beforehand."""
+        hub = self.server
+        if self.headers.get("Authorization") != f"Bearer {XET_TOKEN}":
+            return 401, {}
+        if path.startswith("/v1/xorbs/default/"):
+            hub.xorbs[path.rpartition("/")[2]] = list(chunks_of(self.body))
+            return 200, {"was_inserted": True}
+        if path == "/v1/shards":
+            for content in files_of(self.body, hub.xorbs):
+                hub.blobs[hashlib.sha256(content).hexdigest()] = content
+            return 200, {"result": 1}
+        return 404, {}
+
     def commit(self, repo):
         for line in map(json.loads, self.body.splitlines()):
             kind, value = line["key"], line["value"]
@@ -197,13 +249,23 @@ def serving(monkeypatch, home):
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("HF_TOKEN", TOKEN)
         monkeypatch.setenv("HF_HOME", str(home))
+        monkeypatch.delenv("HF_HUB_DISABLE_XET")
+        for name, value in {
+            "DATA_DEFAULT_CAS_ENDPOINT": f"{hub.url}/cas",
+            "TELEMETRY_ENABLED": "0",
+            "XORB_COMPRESSION_POLICY": "none",
+            "CLIENT_RETRY_MAX_ATTEMPTS": "0",  # its own pauses add up to minutes
+        }.items():
+            monkeypatch.setenv(f"HF_XET_{name}", value)
         for name, value in {
             "ENDPOINT": hub.url,
             "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
             "HF_TOKEN_PATH": str(home / "token"),
+            "HF_HUB_DISABLE_XET": False,
         }.items():
             monkeypatch.setattr(huggingface_hub.constants, name, value)
         try:
             yield hub
         finally:
+            abort_xet_session()  # which has read those variables
             hub.shutdown()

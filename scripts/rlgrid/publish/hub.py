@@ -1,8 +1,11 @@
 """The Hugging Face Hub: the login, and one commit per changed repository."""
 
 import json
+import os
+import re
 import threading
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -24,6 +27,8 @@ PAUSES = (1.0, 4.0, 15.0, 40.0)  # seconds before each further try
 LONGEST_PAUSE = 330.0
 NEW_PER_DAY = 300  # repositories; its refusals name this number, and its docs name none
 SILENCE = 120.0  # seconds after which a connection counts as dropped
+XET_STATUS = re.compile(r"HTTP status \w+ error \((\d+) ?(.*?)\)")
+XET_SILENCE = re.compile(r"\b(Network error|Timeout): ")
 
 
 class Account:
@@ -71,6 +76,8 @@ class Account:
 
     def upload(self, folder: Path) -> str:
         """Returns what happened, in words."""
+        # As for the client's other requests. Xet's own pauses take minutes, and no stop ends them.
+        os.environ.setdefault("HF_XET_CLIENT_RETRY_MAX_DURATION", "8s")
         manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
         return self._retrying(lambda: self._upload(f"{self.owner}/{folder.name}", folder, manifest))
 
@@ -135,7 +142,7 @@ class Account:
                 get_session().timeout = httpx.Timeout(SILENCE)  # by default it waits for ever
                 return action()
             except (httpx.HTTPError, OSError, ValueError, RuntimeError) as error:
-                cause = _network_cause(error)
+                cause = self._cause(error)
                 asked = _pause_asked(cause)
                 if asked is None:
                     raise UserError(_in_words(cause)) from None
@@ -147,18 +154,26 @@ class Account:
                 if self._stopped.wait(max(asked, pauses.pop(0))):
                     raise UserError("the call was stopped") from None
 
+    def _cause(self, error: BaseException) -> BaseException:
+        """The client wraps the failure of a download or of a large upload. Xet has only words."""
+        if isinstance(error, LocalEntryNotFoundError | RuntimeError) and error.__cause__:
+            return error.__cause__
+        if not (status := XET_STATUS.search(text := str(error))):
+            return httpx.NetworkError("through Xet") if XET_SILENCE.search(text) else error
+        answer = httpx.Response(int(status[1]), request=httpx.Request("GET", self._api.endpoint))
+        # It also drops the headers that ask for a pause. Those of the Hub itself can be had again.
+        if (url := text.rpartition("domain: ")[2]).startswith(f"{self._api.endpoint}/api/"):
+            with suppress(httpx.HTTPError, RuntimeError):
+                login = {"Authorization": f"Bearer {self.token}"}
+                answer.headers = get_session().get(url, headers=login).headers
+        return HfHubHTTPError(status[2], response=answer)
+
 
 def _only_reads(token: dict[str, Any]) -> bool:
     if (scopes := token.get("fineGrained", {}).get("scoped")) is None:
         return token.get("role") == "read"
     rights = (right for scope in scopes for right in scope["permissions"])
     return not any(right.startswith("repo.") and right.endswith(".write") for right in rights)
-
-
-def _network_cause(error: BaseException) -> BaseException:
-    """The client wraps the failure of a download or of a large upload in another error."""
-    wrapped = isinstance(error, LocalEntryNotFoundError | RuntimeError)
-    return error.__cause__ if wrapped and error.__cause__ else error
 
 
 def _pause_asked(error: BaseException) -> float | None:
