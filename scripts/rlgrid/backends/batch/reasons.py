@@ -25,6 +25,8 @@ FINAL_CODES = re.compile(
 PASSING = re.compile(r"too many|rate exceeded|concurrent|disabled|(enabled|valid) state", re.I)
 KEY_BY_WORDS = {
     r"PassRole|jobRole|role arn": ROLE,
+    r"share.?identifier": "aws_share",
+    r"TagResource|\btags?\b": "aws-batch-tags",
     r"job.?queue": QUEUE,
     r"job.?definition": "aws_job_definition",
     r"\bimage": "container-image",
