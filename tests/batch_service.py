@@ -25,6 +25,9 @@ REGION = "eu-west-1"
 ARN = f"arn:aws:batch:{REGION}:123456789012"
 WAITING = ("SUBMITTED", "RUNNABLE")
 SECONDS_BEFORE_SIGKILL = 30
+NO_PRIORITY = (
+    "Either schedulingPriority in job definition or schedulingPriorityOverride is required."
+)
 ERRORS = {  # the status, and the codes of S3 and of Batch
     "down": (503, "ServiceUnavailable", "ServerException"),
     "throttled": (429, "SlowDown", "TooManyRequestsException"),
@@ -54,6 +57,7 @@ class BatchService:
         self.bad_keys = {}  # the error, of ERRORS, that each of these access keys gets
         self.calls = []  # the actions that reached Batch
         self.container_environ = {}
+        self.fair_share = False  # whether the queue has a scheduling policy
         self._outages, self._sigterm_at, self._sigkill_at = {}, {}, {}
         self._mutex, self._stopped = threading.RLock(), threading.Event()
 
@@ -139,7 +143,12 @@ class BatchService:
         if not arn or arn in self.deregistered:
             raise ClientException(f"JobDefinition {named} does not exist or is not ACTIVE.")
         definition = self.definitions[arn]
+        if self.fair_share != ("shareIdentifier" in request):
+            raise ClientException("A job queue needs shareIdentifier if it has a policy.")
+        if self.fair_share and "schedulingPriority" not in definition:
+            raise ClientException(NO_PRIORITY)
         job = {
+            **{key: request.get(key) for key in ("tags", "propagateTags", "shareIdentifier")},
             "jobId": str(uuid.uuid4()),
             "jobName": _valid_name(request["jobName"]),
             "jobQueue": request["jobQueue"],

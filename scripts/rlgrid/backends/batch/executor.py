@@ -137,6 +137,10 @@ class BatchExecutor(FollowingExecutor, Executor):
             "jobQueue": self.settings.job_queue,
             "timeout": {"attemptDurationSeconds": timeout},
         }
+        if tags := self.settings.tags:
+            request |= {"tags": tags, "propagateTags": True}  # to its task, which is what costs
+        if share := resources.get("aws_share"):
+            request["shareIdentifier"] = str(share)
         if named := resources.get("aws_job_definition"):
             once = {"retryStrategy": {"attempts": 1}}  # retries are the driver's
             return request | once | {"jobDefinition": named, "containerOverrides": container}
@@ -150,7 +154,8 @@ class BatchExecutor(FollowingExecutor, Executor):
             type="container",
             containerProperties=container,
             platformCapabilities=["EC2"],
-            tags=self.settings.tags if isinstance(self.settings.tags, dict) else {},
+            tags=tags or {},
+            **{"schedulingPriority": 0} if share else {},  # a fair-share queue insists on one
         )
         self.definitions |= dict.fromkeys(folders, registered["jobDefinitionArn"])
         return request | {"jobDefinition": registered["jobDefinitionArn"]}
