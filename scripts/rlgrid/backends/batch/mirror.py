@@ -9,6 +9,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from rlgrid.backends.batch import parts
 from rlgrid.backends.batch.aws import MISSING, Store, error_code
 from rlgrid.backends.batch.manifest import LeaseLost, ManifestObject
 from rlgrid.files import replacing, stamp
@@ -29,7 +30,8 @@ class Mirror:
         self.store.s3.put_object(**at, Body=self.folder.settings.read_bytes())
 
     def fetch_settings(self) -> None:
-        self._download(f"{self._prefix}/{self.folder.settings.name}", self.folder.settings)
+        name = f"{self._prefix}/{self.folder.settings.name}"
+        parts.download(self.store, {"object": name}, self.folder.settings)
 
     def ask_to_stop(self, job_id: str) -> None:
         self.store.s3.put_object(**self.store.at(f"{self._prefix}/stop/{job_id}"), Body=b"")
@@ -56,7 +58,8 @@ class Mirror:
     def result(self) -> bytes | None:
         self.manifest.read()
         if entry := self.manifest.value.files.get(self.folder.result_json.name):
-            return bytes(self.store.s3.get_object(**self.store.at(entry["object"]))["Body"].read())
+            places = (self.store.at(part["object"]) for part in parts.parts_of(entry))
+            return b"".join(self.store.s3.get_object(**at)["Body"].read() for at in places)
         return None
 
     def push(self) -> None:
@@ -75,7 +78,7 @@ class Mirror:
                         os.link(path, pin := Path(spool, str(len(pinned))))
                         pinned[name] = pin
             for name, pin in pinned.items():
-                files[name] = before[name] if _same(pin, before.get(name)) else self._upload(pin)
+                files[name] = self._stored(pin, before.get(name, {}))
         self.manifest.update(files=files, history=history)
         self._delete(_objects(before) - _objects(files))
 
@@ -134,17 +137,12 @@ class Mirror:
             with replacing(path) as draft:
                 draft.symlink_to(entry["link"])
         elif not _same(path, entry):
-            self._download(entry["object"], path)
+            parts.download(self.store, entry, path)
             os.utime(path, ns=(entry["mtime_ns"], entry["mtime_ns"]))
 
-    def _upload(self, path: Path) -> dict[str, Any]:
-        stat, name = path.stat(), f"{self._prefix}/objects/{os.urandom(12).hex()}"
-        self.store.s3.upload_file(str(path), **self.store.at(name))
-        return {"object": name, "size": stat.st_size, "mtime_ns": stat.st_mtime_ns}
-
-    def _download(self, name: str, path: Path) -> None:
-        with replacing(path) as draft:
-            self.store.s3.download_file(**self.store.at(name), Filename=str(draft))
+    def _stored(self, path: Path, before: dict[str, Any]) -> dict[str, Any]:
+        name = f"{self._prefix}/objects/{os.urandom(12).hex()}"
+        return before if _same(path, before) else parts.upload(self.store, path, before, name)
 
     def _delete(self, names: Iterable[str]) -> None:
         for name in names:
@@ -168,7 +166,7 @@ class Mirror:
 
 
 def _objects(files: dict[str, dict[str, Any]]) -> set[str]:
-    return {entry["object"] for entry in files.values() if "object" in entry}
+    return {part["object"] for entry in files.values() for part in parts.parts_of(entry)}
 
 
 def _same(path: Path, entry: dict[str, Any] | None) -> bool:
