@@ -9,9 +9,10 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -103,6 +104,15 @@ def remove_tree(folder: Path) -> None:
                 if not inner.is_symlink():
                     inner.chmod(0o700)
         shutil.rmtree(folder)
+
+
+def is_same_folder(ours: Path, other: Path) -> bool:
+    """Two mounts of one folder differ in their devices, so only a new file can tell."""
+    if ours.samefile(other):
+        return True
+    with suppress(OSError), NamedTemporaryFile(dir=ours, prefix=".") as probe:
+        return (other / Path(probe.name).name).exists()
+    return False
 
 
 def write_text(path: Path, text: str, durable: bool = True) -> None:

@@ -2,10 +2,14 @@
 
 import os
 import time
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+
+import psutil
 
 from rlgrid import UserError
-from rlgrid.files import digest
+from rlgrid.files import digest, is_same_folder
 from rlgrid.metrics import end_resume, prepare_resume
 from rlgrid.runner import containers
 from rlgrid.runner.inheriting import can_inherit, inherit
@@ -30,9 +34,18 @@ def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
 
 def kill_strays(run: Run, folder: JobFolder, attempts: list[Attempt]) -> None:
     """Of an attempt whose runner and watchdog were both killed. In a copy, it may be alive."""
-    running = attempts and attempts[-1].outcome == "running"
-    if running and attempts[-1].inode in (None, folder.path.stat().st_ino):
-        ProcessTree(attempts[-1].token, containers.engine_of(run)).kill()
+    if attempts and attempts[-1].outcome == "running":
+        tree = ProcessTree(attempts[-1].token, containers.engine_of(run))
+        if attempts[-1].inode in (None, folder.path.stat().st_ino) or _works_in(tree, folder.root):
+            tree.kill()
+
+
+def _works_in(tree: ProcessTree, root: Path) -> bool:
+    """Some mounts number their inodes anew."""
+    for process in tree.members():
+        with suppress(psutil.Error, KeyError, OSError):
+            return is_same_folder(root, Path(process.environ()["RLGRID_ROOT"]))
+    return False
 
 
 def take_up_parent(run: Run, folder: RunFolder) -> None:
