@@ -18,11 +18,19 @@ from pathlib import Path
 
 import psutil
 
-from rlgrid.files import again_if_stale, blaming
+from rlgrid.files import again_if_stale, blaming, is_same_folder
 
 HEARTBEAT_SECONDS = 5
 EXPIRY_SECONDS = 90
-NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK)
+# As various file systems say it. The last is rclone's.
+NO_HARD_LINKS = (
+    errno.EPERM,
+    errno.ENOTSUP,
+    errno.EOPNOTSUPP,
+    errno.ENOSYS,
+    errno.EMLINK,
+    errno.EIO,
+)
 
 
 @dataclass(frozen=True)
@@ -92,9 +100,9 @@ class Lock:
 
     def release(self) -> None:
         self._released.set()
-        # The ticket stays, empty: numbers must only ever rise.
+        # The ticket stays, empty: numbers must only ever rise. rclone fails `truncate` on it.
         with suppress(FileNotFoundError):
-            os.truncate(self.folder / str(self._ticket), 0)
+            os.close(os.open(self.folder / str(self._ticket), os.O_WRONLY | os.O_TRUNC))
 
     def _beat(self, released: threading.Event) -> None:
         while not released.wait(HEARTBEAT_SECONDS):
@@ -148,7 +156,7 @@ def _live_holder(ticket: Path, now: float) -> Holder | None:
         return None
     if (holder.host, holder.namespace) == _machine():
         with suppress(OSError):
-            if holder.folder and not ticket.parent.samefile(holder.folder):
+            if holder.folder and not is_same_folder(ticket.parent, Path(holder.folder)):
                 return None
         # Where /proc hides other users' processes, only their heartbeat can tell.
         with suppress(psutil.AccessDenied):

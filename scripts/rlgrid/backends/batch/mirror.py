@@ -1,6 +1,7 @@
 """A job folder's copy in S3."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -75,7 +76,7 @@ class Mirror:
                     if path.is_symlink():
                         files[name] = {"link": str(path.readlink())}
                     else:
-                        os.link(path, pin := Path(spool, str(len(pinned))))
+                        _pin(path, pin := Path(spool, str(len(pinned))))
                         pinned[name] = pin
             for name, pin in pinned.items():
                 files[name] = self._stored(pin, before.get(name, {}))
@@ -163,6 +164,13 @@ class Mirror:
 
     def _is_work(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self.folder.bulk))
+
+
+def _pin(path: Path, pin: Path) -> None:
+    try:
+        os.link(path, pin)
+    except OSError:  # a driver's mount may have no hard links
+        shutil.copy2(path, pin)
 
 
 def _objects(files: dict[str, dict[str, Any]]) -> set[str]:
