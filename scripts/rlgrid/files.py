@@ -53,12 +53,12 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def again_if_stale(read: Callable[[], T]) -> T:
-    """NFS answers ESTALE for a file that another machine has just replaced."""
+    """NFS answers ESTALE for a file that another machine has just replaced, and rclone EIO."""
     for pause in (0, 0.01, 0.1, 1):
         try:
             return read()
         except OSError as error:
-            if error.errno != errno.ESTALE:
+            if error.errno not in (errno.ESTALE, errno.EIO):
                 raise
         time.sleep(pause)
     return read()

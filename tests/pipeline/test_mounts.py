@@ -7,6 +7,9 @@ import os
 import shutil
 import socket
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -18,6 +21,7 @@ from rlgrid.backends.batch.aws import Store
 from rlgrid.backends.batch.mirror import Mirror
 from rlgrid.backends.batch.ownership import become_owner, owner
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Attempt
 
 SFTP_SERVER = Path("/usr/lib/openssh/sftp-server")
@@ -91,6 +95,24 @@ def test_a_study_has_one_driver_and_one_writer_through_kills_and_a_new_mount(mou
         assert study.curve() == TOY_CURVE
     finally:
         study.close()
+
+
+@pytest.mark.slow
+def test_contenders_on_two_mounts_exclude_each_other(mount, tmp_path):
+    def contend(path):
+        for _ in range(30):
+            lock = Lock(path / "lock")
+            while not lock.try_acquire("a contender"):
+                time.sleep(0.001)
+            try:
+                (tmp_path / "inside").mkdir()
+                time.sleep(0.002)
+                (tmp_path / "inside").rmdir()
+            finally:
+                lock.release()
+
+    with closing(Mount(mount.disk, tmp_path / "second")) as second, ThreadPoolExecutor(4) as pool:
+        list(pool.map(contend, [mount.path, second.path] * 2))
 
 
 def test_a_folder_keeps_its_batch_jobs_and_its_copy_gets_none(mount):

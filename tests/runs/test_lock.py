@@ -22,10 +22,7 @@ folder = Path(sys.argv[1])
 if sys.argv[2] == "no":
     def link(*_):
         raise OSError(errno.ENOTSUP, "no hard links")
-    def replace(*paths, really=os.replace):
-        time.sleep(0.003)  # the others find the ticket empty
-        really(*paths)
-    os.link, os.replace = link, replace
+    os.link = link
 for turn in range(40):
     lock = Lock(folder / "lock")
     while not lock.try_acquire("a contender"):
@@ -96,28 +93,25 @@ def test_a_step_of_the_clock_frees_no_lock(tmp_path, monkeypatch):
     lock.release()
 
 
-def test_a_ticket_that_is_still_being_filled_is_held(tmp_path, monkeypatch):
+def test_without_hard_links_a_ticket_that_reads_as_empty_is_held(tmp_path, monkeypatch):
     def link(*_):
-        raise OSError(errno.EPERM, "no hard links")
+        raise OSError(errno.EIO, "as rclone says it")
 
-    def replace(*paths):
-        monkeypatch.undo()
-        rivals.append(Lock(tmp_path).try_acquire("a rival"))
-        os.replace(*paths)  # noqa: PTH105
-
-    lock, rivals = Lock(tmp_path), []
     monkeypatch.setattr(os, "link", link)
-    monkeypatch.setattr(os, "replace", replace)
-    assert lock.try_acquire("me")
-    assert rivals == [False]
-    lock.release()
+    for ticket in ("1", "2"):
+        assert (lock := Lock(tmp_path)).try_acquire("me")
+        (tmp_path / ticket).write_text("")  # as in the cache of another mount
+        assert not Lock(tmp_path).try_acquire("a rival")
+        lock.release()
+    assert len(list(tmp_path.iterdir())) == 2
 
 
-def test_a_file_that_nfs_calls_stale_is_read_again(tmp_path, monkeypatch):
+@pytest.mark.parametrize("code", [errno.ESTALE, errno.EIO])
+def test_a_file_that_nfs_calls_stale_is_read_again(tmp_path, monkeypatch, code):
     def stale_twice(path, *arguments, really=Path.open, **options):
         opened.append(path)
         if opened.count(path) <= 2:
-            raise OSError(errno.ESTALE, "Stale file handle")
+            raise OSError(code, os.strerror(code))
         return really(path, *arguments, **options)
 
     lock, opened = Lock(tmp_path), []

@@ -50,7 +50,7 @@ class Holder:
 class Lock:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._ticket = 0
+        self._ticket, self._record = 0, folder / "0"
         self._released = threading.Event()
 
     def holder(self) -> Holder | None:
@@ -68,7 +68,7 @@ class Lock:
             highest, holder = self._look(now=draft.stat().st_mtime)
             if holder:
                 return False
-            _make_ticket(draft, self.folder / str(highest + 1))
+            self._record = _make_ticket(draft, self.folder / str(highest + 1))
         except FileExistsError:
             return False
         finally:
@@ -76,7 +76,8 @@ class Lock:
         self._ticket = highest + 1
         if self.lost:  # we were slow, and linked a number that others had used and cleared
             return False
-        (self.folder / str(highest)).unlink(missing_ok=True)
+        for earlier in [self.folder / str(highest), *self.folder.glob(f".{highest}.*")]:
+            earlier.unlink(missing_ok=True)
         self._released = threading.Event()
         threading.Thread(target=self._beat, args=[self._released], daemon=True).start()
         return True
@@ -102,12 +103,12 @@ class Lock:
         self._released.set()
         # The ticket stays, empty: numbers must only ever rise. rclone fails `truncate` on it.
         with suppress(FileNotFoundError):
-            os.close(os.open(self.folder / str(self._ticket), os.O_WRONLY | os.O_TRUNC))
+            os.close(os.open(self._record, os.O_WRONLY | os.O_TRUNC))
 
     def _beat(self, released: threading.Event) -> None:
         while not released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
-                os.utime(self.folder / str(self._ticket))
+                os.utime(self._record)
 
     def _names(self) -> list[str]:
         try:
@@ -120,7 +121,7 @@ class Lock:
 
         def look() -> tuple[int, Holder | None]:
             highest = _highest(names := self._names())
-            # A bid becomes the ticket, so it is read first.
+            # In earlier releases a bid becomes the ticket, so it is read first.
             files = [*(name for name in names if name.startswith(f".{highest}.")), str(highest)]
             holders = (_live_holder(self.folder / name, now) for name in files)
             return highest, next(filter(None, holders), None)
@@ -132,19 +133,25 @@ def _highest(names: list[str]) -> int:
     return max((int(name) for name in names if name.isdigit()), default=0)
 
 
-def _make_ticket(draft: Path, ticket: Path) -> None:
-    """Without hard links, a ticket is empty at first. Until it is filled, a bid stands for it."""
+def _make_ticket(draft: Path, ticket: Path) -> Path:
+    """Returns the file that names the holder: the ticket, or without hard links a bid beside it.
+
+    A ticket that was filled later would still be empty in the cache of another mount.
+    """
     try:
         os.link(draft, ticket)
+        return ticket
     except OSError as error:
         if error.errno not in NO_HARD_LINKS:
             raise
-        bid = draft.rename(draft.with_name(f".{ticket.name}{draft.name}"))
-        try:
-            ticket.touch(exist_ok=False)
-            bid.replace(ticket)
-        finally:
-            bid.unlink(missing_ok=True)
+    bid = draft.rename(draft.with_name(f".{ticket.name}{draft.name}"))
+    try:
+        ticket.touch(exist_ok=False)
+    except OSError as error:
+        bid.unlink(missing_ok=True)
+        # sshfs says EPERM for a name that is taken.
+        raise FileExistsError if error.errno == errno.EPERM else error from None
+    return bid
 
 
 def _live_holder(ticket: Path, now: float) -> Holder | None:

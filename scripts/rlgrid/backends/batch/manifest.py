@@ -24,7 +24,7 @@ class LeaseLost(Exception):
 @dataclass(frozen=True)
 class Manifest:
     holder: str | None = None
-    # By path in the run folder: `size`, `mtime_ns` and what parts.py says, or the `link` of a symlink.
+    # By path in the run folder: an entry as parts.py makes it, or the `link` of a symlink.
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
     history: list[str] = field(default_factory=list)  # the token of each attempt
     revision: int = 0  # makes each write differ, and so gives it a new ETag
