@@ -91,16 +91,30 @@ def test_a_missing_package(tmp_path, package, env, message):
     assert_refused(Folder(tmp_path, env, "ppo"), message, partial(uninstall, package))
 
 
-def assign_an_absent_gpu():
-    os.environ["CUDA_VISIBLE_DEVICES"] = "999"
+def assign_an_absent_gpu(variable):
+    del os.environ["CUDA_VISIBLE_DEVICES"]
+    os.environ[variable] = "999"
 
 
-def test_a_gpu_run_never_falls_back_to_the_cpu_unasked(tmp_path):
-    assert_refused(
-        Folder(tmp_path / "a", "CartPole-v1", "a2c"), "meant for cuda", assign_an_absent_gpu
-    )
-    asked = Folder(tmp_path / "b", "CartPole-v1", "a2c", 5, device="cpu")
-    assert "(cpu)" in asked.finish(assign_an_absent_gpu).out
+@pytest.mark.parametrize(
+    ("variable", "kind"),
+    [
+        ("CUDA_VISIBLE_DEVICES", "cuda"),
+        ("ROCR_VISIBLE_DEVICES", "cuda"),
+        ("ZE_AFFINITY_MASK", "xpu"),
+    ],
+)
+def test_a_gpu_run_never_falls_back_to_the_cpu_unasked(tmp_path, variable, kind):
+    message, fault = f"meant for {kind} ({variable}='999')", partial(assign_an_absent_gpu, variable)
+    assert_refused(Folder(tmp_path, "CartPole-v1", "a2c"), message, fault)
+
+
+def test_the_cpu_is_for_runs_that_ask_for_it_or_were_given_no_gpu(tmp_path):
+    asked = Folder(tmp_path / "a", "CartPole-v1", "a2c", 5, device="cpu")
+    assert "(cpu)" in asked.finish(partial(assign_an_absent_gpu, "ROCR_VISIBLE_DEVICES")).out
+    without = Folder(tmp_path / "b", "CartPole-v1", "a2c", 5)
+    without.environ["ROCR_VISIBLE_DEVICES"] = "0,1"  # the machine's, which other runs take
+    assert "(cpu)" in without.finish().out
 
 
 def test_a_crash_keeps_its_traceback(tmp_path):

@@ -19,7 +19,11 @@ def visible_devices() -> list[str]:
     """Those in the variable, taken as given, or else all that NVML finds."""
     if (name := variable()) not in os.environ:
         return [str(index) for index in range(len(_uuids()))]
-    listed = [device.strip() for device in os.environ[name].split(",")]
+    return listed_in(name)
+
+
+def listed_in(name: str) -> list[str]:
+    listed = [device.strip() for device in os.environ.get(name, "").split(",")]
     return list(dict.fromkeys(d for d in listed if d not in ("", "-1", "NoDevFiles")))
 
 

@@ -15,6 +15,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
+from rlgrid.runner import gpus
+
 from .envs import check_more_envs, fits_cnn, make_env
 from .errors import REFUSALS, SettingsError, blaming, unknown
 from .generators import seed_globals
@@ -80,19 +82,28 @@ def make_model(run: Run, envs: list[Replayable]) -> BaseAlgorithm:
 
 
 def choose_device(asked: str | None) -> torch.device:
-    given = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()
+    # In this order, since a run without a GPU has only NVIDIA's variable emptied.
+    name = next((n for n in (gpus.NVIDIA, gpus.AMD, gpus.INTEL) if n in os.environ), gpus.NVIDIA)
     if asked in (None, "auto"):
-        asked = "cuda" if given else "cpu"
+        asked = _kind_of_gpu(name) if gpus.listed_in(name) else "cpu"
     with blaming("params.device", (RuntimeError,)):
         device = torch.device(str(asked))
+    problem = (
+        f"this run is meant for {device} ({name}={os.environ.get(name, '')!r}), which torch "
+        f"{torch.__version__} cannot use; install a build for that device and its driver, "
+        "or change `resources.gpus` or `params.device`"
+    )
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise SettingsError(
-            f"this run is meant for {device} (CUDA_VISIBLE_DEVICES={given!r}), but torch "
-            f"{torch.__version__} finds no such device; install a CUDA build, or ask for no GPU"
-        )
-    with blaming(f"params.device: {device}", (RuntimeError, AssertionError, ImportError)):
+        raise SettingsError(problem)
+    with blaming(problem, (RuntimeError, AssertionError, ImportError)):
         torch.empty(0, device=device)
     return device
+
+
+def _kind_of_gpu(variable: str) -> str:
+    """AMD's are `cuda` to torch. Slurm may list Intel's in all three variables."""
+    is_intel = variable == gpus.INTEL or (gpus.listed_in(gpus.INTEL) and torch.xpu.is_available())
+    return "xpu" if is_intel else "cuda"
 
 
 def trains_by_episode(model: BaseAlgorithm) -> bool:

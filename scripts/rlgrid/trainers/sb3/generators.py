@@ -41,6 +41,7 @@ def capture_globals() -> dict[str, Any]:
         "numpy": np.random.get_state(),
         "torch": torch.get_rng_state(),
         "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
+        "xpu": torch.xpu.get_rng_state_all() if torch.xpu.is_initialized() else [],
     }
 
 
@@ -49,6 +50,7 @@ def restore_globals(state: dict[str, Any]) -> None:
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"])
     torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
+    torch.xpu.set_rng_state_all(state.get("xpu", [])[: torch.xpu.device_count()])
 
 
 @contextmanager
