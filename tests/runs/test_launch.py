@@ -45,7 +45,7 @@ def in_job(root, trainer, asked=1):
     ],
 )
 def test_amd_and_intel_jobs_keep_their_gpus(tmp_path, monkeypatch, asked, name, engine, flag):
-    monkeypatch.setattr(gpus, "_uuids", list)
+    monkeypatch.setattr(gpus, "_found", list)
     monkeypatch.delenv(gpus.NVIDIA)
     monkeypatch.setenv(name, "4,5")
     environ = in_job(tmp_path, "", asked).environ
@@ -62,7 +62,8 @@ def test_amd_and_intel_jobs_keep_their_gpus(tmp_path, monkeypatch, asked, name, 
     [("docker", '--gpus="device=GPU-b7"'), ("podman", "--device=nvidia.com/gpu=GPU-b7")],
 )
 def test_a_container_gets_the_gpu_of_its_job_and_not_the_hosts(tmp_path, monkeypatch, engine, flag):
-    monkeypatch.setattr(gpus, "_uuids", lambda: ["GPU-a6", "GPU-b7"])  # all that the cgroup shows
+    shown = [gpus.Gpu("0", "GPU-a6", "0", 0), gpus.Gpu("1", "GPU-b7", "1", 0)]  # by the cgroup
+    monkeypatch.setattr(gpus, "_found", lambda: shown)
     monkeypatch.setenv(gpus.NVIDIA, "1")
     command = in_job(tmp_path, f"container: {{image: i, engine: {engine}}}").command
     assert {flag, "--env=CUDA_VISIBLE_DEVICES=0"} <= set(command)

@@ -47,7 +47,10 @@ class Local(Backend):
         workflow = self.execution.workflow
         greediest = max(runs, key=lambda run: self.resources.of(run, "gpus"))
         devices = gpus.require(self.resources.of(greediest, "gpus"), str(greediest))
-        slots = len(devices) * max(self.resources.of(run, "runs_per_gpu") or 1 for run in runs)
+        most = max(self.resources.of(run, "runs_per_gpu") or 1 for run in runs)
+        slots = sum(1 if gpu.is_exclusive else most for gpu in gpus.identify(devices))
+        if slots < most * len(devices):
+            console.print(gpus.why_unshared(devices), style="yellow")
         # Over any limit of the user's: Snakemake cuts each request down to it, even to 0.
         workflow.register_resource("gpu", slots)
         workflow.register_resource("gpu_shares", len(devices) * WHOLE_GPU)

@@ -36,13 +36,15 @@ def allocate(run: Run, request: Request, stop: Stop) -> Iterator[Allocation]:
             # All that the scheduler gave, also through a profile's own `gres`.
             devices = slots.Claim(gpus.require(request.gpus, "the run"))
         elif request.gpus:
-            visible = gpus.require(request.gpus, "the run")
+            visible = gpus.identify(gpus.require(request.gpus, "the run"))
             if (sharers := run.resources.get("runs_per_gpu", request.runs_per_gpu)) > 1:
                 gpus.share_memory()
-            devices = held.enter_context(slots.claim("gpus", visible, request.gpus, sharers, stop))
+            # By UUID, since a GPU's name changes when another dies.
+            parts = {gpu.uuid: 1 if gpu.is_exclusive else sharers for gpu in visible}
+            claimed = held.enter_context(slots.claim("gpus", parts, request.gpus, stop))
+            names = {gpu.uuid: gpu.name for gpu in visible}
+            devices = slots.Claim([names[uuid] for uuid in claimed.devices], claimed.locks)
         if run.trainer["container"] and request.runs_per_gpu and hasattr(os, "sched_getaffinity"):
-            usable = [str(core) for core in sorted(os.sched_getaffinity(0))]
-            cores = held.enter_context(
-                slots.claim("cores", usable, request.threads, SLOTS_PER_CORE, stop)
-            )
+            usable = {str(core): SLOTS_PER_CORE for core in sorted(os.sched_getaffinity(0))}
+            cores = held.enter_context(slots.claim("cores", usable, request.threads, stop))
         yield Allocation(request, devices.devices, cores.devices, devices.locks + cores.locks)

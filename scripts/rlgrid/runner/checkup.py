@@ -16,7 +16,7 @@ from humanfriendly import format_size
 
 from rlgrid import UserError, tracking
 from rlgrid.files import explain, last_lines, write_json
-from rlgrid.runner import probe
+from rlgrid.runner import gpus, probe
 from rlgrid.runner.allocation import Allocation, Request, allocate
 from rlgrid.runner.beginning import new_attempt
 from rlgrid.runner.containers import engine_of
@@ -44,6 +44,9 @@ def check_up(folder: CheckupFolder, request: Request, stop: Stop) -> bool:
         except UserError as error:
             checks.append(Check("GPU", False, str(error)))
             allocation = Allocation()
+        shares = allocation.gpus and run.resources.get("runs_per_gpu", 1) > 1
+        if shares and (why := gpus.why_unshared(gpus.visible_devices())):
+            checks.append(Check("GPU sharing", False, why))
         checks += _Software(run, folder, allocation, attempt.token, stop).checks()
     for tracker, problem in tracking.probe(run, folder.root):
         checks.append(Check(tracker, not problem, problem or "it can be reached"))

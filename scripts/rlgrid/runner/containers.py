@@ -155,7 +155,8 @@ def _gpu_flags(kind: str, devices: list[str]) -> list[str]:
         return {gpus.NVIDIA: ["--nv"], gpus.AMD: ["--rocm"], gpus.INTEL: []}[make]
     if make != gpus.NVIDIA:
         return ["--device=/dev/dri", *["--device=/dev/kfd"] * (make == gpus.AMD)]
-    uuids = [gpus.uuid_of(device) for device in devices]
+    # A job's cgroup numbers its GPUs from 0, whereas Docker and Podman use the host's numbers.
+    uuids = [gpu.uuid for gpu in gpus.identify(devices)]
     if kind == "docker":
         return [f'--gpus="device={",".join(uuids)}"']
     return [f"--device=nvidia.com/gpu={uuid}" for uuid in uuids]

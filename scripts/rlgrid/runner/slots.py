@@ -20,11 +20,9 @@ class Claim:
 
 
 @contextmanager
-def claim(
-    kind: str, devices: list[str], count: int, slots_each: int, stop: Stop
-) -> Iterator[Claim]:
-    """One part in `slots_each` of the `count` least loaded devices, waiting for it if need be."""
-    claimed = stop.wait_for(lambda: _try_claim(kind, devices, count, slots_each), 0.25)
+def claim(kind: str, parts: dict[str, int], count: int, stop: Stop) -> Iterator[Claim]:
+    """One of the `parts` of each of the `count` least loaded devices, waiting if need be."""
+    claimed = stop.wait_for(lambda: _try_claim(kind, parts, count), 0.25)
     try:
         yield claimed
     finally:
@@ -32,18 +30,18 @@ def claim(
             os.close(lock)
 
 
-def _try_claim(kind: str, devices: list[str], count: int, slots_each: int) -> Claim | None:
+def _try_claim(kind: str, parts: dict[str, int], count: int) -> Claim | None:
     # Outside the study, so that all of a user's studies share the slots.
     folder = Path(tempfile.gettempdir(), f"rlgrid-{kind}-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     with (folder / "turn").open("ab") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
-        places = {device: folder / folder_name(device) for device in devices}
+        places = {device: folder / folder_name(device) for device in parts}
         loads = {device: _load(place) for device, place in places.items()}
-        chosen = sorted(devices, key=loads.__getitem__)[:count]
-        if any(loads[device] + Fraction(1, slots_each) > 1 for device in chosen):
+        chosen = sorted(parts, key=loads.__getitem__)[:count]
+        if any(loads[device] + Fraction(1, parts[device]) > 1 for device in chosen):
             return None
-        locks = [os.open(_free_slot(places[device], slots_each), os.O_WRONLY) for device in chosen]
+        locks = [os.open(_free_slot(places[d], parts[d]), os.O_WRONLY) for d in chosen]
         for lock in locks:
             fcntl.flock(lock, fcntl.LOCK_EX)
         return Claim(chosen, locks)
