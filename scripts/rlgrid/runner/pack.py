@@ -102,6 +102,9 @@ class Pack:
         return bool(self._waiting) and not (self.stop.reason or self._code)
 
     def _prepare(self) -> None:
+        if self.lanes > 1 and (why := gpus.why_unshared(gpus.visible_devices())):
+            print(why, file=sys.stderr)
+            self.lanes = 1
         if self.lanes > 1:
             gpus.share_memory()
         folders = (folder_of_job(Path.cwd(), unit[0]) for unit in self.units)
