@@ -42,8 +42,14 @@ class Doctor(Stage):
         def size(run: Run) -> list[Any]:
             return [self._resources.of(run, key) or 0 for key in ("gpus", "mem", "threads")]
 
-        by_size = sorted(self._today.study.all_runs, key=size)
-        largest = {run.trainer["name"]: run for run in by_size}.values()
+        runs = self._today.study.all_runs
+        by_trainer = {run.trainer["name"]: run for run in sorted(runs, key=size)}
+        # The job reads no profile, and must know whether any run would share its GPU.
+        sharers = max((self._resources.of(run, "runs_per_gpu") or 1 for run in runs), default=1)
+        largest = [
+            replace(run, resources=run.resources | {"runs_per_gpu": sharers})
+            for run in by_trainer.values()
+        ]
         call = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         return {
             f"{call}-{number}": replace(run, code=self._today.code, parent=None, shorter=None)
