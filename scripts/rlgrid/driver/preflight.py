@@ -3,17 +3,18 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError, suggest
 from rlgrid.driver import extensions
-from rlgrid.runner import conda, containers, software
+from rlgrid.runner import conda, containers, launch, software
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
-from rlgrid.runs.trainer import TrainerSpec
+from rlgrid.runs.trainer import ContainerSpec, TrainerSpec
 from rlgrid.study import Study, twins
+from rlgrid.terminal import console
 
 SCRIPT = re.compile(r"[^-=\s][^=\s]*\.(py|sh|jl|R)")
 
@@ -61,6 +62,30 @@ def check_programs(study: Study, runs: list[Run], root: Path, played: Sequence[R
     for trainer, key, command in _commands(runs, played):
         if problem := _missing(trainer, command[0], root):
             raise study.source.error([*key[:2], problem[0]] if problem[0] else key, problem[1])
+
+
+def pull_images(study: Study, runs: list[Run], root: Path, for_slurm: bool) -> None:
+    """For Apptainer: once, and here, since many nodes cannot reach a registry."""
+    for run, spec in _one_for_each_image(runs):
+        container = spec | {"engine": containers.engine(spec, for_slurm)}
+        if not (address := launch.image_of(run, container, root)):
+            continue
+        if (file := containers.image_file(container, address, root)) and not file.exists():
+            console.print(f"Pulling {address} into {file.relative_to(root)}.")
+            try:
+                containers.pull(container, address, file)
+            except UserError as error:
+                advice = "Correct the name, log in, or name a .sif file that you made elsewhere."
+                key = ["trainers", run.trainer["name"], "container"]
+                raise study.source.error(key, f"cannot pull {address}: {error}. {advice}") from None
+
+
+def _one_for_each_image(runs: list[Run]) -> Iterable[tuple[Run, ContainerSpec]]:
+    found = {}
+    for run in runs:
+        if container := run.trainer["container"]:
+            found[run.trainer["name"], "{" in container["image"] and run.id] = run, container
+    return found.values()
 
 
 def _check_twins(study: Study, runs: list[Run]) -> None:

@@ -7,11 +7,14 @@ import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from rlgrid import UserError
+from rlgrid.files import fingerprint, replacing
 from rlgrid.runner import gpus
 from rlgrid.runner.allocation import Allocation
+from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
 from rlgrid.runs.trainer import ContainerSpec
 
@@ -20,16 +23,19 @@ LABEL = "rlgrid.attempt"
 MARKER = "RLGRID_ATTEMPT"  # the variable that holds an attempt's token
 IMAGE_FILE = re.compile(r"[./~].*|.*\.(sif|simg|img|sqsh|sqfs)")
 IMAGE_URL = re.compile(r"[\w-]+://|(docker-daemon|docker-archive|oci|oci-archive):")
+# Those of a container's `args` that also say how to pull it. The first take a value.
+PULL_OPTIONS = ("--authfile", "--cert-dir", "--creds", "--platform")
+PULL_SWITCHES = ("--disable-cache", "--no-https", "--tls-verify")
 MOUNT = re.compile(r"(?:^|[=,])(/[^:,]*)(?:(?::|,(?:target|dst|destination)=)(/[^:,]*))?")
 
 
-def engine(container: ContainerSpec) -> list[str]:
+def engine(container: ContainerSpec, for_slurm: bool = False) -> list[str]:
     if container["engine"]:
         return list(container["engine"])
     # Slurm can neither limit nor stop what a Docker daemon starts.
     order = (
         [*APPTAINERS, "podman"]
-        if "SLURM_JOB_ID" in os.environ
+        if for_slurm or "SLURM_JOB_ID" in os.environ
         else ["docker", "podman", *APPTAINERS]
     )
     if found := next(filter(shutil.which, order), None):
@@ -88,7 +94,7 @@ def python_path(container: ContainerSpec) -> str:
         return _output([*words, "exec", image, "/bin/sh", "-c", 'printf %s "$PYTHONPATH"'])
     inspect = [*words, "image", "inspect", "--format={{json .Config.Env}}", image]
     if not (said := _output(inspect)) and "--pull=never" not in (container["args"] or []):
-        _output([*words, "pull", image])
+        _output([*words, "pull", *_pull_flags(container), image])
         said = _output(inspect)
     lines = json.loads(said or "null") or []
     return str(dict(line.partition("=")[::2] for line in lines).get("PYTHONPATH", ""))
@@ -100,6 +106,32 @@ def _output(command: list[str]) -> str:
         nothing = subprocess.DEVNULL
         return subprocess.check_output(command, text=True, stdin=nothing, stderr=nothing)
     return ""
+
+
+def pull(container: ContainerSpec, address: str, file: Path) -> None:
+    """Have Apptainer make a file of an image."""
+    with replacing(file) as draft:
+        command = [*engine(container), "pull", *_pull_flags(container), str(draft), address]
+        answer = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        if answer.returncode:
+            said = answer.stderr.rpartition("FATAL:")[2].split()
+            raise UserError(" ".join(said) or f"it exited with code {answer.returncode}")
+
+
+def _pull_flags(container: ContainerSpec) -> list[str]:
+    return [
+        word
+        for before, word in pairwise(["", *(container["args"] or [])])
+        if before in PULL_OPTIONS or word.partition("=")[0] in PULL_OPTIONS + PULL_SWITCHES
+    ]
+
+
+def image_file(container: ContainerSpec, address: str, root: Path) -> Path | None:
+    """Where an image from a server is kept, which Apptainer would fetch and convert in each job."""
+    if _kind(container) not in APPTAINERS or not re.match(r"[\w-]+://", address):
+        return None
+    name = re.split("[:@]", address.rpartition("/")[2])[0]
+    return root / RESULTS / "images" / f"{name}-{fingerprint(address)[:12]}.sif"
 
 
 def image_address(container: ContainerSpec, image: str, cwd: Path, root: Path) -> str:

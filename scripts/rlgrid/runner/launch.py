@@ -10,7 +10,7 @@ from rlgrid.runner import containers, gpus, software
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runs import hydra
 from rlgrid.runs.checkpoints import lacks_checkpoint, newest_checkpoint
-from rlgrid.runs.command import PLURALS, Each, fill, param_values
+from rlgrid.runs.command import PLURALS, Each, fill, param_values, placeholders
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.roles import Member
@@ -160,6 +160,8 @@ def _launch(
         image = containers.image_address(
             container, fill(container["image"], values), cwd, folder.root
         )
+        if (file := containers.image_file(container, image, folder.root)) and file.exists():
+            image = str(file)
         inside = Launch(command, cwd, variables)
         mounts = _mounts(folder, values["parents"])
         wrapped = _in_container(inside, container | {"image": image}, mounts, allocation, watch)
@@ -195,6 +197,16 @@ def _in_container(
         mounts |= {SITE: SITE} | watch.mounted(shared) | watch.binds
     command = containers.wrap(container, command, cwd, variables, mounts, allocation)
     return Launch(command, cwd, containers.engine_environ(container, variables))
+
+
+def image_of(run: Run, container: ContainerSpec, root: Path) -> str | None:
+    """Its address, unless that depends on the machine or the process."""
+    folder = RunFolder(root, run.id)
+    values, texts = _values(run, folder), [container["image"], run.trainer["cwd"] or "."]
+    if any(name not in values for text in texts for name in placeholders(text)):
+        return None
+    image, cwd = (fill(text, values) for text in texts)
+    return containers.image_address(container, image, folder.work / cwd, root)
 
 
 def _values(run: Run, folder: RunFolder) -> dict[str, Any]:
