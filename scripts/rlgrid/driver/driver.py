@@ -159,7 +159,9 @@ class Driver:
             preflight.check_extensions(self.study, runs, self.root)
             tracking.check(self.study)
         with checking("this machine"):
-            preflight.check_programs(self.study, runs if backend.shares_files else [], self.root)
+            if backend.shares_files:
+                preflight.check_programs(self.study, runs, self.root)
+                preflight.pull_images(self.study, runs, self.root, backend.name == "slurm")
         with checking("set-up"):
             self.code.today.draft.save()
             self._ready(backend, list(self.doctor.runs.values()), [])
@@ -243,6 +245,9 @@ class Driver:
         if self.plan.trains:
             self._say_what_is_replaced()
             self.code.check()
+        if backend.shares_files:
+            runs = [*to_train, *to_evaluate]
+            preflight.pull_images(self.study, runs, self.root, backend.name == "slurm")
         self.code.save([*to_train, *to_evaluate])
         self._ready(backend, to_train, to_evaluate)
         calls.claim(self.code.wanted, self.study, trains=bool(to_train))
