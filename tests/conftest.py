@@ -35,6 +35,7 @@ os.environ.update(
     HF_HUB_DISABLE_XET="1",
     MLFLOW_DISABLE_TELEMETRY="true",
     SLURM_CONF=os.devnull,  # only the test cluster's own commands reach a Slurm
+    DOCKER_HOST=NOWHERE.replace("http", "tcp"),
     SE_OFFLINE="true",
     SE_AVOID_STATS="true",
     DO_NOT_TRACK="1",
