@@ -1,22 +1,28 @@
-"""Trainers in Podman and Apptainer, with images that are made here of a few programs."""
+"""Trainers in Docker, Podman and Apptainer, with images that are made here of a few programs."""
 
 import json
 import os
+import pwd
 import re
 import shlex
 import shutil
 import signal
+import socket
+import sqlite3
 import subprocess
 import sys
 import tarfile
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from harness import StudyFolder, alive, kill, wait_until
+from harness import Call, StudyFolder, alive, kill, wait_until
+from rlgrid.runner import containers
+from rlgrid.runner.allocation import Allocation
+from tracking.loopback_wandb import LoopbackWandb
 
 USER = "rlgrid-test"  # .ci/run adds it
 # Its saving needs a program that it has not read yet, and so the image's file system.
@@ -35,6 +41,18 @@ From: {}
 %environment
 export OMP_NUM_THREADS=64 TEXT=image
 """
+EVALUATE = ["/bin/sh", "-c", """echo '{"returns": [7]}' > "$0" """, "{output}", "{episodes}"]
+REGISTRY = """\
+version: 0.1
+storage: {{filesystem: {{rootdirectory: {}}}}}
+http: {{addr: "{}"}}
+"""
+# It has no network, and its /run and /opt are its own, so it meets no other daemon.
+DOCKERD = """
+mount -t tmpfs none /run && mount -t tmpfs none /opt && exec dockerd --host=unix://$0/socket \\
+--config-file=$0/daemon.json --data-root=$0/data --exec-root=$0/exec --pidfile=$0/pid \\
+--storage-driver=vfs --bridge=none --iptables=false --init-path=$(command -v tini-static)
+"""
 PODMAN_LIMITS = "--pull=never --ulimit nofile=1024:1024 --ulimit nproc=1024:1024"
 
 
@@ -50,8 +68,9 @@ class Machine:
         programs = ["/bin/sh", "/bin/sleep", "/bin/cp"]
         needed = re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", *programs], text=True))
         with tarfile.open(self.folder / "image.tar", "w", dereference=True) as tar:
-            for file in {*programs, *needed}:
-                tar.add(file)
+            files = {Path(file) for file in [*programs, *needed]}
+            for path in sorted(files.union(*(file.parents[:-1] for file in files))):
+                tar.add(path, recursive=False)
 
     def unprivileged(self, program):
         """The program as USER runs it, to whom the folder then belongs. The tests stay root."""
@@ -68,10 +87,11 @@ class Machine:
     def run(self, *command):
         return subprocess.check_output(command, text=True, cwd=self.folder).split()
 
-    def write(self, container):
+    def write(self, container, **settings):
         trainer = {"command": "/bin/sh {root}/train.sh {root}", "environ": {"TEXT": TEXT}}
         trainer |= {"container": container | {"secrets": "MY_KEY"}, "resume": "continue"}
-        self.study.write(seeds=2, trainers={"toy": trainer})
+        trainer |= {"files": "seen", "evaluate": EVALUATE}
+        self.study.write(**{"seeds": 2, "trainers": {"toy": trainer}} | settings)
 
     def start(self, attempt):
         """The driver, and what both trainers see."""
@@ -153,6 +173,48 @@ def podman(request, machine, require):
     kill(*machine.pauses())
 
 
+@pytest.fixture
+def docker(request, machine, require):
+    """The command of a Docker with a daemon of its own."""
+    for program in ("docker", "dockerd", "rootlesskit", "tini-static"):
+        require(shutil.which(program), f"{program} is not installed")
+    need_user(require)
+    (folder := machine.folder / "docker").mkdir()
+    (folder / "daemon.json").write_text(json.dumps({"deprecated-key-path": f"{folder}/key"}))
+    shutil.chown(folder, USER)
+    start = ["unshare", "--mount", "--net", "sh", "-c", DOCKERD, str(folder)]
+    if request.param == "rootless":
+        start.insert(0, machine.unprivileged("rootlesskit"))
+    daemon = Call([Path(start[0]), *start[1:]], folder, os.environ, folder / "log")
+    try:
+        wait_until(lambda: "API listen" in daemon.output or daemon.process.poll() is not None)
+        assert daemon.process.poll() is None, daemon.output
+        yield ["docker", f"--host=unix://{folder}/socket"]
+    finally:
+        machine.study.close()
+        daemon.kill_tree()
+
+
+@pytest.fixture
+def registry(machine, podman, require):
+    """A real one on loopback. It has the image `tiny`."""
+    require(shutil.which("docker-registry"), "docker-registry is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    (config := machine.folder / "registry.yaml").write_text(
+        REGISTRY.format(machine.folder / "registry", address)
+    )
+    command = [Path("docker-registry"), "serve", config]
+    server = Call(command, machine.folder, os.environ, machine.folder / "registry.log")
+    server.image = f"{address}/tiny"
+    try:
+        wait_until(lambda: "listening on" in server.output)
+        machine.run(*podman, "push", "-q", "--tls-verify=false", "localhost/tiny", server.image)
+        yield server
+    finally:
+        server.kill_tree()
+
+
 def test_podman_gives_own_cores_and_named_secrets_and_stops_with_the_run(machine, podman):
     args, rootless = PODMAN_LIMITS, podman[0] != "podman"
     if rootless:  # the runner, being root, takes Podman for root too
@@ -223,3 +285,106 @@ def test_apptainer_saves_at_a_stop_and_our_variables_beat_the_images(machine, re
     family = driver.process.children(recursive=True)
     assert sum(process.name().startswith("squashfuse") for process in family) == 2
     machine.stop_kill_and_finish(driver, lambda: not machine.processes())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("docker", ["root"], indirect=True)
+def test_docker_gives_own_cores_and_named_secrets_and_stops_with_the_run(machine, docker):
+    machine.run(*docker, "import", "image.tar", "tiny")
+    machine.write({"image": "tiny", "engine": docker})
+    driver, (first, second) = machine.start(attempt=1)
+    assert first[1:] == second[1:] == ["hunter2", "unset", "1", TEXT]
+    assert first[0].isdigit()
+    machine.stop_kill_and_finish(driver, lambda: not machine.run(*docker, "ps", "--all", "--quiet"))
+
+
+def assert_it_writes_as_the_user(machine, engine, args, monkeypatch):
+    """The image has a user of its own. The runner is not root, as far as it can tell."""
+    machine.run(*engine, "import", "--change=USER 1234", "image.tar", "localhost/other")
+    user, root = pwd.getpwnam(USER), machine.study.root
+    shutil.chown(root, USER)
+    monkeypatch.setattr(os, "getuid", lambda: user.pw_uid)
+    monkeypatch.setattr(os, "getgid", lambda: user.pw_gid)
+    args = [*args, *["--ipc=private"] * (not Path("/dev/mqueue").exists())]
+    container = {"image": "localhost/other", "engine": engine, "args": args, "secrets": []}
+    command, variables = ["/bin/sh", "-c", ": > written"], {containers.MARKER: "a"}
+    allocation = Allocation(cores=[str(min(os.sched_getaffinity(0)))])
+    machine.run(*containers.wrap(container, command, root, variables, {root: root}, allocation))
+    assert (root / "written").owner() == USER
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("docker", ["root", "rootless"], indirect=True)
+def test_docker_writes_as_the_user(machine, docker, monkeypatch):
+    assert_it_writes_as_the_user(machine, docker, [], monkeypatch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("podman", ["rootless"], indirect=True)
+@pytest.mark.parametrize("name", ["podman", "docker"])
+def test_podman_writes_as_the_user_under_either_name(machine, podman, name, monkeypatch):
+    podman = [shutil.copy(podman[0], f"{machine.study.scratch}/{name}"), *podman[1:]]
+    assert_it_writes_as_the_user(machine, podman, PODMAN_LIMITS.split(), monkeypatch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("podman", ["root"], indirect=True)
+def test_apptainers_image_is_pulled_once_for_nodes_without_a_network(
+    machine, registry, slurm_cluster, require
+):
+    require(shutil.which("apptainer"), "apptainer is not installed")
+    study, slurm = machine.study, ("--profile", "profiles/slurm")
+    slurm_cluster.fill_in(study)  # its nodes have a loopback of their own
+    study.environ["APPTAINER_CACHEDIR"] = str(machine.folder / "cache")
+    study.open_gate()
+    container = {"image": registry.image, "args": "--no-https --userns"}
+    machine.write(container | {"image": f"{registry.image}:absent"})
+    assert "trainers.toy.container: cannot pull docker://" in study.snakemake(*slurm, code=1)
+    assert not [*study.folders(), *study.root.glob("results/images/*")]
+
+    packed = {"resources": {"runs_per_job": 2}}
+    machine.write(container, **packed)
+    assert "Pulling docker://" in study.rlgrid("doctor", *slurm)
+    registry.kill_tree()
+    machine.write(container, **packed, evaluations={"again": {"episodes": 1}})
+    study.snakemake(*slurm, "--jobs=1")
+    assert study.scores() == [3, 3]
+    assert list(study.root.glob("results/jobs/packs/*"))
+    assert len(list(study.root.glob("results/evaluations/**/result.json"))) == 2
+
+    shutil.rmtree(study.root / "results/images")
+    assert not any(run["outdated"] for run in study.status())
+    assert "Pulling" not in study.snakemake(*slurm)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("podman", ["root"], indirect=True)
+def test_a_trainer_logs_to_our_trackers_from_an_image_that_podman_pulls(machine, podman, registry):
+    study, tracking = machine.study, Path(__file__).parents[1] / "tracking"
+    # Unless it is told of our server, it finds none.
+    quiet = [name for name in os.environ if name.startswith(("WANDB_", "MLFLOW_", "DO_NOT_"))]
+    changes = [f"--change=ENV {name}={os.environ[name]}" for name in quiet]
+    machine.run(*podman, "import", "-q", *changes, "image.tar", "localhost/quiet")
+    machine.run(*podman, "push", "-q", "--tls-verify=false", "localhost/quiet", registry.image)
+    folders = ["/lib", "/usr/lib", sys.prefix, sys.base_prefix]
+    args = [*PODMAN_LIMITS.split()[1:], "--tls-verify=false", "--tmpfs=/tmp"]
+    args += [f"--volume={folder}:{folder}:ro" for folder in folders]
+    container = {"image": registry.image, "engine": podman, "args": args}
+    container["secrets"] = "WANDB_API_KEY"
+    trainers = {}
+    for name in ("wandb", "mlflow"):
+        shutil.copy(tracking / f"{name}_script.py", study.root)
+        command = f"{sys.executable} {{root}}/{name}_script.py"
+        trainers[name] = {"command": command, "container": container}
+    study.write(
+        trainers=trainers,
+        trainer="wandb",
+        models={"w": {"steps": 100}, "m": {"trainer": "mlflow"}},
+        tracking={"wandb": {}, "mlflow": {}},
+    )
+    with LoopbackWandb() as server:
+        study.snakemake("--retries=0", **server.environ, HOME=str(study.scratch))
+    (own,) = (run for run in server.runs.values() if run.facts.get("groupName") == "A/w")
+    assert own.column("checkpoint")[-1] == 90  # only the script logs that
+    with closing(sqlite3.connect(study.root / "results/mlflow.db")) as store:
+        assert store.execute("SELECT 1 FROM metrics WHERE key = 'trainer/return'").fetchall()

@@ -58,7 +58,10 @@ def test_a_trainer_runs_in_the_shipped_conda_environment(study, slurm, require, 
         study.write(trainers=trainers, seeds=seeds)
         study.start(*prefix, *profile).finish(seconds=900)
 
-    assert study.scores() == [10, 11]
+    study.write(trainers=trainers, seeds=4, resources={"runs_per_job": 2})
+    study.snakemake(*prefix, *profile, "--jobs=1")
+
+    assert (study.scores(), len(slurm.jobs(study))) == ([10, 11, 12, 13], 2)
     assert provenance(study)["interpreter"].startswith(str(tmp_path / "environments"))
     assert "gymnasium" in provenance(study)["packages"]
     assert "snakemake" not in provenance(study)["packages"]

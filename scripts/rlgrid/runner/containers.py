@@ -26,6 +26,9 @@ IMAGE_URL = re.compile(r"[\w-]+://|(docker-daemon|docker-archive|oci|oci-archive
 # Those of a container's `args` that also say how to pull it. The first take a value.
 PULL_OPTIONS = ("--authfile", "--cert-dir", "--creds", "--platform")
 PULL_SWITCHES = ("--disable-cache", "--no-https", "--tls-verify")
+USER_MAPS = ("--userns", "--uidmap")
+# The image may have no name for our user id, and W&B would take its public server for ours.
+INHERITED = ("USER", "WANDB_BASE_URL")
 MOUNT = re.compile(r"(?:^|[=,])(/[^:,]*)(?:(?::|,(?:target|dst|destination)=)(/[^:,]*))?")
 
 
@@ -68,14 +71,19 @@ def wrap(
     words += ["run", "--rm", "--init", "--network=host", "--ipc=host"]
     words.append(f"--label={LABEL}={variables[MARKER]}")
     words += [f"--workdir={cwd}", *(f"--volume={source}:{path}" for path, source in mounts.items())]
+    is_rootless = _is_rootless(container)
     # By default, systemd does not let a user's own containers set their cores.
-    if allocation.cores and (kind != "podman" or os.getuid() == 0):
+    if allocation.cores and not is_rootless:
         words.append(f"--cpuset-cpus={','.join(allocation.cores)}")
-    if kind == "docker":  # or its files would belong to root
-        words.append(f"--user={os.getuid()}:{os.getgid()}")
+    # Only we can write to the run's folder, and to a rootless engine we are root.
+    maps_users = any(word.startswith(USER_MAPS) for word in container["args"] or [])
+    if kind == "docker" or (kind == "podman" and not maps_users):
+        user = "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}"
+        words += ["--userns=host", f"--user={user}"]
     words += _gpu_flags(kind, allocation.gpus)
     words += (f"--env={name}={value}" for name, value in variables.items())
-    words += (f"--env={name}" for name in container["secrets"])
+    inherited = [name for name in INHERITED if name in os.environ and name not in variables]
+    words += (f"--env={name}" for name in [*inherited, *container["secrets"]])
     return [*words, *(container["args"] or []), container["image"], *command]
 
 
@@ -177,6 +185,16 @@ def remove_all(engine: Sequence[str], token: str) -> None:
 
 def _kind(container: ContainerSpec) -> str:
     return Path(engine(container)[0]).name
+
+
+def _is_rootless(container: ContainerSpec) -> bool:
+    if os.getuid() == 0:
+        return False
+    if (kind := _kind(container)) != "docker":
+        return kind == "podman"
+    # The second is Podman's answer, which some systems install under Docker's name.
+    said = _output([*engine(container), "info", "--format={{json .}}"])
+    return bool(re.search(r'"name=rootless"|"rootless": *true', said))
 
 
 def _gpu_flags(kind: str, devices: list[str]) -> list[str]:
