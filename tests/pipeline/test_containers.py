@@ -290,6 +290,10 @@ def test_apptainer_saves_at_a_stop_and_our_variables_beat_the_images(machine, re
 @pytest.mark.slow
 @pytest.mark.parametrize("docker", ["root"], indirect=True)
 def test_docker_gives_own_cores_and_named_secrets_and_stops_with_the_run(machine, docker):
+    machine.write({"image": "127.0.0.1:9/absent", "engine": docker})
+    assert "failed: docker: Error response" in machine.study.snakemake("--retries=0", code=1)
+    shutil.rmtree(machine.study.root / "results")
+
     machine.run(*docker, "import", "image.tar", "tiny")
     machine.write({"image": "tiny", "engine": docker})
     driver, (first, second) = machine.start(attempt=1)
@@ -303,14 +307,15 @@ def assert_it_writes_as_the_user(machine, engine, args, monkeypatch):
     machine.run(*engine, "import", "--change=USER 1234", "image.tar", "localhost/other")
     user, root = pwd.getpwnam(USER), machine.study.root
     shutil.chown(root, USER)
+    monkeypatch.setenv("USER", USER)
     monkeypatch.setattr(os, "getuid", lambda: user.pw_uid)
     monkeypatch.setattr(os, "getgid", lambda: user.pw_gid)
     args = [*args, *["--ipc=private"] * (not Path("/dev/mqueue").exists())]
     container = {"image": "localhost/other", "engine": engine, "args": args, "secrets": []}
-    command, variables = ["/bin/sh", "-c", ": > written"], {containers.MARKER: "a"}
+    command, variables = ["/bin/sh", "-c", "echo $USER > written"], {containers.MARKER: "a"}
     allocation = Allocation(cores=[str(min(os.sched_getaffinity(0)))])
     machine.run(*containers.wrap(container, command, root, variables, {root: root}, allocation))
-    assert (root / "written").owner() == USER
+    assert (root / "written").owner() == (root / "written").read_text().strip() == USER
 
 
 @pytest.mark.slow
@@ -375,7 +380,7 @@ def test_a_trainer_logs_to_our_trackers_from_an_image_that_podman_pulls(machine,
     for name in ("wandb", "mlflow"):
         shutil.copy(tracking / f"{name}_script.py", study.root)
         command = f"{sys.executable} {{root}}/{name}_script.py"
-        trainers[name] = {"command": command, "container": container}
+        trainers[name] = {"command": command, "container": container, "logs_to": name}
     study.write(
         trainers=trainers,
         trainer="wandb",
@@ -387,4 +392,5 @@ def test_a_trainer_logs_to_our_trackers_from_an_image_that_podman_pulls(machine,
     (own,) = (run for run in server.runs.values() if run.facts.get("groupName") == "A/w")
     assert own.column("checkpoint")[-1] == 90  # only the script logs that
     with closing(sqlite3.connect(study.root / "results/mlflow.db")) as store:
-        assert store.execute("SELECT 1 FROM metrics WHERE key = 'trainer/return'").fetchall()
+        logged = "SELECT name FROM runs JOIN metrics USING (run_uuid) WHERE key = 'trainer/return'"
+        assert store.execute(logged).fetchall() == [("A/m/0",)]
