@@ -155,3 +155,18 @@ def test_a_store_that_ended_with_its_batch_job_is_made_up_for(study, on_batch):
     client = pytest.importorskip("mlflow").MlflowClient(f"sqlite:///{study.root}/results/mlflow.db")
     (run,) = client.search_runs([client.get_experiment_by_name("toy").experiment_id])
     assert [point.step for point in client.get_metric_history(run.info.run_id, "return")] == WHOLE
+
+
+def test_each_run_of_a_pack_is_a_run_in_each_tracker(study, backend, server, mlflow_server):
+    resources = {"gpus": 1, "runs_per_gpu": 2, "runs_per_job": 3}
+    study.write(seeds=3, tracking=both(mlflow_server), resources=resources)
+    study.snakemake(*backend.profile, "--jobs", "1")
+
+    jobs = [json.loads((folder / "job.json").read_text()) for folder in study.folders()]
+    assert len({job["seat"]["pack"] for job in jobs}) == 1
+    copies = sorted((run.column("return"), run.state) for run in server.runs.values())
+    assert copies == [([step + seed for step in WHOLE], "finished") for seed in range(3)]
+    ends = sorted((run.data.metrics["score"], run.info.status) for run in mlflow_server.runs())
+    assert ends == [(score, "FINISHED") for score in (10, 11, 12)]
+    assert mlflow_server.steps() == sorted(3 * WHOLE)
+    assert study.snakemake("sync").count("0 sent, 3 up to date") == 2

@@ -144,7 +144,7 @@ import sys, pathlib
 from rlgrid import tracking
 from rlgrid.runs.folder import RunFolder
 folder = RunFolder(pathlib.Path.cwd(), {folder.id!r})
-with tracking.following(folder.read_run(), folder, None) as variables:
+with tracking.following([(folder.read_run(), folder)], None) as variables:
     heavy = ("wandb", "mlflow", "pydantic", "rich", "rlgrid.tracking.")
     print(variables, [name for name in sys.modules if name.startswith(heavy)])
 """

@@ -6,7 +6,7 @@ A command with {seeds} makes an attempt at several runs at once. Any other run i
 import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 from rlgrid import tracking
@@ -65,12 +65,7 @@ class Mate(NamedTuple):
 def attempt_together(mates: Sequence[Mate], allocation: Allocation, stop: Stop) -> None:
     """The caller holds their locks. The process starts in the first one's folder."""
     run, folder, token = mates[0].run, mates[0].folder, mates[0].attempt.token
-    with ExitStack() as trackers:
-        variables: dict[str, str] = {}
-        for mate in mates:
-            variables |= trackers.enter_context(
-                tracking.following(mate.run, mate.folder, GuardedTree)
-            )
+    with tracking.following([(mate.run, mate.folder) for mate in mates], GuardedTree) as variables:
         watched = [Progress(*mate, seeds=len(mates)) for mate in mates]
         setup = set_up(run, folder, mates[0].attempt, variables)
         others = [(mate.run, mate.folder) for mate in mates[1:]]

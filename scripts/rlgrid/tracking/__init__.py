@@ -3,7 +3,7 @@
 The runner imports this once per job, so all else is loaded only when a tracker is on.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,17 +18,22 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def following(run: Run, folder: RunFolder, guard: "Guard") -> Iterator[dict[str, str]]:
-    """Around one attempt. Yields the variables to add to the trainer's environment."""
+def following(seeds: Sequence[tuple[Run, RunFolder]], guard: "Guard") -> Iterator[dict[str, str]]:
+    """Around one attempt at runs that share a process, and so their settings.
+
+    Yields the variables to add to the trainer's environment.
+    """
     variables: dict[str, str] = {}
     with ExitStack() as stack:
-        if _tracked(run):
+        if _tracked(seeds[0][0]):
             from rlgrid.tracking.side_process import side_process
             from rlgrid.tracking.tracked_run import tracked_runs
 
+            copies = [tracked for seed in seeds for tracked in tracked_runs(*seed, training=True)]
             # W&B ends first: what MLflow is sent may have to be fetched from there.
-            for tracked in reversed(tracked_runs(run, folder, training=True)):
-                variables |= stack.enter_context(side_process(tracked, guard))
+            for tracker in ("mlflow", "wandb"):
+                if runs := [tracked for tracked in copies if tracked.project.tracker == tracker]:
+                    variables |= stack.enter_context(side_process(runs, guard))
         yield variables
 
 

@@ -61,6 +61,7 @@ class Mirror:
         self._locked = False
         self._connection: Connection | None = None
         self._follower: Follower | None = None
+        self._resumes: list[dict[str, list[int]]] = []
         self._sent: set[int] = set()
 
     def update(self) -> None:
@@ -101,8 +102,10 @@ class Mirror:
 
     def _unsent(self) -> Iterator[tuple[int, Row]]:
         run, folder = self.tracked.run, self.tracked.folder
-        if not self._follower:
-            resumes = [attempt.offsets for attempt in folder.read_attempts()]
+        resumes = [attempt.offsets for attempt in folder.read_attempts()]
+        # The side process starts before the runner has recorded the attempt.
+        if not self._follower or resumes != self._resumes:
+            self._resumes = resumes
             self._follower = Follower(folder.work, run.trainer["metrics"], resumes)
         # No tracker can forget rows, so a curve that starts over is told apart by this number.
         restarts = len(list(folder.interrupted.glob("*")))

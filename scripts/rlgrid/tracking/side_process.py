@@ -35,26 +35,51 @@ def end_signal(tracked: TrackedRun) -> Path:
     return tracked.files / f".{tracked.project.tracker}-may-end"
 
 
+def error_log(tracked: TrackedRun) -> Path:
+    return tracked.files / f"{tracked.project.tracker}.log"
+
+
 @contextmanager
-def side_process(tracked: TrackedRun, guard: Guard) -> Iterator[dict[str, str]]:
-    variables, follower = {}, None
+def side_process(runs: list[TrackedRun], guard: Guard) -> Iterator[dict[str, str]]:
+    """For the seeds of one trainer's process, in one project. One that logs by itself is alone."""
+    first, variables, follower = runs[0], {}, None
     with ExitStack() as stack:
         try:
+            stack.callback(_tidy, first)
             tree = stack.enter_context(guard(os.urandom(8).hex(), []))
-            _begin(tracked)
-            variables = _variables(tracked, tree) if tracked.trainer_logs else {}
-            if not tracked.project.offline:
-                follower = _start(tracked, tree, "follow")
+            for tracked in runs:
+                _begin(tracked)
+            variables = _variables(first, tree) if first.trainer_logs else {}
+            if not first.project.offline:
+                follower = _start(runs, tree, "follow")
         except (OSError, UserError) as error:
-            print(f"{tracked.run}: not tracked in {tracked.project}: {error}", file=sys.stderr)
-        yield {k: v for k, v in variables.items() if k not in tracked.run.trainer["environ"]}
+            for tracked in runs:
+                print(f"{tracked.run}: not tracked in {tracked.project}: {error}", file=sys.stderr)
+        yield {k: v for k, v in variables.items() if k not in first.run.trainer["environ"]}
         if follower:
-            with suppress(OSError):
-                end_signal(tracked).touch()
-            limit = tracked.project.timeout if tracked.folder.trained.exists() else LONGEST_STOP
-            if not _succeeds(follower, min(limit, tracked.project.timeout)):
-                advice = "`snakemake sync` sends the rest."
-                print(f"{tracked.run}: {tracked.project} is behind. {advice}", file=sys.stderr)
+            _await_last_rows(runs, follower)
+
+
+def _await_last_rows(runs: list[TrackedRun], follower: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError):
+        end_signal(runs[0]).touch()
+    project, has_trained = runs[0].project, any(each.folder.trained.exists() for each in runs)
+    with suppress(subprocess.TimeoutExpired):
+        follower.wait(project.timeout if has_trained else min(project.timeout, LONGEST_STOP))
+    for tracked in runs:
+        with suppress(OSError, UserError):
+            if SyncState.read(tracked.state.path).done:
+                continue
+        advice = "`snakemake sync` sends the rest."
+        print(f"{tracked.run}: {project} is behind. {advice}", file=sys.stderr)
+
+
+def _tidy(tracked: TrackedRun) -> None:
+    """Clusters have quotas of files."""
+    with suppress(OSError):
+        end_signal(tracked).unlink(missing_ok=True)
+        if not error_log(tracked).stat().st_size:
+            error_log(tracked).unlink()
 
 
 def _begin(tracked: TrackedRun) -> None:
@@ -121,21 +146,16 @@ def _for_mlflow(tracked: TrackedRun, direct: bool) -> dict[str, str]:
 
 def _prepare(tracked: TrackedRun, tree: Processes) -> bool:
     """Whether the tracker answers. A trainer that logs by itself would die if it did not."""
-    seconds = min(tracked.project.timeout, LONGEST_START)
-    answered = _succeeds(_start(tracked, tree, "prepare"), seconds)
+    process = _start([tracked], tree, "prepare")
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(min(tracked.project.timeout, LONGEST_START))
     tree.kill()
     vars(tracked.state).update(vars(SyncState.read(tracked.state.path)))
-    return answered
+    return process.returncode == 0
 
 
-def _start(tracked: TrackedRun, tree: Processes, task: str) -> subprocess.Popen[bytes]:
-    tracker = tracked.project.tracker
-    command = [sys.executable, "-P", "-m", "rlgrid.tracking", task, tracker, tracked.folder.id]
+def _start(runs: list[TrackedRun], tree: Processes, task: str) -> subprocess.Popen[bytes]:
+    first, ids = runs[0], [tracked.folder.id for tracked in runs]
+    command = [sys.executable, "-P", "-m", "rlgrid.tracking", task, first.project.tracker, *ids]
     environ = {**os.environ, "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
-    return tree.start(command, tracked.folder.root, environ, tracked.files / f"{tracker}.log")
-
-
-def _succeeds(process: subprocess.Popen[bytes], seconds: float) -> bool:
-    with suppress(subprocess.TimeoutExpired):
-        return process.wait(seconds) == 0
-    return False
+    return tree.start(command, first.folder.root, environ, error_log(first))

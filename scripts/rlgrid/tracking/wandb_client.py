@@ -1,5 +1,6 @@
 """Talking to W&B's server."""
 
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -26,12 +27,14 @@ STEP = "global_step"
 REPORT = "report"  # the job type of the run that holds a study's table and figures
 REQUEST_SECONDS = 20
 INSTEAD = "set tracking.wandb.offline and send the runs with `snakemake sync`"
+_OPENING = threading.Lock()  # the client shows other threads its settings before it has read them
 
 
 def open_api(timeout: float = REQUEST_SECONDS) -> Any:
-    require_login()
-    _knock(wandb_setup.singleton().settings, min(timeout, 10))
-    return wandb.Api(timeout=max(1, round(min(timeout, REQUEST_SECONDS))))
+    with _OPENING:
+        require_login()
+        _knock(wandb_setup.singleton().settings, min(timeout, 10))
+        return wandb.Api(timeout=max(1, round(min(timeout, REQUEST_SECONDS))))
 
 
 def _knock(settings: Any, timeout: float) -> None:
