@@ -18,7 +18,7 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from rlgrid.metrics import latest_step, read_curve
+from rlgrid.metrics import Follower, read_curve
 from rlgrid.metrics.log import Settings, open_log
 
 SIZES = (100_000, 1_000_000)
@@ -95,8 +95,9 @@ def measure(work: Path, settings: Settings, count: int) -> tuple[float, float, f
     clock.append(time.process_time())
     memory = peak_megabytes() - memory
     assert abs(score - 124.875) < 1e-9, score
+    follower = Follower(work, settings)
     for _ in range(2):
-        assert latest_step(work, settings) == 10 * count
+        assert follower.furthest_step() == 10 * count
         clock.append(time.process_time())
     return clock[1] - clock[0], memory, clock[2] - clock[1], clock[3] - clock[2]
 

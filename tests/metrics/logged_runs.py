@@ -11,7 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from rlgrid.metrics import Follower, end_resume, latest_step, prepare_resume, read_curve
+from rlgrid.metrics import Follower, end_resume, prepare_resume, read_curve
 from rlgrid.study.metrics import Metrics
 
 
@@ -19,6 +19,7 @@ class Logged:
     def __init__(self, work, name=None, **settings):
         """`name` is the metric to score."""
         self.work, self.resumes, self.saved = work, [{}], [None]
+        self._live = None
         given = settings | ({"return": name} if name else {})
         self.settings = Metrics.model_validate(given).model_dump(by_alias=True)
 
@@ -64,6 +65,7 @@ class Logged:
         """`saved`: whether the trainer has left anything but logs."""
         end_resume(self.work, self.settings, self.resumes[-1])
         self.saved.append(saved)
+        self._live = None
         before = self.contents()
         self.resumes.append(json.loads(json.dumps(prepare_resume(self.work, self.settings))))
         assert self.contents() == before
@@ -87,7 +89,9 @@ class Logged:
         return self.curve(budget).points()
 
     def step(self):
-        return latest_step(self.work, self.settings, self.resumes)
+        """As the runner does, it keeps one follower for each attempt."""
+        self._live = self._live or self.follower()
+        return self._live.furthest_step()
 
     def follower(self):
         return Follower(self.work, self.settings, self.resumes)

@@ -4,9 +4,14 @@ import subprocess
 import sys
 
 import pytest
-from logged_runs import TEXT_FORMATS, Logged, as_jsonl
+from logged_runs import TEXT_FORMATS, Logged, as_jsonl, rising
 
+from harness import TOY
 from rlgrid.metrics import MetricsError, Row, csv_table, jsonl
+from rlgrid.runner.progress import Progress
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.records import Attempt
+from rlgrid.study import load_study
 
 text_formats = pytest.mark.parametrize("format", TEXT_FORMATS)
 
@@ -86,10 +91,49 @@ def test_json_lines_need_no_heavy_import(tmp_path):
     run = Logged(tmp_path).append(as_jsonl([(1, 2)]))
     code = f"""
 import pathlib, sys
-from rlgrid.metrics import latest_step, read_curve
+from rlgrid.metrics import Follower, read_curve
 arguments = pathlib.Path.cwd(), {run.settings}
-print(latest_step(*arguments), read_curve(*arguments).points())
+print(Follower(*arguments).furthest_step(), read_curve(*arguments).points())
 print({{"numpy", "pandas", "pydantic", "tensorboard"}} & set(sys.modules))
 """
     output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert output == "1 [(1, 2.0)]\nset()\n"
+
+
+def watching(study, seeds, attempts, **metrics):
+    """The runner's view of seeds that share a process, and have each logged up to step 100."""
+    study.write(seeds=seeds, trainers={"toy": TOY | {"metrics": metrics}})
+    watched = []
+    for run in load_study(study.root / "config.yaml").runs:
+        folder = RunFolder(study.root, run.id)
+        log = Logged(folder.work).append(as_jsonl(rising(10, 100)))
+        watched.append((Progress(run, folder, attempts(), seeds), log))
+    return watched
+
+
+def test_however_many_seeds_there_are_no_row_is_parsed_twice(study, monkeypatch):
+    watched = watching(study, 40, lambda: [Attempt(1, "", "", {})])
+    parsed, parse = [], jsonl.Reader.parse
+    monkeypatch.setattr(jsonl.Reader, "parse", lambda *args: parsed.append(1) or parse(*args))
+    for progress, log in watched:
+        log.append(as_jsonl([(110, 0)]))
+        progress.sample()
+        assert progress.attempt.step == 110
+    assert len(parsed) == 40
+
+
+def test_each_of_many_seeds_that_count_from_zero_makes_progress(study):
+    def attempts():
+        return [Attempt(1, "", "", {}, pace=[(1, 100)]), Attempt(2, "", "", {}, found_state=True)]
+
+    for progress, log in watching(study, 40, attempts, resumed_count="from_zero"):
+        log.append(as_jsonl([(30, 0)]))
+        progress.sample()
+        assert progress.attempt.step == 130
+
+
+def test_an_attempt_that_starts_over_has_none_of_the_last_ones_progress(study):
+    ((earlier, log),) = watching(study, 1, lambda: [Attempt(1, "", "", {})])
+    log.empty()
+    attempts = [*earlier.attempts, Attempt(2, "", "", {})]
+    assert Progress(earlier.run, earlier.folder, attempts, 1).attempt.step == 0

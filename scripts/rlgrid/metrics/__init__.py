@@ -2,7 +2,7 @@
 
 from rlgrid.metrics.curve import Curve, Further, Reading, not_logged
 from rlgrid.metrics.files import earlier_logs
-from rlgrid.metrics.following import Follower, Row, count_that_ends_in, latest_step, turned_nan
+from rlgrid.metrics.following import Follower, Row, count_that_ends_in, turned_nan
 from rlgrid.metrics.judging import DIVERGED, has_turned_nan
 from rlgrid.metrics.log import LATER_KEYS, BeganAgain, MetricsError
 from rlgrid.metrics.reading import end_resume, has_logs, prepare_resume, read_curve
@@ -22,7 +22,6 @@ __all__ = [
     "end_resume",
     "has_logs",
     "has_turned_nan",
-    "latest_step",
     "not_logged",
     "prepare_resume",
     "read_curve",

@@ -1,10 +1,8 @@
 """A live trainer's metrics. Each look costs only what has been logged since the last."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,20 +90,3 @@ def count_that_ends_in(
             latest[name] = value
     counts = (name for name in latest if name not in others and name != settings["return"])
     return next((name for name in counts if int(latest[name]) in steps), None)
-
-
-def latest_step(
-    work: Path, settings: Settings, resumes: Sequence[Marks] = (), only_new: bool = False
-) -> int:
-    """How far a live trainer has come; with `only_new`, since the first call. It never raises."""
-    with suppress(Exception):
-        return _follower(work, json.dumps([settings, resumes]), only_new).furthest_step()
-    return 0
-
-
-@lru_cache(maxsize=16)
-def _follower(work: Path, arguments: str, only_new: bool) -> Follower:
-    follower = Follower(work, *json.loads(arguments))
-    if only_new:
-        follower.skip_to_end()
-    return follower

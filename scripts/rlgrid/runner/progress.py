@@ -3,8 +3,9 @@
 import os
 import time
 from contextlib import suppress
+from functools import cached_property
 
-from rlgrid.metrics import latest_step
+from rlgrid.metrics import Follower
 from rlgrid.runs import endings, trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
@@ -33,11 +34,17 @@ class Progress:
         pause = min(max(1, self.seconds / 20), 30)
         return time.monotonic() - self._started >= self.seconds + pause
 
+    @cached_property
+    def _follower(self) -> Follower:
+        follower = Follower(self.folder.work, self.run.trainer["metrics"], [self.attempt.offsets])
+        if self._base:
+            follower.skip_to_end()
+        return follower
+
     def _step(self) -> int:
-        noted = self.folder.read_trainer_note().get("step")
-        logged = self._base + latest_step(
-            self.folder.work, self.run.trainer["metrics"], [self.attempt.offsets], self._base > 0
-        )
+        noted, logged = self.folder.read_trainer_note().get("step"), self._base
+        with suppress(Exception):  # such as a format whose library is missing; scoring reports it
+            logged += self._follower.furthest_step()
         return max(logged, noted if isinstance(noted, int) else 0)
 
     def sample(self) -> None:
