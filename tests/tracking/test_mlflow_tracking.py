@@ -6,7 +6,7 @@ import pytest
 from tracking_harness import only_folder, own_trainer, start_job, sync
 
 from harness import wait_until
-from rlgrid import tracking
+from rlgrid import UserError, tracking
 from rlgrid.runs.records import Attempt
 from rlgrid.study import load_study
 
@@ -105,3 +105,51 @@ def test_metrics_that_are_scored_stay_in_the_folder_and_are_copied(study, monkey
     start_job(study, MLFLOW_TRACKING_URI=client.tracking_uri).finish()
     assert only_folder(study).read_result().score == 7
     assert curve(client, "trainer/return") == [(10, 7)]
+
+
+@pytest.mark.parametrize("in_study", [True, False])
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "mlruns",
+        "./mlruns",
+        "{}/a:b",
+        "file:mlruns",
+        "file://{}/mlruns",
+        "localhost:9",
+        "sqlite://x",
+    ],
+)
+def test_a_store_that_the_client_refuses_is_named_before_training(
+    study, monkeypatch, uri, in_study
+):
+    uri = uri.format(study.root)
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "false")
+    if "mlruns" in uri or "a:b" in uri:
+        skip_where_folders_are_taken()
+    if not in_study:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with pytest.raises(UserError, match="sqlite:///results/mlflow.db") as error:
+        prepare(study, monkeypatch, tracking={"mlflow": {"uri": uri} if in_study else {}})
+    assert "config.yaml" in str(error.value)
+    assert ("tracking.mlflow.uri" if in_study else "MLFLOW_TRACKING_URI") in str(error.value)
+    assert not (study.root / "mlruns").exists()
+
+
+def skip_where_folders_are_taken():
+    if not hasattr(mlflow.environment_variables, "MLFLOW_ALLOW_FILE_STORE"):
+        pytest.skip("this MLflow still takes a folder")
+
+
+@pytest.mark.slow
+def test_a_folder_is_refused_by_snakemake_and_works_once_mlflow_is_told_so(study, monkeypatch):
+    skip_where_folders_are_taken()
+    trainers = own_trainer(study, "mlflow_script.py", logs_to="mlflow")
+    study.write(tracking={"mlflow": {"uri": "file:mlruns"}}, trainers=trainers)
+    assert "MLFLOW_ALLOW_FILE_STORE=true" in study.snakemake(code=1)
+    assert not study.folders()
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    study.snakemake()
+    assert curve(mlflow.MlflowClient((study.root / "mlruns").as_uri()), "trainer/return") == [
+        (10, 7)
+    ]

@@ -6,7 +6,7 @@ from rlgrid.credentials import cause
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import Study
 from rlgrid.terminal import errors
-from rlgrid.tracking.projects import SQLITE, Project
+from rlgrid.tracking.projects import SERVERS, SQLITE, Project
 from rlgrid.tracking.tracked_run import client_for, require_client, tracked_runs
 
 
@@ -32,3 +32,7 @@ def _check_mlflow(project: Project, root: Path) -> None:
     uri = project.store(root)
     if uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE)).exists():
         client_for(project).open_experiment(project, root)  # jobs would race to create its tables
+    elif uri.startswith("file:"):
+        client_for(project).open_experiment(project, root)  # each job would make one of that name
+    elif not uri.startswith((SQLITE, *SERVERS)):
+        client_for(project).open_client(project, root)

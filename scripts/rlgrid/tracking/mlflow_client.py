@@ -19,20 +19,36 @@ from rlgrid.credentials import cause, is_public
 from rlgrid.metrics import Row
 from rlgrid.runs.command import as_text
 from rlgrid.runs.records import Result
-from rlgrid.tracking.projects import SQLITE, Project, out_of_reach
+from rlgrid.tracking.projects import SERVERS, SQLITE, Project, out_of_reach
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
 
 
+def open_client(project: Project, root: Path) -> Any:
+    """Which stores there are depends on MLflow's release and plugins, so it is asked."""
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    uri = project.store(root)
+    try:
+        return MlflowClient(uri)
+    except Exception as error:
+        if uri.startswith((SQLITE, *SERVERS)):
+            raise
+        key = "tracking.mlflow.uri" if project.uri else "MLFLOW_TRACKING_URI"
+        advice = f"Set {key} to {SQLITE}results/mlflow.db, or to a server's http:// address"
+        if uri.startswith("file:") and isinstance(error, MlflowException):
+            insist = "To keep the folder, set MLFLOW_ALLOW_FILE_STORE=true"
+            raise UserError(f"MLflow refuses a folder as its store. {advice}. {insist}.") from None
+        raise UserError(f"MLflow cannot open its store ({cause(error)[:120]}). {advice}.") from None
+
+
 def open_experiment(project: Project, root: Path) -> tuple[Any, str]:
     """A client, and the id of the experiment, which is made if need be."""
-    logging.getLogger("mlflow").setLevel(logging.ERROR)
     uri, artifacts = project.store(root), None
     if uri.startswith(SQLITE):
         database = Path(uri.removeprefix(SQLITE))
         database.parent.mkdir(parents=True, exist_ok=True)
         artifacts = database.with_name("mlartifacts").as_uri()  # not in each process's own folder
-    client: Any = MlflowClient(uri)
+    client = open_client(project, root)
     try:
         return client, _find(client, project) or client.create_experiment(project.name, artifacts)
     except MlflowException:
@@ -57,7 +73,7 @@ def probe(project: Project, root: Path) -> None:
         return _try_writing(Path(uri.removeprefix(SQLITE)))
     _be_impatient(project)
     try:
-        client = MlflowClient(uri)
+        client = open_client(project, root)
         client.search_experiments(max_results=1)  # to the next question, any 404 means "none"
         _find(client, project)
     except MlflowException as error:

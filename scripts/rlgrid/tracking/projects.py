@@ -12,6 +12,7 @@ from rlgrid.runs.job_folder import RESULTS
 from rlgrid.tracking.sync_state import short_hash
 
 SQLITE = "sqlite:///"
+SERVERS = ("http:", "https:", "databricks", "postgresql", "mysql", "mssql")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Project:
         uri = self.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{RESULTS}/mlflow.db"
         if uri.startswith(SQLITE):
             return f"{SQLITE}{root / uri.removeprefix(SQLITE)}"
-        return uri if ":" in uri or uri == "databricks" else (root / uri).as_uri()
+        path = re.sub(r"^file:(?!/)", "", uri)
+        return uri if re.match(r"[\w+.-]+:|databricks$", path) else (root / path).as_uri()
 
 
 def projects(tracking: Mapping[str, Mapping[str, Any]], study: str) -> list[Project]:
