@@ -202,15 +202,14 @@ def test_a_lasting_change_is_met_by_new_resources_and_what_never_fitted_fails(st
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("state", "words"),
-    [("drain", "takes no job for now"), ("down", "its partition is down"), ("up", "waiting for")],
+    [("drain", "takes no job for now"), ("down", "its partition is down"), ("up", "`--timeout`")],
 )
 def test_the_doctor_ends_though_its_job_never_starts(study, slurm, state, words):
     study.write()
-    less = {"down": "DOCTORS_CHECKS = 2", "up": "DOCTORS_SECONDS = 1"}.get(state, "__name__")
-    before_the_rules(study, f"from rlgrid.backends.slurm import executor\nexecutor.{less}")
     slurm.occupy("high")
     with changed(slurm, "low", f"state={state}", "state=up"):
-        assert words in study.rlgrid("doctor", "--profile", "slurm", code=1).splitlines()[-2]
+        output = study.rlgrid("doctor", "--profile", "slurm", "--timeout", "0.1", code=1)
+    assert words in output.splitlines()[-2]
     assert all(job["JobState"] == "CANCELLED" for job in slurm.jobs(study))
 
 

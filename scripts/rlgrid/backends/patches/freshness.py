@@ -53,6 +53,12 @@ def _decide_with(dag: Any, stages: Stages) -> None:
             dag.delete_job(job, recursive=False)
         await original(**options)
 
+    @patch(dag)
+    async def handle_log(original: Any, job: Any) -> None:
+        """Snakemake would leave an empty log for each run, and clusters have quotas of files."""
+        if job.name not in RUNNER_RULES or not all(Path(file).exists() for file in job.output):
+            await original(job)
+
 
 def _keep_own_records(workflow: Any, stages: Stages) -> None:
     """A runner's job may finish without its driver, and has its settings in its path.

@@ -5,8 +5,7 @@ import math
 import os
 import shlex
 import shutil
-import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -18,12 +17,12 @@ from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
 from rlgrid.backends.packing import Pack, lanes_for, of_lanes
 from rlgrid.backends.patches import overrides
-from rlgrid.backends.queues import JobState, Refused, Unreachable
+from rlgrid.backends.queues import JobState, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.backends.resources import PACKING
-from rlgrid.backends.slurm import queue, reasons, sbatch
+from rlgrid.backends.slurm import queue, sbatch
 from rlgrid.backends.slurm.queue import CLUSTERS, COULD_START
-from rlgrid.backends.stage import RUNNER_RULES
+from rlgrid.backends.stage import CHECKUP, RUNNER_RULES
 from rlgrid.files import write_json
 from rlgrid.runner.gpus import AMD, INTEL, NVIDIA
 from rlgrid.runs.job_folder import JobFolder
@@ -38,9 +37,6 @@ FLAGS = {
     **{key: key for key in ("partition", "account", "qos", "constraint", "mem", "nodes")},
     **{"runtime": "time", "threads": "cpus-per-task"},
 }
-CHECKUP = "rlgrid_checkup"
-# How long the doctor waits for its job: on a busy cluster, and where something is amiss.
-DOCTORS_SECONDS, DOCTORS_CHECKS = 3600, 8
 
 
 class SlurmExecutor(FollowingExecutor, Executor):
@@ -54,16 +50,8 @@ class SlurmExecutor(FollowingExecutor, Executor):
         self._accepted: set[str] = set()  # requests
         self._could_start: set[str] = set()  # requests that have fitted their partition
         self._known_clusters = {""}
-        self._began = time.monotonic()
-        self._checks_amiss: dict[JobFolder, int] = {}  # in a row, for the doctor's jobs
 
     def submit(self, pack: Pack) -> str:
-        try:
-            return self._submit(pack)
-        except Unreachable as problem:
-            raise Refused(str(problem)) if pack.lead.name == CHECKUP else problem from None
-
-    def _submit(self, pack: Pack) -> str:
         job, request, flags = pack.lead, pack.request, ["--open-mode=append"]
         resources = dict(job.resources.items())
         if job.name in RUNNER_RULES:
@@ -124,28 +112,6 @@ class SlurmExecutor(FollowingExecutor, Executor):
         if "BadConstraints" in seen.account and COULD_START in self._record(folder).where:
             self._adopted.add(folder)  # so that a new job takes its place
         super()._give_up(folder, info, seen)
-
-    @overrides
-    async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
-        async for info in super().check_active_jobs(active_jobs):
-            if info.job.name != CHECKUP or not self._ends_checkup(info):
-                yield info
-
-    def _ends_checkup(self, info: SubmittedJobInfo) -> bool:
-        """Cancels the doctor's job if it has waited too long."""
-        waits = self._record(folder := self.folder(info.job)).waits
-        is_amiss = waits and not reasons.BUSY.search(waits)
-        self._checks_amiss[folder] = self._checks_amiss.get(folder, 0) + 1 if is_amiss else 0
-        patience = DOCTORS_SECONDS * (2 if folder.read_attempts() else 1)  # it may have just begun
-        is_early = time.monotonic() - self._began < patience
-        if is_early and self._checks_amiss[folder] < DOCTORS_CHECKS:
-            return False
-        with suppress(Unreachable):
-            self.cancel_jobs([info])
-        del self._open[folder]
-        cause = f"the doctor has stopped waiting for it: {waits or 'Slurm tells of no end'}"
-        self._fail(info.job, cause, "refused")
-        return True
 
     @overrides
     def get_account_arg(self, job: Any) -> Iterator[str]:

@@ -9,8 +9,6 @@ LASTING = re.compile(
     rf"{OF_A_PARTITION.pattern}|BadConstraints|(Account|QOS)NotAllowed|MaxMemPerLimit"
     r"|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
 )
-# Those of a busy cluster, on which nothing is amiss.
-BUSY = re.compile(r"\((Priority|Resources|Nodes required|(QOS|Assoc)(Max|Grp))")
 # sbatch's refusals that are known to be final. Any other may pass.
 FINAL = re.compile(
     rf"{LASTING.pattern}|(?i:invalid (partition|account|qos|feature|generic resource|option|--)"
