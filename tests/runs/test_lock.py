@@ -99,7 +99,8 @@ def test_without_hard_links_a_ticket_that_reads_as_empty_is_held(tmp_path, monke
 
     monkeypatch.setattr(os, "link", link)
     for ticket in ("1", "2"):
-        assert (lock := Lock(tmp_path)).try_acquire("me")
+        lock = Lock(tmp_path)
+        assert lock.try_acquire("me")
         (tmp_path / ticket).write_text("")  # as in the cache of another mount
         assert not Lock(tmp_path).try_acquire("a rival")
         lock.release()

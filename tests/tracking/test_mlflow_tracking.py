@@ -129,7 +129,7 @@ def test_a_store_that_the_client_refuses_is_named_before_training(
         skip_where_folders_are_taken()
     if not in_study:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-    with pytest.raises(UserError, match="sqlite:///results/mlflow.db") as error:
+    with pytest.raises(UserError, match=r"sqlite:///results/mlflow\.db") as error:
         prepare(study, monkeypatch, tracking={"mlflow": {"uri": uri} if in_study else {}})
     assert "config.yaml" in str(error.value)
     assert ("tracking.mlflow.uri" if in_study else "MLFLOW_TRACKING_URI") in str(error.value)

@@ -98,7 +98,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
         return folder
 
     @overrides
-    def _follow(self, job: Any, id: str, pack: Pack) -> None:
+    def _follow(self, job: Any, id: str | None, pack: Pack) -> None:
         """An adopted job waits for its partition only if today's would ask for the same."""
         with suppress(OSError):
             where = self._record(folder := self.folder(job)).where
