@@ -169,12 +169,11 @@ def stamp(path: Path) -> tuple[int, int] | None:
 
 
 def last_lines(path: Path, count: int) -> list[str]:
-    """The end of a text file of any size, without blank lines and Docker's pointer to its help."""
+    """The end of a text file of any size, without blank lines."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 65536))
             text = file.read().decode(errors="replace")
     except FileNotFoundError:
         return []
-    lines = (line for line in text.splitlines() if "'docker run --help'" not in line)
-    return [line for line in lines if line.strip()][-count:]
+    return [line for line in text.splitlines() if line.strip()][-count:]

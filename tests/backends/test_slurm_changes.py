@@ -175,6 +175,28 @@ def test_a_pack_that_slurm_holds_for_lost_nodes_is_replaced(study, slurm):
 
 
 @pytest.mark.slow
+def test_jobs_that_slurm_holds_again_and_again_are_counted(study, slurm):
+    study.write()
+    slurm.occupy("high")
+    rewrite = r"sed -E 's/(PENDING\t)[^\t]*/\1BadConstraints/'"
+    held = f'#!/bin/sh\n{slurm.state}/bin/squeue "$@" | {rewrite}\n'
+    output = study.snakemake(*PROFILE, code=1, PATH=shadow(study, "squeue", held))
+    assert "BadConstraints" in output.rpartition("Trying again")[2]
+    assert [job["JobState"] for job in slurm.jobs(study)] == ["CANCELLED"] * 6  # 1 and 5 excused
+
+
+@pytest.mark.slow
+def test_the_doctor_follows_a_job_whose_sbatch_never_answers(study, slurm):
+    study.write()
+    before_the_rules(study, "from rlgrid.backends.slurm import queue\nqueue.ANSWER_SECONDS = 3")
+    real = f'{slurm.state}/bin/sbatch "$@"'
+    mute = f'#!/bin/sh\ncase "$*" in *--test-only*) exec {real};; esac\n'
+    mute += f"{real} >/dev/null\nexec sleep 60\n"
+    output = study.rlgrid("doctor", "--profile", "slurm", PATH=shadow(study, "sbatch", mute))
+    assert "All is ready" in output and len(slurm.jobs(study)) == 1
+
+
+@pytest.mark.slow
 def test_a_lasting_change_is_met_by_new_resources_and_what_never_fitted_fails(study, slurm):
     study.write()
     intruder = slurm.occupy("high")

@@ -37,6 +37,7 @@ class JobState:
     account: str = ""  # why it waits, or how it ended, in words
     verdict: Verdict | None = None  # "refused" for a queued job that can never start
     fault: Fault | None = None
+    is_stuck: bool = False  # it will never start, though a new job for the same request may
 
 
 class Queue(Protocol):

@@ -86,9 +86,12 @@ class FollowingExecutor(RemoteExecutor):
                 for job in pack.jobs:
                     self._follow(job, id, pack)
         except Unreachable as problem:
-            if pack.lead.name != CHECKUP:
+            if any(job.name != CHECKUP for job in pack.jobs):
                 raise
-            self._fail(pack.lead, str(problem), "refused")
+            with suppress(Unreachable):  # only the answer may have been lost
+                self._adopt(pack)
+            for job in pack.jobs:
+                self._fail(job, str(problem), "refused")
         except Refused as refusal:
             for job in pack.jobs:
                 self._refuse(job, pack, str(refusal))
@@ -223,7 +226,7 @@ class FollowingExecutor(RemoteExecutor):
         if folder in self._adopted and record.verdict == "refused":  # ours may ask for less
             cause = record.cause or f"job {record.id} could never start"
             self._amend(folder, verdict="postponed", cause=cause)
-            self.workflow.scheduler.spare(info.job, "no turn")
+            self.workflow.scheduler.spare(info.job, "excused")
         elif record.verdict == "postponed":
             self.workflow.scheduler.spare(info.job, "no turn")
         elif record.verdict == "crowded" or record.fault == "machine":
@@ -233,7 +236,7 @@ class FollowingExecutor(RemoteExecutor):
     def _give_up(self, folder: JobFolder, info: Any, seen: JobState) -> None:
         self.cancel_jobs([info])
         if folder in self._adopted:
-            self._amend(folder, ended=True, waits=None, verdict="refused")
+            self._amend(folder, ended=True, waits=None, verdict="refused", cause=seen.account)
             self._report_end(folder, info)
         else:
             del self._open[folder]

@@ -15,11 +15,11 @@ from typing import Any
 from humanfriendly import format_size
 
 from rlgrid import UserError, tracking
-from rlgrid.files import explain, last_lines, write_json
+from rlgrid.files import explain, write_json
 from rlgrid.runner import gpus, probe
 from rlgrid.runner.allocation import Allocation, Request, allocate
 from rlgrid.runner.beginning import new_attempt
-from rlgrid.runner.containers import engine_of
+from rlgrid.runner.containers import engine_of, last_output
 from rlgrid.runner.launch import side_launch
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.stopping import Stop, Stopped
@@ -154,7 +154,7 @@ class _Software:
             return f"{socket.gethostname()} has no {error.filename}.", []
         except (UserError, OSError) as error:
             return f"{explain(error).rstrip('.')}.", []
-        lines = last_lines(log, 50)
+        lines = last_output(log, 50)
         if code is None:
             return f"it did not start within {PATIENCE_SECONDS} s.", lines
         said = lines[-1].rstrip(".") if lines else f"it exited with code {code}"

@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.files import fingerprint, replacing
+from rlgrid.files import fingerprint, last_lines, replacing
 from rlgrid.runner import gpus
 from rlgrid.runner.allocation import Allocation
 from rlgrid.runs.job_folder import RESULTS
@@ -124,6 +124,12 @@ def pull(container: ContainerSpec, address: str, file: Path) -> None:
         if answer.returncode:
             said = answer.stderr.rpartition("FATAL:")[2].split()
             raise UserError(" ".join(said) or f"it exited with code {answer.returncode}")
+
+
+def last_output(log: Path, count: int) -> list[str]:
+    """The last lines of a command's log, without Docker's pointer to its help."""
+    lines = last_lines(log, count + 1)
+    return [line for line in lines if "'docker run --help'" not in line][-count:]
 
 
 def _pull_flags(container: ContainerSpec) -> list[str]:

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, ValidationError
 
 from rlgrid import UserError
-from rlgrid.files import last_lines, write_json, write_text
+from rlgrid.files import write_json, write_text
 from rlgrid.runner.allocation import Allocation, Request, allocate
 from rlgrid.runner.beginning import carry_reads_over, kill_strays, new_attempt
-from rlgrid.runner.containers import engine_of
+from rlgrid.runner.containers import engine_of, last_output
 from rlgrid.runner.launch import side_launch
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.stopping import Stop, Stopped
@@ -126,7 +126,7 @@ def _play(
         limit = "publish.timeout" if evaluation.for_publishing else "its resources.runtime"
         raise UserError(f"took longer than {limit}")
     if code:
-        raise UserError(": ".join([f"exited with code {code}", *last_lines(log, 1)]))
+        raise UserError(": ".join([f"exited with code {code}", *last_output(log, 1)]))
     if not output.is_file():
         raise UserError("wrote nothing to {output}")
     return output

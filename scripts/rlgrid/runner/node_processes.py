@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rlgrid.files import last_lines
 from rlgrid.runner.allocation import Allocation
+from rlgrid.runner.containers import last_output
 from rlgrid.runner.launch import AttemptSetup, member_launch
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runs import faults, log_ends, roles
@@ -128,7 +128,7 @@ class NodeProcesses:
     def _last_words(self, log: Path, code: int) -> str:
         """The line of the log that names the error, or else its last."""
         hide = log_ends.known_to(self._run).without_known
-        tail = last_lines(log, 30)
+        tail = last_output(log, 30)
         lines = [hide(log_ends.TERMINAL_CODE.sub("", line)).strip()[:500] for line in tail] or [""]
         # Loggers often print their farewells after the traceback.
         telling = [line for line in lines if re.search(r"(Error|Exception|error|ERROR)\b:", line)]

@@ -114,6 +114,8 @@ def ending(details: dict[str, Any]) -> tuple[str, Verdict | None, Fault | None]:
         return NO_S3.format(log), "interrupted", "machine"
     if "CannotPull" in reason:
         return f"{reason.rstrip('.')}. {NO_PULL}", "failed", "machine"
-    if reason.startswith("Host EC2") or "exceeded timeout" in reason:
+    if reason.startswith("Host EC2"):
+        return reason, "interrupted", "machine"
+    if "exceeded timeout" in reason:
         return reason, "interrupted", None
     return reason + log, None, None

@@ -108,8 +108,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
 
     @overrides
     def _give_up(self, folder: JobFolder, info: Any, seen: JobState) -> None:
-        """Slurm goes on holding a job for BadConstraints when its nodes are back."""
-        if "BadConstraints" in seen.account and COULD_START in self._record(folder).where:
+        if seen.is_stuck:
             self._adopted.add(folder)  # so that a new job takes its place
         super()._give_up(folder, info, seen)
 

@@ -35,6 +35,7 @@ FAULTS: dict[str, Fault] = {
     "NODE_FAIL": "machine",
     "BOOT_FAIL": "machine",
 }
+ANSWER_SECONDS = 120  # that any of Slurm's commands may take
 ACTIVE = ("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT")
 SEATS = Seats(lambda folder, _, pack: PackFolder(folder.root, pack).board)
 
@@ -159,7 +160,9 @@ def _job_state(folder: JobFolder, row: Row, could_start: bool) -> JobState:
         return JobState(job_id, "running")
     if state not in ENDINGS:
         why, for_ever = reasons.waiting(row.reason, row.partitions, could_start)
-        return JobState(job_id, "queued", why, "refused" if for_ever else None)
+        # Slurm goes on holding such a job when its nodes are back.
+        is_stuck = could_start and row.reason == "BadConstraints"
+        return JobState(job_id, "queued", why, "refused" if for_ever else None, is_stuck=is_stuck)
     lines = last_lines(job_log(folder, job_id), 20) if job_id else []
     # Without cgroups, and once squeue has forgotten the job, only its log tells.
     if any("oom-kill" in line.replace("_", "-") or "memory limit" in line for line in lines):
@@ -183,7 +186,9 @@ def _ask(command: list[str], clusters: str) -> list[str]:
     # A user's own defaults, such as SQUEUE_PARTITION, would hide jobs, which we would submit again.
     environ = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     try:
-        answer = subprocess.run(command, env=environ, capture_output=True, text=True, timeout=120)
+        answer = subprocess.run(
+            command, env=environ, capture_output=True, text=True, timeout=ANSWER_SECONDS
+        )
     except FileNotFoundError:
         raise Unreachable(
             f"This machine has no {program}, so it cannot see Slurm's jobs."

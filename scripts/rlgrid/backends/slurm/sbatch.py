@@ -53,11 +53,15 @@ def objection(call: str, clusters: str, partitions: str | None, minutes: int | N
 def _run(call: str, script: str) -> subprocess.CompletedProcess[str]:
     # The job would inherit this variable, and its srun and squeue would heed it.
     environ = {name: value for name, value in os.environ.items() if name != "SLURM_CLUSTERS"}
-    return subprocess.run(
-        f"{call} /dev/stdin",  # --wrap would let a shell expand our paths
-        shell=True,
-        input=f"#!/bin/sh\n{script}",
-        env=environ,
-        capture_output=True,
-        text=True,
-    )
+    try:
+        return subprocess.run(
+            f"exec {call} /dev/stdin",  # --wrap would let a shell expand our paths
+            shell=True,
+            input=f"#!/bin/sh\n{script}",
+            env=environ,
+            capture_output=True,
+            text=True,
+            timeout=queue.ANSWER_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise Unreachable("sbatch does not answer.") from None
