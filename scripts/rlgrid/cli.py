@@ -68,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
     status.add_argument("--all", action="store_true", help="list every run, however many")
     form = status.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="a list with one object per run")
-    form.add_argument("--watch", action="store_true", help="keep it up to date until Ctrl-C")
+    form.add_argument("--watch", action="store_true", help="in a terminal, redraw until Ctrl-C")
     add(_show, study).add_argument("run", metavar="RUN", help=RUN_HELP)
     add(_best, study)
     add(_reset, study).add_argument(

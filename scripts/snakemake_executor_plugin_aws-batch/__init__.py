@@ -14,8 +14,10 @@ __all__ = ["Executor", "ExecutorSettings", "common_settings"]
 
 
 def _parse(words: list[str]) -> dict[str, str]:
-    if wrong := [word for word in words if word.find("=") < 1]:
-        raise WorkflowError(f"aws-batch-tags: {wrong[0]!r} is not of the form KEY=VALUE.")
+    if wrong := [word for word in words if word.find("=") < 1 or "," in word]:
+        raise WorkflowError(
+            f"aws-batch-tags: {wrong[0]!r} is not KEY=VALUE. Put spaces between tags."
+        )
     return dict(word.split("=", 1) for word in words)
 
 

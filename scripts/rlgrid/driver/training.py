@@ -17,6 +17,7 @@ from rlgrid.runs.status import Status, inspect
 from rlgrid.terminal import console, describe
 
 MACHINE_FAILED = "That is the machine's fault, so the search waits for this trial"
+FEWER_SEEDS = "Its next process takes half as many seeds (`seeds_per_process`)"
 BLAME_IS_UNCLEAR = "That may be the machine's fault. The trial loses if a later call fails so too"
 
 
@@ -204,6 +205,9 @@ class Training(Stage):
         if latest and earned and (status.run.id, latest.token) not in self._rewarded:
             self._rewarded.add((status.run.id, latest.token))  # seeds may share a token
             return "progress"
+        if latest and tried and latest.fault == "killed" and len(latest.seeds) > 1:
+            status.error = f"{(status.error or '').rstrip('.')}. {FEWER_SEEDS}"
+            return "excused"
         return "failure"
 
     def _reclaim(self, trial: Status) -> bool:

@@ -203,8 +203,12 @@ class RunFolder(JobFolder):
 
     @contextmanager
     def storing_scores(self) -> Iterator[None]:
-        """Two studies may share the run, and each writes a pair of files."""
-        with Lock(self.root / LOCKS / self.id / "scores").held("a study that stores its score"):
+        """Two studies may share the run, and each writes a pair of files.
+
+        A model's runs share this lock, since one for each would cost two more inodes a run.
+        """
+        lock = Lock((self.root / LOCKS / self.id).with_name(".scores"))
+        with lock.held("a study that stores a score"):
             yield
 
     def read_trainer_note(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from rlgrid.files import fingerprint, stamp
 from rlgrid.metrics import BeganAgain, MetricsError
-from rlgrid.runs import glance, scoring
+from rlgrid.runs import faults, glance, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.notes import notes_on
 from rlgrid.runs.records import Attempt, Fault, Job, Result, Verdict
@@ -168,6 +168,8 @@ def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
         status.state = "failed" if latest.outcome in ("failed", "rejected") else "interrupted"
         status.error = latest.error or "it was killed without warning"
         status.fault = "killed" if latest.was_killed else latest.fault
+        if not latest.error and faults.disk_failed(folder.log(latest.number)):
+            status.error = "its disk is full or failing, so its end could not be recorded"
     return status
 
 

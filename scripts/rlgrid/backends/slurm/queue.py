@@ -146,7 +146,7 @@ def answering(clusters: str) -> str:
 
 def most_minutes(partitions: str, clusters: str) -> float:
     limits = []
-    ask = ["sinfo", "--all", "--noheader", f"--partition={partitions}", "--format=%l"]
+    ask = ["sinfo", "--noheader", f"--partition={partitions}", "--format=%l"]
     lines = _ask(ask, clusters)
     for limit in (line for line in lines if line and not line.startswith("CLUSTER: ")):
         numbers = zip(reversed(re.findall(r"\d+", limit)), (0, 1, 60, 24 * 60), strict=False)
