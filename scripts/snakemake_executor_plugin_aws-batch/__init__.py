@@ -11,6 +11,7 @@ from snakemake_executor_plugin_aws_batch import Executor, ExecutorSettings, comm
 from snakemake_interface_common.exceptions import WorkflowError
 
 __all__ = ["Executor", "ExecutorSettings", "common_settings"]
+APART = "Put spaces between tags."
 
 
 def _parse(words: list[str]) -> dict[str, str]:
