@@ -15,8 +15,8 @@ from scipy.stats import trim_mean
 
 import intervals_coverage
 from intervals_coverage import failing, normal, print_table, skewed, two_peaked
-from rlgrid.analysis import calibrated
-from rlgrid.analysis.estimates import Array
+from rlgrid.analysis.stats import calibrated
+from rlgrid.analysis.stats.estimates import Array
 from rlgrid.study.seeding import Seeding
 
 # isort: off

@@ -5,7 +5,7 @@ import shutil
 from contextlib import chdir
 
 from measuring import SNAKEMAKE, measure
-from rlgrid.adaptive.wanted import Wanted
+from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.plan import Plan
 from rlgrid.runs.folder import RunFolder
@@ -22,7 +22,7 @@ def finish(folder: StudyFolder, one_run: list[str], with_logs: bool) -> None:
     result = json.loads((trained / "result.json").read_text())
     curve = (trained / "curve.csv").read_text()
     with chdir(root):
-        wanted = Wanted(load_study(), root, trains=True)
+        wanted = WantedRuns(load_study(), root, trains=True)
     study, today = wanted.current, wanted.today
     today.draft.save()
     for run in study.all_runs:

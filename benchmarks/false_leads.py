@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from intervals_coverage import print_table, simbav2_scores
-from rlgrid.analysis.estimates import Array
+from rlgrid.analysis.stats.estimates import Array
 
 # isort: off
 import measuring  # noqa: F401 (it puts tests/ on the path)

@@ -24,7 +24,7 @@ for package in ("rlgrid", "rlgrid.analysis"):
     sys.modules[package].__path__ = [
         str(Path(__file__).parents[1].joinpath("scripts", *package.split(".")))
     ]
-OURS = runpy.run_module("rlgrid.analysis.percentile")
+OURS = runpy.run_module("rlgrid.analysis.stats.percentile")
 REPS = OURS["RESAMPLES"]
 THRESHOLDS = np.linspace(0.25, 2, 8)
 AGGREGATES = [

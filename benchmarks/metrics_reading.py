@@ -139,7 +139,7 @@ def measure_ten(work: Path, settings: Settings, turns: int) -> tuple[float, floa
         curve = read_curve(work, settings, also=also)
         seconds.append(time.process_time() - start)
         for metric in also or ():
-            assert abs(curve.further.metrics[metric].score - 124.875) < 1e-9
+            assert abs(curve.extra.metrics[metric].score - 124.875) < 1e-9
     return min(seconds[::2]), min(seconds[1::2]), peak_megabytes() - memory
 
 

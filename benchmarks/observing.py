@@ -8,7 +8,7 @@ from contextlib import chdir
 from statistics import median
 
 from measuring import SNAKEMAKE, measure, study_of, table
-from rlgrid.adaptive.wanted import Wanted
+from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.runner.launch import side_launch
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
@@ -36,7 +36,7 @@ def cpu_seconds() -> float:
 def attempts(study: StudyFolder, count: int) -> list[float]:
     """The median CPU seconds of a plain attempt and of an observed one, which take turns."""
     with chdir(study.root):
-        wanted = Wanted(load_study(), study.root, trains=True)
+        wanted = WantedRuns(load_study(), study.root, trains=True)
     wanted.today.draft.save()
     (run,), costs = wanted.current.runs, ([], [])
     for number in range(2 * count):

@@ -21,9 +21,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests/analysis"))
 from browser import Tab, started
 from made_up_runs import TRAINER, MadeUpStudy
 
-from rlgrid.analysis import explorer
 from rlgrid.analysis.curves import thin
 from rlgrid.analysis.measurements import FURTHER_POINTS, Measured
+from rlgrid.analysis.page import explorer
 from rlgrid.analysis.report import Report
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Result

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from preloaded import Fork
-from rlgrid import scaffold
+from rlgrid.cli import scaffold
 
 REPOSITORY = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

@@ -13,16 +13,16 @@ import numpy as np
 import pandas as pd
 
 from rlgrid import UserError, suggest
-from rlgrid.adaptive.wanted import Wanted
+from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.analysis import manifest, trials
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.curves import as_curve
 from rlgrid.nested import flatten
-from rlgrid.runs import further, scoring
+from rlgrid.runs import extra_metrics, scoring
 from rlgrid.runs.folder import RunFolder, report_folder
 from rlgrid.runs.job_folder import RESULTS
-from rlgrid.runs.outcomes import RETURN
-from rlgrid.runs.status import Status, doubt_short_runs, inspect
+from rlgrid.runs.scale import RETURN
+from rlgrid.runs.status import Status, doubt_short_runs, read_status
 from rlgrid.study import DEFAULT_FILE, Study, load_study
 from rlgrid.study.measures import played_by
 from rlgrid.terminal.text import outdated
@@ -46,7 +46,9 @@ class LoadedStudy:
             path = path.parent if path.name == RESULTS.name else Path(self._beside.name)
         self._root = path if path.is_dir() else _folder_of(path)
         self._study = _find(self._root, given, name)
-        self._statuses = [inspect(run, RunFolder(self._root, run.id)) for run in self._study.runs]
+        self._statuses = [
+            read_status(run, RunFolder(self._root, run.id)) for run in self._study.runs
+        ]
         doubt_short_runs(self._statuses)
         if changes := outdated(self._study.outdated, self._study.outdated_evaluations):
             warnings.warn(f"Some results are outdated: {changes}", stacklevel=3)
@@ -107,7 +109,9 @@ class LoadedStudy:
     def metrics(self) -> list[str]:
         """The study's metrics, scores and evaluations, then every other name that was logged."""
         cells = {(status.run.env, status.run.label): status for status in self._finished}
-        logged = (further.logged_names(status.run, status.folder) for status in cells.values())
+        logged = (
+            extra_metrics.logged_names(status.run, status.folder) for status in cells.values()
+        )
         own = self._analysis.measured if self._study.file.evaluations else self._study.metrics
         return list(dict.fromkeys([*own, *sorted(set().union(*logged))]))
 
@@ -137,7 +141,7 @@ def _find(root: Path, given: Path, name: str | None) -> Study:
     if file.exists() and not name:
         try:
             with chdir(root):
-                return Wanted(load_study(file), root).standing
+                return WantedRuns(load_study(file), root).standing
         except UserError as error:
             if len(reports) != 1 or file == given:  # that report may be another file's
                 raise
@@ -160,7 +164,7 @@ def _points(status: Status, metric: str) -> list[tuple[int, float]]:
     if metric == RETURN:
         return scoring.points(run, folder)
     logged = run.trainer["metrics"].get("also", {}).get(metric, metric)
-    found = further.series(run, folder, [logged], store=False, unscored=True)[logged]
+    found = extra_metrics.series(run, folder, [logged], store=False, unscored=True)[logged]
     return [] if isinstance(found, str) else found.points
 
 

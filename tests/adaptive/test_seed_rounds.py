@@ -12,11 +12,11 @@ from analysis.made_up_runs import TRAINER, MadeUpStudy
 from rlgrid.adaptive.seeds import in_rounds
 from rlgrid.analysis import looks
 from rlgrid.analysis.analysis import Analysis
-from rlgrid.analysis.answer import answer
+from rlgrid.analysis.page.answer import answer
 from rlgrid.runs import scoring
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.status import inspect
+from rlgrid.runs.status import read_status
 from rlgrid.study import evaluations
 from rlgrid.study.seeding import Seeding
 
@@ -30,7 +30,7 @@ class Rounds(MadeUpStudy):
         super().__init__(root, **usual | settings)
 
     def status(self, run):
-        return inspect(run, RunFolder(self.root, run.id))
+        return read_status(run, RunFolder(self.root, run.id))
 
     def wanted(self):
         return in_rounds(self.study, self.status)

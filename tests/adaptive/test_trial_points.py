@@ -9,7 +9,7 @@ import pytest
 from rlgrid.runs import trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
-from rlgrid.runs.status import inspect
+from rlgrid.runs.status import read_status
 from rlgrid.study import load_study
 
 STUDY = """
@@ -35,7 +35,7 @@ def scored(tmp_path):
         rows = (json.dumps({"step": step, "return": value}) + "\n" for step, value in logged)
         (folder.work / "metrics.jsonl").write_text("".join(rows))
         folder.trained.touch()
-        return trials.points_to_score(inspect(run, folder))
+        return trials.points_to_score(read_status(run, folder))
 
     return points
 

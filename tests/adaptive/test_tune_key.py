@@ -3,7 +3,7 @@
 import pytest
 
 from rlgrid import UserError
-from rlgrid.adaptive.wanted import Wanted
+from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.study import load_study
 
 BASE = "envs: [A, B]\nsteps: 100\nseeds: 2\n"
@@ -14,7 +14,7 @@ TUNED = "models: {m: {tune: {space: {lr: {log: [1e-5, 1e-2]}}, budget: 5}}}\n"
 def plan(tmp_path):
     def load(text, *assignments):
         (tmp_path / "study.yaml").write_text(text)
-        return Wanted(load_study(tmp_path / "study.yaml", assignments), tmp_path).standing
+        return WantedRuns(load_study(tmp_path / "study.yaml", assignments), tmp_path).standing
 
     return load
 

@@ -41,8 +41,8 @@ def test_the_winner_by_area_serves_its_ablation_and_is_not_the_winner_by_return(
     models["no-bonus"] = {"like": "ours", "params": {"bonus": 0}}
     settings = {"models": models, "steps": 10, "trainers": {"toy": trainer}}
     report = {"rank_by": "auc", "reference": "ours"}
-    further = {"scores": {"auc": "area"}, "evaluations": {"heldout": {"episodes": 1}}}
-    study.write(seeds={"min": 5, "max": 10}, report=report, **settings, **further)
+    extra = {"scores": {"auc": "area"}, "evaluations": {"heldout": {"episodes": 1}}}
+    study.write(seeds={"min": 5, "max": 10}, report=report, **settings, **extra)
     assert "the lead of ours is decided" in study.snakemake()
     assert winner(study)["rate"] == 5
     assert all('"rate": 5' in row["params"] for row in study.table())
@@ -50,7 +50,7 @@ def test_the_winner_by_area_serves_its_ablation_and_is_not_the_winner_by_return(
     assert "| A | 1.000 [0.631, 1.000] | **-1.000**" in (folder / "ablation.md").read_text()
     assert "no-bonus got the winner of ours" in (folder / "index.html").read_text()
 
-    study.write(seeds=1, report={"lower_is_better": "heldout.sucess"}, **settings, **further)
+    study.write(seeds=1, report={"lower_is_better": "heldout.sucess"}, **settings, **extra)
     assert "gave no list 'sucess'. Did you mean 'success'?" in study.snakemake()
     assert winner(study).get("rate", 1) == 1
 

@@ -13,7 +13,7 @@ from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import Status, inspect
+from rlgrid.runs.status import Status, read_status
 from rlgrid.study import Study, load_study
 
 TRAINER = {"command": "train {run_json}", "metrics": {"kind": "eval"}}
@@ -54,7 +54,7 @@ class MadeUpStudy:
         self._attempt(run, 10, "2.8", outcome="failed", error=error)
 
     def statuses(self) -> list[Status]:
-        return [inspect(run, RunFolder(self.root, run.id)) for run in self.study.runs]
+        return [read_status(run, RunFolder(self.root, run.id)) for run in self.study.runs]
 
     def write(self) -> str:
         """Write the report, and return its page."""

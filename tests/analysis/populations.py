@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from rlgrid.analysis import looks
-from rlgrid.analysis.errors import TAIL, TrimmedMean
+from rlgrid.analysis.stats.errors import TAIL, TrimmedMean
 from rlgrid.study.seeding import Seeding
 
 QUANTILES = (np.arange(1000) + 0.5) / 1000

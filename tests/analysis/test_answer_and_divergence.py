@@ -8,9 +8,9 @@ import pytest
 from made_up_runs import MadeUpStudy
 
 from rlgrid.analysis.analysis import Analysis
-from rlgrid.analysis.answer import answer
-from rlgrid.analysis.findings import caveats
-from rlgrid.analysis.style import Style
+from rlgrid.analysis.figures.style import Style
+from rlgrid.analysis.page.answer import answer
+from rlgrid.analysis.page.findings import caveats
 from rlgrid.terminal import console, tables
 
 NAN = math.nan

@@ -11,7 +11,7 @@ from made_up_runs import TRAINER, MadeUpStudy
 from scipy import stats
 
 from rlgrid import UserError
-from rlgrid.analysis import canvas, learning_curves
+from rlgrid.analysis.figures import canvas, learning_curves
 from rlgrid.analysis.report import Report
 from rlgrid.analysis.text import short_label
 from rlgrid.driver.reporting import check_names

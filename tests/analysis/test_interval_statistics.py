@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rlgrid.analysis import calibrated, percentile
 from rlgrid.analysis.curves import as_curve, by_time, thin
-from rlgrid.runs.outcomes import Scale
+from rlgrid.analysis.stats import calibrated, percentile
+from rlgrid.runs.scale import Scale
 
 
 @pytest.fixture(params=[calibrated, percentile], ids=["calibrated", "percentile"])

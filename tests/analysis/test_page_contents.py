@@ -11,9 +11,9 @@ import pytest
 from made_up_runs import TRAINER, MadeUpStudy
 
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.explorer_lines import CACHE, pack
+from rlgrid.analysis.figures.style import Style
+from rlgrid.analysis.page.explorer_lines import CACHE, pack
 from rlgrid.analysis.report import Report
-from rlgrid.analysis.style import Style
 from rlgrid.credentials import Secrets, holds_secret, masked
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.log_ends import MARGIN, end_of
@@ -207,7 +207,7 @@ def test_a_large_study_keeps_the_traceback_of_a_failure(tmp_path):
     for run in made.study.runs:
         (log := RunFolder(tmp_path, run.id).log(1)).parent.mkdir(exist_ok=True)
         log.write_text(f"Traceback of {run.seed}\n" + "  a frame\n" * 100)
-    with patch("rlgrid.analysis.run_details.ALL_LOG_BYTES", 200):
+    with patch("rlgrid.analysis.page.run_details.ALL_LOG_BYTES", 200):
         page = page_of(made)
     assert "Traceback of 1" in page and "Traceback of 0" not in page
 
@@ -215,7 +215,7 @@ def test_a_large_study_keeps_the_traceback_of_a_failure(tmp_path):
 def test_a_file_that_has_no_room_is_named_but_is_no_link(tmp_path):
     made = MadeUpStudy(tmp_path, seeds=40)
     made.finish_all(lambda run: 1.0 + run.seed)
-    with patch("rlgrid.analysis.attachments.ROOM", 1500):
+    with patch("rlgrid.analysis.page.attachments.ROOM", 1500):
         page = made.write_without_figures()
     assert 'data-file="table.md"' in page and 'data-file="runs.csv"' not in page
     assert "runs.csv" in page.partition("<footer>")[2]

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 from made_up_runs import TRAINER, MadeUpStudy
 
-from rlgrid.analysis import tuning
-from rlgrid.analysis.style import Style
+from rlgrid.analysis.figures import tuning
+from rlgrid.analysis.figures.style import Style
 from rlgrid.runs import scoring
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder

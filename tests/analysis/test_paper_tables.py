@@ -6,8 +6,8 @@ import pytest
 from made_up_runs import MadeUpStudy
 
 from rlgrid.analysis.analysis import step_reached
-from rlgrid.analysis.estimates import Estimate
 from rlgrid.analysis.report import Report
+from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.analysis.text import interval, value
 
 

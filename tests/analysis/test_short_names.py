@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up_runs import MadeUpStudy
 
-from rlgrid.analysis.canvas import Canvas, paper_style
-from rlgrid.analysis.short_names import env_titles, of_values, told_apart
+from rlgrid.analysis.figures.canvas import Canvas, paper_style
+from rlgrid.analysis.figures.short_names import env_titles, of_values, told_apart
 
 
 @given(st.lists(st.text("ab_=[,.1 ", max_size=40), max_size=8), st.integers(8, 32))

@@ -5,14 +5,15 @@ import pytest
 from made_up_runs import TRAINER, MadeUpStudy
 from populations import BELL, Population, play, random_population
 
-from rlgrid.analysis import calibrated, looks
+from rlgrid.analysis import looks
 from rlgrid.analysis.analysis import Analysis
-from rlgrid.analysis.answer import answer
-from rlgrid.analysis.errors import TAIL, TrimmedMean
-from rlgrid.analysis.estimates import Estimate
+from rlgrid.analysis.page.answer import answer
 from rlgrid.analysis.report import Report
+from rlgrid.analysis.stats import calibrated
+from rlgrid.analysis.stats.errors import TAIL, TrimmedMean
+from rlgrid.analysis.stats.estimates import Estimate
+from rlgrid.analysis.stats.verdict import Lead, seeds_for_one_env
 from rlgrid.analysis.text import with_interval
-from rlgrid.analysis.verdict import Lead, seeds_for_one_env
 from rlgrid.study.seeding import Seeding
 
 

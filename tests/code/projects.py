@@ -7,10 +7,10 @@ import sys
 import uuid
 from pathlib import Path
 
-from rlgrid.adaptive.wanted import Wanted
+from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.runner.launch import side_launch
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.status import inspect
+from rlgrid.runs.status import read_status
 from rlgrid.study import load_study
 
 # Each trainer gets its work/ in the variable WORK, and logs a number with `log`.
@@ -47,7 +47,7 @@ class Project:
         )
 
     def wanted(self, **options):
-        return Wanted(load_study(self.root / "config.yaml"), self.root, **options)
+        return WantedRuns(load_study(self.root / "config.yaml"), self.root, **options)
 
     def queue(self):
         """What a call does before its first job. Returns the runs."""
@@ -64,7 +64,7 @@ class Project:
         )
 
     def status(self, run):
-        return inspect(run, RunFolder(self.root, run.id))
+        return read_status(run, RunFolder(self.root, run.id))
 
     def finish(self, run):
         """Returns its score."""

@@ -77,13 +77,13 @@ class Logged:
     def curve(self, budget=None):
         """Read as a further metric, the return must come out the same."""
         curve = read_curve(self.work, self.settings, self.resumes, self.saved, budget)
-        again = self.further(self.settings["return"], budget=budget)
+        again = self.extra(self.settings["return"], budget=budget)
         np.testing.assert_allclose(np.transpose([again.steps, again.values]), curve.points())
         return curve
 
-    def further(self, name, budget=None):
+    def extra(self, name, budget=None):
         arguments = self.work, self.settings, self.resumes, self.saved, budget
-        return read_curve(*arguments, also=[name]).further.metrics[name]
+        return read_curve(*arguments, also=[name]).extra.metrics[name]
 
     def points(self, budget=None):
         return self.curve(budget).points()

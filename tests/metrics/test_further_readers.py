@@ -52,7 +52,7 @@ def training(first, last, counted_from=0, lost_after=math.inf):
 
 
 def points(run, name, budget=None):
-    reading = run.further(name, budget)
+    reading = run.extra(name, budget)
     return list(zip(reading.steps, reading.values, strict=True))
 
 
@@ -142,15 +142,15 @@ def test_one_file_is_rewritten_with_its_history_and_another_grows(tmp_path, rewr
 @pytest.mark.parametrize(("kind", "score"), [("train", 96), ("eval", 100)])
 def test_the_score_follows_kind_and_the_steps_scale(tmp_path, kind, score):
     run = write(Logged(tmp_path, path=".", kind=kind, scale=4), training(1, 100))
-    assert run.further("often")[:3] == (score, False, list(range(8, 401, 8)))
+    assert run.extra("often")[:3] == (score, False, list(range(8, 401, 8)))
 
 
 def test_booleans_text_gaps_and_a_row_without_a_step(tmp_path):
     run = Logged(tmp_path, format="csv")
     run.append("step,return,won,note,late\n10,1,True,a,soon\n20,1,,b,\n30,1,?,c,\n40,1,false,d,\n")
     curve = read_curve(run.append(",,,,7\n").work, run.settings, also=["won", "note", "late"])
-    assert read_curve(run.work, run.settings, also=[]).further.names == ["late", "return", "won"]
-    assert curve.further.metrics == {
+    assert read_curve(run.work, run.settings, also=[]).extra.names == ["late", "return", "won"]
+    assert curve.extra.metrics == {
         "won": (0, False, [10, 40], [1, 0]),
         "note": "The trainer logged no numbers as 'note'. Choose from: late, return, won.",
         "late": (7, False, [40], [7]),
@@ -170,7 +170,7 @@ def test_training_and_evaluation_are_not_averaged(tmp_path):
     jsonl(run, {"step": 10, "mode": "test", "x": 3})
     jsonl(run, {"step": 10, "mode": "eval", "return": 2, "won": 0})
     assert points(run, "won") == [(10, 0)]
-    assert "more than one purpose" in run.further("x")
+    assert "more than one purpose" in run.extra("x")
     run.settings["merge"] = "all"
     assert points(run, "x") == [(10, 2)]
 
@@ -188,9 +188,9 @@ def test_one_tag_of_a_training_and_an_evaluation_writer(tmp_path):
 )
 def test_a_metric_that_ceases_has_no_score(tmp_path, steps, ceased):
     run = jsonl(Logged(tmp_path), *({"step": step, "x": 1} for step in steps)).log([(100, 1)])
-    assert run.further("x")[:3] == (None if ceased else 1, ceased, steps)
+    assert run.extra("x")[:3] == (None if ceased else 1, ceased, steps)
     run.settings["gaps"] = "ignore"
-    assert run.further("x").score == 1
+    assert run.extra("x").score == 1
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def test_a_metric_that_ceases_has_no_score(tmp_path, steps, ceased):
 )
 def test_values_that_are_not_finite(tmp_path, values, score):
     rows = ({"step": step, "return": 1, "x": x} for step, x in enumerate(values, 1))
-    assert jsonl(Logged(tmp_path, kind="eval"), *rows).further("x")[:2] == (score, False)
+    assert jsonl(Logged(tmp_path, kind="eval"), *rows).extra("x")[:2] == (score, False)
 
 
 def tagged(first, last, count):
@@ -229,17 +229,17 @@ def test_tags_without_a_step_and_one_of_frames_that_ceases(tmp_path):
     scalars += [(step + 1, 4 * step, "frames", 1) for step in range(10, 51, 10)]
     scalars += [(101, 0, "twice", 1), (201, 0, "twice", 2), (202, 0, "final", 7)]
     run = write(Logged(tmp_path, format="tensorboard"), sorted(scalars))
-    assert run.further("final") == (7, False, [200], [7])
-    assert run.further("twice") == (2, False, [100, 200], [1, 2])
-    assert run.further("frames").ceased
+    assert run.extra("final") == (7, False, [200], [7])
+    assert run.extra("twice") == (2, False, [100, 200], [1, 2])
+    assert run.extra("frames").ceased
 
 
 def test_what_is_inferred_of_a_metric_is_noted(tmp_path):
     run = write(Logged(tmp_path, format="tensorboard"), tagged(5, 200, lambda step: 4 * step))
-    notes = read_curve(tmp_path, run.settings, also=["x"]).further.notes
+    notes = read_curve(tmp_path, run.settings, also=["x"]).extra.notes
     assert notes == {"x": ["'x' has a count of its own, which is stretched over the run's steps."]}
     run = jsonl(Logged(tmp_path).log([(10, 1)]), {"x": 1}, {"step": 10, "y": 1})
-    notes = read_curve(tmp_path, run.settings, also=["x", "y"]).further.notes
+    notes = read_curve(tmp_path, run.settings, also=["x", "y"]).extra.notes
     assert notes == {"x": ["Where 'x' has no step, it takes that of the row before."], "y": []}
 
 
@@ -247,15 +247,15 @@ def test_the_series_of_one_tag_are_refused_and_the_advice_works(tmp_path):
     run = Logged(tmp_path, format="tensorboard").append(events((1, 10, "return", 1)), "a/tfevents")
     for key, value in [("actor", 1), ("critic", 9)]:
         run.append(events((2, 10, "loss", value)), f"a/loss_{key}/tfevents")
-    assert "several series under one tag (actor, critic)" in run.further("loss")
+    assert "several series under one tag (actor, critic)" in run.extra("loss")
     run.settings["merge"] = "all"
-    assert run.further("loss").score == 5
+    assert run.extra("loss").score == 5
 
 
 def test_a_count_that_begins_again_is_refused_and_the_advice_works(tmp_path):
     run = Logged(tmp_path, path=".").log([(100, 1)])
     jsonl(run, *({"step": step % 50 + 10, "x": step} for step in range(0, 100, 10)), file="x.jsonl")
-    assert "`metrics.phases: add`" in run.further("x")
+    assert "`metrics.phases: add`" in run.extra("x")
     run.settings["phases"] = "add"
     assert points(run, "x") == [(step + 10, step) for step in range(0, 100, 10)]
 
@@ -264,7 +264,7 @@ def test_evaluations_and_monitor_files(tmp_path):
     run = Logged(tmp_path, format="evaluations")
     arrays = {"results": [[1, 1]] * 2, "successes": [[False, False], [True, False]]}
     np.savez(tmp_path / "evaluations.npz", timesteps=[10, 20], **arrays)
-    assert run.further("successes") == (0.5, False, [10, 20], [0, 0.5])
+    assert run.extra("successes") == (0.5, False, [10, 20], [0, 0.5])
     run = Logged(tmp_path, format="monitor")
     run.append('#{"t_start": 0}\nr,l,t,is_success\n1,4,1,False\n1,6,2,True\n', "monitor.csv")
     assert points(run, "is_success") == [(4, 0), (10, 1)]

@@ -10,7 +10,7 @@ from logged_runs import Logged, rising
 
 from harness import TOY
 from rlgrid.runner.beginning import begin, take_up_parent
-from rlgrid.runs import endings, scoring
+from rlgrid.runs import attempt_logs, scoring
 from rlgrid.runs.copying import copy_tree
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import load_study
@@ -47,7 +47,7 @@ def test_the_curve_and_the_time_begin_at_step_0(tmp_path, format, count):
     folder = attempt(run, tmp_path, rest)
     shutil.rmtree(theirs.path)
 
-    assert not endings.began_again(run, folder, folder.read_attempts())
+    assert not attempt_logs.began_again(run, folder, folder.read_attempts())
     result, curve = scoring.score(run, folder)
     assert curve.points() == rising(10, 200)
     assert (result.steps, result.seconds, result.attempts) == (200, 4, 2)

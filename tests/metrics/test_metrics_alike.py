@@ -49,8 +49,8 @@ def test_on_drawn_logs(tmp_path, monkeypatch, seed):
     chance, outcomes = random.Random(seed), set()
     for number in range(50):
         run = logged_run(tmp_path / str(number), chance)
-        further = read_curve(run.work, run.settings, run.resumes, run.saved, also=["x"]).further
-        reading = further.metrics["x"]
+        extra = read_curve(run.work, run.settings, run.resumes, run.saved, also=["x"]).extra
+        reading = extra.metrics["x"]
         try:
             curve = read_curve(run.work, run.settings | {"return": "x"}, run.resumes, run.saved)
         except MetricsError:
@@ -60,6 +60,6 @@ def test_on_drawn_logs(tmp_path, monkeypatch, seed):
         score = curve.score(run.settings["kind"])
         assert reading.score == (pytest.approx(score) if math.isfinite(score) else None), number
         np.testing.assert_allclose(np.transpose([reading.steps, reading.values]), curve.points())
-        assert further.notes["x"] == curve.notes, number
+        assert extra.notes["x"] == curve.notes, number
         outcomes.add("scored" if math.isfinite(score) else "diverged")
     assert outcomes == {"scored", "diverged", "refused"}

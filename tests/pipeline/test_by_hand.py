@@ -7,8 +7,8 @@ import pytest
 
 from harness import BIN, TOY
 from rlgrid import UserError
-from rlgrid.commands.command_lines import print_commands
-from rlgrid.commands.debug import debug
+from rlgrid.cli.command_lines import print_commands
+from rlgrid.cli.debug import debug
 from rlgrid.files import digest
 from rlgrid.study import load_study
 

@@ -270,8 +270,8 @@ def test_mistakes(tmp_path, evaluation, settings, words):
 def test_a_further_list_is_a_metric_that_can_rank_without_playing_again(study):
     settings = {"models": MODELS, "envs": ["A", "B"], "evaluations": {"heldout": {"episodes": 2}}}
     write(study, **settings)
-    further = '{"success": [True, score > 110]} if run["env"] == "A" else {}'
-    player = PLAYER.replace("int(episodes)}", f"int(episodes)}} | ({further})")
+    extra = '{"success": [True, score > 110]} if run["env"] == "A" else {}'
+    player = PLAYER.replace("int(episodes)}", f"int(episodes)}} | ({extra})")
     (study.root / "play.py").write_text(player)
     assert played(study)[0] == 4
     assert column(study, "heldout.success") == [0.5, 1, None, None]

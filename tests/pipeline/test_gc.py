@@ -11,10 +11,10 @@ import pytest
 
 from harness import BIN, TOY
 from rlgrid import UserError
-from rlgrid.adaptive.wanted import Wanted
-from rlgrid.commands.gc import gc
-from rlgrid.commands.inventory import Inventory
-from rlgrid.commands.listing import ls
+from rlgrid.adaptive.wanted import WantedRuns
+from rlgrid.cli.gc import gc
+from rlgrid.cli.inventory import Inventory
+from rlgrid.cli.listing import ls
 from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Job
@@ -58,7 +58,7 @@ def test_a_result_of_older_code_stays_with_its_children_until_it_is_replaced(her
     here.write(trainers=CHILD, init_from={"env": "C"})
 
     def call():
-        wanted = Wanted(load_study(Path("config.yaml")), here.root, trains=True)
+        wanted = WantedRuns(load_study(Path("config.yaml")), here.root, trains=True)
         runs = wanted.current.all_runs
         wanted.today.draft.save()
         for run, folder in zip(

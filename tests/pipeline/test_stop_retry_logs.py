@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from harness import TOY, TOY_CURVE, wait_until
-from rlgrid import cli
+from rlgrid.cli import parser
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.study import load_study
@@ -121,7 +121,7 @@ def rlgrid(study, monkeypatch, capfdbinary):
 
     def call(*arguments, code=0):
         monkeypatch.setattr("sys.argv", ["rlgrid", *arguments])
-        assert cli.main() == code
+        assert parser.main() == code
         out, err = capfdbinary.readouterr()
         return out, err.decode()
 

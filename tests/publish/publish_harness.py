@@ -14,7 +14,7 @@ import loopback_hub
 import pytest
 
 from rlgrid import UserError
-from rlgrid.code.today import Today
+from rlgrid.code.worktree import Worktree
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.plan import Plan
@@ -84,7 +84,7 @@ class Bench:
     def check(self):
         plan = Plan(self.study, self.root)
         plan.trains = False
-        self.evaluations = Evaluations(plan, Today(self.study, self.root))
+        self.evaluations = Evaluations(plan, Worktree(self.study, self.root))
         self.stage = Publishing(Repositories(self.evaluations))
         self.evaluating = Evaluating(self.evaluations, self.stage)
         self.stage.check()

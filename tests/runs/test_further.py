@@ -8,14 +8,14 @@ import pytest
 from test_scoring import RISING, Study
 
 from rlgrid.metrics import gathering, jsonl
-from rlgrid.runs import further, scoring
+from rlgrid.runs import extra_metrics, scoring
 
 ROWS = [(step, value, value / 10) for step, value in RISING]
-LOSS = further.Series(10, [(step, loss) for step, _, loss in ROWS])
+LOSS = extra_metrics.Series(10, [(step, loss) for step, _, loss in ROWS])
 
 
 def read(study, name, store=True, **options):
-    return further.series(study.run, study.folder, [name], store, **options)[name]
+    return extra_metrics.series(study.run, study.folder, [name], store, **options)[name]
 
 
 def files(study):
@@ -34,7 +34,7 @@ def test_declared_metrics_are_stored_in_the_pass_that_scores(tmp_path, monkeypat
     assert read(study, "one").startswith("The trainer logged no numbers as 'one'.")
     assert read(study, "return") == (100, RISING)
     assert read(study, "won") == "'won' is not stored, and the run's logs are gone."
-    assert further.logged_names(study.run, study.folder) == ["loss", "return", "won"]
+    assert extra_metrics.logged_names(study.run, study.folder) == ["loss", "return", "won"]
 
 
 def test_a_metric_declared_later_is_stored_only_if_asked_and_scores_nothing_anew(tmp_path):
@@ -43,7 +43,7 @@ def test_a_metric_declared_later_is_stored_only_if_asked_and_scores_nothing_anew
     before = files(study)
     assert study.call().stored
     assert read(study, "loss", store=False) == LOSS
-    assert further.logged_names(study.run, study.folder) == ["loss", "return", "won"]
+    assert extra_metrics.logged_names(study.run, study.folder) == ["loss", "return", "won"]
     assert files(study) == before
     assert read(study, "loss") == LOSS
     shutil.rmtree(study.folder.work)
@@ -64,7 +64,7 @@ def test_studies_that_share_a_run_each_find_their_own(tmp_path):
 def test_a_damaged_file_is_read_again_from_the_logs(tmp_path):
     study = Study(tmp_path, also=["loss"]).train(ROWS)
     study.call()
-    [path] = study.folder.further.iterdir()
+    [path] = study.folder.extra.iterdir()
     whole = path.read_bytes()
     for at in range(0, len(whole), 7):
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
@@ -87,7 +87,7 @@ def test_logs_that_were_damaged_after_scoring(tmp_path):
     study.call()
     (study.folder.work / "metrics.jsonl").write_text("oh\n")
     assert "logs cannot be read: line 1 of metrics.jsonl" in read(study, "loss")
-    assert further.logged_names(study.run, study.folder) == ["return"]
+    assert extra_metrics.logged_names(study.run, study.folder) == ["return"]
     (study.folder.work / "metrics.jsonl").write_text('{"step": 10, "return": 1, "loss": 1}\n')
     assert "no longer those that it was scored on" in read(study, "loss")
 
@@ -103,7 +103,7 @@ class RoomForOneMetric(io.BytesIO):
 def test_no_trouble_with_a_further_metric_costs_the_score(tmp_path, monkeypatch, trouble):
     study = Study(tmp_path, also=["loss"]).train(ROWS)
     if trouble == "a file in the way":
-        study.folder.further.touch()
+        study.folder.extra.touch()
     else:
         monkeypatch.setattr(gathering, "SpooledTemporaryFile", lambda _: RoomForOneMetric())
     assert study.outcome() == (100, RISING)

@@ -11,7 +11,7 @@ import pytest
 from rlgrid import UserError
 from rlgrid.runs import glance, scoring
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.status import inspect
+from rlgrid.runs.status import read_status
 from rlgrid.study import load_study
 
 
@@ -60,24 +60,24 @@ MISHAPS = {
 def test_both_readers_agree(finished, monkeypatch, mishap):
     assert glance.finished(*finished)
     MISHAPS[mishap](*finished)
-    quick = inspect(*finished)
+    quick = read_status(*finished)
     monkeypatch.setattr(glance, "finished", lambda *_: None)
-    assert repr(replace(quick, version=None)) == repr(inspect(*finished))
+    assert repr(replace(quick, version=None)) == repr(read_status(*finished))
 
 
 def test_a_later_format_is_still_refused(finished):
     edit(finished[1].result_json, format=99)
     with pytest.raises(UserError, match="Upgrade"):
-        inspect(*finished)
+        read_status(*finished)
 
 
 def test_the_key_follows_the_result_and_the_curve(finished):
     _, folder = finished
-    keys = [inspect(*finished).key, inspect(*finished).key]
+    keys = [read_status(*finished).key, read_status(*finished).key]
     edit(folder.result_json, score=4.0)
-    keys.append(inspect(*finished).key)
+    keys.append(read_status(*finished).key)
     os.utime(folder.curve_csv, (0, 0))
-    keys.append(inspect(*finished).key)
+    keys.append(read_status(*finished).key)
     assert keys[0] == keys[1]
     assert len(set(keys)) == 3
 

@@ -21,7 +21,7 @@ from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.requests import stop_requests
-from rlgrid.runs.status import Status, inspect
+from rlgrid.runs.status import Status, read_status
 from rlgrid.study import load_study
 from rlgrid.terminal import tables
 
@@ -128,7 +128,7 @@ def test_the_time_left_is_by_the_clock(study):
 def test_a_seed_that_diverges_logs_nothing_or_falls_short_costs_only_itself(study, stop):
     folders = stored(study, params={"silent": 0, "nan": 1, "short": 2}, seeds=4)
     train_together(folders, Request(), stop)
-    silent, nan, short, _ = (inspect(folder.read_run(), folder) for folder in folders)
+    silent, nan, short, _ = (read_status(folder.read_run(), folder) for folder in folders)
     assert (silent.state, nan.state, short.state) == ("failed", "finished", "failed")
     assert "wrote nothing" in silent.error
     assert nan.result.score is None

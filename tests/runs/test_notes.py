@@ -8,7 +8,7 @@ import pytest
 from test_scoring import NAN, RISING, Study
 
 from rlgrid.backends.queues import survey
-from rlgrid.runs import further, further_file, scoring
+from rlgrid.runs import extra_file, extra_metrics, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.notes import notes_on
 from rlgrid.terminal import text
@@ -23,15 +23,15 @@ def test_a_declared_metric_that_turns_nan_is_named_until_the_advice_is_taken(tmp
     assert not Study(tmp_path).call().notes
     study = Study(tmp_path, also=["loss"], gaps="ignore")
     assert not study.call().notes
-    assert further.series(study.run, study.folder, ["loss"], False)["loss"].score == 1
+    assert extra_metrics.series(study.run, study.folder, ["loss"], False)["loss"].score == 1
 
 
 def test_a_metric_that_is_declared_later_has_its_note_once_it_is_read(tmp_path):
     Study(tmp_path).train(LOST).call()
     study = Study(tmp_path, also=["loss"])
-    further.series(study.run, study.folder, ["loss"], store=True)
+    extra_metrics.series(study.run, study.folder, ["loss"], store=True)
     assert "'loss' is NaN" in study.call().notes[0]
-    [path] = study.folder.further.glob("*.json")
+    [path] = study.folder.extra.glob("*.json")
     path.write_text("[1]")
     assert study.call().result.score == 100
 
@@ -66,12 +66,12 @@ def test_a_stored_divergence_never_turns_into_a_failure(tmp_path):
 
 def test_further_metrics_by_earlier_rules_serve_only_without_the_logs(tmp_path):
     def score():
-        return further.series(study.run, study.folder, ["won"], store=False)["won"].score
+        return extra_metrics.series(study.run, study.folder, ["won"], store=False)["won"].score
 
     study = Study(tmp_path, also=["won"]).train()
     study.call()
-    [path] = study.folder.further.iterdir()
-    path.rename(path.with_name(path.name.replace(f"-{further_file.RULES}.", ".")))
+    [path] = study.folder.extra.iterdir()
+    path.rename(path.with_name(path.name.replace(f"-{extra_file.RULES}.", ".")))
     log = study.folder.work / "metrics.jsonl"
     log.write_text(log.read_text().replace("0.5", "0.25"))
     assert score() == 0.25
@@ -79,7 +79,7 @@ def test_further_metrics_by_earlier_rules_serve_only_without_the_logs(tmp_path):
     assert score() == 0.5
     shutil.rmtree(study.folder.work)
     assert score() == 0.5
-    assert further.logged_names(study.run, study.folder) == ["return", "won"]
+    assert extra_metrics.logged_names(study.run, study.folder) == ["return", "won"]
 
 
 def test_a_scale_that_the_study_has_set_is_not_advised_against(tmp_path):

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 from rlgrid.backends.queues import survey
+from rlgrid.cli import details
+from rlgrid.cli.reset import reset
 from rlgrid.driver.plan import Plan
-from rlgrid.reset import reset
-from rlgrid.runs import endings, scoring
+from rlgrid.runs import attempt_logs, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.study import load_study
-from rlgrid.terminal import details, text
+from rlgrid.terminal import text
 
 NAN = math.nan
 RISING = [(step, float(step)) for step in range(10, 101, 10)]
@@ -90,7 +91,7 @@ def test_which_crashes_are_a_divergence(tmp_path, rows, output, diverged):
     study.folder.logs.mkdir()
     study.folder.log(1).write_text(output)
     attempt = Attempt(1, "", "", {}, outcome="failed", error=output.splitlines()[0])
-    assert endings.crashed_on_nan(study.run, study.folder, [attempt]) == diverged
+    assert attempt_logs.crashed_on_nan(study.run, study.folder, [attempt]) == diverged
 
 
 def test_frames_are_named_and_do_not_hide_a_half_done_seed(tmp_path):

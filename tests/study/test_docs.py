@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from snakemake.cli import get_argument_parser
 
 from harness import REPOSITORY
-from rlgrid import cli
+from rlgrid.cli import parser
 from rlgrid.study import load_study
 from rlgrid.study.model import StudyFile
 
@@ -50,7 +50,7 @@ def test_commands_are_understood(page, monkeypatch):
             continue
         program, *arguments = shlex.split(found[1].rstrip("\\"), comments=True)
         if program == "rlgrid":
-            cli.build_parser().parse_args(arguments)
+            parser.build_parser().parse_args(arguments)
         elif program == "make":
             assert f"\n{arguments[0]}:" in Path("Makefile").read_text()
         elif program == "python":

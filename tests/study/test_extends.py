@@ -4,7 +4,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from rlgrid import UserError, scaffold
+from rlgrid import UserError
+from rlgrid.cli import scaffold
 from rlgrid.study import load_study
 
 BASE = """\

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from rlgrid import UserError
-from rlgrid.selection import select, short_name
+from rlgrid.cli.selection import select, short_name
 from rlgrid.study import load_study
 
 STUDY = """

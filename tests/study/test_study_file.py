@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from harness import REPOSITORY
-from rlgrid import UserError, scaffold
+from rlgrid import UserError
+from rlgrid.cli import scaffold
 from rlgrid.runs.run import folder_name
 from rlgrid.study import load_study
 from rlgrid.study.command_line import check_command_line

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from loopback_wandb import KEY
 from tracking_harness import HERE, inside, only_folder, server_fixture, start_job, the_run  # noqa: F401
 
-from rlgrid import UserError, cli
-from rlgrid.adopt.programs import as_literal, script_of
+from rlgrid import UserError
+from rlgrid.cli import parser
+from rlgrid.cli.adopt.programs import as_literal, script_of
 from rlgrid.runs.command import fill
 from rlgrid.study import load_study
 
@@ -25,7 +26,7 @@ def add(server, id, state, env="CartPole-v1", seed=1, returns=(1, 2), config=Non
 
 
 def adopt(study, *arguments):
-    options = cli.build_parser().parse_args(["adopt", *arguments])
+    options = parser.build_parser().parse_args(["adopt", *arguments])
     with inside(study):
         options.command(options)
 

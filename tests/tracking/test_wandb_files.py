@@ -73,7 +73,7 @@ def settings(**changes):
 def curve(work, resumes=(), **changes):
     """Read as a further metric, the return must come out the same."""
     read = read_curve(work, settings(**changes), resumes, also=["eval.return"])
-    again, points = read.further.metrics["eval.return"], dict(read.points())
+    again, points = read.extra.metrics["eval.return"], dict(read.points())
     assert dict(zip(again.steps, again.values, strict=True)) == pytest.approx(points, nan_ok=True)
     return points
 

@@ -11,7 +11,7 @@ from loopback_wandb import KEY, LoopbackWandb
 from harness import TOY
 from rlgrid import tracking
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.status import inspect
+from rlgrid.runs.status import read_status
 from rlgrid.study import load_study
 
 HERE = Path(__file__).parent
@@ -68,7 +68,7 @@ def sync(study):
     """What `snakemake sync` calls. Returns whether all went up."""
     with inside(study):
         loaded = load_study()
-        statuses = [inspect(run, RunFolder(study.root, run.id)) for run in loaded.runs]
+        statuses = [read_status(run, RunFolder(study.root, run.id)) for run in loaded.runs]
         return tracking.sync(loaded, statuses)
 
 

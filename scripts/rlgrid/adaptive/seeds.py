@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 from rlgrid import UserError
 from rlgrid.runs.curve_scores import Scored
 from rlgrid.runs.folder import report_folder
-from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.run import Run
+from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study, evaluations
 from rlgrid.study.seeding import Seeding
 
 if TYPE_CHECKING:
-    from rlgrid.analysis.baselines import Published
-    from rlgrid.analysis.estimates import Array
+    from rlgrid.analysis.baselines.published import Published
     from rlgrid.analysis.evidence import Evidence
+    from rlgrid.analysis.stats.estimates import Array
 
 
 def in_rounds(study: Study, status_of: Callable[[Run], Status]) -> Study:
@@ -107,7 +107,7 @@ class _Results:
 
     @cached_property
     def _published(self) -> "Published":
-        from rlgrid.analysis.baselines import Published, read_baselines
+        from rlgrid.analysis.baselines.published import Published, read_baselines
 
         with suppress(UserError):  # the report goes on without them too, and says why
             return read_baselines(self._study, self._root)

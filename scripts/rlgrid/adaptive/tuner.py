@@ -13,11 +13,11 @@ from rlgrid.adaptive.search import Search, search
 from rlgrid.code.editions import Editions
 from rlgrid.files import fingerprint
 from rlgrid.runs import trials
-from rlgrid.runs.claims import folder_tag
+from rlgrid.runs.call_records import folder_tag
 from rlgrid.runs.curve_scores import Score, score_curve
-from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
+from rlgrid.runs.scale import RETURN
 from rlgrid.runs.scoring import scoring_settings
 from rlgrid.runs.status import Status
 from rlgrid.study.relatives import LEDGERS
@@ -26,7 +26,7 @@ from rlgrid.study.tunings import Params, TrialRun, Tuned, Tuning
 
 class Tuner:
     def __init__(self, tuning: Tuning, editions: Editions) -> None:
-        self.tuning, self._editions, study = tuning, editions, editions.today.study
+        self.tuning, self._editions, study = tuning, editions, editions.worktree.study
         self._runs: dict[tuple[int, int, int], Run] = {}
         specs = [run.trainer for run in tuning.templates]
         # A held trial has no model to play, so an evaluation cannot rank it.
@@ -167,10 +167,10 @@ class Tuner:
 
     def _stored(self, name: str) -> list[Ledger]:
         """The ledgers of this name. They vouch for trials whose folders are gone."""
-        today = self._editions.today
-        stored = list(map(Ledger.read, sorted((today.root / LEDGERS).glob(f"{name}-*.json"))))
+        worktree = self._editions.worktree
+        stored = list(map(Ledger.read, sorted((worktree.root / LEDGERS).glob(f"{name}-*.json"))))
         for ledger in stored:
-            of_format_2 = today.snapshot_of_format_2(ledger.path.stem.partition("-")[2])
+            of_format_2 = worktree.snapshot_of_format_2(ledger.path.stem.partition("-")[2])
             for run, *_ in ledger.scores.values():
                 reads = ledger.reads.get(run, of_format_2)
                 self._editions.stored.remember(run, reads, ledger.seconds.get(run))
@@ -178,7 +178,7 @@ class Tuner:
 
     def _fitting(self, name: str, stored: list[Ledger]) -> Ledger:
         """This copy's ledger, which goes on from any whose first trial is still in its folder."""
-        root = self._editions.today.root
+        root = self._editions.worktree.root
         first = (stored[0] if stored else self._replay(Ledger(root), {})).params[0]
         id = self._editions.place(self._planned(Look(0, 0, 0, 0), first)).id
         start = f"{name}-{fingerprint(id)[:8]}-"

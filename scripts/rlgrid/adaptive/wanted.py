@@ -10,17 +10,17 @@ from rlgrid.adaptive.tuner import Tuner
 from rlgrid.code.editions import Editions
 from rlgrid.code.evaluations import outdated_evaluations
 from rlgrid.code.stored import StoredRuns
-from rlgrid.code.today import Today
-from rlgrid.runs.claims import Claim
+from rlgrid.code.worktree import Worktree
+from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import Run, folder_name
-from rlgrid.runs.status import Status, inspect
+from rlgrid.runs.status import Status, read_status
 from rlgrid.study import Study
 from rlgrid.study.tunings import Params
 
 
-class Wanted:
+class WantedRuns:
     """`current` and `standing` differ only while outdated runs have yet to be replaced.
 
     Beside a live driver, or if a call `carries_on` with an interrupted one, both are that call's.
@@ -30,11 +30,11 @@ class Wanted:
     def __init__(
         self, study: Study, root: Path, trains: bool = False, carries_on: bool = False
     ) -> None:
-        self.today = Today(study, root)
-        self.stored = StoredRuns(self.today)
+        self.worktree = Worktree(study, root)
+        self.stored = StoredRuns(self.worktree)
         self.call = _live_call(study, root)
         if carries_on and not self.call:
-            self.call = next(reversed(Claim.all(root, study.folder_name)), None)
+            self.call = next(reversed(CallRecord.all(root, study.folder_name)), None)
         self.replaces = self.call.replaces if self.call else study.file.on_code_change != "keep"
         self._trains = trains
 
@@ -55,14 +55,14 @@ class Wanted:
             study = self.current
         else:
             study = Resolver(Editions(self.stored, False, None, False)).study()
-        return replace(study, outdated_evaluations=outdated_evaluations(study, self.today))
+        return replace(study, outdated_evaluations=outdated_evaluations(study, self.worktree))
 
 
 class Resolver:
     """Follows a study's tunings and rounds of seeds as far as its results have decided them."""
 
     def __init__(self, editions: Editions) -> None:
-        self.editions, self._planned = editions, editions.today.study
+        self.editions, self._planned = editions, editions.worktree.study
         self.tuners = [Tuner(tuning, editions) for tuning in self._planned.tunings]
         self._winners: dict[tuple[str, str], Params] | None = None
         self._runs: list[Run] = []
@@ -89,9 +89,11 @@ class Resolver:
         return replace(study, outdated=changes)
 
     def _inspect(self, run: Run) -> Status:
-        return inspect(run, RunFolder(self.editions.today.root, run.id))
+        return read_status(run, RunFolder(self.editions.worktree.root, run.id))
 
 
-def _live_call(study: Study, root: Path) -> Claim | None:
+def _live_call(study: Study, root: Path) -> CallRecord | None:
     holder = Lock(root / DRIVERS / folder_name(study.name)).holder()
-    return next((c for c in Claim.all(root) if c.driver == str(holder)), None) if holder else None
+    return (
+        next((c for c in CallRecord.all(root) if c.driver == str(holder)), None) if holder else None
+    )

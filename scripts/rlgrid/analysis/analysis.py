@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from rlgrid import UserError
-from rlgrid.analysis.baselines import Published, read_baselines
+from rlgrid.analysis.baselines.published import Published, read_baselines
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.measurements import measure
 from rlgrid.runs import scoring
-from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 from rlgrid.study.measures import RUN_COLUMNS, reached_column
@@ -68,12 +68,12 @@ class Analysis:
     @np.errstate(over="ignore", invalid="ignore")
     def runs(self) -> pd.DataFrame:
         evidence, rows = self.evidence[RETURN], []
-        further: dict[str, Mapping[str, float]] = {}
+        extra: dict[str, Mapping[str, float]] = {}
         for metric, measured in self.measured.items():
             if metric != RETURN:
-                further[metric] = measured.scores
+                extra[metric] = measured.scores
             if (spec := self.evidence[metric].score) and spec.kind == "steps_to":
-                further[reached_column(metric)] = {
+                extra[reached_column(metric)] = {
                     id: math.isfinite(steps) and not measured.details[id].unreached
                     for id, steps in measured.scores.items()
                 }
@@ -92,8 +92,8 @@ class Analysis:
                 " ".join(status.snapshots),
                 " ".join(status.notes),
             ]
-            rows.append(row + [scores.get(run.id, np.nan) for scores in further.values()])
-        return pd.DataFrame(rows, columns=[*RUN_COLUMNS, *further])
+            rows.append(row + [scores.get(run.id, np.nan) for scores in extra.values()])
+        return pd.DataFrame(rows, columns=[*RUN_COLUMNS, *extra])
 
     def summary(self) -> pd.DataFrame:
         rows = [

@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rlgrid.analysis import calibrated, looks, percentile
+from rlgrid.analysis import looks
 from rlgrid.analysis.curves import on_grid, shared_span
-from rlgrid.analysis.errors import Runs, TrimmedMean, is_shared
-from rlgrid.analysis.estimates import Array, Estimate
 from rlgrid.analysis.evidence import Count, Evidence
-from rlgrid.analysis.verdict import Lead
+from rlgrid.analysis.stats import calibrated, percentile
+from rlgrid.analysis.stats.errors import Runs, TrimmedMean, is_shared
+from rlgrid.analysis.stats.estimates import Array, Estimate
+from rlgrid.analysis.stats.verdict import Lead
 
 MAX_SHOWN = 10  # models in a figure
 EFFICIENCY_POINTS = 21

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rlgrid.analysis.estimates import Array
+from rlgrid.analysis.stats.estimates import Array
 
 # A curve is an array of (step, return) rows, in order of step.
 MAX_POINTS = 1000

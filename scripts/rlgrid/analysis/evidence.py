@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlgrid.analysis.baselines import Published, PublishedRun
+from rlgrid.analysis.baselines.published import Published, PublishedRun
 from rlgrid.analysis.curves import MAX_POINTS, as_curve, by_time, collapsed, finite, thin
-from rlgrid.analysis.estimates import Array
 from rlgrid.analysis.measurements import Measured, score_finished
+from rlgrid.analysis.stats.estimates import Array
 from rlgrid.runs.curve_scores import Scored
-from rlgrid.runs.outcomes import RETURN, Scale
+from rlgrid.runs.scale import RETURN, Scale
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 

@@ -10,9 +10,9 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtr
 
-from rlgrid.analysis.errors import TAIL, TINY, TrimmedMean
 from rlgrid.analysis.evidence import Evidence
-from rlgrid.analysis.verdict import Lead
+from rlgrid.analysis.stats.errors import TAIL, TINY, TrimmedMean
+from rlgrid.analysis.stats.verdict import Lead
 from rlgrid.study.seeding import Seeding, next_round
 
 ROUNDS = 8  # always allowed for, so that `max` can be raised that far without changing a look

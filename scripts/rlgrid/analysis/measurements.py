@@ -12,11 +12,11 @@ import numpy as np
 
 from rlgrid import UserError
 from rlgrid.analysis.curves import MAX_POINTS, as_curve, spikes, thin
-from rlgrid.analysis.estimates import Array
+from rlgrid.analysis.stats.estimates import Array
 from rlgrid.files import replacing
-from rlgrid.runs import further, further_file, scoring
+from rlgrid.runs import extra_file, extra_metrics, scoring
 from rlgrid.runs.curve_scores import NEAR, Points, Score, Scored, score_curve
-from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study, evaluations
 from rlgrid.study.measures import RETURNS, played_by
@@ -66,7 +66,7 @@ def measure(
         if status.result:
             _read_return(status, key, cache, found[RETURN], whole)
         if status.result and logged:
-            further_key = f"{key} {further_file.RULES} "
+            further_key = f"{key} {extra_file.RULES} "
             _read_further(status, further_key, cache, logged, found, store, whole)
         for name in study.file.scores:
             _read_score(study, name, status, key, cache, found, whole)
@@ -109,10 +109,10 @@ def _read_score(
         return
     # The curve of a trainer that counts frames goes on to a multiple of its `steps`.
     budget = run.steps * result.factor if run.steps else max(1, result.steps)
-    key += f" {further_file.RULES} {logged} {tuple(score)} {budget}"
+    key += f" {extra_file.RULES} {logged} {tuple(score)} {budget}"
     if (rows := cache.get(key)) is None:
         if run.id not in source.problems and score.of not in whole:
-            series = further.series(run, status.folder, [logged], store=False)[logged]
+            series = extra_metrics.series(run, status.folder, [logged], store=False)[logged]
             whole[score.of] = [] if isinstance(series, str) else series.points
         if not (scored := score_finished(whole.get(score.of, []), score, budget, metrics["kind"])):
             cause = "its curve has no point near the steps that count"
@@ -194,7 +194,7 @@ def _read_further(
 ) -> None:
     id = status.run.id
     missing: Iterable[str] = {name for name in logged.values() if cache.get(key + name) is None}
-    read = further.series(status.run, status.folder, missing, store) if missing else {}
+    read = extra_metrics.series(status.run, status.folder, missing, store) if missing else {}
     for metric, name in logged.items():
         if isinstance(series := read.get(name), str):
             found[metric].problems[id] = series

@@ -6,18 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from rlgrid.analysis import findings, latex, manifest, page, paper_tables, tables, tuning
+from rlgrid.analysis import manifest
 from rlgrid.analysis.analysis import Analysis
-from rlgrid.analysis.canvas import paper_style
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.figures import Figures
-from rlgrid.analysis.gallery import Gallery, Picture
-from rlgrid.analysis.learning_curves import learning_curves
-from rlgrid.analysis.paper_tables import Table
-from rlgrid.analysis.style import Style
-from rlgrid.analysis.sweeps import find_sweeps
+from rlgrid.analysis.figures import latex, paper_tables, tables, tuning
+from rlgrid.analysis.figures.across_envs import Figures
+from rlgrid.analysis.figures.canvas import paper_style
+from rlgrid.analysis.figures.gallery import Gallery, Picture
+from rlgrid.analysis.figures.learning_curves import learning_curves
+from rlgrid.analysis.figures.paper_tables import Table
+from rlgrid.analysis.figures.style import Style
+from rlgrid.analysis.figures.sweeps import find_sweeps
+from rlgrid.analysis.page import findings, index
 from rlgrid.files import write_text
-from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 
@@ -52,7 +54,7 @@ class Report:
         gallery = Gallery(self.folder)
         with paper_style():
             sections = [
-                page.Section(
+                index.Section(
                     comparison,
                     self._tables(comparison, comparison.shown),
                     self._pictures(comparison, gallery),
@@ -61,7 +63,7 @@ class Report:
             ]
             searches = tuning.sections(self.study, self.style, gallery)
         gallery.drop_unused()
-        html = page.render(
+        html = index.render(
             self.analysis, self.style, sections, searches, self._about_code, self.folder
         )
         write_text(self.folder / "index.html", html, durable=False)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from rlgrid.analysis.estimates import Estimate
+from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.terminal.text import some
 
 ROUNDING = 1e-10  # a share of a number below which a difference is no real one

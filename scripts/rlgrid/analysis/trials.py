@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.status import inspect
+from rlgrid.runs.status import read_status
 from rlgrid.study import Study
 from rlgrid.study.tunings import Params, TrialRun, Tuned
 
@@ -48,7 +48,7 @@ def frame(study: Study, root: Path) -> pd.DataFrame:
 def _state(entry: TrialRun, root: Path) -> str:
     if entry.score is not None:  # whatever has become of its folder
         return "finished" if entry.steps == entry.run.steps else "held"
-    status = inspect(entry.run, RunFolder(root, entry.run.id))
+    status = read_status(entry.run, RunFolder(root, entry.run.id))
     if entry.lost:
         return "diverged" if status.is_done else "failed"
     return status.state

@@ -12,9 +12,9 @@ from snakemake_interface_executor_plugins.settings import SharedFSUsage
 
 from rlgrid import UserError
 from rlgrid.backends.base import RUNNER, Backend
+from rlgrid.backends.hooks import RUNNER_RULES
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.remote import runner_command
-from rlgrid.backends.stage import RUNNER_RULES
 from rlgrid.runs.run import Run
 
 

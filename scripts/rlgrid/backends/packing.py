@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.backends.stage import CHECKUP, RUNNER_RULES, job_id
+from rlgrid.backends.hooks import CHECKUP, RUNNER_RULES, job_id
 from rlgrid.runs.evaluations import folder_of_job
-from rlgrid.runs.records import Job, Seat
+from rlgrid.runs.records import Job, PlaceInPack
 
 PACKED_RULES = RUNNER_RULES - {CHECKUP}
 ADDED_UP = ("_cores", "mem_mb")
@@ -64,13 +64,13 @@ class Pack:
     def request(self) -> str:
         return repr(sorted(self.resources.items()))
 
-    def seats(self) -> dict[Any, Seat | None]:
+    def seats(self) -> dict[Any, PlaceInPack | None]:
         """By job."""
         if self.is_single:
             return {self.lead: None}
         runs, lanes = len(self.jobs), self.lanes
         return {
-            job: Seat(pack=self.name, runs=runs, is_first=turn < lanes)
+            job: PlaceInPack(pack=self.name, runs=runs, is_first=turn < lanes)
             for turn, unit in enumerate(self.units)
             for job in unit
         }

@@ -10,10 +10,10 @@ from rlgrid import UserError
 from rlgrid.files import last_lines
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.records import Fault, Job, Verdict
+from rlgrid.runs.records import Fault, Job, JobEnding
 from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import Status, doubt_short_runs, inspect
+from rlgrid.runs.status import Status, doubt_short_runs, read_status
 
 QUEUES = {"slurm": "rlgrid.backends.slurm.queue", "aws-batch": "rlgrid.backends.batch.queue"}
 IN_TURN = "the job is running, and works through other runs first."
@@ -35,7 +35,7 @@ class JobState:
     id: str | None
     state: Literal["queued", "running", "ended"]
     account: str = ""  # why it waits, or how it ended, in words
-    verdict: Verdict | None = None  # "refused" for a queued job that can never start
+    verdict: JobEnding | None = None  # "refused" for a queued job that can never start
     fault: Fault | None = None
     is_stuck: bool = False  # it will never start, though a new job for the same request may
 
@@ -64,13 +64,13 @@ def survey(
     runs: Iterable[Run], root: Path, tolerate: Callable[[Unreachable], None] | None = None
 ) -> list[Status]:
     """Each run's status. `tolerate` is told of a backend that does not answer."""
-    statuses = {run.id: inspect(run, RunFolder(root, run.id)) for run in runs}
+    statuses = {run.id: read_status(run, RunFolder(root, run.id)) for run in runs}
     for backend in QUEUES:
         jobs = _open_jobs(statuses.values(), backend)
         try:
             for folder, (job, seen) in follow(backend, jobs, fetch_live=True).items():
                 before = statuses[folder.id]
-                status = statuses[folder.id] = inspect(before.run, before.folder, job)
+                status = statuses[folder.id] = read_status(before.run, before.folder, job)
                 if seen.state != "ended" and not status.result:
                     status.state, status.error = seen.state, None
         except Unreachable as problem:

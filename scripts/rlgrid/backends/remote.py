@@ -22,14 +22,14 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 from rlgrid import UserError
+from rlgrid.backends.hooks import CHECKUP, RUNNER_RULES, job_id, trains
 from rlgrid.backends.packing import Pack, of_lanes
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import IN_TURN, PAUSE, JobState, Refused, Unreachable, follow, queue_of
-from rlgrid.backends.stage import CHECKUP, RUNNER_RULES, job_id, trains
 from rlgrid.backends.submissions import Submissions
 from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.records import Job, Verdict
+from rlgrid.runs.records import Job, JobEnding
 from rlgrid.runs.requests import stop_requests
 
 
@@ -160,7 +160,7 @@ class FollowingExecutor(RemoteExecutor):
         self._refused[self.folder(job)] = pack.request
         self._fail(job, cause + of_lanes(pack.lanes), "refused")
 
-    def _fail(self, job: Any, cause: str, verdict: Verdict) -> None:
+    def _fail(self, job: Any, cause: str, verdict: JobEnding) -> None:
         folder, cause = self.folder(job), " ".join(cause.split())
         try:
             ending = {"ended": True, "attempts": len(folder.read_attempts()), "waits": None}

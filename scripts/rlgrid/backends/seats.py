@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from rlgrid.backends.queues import IN_TURN, JobState
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.packs import Board, mark, marked
-from rlgrid.runs.records import Job, Seat, Verdict
+from rlgrid.runs.records import Job, JobEnding, PlaceInPack
 
 Jobs = Mapping[JobFolder, Job]
 
@@ -14,7 +14,9 @@ Jobs = Mapping[JobFolder, Job]
 @dataclass
 class _Pack:
     board: Board
-    seats: dict[JobFolder, Seat] = field(default_factory=dict)  # of the runs that are asked about
+    seats: dict[JobFolder, PlaceInPack] = field(
+        default_factory=dict
+    )  # of the runs that are asked about
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,13 @@ def _gone(pack: _Pack) -> set[str]:
     return marked("ended", marks) | marked("off", marks)
 
 
-def _state(id: str, seat: Seat, whole: JobState, marks: set[str], has_begun: bool) -> JobState:
+def _state(
+    id: str, seat: PlaceInPack, whole: JobState, marks: set[str], has_begun: bool
+) -> JobState:
     job, ended = whole.id, mark("ended", id) in marks
     started = mark("started", id) in marks
     if mark("off", id) in marks and (ended or not started or whole.state == "queued"):
-        verdict: Verdict | None = None if started else "postponed"
+        verdict: JobEnding | None = None if started else "postponed"
         return JobState(job, "ended", f"it was taken out of job {job}", verdict)
     if ended:
         place = f"job {job} ({seat['pack']})"

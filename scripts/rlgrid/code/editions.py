@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rlgrid.code.stored import Stored, StoredRuns, first_edition
 from rlgrid.files import fingerprint
-from rlgrid.runs.claims import Claim
+from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import CodeRecord, Run
 
@@ -31,28 +31,28 @@ class Editions:
     """
 
     def __init__(
-        self, stored: StoredRuns, replaces: bool, call: Claim | None, trains: bool
+        self, stored: StoredRuns, replaces: bool, call: CallRecord | None, trains: bool
     ) -> None:
-        self.today = today = stored.today
+        self.worktree = worktree = stored.worktree
         self.stored, self._replaces, self._call, self._trains = stored, replaces, call, trains
         self.outdated: dict[str, list[str]] = {}  # the changed files, by run
         self.has_replaced = False
         self.parents: dict[str, Run] = {}
         self._placed: dict[str, Run] = {}  # by the id that the settings give
-        self._snapshot = today.snapshot(call.code["snapshot"]) if call and call.code else None
+        self._snapshot = worktree.snapshot(call.code["snapshot"]) if call and call.code else None
 
     @property
     def code(self) -> CodeRecord | None:
         """For the runs that begin."""
         if not self._trains:
             return None
-        return self._call.code if self._call and self._snapshot else self.today.code
+        return self._call.code if self._call and self._snapshot else self.worktree.code
 
     def place(self, planned: Run) -> Run:
         """The run in its folder. It keeps that, and its code, whatever happens afterwards."""
         run, parent = planned, None
         if planned.parent_id:
-            parent = self.place(self.today.study.parents[planned.parent_id])
+            parent = self.place(self.worktree.study.parents[planned.parent_id])
             self.parents[parent.id] = parent
             if planned.shorter:
                 run = run.extending(parent)
@@ -81,7 +81,7 @@ class Editions:
         if chosen.changes:
             self.outdated[stored.id] = chosen.changes
         if stored.has_failed and self._trains:  # its fix may be newer than the call that goes on
-            return run.placed(stored.id, self.today.code)
+            return run.placed(stored.id, self.worktree.code)
         if self._call and not self._call.time and not stored.is_finished:
             # A call of format 2 noted its code only in the runs' folders.
             return run.placed(stored.id, self.stored.code(stored.id) or self.code)
@@ -91,7 +91,7 @@ class Editions:
         if not stored.reads:
             return []
         placed = run if stored.id == run.id else run.placed(stored.id, None)
-        return self.today.changes(stored.reads, placed, self._snapshot if by_call else None)
+        return self.worktree.changes(stored.reads, placed, self._snapshot if by_call else None)
 
     def _is_to_replace(self, run: Run, choice: Choice) -> bool:
         if not self._call:
@@ -102,7 +102,7 @@ class Editions:
     def _rank(self, choice: Choice) -> tuple[object, ...]:
         """The best first: one that fits and has trained, or else that of the latest call."""
         stored, is_claimed = choice.stored, choice.stored.id in self._claimed
-        snapshots = map(self.today.snapshot, stored.reads.snapshots if stored.reads else [])
+        snapshots = map(self.worktree.snapshot, stored.reads.snapshots if stored.reads else [])
         time = max((snapshot.time for snapshot in snapshots if snapshot), default=0)
         fit = bool(choice.changes), not stored.is_finished and not choice.changes, not stored.reads
         return bool(self._call) and not is_claimed, *fit, not is_claimed, -time
@@ -110,7 +110,9 @@ class Editions:
     @cached_property
     def _claimed(self) -> set[str]:
         calls = (
-            [self._call] if self._call else Claim.all(self.today.root, self.today.study.folder_name)
+            [self._call]
+            if self._call
+            else CallRecord.all(self.worktree.root, self.worktree.study.folder_name)
         )
         return {run for call in calls[-1:] for run in call.runs}
 
@@ -118,6 +120,8 @@ class Editions:
         """Two copies of the study that make the same change give it the same name."""
         (stored, changes), taken = choices[0], {choice.stored.id for choice in choices}
         reads = stored.reads
-        edit = [self.today.version(reads, name, reads.files[name][0]) for name in changes if reads]
+        edit = [
+            self.worktree.version(reads, name, reads.files[name][0]) for name in changes if reads
+        ]
         ids = (first_edition(stored.id) + fingerprint(changes, edit, n)[:6] for n in count())
         return next(id for id in ids if id not in taken)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid import UserError
-from rlgrid.code.today import Today
+from rlgrid.code.worktree import Worktree
 from rlgrid.runs import glance
 from rlgrid.runs.command import used_placeholders
 from rlgrid.runs.file_kinds import is_code
@@ -19,7 +19,7 @@ from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
 from rlgrid.runs.snapshot import SNAPSHOTS
-from rlgrid.runs.status import inspect
+from rlgrid.runs.status import read_status
 from rlgrid.study.trainers import BUILT_IN_TRAINERS
 from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 
@@ -33,9 +33,9 @@ class Stored(NamedTuple):
 
 
 class StoredRuns:
-    def __init__(self, today: Today) -> None:
-        self.today, self._root, self._runs = today, today.root, str(today.root / RUNS)
-        self._models = {folder_name(name) for name in today.study.file.models}
+    def __init__(self, worktree: Worktree) -> None:
+        self.worktree, self._root, self._runs = worktree, worktree.root, str(worktree.root / RUNS)
+        self._models = {folder_name(name) for name in worktree.study.file.models}
         self._names, self._others = cache(self._list), cache(self._other_models)
         self.has_format_1 = False  # among the runs that were asked for
         self.gone: dict[str, float | None] = {}  # trials without a folder, and how long they took
@@ -68,7 +68,7 @@ class StoredRuns:
 
     def record_format_1(self) -> None:
         """Its runs have no snapshot. They count as made by the code that the first call finds."""
-        draft, self.has_format_1 = self.today.draft, False
+        draft, self.has_format_1 = self.worktree.draft, False
         whole = Reads.of_snapshot(draft.snapshot)
         code = replace(
             whole, files={name: own for name, own in whole.files.items() if is_code(name)}
@@ -87,7 +87,7 @@ class StoredRuns:
                 (code if imports or not run.is_built_in else Reads(whole.root)).write(folder)
 
     def _read(self, run: Run, id: str) -> Stored:
-        reads = self.today.records.of(RunFolder, id)
+        reads = self.worktree.records.of(RunFolder, id)
         is_finished = os.access(f"{self._runs}/{id}/result.json", os.F_OK)
         if is_finished and reads:
             return Stored(id, reads, is_finished=True)
@@ -95,9 +95,9 @@ class StoredRuns:
             return Stored(id)
         code = self.code(id)
         if is_finished:
-            return Stored(id, code and self.today.unobserved(code["snapshot"]), code, True)
-        snapshot = code and self.today.snapshot(code["snapshot"])
-        status = inspect(run.placed(id, code), RunFolder(self._root, id))
+            return Stored(id, code and self.worktree.unobserved(code["snapshot"]), code, True)
+        snapshot = code and self.worktree.snapshot(code["snapshot"])
+        status = read_status(run.placed(id, code), RunFolder(self._root, id))
         waits = status.job and not status.job.ended and len(status.attempts) <= status.job.attempts
         # A failure is a trial's result.
         if status.state == "failed" and status.trainable and not waits and run.trial is None:
@@ -115,7 +115,7 @@ class StoredRuns:
 
     def _expected_reads(self, snapshot: str, model: str, command: str) -> Reads:
         """What a run that is under way will read: what its command names, and a fellow has read."""
-        whole = self.today.unobserved(snapshot)
+        whole = self.worktree.unobserved(snapshot)
         assert whole
         if not (self._root / SNAPSHOTS / snapshot / SERVED).exists():  # format 2 has only those
             return whole
@@ -130,7 +130,7 @@ class StoredRuns:
 
     def _fellow_reads(self, model: str) -> set[str]:
         ids = (f"{model}/{name}" for names in self._names(model).values() for name in names)
-        found = next(filter(None, (self.today.records.of(RunFolder, id) for id in ids)), None)
+        found = next(filter(None, (self.worktree.records.of(RunFolder, id) for id in ids)), None)
         return set(found.files) if found else set()
 
     def code(self, id: str) -> CodeRecord | None:

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.adaptive.wanted import Wanted
+from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runner import gpus
 from rlgrid.runs import commits
-from rlgrid.runs.claims import Claim
+from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import folder_name, starting_paths
@@ -87,14 +87,14 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
         lock.release()
 
 
-def claim(wanted: Wanted, study: Study, trains: bool) -> None:
+def claim(wanted: WantedRuns, study: Study, trains: bool) -> None:
     """Record what the call wants so far. The caller holds the study's lock."""
-    root = wanted.today.root
+    root = wanted.worktree.root
     runs = study.all_runs + study.with_parents(study.spare_seeds)
     ids, branch = [run.id for run in runs], commits.branch(root)
-    before = Claim.all(root, study.folder_name)[-1:]
+    before = CallRecord.all(root, study.folder_name)[-1:]
     earlier = {id for call in before for id in [*call.runs, *call.earlier]}.difference(ids)
-    Claim(
+    CallRecord(
         driver=str(Lock(root / DRIVERS / folder_name(study.name)).holder()),
         file=str(study.source.path),
         output=study.folder_name,

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.adaptive.wanted import Wanted
+from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.backends.queues import survey
-from rlgrid.code.mixing import Mixing
-from rlgrid.code.today import Today
+from rlgrid.code.differences import Differences
+from rlgrid.code.worktree import Worktree
 from rlgrid.driver import calls
 from rlgrid.runner import software
 from rlgrid.runs.folder import RunFolder
@@ -24,8 +24,8 @@ WITHOUT_ASKING_SECONDS = 600
 class Code:
     def __init__(self, study: Study, root: Path) -> None:
         self.root = root
-        self.wanted = Wanted(study, root, trains=True, carries_on=calls.carries_on(root, study))
-        self.today = self.wanted.today
+        self.wanted = WantedRuns(study, root, trains=True, carries_on=calls.carries_on(root, study))
+        self.worktree = self.wanted.worktree
 
     def check(self, dry_run: bool = False) -> None:
         """Say what is outdated, and stop if it is too dear to train again unasked."""
@@ -76,8 +76,8 @@ class Code:
         if stored.has_format_1 or (runs and not (self.root / SNAPSHOTS).exists()):
             stored.record_format_1()
         if runs:
-            self.today.draft.save()
-        self.today.versions.save()
+            self.worktree.draft.save()
+        self.worktree.versions.save()
 
     def other_software(self, statuses: list[Status], to_train: list[Run]) -> Iterator[str]:
         """A remark for each trainer whose new runs would get other versions than its old ones."""
@@ -92,7 +92,7 @@ class Code:
             # The command may lead to another Python, as `uv run` does.
             last = own[-1]
             made = last.result.provenance if last.result else {}
-            reads = self.today.records.of(RunFolder, last.run.id)
+            reads = self.worktree.records.of(RunFolder, last.run.id)
             if (
                 reads
                 and not container
@@ -102,7 +102,7 @@ class Code:
             now = {package.lower(): version for package, version in now.items()}
             changes = [
                 f"{package} {now[package.lower()]} (they had {some(list(had))})"
-                for package, had in Mixing(own, self.today).software().items()
+                for package, had in Differences(own, self.worktree).software().items()
                 if package.lower() in now and had.keys() != {now[package.lower()]}
             ]
             if changes:
@@ -111,11 +111,11 @@ class Code:
     def after_training(self, statuses: list[Status]) -> None:
         """Say what only the runs' records can tell."""
         compared = [status for status in statuses if status.run.is_compared]
-        mixing = Mixing(compared, Today(self.today.study, self.root))
-        if files := mixing.not_sent():
+        differences = Differences(compared, Worktree(self.worktree.study, self.root))
+        if files := differences.not_sent():
             problem = f"Runs looked for {some(files)} in vain: git decides what their jobs get."
             console.print(problem, style="yellow")
-        if files := mixing.differing_files():
+        if files := differences.differing_files():
             console.print(f"The runs read different versions of {some(files)}.", style="yellow")
-        if changes := outdated(mixing.outdated()):
+        if changes := outdated(differences.outdated()):
             console.print(f"{changes} See `rlgrid diff`.", style="yellow")

@@ -5,7 +5,7 @@ import time
 from queue import Queue
 from typing import Any
 
-from rlgrid.backends.stage import Feeding, Stage
+from rlgrid.backends.hooks import Feeding, RuleHooks
 from rlgrid.driver import calls, portions
 from rlgrid.driver.code import Code
 from rlgrid.driver.evaluating import Evaluating
@@ -19,7 +19,7 @@ from rlgrid.terminal import console, decisions
 PATIENCE = 10
 
 
-class Deciding(Stage):
+class Deciding(RuleHooks):
     END = object()
 
     def __init__(

@@ -16,11 +16,11 @@ from snakemake.exceptions import WorkflowError
 
 from rlgrid import UserError
 from rlgrid.backends.base import Backend
+from rlgrid.backends.hooks import Course, RuleHooks, last_words
 from rlgrid.backends.queues import queue_of
 from rlgrid.backends.resources import Resources
 from rlgrid.backends.retries import AskAgain
-from rlgrid.backends.stage import Course, Stage, last_words
-from rlgrid.code.today import Today
+from rlgrid.code.worktree import Worktree
 from rlgrid.files import last_lines, read_json
 from rlgrid.runs.checkups import MINUTES, TIMEOUT, Check, CheckupFolder
 from rlgrid.runs.records import Job
@@ -32,9 +32,9 @@ OF_A_SHARED_FOLDER = ("study folder", "locks")
 OF_A_TRAINER = ("job", "container", "interpreter", "program", "GPU")
 
 
-class Doctor(Stage):
-    def __init__(self, today: Today, resources: Resources) -> None:
-        self._today, self._resources, self._root = today, resources, today.root
+class Doctor(RuleHooks):
+    def __init__(self, worktree: Worktree, resources: Resources) -> None:
+        self._today, self._resources, self._root = worktree, resources, worktree.root
         self._checks: list[Check] = []
         self._silences: dict[str, str] = {}  # by checkup
         self._too_late: dict[str, str] = {}

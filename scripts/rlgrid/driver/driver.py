@@ -10,9 +10,9 @@ from typing import Any
 from rlgrid import UserError, tracking
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend, backend_named
+from rlgrid.backends.hooks import CHECKUP, DECIDE, RUNNER_RULES, RuleHooks
 from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
-from rlgrid.backends.stage import CHECKUP, DECIDE, RUNNER_RULES, Stage
 from rlgrid.driver import calls, doctor, portions, preflight
 from rlgrid.driver.code import Code
 from rlgrid.driver.deciding import Deciding
@@ -25,10 +25,10 @@ from rlgrid.driver.reporting import Reporting
 from rlgrid.driver.repositories import Repositories
 from rlgrid.driver.trackers import Trackers
 from rlgrid.driver.training import Training
+from rlgrid.gc_paused import gc_paused
 from rlgrid.runner.agent import work_for_chief
 from rlgrid.runner.cluster import tf_cluster
 from rlgrid.runner.conda import conda_spec
-from rlgrid.runs.lasting import lasting
 from rlgrid.runs.run import Run
 from rlgrid.study import DEFAULT_FILE, Study, contract, load_study
 from rlgrid.terminal import console, decisions, live, plain_errors, summary
@@ -48,7 +48,7 @@ class Driver:
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)  # or it walks all that is loaded once more, for half a second
         self.root = Path.cwd()
-        with plain_errors(), lasting():
+        with plain_errors(), gc_paused():
             if not workflow.modifier.is_main_snakefile():
                 raise UserError(NO_MODULE)
             calls.repeat_interrupted_call(self.root)
@@ -60,7 +60,7 @@ class Driver:
         runs = [*self.study.all_runs, *self.study.runs_to_come]
         self.resources = Resources(workflow, [*asked, *(run.resources for run in runs)])
         self.training = Training(self.plan)
-        self.evaluations = Evaluations(self.plan, self.code.today)
+        self.evaluations = Evaluations(self.plan, self.code.worktree)
         self.reporting = Reporting(self.evaluations)
         self.repositories = Repositories(self.evaluations)
         self.publishing = Publishing(self.repositories)
@@ -68,8 +68,8 @@ class Driver:
         self.deciding = Deciding(self.code, self.training, self.evaluations, self.evaluating)
         self.study_for_rules = StudyForRules(self.plan, self.deciding)
         self.trackers = Trackers(self.plan)
-        self.doctor = doctor.Doctor(self.code.today, self.resources)
-        self._stages: dict[str, Stage] = {
+        self.doctor = doctor.Doctor(self.code.worktree, self.resources)
+        self._stages: dict[str, RuleHooks] = {
             **dict.fromkeys(["train", "trial"], self.training),
             DECIDE: self.deciding,
             **dict.fromkeys(["aggregate", "report"], self.reporting),
@@ -163,7 +163,7 @@ class Driver:
                 preflight.check_programs(self.study, runs, self.root)
                 preflight.pull_images(self.study, runs, self.root, backend.name == "slurm")
         with checking("set-up"):
-            self.code.today.draft.save()
+            self.code.worktree.draft.save()
             self._ready(backend, list(self.doctor.runs.values()), [])
             with checking("resources"):
                 backend.try_requests(runs)

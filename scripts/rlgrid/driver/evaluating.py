@@ -4,14 +4,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rlgrid.backends.hooks import RuleHooks, job_id, last_words
 from rlgrid.backends.queues import queue_of
 from rlgrid.backends.retries import AskAgain, outlook
-from rlgrid.backends.stage import Stage, job_id, last_words
 from rlgrid.driver.evaluations import Evaluations, Request
 from rlgrid.driver.publishing import Publishing
 from rlgrid.files import write_json, write_text
 from rlgrid.runs import scoring
-from rlgrid.runs.evaluations import EvaluationFolder, as_player
+from rlgrid.runs.evaluations import EvaluationFolder, for_evaluation
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.requests import stop_requests
 from rlgrid.runs.run import Run
@@ -29,7 +29,7 @@ class Failure(NamedTuple):
     of_command: bool = False  # rather than of its job
 
 
-class Evaluating(Stage):
+class Evaluating(RuleHooks):
     def __init__(self, evaluations: Evaluations, publishing: Publishing) -> None:
         self._study, self._publishing, self._repos = evaluations, publishing, publishing.repos
         self._root = evaluations.plan.root
@@ -40,7 +40,7 @@ class Evaluating(Stage):
 
     def run(self, wildcards: Any) -> Run:
         own = self._own(_id(wildcards))
-        return own.run if own else as_player(self._repos.purpose(_id(wildcards)).run)
+        return own.run if own else for_evaluation(self._repos.purpose(_id(wildcards)).run)
 
     def model_files(self, wildcards: Any) -> list[Path]:
         """The study's own are judged before the DAG is built, and by content."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid.code.evaluations import evaluation_id
-from rlgrid.code.today import Today
+from rlgrid.code.worktree import Worktree
 from rlgrid.driver.plan import Plan
 from rlgrid.files import remove_tree
 from rlgrid.runs.evaluations import (
@@ -23,7 +23,7 @@ from rlgrid.runs.evaluations import (
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.study import evaluations
-from rlgrid.study.evaluations import Progress, outcome_in
+from rlgrid.study.evaluations import EvaluationStatus, outcome_in
 from rlgrid.terminal import plain_errors
 
 LONGEST_SECONDS = 24 * 3600  # without a `runtime`; one that hangs must not hold the report for ever
@@ -31,7 +31,7 @@ LONGEST_SECONDS = 24 * 3600  # without a `runtime`; one that hangs must not hold
 
 @dataclass(eq=False)
 class Request:
-    found: Progress  # as the call began
+    found: EvaluationStatus  # as the call began
     names: list[str]  # several, if their settings are the same
     run: Run  # as it plays
     episodes: int
@@ -45,16 +45,16 @@ class Request:
 
 
 class Evaluations:
-    def __init__(self, plan: Plan, today: Today) -> None:
-        self.plan, self.today = plan, today
+    def __init__(self, plan: Plan, worktree: Worktree) -> None:
+        self.plan, self.worktree = plan, worktree
         self.plays = True  # whether the call makes any
         self.forced = False
         self.withdrawn: set[str] = set()  # stale scores, on which no round of seeds may be decided
         self._surveyed: list[Status] | None = None
         self._ids: dict[str, str] = {}
-        self._latest: list[Progress] = []
+        self._latest: list[EvaluationStatus] = []
 
-    def latest(self) -> list[Progress]:
+    def latest(self) -> list[EvaluationStatus]:
         if (statuses := self.plan.latest()) is not self._surveyed:
             self._surveyed, self._latest = statuses, evaluations.survey(self.plan.study, statuses)
         return self._latest
@@ -65,7 +65,7 @@ class Evaluations:
     def id_of(self, start: str, run: Run) -> str:
         """Of the folder for those settings. It stays the same for the whole call."""
         if start not in self._ids:
-            self._ids[start] = evaluation_id(start, run, self.today)
+            self._ids[start] = evaluation_id(start, run, self.worktree)
         return self._ids[start]
 
     @cached_property
@@ -76,10 +76,10 @@ class Evaluations:
             run, settings = found.status.run, plan.study.file.evaluations[found.name]
             if not (found.status.result or plan.will_train(run.id)):
                 continue
-            played = evaluations.as_played(run, settings)
+            played = evaluations.as_evaluated(run, settings)
             with plain_errors():
                 id = self.id_of(f"{run.id}/{evaluations.settings_hash(run, settings)}", run)
-                played = played.placed(run.id, self.today.code)
+                played = played.placed(run.id, self.worktree.code)
             folder = EvaluationFolder(plan.root, id)
             entry = wanted.setdefault(id, Request(found, [], played, settings.episodes, folder))
             entry.names.append(found.name)
@@ -92,8 +92,10 @@ class Evaluations:
     def of(self, runs: list[Run]) -> list[Run]:
         """Those runs as they would play, with the code that the call began with."""
         asked = self.plan.study.file.evaluations.values()
-        played = (evaluations.as_played(r, e) for r in runs if r.trainer["evaluate"] for e in asked)
-        return [run.placed(run.id, self.today.code) for run in played]
+        played = (
+            evaluations.as_evaluated(r, e) for r in runs if r.trainer["evaluate"] for e in asked
+        )
+        return [run.placed(run.id, self.worktree.code) for run in played]
 
     def follow_plan(self) -> None:
         """It has new runs."""

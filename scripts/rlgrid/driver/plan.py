@@ -6,10 +6,10 @@ from typing import Any
 
 from rlgrid import UserError
 from rlgrid.backends.queues import survey
-from rlgrid.code.today import Today
+from rlgrid.code.worktree import Worktree
+from rlgrid.gc_paused import gc_paused
 from rlgrid.runs import scoring
 from rlgrid.runs.glance import is_absent
-from rlgrid.runs.lasting import lasting
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE, Status, still_to_train
 from rlgrid.study import Study
@@ -34,7 +34,7 @@ class Plan:
     @cached_property
     def statuses(self) -> list[Status]:
         """As the call found them."""
-        with lasting():
+        with gc_paused():
             return self.latest()
 
     def latest(self) -> list[Status]:
@@ -78,9 +78,9 @@ class Plan:
 
     def renew_code(self, run_id: str) -> None:
         """A run that has failed goes on with today's code, also in the same call."""
-        status, today = self.by_id[run_id], Today(self.study, self.root)
-        status.run = status.run.placed(run_id, today.code)
-        today.draft.save()
+        status, worktree = self.by_id[run_id], Worktree(self.study, self.root)
+        status.run = status.run.placed(run_id, worktree.code)
+        worktree.draft.save()
         status.folder.write_run(status.run)
 
     # What the rules ask.

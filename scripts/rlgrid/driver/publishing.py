@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from rlgrid import UserError, publish
+from rlgrid.backends.hooks import RuleHooks, last_words
 from rlgrid.backends.retries import AskAgain
-from rlgrid.backends.stage import Stage, last_words
 from rlgrid.driver.repositories import Repositories
 from rlgrid.files import fingerprint, last_lines, source_digest, stamp, write_text
 from rlgrid.publish import choice, groups, repository
-from rlgrid.runs.evaluations import PUBLISHED_SEED, Evaluation, as_player
+from rlgrid.runs.evaluations import PUBLISHED_SEED, Evaluation, for_evaluation
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
 from rlgrid.study import Study, contract
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rlgrid.publish.hub import Account
 
 
-class Publishing(Stage):
+class Publishing(RuleHooks):
     def __init__(self, repositories: Repositories) -> None:
         self.repos, self.root = repositories, repositories.root
         self.settings = repositories.settings
@@ -43,7 +43,7 @@ class Publishing(Stage):
             self._account = Account(hub, self.study.source)
             self._account.warn_of_daily_limit(self.repos.groups)
         players = (run for run in runs if run.trainer["evaluate"] or run.trainer["video"])
-        return [as_player(run, code=self.repos.today.code) for run in players]
+        return [for_evaluation(run, code=self.repos.worktree.code) for run in players]
 
     # What the rules ask.
 
@@ -96,8 +96,8 @@ class Publishing(Stage):
         if rule == "video":
             run = choice.best(self._seeds(repo), self.study).status.run
             first, count = first + settings.episodes, settings.episodes
-        run = as_player(run, code=self.repos.today.code)
-        self.repos.today.draft.save()
+        run = for_evaluation(run, code=self.repos.worktree.code)
+        self.repos.worktree.draft.save()
         return Evaluation(run, rule, first, count, settings.timeout, settings.verbatim)
 
     def succeeded(self, job: Any) -> None:

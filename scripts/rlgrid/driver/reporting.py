@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlgrid import UserError, analysis, suggest
-from rlgrid.analysis.baselines import baseline_files, read_baselines
+from rlgrid.analysis.baselines.published import baseline_files, read_baselines
+from rlgrid.backends.hooks import RuleHooks
 from rlgrid.backends.retries import AskAgain
-from rlgrid.backends.stage import Stage
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.files import fingerprint, source_digest, stamp
 from rlgrid.runs.folder import report_folder
@@ -16,7 +16,7 @@ from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
-from rlgrid.study.evaluations import Progress
+from rlgrid.study.evaluations import EvaluationStatus
 
 if TYPE_CHECKING:
     from rlgrid.analysis.report import Report
@@ -39,7 +39,7 @@ def check_names(study: Study, published: set[str]) -> None:
                 raise study.source.error(["report", "labels"], problem)
 
 
-class Reporting(Stage):
+class Reporting(RuleHooks):
     def __init__(self, evaluations: Evaluations) -> None:
         self.plan = plan = evaluations.plan
         self._evaluations = evaluations
@@ -48,7 +48,7 @@ class Reporting(Stage):
         self._lock = Lock(plan.root / LOCKS / ".reports" / self.folder.name)
         self._alone = False
         self._seen: list[Status] = []
-        self._evaluated: list[Progress] | None = None
+        self._evaluated: list[EvaluationStatus] | None = None
         self._digest = ""
         self._report: Report | None = None
 
@@ -91,7 +91,7 @@ class Reporting(Stage):
     def _code_state(self) -> tuple[object, ...]:
         """The page and the tables' captions both tell of it."""
         study = self.study
-        return study.outdated, study.outdated_evaluations, self._evaluations.today.kept.names
+        return study.outdated, study.outdated_evaluations, self._evaluations.worktree.kept.names
 
     def code_digest(self, _: Any) -> str:
         return source_digest(analysis)

@@ -14,7 +14,7 @@ from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS, JobFolder
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import Status, inspect
+from rlgrid.runs.status import Status, read_status
 from rlgrid.sharing import staging
 from rlgrid.study import Study
 from rlgrid.terminal import plain_errors
@@ -33,7 +33,7 @@ class Repositories:
     def __init__(self, evaluations: Evaluations) -> None:
         self._evaluations, plan = evaluations, evaluations.plan
         self.plan, self.root = plan, plan.root
-        self.today = evaluations.today
+        self.worktree = evaluations.worktree
         self.publishes = False
         self.settings = plan.study.file.publish
         self.failed: set[str] = set()
@@ -71,7 +71,7 @@ class Repositories:
     # From a repository to its jobs, and back.
 
     def status(self, run: Run) -> Status:
-        return inspect(run, RunFolder(self.root, run.id))
+        return read_status(run, RunFolder(self.root, run.id))
 
     def files_of(self, status: Status) -> list[Path]:
         with suppress(UserError):  # the job that needs them will say what is wrong

@@ -1,14 +1,14 @@
 """What a call sends to W&B and MLflow, beyond what each run sends by itself."""
 
 from rlgrid import UserError, tracking
-from rlgrid.backends.stage import Stage
+from rlgrid.backends.hooks import RuleHooks
 from rlgrid.driver.plan import Plan
 from rlgrid.runs.folder import report_folder
 
 INCOMPLETE = "Not everything reached the trackers. `snakemake sync` sends the rest."
 
 
-class Trackers(Stage):
+class Trackers(RuleHooks):
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
 

@@ -5,15 +5,15 @@ from contextlib import suppress
 from typing import Any
 
 from rlgrid import UserError
+from rlgrid.backends.hooks import Course, RuleHooks, job_id, last_words
 from rlgrid.backends.retries import AskAgain, Reason, outlook
-from rlgrid.backends.stage import Course, Stage, job_id, last_words
 from rlgrid.driver.breaker import Breaker
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.steering import Steering
 from rlgrid.runs import scoring, trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import Status, inspect
+from rlgrid.runs.status import Status, read_status
 from rlgrid.terminal import console, describe
 
 MACHINE_FAILED = "That is the machine's fault, so the search waits for this trial"
@@ -21,7 +21,7 @@ FEWER_SEEDS = "Its next process takes half as many seeds (`seeds_per_process`)"
 BLAME_IS_UNCLEAR = "That may be the machine's fault. The trial loses if a later call fails so too"
 
 
-class Training(Stage):
+class Training(RuleHooks):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._active: set[str] = set()
@@ -42,7 +42,7 @@ class Training(Stage):
     def status_of(self, run: Run) -> Status:
         """As its latest job has left it, or else as the call found it."""
         if run.id not in self._plan.by_id:
-            return inspect(run, RunFolder(self._plan.root, run.id))
+            return read_status(run, RunFolder(self._plan.root, run.id))
         return self._status(run.id)
 
     def _status(self, run: str) -> Status:
@@ -254,7 +254,7 @@ class Training(Stage):
 
     def _inspect(self, run: str) -> Status:
         found = self._plan.by_id[run]
-        return inspect(found.run, found.folder)
+        return read_status(found.run, found.folder)
 
 
 def _looks_broken(status: Status, tried: bool, gave_up: bool) -> bool:

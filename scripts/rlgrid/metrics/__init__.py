@@ -1,6 +1,6 @@
 """What a trainer logged, read as one curve or followed row by row. See docs/metrics.md."""
 
-from rlgrid.metrics.curve import Curve, Further, Reading, not_logged
+from rlgrid.metrics.curve import Curve, ExtraMetrics, Reading, not_logged
 from rlgrid.metrics.files import earlier_logs
 from rlgrid.metrics.following import Follower, Row, count_that_ends_in, turned_nan
 from rlgrid.metrics.judging import DIVERGED, has_turned_nan
@@ -12,8 +12,8 @@ __all__ = [
     "LATER_KEYS",
     "BeganAgain",
     "Curve",
+    "ExtraMetrics",
     "Follower",
-    "Further",
     "MetricsError",
     "Reading",
     "Row",

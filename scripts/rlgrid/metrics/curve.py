@@ -18,7 +18,7 @@ class Reading(NamedTuple):
     values: Sequence[float]
 
 
-class Further(NamedTuple):
+class ExtraMetrics(NamedTuple):
     names: list[str]  # all under which numbers were logged
     metrics: dict[str, Reading | str]  # those that were asked for, or why there is no reading
     notes: dict[str, list[str]]  # by metric, what a reader of its score must know
@@ -35,7 +35,7 @@ class Curve:
     counts: list[int] | None = None  # how many returns each row is the mean of, if not one
     notes: list[str] = field(default_factory=list)  # what was skipped, cut or inferred
     due: bool = False  # whether it was cut where its budget ran out, or where it was asked to end
-    further: Further | None = None  # if asked for
+    extra: ExtraMetrics | None = None  # if asked for
 
     def points(self) -> list[tuple[int, float]]:
         """One point per step."""

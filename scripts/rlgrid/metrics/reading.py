@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rlgrid.metrics.counting import due_at
 from rlgrid.metrics.curve import Curve
-from rlgrid.metrics.further import read_further
+from rlgrid.metrics.extra_metrics import read_further
 from rlgrid.metrics.gathering import Gatherer
 from rlgrid.metrics.joining import Joiner
 from rlgrid.metrics.judging import judged_curve
@@ -70,10 +70,10 @@ def read_curve(
                 returns.void((last_step := cut) + 1)
             curve = _curve_of_returns(returns, settings, last_step)
             notes = [*curve.notes, *[CUT_AT_BUDGET] * bool(cut), *joiner.notes, *log.notes()[:5]]
-            further = read_further(log, gatherer, joiner.parts, last_step, cut and due)
+            extra = read_further(log, gatherer, joiner.parts, last_step, cut and due)
     except OSError as error:
         raise MetricsError(f"cannot read the metrics: {error}") from None
-    return replace(curve, notes=notes, due=bool(cut), further=further)
+    return replace(curve, notes=notes, due=bool(cut), extra=extra)
 
 
 def _joined(log: Log, gatherer: Gatherer, resumes: list[tuple[Marks, bool | None]]) -> Joiner:

@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rlgrid import UserError
-from rlgrid.analysis.canvas import DRAWING
+from rlgrid.analysis.figures.canvas import DRAWING
 from rlgrid.publish import card, choice, curve, repository
 from rlgrid.publish.groups import Group
 from rlgrid.publish.hub import Account

@@ -10,7 +10,7 @@ from rlgrid.analysis.measurements import measure
 from rlgrid.runner.evaluation import Episodes
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 

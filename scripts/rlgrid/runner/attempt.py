@@ -21,7 +21,7 @@ from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.progress import Progress
 from rlgrid.runner.shared_log import SharedLog
 from rlgrid.runner.stopping import Stop
-from rlgrid.runs import endings, log_ends, trials
+from rlgrid.runs import attempt_logs, log_ends, trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.requests import stop_requests
@@ -161,7 +161,7 @@ def _reconsider(watched: list[Progress], by_itself: bool) -> None:
     """The logs may say more than the exit code."""
     for progress in (each for each in watched if each.attempt.outcome in ("exited", "failed")):
         run, folder, latest = progress.run, progress.folder, progress.attempt
-        if reason := endings.began_again(run, folder, progress.attempts):
+        if reason := attempt_logs.began_again(run, folder, progress.attempts):
             folder.trained.unlink(missing_ok=True)
             _record(progress, Ending("discarded", reason, latest.culprit))
         elif latest.outcome == "failed" and by_itself and _diverged(progress, len(watched) == 1):
@@ -175,11 +175,11 @@ def _reconsider(watched: list[Progress], by_itself: bool) -> None:
 def _diverged(progress: Progress, is_alone: bool) -> bool:
     """A shared output does not say which seed it blames. Only a seed's own logs do."""
     run, folder, attempts = progress.run, progress.folder, progress.attempts
-    if not endings.crashed_on_nan(run, folder, attempts):
+    if not attempt_logs.crashed_on_nan(run, folder, attempts):
         return False
-    if is_alone or endings.broken_metric(run, folder, kept := endings.kept(attempts)):
+    if is_alone or attempt_logs.broken_metric(run, folder, kept := attempt_logs.kept(attempts)):
         return True
-    return not math.isfinite(endings.curve_of(run, folder, kept, live=True).last_value())
+    return not math.isfinite(attempt_logs.curve_of(run, folder, kept, live=True).last_value())
 
 
 def _did_nothing(progress: Progress) -> bool:

@@ -15,7 +15,7 @@ from rlgrid.runner import containers
 from rlgrid.runner.inheriting import can_inherit, inherit
 from rlgrid.runner.processes import ProcessTree
 from rlgrid.runner.provenance import provenance
-from rlgrid.runs import endings, extensions, reads
+from rlgrid.runs import attempt_logs, extensions, reads
 from rlgrid.runs.checkpoints import lacks_checkpoint
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
@@ -82,7 +82,7 @@ def begin(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attempt:
     if not resumed and folder.has_work() and (earlier or run.trainer["resume"] == "restart"):
         folder.set_work_aside(len(earlier))
     folder.work.mkdir(exist_ok=True)
-    carry_reads_over(run, folder, endings.kept(earlier) if resumed else [])
+    carry_reads_over(run, folder, attempt_logs.kept(earlier) if resumed else [])
     offsets = {}
     if resumed:
         end_resume(folder.work, run.trainer["metrics"], earlier[-1].offsets)
@@ -106,7 +106,7 @@ def carry_reads_over(run: Run, folder: JobFolder, kept: list[Attempt]) -> None:
 def _resumes(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
     if not can_resume(run, folder, earlier):
         return False
-    if reason := endings.began_again(run, folder, earlier):  # unseen by its runner
+    if reason := attempt_logs.began_again(run, folder, earlier):  # unseen by its runner
         earlier[-1].outcome, earlier[-1].error = "discarded", reason
     return not reason
 

@@ -100,10 +100,10 @@ def python_path(container: ContainerSpec) -> str:
     words, image = engine(container), container["image"]
     if _kind(container) in APPTAINERS:
         return _output([*words, "exec", image, "/bin/sh", "-c", 'printf %s "$PYTHONPATH"'])
-    inspect = [*words, "image", "inspect", "--format={{json .Config.Env}}", image]
-    if not (said := _output(inspect)) and "--pull=never" not in (container["args"] or []):
+    read_status = [*words, "image", "inspect", "--format={{json .Config.Env}}", image]
+    if not (said := _output(read_status)) and "--pull=never" not in (container["args"] or []):
         _output([*words, "pull", *_pull_flags(container), image])
-        said = _output(inspect)
+        said = _output(read_status)
     lines = json.loads(said or "null") or []
     return str(dict(line.partition("=")[::2] for line in lines).get("PYTHONPATH", ""))
 

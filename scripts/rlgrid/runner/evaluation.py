@@ -148,8 +148,8 @@ def _keep(evaluation: Evaluation, output: Path, folder: EvaluationFolder) -> Non
         is_no_list = first["type"] == "list_type"
         problem = "give a list, with a value for each episode" if is_no_list else first["msg"]
         raise UserError(f"wrote something unexpected ({where}: {problem})") from None
-    further = {f"values of {key!r}": values for key, values in (episodes.model_extra or {}).items()}
-    for name, values in {"returns": episodes.returns, **further}.items():
+    extra = {f"values of {key!r}": values for key, values in (episodes.model_extra or {}).items()}
+    for name, values in {"returns": episodes.returns, **extra}.items():
         if len(values) != evaluation.episodes:
             raise UserError(f"gave {len(values)} {name} for {evaluation.episodes} episodes")
     write_text(folder.result_json, output.read_text(encoding="utf-8"))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from rlgrid.metrics import Follower
-from rlgrid.runs import endings, trials
+from rlgrid.runs import attempt_logs, trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
@@ -76,7 +76,7 @@ class Progress:
             return None
         if attempt.step > attempt.pace[0][1]:
             self._new_ground.add(attempt.step)
-        reason = endings.began_again(self.run, self.folder, self.attempts)
+        reason = attempt_logs.began_again(self.run, self.folder, self.attempts)
         self._next_check = began + max(self.seconds / 4, 20 * (time.monotonic() - began))
         return reason
 

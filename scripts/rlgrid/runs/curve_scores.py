@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
 from rlgrid.metrics import Curve
-from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.scale import RETURN
 
 Points = Sequence[tuple[int, float]]  # (step, value), in order of step
 

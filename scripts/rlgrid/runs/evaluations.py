@@ -81,7 +81,7 @@ def folder_of_job(root: Path, id: str) -> RunFolder | EvaluationFolder:
     return (CheckupFolder, RunFolder, EvaluationFolder)[id.count("/") - 1](root, id)
 
 
-def as_player(run: Run, resources: Mapping[str, Any] | None = None, **changes: Any) -> Run:
+def for_evaluation(run: Run, resources: Mapping[str, Any] | None = None, **changes: Any) -> Run:
     """The run in its own folder, with what playing needs: unless told, one core and no GPU."""
     asked = {**run.resources, "threads": 1, "gpus": 0, **(resources or {})}
     return replace(run, place=run.id, resources=asked, **changes)

@@ -127,7 +127,7 @@ class RunFolder(JobFolder):
         return self.path / "scores"
 
     @property
-    def further(self) -> Path:
+    def extra(self) -> Path:
         """What has been read of the metrics besides the return."""
         return self.path / "further"
 

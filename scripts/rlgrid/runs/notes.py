@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rlgrid.runs import further_file
+from rlgrid.runs import extra_file
 from rlgrid.runs.command import omitted_flags
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Result
@@ -12,7 +12,7 @@ from rlgrid.runs.run import Run
 
 def notes_on(run: Run, folder: RunFolder, result: Result) -> list[str]:
     """Those stored with its score, and those that depend on what the study says today."""
-    notes = [*result.notes, *_about_command(run, result), *further_file.notes(run, folder)]
+    notes = [*result.notes, *_about_command(run, result), *extra_file.notes(run, folder)]
     return list(dict.fromkeys(notes))
 
 

@@ -7,7 +7,7 @@ pack marks a run as started before it looks whether that is called off, so no st
 from typing import Literal, Protocol
 
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.requests import Marks
+from rlgrid.runs.requests import IdSet
 
 Stage = Literal["started", "ended", "off"]
 
@@ -34,5 +34,5 @@ class PackFolder(JobFolder):
     """Of a pack whose node shares the study folder. Its settings are `lanes` and `units`."""
 
     @property
-    def board(self) -> Marks:
-        return Marks(self.logs / "marks")
+    def board(self) -> IdSet:
+        return IdSet(self.logs / "marks")

@@ -13,7 +13,7 @@ Outcome = Literal[
 ]
 # "refused" could never have started, and is not worth a retry. "postponed" did not have its whole
 # turn in a pack. "crowded" failed with its whole pack, by the fault of any run in it.
-Verdict = Literal["failed", "interrupted", "cancelled", "refused", "postponed", "crowded"]
+JobEnding = Literal["failed", "interrupted", "cancelled", "refused", "postponed", "crowded"]
 # The kind of cause behind an error, where one is known. Code goes by this, never by the words.
 Fault = Literal[
     "machine",  # a disk, the network, a GPU's driver, a node, or the pull of an image
@@ -64,7 +64,7 @@ class Attempt:
         return self.outcome == "running" or self.fault == "killed"
 
 
-class Seat(TypedDict):
+class PlaceInPack(TypedDict):
     """A run's place in a job that it shares with others."""
 
     pack: str
@@ -83,11 +83,11 @@ class Job:
     attempts: int = 0  # how many the run had when the job was submitted or, later, ended
     # Why it ended without a result, if the backend knows more than the run's own record.
     cause: str | None = None
-    verdict: Verdict | None = None
+    verdict: JobEnding | None = None
     fault: Fault | None = None
     waits: str | None = None  # why it has not started, or cannot be submitted for now
     studies: list[str] = field(default_factory=list)  # those whose drivers sent or adopted it
-    seat: Seat | None = None
+    seat: PlaceInPack | None = None
 
 
 @dataclass(frozen=True)

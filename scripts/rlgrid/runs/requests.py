@@ -20,7 +20,7 @@ from rlgrid.runs.run import folder_name
 
 
 @dataclass(frozen=True)
-class Marks:
+class IdSet:
     """A set of run ids that several processes change."""
 
     folder: Path
@@ -44,9 +44,9 @@ class Marks:
         return self.folder / quote(run, safe="")
 
 
-def stop_requests(root: Path) -> Marks:
+def stop_requests(root: Path) -> IdSet:
     """Each stands until a driver is to train its run again, so it also stops a job sent earlier."""
-    return Marks(root / LOCKS / ".stops")
+    return IdSet(root / LOCKS / ".stops")
 
 
 class Inbox:
@@ -55,9 +55,9 @@ class Inbox:
     def __init__(self, lock_folder: Path) -> None:
         self.lock = Lock(lock_folder)
         self._folder = lock_folder / "inbox"
-        self.retries = Marks(self._folder / "retry")  # the driver removes each when it has decided
-        self.taken = Marks(self._folder / "taken")  # and then these are the ones that it took
-        self.dropped = Marks(self._folder / "dropped")  # stopped, or failed for the last time
+        self.retries = IdSet(self._folder / "retry")  # the driver removes each when it has decided
+        self.taken = IdSet(self._folder / "taken")  # and then these are the ones that it took
+        self.dropped = IdSet(self._folder / "dropped")  # stopped, or failed for the last time
 
     @classmethod
     def of_study(cls, root: Path, name: str) -> "Inbox":

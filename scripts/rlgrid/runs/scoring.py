@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from rlgrid import UserError
 from rlgrid.files import Damaged, again_if_stale, write_text
 from rlgrid.metrics import DIVERGED, LATER_KEYS, BeganAgain, Curve, count_that_ends_in, has_logs
-from rlgrid.runs import endings, extensions, further_file
+from rlgrid.runs import attempt_logs, extensions, extra_file
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.records import FORMAT, Attempt, Result
 from rlgrid.runs.run import Run
@@ -93,8 +93,8 @@ def is_in_place(stored: Stored, run: Run, folder: RunFolder) -> bool:
 def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> tuple[Result, Curve]:
     """Score a trained run without writing anything. Raises MetricsError or FellShort."""
     attempts, metrics = folder.read_attempts(), run.trainer["metrics"]
-    kept = endings.kept(attempts)
-    curve = endings.curve_of(run, folder, kept, also=also)
+    kept = attempt_logs.kept(attempts)
+    curve = attempt_logs.curve_of(run, folder, kept, also=also)
     final = curve.score(metrics["kind"])
     discarded = (attempt for attempt in attempts if attempt.outcome == "discarded")
     notes = curve.notes + [_restart_note(run, attempt) for attempt in discarded][:5]
@@ -103,7 +103,7 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
         final = math.nan
         notes.append(CRASHED)
     elif short and math.isfinite(final):
-        if not (metric := endings.broken_metric(run, folder, kept)):
+        if not (metric := attempt_logs.broken_metric(run, folder, kept)):
             raise _fell_short(run, folder, kept, curve.last_step)
         final = math.nan
         notes.append(
@@ -187,8 +187,8 @@ def _score_with_further(run: Run, folder: RunFolder) -> tuple[Result, Curve]:
     if also := run.trainer["metrics"].get("also"):
         with suppress(Exception):  # no further metric may cost a run its score
             result, curve = score(run, folder, set(also.values()))
-            assert curve.further
-            further_file.add(run, folder, curve.further)
+            assert curve.extra
+            extra_file.add(run, folder, curve.extra)
             return result, curve
     return score(run, folder)
 

@@ -11,7 +11,7 @@ from rlgrid.metrics import BeganAgain, MetricsError
 from rlgrid.runs import faults, glance, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.notes import notes_on
-from rlgrid.runs.records import Attempt, Fault, Job, Result, Verdict
+from rlgrid.runs.records import Attempt, Fault, Job, JobEnding, Result
 from rlgrid.runs.run import Run
 
 State = Literal["pending", "queued", "running", "interrupted", "failed", "held", "finished"]
@@ -30,7 +30,7 @@ class Status:
     job: Job | None = None
     error: str | None = None
     fault: Fault | None = None  # behind that error
-    verdict: Verdict | None = None  # of its job, if the error is the job's
+    verdict: JobEnding | None = None  # of its job, if the error is the job's
     trainable: bool = True  # False when only the study's metric settings need correcting
     version: str | None = None  # of a finished run's files, if a glance at them was enough
 
@@ -129,7 +129,7 @@ class Status:
         return latest.step > max([start, *(attempt.step for attempt in earlier)])
 
 
-def inspect(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
+def read_status(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
     """`job` is newer news than job.json. Only `rlgrid.backends.survey` can tell what is queued."""
     if usual := glance.finished(run, folder):
         return Status(run, folder, "finished", usual.result, stored=True, version=usual.version)

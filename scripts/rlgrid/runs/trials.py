@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from rlgrid.metrics import MetricsError, Reading
-from rlgrid.runs import endings, faults, further
+from rlgrid.runs import attempt_logs, extra_metrics, faults
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
@@ -24,14 +24,16 @@ def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Poin
     if not (run.hold and run.hold != run.steps and attempts) or attempts[-1].outcome == "discarded":
         return None
     with suppress(MetricsError):
-        kept = endings.kept(attempts)
+        kept = attempt_logs.kept(attempts)
         # Cut, since a long curve is thinned, and how far the logs go beyond the hold is chance.
-        if not (curve := endings.curve_of(run, folder, kept, live=True, until=run.hold)).due:
+        if not (curve := attempt_logs.curve_of(run, folder, kept, live=True, until=run.hold)).due:
             return None
         if not run.judged_by:
             points = _up_to(run.hold, curve.points())
-            return points or _up_to(run.hold, endings.curve_of(run, folder, kept, True).points())
-        logged = endings.curve_of(run, folder, kept, live=True, also=[run.judged_by]).further
+            return points or _up_to(
+                run.hold, attempt_logs.curve_of(run, folder, kept, True).points()
+            )
+        logged = attempt_logs.curve_of(run, folder, kept, live=True, also=[run.judged_by]).extra
         if logged and isinstance(reading := logged.metrics[run.judged_by], Reading):
             return _up_to(run.hold, zip(reading.steps, reading.values, strict=True))
     return None
@@ -43,7 +45,7 @@ def points_to_score(status: Status) -> Points | None:
     points = points_to_hold(run, folder, folder.read_attempts())
     if not points and result and result.score is not None:
         logged = run.judged_by or run.trainer["metrics"]["return"]
-        series = further.series(run, folder, [logged], store=False)[logged]
+        series = extra_metrics.series(run, folder, [logged], store=False)[logged]
         points = [] if isinstance(series, str) else series.points
         # A last rollout puts one point past `steps`. A trainer that counts frames puts many.
         counts_frames = sum(step > (run.steps or 0) for step, _ in points) > 1

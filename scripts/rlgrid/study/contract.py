@@ -47,7 +47,7 @@ def check_evaluations(study: Study) -> None:
         _check_settings(source, name, evaluation, able)
         for run in kinds:
             _check_files(source, run)
-            _check_command(source, evaluations.as_played(run, evaluation), "evaluate")
+            _check_command(source, evaluations.as_evaluated(run, evaluation), "evaluate")
             _check_reach(source, name, evaluation, run)
 
 

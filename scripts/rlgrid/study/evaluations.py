@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rlgrid import suggest
 from rlgrid.files import Damaged, fingerprint, last_lines
 from rlgrid.nested import merge
-from rlgrid.runs.evaluations import EVALUATIONS, EvaluationFolder, as_player
+from rlgrid.runs.evaluations import EVALUATIONS, EvaluationFolder, for_evaluation
 from rlgrid.runs.run import Run, canonical
 from rlgrid.runs.status import Status
 from rlgrid.study.loading import Study
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
         return f"its evaluation gave no list {key!r}. {suggest(key, self.means)} {again}"
 
 
-class Progress(NamedTuple):
+class EvaluationStatus(NamedTuple):
     """Of one evaluation of one run."""
 
     status: Status
@@ -48,9 +48,9 @@ def env_of(run: Run, evaluation: Evaluation) -> str:
     return evaluation.env.replace("{env}", run.env)
 
 
-def as_played(run: Run, evaluation: Evaluation) -> Run:
+def as_evaluated(run: Run, evaluation: Evaluation) -> Run:
     env, params = env_of(run, evaluation), merge(run.params, evaluation.params)
-    return as_player(run, evaluation.resources.given(Resources), env=env, params=params)
+    return for_evaluation(run, evaluation.resources.given(Resources), env=env, params=params)
 
 
 def settings_hash(run: Run, evaluation: Evaluation) -> str:
@@ -60,7 +60,7 @@ def settings_hash(run: Run, evaluation: Evaluation) -> str:
     return fingerprint(asked, run.trainer["evaluate"], run.trainer["files"])[:12]
 
 
-def survey(study: Study, statuses: Iterable[Status]) -> list[Progress]:
+def survey(study: Study, statuses: Iterable[Status]) -> list[EvaluationStatus]:
     """All that the study wants. A run that diverged in training wants none."""
     found = []
     for status in statuses if study.file.evaluations else ():
@@ -68,7 +68,7 @@ def survey(study: Study, statuses: Iterable[Status]) -> list[Progress]:
         if run.trainer["evaluate"] and run.is_compared and not (result and result.score is None):
             for name, evaluation in study.file.evaluations.items():
                 folder = latest(status.folder.root, run, evaluation) if result else None
-                found.append(Progress(status, name, folder, outcome_in(folder)))
+                found.append(EvaluationStatus(status, name, folder, outcome_in(folder)))
     return found
 
 

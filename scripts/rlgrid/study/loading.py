@@ -12,8 +12,8 @@ from pydantic_core import ErrorDetails
 from rlgrid import UserError, suggest
 from rlgrid.nested import merge
 from rlgrid.runs.curve_scores import Score
-from rlgrid.runs.outcomes import RETURN, Scale
 from rlgrid.runs.run import Run, folder_name
+from rlgrid.runs.scale import RETURN, Scale
 from rlgrid.study import patterns
 from rlgrid.study.extending import read_chain
 from rlgrid.study.grid import Grid

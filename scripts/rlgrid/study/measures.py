@@ -1,8 +1,8 @@
 """What a study measures: the return, further logged metrics, their scores, and evaluations."""
 
 from rlgrid import suggest
-from rlgrid.runs.outcomes import RETURN
 from rlgrid.runs.run import Run
+from rlgrid.runs.scale import RETURN
 from rlgrid.study.model import StudyFile
 from rlgrid.study.source import Key, Source
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.scale import RETURN
 from rlgrid.study.section import Section
 from rlgrid.study.values import Name, Names, Word
 

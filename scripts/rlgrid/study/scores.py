@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from rlgrid.runs.curve_scores import Score
-from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs.scale import RETURN
 from rlgrid.study.section import Section
 from rlgrid.study.values import Count, Name
 

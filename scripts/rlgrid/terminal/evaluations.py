@@ -10,12 +10,12 @@ from pathlib import Path
 
 from rich.text import Text
 
-from rlgrid.runs import further
-from rlgrid.runs.outcomes import RETURN
+from rlgrid.runs import extra_metrics
 from rlgrid.runs.run import Run
+from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
-from rlgrid.study.evaluations import Outcome, Progress
+from rlgrid.study.evaluations import EvaluationStatus, Outcome
 from rlgrid.study.measures import played_by, reached_column
 from rlgrid.terminal.tables import MOST_ERRORS
 from rlgrid.terminal.text import names, number
@@ -30,16 +30,16 @@ def describe(run: Run, name: str, outcome: Outcome) -> str:
     return f"{run}: {name} {score}"
 
 
-def tally(evaluations: list[Progress]) -> str:
+def tally(evaluations: list[EvaluationStatus]) -> str:
     done = sum(found.outcome.score is not None for found in evaluations)
     failed = sum(found.outcome.error is not None for found in evaluations)
     ending = f", {failed:,} failed." if failed else "."
     return f"{done:,} of {len(evaluations):,} evaluations done{ending}"
 
 
-def failures(evaluations: list[Progress], most: int | None = MOST_ERRORS) -> Text:
+def failures(evaluations: list[EvaluationStatus], most: int | None = MOST_ERRORS) -> Text:
     """Each distinct one once, with the runs that it hit and their logs."""
-    by_error: dict[str, list[Progress]] = defaultdict(list)
+    by_error: dict[str, list[EvaluationStatus]] = defaultdict(list)
     for found in evaluations:
         if found.outcome.error:
             by_error[f"{found.name} failed: {found.outcome.error}"].append(found)
@@ -55,7 +55,9 @@ def failures(evaluations: list[Progress], most: int | None = MOST_ERRORS) -> Tex
     return Text("\n", no_wrap=True, overflow="ignore").join(lines)
 
 
-def further_scores(study: Study, evaluations: list[Progress], runs_csv: Path) -> dict[str, Scores]:
+def further_scores(
+    study: Study, evaluations: list[EvaluationStatus], runs_csv: Path
+) -> dict[str, Scores]:
     """By metric. Logged ones come from the table, which is far cheaper than the logs."""
     scores: dict[str, Scores] = {metric: {} for metric in study.metrics if metric != RETURN}
     scores |= {reached_column(name): {} for name in study.file.scores}
@@ -73,7 +75,7 @@ def further_scores(study: Study, evaluations: list[Progress], runs_csv: Path) ->
     return scores
 
 
-def no_list(study: Study, evaluations: list[Progress]) -> Text:
+def no_list(study: Study, evaluations: list[EvaluationStatus]) -> Text:
     """A line for each list that the report's settings name, and that no evaluation has given."""
     lines = []
     for metric in dict.fromkeys([study.rank_by, *study.file.report.lower_is_better]):
@@ -95,5 +97,7 @@ def _never_logged(statuses: list[Status], scores: dict[str, Scores]) -> Iterator
         if lacking := [s for s in sound if metric in s.run.trainer["metrics"].get("also", {})]:
             run, folder = lacking[0].run, lacking[0].folder
             name = run.trainer["metrics"]["also"][metric]
-            if isinstance(cause := further.series(run, folder, [name], store=False)[name], str):
+            if isinstance(
+                cause := extra_metrics.series(run, folder, [name], store=False)[name], str
+            ):
                 yield f"No {metric} for {names([status.run for status in lacking])}: {cause}"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from rlgrid.runs.outcomes import Scales
+from rlgrid.runs.scale import Scales
 from rlgrid.runs.status import Status
 from rlgrid.terminal import tables
 from rlgrid.terminal.text import console, waits

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
-from rlgrid.study.evaluations import Progress
+from rlgrid.study.evaluations import EvaluationStatus
 from rlgrid.study.measures import reached_column
 from rlgrid.terminal import decisions, tables
 from rlgrid.terminal.evaluations import failures, further_scores, never_logged, no_list, tally
@@ -36,7 +36,7 @@ def opening(
 def closing(
     study: Study,
     statuses: list[Status],
-    evaluations: list[Progress],
+    evaluations: list[EvaluationStatus],
     report: Path,
     trained: int | None,
 ) -> None:

@@ -13,7 +13,7 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from rlgrid.runs.outcomes import Scales
+from rlgrid.runs.scale import Scales
 from rlgrid.runs.status import LIVE, Status
 from rlgrid.terminal.text import COLOURS, counts, duration, notes, number, score, waits
 

@@ -14,7 +14,7 @@ from rlgrid.files import fingerprint, is_same_folder, read_json, write_json, wri
 from rlgrid.runs.job_folder import LOCKS, RESULTS, read_record
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Job
-from rlgrid.runs.requests import Marks
+from rlgrid.runs.requests import IdSet
 
 TOKEN = RESULTS / ".batch/token"
 OWNERS = TOKEN.with_name("owners")  # a file for each, so that no copy overwrites another's
@@ -68,6 +68,6 @@ def is_ours(job: Job, name: str | None) -> bool:
     return "url" in job.where and job.where.get("owner", name) == name
 
 
-def resets(root: Path) -> Marks:
+def resets(root: Path) -> IdSet:
     """The runs that must train here, whatever another folder has finished."""
-    return Marks(root / TOKEN.with_name("reset"))
+    return IdSet(root / TOKEN.with_name("reset"))

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from botocore.exceptions import ClientError, InvalidRegionError, ParamValidationError
 
-from rlgrid.runs.records import Fault, Verdict
+from rlgrid.runs.records import Fault, JobEnding
 
 # A job's exit codes for what it cannot write down, since S3 is out of its reach.
 EXIT_OUTAGE, EXIT_NO_BUCKET, EXIT_NO_SECRET = 75, 77, 78
@@ -76,7 +76,7 @@ def _key(message: str, of_s3: bool) -> str:
     return BUCKET if of_s3 else next(keys, QUEUE)
 
 
-def waiting(reason: str) -> tuple[str, Verdict | None]:
+def waiting(reason: str) -> tuple[str, JobEnding | None]:
     """Of a job that has not started."""
     if "MISCONFIGURATION:" not in reason:
         return reason, None
@@ -85,7 +85,7 @@ def waiting(reason: str) -> tuple[str, Verdict | None]:
     return f"Batch can never start it ({reason.rstrip('.')}). {advice}", "refused"
 
 
-def ending(details: dict[str, Any]) -> tuple[str, Verdict | None, Fault | None]:
+def ending(details: dict[str, Any]) -> tuple[str, JobEnding | None, Fault | None]:
     container = details.get("container", {})
     reason = "; ".join(filter(None, [details.get("statusReason"), container.get("reason")]))
     stream, code = container.get("logStreamName"), container.get("exitCode")

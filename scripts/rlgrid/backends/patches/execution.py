@@ -18,9 +18,9 @@ from snakemake.logging import logger
 from snakemake.scheduling.job_scheduler import JobScheduler
 from snakemake.settings.types import DeploymentMethod, RerunTrigger
 
+from rlgrid.backends.hooks import DECIDE, RUNNER_RULES
 from rlgrid.backends.patches.scheduler import Scheduler
-from rlgrid.backends.patches.tools import Stages, change, existing, patch
-from rlgrid.backends.stage import DECIDE, RUNNER_RULES
+from rlgrid.backends.patches.tools import HooksByRule, change, existing, patch
 from rlgrid.files import DISK_IS_FULL
 
 
@@ -83,12 +83,12 @@ class Execution:
         settings = self.workflow.dag_settings
         return bool(settings.until or settings.omit_from) and rule not in self.rules
 
-    def run(self, executor: type, stages: Stages | None = None) -> bool:
+    def run(self, executor: type, hooks: HooksByRule | None = None) -> bool:
         """Returns whether all jobs succeeded. Our summary says why not, so Snakemake need not."""
         verdicts: list[bool] = []
 
         def scheduler(*arguments: Any) -> Any:
-            made = Scheduler(stages, *arguments) if stages else JobScheduler(*arguments)
+            made = Scheduler(hooks, *arguments) if hooks else JobScheduler(*arguments)
 
             @patch(made)
             def schedule(original: Any) -> bool:
@@ -167,12 +167,12 @@ class Execution:
 
         change(Conda, shellcmd=shellcmd)
 
-    def quieten(self, stages: Stages) -> None:
+    def quieten(self, hooks: HooksByRule) -> None:
         """Keep our job blocks off the terminal. They go to .snakemake/log; --verbose shows them."""
         settings = self.workflow.output_settings
         if settings.verbose or settings.printshellcmds:
             return
-        ours = {*stages, "all", "publish_all"}
+        ours = {*hooks, "all", "publish_all"}
 
         def matters(record: logging.LogRecord) -> bool:
             text = str(record.msg)

@@ -8,22 +8,22 @@ from typing import Any
 from snakemake.persistence import RECORD_FORMAT_VERSION, MetadataRecord
 from snakemake.settings.types import RerunTrigger
 
-from rlgrid.backends.patches.tools import Stages, patch
-from rlgrid.backends.stage import RUNNER_RULES, id_of_output, trains
+from rlgrid.backends.hooks import RUNNER_RULES, id_of_output, trains
+from rlgrid.backends.patches.tools import HooksByRule, patch
 from rlgrid.runs.evaluations import folder_of_job
 
 
-def consult(workflow: Any, stages: Stages) -> None:
+def consult(workflow: Any, hooks: HooksByRule) -> None:
     """Have every DAG ask the stages before it decides what to run."""
 
     @patch(workflow)
     def _prepare_dag(original: Any, *arguments: Any, **options: Any) -> None:
         original(*arguments, **options)
-        _decide_with(workflow.dag, stages)
-        _keep_own_records(workflow, stages)
+        _decide_with(workflow.dag, hooks)
+        _keep_own_records(workflow, hooks)
 
 
-def _decide_with(dag: Any, stages: Stages) -> None:
+def _decide_with(dag: Any, hooks: HooksByRule) -> None:
     records, triggers = dag.workflow.persistence, dag.workflow.rerun_triggers
 
     def is_stale(job: Any) -> bool:
@@ -34,8 +34,8 @@ def _decide_with(dag: Any, stages: Stages) -> None:
 
     @patch(dag)
     async def update_needrun(original: Any, **options: Any) -> None:
-        for job in (job for job in dag.jobs if job.name in stages and not dag.finished(job)):
-            verdict = stages[job.name].must_run(job)
+        for job in (job for job in dag.jobs if job.name in hooks and not dag.finished(job)):
+            verdict = hooks[job.name].must_run(job)
             if verdict is False:
                 dag.omitforce.add(job)
                 dag.forcefiles.difference_update(job.output)
@@ -60,7 +60,7 @@ def _decide_with(dag: Any, stages: Stages) -> None:
             await original(job)
 
 
-def _keep_own_records(workflow: Any, stages: Stages) -> None:
+def _keep_own_records(workflow: Any, hooks: HooksByRule) -> None:
     """A runner's job may finish without its driver, and has its settings in its path.
 
     So Snakemake keeps no record or backup of it, and no change of a rule makes it run again.
@@ -93,12 +93,12 @@ def _keep_own_records(workflow: Any, stages: Stages) -> None:
     @patch(records)
     async def finished(original: Any, job: Any) -> None:
         if job.name not in RUNNER_RULES:
-            await original(_WithoutInputs(job) if job.name in stages else job)
+            await original(_WithoutInputs(job) if job.name in hooks else job)
 
     @patch(records)
     def input_changed(original: Any, job: Any, file: Any = None) -> Any:
         """A run leaves the inputs when it finishes. The params say which runs count."""
-        return [] if job.name in stages else original(job, file)
+        return [] if job.name in hooks else original(job, file)
 
 
 @cache

@@ -41,7 +41,7 @@ class LocalExecutor(Executor):
         # In a new process, our `run:` rules would read the study file again, edits and all. A
         # user's need one, since all threads share the working directory and pyplot's figure.
         asked = self.workflow.execution_settings.use_threads and self.workflow.local_exec
-        change(self, use_threads=asked or job.name in self.workflow.scheduler.stages)
+        change(self, use_threads=asked or job.name in self.workflow.scheduler.hooks)
         future: Future[None] = super().run_single_job(job)
         self._live[future] = job.jobid
         future.add_done_callback(self._live.pop)
@@ -52,7 +52,7 @@ class LocalExecutor(Executor):
         scheduler, error = self.workflow.scheduler, future.exception()
         cause = error and error.__context__
         expected = isinstance(cause, CalledProcessError | UserError | OSError)
-        if cause and expected and job_info.job.name in scheduler.stages:
+        if cause and expected and job_info.job.name in scheduler.hooks:
             fail(scheduler, job_info.job, cause)
         else:
             super()._callback(job_info, future)

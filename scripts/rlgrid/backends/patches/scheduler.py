@@ -14,11 +14,11 @@ from snakemake.scheduling.job_scheduler import JobRateLimiter, JobScheduler
 from snakemake.settings.types import MaxJobsPerTimespan
 
 from rlgrid import UserError
+from rlgrid.backends.hooks import DECIDE, job_id, trains
 from rlgrid.backends.packing import Pack, Packer
 from rlgrid.backends.patches.local_executor import LocalExecutor, fail
-from rlgrid.backends.patches.tools import Stages, change, existing, overrides, patch
+from rlgrid.backends.patches.tools import HooksByRule, change, existing, overrides, patch
 from rlgrid.backends.retries import LOCAL_PAUSE, Reason, Tries
-from rlgrid.backends.stage import DECIDE, job_id, trains
 from rlgrid.runs.evaluations import folder_of_job
 
 
@@ -37,9 +37,9 @@ class Scheduler(JobScheduler):
     # It weighs every ready job at every turn. Its own cure, a random sample, breaks seed order.
     WINDOW = 100
 
-    def __init__(self, stages: Stages, workflow: Any, *arguments: Any) -> None:
+    def __init__(self, hooks: HooksByRule, workflow: Any, *arguments: Any) -> None:
         super().__init__(workflow, *arguments)
-        self.stages, self._each_stage = stages, list(dict.fromkeys(stages.values()))
+        self.hooks, self._each_stage = hooks, list(dict.fromkeys(hooks.values()))
         self.terminated = False
         self._next_look = 0.0
         self._announced: set[Any] = set()
@@ -84,7 +84,7 @@ class Scheduler(JobScheduler):
         dag: Any = self.workflow.dag
         jobs = set(filter(trains, dag.needrun_jobs())) - self._announced
         self._announced |= jobs
-        self.stages["train"].scheduling(list(jobs))
+        self.hooks["train"].scheduling(list(jobs))
 
     def _revive(self, run: str) -> None:
         dag: Any = self.workflow.dag
@@ -104,7 +104,7 @@ class Scheduler(JobScheduler):
             raise KeyboardInterrupt
         goes_on = "pause" not in courses
         self._end_waits()
-        if held := self.stages["train"].held_back():
+        if held := self.hooks["train"].held_back():
             self._executor.withdraw(held)
             # A run that gets going may lift the hold, but only one that ends wakes the scheduler.
             self._schedule_reevalutation(5)
@@ -122,7 +122,7 @@ class Scheduler(JobScheduler):
 
     def _feed(self, ready: Collection[Any]) -> bool:
         dag: Any = self.workflow.dag
-        feeding = self.stages[DECIDE].feed(bool(ready), bool(self.running))
+        feeding = self.hooks[DECIDE].feed(bool(ready), bool(self.running))
         if feeding == "later":
             self._schedule_reevalutation(1)
         elif feeding == "fed":
@@ -166,8 +166,8 @@ class Scheduler(JobScheduler):
         for pack in dict.fromkeys(self._slots[job].pack for job in in_order):
             for job in pack.jobs:
                 try:
-                    if job.name in self.stages:
-                        self.stages[job.name].starting(job)
+                    if job.name in self.hooks:
+                        self.hooks[job.name].starting(job)
                 except (UserError, OSError) as error:
                     pack.drop(job)
                     fail(self, job, error)
@@ -234,11 +234,11 @@ class Scheduler(JobScheduler):
     @overrides
     def _finish_jobs(self) -> None:
         self._turn_began = time.monotonic()  # jobs that fail together wait together
-        ended = [job for job in self._tofinish if job.name in self.stages]
+        ended = [job for job in self._tofinish if job.name in self.hooks]
         super()._finish_jobs()
         for job in ended:
             if job.dag.finished(job):
-                self.stages[job.name].succeeded(job)
+                self.hooks[job.name].succeeded(job)
 
     @overrides
     def _handle_error(self, job: Any, postprocess_job: bool = True) -> None:
@@ -253,8 +253,8 @@ class Scheduler(JobScheduler):
             wait = tries.again(spared if reason == "failure" else reason)
             return wait
 
-        if job.name in self.stages:
-            self.stages[job.name].failed(job, ask_again)
+        if job.name in self.hooks:
+            self.hooks[job.name].failed(job, ask_again)
         else:
             ask_again("failure")
         # Snakemake sends it again if this is within its retries, and then adds 1.

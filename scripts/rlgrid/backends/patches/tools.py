@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from rlgrid.backends.stage import Stage
+from rlgrid.backends.hooks import RuleHooks
 
 T = TypeVar("T")
-Stages = Mapping[str, Stage]  # by rule
+HooksByRule = Mapping[str, RuleHooks]  # by rule
 
 
 def existing(owner: Any, name: str) -> Any:

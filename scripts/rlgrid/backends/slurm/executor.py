@@ -15,6 +15,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
+from rlgrid.backends.hooks import CHECKUP, RUNNER_RULES
 from rlgrid.backends.packing import Pack, lanes_for, of_lanes
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import JobState, Unreachable
@@ -22,7 +23,6 @@ from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.backends.resources import PACKING
 from rlgrid.backends.slurm import queue, sbatch
 from rlgrid.backends.slurm.queue import CLUSTERS, COULD_START
-from rlgrid.backends.stage import CHECKUP, RUNNER_RULES
 from rlgrid.files import write_json
 from rlgrid.runner.gpus import AMD, INTEL, NVIDIA
 from rlgrid.runs.job_folder import JobFolder

@@ -16,9 +16,9 @@ from rlgrid.backends.slurm import reasons
 from rlgrid.files import last_lines
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.packs import PackFolder
-from rlgrid.runs.records import Fault, Job, Verdict
+from rlgrid.runs.records import Fault, Job, JobEnding
 
-ENDINGS: dict[str, tuple[str, Verdict | None]] = {
+ENDINGS: dict[str, tuple[str, JobEnding | None]] = {
     "COMPLETED": ("ended", None),
     "FAILED": ("failed", None),
     "GONE": ("has left the queue", None),  # squeue forgets a job after some minutes

@@ -1,0 +1,1 @@
+"""Reading published scores and curves, and matching them to the study's envs."""

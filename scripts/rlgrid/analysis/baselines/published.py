@@ -1,0 +1,299 @@
+"""Published scores and curves, matched to the study's envs."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import pairwise
+from pathlib import Path
+from unicodedata import normalize
+
+from rlgrid import UserError, suggest
+from rlgrid.analysis.baselines.score_files import ScoreFile, find_files, find_paths, open_sheet
+from rlgrid.analysis.baselines.sheets import Row, Sheet, column_key
+from rlgrid.analysis.text import counted, listing
+from rlgrid.metrics import Curve, has_turned_nan
+from rlgrid.study import Study
+from rlgrid.study.baselines import Baseline
+from rlgrid.study.selection import matches
+
+MIN_PROGRESS = 0.9
+
+
+@dataclass(frozen=True)
+class PublishedRun:
+    env: str
+    model: str
+    seed: str
+    points: list[tuple[int, float]]  # empty for a table of final scores
+    score: float | None  # None if the run ends too early to count; NaN if it diverged
+    path: str
+    kind: str  # of its points, as for a trainer's metrics
+
+
+@dataclass
+class Published:
+    runs: list[PublishedRun] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def read_baselines(study: Study, root: Path) -> Published:
+    published, owners = Published(), dict[tuple[str, str], int]()
+    in_use = {run.env for run in study.runs}
+    readers = [_Reader(study, index) for index in range(len(study.file.baselines))]
+    for index, reader in enumerate(readers):
+        for run in reader.read(root):
+            if run.model in study.file.models:
+                problem = f"{run.model!r} is also a model of the study. Set `name` or `rename`."
+                raise reader.error(problem)
+            if (owner := owners.setdefault((run.env, run.model), index)) != index:
+                problem = f"baselines[{owner}] also gives {run.model} on {run.env}"
+                raise reader.error(f"{problem}. Set `name` or `envs`.")
+            if run.env in in_use:
+                published.runs.append(run)
+        published.notes += [note for note in reader.notes() if note not in published.notes]
+    return published
+
+
+def baseline_files(study: Study, root: Path) -> list[Path]:
+    return [root / path for entry in study.file.baselines for path in find_paths(entry.path, root)]
+
+
+def match_env(name: str, envs: list[str]) -> str | None:
+    """`bank_heist` is `ALE/BankHeist-v5`, but `Hopper-v2` is not `Hopper-v4`."""
+    if name in envs:
+        return name
+    stem, version = _parts(name)
+    alike = [
+        env
+        for env, (other, other_version) in zip(envs, map(_parts, envs), strict=True)
+        if other == stem and (version == other_version or not version or not other_version)
+    ]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _parts(env: str) -> tuple[str, str]:
+    # DreamerV3 writes its namespaces as `atari_pong` and `dmc_walker_walk`.
+    name = re.sub(r"^(.*/|(atari(100k)?|dmc|dmlab|procgen)_)", "", env.lower())
+    stem, *version = re.split(r"[-_ ]v(\d+)$", name)
+    return re.sub(r"[\W_]", "", stem), "".join(version)
+
+
+def _label(value: object) -> str:
+    """A spreadsheet may write the seed 1 as 1.0 in one row and as 01 in the next."""
+    whole = re.fullmatch(r"0*(\d+?)(?:[.,]0{1,2})?", str(value))
+    text = whole[1] if whole else " ".join(str(value).split())
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _without_gaps(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """Some log NaN whenever no episode has ended. As for a run, only a long last stretch counts."""
+    numbers = [point for point in points if not math.isnan(point[1])]
+    ending = [point for point in points if not numbers or point[0] > numbers[-1][0]]
+    return numbers + ending if has_turned_nan(points) else numbers
+
+
+@dataclass
+class _Series:
+    """One published run."""
+
+    path: str
+    has_steps: bool
+    values: dict[int, float] = field(default_factory=dict)  # by step
+
+    def ends_early(self, goal: int | None, others: list["_Series"]) -> bool:
+        """A run of long episodes logs seldom, so its last point may lie well before its end."""
+        steps = sorted(self.values)
+        last, pause = steps[-1], max((b - a for a, b in pairwise(steps)), default=0)
+        end = goal or max((other.reach(beyond=last) for other in others), default=last)
+        if not goal and last + pause == end and pause < last:
+            # Where half the runs end here too, one that logged a point more sets no length.
+            ended = sum(max(other.values) <= last for other in others)
+            end = last if 2 * ended >= len(others) else end
+        return last < MIN_PROGRESS * end and last + pause <= end
+
+    def reach(self, beyond: int) -> int:
+        """Its last step, unless that is one episode's, which may have overshot the budget."""
+        *earlier, last = sorted(self.values)
+        return min(last, beyond) if earlier and earlier[-1] < beyond else last
+
+    def until(self, goal: int | None) -> list[tuple[int, float]]:
+        """A first episode that is still under way at the goal stands for it."""
+        points = sorted(self.values.items())
+        if not goal:
+            return points
+        count = sum(step <= goal for step, _ in points)
+        if count == len(points) or (count and points[count - 1][0] > 0):
+            return points[:count]
+        return points[: count + 1] if points[count][0] <= 2 * goal else []
+
+
+class _Reader:
+    """One entry of `baselines`."""
+
+    def __init__(self, study: Study, index: int) -> None:
+        self.study, self.index = study, index
+        self.entry: Baseline = study.file.baselines[index]
+        listed = (study.suites.get(name, [name]) for name in study.file.envs)
+        self.envs = [env for envs in listed for env in envs]
+        self.unmatched: dict[str, None] = {}
+        self.spellings: dict[str, str] = {}
+        self.tally = Counter[str]()
+        self.cells: dict[tuple[str, str], dict[str, _Series]] = defaultdict(dict)  # by seed
+        self._match_env = cache(partial(match_env, envs=self.envs))
+
+    def error(self, problem: str, *key: str) -> UserError:
+        return self.study.source.error(["baselines", self.index, *key], problem)
+
+    def read(self, root: Path) -> list[PublishedRun]:
+        entry, selected = self.entry, self._selected_envs()
+        files = find_files(entry.path, root, lambda name: bool(self._env(name)))
+        if not files:
+            raise self.error(f"no file matches {entry.path}", "path")
+        for file in files:
+            self._collect(file, open_sheet(root, file.path, entry), selected)
+        runs = [
+            self._scored(env, model, seed)
+            for (env, model), seeds in self.cells.items()
+            for seed in sorted(seeds, key=lambda seed: (len(seed), seed))
+        ]
+        if self.tally["late"] < len(runs):
+            return runs
+        if runs or not self.unmatched:
+            raise self.error(f"{entry.path} has no score that `where`, `envs` and `step` keep")
+        hint = suggest(next(iter(self.unmatched)), self.envs)
+        problem = f"no env of {entry.path} ({listing(self.unmatched, 4)}) is in the study"
+        raise self.error(f"{problem}; `rename` maps names. {hint}")
+
+    def notes(self) -> list[str]:
+        wording = {
+            "repeated": ("repeated row", "counted once"),
+            "conflicting": ("conflicting row", "averaged with the others of its seed and step"),
+            "blank": ("cell", "without a score"),
+            "short": ("run", "left out for ending early"),
+            "late": ("run", "left out for having no score near `step`"),
+        }
+        notes = [
+            f"{counted(self.tally[kind], noun)} {fate}"
+            for kind, (noun, fate) in wording.items()
+            if self.tally[kind]
+        ]
+        if self.unmatched:
+            notes.append(f"no env of the study matches {listing(self.unmatched, 20)}")
+        return [f"{self.entry.path}: {note}." for note in notes]
+
+    def _selected_envs(self) -> set[str]:
+        selected: set[str] = set()
+        for pattern in self.entry.envs:
+            found = self.study.suites.get(pattern) or [
+                env for env in self.envs if matches([pattern], [env])
+            ]
+            if not found:
+                hint = suggest(pattern, [*self.study.suites, *self.envs])
+                raise self.error(f"{pattern!r} matches no env of the study. {hint}", "envs")
+            selected.update(found)
+        return selected
+
+    def _env(self, name: str) -> str | None:
+        return self._match_env(self.entry.rename.get(name, name))
+
+    def _scored(self, env: str, model: str, seed: str) -> PublishedRun:
+        seeds, goal = self.cells[env, model], self.entry.step
+        series, others = seeds[seed], list(seeds.values())
+        score: float | None = None
+        if points := _without_gaps(series.until(goal)):
+            curve = Curve(points, points[-1][0])
+            score = curve.last_value() if self.entry.kind == "eval" else curve.mean_of_last_tenth()
+            # A run that diverged and then stopped has an outcome, and must not drop out.
+            if series.has_steps and math.isfinite(score) and series.ends_early(goal, others):
+                self.tally["short"] += 1
+                score = None
+        else:
+            self.tally["late"] += 1
+        points = points if series.has_steps else []
+        return PublishedRun(env, model, seed, points, score, series.path, self.entry.kind)
+
+    def _collect(self, file: ScoreFile, sheet: Sheet, selected: set[str]) -> None:
+        entry, columns = self.entry, self.entry.columns
+        where = {column_key(name): _label(value) for name, value in entry.where.items()}
+        step_key = column_key(columns.step)
+        seen: dict[tuple[str, str, str, int], tuple[int, Row, list[float]]] = {}
+        for line, row in sheet.rows():
+            if any(_label(row[key]) != value for key, value in where.items()):
+                continue
+            name = self._stated("env", file, sheet, line, row) or file.guessed.get("env")
+            if not name:
+                hint = suggest(columns.env, filter(None, sheet.header))
+                problem = f"no column {columns.env!r}, and no env of the study in the file's name"
+                raise UserError(f"{file.path}: {problem}. Name the column under `columns`. {hint}")
+            if (env := self._env(name)) is None:
+                self.unmatched[name] = None
+            if env is None or env not in selected:
+                continue
+            seed = _label(
+                self._stated("seed", file, sheet, line, row) or file.guessed.get("seed", "")
+            )
+            step = 0
+            if step_key in row:
+                step = round(sheet.step(line, columns.step, row[step_key]) * entry.scale)
+            for column in columns.score:
+                value = sheet.number(line, column, row[column_key(column)])
+                is_beyond = bool(entry.step and step > entry.step)
+                if value is None:
+                    self.tally["blank"] += not is_beyond
+                    continue
+                model = self._model(file, sheet, line, row, column)
+                series = self._series(env, model, seed, _Series(file.path, step_key in row))
+                if is_beyond:  # it shows only that the run went on
+                    series.values.setdefault(step, value)
+                    continue
+                first, other, values = seen.setdefault((env, model, seed, step), (line, row, []))
+                if any(v == value or (math.isnan(v) and math.isnan(value)) for v in values):
+                    self.tally["repeated"] += 1
+                    continue
+                if values and entry.conflicts == "refuse":
+                    differing = ", ".join(key for key in row if key and row[key] != other.get(key))
+                    raise sheet.error(
+                        line,
+                        f"{sheet.place(first)} gives another score for the same env, model, seed "
+                        f"and step; the rows differ in: {differing}. Name such a column under "
+                        "`columns` or `where`, or set `conflicts: mean`.",
+                    )
+                self.tally["conflicting"] += bool(values)
+                values.append(value)
+                series.values[step] = sum(values) / len(values)
+
+    def _series(self, env: str, model: str, seed: str, new: _Series) -> _Series:
+        series = self.cells[env, model].setdefault(seed, new)
+        if series.path != new.path:
+            raise self.error(
+                f"{series.path} and {new.path} give the same seed of {model} on {env}. "
+                "Write {env}, {model} or {seed} for the part of the path that sets them apart.",
+                "path",
+            )
+        return series
+
+    def _stated(self, key: str, file: ScoreFile, sheet: Sheet, line: int, row: Row) -> str | None:
+        """The env, model or seed, if a placeholder of `path` or a column gives it."""
+        column = column_key(getattr(self.entry.columns, key))
+        if key in file.named or column not in row:
+            return file.named.get(key)
+        if not row[column]:
+            raise sheet.error(line, f"{column}: the cell is empty. Fill it in on every row.")
+        return " ".join(row[column].split())
+
+    def _model(self, file: ScoreFile, sheet: Sheet, line: int, row: Row, column: str) -> str:
+        entry = self.entry
+        several = len(entry.columns.score) > 1
+        name = column if several else self._stated("model", file, sheet, line, row)
+        if not name:
+            return entry.name or file.guessed["model"]
+        name = entry.rename.get(name, name)
+        spelling = self.spellings.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)
+        if spelling != name:
+            problem = (
+                f"{name!r} looks like the model {spelling!r}. Use `rename` to join or part them."
+            )
+            raise sheet.error(line, problem)
+        return f"{name} ({entry.name})" if entry.name else name

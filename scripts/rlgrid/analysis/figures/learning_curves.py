@@ -1,0 +1,147 @@
+"""Learning curves, one panel per env, by steps or by wall time."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from rlgrid.analysis.curves import by_time as by_pace
+from rlgrid.analysis.evidence import Cell, Count
+from rlgrid.analysis.figures.across_envs import Figures
+from rlgrid.analysis.figures.canvas import WIDTH, Canvas
+from rlgrid.analysis.figures.gallery import Picture
+from rlgrid.analysis.figures.short_names import env_titles, told_apart
+from rlgrid.analysis.stats.estimates import Array
+from rlgrid.analysis.text import shorten, time_unit
+from rlgrid.runs.run import folder_name
+
+GRID_POINTS = 60
+PANELS_PER_FIGURE = 24  # what fits on a page
+MAX_ENVS = 120
+
+Cells = dict[str, dict[str, Cell]]  # by env and model
+
+
+def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
+    comparison = figures.comparison
+    evidence = comparison.evidence
+    models = [m for m in comparison.shown if not (by_time and m in evidence.published)]
+    in_suites = {env for envs in evidence.suites.values() for env in envs}
+    groups = {"": [env for env in evidence.envs if env not in in_suites], **evidence.suites}
+    drawn, pictures = set(evidence.envs[:MAX_ENVS]), []
+    for suite, envs in groups.items():
+        envs = [env for env in envs if env in drawn]
+        pages = math.ceil(len(envs) / PANELS_PER_FIGURE)
+        for page in range(pages):
+            size = math.ceil(len(envs) / pages)
+            cells = {
+                env: {m: cell for m in models if (cell := evidence.cell(env, m)).expected}
+                for env in envs[page * size : (page + 1) * size]
+            }
+            every = [cell for panel in cells.values() for cell in panel.values()]
+            traces = (trace for cell in every for trace in cell.traces + cell.diverged)
+            if not any(len(t.curve) and (not by_time or len(by_pace(*t))) for t in traces):
+                continue
+            name = "curves_by_time" if by_time else "curves"
+            name += f"-{folder_name(suite)}" * bool(suite) + f".{page + 1}" * (pages > 1)
+            caption = f"{figures.names.label(suite)}: " * bool(suite) + (
+                f"The mean across seeds by {'time spent training' if by_time else 'env steps'}, "
+                f"with pointwise {figures.method_name}. A line spans what all its seeds cover."
+            )
+            if any(cell.diverged for cell in every):
+                caption += " From where it diverged, a run counts as the worst outcome on its env."
+            shows, draw = _shows(figures, cells), partial(_draw, figures, cells, by_time)
+            pictures.append(figures.gallery.add_lazily(figures.prefix + name, caption, shows, draw))
+    return pictures
+
+
+def _shows(figures: Figures, cells: Cells) -> list[object]:
+    evidence, label = figures.comparison.evidence, figures.names.label
+    models = [(figures.names.short[m], figures.style(m)) for m in figures.comparison.shown]
+    envs = [
+        (label(env), evidence.ranges.get(env), evidence.worst[env], evidence.logged_as[env])
+        for env in cells
+    ]
+    # A diverged run's line may end where another model's does.
+    digests = [[(m, cell.digest) for m, cell in evidence.cells[env].items()] for env in cells]
+    return [figures.method_name, label(evidence.name), models, envs, digests]
+
+
+def _draw(figures: Figures, cells: Cells, by_time: bool) -> Canvas:
+    evidence, label = figures.comparison.evidence, figures.names.label
+    panels = {
+        env: {model: evidence.curves(env, model, by_time) for model in panel}
+        for env, panel in cells.items()
+    }
+    counts = {
+        env: {
+            model: Count(len(curves), cell.expected, len(cell.diverged))
+            for model, curves in panel.items()
+            for cell in [evidence.cell(env, model)]
+        }
+        for env, panel in panels.items()
+    }
+    legend = []
+    for model in figures.comparison.shown:
+        if parts := [panel[model] for panel in counts.values() if model in panel]:
+            legend.append((figures.label(model, Count.total(parts)), figures.style(model)))
+    columns = {1: 1, 2: 2, 4: 2, 3: 3, 5: 3, 6: 3, 9: 3}.get(len(panels), 4)
+    heights = [{1: 2.0, 2: 1.8, 3: 1.25, 4: 0.92}[columns]] * math.ceil(len(panels) / columns)
+    width = 4.6 if columns == 1 else WIDTH
+    canvas = Canvas(heights, columns, width=width, gap=(0.42, 0.55), legend=legend, title_lines=2)
+    ends = [
+        curve[-1, 0] for panel in panels.values() for seeds in panel.values() for curve in seeds
+    ]
+    unit, size = time_unit(max(ends)) if by_time else ("", 1)
+    titles = told_apart(env_titles(map(label, panels)), int(canvas.panel_width * 17) + 3)
+    for index, (env, panel) in enumerate(panels.items()):
+        axes = canvas.panel(index)
+        if any(panel.values()):
+            _mean_lines(figures, axes, env, panel, size)
+        else:
+            axes.set(xticks=[], yticks=[])
+        axes.margins(x=0.02)
+        axes.set_title(titles[index], pad=12)
+        _show_counts(figures, axes, counts[env])
+        if index % columns == 0:
+            axes.set_ylabel(shorten(figures.names.of_values(evidence, env), 18))
+        if index + columns >= len(panels):
+            axes.set_xlabel(f"Wall time ({unit})" if by_time else "Env steps")
+    return canvas
+
+
+def _mean_lines(
+    figures: Figures, axes: Axes, env: str, panel: dict[str, list[Array]], unit: float
+) -> None:
+    lines = {
+        model: figures.comparison.mean_curve(env, curves, GRID_POINTS) / (unit, 1, 1, 1)
+        for model, curves in panel.items()
+        if curves
+    }
+    for model, rows in lines.items():
+        figures.line(axes, model, rows)
+    # The band of a few seeds that disagree is so wide that it would flatten every line.
+    _, means, lows, highs = np.concatenate(list(lines.values())).T
+    room = max(np.ptp(means) / 3, np.median(np.nan_to_num(highs - lows)) / 2)
+    bottom, top = axes.get_ylim()
+    if room > (top - bottom) / 100:
+        axes.set_ylim(max(bottom, means.min() - room), min(top, means.max() + room))
+
+
+def _show_counts(figures: Figures, axes: Axes, counts: dict[str, Count]) -> None:
+    """Below the title: one n if the models agree, or else each model's in its colour."""
+    texts = [f"{count.n}/{count.expected}" for count in counts.values()]
+    entries = [(f"n = {text}", "#555555") for text in texts[:1]]
+    if len(set(texts)) > 1:
+        colours = [figures.style(model)["color"] for model in counts]
+        entries = [("n =", "#555555"), *zip(texts, colours, strict=True)]
+    letters = sum(len(text) + 1 for text, _ in entries)
+    size = min(7, axes.bbox.width / axes.figure.dpi * 72 * 1.2 / (0.5 * letters or 1))
+    place = -letters / 2
+    for text, colour in entries:
+        offset = ((place + (len(text) + 1) / 2) * size * 0.5, 3)
+        style: dict[str, Any] = {"color": colour, "fontsize": size, "ha": "center"}
+        axes.annotate(text, (0.5, 1), offset, "axes fraction", "offset points", **style)
+        place += len(text) + 1

@@ -1,0 +1,150 @@
+"""The report's headline: which model is ahead, and how surely."""
+
+from collections.abc import Callable
+
+from rlgrid.analysis import looks
+from rlgrid.analysis.comparison import Comparison
+from rlgrid.analysis.figures.paper_tables import DIVERGED
+from rlgrid.analysis.page.findings import Finding
+from rlgrid.analysis.stats import calibrated
+from rlgrid.analysis.stats.errors import TAIL, TINY, TrimmedMean
+from rlgrid.analysis.stats.verdict import Lead
+from rlgrid.analysis.text import counted, interval, listing, with_interval
+from rlgrid.runs.scale import RETURN
+
+Label = Callable[[str], str]
+
+AFTER_LOOKS = (
+    "The verdict allows for a look after each round of seeds. The 95% intervals of scores do not, "
+    "and an early stop tends to overstate a lead."
+)
+
+
+def answer(comparison: Comparison, label: Label) -> Finding:
+    overall, metric = comparison.overall, comparison.evidence.name
+    if not any(scope.ranking for scope in comparison.envs):
+        wanted = "a score" if metric == RETURN else f"a score of {label(metric)} (report.rank_by)"
+        return Finding("No scores yet", f"No run has finished with {wanted}.")
+    title, detail = _verdict(comparison, label)
+    if metric != RETURN:
+        title += f", by {label(metric)}"
+    if comparison.evidence.all_costs:
+        detail += " Lower is better, so the lowest maps to the highest normalised score."
+    counts = {model: overall.rows[model].count for model in [*overall.ranking, *overall.rows]}
+    if diverged := [
+        f"{label(model)} diverged in {count.diverged:,} of {counted(count.expected, 'run')}"
+        for model, count in counts.items()
+        if count.diverged
+    ]:
+        detail += f" {listing(diverged, 3)}. {DIVERGED}"
+        # The IQM cuts off the worst quarter, so a leader's divergence may not show in it.
+        if overall.ranking and counts[overall.ranking[0]].diverged:
+            title += f"; {diverged[0]}"
+    seeding, missing = comparison.evidence.seeding, comparison.evidence.missing
+    if seeding:
+        detail += f" {seeding.describe(label)}"
+        if seeding.settled and seeding.leader:
+            detail += f" {AFTER_LOOKS}"
+    if missing or (seeding and not seeding.settled):
+        title += " (provisional)"
+    if missing:
+        detail += f" This is provisional, with {counted(missing, 'run')} missing."
+    return Finding(title, detail)
+
+
+def _verdict(comparison: Comparison, label: Label) -> Finding:
+    overall, family = comparison.overall, comparison.evidence.family
+    if not overall.ranking:
+        detail = "No env has scores for every model, so they are compared only env by env."
+        return Finding("No overall comparison yet", detail)
+    if all(row.count.n == row.count.diverged for row in overall.rows.values()):
+        return Finding("No run has a finite score", "There is nothing to compare.")
+    first, *others = overall.ranking
+    where = overall.envs[0] if len(overall.envs) == 1 else counted(len(overall.envs), "env")
+    scored = with_interval(overall.rows[first].normalized["iqm"])
+    detail = f"On {label(where)}, {label(first)} has an IQM of {scored}."
+    if not others:
+        return Finding(f"Only {label(first)} has scores", detail)
+
+    seeding = comparison.evidence.seeding
+    second = looks.rival(overall.ranking, family, seeding)
+    if shown := comparison.difference(overall, first, second, TAIL):
+        detail += f" Its lead over {label(second)} is {with_interval(shown)}."
+    if chance := comparison.improvements.get((first, second)):
+        odds = with_interval(chance)
+        detail += f" One of its runs beats one of {label(second)} with probability {odds}"
+        detail += ", where ties count half."
+    if seeding and not seeding.settled:
+        reason = "A lead is judged only once a round of seeds has finished."
+        return Finding(f"{label(first)} scores highest so far", f"{detail} {reason}")
+    title, reason = _judge(comparison, label, first, second)
+    # The IQM ignores the best and the worst runs, and so whole envs.
+    means = {model: TrimmedMean(comparison.scores(model), 0) for model in (first, second)}
+    lower, higher = sorted(means, key=lambda model: means[model].value)
+    by_mean = Lead(means[higher], means[lower], tail=looks.tail(seeding))
+    is_level = comparison.lead(overall, first, second).estimate.value < TINY
+    if by_mean.estimate.value >= TINY and (higher == second or is_level):
+        reason += f" By the mean, {label(higher)} leads by {with_interval(by_mean.estimate)}."
+        title += f"; by the mean, {label(higher)} is ahead" * by_mean.is_clear
+    return Finding(title, f"{detail} {reason.strip()}".strip())
+
+
+def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
+    evidence, overall = comparison.evidence, comparison.overall
+    lead, seeding = comparison.lead(overall, first, second), evidence.seeding
+    if lead.estimate.value < TINY:
+        return _tie(comparison, label, first, second)
+    if comparison.is_ahead(overall, first, second):
+        title = f"{label(first)} is ahead of {label(second)}"
+        if seeding and seeding.undecided:
+            title += f", but not clearly of its own variant {label(seeding.undecided[0])}"
+        if seeding and second in seeding.dropped:
+            return Finding(title, "")  # it was judged in an earlier round
+        reason = "excludes zero, and shuffling the runs seldom gives such a lead"
+        return Finding(title, f"{_its_interval(comparison, lead)} {reason}.")
+
+    if copied := evidence.with_copies((first, second), overall.envs):
+        reason = f"The seeds of {' and '.join(map(label, copied))} are copies of each other."
+        return Finding(f"{label(first)} scores highest, but its lead cannot be judged", reason)
+    needed = lead.seeds_needed((first in evidence.published, second in evidence.published))
+    if needed != 0:
+        more = f"it takes {needed} on each env" if needed else "the published runs are too few"
+        few = "so few seeds" if lead.estimate.has_interval else "one seed"
+        reason = f"With {few}, too few runs differ for a lead to be clear: {more}."
+        return Finding(f"{label(first)} scores highest, but {few} cannot say how surely", reason)
+    unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
+    is_decided = lead.is_clear or (seeding and second in seeding.dropped)
+    if not (is_decided or lead.estimate.low >= TINY):
+        return Finding(unclear, f"{_its_interval(comparison, lead)} includes zero.")
+    if not is_decided:
+        return Finding(unclear, "Shuffling the runs among the models gives such a lead too often.")
+    count = sum(len(evidence.cell(env, first).failed) for env in evidence.envs)
+    also = [f"its {counted(count, 'failed run')} counted as the worst outcome"] * bool(count)
+    if envs := comparison.also_run(overall, first, second):
+        also.append(f"{listing(map(label, envs), 3)} included")
+    wary = with_interval(comparison.lead(overall, first, second, warily=True).estimate)
+    return Finding(unclear, f"With {' and '.join(also)}, the lead is {wary}." * bool(also))
+
+
+def _its_interval(comparison: Comparison, lead: Lead) -> str:
+    """The start of a sentence about the interval that the verdict goes by."""
+    allowed = ["the rounds of seeds"] * bool(comparison.evidence.seeding)
+    allowed += [f"the choice among {lead.tries:,} variants"] * (lead.tries > 1)
+    allowed += ["a seed's luck carrying across envs"] * bool(lead.is_shared)
+    text = "The lead's calibrated 95% interval"
+    if allowed:
+        text = f"Allowing for {' and '.join(allowed)}, {text.lower()}"
+    if allowed or comparison.method is not calibrated:
+        least, most = comparison.evidence.normalized_limits(comparison.overall.envs)
+        text += f", {interval(lead.estimate.within(least - most, most - least))},"
+    return text
+
+
+def _tie(comparison: Comparison, label: Label, *models: str) -> Finding:
+    """Equal IQMs are not level if one of them hides more diverged runs."""
+    counts = {model: comparison.overall.rows[model].count for model in models}
+    shares = {model: count.diverged / count.n for model, count in counts.items()}
+    steady, fragile = sorted(models, key=shares.__getitem__)
+    if shares[steady] == shares[fragile]:
+        return Finding(f"{label(steady)} and {label(fragile)} are level", "")
+    return Finding(f"{label(steady)} has the same IQM as {label(fragile)}, but diverges less", "")

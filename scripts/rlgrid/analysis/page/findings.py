@@ -1,0 +1,264 @@
+"""The report in words: what qualifies its answer."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from rlgrid import suggest
+from rlgrid.analysis.analysis import Analysis
+from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
+from rlgrid.analysis.evidence import Cell, Evidence
+from rlgrid.analysis.figures.learning_curves import MAX_ENVS
+from rlgrid.analysis.figures.paper_tables import DIVERGED
+from rlgrid.analysis.figures.style import Style
+from rlgrid.analysis.text import compact, counted, listing
+from rlgrid.code.differences import ByVersion, Differences
+from rlgrid.code.worktree import Worktree
+from rlgrid.runs.scale import RETURN
+from rlgrid.runs.status import Status
+from rlgrid.study import Study
+from rlgrid.study.measures import played_by
+from rlgrid.study.twins import twins
+from rlgrid.terminal.text import outdated
+
+MAX_NOTES = 20
+
+
+class Finding(NamedTuple):
+    title: str
+    detail: str
+
+
+def caveats(comparison: Comparison, statuses: list[Status], style: Style) -> Iterator[Finding]:
+    yield from _about_divergence(comparison, style)
+    yield from _about_runs(statuses, style)
+    yield from _about_comparison(comparison, style)
+
+
+def for_captions(comparison: Comparison, about_code: list[Finding], style: Style) -> str:
+    """The caveats that a table must not lose, each after a space."""
+    evidence, titles = comparison.evidence, {finding.title for finding in about_code}
+    unfinished, lacking = evidence.missing - evidence.lacking, evidence.lacking
+    sentences = {
+        f"Provisional, with {counted(unfinished, 'run')} missing.": unfinished,
+        f"No {style.label(evidence.name)} for {counted(lacking, 'finished run')}.": lacking,
+        "Provisional: seeds are still being added.": evidence.seeding
+        and not evidence.seeding.settled,
+        "Some runs are of older code.": "Older code" in titles,
+        "The runs are of different code.": "Mixed code" in titles,
+        "The runs had different software.": "Mixed software" in titles,
+        "Models are scored after different numbers of steps.": _unequal_budgets(evidence),
+        "Some models are scored in training, and others in evaluation.": _mixed_kinds(evidence),
+        "Some seeds are copies of each other, so their intervals are too narrow.": (
+            evidence.with_copies(evidence.family, evidence.envs)
+        ),
+    }
+    return "".join(f" {sentence}" for sentence, holds in sentences.items() if holds)
+
+
+def _about_divergence(comparison: Comparison, style: Style) -> Iterator[Finding]:
+    evidence, label = comparison.evidence, style.label
+    if diverged := [
+        f"{counted(len(cell.diverged), 'run')} of {label(model)} on {label(env)} "
+        f"as {evidence.worst[env]:z.5g}"
+        for env, cells in evidence.cells.items()
+        for model, cell in cells.items()
+        if cell.diverged
+    ]:
+        yield Finding("Diverged runs", f"{DIVERGED[:-1]}: {listing(diverged, 4)}.")
+
+
+def _about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
+    results = [(status.run, status.result) for status in statuses if status.result]
+    if states := Counter(status.state for status in statuses if not status.result):
+        parts = ", ".join(f"{count:,} {state}" for state, count in states.items())
+        yield Finding("Missing runs", f"{states.total():,} of {len(statuses):,}: {parts}.")
+    noted = defaultdict(list)
+    for status in statuses:
+        for note in status.notes:
+            noted[note].append(style.of_run(status.run))
+    for note, runs in list(noted.items())[:MAX_NOTES]:
+        yield Finding(f"Note on {counted(len(runs), 'run')}", f"{listing(runs, 4)}: {note}")
+    if rest := {run: None for runs in list(noted.values())[MAX_NOTES:] for run in runs}:
+        yield Finding("More notes", f"`rlgrid show` has those of {listing(rest, 4)}.")
+    if warning := twins([status.run for status in statuses]):
+        yield Finding("Identical runs", warning)
+    if unseeded := list(dict.fromkeys(s.run.label for s in statuses if not s.run.takes_seed)):
+        yield Finding(
+            "Seeds are mere repeats",
+            f"The trainer of {listing(map(style.label, unseeded), 4)} is given no seed. Its runs "
+            "cannot be reproduced, and differ only if it seeds itself at random.",
+        )
+    if inexact := [run for run, r in results if r.trainer.get("resumed_exactly") is False]:
+        named = listing(map(style.of_run, inexact), 4)
+        detail = f"{named}. An uninterrupted run would have given other numbers."
+        yield Finding("Not resumed exactly", detail)
+
+
+def about_metrics(analysis: Analysis, style: Style) -> Iterator[Finding]:
+    yield from (Finding("Baselines", note) for note in analysis.published.notes)
+    runs = {status.run.id: status.run for status in analysis.statuses}
+    for metric, measured in analysis.measured.items():
+        by_cause = defaultdict(list)
+        for id, cause in measured.problems.items():
+            by_cause[cause.rstrip(".")].append(style.of_run(runs[id]))
+        causes = listing((f"{listing(hit, 1)} ({cause})" for cause, hit in by_cause.items()), 3)
+        if causes and metric == RETURN:
+            yield Finding("Unreadable curves", f"Their scores still count: {causes}.")
+        elif causes:
+            hit = counted(len(measured.problems), "run")
+            yield Finding(f"No {style.label(metric)} for {hit}", f"{causes}.")
+        yield from _about_score(analysis.evidence[metric], style)
+
+
+def _about_score(evidence: Evidence, style: Style) -> Iterator[Finding]:
+    """What qualifies one of the study's `scores`."""
+    if not (score := evidence.score):
+        return
+    name, of = style.label(evidence.name), style.label(score.of)
+
+    def runs(count: Callable[[Cell], int]) -> str:
+        hit = [
+            f"{count(cell):,} of {counted(cell.finished, 'run')} of {style.label(model)} on "
+            f"{style.label(env)}"
+            for env, cells in evidence.cells.items()
+            for model, cell in cells.items()
+            if count(cell)
+        ]
+        return listing(hit, 4)
+
+    if score.kind == "best":
+        detail = f"It is each run's best {of}, picked in hindsight, which favours noisy runs."
+        yield Finding(f"{name} flatters", detail)
+    if never := runs(lambda cell: cell.unreached):
+        detail = f"{never}. Each counts as its budget, which understates the steps that it needs."
+        yield Finding(f"{name}: {of} never reached {score.target:g}", detail)
+    if short := runs(lambda cell: sum(bool(detail.stretched) for detail in cell.details)):
+        detail = f"In {short}, one point stands for over a tenth of the steps that count."
+        yield Finding(f"{name}: curves begin late or end early", detail)
+
+
+def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
+    report, evidence = analysis.study.file.report, analysis.evidence[RETURN]
+    ranked = analysis.main.evidence
+    if unranked := [style.label(model) for model in evidence.family if model not in ranked.family]:
+        detail = f"{style.label(ranked.name)} is not measured for {listing(unranked, 4)}."
+        yield Finding("Not ranked", detail)
+    if report.reference and report.reference not in {*evidence.family, *evidence.family.values()}:
+        detail = f"Its reference, {style.label(report.reference)}, is not among these runs."
+        yield Finding("No ablation table", detail)
+    for name in report.lower_is_better:  # an evaluation's lists are known only from its results
+        if name not in analysis.measured and played_by(analysis.study.file, name):
+            detail = f"No evaluation has given {name!r}. {suggest(name, analysis.measured)}"
+            yield Finding("report.lower_is_better", detail)
+    known = {*evidence.family, *evidence.family.values(), *evidence.envs, *analysis.measured}
+    known |= {*evidence.suites, *analysis.study.file.models, *analysis.study.file.envs}
+    for key, given in [("labels", list(report.labels)), ("colors", list(report.colors))]:
+        for name in (name for name in given if name not in known):
+            if (hint := suggest(name, known)).endswith("?"):  # else it may be another study's
+                yield Finding(f"report.{key}", f"Nothing is called {name!r}. {hint}")
+
+
+def about_code(statuses: list[Status], study: Study, style: Style) -> Iterator[Finding]:
+    differences = Differences(statuses, Worktree(study, statuses[0].folder.root))
+    if files := differences.differing_files():
+        used = defaultdict[str, Counter[str]](Counter)
+        for status in statuses:
+            for id in status.snapshots:
+                used[id][status.run.label] += 1
+        detail = f"The runs read different versions of {listing(files, 4)}."
+        detail += f" Their snapshots are {_who_has(used, style)}." * (len(used) > 1)
+        both = [status.run for status in statuses if len(status.snapshots) > 1]
+        if failed := [style.of_run(run) for run in both if not run.shorter]:
+            detail += f" After a failure, {listing(failed, 4)} went on with other code."
+        if extended := [style.of_run(run) for run in both if run.shorter]:
+            detail += f" The extension of {listing(extended, 4)} went on with other code."
+        yield Finding("Mixed code", detail)
+    for (date, edited), count in differences.kept().items():
+        detail = f"On {date}, edits to {edited} were declared to change no result"
+        yield Finding("Edits kept", f"{detail} of {counted(count, 'run')}.")
+    if changes := outdated(study.outdated, study.outdated_evaluations):
+        yield Finding("Older code", changes)
+    for name, versions in list(_mixed(differences.software()).items())[:MAX_NOTES]:
+        yield Finding("Mixed software", f"{name}: {_who_has(versions, style)}.")
+
+
+def _who_has(versions: ByVersion, style: Style) -> str:
+    def models(counts: Counter[str]) -> str:
+        return listing(f"{counted(n, 'run')} of {style.label(m)}" for m, n in counts.items())
+
+    parts = [f"{version} in {models(counts)}" for version, counts in versions.items()]
+    more = [f"and {len(parts) - MAX_NOTES} more"] * (len(parts) > MAX_NOTES)
+    return "; ".join([*parts[:MAX_NOTES], *more])
+
+
+def _mixed(software: dict[str, ByVersion]) -> dict[str, ByVersion]:
+    return {name: versions for name, versions in software.items() if len(versions) > 1}
+
+
+def _about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:
+    evidence, overall, label = comparison.evidence, comparison.overall, style.label
+    if overall.ranking and overall.left_out:
+        detail = f"Not every model has a score on {listing(map(label, overall.left_out))}."
+        yield Finding(f"Compared on {len(overall.envs)} of {len(evidence.envs)} envs", detail)
+    if copied := evidence.with_copies(evidence.family, evidence.envs):
+        yield Finding(
+            "Seeds are copies",
+            f"Different seeds of {listing(map(label, copied), 4)} logged the very same curve, so "
+            "the trainer seems to ignore its seed. Their intervals are too narrow, and no lead "
+            "over them or of theirs is named.",
+        )
+    for env in _mixed_kinds(evidence)[:1]:
+        kinds = {
+            kind: listing(map(label, sorted(ms)), 4) for kind, ms in evidence.kinds[env].items()
+        }
+        yield Finding(
+            "Scored differently",
+            f"On {label(env)}, {kinds['train']} is scored on its training episodes, and "
+            f"{kinds['eval']} on its last evaluation (`metrics.kind`). That alone can make a lead.",
+        )
+    if uneven := [
+        f"{label(env)} ({compact(least)} to {compact(most)})"
+        for env, (least, most) in _unequal_budgets(evidence).items()
+    ]:
+        detail = f"Models are scored after different numbers of steps on {listing(uneven, 4)}."
+        yield Finding("Unequal budgets", detail)
+    if evidence.own_range:
+        score = evidence.score
+        is_return = (score.of if score and score.kind != "steps_to" else evidence.name) == RETURN
+        advice = " Set normalize for scores that compare across studies." * is_return
+        yield Finding(
+            "Scaled by the study's own range",
+            f"There are no reference scores for {listing(map(label, evidence.own_range), 4)}, so 0 "
+            f"is the worst outcome seen and 1 the best score.{advice}",
+        )
+    if overall.ranking and evidence.family[overall.ranking[0]] != overall.ranking[0]:
+        detail = "The best of several variants is partly lucky, so its scores are likely too high."
+        yield Finding("Chosen from a sweep", detail)
+    if len(comparison.shown) < len(evidence.family):
+        yield Finding(
+            f"Figures show {len(comparison.shown)} of {len(evidence.family):,} models",
+            "The best variant of each model comes first. summary.csv has them all.",
+        )
+    if len(evidence.envs) > MAX_ENVS:
+        yield Finding(f"Curves show the first {MAX_ENVS} envs", "curves.csv has them all.")
+
+
+def _unequal_budgets(evidence: Evidence) -> dict[str, tuple[float, float]]:
+    """By env, the fewest and the most steps after which a model is scored."""
+    found = {}
+    for env, cells in evidence.cells.items():
+        ends = [cell.last_step for cell in cells.values() if cell.last_step]
+        if ends and min(ends) < SAME_BUDGET * max(ends):
+            found[env] = min(ends), max(ends)
+    return found
+
+
+def _mixed_kinds(evidence: Evidence) -> list[str]:
+    """The envs on which not all models are scored on the same kind of return."""
+    return [env for env, kinds in evidence.kinds.items() if len(kinds) > 1]
+
+
+def short_commit(commit: str) -> str:
+    name, dash, mark = commit.partition("-")
+    return name[:10] + dash + mark

@@ -1,0 +1,154 @@
+"""index.html: one file that needs no other, and no network."""
+
+import base64
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import orjson
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from rlgrid.analysis import text
+from rlgrid.analysis.analysis import Analysis, command, step_reached
+from rlgrid.analysis.comparison import Comparison
+from rlgrid.analysis.figures import tuning
+from rlgrid.analysis.figures.gallery import Picture
+from rlgrid.analysis.figures.paper_tables import Table, in_order, main_table
+from rlgrid.analysis.figures.style import Style
+from rlgrid.analysis.page import compute, explorer, findings
+from rlgrid.analysis.page.answer import answer
+from rlgrid.analysis.page.attachments import attachments, deflated
+from rlgrid.analysis.page.run_details import RunDetails, fault
+from rlgrid.credentials import Secrets, masked
+from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.scale import RETURN
+from rlgrid.runs.status import Status, read_status
+from rlgrid.terminal.text import number
+
+MAX_ROWS = 300  # of any table; the CSV files have every row
+
+
+@dataclass(frozen=True)
+class Section:
+    """What is shown of one metric."""
+
+    comparison: Comparison
+    tables: dict[str, Table]
+    pictures: dict[str, list[Picture]]
+
+
+def render(
+    analysis: Analysis,
+    style: Style,
+    sections: list[Section],
+    searches: list[tuning.Section],
+    about_code: list[findings.Finding],
+    report: Path,
+) -> str:
+    """The first section is of the metric that ranks the models."""
+    study, statuses, comparison = analysis.study, analysis.statuses, analysis.main
+    secrets = _secrets_of(analysis)
+    hidden = cache(secrets.hide)
+    jinja = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else hidden(str(value)),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    jinja.filters |= {
+        "trial_score": number,
+        "base64": lambda data: Markup(base64.b64encode(data).decode()),
+        "json": lambda value: json.dumps(masked(value), ensure_ascii=False),
+        "digits": lambda value: f"{value:z.6g}",
+        "short_commit": findings.short_commit,
+    }
+    root = statuses[0].folder.root
+    helpers = [read_status(r, RunFolder(root, r.id)) for r in study.all_runs if not r.is_compared]
+    spent = compute.by_purpose(study, statuses + helpers)
+    losers = {entry.run.id for tuned in study.tuned for entry in tuned.runs if entry.lost}
+    lost = [
+        status
+        for status in helpers
+        if fault(status) in ("failed", "diverged")
+        and (status.run.is_parent or status.run.id in losers)
+    ]
+    details = RunDetails(analysis, lost, secrets)
+    # A lost trial is only a failure of the study if no other has won.
+    spared = {entry.run.id for tuned in study.tuned if tuned.ranking for entry in tuned.runs}
+    unfinished = [s for s in statuses + lost if fault(s) and s.run.id not in spared]
+    data = explorer.build(analysis, style, details.groups, secrets.hide, report)
+    return jinja.get_template("page.html").render(
+        study=study,
+        sections=sections,
+        searches=searches,
+        untuned=tuning.untuned(study, style),
+        style=style,
+        explorer=data,
+        libraries=explorer.libraries() if data else [],
+        runs=deflated(orjson.dumps(details.described(style)), level=1),
+        places=details.places,
+        lost={status.run.id: status for status in lost},
+        files=attachments(report, secrets),
+        fault=fault,
+        script=lambda name: Path(__file__).with_name(f"{name}.js").read_text("utf-8"),
+        returns=analysis.evidence[RETURN],
+        everyone=main_table(comparison, style, in_order(comparison.overall)[:MAX_ROWS]),
+        answer=answer(comparison, style.label),
+        caveats=[
+            *findings.caveats(comparison, statuses, style),
+            *tuning.findings(study, style),
+            *about_code,
+            *findings.about_metrics(analysis, style),
+            *findings.about_settings(analysis, style),
+        ],
+        finished=sum(status.result is not None for status in statuses),
+        unfinished=sorted(unfinished, key=lambda status: not (status.error or status.result)),
+        compute=spent,
+        total=compute.total(spent),
+        cells=_cells(statuses),
+        packages=_packages(statuses),
+        text=text,
+        step_reached=step_reached,
+        limit=MAX_ROWS,
+    )
+
+
+def _secrets_of(analysis: Analysis) -> Secrets:
+    """The page is meant to be mailed. A secret setting is also known where it lacks its name."""
+    runs = analysis.study.all_runs
+    # A cell's seeds follow each other, and mostly have the same settings.
+    settings = (setting for setting, _ in groupby([run.params, run.trainer] for run in runs))
+    distinct = {repr(part): part for setting in settings for part in setting}
+    return Secrets([analysis.study.source.changes, *distinct.values()])
+
+
+def _cells(statuses: list[Status]) -> list[dict[str, Any]]:
+    """What lies behind the numbers of each env × model."""
+    groups = defaultdict(list)
+    for status in statuses:
+        groups[status.run.env, status.run.label].append(status)
+    return [
+        {
+            "run": group[0].run,
+            "statuses": group,
+            "command": next(filter(None, map(command, group)), ""),
+            "code": sorted({id for status in group for id in status.snapshots}),
+            "commits": sorted({commit for s in group if s.result for commit in s.result.commits}),
+        }
+        for group in groups.values()
+    ]
+
+
+def _packages(statuses: list[Status]) -> dict[str, list[str]]:
+    versions = defaultdict(set)
+    for result in (status.result for status in statuses if status.result):
+        for name, version in result.provenance.get("packages", {}).items():
+            versions[name].add(version)
+    return {name: sorted(versions[name]) for name in sorted(versions)}

@@ -1,0 +1,1 @@
+"""Estimates, their intervals, and the test of a lead. All work on plain arrays."""

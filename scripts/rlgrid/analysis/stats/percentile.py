@@ -1,0 +1,162 @@
+"""The statistics with rliable's intervals: percentiles of a stratified bootstrap.
+
+A resample is held as the number of times that it draws each run. The scores are then sorted once,
+not once per resample, and models with the same numbers of runs share their draws.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from rlgrid.analysis.stats.estimates import STATISTICS, Array, Estimate, Scores
+
+RESAMPLES = 10_000
+NAME = f"95% percentile intervals (stratified bootstrap, {RESAMPLES:,} resamples)"
+
+
+def aggregates(scores: Scores) -> dict[str, Estimate]:
+    """IQM, mean, median of env means, and optimality gap."""
+    sample = _Sample(scores)
+    means = sample.env_means(sample.values)
+    series = (
+        sample.iqm(),
+        means.mean(axis=0),
+        _median(means),
+        sample.env_means(np.maximum(1 - sample.values, 0)).mean(axis=0),
+    )
+    return dict(zip(STATISTICS, _estimates(np.array(series)), strict=True))
+
+
+def env_aggregates(scores: Array) -> dict[str, Estimate]:
+    """The same for one env, where the median is that of the seeds."""
+    sample = _Sample([scores])
+    drawn = sample.counts.cumsum(axis=0)
+    middle = [(drawn <= rank).sum(axis=0) for rank in ((len(scores) - 1) // 2, len(scores) // 2)]
+    return aggregates([scores]) | {"median": _estimate(sample.values[middle].mean(axis=0))}
+
+
+def iqm(scores: Scores) -> Estimate:
+    return _estimate(_Sample(scores).iqm())
+
+
+def iqm_curve(points: Array) -> Estimate:
+    """Of points × envs × seeds."""
+    return Estimate(*np.transpose(list(map(iqm, points))))
+
+
+def iqm_difference(first: Scores, second: Scores) -> Estimate:
+    ours, theirs = _pair(first, second)
+    return _estimate(ours.iqm() - theirs.iqm())
+
+
+def mean_difference(first: Array, second: Array) -> Estimate:
+    ours, theirs = (sample.env_means(sample.values)[0] for sample in _pair([first], [second]))
+    return _estimate(ours - theirs)
+
+
+def improvement(first: Scores, second: Scores) -> Estimate:
+    """The chance that a run of `first` beats one of `second` on a random env. Ties count half."""
+    ours, theirs = _pair(first, second)
+    chances = []
+    for a, b in zip(ours.envs, theirs.envs, strict=True):
+        drawn = np.insert(theirs.counts[b].cumsum(axis=0, dtype=np.int32), 0, 0, axis=0)
+        below = drawn[np.searchsorted(theirs.values[b], ours.values[a], "left")]
+        up_to = drawn[np.searchsorted(theirs.values[b], ours.values[a], "right")]
+        wins = (ours.counts[a] * (below + up_to)).sum(axis=0) / 2
+        chances.append(wins / (len(ours.values[a]) * len(theirs.values[b])))
+    return _estimate(np.mean(chances, axis=0))
+
+
+def profile(scores: Scores, thresholds: Array) -> list[Estimate]:
+    """The share of runs that score above each threshold."""
+    sample = _Sample(scores)
+    total = len(sample.values)
+    ranks = np.searchsorted(np.sort(sample.values), thresholds, side="right").tolist()
+    shares = {0: _estimate(np.ones(sample.counts.shape[1]))}
+    for rank, weight in enumerate(sample.running_weights(), start=1):
+        if rank in ranks:
+            shares[rank] = _estimate(np.clip(1 - weight / total, 0, 1))
+    return [shares[rank] for rank in ranks]
+
+
+def mean_curve(rows: Array) -> Array:
+    """(value, low, high) for each column of seeds × points."""
+    weights = _counts((len(rows),), 0, len(rows) > 1) / len(rows)
+    return np.array(_estimates(np.einsum("sp,sr->pr", rows, weights)))
+
+
+class _Sample:
+    """Runs and their resamples. In every series, the first entry is of the runs as they are."""
+
+    def __init__(self, scores: Scores, stream: int = 0, resample: bool = True) -> None:
+        scores = [env[~np.isnan(env)] for env in scores]
+        self.sizes = tuple(map(len, scores))
+        self.values = np.concatenate([np.sort(env) for env in scores])
+        ends = np.cumsum(self.sizes).tolist()
+        self.envs = [slice(end - size, end) for end, size in zip(ends, self.sizes, strict=True)]
+        # A lone seed shows nothing of its env's spread, so any interval would be too narrow.
+        self.counts = _counts(self.sizes, stream, resample and min(self.sizes) > 1)
+
+    def env_means(self, values: Array) -> Array:
+        # Unlike BLAS, einsum sums in one order whatever the number of threads.
+        sums = [np.einsum("s,sr->r", values[env], self.counts[env]) for env in self.envs]
+        return np.array([row / size for row, size in zip(sums, self.sizes, strict=True)])
+
+    def running_weights(self) -> Iterator[Array]:
+        """The weight drawn so far, after each run from worst to best. A run weighs 1 on average."""
+        weights = np.repeat(np.mean(self.sizes) / np.array(self.sizes), self.sizes)
+        drawn = np.zeros(self.counts.shape[1])
+        for run in np.argsort(self.values, kind="stable"):
+            drawn += self.counts[run] * weights[run]
+            yield drawn
+
+    def iqm(self) -> Array:
+        cut = len(self.values) // 4
+        end = len(self.values) - cut
+        total = np.zeros(self.counts.shape[1])
+        before = total + cut
+        for value, drawn in zip(np.sort(self.values), self.running_weights(), strict=True):
+            kept = drawn.clip(cut, end)
+            total += value * (kept - before)
+            before = kept
+        return total / (end - cut)
+
+
+def _pair(first: Scores, second: Scores) -> tuple[_Sample, _Sample]:
+    resample = min((~np.isnan(env)).sum() for env in [*first, *second]) > 1
+    return _Sample(first, 0, resample), _Sample(second, 1, resample)
+
+
+@lru_cache(maxsize=8)
+def _counts(sizes: tuple[int, ...], stream: int, resample: bool) -> Array:
+    """Runs × resamples: how often each run is drawn. Seeds are drawn within their own env."""
+    counts = np.ones((sum(sizes), 1 + resample * RESAMPLES), np.min_scalar_type(max(sizes)))
+    if resample:
+        generator, start = np.random.default_rng(stream), 0
+        for size in sizes:
+            places = generator.integers(size, size=(size, RESAMPLES)) * RESAMPLES
+            places += np.arange(RESAMPLES)
+            drawn = np.bincount(places.ravel(), minlength=places.size)
+            counts[start : start + size, 1:] = drawn.reshape(size, RESAMPLES)
+            start += size
+    return counts
+
+
+def _median(rows: Array) -> Any:
+    ordered = np.sort(rows, axis=0)
+    return (ordered[(len(rows) - 1) // 2] + ordered[len(rows) // 2]) / 2
+
+
+def _estimate(series: Array) -> Estimate:
+    return _estimates(series[None])[0]
+
+
+def _estimates(series: Array) -> list[Estimate]:
+    """Percentile intervals, for each row."""
+    if series.shape[1] == 1:
+        return [Estimate(value, np.nan, np.nan) for value in series[:, 0].tolist()]
+    tail = RESAMPLES // 40
+    ends = np.sort(series[:, 1:], axis=1)[:, [tail, -1 - tail]]
+    return [Estimate(*row) for row in np.column_stack([series[:, 0], ends]).tolist()]

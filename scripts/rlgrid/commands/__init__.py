@@ -1,1 +1,0 @@
-"""The daily commands of `rlgrid`. cli.py imports each only when it is called."""

@@ -1,0 +1,55 @@
+"""What a call wanted of results/. After --config, an edit or a new branch, no file says."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlgrid.files import Damaged, fingerprint, read_json, write_json
+from rlgrid.runs.folder import DRIVERS
+from rlgrid.runs.job_folder import RESULTS, read_record
+from rlgrid.runs.run import CodeRecord
+
+CALLS = RESULTS / "calls"
+
+
+def folder_tag(root: Path) -> str:
+    """Ends the names of files that another copy of the study folder must not overwrite."""
+    return fingerprint(str(root), root.stat().st_ino)[:8]
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    """That of the latest call with each report's name, on each branch."""
+
+    driver: str  # the holder of the study's lock, in words
+    file: str  # the study file, which may lie anywhere
+    output: str  # the name of its report's folder
+    runs: list[str]
+    paths: list[str]  # those that its runs start from
+    branch: str | None = None
+    has_config: bool | None = None  # whether --config changed the study; format 2 does not say
+    earlier: list[str] = field(default_factory=list)  # stored runs that earlier calls wanted
+    code: CodeRecord | None = None  # of the runs that it began
+    replaces: bool = True  # whether it trained outdated runs again
+    time: float = 0
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.output.endswith("-scratch")
+
+    @staticmethod
+    def all(root: Path, output: str = "*") -> "list[CallRecord]":
+        """The latest last. Format 2 kept them beside the drivers' locks."""
+        paths = [
+            *(root / DRIVERS).glob(f"{output}/claim"),
+            *(root / CALLS).glob(f"{output}/*.json"),
+        ]
+        claims = []
+        for path in paths:
+            with suppress(Damaged):
+                claims.append(read_record(CallRecord, read_json(path), path))
+        return sorted(claims, key=lambda claim: claim.time)
+
+    def write(self, root: Path) -> None:
+        name = f"{fingerprint(self.branch)[:8]}-{folder_tag(root)}.json"
+        write_json(root / CALLS / self.output / name, vars(self), durable=False)
