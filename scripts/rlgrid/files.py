@@ -156,8 +156,8 @@ def fingerprint(*values: object) -> str:
 
 @cache
 def source_digest(package: ModuleType) -> str:
-    files = sorted(Path(package.__path__[0]).glob("*.*"))
-    return fingerprint([path.read_bytes() for path in files])
+    files = sorted(Path(package.__path__[0]).rglob("*.*"))
+    return fingerprint([path.read_bytes() for path in files if path.suffix != ".pyc"])
 
 
 def stamp(path: Path) -> tuple[int, int] | None:

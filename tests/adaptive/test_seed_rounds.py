@@ -282,7 +282,11 @@ def test_only_the_parents_of_wanted_runs_stay(tmp_path):
     models = {"m": {"init_from": {"env": "B"}}}
     made = Rounds(tmp_path, envs=["A"], trainers=trainers, models=models)
     assert len(made.study.parents) == 8
-    assert sorted(run.seed for run in made.wanted().all_runs if run.is_parent) == [0, 1, 2]
+    assert sorted(run.seed for run in made.wanted().all_runs if run.purpose == "parent") == [
+        0,
+        1,
+        2,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from rlgrid.runs import trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
+from rlgrid.runs.run import Trial
 from rlgrid.runs.status import read_status
 from rlgrid.study import load_study
 
@@ -27,7 +28,7 @@ def scored(tmp_path):
 
     def points(logged, hold):
         (file := tmp_path / "study.yaml").write_text(STUDY)
-        run = replace(load_study(file).tunings[0].trial(1, {"lr": 1}, 0, 0), hold=hold)
+        run = replace(load_study(file).tunings[0].trial(1, {"lr": 1}, 0, 0), purpose=Trial(1, hold))
         (folder := RunFolder(tmp_path, run.id)).write_run(run)
         pace = [(0.0, 0), (90.0, logged[-1][0])]
         folder.write_attempts([Attempt(1, "token", "", {}, pace=pace, outcome="exited")])

@@ -86,9 +86,9 @@ def test_trials_have_the_full_steps_and_seeds_of_their_own(plan):
     trials = [entry.run for entry in study.tuned[0].runs]
     assert {run.steps for run in trials} == {100}
     assert all(0 < run.hold < 100 for run in trials)
-    assert all(1e-5 <= run.params["lr"] <= 1e-2 for run in trials if run.trial)
+    assert all(1e-5 <= run.params["lr"] <= 1e-2 for run in trials if run.trial.number)
     assert not {run.seed for run in trials} & {run.seed for run in study.runs}
-    assert all(run.awaits_tuning for run in study.runs)
+    assert all(run.purpose == "placeholder" for run in study.runs)
 
 
 def test_the_same_search_however_it_is_written_or_selected(plan):
@@ -112,14 +112,14 @@ def test_the_same_search_however_it_is_written_or_selected(plan):
 def test_the_first_trial_has_the_models_own_params(plan, more, own, first_trials):
     [tuned] = plan(BASE + TUNED + more).tuned
     assert tuned.params[0] == own
-    assert [entry.run.params for entry in tuned.runs if entry.run.trial == 0] == first_trials
+    assert [entry.run.params for entry in tuned.runs if entry.trial == 0] == first_trials
 
 
 def test_a_call_can_fix_a_tuned_param_or_do_without_tuning(plan):
     for assignment in ("params={lr: 0.5}", "tune=null"):
         study = plan(BASE + TUNED, assignment)
         assert not study.tuned
-        assert not any(run.awaits_tuning for run in study.runs)
+        assert not any(run.purpose == "placeholder" for run in study.runs)
 
 
 def test_envs_and_per_env_say_where_each_winner_is_found(plan):

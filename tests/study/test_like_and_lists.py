@@ -58,9 +58,9 @@ def test_it_waits_for_the_winner_and_takes_what_it_does_not_set(load):
         "  fixed: {like: ours, params: {lr: 9, w: 9}}\n"
     )
     assert [tuning.model for tuning in study.tunings] == ["ours"]
-    assert {run.model for run in study.runs if not run.awaits_tuning} == {"fixed"}
+    assert {run.model for run in study.runs if run.purpose != "placeholder"} == {"fixed"}
     runs = study.grid.runs({("A", "ours"): {"lr": 2, "w": 3}})
-    assert {run.env for run in runs if run.awaits_tuning} == {"B"}
+    assert {run.env for run in runs if run.purpose == "placeholder"} == {"B"}
     assert params(runs) == {
         "ours": {"bonus": 1, "lr": 2, "w": 3},
         "no-bonus": {"bonus": 0, "lr": 2, "w": 3},

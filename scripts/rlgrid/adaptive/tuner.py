@@ -16,7 +16,7 @@ from rlgrid.runs import trials
 from rlgrid.runs.call_records import folder_tag
 from rlgrid.runs.curve_scores import Score, score_curve
 from rlgrid.runs.reads import Reads
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, Trial
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.scoring import scoring_settings
 from rlgrid.runs.status import Status
@@ -51,7 +51,9 @@ class Tuner:
             if entry:
                 runs.append(TrialRun(run, steps, entry.score, lost=entry.score is None))
             else:
-                runs.append(TrialRun(replace(run, hold=steps), steps, None, lost=False))
+                assert run.trial
+                held = replace(run, purpose=replace(run.trial, hold=steps))
+                runs.append(TrialRun(held, steps, None, lost=False))
         return Tuned(
             self.tuning,
             self._metric,
@@ -144,7 +146,8 @@ class Tuner:
         run = self.tuning.trial(look.trial, params, look.env, look.seed)
         if self._source == RETURN:
             return run
-        return replace(run, judged_by=run.trainer["metrics"]["also"][self._source])
+        judged_by = run.trainer["metrics"]["also"][self._source]
+        return replace(run, purpose=Trial(look.trial, judged_by=judged_by))
 
     def _open_ledger(self) -> Ledger:
         """Its name stands for all that decides the scores.
@@ -153,7 +156,7 @@ class Tuner:
         search that one of them has ended stands.
         """
         runs = [self._planned(Look(0, e, 0, 0), self.tuning.space) for e in range(len(self._signs))]
-        settings = [(run.id, run.judged_by, scoring_settings(run)) for run in runs]
+        settings = [(r.id, r.trial and r.trial.judged_by, scoring_settings(r)) for r in runs]
         decisive = [settings, self._signs, self._resumes, *filter(None, self._curve_scores)]
         earlier = fingerprint(json.dumps(decisive, sort_keys=True))
         name = fingerprint(earlier, [run.id for run in self.tuning.templates])[:12]

@@ -1,11 +1,11 @@
 """Which runs a report is of, so that results/ can be read without the study file or its data."""
 
 import json
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 from rlgrid.files import Damaged, read_json, write_text
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, from_stored_form, stored_form
 from rlgrid.study import Study
 from rlgrid.study.model import StudyFile
 from rlgrid.study.source import Source
@@ -21,7 +21,7 @@ def write(report: Path, study: Study) -> None:
     for run in study.runs:
         key = run.env, run.label, id(run.params), run.steps, run.trainer["name"]
         if (place := places.setdefault(key, len(cells))) == len(cells):
-            cells.append({field.name: getattr(run, field.name) for field in fields(Run)})
+            cells.append(stored_form(run))
         runs.append([place, run.seed, run.id])
     asked = {"__all__": {"episodes", "env", "params"}}
     whole = dict.fromkeys(["name", "envs", "report", "baselines", "scores"], True)
@@ -37,7 +37,7 @@ def write(report: Path, study: Study) -> None:
 def read(report: Path) -> Study:
     stored = read_json(path := report / NAME)
     try:
-        cells = [Run(**cell) for cell in stored["cells"]]
+        cells = [Run(**from_stored_form(cell)) for cell in stored["cells"]]
         runs = [replace(cells[cell], seed=seed, place=id) for cell, seed, id in stored["runs"]]
         normalize = {env: (low, high) for env, (low, high) in stored["normalize"].items()}
         file = StudyFile.model_validate(stored["file"])

@@ -34,12 +34,12 @@ def frame(study: Study, root: Path) -> pd.DataFrame:
     """A row for each run of a trial."""
     rows = [
         [
-            *(tuned.tuning.templates[0].label, run.env, run.trial, run.seed),
+            *(tuned.tuning.templates[0].label, run.env, entry.trial, run.seed),
             *(json.dumps(run.params, ensure_ascii=False), entry.steps, entry.score),
-            *(_state(entry, root), tuned.has_winner and run.trial == tuned.ranking[0]),
+            *(_state(entry, root), tuned.has_winner and entry.trial == tuned.ranking[0]),
         ]
         for tuned in study.tuned
-        for entry in sorted(tuned.runs, key=lambda e: (e.run.trial, e.run.env, e.run.seed))
+        for entry in sorted(tuned.runs, key=lambda e: (e.trial, e.run.env, e.run.seed))
         for run in [entry.run]
     ]
     return pd.DataFrame(rows, columns=COLUMNS).astype({"score": float})
@@ -62,11 +62,11 @@ def ranked(tuned: Tuned) -> list[Trial]:
 
 def _trials(tuned: Tuned) -> Iterator[Trial]:
     runs = {entry.run.id: entry.run for entry in tuned.runs}
-    lost = {entry.run.trial: entry.run.id for entry in tuned.runs if entry.lost}
+    lost = {entry.trial: entry.run.id for entry in tuned.runs if entry.lost}
     scores: dict[int, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for (id, steps), score in tuned.scores.items():
-        if (run := runs.get(id)) and run.trial is not None and run.steps and score is not None:
-            scores[run.trial][100 * steps // run.steps][id] = score
+        if (run := runs.get(id)) and run.trial and run.steps and score is not None:
+            scores[run.trial.number][100 * steps // run.steps][id] = score
     for number, params in enumerate(tuned.params):
         if number in lost:
             yield Trial(number, params, 0, 0, None, lost=True, chosen=False, culprit=lost[number])

@@ -31,7 +31,7 @@ LARGEST_TEXT = 2**24
 
 def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
     """Returns the trainer's exit code."""
-    if run.awaits_tuning:
+    if run.purpose == "placeholder":
         raise UserError(f"{run} has no params until its tuning has ended. Name one of its trials.")
     (status,) = survey([run], root, warn_unreachable)
     folder, copy = status.folder, DebugFolder(root, run.id)

@@ -122,7 +122,9 @@ class Inventory:
                 self._wanted.update(run.id for run in study.runs)
                 self._described.add(study.folder_name)
             # Until a tuning has ended, any config that has won before may win again.
-            open_ = {run.id.rpartition("/")[0] for run in study.runs if run.awaits_tuning}
+            open_ = {
+                run.id.rpartition("/")[0] for run in study.runs if run.purpose == "placeholder"
+            }
             ids.update(id for id in self._runs if id.rpartition("/")[0] in open_)
             runs = ids - wanted  # a preset counts for what it adds
             wanted |= runs

@@ -20,7 +20,7 @@ def reset(runs: list[Run], root: Path) -> list[tuple[Run, Path]]:
     for status in statuses:
         if status.state in LIVE:
             raise UserError(f"{status.run} is {status.state}. Stop it first; nothing was reset.")
-    ledger.forget({run.id for run in family if run.trial is not None}, root)
+    ledger.forget({run.id for run in family if run.trial}, root)
     return [(s.run, _set_aside(s.run, s.folder)) for s in statuses if s.state != "pending"]
 
 

@@ -55,7 +55,7 @@ def _why_not(first: Status, count: int) -> str:
         return describe(first)
     if count > 1:
         return f"None of those {count:,} runs has failed or stopped."
-    if first.run.trial is not None and not first.run.hold:
+    if first.run.trial and not first.run.hold:
         return f"{first.run} has been scored. To give it another chance, `rlgrid reset` it."
     again = " To train it again, `rlgrid reset` it." if first.result else ""
     return f"{first.run} is {first.state}, not failed or stopped.{again}"

@@ -40,7 +40,7 @@ def select_all(names: list[str], runs: list[Run], root: Path) -> list[Run]:
 
 def select_one(name: str, runs: list[Run], root: Path) -> Run:
     found = select(name, runs, root)
-    found = [run for run in found if run.trial is None] or found
+    found = [run for run in found if not run.trial] or found
     if len(found) > 1:
         names = ", ".join(map(short_name, found[:5]))
         raise UserError(f"{name!r} matches {len(found)} runs, such as {names}. Name one.")
@@ -70,7 +70,7 @@ def _by_parts(name: str, runs: list[Run]) -> list[Run]:
 
 def _labels(run: Run) -> list[str]:
     """A tuned model's name stands for its trials too."""
-    return [run.label] if run.trial is None else [run.label, replace(run, trial=None).label]
+    return [run.label] if not run.trial else [run.label, replace(run, purpose="compared").label]
 
 
 def _stored(name: str, root: Path) -> list[Run]:

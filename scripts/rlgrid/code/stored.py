@@ -100,7 +100,7 @@ class StoredRuns:
         status = read_status(run.placed(id, code), RunFolder(self._root, id))
         waits = status.job and not status.job.ended and len(status.attempts) <= status.job.attempts
         # A failure is a trial's result.
-        if status.state == "failed" and status.trainable and not waits and run.trial is None:
+        if status.state == "failed" and status.trainable and not waits and not run.trial:
             if run.trainer["resume"] != "continue" or not status.folder.has_work():
                 return Stored(id, has_failed=True)
             reads = reads or Reads.of_attempts(status.attempts, self._root)

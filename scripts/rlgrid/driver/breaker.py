@@ -51,5 +51,5 @@ class Breaker:
 
 def _groups(run: Run) -> list[str]:
     trainer = f"the trainer {run.trainer['name']}"
-    model = run.label if run.trial is None else f"the trials of {run.model}"
+    model = run.label if not run.trial else f"the trials of {run.model}"
     return [trainer, f"{model} with {trainer}", f"{run.env} with {trainer}"]

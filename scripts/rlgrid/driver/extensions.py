@@ -51,7 +51,11 @@ def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
     """Where training from step 0 repeats what is stored. One seed stands for the others."""
     algos = study.grid.algos if study.grid else {}
     relatives, models = Relatives(root, algos, SAMPLE), defaultdict[str, dict[str, None]](dict)
-    firsts = {(run.env, run.label): run for run in reversed(runs) if (run.trial or 0) <= 1}
+    firsts = {
+        (run.env, run.label): run
+        for run in reversed(runs)
+        if not run.trial or run.trial.number <= 1
+    }
     for run in islice(reversed(firsts.values()), SAMPLE):
         if hint := _hint(run, relatives, root):
             models[hint][run.model] = None
@@ -61,7 +65,12 @@ def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
 
 def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
     for_new_code = len(run.hash) > HASH_LENGTH
-    if not run.steps or run.is_parent or run.trainer["resume"] != "continue" or for_new_code:
+    if (
+        not run.steps
+        or run.purpose == "parent"
+        or run.trainer["resume"] != "continue"
+        or for_new_code
+    ):
         return None
     stored = [s for s in relatives.stored(run) if s.is_finished and _start_alike(run, s.run)]
     if not stored or _has_begun(run, root):

@@ -87,7 +87,7 @@ class Plan:
 
     def results(self, _: Any) -> list[str]:
         runs = self.statuses if self.shows_all else self._given
-        return [s.target for s in runs if s.run.trial is None and not s.run.awaits_tuning]
+        return [s.target for s in runs if not s.run.trial and s.run.purpose != "placeholder"]
 
     def trials(self) -> list[str]:
         return [status.target for status in self._unfinished if status.run.hold]

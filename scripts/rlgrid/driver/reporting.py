@@ -70,7 +70,7 @@ class Reporting(RuleHooks):
             self._seen, self._evaluated, self._report = self.plan.latest(), evaluated, None
             runs = [(s.run.label, s.key) for s in self._compared]
             outcomes = [tuple(found.outcome) for found in evaluated]
-            trials = [(s.run.id, s.state) for s in self._seen if s.run.trial is not None]
+            trials = [(s.run.id, s.state) for s in self._seen if s.run.trial]
             tuned = [(t.tuning.budget, t.ranking, t.spent, t.done) for t in self.study.tuned]
             self._digest = fingerprint(runs, outcomes, trials, tuned, self.study.seeding)
         return self._digest

@@ -52,7 +52,7 @@ class Training(RuleHooks):
     def _count(self) -> str:
         """Of the runs that are no trials, and of which the number may grow."""
         if self._counted[0] is not self._plan.statuses:
-            runs = [s for s in self._plan.statuses if s.run.trial is None]
+            runs = [s for s in self._plan.statuses if not s.run.trial]
             self._counted = self._plan.statuses, sum(s.is_done for s in runs), len(runs)
         return f"[{self._counted[1] + self.trained}/{self._counted[2]}]"
 
@@ -111,7 +111,7 @@ class Training(RuleHooks):
         return "pause" if any(saving) else "end"
 
     def _take_back(self, run: str, revive: Callable[[str], None]) -> None:
-        if (status := self._inspect(run)).state == "failed" and status.run.trial is None:
+        if (status := self._inspect(run)).state == "failed" and not status.run.trial:
             self._plan.renew_code(run)
         self._taken_back.add(run)
         self._ending |= {run} & self._active
@@ -137,7 +137,7 @@ class Training(RuleHooks):
         status = self._ended(job_id(job))
         if self._steering:
             self._steering.finished(job_id(job))
-        if status.run.trial is None:  # a trial is announced with its score
+        if not status.run.trial:  # a trial is announced with its score
             self.trained += not was_done
             console.print(f"{self._count()} {describe(status)}", style="green")
 
@@ -157,12 +157,12 @@ class Training(RuleHooks):
         self._taken_back.discard(run)
         status.error = status.error or last_words(job) or None
         reason = self._judge(status, tried)
-        if status.run.trial is not None:
+        if status.run.trial:
             reason = self._judge_trial(status, tried, reason)
         wait = ask_again(reason) if reason else None
         if _looks_broken(status, tried, gave_up=wait is None):
             self.breaker.note_failure(status)
-        if status.run.trial is not None and (status.is_done or run in self.lost):
+        if status.run.trial and (status.is_done or run in self.lost):
             if self._steering:
                 self._steering.finished(run)
         elif reason == "progress":

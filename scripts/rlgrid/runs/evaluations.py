@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from rlgrid.files import digest, fingerprint, read_json, write_json
 from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS, JobFolder
-from rlgrid.runs.run import CodeRecord, Run
+from rlgrid.runs.run import CodeRecord, Run, from_stored_form, stored_form
 
 EVALUATIONS = RESULTS / "evaluations"
 # The first env seeds. They lie far from those that people train with, and from each other: an
@@ -67,10 +67,10 @@ class EvaluationFolder(JobFolder):
 
     def read(self) -> Evaluation:
         stored = read_json(self.settings)
-        return Evaluation(**stored | {"run": Run(**stored["run"])})
+        return Evaluation(**stored | {"run": Run(**from_stored_form(stored["run"]))})
 
     def write(self, evaluation: Evaluation) -> None:
-        run = {field.name: getattr(evaluation.run, field.name) for field in fields(Run)}
+        run = stored_form(evaluation.run)
         write_json(self.settings, vars(evaluation) | {"run": run}, durable=False)
 
     def needs(self) -> list[JobFolder]:

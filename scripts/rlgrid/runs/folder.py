@@ -3,7 +3,7 @@
 import json
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from rlgrid.metrics import earlier_logs
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder, move, read_record
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import FORMAT, Attempt, Result
-from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
+from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name, from_stored_form, stored_form
 
 RUNS = RESULTS / "runs"
 DRIVERS = RESULTS / ".drivers"
@@ -149,8 +149,7 @@ class RunFolder(JobFolder):
         stored = self._read(self.run_json)
         if stored is None:
             raise Damaged(self.run_json, "it does not exist; `snakemake` writes it")
-        settings = {key: value for key, value in stored.items() if key not in ("format", "hash")}
-        return read_record(Run, settings, self.run_json)
+        return read_record(Run, from_stored_form(stored), self.run_json)
 
     def refuse_later_format(self) -> None:
         """Its records would otherwise pass for damaged."""
@@ -168,8 +167,7 @@ class RunFolder(JobFolder):
 
     @staticmethod
     def as_stored(run: Run) -> dict[str, Any]:
-        settings = {field.name: getattr(run, field.name) for field in fields(Run)}
-        return {"format": FORMAT, "hash": run.hash, **settings}
+        return {"format": FORMAT, "hash": run.hash, **stored_form(run)}
 
     def write_run(self, run: Run) -> None:
         stored = self.as_stored(run)

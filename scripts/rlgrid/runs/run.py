@@ -5,9 +5,9 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from rlgrid.runs.command import DEFAULT_PARAM_STYLE, as_text, used_placeholders
 from rlgrid.runs.commits import Commit
@@ -43,6 +43,22 @@ class Shorter(TypedDict):
 
 
 @dataclass(frozen=True)
+class Trial:
+    """The purpose of a run that a tuning tries."""
+
+    number: int
+    hold: int | None = None  # the step at which it is to pause, until it has been scored there
+    judged_by: str | None = None  # the logged name that ranks it, if that is not its return
+
+
+# Why a study has a run:
+# - "compared": it is in the tables.
+# - "placeholder": it stands in for a compared run until a tuning has a winner, and never trains.
+# - "parent": it trains only so that other runs can start from it.
+Purpose = Literal["compared", "placeholder", "parent"] | Trial
+
+
+@dataclass(frozen=True)
 class Run:
     """One env × model × seed. Durations are in seconds and memory in MiB."""
 
@@ -67,14 +83,10 @@ class Run:
     parent: dict[str, str] | None = None
     shorter: Shorter | None = None  # an extension has the `parent` of that run
     keep_checkpoint: bool | None = None
-    is_parent: bool = False  # it trains only for its children, outside the comparison
     version: int = 1
     code: CodeRecord | None = None  # of its next attempt or, once finished, of its last
     place: str | None = None  # its id, if that is not the one that its settings give
-    trial: int | None = None  # its number in a tuning; such a run is outside the comparison too
-    hold: int | None = None  # the step to which a trial is to go, until it has been scored there
-    judged_by: str | None = None  # the logged name that ranks a trial, if that is not its return
-    awaits_tuning: bool = False  # it stands in for the winner's run, with the space as its params
+    purpose: Purpose = "compared"
 
     @cached_property
     def hash(self) -> str:
@@ -145,18 +157,28 @@ class Run:
         """The model as tables show it, such as `ppo[learning_rate=0.001]`."""
         choices = ",".join(f"{key}={as_text(value)}" for key, value in self.swept.items())
         label = f"{self.model}[{choices}]" if choices else self.model
-        if self.trial is not None:
-            return f"{label} (trial {self.trial})"
-        return f"{label} (parent)" if self.is_parent else label
+        if self.trial:
+            return f"{label} (trial {self.trial.number})"
+        return f"{label} (parent)" if self.purpose == "parent" else label
+
+    @property
+    def trial(self) -> Trial | None:
+        return self.purpose if isinstance(self.purpose, Trial) else None
+
+    @property
+    def hold(self) -> int | None:
+        """The step at which this run is to pause, if it is a trial that waits for a score."""
+        return self.purpose.hold if isinstance(self.purpose, Trial) else None
 
     @property
     def is_compared(self) -> bool:
-        return not self.is_parent and self.trial is None
+        """Whether it has a row in the tables."""
+        return self.purpose in ("compared", "placeholder")
 
     @property
     def is_asked_for(self) -> bool:
         """Whether it is to train for its own sake."""
-        return bool(self.hold) or (self.is_compared and not self.awaits_tuning)
+        return self.purpose == "compared" or bool(self.hold)
 
     @property
     def parent_id(self) -> str | None:
@@ -188,6 +210,31 @@ class Run:
 
     def __str__(self) -> str:
         return f"{self.env} {self.label} seed {self.seed}"
+
+
+def stored_form(run: Run) -> dict[str, Any]:
+    """The run as JSON files hold it, where its purpose is spread over five keys."""
+    stored = {field.name: getattr(run, field.name) for field in fields(Run)}
+    purpose, trial = stored.pop("purpose"), run.trial
+    return stored | {
+        "is_parent": purpose == "parent",
+        "trial": trial and trial.number,
+        "hold": trial and trial.hold,
+        "judged_by": trial and trial.judged_by,
+        "awaits_tuning": purpose == "placeholder",
+    }
+
+
+def from_stored_form(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `Run`, from what any release has stored."""
+    own = {field.name: stored[field.name] for field in fields(Run) if field.name in stored}
+    if stored.get("trial") is not None:
+        own["purpose"] = Trial(stored["trial"], stored.get("hold"), stored.get("judged_by"))
+    elif stored.get("is_parent"):
+        own["purpose"] = "parent"
+    elif stored.get("awaits_tuning"):
+        own["purpose"] = "placeholder"
+    return own
 
 
 def _hash(identity: str) -> str:

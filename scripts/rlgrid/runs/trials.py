@@ -28,13 +28,13 @@ def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Poin
         # Cut, since a long curve is thinned, and how far the logs go beyond the hold is chance.
         if not (curve := attempt_logs.curve_of(run, folder, kept, live=True, until=run.hold)).due:
             return None
-        if not run.judged_by:
+        if not (judged_by := run.trial and run.trial.judged_by):
             points = _up_to(run.hold, curve.points())
             return points or _up_to(
                 run.hold, attempt_logs.curve_of(run, folder, kept, True).points()
             )
-        logged = attempt_logs.curve_of(run, folder, kept, live=True, also=[run.judged_by]).extra
-        if logged and isinstance(reading := logged.metrics[run.judged_by], Reading):
+        logged = attempt_logs.curve_of(run, folder, kept, live=True, also=[judged_by]).extra
+        if logged and isinstance(reading := logged.metrics[judged_by], Reading):
             return _up_to(run.hold, zip(reading.steps, reading.values, strict=True))
     return None
 
@@ -44,7 +44,7 @@ def points_to_score(status: Status) -> Points | None:
     run, folder, result = status.run, status.folder, status.result
     points = points_to_hold(run, folder, folder.read_attempts())
     if not points and result and result.score is not None:
-        logged = run.judged_by or run.trainer["metrics"]["return"]
+        logged = (run.trial and run.trial.judged_by) or run.trainer["metrics"]["return"]
         series = extra_metrics.series(run, folder, [logged], store=False)[logged]
         points = [] if isinstance(series, str) else series.points
         # A last rollout puts one point past `steps`. A trainer that counts frames puts many.

@@ -192,7 +192,7 @@ class Grid:
                 trainer=self._specs[name],
                 study=str(self.file.name),
                 tracking=self.file.tracking.model_dump(exclude_none=True),
-                awaits_tuning=bool(cell.space and winner is None),
+                purpose="placeholder" if cell.space and winner is None else "compared",
                 **{key: settings[key] for key in COPIED_SETTINGS},
             )
             yield run, origin
@@ -203,7 +203,7 @@ class Grid:
             return
         for seed in cell.seeds:
             try:
-                if cell.extend_from and not variant.awaits_tuning:
+                if cell.extend_from and variant.purpose != "placeholder":
                     yield self._extension(replace(variant, seed=seed), origin, cell.extend_from)
                 else:
                     yield self._straight(variant, seed, origin, cell.extend_from)
@@ -222,7 +222,7 @@ class Grid:
         first, shorter = replace(run, parent=parent), None
         for model, steps in stages:
             stage = replace(first, model=model, steps=steps, swept=run.swept | {"steps": steps})
-            stage = replace(stage, is_parent=True, keep_checkpoint=True)
+            stage = replace(stage, purpose="parent", keep_checkpoint=True)
             shorter = stage.extending(shorter) if shorter else stage
             self.parents[shorter.id] = shorter
         assert shorter
@@ -258,7 +258,7 @@ class Grid:
             parent = replace(parent, parent=self._parent(asking, seed, its_origin, steps, model))
         parent = replace(parent, model=model or parent.model)
         if parent.id not in self.parents:
-            self.parents[parent.id] = replace(parent, is_parent=True)
+            self.parents[parent.id] = replace(parent, purpose="parent")
             check_run(self.source, self.parents[parent.id])
         return {
             "path": str(RunFolder(Path(), parent.id).work),

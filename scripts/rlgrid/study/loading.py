@@ -92,7 +92,7 @@ class Study:
     @property
     def runs_to_come(self) -> list[Run]:
         """Like those that results may yet call for."""
-        stand_ins = [run for run in self.runs if run.awaits_tuning]
+        stand_ins = [run for run in self.runs if run.purpose == "placeholder"]
         return [] if self.is_settled else stand_ins + self.spare_seeds
 
     @property

@@ -83,7 +83,7 @@ class Relatives:
         """Of the tuning whose winner has been extended to `steps`."""
         ids = (id for ids in self._ids(run.env, run.algo).values() for id in ids)
         runs = [s.run for s in map(self._read, ids) if s and s.run.model == run.model]
-        tuned = {other.steps for other in runs if other.trial is not None}
+        tuned = {other.steps for other in runs if other.trial}
         shorter = {other.steps: other.shorter["steps"] for other in runs if other.shorter}
         model = run.id.rpartition("/")[0]
         for path in (self._root / LEDGERS).glob("*.json"):  # the trials' folders may be gone

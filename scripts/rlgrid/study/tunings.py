@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from rlgrid import UserError
 from rlgrid.nested import assign_all, overlap
 from rlgrid.runs.command import param_values
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, Trial
 from rlgrid.study.grid import Cell, Grid
 from rlgrid.study.layers import layers_of
 from rlgrid.study.model import InitFrom, Override
@@ -55,7 +55,7 @@ class Tuning:
         base = self.templates[env]
         own = assign_all(base.params, params)
         tags = [*base.tags, "trial"]
-        return replace(base, params=own, seed=self.seed(seed), trial=number, tags=tags)
+        return replace(base, params=own, seed=self.seed(seed), purpose=Trial(number), tags=tags)
 
 
 class TrialRun(NamedTuple):
@@ -63,6 +63,12 @@ class TrialRun(NamedTuple):
     steps: int  # how far it was asked to go
     score: float | None  # there; None until it is known, or if it has lost
     lost: bool
+
+    @property
+    def trial(self) -> int:
+        """The number of its trial."""
+        assert self.run.trial
+        return self.run.trial.number
 
 
 class Evidence(NamedTuple):
@@ -159,12 +165,12 @@ class Tuned:
         return {
             (run.env, run.seed): score
             for run, steps, score, _ in self.runs
-            if run.trial == trial and steps == run.steps and score is not None
+            if run.trial and run.trial.number == trial and steps == run.steps and score is not None
         }
 
     @property
-    def lost(self) -> set[int | None]:
-        return {entry.run.trial for entry in self.runs if entry.lost}
+    def lost(self) -> set[int]:
+        return {entry.trial for entry in self.runs if entry.lost}
 
 
 def tunings_of(grid: Grid) -> list[Tuning]:

@@ -71,7 +71,7 @@ def _values(params: Params) -> str:
 
 
 def _tuning(tuned: Tuned) -> Iterator[Text]:
-    tuning, trials = tuned.tuning, len({entry.run.trial for entry in tuned.runs})
+    tuning, trials = tuned.tuning, len({entry.trial for entry in tuned.runs})
     each = f" on each of {len(tuning.templates):,} envs" * (len(tuning.templates) > 1)
     lost = f", {len(tuned.lost):,} of them lost" * bool(tuned.lost)
     spent = (

@@ -31,7 +31,7 @@ class Column(NamedTuple):
 
 def without_past_trials(statuses: list[Status]) -> list[Status]:
     """A line on their tuning stands for those that have been scored."""
-    return [s for s in statuses if s.run.trial is None or s.run.hold]
+    return [s for s in statuses if not s.run.trial or s.run.hold]
 
 
 def overview(statuses: list[Status], scales: Scales, everything: bool) -> RenderableType:
@@ -115,7 +115,7 @@ def cell_table(
     table = _table("env", "model", "runs", *(f"mean {column.metric}" for column in columns))
     for (env, model), members in list(cells.items())[:MOST_ROWS]:
         # The scores of different envs or models do not average.
-        averages = bool(env and model) and members[0].run.trial is None
+        averages = bool(env and model) and not members[0].run.trial
         means = (_mean(column, members, statuses, averages) for column in columns)
         table.add_row(env or "(all)", model or "(all)", counts(members), *means)
     return _cut(table, len(cells) - MOST_ROWS)
@@ -188,7 +188,7 @@ def _grouped(statuses: list[Status], env: bool, model: bool) -> dict[tuple[str, 
     groups = defaultdict(list)
     for status in statuses:
         run = status.run
-        label = run.label if run.trial is None else f"{run.model} (trials)"
+        label = run.label if not run.trial else f"{run.model} (trials)"
         groups[run.env if env else "", label if model else ""].append(status)
     return groups
 

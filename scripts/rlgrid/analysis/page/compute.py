@@ -54,13 +54,13 @@ def _parts(status: Status) -> Iterator[tuple[str, Spent]]:
     if result and result.attempts > 1:
         attempts = status.folder.read_attempts()
     # A trial that cannot resume is meant to begin again.
-    kept = attempts if run.trial is not None else attempt_logs.kept(attempts)
+    kept = attempts if run.trial else attempt_logs.kept(attempts)
     holds = sum(attempt.outcome == "held" for attempt in attempts[:-1])
     restarts = extensions.restarts(attempts) if run.shorter else max(0, len(attempts) - 1 - holds)
-    purpose = TRIALS if run.trial is not None else PARENTS
+    purpose = TRIALS if run.trial else PARENTS
     if run.is_compared:
         purpose = SCORED if result else UNFINISHED
-    if result and (run.trial is None or not attempts):
+    if result and (not run.trial or not attempts):
         gpu_seconds = result.seconds * result.provenance.get("gpus", 0)
         yield purpose, Spent(1, result.steps, result.seconds, gpu_seconds, restarts)
     elif kept:

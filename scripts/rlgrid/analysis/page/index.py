@@ -77,7 +77,7 @@ def render(
         status
         for status in helpers
         if fault(status) in ("failed", "diverged")
-        and (status.run.is_parent or status.run.id in losers)
+        and (status.run.purpose == "parent" or status.run.id in losers)
     ]
     details = RunDetails(analysis, lost, secrets)
     # A lost trial is only a failure of the study if no other has won.
