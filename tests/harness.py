@@ -173,8 +173,8 @@ class StudyFolder:
     def snakemake(self, *arguments, code=0, **environ):
         return self.start(*arguments, **environ).finish(code)
 
-    def rlgrid(self, *arguments, code=0):
-        return self.start(*arguments, program="rlgrid").finish(code)
+    def rlgrid(self, *arguments, code=0, **environ):
+        return self.start(*arguments, program="rlgrid", **environ).finish(code)
 
     def status(self, *arguments):
         output = self.rlgrid("status", "--json", *arguments)

@@ -61,7 +61,11 @@ def test_a_large_file_that_grows_while_it_is_sent_goes_on_from_what_was_sent(mac
     content, log = random.randbytes(parts.CHUNK + 10), first.folder.work / "log"
     log.write_bytes(content)
     events = first.store.s3.meta.events
-    grow = lambda **_: log.write_bytes(content + b"more") and None  # noqa: E731
+
+    def grow(**_):
+        with log.open("ab") as file:
+            file.write(b"more")
+
     events.register("before-call.s3.CreateMultipartUpload", grow)
     first.push()
     entry = mirror(machines, content + b"more and more")

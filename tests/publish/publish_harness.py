@@ -101,7 +101,7 @@ class Bench:
                 return stage.succeeded(job)
         except UserError as error:
             log.write_text(str(error))
-        return stage.failed(job, retries_left=False)
+        return stage.failed(job, ask_again=lambda reason: None)
 
     def _evaluate(self, rule, folder):
         names = dict(zip(("env", "model", "run", "settings"), folder.id.split("/"), strict=False))

@@ -9,7 +9,8 @@ import rlgrid
 from rlgrid.runs.file_kinds import PROGRAMS, PROSE
 
 MOST_FILES = 2000  # a folder with more is one entry; so is a tree of twice as many and no program
-OUR_PACKAGE = os.path.dirname(rlgrid.__file__)  # noqa: PTH120
+PACKAGE = Path(rlgrid.__file__).parent
+OURS = {str(PACKAGE), str(PACKAGE.with_name("snakemake_executor_plugin_aws-batch"))}
 SOFTWARE = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}  # what such a folder holds
 NEVER = {".git", ".snakemake", "__pycache__", "node_modules", "site-packages"}
 NEVER |= {".idea", ".vscode", ".ipynb_checkpoints", ".hypothesis"}
@@ -33,7 +34,7 @@ def _walk(folder: str, seen: set[str], is_top: bool = False) -> list[str]:
         entries = sorted(islice(listing, None if is_top else MOST_FILES + 1), key=os.fspath)
     names, real = {entry.name for entry in entries}, os.path.realpath(folder)
     is_output = folder.rpartition("/")[2] in OUTPUTS and "__init__.py" not in names
-    if real in seen or real == OUR_PACKAGE or (not is_top and (names & SOFTWARE or is_output)):
+    if real in seen or real in OURS or (not is_top and (names & SOFTWARE or is_output)):
         return []
     if not is_top and len(entries) > MOST_FILES:
         return [f"{folder}/"]
