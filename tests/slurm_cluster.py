@@ -204,7 +204,8 @@ class SlurmCluster:
             )
         for client in CLIENTS:
             enter = f"nsenter --net=/proc/{self.daemons.pid}/ns/net {shutil.which(client)}"
-            outside_a_job = f'[ "$SLURMD_NODENAME" ] || export SLURM_CONF={config}'
+            has_own = '[ "$SLURMD_NODENAME" ] && [ "$SLURM_CONF" ]'  # as a job on `far` does
+            outside_a_job = f"{has_own} || export SLURM_CONF={config}"
             (state / "bin" / client).write_text(f'#!/bin/sh\n{outside_a_job}\nexec {enter} "$@"\n')
             (state / "bin" / client).chmod(0o755)
         self.environ = {"PATH": f"{state}/bin:{os.environ['PATH']}"}

@@ -22,7 +22,8 @@ def test_a_finished_run_leaves_what_the_docs_count(study, request, where, more):
     def count_after(seeds):
         study.write(seeds=seeds)
         study.snakemake(*(["--profile", "profiles/slurm"] if more else []))
-        everything = [*study.root.glob("results/**/*"), *study.root.glob(".snakemake/**/*")]
+        everything = {*study.root.glob("results/**/*"), *study.root.glob(".snakemake/**/*")}
+        everything -= set(study.root.glob("results/reports/**/*"))  # more seeds get more figures
         return sum(not path.name.endswith(".snakemake.log") for path in everything)  # one a call
 
     if more:
