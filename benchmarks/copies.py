@@ -23,7 +23,7 @@ def finish(folder: StudyFolder, one_run: list[str], with_logs: bool) -> None:
     curve = (trained / "curve.csv").read_text()
     with chdir(root):
         wanted = WantedRuns(load_study(), root, trains=True)
-    study, today = wanted.current, wanted.today
+    study, worktree = wanted.current, wanted.worktree
     today.draft.save()
     for run in study.all_runs:
         if not (copy := RunFolder(root, run.id)).path.exists():
@@ -36,6 +36,6 @@ def finish(folder: StudyFolder, one_run: list[str], with_logs: bool) -> None:
             result["score"] = float(int(run.hash[:4], 16))
             copy.result_json.write_text(json.dumps(result, indent=1))
             copy.curve_csv.write_text(curve)
-    for entry in Evaluations(Plan(study, root), today).to_do.values():
+    for entry in Evaluations(Plan(study, root), worktree).to_do.values():
         shutil.copytree(played, entry.folder.path, copy_function=shutil.copy)
-        entry.folder.write(entry.order())
+        entry.write()

@@ -30,7 +30,7 @@ class Damaged(UserError):
 
 
 def explain(error: BaseException) -> str:
-    """Its message, but a full disk is named."""
+    """Return the error's message. For a full disk, it names the disk."""
     if not isinstance(error, OSError) or error.errno not in DISK_IS_FULL:
         return str(error)
     what = "The disk" if error.errno == errno.ENOSPC else "Your quota on the disk"
@@ -43,7 +43,7 @@ def explain(error: BaseException) -> str:
 
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """The error of a write to an open file names no file."""
+    """Name `path` in the error of a full disk, since a write to an open file names none."""
     try:
         yield
     except OSError as error:
@@ -53,7 +53,10 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def again_if_stale(read: Callable[[], T]) -> T:
-    """NFS answers ESTALE for a file that another machine has just replaced, and rclone EIO."""
+    """Call `read`, and repeat it briefly if the file was just replaced by another machine.
+
+    NFS then answers ESTALE, and rclone EIO.
+    """
     for pause in (0, 0.01, 0.1, 1):
         try:
             return read()
@@ -66,7 +69,7 @@ def again_if_stale(read: Callable[[], T]) -> T:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` if the block succeeds."""
+    """Yield a draft's path. The draft replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
@@ -79,7 +82,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing(path: Path, durable: bool = True) -> Iterator[io.BufferedWriter]:
-    """An open draft. `durable` also outlasts a power cut, at the price of waiting for the disk."""
+    """Yield an open draft that replaces `path`. `durable` waits until it is on the disk."""
     with replacing(path) as draft, draft.open("wb") as file:
         yield file
         if durable:
@@ -88,13 +91,13 @@ def writing(path: Path, durable: bool = True) -> Iterator[io.BufferedWriter]:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those that kills have left. Nobody else may be writing there."""
+    """Remove the drafts that kills have left. Nobody else may be writing in the folder."""
     for draft in folder.glob(".*.????????.tmp"):
         draft.unlink()
 
 
 def remove_tree(folder: Path) -> None:
-    """Also one in which a trainer has made folders read-only. No link is followed."""
+    """Remove a folder, even if a trainer has made parts of it read-only. No link is followed."""
     try:
         shutil.rmtree(folder)
     except PermissionError:
@@ -107,7 +110,7 @@ def remove_tree(folder: Path) -> None:
 
 
 def is_same_folder(ours: Path, other: Path) -> bool:
-    """Two mounts of one folder differ in their devices, so only a new file can tell."""
+    """Whether two paths lead to one folder, even through different mounts."""
     if ours.samefile(other):
         return True
     with suppress(OSError), NamedTemporaryFile(dir=ours, prefix=".") as probe:
@@ -125,7 +128,7 @@ def write_json(path: Path, value: Any, durable: bool = True) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """The file's value, or None if there is no such file."""
+    """Return the file's value, or None if there is no such file."""
     try:
         return json.loads(again_if_stale(path.read_bytes), object_pairs_hook=_with_shared_keys)
     except FileNotFoundError:
@@ -140,7 +143,7 @@ def _with_shared_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def digest(path: Path) -> str:
-    """Of a file's content, or of the names and contents of the files in a folder."""
+    """Return a digest of a file's content, or of the names and contents of a folder's files."""
     total = hashlib.sha256()
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if file.is_file():
@@ -151,16 +154,19 @@ def digest(path: Path) -> str:
 
 
 def fingerprint(*values: object) -> str:
+    """Return a digest of the values' `repr`."""
     return hashlib.sha256(repr(values).encode()).hexdigest()
 
 
 @cache
 def source_digest(package: ModuleType) -> str:
+    """Return a digest of a package's files, for caches of what it computes."""
     files = sorted(Path(package.__path__[0]).rglob("*.*"))
     return fingerprint([path.read_bytes() for path in files if path.suffix != ".pyc"])
 
 
 def stamp(path: Path) -> tuple[int, int] | None:
+    """Return a file's size and date, or None if it cannot be read."""
     try:
         stat = again_if_stale(path.stat)
     except OSError:
@@ -169,7 +175,7 @@ def stamp(path: Path) -> tuple[int, int] | None:
 
 
 def last_lines(path: Path, count: int) -> list[str]:
-    """The end of a text file of any size, without blank lines."""
+    """Return the last lines of a text file of any size, without blank ones."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 65536))

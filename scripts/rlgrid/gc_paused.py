@@ -1,4 +1,4 @@
-"""Sparing the garbage collector a large study's runs, which would take it a third of a command."""
+"""Pausing the garbage collector, which would take a third of a command on a large study."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """For what is made once in a process of ours. No cycle that exists by then is ever freed."""
+    """Build long-lived objects without collections. No cycle that exists by then is ever freed."""
     gc.disable()
     try:
         yield

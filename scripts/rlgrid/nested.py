@@ -5,7 +5,7 @@ from typing import Any
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. Mappings merge; all else replaces."""
+    """Merge mappings at every depth. Of any other values, the last one wins."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
@@ -16,7 +16,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten(mapping: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    """Turn `{"a": {"b": 1}}` into `{"a.b": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in mapping.items():
         if isinstance(value, dict) and value:
@@ -39,7 +39,7 @@ def assign_all(mapping: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
 
 
 def assign(mapping: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
-    """A copy with `a.b` set: as that very key where it exists, or else as `b` inside `a`."""
+    """Return a copy with `a.b` set: as that very key where it exists, or else as `b` in `a`."""
     head, dot, rest = dotted_key.partition(".")
     if dotted_key in mapping or not dot:
         return merge(mapping, {dotted_key: value})
@@ -48,7 +48,7 @@ def assign(mapping: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str,
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    """At any depth, without the keys."""
+    """Yield every string among the values, at any depth."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):

@@ -134,9 +134,9 @@ def test_the_first_portion_has_what_is_under_way_and_each_trainer(study, here):
     for status in plan.statuses[7:]:
         status.state = "running"
 
-    portions.put_off(plan)
+    plan.split_into_portions()
     assert [plan.by_id[run].run.seed for run in plan.later] == [1, 2, 3, 4, 0]
-    portions.release(plan)
+    plan.release_portion()
     assert not plan.later
 
 
@@ -149,9 +149,9 @@ def test_no_portion_parts_the_seeds_of_a_process(study, here):
         runs = (status.run for status in plan.statuses if status.run.id not in plan.later)
         return sorted(f"{run.model}{run.seed}" for run in runs)
 
-    portions.put_off(plan)
+    plan.split_into_portions()
     assert given() == ["a0", "a1", "a2"]
-    portions.release(plan)
+    plan.release_portion()
     assert given() == ["a0", "a1", "a2", "b0", "b1", "b2"]
     assert len(study.folders()) == 3  # the scheduler reads there which seeds go together
 

@@ -21,7 +21,7 @@ from rlgrid.study.tunings import Params
 
 
 class WantedRuns:
-    """`current` and `standing` differ only while outdated runs have yet to be replaced.
+    """Two views of a study's runs, which differ while outdated runs have yet to be replaced.
 
     Beside a live driver, or if a call `carries_on` with an interrupted one, both are that call's.
     With `trains`, each unfinished run has the code that it would train with.
@@ -44,17 +44,17 @@ class WantedRuns:
 
     @cached_property
     def current(self) -> Study:
-        """The runs that a call would train and report."""
+        """The study with the runs that a call would train and report."""
         return self.resolver.study()
 
     @cached_property
     def standing(self) -> Study:
-        """The best that results/ has for each run, with what is outdated marked so."""
+        """The study with the best stored edition of each run. Outdated ones are marked."""
         is_same = "current" in vars(self) and not self.resolver.editions.has_replaced
         if self.call or is_same:
             study = self.current
         else:
-            study = Resolver(Editions(self.stored, False, None, False)).study()
+            study = Resolver(Editions(self.stored, replaces=False, call=None, trains=False)).study()
         return replace(study, outdated_evaluations=outdated_evaluations(study, self.worktree))
 
 
@@ -68,6 +68,7 @@ class Resolver:
         self._runs: list[Run] = []
 
     def study(self, status_of: Callable[[Run], Status] | None = None) -> Study:
+        """Return the study with the trials, winners and seeds that its results call for so far."""
         tuned, editions = [tuner.state for tuner in self.tuners], self.editions
         winners = {
             (env, state.tuning.model): state.winner
@@ -84,16 +85,18 @@ class Resolver:
             study = in_rounds(study, status_of or self._inspect)
             asked = {run.id for run in study.runs}
             study = replace(study, spare_seeds=[run for run in self._runs if run.id not in asked])
-        wanted = (run.id for run in study.all_runs) if editions.outdated else ()
-        changes = {id: editions.outdated[id] for id in wanted if id in editions.outdated}
-        return replace(study, outdated=changes)
+        if not editions.outdated:
+            return study
+        ids = (run.id for run in study.all_runs if run.id in editions.outdated)
+        return replace(study, outdated={id: editions.outdated[id] for id in ids})
 
     def _inspect(self, run: Run) -> Status:
         return read_status(run, RunFolder(self.editions.worktree.root, run.id))
 
 
 def _live_call(study: Study, root: Path) -> CallRecord | None:
+    """Return the record of the driver that holds the study's lock, if one does."""
     holder = Lock(root / DRIVERS / folder_name(study.name)).holder()
-    return (
-        next((c for c in CallRecord.all(root) if c.driver == str(holder)), None) if holder else None
-    )
+    if not holder:
+        return None
+    return next((call for call in CallRecord.all(root) if call.driver == str(holder)), None)

@@ -15,7 +15,10 @@ from rlgrid.study.evaluations import latest, stored_ids
 
 
 def evaluation_id(start: str, run: Run, worktree: Worktree) -> str:
-    """A finished one whose id has that start and whose files are unchanged, or else a new one."""
+    """Return the id of the evaluation's folder, which begins with `start`.
+
+    It is that of a finished one whose files are unchanged, or else a new one.
+    """
     finished = [id for id in stored_ids(worktree.root, start) if _is_finished(id, worktree)]
     new = (start + fingerprint(worktree.code["version"], n)[:6] for n in count())
     fitting = next((id for id in finished if not _changes(id, run, worktree)), None)
@@ -23,21 +26,19 @@ def evaluation_id(start: str, run: Run, worktree: Worktree) -> str:
 
 
 def outdated_evaluations(study: Study, worktree: Worktree) -> dict[str, list[str]]:
-    """The changed files, by the id of each evaluation whose score the study shows."""
+    """Return the changed files, by the id of each evaluation whose score the study shows."""
     found = {}
     for evaluation in study.file.evaluations.values():
         for run in (run for run in study.runs if run.trainer["evaluate"]):
             folder = latest(worktree.root, run, evaluation)
-            if (
-                folder
-                and (changes := _changes(folder.id, run, worktree))
-                and _is_finished(folder.id, worktree)
-            ):
+            changes = _changes(folder.id, run, worktree) if folder else []
+            if folder and changes and _is_finished(folder.id, worktree):
                 found[folder.id] = changes
     return found
 
 
 def reads_of(id: str, worktree: Worktree) -> Reads | None:
+    """Return what the evaluation has read, or its whole snapshot if that was not recorded."""
     if reads := worktree.records.of(EvaluationFolder, id):
         return reads
     with suppress(UserError, OSError, TypeError):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 
@@ -10,7 +11,7 @@ AT_ONCE_SECONDS = 120
 
 
 class Breaker:
-    """Trips for a trainer, or for one model or env of it, until any such run gets going."""
+    """Holds back a trainer, or one model or env of it, whose runs all fail at once."""
 
     def __init__(self) -> None:
         self._broken: dict[str, set[str]] = defaultdict(set)
@@ -18,6 +19,7 @@ class Breaker:
 
     @property
     def tripped(self) -> list[str]:
+        """The groups of runs that are held back, in words."""
         many = (group for group, runs in self._broken.items() if len(runs) >= RUNS_TO_TRIP)
         return [group for group in many if group not in self._alive]
 
@@ -25,22 +27,18 @@ class Breaker:
         return not set(self.tripped).isdisjoint(_groups(run))
 
     def note_life(self, status: Status) -> None:
-        latest = status.attempts[-1] if status.attempts else None
-        exited = latest and latest.outcome in ("exited", "held")
-        if (
-            status.result
-            or exited
-            or (latest and (latest.step or latest.seconds > AT_ONCE_SECONDS))
-        ):
+        """Release the run's groups for good if it has got going."""
+        if status.result or (status.attempts and _got_going(status.attempts[-1])):
             self._alive.update(_groups(status.run))
 
     def note_failure(self, status: Status) -> None:
-        """The seeds that share a process count as one."""
+        """Count a run that has failed. A seed group counts as one."""
         run, seeds = status.run, status.attempts[-1].seeds if status.attempts else []
         for group in _groups(run):
             self._broken[group].add(f"{run.env} {run.label} {min(seeds)}" if seeds else run.id)
 
     def verdict(self) -> str | None:
+        """Return what to tell the user at the end, if any runs were held back."""
         if not (tripped := self.tripped):
             return None
         return (
@@ -49,7 +47,13 @@ class Breaker:
         )
 
 
+def _got_going(attempt: Attempt) -> bool:
+    has_ended_well = attempt.outcome in ("exited", "held")
+    return has_ended_well or attempt.step > 0 or attempt.seconds > AT_ONCE_SECONDS
+
+
 def _groups(run: Run) -> list[str]:
+    """Return the names of the groups that the run belongs to."""
     trainer = f"the trainer {run.trainer['name']}"
     model = run.label if not run.trial else f"the trials of {run.model}"
     return [trainer, f"{model} with {trainer}", f"{run.env} with {trainer}"]

@@ -1,4 +1,4 @@
-"""One driver per study, and the memory that lets `--rerun-incomplete` alone repeat its call."""
+"""The study's lock, and the records of its calls, by which `--rerun-incomplete` repeats one."""
 
 import os
 import shlex
@@ -15,10 +15,10 @@ from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runner import gpus
 from rlgrid.runs import commits
 from rlgrid.runs.call_records import CallRecord
+from rlgrid.runs.codec import read_record
 from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import folder_name, starting_paths
-from rlgrid.runs.typed import record
 from rlgrid.study import Study
 
 REAL_CALL, SIDE_CALL = "call.json", "side-call.json"
@@ -29,6 +29,8 @@ PLACE_VARIABLES = ("SNAKEMAKE_PROFILE", gpus.NVIDIA, gpus.AMD, gpus.INTEL)
 
 @dataclass(frozen=True)
 class Call:
+    """A command line of `snakemake`, and whether it came to its end."""
+
     arguments: list[str]
     variables: dict[str, str]
     time: float
@@ -36,14 +38,17 @@ class Call:
 
 
 def repeat_interrupted_call(root: Path) -> None:
-    """If the flag was typed alone, become that call: a Slurm study must not resume on this node."""
+    """If `--rerun-incomplete` was typed alone, replace this process with the interrupted call.
+
+    Otherwise a study on Slurm would resume on the login node.
+    """
     if len(sys.argv) != 2 or sys.argv[1] not in RERUN_FLAGS:
         return
     calls = []
     for path in (root / DRIVERS).glob("*/*.json"):
         try:
-            call = record(Call, read_json(path))
-        except (Damaged, TypeError):
+            call = _read_call(path)
+        except Damaged:
             raise UserError(f"{path} is damaged. Type the interrupted call again.") from None
         interrupted = not call.ended and not Lock(path.parent).holder()
         calls.append(((interrupted, call.time), call))
@@ -58,17 +63,17 @@ def repeat_interrupted_call(root: Path) -> None:
 
 
 def carries_on(root: Path, study: Study) -> bool:
-    """Whether this call is asked to finish one that was interrupted, and so takes its code."""
+    """Whether this call is to finish an interrupted one, and so takes that one's code."""
     paths = (root / DRIVERS / folder_name(study.name)).glob("*.json")
-    with suppress(Damaged, TypeError):
-        calls = [record(Call, read_json(path)) for path in paths]
+    with suppress(Damaged):
+        calls = list(map(_read_call, paths))
         return any(flag in sys.argv for flag in RERUN_FLAGS) and not all(c.ended for c in calls)
     return False
 
 
 @contextmanager
 def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
-    """Hold the study's lock. Yields the path for `record_call`.
+    """Hold the study's lock, and yield the path for `record_call`.
 
     `whole` says that the call's targets train the whole study.
     """
@@ -80,15 +85,15 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
                 "`rlgrid status` and `snakemake report` work beside it."
             )
     try:
-        # --config or a single target must not make us forget the real call, but that replaces them.
+        # A call with --config or a single target is recorded apart, so the real one is not lost.
         is_real = whole and study.output_name == study.name
         yield lock.folder / (REAL_CALL if is_real else SIDE_CALL)
     finally:
         lock.release()
 
 
-def claim(wanted: WantedRuns, study: Study, trains: bool) -> None:
-    """Record what the call wants so far. The caller holds the study's lock."""
+def record_wanted(wanted: WantedRuns, study: Study, trains: bool) -> None:
+    """Record the runs that the call wants so far. The caller holds the study's lock."""
     root = wanted.worktree.root
     runs = study.all_runs + study.with_parents(study.spare_seeds)
     ids, branch = [run.id for run in runs], commits.branch(root)
@@ -110,11 +115,16 @@ def claim(wanted: WantedRuns, study: Study, trains: bool) -> None:
 
 
 def record_call(path: Path, ended: bool) -> None:
+    """Store this call's command line, so that it can be repeated."""
     arguments = [word for word in sys.argv[1:] if word not in RERUN_FLAGS]
     variables = {name: os.environ[name] for name in PLACE_VARIABLES if name in os.environ}
     write_json(path, vars(Call(arguments, variables, time.time(), ended)))
     if path.name == REAL_CALL:
         path.with_name(SIDE_CALL).unlink(missing_ok=True)
+
+
+def _read_call(path: Path) -> Call:
+    return read_record(Call, read_json(path), path)
 
 
 def _command(arguments: list[str]) -> str:

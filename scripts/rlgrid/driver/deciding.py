@@ -1,15 +1,18 @@
-"""Asking Snakemake for more runs as the call goes on: trials, a winner's runs, further seeds, or
-the next portion of a large study."""
+"""Asking Snakemake for more runs as the call goes on.
+
+Those are trials, a winner's runs, another round of seeds, or a large study's next portion.
+"""
 
 import time
 from queue import Queue
 from typing import Any
 
+from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.backends.hooks import Feeding, RuleHooks
-from rlgrid.driver import calls, portions
-from rlgrid.driver.code import Code
+from rlgrid.driver import calls
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
+from rlgrid.driver.plan import Plan
 from rlgrid.driver.training import Training
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.study import Study
@@ -20,33 +23,43 @@ PATIENCE = 10
 
 
 class Deciding(RuleHooks):
+    """The hooks of the rule `decide`, whose inputs grow through a queue."""
+
     END = object()
 
     def __init__(
-        self, code: Code, training: Training, evaluations: Evaluations, evaluating: Evaluating
+        self,
+        wanted: WantedRuns,
+        plan: Plan,
+        training: Training,
+        evaluations: Evaluations,
+        evaluating: Evaluating,
     ) -> None:
-        self._code, self._training, self._plan = code, training, evaluations.plan
+        self._wanted, self._plan, self._training = wanted, plan, training
         self._evaluations, self._evaluating = evaluations, evaluating
         self.queue: Queue[object] = Queue()
         self.flag = str(RESULTS / "logs" / self._plan.study.folder_name / "decided")
         self._asked: set[str] = set()
         self._first: list[str] = []
         self._endings: int | None = None  # how many jobs had ended at the latest decision
-        self._began, self._next_turn = 0.0, 0.0
+        self._began = 0.0  # when the latest decision did
+        self._next_turn = 0.0
 
     @property
     def is_open(self) -> bool:
-        """Whether this call has runs to decide on."""
-        plan = self._plan
-        is_settled = plan.study.is_settled and not self._evaluations.withdrawn
-        return plan.trains and not plan.has_trained and not is_settled
+        """Whether results may yet call for more runs in this pass."""
+        is_settled = self._plan.study.is_settled and not self._evaluations.withdrawn
+        return self._plan.agenda.trains_now and not is_settled
 
     # What the rules ask.
 
     def awaited(self, _: Any = None) -> list[str]:
-        return [self.flag] * (self.is_open or (self._plan.trains and bool(self._plan.later)))
+        """Return the output of `decide`, if other rules must wait for it."""
+        has_portions = self._plan.agenda.trains and self._plan.later
+        return [self.flag] if self.is_open or has_portions else []
 
     def first_inputs(self, _: Any) -> list[str]:
+        """Return the targets that are known from the start."""
         if not self._asked:
             self._first = self._new_targets()
         return self._first
@@ -57,12 +70,14 @@ class Deciding(RuleHooks):
         self.queue.put(self.END)
 
     def feed(self, ready: bool, running: bool) -> Feeding:
+        """Queue the targets that new results call for. End the queue once no job is left."""
         if self._plan.later:
             return self._feed_portion(ready)
         now = time.monotonic()
-        if self._began:  # Snakemake's share of the latest turn is known only now
+        if self._began:  # only now is it known how long Snakemake took to plan the new jobs
             self._began, self._next_turn = 0, now + PATIENCE * (now - self._began)
-        if (endings := self._training.endings + self._evaluating.endings) != self._endings:
+        endings = self._training.endings + self._evaluating.endings
+        if endings != self._endings:
             if ready and now < self._next_turn:
                 return "later"
             self._endings, self._began = endings, now
@@ -74,17 +89,20 @@ class Deciding(RuleHooks):
         return "fed"
 
     def _feed_portion(self, ready: bool) -> Feeding:
-        if ready and not portions.is_due(self._plan, len(self._training.started)):
+        if ready and not self._plan.portions.is_due(len(self._training.started)):
             return "nothing"
-        portions.release(self._plan)
+        self._plan.release_portion()
         self._queue_new_targets()
         if not self._plan.later:
             self.end_queue()
         return "fed"
 
     def _decide(self) -> None:
-        """What is asked for may have been done before, so one decision may lead to the next."""
-        resolver, training = self._code.wanted.resolver, self._training
+        """Let tunings and rounds of seeds learn of the new results, and plan what they ask for.
+
+        That may have been trained before, so one decision can lead to the next.
+        """
+        resolver, training = self._wanted.resolver, self._training
         while True:
             learnt = [tuner.learn(training.status_of, training.lost) for tuner in resolver.tuners]
             before, study = self._plan.study, resolver.study(training.status_of)
@@ -95,7 +113,7 @@ class Deciding(RuleHooks):
                 return
 
     def _follow(self, before: Study, study: Study) -> None:
-        calls.claim(self._code.wanted, study, trains=True)
+        calls.record_wanted(self._wanted, study, trains=True)
         self._plan.follow(study)
         if [run.id for run in study.runs] != [run.id for run in before.runs]:
             self._evaluations.follow_plan()

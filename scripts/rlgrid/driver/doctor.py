@@ -33,16 +33,18 @@ OF_A_TRAINER = ("job", "container", "interpreter", "program", "GPU")
 
 
 class Doctor(RuleHooks):
+    """The hooks of the doctor's rules, and the checks that it has made so far."""
+
     def __init__(self, worktree: Worktree, resources: Resources) -> None:
         self._today, self._resources, self._root = worktree, resources, worktree.root
         self._checks: list[Check] = []
-        self._silences: dict[str, str] = {}  # by checkup
+        self._failures: dict[str, str] = {}  # why a checkup's job failed, by its name
         self._too_late: dict[str, str] = {}
         self._deadline = math.inf
 
     @cached_property
     def runs(self) -> dict[str, Run]:
-        """By checkup: each trainer's largest run, with today's code."""
+        """Each trainer's largest run, with the present code, by the name of its checkup."""
 
         def size(run: Run) -> list[Any]:
             return [self._resources.of(run, key) or 0 for key in ("gpus", "mem", "threads")]
@@ -73,16 +75,21 @@ class Doctor(RuleHooks):
 
     @contextmanager
     def checking(self, what: str, if_well: str = "") -> Iterator[None]:
+        """Record an error in the block as a failed check, or else `if_well` as a passed one."""
         try:
             yield
         except (UserError, OSError, WorkflowError) as error:
             self._checks.append(Check(what, False, str(error)))
         else:
-            self._checks += [Check(what, True, if_well)] * bool(if_well)
+            if if_well:
+                self._checks.append(Check(what, True, if_well))
 
     @contextmanager
     def examining(self, backend: Backend) -> Iterator[None]:
-        """Around the jobs, of which nothing is left but a log that a failed line names."""
+        """Write the checkups' folders, and afterwards collect their findings and remove them.
+
+        Only a log that a failed check names is left.
+        """
         folders = {name: self._folder(name) for name in self.runs}
         for name, folder in folders.items():
             folder.write_run(self.runs[name])
@@ -93,16 +100,17 @@ class Doctor(RuleHooks):
             yield
         finally:
             for name, folder in folders.items():
-                trainer = f" of {self.runs[name].trainer['name']}" * (len(folders) > 1)
                 for check in self._findings(name, backend):
-                    whose = trainer * (check.what in OF_A_TRAINER)
-                    self._checks.append(check._replace(what=check.what + whose))
-                self._remove(folder, but_logs=name in self._silences and bool(_logs(folder)))
+                    if check.what in OF_A_TRAINER and len(folders) > 1:
+                        trainer = self.runs[name].trainer["name"]
+                        check = check._replace(what=f"{check.what} of {trainer}")
+                    self._checks.append(check)
+                self._remove(folder, but_logs=name in self._failures and bool(_logs(folder)))
 
     def failed(self, job: Any, ask_again: AskAgain) -> None:
         record = self._folder(job.wildcards.checkup).read_job()
         cause = last_words(job) or (record and record.cause) or "it ended without a word"
-        self._silences[job.wildcards.checkup] = cause.rstrip(".")
+        self._failures[job.wildcards.checkup] = cause.rstrip(".")
 
     def has_news(self) -> bool:
         return time.monotonic() > self._deadline
@@ -125,7 +133,10 @@ class Doctor(RuleHooks):
             self._checks.append(Check("job", False, "it was interrupted. Run the doctor again."))
 
     def summarize(self) -> bool:
-        checks = list({check[: 3 - check.passed]: check for check in self._checks}.values())
+        """Print the checks, and return whether all have passed."""
+        # Of the same check in several jobs, one line is shown for all that passed.
+        distinct = {(c.what, None if c.passed else c.words): c for c in self._checks}
+        checks = list(distinct.values())
         width = max(len(check.what) for check in checks)
         for what, passed, words in checks:
             mark = "ok" if passed else "FAILED"
@@ -136,46 +147,51 @@ class Doctor(RuleHooks):
         return not failures
 
     def _findings(self, name: str, backend: Backend) -> Iterator[Check]:
+        """Yield the checks that a job has made, and one for the job itself if it has failed."""
         folder = self._folder(name)
         checks = [Check(*check) for check in read_json(folder.result_json) or []]
         if checks and not backend.shares_files:
             checks = [check for check in checks if check.what not in OF_A_SHARED_FOLDER]
             yield Check("bucket", True, "both you and the job can read and write it")
         yield from checks
-        if not (cause := self._silences.get(name)):
-            if name in self._too_late:
-                yield Check("job", False, self._too_late[name])
-            return
+        if name in self._failures:
+            yield self._diagnose(name, self._failures[name], backend)
+        elif name in self._too_late:
+            yield Check("job", False, self._too_late[name])
+
+    def _diagnose(self, name: str, cause: str, backend: Backend) -> Check:
+        """Return the likeliest reason why a checkup's job has failed, with its remedy."""
+        folder = self._folder(name)
         record, logs = folder.read_job(), _logs(folder)
         see = f" See {logs[-1].relative_to(self._root)}." if logs else ""
         never_began = not folder.read_attempts()
         if never_began and self.runs[name].trainer["conda"] and (logs or backend.name == "local"):
             key = f"trainers.{self.runs[name].trainer['name']}.conda"
-            yield Check("interpreter", False, f"{cause}. Check `{key}`.{see}")
-        elif not never_began or (record and not _failed_without_cause(record)):
-            yield Check("job", False, f"{cause}.{see}")
-        elif not backend.shares_files:
+            return Check("interpreter", False, f"{cause}. Check `{key}`.{see}")
+        if not never_began or (record and not _failed_without_cause(record)):
+            return Check("job", False, f"{cause}.{see}")
+        if not backend.shares_files:
             advice = "The image needs this release of rlgrid, and the job's role needs the bucket."
-            yield Check("job", False, f"{cause}. {advice}")
-        elif not record:  # another executor, which tells us nothing of its jobs
+            return Check("job", False, f"{cause}. {advice}")
+        if not record:  # another executor, which tells us nothing of its jobs
             advice = (
                 "Check the profile's command that submits. "
                 f"The nodes must be able to write to {self._root}, and to run {sys.executable}."
             )
-            yield Check("job", False, f"{cause}. {advice}{see}")
-        elif logs:
+            return Check("job", False, f"{cause}. {advice}{see}")
+        if logs:
             advice = f"The nodes must be able to run {sys.executable}: install on a shared disk."
-            yield Check("interpreter", False, f"{cause}. {advice}{see}")
-        else:
-            advice = f"The nodes must be able to write to {self._root}: move it to a shared disk."
-            yield Check("study folder", False, f"{cause}. {advice}")
+            return Check("interpreter", False, f"{cause}. {advice}{see}")
+        advice = f"The nodes must be able to write to {self._root}: move it to a shared disk."
+        return Check("study folder", False, f"{cause}. {advice}")
 
     def _remove(self, folder: CheckupFolder, but_logs: bool) -> None:
         with suppress(UserError):
             if record := folder.read_job():
                 queue_of(record.backend).forget(folder, record)
-        for path in [folder.lock().folder, *[folder.path] * (not but_logs)]:
-            shutil.rmtree(path, ignore_errors=True)
+        shutil.rmtree(folder.lock().folder, ignore_errors=True)
+        if not but_logs:
+            shutil.rmtree(folder.path, ignore_errors=True)
 
     def _folder(self, name: str) -> CheckupFolder:
         return CheckupFolder(self._root, f"doctor/{name}")
@@ -186,5 +202,5 @@ def _failed_without_cause(job: Job) -> bool:
 
 
 def _logs(folder: CheckupFolder) -> list[Path]:
-    """Snakemake leaves an empty one even if the job never came here."""
+    """Return the logs that hold anything. Snakemake leaves an empty one after any failure."""
     return sorted(log for log in folder.logs.glob("*.log") if last_lines(log, 1))

@@ -3,19 +3,22 @@
 import atexit
 import gc
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError, tracking
+from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend, backend_named
 from rlgrid.backends.hooks import CHECKUP, DECIDE, RUNNER_RULES, RuleHooks
 from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import Resources
-from rlgrid.driver import calls, doctor, portions, preflight
-from rlgrid.driver.code import Code
+from rlgrid.driver import calls, doctor, extensions, preflight
+from rlgrid.driver.agenda import READING_TARGETS, Agenda
 from rlgrid.driver.deciding import Deciding
+from rlgrid.driver.edits import Edits
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.for_rules import StudyForRules
@@ -34,8 +37,6 @@ from rlgrid.study import DEFAULT_FILE, Study, contract, load_study
 from rlgrid.terminal import console, decisions, live, plain_errors, summary
 from rlgrid.terminal.text import outdated
 
-# These only read, so they need no lock and work beside a live driver.
-READING_TARGETS = {"report", "sync"}
 NO_MODULE = (
     "rlgrid cannot be a `module`. Write `from rlgrid import WORKFLOW`, "
     'and then `include: WORKFLOW / "Snakefile"`.'
@@ -43,6 +44,8 @@ NO_MODULE = (
 
 
 class Driver:
+    """What the rules call. It builds the parts, and runs Snakemake in one pass or several."""
+
     def __init__(self, workflow: Any) -> None:
         # By default, the collector walks a large study's objects over and over while they are made.
         gc.set_threshold(50_000)
@@ -52,24 +55,38 @@ class Driver:
             if not workflow.modifier.is_main_snakefile():
                 raise UserError(NO_MODULE)
             calls.repeat_interrupted_call(self.root)
-            self.code = Code(_load(workflow, self.root), self.root)
-            self.plan = Plan(self.code.wanted.current, self.root)
-        asked = [
-            played.resources.model_fields_set for played in self.study.file.evaluations.values()
-        ]
-        runs = [*self.study.all_runs, *self.study.runs_to_come]
-        self.resources = Resources(workflow, [*asked, *(run.resources for run in runs)])
-        self.training = Training(self.plan)
-        self.evaluations = Evaluations(self.plan, self.code.worktree)
-        self.reporting = Reporting(self.evaluations)
-        self.repositories = Repositories(self.evaluations)
-        self.publishing = Publishing(self.repositories)
-        self.evaluating = Evaluating(self.evaluations, self.publishing)
-        self.deciding = Deciding(self.code, self.training, self.evaluations, self.evaluating)
-        self.study_for_rules = StudyForRules(self.plan, self.deciding)
-        self.trackers = Trackers(self.plan)
-        self.doctor = doctor.Doctor(self.code.worktree, self.resources)
-        self._stages: dict[str, RuleHooks] = {
+            study = _load(workflow, self.root)
+            carries_on = calls.carries_on(self.root, study)
+            self._wanted = WantedRuns(study, self.root, trains=True, carries_on=carries_on)
+            self._agenda = Agenda()
+            self.plan = Plan(self._wanted.current, self.root, self._agenda)
+        self.resources = Resources(workflow, _resource_keys(self.study))
+        self._build_parts()
+        self._runner = RUNNER
+        if not workflow.is_main_process:  # a user's own rule, in a process of its own
+            self._agenda.use_finished_runs()
+            return
+        self._cores_are_ours = patches.set_defaults(workflow)
+        workflow.register_resource("repositories", self.study.file.publish.parallel)
+        patches.consult(workflow, self._hooks)
+        patches.on_inspection(workflow, self._agenda.inspect)
+        patches.on_execution(workflow, self._execute)
+
+    def _build_parts(self) -> None:
+        plan, wanted, worktree = self.plan, self._wanted, self._wanted.worktree
+        self._edits = Edits(wanted)
+        self.evaluations = Evaluations(plan, worktree)
+        self.repositories = Repositories(plan, self.evaluations, worktree)
+
+        self.training = Training(plan)
+        self.evaluating = Evaluating(self.evaluations, self.repositories)
+        self.deciding = Deciding(wanted, plan, self.training, self.evaluations, self.evaluating)
+        self.reporting = Reporting(plan, self.evaluations, worktree)
+        self.publishing = Publishing(plan, self.repositories)
+        self.trackers = Trackers(plan)
+        self.doctor = doctor.Doctor(worktree, self.resources)
+        self.study_for_rules = StudyForRules(plan, self.deciding)
+        self._hooks: dict[str, RuleHooks] = {
             **dict.fromkeys(["train", "trial"], self.training),
             DECIDE: self.deciding,
             **dict.fromkeys(["aggregate", "report"], self.reporting),
@@ -78,199 +95,219 @@ class Driver:
             **dict.fromkeys(["publish_all", "sync"], self.trackers),
             **dict.fromkeys([doctor.TARGET, CHECKUP], self.doctor),
         }
-        self._runner = RUNNER
-        if not workflow.is_main_process:  # a user's own rule, in a process of its own
-            self.plan.trains = self.evaluations.plays = False
-            return
-        self._cores_are_ours = patches.set_defaults(workflow)
-        workflow.register_resource("repositories", self.study.file.publish.parallel)
-        patches.consult(workflow, self._stages)
-        patches.on_inspection(workflow, self.plan.show_all)
-        patches.on_execution(workflow, self._execute)
 
     @property
     def study(self) -> Study:
         return self.plan.study
 
     def runner(self, _: Any) -> str:
-        """The backend's way to start `python -m rlgrid.runner`."""
+        """Return the command by which the backend starts the runner."""
         return self._runner
 
     def conda(self, run: Run) -> str | None:
         return conda_spec(run.trainer, self.root)
 
     def _execute(self, execution: Execution) -> None:
-        targets, kind = execution.targets, execution.plugin.common_settings
-        finished_only = "publish_all" in targets and self.study.file.publish.finished_only
-        self.plan.trains = not (finished_only or targets <= READING_TARGETS)
-        self.evaluations.plays = not targets <= READING_TARGETS
-        self.evaluations.forced = execution.forces("evaluate")
-        if not self.plan.trains:
-            self.plan.study = self.code.wanted.standing
+        """Take the place of Snakemake's own execution, and exit with 1 if anything has failed."""
+        targets, is_dry_run = execution.targets, execution.plugin.common_settings.dryrun_exec
+        self._agenda.begin(
+            targets,
+            finished_only=self.study.file.publish.finished_only,
+            forces_evaluations=execution.forces("evaluate"),
+            has_own_rules=not (is_dry_run or targets <= {"all", *self._hooks}),
+        )
+        if not self._agenda.trains:
+            self.plan.use(self._wanted.standing)
         with plain_errors():
             preflight.check_targets(execution.workflow, targets)
             self.reporting.check()
             _check_options(execution)
-            if self.evaluations.plays:
+            if self._agenda.evaluates:
                 contract.check_evaluations(self.study)
-            if kind.dryrun_exec:
-                if self.plan.trains:
-                    self._say_what_is_replaced()
-                self.code.check(dry_run=True)
-                for remark in self.code.other_software(self.plan.statuses, self._to_train):
-                    console.print(remark, style="yellow")
-                preflight.check_scripts(self.study, self._to_train, self.root, self._to_play)
-                for remark in preflight.check_extensions(self.study, self._to_train, self.root):
-                    console.print(remark, style="yellow")
-                self.deciding.end_queue()
-                all_went_well = execution.run(execution.plugin.executor)
-                for line in decisions.overview(self.study) if self.plan.trains else ():
-                    console.print(line)
+
+            if is_dry_run:
+                succeeded = self._dry_run(execution)
             elif targets == {doctor.TARGET}:
-                all_went_well = self._check_up(execution)
+                succeeded = self._check_up(execution)
             elif targets <= READING_TARGETS:
-                all_went_well = self._read(execution)
+                succeeded = self._read(execution)
             elif (cluster := tf_cluster(self.study.runs)) and cluster.node:
                 work_for_chief(cluster, {run.id: run for run in self.study.all_runs})
-                all_went_well = True
+                succeeded = True
             else:
-                all_went_well = self._drive(execution)
-        if not all_went_well:
+                succeeded = self._drive(execution)
+        if not succeeded:
             sys.exit(1)
 
+    # The four kinds of call. Each returns whether it has succeeded.
+
+    def _dry_run(self, execution: Execution) -> bool:
+        if self._agenda.trains:
+            self._announce_new_searches()
+        self._edits.check(dry_run=True)
+        _warn(self._edits.other_software(self.plan.statuses, self._to_train))
+        preflight.check_scripts(self.study, self._to_train, self.root, self._to_evaluate)
+        _warn(extensions.remarks(self.study, self._to_train, self.root))
+        self.deciding.end_queue()
+        succeeded = execution.run(execution.plugin.executor)
+        if self._agenda.trains:
+            for line in decisions.overview(self.study):
+                console.print(line)
+        return succeeded
+
+    def _check_up(self, execution: Execution) -> bool:
+        """Run the checks of `rlgrid doctor`."""
+        backend, runs = self._backend(execution, sits_out_outages=False), self.study.all_runs
+        checking = self.doctor.checking
+        with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
+            preflight.check_scripts(self.study, runs, self.root)
+            extensions.remarks(self.study, runs, self.root)
+            tracking.check(self.study)
+        with checking("this machine"):
+            if backend.shares_files:
+                preflight.check_programs(self.study, runs, self.root)
+                preflight.pull_images(self.study, runs, self.root, backend.name)
+        with checking("set-up"):
+            self._wanted.worktree.draft.save()
+            self._prepare_backend(backend, list(self.doctor.runs.values()), [])
+            with checking("resources"):
+                backend.try_requests(runs)
+            with self.doctor.examining(backend):
+                execution.run(backend.executor(), self._hooks)
+        return self.doctor.summarize()
+
     def _read(self, execution: Execution) -> bool:
+        """Run `report` or `sync` on what has finished, without the study's lock."""
         execution.keep_local(but_those_that_ask=False)
-        execution.quieten(self._stages)
+        execution.quieten(self._hooks)
         if "report" not in execution.targets:
-            return execution.run(patches.LocalExecutor, self._stages)
+            return execution.run(patches.LocalExecutor, self._hooks)
         with self.reporting.alone():
-            succeeded = execution.run(patches.LocalExecutor, self._stages)
+            succeeded = execution.run(patches.LocalExecutor, self._hooks)
         if changes := outdated(self.study.outdated, self.study.outdated_evaluations):
             console.print(changes, style="yellow")
         if succeeded and "report" in execution.rules:
             self._summarize(trained=None)
         return succeeded
 
-    def _check_up(self, execution: Execution) -> bool:
-        backend, runs = self._backend(execution), self.study.all_runs
-        checking, backend.sits_out_outages = self.doctor.checking, False
-        with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
-            preflight.check_scripts(self.study, runs, self.root)
-            preflight.check_extensions(self.study, runs, self.root)
-            tracking.check(self.study)
-        with checking("this machine"):
-            if backend.shares_files:
-                preflight.check_programs(self.study, runs, self.root)
-                preflight.pull_images(self.study, runs, self.root, backend.name == "slurm")
-        with checking("set-up"):
-            self.code.worktree.draft.save()
-            self._ready(backend, list(self.doctor.runs.values()), [])
-            with checking("resources"):
-                backend.try_requests(runs)
-            with self.doctor.examining(backend):
-                execution.run(backend.executor(), self._stages)
-        return self.doctor.summarize()
-
-    def _backend(self, execution: Execution) -> Backend:
-        kind = backend_named(execution.plugin.name)
-        return kind(self.root, execution, self.resources, self._cores_are_ours)
-
     def _drive(self, execution: Execution) -> bool:
-        backend = self._backend(execution)
-        publishes = "publish_all" in execution.targets
-        whole, trains = publishes or "all" in execution.targets, self.plan.trains
-        self.reporting.needs_all_runs = bool(execution.targets - self._stages.keys() - {"all"})
-        with calls.driving(self.root, self.study, whole) as record:
+        """Train, evaluate and go for the call's targets, holding the study's lock."""
+        backend, trains = self._backend(execution), self._agenda.trains
+        is_whole_study = self._agenda.publishes or "all" in execution.targets
+        with calls.driving(self.root, self.study, is_whole_study) as record:
             self.training.listen()
-            remarks = self._prepare(backend, publishes)
+            remarks = self._check_and_prepare(backend)
             calls.record_call(record, ended=False)
-            if _is_plain(execution):
-                portions.put_off(self.plan)
-            # Only a folder can tell the next call that an outdated run is being replaced.
-            self.plan.write_folders(for_all=self.code.wanted.resolver.editions.has_replaced)
-            self.evaluations.write_folders()
-            if whole:
-                work = len(self._to_train), len(self._to_play)
+            self._write_folders(execution)
+            if is_whole_study:
+                work = len(self._to_train), len(self._to_evaluate)
                 summary.opening(self.study, self.plan.statuses, *work, backend.name)
-            for remark in remarks:
-                console.print(remark, style="yellow")
-            with live.showing(self.training.snapshot):
-                is_whole = not self.deciding.is_open or self._settle(execution, backend)
-                succeeded = self._run(execution, backend.executor()) and is_whole
-            if held := self.training.breaker.verdict():
-                console.print(held, style="red")
-            publishes = publishes and "publish_all" in execution.rules
-            failed = execution.failed_rules & {"train", "evaluate", "aggregate"}
-            lacks_runs = held or self.training.stopped or failed
-            if (lacks_runs or (publishes and not succeeded)) and not execution.leaves_out("report"):
-                # Snakemake runs nothing below a failed job, so ask again, without those.
-                self.plan.trains = self.evaluations.plays = False
-                execution.aim_at({"publish_all" if publishes else "report"})
-                self._run(execution, patches.LocalExecutor)
+            _warn(remarks)
+
+            with live.showing(self.training.current_statuses):
+                is_settled = not self.deciding.is_open or self._settle(execution, backend)
+                succeeded = self._run_pass(execution, backend.executor()) and is_settled
+            publishes = self._agenda.publishes and "publish_all" in execution.rules
+            self._salvage(execution, publishes, succeeded)
             calls.record_call(record, ended=True)
+
         if "report" not in execution.rules:
             return succeeded
         if self.training.trained:
-            self.code.after_training(self.plan.latest())
+            self._edits.after_training(self.plan.latest())
         self._summarize(self.training.trained)
         published = not publishes or self.publishing.summarize()
-        complete = (self.plan.complete and self.study.is_settled) or not trains
-        return published and complete and not execution.failed_rules - {"video"}
+        complete = not trains or (self.plan.complete and self.study.is_settled)
+        return published and complete and execution.failed_rules <= {"video"}
+
+    # The steps of `_drive`.
+
+    def _check_and_prepare(self, backend: Backend) -> list[str]:
+        """Refuse what cannot work, before anything is written. Return the remarks to print."""
+        self.plan.check(backend.name)
+        tracking.check(self.study)
+        to_come = self.study.runs_to_come if self._agenda.trains else []
+        to_train = self._to_train + to_come
+        for_study = self._to_evaluate + self.evaluations.as_evaluated(to_come)
+        to_evaluate = for_study + (self.publishing.check() if self._agenda.publishes else [])
+        preflight.check_scripts(self.study, to_train, self.root, for_study)
+        remarks = extensions.remarks(self.study, to_train, self.root)
+        if backend.shares_files:
+            preflight.check_programs(self.study, to_train, self.root, for_study)
+        if self._agenda.trains:
+            self._announce_new_searches()
+            self._edits.check()
+
+        if backend.shares_files:
+            preflight.pull_images(self.study, to_train + to_evaluate, self.root, backend.name)
+        self._edits.save(to_train + to_evaluate)
+        self._prepare_backend(backend, to_train, to_evaluate)
+        calls.record_wanted(self._wanted, self.study, trains=bool(to_train))
+        return [*remarks, *self._edits.other_software(self.plan.statuses, to_train)]
+
+    def _prepare_backend(
+        self, backend: Backend, to_train: list[Run], to_evaluate: list[Run]
+    ) -> None:
+        if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):
+            backend.execution.use_conda()
+        self._runner = backend.prepare(to_train, to_evaluate)
+        backend.execution.keep_local(but_those_that_ask=backend.shares_files)
+        backend.execution.quieten(self._hooks)
+
+    def _write_folders(self, execution: Execution) -> None:
+        if _wants_only_all(execution):
+            self.plan.split_into_portions()
+        # Only a folder can tell the next call that an outdated run is being replaced.
+        self.plan.write_folders(for_all=self._wanted.resolver.editions.has_replaced)
+        self.evaluations.write_folders()
 
     def _settle(self, execution: Execution, backend: Backend) -> bool:
-        """If the targets need runs that are not yet known, train the study ahead of them."""
+        """Run the tunings and rounds of seeds in a pass of their own, if the targets need them.
+
+        Return whether all of the study's runs are then known, and none has failed.
+        """
         with execution.only_until(DECIDE):
-            self._run(execution, backend.executor())
+            self._run_pass(execution, backend.executor())
         if DECIDE not in execution.rules:
             return True
-        execution.failed_rules -= {"trial"}  # one that has lost is no failure of the call
-        self.plan.has_trained, self.evaluations.plays = True, False
+        execution.failed_rules -= {"trial"}  # a trial that has lost is no failure of the call
+        self._agenda.end_training()
         self.repositories.follow_plan()
         if execution.failed_rules or not self.study.is_settled:
             execution.count_as_failed()
             return False
         return True
 
-    def _prepare(self, backend: Backend, publishes: bool) -> list[str]:
-        """Every refusal comes before the first write. Returns remarks for the opening lines."""
-        self.plan.check(backend.name)
-        tracking.check(self.study)
-        to_come = self.study.runs_to_come if self.plan.trains else []
-        to_train, to_play = self._to_train + to_come, self._to_play + self.evaluations.of(to_come)
-        to_evaluate = to_play + (self.publishing.check() if publishes else [])
-        preflight.check_scripts(self.study, to_train, self.root, to_play)
-        remarks = preflight.check_extensions(self.study, to_train, self.root)
-        if backend.shares_files:
-            preflight.check_programs(self.study, to_train, self.root, to_play)
-        if self.plan.trains:
-            self._say_what_is_replaced()
-            self.code.check()
-        if backend.shares_files:
-            runs = [*to_train, *to_evaluate]
-            preflight.pull_images(self.study, runs, self.root, backend.name == "slurm")
-        self.code.save([*to_train, *to_evaluate])
-        self._ready(backend, to_train, to_evaluate)
-        calls.claim(self.code.wanted, self.study, trains=bool(to_train))
-        remarks += self.code.other_software(self.plan.statuses, to_train)
-        return remarks
+    def _salvage(self, execution: Execution, publishes: bool, succeeded: bool) -> None:
+        """After a failure, ask again for the report and the repositories, without what failed.
 
-    def _say_what_is_replaced(self) -> None:
-        for line in decisions.replacements(self.study, self.reporting.folder):
-            console.print(line)
+        Snakemake runs nothing below a failed job.
+        """
+        if held_back := self.training.breaker.verdict():
+            console.print(held_back, style="red")
+        failed = execution.failed_rules & {"train", "evaluate", "aggregate"}
+        is_cut_short = held_back or self.training.stopped or failed or (publishes and not succeeded)
+        if is_cut_short and not execution.leaves_out("report"):
+            self._agenda.use_finished_runs()
+            execution.aim_at({"publish_all" if publishes else "report"})
+            self._run_pass(execution, patches.LocalExecutor)
 
-    def _ready(self, backend: Backend, to_train: list[Run], to_evaluate: list[Run]) -> None:
-        if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):
-            backend.execution.use_conda()
-        self._runner = backend.prepare(to_train, to_evaluate)
-        backend.execution.keep_local(but_those_that_ask=backend.shares_files)
-        backend.execution.quieten(self._stages)
-
-    def _run(self, execution: Execution, executor: type) -> bool:
-        succeeded = execution.run(executor, self._stages)
+    def _run_pass(self, execution: Execution, executor: type) -> bool:
+        """Run Snakemake once, and return whether all jobs succeeded. Exit if it was stopped."""
+        succeeded = execution.run(executor, self._hooks)
         if self.training.interrupted:
             console.print("Stopped. `snakemake --rerun-incomplete` carries on.", style="yellow")
             sys.exit(1)
         return succeeded
+
+    def _backend(self, execution: Execution, sits_out_outages: bool = True) -> Backend:
+        kind = backend_named(execution.plugin.name)
+        return kind(self.root, execution, self.resources, self._cores_are_ours, sits_out_outages)
+
+    def _announce_new_searches(self) -> None:
+        """Say which tunings may replace a winner that the last report has shown."""
+        for line in decisions.replacements(self.study, self.reporting.folder):
+            console.print(line)
 
     def _summarize(self, trained: int | None) -> None:
         report = self.reporting.folder.relative_to(self.root)
@@ -281,11 +318,23 @@ class Driver:
         return [status.run for status in self.plan.to_train]
 
     @property
-    def _to_play(self) -> list[Run]:
-        return [entry.run for entry in self.evaluations.to_do.values()]
+    def _to_evaluate(self) -> list[Run]:
+        return [request.evaluation.run for request in self.evaluations.to_do.values()]
+
+
+def _warn(remarks: Iterable[str]) -> None:
+    for remark in remarks:
+        console.print(remark, style="yellow")
+
+
+def _resource_keys(study: Study) -> list[Iterable[str]]:
+    """Return the keys of `resources` that each evaluation and each run sets."""
+    of_evaluations = [each.resources.model_fields_set for each in study.file.evaluations.values()]
+    return [*of_evaluations, *(run.resources for run in [*study.all_runs, *study.runs_to_come])]
 
 
 def _check_options(execution: Execution) -> None:
+    """Refuse those of Snakemake's options that cannot work with runs."""
     workflow, kind = execution.workflow, execution.plugin.common_settings
     if kind.touch_exec:
         raise UserError("--touch cannot finish a run: only its trainer can.")
@@ -295,7 +344,7 @@ def _check_options(execution: Execution) -> None:
         raise UserError("--groups is for your own rules: a run must be a job that we can follow.")
 
 
-def _is_plain(execution: Execution) -> bool:
+def _wants_only_all(execution: Execution) -> bool:
     """Whether the call wants the whole study, and has no rule that waits for single runs."""
     settings = execution.workflow.dag_settings
     cuts = settings.until or settings.omit_from or settings.batch or settings.allowed_rules
@@ -303,7 +352,10 @@ def _is_plain(execution: Execution) -> bool:
 
 
 def _load(workflow: Any, root: Path) -> Study:
-    """Snakemake's loader would merge files, drop duplicate keys and read `1e-4` as text."""
+    """Read the study file ourselves.
+
+    Snakemake's loader would merge files, drop duplicate keys and read `1e-4` as text.
+    """
     settings = workflow.config_settings
     if len(settings.configfiles) > 1:
         raise UserError("--configfile takes one study file, which replaces config.yaml.")

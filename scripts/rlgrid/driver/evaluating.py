@@ -1,4 +1,4 @@
-"""Starting, following and explaining the jobs that play a model, for the study or a repository."""
+"""Following the jobs that evaluate a model or record its video."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from rlgrid.backends.hooks import RuleHooks, job_id, last_words
 from rlgrid.backends.queues import queue_of
 from rlgrid.backends.retries import AskAgain, outlook
-from rlgrid.driver.evaluations import Evaluations, Request
-from rlgrid.driver.publishing import Publishing
+from rlgrid.driver.evaluations import EvaluationRequest, Evaluations
+from rlgrid.driver.repositories import Repositories
 from rlgrid.files import write_json, write_text
 from rlgrid.runs import scoring
-from rlgrid.runs.evaluations import EvaluationFolder, for_evaluation
+from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.requests import stop_requests
 from rlgrid.runs.run import Run
@@ -20,117 +20,132 @@ from rlgrid.study.values import MAX_RUNS
 from rlgrid.terminal import console
 from rlgrid.terminal.evaluations import describe
 
-AHEAD_OF_TRAINING = 100 * MAX_RUNS
+AHEAD_OF_TRAINING = 100 * MAX_RUNS  # a priority
 
 
 class Failure(NamedTuple):
     cause: str
-    lasting: bool  # another try would end the same way
-    of_command: bool = False  # rather than of its job
+    is_final: bool  # another try would end the same way
+    by_command: bool = False  # the trainer's command failed, and not the job around it
 
 
 class Evaluating(RuleHooks):
-    def __init__(self, evaluations: Evaluations, publishing: Publishing) -> None:
-        self._study, self._publishing, self._repos = evaluations, publishing, publishing.repos
-        self._root = evaluations.plan.root
-        self._earlier_attempts: dict[str, int] = {}
-        self.endings = 0
+    """The hooks of the rules `evaluate` and `video`."""
+
+    def __init__(self, evaluations: Evaluations, repositories: Repositories) -> None:
+        self._evaluations, self._repos = evaluations, repositories
+        self._earlier_attempts: dict[str, int] = {}  # by folder, before its present job
+        self.endings = 0  # of the study's own evaluations
 
     # What the rules ask.
 
     def run(self, wildcards: Any) -> Run:
-        own = self._own(_id(wildcards))
-        return own.run if own else for_evaluation(self._repos.purpose(_id(wildcards)).run)
+        return self._request(_id(wildcards)).evaluation.run
 
     def model_files(self, wildcards: Any) -> list[Path]:
-        """The study's own are judged before the DAG is built, and by content."""
-        if self._own(_id(wildcards)):
-            return []
-        return self._repos.files_of(self._repos.status(self.run(wildcards)))
+        """Return the files whose dates Snakemake checks. For the study, we check their content."""
+        request = self._request(_id(wildcards))
+        return self._repos.files_of(self._repos.status(request.trained)) if request.repo else []
 
     def scores_behind_video(self, wildcards: Any) -> list[str]:
-        repo = self._repos.purpose(_id(wildcards)).repo
-        scored = [folder.target for folder in self._repos.scored(repo)]
-        return scored + [e.folder.target for e in self._repos.ranking(repo)]
+        """Return the results that decide which seed a video shows."""
+        repo = self._request(_id(wildcards)).repo
+        assert repo
+        ranking = [request.folder for request in self._repos.ranking(repo)]
+        return [folder.target for folder in [*self._repos.scored(repo), *ranking]]
 
     def priority(self, wildcards: Any) -> int:
-        return AHEAD_OF_TRAINING if self._own(_id(wildcards)) else 0
+        return AHEAD_OF_TRAINING if _id(wildcards) in self._evaluations.requests else 0
 
     # Around the jobs.
 
     def must_run(self, job: Any) -> bool | None:
-        return job_id(job) in self._study.to_do if self._own(job_id(job)) else None
+        if job_id(job) not in self._evaluations.requests:
+            return None
+        return job_id(job) in self._evaluations.to_do
 
     def starting(self, job: Any) -> None:
-        folder, own = self._folder(job), self._own(job_id(job))
-        order = own.order() if own else self._publishing.order(job.name, folder.id)
-        # Snakemake wants it done anew, so no earlier outcome may come back.
-        if (earlier := folder.read_job()) and earlier.ended:
-            queue_of(earlier.backend).forget(folder, earlier)
-        if folder.target not in job.dag.reason(job).missing_output:  # or another study just made it
-            folder.result_json.unlink(missing_ok=True)
-        for said in (folder.failure, folder.runner_log):
-            said.unlink(missing_ok=True)
-        stop_requests(self._root).discard(folder.id)
-        folder.write(order)
+        request = self._request(job_id(job))
+        if request.repo:
+            self._repos.prepare(request)
+        folder = request.folder
+        # Unless Snakemake misses the result, it wants a new one. If it does, another study may just
+        # have made it.
+        _clear(folder, with_result=folder.target not in job.dag.reason(job).missing_output)
+        request.write()
         ended = [attempt for attempt in folder.read_attempts() if attempt.outcome != "running"]
         self._earlier_attempts[folder.id] = ended[-1].number if ended else 0
-        result = scoring.stored_result(order.run, RunFolder(self._root, order.run.id))
-        if result and result.score is None:  # it may have saved no model, and no job is sent
+
+        run = request.evaluation.run
+        result = scoring.stored_result(run, RunFolder(folder.root, run.id))
+        if result and result.score is None:  # a diverged run may have no model, so no job is sent
             write_json(folder.result_json, {"returns": []})
 
     def succeeded(self, job: Any) -> None:
-        if own := self._own(job_id(job)):
-            self._announce(own)
+        if (request := self._request(job_id(job))).names:
+            self._announce(request)
 
     def failed(self, job: Any, ask_again: AskAgain) -> None:
-        folder, own = self._folder(job), self._own(job_id(job))
-        if folder.id in stop_requests(self._root):
+        request = self._request(job_id(job))
+        folder = request.folder
+        if folder.id in stop_requests(folder.root):
             return
-        cause, lasting, of_command = self._why_failed(job, folder)
-        if not lasting and (wait := ask_again("failure")) is not None:
-            if wait >= 1:
-                console.print(
-                    f"`{job.name}` of {folder.id}: {cause}. {outlook(wait)}", style="yellow"
-                )
-            return
-        if not own:
-            if of_command:
-                seed = folder.read().run.seed
-                cause = f"`{job.name}` of seed {seed} {cause}. See {folder.latest_log}"
-            self._publishing.give_up(job.name, self._repos.purpose(folder.id).repo, cause)
-            return
-        with suppress(OSError):
-            write_text(folder.failure, f"{'it ' * of_command}{cause}\n", durable=False)
-        self._announce(own)
-        for repo in self._repos.chosen_by(own):
-            problem = f"{own.names[0]} failed for {own.found.status.run}"
-            self._publishing.give_up(job.name, repo, problem)
+        failure = self._why_failed(job, folder)
+        wait = None if failure.is_final else ask_again("failure")
+        if wait is None:
+            self._give_up(request, failure)
+        elif wait >= 1:
+            said = f"`{job.name}` of {folder.id}: {failure.cause}. {outlook(wait)}"
+            console.print(said, style="yellow")
 
-    def _announce(self, own: Request) -> None:
-        self._study.note_change()
+    def _give_up(self, request: EvaluationRequest, failure: Failure) -> None:
+        """Say that the evaluation has failed, and drop what was to be published with it."""
+        folder, command, cause = request.folder, request.evaluation.command, failure.cause
+        if request.names:
+            with suppress(OSError):
+                stored = f"it {cause}\n" if failure.by_command else f"{cause}\n"
+                write_text(folder.failure, stored, durable=False)
+            self._announce(request)
+            cause = f"{request.names[0]} failed for {request.trained}"
+        elif failure.by_command:
+            seed = request.evaluation.run.seed
+            cause = f"`{command}` of seed {seed} {cause}. See {folder.latest_log}"
+        for repo in self._repos.needing(request):
+            self._repos.give_up(command, repo, cause)
+
+    def _announce(self, request: EvaluationRequest) -> None:
+        self._evaluations.note_change()
         self.endings += 1
-        count = f"[{self.endings}/{len(self._study.to_do)}]"
-        outcome = outcome_in(own.folder)
-        words = describe(own.found.status.run, ", ".join(own.names), outcome)
+        count = f"[{self.endings}/{len(self._evaluations.to_do)}]"
+        outcome = outcome_in(request.folder)
+        words = describe(request.trained, ", ".join(request.names), outcome)
         console.print(f"{count} {words}", style="red" if outcome.score is None else "green")
 
     def _why_failed(self, job: Any, folder: EvaluationFolder) -> Failure:
         attempts, record = folder.read_attempts(), folder.read_job()
         if said := last_words(job):
-            return Failure(said.rstrip("."), lasting=True)
+            return Failure(said.rstrip("."), is_final=True)
         if record and record.cause and record.attempts == len(attempts):
             return Failure(record.cause.rstrip("."), record.verdict in ("cancelled", "refused"))
         if len(attempts) <= self._earlier_attempts.get(folder.id, 0):
-            return Failure("its job ended before the command began", lasting=False)
+            return Failure("its job ended before the command began", is_final=False)
         cause = " ".join((attempts[-1].error or "was killed without warning").split())
-        return Failure(cause.rstrip("."), attempts[-1].outcome == "rejected", of_command=True)
+        return Failure(cause.rstrip("."), attempts[-1].outcome == "rejected", by_command=True)
 
-    def _own(self, id: str) -> Request | None:
-        return self._study.wanted.get(id)
+    def _request(self, id: str) -> EvaluationRequest:
+        return self._evaluations.requests.get(id) or self._repos.request(id)
 
-    def _folder(self, job: Any) -> EvaluationFolder:
-        return EvaluationFolder(self._root, job_id(job))
+
+def _clear(folder: EvaluationFolder, with_result: bool) -> None:
+    """Remove what earlier jobs have left, here and on their backend, so that none comes back."""
+    earlier = folder.read_job()
+    if earlier and earlier.ended:
+        queue_of(earlier.backend).forget(folder, earlier)
+    if with_result:
+        folder.result_json.unlink(missing_ok=True)
+    folder.failure.unlink(missing_ok=True)
+    folder.runner_log.unlink(missing_ok=True)
+    stop_requests(folder.root).discard(folder.id)
 
 
 def _id(wildcards: Any) -> str:

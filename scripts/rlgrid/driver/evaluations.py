@@ -1,9 +1,8 @@
-"""Which of the study's own evaluations a call asks Snakemake for."""
+"""Which evaluations a call asks Snakemake for."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -30,144 +29,182 @@ LONGEST_SECONDS = 24 * 3600  # without a `runtime`; one that hangs must not hold
 
 
 @dataclass(eq=False)
-class Request:
-    found: EvaluationStatus  # as the call began
-    names: list[str]  # several, if their settings are the same
-    run: Run  # as it plays
-    episodes: int
-    folder: EvaluationFolder
+class EvaluationRequest:
+    """An evaluation or a video that the call may ask for, for the study or for a repository."""
 
-    def order(self) -> Evaluation:
-        seconds = self.run.resources.get("runtime") or LONGEST_SECONDS
-        return Evaluation(
-            self.run, "evaluate", HELD_OUT_SEED, self.episodes, seconds, [], for_publishing=False
-        )
+    folder: EvaluationFolder
+    evaluation: Evaluation
+    trained: Run  # the run as it was trained, where `evaluation` may have another env
+    names: list[str] = field(default_factory=list)  # of the study's `evaluations` that it serves
+    repo: str | None = None  # or else the repository that it is for
+
+    def write(self) -> None:
+        """Write the job's settings, which also makes its folder the latest for them."""
+        self.folder.write(replace(self.evaluation, asked=time.time()))
 
 
 class Evaluations:
+    """Finds the folder of each evaluation, and plans those that the study file lists."""
+
     def __init__(self, plan: Plan, worktree: Worktree) -> None:
-        self.plan, self.worktree = plan, worktree
-        self.plays = True  # whether the call makes any
-        self.forced = False
+        self._plan, self._agenda, self._worktree = plan, plan.agenda, worktree
         self.withdrawn: set[str] = set()  # stale scores, on which no round of seeds may be decided
         self._surveyed: list[Status] | None = None
-        self._ids: dict[str, str] = {}
         self._latest: list[EvaluationStatus] = []
+        self._ids: dict[str, str] = {}
+        self._at_start: dict[str, EvaluationStatus] = {}  # as the call found each request
 
     def latest(self) -> list[EvaluationStatus]:
-        if (statuses := self.plan.latest()) is not self._surveyed:
-            self._surveyed, self._latest = statuses, evaluations.survey(self.plan.study, statuses)
+        """Return the status of the study's evaluations. They are read again only after a change."""
+        statuses = self._plan.latest()
+        if statuses is not self._surveyed:
+            self._surveyed = statuses
+            self._latest = evaluations.survey(self._plan.study, statuses)
         return self._latest
 
     def note_change(self) -> None:
         self._surveyed = None
 
-    def id_of(self, start: str, run: Run) -> str:
-        """Of the folder for those settings. It stays the same for the whole call."""
+    def folder_for(self, start: str, run: Run) -> EvaluationFolder:
+        """Return the folder whose id has that start and whose code is current.
+
+        The answer stays the same for the whole call, whatever is edited meanwhile.
+        """
         if start not in self._ids:
-            self._ids[start] = evaluation_id(start, run, self.worktree)
-        return self._ids[start]
+            with plain_errors():
+                self._ids[start] = evaluation_id(start, run, self._worktree)
+        return EvaluationFolder(self._plan.root, self._ids[start])
 
     @cached_property
-    def wanted(self) -> dict[str, Request]:
-        """By folder, for the runs that have finished or are about to."""
-        plan, wanted = self.plan, dict[str, Request]()
+    def requests(self) -> dict[str, EvaluationRequest]:
+        """The study's evaluations of the runs that have finished or are about to, by folder."""
+        requests: dict[str, EvaluationRequest] = {}
         for found in self.latest():
-            run, settings = found.status.run, plan.study.file.evaluations[found.name]
-            if not (found.status.result or plan.will_train(run.id)):
-                continue
-            played = evaluations.as_evaluated(run, settings)
-            with plain_errors():
-                id = self.id_of(f"{run.id}/{evaluations.settings_hash(run, settings)}", run)
-                played = played.placed(run.id, self.worktree.code)
-            folder = EvaluationFolder(plan.root, id)
-            entry = wanted.setdefault(id, Request(found, [], played, settings.episodes, folder))
-            entry.names.append(found.name)
-        return wanted
+            if found.status.result or self._plan.will_train(found.status.run.id):
+                request = self._request(found)
+                requests.setdefault(request.folder.id, request).names.append(found.name)
+                self._at_start.setdefault(request.folder.id, found)
+        return requests
 
     @property
-    def to_do(self) -> dict[str, Request]:
-        return self._not_done if self.plays else {}
+    def to_do(self) -> dict[str, EvaluationRequest]:
+        """The requests that the present pass makes, by folder."""
+        return self._unfinished if self._agenda.evaluates else {}
 
-    def of(self, runs: list[Run]) -> list[Run]:
-        """Those runs as they would play, with the code that the call began with."""
-        asked = self.plan.study.file.evaluations.values()
-        played = (
-            evaluations.as_evaluated(r, e) for r in runs if r.trainer["evaluate"] for e in asked
-        )
-        return [run.placed(run.id, self.worktree.code) for run in played]
+    def as_evaluated(self, runs: list[Run]) -> list[Run]:
+        """Return these runs as each of the study's evaluations would see them."""
+        return [
+            evaluations.as_evaluated(run, settings).placed(run.id, self._worktree.code)
+            for run in runs
+            if run.trainer["evaluate"]
+            for settings in self._plan.study.file.evaluations.values()
+        ]
 
     def follow_plan(self) -> None:
-        """It has new runs."""
-        known, planned = self.wanted, self._not_done
-        del self.wanted, self._not_done
-        self.wanted, self._not_done = self.wanted | known, self._not_done | planned
+        """Add the evaluations of the runs that have joined the plan."""
+        known, planned = self.requests, self._unfinished
+        del self.requests, self._unfinished
+        self.requests = self.requests | known
+        self._unfinished = self._unfinished | planned
         self.write_folders()
 
     # What the rules ask.
 
     def results(self, _: Any) -> list[str]:
-        shown = self.wanted if self.plan.shows_all else self.to_do
-        return [e.folder.target for e in shown.values() if e.run.id not in self.plan.later]
+        shown = self.requests if self._agenda.shows_all else self.to_do
+        later = self._plan.later
+        return [each.folder.target for each in shown.values() if each.trained.id not in later]
 
     # Before the first job.
 
     def write_folders(self) -> None:
-        stored = self.plan.root / EVALUATIONS
-        for status in self.plan.to_train if stored.exists() else ():
-            earlier = stored / status.run.id  # those of an earlier training describe another model
+        """Bring results/evaluations in line with the requests."""
+        self._remove_for_retrained_runs()
+        for id, request in self.requests.items():
+            if id not in self.to_do and self._at_start[id].folder != request.folder:
+                # An edit has been reverted, so an earlier folder is the latest again.
+                request.folder.write(replace(request.folder.read(), asked=time.time()))
+                self.note_change()
+        if self._plan.study.seeding:
+            self._withdraw_stale_scores()
+
+    def _remove_for_retrained_runs(self) -> None:
+        """Remove the evaluations of runs that train anew, since they describe another model."""
+        stored = self._plan.root / EVALUATIONS
+        if not stored.exists():
+            return
+        for status in self._plan.to_train:
+            earlier = stored / status.run.id
             if earlier.is_dir() and not status.folder.result_json.exists():
                 remove_tree(earlier)
-        for id, entry in self.wanted.items():
-            if id not in self.to_do and entry.found.folder != entry.folder:  # the code is back
-                entry.folder.write(replace(entry.folder.read(), asked=time.time()))
-                self.note_change()
-        for id, entry in self.to_do.items() if self.plan.study.seeding else ():
-            is_stale = entry.found.outcome.score is not None and id not in self.withdrawn
-            if is_stale and self.plan.study.ranking_evaluation in entry.names:
+
+    def _withdraw_stale_scores(self) -> None:
+        """Delete the scores that rank the models and are about to be replaced."""
+        for id, request in self.to_do.items():
+            is_stale = self._at_start[id].outcome.score is not None and id not in self.withdrawn
+            if is_stale and self._plan.study.ranking_evaluation in request.names:
                 self.withdrawn.add(id)
-                entry.folder.result_json.unlink(missing_ok=True)
-                entry.folder.write(entry.order())
+                request.folder.result_json.unlink(missing_ok=True)
+                request.write()
                 self.note_change()
 
+    def _request(self, found: EvaluationStatus) -> EvaluationRequest:
+        run, settings = found.status.run, self._plan.study.file.evaluations[found.name]
+        folder = self.folder_for(f"{run.id}/{evaluations.settings_hash(run, settings)}", run)
+        with plain_errors():
+            evaluated = evaluations.as_evaluated(run, settings).placed(run.id, self._worktree.code)
+        evaluation = Evaluation(
+            evaluated,
+            "evaluate",
+            first_seed=HELD_OUT_SEED,
+            episodes=settings.episodes,
+            timeout=evaluated.resources.get("runtime") or LONGEST_SECONDS,
+            verbatim=[],
+            for_publishing=False,
+        )
+        return EvaluationRequest(folder, evaluation, run)
+
     @cached_property
-    def _not_done(self) -> dict[str, Request]:
-        @cache
-        def model_of(run: str) -> _Model:
-            return _Model(self.plan.by_id[run])
+    def _unfinished(self) -> dict[str, EvaluationRequest]:
+        """The requests that have no score, or one of other model files."""
+        model_of = cache(lambda run: _ModelFiles(self._plan.by_id[run]))
 
-        return {
-            id: entry
-            for id, entry in self.wanted.items()
-            if self.forced or not _is_done(entry, model_of)
-        }
+        def is_done(request: EvaluationRequest) -> bool:
+            status, _, folder, outcome = self._at_start[request.folder.id]
+            if not status.result:
+                return False
+            if folder != request.folder:
+                outcome = outcome_in(request.folder)
+            if outcome.score is None:
+                return False
+            return model_of(status.run.id).are_unchanged(request.folder.model_digest)
+
+        forced = self._agenda.forces_evaluations
+        return {id: each for id, each in self.requests.items() if forced or not is_done(each)}
 
 
-class _Model:
+class _ModelFiles:
+    """The files of a finished run that an evaluation is given."""
+
     def __init__(self, status: Status) -> None:
-        self.files = model_files(status.run, status.folder)
-        # Unlike the date of its content, that of a file's inode also tells of an older copy.
-        self.changed = max((path.stat().st_ctime_ns for path in self.files.values()), default=0)
+        self._files = model_files(status.run, status.folder)
+        # The inode's date also shows that an older copy has been put back; the content's does not.
+        self._changed = max((path.stat().st_ctime_ns for path in self._files.values()), default=0)
+
+    def are_unchanged(self, stored_digest: Path) -> bool:
+        """Whether they match the digest that an evaluation has stored.
+
+        A deleted model counts as unchanged, since its scores could not be had again.
+        """
+        with suppress(FileNotFoundError):
+            if stored_digest.stat().st_mtime_ns > self._changed:
+                return True
+            if stored_digest.read_text(errors="replace") == self._digest:
+                with suppress(OSError):
+                    stored_digest.touch()  # so that the next call need not read the model
+                return True
+        return not self._files
 
     @cached_property
-    def digest(self) -> str:
-        return digest_of(self.files)
-
-    def is_as_in(self, record: Path) -> bool:
-        """So is one whose files are gone: its scores could not be had again."""
-        with suppress(FileNotFoundError):
-            if record.stat().st_mtime_ns > self.changed:
-                return True
-            if record.read_text(errors="replace") == self.digest:
-                with suppress(OSError):
-                    record.touch()  # which spares the next call the reading
-                return True
-        return not self.files
-
-
-def _is_done(entry: Request, model_of: Callable[[str], _Model]) -> bool:
-    status, _, folder, outcome = entry.found
-    if not status.result:
-        return False
-    score = (outcome if folder == entry.folder else outcome_in(entry.folder)).score
-    return score is not None and model_of(status.run.id).is_as_in(entry.folder.model_digest)
+    def _digest(self) -> str:
+        return digest_of(self._files)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from rlgrid import UserError
 from rlgrid.runs import extensions, scoring
 from rlgrid.runs.checkpoints import kept_checkpoint
 from rlgrid.runs.folder import RunFolder
@@ -16,39 +17,51 @@ from rlgrid.terminal.text import names
 SAMPLE = 1000  # of the runs to train, and of those stored, that a hint may look at
 
 
-def check(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
-    """Refuses an extension that has nothing to go on from, and yields remarks on the others."""
-    by_steps: dict[tuple[int, bool], list[Run]] = defaultdict(list)
+def remarks(study: Study, runs: list[Run], root: Path) -> list[str]:
+    """Return what to say about extending the runs. Refuse one that has nothing to go on from."""
+    return [*_announcements(study, runs, root), *hints(study, runs, root)]
+
+
+def _announcements(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
+    """Say which extensions go on from a finished run, and which must train that first."""
+    groups: dict[tuple[int, bool], list[Run]] = defaultdict(list)
     hopeless, spare = [], {run.id for run in study.spare_seeds}
     for run in runs:
-        if not run.shorter or _has_begun(run, root):
+        if not run.shorter or RunFolder(root, run.id).has_begun():
             continue
         shorter = RunFolder(root, run.shorter["run"])
-        if not shorter.was_scored():
-            by_steps[run.shorter["steps"], False] += [run] * (run.id not in spare)
-        elif kept_checkpoint(run, shorter) or scoring.has_diverged(run, shorter):
-            by_steps[run.shorter["steps"], True] += [run] * (run.id not in spare)
-        else:
+        is_there = shorter.was_scored()
+        if is_there and not (kept_checkpoint(run, shorter) or scoring.has_diverged(run, shorter)):
             hopeless.append(run)
+        elif run.id not in spare:
+            groups[run.shorter["steps"], is_there].append(run)
     if hopeless:
-        more = f"\nThe same holds for {len(hopeless) - 1:,} more." * (len(hopeless) > 1)
-        problem = f"{hopeless[0]} cannot be extended: {extensions.no_checkpoint(hopeless[0])}{more}"
-        in_model = study.file.models[hopeless[0].model].extend_from
-        raise study.source.error(
-            [*["models", hopeless[0].model] * bool(in_model), "extend_from"], problem
-        )
-    for (steps, is_there), extended in by_steps.items():
-        if extended and is_there:
+        raise _cannot_extend(study, hopeless)
+    for (steps, is_there), extended in groups.items():
+        if is_there:
             yield f"{names(extended)}: extending the finished run of {steps:,} steps."
-        elif extended:
+        else:
             yield (
                 f"{names(extended)}: there is no finished run of {steps:,} steps to extend, "
                 "so that is trained first."
             )
 
 
+def _cannot_extend(study: Study, runs: list[Run]) -> UserError:
+    first, *others = runs
+    problem = f"{first} cannot be extended: {extensions.no_checkpoint(first)}"
+    if others:
+        problem += f"\nThe same holds for {len(others):,} more."
+    if study.file.models[first.model].extend_from:
+        return study.source.error(["models", first.model, "extend_from"], problem)
+    return study.source.error(["extend_from"], problem)
+
+
 def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
-    """Where training from step 0 repeats what is stored. One seed stands for the others."""
+    """Suggest `extend_from` where training from step 0 would repeat what is stored.
+
+    One seed of each env × model is looked at.
+    """
     algos = study.grid.algos if study.grid else {}
     relatives, models = Relatives(root, algos, SAMPLE), defaultdict[str, dict[str, None]](dict)
     firsts = {
@@ -64,6 +77,7 @@ def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
 
 
 def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
+    """Return the `extend_from` that would save this run work, as advice, if there is one."""
     for_new_code = len(run.hash) > HASH_LENGTH
     if (
         not run.steps
@@ -73,13 +87,13 @@ def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
     ):
         return None
     stored = [s for s in relatives.stored(run) if s.is_finished and _start_alike(run, s.run)]
-    if not stored or _has_begun(run, root):
+    if not stored or RunFolder(root, run.id).has_begun():
         return None
     for other, _ in stored:
         if other.steps == run.steps and other.shorter and other.extend_from != run.extend_from:
             return (
                 f"runs of {run.steps:,} steps have finished as extensions, and now train again. "
-                f"With `extend_from: {other.extend_from}`, they would stand."
+                f"With `extend_from: {other.extend_from}`, they would not."
             )
     fewer = range((run.extend_from or 0) + 1, run.steps)
     shorter = [s for s in stored if (s.run.steps or 0) in fewer and kept_checkpoint(run, s.folder)]
@@ -92,13 +106,8 @@ def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
 
 
 def _start_alike(run: Run, other: Run) -> bool:
-    """A parent's hash may change with its child's `steps`, but its folder stays beside the old."""
+    """Whether two runs start from the same parent, apart from that parent's `steps`."""
     ours, theirs = (each.parent or {} for each in (run, other))
     if "run" in ours and "run" in theirs:
         return Path(ours["run"]).parent == Path(theirs["run"]).parent
     return ours.get("hash") == theirs.get("hash")
-
-
-def _has_begun(run: Run, root: Path) -> bool:
-    folder = RunFolder(root, run.id)
-    return folder.has_work() or folder.was_scored()

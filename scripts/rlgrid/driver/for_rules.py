@@ -8,6 +8,8 @@ from rlgrid.driver.plan import Plan
 
 
 class StudyForRules:
+    """The study, with helpers that wait for `decide` while results may add runs."""
+
     def __init__(self, plan: Plan, deciding: Deciding) -> None:
         self._plan, self._deciding = plan, deciding
 

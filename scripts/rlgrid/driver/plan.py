@@ -1,5 +1,7 @@
-"""Which runs a call asks Snakemake for. Their folders are read only once a rule wants to know."""
+"""Which runs a call asks Snakemake for. Their folders are read only once a rule asks."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -7,37 +9,37 @@ from typing import Any
 from rlgrid import UserError
 from rlgrid.backends.queues import survey
 from rlgrid.code.worktree import Worktree
+from rlgrid.driver.agenda import Agenda
+from rlgrid.driver.portions import Portions
 from rlgrid.gc_paused import gc_paused
 from rlgrid.runs import scoring
-from rlgrid.runs.glance import is_absent
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import LIVE, Status, still_to_train
+from rlgrid.runs.status import LIVE, Status, is_absent, still_to_train
 from rlgrid.study import Study
 from rlgrid.terminal import plain_errors, warn_unreachable
 from rlgrid.watch.watch import record_leftovers
 
 
 class Plan:
-    def __init__(self, study: Study, root: Path) -> None:
-        self.study, self.root = study, root
-        self.trains = True
-        self.shows_all = False
-        self.has_trained = False  # in an earlier run of Snakemake, within this call
-        # The runs that Snakemake has yet to be told of, each with the number of those ahead of it.
-        self.later: dict[str, int] = {}
+    """The study's runs with their statuses, and the order in which the unfinished ones train."""
+
+    def __init__(self, study: Study, root: Path, agenda: Agenda | None = None) -> None:
+        self.study, self.root, self.agenda = study, root, agenda or Agenda()
+        self.portions = Portions()
         self._latest: list[Status] | None = None
 
-    def show_all(self) -> None:
-        """For a call that only inspects the DAG."""
-        self.shows_all = True
+    def use(self, study: Study) -> None:
+        """Plan for these runs instead, before any folder has been read."""
+        self.study = study
 
     @cached_property
     def statuses(self) -> list[Status]:
-        """As the call found them."""
+        """The status of each run, as the call found it."""
         with gc_paused():
             return self.latest()
 
     def latest(self) -> list[Status]:
+        """Return the status of each run. They are read again only after `note_change`."""
         if self._latest is None:
             with plain_errors():
                 self._latest = survey(self.study.all_runs, self.root, warn_unreachable)
@@ -48,6 +50,7 @@ class Plan:
 
     @property
     def complete(self) -> bool:
+        """Whether every compared run has a result."""
         return all(status.result for status in self.latest() if status.run.is_compared)
 
     @cached_property
@@ -56,16 +59,30 @@ class Plan:
 
     @property
     def to_train(self) -> list[Status]:
-        return self._unfinished if self.trains and not self.has_trained else []
+        """The runs that the present pass trains."""
+        return self._unfinished if self.agenda.trains_now else []
 
     def will_train(self, run: str) -> bool:
-        return self.trains and not self.has_trained and run in self._priorities
+        return self.agenda.trains_now and run in self._priorities
 
-    def rank(self, run: str) -> int:
-        return self._priorities.get(run, 0)
+    @property
+    def later(self) -> Collection[str]:
+        """The ids of the runs that Snakemake has yet to be told of."""
+        return self.portions.later
+
+    def split_into_portions(self) -> None:
+        """Hold back all but the first portion, if all of the study's runs are known."""
+        if self.study.is_settled and not self.study.seeding:
+            in_turn = sorted(self.to_train, key=lambda status: -self._priorities[status.run.id])
+            self.portions = Portions(in_turn)
+
+    def release_portion(self) -> None:
+        for run in self.portions.release():
+            with suppress(OSError):  # a full disk fails the run when it starts, and not the call
+                self.write_missing_folder(run)
 
     def follow(self, study: Study) -> None:
-        """Take on the runs that results have called for."""
+        """Plan the new runs of the study, which a tuning or a round of seeds has changed."""
         known, planned = self.by_id, {status.target for status in self._unfinished}
         new = [r for r in study.all_runs if r.id not in known or _goes_further(r, known[r.id].run)]
         known |= {status.run.id: status for status in survey(new, self.root, warn_unreachable)}
@@ -77,7 +94,7 @@ class Plan:
         self._write_folders([known[run.id] for run in new], added)
 
     def renew_code(self, run_id: str) -> None:
-        """A run that has failed goes on with today's code, also in the same call."""
+        """Give a failed run the present worktree for its next attempt, which may hold its fix."""
         status, worktree = self.by_id[run_id], Worktree(self.study, self.root)
         status.run = status.run.placed(run_id, worktree.code)
         worktree.draft.save()
@@ -86,10 +103,12 @@ class Plan:
     # What the rules ask.
 
     def results(self, _: Any) -> list[str]:
-        runs = self.statuses if self.shows_all else self._given
-        return [s.target for s in runs if not s.run.trial and s.run.purpose != "placeholder"]
+        given = (status for status in self.to_train if status.run.id not in self.later)
+        runs = self.statuses if self.agenda.shows_all else given
+        return [s.target for s in runs if s.run.purpose in ("compared", "parent")]
 
     def trials(self) -> list[str]:
+        """Return the targets of the trials that are to reach a check."""
         return [status.target for status in self._unfinished if status.run.hold]
 
     def run(self, wildcards: Any) -> Run:
@@ -100,19 +119,20 @@ class Plan:
         return self.by_id[name].run
 
     def parent(self, wildcards: Any) -> list[str]:
+        """Return the result that a run must wait for, if any."""
         run = self.run(wildcards)
         waits = self.will_train(run.id) and self.will_train(run.parent_id or "")
-        if run.parent_id and (waits or self.shows_all):
+        if run.parent_id and (waits or self.agenda.shows_all):
             return [self.by_id[run.parent_id].folder.target]
         return []
 
     def priority(self, wildcards: Any) -> int:
-        return self.rank(self.run(wildcards).id)
+        return self._priorities.get(self.run(wildcards).id, 0)
 
     # Before the first job.
 
     def check(self, backend: str) -> None:
-        """A job on another backend is neither ours to follow, nor safe to duplicate."""
+        """Refuse to train runs that have jobs on another backend, which we could not follow."""
         for status in self.to_train:
             if (job := status.job) and not job.ended and job.backend != backend:
                 raise UserError(
@@ -122,7 +142,10 @@ class Plan:
                 )
 
     def write_folders(self, for_all: bool = True) -> None:
-        """Or else a run of a later portion gets its first folder with that portion."""
+        """Write run.json for the runs to train, and store what the survey has found out.
+
+        Without `for_all`, a run of a later portion gets its folder only with that portion.
+        """
         can_wait = () if for_all else self.later
         now = [s for s in self.to_train if not (s.run.id in can_wait and is_absent(s.folder))]
         self._write_folders(self.statuses, now)
@@ -132,6 +155,7 @@ class Plan:
             status.folder.write_run(status.run)
 
     def _write_folders(self, found: list[Status], to_train: list[Status]) -> None:
+        """Store the `found` runs' job records and results, and the settings of those to train."""
         for status in found:
             if status.job and status.job.ended:
                 status.job.waits = None  # what an earlier call was told
@@ -142,12 +166,8 @@ class Plan:
                 scoring.store(status.run, status.folder)
                 self.note_change()
         for status in to_train:
-            # Also for a live run, which is then scored as we will score it. Its hash is the same.
+            # A live run gets it too, so that its runner scores it by our settings.
             status.folder.write_run(status.run)
-
-    @property
-    def _given(self) -> list[Status]:
-        return [status for status in self.to_train if status.run.id not in self.later]
 
     @cached_property
     def _unfinished(self) -> list[Status]:
@@ -159,11 +179,15 @@ class Plan:
 
 
 def _in_order(statuses: list[Status]) -> dict[str, int]:
-    # Seed by seed. But those that a dead driver left behind already occupy slots, and those that
-    # failed before must not get their trainer held back before the others have had a go.
+    """Return a priority for each run, by id.
+
+    Runs keep the study's order, seed by seed. Those that a dead driver left behind go first, since
+    they already hold slots. Those that failed before go last, or they could trip the breaker.
+    """
     ordered = sorted(statuses, key=lambda s: (s.state not in LIVE, s.state == "failed"))
     return {status.run.id: len(ordered) - index for index, status in enumerate(ordered)}
 
 
 def _goes_further(run: Run, before: Run) -> bool:
+    """Whether a trial is to go on to another check."""
     return bool(run.hold) and run.hold != before.hold

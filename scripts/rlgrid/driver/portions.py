@@ -1,57 +1,60 @@
 """A large study reaches Snakemake in portions, so that its first run need not wait for its last.
 
-Snakemake plans all of its jobs again for each portion. So each is as large as all before it.
+Snakemake plans all of its jobs again for each portion, so each is as large as all before it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 
-from rlgrid.driver.plan import Plan
 from rlgrid.runs.status import LIVE, Status
 
 FIRST = 1000  # runs; a study with no more than twice as many goes in whole
 
 
-def put_off(plan: Plan) -> None:
-    """All but the first portion."""
-    if len(plan.to_train) <= 2 * FIRST or not plan.study.is_settled or plan.study.seeding:
-        return
-    ahead, kinds = 0, set()
-    for mates in _by_process(sorted(plan.to_train, key=lambda s: -plan.rank(s.run.id))):
-        # One of each goes first: Snakemake builds conda environments only before its first job.
-        kind = mates[0].run.trainer["name"]
-        if ahead >= FIRST and kind in kinds and not any(map(_is_under_way, mates)):
-            plan.later |= {status.run.id: ahead for status in mates}
-        kinds.add(kind)
-        ahead += len(mates)
+class Portions:
+    """Holds back all but the first portion of the runs to train, which come in order of turn."""
+
+    def __init__(self, to_train: Sequence[Status] = ()) -> None:
+        self._total = len(to_train)
+        # The runs that Snakemake has yet to be told of, each with the number of those ahead of it.
+        self.later: dict[str, int] = {}
+        if self._total <= 2 * FIRST:
+            return
+        ahead, trainers = 0, set()
+        for group in _seed_groups(to_train):
+            # One run of each trainer goes first: Snakemake builds conda environments only before
+            # its first job.
+            trainer = group[0].run.trainer["name"]
+            if ahead >= FIRST and trainer in trainers and not any(map(_is_under_way, group)):
+                self.later |= {status.run.id: ahead for status in group}
+            trainers.add(trainer)
+            ahead += len(group)
+
+    def is_due(self, started: int) -> bool:
+        """Whether so few runs are left to start that the next portion is needed to fill packs."""
+        return self._given - started < FIRST / 2
+
+    def release(self) -> list[str]:
+        """Return the ids of the next portion, which is then no longer held back."""
+        end = 2 * self._given
+        released = [run for run, ahead in self.later.items() if ahead < end]
+        for run in released:
+            del self.later[run]
+        return released
+
+    @property
+    def _given(self) -> int:
+        return self._total - len(self.later)
 
 
-def is_due(plan: Plan, started: int) -> bool:
-    """Early enough for the scheduler to have its usual choice, and for packs to be full."""
-    return _given(plan) - started < FIRST / 2
-
-
-def release(plan: Plan) -> None:
-    end = 2 * _given(plan)
-    for run in [run for run, ahead in plan.later.items() if ahead < end]:
-        del plan.later[run]
-        with suppress(OSError):  # a full disk fails the run when it starts, and not the call
-            plan.write_missing_folder(run)
-
-
-def _given(plan: Plan) -> int:
-    return len(plan.to_train) - len(plan.later)
-
-
-def _by_process(statuses: list[Status]) -> Iterable[list[Status]]:
-    """Seeds that can share one must be ready at the same time."""
-    seen, processes = Counter[tuple[str, str]](), defaultdict(list)
+def _seed_groups(statuses: Sequence[Status]) -> Iterable[list[Status]]:
+    """Group the seeds that can share a process, since they must be ready at the same time."""
+    seen, groups = Counter[tuple[str, str]](), defaultdict(list)
     for status in statuses:
         cell = status.run.env, status.run.label
-        processes[cell, seen[cell] // status.run.trainer.get("seeds_per_process", 1)].append(status)
+        groups[cell, seen[cell] // status.run.trainer.get("seeds_per_process", 1)].append(status)
         seen[cell] += 1
-    return processes.values()
+    return groups.values()
 
 
 def _is_under_way(status: Status) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError, suggest
-from rlgrid.driver import extensions
 from rlgrid.runner import conda, containers, launch, software
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
@@ -20,54 +19,60 @@ SCRIPT = re.compile(r"[^-=\s][^=\s]*\.(py|sh|jl|R)")
 
 
 def check_targets(workflow: Any, targets: set[str]) -> None:
+    """Refuse a target that is neither a rule nor a path, with the nearest rule's name."""
     names = [rule.name for rule in workflow.rules]
     for target in targets.difference(names):
         if "/" not in target and not any(rule.is_producer(target) for rule in workflow.rules):
             raise UserError(f"unknown target {target!r}. {suggest(target, names)}")
 
 
-def check_scripts(study: Study, runs: list[Run], root: Path, played: Sequence[Run] = ()) -> None:
-    """What is the same on every backend: the commands, and the files of the study folder."""
+def check_scripts(study: Study, runs: list[Run], root: Path, evaluated: Sequence[Run] = ()) -> None:
+    """Refuse commands whose scripts are missing from the study folder, on any backend."""
     _check_twins(study, runs)
-    for trainer, key, command in _commands(runs, played):
+    for trainer, key, command in _commands(runs, evaluated):
         cwd = _known(trainer["cwd"] or "{work_dir}", root)
         if cwd and cwd.startswith(str(root)) and not Path(cwd).is_dir():
             raise study.source.error([*key[:2], "cwd"], f"{cwd} is no folder")
-        for index, word in enumerate(command):
-            is_script = SCRIPT.fullmatch(word) or (index == 0 and "/" in word)
-            if not is_script or not (path := _known(word, root)):
-                continue
-            # Further along in a command, such a name may be a file that the trainer writes.
-            must_exist = index < 2 or word.startswith("{root}") or (root / path).exists()
-            # A launcher may change the folder, as `uv run --directory {root}` does.
-            if not word.startswith("{root}") and any("{root}" in w for w in command[1:index]):
-                continue
+        for word, path in _scripts(command, root):
             found = Path(cwd or "", path)
-            if must_exist and not trainer["cwd"] and not found.is_absolute():
+            if not trainer["cwd"] and not found.is_absolute():
                 raise study.source.error(
                     key,
                     f"the trainer starts in its run's work/ folder, where there is no {word}. "
                     f"Write {{root}}/{word.removeprefix('./')}.",
                 )
-            if must_exist and found.is_relative_to(root) and not found.exists():
+            if found.is_relative_to(root) and not found.exists():
                 raise study.source.error(key, f"{found} does not exist")
 
 
-def check_extensions(study: Study, runs: list[Run], root: Path) -> list[str]:
-    """Returns the remarks on those that pass."""
-    return [*extensions.check(study, runs, root), *extensions.hints(study, runs, root)]
+def _scripts(command: list[str], root: Path) -> Iterator[tuple[str, str]]:
+    """Yield each word of the command that names a script which must exist, with its path."""
+    for index, word in enumerate(command):
+        is_script = SCRIPT.fullmatch(word) or (index == 0 and "/" in word)
+        if not is_script or not (path := _known(word, root)):
+            continue
+        # A launcher may change the folder, as `uv run --directory {root}` does.
+        may_have_moved = any("{root}" in earlier for earlier in command[1:index])
+        # Further along in a command, such a name may be a file that the trainer writes.
+        is_input = index < 2 or (root / path).exists()
+        if word.startswith("{root}") or (is_input and not may_have_moved):
+            yield word, path
 
 
-def check_programs(study: Study, runs: list[Run], root: Path, played: Sequence[Run] = ()) -> None:
-    for trainer, key, command in _commands(runs, played):
-        if problem := _missing(trainer, command[0], root):
-            raise study.source.error([*key[:2], problem[0]] if problem[0] else key, problem[1])
+def check_programs(
+    study: Study, runs: list[Run], root: Path, evaluated: Sequence[Run] = ()
+) -> None:
+    """Refuse trainers whose program, Python, conda or container engine this machine lacks."""
+    for trainer, key, command in _commands(runs, evaluated):
+        if missing := _missing(trainer, command[0], root):
+            name, problem = missing
+            raise study.source.error([*key[:2], name] if name else key, problem)
 
 
-def pull_images(study: Study, runs: list[Run], root: Path, for_slurm: bool) -> None:
-    """For Apptainer: once, and here, since many nodes cannot reach a registry."""
+def pull_images(study: Study, runs: list[Run], root: Path, backend: str) -> None:
+    """Pull Apptainer's images once and here, since many nodes cannot reach a registry."""
     for run, spec in _one_for_each_image(runs):
-        container = spec | {"engine": containers.engine(spec, for_slurm)}
+        container = spec | {"engine": containers.engine(spec, backend == "slurm")}
         if not (address := launch.image_of(run, container, root)):
             continue
         if (file := containers.image_file(container, address, root)) and not file.exists():
@@ -84,12 +89,16 @@ def _one_for_each_image(runs: list[Run]) -> Iterable[tuple[Run, ContainerSpec]]:
     found = {}
     for run in runs:
         if container := run.trainer["container"]:
-            found[run.trainer["name"], "{" in container["image"] and run.id] = run, container
+            has_placeholders = "{" in container["image"]
+            found[run.id if has_placeholders else run.trainer["name"]] = run, container
     return found.values()
 
 
 def _check_twins(study: Study, runs: list[Run]) -> None:
-    """Only for runs that are about to train, so that stored ones still reach their report."""
+    """Refuse two models whose trainer would be told the same.
+
+    Only runs that are about to train count, so that stored ones still reach their report.
+    """
     to_train = {(run.env, run.label) for run in runs}
     for pair in twins.twin_pairs(study.all_runs if runs else []):
         if any((run.env, run.label) in to_train for run in pair):
@@ -99,7 +108,7 @@ def _check_twins(study: Study, runs: list[Run]) -> None:
 
 
 def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] | None:
-    """The key at fault, unless it is the command, and what is wrong."""
+    """Return the trainer's key at fault (empty for its command) and the problem, if any."""
     if container := trainer["container"]:
         if not shutil.which(engine := containers.engine(container)[0]):
             return "container", f"this machine has no {engine}"
@@ -125,21 +134,22 @@ def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] 
     relative = "/" in known and not Path(known).is_absolute()
     if relative or shutil.which(known, path=software.search_path(python)):
         return None
-    return "", f"{known} is not executable" if Path(
-        known
-    ).is_file() else f"there is no program {known}"
+    if Path(known).is_file():
+        return "", f"{known} is not executable"
+    return "", f"there is no program {known}"
 
 
 def _commands(
-    runs: list[Run], played: Sequence[Run]
+    runs: list[Run], evaluated: Sequence[Run]
 ) -> Iterator[tuple[TrainerSpec, list[str], list[str]]]:
+    """Yield each trainer's commands, with the trainer and their key in the study file."""
     for name, trainer in {run.trainer["name"]: run.trainer for run in runs}.items():
         for key, command in commands(trainer):
             yield trainer, ["trainers", name, *key], command
-    for name, trainer in {run.trainer["name"]: run.trainer for run in played}.items():
+    for name, trainer in {run.trainer["name"]: run.trainer for run in evaluated}.items():
         yield trainer, ["trainers", name, "evaluate"], trainer["evaluate"] or []
 
 
 def _known(template: str, root: Path) -> str | None:
-    """The text, unless it differs from run to run."""
+    """Fill in `{root}`, or return None if the text differs from run to run."""
     return None if set(placeholders(template)) - {"root"} else fill(template, {"root": str(root)})

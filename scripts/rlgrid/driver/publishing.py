@@ -1,15 +1,15 @@
 """Following the jobs that build and upload, and saying how each repository fared."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from rlgrid import UserError, publish
 from rlgrid.backends.hooks import RuleHooks, last_words
 from rlgrid.backends.retries import AskAgain
+from rlgrid.driver.plan import Plan
 from rlgrid.driver.repositories import Repositories
 from rlgrid.files import fingerprint, last_lines, source_digest, stamp, write_text
-from rlgrid.publish import choice, groups, repository
-from rlgrid.runs.evaluations import PUBLISHED_SEED, Evaluation, for_evaluation
+from rlgrid.publish import groups, repository
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
 from rlgrid.study import Study, contract
@@ -21,19 +21,20 @@ if TYPE_CHECKING:
 
 
 class Publishing(RuleHooks):
-    def __init__(self, repositories: Repositories) -> None:
-        self.repos, self.root = repositories, repositories.root
-        self.settings = repositories.settings
+    """The hooks of the rules `repository` and `upload`."""
+
+    def __init__(self, plan: Plan, repositories: Repositories) -> None:
+        self._plan, self.repos = plan, repositories
+        self.settings = plan.study.file.publish
         self._account: Account | None = None
         self._uploads: dict[str, bool] = {}  # whether each succeeded
 
     @property
     def study(self) -> Study:
-        return self.repos.study
+        return self._plan.study
 
     def check(self) -> list[Run]:
-        """Before anything trains. Returns the runs that may be evaluated."""
-        self.repos.publishes = True
+        """Refuse what could not be published, and log in. Return the runs to be evaluated."""
         runs = [run for group in self.repos.groups.values() for run in group.runs]
         for run in runs:
             contract.check_published(self.study.source, run)
@@ -42,12 +43,13 @@ class Publishing(RuleHooks):
 
             self._account = Account(hub, self.study.source)
             self._account.warn_of_daily_limit(self.repos.groups)
-        players = (run for run in runs if run.trainer["evaluate"] or run.trainer["video"])
-        return [for_evaluation(run, code=self.repos.worktree.code) for run in players]
+        evaluated = (run for run in runs if run.trainer["evaluate"] or run.trainer["video"])
+        return list(map(self.repos.as_evaluated, evaluated))
 
     # What the rules ask.
 
     def contents_digest(self, wildcards: Any) -> str:
+        """Return a digest of all that a repository's files depend on."""
         study, repos = self.study, self.repos
         seeds = [
             (s.key, s.run.trainer, links(s.folder), list(map(stamp, repos.files_of(s))))
@@ -63,13 +65,14 @@ class Publishing(RuleHooks):
         )
 
     def build(self, repo: str, log: str) -> None:
-        from rlgrid.publish.building import build  # so is matplotlib
+        """Write a repository's folder, and its headline to the rule's log."""
+        from rlgrid.publish.building import build  # matplotlib is slow to load
 
         group, video = self.repos.groups[repo], self.repos.filmed(repo)
-        folder = self.root / self.repos.folder(repo)
-        statuses = [status for status in self.repos.plan.latest() if status.run.is_compared]
+        folder = self._plan.root / self.repos.folder(repo)
+        statuses = [status for status in self._plan.latest() if status.run.is_compared]
         headline = build(
-            self.study, statuses, group, self._seeds(repo), video, folder, self._account
+            self.study, statuses, group, self.repos.ranked_seeds(repo), video, folder, self._account
         )
         write_text(Path(log), f"{headline}\n", durable=False)
 
@@ -88,18 +91,6 @@ class Publishing(RuleHooks):
             return True
         return None
 
-    def order(self, rule: Literal["evaluate", "video"], id: str) -> Evaluation:
-        """What that job is to play."""
-        (repo, run), settings = self.repos.purpose(id), self.settings
-        # The first half of the episodes may choose the best seed, and the second is reported.
-        first, count = PUBLISHED_SEED, 2 * settings.episodes
-        if rule == "video":
-            run = choice.best(self._seeds(repo), self.study).status.run
-            first, count = first + settings.episodes, settings.episodes
-        run = for_evaluation(run, code=self.repos.worktree.code)
-        self.repos.worktree.draft.save()
-        return Evaluation(run, rule, first, count, settings.timeout, settings.verbatim)
-
     def succeeded(self, job: Any) -> None:
         if job.name == "upload":
             self._uploads[job.wildcards.repo] = True
@@ -107,23 +98,17 @@ class Publishing(RuleHooks):
     def failed(self, job: Any, ask_again: AskAgain) -> None:
         if job.name == "upload":
             self._uploads[job.wildcards.repo] = False
-        self.give_up(job.name, job.wildcards.repo, last_words(job))
-
-    def give_up(self, rule: str, repo: str, cause: str) -> None:
-        group = self.repos.groups[repo]
-        if rule == "video":
-            errors.print(f"{group} gets no video: {cause}", style="yellow")
-            self.repos.without_video.add(repo)
-        elif repo not in self.repos.failed:
-            errors.print(f"{group} is not published: {cause}", style="red")
-            self.repos.failed.add(repo)
+        self.repos.give_up(job.name, job.wildcards.repo, last_words(job))
 
     def stopping(self) -> None:
         if self._account:
             self._account.stop()
 
     def summarize(self) -> bool:
-        """Also removes what no longer describes the study. Returns whether all was published."""
+        """Say how each repository has fared, and return whether all were published.
+
+        Folders of repositories that the study no longer has are removed.
+        """
         repos, done = self.repos, self.repos.publishable()
         for folder in repos.folder("").glob("*/"):
             if folder.name not in done and folder.name not in self._uploads:
@@ -131,9 +116,9 @@ class Publishing(RuleHooks):
         console.print(f"\nPublished {len(done)} of {len(repos.groups)} models", style="bold")
         for repo in done:
             log = RESULTS / "logs" / self.study.folder_name / "repository" / f"{repo}.log"
-            place = (
-                last_lines(repos.end(repo), 1) if self._account else [f"in {repos.folder(repo)}"]
-            )
+            place = [f"in {repos.folder(repo)}"]
+            if self._account:
+                place = last_lines(repos.end(repo), 1)
             facts = ", ".join([*last_lines(log, 1), *place])
             console.print(f"{repos.groups[repo]}: {facts}", style="green")
         waiting = [repo for repo in repos.groups if not repos.seeds(repo)]
@@ -148,9 +133,3 @@ class Publishing(RuleHooks):
     @property
     def _owner(self) -> str | None:
         return self._account.owner if self._account else None
-
-    def _seeds(self, repo: str) -> list[choice.Seed]:
-        statuses = map(self.repos.status, self.repos.seeds(repo))
-        return choice.ranked(
-            list(map(choice.scored, statuses, self.repos.scored(repo))), self.study
-        )

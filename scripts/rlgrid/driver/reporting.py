@@ -1,4 +1,4 @@
-"""The tables and the report: what they depend on, and one writer at a time."""
+"""Writing the tables and the page, and telling Snakemake what they depend on."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,9 @@ from rlgrid import UserError, analysis, suggest
 from rlgrid.analysis.baselines.published import baseline_files, read_baselines
 from rlgrid.backends.hooks import RuleHooks
 from rlgrid.backends.retries import AskAgain
+from rlgrid.code.worktree import Worktree
 from rlgrid.driver.evaluations import Evaluations
+from rlgrid.driver.plan import Plan
 from rlgrid.files import fingerprint, source_digest, stamp
 from rlgrid.runs.folder import report_folder
 from rlgrid.runs.job_folder import LOCKS
@@ -23,7 +25,10 @@ if TYPE_CHECKING:
 
 
 def check_names(study: Study, published: set[str]) -> None:
-    """Those in `report`. `published` are the models of the baselines."""
+    """Refuse an unknown `report.reference`, and labels that clash.
+
+    `published` are the models of the baselines.
+    """
     report = study.file.report
     models = {name: name for name in sorted(published)} | {r.label: r.model for r in study.runs}
     known = {*study.file.models, *models}
@@ -40,13 +45,13 @@ def check_names(study: Study, published: set[str]) -> None:
 
 
 class Reporting(RuleHooks):
-    def __init__(self, evaluations: Evaluations) -> None:
-        self.plan = plan = evaluations.plan
-        self._evaluations = evaluations
+    """The hooks of the rules `aggregate` and `report`."""
+
+    def __init__(self, plan: Plan, evaluations: Evaluations, worktree: Worktree) -> None:
+        self.plan, self._evaluations, self._worktree = plan, evaluations, worktree
         self.folder = report_folder(plan.root, plan.study.output_name)
-        self.needs_all_runs = False  # as a user's own targets do
         self._lock = Lock(plan.root / LOCKS / ".reports" / self.folder.name)
-        self._alone = False
+        self._holds_lock = False
         self._seen: list[Status] = []
         self._evaluated: list[EvaluationStatus] | None = None
         self._digest = ""
@@ -57,6 +62,7 @@ class Reporting(RuleHooks):
         return self.plan.study
 
     def check(self) -> None:
+        """Read the baselines, so that a mistake in them shows before anything trains."""
         published = read_baselines(self.study, self.plan.root)
         check_names(self.study, {run.model for run in published.runs})
 
@@ -66,8 +72,11 @@ class Reporting(RuleHooks):
         return baseline_files(self.study, Path())
 
     def runs_digest(self, _: Any) -> str:
-        if (evaluated := self._evaluations.latest()) is not self._evaluated:  # also for new runs
-            self._seen, self._evaluated, self._report = self.plan.latest(), evaluated, None
+        """Return a digest of all that the report says of runs, evaluations and tunings."""
+        evaluated = self._evaluations.latest()  # a new list also once the runs have changed
+        if evaluated is not self._evaluated:
+            self._seen, self._evaluated = self.plan.latest(), evaluated
+            self._report = None
             runs = [(s.run.label, s.key) for s in self._compared]
             outcomes = [tuple(found.outcome) for found in evaluated]
             trials = [(s.run.id, s.state) for s in self._seen if s.run.trial]
@@ -76,24 +85,27 @@ class Reporting(RuleHooks):
         return self._digest
 
     def table_settings(self, wildcards: Any) -> str:
+        """Return a digest of the settings that the tables depend on."""
         study, stamps = self.study, [(str(f), stamp(f)) for f in self.baseline_files(wildcards)]
         file = study.file
         logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
-        played = {name: (e.episodes, e.env, e.params) for name, e in file.evaluations.items()}
-        measured = logged, played, file.scores, file.baselines, stamps
+        evaluated = {name: (e.episodes, e.env, e.params) for name, e in file.evaluations.items()}
+        measured = logged, evaluated, file.scores, file.baselines, stamps
         return fingerprint(study.suites, study.normalize, file.report, measured, self._code_state())
 
     def page_settings(self, _: Any) -> str:
+        """Return a digest of the settings that the page depends on."""
         source = self.study.source
         file = self.study.file.model_dump(exclude={"on_code_change"})
         return fingerprint(file, source.path.name, source.changes, self._code_state())
 
     def _code_state(self) -> tuple[object, ...]:
-        """The page and the tables' captions both tell of it."""
+        """Return what is outdated or kept, which the page and the tables' captions tell."""
         study = self.study
-        return study.outdated, study.outdated_evaluations, self._evaluations.worktree.kept.names
+        return study.outdated, study.outdated_evaluations, self._worktree.kept.names
 
     def code_digest(self, _: Any) -> str:
+        """Return a digest of rlgrid's own analysis, so that an upgrade writes the report anew."""
         return source_digest(analysis)
 
     def write_tables(self) -> None:
@@ -103,7 +115,7 @@ class Reporting(RuleHooks):
         self._current().write_page()
 
     def _current(self) -> "Report":
-        """Both rules draw on one analysis."""
+        """Return the report on the latest results. Both rules share it."""
         from rlgrid.analysis.report import Report  # matplotlib takes a second to load
 
         self.runs_digest(None)
@@ -117,28 +129,35 @@ class Reporting(RuleHooks):
     # Around the jobs.
 
     def must_run(self, job: Any) -> bool | None:
-        """A run that more training cannot mend has no job whose failure would stop those rules."""
-        lacks_runs = self.needs_all_runs and self.plan.trains and not self.plan.complete
+        """Force the job while runs are missing that a user's rule needs, so that it can fail.
+
+        A run that training cannot mend has no job of its own whose failure would stop that rule.
+        """
+        agenda = self.plan.agenda
+        lacks_runs = agenda.needs_all_runs and agenda.trains and not self.plan.complete
         return lacks_runs or None
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """`snakemake report` may be writing beside a driver, and each deletes the outputs first."""
+        """Hold the report's lock for a whole pass of `snakemake report`.
+
+        A driver may be writing the report too, and each of them deletes the outputs first.
+        """
         self._wait_for_lock()
-        self._alone = True
+        self._holds_lock = True
         try:
             yield
         finally:
             self._lock.release()
 
     def starting(self, job: Any) -> None:
-        if not self._alone:
+        if not self._holds_lock:
             self._wait_for_lock()
         if self.must_run(job):
             raise UserError("your rules get the tables only once every run has finished.")
 
     def succeeded(self, job: Any) -> None:
-        if not self._alone:
+        if not self._holds_lock:
             self._lock.release()
 
     def failed(self, job: Any, ask_again: AskAgain) -> None:

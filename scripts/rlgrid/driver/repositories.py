@@ -1,61 +1,69 @@
-"""Which evaluations, videos, repositories and uploads a call asks Snakemake for."""
+"""Which repositories a call publishes, and the evaluations and videos that they need."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 from rlgrid import UserError
-from rlgrid.driver.evaluations import Evaluations, Request
+from rlgrid.code.worktree import Worktree
+from rlgrid.driver.evaluations import EvaluationRequest, Evaluations
+from rlgrid.driver.plan import Plan
 from rlgrid.files import fingerprint
-from rlgrid.publish import groups, repository
-from rlgrid.runs.evaluations import EvaluationFolder
+from rlgrid.publish import choice, groups, repository
+from rlgrid.runs.evaluations import PUBLISHED_SEED, Evaluation, EvaluationFolder, for_evaluation
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS, JobFolder
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, read_status
 from rlgrid.sharing import staging
 from rlgrid.study import Study
-from rlgrid.terminal import plain_errors
+from rlgrid.terminal import errors, plain_errors
 
 VERSION = version("rlgrid")
-
-
-class Purpose(NamedTuple):
-    """Of an evaluation. For a video, `run` only stands for the trainer: the best is not known."""
-
-    repo: str
-    run: Run
+Command = Literal["evaluate", "video"]
 
 
 class Repositories:
-    def __init__(self, evaluations: Evaluations) -> None:
-        self._evaluations, plan = evaluations, evaluations.plan
-        self.plan, self.root = plan, plan.root
-        self.worktree = evaluations.worktree
-        self.publishes = False
-        self.settings = plan.study.file.publish
+    """Plans one repository for each env × model. They are known by their names."""
+
+    def __init__(self, plan: Plan, evaluations: Evaluations, worktree: Worktree) -> None:
+        self._plan, self._evaluations, self._worktree = plan, evaluations, worktree
+        self._root, self._settings = plan.root, plan.study.file.publish
         self.failed: set[str] = set()
-        self.without_video: set[str] = set()
+        self._without_video: set[str] = set()
 
     @property
-    def study(self) -> Study:
-        return self.plan.study
+    def _study(self) -> Study:
+        return self._plan.study
 
     def follow_plan(self) -> None:
-        """It has other runs than at first."""
-        for known in ("groups", "_ranking", "_purposes"):
-            vars(self).pop(known, None)
+        """Forget what was derived from the plan, whose runs have changed."""
+        for cached in ("groups", "_ranking_requests", "_requests"):
+            vars(self).pop(cached, None)
 
     @cached_property
     def groups(self) -> dict[str, groups.Group]:
-        return {group.repo: group for group in groups.select(self.plan.study)}
-
-    # What the rules ask.
+        """The runs of each repository."""
+        return {group.repo: group for group in groups.select(self._study)}
 
     def publishable(self) -> list[str]:
+        """Return the repositories whose seeds will be there, and for which nothing has failed."""
         return [repo for repo in self.groups if self.seeds(repo) and repo not in self.failed]
+
+    def give_up(self, rule: str, repo: str, cause: str) -> None:
+        """Drop the repository, or only its video, since a job of that rule has failed."""
+        group = self.groups[repo]
+        if rule == "video":
+            errors.print(f"{group} gets no video: {cause}", style="yellow")
+            self._without_video.add(repo)
+        elif repo not in self.failed:
+            errors.print(f"{group} is not published: {cause}", style="red")
+            self.failed.add(repo)
+
+    # What the rules ask.
 
     def ends(self, _: Any) -> list[Path]:
         with plain_errors():
@@ -66,101 +74,141 @@ class Repositories:
 
     def video(self, wildcards: Any) -> list[str]:
         folder = self.filmed(wildcards.repo)
-        return [folder.target, str(folder.video.relative_to(self.root))] if folder else []
+        return [folder.target, str(folder.video.relative_to(self._root))] if folder else []
 
-    # From a repository to its jobs, and back.
+    # A repository's runs and files.
 
     def status(self, run: Run) -> Status:
-        return read_status(run, RunFolder(self.root, run.id))
+        return read_status(run, RunFolder(self._root, run.id))
 
     def files_of(self, status: Status) -> list[Path]:
+        """Return the model files of a finished run, relative to the study folder."""
         with suppress(UserError):  # the job that needs them will say what is wrong
             files = staging.listed_files(status.run, status.folder) if status.result else {}
-            return [path.relative_to(self.root) for path in files.values()]
+            return [path.relative_to(self._root) for path in files.values()]
         return []
 
     def unfinished(self, repo: str) -> list[Run]:
-        """The seeds that this call will not finish."""
-        runs = (run for run in self.groups[repo].runs if not self.plan.will_train(run.id))
-        return [
-            run for run in runs if not (self.plan.by_id[run.id].result or self.status(run).result)
-        ]
+        """Return the seeds that have no result, and get none in this call."""
+        runs = (run for run in self.groups[repo].runs if not self._plan.will_train(run.id))
+        found_unfinished = (run for run in runs if not self._plan.by_id[run.id].result)
+        return [run for run in found_unfinished if not self.status(run).result]
 
     def seeds(self, repo: str) -> list[Run]:
-        """Those that go into the repository: all or, unless `finished_only`, none."""
+        """Return the runs that go into it. If one is missing, none does, unless `finished_only`."""
         if repo not in self.groups:
             return []
         missing = {run.id for run in self.unfinished(repo)}
-        runs = [run for run in self.groups[repo].runs if run.id not in missing]
-        return runs if self.settings.finished_only or not missing else []
+        if missing and not self._settings.finished_only:
+            return []
+        return [run for run in self.groups[repo].runs if run.id not in missing]
+
+    def ranked_seeds(self, repo: str) -> list[choice.Seed]:
+        """Return its seeds with their scores, in the order in which they would be chosen."""
+        statuses = map(self.status, self.seeds(repo))
+        return choice.ranked(list(map(choice.scored, statuses, self.scored(repo))), self._study)
 
     def folder(self, repo: str) -> Path:
-        return RESULTS / "publish" / self.study.folder_name / repo
+        return RESULTS / "publish" / self._study.folder_name / repo
 
     def end(self, repo: str) -> Path:
-        """The last file that publishing it makes."""
-        if groups.destination(self.study):
-            return RESULTS / "uploads" / self.study.folder_name / f"{repo}.txt"
+        """Return the last file that publishing the repository makes."""
+        if groups.destination(self._study):
+            return RESULTS / "uploads" / self._study.folder_name / f"{repo}.txt"
         return self.folder(repo) / repository.CARD
 
+    # A repository's evaluations.
+
     def scored(self, repo: str) -> list[JobFolder]:
-        """Fresh episodes if every seed's trainer can play them, or else the training logs."""
-        if not (seeds := self.seeds(repo)):
+        """Return the folders with its seeds' scores: evaluations if all can, or else the runs."""
+        seeds = self.seeds(repo)
+        if not seeds:
             with plain_errors():
                 raise UserError(f"{repo} is no repository that this study can publish now.")
         if all(run.trainer["evaluate"] for run in seeds):
-            ids = (self._id(run.id, run, run.trainer["evaluate"]) for run in seeds)
-            return [EvaluationFolder(self.root, id) for id in ids]
-        return [RunFolder(self.root, run.id) for run in seeds]
+            return [self._folder_for(run.id, run, "evaluate") for run in seeds]
+        return [RunFolder(self._root, run.id) for run in seeds]
 
     def filmed(self, repo: str) -> EvaluationFolder | None:
-        seeds = self.seeds(repo)
-        wanted = self.settings.video and repo not in self.without_video
-        if not (wanted and all(run.trainer["video"] for run in seeds)):
+        """Return the folder of its video, if it gets one. Its id covers all that picks the seed."""
+        seeds, study = self.seeds(repo), self._study
+        is_wanted = self._settings.video and repo not in self._without_video
+        if not (is_wanted and all(run.trainer["video"] for run in seeds)):
             return None
         first, scored = seeds[0], [folder.id for folder in self.scored(repo)]
-        ranked = self.study.rank_by, [entry.folder.id for entry in self.ranking(repo)]
-        scales = self.study.scale(first.env), self.study.scale(first.env, self.study.rank_by)
-        score = self.study.ranking(first.env).score
+        ranked = study.rank_by, [request.folder.id for request in self.ranking(repo)]
+        scales = study.scale(first.env), study.scale(first.env, study.rank_by)
+        score = study.ranking(first.env).score
         choosing = scored, ranked, first.trainer["metrics"], scales, *(score or ())
-        place = f"{first.id.rpartition('/')[0]}/best"
-        return EvaluationFolder(self.root, self._id(place, first, first.trainer["video"], choosing))
+        return self._folder_for(f"{first.id.rpartition('/')[0]}/best", first, "video", choosing)
 
-    def ranking(self, repo: str) -> list[Request]:
-        """The study's evaluations that choose its seed."""
-        return [self._ranking[run.id] for run in self.seeds(repo) if run.id in self._ranking]
+    def ranking(self, repo: str) -> list[EvaluationRequest]:
+        """Return the study's evaluations that choose its seed, if `rank_by` names one."""
+        by_run = self._ranking_requests
+        return [by_run[run.id] for run in self.seeds(repo) if run.id in by_run]
 
-    def chosen_by(self, entry: Request) -> list[str]:
-        ranks = self.publishes and self.study.ranking_evaluation in entry.names
-        return [repo for repo in self.groups if entry in self.ranking(repo)] if ranks else []
+    def needing(self, request: EvaluationRequest) -> list[str]:
+        """Return the repositories that this call cannot complete without the evaluation."""
+        if request.repo:
+            return [request.repo]
+        if self._plan.agenda.publishes and self._study.ranking_evaluation in request.names:
+            return [repo for repo in self.groups if request in self.ranking(repo)]
+        return []
 
-    @cached_property
-    def _ranking(self) -> dict[str, Request]:
-        wanted, name = self._evaluations.wanted.values(), self.study.ranking_evaluation
-        return {entry.run.id: entry for entry in wanted if name in entry.names}
-
-    def purpose(self, name: str) -> Purpose:
-        if name not in self._purposes:
+    def request(self, id: str) -> EvaluationRequest:
+        """Return the evaluation or the video that has this folder."""
+        if id not in self._requests:
             with plain_errors():
-                raise UserError(f"{name} is no evaluation of the study {self.study.name!r}.")
-        return self._purposes[name]
+                raise UserError(f"{id} is no evaluation of the study {self._study.name!r}.")
+        return self._requests[id]
+
+    def prepare(self, request: EvaluationRequest) -> None:
+        """Store the snapshot for a job that starts. A video gets the best seed, now known."""
+        assert request.repo
+        if request.evaluation.command == "video":
+            best = choice.best(self.ranked_seeds(request.repo), self._study).status.run
+            request.evaluation = replace(request.evaluation, run=self.as_evaluated(best))
+        self._worktree.draft.save()
+
+    def as_evaluated(self, run: Run) -> Run:
+        return for_evaluation(run, code=self._worktree.code)
 
     @cached_property
-    def _purposes(self) -> dict[str, Purpose]:
-        purposes = {}
+    def _ranking_requests(self) -> dict[str, EvaluationRequest]:
+        requests, name = self._evaluations.requests.values(), self._study.ranking_evaluation
+        return {request.trained.id: request for request in requests if name in request.names}
+
+    @cached_property
+    def _requests(self) -> dict[str, EvaluationRequest]:
+        requests = []
         for repo in self.publishable():
             seeds = self.seeds(repo)
             for folder, run in zip(self.scored(repo), seeds, strict=True):
-                purposes[folder.id] = Purpose(repo, run)
+                if isinstance(folder, EvaluationFolder):
+                    requests.append(self._request(repo, folder, run, "evaluate"))
             if video := self.filmed(repo):
-                purposes[video.id] = Purpose(repo, seeds[0])
-        return purposes
+                requests.append(self._request(repo, video, seeds[0], "video"))
+        return {request.folder.id: request for request in requests}
 
-    def _id(self, place: str, run: Run, command: list[str] | None, *more: object) -> str:
-        trainer = run.trainer
+    def _request(
+        self, repo: str, folder: EvaluationFolder, run: Run, command: Command
+    ) -> EvaluationRequest:
+        # The first half of the episodes may choose the best seed. The second is reported and shown.
+        settings = self._settings
+        first, count = PUBLISHED_SEED, 2 * settings.episodes
+        if command == "video":
+            first, count = first + settings.episodes, settings.episodes
+        evaluation = Evaluation(
+            self.as_evaluated(run), command, first, count, settings.timeout, settings.verbatim
+        )
+        return EvaluationRequest(folder, evaluation, run, repo=repo)
+
+    def _folder_for(
+        self, place: str, run: Run, command: Command, *more: object
+    ) -> EvaluationFolder:
+        """Return the folder below `place` for these settings. Their digest is a stored name."""
+        trainer, settings = run.trainer, self._settings
         software = trainer["python"], trainer["conda"], trainer["container"], VERSION
-        given = command, trainer["files"], self.settings.verbatim, self.settings.episodes
-        with plain_errors():
-            return self._evaluations.id_of(
-                f"{place}/{fingerprint(software, given, more)[:12]}", run
-            )
+        given = trainer[command], trainer["files"], settings.verbatim, settings.episodes
+        start = f"{place}/{fingerprint(software, given, more)[:12]}"
+        return self._evaluations.folder_for(start, run)

@@ -10,8 +10,10 @@ from rlgrid.terminal import console, errors, names
 
 
 class Steering:
+    """Answers the requests in the study's inbox."""
+
     def __init__(self, plan: Plan) -> None:
-        """Once the study's lock is held: what was asked before, was asked of an earlier call."""
+        """The caller holds the study's lock. Requests that are there were for an earlier call."""
         self._plan = plan
         self._inbox = Inbox.of_study(plan.root, plan.study.name)
         self._inbox.clear()
@@ -22,6 +24,7 @@ class Steering:
         self.stops_study = False
 
     def begin(self, runs: set[str]) -> None:
+        """Announce runs that the call is to train, and lift their earlier stops."""
         self._open |= runs
         for run in runs & self._earlier_stops:
             self._stops.discard(run)
@@ -34,6 +37,7 @@ class Steering:
         self.stopped.discard(run)
 
     def give_up(self, run: str) -> None:
+        """Tell `rlgrid retry` that the run gets no more jobs unless it asks."""
         with suppress(OSError):
             self._inbox.dropped.add(run)
 
@@ -41,6 +45,7 @@ class Steering:
         return bool(self._inbox.asked_to_stop or self._new_stops() or self._inbox.retries.all())
 
     def hear_stops(self) -> None:
+        """Note and announce new requests to stop runs, or the whole study."""
         if self._inbox.asked_to_stop and not self.stops_study:
             self.stops_study = True
             console.print("`rlgrid stop`: the runs save and stop, then this call.", style="yellow")
@@ -53,15 +58,17 @@ class Steering:
             if not self.stops_study:
                 console.print(
                     f"`rlgrid stop`: {self._names(new)} will not go on in this call, "
-                    "short of `rlgrid retry`.",
+                    "unless you type `rlgrid retry`.",
                     style="yellow",
                 )
 
     def hear_retries(self, take_back: Callable[[str], None]) -> None:
+        """Call `take_back` for each run that `rlgrid retry` has asked for."""
         if taken := set(self._take_back(take_back)):
             console.print(f"`rlgrid retry`: taking back {self._names(taken)}.", style="yellow")
 
     def _take_back(self, take_back: Callable[[str], None]) -> Iterator[str]:
+        """Yield the runs that were taken back, and answer each request."""
         for run in self._inbox.retries.all():
             if run in self._open and not self.stops_study:
                 try:

@@ -9,6 +9,8 @@ INCOMPLETE = "Not everything reached the trackers. `snakemake sync` sends the re
 
 
 class Trackers(RuleHooks):
+    """The hooks of the rules `sync` and `publish_all`."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
 

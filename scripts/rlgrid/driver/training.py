@@ -22,25 +22,28 @@ BLAME_IS_UNCLEAR = "That may be the machine's fault. The trial loses if a later 
 
 
 class Training(RuleHooks):
+    """The hooks of the rules `train` and `trial`."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._active: set[str] = set()
-        self._rewarded: set[tuple[str, str]] = set()  # attempts that earned their free retry
         self._steering: Steering | None = None  # only a call that holds the study's lock has one
-        self._taken_back: set[str] = set()  # by `rlgrid retry`, which overrules the breaker
-        self._held: set[str] = set()  # while they had jobs, which may end after the hold has
-        self._ending: set[str] = set()  # taken back before we saw their jobs end
+        self._active: set[str] = set()  # the runs that have a job
         self._ended_as: dict[str, Status] = {}  # each run after its latest job
-        self._counted: tuple[list[Status], int, int] = [], 0, 0
-        self.lost: set[str] = set()  # trials
-        self.started: set[str] = set()
-        self.endings = 0
+        self._credited: set[tuple[str, str]] = set()  # attempts whose progress earned a free retry
+        self._taken_back: set[str] = set()  # by `rlgrid retry`, which overrules the breaker
+        self._taken_back_early: set[str] = set()  # before we saw their jobs end
+        self._held_while_active: set[str] = set()  # their jobs may end after the breaker resets
+        self._counted: tuple[list[Status], int, int] = [], 0, 0  # a cache for `_count`
+
         self.breaker = Breaker()
-        self.trained = 0
+        self.started: set[str] = set()
+        self.lost: set[str] = set()  # trials that have failed by their own fault
+        self.endings = 0  # of jobs
+        self.trained = 0  # runs that this call has finished
         self.interrupted = False
 
     def status_of(self, run: Run) -> Status:
-        """As its latest job has left it, or else as the call found it."""
+        """Return the run's status after its latest job, or else as the call found it."""
         if run.id not in self._plan.by_id:
             return read_status(run, RunFolder(self._plan.root, run.id))
         return self._status(run.id)
@@ -50,14 +53,14 @@ class Training(RuleHooks):
         return ended if ended and ended.run.hold == found.run.hold else found
 
     def _count(self) -> str:
-        """Of the runs that are no trials, and of which the number may grow."""
+        """Return `[finished/all]`, without trials. The total grows with a tuning or a round."""
         if self._counted[0] is not self._plan.statuses:
             runs = [s for s in self._plan.statuses if not s.run.trial]
             self._counted = self._plan.statuses, sum(s.is_done for s in runs), len(runs)
         return f"[{self._counted[1] + self.trained}/{self._counted[2]}]"
 
-    def snapshot(self) -> list[Status]:
-        """All runs, of which only the active ones are read again."""
+    def current_statuses(self) -> list[Status]:
+        """Return the status of every run. Only those that have a job are read again."""
         statuses = {s.run.id: self._status(s.run.id) for s in self._plan.statuses}
         for run in list(self._active):
             status = statuses[run] = self._inspect(run)
@@ -74,14 +77,16 @@ class Training(RuleHooks):
         return self._holds
 
     def _holds(self, run: str) -> bool:
+        """Whether the breaker or `rlgrid stop` holds the run back."""
         broken = self.breaker.holds(self._status(run).run) and run not in self._taken_back
         if broken and run in self._active:
-            self._held.add(run)
+            self._held_while_active.add(run)
         return broken or run in self.stopped
 
     # `rlgrid stop` and `rlgrid retry`.
 
     def listen(self) -> None:
+        """Begin to answer `rlgrid stop` and `rlgrid retry`. The caller holds the study's lock."""
         self._steering = Steering(self._plan)
 
     @property
@@ -111,16 +116,21 @@ class Training(RuleHooks):
         return "pause" if any(saving) else "end"
 
     def _take_back(self, run: str, revive: Callable[[str], None]) -> None:
+        """Give a failed or stopped run new jobs, as `rlgrid retry` has asked."""
         if (status := self._inspect(run)).state == "failed" and not status.run.trial:
             self._plan.renew_code(run)
         self._taken_back.add(run)
-        self._ending |= {run} & self._active
+        self._taken_back_early |= {run} & self._active
         revive(run)
 
     # Each job.
 
     def must_run(self, job: Any) -> bool:
-        """One that training cannot mend fails at once, so that no rule reads its old result."""
+        """Whether the run gets a job.
+
+        One that training cannot mend gets a job that fails at once, so that no rule reads its old
+        result.
+        """
         return self._plan.will_train(job_id(job)) or not self._plan.by_id[job_id(job)].trainable
 
     def starting(self, job: Any) -> None:
@@ -130,7 +140,7 @@ class Training(RuleHooks):
         self.started.add(run)
         self._plan.write_missing_folder(run)
         self._active.add(run)
-        self._held.discard(run)
+        self._held_while_active.discard(run)
 
     def succeeded(self, job: Any) -> None:
         was_done = self._status(job_id(job)).is_done
@@ -138,7 +148,8 @@ class Training(RuleHooks):
         if self._steering:
             self._steering.finished(job_id(job))
         if not status.run.trial:  # a trial is announced with its score
-            self.trained += not was_done
+            if not was_done:
+                self.trained += 1
             console.print(f"{self._count()} {describe(status)}", style="green")
 
     def failed(self, job: Any, ask_again: AskAgain) -> None:
@@ -146,7 +157,7 @@ class Training(RuleHooks):
             super().failed(job, ask_again)
             return
         attempts_before = len(self._status(run).attempts)
-        was_overruled = self._reclaim(self._plan.by_id[run])
+        was_overruled = self._reclaim_trial(self._plan.by_id[run])
         status = self._ended(run)
         tried = len(status.attempts) > attempts_before
         if was_overruled and status.is_done:
@@ -156,12 +167,17 @@ class Training(RuleHooks):
             return
         self._taken_back.discard(run)
         status.error = status.error or last_words(job) or None
-        reason = self._judge(status, tried)
+        reason = self._retry_reason(status, tried)
         if status.run.trial:
-            reason = self._judge_trial(status, tried, reason)
+            reason = self._trial_retry_reason(status, tried, reason)
         wait = ask_again(reason) if reason else None
         if _looks_broken(status, tried, gave_up=wait is None):
             self.breaker.note_failure(status)
+        self._announce_failure(status, reason, wait)
+
+    def _announce_failure(self, status: Status, reason: Reason | None, wait: float | None) -> None:
+        """Tell the user, and `rlgrid retry`, what becomes of a run whose job has failed."""
+        run = status.run.id
         if status.run.trial and (status.is_done or run in self.lost):
             if self._steering:
                 self._steering.finished(run)
@@ -177,21 +193,24 @@ class Training(RuleHooks):
             console.print(describe(status), style="red")
 
     def _was_called_off(self, status: Status, tried: bool) -> bool:
-        """By `rlgrid stop` or by the breaker. The run is then held back until that is lifted."""
+        """Whether `rlgrid stop` or the breaker ended the job, which then uses no retry."""
         if self._steering:
             self._steering.hear_stops()
-        if (run := status.run.id) in self.stopped | self._ending:
-            self._ending.discard(run)
+        if (run := status.run.id) in self.stopped | self._taken_back_early:
+            self._taken_back_early.discard(run)
             return True
-        return not tried and status.state == "interrupted" and run in self._held
+        return not tried and status.state == "interrupted" and run in self._held_while_active
 
     def stopping(self) -> None:
         if not self.interrupted:
             console.print("Stopping...", style="yellow")
         self.interrupted = True
 
-    def _judge(self, status: Status, tried: bool) -> Reason | None:
-        """Why it should get another job, if it should."""
+    def _retry_reason(self, status: Status, tried: bool) -> Reason | None:
+        """Return why the run should get another job, or None if it should not.
+
+        `tried` says that the job has made an attempt.
+        """
         latest = status.attempts[-1] if status.attempts else None
         if status.verdict in ("cancelled", "refused") or not status.trainable:
             return None
@@ -202,16 +221,16 @@ class Training(RuleHooks):
                 return None
         # A run may outlast any number of time limits and preemptions, as long as it gets somewhere.
         earned = status.state == "interrupted" and status.made_progress
-        if latest and earned and (status.run.id, latest.token) not in self._rewarded:
-            self._rewarded.add((status.run.id, latest.token))  # seeds may share a token
+        if latest and earned and (status.run.id, latest.token) not in self._credited:
+            self._credited.add((status.run.id, latest.token))  # seeds may share a token
             return "progress"
         if latest and tried and latest.fault == "killed" and len(latest.seeds) > 1:
-            status.error = f"{(status.error or '').rstrip('.')}. {FEWER_SEEDS}"
+            _add_to_error(status, FEWER_SEEDS)
             return "excused"
         return "failure"
 
-    def _reclaim(self, trial: Status) -> bool:
-        """Whether another study, which shares the trial, has had it held at another step."""
+    def _reclaim_trial(self, trial: Status) -> bool:
+        """Restore the trial's check if another study has changed it. Return whether one has."""
         run, folder = trial.run, trial.folder
         with suppress(UserError, OSError):
             if run.hold and folder.goal != folder.held(run.hold):
@@ -221,27 +240,31 @@ class Training(RuleHooks):
                 return True
         return False
 
-    def _judge_trial(self, status: Status, tried: bool, reason: Reason | None) -> Reason | None:
-        """Only its own failures make it lose, however many `--retries` allows.
+    def _trial_retry_reason(
+        self, status: Status, tried: bool, reason: Reason | None
+    ) -> Reason | None:
+        """Return why a trial should get another job, and note if it has lost.
 
-        One that fails without losing keeps its search open for the next call.
+        Only its own failures make it lose, whatever `--retries` allows. One that fails without
+        losing keeps its search open for the next call.
         """
         earlier = self._plan.by_id[status.run.id].attempts
         attempts = status.attempts[len(earlier) :]
         if status.is_done or not (tried and attempts) or attempts[-1].outcome == "stopped":
             return None if status.is_done else reason
         if trials.machine_failed(status):
-            status.error = f"{(status.error or '').rstrip('.')}. {MACHINE_FAILED}"
+            _add_to_error(status, MACHINE_FAILED)
             return reason
         if reason and not trials.is_out_of_tries(attempts):
             return "progress" if status.made_progress else "excused"
         if trials.blame_is_unclear(status) and not trials.is_out_of_tries(earlier):
-            status.error = f"{(status.error or '').rstrip('.')}. {BLAME_IS_UNCLEAR}"
+            _add_to_error(status, BLAME_IS_UNCLEAR)
         elif reason or status.state == "failed":
             self.lost.add(status.run.id)
         return None
 
     def _ended(self, run: str) -> Status:
+        """Read the run again, now that its job has ended, and return its status."""
         self._active.discard(run)
         self._plan.note_change()
         self.endings += 1
@@ -257,8 +280,12 @@ class Training(RuleHooks):
         return read_status(found.run, found.folder)
 
 
+def _add_to_error(status: Status, sentence: str) -> None:
+    status.error = f"{(status.error or '').rstrip('.')}. {sentence}"
+
+
 def _looks_broken(status: Status, tried: bool, gave_up: bool) -> bool:
-    """Whether the failure counts for the breaker. A machine's fault may pass, so it counts last."""
+    """Whether the failure counts for the breaker. A machine's fault does only without retries."""
     if status.verdict and status.fault == "machine":
         return gave_up
     was_sent = tried or not status.job or (status.job.id and status.job.verdict != "refused")

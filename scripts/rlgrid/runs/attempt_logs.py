@@ -1,4 +1,4 @@
-"""What a run's logs say of its latest attempt, beyond the exit code."""
+"""Reading the logs of a run's attempts: its curve, and what they say beyond the exit code."""
 
 import math
 import re
@@ -18,7 +18,7 @@ TORCH_FOUND_NAN = re.compile(r"found invalid values:\s+tensor\([^)]*\bnan\b")
 
 
 def kept(attempts: list[Attempt]) -> list[Attempt]:
-    """The attempts that wrote the present work/."""
+    """Return the attempts that wrote the present work/: all since the last clean start."""
     fresh = [index for index, attempt in enumerate(attempts) if not attempt.resumed]
     return attempts[max(fresh, default=0) :]
 
@@ -31,7 +31,11 @@ def curve_of(
     also: Collection[str] | None = None,
     until: int | None = None,
 ) -> Curve:
-    """`attempts` are those that were kept."""
+    """Read the curve that the kept `attempts` have logged.
+
+    `live` says that the trainer may still be writing, `also` names extra metrics to read, and
+    `until` is a step at which to stop reading.
+    """
     read = partial(
         read_curve,
         folder.work,
@@ -53,7 +57,7 @@ def curve_of(
 
 
 def _inherited_steps(run: Run, folder: RunFolder, curve: Curve) -> int:
-    """The parent's, if the curve begins after them and ends about the run's `steps` later."""
+    """Return the parent's steps if the trainer has counted on from them, or else 0."""
     if not (run.steps and run.parent and "run" in run.parent) or curve.last_step <= run.steps:
         return 0
     parent = RunFolder(folder.root, run.parent["run"]).read_result()
@@ -64,7 +68,7 @@ def _inherited_steps(run: Run, folder: RunFolder, curve: Curve) -> int:
 
 
 def began_again(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | None:
-    """Why work/ cannot be trusted, if a resumed attempt has counted from the start."""
+    """Return why work/ cannot be trusted, if a resumed attempt has counted from the start."""
     checked = run.trainer["metrics"].get("resumed_count", "check") == "check"
     if checked and len(attempts := kept(attempts)) > 1:
         try:
@@ -79,6 +83,7 @@ def began_again(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | N
 
 
 def broken_metric(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | None:
+    """Return the name of a logged metric that has turned NaN for good, if any."""
     metrics = run.trainer["metrics"]
     if metrics["gaps"] == "ignore":
         return None
@@ -86,7 +91,7 @@ def broken_metric(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str |
 
 
 def crashed_on_nan(run: Run, folder: RunFolder, attempts: list[Attempt]) -> bool:
-    """Whether a trainer that failed by itself had diverged, which no retry would mend."""
+    """Whether a trainer that failed had diverged, which no retry would mend."""
     if run.trainer["metrics"]["gaps"] == "ignore":
         return False
     latest, attempts = attempts[-1], kept(attempts)

@@ -1,25 +1,26 @@
-"""What a call wanted of results/. After --config, an edit or a new branch, no file says."""
+"""Which runs each call has wanted. After `--config` or a change of branch, no file says."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlgrid.files import Damaged, fingerprint, read_json, write_json
+from rlgrid.runs.codec import read_record
 from rlgrid.runs.folder import DRIVERS
-from rlgrid.runs.job_folder import RESULTS, read_record
+from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import CodeRecord
 
 CALLS = RESULTS / "calls"
 
 
 def folder_tag(root: Path) -> str:
-    """Ends the names of files that another copy of the study folder must not overwrite."""
+    """Return a suffix for file names that another copy of the study folder must not overwrite."""
     return fingerprint(str(root), root.stat().st_ino)[:8]
 
 
 @dataclass(frozen=True)
 class CallRecord:
-    """That of the latest call with each report's name, on each branch."""
+    """What a call wanted. The latest one is stored for each report's name and each branch."""
 
     driver: str  # the holder of the study's lock, in words
     file: str  # the study file, which may lie anywhere
@@ -35,20 +36,24 @@ class CallRecord:
 
     @property
     def is_scratch(self) -> bool:
+        """Whether `--config` changed the study without renaming it."""
         return self.output.endswith("-scratch")
 
     @staticmethod
     def all(root: Path, output: str = "*") -> "list[CallRecord]":
-        """The latest last. Format 2 kept them beside the drivers' locks."""
+        """Return the stored records for a report, or for all reports, with the latest last.
+
+        Format 2 kept them beside the drivers' locks.
+        """
         paths = [
             *(root / DRIVERS).glob(f"{output}/claim"),
             *(root / CALLS).glob(f"{output}/*.json"),
         ]
-        claims = []
+        records = []
         for path in paths:
             with suppress(Damaged):
-                claims.append(read_record(CallRecord, read_json(path), path))
-        return sorted(claims, key=lambda claim: claim.time)
+                records.append(read_record(CallRecord, read_json(path), path))
+        return sorted(records, key=lambda record: record.time)
 
     def write(self, root: Path) -> None:
         name = f"{fingerprint(self.branch)[:8]}-{folder_tag(root)}.json"

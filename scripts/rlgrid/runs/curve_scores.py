@@ -16,6 +16,8 @@ EPISODES = 10  # that a smoothed point averages at least, in a curve with ten ti
 
 
 class Score(NamedTuple):
+    """How to turn a curve into a number."""
+
     kind: Literal["area", "best", "at", "steps_to"]
     of: str = RETURN
     target: float = 0  # the step of `at`, or the threshold of `steps_to`
@@ -23,6 +25,8 @@ class Score(NamedTuple):
 
 
 class Scored(NamedTuple):
+    """The number that a `Score` gives for one curve."""
+
     value: float  # NaN if the curve ends by diverging
     end: float  # the last step that counts: the budget, or that of `at`
     low: float  # of the values that it was taken from
@@ -64,20 +68,22 @@ def score_curve(points: Points, score: Score, budget: float, kind: str) -> Score
 
 
 def _until(points: Points, end: float) -> Points:
-    """The points up to that step, and the next if it is only just late and the nearer one."""
+    """Return the points up to `end`, and the next one if that is close and the nearer one."""
     count = bisect_right(points, end, key=lambda point: point[0])
     if 0 < count < len(points):
-        count += points[count][0] - end <= min(NEAR * end, end - points[count - 1][0] - 1)
+        late_by, early_by = points[count][0] - end, end - points[count - 1][0]
+        if late_by <= min(NEAR * end, early_by - 1):
+            count += 1
     return points[: count or 1]
 
 
 def _final(points: Points, kind: str) -> float:
-    """The score of a run that had ended there."""
+    """Return the score of a run that had ended with these points."""
     return Curve(list(points), points[-1][0]).score(kind)
 
 
 def _area(points: Points, end: float, kind: str) -> float:
-    """The mean from step 0 to `end` of the line through the points."""
+    """Return the mean, from step 0 to `end`, of the line through the points."""
     line = [(0, points[0][1]), *points, (points[-1][0], last := _final(points, kind)), (end, last)]
     parts = []
     for (start, first), (stop, second) in pairwise(line):
@@ -87,7 +93,10 @@ def _area(points: Points, end: float, kind: str) -> float:
 
 
 def _smoothed(points: Points, kind: str) -> Points:
-    """Each episode as the mean over the last tenth of the steps so far. Evaluations are means."""
+    """Replace each episode with the mean over the last tenth of the steps up to it.
+
+    Evaluations are means already, and stay as they are.
+    """
     if kind == "eval":
         return points
     steps = [step for step, _ in points]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from rlgrid.files import digest, fingerprint, read_json, write_json
 from rlgrid.runs.checkups import CheckupFolder
+from rlgrid.runs.codec import read_record
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS, JobFolder
 from rlgrid.runs.run import CodeRecord, Run, from_stored_form, stored_form
@@ -22,18 +23,18 @@ PUBLISHED_SEED, HELD_OUT_SEED = 1_000_000, 2_000_000
 class Evaluation:
     """One call of a trainer's `evaluate` or `video`, with the files of a finished run."""
 
-    run: Run  # with the env, params and code that it plays with
+    run: Run  # with the env, params and code of the evaluation
     command: Literal["evaluate", "video"]
     first_seed: int
     episodes: int
-    timeout: float
-    verbatim: list[str]
+    timeout: int | float
+    verbatim: list[str]  # files to publish even if they hold a local path
     for_publishing: bool = True  # it then gets the files as they will be published
     asked: float = field(default_factory=time.time)  # a copy of the folder may lose its dates
 
 
 class EvaluationFolder(JobFolder):
-    """Its id is ENV/MODEL/RUN/HASH, with a hash of all else that decides the outcome."""
+    """The folder of an evaluation. Its id is ENV/MODEL/RUN/HASH; the hash covers its settings."""
 
     tree = EVALUATIONS
 
@@ -47,17 +48,17 @@ class EvaluationFolder(JobFolder):
 
     @property
     def model_digest(self) -> Path:
-        """Of the files that were played."""
+        """The file with a digest of the model's files, as they were evaluated."""
         return self.path / "model.txt"
 
     @property
     def failure(self) -> Path:
-        """Why the driver gave it up."""
+        """The file that says why the driver has given the evaluation up."""
         return self.path / "failure.txt"
 
     @property
     def latest_log(self) -> Path:
-        """Relative to the study folder. If there is none, the folder itself."""
+        """The last attempt's log, or else the folder, relative to the study folder."""
         count = len(self.read_attempts())
         return self.log(count).relative_to(self.root) if count else self.relative
 
@@ -67,7 +68,9 @@ class EvaluationFolder(JobFolder):
 
     def read(self) -> Evaluation:
         stored = read_json(self.settings)
-        return Evaluation(**stored | {"run": Run(**from_stored_form(stored["run"]))})
+        return read_record(
+            Evaluation, stored | {"run": from_stored_form(stored["run"])}, self.settings
+        )
 
     def write(self, evaluation: Evaluation) -> None:
         run = stored_form(evaluation.run)
@@ -82,13 +85,13 @@ def folder_of_job(root: Path, id: str) -> RunFolder | EvaluationFolder:
 
 
 def for_evaluation(run: Run, resources: Mapping[str, Any] | None = None, **changes: Any) -> Run:
-    """The run in its own folder, with what playing needs: unless told, one core and no GPU."""
+    """Return the run as it is evaluated: in the same folder, by default on one core and no GPU."""
     asked = {**run.resources, "threads": 1, "gpus": 0, **(resources or {})}
     return replace(run, place=run.id, resources=asked, **changes)
 
 
 def model_files(run: Run, folder: RunFolder) -> dict[str, Path]:
-    """The trainer's `files`, by their names in work/."""
+    """Return the files that match the trainer's `files`, by their names in work/."""
     work = folder.work
     found = [path for pattern in run.trainer["files"] for path in work.glob(pattern)]
     found += [path for match in found if match.is_dir() for path in match.rglob("*")]

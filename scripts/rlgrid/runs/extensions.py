@@ -1,4 +1,4 @@
-"""An extension goes on from a shorter run, whose attempts come first in its own record."""
+"""Runs that extend a shorter one. Its attempts come first in their attempts.json."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,24 +18,25 @@ STARTED_OVER = (
 
 
 def is_inherited(attempt: Attempt) -> bool:
+    """Whether the attempt was made for the shorter run."""
     return MADE_FOR in attempt.provenance
 
 
 def inherited(attempt: Attempt, run: Run, number: int) -> Attempt:
-    """An attempt of the run's shorter one, which may have inherited it in turn."""
+    """Return an attempt of the run's shorter run, as attempt `number` of the run itself."""
     assert run.shorter
     made_for = {MADE_FOR: {"run": run.shorter["run"], "steps": run.shorter["steps"]}}
     return replace(attempt, number=number, provenance=made_for | attempt.provenance)
 
 
 def restarts(attempts: list[Attempt]) -> int:
-    """To go on to a larger budget is none. An extension that began again has inherited twice."""
+    """Count the attempts that followed a failure or a stop, rather than a larger budget."""
     budgets = {attempt.provenance.get(MADE_FOR, {}).get("steps") for attempt in attempts}
     return max(0, len({attempt.token for attempt in attempts}) - len(budgets))
 
 
 def no_checkpoint(run: Run) -> str:
-    """What to do about it."""
+    """Say that the shorter run kept no checkpoint, and what to do about it."""
     assert run.shorter
     straight = f"To train all {run.steps:,} steps, drop `extend_from`."
     if run.is_built_in:
@@ -48,7 +49,10 @@ def no_checkpoint(run: Run) -> str:
 
 
 def started_over(run: Run, folder: RunFolder, attempt: Attempt) -> bool:
-    """With the same seed, such an attempt repeats the old returns, so the curve shows nothing."""
+    """Whether an extension's attempt began at step 0, and not at its checkpoint.
+
+    With the same seed it repeats the old returns, so the curve would not show that.
+    """
     assert run.shorter
     steps, metrics = run.shorter["steps"], run.trainer["metrics"]
     if is_inherited(attempt) or metrics.get("phases") == "add":
@@ -70,7 +74,10 @@ def _first_step(log: Log, records: Iterable[Record]) -> int:
 
 
 def notes(run: Run, kept: list[Attempt], last_step: int, said: dict[str, Any]) -> Iterator[str]:
-    """`said` is work/rlgrid.json, where a trainer may list its `schedules`."""
+    """Yield what a reader of an extension's score must know.
+
+    `said` is work/rlgrid.json, in which a trainer may list its `schedules`.
+    """
     if not run.shorter:
         return
     budgets = {a.provenance[MADE_FOR]["steps"] for a in kept if is_inherited(a)}

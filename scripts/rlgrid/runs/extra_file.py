@@ -1,7 +1,7 @@
-"""A run's further metrics as its folder keeps them: a zip file for each way of reading its logs.
+"""The file that stores a run's extra metrics: a zip for each way of reading its logs.
 
-It holds `index.json`, and for each curve its steps and values as little-endian 64-bit numbers.
-Their notes, if there are any, lie beside it, since `rlgrid status` asks every run for them.
+It holds `index.json`, and each curve's steps and values as little-endian 64-bit numbers. Notes lie
+in a file beside it, since `rlgrid status` reads those of every run.
 """
 
 import hashlib
@@ -28,7 +28,7 @@ _names: dict[str, str] = {}
 def read(
     run: Run, folder: RunFolder, wanted: Container[str] | None = None, rules: int = RULES
 ) -> ExtraMetrics | None:
-    """None also for a damaged file, which its checksums show."""
+    """Return the stored metrics, or those `wanted`. None if the file is missing or damaged."""
     with suppress(Exception), zipfile.ZipFile(_path(run, folder, rules)) as archive:
         index = json.loads(archive.read(INDEX))
         found: dict[str, Reading | str] = {}
@@ -41,7 +41,7 @@ def read(
 
 
 def add(run: Run, folder: RunFolder, new: ExtraMetrics) -> None:
-    """To what any study has stored. The logs can give it again, so it may fail."""
+    """Add metrics to the file. A failure is ignored, since the logs can give them again."""
     with suppress(OSError), folder.storing_scores():
         metrics = (known.metrics if (known := read(run, folder)) else {}) | new.metrics
         if notes := {name: texts for name, texts in new.notes.items() if texts}:
@@ -59,7 +59,7 @@ def add(run: Run, folder: RunFolder, new: ExtraMetrics) -> None:
 
 
 def notes(run: Run, folder: RunFolder) -> list[str]:
-    """On the metrics that the study declares."""
+    """Return the stored notes on the metrics that the study declares."""
     also = run.trainer["metrics"].get("also", {})
     stored = _read_notes(run, folder) if also else {}
     return [note for name, texts in stored.items() if name in also.values() for note in texts]
@@ -89,6 +89,7 @@ def _notes_path(run: Run, folder: RunFolder) -> str:
 
 
 def _name(run: Run, rules: int) -> str:
+    """Return the file's name, which is a digest of the settings that the logs are read with."""
     if (key := f"{rules} {run.trainer['metrics']}") not in _names:
         settings = {**LATER_KEYS, **run.trainer["metrics"], "also": None}
         text = json.dumps([FORMAT, canonical(settings)], sort_keys=True)

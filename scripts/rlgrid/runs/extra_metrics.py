@@ -1,4 +1,4 @@
-"""A finished run's further metrics: whatever it logged besides its return."""
+"""A finished run's extra metrics: whatever it logged besides its return."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -19,9 +19,10 @@ class Series(NamedTuple):
 def series(
     run: Run, folder: RunFolder, logged: Iterable[str], store: bool, unscored: bool = False
 ) -> dict[str, Series | str]:
-    """By logged name. A sentence says why there is none, in the same words for every run.
+    """Return each metric by its logged name, or else a sentence that says why there is none.
 
-    With `unscored`, a metric that ceased long before the end gives its points, without a score.
+    With `store`, what had to be read from the logs is stored. With `unscored`, a metric that ceased
+    long before the end gives its points, without a score.
     """
     names, scored = list(logged), run.trainer["metrics"]["return"]
     wanted = {name for name in names if name != scored}
@@ -33,7 +34,7 @@ def series(
 
 
 def logged_names(run: Run, folder: RunFolder) -> list[str]:
-    """Every name under which a finished run logged numbers, without its step."""
+    """Return every name under which a finished run logged numbers, but that of its step."""
     known = extra_file.read(run, folder, ()) or _from_logs(run, folder, ())
     if isinstance(known, str) and (earlier := extra_file.read(run, folder, (), EARLIER_RULES)):
         return earlier.names
@@ -43,6 +44,10 @@ def logged_names(run: Run, folder: RunFolder) -> list[str]:
 def _readings(
     run: Run, folder: RunFolder, wanted: set[str], store: bool
 ) -> dict[str, Reading | str]:
+    """Read the metrics from the stored file or else from the logs.
+
+    Where the logs are gone, a file that earlier rules have written still serves.
+    """
     known = extra_file.read(run, folder, wanted)
     found = known.metrics if known else {}
     if not (unread := wanted - found.keys()):
@@ -63,6 +68,7 @@ def _readings(
 
 
 def _from_logs(run: Run, folder: RunFolder, names: Collection[str]) -> ExtraMetrics | str:
+    """Read those metrics from the logs, or return why that is impossible."""
     try:
         if not has_logs(folder.work, run.trainer["metrics"]):
             return "the run's logs are gone."

@@ -34,7 +34,10 @@ SHORTAGE = re.compile(
 
 
 def of_exit(code: int, said: str, log: Path) -> Fault | None:
-    """`code` is negative for a signal, and `said` is the line of the log that names the error."""
+    """Return the likely fault behind a trainer's exit.
+
+    `code` is negative for a signal, and `said` is the line of the log that names the error.
+    """
     number = -code if code < 0 else code - BY_A_SHELL
     if disk_failed(log) or BAD_MACHINE.search(said):
         return "machine"

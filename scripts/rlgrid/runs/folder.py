@@ -1,4 +1,4 @@
-"""A run's folder."""
+"""A run's folder, and the name of each file in it."""
 
 import json
 from collections.abc import Container, Iterator
@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.files import Damaged, again_if_stale, fingerprint, read_json, write_json
+from rlgrid.files import Damaged, again_if_stale, fingerprint, write_json
 from rlgrid.metrics import earlier_logs
-from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder, move, read_record
+from rlgrid.runs.codec import read_record
+from rlgrid.runs.formats import read_versioned
+from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder, move
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import FORMAT, Attempt, Result
 from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name, from_stored_form, stored_form
@@ -21,7 +23,7 @@ CURVE = "curve.csv"
 
 
 def stored_children(root: Path) -> dict[str, list[Run]]:
-    """By their parent's id, whichever study made them."""
+    """Return the stored runs of all studies that start from another, by their parent's id."""
     children: dict[str, list[Run]] = {}
     for path in (root / RUNS).glob("*/*/*/run.json"):
         with suppress(UserError):  # one damaged folder must not stand in the way of the others
@@ -36,7 +38,7 @@ def report_folder(root: Path, study_name: str) -> Path:
 
 
 class RunFolder(JobFolder):
-    """Its id is ENV/MODEL/SEED-HASH."""
+    """The folder of a run. Its id is ENV/MODEL/SEED-HASH."""
 
     tree = RUNS
 
@@ -54,25 +56,30 @@ class RunFolder(JobFolder):
 
     @property
     def together(self) -> tuple[str, int] | None:
-        """Runs with the same key differ only in their seed, and so many may share a process.
+        """The key of its seed group and that group's largest size, or None if it runs alone.
 
-        They train in step, so they must also have been left behind by the same process.
+        Runs with the same key differ only in their seed. They train in step, so those that resume
+        must also have been in the same process before.
         """
-        with suppress(Damaged):
+        try:
             run = self.read_run()
-            if most := run.trainer.get("seeds_per_process"):
-                own = {
-                    **dict.fromkeys(["seed", "place"]),
-                    "parent": bool(run.parent),
-                    "shorter": run.extend_from,
-                    "code": run.code and run.code["snapshot"],
-                    "left_by": run.trainer["resume"] == "continue" and self._last_process(run),
-                }
-                shared = json.dumps(asdict(run) | own, sort_keys=True)
-                return fingerprint(shared)[:HASH_LENGTH], most
-        return None
+            if not (most := run.trainer.get("seeds_per_process")):
+                return None
+            resumes = run.trainer["resume"] == "continue"
+            shared = asdict(run) | {
+                "seed": None,
+                "place": None,
+                "parent": bool(run.parent),
+                "shorter": run.extend_from,
+                "code": run.code and run.code["snapshot"],
+                "left_by": resumes and self._last_process(run),
+            }
+        except Damaged:
+            return None
+        return fingerprint(json.dumps(shared, sort_keys=True))[:HASH_LENGTH], most
 
     def _last_process(self, run: Run) -> str | None:
+        """Return the token of the process that last trained it, or its shorter run."""
         attempts = self.read_attempts()
         if not attempts and run.shorter:
             attempts = RunFolder(self.root, run.shorter["run"]).read_attempts()
@@ -88,11 +95,11 @@ class RunFolder(JobFolder):
 
     @property
     def runner_log(self) -> Path:
-        """Snakemake wants each wildcard of a rule's output in its log too."""
+        """The runner's log. A trial's has its step, as Snakemake wants all wildcards in a log."""
         return self.logs / (f"runner-{hold}.log" if (hold := self._hold()) else "runner.log")
 
     def held(self, step: int) -> Path:
-        """Exists once a trial's logs have come that far."""
+        """Return the file that exists once a trial's logs have reached that step."""
         return self.path / f"held-{step}"
 
     def _hold(self) -> int | None:
@@ -123,12 +130,12 @@ class RunFolder(JobFolder):
 
     @property
     def scores(self) -> Path:
-        """A result and a curve for each way of scoring but that of the study in run.json."""
+        """The folder with results and curves for other metric settings than those of run.json."""
         return self.path / "scores"
 
     @property
     def extra(self) -> Path:
-        """What has been read of the metrics besides the return."""
+        """The folder with the stored extra metrics."""
         return self.path / "further"
 
     @property
@@ -137,27 +144,27 @@ class RunFolder(JobFolder):
 
     @property
     def trained(self) -> Path:
-        """Exists once the trainer has ended for good. It is empty, so it fits on a full disk."""
+        """The file that marks the trainer's end. It is empty, so it fits on a full disk."""
         return self.path / "trained"
 
     @property
     def interrupted(self) -> Path:
-        """The work/ of each attempt that a restart replaced."""
+        """The folder with the work/ of each attempt that a restart has replaced."""
         return self.path / "interrupted"
 
     def read_run(self) -> Run:
-        stored = self._read(self.run_json)
+        stored = read_versioned(self.run_json)
         if stored is None:
             raise Damaged(self.run_json, "it does not exist; `snakemake` writes it")
         return read_record(Run, from_stored_form(stored), self.run_json)
 
     def refuse_later_format(self) -> None:
-        """Its records would otherwise pass for damaged."""
+        """Raise a UserError if a later release has written the folder."""
         with suppress(Damaged):
-            self._read(self.run_json)
+            read_versioned(self.run_json)
 
     def _attempts_by_logs(self) -> list[Attempt]:
-        """What is still known, so that the next neither overwrites a log nor starts over."""
+        """Reconstruct the attempts from their logs, so that the next one still resumes."""
         attempts: list[Attempt] = []
         while self.log(number := len(attempts) + 1).exists() or not attempts:
             resumed = number > 1 and not (self.interrupted / f"attempt-{number - 1}").exists()
@@ -167,21 +174,26 @@ class RunFolder(JobFolder):
 
     @staticmethod
     def as_stored(run: Run) -> dict[str, Any]:
+        """Return the value of the run's run.json."""
         return {"format": FORMAT, "hash": run.hash, **stored_form(run)}
 
     def write_run(self, run: Run) -> None:
+        """Write run.json, unless it already says the same."""
         stored = self.as_stored(run)
         with suppress(Damaged):
-            if self._read(self.run_json) == stored:
+            if read_versioned(self.run_json) == stored:
                 return
         # Every call writes it again if need be, so thousands need not wait for the disk.
         write_json(self.run_json, stored, durable=False)
 
     def read_result(self, place: Path | None = None) -> Result | None:
-        """None also for a damaged one, since the logs give it again."""
+        """Return the result in the folder, or in one of its `score_places`.
+
+        A damaged one counts as missing, since the logs give it again.
+        """
         path = (place or self.path) / "result.json"
         try:
-            stored = self._read(path)
+            stored = read_versioned(path)
             return read_record(Result, stored, path) if stored else None
         except Damaged:
             return None
@@ -190,38 +202,44 @@ class RunFolder(JobFolder):
         write_json((place or self.path) / "result.json", {"format": result.format, **vars(result)})
 
     def score_places(self) -> Iterator[Path]:
+        """Yield each folder that may hold a result and its curve."""
         yield self.path
         with suppress(OSError):
             yield from sorted(self.scores.iterdir())
 
     def was_scored(self) -> bool:
-        """By any study, whatever has become of the result."""
+        """Whether any study has ever scored the run, even if the result is gone."""
         traces = self.trained.exists() and (self.curve_csv.exists() or self.scores.exists())
         return traces or self.result_json.exists()
 
     @contextmanager
     def storing_scores(self) -> Iterator[None]:
-        """Two studies may share the run, and each writes a pair of files.
+        """Hold the lock under which a result and its curve are written.
 
-        A model's runs share this lock, since one for each would cost two more inodes a run.
+        Two studies may score the same run. A model's runs share the lock, since one for each would
+        cost two more inodes a run.
         """
         lock = Lock((self.root / LOCKS / self.id).with_name(".scores"))
         with lock.held("a study that stores a score"):
             yield
 
     def read_trainer_note(self) -> dict[str, Any]:
-        """The optional `work/rlgrid.json`, in which a trainer gives its step and other facts."""
+        """Return the optional work/rlgrid.json, in which a trainer gives its step and more."""
         with suppress(OSError, ValueError):
             note = json.loads(again_if_stale((self.work / "rlgrid.json").read_bytes))
             if isinstance(note, dict):
                 return note
         return {}
 
+    def has_begun(self) -> bool:
+        """Whether any training has left files or a score."""
+        return self.has_work() or self.was_scored()
+
     def has_work(self) -> bool:
         return self.work.is_dir() and any(self.work.iterdir())
 
     def has_work_besides(self, logs: Container[str]) -> bool:
-        """Whether anything in work/ could be a checkpoint."""
+        """Whether work/ holds anything but these logs, which could be a checkpoint."""
         for path in self.work.rglob("*"):
             name = str(path.relative_to(self.work))
             is_log = name in logs or name == "rlgrid.json"
@@ -230,22 +248,10 @@ class RunFolder(JobFolder):
         return False
 
     def set_work_aside(self, attempt: int) -> None:
+        """Move that attempt's work/ to interrupted/, so that the next one starts clean."""
         aside = move(self.work, self.interrupted / f"attempt-{attempt}")
         if self.earlier_logs.exists():
             move(self.earlier_logs, aside / self.earlier_logs.name)
-
-    @staticmethod
-    def _read(path: Path) -> Any:
-        stored = read_json(path)
-        if stored is None:
-            return None
-        if not isinstance(stored, dict) or not isinstance(version := stored.get("format"), int):
-            raise Damaged(path, "it states no format")
-        if version > FORMAT:
-            raise UserError(
-                f"{path} has format {version}, but this rlgrid reads up to {FORMAT}. Upgrade it."
-            )
-        return stored
 
 
 class DebugFolder(RunFolder):

@@ -1,4 +1,4 @@
-"""What the folder of every job has. It is all that a backend knows of a job."""
+"""The folder of a job. It is all that a backend knows of a run, an evaluation or a checkup."""
 
 import math
 import time
@@ -6,15 +6,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar
 
 from rlgrid.files import Damaged, read_json, write_json, writing
+from rlgrid.runs.codec import read_record as read_record
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Attempt, Job
 from rlgrid.runs.run import CodeRecord
-from rlgrid.runs.typed import record
-
-T = TypeVar("T")
 
 RESULTS = Path("results")
 LOCKS = RESULTS / ".locks"
@@ -22,7 +20,7 @@ LOCKS = RESULTS / ".locks"
 
 @dataclass(frozen=True)
 class JobFolder:
-    """As it is, that of a user's own rule."""
+    """The files that every kind of job has. A user's own rule has this class itself."""
 
     tree: ClassVar[Path] = RESULTS / "jobs"  # where the folders of its kind lie
 
@@ -43,12 +41,12 @@ class JobFolder:
 
     @property
     def target(self) -> str:
-        """What Snakemake is asked for."""
+        """The path that Snakemake is asked for, relative to the study folder."""
         return f"{self.tree}/{self.id}/result.json"
 
     @property
     def goal(self) -> Path:
-        """The file that says that its job has succeeded."""
+        """The file whose existence says that the job has succeeded."""
         return self.result_json
 
     @property
@@ -61,12 +59,12 @@ class JobFolder:
 
     @property
     def journals(self) -> Path:
-        """Where its processes note what they read, during an attempt."""
+        """The folder in which an attempt's processes note what they read."""
         return self.path / "code"
 
     @property
     def runner_log(self) -> Path:
-        """Why the latest job could make no attempt."""
+        """The file that says why the latest job could make no attempt."""
         return self.logs / "runner.log"
 
     @property
@@ -81,7 +79,7 @@ class JobFolder:
 
     @property
     def bulk(self) -> list[Path]:
-        """What is not worth fetching while the job runs."""
+        """The large files, which are not worth fetching from S3 while the job runs."""
         return []
 
     @property
@@ -96,7 +94,7 @@ class JobFolder:
 
     @property
     def code(self) -> CodeRecord | None:
-        """That the job runs."""
+        """The code that the job runs, if that is recorded."""
         return None
 
     @property
@@ -105,15 +103,15 @@ class JobFolder:
 
     @property
     def together(self) -> tuple[str, int] | None:
-        """A key and a number: so many jobs with that key may share one runner and its resources."""
+        """The key of its seed group and that group's largest size, or None if it runs alone."""
         return None
 
     def needs(self) -> list["JobFolder"]:
-        """The finished folders that the job reads."""
+        """Return the folders of the finished runs that the job reads."""
         return []
 
     def log(self, attempt: int, process: str | None = None) -> Path:
-        """`process` names any but the run's first."""
+        """Return the path of an attempt's log. `process` names any process but the first."""
         return self.logs / (f"attempt-{attempt}" + (f".{process}" if process else "") + ".log")
 
     def lock(self) -> Lock:
@@ -123,17 +121,21 @@ class JobFolder:
         path = self.path / "attempts.json"
         with suppress(Damaged):
             if isinstance(stored := read_json(path), list) and stored:
-                return [read_record(Attempt, attempt, path) for attempt in stored]
+                return read_record(list[Attempt], stored, path)
         return self._attempts_by_logs() if path.exists() else []
 
     def _attempts_by_logs(self) -> list[Attempt]:
+        """Reconstruct what is possible of a damaged attempts.json."""
         return []
 
     def write_attempts(self, attempts: list[Attempt]) -> None:
         write_json(self.path / "attempts.json", [vars(attempt) for attempt in attempts])
 
     def read_job(self) -> Job | None:
-        """Without it, a second job may be submitted. That one waits for the run's lock."""
+        """Return the record of its latest job, or None if that is missing or damaged.
+
+        Without the record, a second job may be sent. That one waits for the folder's lock.
+        """
         with suppress(Damaged):
             if stored := read_json(self.job_json):
                 return read_record(Job, stored, self.job_json)
@@ -143,7 +145,7 @@ class JobFolder:
         write_json(self.job_json, asdict(job))
 
     def set_aside(self, keep: list[Path]) -> Path:
-        """Move the folder out of the way in one step, and start anew with copies of `keep`."""
+        """Move the folder to results/reset/ in one step, but leave copies of `keep`."""
         stamp = time.strftime("%Y%m%d-%H%M%S")
         aside = move(self.path, self.root / RESULTS / "reset" / f"{self.id}-{stamp}")
         for path in keep:
@@ -154,14 +156,8 @@ class JobFolder:
         return aside
 
 
-def read_record(kind: type[T], stored: Any, path: Path) -> T:
-    try:
-        return record(kind, stored)
-    except TypeError as error:
-        raise Damaged(path, error) from None
-
-
 def move(source: Path, target: Path) -> Path:
+    """Rename `source`, adding `+` to the target's name until it is free. Return the new path."""
     target.parent.mkdir(parents=True, exist_ok=True)
     while target.exists():
         target = target.with_name(f"{target.name}+")

@@ -11,12 +11,13 @@ from rlgrid.runs.run import Run
 
 
 def notes_on(run: Run, folder: RunFolder, result: Result) -> list[str]:
-    """Those stored with its score, and those that depend on what the study says today."""
+    """Return the notes stored with the result, and those that depend on the study's settings."""
     notes = [*result.notes, *_about_command(run, result), *extra_file.notes(run, folder)]
     return list(dict.fromkeys(notes))
 
 
 def _about_command(run: Run, result: Result) -> Iterator[str]:
+    """Yield a note for each way in which a new run would get another command."""
     guess, stated = result.provenance.get("hydra"), run.trainer.get("hydra")
     if guess is not None and guess != stated:
         advice = "`hydra: true` or `false` settles that."

@@ -5,14 +5,20 @@ from typing import Any, Literal, TypedDict
 
 FORMAT = 2
 
-# "running" also stays behind when the runner is killed. "rejected" is not worth a retry.
-# "diverged" failed on NaN, which ends the run. After "discarded", the next attempt begins clean.
-# "held" is a trial that has come as far as it was asked to.
+# How an attempt has ended:
+# - "running": it has not, or its runner was killed.
+# - "exited": with code 0. "stopped": it was told to. "failed": in any way but the next three.
+# - "rejected": the trainer refused its settings, so a retry would not help.
+# - "diverged": it failed on NaN, which finishes the run.
+# - "discarded": its work cannot be trusted, so the next attempt starts clean.
+# - "held": a trial has reached the step of its check.
 Outcome = Literal[
     "running", "exited", "stopped", "failed", "rejected", "diverged", "discarded", "held"
 ]
-# "refused" could never have started, and is not worth a retry. "postponed" did not have its whole
-# turn in a pack. "crowded" failed with its whole pack, by the fault of any run in it.
+# Why a job ended without its result. job.json calls this `verdict`.
+# - "refused": it could never have started, so a retry would not help.
+# - "postponed": the run did not have its whole turn in a pack.
+# - "crowded": its whole pack failed, which any run in it may have caused.
 JobEnding = Literal["failed", "interrupted", "cancelled", "refused", "postponed", "crowded"]
 # The kind of cause behind an error, where one is known. Code goes by this, never by the words.
 Fault = Literal[
@@ -21,7 +27,7 @@ Fault = Literal[
     "killed",  # from outside, as when memory runs out
     "signal",  # any other, such as SIGSEGV
     "stalled",
-    "mate",  # another seed of its process
+    "mate",  # another seed of its group failed
 ]
 
 
@@ -33,16 +39,16 @@ class Attempt:
     token: str  # in the environment of each of its processes, so that strays can be found
     started: str
     provenance: dict[str, Any]
-    # Where each metrics file ended at the start: rows past it replace those that they repeat.
+    # Where each metrics file ended when it started. Later rows replace those that they repeat.
     offsets: dict[str, list[int]] = field(default_factory=dict)
     # Samples of (seconds since the start, step reached); the last is the latest.
     pace: list[tuple[float, int]] = field(default_factory=list)
     outcome: Outcome = "running"
     error: str | None = None
     resumed: bool = False  # whether it went on in the work/ of the attempt before
-    culprit: str | None = None  # of several processes, the one whose log explains the failure
+    culprit: str | None = None  # if it had several processes, the one that failed
     found_state: bool | None = None  # if resumed: whether work/ held more than logs
-    inode: int | None = None  # of the folder, which a copy of it does not share
+    inode: int | None = None  # of the run's folder, to tell it from a copy
     fault: Fault | None = None
 
     @property
@@ -51,7 +57,7 @@ class Attempt:
 
     @property
     def seeds(self) -> list[int]:
-        """Those that shared its process, if several did."""
+        """The seeds of its group, or none if it ran alone."""
         return list(self.provenance.get("seeds", []))
 
     @property
@@ -60,21 +66,21 @@ class Attempt:
 
     @property
     def was_killed(self) -> bool:
-        """Of one that is over: whether its trainer or its runner was."""
+        """Whether the trainer or its runner was killed. Ask only once the attempt is over."""
         return self.outcome == "running" or self.fault == "killed"
 
 
 class PlaceInPack(TypedDict):
-    """A run's place in a job that it shares with others."""
+    """A run's place in a pack."""
 
     pack: str
     runs: int  # in the pack
-    is_first: bool  # in its lane, so that it has all of the job's time
+    is_first: bool  # whether it starts with the job, and so has all of its time
 
 
 @dataclass
 class Job:
-    """The latest cluster or cloud job for a run. Only the driver writes it."""
+    """The latest cluster or cloud job for a folder. Only the driver writes it."""
 
     backend: str
     id: str | None = None  # None while it is being submitted

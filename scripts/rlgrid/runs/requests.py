@@ -21,7 +21,7 @@ from rlgrid.runs.run import folder_name
 
 @dataclass(frozen=True)
 class IdSet:
-    """A set of run ids that several processes change."""
+    """A set of ids that several processes change, kept as a folder of empty files."""
 
     folder: Path
 
@@ -45,12 +45,16 @@ class IdSet:
 
 
 def stop_requests(root: Path) -> IdSet:
-    """Each stands until a driver is to train its run again, so it also stops a job sent earlier."""
+    """Return the runs that `rlgrid stop` has asked to stop.
+
+    A request lasts until a driver is to train the run again, so it also stops a job that was
+    queued.
+    """
     return IdSet(root / LOCKS / ".stops")
 
 
 class Inbox:
-    """Where a study's driver is asked, and says which runs it still means to train."""
+    """The files by which `rlgrid stop` and `rlgrid retry` talk with a study's driver."""
 
     def __init__(self, lock_folder: Path) -> None:
         self.lock = Lock(lock_folder)
@@ -80,10 +84,11 @@ class Inbox:
         return (self._folder / "stop").exists()
 
     def announce(self, runs: Iterable[str]) -> None:
+        """Record the runs that the driver has set out to train."""
         write_json(self._folder / "runs", sorted(runs), durable=False)
 
     def in_call(self, runs: Iterable[str]) -> set[str]:
-        """Those that the driver set out to train. Until it has said which, any may be."""
+        """Return those of the runs that the driver has announced; until it has, all of them."""
         with suppress(Damaged):
             if (announced := read_json(self._folder / "runs")) is not None:
                 return set(runs).intersection(announced)

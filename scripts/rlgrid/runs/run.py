@@ -30,6 +30,8 @@ HASHED_TRAINER_DEFAULTS: dict[str, Any] = {
 
 
 class CodeRecord(Commit):
+    """The code that a run trains with."""
+
     snapshot: str  # its folder in results/code/
     version: str  # a digest of its programs and settings alone
 
@@ -39,7 +41,7 @@ class Shorter(TypedDict):
 
     run: str  # its id
     steps: int
-    edition: str  # what changes of code have added to its hash, and to those of its own
+    edition: str  # the digits that edits of code have added to its hash, and to its shorter runs'
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,11 @@ class Run:
     swept: dict[str, Any]  # the params that a sweep chose
     trainer: TrainerSpec
     resources: dict[str, Any]  # only those that the study sets; the profile gives the rest
-    checkpoint_every: float
-    stall_timeout: float
-    stop_timeout: float
-    min_progress: float
+    # A stored 600 must not be read as 600.0, which would change a trainer's command.
+    checkpoint_every: int | float
+    stall_timeout: int | float
+    stop_timeout: int | float
+    min_progress: int | float
     tags: list[str]
     study: str  # the name of the study that last asked for it
     tracking: dict[str, Any]
@@ -84,7 +87,7 @@ class Run:
     shorter: Shorter | None = None  # an extension has the `parent` of that run
     keep_checkpoint: bool | None = None
     version: int = 1
-    code: CodeRecord | None = None  # of its next attempt or, once finished, of its last
+    code: CodeRecord | None = None  # for its next attempt; once it has finished, that of its last
     place: str | None = None  # its id, if that is not the one that its settings give
     purpose: Purpose = "compared"
 
@@ -93,7 +96,10 @@ class Run:
         return self.place.rpartition("-")[2] if self.place else _hash(self._identity())
 
     def _identity(self) -> str:
-        """All that decides the outcome. This is part of the stored format: never change it."""
+        """Return the text that is hashed: all that decides the result.
+
+        This is part of the stored format, and must never change.
+        """
         identity = {
             "env": self.env,
             "algo": self.algo,
@@ -125,12 +131,13 @@ class Run:
         return self.place or f"{folder_name(self.env)}/{folder_name(self.model)}/{name}"
 
     def placed(self, id: str, code: CodeRecord | None) -> "Run":
+        """Return this run in the folder `id`, which may be another edition, with that code."""
         if id != self.id:
             return replace(self, place=id, code=code)
         return self if code is self.code else self._twin(code=code)
 
     def for_seeds(self, seeds: list[int]) -> Iterator["Run"]:
-        """As `replace` would give them, but what they share is worked out only once."""
+        """Yield a copy for each seed. What they share is computed once, which is far faster."""
         mark = os.urandom(16).hex()  # no setting holds it
         before, after = self._twin(seed=mark)._identity().split(f'"{mark}"')
         folder, label = f"{folder_name(self.env)}/{folder_name(self.model)}", self.label
@@ -139,16 +146,16 @@ class Run:
             yield self._twin(seed=seed, hash=hash, id=f"{folder}/{seed}-{hash}", label=label)
 
     def _twin(self, **changes: Any) -> "Run":
-        """Unlike `replace`, this keeps the hash, the id and the label."""
+        """Return a copy with changes. Unlike `replace`, it keeps the cached hash, id and label."""
         twin = object.__new__(Run)
         object.__setattr__(twin, "__dict__", vars(self) | changes)
         return twin
 
     def extending(self, shorter: "Run") -> "Run":
+        """Return this run as an extension of `shorter`."""
         assert shorter.steps
-        edition = (shorter.shorter["edition"] if shorter.shorter else "") + shorter.hash[
-            HASH_LENGTH:
-        ]
+        inherited = shorter.shorter["edition"] if shorter.shorter else ""
+        edition = inherited + shorter.hash[HASH_LENGTH:]
         link = Shorter(run=shorter.id, steps=shorter.steps, edition=edition)
         return replace(self, parent=shorter.parent, shorter=link)
 
@@ -177,12 +184,12 @@ class Run:
 
     @property
     def is_asked_for(self) -> bool:
-        """Whether it is to train for its own sake."""
+        """Whether it is to train even if no other run starts from it."""
         return self.purpose == "compared" or bool(self.hold)
 
     @property
     def parent_id(self) -> str | None:
-        """Of the run that must finish first."""
+        """The id of the run that must finish before this one starts."""
         if self.shorter:
             return self.shorter["run"]
         return self.parent.get("run") if self.parent else None
@@ -201,7 +208,7 @@ class Run:
 
     @property
     def takes_seed(self) -> bool:
-        """If not, its seeds are mere repeats."""
+        """Whether its trainer is told the seed. If not, its seeds are mere repeats."""
         return bool(used_placeholders(self.trainer) & {"seed", "run_json"})
 
     @property
@@ -213,7 +220,7 @@ class Run:
 
 
 def stored_form(run: Run) -> dict[str, Any]:
-    """The run as JSON files hold it, where its purpose is spread over five keys."""
+    """Return the run as JSON files hold it, with its purpose spread over five keys."""
     stored = {field.name: getattr(run, field.name) for field in fields(Run)}
     purpose, trial = stored.pop("purpose"), run.trial
     return stored | {
@@ -226,7 +233,7 @@ def stored_form(run: Run) -> dict[str, Any]:
 
 
 def from_stored_form(stored: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `Run`, from what any release has stored."""
+    """Return the fields of a `Run`, from the stored form of any release."""
     own = {field.name: stored[field.name] for field in fields(Run) if field.name in stored}
     if stored.get("trial") is not None:
         own["purpose"] = Trial(stored["trial"], stored.get("hold"), stored.get("judged_by"))
@@ -242,12 +249,12 @@ def _hash(identity: str) -> str:
 
 
 def starting_paths(runs: list[Run]) -> set[str]:
-    """What `init_from` names, other than runs."""
+    """Return the paths of existing files that these runs start from by `init_from`."""
     return {run.parent["path"] for run in runs if run.parent and "run" not in run.parent}
 
 
 def canonical(value: Any) -> Any:
-    """`value` with `1.0` written as `1`, since both name the same run."""
+    """Return `value` with `1.0` written as `1`, since both name the same run."""
     match value:
         case dict():
             return {str(key): canonical(item) for key, item in value.items()}
@@ -260,6 +267,6 @@ def canonical(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def folder_name(name: str) -> str:
-    """A name that is safe in any path, shell or bucket, and differs for different names."""
+    """Return a name that is safe in any path, shell or bucket, and unique to `name`."""
     safe = re.sub(r"^[.-]|[^A-Za-z0-9._-]+", "_", name)[:64]
     return name if safe == name else f"{safe}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -9,6 +9,8 @@ MARGIN = 0.01  # of the env's range
 
 
 class Scale(NamedTuple):
+    """A metric's direction on one env, and the scores that normalise it."""
+
     references: References | None = None
     sign: int = 1  # -1 where less is better, as for a cost
 
@@ -19,9 +21,9 @@ class Scale(NamedTuple):
         return Scale(references, -1 if lower_is_better else 1)
 
     def worst(self, scores: Iterable[float]) -> float:
-        """Worse than each of an env's finite `scores`, so that diverging never ties with finishing.
+        """Return the score that a diverged run counts as: worse than all finite `scores`.
 
-        The worst of them would not do: it may be the diverging model's own, and an excellent one.
+        The worst of them would not do. It may be the diverging model's own, and an excellent one.
         """
         merits = [self.sign * score for score in scores]
         if self.references:

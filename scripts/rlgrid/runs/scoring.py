@@ -4,7 +4,6 @@ import csv
 import hashlib
 import json
 import math
-import re
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 from rlgrid import UserError
 from rlgrid.files import Damaged, again_if_stale, write_text
 from rlgrid.metrics import DIVERGED, LATER_KEYS, BeganAgain, Curve, count_that_ends_in, has_logs
-from rlgrid.runs import attempt_logs, extensions, extra_file
+from rlgrid.runs import attempt_logs, extensions, extra_file, formats
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.records import FORMAT, Attempt, Result
 from rlgrid.runs.run import Run
@@ -36,12 +35,14 @@ class FellShort(UserError):
     """The trainer exited 0 well before its last step."""
 
 
-class Stored(NamedTuple):
+class StoredResult(NamedTuple):
+    """A result, and the folder that holds it and its curve."""
+
     result: Result
     place: Path  # the run's folder, or one in its scores/
 
     def curve_text(self) -> str | None:
-        """None if the file is not the one that was written."""
+        """Return the text of curve.csv, or None if the file is not the one that was written."""
         with suppress(OSError, ValueError):
             text = again_if_stale((self.place / CURVE).read_bytes).decode("ascii")
             if text.endswith("\n") and len(text) == self.result.sizes.get(CURVE, len(text)):
@@ -49,14 +50,17 @@ class Stored(NamedTuple):
         return None
 
 
-def find(run: Run, folder: RunFolder) -> Stored | None:
-    """The score under the study's settings, unless the logs can give a better one."""
+def find(run: Run, folder: RunFolder) -> StoredResult | None:
+    """Return the stored result for the study's settings, or None if the run must be scored.
+
+    One that older rules have scored serves only if the logs can give no new one.
+    """
     wanted, outdated = scoring_settings(run), None
     for place in folder.score_places():
-        if (result := folder.read_result(place)) and _fits(result, wanted):
-            if is_up_to_date(result) and _has_size(result, place / CURVE):
-                return Stored(result, place)
-            outdated = outdated or Stored(result, place)
+        if (result := folder.read_result(place)) and formats.has_settings(result, wanted):
+            if formats.has_current_rules(result) and _has_size(result, place / CURVE):
+                return StoredResult(result, place)
+            outdated = outdated or StoredResult(result, place)
     if not outdated or not has_logs(folder.work, run.trainer["metrics"]):
         return outdated
     if outdated.result.format == FORMAT and outdated.result.score is None:
@@ -65,12 +69,6 @@ def find(run: Run, folder: RunFolder) -> Stored | None:
         except UserError:  # a divergence stands, and does not turn into a failure
             return outdated
     return None
-
-
-def is_up_to_date(result: Result) -> bool:
-    """A divergence without a note that says why is from rules that could mistake a gap for one."""
-    is_sure = result.score is not None or any(DIVERGED in note for note in result.notes)
-    return result.format == FORMAT and is_sure
 
 
 def stored_result(run: Run, folder: RunFolder) -> Result | None:
@@ -83,33 +81,28 @@ def has_diverged(run: Run, folder: RunFolder) -> bool:
     return bool(result and result.score is None)
 
 
-def is_in_place(stored: Stored, run: Run, folder: RunFolder) -> bool:
-    """Whether `store` has nothing to do."""
+def is_stored(stored: StoredResult, run: Run, folder: RunFolder) -> bool:
+    """Whether the result lies where `store` would put it."""
     if stored.place == folder.path:
         return _has_size(stored.result, folder.run_json)
     return folder.read_result() is not None and not _owns(run, folder)
 
 
 def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> tuple[Result, Curve]:
-    """Score a trained run without writing anything. Raises MetricsError or FellShort."""
+    """Score a trained run, without writing anything. Raises MetricsError or FellShort.
+
+    `also` names extra metrics to read in the same pass.
+    """
     attempts, metrics = folder.read_attempts(), run.trainer["metrics"]
     kept = attempt_logs.kept(attempts)
     curve = attempt_logs.curve_of(run, folder, kept, also=also)
     final = curve.score(metrics["kind"])
     discarded = (attempt for attempt in attempts if attempt.outcome == "discarded")
     notes = curve.notes + [_restart_note(run, attempt) for attempt in discarded][:5]
-    short = run.steps and not curve.due and curve.last_step < run.min_progress * run.steps
-    if kept and kept[-1].outcome == "diverged" and metrics["gaps"] == "check":
+    if why := _find_hidden_divergence(run, folder, kept, curve, final):
         final = math.nan
-        notes.append(CRASHED)
-    elif short and math.isfinite(final):
-        if not (metric := attempt_logs.broken_metric(run, folder, kept)):
-            raise _fell_short(run, folder, kept, curve.last_step)
-        final = math.nan
-        notes.append(
-            f"The trainer stopped early, when {metric!r} was no longer finite, {DIVERGED}."
-        )
-    notes += _unsaved_statistics(run)
+        notes.append(why)
+    notes += formats.notes_on_format_1(run)
     said = folder.read_trainer_note()
     notes += extensions.notes(run, kept, curve.last_step, said)
     # A trainer that states its step has only ended a long rollout.
@@ -136,8 +129,25 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
     return result, curve
 
 
+def _find_hidden_divergence(
+    run: Run, folder: RunFolder, kept: list[Attempt], curve: Curve, final: float
+) -> str | None:
+    """Return a note if the run diverged though its curve may not show it.
+
+    Raises FellShort if it stopped early for no such reason.
+    """
+    if kept and kept[-1].outcome == "diverged" and run.trainer["metrics"]["gaps"] == "check":
+        return CRASHED
+    is_short = run.steps and not curve.due and curve.last_step < run.min_progress * run.steps
+    if not (is_short and math.isfinite(final)):
+        return None
+    if metric := attempt_logs.broken_metric(run, folder, kept):
+        return f"The trainer stopped early, when {metric!r} was no longer finite, {DIVERGED}."
+    raise _fell_short(run, folder, kept, curve.last_step)
+
+
 def needs_training(run: Run, folder: RunFolder) -> bool:
-    """A run with unreadable metrics does not, nor one that any study has ever scored."""
+    """Whether the trainer must run. It need not if only the study's metric settings are wrong."""
     if folder.was_scored():
         return False
     if not folder.trained.exists():
@@ -145,22 +155,27 @@ def needs_training(run: Run, folder: RunFolder) -> bool:
     try:
         score(run, folder)
     except UserError as error:
-        return isinstance(error, FellShort | BeganAgain)
+        return calls_for_training(error)
     return False
 
 
+def calls_for_training(error: UserError) -> bool:
+    """Whether training again may mend an error of `score`. If not, the settings are wrong."""
+    return isinstance(error, FellShort | BeganAgain)
+
+
 def store(run: Run, folder: RunFolder) -> None:
-    """Keep a trained run's score and curve, without displacing those of another study."""
+    """Write a trained run's result and curve, without losing those of another study."""
     if stored := find(run, folder):
         result, text = stored.result, stored.curve_text()
     else:
-        result, curve = _score_with_further(run, folder)
+        result, curve = _score_with_extra(run, folder)
         text = "step,return\n" + "".join(f"{step},{value!r}\n" for step, value in curve.points())
     with folder.storing_scores():
         present, place = folder.read_result(), _place_of(result, folder)
         if not present or _owns(run, folder):
-            if present and not _fits(present, scoring_settings(run)):
-                displaced = Stored(present, folder.path).curve_text()
+            if present and not formats.has_settings(present, scoring_settings(run)):
+                displaced = StoredResult(present, folder.path).curve_text()
                 _write(folder, _place_of(present, folder), present, displaced)
             folder.write_run(run)
         elif LATER_KEYS | present.scoring != scoring_settings(run):
@@ -171,7 +186,7 @@ def store(run: Run, folder: RunFolder) -> None:
 
 
 def points(run: Run, folder: RunFolder) -> list[tuple[int, float]]:
-    """A finished run's curve: one (step, return) per step, in order."""
+    """Return a finished run's curve: one (step, return) for each step, in order."""
     stored = find(run, folder)
     if stored and (text := stored.curve_text()):
         with suppress(ValueError, csv.Error):
@@ -182,10 +197,10 @@ def points(run: Run, folder: RunFolder) -> list[tuple[int, float]]:
     return score(run, folder)[1].points()
 
 
-def _score_with_further(run: Run, folder: RunFolder) -> tuple[Result, Curve]:
-    """Those that the study declares are stored on the way."""
+def _score_with_extra(run: Run, folder: RunFolder) -> tuple[Result, Curve]:
+    """Score the run, and store the extra metrics that the study declares on the way."""
     if also := run.trainer["metrics"].get("also"):
-        with suppress(Exception):  # no further metric may cost a run its score
+        with suppress(Exception):  # no extra metric may cost a run its score
             result, curve = score(run, folder, set(also.values()))
             assert curve.extra
             extra_file.add(run, folder, curve.extra)
@@ -194,19 +209,19 @@ def _score_with_further(run: Run, folder: RunFolder) -> tuple[Result, Curve]:
 
 
 def _write(folder: RunFolder, place: Path, result: Result, curve: str | None) -> None:
-    sizes = {}
+    """Write a curve, and then the result, which records the sizes of the files beside it."""
     if curve is None:
         (place / CURVE).unlink(missing_ok=True)
     else:
         write_text(place / CURVE, curve)
-    sizes[CURVE] = len(curve or "")
+    sizes = {CURVE: len(curve or "")}
     if place == folder.path:
         sizes[folder.run_json.name] = folder.run_json.stat().st_size
     folder.write_result(replace(result, sizes=sizes), place)
 
 
 def _owns(run: Run, folder: RunFolder) -> bool:
-    """Whether `result.json` is this study's to write."""
+    """Whether result.json is this study's to write, as run.json names this study."""
     try:
         return folder.read_run().study == run.study
     except Damaged:
@@ -214,11 +229,13 @@ def _owns(run: Run, folder: RunFolder) -> bool:
 
 
 def _place_of(result: Result, folder: RunFolder) -> Path:
+    """Return the folder in scores/ for results with the same settings as this one."""
     settings = json.dumps(result.scoring, sort_keys=True)
     return folder.scores / hashlib.sha256(settings.encode()).hexdigest()[:12]
 
 
 def _has_size(result: Result, path: Path) -> bool:
+    """Whether the file has the size that the result has recorded, if any."""
     try:
         return path.name not in result.sizes or path.stat().st_size == result.sizes[path.name]
     except OSError:
@@ -226,21 +243,14 @@ def _has_size(result: Result, path: Path) -> bool:
 
 
 def scoring_settings(run: Run) -> dict[str, Any]:
+    """Return the settings that a run's score depends on."""
     settings = {**LATER_KEYS, **run.trainer["metrics"], "min_progress": run.min_progress}
-    settings.pop("also", None)  # further metrics do not change the score
+    settings.pop("also", None)  # extra metrics do not change the score
     return settings
 
 
-def _fits(result: Result, wanted: dict[str, Any]) -> bool:
-    """Format 1 lacks some keys, and its rules took every resumed count as it was logged."""
-    if result.scoring == wanted:
-        return True
-    lacking = LATER_KEYS | {"resumed_count": wanted["resumed_count"]}
-    return wanted.items() <= (lacking | result.scoring).items()
-
-
 def _factor(run: Run, last_step: int) -> float:
-    """How many times its budget the trainer logged, if that is clearly more than once."""
+    """Return how many times its `steps` the trainer logged, or 1 unless that is clearly more."""
     ratio = last_step / run.steps if run.steps else 1
     if ratio < OVERSHOOT or run.trainer["metrics"].get("phases") == "add":
         return 1
@@ -252,7 +262,7 @@ def _factor_note(factor: float, scale: float) -> str:
     if scale != 1:  # the study has said what a step is
         return (
             f"{logged}, with `metrics.scale: {scale:g}`. So `steps` is in another unit than its "
-            "curve, and only its fellow seeds can show that it stopped early."
+            "curve, and only the other seeds can show that it stopped early."
         )
     return (
         f"{logged}. If it counts frames, set `metrics.scale: {1 / factor:.4g}`, so that curves and "
@@ -262,29 +272,18 @@ def _factor_note(factor: float, scale: float) -> str:
 
 
 def _fell_short(run: Run, folder: RunFolder, kept: list[Attempt], last_step: int) -> FellShort:
+    """Return the error for a trainer that stopped early, with the likeliest remedy."""
     assert run.steps
     metrics, offsets = run.trainer["metrics"], [attempt.offsets for attempt in kept]
     whole = range(math.ceil(run.min_progress * run.steps), math.ceil(OVERSHOOT * run.steps))
     advice = "If it stops early on purpose, lower `min_progress`."
     if name := count_that_ends_in(whole, folder.work, metrics, offsets):
-        scale = " and `metrics.scale: 1`" * (metrics["scale"] != 1)
+        scale = " and `metrics.scale: 1`" if metrics["scale"] != 1 else ""
         advice = f"{name!r} gets there: if it counts the steps, set `metrics.step: {name}`{scale}."
     elif 0 < 2 * last_step <= run.steps:
         advice += " If it counts something else, set `metrics.scale` to the env steps in each."
     ending = "crashed" if kept and kept[-1].outcome == "diverged" else "exited 0"
     return FellShort(f"the trainer {ending} at step {last_step:,} of {run.steps:,}. {advice}")
-
-
-def _unsaved_statistics(run: Run) -> list[str]:
-    """The built-in trainer refuses this wrapper, but runs stored in format 1 may have it."""
-    if run.is_built_in and re.search(
-        r"\bNormalizeObservation\b", str(run.params.get("wrappers")), re.I
-    ):
-        return [
-            "The score cannot be trusted: it was evaluated without the statistics that "
-            "NormalizeObservation had learnt. Use `normalize: observations` instead."
-        ]
-    return []
 
 
 def _restart_note(run: Run, attempt: Attempt) -> str:
@@ -294,7 +293,7 @@ def _restart_note(run: Run, attempt: Attempt) -> str:
 
 
 def _joined_pace(attempts: list[Attempt], last_step: int) -> list[tuple[float, int]]:
-    """The time at which each step was first reached, without the gaps between attempts."""
+    """Return the time at which each step was first reached, without the gaps between attempts."""
     pace, before = [(0.0, 0)], 0.0
     for attempt in attempts:
         for seconds, step in attempt.pace:
@@ -309,6 +308,7 @@ def _joined_pace(attempts: list[Attempt], last_step: int) -> list[tuple[float, i
 
 
 def _short_provenance(attempt: Attempt) -> dict[str, Any]:
+    """Return the attempt's provenance with only the main packages."""
     packages = attempt.provenance.get("packages", {}).items()
     return attempt.provenance | {"packages": {k: v for k, v in packages if k in MAIN_PACKAGES}}
 

@@ -1,15 +1,18 @@
-"""A run's state, as its folder tells it. Looking changes nothing."""
+"""The one reader of a run's state. Reading changes nothing in its folder."""
 
-from collections import defaultdict
+import hashlib
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+import msgspec
 
 from rlgrid.files import fingerprint, stamp
-from rlgrid.metrics import BeganAgain, MetricsError
-from rlgrid.runs import faults, glance, scoring
-from rlgrid.runs.folder import RunFolder
+from rlgrid.metrics import MetricsError
+from rlgrid.runs import codec, faults, formats, scoring
+from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.notes import notes_on
 from rlgrid.runs.records import Attempt, Fault, Job, JobEnding, Result
 from rlgrid.runs.run import Run
@@ -18,25 +21,30 @@ State = Literal["pending", "queued", "running", "interrupted", "failed", "held",
 LIVE: tuple[State, ...] = ("running", "queued")
 SCORE_OR_RESET = "Correct the study to score it as it is, or `rlgrid reset` it to train again."
 
+_decode_result = msgspec.json.Decoder(Result).decode
+_previous_values: dict[str, Any] = {}
+
 
 @dataclass(slots=True)
 class Status:
+    """A run's state, with the records behind it."""
+
     run: Run
     folder: RunFolder
     state: State
     result: Result | None = None  # of a finished run
-    stored: bool = False  # whether the folder holds that result already, whole and in its place
+    stored: bool = False  # False if `scoring.store` has yet to write that result
     attempts: list[Attempt] = field(default_factory=list)  # of an unfinished run
     job: Job | None = None
     error: str | None = None
     fault: Fault | None = None  # behind that error
     verdict: JobEnding | None = None  # of its job, if the error is the job's
     trainable: bool = True  # False when only the study's metric settings need correcting
-    version: str | None = None  # of a finished run's files, if a glance at them was enough
+    version: str | None = None  # changes with a finished run's files, if they were read quickly
 
     @property
     def key(self) -> str:
-        """Changes whenever anything that a report says of the run does."""
+        """A digest that changes whenever anything that a report says of the run does."""
         if self.result and self.version:
             return fingerprint(self.run.id, self.version, self.snapshots)
         if self.result:
@@ -47,14 +55,14 @@ class Status:
 
     @property
     def target(self) -> str:
-        """What Snakemake is asked for."""
+        """The path that Snakemake is asked for."""
         if self.run.hold:
             return str(self.folder.held(self.run.hold).relative_to(self.folder.root))
         return self.folder.target
 
     @property
     def is_done(self) -> bool:
-        """Whether it has come as far as it was asked to."""
+        """Whether the run has finished or, as a trial, has reached its check."""
         return self.state in ("finished", "held")
 
     @property
@@ -65,12 +73,12 @@ class Status:
 
     @property
     def seconds(self) -> float:
-        """Of training so far."""
+        """The time that the run has trained so far."""
         return self.result.seconds if self.result else sum(a.seconds for a in self.attempts)
 
     @property
     def snapshots(self) -> list[str]:
-        """The code that made a finished run."""
+        """The ids of the snapshots that a finished run trained with."""
         if not self.result:
             return []
         return self.result.code or ([self.run.code["snapshot"]] if self.run.code else [])
@@ -82,23 +90,24 @@ class Status:
 
     @property
     def waits(self) -> str | None:
-        """Why its job does not start."""
+        """The reason why the run's job has not started, if one is known."""
         return self.job.waits if self.job and self.state not in ("running", "finished") else None
 
     @property
     def fraction(self) -> float:
+        """The share of its steps that the run has done."""
         if self.is_done:
             return 1.0
         return min(1.0, self.step / self.last_step) if self.last_step else 0.0
 
     @property
     def last_step(self) -> int:
-        """That it is asked for, or 0 if only its trainer knows."""
+        """The step that the run is to reach, or 0 if only its trainer knows."""
         return self.run.hold or self.run.steps or 0
 
     @property
     def seconds_left(self) -> float | None:
-        """Of a running run, at the pace of its present attempt."""
+        """The time that a running run still needs, at the pace of its attempt."""
         if self.state != "running" or not self.run.steps or not self.attempts:
             return None
         attempt = self.attempts[-1]
@@ -109,7 +118,7 @@ class Status:
 
     @property
     def share(self) -> float:
-        """Of its process's time."""
+        """The run's share of its seed group's time."""
         return 1 / max(1, len(self.attempts[-1].seeds)) if self.attempts else 1
 
     @property
@@ -130,23 +139,77 @@ class Status:
 
 
 def read_status(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
-    """`job` is newer news than job.json. Only `rlgrid.backends.survey` can tell what is queued."""
-    if usual := glance.finished(run, folder):
-        return Status(run, folder, "finished", usual.result, stored=True, version=usual.version)
-    if glance.is_absent(folder):
+    """Read a run's state from its folder.
+
+    `job` replaces job.json, if the caller knows better. Only the backend can tell that a run is
+    queued: `rlgrid.backends.queues.survey` adds that.
+    """
+    if finished := _read_usual(run, folder):
+        return finished
+    if is_absent(folder):
         return Status(run, folder, "pending")
     if found := scoring.find(run, folder):
-        stored = scoring.is_in_place(found, run, folder)
-        return Status(run, folder, "finished", found.result, stored)
+        return Status(run, folder, "finished", found.result, scoring.is_stored(found, run, folder))
     folder.refuse_later_format()
+    return _read_unscored(run, folder, job)
 
+
+def is_absent(folder: RunFolder) -> bool:
+    """Whether the folder does not exist. This is several times as fast as `Path.exists`."""
+    try:
+        os.stat(_path_text(folder))  # noqa: PTH116
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _read_usual(run: Run, folder: RunFolder) -> Status | None:
+    """Read a finished run quickly, or return None if anything about its folder is unusual.
+
+    Nearly all folders of a large study hold a whole result with the study's settings.
+    """
+    path = _path_text(folder)
+    try:
+        content = codec.read_start(f"{path}/result.json")
+        result = _decode_result(content)
+        curve, settings = os.stat(f"{path}/{CURVE}"), os.stat(f"{path}/run.json")  # noqa: PTH116
+    except (OSError, ValueError):
+        return None
+    is_whole = result.sizes == {CURVE: curve.st_size, "run.json": settings.st_size}
+    is_current = formats.has_current_rules(result) and result.scoring == scoring.scoring_settings(
+        run
+    )
+    if not (is_whole and is_current):
+        return None
+    _share(vars(result), "scoring")
+    _share(result.provenance, "packages")
+    version = f"{hashlib.sha256(content).hexdigest()} {curve.st_mtime_ns}"
+    return Status(run, folder, "finished", result, stored=True, version=version)
+
+
+def _share(values: dict[str, Any], key: str) -> None:
+    """Replace a value with the previous run's if they are equal, which halves a result's memory."""
+    if key in values:
+        if values[key] != _previous_values.get(key):
+            _previous_values[key] = values[key]
+        values[key] = _previous_values.get(key)
+
+
+def _path_text(folder: RunFolder) -> str:
+    return f"{folder.root}/{folder.tree}/{folder.id}"
+
+
+def _read_unscored(run: Run, folder: RunFolder, job: Job | None) -> Status:
+    """Read the state of a run that has no stored result for the study's settings."""
     # The lock is read first: a runner that ends meanwhile has written its records by then.
     locked = folder.lock().holder()
     attempts, job = folder.read_attempts(), job or folder.read_job()
     status = Status(run, folder, "pending", attempts=attempts, job=job)
     trained = folder.trained.exists() or folder.result_json.exists()
     was_held = bool(attempts) and attempts[-1].outcome == "held"
-    if not locked and (folder.held(run.hold).exists() if run.hold else was_held):
+    is_held = folder.held(run.hold).exists() if run.hold else was_held
+
+    if is_held and not locked:
         status.state = "held"
     elif not trained and job and job.ended and job.cause and job.attempts == len(attempts):
         status.state = "failed" if job.verdict in ("failed", "refused") else "interrupted"
@@ -154,27 +217,39 @@ def read_status(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
     elif locked:
         status.state = "running"
     elif trained:
-        try:
-            return Status(run, folder, "finished", scoring.score(run, folder)[0], job=job)
-        except (MetricsError, scoring.FellShort) as error:
-            status.state, status.error = "failed", str(error)
-            # With unreadable metrics, or once finished, only the study's settings can be at fault.
-            mendable = isinstance(error, scoring.FellShort | BeganAgain)
-            status.trainable = mendable and not folder.was_scored()
-            if not status.trainable:
-                status.error = f"{str(error).rstrip('.')}. {SCORE_OR_RESET}"
+        return _score_trained(status)
     elif attempts and not was_held:
         latest = attempts[-1]
         status.state = "failed" if latest.outcome in ("failed", "rejected") else "interrupted"
-        status.error = latest.error or "it was killed without warning"
+        status.error = latest.error or _guess_unrecorded_error(folder, latest)
         status.fault = "killed" if latest.was_killed else latest.fault
-        if not latest.error and faults.disk_failed(folder.log(latest.number)):
-            status.error = "its disk is full or failing, so its end could not be recorded"
     return status
 
 
+def _score_trained(status: Status) -> Status:
+    """Return the status of a run whose trainer has ended: finished if its logs give a score."""
+    run, folder = status.run, status.folder
+    try:
+        return Status(run, folder, "finished", scoring.score(run, folder)[0], job=status.job)
+    except (MetricsError, scoring.FellShort) as error:
+        status.state, status.error = "failed", str(error)
+        status.trainable = scoring.calls_for_training(error) and not folder.was_scored()
+        if not status.trainable:
+            status.error = f"{str(error).rstrip('.')}. {SCORE_OR_RESET}"
+        return status
+
+
+def _guess_unrecorded_error(folder: RunFolder, attempt: Attempt) -> str:
+    if faults.disk_failed(folder.log(attempt.number)):
+        return "its disk is full or failing, so its end could not be recorded"
+    return "it was killed without warning"
+
+
 def still_to_train(statuses: list[Status]) -> list[Status]:
-    """Of a study's runs, in which each parent comes ahead of its children."""
+    """Return the runs that must train: those asked for, and the parents that they need.
+
+    In `statuses`, each parent must come ahead of its children.
+    """
     wanted: set[str | None] = set()
     for status in reversed(statuses):  # children first: only they make a parent wanted
         run = status.run
@@ -184,16 +259,25 @@ def still_to_train(statuses: list[Status]) -> list[Status]:
 
 
 def doubt_short_runs(statuses: Collection[Status]) -> None:
-    """A run that counts frames passes its `steps` when half done. Only its fellow seeds tell."""
-    factors: dict[tuple[str, str], float] = defaultdict(lambda: 1)
+    """Mark as failed each finished run that stopped far short of the other seeds.
+
+    A trainer that counts frames passes its `steps` when it is half done. So if the other seeds log
+    400 steps of 100 and one logs 200, only they show that it stopped early.
+    """
+    factors: dict[tuple[str, str], float] = {}
     for status in statuses:
-        if (result := status.result) and result.factor > 1 and result.factor % 1 == 0:
+        if status.result and status.result.factor > 1 and status.result.factor % 1 == 0:
             cell = status.run.env, status.run.label
-            factors[cell] = max(factors[cell], result.factor)
-    for status, result in [(s, s.result) for s in statuses if s.result] if factors else ():
-        run, factor = status.run, factors[status.run.env, status.run.label]
+            factors[cell] = max(factors.get(cell, 1), status.result.factor)
+    if not factors:
+        return
+    for status in statuses:
+        run, result = status.run, status.result
+        factor = factors.get((run.env, run.label))
+        if not (factor and result) or result.score is None:
+            continue
         due = factor * (run.steps or 0)
-        if factor > 1 and result.score is not None and result.steps < run.min_progress * due:
+        if result.steps < run.min_progress * due:
             status.state, status.result, status.trainable = "failed", None, False
             status.attempts = status.folder.read_attempts()
             status.error = (

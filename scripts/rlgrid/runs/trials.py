@@ -1,4 +1,4 @@
-"""A trial of a tuning: whether it has come far enough, its curve up to there, and who failed it."""
+"""A tuning's trials: their curves up to a check, and whose fault a failure was."""
 
 import math
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ STRIKES = 3
 
 
 def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Points | None:
-    """Its curve up to the first number at or past its hold; None until its logs have one.
+    """Return a trial's curve up to its first number at or past its check; None until then.
 
     A NaN there may be a gap. Only the whole run can tell, so the trial goes on.
     """
@@ -40,7 +40,7 @@ def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Poin
 
 
 def points_to_score(status: Status) -> Points | None:
-    """Of a held or finished trial. None if it has diverged by then, or has no such numbers."""
+    """Return the curve of a held or finished trial, or None if it has diverged or has none."""
     run, folder, result = status.run, status.folder, status.result
     points = points_to_hold(run, folder, folder.read_attempts())
     if not points and result and result.score is not None:
@@ -58,6 +58,7 @@ def points_to_score(status: Status) -> Points | None:
 
 
 def _up_to(hold: int, points: Iterable[tuple[int, float]]) -> Points | None:
+    """Return the points that are numbers, up to the first at or past `hold`; None without one."""
     numbers = []
     for step, value in points:
         if not math.isnan(value):
@@ -80,7 +81,10 @@ def blame_is_unclear(status: Status) -> bool:
 
 
 def is_out_of_tries(attempts: list[Attempt]) -> bool:
-    """After three failures that got no further. A kill counts half, a machine's fault nothing."""
+    """Whether the attempts hold three failures in a row that got no further.
+
+    A kill counts as half a failure, and a machine's fault as none.
+    """
     strikes, furthest = 0.0, 0
     for attempt in attempts:
         if attempt.step > furthest:

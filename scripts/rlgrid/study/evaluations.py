@@ -1,4 +1,4 @@
-"""What the study's `evaluations` have found so far. Looking needs neither the code nor a driver."""
+"""The results of the study's `evaluations` so far. Reading them needs no code and no driver."""
 
 import json
 import math
@@ -23,20 +23,22 @@ CARD_KEYS = ("usage", "library", "packages")  # all else that an evaluation writ
 
 
 class Outcome(NamedTuple):
+    """What an evaluation has given: its means, or its error."""
+
     score: float | None  # the mean return, NaN if it is not finite; None if there is none yet
     error: str | None = None
     means: Mapping[str, float] = {}  # the same for each list that it gave, `returns` too
 
     def why_not(self, key: str) -> str | None:
-        """Why it has no list of that name, unless it has yet to be played."""
+        """Return why there is no list of that name, or None if the evaluation has yet to run."""
         if self.score is None:
             return self.error
-        again = "If it would give one today, play it again with `--forcerun evaluate`."
+        again = "If it would give one today, run it again with `--forcerun evaluate`."
         return f"its evaluation gave no list {key!r}. {suggest(key, self.means)} {again}"
 
 
 class EvaluationStatus(NamedTuple):
-    """Of one evaluation of one run."""
+    """One evaluation of one run, and how far it has come."""
 
     status: Status
     name: str
@@ -49,23 +51,27 @@ def env_of(run: Run, evaluation: Evaluation) -> str:
 
 
 def as_evaluated(run: Run, evaluation: Evaluation) -> Run:
+    """Return the run with the env, params and resources of the evaluation."""
     env, params = env_of(run, evaluation), merge(run.params, evaluation.params)
     return for_evaluation(run, evaluation.resources.given(Resources), env=env, params=params)
 
 
 def settings_hash(run: Run, evaluation: Evaluation) -> str:
-    """How its folder's name begins. The rest stands for the code."""
+    """Return the start of the evaluation's folder name. The rest stands for its code."""
     params = json.dumps(canonical(evaluation.params), sort_keys=True)
     asked = evaluation.episodes, env_of(run, evaluation), params
     return fingerprint(asked, run.trainer["evaluate"], run.trainer["files"])[:12]
 
 
 def survey(study: Study, statuses: Iterable[Status]) -> list[EvaluationStatus]:
-    """All that the study wants. A run that diverged in training wants none."""
-    found = []
-    for status in statuses if study.file.evaluations else ():
+    """Return the status of each evaluation that the study wants. A diverged run has none."""
+    found: list[EvaluationStatus] = []
+    if not study.file.evaluations:
+        return found
+    for status in statuses:
         run, result = status.run, status.result
-        if run.trainer["evaluate"] and run.is_compared and not (result and result.score is None):
+        has_diverged = result and result.score is None
+        if run.trainer["evaluate"] and run.is_compared and not has_diverged:
             for name, evaluation in study.file.evaluations.items():
                 folder = latest(status.folder.root, run, evaluation) if result else None
                 found.append(EvaluationStatus(status, name, folder, outcome_in(folder)))
@@ -73,7 +79,7 @@ def survey(study: Study, statuses: Iterable[Status]) -> list[EvaluationStatus]:
 
 
 def outcome(status: Status, evaluation: Evaluation) -> Outcome:
-    """Of a finished run, with the code that was asked for last."""
+    """Return the outcome of a finished run's evaluation, with the code asked for last."""
     return outcome_in(latest(status.folder.root, status.run, evaluation))
 
 
@@ -102,7 +108,7 @@ def _mean(values: list[float]) -> float:
 
 
 def stored_ids(root: Path, start: str) -> list[str]:
-    """Those of the folders for one run and its settings, which differ in their code."""
+    """Return the ids of the evaluations that begin with `start`. They differ in their code."""
     parent, _, settings = start.rpartition("/")
     with suppress(OSError):
         names = os.listdir(f"{root}/{EVALUATIONS}/{parent}")  # noqa: PTH208
@@ -111,7 +117,7 @@ def stored_ids(root: Path, start: str) -> list[str]:
 
 
 def latest(root: Path, run: Run, evaluation: Evaluation) -> EvaluationFolder | None:
-    """The folder that was asked for last."""
+    """Return the evaluation's folder that a call has asked for last, if any has."""
     ids = stored_ids(root, f"{run.id}/{settings_hash(run, evaluation)}")
     folders = [EvaluationFolder(root, id) for id in ids]
     return max(folders, key=_asked) if len(folders) > 1 else next(iter(folders), None)

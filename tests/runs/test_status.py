@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from rlgrid import UserError
-from rlgrid.runs import glance, scoring
+from rlgrid.runs import codec, scoring, status
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.status import read_status
 from rlgrid.study import load_study
@@ -58,10 +58,10 @@ MISHAPS = {
 
 @pytest.mark.parametrize("mishap", MISHAPS)
 def test_both_readers_agree(finished, monkeypatch, mishap):
-    assert glance.finished(*finished)
+    assert status._read_usual(*finished)
     MISHAPS[mishap](*finished)
     quick = read_status(*finished)
-    monkeypatch.setattr(glance, "finished", lambda *_: None)
+    monkeypatch.setattr(status, "_read_usual", lambda *_: None)
     assert repr(replace(quick, version=None)) == repr(read_status(*finished))
 
 
@@ -84,4 +84,4 @@ def test_the_key_follows_the_result_and_the_curve(finished):
 
 def test_settings_with_an_infinity_can_be_read(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"limit": math.inf}))
-    assert glance.json_in(str(tmp_path / "run.json")) == {"limit": math.inf}
+    assert codec.read_json_quickly(str(tmp_path / "run.json")) == {"limit": math.inf}

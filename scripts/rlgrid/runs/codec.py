@@ -1,0 +1,41 @@
+"""Turning stored JSON into records, which are checked against their annotations."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from rlgrid.files import Damaged
+
+T = TypeVar("T")
+QUICK_BYTES = 2**16
+
+
+def read_record(kind: type[T], stored: Any, path: Path) -> T:
+    """Build a record of that kind from the JSON value of `path`, or raise Damaged."""
+    try:
+        return msgspec.convert(stored, kind)
+    except msgspec.ValidationError as error:
+        raise Damaged(path, error) from None
+
+
+def read_start(path: str) -> bytes:
+    """Return the first 64 KiB of a file.
+
+    Every call reads a file of every run, and `Path` and `open` would take most of that time.
+    """
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, QUICK_BYTES)
+    finally:
+        os.close(descriptor)
+
+
+def read_json_quickly(path: str) -> Any:
+    """Return a file's JSON value. Raises OSError or ValueError."""
+    try:
+        return msgspec.json.decode(read_start(path))
+    except ValueError:  # it is long, or holds a NaN, which msgspec refuses
+        return json.loads(Path(path).read_bytes())

@@ -1,0 +1,63 @@
+"""The versions of the run folder's format, and what differs in the older ones.
+
+docs/run-folder.md describes them. No stored file is rewritten just to upgrade it.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from rlgrid import UserError
+from rlgrid.files import Damaged, read_json
+from rlgrid.metrics import DIVERGED, LATER_KEYS
+from rlgrid.runs.records import FORMAT, Result
+from rlgrid.runs.run import Run
+
+
+def read_versioned(path: Path) -> Any:
+    """Return the value of a run.json or result.json, or None if it is missing.
+
+    A later format is refused, since its records would otherwise pass for damaged.
+    """
+    stored = read_json(path)
+    if stored is None:
+        return None
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise Damaged(path, "it states no format")
+    if version > FORMAT:
+        raise UserError(
+            f"{path} has format {version}, but this rlgrid reads up to {FORMAT}. Upgrade it."
+        )
+    return stored
+
+
+def has_current_rules(result: Result) -> bool:
+    """Whether this release would score the run by the same rules as those of the result.
+
+    Earlier rules could mistake a gap for a divergence. They left no note that says why it diverged.
+    """
+    is_sure = result.score is not None or any(DIVERGED in note for note in result.notes)
+    return result.format == FORMAT and is_sure
+
+
+def has_settings(result: Result, settings: dict[str, Any]) -> bool:
+    """Whether the result was scored with these settings.
+
+    Format 1 lacks some keys, and its rules took every resumed count as it was logged.
+    """
+    if result.scoring == settings:
+        return True
+    defaults = LATER_KEYS | {"resumed_count": settings["resumed_count"]}
+    return settings.items() <= (defaults | result.scoring).items()
+
+
+def notes_on_format_1(run: Run) -> list[str]:
+    """Return a warning for a run with a wrapper that the built-in trainer now refuses."""
+    wrappers = str(run.params.get("wrappers"))
+    if run.is_built_in and re.search(r"\bNormalizeObservation\b", wrappers, re.IGNORECASE):
+        return [
+            "The score cannot be trusted: it was evaluated without the statistics that "
+            "NormalizeObservation had learnt. Use `normalize: observations` instead."
+        ]
+    return []
