@@ -24,7 +24,7 @@ def finish(folder: StudyFolder, one_run: list[str], with_logs: bool) -> None:
     with chdir(root):
         wanted = WantedRuns(load_study(), root, trains=True)
     study, worktree = wanted.current, wanted.worktree
-    today.draft.save()
+    worktree.draft.save()
     for run in study.all_runs:
         if not (copy := RunFolder(root, run.id)).path.exists():
             if with_logs:

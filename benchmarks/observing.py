@@ -37,7 +37,7 @@ def attempts(study: StudyFolder, count: int) -> list[float]:
     """The median CPU seconds of a plain attempt and of an observed one, which take turns."""
     with chdir(study.root):
         wanted = WantedRuns(load_study(), study.root, trains=True)
-    wanted.today.draft.save()
+    wanted.worktree.draft.save()
     (run,), costs = wanted.current.runs, ([], [])
     for number in range(2 * count):
         (folder := RunFolder(study.root, f"{run.id}{number}")).write_run(run)

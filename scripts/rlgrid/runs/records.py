@@ -111,6 +111,6 @@ class Result:
     scoring: dict[str, Any]  # the settings under which it was scored
     code: list[str] = field(default_factory=list)  # the snapshots behind the kept work, in order
     notes: list[str] = field(default_factory=list)  # what a reader of the score must know
-    factor: float = 1  # logged steps per step of the budget, as when a trainer counts frames
+    factor: int | float = 1  # logged steps per step of the budget, as when a trainer counts frames
     sizes: dict[str, int] = field(default_factory=dict)  # of the files beside it, to notice a cut
     format: int = FORMAT  # which also stands for the rules by which it was scored
