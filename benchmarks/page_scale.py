@@ -22,7 +22,7 @@ from browser import Tab, started
 from made_up_runs import TRAINER, MadeUpStudy
 
 from rlgrid.analysis.curves import thin
-from rlgrid.analysis.measurements import FURTHER_POINTS, Measured
+from rlgrid.analysis.measurements import EXTRA_POINTS, Measured
 from rlgrid.analysis.page import explorer
 from rlgrid.analysis.report import Report
 from rlgrid.runs.folder import RunFolder
@@ -49,7 +49,7 @@ def made_up(root: Path, envs: int, variants: int, seeds: int) -> Report:
         steps = random.integers(50, 150, POINTS).cumsum()  # as episodes end
         for metric, found in measured.items():
             values = random.uniform(50, 100) * rise + random.normal(0, 5, POINTS)
-            points = POINTS if metric == "return" else FURTHER_POINTS
+            points = POINTS if metric == "return" else EXTRA_POINTS
             found.curves[run.id] = thin(np.column_stack([steps, values]), points)
             found.scores[run.id] = float(values[-1])
             found.expected.add(run.id)

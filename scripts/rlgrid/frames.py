@@ -32,7 +32,7 @@ RUN_TYPES |= dict.fromkeys(["score", "normalized", "seconds"], "float64")
 
 
 class LoadedStudy:
-    """The runs as they were when it was loaded. Load it again for newer ones."""
+    """A study's runs as they were when it was loaded. Load it again for newer ones."""
 
     def __init__(self, path: str | Path = ".", name: str | None = None) -> None:
         path = Path(path).expanduser().resolve()
@@ -40,12 +40,12 @@ class LoadedStudy:
             raise UserError(f"{path} does not exist.")
         is_study = (path / RESULTS).exists() or (path / DEFAULT_FILE).exists()
         given = path
-        if not is_study and (path / "runs").is_dir():  # a copy, by any name
-            self._beside = TemporaryDirectory()
-            Path(self._beside.name, RESULTS).symlink_to(path)
-            path = path.parent if path.name == RESULTS.name else Path(self._beside.name)
-        self._root = path if path.is_dir() else _folder_of(path)
-        self._study = _find(self._root, given, name)
+        if not is_study and (path / "runs").is_dir():  # a copy of results/, by any name
+            self._link_folder = TemporaryDirectory()
+            Path(self._link_folder.name, RESULTS).symlink_to(path)
+            path = path.parent if path.name == RESULTS.name else Path(self._link_folder.name)
+        self._root = path if path.is_dir() else _study_folder(path)
+        self._study = _find_study(self._root, given, name)
         self._statuses = [
             read_status(run, RunFolder(self._root, run.id)) for run in self._study.runs
         ]
@@ -58,18 +58,18 @@ class LoadedStudy:
         return f"<study {self._study.name!r}: {count} runs finished>"
 
     def runs(self) -> pd.DataFrame:
-        """A row for each run, finished or not.
+        """Return a row for each run, finished or not.
 
         The columns are those of runs.csv: `env`, `model`, `seed`, `state`, `steps`, `score` and so
-        on, with one for each other metric. Then come the params, by their dotted
-        names; one that is called like another column becomes `params.NAME`.
+        on, with one for each other metric. Then come the params, by their dotted names; one that is
+        called like another column becomes `params.NAME`.
         """
         frame = self._analysis.runs().astype(RUN_TYPES).drop(columns="params")
-        params = _params((run.params for run in self._study.runs), taken=list(frame))
+        params = _param_columns((run.params for run in self._study.runs), taken=list(frame))
         return pd.concat([frame, params], axis=1)
 
     def curves(self, metric: str = RETURN) -> pd.DataFrame:
-        """A row for each point of each finished run.
+        """Return a row for each point of each finished run.
 
         The columns are `env`, `model`, `seed`, `step`, the metric under its own name, and the
         params. `metric` is any of `metrics()`, whether or not the study declares it.
@@ -85,7 +85,9 @@ class LoadedStudy:
         runs = [run for run, _ in curves]
         columns = ["env", "model", "seed", "step", metric]
         names = pd.DataFrame([[run.env, run.label, run.seed] for run in runs], columns=columns[:3])
-        frame = pd.concat([names, _params((run.params for run in runs), taken=columns)], axis=1)
+        frame = pd.concat(
+            [names, _param_columns((run.params for run in runs), taken=columns)], axis=1
+        )
         frame = frame.loc[frame.index.repeat([len(curve) for _, curve in curves])]
         steps, values = np.concatenate([as_curve([]), *(curve for _, curve in curves)]).T
         frame.insert(3, "step", steps.astype("int64"))
@@ -93,7 +95,7 @@ class LoadedStudy:
         return frame.reset_index(drop=True)
 
     def summary(self) -> pd.DataFrame:
-        """A row for each `metric`, `scope`, `model` and `statistic`, as in summary.csv.
+        """Return a row for each `metric`, `scope`, `model` and `statistic`, as in summary.csv.
 
         `value`, `low` and `high` are normalised, with a 95% interval. For a single env, `raw`,
         `raw_low` and `raw_high` are in the metric's own units.
@@ -101,13 +103,14 @@ class LoadedStudy:
         return self._analysis.summary()
 
     def trials(self) -> pd.DataFrame:
-        """A row for each run of a tuning's trials: the columns of trials.csv, then the params."""
+        """Return a row for each run of a trial: the columns of trials.csv, then the params."""
         frame = trials.frame(self._study, self._root)
-        params = _params(map(json.loads, frame.pop("params")), taken=list(frame))
+        params = _param_columns(map(json.loads, frame.pop("params")), taken=list(frame))
         return pd.concat([frame, params], axis=1)
 
     def metrics(self) -> list[str]:
-        """The study's metrics, scores and evaluations, then every other name that was logged."""
+        """Return the study's metrics, scores and evaluations, then every other logged name."""
+        # One run of each env and model is enough to tell the names.
         cells = {(status.run.env, status.run.label): status for status in self._finished}
         logged = (
             extra_metrics.logged_names(status.run, status.folder) for status in cells.values()
@@ -128,14 +131,17 @@ class LoadedStudy:
         return [status for status in self._statuses if status.result]
 
 
-def _folder_of(file: Path) -> Path:
-    """A study file may lie below its study folder, or anywhere else."""
+def _study_folder(file: Path) -> Path:
+    """Return the study folder of a study file, which may lie below it or anywhere else."""
     folders = [*file.parents, Path.cwd()]
     return next((folder for folder in folders if (folder / RESULTS / "runs").is_dir()), file.parent)
 
 
-def _find(root: Path, given: Path, name: str | None) -> Study:
-    """By its file or else, where that or its data has not been copied, by its latest report."""
+def _find_study(root: Path, given: Path, name: str | None) -> Study:
+    """Load the study from its file or, if that is missing or broken, from its latest report.
+
+    `given` is the path that the user gave.
+    """
     reports = {p.parent.name: p.parent for p in (root / RESULTS).glob(f"reports/*/{manifest.NAME}")}
     file = given if given.is_file() else root / DEFAULT_FILE
     if file.exists() and not name:
@@ -152,7 +158,8 @@ def _find(root: Path, given: Path, name: str | None) -> Study:
         raise UserError(f"{given} has no {DEFAULT_FILE}, and no report that lists runs. {advice}")
     real = [found for found in reports if not found.endswith("-scratch")] or list(reports)
     if not name and len(real) > 1:
-        raise UserError(f"It holds several studies. Give one as `name`: {', '.join(sorted(real))}.")
+        choices = ", ".join(sorted(real))
+        raise UserError(f"{given} holds several studies. Give one as `name`: {choices}.")
     chosen = report_folder(root, name).name if name else real[0]
     if chosen not in reports:
         raise UserError(f"No study there is called {name!r}. {suggest(chosen, reports)}")
@@ -160,6 +167,7 @@ def _find(root: Path, given: Path, name: str | None) -> Study:
 
 
 def _points(status: Status, metric: str) -> list[tuple[int, float]]:
+    """Return a finished run's whole curve. Empty if it has not logged the metric."""
     run, folder = status.run, status.folder
     if metric == RETURN:
         return scoring.points(run, folder)
@@ -168,6 +176,7 @@ def _points(status: Status, metric: str) -> list[tuple[int, float]]:
     return [] if isinstance(found, str) else found.points
 
 
-def _params(rows: Iterable[dict[str, Any]], taken: list[str]) -> pd.DataFrame:
+def _param_columns(rows: Iterable[dict[str, Any]], taken: list[str]) -> pd.DataFrame:
+    """Return the params as columns, renaming those whose names are `taken`."""
     frame = pd.DataFrame(list(map(flatten, rows)))
     return frame.rename(columns={name: f"params.{name}" for name in taken})

@@ -2,12 +2,12 @@
 
 import csv
 import json
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from rlgrid.analysis.figures import catalog
 from rlgrid.analysis.report import Report
 from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
@@ -65,7 +65,7 @@ class MadeUpStudy:
 
     def write_without_figures(self) -> str:
         """They take most of a report's time."""
-        with patch.object(Report, "_pictures", lambda *_: defaultdict(list)):
+        with patch.object(catalog, "FIGURES", []):
             return self.write()
 
     def rows(self, table: str, **wanted: str) -> list[dict[str, str]]:

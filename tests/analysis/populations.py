@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from rlgrid.analysis import looks
-from rlgrid.analysis.stats.errors import TAIL, TrimmedMean
+from rlgrid.analysis.stats.standard_errors import TAIL, TrimmedMean
 from rlgrid.study.seeding import Seeding
 
 QUANTILES = (np.arange(1000) + 0.5) / 1000
@@ -67,7 +67,7 @@ def named_ahead(scores, family, rounds=None):
     if not rounds:
         found = standings(dict.fromkeys(scores))
         first, second = found.ranking[0], looks.rival(found.ranking, family, None)
-        return (first if found.lead(first, second, TAIL).is_clear else None), None
+        return (first if found.lead(first, second, TAIL).is_decided else None), None
     seeding = Seeding(*rounds, dict.fromkeys(scores, rounds[0]), settled=False)
     while not seeding.settled:
         found = standings(seeding.seeds)

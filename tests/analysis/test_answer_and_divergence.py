@@ -8,9 +8,9 @@ import pytest
 from made_up_runs import MadeUpStudy
 
 from rlgrid.analysis.analysis import Analysis
-from rlgrid.analysis.figures.style import Style
 from rlgrid.analysis.page.answer import answer
-from rlgrid.analysis.page.findings import caveats
+from rlgrid.analysis.page.caveats import about_runs
+from rlgrid.analysis.style import Style
 from rlgrid.terminal import console, tables
 
 NAN = math.nan
@@ -154,7 +154,7 @@ def test_notes_are_grouped_by_their_text(tmp_path):
     statuses = made.statuses()
     for status, notes in zip(statuses, [["odd"], [], ["odd", "late"]], strict=True):
         status.result = replace(status.result, notes=notes)
-    found = list(caveats(compare(made), statuses, Style(made.study.file.report, {}, [], tmp_path)))
+    found = list(about_runs(statuses, Style(made.study.file.report, {}, [], tmp_path)))
     assert ("Note on 2 runs", "A m seed 0, A m seed 2: odd") in found
     assert ("Note on 1 run", "A m seed 2: late") in found
 

@@ -11,9 +11,9 @@ import pytest
 from made_up_runs import TRAINER, MadeUpStudy
 
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.figures.style import Style
 from rlgrid.analysis.page.explorer_lines import CACHE, pack
 from rlgrid.analysis.report import Report
+from rlgrid.analysis.style import Style
 from rlgrid.credentials import Secrets, holds_secret, masked
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.log_ends import MARGIN, end_of
@@ -195,7 +195,7 @@ def test_kept_lines_give_the_same_bytes_as_new_ones(tmp_path):
 
 def test_packing_keeps_small_numbers_beside_large_ones():
     numbers = np.array([1e30, -1.2345e-9, 0, np.nan])
-    triples = np.frombuffer(base64.b64decode(pack([numbers])), np.uint8).reshape(-1, 3)
+    triples = pack([numbers]).reshape(-1, 3)
     unpacked = np.pad(triples, [(0, 0), (1, 0)]).view("<f4").ravel()
     assert unpacked == pytest.approx([4, *numbers], rel=2e-5, abs=0, nan_ok=True)
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 from made_up_runs import TRAINER, MadeUpStudy
 
-from rlgrid.analysis.figures import tuning
-from rlgrid.analysis.figures.style import Style
+from rlgrid.analysis.page import tuning
+from rlgrid.analysis.style import Style
 from rlgrid.runs import scoring
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
@@ -97,6 +97,6 @@ def test_compute_counts_a_parent_once(tmp_path):
 def test_unequal_tuning_says_what_each_model_got(tmp_path, other, got):
     models = {"m": {"tune": TUNE}, "n": other}
     study = with_searches(MadeUpStudy(tmp_path, envs=["A", "B"], steps=9, models=models, seeds=2))
-    found = dict(tuning.findings(study, Style(study.file.report, {}, [], tmp_path)))
+    found = dict(tuning.caveats(study, Style(study.file.report, {}, [], tmp_path)))
     said = f"m got 4 full runs on each of A, B; n got {got}. Part of a lead may come from that."
     assert found.get("Unequal tuning") == (got and said)

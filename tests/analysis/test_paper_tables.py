@@ -5,7 +5,7 @@ import math
 import pytest
 from made_up_runs import MadeUpStudy
 
-from rlgrid.analysis.analysis import step_reached
+from rlgrid.analysis.page.run_details import step_reached
 from rlgrid.analysis.report import Report
 from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.analysis.text import interval, value

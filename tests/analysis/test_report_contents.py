@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 from made_up_runs import MadeUpStudy
 
-from rlgrid.analysis.figures.latex import for_latex
+from rlgrid.analysis.tables.latex import for_latex
 from rlgrid.runs import scoring
 
 UNIT = {"A": [0, 1], "B": [0, 1]}

@@ -8,21 +8,21 @@ from hypothesis import strategies as st
 from made_up_runs import MadeUpStudy
 
 from rlgrid.analysis.figures.canvas import Canvas, paper_style
-from rlgrid.analysis.figures.short_names import env_titles, of_values, told_apart
+from rlgrid.analysis.short_names import distinct_labels, env_titles, value_labels
 
 
 @given(st.lists(st.text("ab_=[,.1 ", max_size=40), max_size=8), st.integers(8, 32))
 def test_no_two_come_out_the_same(names, width):
-    short = told_apart(names, width)
+    short = distinct_labels(names, width)
     assert len(set(short)) == len(names) and all(len(name) <= width + 6 for name in short)
 
 
 def test_what_differs_is_kept():
     models = [f"a_long_model_with_{part}_and_a_very_long_tail" for part in ("dropout", "no_norm")]
-    assert told_apart([*models, "sac"], 24) == ["a…dropout…", "a…no_norm…", "sac"]
+    assert distinct_labels([*models, "sac"], 24) == ["a…dropout…", "a…no_norm…", "sac"]
     variants = [f"ppo[rate={rate},net=resnet_with_attention_v2]" for rate in (0.001, 1e-05)]
-    assert told_apart(variants, 24) == ["ppo[…0.001…", "ppo[…1e-05…"]
-    assert of_values(["0.00031622776", "0.00031649", "1"]) == ["0.0003162", "0.0003165", "1"]
+    assert distinct_labels(variants, 24) == ["ppo[…0.001…", "ppo[…1e-05…"]
+    assert value_labels(["0.00031622776", "0.00031649", "1"]) == ["0.0003162", "0.0003165", "1"]
     assert env_titles(["MiniGrid-A-v0", "B"]) == ["A", "B"]
     assert env_titles(["MiniGrid-A-v0", "A"]) == ["MiniGrid-A-v0", "A"]
 

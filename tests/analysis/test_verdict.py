@@ -10,9 +10,9 @@ from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.page.answer import answer
 from rlgrid.analysis.report import Report
 from rlgrid.analysis.stats import calibrated
-from rlgrid.analysis.stats.errors import TAIL, TrimmedMean
 from rlgrid.analysis.stats.estimates import Estimate
-from rlgrid.analysis.stats.verdict import Lead, seeds_for_one_env
+from rlgrid.analysis.stats.lead import Lead, seeds_for_one_env
+from rlgrid.analysis.stats.standard_errors import TAIL, TrimmedMean
 from rlgrid.analysis.text import with_interval
 from rlgrid.study.seeding import Seeding
 
@@ -75,7 +75,7 @@ def test_a_steady_model_is_not_ahead_of_a_noisy_one_with_the_same_centre():
     random, clear = np.random.default_rng(0), []
     for _ in range(300):
         pair = [TrimmedMean(random.normal(0.5, sd, (8, n))) for sd, n in [(0.01, 10), (0.2, 3)]]
-        clear.append(Lead(*pair).is_clear or Lead(*pair[::-1]).is_clear)
+        clear.append(Lead(*pair).is_decided or Lead(*pair[::-1]).is_decided)
     assert np.mean(clear) <= 0.08
 
 
@@ -88,7 +88,7 @@ def test_variants_far_above_or_below_the_rival_hide_no_lead():
     noise = np.random.default_rng(0).normal(size=(13, 1, 5))
     levels = [0, 12, *[10] * 5, *[-50] * 6]
     rival, *variants = (TrimmedMean(n + level) for n, level in zip(noise, levels, strict=True))
-    assert Lead(variants[0], rival, variants).is_clear
+    assert Lead(variants[0], rival, variants).is_decided
 
 
 @pytest.mark.parametrize("rounds", [False, True])
@@ -101,7 +101,7 @@ def test_the_seeds_that_are_asked_for_do_decide_a_wide_lead(envs, rounds):
         return Lead(TrimmedMean(ours + 1000), TrimmedMean(theirs), tail=tail)
 
     needed = lead(1).seeds_needed()
-    assert lead(needed).is_clear and not lead(needed - 1).is_clear
+    assert lead(needed).is_decided and not lead(needed - 1).is_decided
     assert envs > 1 or needed == seeds_for_one_env(tail) == 4 + rounds
 
 

@@ -1,1 +1,1 @@
-"""Tables, statistics, figures and the report."""
+"""From runs to statistics, tables, figures and the page. `report.py` writes them all."""

@@ -1,7 +1,7 @@
-"""Models side by side: overall, per suite and per env."""
+"""The statistics of each model by one metric: overall, per suite and per env."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import combinations
 from typing import Any, Literal
 
@@ -9,11 +9,11 @@ import numpy as np
 
 from rlgrid.analysis import looks
 from rlgrid.analysis.curves import on_grid, shared_span
-from rlgrid.analysis.evidence import Count, Evidence
+from rlgrid.analysis.evidence import Evidence, RunCount
 from rlgrid.analysis.stats import calibrated, percentile
-from rlgrid.analysis.stats.errors import Runs, TrimmedMean, is_shared
 from rlgrid.analysis.stats.estimates import Array, Estimate
-from rlgrid.analysis.stats.verdict import Lead
+from rlgrid.analysis.stats.lead import Lead
+from rlgrid.analysis.stats.standard_errors import Sample, TrimmedMean, is_shared
 
 MAX_SHOWN = 10  # models in a figure
 EFFICIENCY_POINTS = 21
@@ -21,42 +21,60 @@ SAME_BUDGET = 0.9  # runs overshoot or fall short of their budget by a rollout o
 
 
 @dataclass(frozen=True)
-class Row:
-    count: Count
+class ModelSummary:
+    """One model's statistics in one scope, by their names."""
+
+    count: RunCount
     normalized: dict[str, Estimate]  # empty if the model has no score here
     raw: dict[str, Estimate]  # only for a single env, and without the optimality gap
 
 
 @dataclass(frozen=True)
 class Scope:
+    """The models' statistics on all envs, on one suite or on one env."""
+
     kind: Literal["all", "suite", "env"]
     name: str
     envs: list[str]  # on which the models are compared: those that they all have
     left_out: list[str]
-    rows: dict[str, Row]
+    rows: dict[str, ModelSummary]
 
     @cached_property
     def ranking(self) -> list[str]:
-        """The models with scores, by IQM."""
-        scored = [model for model, row in self.rows.items() if row.normalized]
-        return sorted(
-            scored, key=lambda model: -round(self.rows[model].normalized["iqm"].value, 12)
-        )
+        """The models with scores, best IQM first."""
+        scored = {model: row.normalized for model, row in self.rows.items() if row.normalized}
+        return looks.best_first({model: found["iqm"].value for model, found in scored.items()})
+
+    @property
+    def models(self) -> list[str]:
+        """All models: the ranked ones, then those without scores."""
+        return list(dict.fromkeys([*self.ranking, *self.rows]))
+
+    def average(self, scores: Array) -> TrimmedMean:
+        """Return what leads are measured in: the mean on one env, and the IQM on several."""
+        return TrimmedMean(scores, 0) if self.kind == "env" else TrimmedMean(scores)
 
 
 @dataclass(frozen=True)
 class Efficiency:
-    """IQM over training, by model: (x, value, low, high) rows."""
+    """Each model's IQM over training, as (x, value, low, high) rows."""
 
     in_steps: bool  # or else in percent of each env's budget, since the budgets differ
     curves: dict[str, Array]
 
 
 class Comparison:
+    """The models side by side, by one metric.
+
+    `intervals` is the study's `report.intervals`. `shown` has the models for the figures, by
+    default the best.
+    """
+
     def __init__(self, evidence: Evidence, intervals: str, shown: list[str] | None = None) -> None:
         self.evidence = evidence
         self.method = percentile if intervals == "percentile" else calibrated
-        self._centre = cache(self._centre_of)
+        self.tail = looks.tail(evidence.seeding)
+        self._known_standings: dict[tuple[str, str], looks.Standings] = {}
         self.overall = self._scope("all", "all", evidence.envs)
         self.suites = [self._scope("suite", *suite) for suite in evidence.suites.items()]
         self.envs = [self._scope("env", env, [env]) for env in evidence.envs]
@@ -75,83 +93,93 @@ class Comparison:
         return [model for model in self.overall.ranking if model in self.shown]
 
     def scores(self, model: str) -> Array:
+        """Return the model's normalised scores on the envs of the overall comparison."""
         return self.evidence.scores(model, self.overall.envs)
 
     def shares_luck(self, scope: Scope, model: str) -> bool:
-        """Whether its intervals there count each seed as one sample."""
+        """Return whether the model's intervals in this scope count each seed as one sample."""
         is_scored = self.method is calibrated and model in scope.ranking
-        return is_scored and bool(is_shared(Runs(self.evidence.scores(model, scope.envs))))
+        return is_scored and bool(is_shared(Sample(self.evidence.scores(model, scope.envs))))
 
     def difference(self, scope: Scope, model: str, other: str, tail: float) -> Estimate | None:
-        """On one env, of the means in the metric's own units; on several, of the IQMs.
+        """Return `model` less `other`, or None unless both have scores.
 
-        A percentile interval is at 95%, whatever the `tail`.
+        On one env, that is of the means in the metric's own units; on several, of the normalised
+        IQMs. A percentile interval is at 95%, whatever the `tail`.
         """
         if not {model, other} <= set(scope.ranking):
             return None
         evidence, pair = self.evidence, (model, other)
         ours, theirs = (evidence.scores(name, scope.envs) for name in pair)
         if self.method is calibrated:
-            found = calibrated.difference(self._of(scope, model), self._of(scope, other), tail=tail)
+            averages = self._standings(scope).averages
+            found = calibrated.difference(averages[model], averages[other], tail=tail)
         elif scope.kind == "env":
             found = percentile.mean_difference(ours[0], theirs[0])
         else:
             found = percentile.iqm_difference(ours, theirs)
-        least, most = evidence.normalized_limits(scope.envs)
-        found = found.within(least - most, most - least)
+        found = self.clip_difference(scope, found)
         if scope.kind != "env":
             return found
         gap = np.subtract(*(evidence.outcomes(scope.name, name).mean() for name in pair))
-        return Estimate(gap, *evidence.in_returns(scope.name, gap, np.array(found)))
+        return Estimate(gap, *evidence.raw_interval(scope.name, gap, np.array(found)))
 
-    def lead(self, scope: Scope, first: str, second: str, warily: bool = False) -> Lead:
-        """By calibrated intervals, whichever the report shows: the others see too many leads.
+    def clip_difference(self, scope: Scope, difference: Estimate) -> Estimate:
+        """Cut the interval of a normalised difference to what the metric's limits allow."""
+        least, most = self.evidence.normalized_limits(scope.envs)
+        return difference.within(least - most, most - least)
 
-        `warily` counts the failed runs of `first` as the worst outcome, and brings back the envs
-        that were left out although both models ran them.
+    def lead(self, scope: Scope, first: str, second: str) -> Lead:
+        """Return the lead of `first`, always by calibrated intervals: the others see too many."""
+        return self._standings(scope).lead(first, second, self.tail)
+
+    def worst_case_lead(self, scope: Scope, first: str, second: str) -> Lead:
+        """Return the lead with the failed runs of `first` as the worst outcome.
+
+        It includes the envs that the scope leaves out although both models ran them.
         """
-        evidence = self.evidence
-        tried = looks.tries(first, second, scope.ranking, evidence.family)
-        ours, theirs = self._of(scope, first), self._of(scope, second)
-        among = [self._of(scope, model) for model in tried]
-        if warily:
-            envs = scope.envs + self.also_run(scope, first, second)
-            ours = TrimmedMean(evidence.scores(first, envs, with_failed=True), ours.share)
-            theirs, among = TrimmedMean(evidence.scores(second, envs), ours.share), []
-        return Lead(ours, theirs, among, looks.tail(evidence.seeding))
+        envs = scope.envs + self.also_run(scope, first, second)
+        ours = scope.average(self.evidence.scores(first, envs, with_failed=True))
+        return Lead(ours, scope.average(self.evidence.scores(second, envs)), tail=self.tail)
 
     def is_ahead(self, scope: Scope, first: str, second: str) -> bool:
-        """What the headline and bold type rest on. `scope` is the whole study, or one env."""
+        """Return whether the lead of `first` is decided, also in the worst case.
+
+        The headline and bold type rest on this. `scope` is the whole study, or one env.
+        """
         evidence, seeding = self.evidence, self.evidence.seeding
-        if (seeding and not seeding.settled) or not {first, second} <= set(scope.ranking):
+        if evidence.is_adding_seeds or not {first, second} <= set(scope.ranking):
             return False
-        if evidence.with_copies((first, second), scope.envs):
+        if evidence.with_copied_seeds((first, second), scope.envs):
             return False
         if seeding and evidence.ranks and seeding.leader == first and scope.kind == "all":
-            is_clear = second not in seeding.undecided + seeding.unjudged
+            is_decided = second not in seeding.undecided + seeding.unjudged
         else:
-            is_higher = self._of(scope, first).value > self._of(scope, second).value
-            is_clear = is_higher and self.lead(scope, first, second).is_clear
+            averages = self._standings(scope).averages
+            is_higher = averages[first].value > averages[second].value
+            is_decided = is_higher and self.lead(scope, first, second).is_decided
         failed = any(evidence.cell(env, first).failed for env in scope.envs)
-        if is_clear and (failed or self.also_run(scope, first, second)):
-            return self.lead(scope, first, second, warily=True).is_clear
-        return is_clear
+        if is_decided and (failed or self.also_run(scope, first, second)):
+            return self.worst_case_lead(scope, first, second).is_decided
+        return is_decided
+
+    def _standings(self, scope: Scope) -> looks.Standings:
+        key = scope.kind, scope.name
+        if key not in self._known_standings:
+            scores = self.evidence.scores
+            averages = {model: scope.average(scores(model, scope.envs)) for model in scope.ranking}
+            self._known_standings[key] = looks.Standings(averages, self.evidence.family)
+        return self._known_standings[key]
 
     def also_run(self, scope: Scope, first: str, second: str) -> list[str]:
-        """The envs that the scope leaves out, though `first` has scores or failures there."""
+        """Return the left-out envs on which `second` has scores, and `first` scores or failures."""
         cell = self.evidence.cell
         tried = (env for env in scope.left_out if cell(env, first).seeds(with_failed=True))
         return [env for env in tried if cell(env, second).finished]
 
-    def _of(self, scope: Scope, model: str) -> TrimmedMean:
-        return self._centre(model, tuple(scope.envs), scope.kind == "env")
-
-    def _centre_of(self, model: str, envs: tuple[str, ...], is_mean: bool) -> TrimmedMean:
-        scores = self.evidence.scores(model, list(envs))
-        return TrimmedMean(scores, 0) if is_mean else TrimmedMean(scores)
-
     @cached_property
     def improvements(self) -> dict[tuple[str, str], Estimate]:
+        """The probability of improvement for each pair of shown models, the better one first."""
         return {
             (first, second): self.method.improvement(self.scores(first), self.scores(second))
             for first, second in combinations(self.ranked, 2)
@@ -159,7 +187,7 @@ class Comparison:
 
     @cached_property
     def profiles(self) -> dict[str, Array]:
-        """By model: (threshold, value, low, high) rows."""
+        """Each shown model's performance profile, as (threshold, share, low, high) rows."""
         if not self.ranked:
             return {}
         pooled = np.concatenate([self.scores(model) for model in self.ranked], axis=None)
@@ -176,7 +204,7 @@ class Comparison:
 
     @cached_property
     def efficiency(self) -> Efficiency:
-        """Each model's curve spans the steps that all its runs cover, so n is the same on it."""
+        """The IQM over training. Each curve spans only the steps that all its runs cover."""
         evidence, envs = self.evidence, self.overall.envs
         cells = {model: [evidence.curves(env, model) for env in envs] for model in self.ranked}
         cells = {
@@ -190,13 +218,16 @@ class Comparison:
         budgets = np.max(last, axis=0)
         in_steps = bool(budgets.min() >= SAME_BUDGET * budgets.max())
         units = np.ones(len(envs)) if in_steps else budgets / 100
-        curves, limits = {}, evidence.normalized_limits(envs)
+        limits = evidence.normalized_limits(envs)
+        curves = {}
         for model, row in cells.items():
             runs = [[c / (u, 1) for c in seeds] for seeds, u in zip(row, units, strict=True)]
             start, end = shared_span([curve for seeds in runs for curve in seeds])
             if start < end:
                 grid = np.linspace(start, end, EFFICIENCY_POINTS)
-                values = evidence.by_seed(model, envs, [on_grid(seeds, grid).T for seeds in runs])
+                values = evidence.seed_table(
+                    model, envs, [on_grid(seeds, grid).T for seeds in runs]
+                )
                 band = self.method.iqm_curve(values).within(*limits)
                 curves[model] = np.column_stack([grid, *band])
         return Efficiency(in_steps, curves)
@@ -204,49 +235,51 @@ class Comparison:
     def _scope(self, kind: Literal["all", "suite", "env"], name: str, envs: list[str]) -> Scope:
         evidence = self.evidence
         planned = {model for env in envs for model in evidence.cells[env]}
-        scored, common = evidence.scored(envs), evidence.shared(envs)
+        scored, common = evidence.scored_models(envs), evidence.shared_envs(envs)
         rows = {}
-        for model in filter(planned.__contains__, evidence.family):
+        for model in (model for model in evidence.family if model in planned):
             normalized, raw = {}, {}
             if common and model in scored:
                 scores = evidence.scores(model, common)
                 if kind == "env":
                     normalized = self.method.env_aggregates(scores[0])
-                    raw = self._in_returns(name, model, normalized)
+                    raw = self._raw_estimates(name, model, normalized)
                 else:
                     normalized = self.method.aggregates(scores)
-                normalized = _within(normalized, *evidence.normalized_limits(common))
-            rows[model] = Row(evidence.count(model, common, envs), normalized, raw)
+                normalized = _clip_aggregates(normalized, *evidence.normalized_limits(common))
+            rows[model] = ModelSummary(evidence.count(model, common, envs), normalized, raw)
         return Scope(kind, name, common, [env for env in envs if env not in common], rows)
 
-    def _in_returns(
+    def _raw_estimates(
         self, env: str, model: str, normalized: dict[str, Estimate]
     ) -> dict[str, Estimate]:
-        returns = np.sort(self.evidence.outcomes(env, model))
-        cut = len(returns) // 4
-        middle = returns[cut : len(returns) - cut]
-        values = {"iqm": middle.mean(), "mean": returns.mean(), "median": np.median(returns)}
+        """Return the model's IQM, mean and median on one env, in the metric's own units."""
+        outcomes = np.sort(self.evidence.outcomes(env, model))
+        cut = len(outcomes) // 4
+        middle = outcomes[cut : len(outcomes) - cut]
+        values = {"iqm": middle.mean(), "mean": outcomes.mean(), "median": np.median(outcomes)}
         return {
-            name: self._around(env, value, np.array(normalized[name]))
+            name: self._raw_estimate(env, value, np.array(normalized[name]))
             for name, value in values.items()
         }
 
-    def _around(self, env: str, value: Any, normalized: Array) -> Estimate:
-        ends = self.evidence.in_returns(env, value, normalized)
+    def _raw_estimate(self, env: str, value: Any, normalized: Array) -> Estimate:
+        """Give a raw `value` the interval of its normalised (value, low, high)."""
+        ends = self.evidence.raw_interval(env, value, normalized)
         return Estimate(value, *ends.T).within(*self.evidence.limits[env])
 
     def mean_curve(self, env: str, curves: list[Array], points: int) -> Array:
-        """(x, mean, low, high) rows in returns, over the span that all the curves cover."""
+        """Return up to `points` raw (x, mean, low, high) rows, over the span all curves cover."""
         # Between two logged steps, the seeds' lines cross, and a band would seem to narrow.
         grid = curves[0][:, 0]
         if len(grid) > points or not all(np.array_equal(grid, curve[:, 0]) for curve in curves):
             grid = np.unique(np.linspace(*shared_span(curves), points))
-        returns = on_grid(curves, grid)
-        normalized = self.method.mean_curve(self.evidence.normalized(env, returns))
-        return np.column_stack([grid, *self._around(env, returns.mean(axis=0), normalized)])
+        values = on_grid(curves, grid)
+        normalized = self.method.mean_curve(self.evidence.normalized(env, values))
+        return np.column_stack([grid, *self._raw_estimate(env, values.mean(axis=0), normalized)])
 
     def _choose_shown(self) -> list[str]:
-        """All models if they fit; or else the best variant of each first, then the next best."""
+        """Choose the models for the figures: each one's best variant first, then the next best."""
         family = self.evidence.family
         scored = (model for scope in [self.overall, *self.envs] for model in scope.ranking)
         by_merit = list(dict.fromkeys([*scored, *family]))
@@ -255,8 +288,7 @@ class Comparison:
         return [model for model in family if model in chosen]
 
 
-def _within(found: dict[str, Estimate], least: float, most: float) -> dict[str, Estimate]:
-    gap = found["optimality_gap"].within(0, max(1 - least, 0))
-    return {name: each.within(least, most) for name, each in found.items()} | {
-        "optimality_gap": gap
-    }
+def _clip_aggregates(found: dict[str, Estimate], least: float, most: float) -> dict[str, Estimate]:
+    clipped = {name: estimate.within(least, most) for name, estimate in found.items()}
+    clipped["optimality_gap"] = found["optimality_gap"].within(0, max(1 - least, 0))
+    return clipped

@@ -1,4 +1,4 @@
-"""The curves of finished runs, kept small and put on common grids."""
+"""Operations on curves. A curve is an array of (step, value) rows, in order of step."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rlgrid.analysis.stats.estimates import Array
 
-# A curve is an array of (step, return) rows, in order of step.
 MAX_POINTS = 1000
 MOST_SPIKES = 10
 
@@ -17,7 +16,10 @@ def as_curve(points: Sequence[tuple[float, float]]) -> Array:
 
 
 def thin(curve: Array, limit: int) -> Array:
-    """At most `limit` points: the mean of each equal span of steps, at the span's last step."""
+    """Average the curve down to at most `limit` points.
+
+    Each is the mean of an equal span of steps, at that span's last step.
+    """
     if len(curve) <= limit:
         return curve
     steps, values = curve.T
@@ -31,8 +33,9 @@ def thin(curve: Array, limit: int) -> Array:
 
 @np.errstate(invalid="ignore", over="ignore")
 def spikes(curve: Array) -> Array:
-    """The few points that lie far from those around them, the furthest first."""
-    if len(curve := finite(curve)) < 20:
+    """Return the few points that lie far from those around them, the furthest first."""
+    curve = finite(curve)
+    if len(curve) < 20:
         return curve[:0]
     around = sliding_window_view(np.pad(curve[:, 1], 3, mode="edge"), 7)
     distances = np.abs(curve[:, 1] - np.sort(around)[:, 3])  # from the running median
@@ -41,37 +44,44 @@ def spikes(curve: Array) -> Array:
 
 
 def shared_span(curves: Sequence[Array]) -> tuple[float, float]:
-    """Where all the curves have values. Outside it, a mean would bend as seeds come and go."""
+    """Return the first and the last step that all the curves cover.
+
+    Outside them, a mean would bend as seeds come and go.
+    """
     start = max(curve[0, 0] for curve in curves)
     return start, max(start, min(curve[-1, 0] for curve in curves))
 
 
 def on_grid(curves: Sequence[Array], grid: Array) -> Array:
-    """A row for each curve."""
+    """Interpolate the curves at the steps of `grid`, giving a row for each curve."""
     return np.array([np.interp(grid, *thin(curve, max(len(grid), 50)).T) for curve in curves])
 
 
 def finite(curve: Array) -> Array:
-    sound = np.isfinite(curve[:, 1])
-    return curve if sound.all() else curve[sound]
+    valid = np.isfinite(curve[:, 1])
+    return curve if valid.all() else curve[valid]
 
 
 def before_diverging(curve: Array) -> Array:
+    """Return the finite points before the last one that is not finite."""
     broken = np.flatnonzero(~np.isfinite(curve[:, 1]))
     return finite(curve[: broken[-1]]) if len(broken) else curve
 
 
 def collapsed(curve: Array, worst: float, end: float) -> Array:
-    """A diverged run's curve, which stays at `worst` from where it broke down until `end`."""
-    sound = before_diverging(curve)
-    start = min(curve[curve[:, 0] > sound[-1, 0], 0], default=sound[-1, 0]) if len(sound) else 0
+    """Return a diverged run's curve, held at `worst` from where it diverged until `end`."""
+    valid = before_diverging(curve)
+    start = 0
+    if len(valid):
+        last = valid[-1, 0]
+        start = min(curve[curve[:, 0] > last, 0], default=last)
     # Many points, since `thin` would average a lone one with those before it.
     places = np.linspace(start, max(start, end), MAX_POINTS // 4)
-    return np.concatenate([sound, np.column_stack([places, np.full(len(places), worst)])])
+    return np.concatenate([valid, np.column_stack([places, np.full(len(places), worst)])])
 
 
 def by_time(curve: Array, pace: Sequence[tuple[float, int]]) -> Array:
-    """The curve with seconds of training in place of steps."""
+    """Return the curve with seconds of training in place of steps. `pace` has (seconds, step)."""
     if len(pace) < 2:
         return curve[:0]
     seconds, steps = np.array(pace).T

@@ -1,9 +1,8 @@
-"""The stopping rule of `seeds: {min, max}`: what a look at a finished round decides.
+"""Ranking models, testing their leads, and the stopping rule of `seeds: {min, max}`.
 
 docs/statistics.md has the method, and benchmarks/adding_seeds.py measures it.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -11,100 +10,113 @@ import numpy as np
 from scipy.special import ndtr
 
 from rlgrid.analysis.evidence import Evidence
-from rlgrid.analysis.stats.errors import TAIL, TINY, TrimmedMean
-from rlgrid.analysis.stats.verdict import Lead
+from rlgrid.analysis.stats.lead import Lead
+from rlgrid.analysis.stats.standard_errors import TAIL, TINY, TrimmedMean
 from rlgrid.study.seeding import Seeding, next_round
 
-ROUNDS = 8  # always allowed for, so that `max` can be raised that far without changing a look
+ROUNDS = 8  # always corrected for, so that `max` can be raised that far without changing a test
 
 
 def tail(seeding: Seeding | None) -> float:
-    """That of each look, such that all of them together have the tail of a single one."""
-    return _pocock(seeding.least, max(len(seeding.rounds), ROUNDS)) if seeding else TAIL
+    """Return the tail for testing a lead, corrected for testing after each round of seeds."""
+    return _pocock_tail(seeding.least, max(len(seeding.rounds), ROUNDS)) if seeding else TAIL
 
 
 @cache
-def _pocock(least: int, rounds: int) -> float:
-    """Pocock's level, from how far the lead of equal models strays over these rounds."""
+def _pocock_tail(least: int, rounds: int) -> float:
+    """Return Pocock's level, by simulating the lead of equal models over these rounds."""
     seeds = [least]
     while len(seeds) < rounds:
         seeds.append(next_round(seeds[-1]))
     steps = np.random.RandomState(0).normal(size=(rounds, 50_000)).T
-    leads = (steps * np.sqrt(np.diff([0, *seeds]))).cumsum(axis=1) / np.sqrt(seeds)
-    return float(ndtr(-np.quantile(np.abs(leads).max(axis=1), 1 - 2 * TAIL)))
+    walks = (steps * np.sqrt(np.diff([0, *seeds]))).cumsum(axis=1) / np.sqrt(seeds)
+    return float(ndtr(-np.quantile(np.abs(walks).max(axis=1), 1 - 2 * TAIL)))
+
+
+def best_first(values: dict[str, float]) -> list[str]:
+    """Return the models from the highest value down. Those that are level keep their order."""
+    return sorted(values, key=lambda model: -round(values[model], 12))
 
 
 @dataclass(frozen=True)
 class Standings:
-    """The models that a look can compare, on the envs that they share."""
+    """Models that can be set against each other, on the same envs."""
 
-    iqms: dict[str, TrimmedMean]
+    averages: dict[str, TrimmedMean]
     family: dict[str, str]  # of all models, as in `Evidence`
 
     @staticmethod
     @np.errstate(over="ignore", invalid="ignore")  # scores too large to square get no interval
     def of(evidence: Evidence) -> "Standings":
-        envs = evidence.shared(evidence.envs)
+        """Return the IQMs of the models that a round of seeds can judge."""
+        envs = evidence.shared_envs(evidence.envs)
         cells = {model: [evidence.cell(env, model) for env in envs] for model in evidence.family}
         if not any(cell.scores for row in cells.values() for cell in row):
             return Standings({}, evidence.family)
-        # No number of our seeds makes up for the spread that a lone published score lacks.
-        iqms = {
-            model: TrimmedMean(evidence.scores(model, envs))
-            for model, row in cells.items()
-            if min(cell.finished for cell in row) > (model in evidence.published)
-        }
+        iqms = {}
+        for model, row in cells.items():
+            # No number of our seeds makes up for the spread that a lone published score lacks.
+            needed = 2 if model in evidence.published else 1
+            if min(cell.finished for cell in row) >= needed:
+                iqms[model] = TrimmedMean(evidence.scores(model, envs))
         return Standings(iqms, evidence.family)
 
     @property
     def ranking(self) -> list[str]:
-        return sorted(self.iqms, key=lambda model: -round(self.iqms[model].value, 12))
+        return best_first({model: average.value for model, average in self.averages.items()})
 
     def lead(self, first: str, second: str, tail: float) -> Lead:
-        among = [self.iqms[model] for model in tries(first, second, self.iqms, self.family)]
-        return Lead(self.iqms[first], self.iqms[second], among, tail)
-
-
-def tries(first: str, second: str, models: Collection[str], family: dict[str, str]) -> list[str]:
-    """The best of a sweep had several tries at beating another model, but one at its own kin."""
-    return [model for model in models if family[model] == family[first] != family[second]]
+        """Return the lead of `first`, corrected for its sweep unless `second` is of that too."""
+        averages, family = self.averages, self.family
+        variants = []
+        if family[first] != family[second]:
+            variants = [averages[model] for model in averages if family[model] == family[first]]
+        return Lead(averages[first], averages[second], variants, tail)
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def look(seeding: Seeding, standings: Standings) -> Seeding:
-    """The next round, or the end. `standings` are of exactly the seeds that `seeding` gives."""
-    if len(standings.iqms) < 2:
+    """Test the lead after a finished round, and return the next round or the end.
+
+    `standings` must be of exactly the seeds that `seeding` gives.
+    """
+    if len(standings.averages) < 2:
         return replace(seeding, settled=True)
     leader, *others = standings.ranking
 
     def seems_behind(model: str, tail: float) -> bool:
         return bool(standings.lead(leader, model, tail).estimate.low >= TINY)
 
-    # A dropped model has been tested. It is back only if even a plain interval now doubts that.
+    # A dropped model has lost a test. It comes back only if even a plain interval includes zero.
     dropped = [m for m in others if m in seeding.dropped and seems_behind(m, TAIL)]
     contending = [m for m in others if m not in dropped]
-    undecided = [m for m in contending if not standings.lead(leader, m, tail(seeding)).is_clear]
-    unjudged = tuple(m for m in seeding.seeds | standings.family if m not in standings.iqms)
+    undecided = [m for m in contending if not standings.lead(leader, m, tail(seeding)).is_decided]
+    unjudged = tuple(m for m in seeding.seeds | standings.family if m not in standings.averages)
     found = replace(seeding, leader=leader, undecided=tuple(undecided), unjudged=unjudged)
 
     # The best of many is lucky enough to beat some of its equals, so dropping then takes more.
     beaten = [m for m in contending if m not in undecided and seems_behind(m, TAIL / len(others))]
     behind = [m for m in others if m in dropped or m in beaten]
-    going = [m for m in (leader, *others) if m in seeding.seeds and m not in behind]
+    continuing = [m for m in (leader, *others) if m in seeding.seeds and m not in behind]
     # Published models are not in `seeds`, and get none.
     fewest = min(seeding.seeds.get(model, seeding.most) for model in (leader, *undecided))
     if not undecided or fewest == seeding.most:
         return replace(found, settled=True, dropped=tuple(dropped))
     # A model that is back catches up before the others go on.
     goal = max(seeding.reached, next(count for count in seeding.rounds if count > fewest))
-    return replace(found, seeds=seeding.seeds | dict.fromkeys(going, goal), dropped=tuple(behind))
+    return replace(
+        found, seeds=seeding.seeds | dict.fromkeys(continuing, goal), dropped=tuple(behind)
+    )
 
 
 def rival(ranking: list[str], family: dict[str, str], seeding: Seeding | None) -> str:
-    """Whom the headline sets against the first of `ranking`: the next best, or one undecided."""
+    """Return the model that the headline sets against the first of `ranking`.
+
+    That is the next best, or after rounds of seeds, one against which the lead is undecided.
+    """
     first, *others = ranking
     if seeding and seeding.settled and seeding.leader == first:
         others = [model for model in others if model not in seeding.unjudged]
         others.sort(key=lambda model: model not in seeding.undecided)
-    # Among many variants, the next best model says more than the leader's own near twin.
+    # Among many variants, the next best model says more than the leader's own variant.
     return next((model for model in others if family[model] != family[first]), others[0])

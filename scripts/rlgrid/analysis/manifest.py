@@ -1,8 +1,9 @@
-"""Which runs a report is of, so that results/ can be read without the study file or its data."""
+"""The list of a report's runs, by which results/ can be read without the study file."""
 
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rlgrid.files import Damaged, read_json, write_text
 from rlgrid.runs.run import Run, from_stored_form, stored_form
@@ -14,28 +15,33 @@ NAME = ".study.json"
 
 
 def write(report: Path, study: Study) -> None:
-    """Seeds that share their settings are written once."""
+    """Store the study's runs in the report's folder. Seeds share one copy of their settings."""
     places: dict[object, int] = {}
     cells: list[dict[str, object]] = []
     runs = []
     for run in study.runs:
         key = run.env, run.label, id(run.params), run.steps, run.trainer["name"]
-        if (place := places.setdefault(key, len(cells))) == len(cells):
+        if key not in places:
+            places[key] = len(cells)
             cells.append(stored_form(run))
-        runs.append([place, run.seed, run.id])
-    asked = {"__all__": {"episodes", "env", "params"}}
-    whole = dict.fromkeys(["name", "envs", "report", "baselines", "scores"], True)
-    kept = whole | {"evaluations": asked}
+        runs.append([places[key], run.seed, run.id])
+    kept: dict[str, Any] = dict.fromkeys(["name", "envs", "report", "baselines", "scores"], True)
+    kept["evaluations"] = {"__all__": {"episodes", "env", "params"}}
     file = study.file.model_dump(include=kept, exclude_unset=True, by_alias=True)
     stored = {
         "file": file | {"models": list(study.file.models)},
-        **{"suites": study.suites, "normalize": study.normalize, "cells": cells, "runs": runs},
+        "suites": study.suites,
+        "normalize": study.normalize,
+        "cells": cells,
+        "runs": runs,
     }
     write_text(report / NAME, json.dumps(stored), durable=False)
 
 
 def read(report: Path) -> Study:
-    stored = read_json(path := report / NAME)
+    """Rebuild the study of a report, as far as an analysis needs it."""
+    path = report / NAME
+    stored = read_json(path)
     try:
         cells = [Run(**from_stored_form(cell)) for cell in stored["cells"]]
         runs = [replace(cells[cell], seed=seed, place=id) for cell, seed, id in stored["runs"]]

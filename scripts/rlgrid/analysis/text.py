@@ -1,4 +1,4 @@
-"""Users' names as plain text in each format, and numbers as people read them."""
+"""Escaping and shortening users' names, and formatting numbers for people."""
 
 import math
 import re
@@ -8,30 +8,27 @@ from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.terminal.text import some
 
 ROUNDING = 1e-10  # a share of a number below which a difference is no real one
+DIVERGED = "A diverged run counts as the worst outcome on its env."
+STATISTIC_TITLES = {
+    "iqm": "IQM",
+    "mean": "Mean",
+    "median": "Median",
+    "optimality_gap": "Optimality gap",
+}
 
 
 def one_line(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f]+", " ", text)
 
 
-def for_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", one_line(text))
-
-
-def for_spreadsheet(value: object) -> object:
-    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
-
-
 def shorten(text: str, width: int) -> str:
-    """Cut in the middle, since sweep variants differ at the end."""
+    """Cut the text in the middle, since a sweep's variants differ at the end."""
     text = one_line(text)
     return text if len(text) <= width else f"{text[: width // 3]}…{text[-(2 * width // 3) :]}"
 
 
 def short_label(model: str, width: int = 32) -> str:
-    """A long sweep variant gives up its params' names, but not their values: `ppo[lr=0.001]`."""
+    """Shorten a variant such as `ppo[lr=0.001]`, giving up params' names before their values."""
 
     def initials(key: re.Match[str]) -> str:
         return "".join(word[:1] for word in re.split("[_.]", key[1])) + "="
@@ -42,15 +39,19 @@ def short_label(model: str, width: int = 32) -> str:
 
 
 def listing(names: Iterable[str], limit: int = 8) -> str:
+    """Join the names with commas, and count those beyond `limit`."""
     return some(list(names), limit)
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def number(figure: float, like: float = 1, width: float = 0) -> str:
-    """With the decimals that give `like` four digits, or three below 1, and that show `width`."""
+    """Format a number with the decimals that give `like` four digits, or three below 1.
+
+    It gets more if an interval of this `width` needs them to show.
+    """
     size = math.floor(math.log10(abs(like))) if like and math.isfinite(like) else 0
     decimals = max(0, 3 - size if size >= 0 else 2 - size)
     if ROUNDING * abs(like) < width < math.inf:
@@ -68,6 +69,7 @@ def value(estimate: Estimate, like: float = 1) -> str:
 
 
 def interval(estimate: Estimate, like: float = 1) -> str:
+    """Format the interval as "[low, high]". Empty if there is none."""
     _, low, high = (number(figure, like, estimate.high - estimate.low) for figure in estimate)
     return f"[{low}, {high}]" if estimate.has_interval else ""
 
@@ -77,7 +79,7 @@ def with_interval(estimate: Estimate) -> str:
 
 
 def compact(value: float) -> str:
-    """50000 as 50k."""
+    """Format 50000 as 50k."""
     for unit, size in [("B", 1e9), ("M", 1e6), ("k", 1e3)]:
         if abs(value) >= size:
             return f"{value / size:.4g}{unit}"
@@ -85,8 +87,10 @@ def compact(value: float) -> str:
 
 
 def time_unit(seconds: float) -> tuple[str, int]:
-    """The unit that suits a duration, and its length in seconds."""
-    return ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 180 else ("s", 1)
+    """Return the unit that suits a duration, and its length in seconds."""
+    if seconds >= 7200:
+        return "h", 3600
+    return ("min", 60) if seconds >= 180 else ("s", 1)
 
 
 def duration(seconds: float) -> str:

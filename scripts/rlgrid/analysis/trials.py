@@ -17,8 +17,8 @@ from rlgrid.study.tunings import Params, TrialRun, Tuned
 COLUMNS = ["model", "env", "trial", "seed", "params", "steps", "score", "state", "chosen"]
 
 
-class Trial(NamedTuple):
-    """All the runs of one config."""
+class TrialSummary(NamedTuple):
+    """The outcome of one trial, over all its runs."""
 
     number: int
     params: Params
@@ -27,22 +27,23 @@ class Trial(NamedTuple):
     score: float | None  # on one env, their mean; on several, its merit
     lost: bool
     chosen: bool
-    culprit: str | None = None  # the id of the run by which it has lost
+    culprit: str | None = None  # the id of the run whose crash or divergence lost it
 
 
 def frame(study: Study, root: Path) -> pd.DataFrame:
-    """A row for each run of a trial."""
-    rows = [
-        [
-            *(tuned.tuning.templates[0].label, run.env, entry.trial, run.seed),
-            *(json.dumps(run.params, ensure_ascii=False), entry.steps, entry.score),
-            *(_state(entry, root), tuned.has_winner and entry.trial == tuned.ranking[0]),
-        ]
-        for tuned in study.tuned
-        for entry in sorted(tuned.runs, key=lambda e: (e.trial, e.run.env, e.run.seed))
-        for run in [entry.run]
-    ]
+    """Return the table of trials.csv, with a row for each run of a trial."""
+    rows = []
+    for tuned in study.tuned:
+        model = tuned.tuning.templates[0].label
+        for entry in sorted(tuned.runs, key=lambda e: (e.trial, e.run.env, e.run.seed)):
+            run, params = entry.run, json.dumps(entry.run.params, ensure_ascii=False)
+            outcome = entry.steps, entry.score, _state(entry, root), _has_won(tuned, entry.trial)
+            rows.append([model, run.env, entry.trial, run.seed, params, *outcome])
     return pd.DataFrame(rows, columns=COLUMNS).astype({"score": float})
+
+
+def _has_won(tuned: Tuned, trial: int) -> bool:
+    return tuned.has_winner and trial == tuned.ranking[0]
 
 
 def _state(entry: TrialRun, root: Path) -> str:
@@ -54,26 +55,30 @@ def _state(entry: TrialRun, root: Path) -> str:
     return status.state
 
 
-def ranked(tuned: Tuned) -> list[Trial]:
-    """Those that have a score or have lost, best first."""
+def ranked(tuned: Tuned) -> list[TrialSummary]:
+    """Return the trials that have a score or have lost, best first."""
     places = {number: place for place, number in enumerate(tuned.ranking)}
     return sorted(_trials(tuned), key=lambda trial: places.get(trial.number, len(places)))
 
 
-def _trials(tuned: Tuned) -> Iterator[Trial]:
+def _trials(tuned: Tuned) -> Iterator[TrialSummary]:
     runs = {entry.run.id: entry.run for entry in tuned.runs}
     lost = {entry.trial: entry.run.id for entry in tuned.runs if entry.lost}
     scores: dict[int, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for (id, steps), score in tuned.scores.items():
-        if (run := runs.get(id)) and run.trial and run.steps and score is not None:
+        run = runs.get(id)
+        if run and run.trial and run.steps and score is not None:
             scores[run.trial.number][100 * steps // run.steps][id] = score
     for number, params in enumerate(tuned.params):
         if number in lost:
-            yield Trial(number, params, 0, 0, None, lost=True, chosen=False, culprit=lost[number])
+            yield TrialSummary(
+                number, params, 0, 0, None, lost=True, chosen=False, culprit=lost[number]
+            )
         elif number in scores:
-            furthest = scores[number][percent := max(scores[number])]
+            percent = max(scores[number])
+            furthest = scores[number][percent]
             on_one_env = len(tuned.tuning.templates) == 1
             score = fmean(furthest.values()) if on_one_env else tuned.merits.get(number)
             seeds = len({runs[id].seed for id in furthest})
-            chosen = tuned.has_winner and number == tuned.ranking[0]
-            yield Trial(number, params, percent, seeds, score, lost=False, chosen=chosen)
+            chosen = _has_won(tuned, number)
+            yield TrialSummary(number, params, percent, seeds, score, lost=False, chosen=chosen)

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines of scores, in the shapes that papers publish, as the rows of a table."""
+"""Reading JSON and JSON Lines of scores, in the shapes that papers publish."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlgrid import UserError, suggest
-from rlgrid.analysis.baselines.sheets import Row, Sheet, column_key
+from rlgrid.analysis.baselines.sheets import Sheet, SheetRow, column_key
 from rlgrid.runs.command import as_text
 from rlgrid.study.baselines import Columns
 
@@ -14,7 +14,7 @@ _BLANK = re.compile(r"\s*")
 
 
 class JsonSheet(Sheet):
-    """Records, in which lists are curves; or scores by env, and perhaps by model before that."""
+    """A JSON file of records, whose lists are curves, or of scores by env or model and env."""
 
     def __init__(self, name: str, text: str, columns: Columns, filters: list[str]) -> None:
         self.name, self._columns = name, columns
@@ -29,7 +29,7 @@ class JsonSheet(Sheet):
                 raise UserError(f"{name}: no key {column!r}; name it under `columns`. {hint}")
         self._keys = [column_key(c) for c in [*columns.names, *filters] if self.has(c)]
 
-    def rows(self) -> Iterator[tuple[int, Row]]:
+    def rows(self) -> Iterator[tuple[int, SheetRow]]:
         score_keys = set(map(column_key, self._columns.score))
         for number, record in enumerate(self._records_by_key, 1):
             if not score_keys & record.keys():  # a line of other metrics
@@ -39,9 +39,11 @@ class JsonSheet(Sheet):
             if len(set(lengths.values())) > 1:
                 sizes = ", ".join(f"{key} has {length}" for key, length in lengths.items())
                 raise self.error(number, f"the lists differ in length: {sizes}")
+            only_scores = bool(lengths) and lengths.keys() <= score_keys
+            lists_seeds = only_scores and not self.has(self._columns.step)
             for index in range(max(lengths.values(), default=1)):
                 row = {k: _text(c[index] if k in lengths else c) for k, c in cells.items()}
-                if lengths and lengths.keys() <= score_keys and not self.has(self._columns.step):
+                if lists_seeds:
                     row.setdefault(column_key(self._columns.seed), str(index))
                 yield number, row
 
@@ -52,7 +54,9 @@ class JsonSheet(Sheet):
         return UserError(f"{self.name}: {self.place(line)}: {problem}")
 
     def _values(self, text: str) -> Iterator[Any]:
-        decoder, end = json.JSONDecoder(object_pairs_hook=_without_repeats), 0
+        """Yield each of the JSON values that follow each other in the text."""
+        decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+        end = 0
         while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
             try:
                 value, end = decoder.raw_decode(text, blank.end())
@@ -61,6 +65,7 @@ class JsonSheet(Sheet):
             yield value
 
     def _records(self, value: Any) -> list[dict[str, Any]]:
+        """Turn a JSON value of any of the known shapes into flat records."""
         env, model, score = self._columns.env, self._columns.model, self._columns.score[0]
         if isinstance(value, list) and all(isinstance(item, dict) for item in value):
             return value

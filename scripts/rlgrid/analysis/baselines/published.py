@@ -1,4 +1,4 @@
-"""Published scores and curves, matched to the study's envs."""
+"""Reading the study's `baselines`: published scores and curves, matched to its envs."""
 
 import math
 import re
@@ -11,7 +11,7 @@ from unicodedata import normalize
 
 from rlgrid import UserError, suggest
 from rlgrid.analysis.baselines.score_files import ScoreFile, find_files, find_paths, open_sheet
-from rlgrid.analysis.baselines.sheets import Row, Sheet, column_key
+from rlgrid.analysis.baselines.sheets import Sheet, SheetRow, column_key
 from rlgrid.analysis.text import counted, listing
 from rlgrid.metrics import Curve, has_turned_nan
 from rlgrid.study import Study
@@ -34,20 +34,24 @@ class PublishedRun:
 
 @dataclass
 class Published:
+    """The runs of all baselines, and the notes that the report gives on reading them."""
+
     runs: list[PublishedRun] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def read_baselines(study: Study, root: Path) -> Published:
-    published, owners = Published(), dict[tuple[str, str], int]()
+    published = Published()
+    owners: dict[tuple[str, str], int] = {}  # by env and model: the entry that gives it
     in_use = {run.env for run in study.runs}
-    readers = [_Reader(study, index) for index in range(len(study.file.baselines))]
+    readers = [_BaselineReader(study, index) for index in range(len(study.file.baselines))]
     for index, reader in enumerate(readers):
         for run in reader.read(root):
             if run.model in study.file.models:
                 problem = f"{run.model!r} is also a model of the study. Set `name` or `rename`."
                 raise reader.error(problem)
-            if (owner := owners.setdefault((run.env, run.model), index)) != index:
+            owner = owners.setdefault((run.env, run.model), index)
+            if owner != index:
                 problem = f"baselines[{owner}] also gives {run.model} on {run.env}"
                 raise reader.error(f"{problem}. Set `name` or `envs`.")
             if run.env in in_use:
@@ -61,65 +65,72 @@ def baseline_files(study: Study, root: Path) -> list[Path]:
 
 
 def match_env(name: str, envs: list[str]) -> str | None:
-    """`bank_heist` is `ALE/BankHeist-v5`, but `Hopper-v2` is not `Hopper-v4`."""
+    """Return the one of `envs` that a published name means, or None.
+
+    `bank_heist` is `ALE/BankHeist-v5`, but `Hopper-v2` is not `Hopper-v4`.
+    """
     if name in envs:
         return name
-    stem, version = _parts(name)
+    stem, version = _name_and_version(name)
     alike = [
         env
-        for env, (other, other_version) in zip(envs, map(_parts, envs), strict=True)
+        for env, (other, other_version) in zip(envs, map(_name_and_version, envs), strict=True)
         if other == stem and (version == other_version or not version or not other_version)
     ]
     return alike[0] if len(alike) == 1 else None
 
 
-def _parts(env: str) -> tuple[str, str]:
+def _name_and_version(env: str) -> tuple[str, str]:
     # DreamerV3 writes its namespaces as `atari_pong` and `dmc_walker_walk`.
     name = re.sub(r"^(.*/|(atari(100k)?|dmc|dmlab|procgen)_)", "", env.lower())
     stem, *version = re.split(r"[-_ ]v(\d+)$", name)
     return re.sub(r"[\W_]", "", stem), "".join(version)
 
 
-def _label(value: object) -> str:
-    """A spreadsheet may write the seed 1 as 1.0 in one row and as 01 in the next."""
+def _canonical(value: object) -> str:
+    """Return one spelling for equal cells, such as the seed 1 written as 1.0 or as 01."""
     whole = re.fullmatch(r"0*(\d+?)(?:[.,]0{1,2})?", str(value))
     text = whole[1] if whole else " ".join(str(value).split())
     return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _without_gaps(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """Some log NaN whenever no episode has ended. As for a run, only a long last stretch counts."""
+    """Drop the NaNs that some log while no episode ends, but keep those of a divergence."""
     numbers = [point for point in points if not math.isnan(point[1])]
     ending = [point for point in points if not numbers or point[0] > numbers[-1][0]]
     return numbers + ending if has_turned_nan(points) else numbers
 
 
 @dataclass
-class _Series:
-    """One published run."""
+class _PublishedCurve:
+    """The values of one published run, as they are collected from its file."""
 
     path: str
     has_steps: bool
     values: dict[int, float] = field(default_factory=dict)  # by step
 
-    def ends_early(self, goal: int | None, others: list["_Series"]) -> bool:
-        """A run of long episodes logs seldom, so its last point may lie well before its end."""
+    def ends_early(self, goal: int | None, others: list["_PublishedCurve"]) -> bool:
+        """Return whether the run stops well short of `goal` or, without one, of the other seeds.
+
+        A run of long episodes logs seldom, so its last point may lie well before its end.
+        """
         steps = sorted(self.values)
-        last, pause = steps[-1], max((b - a for a, b in pairwise(steps)), default=0)
-        end = goal or max((other.reach(beyond=last) for other in others), default=last)
+        last = steps[-1]
+        pause = max((b - a for a, b in pairwise(steps)), default=0)
+        end = goal or max((other.length(beyond=last) for other in others), default=last)
         if not goal and last + pause == end and pause < last:
             # Where half the runs end here too, one that logged a point more sets no length.
             ended = sum(max(other.values) <= last for other in others)
             end = last if 2 * ended >= len(others) else end
         return last < MIN_PROGRESS * end and last + pause <= end
 
-    def reach(self, beyond: int) -> int:
-        """Its last step, unless that is one episode's, which may have overshot the budget."""
+    def length(self, beyond: int) -> int:
+        """Return the last step, but at most `beyond` if only the last episode overshot that."""
         *earlier, last = sorted(self.values)
         return min(last, beyond) if earlier and earlier[-1] < beyond else last
 
-    def until(self, goal: int | None) -> list[tuple[int, float]]:
-        """A first episode that is still under way at the goal stands for it."""
+    def points_until(self, goal: int | None) -> list[tuple[int, float]]:
+        """Return the points up to `goal`, or the first episode if that was still under way."""
         points = sorted(self.values.items())
         if not goal:
             return points
@@ -129,18 +140,18 @@ class _Series:
         return points[: count + 1] if points[count][0] <= 2 * goal else []
 
 
-class _Reader:
-    """One entry of `baselines`."""
+class _BaselineReader:
+    """Reads one entry of `baselines`."""
 
     def __init__(self, study: Study, index: int) -> None:
         self.study, self.index = study, index
         self.entry: Baseline = study.file.baselines[index]
         listed = (study.suites.get(name, [name]) for name in study.file.envs)
         self.envs = [env for envs in listed for env in envs]
-        self.unmatched: dict[str, None] = {}
-        self.spellings: dict[str, str] = {}
-        self.tally = Counter[str]()
-        self.cells: dict[tuple[str, str], dict[str, _Series]] = defaultdict(dict)  # by seed
+        self.unmatched: dict[str, None] = {}  # names of envs, in order
+        self.spellings: dict[str, str] = {}  # of models, by their normal form
+        self.tally = Counter[str]()  # of what `notes` reports
+        self.cells: dict[tuple[str, str], dict[str, _PublishedCurve]] = defaultdict(dict)  # by seed
         self._match_env = cache(partial(match_env, envs=self.envs))
 
     def error(self, problem: str, *key: str) -> UserError:
@@ -154,7 +165,7 @@ class _Reader:
         for file in files:
             self._collect(file, open_sheet(root, file.path, entry), selected)
         runs = [
-            self._scored(env, model, seed)
+            self._published_run(env, model, seed)
             for (env, model), seeds in self.cells.items()
             for seed in sorted(seeds, key=lambda seed: (len(seed), seed))
         ]
@@ -167,6 +178,7 @@ class _Reader:
         raise self.error(f"{problem}; `rename` maps names. {hint}")
 
     def notes(self) -> list[str]:
+        """Return a sentence on each kind of row or run that was merged or left out."""
         wording = {
             "repeated": ("repeated row", "counted once"),
             "conflicting": ("conflicting row", "averaged with the others of its seed and step"),
@@ -196,33 +208,37 @@ class _Reader:
         return selected
 
     def _env(self, name: str) -> str | None:
+        """Return the study's env for a name in a file, or None."""
         return self._match_env(self.entry.rename.get(name, name))
 
-    def _scored(self, env: str, model: str, seed: str) -> PublishedRun:
+    def _published_run(self, env: str, model: str, seed: str) -> PublishedRun:
         seeds, goal = self.cells[env, model], self.entry.step
-        series, others = seeds[seed], list(seeds.values())
+        curve, others = seeds[seed], list(seeds.values())
         score: float | None = None
-        if points := _without_gaps(series.until(goal)):
-            curve = Curve(points, points[-1][0])
-            score = curve.last_value() if self.entry.kind == "eval" else curve.mean_of_last_tenth()
+        if points := _without_gaps(curve.points_until(goal)):
+            scored = Curve(points, points[-1][0])
+            score = (
+                scored.last_value() if self.entry.kind == "eval" else scored.mean_of_last_tenth()
+            )
             # A run that diverged and then stopped has an outcome, and must not drop out.
-            if series.has_steps and math.isfinite(score) and series.ends_early(goal, others):
+            if curve.has_steps and math.isfinite(score) and curve.ends_early(goal, others):
                 self.tally["short"] += 1
                 score = None
         else:
             self.tally["late"] += 1
-        points = points if series.has_steps else []
-        return PublishedRun(env, model, seed, points, score, series.path, self.entry.kind)
+        points = points if curve.has_steps else []
+        return PublishedRun(env, model, seed, points, score, curve.path, self.entry.kind)
 
     def _collect(self, file: ScoreFile, sheet: Sheet, selected: set[str]) -> None:
+        """Add the file's scores on the `selected` envs to `cells`."""
         entry, columns = self.entry, self.entry.columns
-        where = {column_key(name): _label(value) for name, value in entry.where.items()}
+        where = {column_key(name): _canonical(value) for name, value in entry.where.items()}
         step_key = column_key(columns.step)
-        seen: dict[tuple[str, str, str, int], tuple[int, Row, list[float]]] = {}
+        seen: dict[tuple[str, str, str, int], tuple[int, SheetRow, list[float]]] = {}
         for line, row in sheet.rows():
-            if any(_label(row[key]) != value for key, value in where.items()):
+            if any(_canonical(row[key]) != value for key, value in where.items()):
                 continue
-            name = self._stated("env", file, sheet, line, row) or file.guessed.get("env")
+            name = self._given("env", file, sheet, line, row) or file.guessed.get("env")
             if not name:
                 hint = suggest(columns.env, filter(None, sheet.header))
                 problem = f"no column {columns.env!r}, and no env of the study in the file's name"
@@ -231,8 +247,8 @@ class _Reader:
                 self.unmatched[name] = None
             if env is None or env not in selected:
                 continue
-            seed = _label(
-                self._stated("seed", file, sheet, line, row) or file.guessed.get("seed", "")
+            seed = _canonical(
+                self._given("seed", file, sheet, line, row) or file.guessed.get("seed", "")
             )
             step = 0
             if step_key in row:
@@ -244,9 +260,11 @@ class _Reader:
                     self.tally["blank"] += not is_beyond
                     continue
                 model = self._model(file, sheet, line, row, column)
-                series = self._series(env, model, seed, _Series(file.path, step_key in row))
+                curve = self._curve_of(
+                    env, model, seed, _PublishedCurve(file.path, step_key in row)
+                )
                 if is_beyond:  # it shows only that the run went on
-                    series.values.setdefault(step, value)
+                    curve.values.setdefault(step, value)
                     continue
                 first, other, values = seen.setdefault((env, model, seed, step), (line, row, []))
                 if any(v == value or (math.isnan(v) and math.isnan(value)) for v in values):
@@ -262,20 +280,23 @@ class _Reader:
                     )
                 self.tally["conflicting"] += bool(values)
                 values.append(value)
-                series.values[step] = sum(values) / len(values)
+                curve.values[step] = sum(values) / len(values)
 
-    def _series(self, env: str, model: str, seed: str, new: _Series) -> _Series:
-        series = self.cells[env, model].setdefault(seed, new)
-        if series.path != new.path:
+    def _curve_of(self, env: str, model: str, seed: str, new: _PublishedCurve) -> _PublishedCurve:
+        """Return this seed's curve, or `new` if it has none yet. Refuse a seed in two files."""
+        curve = self.cells[env, model].setdefault(seed, new)
+        if curve.path != new.path:
             raise self.error(
-                f"{series.path} and {new.path} give the same seed of {model} on {env}. "
+                f"{curve.path} and {new.path} give the same seed of {model} on {env}. "
                 "Write {env}, {model} or {seed} for the part of the path that sets them apart.",
                 "path",
             )
-        return series
+        return curve
 
-    def _stated(self, key: str, file: ScoreFile, sheet: Sheet, line: int, row: Row) -> str | None:
-        """The env, model or seed, if a placeholder of `path` or a column gives it."""
+    def _given(
+        self, key: str, file: ScoreFile, sheet: Sheet, line: int, row: SheetRow
+    ) -> str | None:
+        """Return the env, model or seed (by `key`), if a placeholder or a column gives it."""
         column = column_key(getattr(self.entry.columns, key))
         if key in file.named or column not in row:
             return file.named.get(key)
@@ -283,10 +304,11 @@ class _Reader:
             raise sheet.error(line, f"{column}: the cell is empty. Fill it in on every row.")
         return " ".join(row[column].split())
 
-    def _model(self, file: ScoreFile, sheet: Sheet, line: int, row: Row, column: str) -> str:
+    def _model(self, file: ScoreFile, sheet: Sheet, line: int, row: SheetRow, column: str) -> str:
+        """Return the name of the model whose score is in this row and column."""
         entry = self.entry
         several = len(entry.columns.score) > 1
-        name = column if several else self._stated("model", file, sheet, line, row)
+        name = column if several else self._given("model", file, sheet, line, row)
         if not name:
             return entry.name or file.guessed["model"]
         name = entry.rename.get(name, name)

@@ -1,10 +1,10 @@
-"""The files that a baseline's `path` means, and what their names say about their scores."""
+"""Finding the files of a baseline's `path`, and what their names say about their scores."""
 
 import glob
 import gzip
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -23,13 +23,16 @@ _SEED = re.compile(
 
 @dataclass(frozen=True)
 class ScoreFile:
-    path: str  # as the study folder reaches it
+    path: str  # relative to the study folder, or absolute
     named: dict[str, str]  # env, model and seed, as far as placeholders give them
     guessed: dict[str, str]  # the same from the words of the path, for columns that it lacks
 
 
 def find_paths(pattern: str, root: Path) -> list[str]:
-    """A name may hold pattern characters itself, such as brackets."""
+    """Return the files that the pattern matches.
+
+    An existing file wins, since its name may hold pattern characters such as brackets.
+    """
     if (root / pattern).exists() or not glob.has_magic(wild := _FIELD.sub("*", pattern)):
         return [pattern]
     found = glob.glob(wild, root_dir=root, recursive=True)  # noqa: PTH207 (it may be absolute)
@@ -37,23 +40,26 @@ def find_paths(pattern: str, root: Path) -> list[str]:
 
 
 def find_files(pattern: str, root: Path, is_env: Callable[[str], bool]) -> list[ScoreFile]:
+    """Return the files that the pattern matches, with the env, model and seed in their paths."""
     paths = find_paths(pattern, root)
     if paths == [pattern]:
-        env = next(filter(is_env, _phrases(_bare(pattern))), None)
-        guessed = {"model": PurePath(_bare(pattern)).name} | ({"env": env} if env else {})
+        env = next(filter(is_env, _phrases(_without_suffix(pattern))), None)
+        guessed = {"model": PurePath(_without_suffix(pattern)).name} | ({"env": env} if env else {})
         return [ScoreFile(pattern, {}, guessed)]
     # If a * is just an env in one file, it is so in all: `Ant-hard` is then no run on `Ant`.
-    templates = (
-        f"{pattern[: star.start()]}{{env}}{pattern[star.end() :]}"
-        for star in re.finditer(r"(?<!\*)\*(?!\*)", "" if "{env}" in pattern else pattern)
+    stars = [] if "{env}" in pattern else list(re.finditer(r"(?<!\*)\*(?!\*)", pattern))
+    templates = (f"{pattern[: star.start()]}{{env}}{pattern[star.end() :]}" for star in stars)
+    fitting = (
+        t for t in templates if any(is_env(_match_fields(t, p, is_env)["env"]) for p in paths)
     )
-    fitting = (t for t in templates if any(is_env(_fields(t, p, is_env)["env"]) for p in paths))
     template = next(fitting, pattern)
     files = []
     for path in paths:
-        fields = _fields(template, path, is_env)
+        fields = _match_fields(template, path, is_env)
         named = {key: value for key, value in fields.items() if f"{{{key}}}" in pattern}
-        files.append(ScoreFile(path, named, _guess(pattern, path, fields.get("env"), is_env)))
+        files.append(
+            ScoreFile(path, named, _guess_fields(pattern, path, fields.get("env"), is_env))
+        )
     return files
 
 
@@ -75,8 +81,11 @@ def open_sheet(root: Path, path: str, entry: Baseline) -> Sheet:
     return CsvSheet(path, text, entry.columns, list(entry.where), entry.decimal)
 
 
-def _fields(template: str, path: str, is_env: Callable[[str], bool]) -> dict[str, str]:
-    """`{model}-{env}` could split `td3-bc-Ant-v4` in three ways, so known envs are tried first."""
+def _match_fields(template: str, path: str, is_env: Callable[[str], bool]) -> dict[str, str]:
+    """Return what each placeholder of the template stands for in the path.
+
+    `{model}-{env}` could split `td3-bc-Ant-v4` in three ways, so known envs are tried first.
+    """
     envs = [re.escape(phrase) for phrase in _phrases(path) if is_env(phrase)]
     for env in [*envs, "[^/]*"]:
         for seed in (r"\d+", "[^/]*?"):
@@ -87,11 +96,14 @@ def _fields(template: str, path: str, is_env: Callable[[str], bool]) -> dict[str
 
 
 def _regex(template: str, fields: dict[str, str]) -> str:
+    """Translate a glob with placeholders into a regex.
+
+    `fields` has the regex of each placeholder.
+    """
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "/": "/+"}
     regex = ""
-    for part in re.findall(
-        r"\{(?:env|model|seed)\}|\*\*/?|\[[^\]]+\]|.", re.sub("/+", "/", template)
-    ):
+    template = re.sub("/+", "/", template)
+    for part in re.findall(r"\{(?:env|model|seed)\}|\*\*/?|\[[^\]]+\]|.", template):
         if field := _FIELD.fullmatch(part):
             name = field[1]
             regex += f"(?P={name})" if f"(?P<{name}>" in regex else f"(?P<{name}>{fields[name]})"
@@ -100,12 +112,12 @@ def _regex(template: str, fields: dict[str, str]) -> str:
     return regex
 
 
-def _guess(
+def _guess_fields(
     pattern: str, path: str, env: str | None, is_env: Callable[[str], bool]
 ) -> dict[str, str]:
-    """The env, a seed such as `seed3` or `Ant_3`, and the words that are left as the model."""
+    """Guess a path's env, its seed (as in `seed3` or `Ant_3`) and, from the rest, its model."""
     fixed = re.split(r"[*?\[{]", pattern)[0].rpartition("/")[0]
-    rest = _bare(path).removeprefix(fixed).lstrip("/")
+    rest = _without_suffix(path).removeprefix(fixed).lstrip("/")
     env = env or next(filter(is_env, _phrases(rest)), None)
     env = env or next(filter(is_env, _phrases(fixed)), None)
     guessed = {"env": env or rest}
@@ -117,14 +129,14 @@ def _guess(
     return guessed | {"model": "-".join(words) or PurePath(fixed).name or "baseline"}
 
 
-def _phrases(path: str) -> Iterator[str]:
-    """Each run of whole words in a file's or folder's name, longest first."""
+def _phrases(path: str) -> list[str]:
+    """Return each sequence of whole words in a file's or folder's name, longest first."""
     phrases = []
     for name in path.split("/"):
         words = list(re.finditer(r"[^\W_]+(?:[-_ ]v\d+(?![^\W_]))?", name))  # with its version
         phrases += [name[a.start() : b.end()] for i, a in enumerate(words) for b in words[i:]]
-    yield from sorted(phrases, key=len, reverse=True)
+    return sorted(phrases, key=len, reverse=True)
 
 
-def _bare(path: str) -> str:
+def _without_suffix(path: str) -> str:
     return re.sub(r"(?i)(\.[^./]+)?(\.gz)?$", "", path, count=1)

@@ -1,4 +1,4 @@
-"""Tables of scores, and CSV files as programs write them and as spreadsheets save them."""
+"""Reading tables of scores, and CSV files as programs and spreadsheets write them."""
 
 import csv
 import io
@@ -15,24 +15,26 @@ from rlgrid.study.baselines import Columns
 HEADER_WITHIN = 30  # lines; titles and comments may come first
 NO_VALUE = {"", "-", "–", "—", "n/a", "na", "#n/a", "null", "none"}
 
-Row = dict[str, str]  # by `column_key`
+SheetRow = dict[str, str]  # by `column_key`
 
 
 class Sheet(ABC):
+    """A file of scores, read as rows of text."""
+
     name: str
     header: list[str]
     decimal: str | None = None
     delimiter = ","
 
     @abstractmethod
-    def rows(self) -> Iterator[tuple[int, Row]]:
-        """Each after the number by which errors name it."""
+    def rows(self) -> Iterator[tuple[int, SheetRow]]:
+        """Yield each row after the number by which errors name it."""
 
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.header)
 
     def number(self, line: int, column: str, cell: str) -> float | None:
-        """None for a cell that holds no value."""
+        """Parse a cell as a number, or return None if it holds no value."""
         if cell.lower() in NO_VALUE:
             return None
         text = re.sub(r"(?<=\d)[\s'](?=\d{3}(?!\d))", "", cell).replace("−", "-")
@@ -65,7 +67,7 @@ class Sheet(ABC):
 
 
 class CsvSheet(Sheet):
-    """The first row that names the most of `columns` is the header, and tells the delimiter."""
+    """A CSV file. Its header is the first row that names the most of `columns`."""
 
     def __init__(
         self, name: str, text: str, columns: Columns, filters: list[str], decimal: str | None
@@ -73,7 +75,7 @@ class CsvSheet(Sheet):
         self.name, self._text, self.decimal = name, text, decimal
         self.delimiter, self._header_line, self.header = self._find_header(columns, filters)
 
-    def rows(self) -> Iterator[tuple[int, Row]]:
+    def rows(self) -> Iterator[tuple[int, SheetRow]]:
         keys = [column_key(name) for name in self.header]
         for line, cells in self._lines(self.delimiter):
             if line <= self._header_line or not any(cells) or cells == self.header:
@@ -95,6 +97,7 @@ class CsvSheet(Sheet):
             raise self.error(reader.line_num, f"{error}. Is a quote left open?") from None
 
     def _find_header(self, columns: Columns, filters: list[str]) -> tuple[str, int, list[str]]:
+        """Return the delimiter, the header's line number and its cells."""
         required = [*columns.required, *filters]
         wanted = set(map(column_key, [columns.env, *required]))
         candidates = [
@@ -119,4 +122,5 @@ class CsvSheet(Sheet):
 
 @cache
 def column_key(name: str) -> str:
+    """Return a column's name in the form that ignores case, spaces and underscores."""
     return re.sub(r"[\s_]+", "_", name.lower())

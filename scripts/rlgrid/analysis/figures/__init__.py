@@ -1,1 +1,1 @@
-"""The report's figures and tables."""
+"""The report's figures. `catalog.py` lists them, and says how to add one."""

@@ -69,9 +69,10 @@ def text_width(text: str) -> float:
 
 
 class Canvas:
-    """Panels in rows, below a legend. `legend` has each label with its line's style.
+    """A figure with panels in rows, below a legend.
 
-    `ticks` has the names along each panel's x axis, if it has names.
+    `heights` has that of each row. `gap` lies between columns and between rows. `legend` has each
+    label with its line's style. `ticks` has the names along each panel's x axis, if it has names.
     """
 
     def __init__(
@@ -86,10 +87,11 @@ class Canvas:
         ticks: Sequence[Sequence[str]] = (),
     ) -> None:
         self.panel_width = (width - left - 0.15 - gap[0] * (columns - 1)) / columns
-        self._ticks, slant = ticks, max(map(self._slant, ticks), default=0)
+        self._ticks = ticks
+        slant = max(map(self._slant, ticks), default=0)
         gap = gap[0], gap[1] + slant
-        self.heights, self.left, self.gap = heights, left, gap
-        self.columns, labels = columns, [label for label, _ in legend]
+        self.heights, self.columns, self.left, self.gap = heights, columns, left, gap
+        labels = [label for label, _ in legend]
         entry = max(map(text_width, labels), default=0) + 0.45
         per_row = max(1, min(len(legend), int(width / entry)))
         legend_height = math.ceil(len(legend) / per_row) * LINE
@@ -114,52 +116,49 @@ class Canvas:
                 text.set_text(label)
 
     def panel(self, index: int = 0) -> Axes:
+        """Add the panel with this index, counting row by row."""
         row, column = divmod(index, self.columns)
         width, height = self.figure.get_size_inches()
         x = self.left + column * (self.panel_width + self.gap[0])
         y = self.top - sum(self.heights[: row + 1]) - row * self.gap[1]
         box = (x / width, y / height, self.panel_width / width, self.heights[row] / height)
         axes = self.figure.add_axes(box)
-        for axis, room in [
-            (axes.xaxis, self.panel_width * 2.4),
-            (axes.yaxis, self.heights[row] * 4),
-        ]:
-            axis.set_major_locator(
-                MaxNLocator(
-                    min(6, max(4 if axis is axes.yaxis else 3, int(room))), steps=[1, 2, 2.5, 5, 10]
-                )
-            )
-            axis.set_major_formatter(_Ticks())
+        x_ticks = max(3, int(self.panel_width * 2.4))
+        y_ticks = max(4, int(self.heights[row] * 4))
+        for axis, ticks in [(axes.xaxis, x_ticks), (axes.yaxis, y_ticks)]:
+            axis.set_major_locator(MaxNLocator(min(6, ticks), steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_formatter(_CompactTicks())
         # With a fixed place, a label costs no measuring of the ticks beside it.
         axes.xaxis.set_label_coords(0.5, -0.2 / self.heights[row])
         axes.yaxis.set_label_coords(-0.38 / self.panel_width, 0.5)
         return axes
 
     def name_ticks(self, axes: Axes, index: int, best: int) -> None:
-        """At 0, 1 and so on. If there is no room for all, that of `best` is among those shown."""
+        """Put the panel's names at x = 0, 1 and so on. If not all fit, that at `best` is kept."""
         names = self._ticks[index]
-        every, slant = math.ceil(len(names) * LINE / self.panel_width), self._slant(names)
-        look: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        every = math.ceil(len(names) * LINE / self.panel_width)
+        slant = self._slant(names)
+        slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         places = range(best % every, len(names), every)
-        axes.set_xticks(places, [names[place] for place in places], **(look if slant else {}))
+        axes.set_xticks(places, [names[place] for place in places], **(slanted if slant else {}))
         axes.set_xlim(-0.5, len(names) - 0.5)
         axes.xaxis.set_label_coords(0.5, -(0.2 + slant) / self.heights[index // self.columns])
 
     def _slant(self, names: Sequence[str]) -> float:
-        """The height that names take by being slanted, or 0 if they fit side by side."""
+        """Return the height that the names take when slanted, or 0 if they fit side by side."""
         widest = max(map(text_width, names), default=0) * TICK_SIZE / FONT_SIZE
         return 0 if (widest + 0.04) * len(names) <= self.panel_width else 0.7 * widest
 
     def render(self) -> list[bytes]:
-        """As PNG and as PDF."""
+        """Return the figure as PNG and as PDF."""
         png, pdf = io.BytesIO(), io.BytesIO()
         self.figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
         self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return [png.getvalue(), pdf.getvalue()]
 
 
-class _Ticks(Formatter):
-    """50k for 50000, where the axis gets that far."""
+class _CompactTicks(Formatter):
+    """Writes 50000 as 50k, on an axis that goes beyond 10,000."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         return self.format_ticks([x])[0]

@@ -1,6 +1,7 @@
 """Learning curves, one panel per env, by steps or by wall time."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rlgrid.analysis.curves import by_time as by_pace
-from rlgrid.analysis.evidence import Cell, Count
-from rlgrid.analysis.figures.across_envs import Figures
+from rlgrid.analysis.evidence import CellRuns, Evidence, RunCount
 from rlgrid.analysis.figures.canvas import WIDTH, Canvas
 from rlgrid.analysis.figures.gallery import Picture
-from rlgrid.analysis.figures.short_names import env_titles, told_apart
+from rlgrid.analysis.figures.plotter import Plotter
+from rlgrid.analysis.short_names import distinct_labels, env_titles
 from rlgrid.analysis.stats.estimates import Array
 from rlgrid.analysis.text import shorten, time_unit
 from rlgrid.runs.run import folder_name
@@ -21,72 +22,89 @@ GRID_POINTS = 60
 PANELS_PER_FIGURE = 24  # what fits on a page
 MAX_ENVS = 120
 
-Cells = dict[str, dict[str, Cell]]  # by env and model
+Cells = dict[str, dict[str, CellRuns]]  # by env and model
 
 
-def learning_curves(figures: Figures, by_time: bool) -> list[Picture]:
-    comparison = figures.comparison
-    evidence = comparison.evidence
-    models = [m for m in comparison.shown if not (by_time and m in evidence.published)]
-    in_suites = {env for envs in evidence.suites.values() for env in envs}
-    groups = {"": [env for env in evidence.envs if env not in in_suites], **evidence.suites}
-    drawn, pictures = set(evidence.envs[:MAX_ENVS]), []
-    for suite, envs in groups.items():
-        envs = [env for env in envs if env in drawn]
-        pages = math.ceil(len(envs) / PANELS_PER_FIGURE)
-        for page in range(pages):
-            size = math.ceil(len(envs) / pages)
-            cells = {
-                env: {m: cell for m in models if (cell := evidence.cell(env, m)).expected}
-                for env in envs[page * size : (page + 1) * size]
-            }
-            every = [cell for panel in cells.values() for cell in panel.values()]
-            traces = (trace for cell in every for trace in cell.traces + cell.diverged)
-            if not any(len(t.curve) and (not by_time or len(by_pace(*t))) for t in traces):
-                continue
-            name = "curves_by_time" if by_time else "curves"
-            name += f"-{folder_name(suite)}" * bool(suite) + f".{page + 1}" * (pages > 1)
-            caption = f"{figures.names.label(suite)}: " * bool(suite) + (
-                f"The mean across seeds by {'time spent training' if by_time else 'env steps'}, "
-                f"with pointwise {figures.method_name}. A line spans what all its seeds cover."
-            )
-            if any(cell.diverged for cell in every):
-                caption += " From where it diverged, a run counts as the worst outcome on its env."
-            shows, draw = _shows(figures, cells), partial(_draw, figures, cells, by_time)
-            pictures.append(figures.gallery.add_lazily(figures.prefix + name, caption, shows, draw))
+def draw_by_steps(plotter: Plotter) -> list[Picture]:
+    return _figures(plotter, by_time=False)
+
+
+def draw_by_time(plotter: Plotter) -> list[Picture]:
+    return _figures(plotter, by_time=True)
+
+
+def _figures(plotter: Plotter, by_time: bool) -> list[Picture]:
+    evidence = plotter.comparison.evidence
+    models = [m for m in plotter.comparison.shown if not (by_time and m in evidence.published)]
+    pictures = []
+    for suite, suffix, envs in _pages(evidence):
+        cells = {
+            env: {m: cell for m in models if (cell := evidence.cell(env, m)).expected}
+            for env in envs
+        }
+        every = [cell for panel in cells.values() for cell in panel.values()]
+        traces = (trace for cell in every for trace in cell.traces + cell.diverged)
+        if not any(len(by_pace(*trace) if by_time else trace.curve) for trace in traces):
+            continue
+        path = plotter.path(("curves_by_time" if by_time else "curves") + suffix)
+        caption = (
+            f"The mean across seeds by {'time spent training' if by_time else 'env steps'}, "
+            f"with pointwise {plotter.method_name}. A line spans what all its seeds cover."
+        )
+        if suite:
+            caption = f"{plotter.style.label(suite)}: {caption}"
+        if any(cell.diverged for cell in every):
+            caption += " From where it diverged, a run counts as the worst outcome on its env."
+        draw = partial(_draw, plotter, cells, by_time)
+        pictures.append(plotter.gallery.add_cached(path, caption, _inputs(plotter, cells), draw))
     return pictures
 
 
-def _shows(figures: Figures, cells: Cells) -> list[object]:
-    evidence, label = figures.comparison.evidence, figures.names.label
-    models = [(figures.names.short[m], figures.style(m)) for m in figures.comparison.shown]
+def _pages(evidence: Evidence) -> Iterator[tuple[str, str, list[str]]]:
+    """Split the envs among figures, and yield each one's suite, suffix of its name, and envs."""
+    in_suites = {env for envs in evidence.suites.values() for env in envs}
+    groups = {"": [env for env in evidence.envs if env not in in_suites], **evidence.suites}
+    drawn = set(evidence.envs[:MAX_ENVS])
+    for suite, members in groups.items():
+        envs = [env for env in members if env in drawn]
+        suffix = f"-{folder_name(suite)}" if suite else ""
+        pages = math.ceil(len(envs) / PANELS_PER_FIGURE)
+        for page in range(pages):
+            size = math.ceil(len(envs) / pages)
+            number = f".{page + 1}" if pages > 1 else ""
+            yield suite, suffix + number, envs[page * size : (page + 1) * size]
+
+
+def _inputs(plotter: Plotter, cells: Cells) -> list[object]:
+    """Return all that the figure of these cells depends on, for the key of its cache."""
+    evidence, label = plotter.comparison.evidence, plotter.style.label
+    models = [(plotter.style.short[m], plotter.line_style(m)) for m in plotter.comparison.shown]
     envs = [
         (label(env), evidence.ranges.get(env), evidence.worst[env], evidence.logged_as[env])
         for env in cells
     ]
     # A diverged run's line may end where another model's does.
     digests = [[(m, cell.digest) for m, cell in evidence.cells[env].items()] for env in cells]
-    return [figures.method_name, label(evidence.name), models, envs, digests]
+    return [plotter.method_name, label(evidence.name), models, envs, digests]
 
 
-def _draw(figures: Figures, cells: Cells, by_time: bool) -> Canvas:
-    evidence, label = figures.comparison.evidence, figures.names.label
+def _draw(plotter: Plotter, cells: Cells, by_time: bool) -> Canvas:
+    evidence, label = plotter.comparison.evidence, plotter.style.label
     panels = {
         env: {model: evidence.curves(env, model, by_time) for model in panel}
         for env, panel in cells.items()
     }
     counts = {
         env: {
-            model: Count(len(curves), cell.expected, len(cell.diverged))
-            for model, curves in panel.items()
-            for cell in [evidence.cell(env, model)]
+            model: RunCount(len(panels[env][model]), cell.expected, len(cell.diverged))
+            for model, cell in panel.items()
         }
-        for env, panel in panels.items()
+        for env, panel in cells.items()
     }
     legend = []
-    for model in figures.comparison.shown:
+    for model in plotter.comparison.shown:
         if parts := [panel[model] for panel in counts.values() if model in panel]:
-            legend.append((figures.label(model, Count.total(parts)), figures.style(model)))
+            legend.append((plotter.label(model, RunCount.total(parts)), plotter.line_style(model)))
     columns = {1: 1, 2: 2, 4: 2, 3: 3, 5: 3, 6: 3, 9: 3}.get(len(panels), 4)
     heights = [{1: 2.0, 2: 1.8, 3: 1.25, 4: 0.92}[columns]] * math.ceil(len(panels) / columns)
     width = 4.6 if columns == 1 else WIDTH
@@ -95,33 +113,34 @@ def _draw(figures: Figures, cells: Cells, by_time: bool) -> Canvas:
         curve[-1, 0] for panel in panels.values() for seeds in panel.values() for curve in seeds
     ]
     unit, size = time_unit(max(ends)) if by_time else ("", 1)
-    titles = told_apart(env_titles(map(label, panels)), int(canvas.panel_width * 17) + 3)
+    titles = distinct_labels(env_titles(map(label, panels)), int(canvas.panel_width * 17) + 3)
     for index, (env, panel) in enumerate(panels.items()):
         axes = canvas.panel(index)
         if any(panel.values()):
-            _mean_lines(figures, axes, env, panel, size)
+            _draw_means(plotter, axes, env, panel, size)
         else:
             axes.set(xticks=[], yticks=[])
         axes.margins(x=0.02)
         axes.set_title(titles[index], pad=12)
-        _show_counts(figures, axes, counts[env])
+        _draw_counts(plotter, axes, counts[env])
         if index % columns == 0:
-            axes.set_ylabel(shorten(figures.names.of_values(evidence, env), 18))
+            axes.set_ylabel(shorten(plotter.style.curve_axis(evidence, env), 18))
         if index + columns >= len(panels):
             axes.set_xlabel(f"Wall time ({unit})" if by_time else "Env steps")
     return canvas
 
 
-def _mean_lines(
-    figures: Figures, axes: Axes, env: str, panel: dict[str, list[Array]], unit: float
+def _draw_means(
+    plotter: Plotter, axes: Axes, env: str, panel: dict[str, list[Array]], unit: float
 ) -> None:
+    """Draw each model's mean curve, with x divided by `unit`."""
     lines = {
-        model: figures.comparison.mean_curve(env, curves, GRID_POINTS) / (unit, 1, 1, 1)
+        model: plotter.comparison.mean_curve(env, curves, GRID_POINTS) / (unit, 1, 1, 1)
         for model, curves in panel.items()
         if curves
     }
     for model, rows in lines.items():
-        figures.line(axes, model, rows)
+        plotter.draw_line(axes, model, rows)
     # The band of a few seeds that disagree is so wide that it would flatten every line.
     _, means, lows, highs = np.concatenate(list(lines.values())).T
     room = max(np.ptp(means) / 3, np.median(np.nan_to_num(highs - lows)) / 2)
@@ -130,12 +149,12 @@ def _mean_lines(
         axes.set_ylim(max(bottom, means.min() - room), min(top, means.max() + room))
 
 
-def _show_counts(figures: Figures, axes: Axes, counts: dict[str, Count]) -> None:
-    """Below the title: one n if the models agree, or else each model's in its colour."""
+def _draw_counts(plotter: Plotter, axes: Axes, counts: dict[str, RunCount]) -> None:
+    """Write n below the title: once if the models agree, or else each model's in its colour."""
     texts = [f"{count.n}/{count.expected}" for count in counts.values()]
     entries = [(f"n = {text}", "#555555") for text in texts[:1]]
     if len(set(texts)) > 1:
-        colours = [figures.style(model)["color"] for model in counts]
+        colours = [plotter.line_style(model)["color"] for model in counts]
         entries = [("n =", "#555555"), *zip(texts, colours, strict=True)]
     letters = sum(len(text) + 1 for text, _ in entries)
     size = min(7, axes.bbox.width / axes.figure.dpi * 72 * 1.2 / (0.5 * letters or 1))

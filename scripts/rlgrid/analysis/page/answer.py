@@ -4,38 +4,39 @@ from collections.abc import Callable
 
 from rlgrid.analysis import looks
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.figures.paper_tables import DIVERGED
-from rlgrid.analysis.page.findings import Finding
+from rlgrid.analysis.page.caveats import Finding
 from rlgrid.analysis.stats import calibrated
-from rlgrid.analysis.stats.errors import TAIL, TINY, TrimmedMean
-from rlgrid.analysis.stats.verdict import Lead
-from rlgrid.analysis.text import counted, interval, listing, with_interval
+from rlgrid.analysis.stats.lead import Lead
+from rlgrid.analysis.stats.standard_errors import TAIL, TINY, TrimmedMean
+from rlgrid.analysis.text import DIVERGED, counted, interval, listing, with_interval
 from rlgrid.runs.scale import RETURN
 
 Label = Callable[[str], str]
 
-AFTER_LOOKS = (
+AFTER_ROUNDS = (
     "The verdict allows for a look after each round of seeds. The 95% intervals of scores do not, "
     "and an early stop tends to overstate a lead."
 )
 
 
 def answer(comparison: Comparison, label: Label) -> Finding:
+    """Return the headline and the paragraph below it."""
     overall, metric = comparison.overall, comparison.evidence.name
     if not any(scope.ranking for scope in comparison.envs):
         wanted = "a score" if metric == RETURN else f"a score of {label(metric)} (report.rank_by)"
         return Finding("No scores yet", f"No run has finished with {wanted}.")
-    title, detail = _verdict(comparison, label)
+    title, detail = _describe_leader(comparison, label)
     if metric != RETURN:
         title += f", by {label(metric)}"
     if comparison.evidence.all_costs:
         detail += " Lower is better, so the lowest maps to the highest normalised score."
-    counts = {model: overall.rows[model].count for model in [*overall.ranking, *overall.rows]}
-    if diverged := [
+    counts = {model: overall.rows[model].count for model in overall.models}
+    diverged = [
         f"{label(model)} diverged in {count.diverged:,} of {counted(count.expected, 'run')}"
         for model, count in counts.items()
         if count.diverged
-    ]:
+    ]
+    if diverged:
         detail += f" {listing(diverged, 3)}. {DIVERGED}"
         # The IQM cuts off the worst quarter, so a leader's divergence may not show in it.
         if overall.ranking and counts[overall.ranking[0]].diverged:
@@ -44,15 +45,16 @@ def answer(comparison: Comparison, label: Label) -> Finding:
     if seeding:
         detail += f" {seeding.describe(label)}"
         if seeding.settled and seeding.leader:
-            detail += f" {AFTER_LOOKS}"
-    if missing or (seeding and not seeding.settled):
+            detail += f" {AFTER_ROUNDS}"
+    if missing or comparison.evidence.is_adding_seeds:
         title += " (provisional)"
     if missing:
         detail += f" This is provisional, with {counted(missing, 'run')} missing."
     return Finding(title, detail)
 
 
-def _verdict(comparison: Comparison, label: Label) -> Finding:
+def _describe_leader(comparison: Comparison, label: Label) -> Finding:
+    """Say which model scores highest, and how it does against its rival."""
     overall, family = comparison.overall, comparison.evidence.family
     if not overall.ranking:
         detail = "No env has scores for every model, so they are compared only env by env."
@@ -74,24 +76,27 @@ def _verdict(comparison: Comparison, label: Label) -> Finding:
         odds = with_interval(chance)
         detail += f" One of its runs beats one of {label(second)} with probability {odds}"
         detail += ", where ties count half."
-    if seeding and not seeding.settled:
+    if comparison.evidence.is_adding_seeds:
         reason = "A lead is judged only once a round of seeds has finished."
         return Finding(f"{label(first)} scores highest so far", f"{detail} {reason}")
-    title, reason = _judge(comparison, label, first, second)
+    title, reason = _judge_lead(comparison, label, first, second)
     # The IQM ignores the best and the worst runs, and so whole envs.
     means = {model: TrimmedMean(comparison.scores(model), 0) for model in (first, second)}
     lower, higher = sorted(means, key=lambda model: means[model].value)
-    by_mean = Lead(means[higher], means[lower], tail=looks.tail(seeding))
+    by_mean = Lead(means[higher], means[lower], tail=comparison.tail)
     is_level = comparison.lead(overall, first, second).estimate.value < TINY
     if by_mean.estimate.value >= TINY and (higher == second or is_level):
         reason += f" By the mean, {label(higher)} leads by {with_interval(by_mean.estimate)}."
-        title += f"; by the mean, {label(higher)} is ahead" * by_mean.is_clear
+        if by_mean.is_decided:
+            title += f"; by the mean, {label(higher)} is ahead"
     return Finding(title, f"{detail} {reason.strip()}".strip())
 
 
-def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
+def _judge_lead(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
+    """Say whether the lead of `first` is decided, and why or why not."""
     evidence, overall = comparison.evidence, comparison.overall
-    lead, seeding = comparison.lead(overall, first, second), evidence.seeding
+    seeding = evidence.seeding
+    lead = comparison.lead(overall, first, second)
     if lead.estimate.value < TINY:
         return _tie(comparison, label, first, second)
     if comparison.is_ahead(overall, first, second):
@@ -101,9 +106,9 @@ def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Fin
         if seeding and second in seeding.dropped:
             return Finding(title, "")  # it was judged in an earlier round
         reason = "excludes zero, and shuffling the runs seldom gives such a lead"
-        return Finding(title, f"{_its_interval(comparison, lead)} {reason}.")
+        return Finding(title, f"{_interval_phrase(comparison, lead)} {reason}.")
 
-    if copied := evidence.with_copies((first, second), overall.envs):
+    if copied := evidence.with_copied_seeds((first, second), overall.envs):
         reason = f"The seeds of {' and '.join(map(label, copied))} are copies of each other."
         return Finding(f"{label(first)} scores highest, but its lead cannot be judged", reason)
     needed = lead.seeds_needed((first in evidence.published, second in evidence.published))
@@ -113,35 +118,47 @@ def _judge(comparison: Comparison, label: Label, first: str, second: str) -> Fin
         reason = f"With {few}, too few runs differ for a lead to be clear: {more}."
         return Finding(f"{label(first)} scores highest, but {few} cannot say how surely", reason)
     unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
-    is_decided = lead.is_clear or (seeding and second in seeding.dropped)
+    is_decided = lead.is_decided or (seeding and second in seeding.dropped)
     if not (is_decided or lead.estimate.low >= TINY):
-        return Finding(unclear, f"{_its_interval(comparison, lead)} includes zero.")
+        return Finding(unclear, f"{_interval_phrase(comparison, lead)} includes zero.")
     if not is_decided:
         return Finding(unclear, "Shuffling the runs among the models gives such a lead too often.")
-    count = sum(len(evidence.cell(env, first).failed) for env in evidence.envs)
-    also = [f"its {counted(count, 'failed run')} counted as the worst outcome"] * bool(count)
+    return Finding(unclear, _worst_case(comparison, label, first, second))
+
+
+def _worst_case(comparison: Comparison, label: Label, first: str, second: str) -> str:
+    """Say what becomes of the lead with the failed runs and left-out envs. Empty if none."""
+    evidence, overall = comparison.evidence, comparison.overall
+    changes = []
+    if failed := sum(len(evidence.cell(env, first).failed) for env in evidence.envs):
+        changes.append(f"its {counted(failed, 'failed run')} counted as the worst outcome")
     if envs := comparison.also_run(overall, first, second):
-        also.append(f"{listing(map(label, envs), 3)} included")
-    wary = with_interval(comparison.lead(overall, first, second, warily=True).estimate)
-    return Finding(unclear, f"With {' and '.join(also)}, the lead is {wary}." * bool(also))
+        changes.append(f"{listing(map(label, envs), 3)} included")
+    if not changes:
+        return ""
+    lead = comparison.worst_case_lead(overall, first, second)
+    return f"With {' and '.join(changes)}, the lead is {with_interval(lead.estimate)}."
 
 
-def _its_interval(comparison: Comparison, lead: Lead) -> str:
-    """The start of a sentence about the interval that the verdict goes by."""
-    allowed = ["the rounds of seeds"] * bool(comparison.evidence.seeding)
-    allowed += [f"the choice among {lead.tries:,} variants"] * (lead.tries > 1)
-    allowed += ["a seed's luck carrying across envs"] * bool(lead.is_shared)
+def _interval_phrase(comparison: Comparison, lead: Lead) -> str:
+    """Return the start of a sentence about the interval by which the lead is judged."""
+    allowed = []
+    if comparison.evidence.seeding:
+        allowed.append("the rounds of seeds")
+    if lead.tries > 1:
+        allowed.append(f"the choice among {lead.tries:,} variants")
+    if lead.is_shared:
+        allowed.append("a seed's luck carrying across envs")
     text = "The lead's calibrated 95% interval"
     if allowed:
         text = f"Allowing for {' and '.join(allowed)}, {text.lower()}"
     if allowed or comparison.method is not calibrated:
-        least, most = comparison.evidence.normalized_limits(comparison.overall.envs)
-        text += f", {interval(lead.estimate.within(least - most, most - least))},"
+        text += f", {interval(comparison.clip_difference(comparison.overall, lead.estimate))},"
     return text
 
 
 def _tie(comparison: Comparison, label: Label, *models: str) -> Finding:
-    """Equal IQMs are not level if one of them hides more diverged runs."""
+    """Describe two equal IQMs. They are not level if one of them hides more diverged runs."""
     counts = {model: comparison.overall.rows[model].count for model in models}
     shares = {model: count.diverged / count.n for model, count in counts.items()}
     steady, fragile = sorted(models, key=shares.__getitem__)

@@ -1,4 +1,4 @@
-"""The report's small files, which the page holds so that they can be saved from a mailed copy."""
+"""The report's small files, embedded in the page so that a mailed copy can save them."""
 
 import base64
 import csv
@@ -19,26 +19,28 @@ NUMBER = re.compile(r"[-+.e\d]*")
 
 
 def deflated(content: bytes, level: int = 6) -> str:
-    """`inflated` of page.js undoes it."""
+    """Compress bytes into base64 text. `inflated` of page.js undoes it."""
     return base64.b64encode(zlib.compress(content, level)).decode()
 
 
 def attachments(report: Path, secrets: Secrets) -> dict[str, str]:
-    """As many as have room, deflated, by their paths in the report."""
-    held, room = {}, ROOM
+    """Return as many files as fit, deflated, by their paths in the report."""
+    held = {}
+    room = ROOM
     for path in _candidates(report):
         # A table may be missing, or have been saved over by a spreadsheet.
         with suppress(OSError, ValueError, csv.Error):
             if path.stat().st_size > 2 * room:  # not worth deflating
                 continue
-            if len(packed := deflated(_without_secrets(path, secrets))) <= room:
+            packed = deflated(_without_secrets(path, secrets))
+            if len(packed) <= room:
                 held[path.relative_to(report).as_posix()] = packed
                 room -= len(packed)
     return held
 
 
 def _candidates(report: Path) -> Iterator[Path]:
-    """What a paper needs most comes first."""
+    """Yield the files that may be attached, from what a paper needs most."""
     for name in ("table", "envs", "ablation"):
         yield from (report / f"{name}.{kind}" for kind in ("md", "tex"))
     yield from sorted(report.glob("figures/**/*.pdf"), key=lambda path: (path.stat().st_size, path))
@@ -46,7 +48,10 @@ def _candidates(report: Path) -> Iterator[Path]:
 
 
 def _without_secrets(path: Path, secrets: Secrets) -> bytes:
-    """On disk, the CSV files hide nothing, and the others only what has a secret's name."""
+    """Return the file's content with secrets hidden.
+
+    On disk, the CSV files hide nothing, and the others only what has a secret's name.
+    """
     if path.suffix == ".pdf":
         return path.read_bytes()
     text = path.read_bytes().decode()
@@ -59,7 +64,8 @@ def _without_secrets(path: Path, secrets: Secrets) -> bytes:
             cell = json.dumps(masked(json.loads(cell)), ensure_ascii=False)
         return cell if NUMBER.fullmatch(cell) else secrets.hide(cell)
 
-    (header, *rows), cleared = csv.reader(io.StringIO(text, newline="")), io.StringIO()
+    header, *rows = csv.reader(io.StringIO(text, newline=""))
+    cleared = io.StringIO()
     writer = csv.writer(cleared, lineterminator="\n")
     writer.writerows([header, *(map(shown, header, row) for row in rows)])
     return cleared.getvalue().encode()

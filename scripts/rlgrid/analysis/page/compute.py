@@ -1,4 +1,4 @@
-"""All that a study has spent, by model and purpose."""
+"""The steps and time that a study has spent, by model and purpose."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,9 +9,15 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.status import Status
 from rlgrid.study import Study, evaluations
 
-PURPOSES = ("Scored runs", "Unfinished runs", "Trials", "Parents", "Discarded attempts")
-SCORED, UNFINISHED, TRIALS, PARENTS, DISCARDED = PURPOSES
-PLAYED = "Evaluations"
+PURPOSES = (
+    "Scored runs",
+    "Unfinished runs",
+    "Trials",
+    "Parents",
+    "Discarded attempts",
+    "Evaluations",
+)
+SCORED, UNFINISHED, TRIALS, PARENTS, DISCARDED, EVALUATIONS = PURPOSES
 
 
 @dataclass(frozen=True)
@@ -27,29 +33,34 @@ class Spent:
 
 
 def by_purpose(study: Study, statuses: list[Status]) -> dict[str, dict[str, Spent]]:
-    """`statuses` include the trials and parents. The variants of a model count together."""
+    """Sum what was spent, by model and purpose. The variants of a model count together.
+
+    `statuses` must include the trials and parents.
+    """
     found: dict[str, dict[str, Spent]] = defaultdict(lambda: defaultdict(Spent))
     scored_at = {t.run.id: t.steps for s in study.tuned for t in s.runs if t.score is not None}
     # An extension's record begins with the attempts of its shorter run.
     extended = {s.run.parent_id for s in statuses if s.run.shorter and (s.result or s.attempts)}
-    for status in (status for status in statuses if status.run.id not in extended):
-        parts = list(_parts(status))
+    for status in statuses:
+        if status.run.id in extended:
+            continue
+        parts = list(_spent_by_run(status))
         if not parts and status.run.id in scored_at:  # its folder has been deleted
             parts = [(TRIALS, Spent(1, scored_at[status.run.id]))]
         for purpose, spent in parts:
             found[status.run.model][purpose] += spent
     for played in evaluations.survey(study, statuses):
         if played.folder and (attempts := played.folder.read_attempts()):
-            found[played.status.run.model][PLAYED] += _of_attempts(attempts)
-    order = [*PURPOSES, PLAYED]
-    return {model: {p: own[p] for p in order if p in own} for model, own in found.items()}
+            found[played.status.run.model][EVALUATIONS] += _spent_by_attempts(attempts)
+    return {model: {p: own[p] for p in PURPOSES if p in own} for model, own in found.items()}
 
 
 def total(found: dict[str, dict[str, Spent]]) -> Spent:
     return sum((spent for own in found.values() for spent in own.values()), Spent())
 
 
-def _parts(status: Status) -> Iterator[tuple[str, Spent]]:
+def _spent_by_run(status: Status) -> Iterator[tuple[str, Spent]]:
+    """Yield what a run spent on its purpose, and what on discarded attempts."""
     run, result, attempts = status.run, status.result, status.attempts
     if result and result.attempts > 1:
         attempts = status.folder.read_attempts()
@@ -57,22 +68,23 @@ def _parts(status: Status) -> Iterator[tuple[str, Spent]]:
     kept = attempts if run.trial else attempt_logs.kept(attempts)
     holds = sum(attempt.outcome == "held" for attempt in attempts[:-1])
     restarts = extensions.restarts(attempts) if run.shorter else max(0, len(attempts) - 1 - holds)
-    purpose = TRIALS if run.trial else PARENTS
     if run.is_compared:
         purpose = SCORED if result else UNFINISHED
+    else:
+        purpose = TRIALS if run.trial else PARENTS
     if result and (not run.trial or not attempts):
         gpu_seconds = result.seconds * result.provenance.get("gpus", 0)
         yield purpose, Spent(1, result.steps, result.seconds, gpu_seconds, restarts)
     elif kept:
-        yield purpose, _of_attempts(kept) + Spent(restarts=restarts)
+        yield purpose, _spent_by_attempts(kept) + Spent(restarts=restarts)
     # An extension that began again has inherited the same attempts twice.
     tokens = {attempt.token for attempt in kept}
     if discarded := {a.token: a for a in attempts if a.token not in tokens}:
-        yield DISCARDED, _of_attempts(list(discarded.values()))
+        yield DISCARDED, _spent_by_attempts(list(discarded.values()))
 
 
-def _of_attempts(attempts: list[Attempt]) -> Spent:
-    """Of one run."""
-    steps = sum(max(0, a.step - a.resumed * a.pace[0][1]) for a in attempts if a.pace)
+def _spent_by_attempts(attempts: list[Attempt]) -> Spent:
+    """Sum the attempts of one run or evaluation."""
+    steps = sum(max(0, a.step - (a.pace[0][1] if a.resumed else 0)) for a in attempts if a.pace)
     gpu_seconds = sum(a.seconds * a.provenance.get("gpus", 0) for a in attempts)
     return Spent(1, steps, sum(attempt.seconds for attempt in attempts), gpu_seconds)

@@ -1,40 +1,41 @@
-"""The lines that the explorer draws for each env × model, packed small and kept between calls."""
+"""The lines that the explorer draws for each env × model, packed small for the page."""
 
 import base64
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import orjson
 
 from rlgrid import analysis
+from rlgrid.analysis.cache import Cache
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.curves import before_diverging, finite, spikes, thin
 from rlgrid.analysis.evidence import Trace
 from rlgrid.analysis.figures.learning_curves import MAX_ENVS
 from rlgrid.analysis.stats.estimates import Array
-from rlgrid.files import fingerprint, source_digest, writing
+from rlgrid.files import fingerprint, source_digest
 
-CACHE = ".explorer.json"
+CACHE = ".explorer.npz"
 POINTS = (240, 120, 60, 40, 20, 12)  # of a line: the most that the page has room for
-NUMBERS = 2_200_000  # in all lines, at four bytes each
-NUMBERS_PER_ENV = 8000  # the room that its figures take from those
+MAX_NUMBERS = 2_200_000  # in all lines, at four bytes each
+NUMBERS_PER_ENV = 8000  # the room that an env's figures take from those
 NUMBERS_FOR_LOGGED = 250_000  # with which a small study shows longer logs point by point
-NONE = np.empty(0)
+EMPTY = np.empty(0)
 
 
 @dataclass
-class Seed:
+class SeedCurve:
+    """One run's line in the explorer."""
+
     trace: Trace
     diverged: bool
     known_spikes: Array | None = None  # if its curve is averaged already
 
     @property
     def key(self) -> object:
-        """What its cell's digest does not cover."""
+        """The part of a cache's key that the digest of its cell does not cover."""
         known = None if self.known_spikes is None else self.known_spikes.tolist()
         return len(self.trace.curve), self.diverged, known
 
@@ -47,25 +48,31 @@ class Seed:
         return spikes(self.curve) if self.known_spikes is None else self.known_spikes
 
 
-class Lines:
+class LinePacker:
+    """Packs lines with as many points as the page has room for. Call `cache.save()` after.
+
+    `curves`, `cells` and `envs` count all that the page will hold.
+    """
+
     def __init__(self, report: Path, curves: int, cells: int, envs: int) -> None:
-        """A cell has a mean and the two edges of its band, by steps and by time."""
-        room = NUMBERS - NUMBERS_PER_ENV * min(envs, MAX_ENVS)
+        # A cell has a mean and the two edges of its band, by steps and by time.
+        room = MAX_NUMBERS - NUMBERS_PER_ENV * min(envs, MAX_ENVS)
         self._points = next((n for n in POINTS if n * (curves + 6 * cells) <= room), POINTS[-1])
         fitting = (n for n in (2000, 1000, 500) if n * curves <= NUMBERS_FOR_LOGGED)
         self._numbers = next(fitting, self._points)  # for one seed's logged points
-        self._path = report / CACHE
-        self._stored: dict[str, str] = {}
-        self._used: dict[str, str] = {}
-        with suppress(OSError, ValueError, TypeError):
-            self._stored = dict(orjson.loads(self._path.read_bytes()))
+        self.cache = Cache(report / CACHE)
 
-    def of_cell(self, comparison: Comparison, env: str, model: str, seeds: list[Seed]) -> str:
-        """Packed: x, mean, low and high by steps, then by time; the mean's spikes; and for each
-        seed, its steps, its values, the seconds at even steps between its ends, and its spikes.
+    def pack_cell(
+        self, comparison: Comparison, env: str, model: str, seeds: list[SeedCurve]
+    ) -> str:
+        """Return the lines of one model on one env, as base64. Empty if it has no curves.
 
-        An x with fewer entries than its values is to be stretched over them. Spikes are empty for
-        logged points, and for an averaged line a 1 and then the step and value of each.
+        The parts are: x, mean, low and high by steps; the same by time; the mean's spikes; and for
+        each seed, its steps, its values, the seconds at even steps between its ends, and its
+        spikes.
+
+        An x with fewer entries than its values is to be stretched over them. The part of the spikes
+        is empty for a line of logged points.
         """
         evidence = comparison.evidence
         cell = evidence.cell(env, model)
@@ -78,30 +85,27 @@ class Lines:
             not cell.traces and [other.last_step for other in evidence.cells[env].values()],
             *(self._points, self._numbers, source_digest(analysis)),
         )
-        if key not in self._stored:
-            mean = self._mean(comparison, env, curves := evidence.curves(env, model))
+        if key not in self.cache:
+            curves = evidence.curves(env, model)
+            mean = self._mean(comparison, env, curves)
             timed = self._mean(comparison, env, evidence.curves(env, model, timed=True))
             parts = [
-                *(part for x, *rest in (mean.T, timed.T) for part in [_knots(x), *rest]),
+                *(part for x, *rest in (mean.T, timed.T) for part in [_ends_if_even(x), *rest]),
                 self._spikes_of_mean(mean, curves, seeds),
-                *(part for seed in seeds for part in self._seed(seed)),
+                *(part for seed in seeds for part in self._seed_parts(seed)),
             ]
-            self._stored[key] = pack(parts)
-        return self._used.setdefault(key, self._stored[key])
-
-    def save(self) -> None:
-        with writing(self._path, durable=False) as file:
-            file.write(orjson.dumps(self._used))
+            self.cache[key] = pack(parts)
+        return base64.b64encode(self.cache[key].tobytes()).decode()
 
     def _mean(self, comparison: Comparison, env: str, curves: list[Array]) -> Array:
         return comparison.mean_curve(env, curves, self._points) if curves else np.empty((0, 4))
 
-    def _spikes_of_mean(self, mean: Array, curves: list[Array], seeds: list[Seed]) -> Array:
-        """Those of its seeds that move it by a tenth of its range."""
+    def _spikes_of_mean(self, mean: Array, curves: list[Array], seeds: list[SeedCurve]) -> Array:
+        """Return the part with the seeds' spikes that move the mean by a tenth of its range."""
         steps, values = mean[:, :2].T
         is_whole = all(seed.known_spikes is None for seed in seeds)
         if not curves or (is_whole and all(np.array_equal(steps, c[:, 0]) for c in curves)):
-            return NONE
+            return EMPTY
         at = np.unique(np.concatenate([seed.spikes[:, 0] for seed in seeds]))
         sums = np.sum([np.interp(at, *curve.T) for curve in curves], axis=0)
         for seed in (seed for seed in seeds if len(seed.spikes)):
@@ -110,33 +114,37 @@ class Lines:
         heights = np.abs(sums / len(curves) - np.interp(at, steps, values))
         tall = (heights > np.ptp(values) / 10) & (steps[0] <= at) & (at <= steps[-1])
         found = np.column_stack([at, sums / len(curves)])[tall]
-        return self._marked(found[np.argsort(-heights[tall])])
+        return self._pack_spikes(found[np.argsort(-heights[tall])])
 
-    def _marked(self, tallest_first: Array) -> Array:
+    def _pack_spikes(self, tallest_first: Array) -> Array:
+        """Return a 1, which marks a line as averaged, then the step and value of each spike."""
         return np.append(1, tallest_first[: self._points // 12])
 
-    def _seed(self, seed: Seed) -> list[Array]:
-        curve, averaged, seconds = seed.curve, NONE, NONE
-        steps, values = _knots(curve[:, 0]), curve[:, 1]
+    def _seed_parts(self, seed: SeedCurve) -> list[Array]:
+        """Return a seed's steps, values, seconds and spikes."""
+        curve, pace = seed.curve, seed.trace.pace
+        averaged = seconds = EMPTY
+        steps, values = _ends_if_even(curve[:, 0]), curve[:, 1]
         fits = seed.known_spikes is None and len(steps) + len(values) <= self._numbers + 2
         if len(curve) and not fits:
             steps, values = thin(curve, self._points).T
             even = np.linspace(steps[0], steps[-1], len(steps))
             steps, values = even[[0, -1]], np.interp(even, steps, values)
-            averaged = self._marked(seed.spikes)
-        if len(curve) and len(pace := seed.trace.pace) > 1:
+            averaged = self._pack_spikes(seed.spikes)
+        if len(curve) and len(pace) > 1:
             even = np.linspace(steps[0], steps[-1], min(4 * len(pace), self._points // 6 + 1))
             seconds = np.interp(even, *np.array(pace).T[::-1])
         return [steps, values, seconds, averaged]
 
 
-def _knots(x: Array) -> Array:
+def _ends_if_even(x: Array) -> Array:
+    """Return only the first and the last of evenly spaced values, and any others whole."""
     return x[[0, -1]] if len(x) > 2 and np.ptp(np.diff(x)) <= 1e-12 * x[-1] else x
 
 
 @np.errstate(over="ignore")
-def pack(parts: Sequence[Array]) -> str:
-    """Each part after its length, as float32 rounded to three bytes: nearly five digits."""
+def pack(parts: Sequence[Array]) -> Array:
+    """Pack each part after its length, as float32 rounded to three bytes: nearly five digits."""
     numbers = np.concatenate([piece for part in parts for piece in ([len(part)], part)])
     bits = (numbers.astype("<f4").view("<u4") + 0x80).astype("<u4")
-    return base64.b64encode(bits.view(np.uint8).reshape(-1, 4)[:, 1:].tobytes()).decode()
+    return np.ravel(bits.view(np.uint8).reshape(-1, 4)[:, 1:])

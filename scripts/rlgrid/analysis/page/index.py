@@ -1,4 +1,4 @@
-"""index.html: one file that needs no other, and no network."""
+"""Rendering index.html: one file that needs no other, and no network."""
 
 import base64
 import json
@@ -14,16 +14,15 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from rlgrid.analysis import text
-from rlgrid.analysis.analysis import Analysis, command, step_reached
+from rlgrid.analysis.analysis import Analysis, command_line
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.figures import tuning
 from rlgrid.analysis.figures.gallery import Picture
-from rlgrid.analysis.figures.paper_tables import Table, in_order, main_table
-from rlgrid.analysis.figures.style import Style
-from rlgrid.analysis.page import compute, explorer, findings
+from rlgrid.analysis.page import caveats, compute, explorer, tuning
 from rlgrid.analysis.page.answer import answer
 from rlgrid.analysis.page.attachments import attachments, deflated
-from rlgrid.analysis.page.run_details import RunDetails, fault
+from rlgrid.analysis.page.run_details import RunDetails, step_reached, why_unscored
+from rlgrid.analysis.style import Style
+from rlgrid.analysis.tables.paper_tables import PaperTable, main_table
 from rlgrid.credentials import Secrets, masked
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.scale import RETURN
@@ -34,25 +33,87 @@ MAX_ROWS = 300  # of any table; the CSV files have every row
 
 
 @dataclass(frozen=True)
-class Section:
-    """What is shown of one metric."""
+class MetricSection:
+    """What the page shows of one metric."""
 
     comparison: Comparison
-    tables: dict[str, Table]
-    pictures: dict[str, list[Picture]]
+    tables: dict[str, PaperTable]  # by the name of their files
+    pictures: dict[str, list[Picture]]  # by place
 
 
 def render(
     analysis: Analysis,
     style: Style,
-    sections: list[Section],
-    searches: list[tuning.Section],
-    about_code: list[findings.Finding],
+    sections: list[MetricSection],
+    tunings: list[tuning.TuningSection],
+    about_code: list[caveats.Finding],
     report: Path,
 ) -> str:
-    """The first section is of the metric that ranks the models."""
+    """Return the page. The first of `sections` is of the metric that ranks the models."""
     study, statuses, comparison = analysis.study, analysis.statuses, analysis.main
     secrets = _secrets_of(analysis)
+    trials_and_parents = [
+        read_status(run, RunFolder(analysis.root, run.id))
+        for run in study.all_runs
+        if not run.is_compared
+    ]
+    spent = compute.by_purpose(study, statuses + trials_and_parents)
+    losers = {entry.run.id for tuned in study.tuned for entry in tuned.runs if entry.lost}
+    lost = [
+        status
+        for status in trials_and_parents
+        if why_unscored(status) in ("failed", "diverged")
+        and (status.run.purpose == "parent" or status.run.id in losers)
+    ]
+    details = RunDetails(analysis, lost, secrets)
+    # A lost trial is only a failure of the study if no other has won.
+    spared = {entry.run.id for tuned in study.tuned if tuned.ranking for entry in tuned.runs}
+    unfinished = [s for s in statuses + lost if why_unscored(s) and s.run.id not in spared]
+    data = explorer.build(analysis, style, details.groups, secrets.hide, report)
+    return (
+        _templates(secrets)
+        .get_template("page.html")
+        .render(
+            study=study,
+            sections=sections,
+            tunings=tunings,
+            untuned=tuning.untuned(study, style),
+            style=style,
+            explorer=data,
+            libraries=explorer.libraries() if data else [],
+            runs=deflated(orjson.dumps(details.describe(style)), level=1),
+            dialog_ids=details.dialog_ids,
+            lost={status.run.id: status for status in lost},
+            files=attachments(report, secrets),
+            why_unscored=why_unscored,
+            script=lambda name: Path(__file__).with_name(f"{name}.js").read_text("utf-8"),
+            returns=analysis.evidence[RETURN],
+            everyone=main_table(comparison, style, comparison.overall.models[:MAX_ROWS]),
+            answer=answer(comparison, style.label),
+            caveats=[
+                *caveats.about_divergence(comparison, style),
+                *caveats.about_runs(statuses, style),
+                *caveats.about_comparison(comparison, style),
+                *tuning.caveats(study, style),
+                *about_code,
+                *caveats.about_metrics(analysis, style),
+                *caveats.about_settings(analysis, style),
+            ],
+            finished=sum(status.result is not None for status in statuses),
+            unfinished=sorted(unfinished, key=lambda status: not (status.error or status.result)),
+            compute=spent,
+            total=compute.total(spent),
+            cells=_settings_by_cell(statuses),
+            packages=_packages(statuses),
+            text=text,
+            step_reached=step_reached,
+            limit=MAX_ROWS,
+        )
+    )
+
+
+def _templates(secrets: Secrets) -> Environment:
+    """Return the templates, set up to escape every value and to hide its secrets."""
     hidden = cache(secrets.hide)
     jinja = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -67,61 +128,13 @@ def render(
         "base64": lambda data: Markup(base64.b64encode(data).decode()),
         "json": lambda value: json.dumps(masked(value), ensure_ascii=False),
         "digits": lambda value: f"{value:z.6g}",
-        "short_commit": findings.short_commit,
+        "short_commit": _short_commit,
     }
-    root = statuses[0].folder.root
-    helpers = [read_status(r, RunFolder(root, r.id)) for r in study.all_runs if not r.is_compared]
-    spent = compute.by_purpose(study, statuses + helpers)
-    losers = {entry.run.id for tuned in study.tuned for entry in tuned.runs if entry.lost}
-    lost = [
-        status
-        for status in helpers
-        if fault(status) in ("failed", "diverged")
-        and (status.run.purpose == "parent" or status.run.id in losers)
-    ]
-    details = RunDetails(analysis, lost, secrets)
-    # A lost trial is only a failure of the study if no other has won.
-    spared = {entry.run.id for tuned in study.tuned if tuned.ranking for entry in tuned.runs}
-    unfinished = [s for s in statuses + lost if fault(s) and s.run.id not in spared]
-    data = explorer.build(analysis, style, details.groups, secrets.hide, report)
-    return jinja.get_template("page.html").render(
-        study=study,
-        sections=sections,
-        searches=searches,
-        untuned=tuning.untuned(study, style),
-        style=style,
-        explorer=data,
-        libraries=explorer.libraries() if data else [],
-        runs=deflated(orjson.dumps(details.described(style)), level=1),
-        places=details.places,
-        lost={status.run.id: status for status in lost},
-        files=attachments(report, secrets),
-        fault=fault,
-        script=lambda name: Path(__file__).with_name(f"{name}.js").read_text("utf-8"),
-        returns=analysis.evidence[RETURN],
-        everyone=main_table(comparison, style, in_order(comparison.overall)[:MAX_ROWS]),
-        answer=answer(comparison, style.label),
-        caveats=[
-            *findings.caveats(comparison, statuses, style),
-            *tuning.findings(study, style),
-            *about_code,
-            *findings.about_metrics(analysis, style),
-            *findings.about_settings(analysis, style),
-        ],
-        finished=sum(status.result is not None for status in statuses),
-        unfinished=sorted(unfinished, key=lambda status: not (status.error or status.result)),
-        compute=spent,
-        total=compute.total(spent),
-        cells=_cells(statuses),
-        packages=_packages(statuses),
-        text=text,
-        step_reached=step_reached,
-        limit=MAX_ROWS,
-    )
+    return jinja
 
 
 def _secrets_of(analysis: Analysis) -> Secrets:
-    """The page is meant to be mailed. A secret setting is also known where it lacks its name."""
+    """Collect the secrets in the study's settings, to hide them also where no name tells them."""
     runs = analysis.study.all_runs
     # A cell's seeds follow each other, and mostly have the same settings.
     settings = (setting for setting, _ in groupby([run.params, run.trainer] for run in runs))
@@ -129,8 +142,8 @@ def _secrets_of(analysis: Analysis) -> Secrets:
     return Secrets([analysis.study.source.changes, *distinct.values()])
 
 
-def _cells(statuses: list[Status]) -> list[dict[str, Any]]:
-    """What lies behind the numbers of each env × model."""
+def _settings_by_cell(statuses: list[Status]) -> list[dict[str, Any]]:
+    """Return the settings, command and code behind each env × model."""
     groups = defaultdict(list)
     for status in statuses:
         groups[status.run.env, status.run.label].append(status)
@@ -138,7 +151,7 @@ def _cells(statuses: list[Status]) -> list[dict[str, Any]]:
         {
             "run": group[0].run,
             "statuses": group,
-            "command": next(filter(None, map(command, group)), ""),
+            "command": next(filter(None, map(command_line, group)), ""),
             "code": sorted({id for status in group for id in status.snapshots}),
             "commits": sorted({commit for s in group if s.result for commit in s.result.commits}),
         }
@@ -147,8 +160,14 @@ def _cells(statuses: list[Status]) -> list[dict[str, Any]]:
 
 
 def _packages(statuses: list[Status]) -> dict[str, list[str]]:
+    """Return the versions of each package that the finished runs had."""
     versions = defaultdict(set)
     for result in (status.result for status in statuses if status.result):
         for name, version in result.provenance.get("packages", {}).items():
             versions[name].add(version)
     return {name: sorted(versions[name]) for name in sorted(versions)}
+
+
+def _short_commit(commit: str) -> str:
+    name, dash, mark = commit.partition("-")
+    return name[:10] + dash + mark

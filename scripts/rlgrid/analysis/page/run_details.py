@@ -1,16 +1,19 @@
 """What the page's dialog shows of each run: its state, settings, command and the end of its log."""
 
 import json
+import math
 from collections import defaultdict
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
+from rlgrid import UserError
 from rlgrid.analysis import text
-from rlgrid.analysis.analysis import Analysis, command, step_reached
+from rlgrid.analysis.analysis import Analysis, command_line
 from rlgrid.analysis.baselines.published import PublishedRun
-from rlgrid.analysis.figures.style import Style
+from rlgrid.analysis.style import Style
 from rlgrid.credentials import Secrets, masked
-from rlgrid.runs import log_ends
+from rlgrid.runs import log_ends, scoring
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 
@@ -18,22 +21,39 @@ ALL_LOG_BYTES = 3_000_000
 ALL_FAILURE_BYTES = 1_000_000  # so that a large study does not cut its few tracebacks
 SETTINGS = attrgetter("params", "algo", "trainer")
 
-Member = Status | PublishedRun
-Groups = dict[tuple[str, str], list[Member]]  # by env and model
+AnyRun = Status | PublishedRun
+Groups = dict[tuple[str, str], list[AnyRun]]  # by env and model
 
 
-def fault(member: Member) -> str:
-    """Why it has no score, in a word. Empty if it has one."""
+def why_unscored(member: AnyRun) -> str:
+    """Say in a word why a run has no score, such as "failed". Empty if it has one."""
     if isinstance(member, PublishedRun):
         return ""
     if member.state == "held":  # the page shows such a trial only if it has lost there
         return "diverged"
-    return "diverged" * (member.result.score is None) if member.result else member.state
+    if not member.result:
+        return member.state
+    return "diverged" if member.result.score is None else ""
+
+
+def step_reached(status: Status) -> int:
+    """Return the run's last step or, if it diverged, that at which its returns turned NaN."""
+    if status.result and status.result.score is None:
+        with suppress(UserError):
+            points = scoring.points(status.run, status.folder)
+            if points and not math.isfinite(points[-1][1]):
+                return points[-1][0]
+    return status.step
 
 
 class RunDetails:
+    """The runs that the dialog can show, in `groups` by env and model.
+
+    `lost` are the trials and parents that failed or diverged. `dialog_ids` has, by run id, the
+    indices of its group and of itself, by which page.js opens it.
+    """
+
     def __init__(self, analysis: Analysis, lost: list[Status], secrets: Secrets) -> None:
-        """`lost` are trials and parents, whose groups follow those that are compared."""
         self._analysis, self._secrets = analysis, secrets
         self.groups: Groups = defaultdict(list)
         for status in analysis.statuses:
@@ -42,7 +62,7 @@ class RunDetails:
             self.groups[published.env, published.model].append(published)
         for status in lost:
             self.groups[status.run.env, status.run.label].append(status)
-        self.places = {
+        self.dialog_ids = {
             member.run.id: f"{group} {index}"
             for group, members in enumerate(self.groups.values())
             for index, member in enumerate(members)
@@ -53,9 +73,10 @@ class RunDetails:
         for_each = ALL_FAILURE_BYTES // max(1, sum(bool(status.error) for status in statuses))
         self._failure_size = min(log_ends.LONGEST, max(self._log_size, for_each))
 
-    def described(self, style: Style) -> list[dict[str, Any]]:
-        """For each group: the facts that it shares, and those of each run."""
-        hide, groups = self._secrets.hide, []
+    def describe(self, style: Style) -> list[dict[str, Any]]:
+        """Return, for each group, the facts that its runs share and those of each run."""
+        hide = self._secrets.hide
+        groups = []
         for (env, model), members in self.groups.items():
             first = members[0].run if isinstance(members[0], Status) else None
             groups.append(
@@ -63,7 +84,7 @@ class RunDetails:
                     "env": hide(style.label(env)),
                     "model": hide(style.label(model)),
                     "shared": self._settings(first) if first else {},
-                    "runs": [self._run(member, first, style) for member in members],
+                    "runs": [self._facts(member, first, style) for member in members],
                 }
             )
         return groups
@@ -74,15 +95,18 @@ class RunDetails:
             "Params": self._secrets.hide(json.dumps(masked(run.params), ensure_ascii=False)),
         }
 
-    def _run(self, member: Member, first: Run | None, style: Style) -> dict[str, str]:
+    def _facts(self, member: AnyRun, first: Run | None, style: Style) -> dict[str, str]:
+        """Return a run's facts by title, with its settings only if `first` has others."""
         hide = self._secrets.hide
         if isinstance(member, PublishedRun):
             return {"seed": str(member.seed), "Published in": hide(member.path)}
-        run, result, state = member.run, member.result, fault(member) or member.state
+        run, result = member.run, member.result
+        state = why_unscored(member) or member.state
+        step = step_reached(member)
         facts = {
             "seed": str(run.seed),
-            "fault": fault(member),
-            "State": f"{state} at step {step:,}" if (step := step_reached(member)) else state,
+            "fault": why_unscored(member),
+            "State": f"{state} at step {step:,}" if step else state,
             "Wall time": text.duration(result.seconds) if result else "",
             "Error": hide(member.error or ""),
             **{
@@ -95,21 +119,23 @@ class RunDetails:
                 for metric, measured in self._analysis.measured.items()
                 if run.id in measured.details and measured.details[run.id].unreached
             },
-            "Command": hide(command(member)),
+            "Command": hide(command_line(member)),
             "Folder": hide(f"{member.folder.tree}/{run.id}"),
-            "log": self._log(member),
+            "log": self._log_end(member),
         }
         if first and SETTINGS(run) != SETTINGS(first):
             facts |= self._settings(run)
         return {name: fact for name, fact in facts.items() if fact}
 
-    def _log(self, status: Status) -> str:
-        """That of a run that still trains would make each page differ from the last."""
+    def _log_end(self, status: Status) -> str:
+        """Return the end of the run's log. Empty while it trains, or every page would differ."""
+        folder, secrets = status.folder, self._secrets
         if status.result:
-            number, culprit, size = status.result.attempts, None, self._log_size
-        elif (status.error or status.is_done) and status.attempts:
+            number = status.result.attempts
+            return log_ends.shown(folder, number, None, self._log_size, secrets)
+        if (status.error or status.is_done) and status.attempts:
             latest = status.attempts[-1]
-            number, culprit, size = latest.number, latest.culprit, self._failure_size
-        else:
-            return ""
-        return log_ends.shown(status.folder, number, culprit, size, self._secrets)
+            return log_ends.shown(
+                folder, latest.number, latest.culprit, self._failure_size, secrets
+            )
+        return ""

@@ -13,20 +13,27 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr, stdtrit
 
-from rlgrid.analysis.stats.errors import TAIL, TINY, Error, Runs, TrimmedMean, is_shared
-from rlgrid.analysis.stats.estimates import STATISTICS, Array, Estimate, Scores
+from rlgrid.analysis.stats.estimates import STATISTICS, Array, Estimate, Scores, median_of_sorted
+from rlgrid.analysis.stats.standard_errors import (
+    TAIL,
+    TINY,
+    Sample,
+    SamplingError,
+    TrimmedMean,
+    is_shared,
+)
 
 NAME = "calibrated 95% intervals"
 Z = 1.96
 MEDIAN_DRAWS = 2000
-MEDIAN_FREEDOM = 8
-MANY_RUNS = 50
-CUT_ERRORS = 1.75
+MEDIAN_FREEDOM = 8  # the most degrees of freedom that a median of envs gets
+MANY_RUNS = 50  # enough to have seen every common outcome
+CUT_ERRORS = 1.75  # standard errors by which the number of runs that an IQM cuts may be off
 
 
 def aggregates(scores: Scores) -> dict[str, Estimate]:
-    """IQM, mean, median of env means, and optimality gap."""
-    runs = Runs(scores)
+    """Return the IQM, mean, median of env means, and optimality gap."""
+    runs = Sample(scores)
     found = (
         _iqm(TrimmedMean(runs), is_shared(runs)),
         _mean(runs),
@@ -37,7 +44,7 @@ def aggregates(scores: Scores) -> dict[str, Estimate]:
 
 
 def env_aggregates(scores: Array) -> dict[str, Estimate]:
-    """The same for one env, where the median is that of the seeds."""
+    """Return the aggregates of one env, where the median is that of the seeds."""
     found = aggregates([scores])
     return found | {"median": _median_of_seeds(scores, found["mean"])}
 
@@ -48,8 +55,11 @@ def iqm(scores: Scores) -> Estimate:
 
 
 def iqm_curve(points: Array) -> Estimate:
-    """Of points × envs × seeds. Shared luck is judged once, or the band would jump."""
-    return _iqm(TrimmedMean(points.swapaxes(0, 1)), is_shared(Runs(points.mean(axis=0))))
+    """Return the IQM at each point of points × envs × seeds.
+
+    Shared luck is tested once for all points, or the band would jump.
+    """
+    return _iqm(TrimmedMean(points.swapaxes(0, 1)), is_shared(Sample(points.mean(axis=0))))
 
 
 def iqm_difference(first: Scores, second: Scores, tail: float = TAIL) -> Estimate:
@@ -57,159 +67,170 @@ def iqm_difference(first: Scores, second: Scores, tail: float = TAIL) -> Estimat
 
 
 def difference(
-    ours: TrimmedMean, theirs: TrimmedMean, error: Error | None = None, tail: float = TAIL
+    ours: TrimmedMean, theirs: TrimmedMean, error: SamplingError | None = None, tail: float = TAIL
 ) -> Estimate:
+    """Return `ours` less `theirs`. Without `error`, that comes from their own runs."""
     if error is None:
         shared = is_shared(ours.runs, theirs.runs)
         error = ours.error(shared).plus(theirs.error(shared))
     value, exact = ours.value - theirs.value, ours.exact - theirs.exact
     # Runs that all agree leave a width too, but never one that takes a lead to zero.
-    part = reach(min(ours.runs.count, theirs.runs.count), trimmed=bool(ours.share))
-    margin, least = error.margin(tail), part * np.where(np.abs(value) < TINY, 1, np.abs(value))
+    part = least_reach(min(ours.runs.count, theirs.runs.count), trimmed=bool(ours.share))
+    least = part * np.where(np.abs(value) < TINY, 1, np.abs(value))
+    margin = error.margin(tail)
     margin = np.where(margin < TINY, least, margin)
     return Estimate(value, np.minimum(value, exact) - margin, np.maximum(value, exact) + margin)
 
 
 def improvement(first: Scores, second: Scores) -> Estimate:
-    """The chance that a run of `first` beats one of `second` on a random env. Ties count half."""
+    """Return the chance that a run of `first` beats one of `second` on a random env.
+
+    Ties count half.
+    """
     ours, theirs = _wins(first, second), _wins(second, first)
-    shared = is_shared(Runs(first), Runs(second))
+    shared = is_shared(Sample(first), Sample(second))
     error = ours.error(ours.values, shared).plus(theirs.error(theirs.values, shared))
-    samples = np.minimum(ours.samples(shared), theirs.samples(shared))
-    return _share(ours.mean(ours.values), error.margin(), samples)
+    samples = np.minimum(ours.effective_count(shared), theirs.effective_count(shared))
+    return _share_estimate(ours.mean(ours.values), error.margin(), samples)
 
 
 def profile(scores: Scores, thresholds: Array) -> list[Estimate]:
-    """The share of runs that score above each threshold."""
-    runs = Runs(scores)
+    """Return the share of runs that score above each threshold."""
+    runs = Sample(scores)
     shared = is_shared(runs)
     above = np.greater.outer(runs.values, thresholds).astype(float)
     above = np.moveaxis(above, -1, 0)
-    shares = _share(runs.mean(above), runs.error(above, shared).margin(), runs.samples(shared))
+    shares = _share_estimate(
+        runs.mean(above), runs.error(above, shared).margin(), runs.effective_count(shared)
+    )
     return [Estimate(*share) for share in np.stack(shares, axis=1)]
 
 
 def mean_curve(rows: Array) -> Array:
-    """(value, low, high) for each column of seeds × points."""
-    return np.column_stack(_mean(Runs([rows.T])))
+    """Return (mean, low, high) for each column of seeds × points."""
+    return np.column_stack(_mean(Sample([rows.T])))
 
 
-def reach(count: Any, trimmed: bool = False) -> Any:
-    """The least part of the way to 0 and to 1 that the interval of `count` samples goes.
+def least_reach(count: Any, trimmed: bool = False) -> Any:
+    """Return the share of the way to 0 and to 1 that an interval must cover at the least.
 
     A few runs may all miss a way to fail or to succeed, and then agree too well. This is the share
-    of the population that one study in ten would miss. A `trimmed` statistic feels only what
-    passes a quarter.
+    of the population that one in ten studies of `count` samples would miss. A `trimmed` statistic
+    is moved only by a share above a quarter.
     """
     missed = np.where(count < MANY_RUNS, 1 - 0.1 ** (1 / count), 0)
     return np.maximum(2 * (missed - 0.25) if trimmed else missed, 3 / count**2)
 
 
-def _wins(first: Scores, second: Scores) -> Runs:
-    """For each run of `first`, the share of the runs of `second` on its env that it beats."""
+def _wins(first: Scores, second: Scores) -> Sample:
+    """Return, for each run of `first`, the share of the runs of `second` on its env it beats."""
     shares = []
     for a, b in zip(first, second, strict=True):
         wins = (np.sign(a[..., :, None] - b[..., None, :]) + 1) / 2
         others = np.isfinite(b).sum(axis=-1, keepdims=True)
         shares.append(np.where(np.isnan(a), np.nan, np.nansum(wins, axis=-1) / others))
-    return Runs(shares)
+    return Sample(shares)
 
 
 def _iqm(middle: TrimmedMean, shared: Any) -> Estimate:
     runs = middle.runs
-    quarter, (least, most) = runs.count / 4, middle.ends(middle.cut)
+    quarter = runs.count / 4
+    least, most = middle.kept_range(middle.cut)
 
-    def surely(beyond: Array) -> Any:
-        """The quarter, less the error in the number of runs `beyond` it."""
+    def surely_cut(beyond: Array) -> Any:
+        """Return a quarter of the runs, less the error in the number of those `beyond` the cut."""
         doubt = CUT_ERRORS * runs.count * np.sqrt(runs.error(1.0 * beyond, shared).variance)
         return np.maximum(quarter - doubt, 0)
 
     # Luck decides whether failures stay within the quarter that is cut, where Yuen's error does
     # not see them.
-    unlucky = middle.without(surely(runs.values < least), quarter)
-    lucky = middle.without(quarter, surely(runs.values > most))
+    unlucky = middle.mean_without(surely_cut(runs.values < least), quarter)
+    lucky = middle.mean_without(quarter, surely_cut(runs.values > most))
     margin = middle.error(shared).margin()
     low = np.minimum(np.minimum(middle.value, middle.exact) - margin, unlucky)
     high = np.maximum(np.maximum(middle.value, middle.exact) + margin, lucky)
-    return _reaching(Estimate(middle.value, low, high), reach(runs.samples(shared), trimmed=True))
+    return _widened(
+        Estimate(middle.value, low, high), least_reach(runs.effective_count(shared), trimmed=True)
+    )
 
 
-def _mean(runs: Runs) -> Estimate:
+def _mean(runs: Sample) -> Estimate:
     shared = is_shared(runs)
     value, margin = runs.mean(runs.values), runs.error(runs.values, shared).margin()
-    return _reaching(Estimate(value, value - margin, value + margin), reach(runs.samples(shared)))
+    return _widened(
+        Estimate(value, value - margin, value + margin), least_reach(runs.effective_count(shared))
+    )
 
 
-def _optimality_gap(runs: Runs) -> Estimate:
-    shortfalls, shared = np.maximum(1 - runs.values, 0), is_shared(runs)
+def _optimality_gap(runs: Sample) -> Estimate:
+    shortfalls = np.maximum(1 - runs.values, 0)
+    shared = is_shared(runs)
     value, margin = runs.mean(shortfalls), runs.error(shortfalls, shared).margin()
     # Even if no run fell short, a few in the population may, by about the spread of the scores.
     spread = np.sqrt((runs.env_variances(runs.values) * runs.sizes).mean(axis=-1))
     shortfall = np.where(spread < TINY, 1, np.minimum(1.25 * spread, 1))
-    above = np.maximum(margin, shortfall * _unseen(runs.count))
+    above = np.maximum(margin, shortfall * _wilson_bound(runs.count))
     found = Estimate(value, np.maximum(value - margin, 0), value + above)
-    return _reaching(found, reach(runs.samples(shared)))
+    return _widened(found, least_reach(runs.effective_count(shared)))
 
 
-def _median_of_envs(runs: Runs) -> Estimate:
-    """Its error is simulated, by giving each env's mean its own."""
-    mean, shared = _mean(runs), is_shared(runs)
+def _median_of_envs(runs: Sample) -> Estimate:
+    """Return the median of the env means. Its error is simulated from theirs."""
+    mean = _mean(runs)
+    shared = is_shared(runs)
     if runs.envs < 3:
         return mean
     means, errors = runs.env_means(runs.values), np.sqrt(runs.env_variances(runs.values))
     noise = np.random.default_rng(0).normal(size=(MEDIAN_DRAWS, runs.envs))
-    medians = _middle(np.sort(means[..., None, :] + errors[..., None, :] * noise))
+    medians = median_of_sorted(np.sort(means[..., None, :] + errors[..., None, :] * noise))
     # It rests on the few envs in the middle, and so on few seeds.
     freedom = np.minimum(runs.freedoms.mean() * np.clip(runs.envs / 5, 1, 2), MEDIAN_FREEDOM)
-    value, t = _middle(np.sort(means)), stdtrit(freedom, 1 - TAIL)
+    value = median_of_sorted(np.sort(means))
     # Most means of skewed scores fall short of the long tail, and so does their median.
     tilt = 0.15 * np.clip(_skewness(runs), -2, 2)
-    simulated = Error(medians.var(axis=-1), freedom)
-    own = runs.by_seed(simulated, runs.values, np.median, shared).margin()
+    simulated = SamplingError(medians.var(axis=-1), freedom)
+    own = runs.widen_by_seed(simulated, runs.values, np.median, shared).margin()
     # The middle envs may merely not have shown the bad seeds that others have.
-    usual = t * errors.mean(axis=-1) / math.sqrt(runs.envs)
+    usual = stdtrit(freedom, 1 - TAIL) * errors.mean(axis=-1) / math.sqrt(runs.envs)
     low, high = value - np.maximum(own * (1 - tilt), 1.5 * usual), value + own * (1 + tilt)
     # As far as the env means differ only by chance, their true median is their mean. With rare
     # failures, that lies well away from what most envs show.
     chance = 1.5 * (errors**2).mean(axis=-1) / np.maximum(means.var(axis=-1, ddof=1), 1e-24)
     low = low + np.minimum(chance, 1) * np.minimum(mean.low - low, 0)
     high = high + np.minimum(chance, 1) * np.maximum(mean.high - high, 0)
-    return _reaching(Estimate(value, low, high), reach(runs.samples(shared)))
+    return _widened(Estimate(value, low, high), least_reach(runs.effective_count(shared)))
 
 
-def _skewness(runs: Runs) -> Any:
+def _skewness(runs: Sample) -> Any:
     second, third = (runs.mean(runs.deviations(runs.values) ** power) for power in (2, 3))
     return third / np.where(second > TINY**2, second, 1) ** 1.5
 
 
 def _median_of_seeds(scores: Array, mean: Estimate) -> Estimate:
-    """Between two of the scores, as far out as the sign test asks."""
+    """Return the median, with an interval between the two scores that the sign test picks."""
     ordered, count = np.sort(scores), scores.shape[-1]
     outside = int((bdtr(np.arange(count), count, 0.5) <= TAIL).sum())
     low, high = (ordered.take(i, axis=-1) for i in (max(outside - 1, 0), -max(outside, 1)))
     if not outside:  # with up to five seeds, even the lowest and the highest are not enough
         low, high = np.minimum(low, mean.low), np.maximum(high, mean.high)
-    return _reaching(Estimate(_middle(ordered), low, high), reach(count, trimmed=True))
+    return _widened(
+        Estimate(median_of_sorted(ordered), low, high), least_reach(count, trimmed=True)
+    )
 
 
-def _share(value: Any, margin: Any, count: Any) -> Estimate:
-    """It stays within 0 and 1, and has a width even if the runs show no variance."""
+def _share_estimate(value: Any, margin: Any, count: Any) -> Estimate:
+    """Return a share's interval. It lies within 0 and 1, and has a width even if all runs agree."""
     within = Estimate(value, np.maximum(value - margin, 0), np.minimum(value + margin, 1))
-    return _reaching(within, _unseen(count))
+    return _widened(within, _wilson_bound(count))
 
 
-def _unseen(count: Any) -> Any:
-    """The share of the population that `count` runs may all have missed: Wilson's bound."""
+def _wilson_bound(count: Any) -> Any:
+    """Return the share of the population that `count` runs may all have missed."""
     return Z**2 / (count + Z**2)
 
 
-def _reaching(estimate: Estimate, part: Any) -> Estimate:
-    """Widened to go at least this part of the way to 0, and of the way to 1."""
+def _widened(estimate: Estimate, part: Any) -> Estimate:
+    """Widen the interval to cover at least this part of the way to 0, and of the way to 1."""
     value, low, high = estimate
     low, high = np.minimum(low, value - part * value), np.maximum(high, value + part * (1 - value))
     return Estimate(value, low, high)
-
-
-def _middle(ordered: Array) -> Any:
-    count = ordered.shape[-1]
-    return (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2

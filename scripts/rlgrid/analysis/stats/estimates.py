@@ -1,4 +1,4 @@
-"""What the statistics take and give."""
+"""The types that the statistics take and return."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -25,6 +25,12 @@ class Estimate(NamedTuple):
         return not np.isnan(self.low)
 
     def within(self, least: float, most: float) -> "Estimate":
-        """With its interval cut at these limits. Only diverged runs take a value past them."""
+        """Cut the interval at these limits. Only diverged runs take a value past them."""
         low = np.maximum(self.low, np.minimum(self.value, least))
         return Estimate(self.value, low, np.minimum(self.high, np.maximum(self.value, most)))
+
+
+def median_of_sorted(ordered: Array) -> Any:
+    """Return the median along the last axis, which is sorted already."""
+    count = ordered.shape[-1]
+    return (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2

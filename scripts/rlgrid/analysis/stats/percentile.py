@@ -6,59 +6,63 @@ not once per resample, and models with the same numbers of runs share their draw
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from rlgrid.analysis.stats.estimates import STATISTICS, Array, Estimate, Scores
+from rlgrid.analysis.stats.estimates import STATISTICS, Array, Estimate, Scores, median_of_sorted
 
 RESAMPLES = 10_000
 NAME = f"95% percentile intervals (stratified bootstrap, {RESAMPLES:,} resamples)"
 
 
 def aggregates(scores: Scores) -> dict[str, Estimate]:
-    """IQM, mean, median of env means, and optimality gap."""
-    sample = _Sample(scores)
+    """Return the IQM, mean, median of env means, and optimality gap."""
+    sample = _Bootstrap(scores)
     means = sample.env_means(sample.values)
     series = (
         sample.iqm(),
         means.mean(axis=0),
-        _median(means),
+        median_of_sorted(np.sort(means, axis=0).T),
         sample.env_means(np.maximum(1 - sample.values, 0)).mean(axis=0),
     )
     return dict(zip(STATISTICS, _estimates(np.array(series)), strict=True))
 
 
 def env_aggregates(scores: Array) -> dict[str, Estimate]:
-    """The same for one env, where the median is that of the seeds."""
-    sample = _Sample([scores])
+    """Return the aggregates of one env, where the median is that of the seeds."""
+    sample = _Bootstrap([scores])
     drawn = sample.counts.cumsum(axis=0)
     middle = [(drawn <= rank).sum(axis=0) for rank in ((len(scores) - 1) // 2, len(scores) // 2)]
     return aggregates([scores]) | {"median": _estimate(sample.values[middle].mean(axis=0))}
 
 
 def iqm(scores: Scores) -> Estimate:
-    return _estimate(_Sample(scores).iqm())
+    return _estimate(_Bootstrap(scores).iqm())
 
 
 def iqm_curve(points: Array) -> Estimate:
-    """Of points × envs × seeds."""
+    """Return the IQM at each point of points × envs × seeds."""
     return Estimate(*np.transpose(list(map(iqm, points))))
 
 
 def iqm_difference(first: Scores, second: Scores) -> Estimate:
-    ours, theirs = _pair(first, second)
+    ours, theirs = _independent_pair(first, second)
     return _estimate(ours.iqm() - theirs.iqm())
 
 
 def mean_difference(first: Array, second: Array) -> Estimate:
-    ours, theirs = (sample.env_means(sample.values)[0] for sample in _pair([first], [second]))
+    ours, theirs = (
+        sample.env_means(sample.values)[0] for sample in _independent_pair([first], [second])
+    )
     return _estimate(ours - theirs)
 
 
 def improvement(first: Scores, second: Scores) -> Estimate:
-    """The chance that a run of `first` beats one of `second` on a random env. Ties count half."""
-    ours, theirs = _pair(first, second)
+    """Return the chance that a run of `first` beats one of `second` on a random env.
+
+    Ties count half.
+    """
+    ours, theirs = _independent_pair(first, second)
     chances = []
     for a, b in zip(ours.envs, theirs.envs, strict=True):
         drawn = np.insert(theirs.counts[b].cumsum(axis=0, dtype=np.int32), 0, 0, axis=0)
@@ -70,8 +74,8 @@ def improvement(first: Scores, second: Scores) -> Estimate:
 
 
 def profile(scores: Scores, thresholds: Array) -> list[Estimate]:
-    """The share of runs that score above each threshold."""
-    sample = _Sample(scores)
+    """Return the share of runs that score above each threshold."""
+    sample = _Bootstrap(scores)
     total = len(sample.values)
     ranks = np.searchsorted(np.sort(sample.values), thresholds, side="right").tolist()
     shares = {0: _estimate(np.ones(sample.counts.shape[1]))}
@@ -82,13 +86,16 @@ def profile(scores: Scores, thresholds: Array) -> list[Estimate]:
 
 
 def mean_curve(rows: Array) -> Array:
-    """(value, low, high) for each column of seeds × points."""
+    """Return (mean, low, high) for each column of seeds × points."""
     weights = _counts((len(rows),), 0, len(rows) > 1) / len(rows)
     return np.array(_estimates(np.einsum("sp,sr->pr", rows, weights)))
 
 
-class _Sample:
-    """Runs and their resamples. In every series, the first entry is of the runs as they are."""
+class _Bootstrap:
+    """A model's runs and their resamples.
+
+    Each statistic comes as a series: its value for the real runs, then that for each resample.
+    """
 
     def __init__(self, scores: Scores, stream: int = 0, resample: bool = True) -> None:
         scores = [env[~np.isnan(env)] for env in scores]
@@ -105,7 +112,7 @@ class _Sample:
         return np.array([row / size for row, size in zip(sums, self.sizes, strict=True)])
 
     def running_weights(self) -> Iterator[Array]:
-        """The weight drawn so far, after each run from worst to best. A run weighs 1 on average."""
+        """Yield the weight drawn up to each run, from worst to best. A run weighs 1 on average."""
         weights = np.repeat(np.mean(self.sizes) / np.array(self.sizes), self.sizes)
         drawn = np.zeros(self.counts.shape[1])
         for run in np.argsort(self.values, kind="stable"):
@@ -124,17 +131,21 @@ class _Sample:
         return total / (end - cut)
 
 
-def _pair(first: Scores, second: Scores) -> tuple[_Sample, _Sample]:
+def _independent_pair(first: Scores, second: Scores) -> tuple[_Bootstrap, _Bootstrap]:
     resample = min((~np.isnan(env)).sum() for env in [*first, *second]) > 1
-    return _Sample(first, 0, resample), _Sample(second, 1, resample)
+    return _Bootstrap(first, 0, resample), _Bootstrap(second, 1, resample)
 
 
 @lru_cache(maxsize=8)
 def _counts(sizes: tuple[int, ...], stream: int, resample: bool) -> Array:
-    """Runs × resamples: how often each run is drawn. Seeds are drawn within their own env."""
-    counts = np.ones((sum(sizes), 1 + resample * RESAMPLES), np.min_scalar_type(max(sizes)))
+    """Return how often each run is drawn, as runs × resamples.
+
+    Seeds are drawn within their own env. The first column is the real sample.
+    """
+    counts = np.ones((sum(sizes), 1 + RESAMPLES if resample else 1), np.min_scalar_type(max(sizes)))
     if resample:
-        generator, start = np.random.default_rng(stream), 0
+        generator = np.random.default_rng(stream)
+        start = 0
         for size in sizes:
             places = generator.integers(size, size=(size, RESAMPLES)) * RESAMPLES
             places += np.arange(RESAMPLES)
@@ -144,17 +155,12 @@ def _counts(sizes: tuple[int, ...], stream: int, resample: bool) -> Array:
     return counts
 
 
-def _median(rows: Array) -> Any:
-    ordered = np.sort(rows, axis=0)
-    return (ordered[(len(rows) - 1) // 2] + ordered[len(rows) // 2]) / 2
-
-
 def _estimate(series: Array) -> Estimate:
     return _estimates(series[None])[0]
 
 
 def _estimates(series: Array) -> list[Estimate]:
-    """Percentile intervals, for each row."""
+    """Return the value and the percentile interval of each row, which is a series."""
     if series.shape[1] == 1:
         return [Estimate(value, np.nan, np.nan) for value in series[:, 0].tolist()]
     tail = RESAMPLES // 40

@@ -1,4 +1,4 @@
-"""The report in words: what qualifies its answer."""
+"""The caveats below the report's answer, and those that go into the captions of tables."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -7,16 +7,13 @@ from typing import NamedTuple
 from rlgrid import suggest
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
-from rlgrid.analysis.evidence import Cell, Evidence
+from rlgrid.analysis.evidence import CellRuns, Evidence
 from rlgrid.analysis.figures.learning_curves import MAX_ENVS
-from rlgrid.analysis.figures.paper_tables import DIVERGED
-from rlgrid.analysis.figures.style import Style
-from rlgrid.analysis.text import compact, counted, listing
+from rlgrid.analysis.style import Style
+from rlgrid.analysis.text import DIVERGED, compact, counted, listing
 from rlgrid.code.differences import ByVersion, Differences
-from rlgrid.code.worktree import Worktree
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
-from rlgrid.study import Study
 from rlgrid.study.measures import played_by
 from rlgrid.study.twins import twins
 from rlgrid.terminal.text import outdated
@@ -25,50 +22,48 @@ MAX_NOTES = 20
 
 
 class Finding(NamedTuple):
+    """A bold title, and the sentences that follow it."""
+
     title: str
     detail: str
 
 
-def caveats(comparison: Comparison, statuses: list[Status], style: Style) -> Iterator[Finding]:
-    yield from _about_divergence(comparison, style)
-    yield from _about_runs(statuses, style)
-    yield from _about_comparison(comparison, style)
-
-
 def for_captions(comparison: Comparison, about_code: list[Finding], style: Style) -> str:
-    """The caveats that a table must not lose, each after a space."""
-    evidence, titles = comparison.evidence, {finding.title for finding in about_code}
-    unfinished, lacking = evidence.missing - evidence.lacking, evidence.lacking
+    """Return the caveats that a table must carry into a paper, each after a space."""
+    evidence = comparison.evidence
+    titles = {finding.title for finding in about_code}
+    lacking = evidence.finished_without_score
+    unfinished = evidence.missing - lacking
     sentences = {
         f"Provisional, with {counted(unfinished, 'run')} missing.": unfinished,
         f"No {style.label(evidence.name)} for {counted(lacking, 'finished run')}.": lacking,
-        "Provisional: seeds are still being added.": evidence.seeding
-        and not evidence.seeding.settled,
+        "Provisional: seeds are still being added.": evidence.is_adding_seeds,
         "Some runs are of older code.": "Older code" in titles,
         "The runs are of different code.": "Mixed code" in titles,
         "The runs had different software.": "Mixed software" in titles,
         "Models are scored after different numbers of steps.": _unequal_budgets(evidence),
         "Some models are scored in training, and others in evaluation.": _mixed_kinds(evidence),
         "Some seeds are copies of each other, so their intervals are too narrow.": (
-            evidence.with_copies(evidence.family, evidence.envs)
+            evidence.with_copied_seeds(evidence.family, evidence.envs)
         ),
     }
     return "".join(f" {sentence}" for sentence, holds in sentences.items() if holds)
 
 
-def _about_divergence(comparison: Comparison, style: Style) -> Iterator[Finding]:
+def about_divergence(comparison: Comparison, style: Style) -> Iterator[Finding]:
     evidence, label = comparison.evidence, style.label
-    if diverged := [
+    diverged = [
         f"{counted(len(cell.diverged), 'run')} of {label(model)} on {label(env)} "
         f"as {evidence.worst[env]:z.5g}"
         for env, cells in evidence.cells.items()
         for model, cell in cells.items()
         if cell.diverged
-    ]:
+    ]
+    if diverged:
         yield Finding("Diverged runs", f"{DIVERGED[:-1]}: {listing(diverged, 4)}.")
 
 
-def _about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
+def about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
     results = [(status.run, status.result) for status in statuses if status.result]
     if states := Counter(status.state for status in statuses if not status.result):
         parts = ", ".join(f"{count:,} {state}" for state, count in states.items())
@@ -76,7 +71,7 @@ def _about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
     noted = defaultdict(list)
     for status in statuses:
         for note in status.notes:
-            noted[note].append(style.of_run(status.run))
+            noted[note].append(style.run_label(status.run))
     for note, runs in list(noted.items())[:MAX_NOTES]:
         yield Finding(f"Note on {counted(len(runs), 'run')}", f"{listing(runs, 4)}: {note}")
     if rest := {run: None for runs in list(noted.values())[MAX_NOTES:] for run in runs}:
@@ -90,18 +85,19 @@ def _about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
             "cannot be reproduced, and differ only if it seeds itself at random.",
         )
     if inexact := [run for run, r in results if r.trainer.get("resumed_exactly") is False]:
-        named = listing(map(style.of_run, inexact), 4)
+        named = listing(map(style.run_label, inexact), 4)
         detail = f"{named}. An uninterrupted run would have given other numbers."
         yield Finding("Not resumed exactly", detail)
 
 
 def about_metrics(analysis: Analysis, style: Style) -> Iterator[Finding]:
+    """Yield what could not be read, and the caveats of the study's `scores`."""
     yield from (Finding("Baselines", note) for note in analysis.published.notes)
     runs = {status.run.id: status.run for status in analysis.statuses}
     for metric, measured in analysis.measured.items():
         by_cause = defaultdict(list)
         for id, cause in measured.problems.items():
-            by_cause[cause.rstrip(".")].append(style.of_run(runs[id]))
+            by_cause[cause.rstrip(".")].append(style.run_label(runs[id]))
         causes = listing((f"{listing(hit, 1)} ({cause})" for cause, hit in by_cause.items()), 3)
         if causes and metric == RETURN:
             yield Finding("Unreadable curves", f"Their scores still count: {causes}.")
@@ -112,12 +108,12 @@ def about_metrics(analysis: Analysis, style: Style) -> Iterator[Finding]:
 
 
 def _about_score(evidence: Evidence, style: Style) -> Iterator[Finding]:
-    """What qualifies one of the study's `scores`."""
+    """Yield the caveats of one of the study's `scores`. Nothing for any other metric."""
     if not (score := evidence.score):
         return
     name, of = style.label(evidence.name), style.label(score.of)
 
-    def runs(count: Callable[[Cell], int]) -> str:
+    def runs(count: Callable[[CellRuns], int]) -> str:
         hit = [
             f"{count(cell):,} of {counted(cell.finished, 'run')} of {style.label(model)} on "
             f"{style.label(env)}"
@@ -139,8 +135,9 @@ def _about_score(evidence: Evidence, style: Style) -> Iterator[Finding]:
 
 
 def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
-    report, evidence = analysis.study.file.report, analysis.evidence[RETURN]
-    ranked = analysis.main.evidence
+    """Yield what the settings under `report` name or rank by in vain."""
+    report = analysis.study.file.report
+    evidence, ranked = analysis.evidence[RETURN], analysis.main.evidence
     if unranked := [style.label(model) for model in evidence.family if model not in ranked.family]:
         detail = f"{style.label(ranked.name)} is not measured for {listing(unranked, 4)}."
         yield Finding("Not ranked", detail)
@@ -154,24 +151,26 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
     known = {*evidence.family, *evidence.family.values(), *evidence.envs, *analysis.measured}
     known |= {*evidence.suites, *analysis.study.file.models, *analysis.study.file.envs}
     for key, given in [("labels", list(report.labels)), ("colors", list(report.colors))]:
-        for name in (name for name in given if name not in known):
-            if (hint := suggest(name, known)).endswith("?"):  # else it may be another study's
+        for name in given:
+            hint = "" if name in known else suggest(name, known)
+            if hint.endswith("?"):  # a name that resembles none may be another study's
                 yield Finding(f"report.{key}", f"Nothing is called {name!r}. {hint}")
 
 
-def about_code(statuses: list[Status], study: Study, style: Style) -> Iterator[Finding]:
-    differences = Differences(statuses, Worktree(study, statuses[0].folder.root))
+def about_code(analysis: Analysis, differences: Differences, style: Style) -> Iterator[Finding]:
+    study, statuses = analysis.study, analysis.statuses
     if files := differences.differing_files():
         used = defaultdict[str, Counter[str]](Counter)
         for status in statuses:
             for id in status.snapshots:
                 used[id][status.run.label] += 1
         detail = f"The runs read different versions of {listing(files, 4)}."
-        detail += f" Their snapshots are {_who_has(used, style)}." * (len(used) > 1)
+        if len(used) > 1:
+            detail += f" Their snapshots are {_who_has(used, style)}."
         both = [status.run for status in statuses if len(status.snapshots) > 1]
-        if failed := [style.of_run(run) for run in both if not run.shorter]:
+        if failed := [style.run_label(run) for run in both if not run.shorter]:
             detail += f" After a failure, {listing(failed, 4)} went on with other code."
-        if extended := [style.of_run(run) for run in both if run.shorter]:
+        if extended := [style.run_label(run) for run in both if run.shorter]:
             detail += f" The extension of {listing(extended, 4)} went on with other code."
         yield Finding("Mixed code", detail)
     for (date, edited), count in differences.kept().items():
@@ -179,36 +178,37 @@ def about_code(statuses: list[Status], study: Study, style: Style) -> Iterator[F
         yield Finding("Edits kept", f"{detail} of {counted(count, 'run')}.")
     if changes := outdated(study.outdated, study.outdated_evaluations):
         yield Finding("Older code", changes)
-    for name, versions in list(_mixed(differences.software()).items())[:MAX_NOTES]:
+    mixed = [(name, found) for name, found in differences.software().items() if len(found) > 1]
+    for name, versions in mixed[:MAX_NOTES]:
         yield Finding("Mixed software", f"{name}: {_who_has(versions, style)}.")
 
 
 def _who_has(versions: ByVersion, style: Style) -> str:
+    """Say how many runs of each model have each version."""
+
     def models(counts: Counter[str]) -> str:
         return listing(f"{counted(n, 'run')} of {style.label(m)}" for m, n in counts.items())
 
     parts = [f"{version} in {models(counts)}" for version, counts in versions.items()]
-    more = [f"and {len(parts) - MAX_NOTES} more"] * (len(parts) > MAX_NOTES)
-    return "; ".join([*parts[:MAX_NOTES], *more])
+    if len(parts) > MAX_NOTES:
+        parts[MAX_NOTES:] = [f"and {len(parts) - MAX_NOTES} more"]
+    return "; ".join(parts)
 
 
-def _mixed(software: dict[str, ByVersion]) -> dict[str, ByVersion]:
-    return {name: versions for name, versions in software.items() if len(versions) > 1}
-
-
-def _about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:
+def about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:
     evidence, overall, label = comparison.evidence, comparison.overall, style.label
     if overall.ranking and overall.left_out:
         detail = f"Not every model has a score on {listing(map(label, overall.left_out))}."
         yield Finding(f"Compared on {len(overall.envs)} of {len(evidence.envs)} envs", detail)
-    if copied := evidence.with_copies(evidence.family, evidence.envs):
+    if copied := evidence.with_copied_seeds(evidence.family, evidence.envs):
         yield Finding(
             "Seeds are copies",
             f"Different seeds of {listing(map(label, copied), 4)} logged the very same curve, so "
             "the trainer seems to ignore its seed. Their intervals are too narrow, and no lead "
             "over them or of theirs is named.",
         )
-    for env in _mixed_kinds(evidence)[:1]:
+    if mixed := _mixed_kinds(evidence):
+        env = mixed[0]
         kinds = {
             kind: listing(map(label, sorted(ms)), 4) for kind, ms in evidence.kinds[env].items()
         }
@@ -217,16 +217,17 @@ def _about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]
             f"On {label(env)}, {kinds['train']} is scored on its training episodes, and "
             f"{kinds['eval']} on its last evaluation (`metrics.kind`). That alone can make a lead.",
         )
-    if uneven := [
+    uneven = [
         f"{label(env)} ({compact(least)} to {compact(most)})"
         for env, (least, most) in _unequal_budgets(evidence).items()
-    ]:
+    ]
+    if uneven:
         detail = f"Models are scored after different numbers of steps on {listing(uneven, 4)}."
         yield Finding("Unequal budgets", detail)
     if evidence.own_range:
         score = evidence.score
         is_return = (score.of if score and score.kind != "steps_to" else evidence.name) == RETURN
-        advice = " Set normalize for scores that compare across studies." * is_return
+        advice = " Set normalize for scores that compare across studies." if is_return else ""
         yield Finding(
             "Scaled by the study's own range",
             f"There are no reference scores for {listing(map(label, evidence.own_range), 4)}, so 0 "
@@ -245,7 +246,7 @@ def _about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]
 
 
 def _unequal_budgets(evidence: Evidence) -> dict[str, tuple[float, float]]:
-    """By env, the fewest and the most steps after which a model is scored."""
+    """Return the fewest and the most steps behind a model's score, on envs where they differ."""
     found = {}
     for env, cells in evidence.cells.items():
         ends = [cell.last_step for cell in cells.values() if cell.last_step]
@@ -255,10 +256,5 @@ def _unequal_budgets(evidence: Evidence) -> dict[str, tuple[float, float]]:
 
 
 def _mixed_kinds(evidence: Evidence) -> list[str]:
-    """The envs on which not all models are scored on the same kind of return."""
+    """Return the envs on which not all models are scored on the same kind of return."""
     return [env for env, kinds in evidence.kinds.items() if len(kinds) > 1]
-
-
-def short_commit(commit: str) -> str:
-    name, dash, mark = commit.partition("-")
-    return name[:10] + dash + mark

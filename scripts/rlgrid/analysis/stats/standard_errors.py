@@ -1,4 +1,7 @@
-"""Standard errors of statistics over a model's runs, whether or not its envs share seeds.
+"""Standard errors of statistics over a model's runs.
+
+A seed's luck is "shared" if a seed that does well on one env tends to do well on the others. Each
+seed then counts as one sample, in place of each run. Arguments called `shared` say whether it is.
 
 Scores are normalised. Seeds lie along the last axis, so any axes before it are worked on at once.
 """
@@ -21,47 +24,54 @@ SHARING_LEVEL = 1 / 6
 TWO_SEEDS_LEVEL = 0.4
 
 
-class Error(NamedTuple):
+class SamplingError(NamedTuple):
     """An estimate's variance, and the degrees of freedom with which that is known."""
 
     variance: Any
     freedom: Any
 
     @staticmethod
-    def total(variances: Array, freedoms: Array) -> "Error":
-        """Of a sum of independent parts, after Welch (1947): Satterthwaite undercounts many."""
+    def total(variances: Array, freedoms: Array) -> "SamplingError":
+        """Return the error of a sum of independent parts.
+
+        The degrees of freedom are Welch's (1947), since Satterthwaite's undercount many parts.
+        """
         variance = variances.sum(axis=-1, keepdims=True)
         even = np.full(variances.shape, 1 / variances.shape[-1])
         shares = np.divide(variances, variance, out=even, where=variance > 0)
         freedom = 1 / (shares**2 / (freedoms + 2)).sum(axis=-1) - 2
-        return Error(variances.sum(axis=-1), np.minimum(freedom, freedoms.sum(axis=-1)))
+        return SamplingError(variances.sum(axis=-1), np.minimum(freedom, freedoms.sum(axis=-1)))
 
-    def plus(self, other: "Error") -> "Error":
+    def plus(self, other: "SamplingError") -> "SamplingError":
         parts = (np.stack(np.broadcast_arrays(a, b), -1) for a, b in zip(self, other, strict=True))
-        return Error.total(*parts)
+        return SamplingError.total(*parts)
 
-    def unless(self, condition: Any, other: "Error") -> "Error":
-        return Error(*(np.where(condition, a, b) for a, b in zip(other, self, strict=True)))
+    def replaced_where(self, condition: Any, other: "SamplingError") -> "SamplingError":
+        return SamplingError(*(np.where(condition, a, b) for a, b in zip(other, self, strict=True)))
 
-    def at_least(self, other: "Error") -> "Error":
-        return self.unless(other.variance > self.variance, other)
+    def at_least(self, other: "SamplingError") -> "SamplingError":
+        return self.replaced_where(other.variance > self.variance, other)
 
     def margin(self, tail: float = TAIL) -> Any:
+        """Return the half width of Student's t interval."""
         return stdtrit(self.freedom, 1 - tail) * np.sqrt(self.variance)
 
 
-class Runs:
+class Sample:
     """A model's runs on all envs, in one row. Every env weighs the same."""
 
     def __init__(self, scores: Scores) -> None:
-        values, places = np.concatenate(scores, axis=-1), [env.shape[-1] for env in scores]
+        values = np.concatenate(scores, axis=-1)
+        places = [env.shape[-1] for env in scores]
         exists = ~np.isnan(values).reshape(-1, values.shape[-1]).all(axis=0)
         self.values = values[..., exists]
-        self.env = np.repeat(np.arange(len(scores)), places)[exists]
+        self.env = np.repeat(np.arange(len(scores)), places)[exists]  # each run's, as an index
         seeds = np.concatenate([np.arange(count) for count in places])[exists]
         self.seed = np.unique(seeds, return_inverse=True)[1]
-        self.sizes = np.bincount(self.env)
-        self.envs, self.seeds, self.count = len(scores), self.seed.max() + 1, len(self.env)
+        self.sizes = np.bincount(self.env)  # the runs on each env
+        self.envs = len(scores)
+        self.seeds = self.seed.max() + 1
+        self.count = len(self.env)
         # A lone seed shows nothing of its env's spread: the NaN leaves no interval.
         self.freedoms = np.where(self.sizes > 1, self.sizes - 1, np.nan)
 
@@ -72,34 +82,37 @@ class Runs:
         return self.env_means(values).mean(axis=-1)
 
     def deviations(self, values: Array) -> Any:
+        """Return each value less the mean of its env."""
         return values - self.env_means(values)[..., self.env]
 
     def env_variances(self, values: Array) -> Any:
-        """Of each env's mean."""
+        """Return the variance of each env's mean."""
         return self.env_means(self.deviations(values) ** 2) / self.freedoms
 
-    def independent_error(self, values: Array) -> Error:
-        """Of the mean of `values`, if each run's luck is its own."""
-        return Error.total(self.env_variances(values) / self.envs**2, self.freedoms)
+    def independent_error(self, values: Array) -> SamplingError:
+        """Return the error of the mean of `values`, taking the runs as independent."""
+        return SamplingError.total(self.env_variances(values) / self.envs**2, self.freedoms)
 
-    def error(self, values: Array, shared: Any) -> Error:
-        """Of the mean of `values`."""
-        return self.by_seed(self.independent_error(values), values, np.mean, shared)
+    def error(self, values: Array, shared: Any) -> SamplingError:
+        """Return the error of the mean of `values`, which has an entry for each run."""
+        return self.widen_by_seed(self.independent_error(values), values, np.mean, shared)
 
-    def by_seed(
-        self, error: Error, values: Array, statistic: Callable[..., Any], shared: Any
-    ) -> Error:
+    def widen_by_seed(
+        self, error: SamplingError, values: Array, statistic: Callable[..., Any], shared: Any
+    ) -> SamplingError:
         """Widen `error` where luck is `shared`: each seed's `statistic` is then one sample."""
         if self.seeds == 1 or not np.any(shared):
             return error
-        # A seed stands at the mean of an env that lacks it, and the env's others count for more.
+        # An env that lacks a seed gives it the env's mean, and its other seeds count for more.
         deviations = self.deviations(values) * (self.seeds / self.sizes)[self.env]
-        table = self._table(deviations) + self.env_means(values)[..., None, :]
+        table = self._seed_table(deviations) + self.env_means(values)[..., None, :]
         variance = statistic(table, axis=-1).var(axis=-1, ddof=1) / self.seeds
-        return error.unless(shared, Error(np.maximum(variance, error.variance), self.seeds - 1))
+        return error.replaced_where(
+            shared, SamplingError(np.maximum(variance, error.variance), self.seeds - 1)
+        )
 
-    def samples(self, shared: Any) -> Any:
-        """How many independent ones they amount to, from the runs down to the seeds."""
+    def effective_count(self, shared: Any) -> Any:
+        """Return how many independent samples the runs amount to: at least one for each seed."""
         if not np.any(shared):
             return self.count
         explained, total, *_ = self.variation
@@ -108,10 +121,10 @@ class Runs:
 
     @cached_property
     def variation(self) -> Array:
-        """The sum of squares that seeds explain and the total one, with their degrees of freedom.
+        """The sum of squares that seeds explain, the total one, and the degrees of freedom of each.
 
-        An env that spreads more than the middle scores do is scaled down to them. So neither a
-        wild env nor many quiet ones hide what the others share.
+        An env that spreads more than the middle scores do is scaled down to them. So neither a wild
+        env nor many quiet ones hide what the others share.
         """
         deviations = self.deviations(self.values)
         spreads = np.sqrt(self.env_means(deviations**2))
@@ -119,21 +132,21 @@ class Runs:
         usual = np.sqrt(self.mean(self.deviations(middle) ** 2))[..., None]
         varies = spreads > TINY
         scaled = deviations / np.where(varies, np.maximum(spreads, usual), np.inf)[..., self.env]
-        runs = self._table(varies[..., self.env]).sum(axis=-1)
-        explained = self._table(scaled).sum(axis=-1) ** 2 / np.maximum(runs, 1)
+        runs = self._seed_table(varies[..., self.env]).sum(axis=-1)
+        explained = self._seed_table(scaled).sum(axis=-1) ** 2 / np.maximum(runs, 1)
         squares = explained.sum(axis=-1), (scaled**2).sum(axis=-1)
         freedoms = np.maximum((runs > 0).sum(axis=-1) - 1, 0), varies @ (self.sizes - 1)
         return np.array([*squares, *freedoms])
 
-    def _table(self, values: Array) -> Array:
-        """Seeds × envs, with 0 where there is no run."""
+    def _seed_table(self, values: Array) -> Array:
+        """Arrange the values as seeds × envs, with 0 where there is no run."""
         table = np.zeros((*values.shape[:-1], self.seeds, self.envs))
         table[..., self.seed, self.env] = values
         return table
 
 
-def is_shared(*models: Runs) -> Any:
-    """Whether a seed's luck seems to carry across envs: the F test of a two-way ANOVA."""
+def is_shared(*models: Sample) -> Any:
+    """Test whether a seed's luck carries across envs, by the F test of a two-way ANOVA."""
     if models[0].envs == 1:
         return False
     explained, total, freedom, total_freedom = np.sum([runs.variation for runs in models], axis=0)
@@ -146,77 +159,85 @@ def is_shared(*models: Runs) -> Any:
 class TrimmedMean:
     """The IQM of a model's runs, or with a `share` of 0 their mean."""
 
-    def __init__(self, scores: Scores | Runs, share: float = 0.25) -> None:
-        self.runs = runs = scores if isinstance(scores, Runs) else Runs(scores)
-        self.share, self.cut = share, math.floor(share * runs.count)
+    def __init__(self, scores: Scores | Sample, share: float = 0.25) -> None:
+        self.runs = runs = scores if isinstance(scores, Sample) else Sample(scores)
+        self.share = share
+        self.cut = math.floor(share * runs.count)  # the runs that are dropped at each end
         if runs.sizes.min() == runs.sizes.max():
             self._ordered, self._weights = np.sort(runs.values), np.ones(runs.count)
         else:
             order = np.argsort(runs.values)
             self._ordered = np.take_along_axis(runs.values, order, axis=-1)
             self._weights = (runs.sizes.mean() / runs.sizes)[runs.env[order]]
-        self.value = self.without(self.cut, self.cut)
+        self.value = self.mean_without(self.cut, self.cut)
 
     def with_values(self, values: Array) -> "TrimmedMean":
-        """The same statistic, if the runs had these scores."""
+        """Return the same statistic for other scores of the same runs."""
         runs = copy.copy(self.runs)
         runs.values = values
         vars(runs).pop("variation", None)
         return TrimmedMean(runs, self.share)
 
-    def without(self, worst: Any, best: Any) -> Any:
-        """The mean of what is left once so many runs are cut from each end."""
-        return (self._kept(worst, best) * self._ordered).sum(axis=-1)
+    def mean_without(self, worst: Any, best: Any) -> Any:
+        """Return the mean without so many of the worst and best runs. They may be fractions."""
+        return (self._kept_weights(worst, best) * self._ordered).sum(axis=-1)
 
     @cached_property
     def exact(self) -> Any:
-        """With exactly the share cut, as from the population, and not whole runs."""
-        return self.without(*[self.share * self.runs.count] * 2)
+        """The value with exactly `share` cut from each end, in place of whole runs."""
+        return self.mean_without(*[self.share * self.runs.count] * 2)
 
-    def ends(self, cut: int) -> list[Any]:
-        """The lowest and the highest score that are left."""
-        left = np.where(self._kept(cut, cut) > TINY, self._ordered, np.nan)
+    def kept_range(self, cut: int) -> list[Any]:
+        """Return the lowest and the highest score that are left after the cut."""
+        left = np.where(self._kept_weights(cut, cut) > TINY, self._ordered, np.nan)
         return [end(left, axis=-1, keepdims=True) for end in (np.fmin.reduce, np.fmax.reduce)]
 
-    def error(self, shared: Any) -> Error:
-        return self.yuen.unless(shared, self._by_seed) if np.any(shared) else self.yuen
+    def error(self, shared: Any) -> SamplingError:
+        return (
+            self.yuen.replaced_where(shared, self._error_by_seed) if np.any(shared) else self.yuen
+        )
 
     @cached_property
-    def yuen(self) -> Error:
-        """Yuen's error. Within few envs, luck decides which runs are cut, so fewer may be."""
+    def yuen(self) -> SamplingError:
+        """Yuen's standard error.
+
+        With few envs, chance decides which runs are cut, so a smaller cut is allowed for.
+        """
         fewer = max(0, self.cut - math.isqrt(self.runs.count) // self.runs.envs)
         error = self._yuen_at(self.cut)
         return error.at_least(self._yuen_at(fewer)) if fewer < self.cut else error
 
-    def _yuen_at(self, cut: int) -> Error:
+    def _yuen_at(self, cut: int) -> SamplingError:
         runs = self.runs
         variances = runs.env_variances(self._influence(cut)) / runs.envs**2
-        return Error.total(variances, runs.freedoms * (1 - 2 * cut / runs.count))
+        return SamplingError.total(variances, runs.freedoms * (1 - 2 * cut / runs.count))
 
     @cached_property
-    def _by_seed(self) -> Error:
+    def _error_by_seed(self) -> SamplingError:
+        """The error if each seed is one sample."""
+
         def trimmed(table: Array, axis: int) -> Any:
             cut = math.floor(self.share * self.runs.envs)
             return np.sort(table)[..., cut : self.runs.envs - cut].mean(axis)
 
         # Clipping can cut off a whole unlucky seed, whose own IQM still shows it.
-        error = self.runs.by_seed(self.yuen, self._influence(self.cut), np.mean, shared=True)
-        return self.runs.by_seed(error, self.runs.values, trimmed, shared=True)
+        error = self.runs.widen_by_seed(self.yuen, self._influence(self.cut), np.mean, shared=True)
+        return self.runs.widen_by_seed(error, self.runs.values, trimmed, shared=True)
 
     def _influence(self, cut: int) -> Any:
-        """Values whose mean varies as much as the trimmed one."""
+        """Return winsorised scores, scaled so that their mean varies as the trimmed one does."""
         runs = self.runs
         if not cut:
             return runs.values
-        clipped = runs.values.clip(*self.ends(cut))
+        clipped = runs.values.clip(*self.kept_range(cut))
         # Where only an env's outermost run is left, clipping hides how much that run may vary.
         is_lone = (runs.env_means(1.0 * (clipped == runs.values)) * runs.sizes).round() == 1
         is_hidden = (is_lone & (runs.env_variances(clipped) < TINY**2))[..., runs.env]
         values = np.where(is_hidden, runs.values / np.sqrt(runs.sizes)[runs.env], clipped)
         return values / (1 - 2 * cut / runs.count)
 
-    def _kept(self, worst: Any, best: Any) -> Any:
-        """Each run's share in the mean of what is left."""
+    def _kept_weights(self, worst: Any, best: Any) -> Any:
+        """Return each sorted run's weight in `mean_without(worst, best)`."""
         after = self._weights.cumsum(axis=-1)
         start, end = (np.expand_dims(end, -1) for end in (worst, self.runs.count - best))
         return (after.clip(start, end) - (after - self._weights).clip(start, end)) / (end - start)

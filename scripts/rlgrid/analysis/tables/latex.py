@@ -1,4 +1,4 @@
-"""Tables for pdflatex, laid out to fit a page. Widths are in points, and err on the wide side."""
+"""Writing tables as LaTeX that fits a page. Widths are in points, and err on the wide side."""
 
 import re
 import unicodedata
@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from rlgrid.analysis import text
-from rlgrid.analysis.figures.paper_tables import Cell, Table
+from rlgrid.analysis.tables.paper_tables import PaperTable, TableCell
 
 PAGE_WIDTH, PAGE_LINES = 397, 38  # 5.5 in
 BETWEEN_COLUMNS = 8
@@ -19,14 +19,14 @@ SPECIAL = "ßæÆøØłŁœŒ×÷±°µ·—…§©®²³£€\u2018\u2019“”
 
 
 def _greek(letter: str) -> str:
-    """Its name, as LaTeX spells it."""
+    """Return a Greek letter's name, as LaTeX spells it."""
     name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
     return name.lower() if letter.islower() else name.capitalize()
 
 
 _SPELLINGS = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*-"},  # else options of `\\`, or ligatures
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    **{char: f"{{{char}}}" for char in "[]*-"},  # else options of `\\`, or ligatures
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -34,13 +34,13 @@ _SPELLINGS = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "–": "--",
-    **{sign: f"$\\{name}$" for sign, name in zip("≤≥≈∞−→✓✗", SYMBOLS.split(), strict=True)},
+    **{char: f"$\\{name}$" for char, name in zip("≤≥≈∞−→✓✗", SYMBOLS.split(), strict=True)},
     **{letter: f"$\\{_greek(letter)}$" for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"},
 }
 
 
-class Line(NamedTuple):
-    """Of one cell."""
+class CellLine(NamedTuple):
+    """One line of a cell."""
 
     source: str
     width: float
@@ -51,33 +51,34 @@ class Layout(NamedTuple):
     widest_name: float  # a longer one takes several lines
 
 
-WHOLE = Layout(False, 300), Layout(True, 300), Layout(True, 90), Layout(True, 62)
-SPLIT = Layout(True, 90)
-Row = list[list[Line]]
+LAYOUTS = Layout(False, 300), Layout(True, 300), Layout(True, 90), Layout(True, 62)
+SPLIT_LAYOUT = Layout(True, 90)
+LatexRow = list[list[CellLine]]
 
 
 def for_latex(words: str) -> str:
-    """A sign that pdflatex lacks is given by its number there, and as it is to other engines."""
+    """Escape text. pdflatex prints a character that it lacks by its number, as U+7B56."""
     return "".join(
-        _SPELLINGS.get(sign, sign)
-        if _is_known(sign)
-        else rf"\ifdefined\Umathchar {sign}\else U+{ord(sign):04X}\fi{{}}"
-        for sign in text.one_line(words)
+        _SPELLINGS.get(char, char)
+        if _pdflatex_has(char)
+        else rf"\ifdefined\Umathchar {char}\else U+{ord(char):04X}\fi{{}}"
+        for char in text.one_line(words)
     )
 
 
-def latex(tables: list[Table]) -> str:
+def latex(tables: list[PaperTable]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
-    for index, part in enumerate(part for table in tables for part in _parts(table)):
-        lines += [r"\clearpage"] * (index % 10 == 9)  # LaTeX holds back only so many floats
+    for index, part in enumerate(part for table in tables for part in _tabulars(table)):
+        if index % 10 == 9:  # LaTeX holds back only so many floats
+            lines.append(r"\clearpage")
         lines += [r"\begin{table*}", STYLE, *part, r"\end{table*}"]
     return "\n".join([*lines, ""])
 
 
-def _parts(table: Table) -> Iterator[list[str]]:
-    """Whole, in the first layout that fits; or else split."""
-    for layout in [*WHOLE, SPLIT]:
-        rows = [[_lines(table, c, layout) for c in row] for row in [table.header, *table.rows]]
+def _tabulars(table: PaperTable) -> Iterator[list[str]]:
+    """Yield the table in the first layout that fits, or else split into several."""
+    for layout in [*LAYOUTS, SPLIT_LAYOUT]:
+        rows = [[_cell_lines(table, c, layout) for c in row] for row in [table.header, *table.rows]]
         widths = [
             BETWEEN_COLUMNS + max(line.width for cell in column for line in cell)
             for column in zip(*rows, strict=True)
@@ -90,16 +91,18 @@ def _parts(table: Table) -> Iterator[list[str]]:
         for numbers in _rows_that_fit(body):
             kinds = "".join("l" if column < table.names else "r" for column in columns)
             lines = [rf"\caption{{{for_latex(caption)}}}", rf"\begin{{tabular}}{{{kinds}}}"]
-            lines += [r"\toprule", *_set(header, columns)]
+            lines += [r"\toprule", *_row_source(header, columns)]
             for number in numbers:
-                begins = number == numbers[0] or (table.names > 1 and table.rows[number][0].text)
-                lines += [r"\midrule"] * bool(begins) + _set(body[number], columns)
+                begins_group = table.names > 1 and table.rows[number][0].text
+                if number == numbers[0] or begins_group:
+                    lines.append(r"\midrule")
+                lines += _row_source(body[number], columns)
             yield [*lines, r"\bottomrule", r"\end{tabular}"]
             caption = "Continued."
 
 
 def _columns_that_fit(widths: list[float], names: int) -> Iterator[list[int]]:
-    """Each group begins with the columns of names."""
+    """Split the columns into groups that fit the page. Each begins with the first `names`."""
     group = list(range(names))
     for column in range(names, len(widths)):
         if group[names:] and sum(widths[each] for each in [*group, column]) > PAGE_WIDTH:
@@ -109,37 +112,41 @@ def _columns_that_fit(widths: list[float], names: int) -> Iterator[list[int]]:
     yield group
 
 
-def _rows_that_fit(rows: list[Row]) -> Iterator[list[int]]:
-    page, lines = list[int](), 0
+def _rows_that_fit(rows: list[LatexRow]) -> Iterator[list[int]]:
+    page: list[int] = []
+    lines = 0
     for number, row in enumerate(rows):
         if page and lines + max(map(len, row)) > PAGE_LINES:
             yield page
             page, lines = [], 0
         page.append(number)
         lines += max(map(len, row))
-    yield from [page] * bool(page)
+    if page:
+        yield page
 
 
-def _set(row: Row, columns: list[int]) -> list[str]:
+def _row_source(row: LatexRow, columns: list[int]) -> list[str]:
     cells = ([line.source for line in row[column]] for column in columns)
     return [" & ".join(line) + r" \\" for line in zip_longest(*cells, fillvalue="")]
 
 
-def _lines(table: Table, cell: Cell, layout: Layout) -> list[Line]:
+def _cell_lines(table: PaperTable, cell: TableCell, layout: Layout) -> list[CellLine]:
     if not cell.estimate:
-        words = str(cell.count) if cell.count and not cell.text else cell.text
-        return [Line(for_latex(line), _width(line)) for line in _wrapped(words, layout.widest_name)]
+        lines_of_text = _wrapped(cell.plain_text, layout.widest_name)
+        return [CellLine(for_latex(line), _width(line)) for line in lines_of_text]
     value, interval = text.value(cell.estimate, cell.like), text.interval(cell.estimate, cell.like)
     shown = rf"$\mathbf{{{_math(value)}}}$" if cell.bold else f"${_math(value)}$"
-    lines = [Line(shown, _width(value) + 20 * ("e" in value))]
+    lines = [CellLine(shown, _width(value) + 20 * value.count("e"))]
     if interval:
         width = 0.75 * _width(interval) + 15 * interval.count("e")
-        lines.append(Line(rf"{{\tiny ${_math(interval)}$}}", width))
+        lines.append(CellLine(rf"{{\tiny ${_math(interval)}$}}", width))
     if count := table.count_of(cell):
-        lines.append(Line(rf"{{\tiny {count}}}", 0.75 * _width(count)))
+        lines.append(CellLine(rf"{{\tiny {count}}}", 0.75 * _width(count)))
     if layout.stacked:
         return lines
-    return [Line(" ".join(line.source for line in lines), sum(line.width + 3 for line in lines))]
+    return [
+        CellLine(" ".join(line.source for line in lines), sum(line.width + 3 for line in lines))
+    ]
 
 
 def _math(numbers: str) -> str:
@@ -147,29 +154,30 @@ def _math(numbers: str) -> str:
 
 
 def _wrapped(words: str, widest: float) -> list[str]:
-    """Broken after spaces and punctuation, or else anywhere."""
+    """Break text into lines, after spaces and punctuation or else anywhere."""
     lines = [""]
     for word in re.split(r"(?<=[ ,\[=_/-])", text.one_line(words)):
         for piece in word if _width(word) > widest else [word]:
-            lines += [""] * (_width((lines[-1] + piece).rstrip()) > widest)
+            if _width((lines[-1] + piece).rstrip()) > widest:
+                lines.append("")
             lines[-1] += piece
     return [line.strip() for line in lines]
 
 
 def _width(words: str) -> float:
-    return sum(map(_width_of_sign, words))
+    return sum(map(_char_width, words))
 
 
-def _width_of_sign(sign: str) -> float:
-    if sign in " .,[]ijl":
+def _char_width(char: str) -> float:
+    if char in " .,[]ijl":
         return 3.2
-    if sign.isascii() and (sign.isdigit() or sign.islower() or sign in "_/()") and sign not in "mw":
+    if char.isascii() and (char.isdigit() or char.islower() or char in "_/()") and char not in "mw":
         return 5.3
-    if sign.isascii() and sign not in "MW":
+    if char.isascii() and char not in "MW":
         return 7.8
-    return 9.6 if _is_known(sign) else 48
+    return 9.6 if _pdflatex_has(char) else 48
 
 
-def _is_known(sign: str) -> bool:
-    is_accented = sign < "\u017f" and ACCENTED.fullmatch(unicodedata.normalize("NFD", sign))
-    return bool(sign < "\x7f" or sign in _SPELLINGS or sign in SPECIAL or is_accented)
+def _pdflatex_has(char: str) -> bool:
+    is_accented = char < "\u017f" and ACCENTED.fullmatch(unicodedata.normalize("NFD", char))
+    return bool(char < "\x7f" or char in _SPELLINGS or char in SPECIAL or is_accented)

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rlgrid.analysis.evidence import Evidence
-from rlgrid.analysis.figures.short_names import told_apart
+from rlgrid.analysis.short_names import distinct_labels
 from rlgrid.credentials import without_evident
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.job_folder import RESULTS
@@ -26,42 +26,50 @@ SLOTS = RESULTS / ".colours.json"
 
 
 class Style:
+    """The labels, colours and markers of a report.
+
+    `family` has each model's name without its swept values. `shown` has the models in the figures,
+    which each get a slot: an index into COLOURS and MARKERS.
+    """
+
     def __init__(
         self, settings: Report, family: dict[str, str], shown: list[str], root: Path
     ) -> None:
-        """`family` has each model's name without its swept values."""
         self._settings, self.family = settings, family
-        self.slots = self._assign(shown, root / SLOTS)
+        self.slots = self._assign_slots(shown, root / SLOTS)
 
     def label(self, name: str) -> str:
+        """Return the label of a model, env, suite, metric or param, without secrets."""
         return self._model_labels.get(name) or without_evident(self._settings.label(name, name))
 
     @cached_property
     def _model_labels(self) -> dict[str, str]:
-        """Variants that differ only in a secret are numbered."""
+        """Each model's label. Variants that differ only in a secret are numbered."""
         labels, seen = {}, Counter[str]()
         for model, family in self.family.items():
-            label = without_evident(plain := self._settings.label(model, family))
-            label += "]" * (plain.endswith("]") and not label.endswith("]"))
+            plain = self._settings.label(model, family)
+            label = without_evident(plain)
+            if plain.endswith("]") and not label.endswith("]"):  # it was hidden with the secret
+                label += "]"
             seen[label] += 1
-            labels[model] = label + f" #{seen[label]}" * (seen[label] > 1)
+            labels[model] = label if seen[label] == 1 else f"{label} #{seen[label]}"
         return labels
 
     @cached_property
     def short(self) -> dict[str, str]:
         """Each model's label in a figure."""
-        return self.cut(self.family, 32)
+        return self.short_labels(self.family, 32)
 
-    def cut(self, names: Iterable[str], width: int) -> dict[str, str]:
-        """Their labels, shortened and told apart."""
+    def short_labels(self, names: Iterable[str], width: int) -> dict[str, str]:
+        """Return each name's label, shortened to about `width` and unlike the others."""
         names = list(dict.fromkeys(names))
-        return dict(zip(names, told_apart(map(self.label, names), width), strict=True))
+        return dict(zip(names, distinct_labels(map(self.label, names), width), strict=True))
 
-    def of_run(self, run: Run) -> str:
+    def run_label(self, run: Run) -> str:
         return f"{self.label(run.env)} {self.label(run.label)} seed {run.seed}"
 
-    def meaning(self, evidence: Evidence) -> str:
-        """What one of the study's `scores` is, in brackets. Empty for any other metric."""
+    def score_meaning(self, evidence: Evidence) -> str:
+        """Explain one of the study's `scores`, in brackets. Empty for any other metric."""
         if not (score := evidence.score):
             return ""
         of = self.label(score.of)
@@ -73,37 +81,41 @@ class Style:
             "gets there counts as its budget)",
         }[score.kind]
 
-    def of_values(self, evidence: Evidence, env: str) -> str:
-        """For the axis of a curve. What a trainer is scored on need not be a return."""
+    def curve_axis(self, evidence: Evidence, env: str) -> str:
+        """Return the title of a curve's y axis. What a trainer is scored on may be no return."""
         if (label := self.label(evidence.name)) != RETURN:
             return label
         logged = evidence.logged_as[env]
         return "Return" if re.search("return|rew|^r$", logged) else logged
 
     def colour(self, model: str) -> str | None:
-        """None for one that the figures leave out, and for which the study names none."""
+        """Return the model's colour, or None if it is in no figure and the study gives it none."""
         slot = self.slots.get(model)
-        return self._given(model) or (None if slot is None else COLOURS[slot])
+        return self._given_colour(model) or (None if slot is None else COLOURS[slot])
 
     def marker(self, model: str) -> str:
         return list(MARKERS)[self.slots[model]]
 
-    def _given(self, model: str) -> str | None:
+    def _given_colour(self, model: str) -> str | None:
         colours = self._settings.colors
         return colours.get(model) or colours.get(self.family.get(model, model))
 
-    def _assign(self, shown: list[str], path: Path) -> dict[str, int]:
-        """First come, first served. All studies of a folder share the record, and so agree."""
+    def _assign_slots(self, shown: list[str], path: Path) -> dict[str, int]:
+        """Give each shown model the slot that it had before, or else a free one.
+
+        `path` remembers them for all studies of the folder, so that their colours agree.
+        """
         known = {}
         with suppress(Damaged, AttributeError):
             known = {m: s for m, s in read_json(path).items() if s in range(len(COLOURS))}
-        given = set(map(self._given, shown))
+        given = set(map(self._given_colour, shown))
         free = sorted(range(len(COLOURS)), key=lambda slot: COLOURS[slot] in given)
         slots: dict[str, int] = {}
         for model, slot in known.items():
-            clashes = COLOURS[slot] in given and not self._given(model)
+            clashes = COLOURS[slot] in given and not self._given_colour(model)
             if model in shown and slot in free and not clashes:
-                free.remove(slots.setdefault(model, slot))
+                slots[model] = slot
+                free.remove(slot)
         slots |= dict(zip([model for model in shown if model not in slots], free, strict=False))
         if new := {model: slot for model, slot in slots.items() if model not in known}:
             write_json(path, known | new, durable=False)

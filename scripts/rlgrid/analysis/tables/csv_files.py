@@ -1,4 +1,4 @@
-"""The report's tables for programs."""
+"""The report's CSV files."""
 
 import csv
 import io
@@ -13,7 +13,6 @@ import pandas as pd
 from rlgrid.analysis import trials
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.stats.estimates import Array
-from rlgrid.analysis.text import for_spreadsheet
 from rlgrid.files import write_text, writing
 from rlgrid.runs.scale import RETURN
 
@@ -25,10 +24,11 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
         [run.env, run.model, run.seed, run.points[-1][0] if run.points else "", run.score, run.path]
         for run in analysis.published.runs
     )
-    _write(folder / "baselines.csv", _frame("env model seed steps score path", published), True)
+    _write(
+        folder / "baselines.csv", _frame("env model seed steps score path", published), exact=True
+    )
     if analysis.study.tuned:
-        root = analysis.statuses[0].folder.root
-        _write(folder / "trials.csv", trials.frame(analysis.study, root), exact=True)
+        _write(folder / "trials.csv", trials.frame(analysis.study, analysis.root), exact=True)
     else:
         (folder / "trials.csv").unlink(missing_ok=True)
 
@@ -43,7 +43,8 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
         rows = ([model, *point] for model, curve in curves.items() for point in curve.tolist())
         _write(folder / f"{name}.csv", _frame(f"model {columns} low high", rows))
 
-    runs, measured = [status.run for status in analysis.statuses], analysis.measured
+    runs = [status.run for status in analysis.statuses]
+    measured = analysis.measured
     returns = (([r.env, r.label, r.seed], measured[RETURN].curves.get(r.id)) for r in runs)
     _write_curves(folder / "curves.csv", "env,model,seed,step,return", returns)
     extra = (
@@ -57,18 +58,21 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
 def _write_curves(
     path: Path, header: str, curves: Iterable[tuple[list[Any], Array | None]]
 ) -> None:
-    """By way of JSON, whose library spells millions of numbers ten times as fast as Python."""
+    """Write each curve's points, after the cells that name it.
+
+    They go through orjson, which formats millions of numbers ten times as fast as Python.
+    """
     with writing(path, durable=False) as file:
         file.write(f"{header}\n".encode())
         for names, curve in curves:
             if curve is None or not len(curve):
                 continue
             cells = io.StringIO()
-            csv.writer(cells).writerow([*map(for_spreadsheet, names), ""])
-            start = cells.getvalue().rstrip().encode()
+            csv.writer(cells).writerow([*map(_for_spreadsheet, names), ""])
+            prefix = cells.getvalue().rstrip().encode()
             rows = orjson.dumps(np.ascontiguousarray(curve), option=orjson.OPT_SERIALIZE_NUMPY)
             rows = rows[2:-2].replace(b".0,", b",").replace(b"null", b"nan")
-            file.write(start + rows.replace(b"],[", b"\n" + start) + b"\n")
+            file.write(prefix + rows.replace(b"],[", b"\n" + prefix) + b"\n")
 
 
 def _frame(columns: str, rows: Iterable[Sequence[Any]]) -> pd.DataFrame:
@@ -76,7 +80,13 @@ def _frame(columns: str, rows: Iterable[Sequence[Any]]) -> pd.DataFrame:
 
 
 def _write(path: Path, frame: pd.DataFrame, exact: bool = False) -> None:
-    """Statistics get 12 digits, which hides the rounding errors of their sums."""
-    frame = frame.map(for_spreadsheet).rename(columns=for_spreadsheet)
+    """Write a CSV file. Unless `exact`, numbers get 12 digits, which hides errors of rounding."""
+    frame = frame.map(_for_spreadsheet).rename(columns=_for_spreadsheet)
     text = frame.to_csv(index=False, lineterminator="\n", float_format=None if exact else "%.12g")
     write_text(path, text, durable=False)
+
+
+def _for_spreadsheet(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,114 @@
+"""What the figures that compare models have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from rlgrid.analysis.comparison import Comparison
+from rlgrid.analysis.evidence import RunCount
+from rlgrid.analysis.figures.canvas import WIDTH, Canvas
+from rlgrid.analysis.figures.gallery import Gallery, Picture
+from rlgrid.analysis.stats.estimates import Array, Estimate
+from rlgrid.analysis.style import Style
+from rlgrid.analysis.text import shorten
+from rlgrid.runs.run import folder_name
+from rlgrid.runs.scale import RETURN
+from rlgrid.study import Study
+
+ROW = 0.2  # inches for each model in a figure of intervals
+MAX_PANELS = 12
+AXIS_LABELS = {
+    "references": "Normalised score",
+    "own range": "Score (study's own range)",
+    "mixed": "Score (partly own range)",
+}
+
+
+class Plotter:
+    """What a figure of one metric draws on: its numbers, the style, and shared parts."""
+
+    def __init__(
+        self, study: Study, comparison: Comparison, style: Style, gallery: Gallery
+    ) -> None:
+        self.study, self.comparison, self.style, self.gallery = study, comparison, style, gallery
+        self.method_name = comparison.method.NAME
+
+    def path(self, name: str) -> str:
+        """Return a figure's path in the gallery. Each metric but the return has a folder."""
+        metric = self.comparison.evidence.name
+        if metric == RETURN:
+            return name
+        if metric.endswith((".png", ".pdf")):  # its folder must not take a figure's name
+            metric += "/"
+        return f"{folder_name(metric)}/{name}"
+
+    def save(self, canvas: Canvas, name: str, caption: str) -> Picture:
+        return self.gallery.add(self.path(name), caption, canvas)
+
+    def line_style(self, model: str) -> dict[str, Any]:
+        return {"color": self.style.colour(model), "marker": self.style.marker(model)}
+
+    def label(self, model: str, count: RunCount) -> str:
+        return f"{self.style.short[model]} (n = {count})"
+
+    def axis_label(self, statistic: str = "", envs: list[str] | None = None) -> str:
+        """Return the title of an axis of normalised scores, by default on the compared envs."""
+        evidence = self.comparison.evidence
+        label = AXIS_LABELS[evidence.scale(envs or self.comparison.overall.envs)]
+        name = self.style.label(evidence.name)
+        if name != RETURN:
+            return f"{shorten(name, 24)}: {statistic}{label.lower()}"
+        return statistic + label.lower() if statistic else label
+
+    def draw_line(self, axes: Axes, model: str, rows: Array) -> None:
+        """Draw a model's line and band from (x, value, low, high) rows."""
+        style = self.line_style(model)
+        x, value, low, high = rows.T
+        axes.fill_between(x, low, high, color=style["color"], alpha=0.16, linewidth=0)
+        # Markers tell the models apart without colour. Each model has them at other places.
+        every = max(1, len(x) // 5)
+        marked = range((len(x) - 1 - 2 * self.comparison.shown.index(model)) % every, len(x), every)
+        axes.plot(x, value, markevery=list(marked), **style)
+
+    def draw_bars(
+        self, axes: Axes, models: list[str], estimates: Sequence[Estimate | None], labels: list[str]
+    ) -> None:
+        """Draw each model's estimate as a tick on a horizontal bar, from the top down."""
+        axes.use_sticky_edges = False
+        for row, (model, estimate) in enumerate(zip(models, estimates, strict=True)):
+            if estimate is None:
+                continue
+            colour = self.style.colour(model)
+            if estimate.has_interval:
+                bar: dict[str, Any] = {"linewidth": 8, "alpha": 0.55, "solid_capstyle": "butt"}
+                axes.plot(estimate[1:], [row, row], color=colour, **bar)
+            axes.plot(
+                [estimate.value], [row], "|", color=colour, markersize=11, markeredgewidth=1.6
+            )
+        axes.set_yticks(range(len(labels)), labels, fontsize="medium")
+        axes.set_ylim(len(models) - 0.4, -0.6)
+        axes.margins(x=0.1)
+        axes.yaxis.grid(False)
+        axes.tick_params(axis="y", length=0, pad=4)
+        axes.spines["left"].set_visible(False)
+
+    def line_figure(
+        self, name: str, curves: dict[str, Array], labels: tuple[str, str], caption: str
+    ) -> list[Picture]:
+        """Draw and save one panel with a line for each model. `labels` are those of x and y."""
+        if not curves:
+            return []
+        table = self.comparison.overall.rows
+        legend = [
+            (self.label(model, table[model].count), self.line_style(model)) for model in curves
+        ]
+        canvas = Canvas(
+            [2.0], width=WIDTH if len(legend) > 4 else 4.6, legend=legend, title_lines=0
+        )
+        axes = canvas.panel()
+        for model, rows in curves.items():
+            self.draw_line(axes, model, rows)
+        axes.set(xlabel=labels[0], ylabel=labels[1])
+        axes.margins(x=0.01)
+        return [self.save(canvas, name, caption)]

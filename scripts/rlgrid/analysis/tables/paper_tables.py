@@ -1,0 +1,242 @@
+"""Building the tables that the page, the Markdown files and the LaTeX files all show."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from rlgrid.analysis.comparison import Comparison, Scope
+from rlgrid.analysis.evidence import RunCount
+from rlgrid.analysis.stats import calibrated
+from rlgrid.analysis.stats.estimates import Estimate
+from rlgrid.analysis.stats.lead import seeds_for_one_env
+from rlgrid.analysis.style import Style
+from rlgrid.analysis.text import DIVERGED, STATISTIC_TITLES, counted, listing
+from rlgrid.runs.scale import RETURN
+
+SCALES = {
+    "references": "normalised by each env's reference scores",
+    "own range": "normalised by the study's own range on each env",
+    "mixed": "normalised by reference scores or, where there are none, the study's own range",
+}
+FEW_RUNS = 20  # up to which a caption explains the least width of an interval
+
+
+@dataclass(frozen=True)
+class TableCell:
+    text: str = ""
+    estimate: Estimate | None = None
+    like: float = 1  # a number of the size that sets the decimals
+    bold: bool = False
+    count: RunCount | None = None
+    model: str | None = None  # whose name the text is
+    aside: str = ""  # small print, only on the page
+
+    @property
+    def plain_text(self) -> str:
+        """What a file shows for a cell without an estimate."""
+        return str(self.count) if self.count and not self.text else self.text
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    header: list[TableCell]
+    rows: list[list[TableCell]]
+    caption: str
+    names: int = 1  # how many columns hold names
+    usual: int | None = None  # the number of runs behind most estimates, which the caption gives
+
+    def count_of(self, cell: TableCell) -> str:
+        """Return the cell's "(n = ...)" for the files. Empty if the caption gives that n."""
+        count = cell.count
+        is_usual = not count or count == (self.usual, self.usual, 0, 0)
+        return "" if is_usual else f"(n = {count})"
+
+
+def main_table(comparison: Comparison, style: Style, models: list[str]) -> PaperTable:
+    """Return each model's aggregate scores, overall and for each suite."""
+    evidence, groups = comparison.evidence, comparison.groups
+    rows = []
+    for scope in groups:
+        for index, model in enumerate(m for m in scope.models if m in models):
+            row = scope.rows[model]
+            envs = TableCell("" if index else style.label(scope.name))
+            estimates = (
+                TableCell("–", row.normalized.get(statistic)) for statistic in STATISTIC_TITLES
+            )
+            rows.append(
+                [
+                    envs,
+                    _model_cell(model, comparison, style),
+                    *estimates,
+                    TableCell(count=row.count),
+                ]
+            )
+    sizes = {s.name: _envs_of(s) if s.left_out else counted(len(s.envs), "env") for s in groups}
+    if len(groups) > 1:
+        compared = "; ".join(f"{style.label(name)}: {size}" for name, size in sizes.items())
+    else:
+        compared = sizes[groups[0].name]
+    best = ", so that 1 is best" if evidence.has_costs else ""
+    caption = _sentences(
+        f"{_subject(comparison, style)}, {SCALES[evidence.scale(evidence.envs)]}{best}, with "
+        f"{comparison.method.NAME}. n: runs counted / expected.",
+        _divergence_note(comparison),
+        f"Compared on {compared}.",
+        *_why_wide(comparison, style, groups, models),
+    )
+    return PaperTable(
+        list(map(TableCell, ["Envs", "Model", *STATISTIC_TITLES.values(), "n"])),
+        rows,
+        caption,
+        names=2,
+    )
+
+
+def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperTable:
+    """Return each model's raw mean on each env."""
+    evidence = comparison.evidence
+    rows = []
+    for scope in comparison.envs:
+        scored = [row for row in scope.rows.values() if row.raw]
+        best = max((row.normalized["mean"].value for row in scored), default=0) - 1e-12
+        scale = ""
+        if scope.name in evidence.ranges:
+            ends = _format_range(*evidence.ranges[scope.name], "to")
+            scale = f"{evidence.scale([scope.name])}: {ends}"
+        cells = [TableCell(style.label(scope.name), aside=scale)]
+        for row in map(scope.rows.get, models):
+            mean = row.raw.get("mean") if row else None
+            is_best = bool(
+                row and mean and len(scored) > 1 and row.normalized["mean"].value >= best
+            )
+            cells.append(
+                TableCell("–", mean, _largest_mean(scope), is_best, row.count if row else None)
+            )
+        rows.append(cells)
+    caption = _sentences(
+        f"{_subject(comparison, style)}: the mean across seeds, not normalised, with "
+        f"{comparison.method.NAME}.",
+        "Lower is better." if evidence.all_costs else "",
+        _divergence_note(comparison),
+        "The best mean is bold, whether or not its lead is clear.",
+        *_why_wide(comparison, style, comparison.envs, models),
+    )
+    header = [TableCell("Env"), *(_model_cell(model, comparison, style) for model in models)]
+    return _with_usual_count(header, rows, caption)
+
+
+def ablation_table(
+    comparison: Comparison, style: Style, models: list[str], reference: str
+) -> PaperTable:
+    """Return the score of `reference`, and each other model's difference from it."""
+    evidence, overall, tail = comparison.evidence, comparison.overall, comparison.tail
+    others = [model for model in models if model != reference]
+    has_overall_row = len(comparison.envs) > 1
+    rows = []
+    for scope in [overall, *comparison.envs] if has_overall_row else comparison.envs:
+        is_env = scope.kind == "env"
+        base = None
+        if own := scope.rows.get(reference):
+            base = own.raw.get("mean") if is_env else own.normalized.get("iqm")
+        like = _largest_mean(scope) if is_env else 1
+        name = style.label(scope.name) if is_env else f"{_envs_of(overall)} (normalised IQM)"
+        counts = {model: row.count for model, row in scope.rows.items()}
+        cells = [TableCell(name), TableCell("–", base, like, count=counts.get(reference))]
+        for model in others:
+            pairs = [(model, reference), (reference, model)]
+            is_decided = any(comparison.is_ahead(scope, *pair) for pair in pairs)
+            gap = comparison.difference(scope, model, reference, tail)
+            cells.append(TableCell("–", gap, like, is_decided, counts.get(model)))
+        rows.append(cells)
+    method = comparison.method.NAME
+    if evidence.seeding and comparison.method is calibrated:
+        method += " that allow for the rounds of seeds"
+    direction = ", and lower is better" if evidence.all_costs else ""
+    caption = _sentences(
+        f"{_subject(comparison, style)}: {style.label(reference)}, and each model's difference "
+        f"from it, with {method}. For an env, that is of the means, not normalised{direction}.",
+        "Normalised, higher is better." if evidence.has_costs and has_overall_row else "",
+        _divergence_note(comparison),
+        "Bold: the lead is clear, even with the leader's failed runs as the worst outcome, but "
+        "without allowing for the number of comparisons. On one env, that takes "
+        f"{seeds_for_one_env(tail)} seeds.",
+    )
+    if overall.left_out and has_overall_row:
+        left_out = listing(map(style.label, overall.left_out))
+        caption += f" The first row leaves out {left_out}, where not every model has a score."
+    names = (_model_cell(model, comparison, style) for model in others)
+    header = [TableCell("Env"), _model_cell(reference, comparison, style)]
+    return _with_usual_count(
+        header + [replace(name, text=f"Δ {name.text}") for name in names], rows, caption
+    )
+
+
+def _why_wide(
+    comparison: Comparison, style: Style, scopes: list[Scope], models: list[str]
+) -> Iterator[str]:
+    """Yield a sentence on each thing that widens the intervals beyond the scores' spread."""
+    if comparison.method is not calibrated:
+        return
+    ranges = comparison.evidence.ranges
+    scaled = (s for s in scopes if s.ranking and any(len({*ranges[env]}) > 1 for env in s.envs))
+    rows = [(scope, model) for scope in scaled for model in models if model in scope.ranking]
+    rows = [(s, m) for s, m in rows if s.rows[m].normalized["mean"].has_interval]
+    counts = [scope.rows[model].count.n for scope, model in rows]
+    if counts and (fewest := min(counts)) <= FEW_RUNS:
+        ends = "the normalised 0 and 1"
+        if scopes[0].kind == "env":
+            env = next(scope.name for scope, model in rows if scope.rows[model].count.n == fewest)
+            low, high = ranges[env]
+            ends += f", which on {style.label(env)} are {_format_range(low, high, 'and')}"
+        part = f"{calibrated.least_reach(fewest):.0%}"
+        yield (
+            f"{fewest} runs can all miss an outcome that {part} of the seeds have, so the "
+            f"interval of their mean reaches at least {part} of the way to {ends}."
+        )
+    sharing = (m for scope, m in rows if len(scope.envs) > 1 and comparison.shares_luck(scope, m))
+    if names := listing(map(style.label, dict.fromkeys(sharing)), 4):
+        yield f"For {names}, a seed's luck may carry across envs, so seeds count, not runs."
+
+
+def _sentences(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _format_range(low: float, high: float, word: str) -> str:
+    """Join two numbers with `word`, with enough digits to tell them apart."""
+    digits = 6 if f"{low:.4g}" != f"{high:.4g}" else 12
+    return f"{low:z.{digits}g} {word} {high:z.{digits}g}"
+
+
+def _with_usual_count(
+    header: list[TableCell], rows: list[list[TableCell]], caption: str
+) -> PaperTable:
+    """Build a table whose caption gives the commonest n, so that most cells need none."""
+    counts = Counter(cell.count.n for row in rows for cell in row if cell.count and cell.estimate)
+    if not counts:
+        return PaperTable(header, rows, caption)
+    [(usual, _)] = counts.most_common(1)
+    return PaperTable(header, rows, f"{caption} n = {usual:,} unless it is given.", usual=usual)
+
+
+def _envs_of(scope: Scope) -> str:
+    whole = len(scope.envs) + len(scope.left_out)
+    return f"{len(scope.envs)} of {whole} envs" if scope.left_out else "All envs"
+
+
+def _model_cell(model: str, comparison: Comparison, style: Style) -> TableCell:
+    aside = "published" if model in comparison.evidence.published else ""
+    return TableCell(style.label(model), model=model, aside=aside)
+
+
+def _largest_mean(scope: Scope) -> float:
+    return max((abs(row.raw["mean"].value) for row in scope.rows.values() if row.raw), default=1)
+
+
+def _subject(comparison: Comparison, style: Style) -> str:
+    name, meaning = style.label(comparison.evidence.name), style.score_meaning(comparison.evidence)
+    return "Final scores" if name == RETURN else f"Scores of {name}{meaning}"
+
+
+def _divergence_note(comparison: Comparison) -> str:
+    return DIVERGED if any(row.count.diverged for row in comparison.overall.rows.values()) else ""
