@@ -1,4 +1,4 @@
-"""Further metrics, their direction, the tables for papers, and labels and colours."""
+"""Extra metrics, their direction, the tables for papers, and labels and colours."""
 
 import json
 import math

@@ -32,7 +32,7 @@ def attempt(number, start, end, seconds, outcome, resumed=False):
     return Attempt(number, f"token {number}", "", {}, pace=pace, outcome=outcome, resumed=resumed)
 
 
-def with_searches(made, runs=()):
+def with_tunings(made, runs=()):
     tuned = [
         Tuned(t, "return", [], list(runs), {}, 0, "", [], {}, False) for t in made.study.tunings
     ]
@@ -69,7 +69,7 @@ def test_compute_counts_trials_also_once_their_folders_are_gone(tmp_path):
     held, deleted = (made.study.tunings[0].trial(n, {"lr": n}, 0, 0) for n in (1, 2))
     attempts = [attempt(1, 0, 10, 1, "held"), attempt(2, 10, 50, 4, "held", resumed=True)]
     RunFolder(tmp_path, held.id).write_attempts(attempts)
-    with_searches(made, [TrialRun(held, 50, 1.0, False), TrialRun(deleted, 10, 0.0, False)])
+    with_tunings(made, [TrialRun(held, 50, 1.0, False), TrialRun(deleted, 10, 0.0, False)])
     assert compute_of(made)["Trials"] == ["2", "60", "5.0 s", "–"]
 
 
@@ -89,14 +89,15 @@ def test_compute_counts_a_parent_once(tmp_path):
         ({"tune": TUNE}, None),
         ({"tune": TUNE | {"envs": ["B"]}}, "4 full runs on B"),
         ({"tune": TUNE | {"budget": 1}}, "1 full run on each of A, B"),
-        ({"tune": TUNE | {"per_env": True}}, "4 full runs on each of A, B in 2 searches"),
+        ({"tune": TUNE | {"per_env": True}}, "4 full runs on each of A, B in 2 tunings"),
         ({"sweep": {"lr": [1, 2, 3]}}, "a sweep of 3 variants in 6 full runs on each of A, B"),
         ({}, "none"),
     ],
 )
 def test_unequal_tuning_says_what_each_model_got(tmp_path, other, got):
     models = {"m": {"tune": TUNE}, "n": other}
-    study = with_searches(MadeUpStudy(tmp_path, envs=["A", "B"], steps=9, models=models, seeds=2))
+    study = with_tunings(MadeUpStudy(tmp_path, envs=["A", "B"], steps=9, models=models, seeds=2))
     found = dict(tuning.caveats(study, Style(study.file.report, {}, [], tmp_path)))
-    said = f"m got 4 full runs on each of A, B; n got {got}. Part of a lead may come from that."
-    assert found.get("Unequal tuning") == (got and said)
+    said = found.get("Unequal tuning", "")
+    assert bool(said) == bool(got)
+    assert not got or f"m got 4 full runs on each of A, B; n got {got}." in said

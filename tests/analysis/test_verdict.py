@@ -1,4 +1,4 @@
-"""When a lead is clear: on drawn populations, on the ones that mislead, and in the report."""
+"""When a lead is decided: on drawn populations, on the ones that mislead, and in the report."""
 
 import numpy as np
 import pytest

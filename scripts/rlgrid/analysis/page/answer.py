@@ -14,8 +14,8 @@ from rlgrid.runs.scale import RETURN
 Label = Callable[[str], str]
 
 AFTER_ROUNDS = (
-    "The verdict allows for a look after each round of seeds. The 95% intervals of scores do not, "
-    "and an early stop tends to overstate a lead."
+    "The answer is corrected for testing after each round of seeds. The 95% intervals of scores "
+    "are not, and an early stop tends to overstate a lead."
 )
 
 
@@ -115,7 +115,7 @@ def _judge_lead(comparison: Comparison, label: Label, first: str, second: str) -
     if needed != 0:
         more = f"it takes {needed} on each env" if needed else "the published runs are too few"
         few = "so few seeds" if lead.estimate.has_interval else "one seed"
-        reason = f"With {few}, too few runs differ for a lead to be clear: {more}."
+        reason = f"With {few}, too few runs differ to decide a lead: {more}."
         return Finding(f"{label(first)} scores highest, but {few} cannot say how surely", reason)
     unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
     is_decided = lead.is_decided or (seeding and second in seeding.dropped)
@@ -142,17 +142,17 @@ def _worst_case(comparison: Comparison, label: Label, first: str, second: str) -
 
 def _interval_phrase(comparison: Comparison, lead: Lead) -> str:
     """Return the start of a sentence about the interval by which the lead is judged."""
-    allowed = []
+    corrections = []
     if comparison.evidence.seeding:
-        allowed.append("the rounds of seeds")
+        corrections.append("testing after each round of seeds")
     if lead.tries > 1:
-        allowed.append(f"the choice among {lead.tries:,} variants")
+        corrections.append(f"the choice among {lead.tries:,} variants")
     if lead.is_shared:
-        allowed.append("a seed's luck carrying across envs")
+        corrections.append("a seed's luck carrying across envs")
     text = "The lead's calibrated 95% interval"
-    if allowed:
-        text = f"Allowing for {' and '.join(allowed)}, {text.lower()}"
-    if allowed or comparison.method is not calibrated:
+    if corrections:
+        text = f"Corrected for {' and '.join(corrections)}, {text.lower()}"
+    if corrections or comparison.method is not calibrated:
         text += f", {interval(comparison.clip_difference(comparison.overall, lead.estimate))},"
     return text
 

@@ -1,9 +1,9 @@
 // The explorer's controls, its legend, and which charts they call for.
 const PANELS_PER_PAGE = 12, FEW_MODELS = 10;
 const panels = [], chosenEnvs = new Set(data.envs.keys());
-let page = 0, wantedAxis = "steps"; // which comes back when the metric has it again
+let page = 0, wantedAxis = "steps"; // the axis last picked; it comes back once a metric offers it
 
-/** The list `id` of explorer.html, which keeps the indices of the ticked `items` in `ticked`. */
+/** The pop-up list `id` of explorer.html. It keeps the indices of the ticked `items` in `ticked`. */
 class Picker {
   constructor(id, items, ticked) {
     Object.assign(this, { items, ticked, opener: byId(`${id}-opener`), rows: [] });
@@ -32,7 +32,7 @@ class Picker {
     };
   }
 
-  /** An item may have one in the list and one in the legend. */
+  /** Returns a checkbox for an item, which may have one in the list and one in the legend. */
   row(index, text) {
     const item = this.items[index];
     const box = element("input", { type: "checkbox", onchange: () => this.choose([index], box.checked) });
@@ -57,6 +57,7 @@ class Picker {
   }
 }
 
+/** Returns the text below the charts, which explains the present view. */
 function note() {
   const axis = controls.axis.value, parts = [];
   if (axis === "params") {
@@ -87,6 +88,7 @@ function note() {
   return parts.join(" ");
 }
 
+/** Brings the controls, the legend and the charts in line with what is chosen. */
 function update() {
   const hasCurves = metric().cells.some((cell) => cell?.lines);
   const offered = { steps: hasCurves, time: hasCurves, models: true, params: metric().sweeps.length > 0 };
@@ -121,7 +123,7 @@ function update() {
   byId("note").textContent = note();
 }
 
-function turn(by) {
+function turnPage(by) {
   page += by;
   update();
   if (byId("panels").getBoundingClientRect().top < 0) byId("explorer").scrollIntoView();
@@ -139,8 +141,8 @@ byId("controls").oninput = ({ target }) => {
   if (target.name === "axis") wantedAxis = target.value;
   if (target.name) update();
 };
-byId("previous").onclick = () => turn(-1);
-byId("next").onclick = () => turn(1);
+byId("previous").onclick = () => turnPage(-1);
+byId("next").onclick = () => turnPage(1);
 new ResizeObserver(() => {
   byId("panels").style.setProperty("--bar", `${byId("bar").offsetHeight || byId("key").offsetHeight}px`);
 }).observe(byId("key"));

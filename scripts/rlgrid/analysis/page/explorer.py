@@ -113,7 +113,7 @@ class _ExplorerData:
             "env": self._env_index[env],
             "model": self._model_index[model],
             "seeds": [str(m.run.seed if isinstance(m, Status) else m.seed) for m in members],
-            "faults": {str(i): word for i, word in enumerate(map(why_unscored, members)) if word},
+            "unscored": {str(i): word for i, word in enumerate(map(why_unscored, members)) if word},
         }
 
     def _metric(self, comparison: Comparison) -> dict[str, Any]:

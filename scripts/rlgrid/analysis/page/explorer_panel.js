@@ -1,5 +1,6 @@
 // One chart: its head, its BokehJS figure, its zoom, and what a pointer or a key does in it.
-const REACH = 14, CROSS = { marker: "x", size: 11, width: 2, colour: "#1c2128" }, DISC = { marker: "circle", width: 1 };
+const CLICK_RADIUS = 14; // in pixels
+const CROSS = { marker: "x", size: 11, width: 2, colour: "#1c2128" }, DISC = { marker: "circle", width: 1 };
 const zooms = new Map(); // by `zoomKey`: the span of x and, if a box was drawn, that of y with its metric
 const onScreen = new IntersectionObserver((entries) => {
   for (const { target: { panel }, isIntersecting } of entries) {
@@ -14,12 +15,12 @@ class Panel {
     this.title = element("h3");
     this.count = element("small");
     this.runs = element("button", { onclick: () => this.openRuns() }, "Runs");
-    this.back = [button("↺", "Show all", () => this.zoomBy(Infinity)), button("−", "Zoom out", () => this.zoomBy(2))];
-    this.closer = button("+", "Zoom in", () => this.zoomBy(0.5));
+    this.zoomOuts = [button("↺", "Show all", () => this.zoomBy(Infinity)), button("−", "Zoom out", () => this.zoomBy(2))];
+    this.zoomIn = button("+", "Zoom in", () => this.zoomBy(0.5));
     this.cursor = element("i", { className: "cursor", hidden: true });
     this.chart = element("div", { className: "chart", tabIndex: 0, role: "img" }, this.cursor);
     const head = element("div", { className: "head" },
-      element("div", {}, this.title, " ", this.count), ...this.back, this.closer, this.runs);
+      element("div", {}, this.title, " ", this.count), ...this.zoomOuts, this.zoomIn, this.runs);
     this.box = element("div", { className: "panel" }, head, this.chart);
     this.box.panel = this;
     const listeners = {
@@ -40,7 +41,7 @@ class Panel {
     onScreen.observe(this.box);
   }
 
-  /** `subject` has a title, and an env or the values of a param. */
+  /** Shows `subject`, which has a title, and an env or the values of a param. Without one, hides the panel. */
   set(subject) {
     this.box.hidden = !subject;
     this.describe();
@@ -50,17 +51,17 @@ class Panel {
     Object.assign(this.title, { textContent: title, title: label });
     this.chart.ariaLabel = `${metric().label}: ${label}`;
     Object.assign(this.runs, { hidden: !isEnv, ariaLabel: `Runs on ${label}` });
-    const faults = isEnv ? tally(faultsOf(env).map(({ word }) => word)) : "";
+    const unscored = isEnv ? tally(unscoredRuns(env).map(({ word }) => word)) : "";
     const sizes = isEnv ? cellsOf(env).map(({ cell }) => cell.count[0]) : [];
-    this.count.textContent = faults || (sizes.length ? `n = ${[...new Set(extent(sizes))].join("–")}` : "");
-    this.count.className = faults ? "short" : "";
-    this.back.forEach((button) => (button.hidden = !zooms.has(this.zoomKey)));
+    this.count.textContent = unscored || (sizes.length ? `n = ${[...new Set(extent(sizes))].join("–")}` : "");
+    this.count.className = unscored ? "short" : "";
+    this.zoomOuts.forEach((button) => (button.hidden = !zooms.has(this.zoomKey)));
     this.draw();
   }
 
   openRuns() {
     const { env } = this.subject, { id } = groupsOf(env)[0]?.group ?? groupsByEnv[env][0];
-    const faults = faultsOf(env), run = faults.find(({ word }) => word === "failed") ?? faults[0] ?? { id, seed: 0 };
+    const unscored = unscoredRuns(env), run = unscored.find(({ word }) => word === "failed") ?? unscored[0] ?? { id, seed: 0 };
     openRun(run.id, run.seed);
   }
 
@@ -97,7 +98,7 @@ class Panel {
     add("signs", "text", { x: "x", y: "y", text: "sign", text_color: "colour" },
       { text_font: text.text_font, text_font_size: "12px", text_align: "center", text_baseline: "middle" });
     add("bars", "segment", { x0: "x0", y0: "y0", x1: "x1", y1: "y1", line_color: "colour" }, { line_width: 5, line_alpha: 0.35 });
-    add("lit", "multi_line", line, { line_width: 2.8, line_join: "round" });
+    add("highlighted", "multi_line", line, { line_width: 2.8, line_join: "round" });
     add("points", "scatter", { x: "x", y: "y", size: "size", marker: "marker", line_width: "width", fill_color: "colour", line_color: "colour" }, { fill_alpha: 0.8 });
   }
 
@@ -114,36 +115,36 @@ class Panel {
     const scene = (this.scene =
       env === undefined ? sweepScene(this.subject) : showsCurves() ? curveScene(env) : scoreScene(env));
     const { lines, points, bars } = scene;
-    this.closer.disabled = !lines.length && !points.length;
-    this.chart.classList.toggle("empty", this.closer.disabled);
+    this.zoomIn.disabled = !lines.length && !points.length;
+    this.chart.classList.toggle("empty", this.zoomIn.disabled);
     this.chart.style.minHeight = `${60 + 17 * (scene.yTicks?.size ?? 0)}px`;
     const look = { width: showsSeeds() || lines.length > TIP_ROWS ? 1.3 : 2, alpha: lines.length > 60 ? 0.45 : 1 };
     this.fill("levels", lines.filter((line) => line.flat));
     this.fill("lines", lines.filter((line) => !line.flat).map((line) => ({ ...line, ...look })));
     this.fill("bars", bars.filter((bar) => [bar.x0, bar.y0].every(Number.isFinite)));
-    this.fill("points", points.map((point) => ({ ...point, ...(point.lost ? CROSS : DISC) })));
-    this.light();
-    this.label(this.figure.below[0], scene.xTitle, scene.xTicks, this.figure.center[0]);
-    this.label(this.figure.left[0], scene.yTitle, scene.yTicks, this.figure.center[1]);
+    this.fill("points", points.map((point) => ({ ...point, ...(point.diverged ? CROSS : DISC) })));
+    this.highlight();
+    this.labelAxis(this.figure.below[0], scene.xTitle, scene.xTicks, this.figure.center[0]);
+    this.labelAxis(this.figure.left[0], scene.yTitle, scene.yTicks, this.figure.center[1]);
     const names = [...(scene.xTicks?.values() ?? [])], letters = extent(names.map((name) => name.length))[1];
     this.figure.below[0].major_label_orientation = 9 * letters * names.length > this.chart.clientWidth - 60 ? 0.9 : "horizontal";
     this.fit();
     if (!isNew) return;
     this.view = await Bokeh.Plotting.show(this.figure, this.chart);
-    this.view.canvas_view.events_el.removeAttribute("tabindex"); // the chart itself is the stop
+    this.view.canvas_view.events_el.removeAttribute("tabindex"); // the chart itself takes the focus
   }
 
-  /** Many bands would hide each other, so then only the line that is lit has one. */
-  light(mark) {
-    const { lines } = this.scene, lit = lines.filter((line) => line === mark);
-    this.fill("lit", lines.length > 1 && !mark?.flat ? lit : []);
-    this.fill("bands", (lines.length > MOST_BANDS ? lit : lines)
+  /** Highlights a line and draws the bands. Among many lines, only the highlighted one has its band. */
+  highlight(mark) {
+    const { lines } = this.scene, highlighted = lines.filter((line) => line === mark);
+    this.fill("highlighted", lines.length > 1 && !mark?.flat ? highlighted : []);
+    this.fill("bands", (lines.length > MOST_BANDS ? highlighted : lines)
       .filter(({ band }) => band?.flat().every(Number.isFinite))
       .map(({ x, band: [low, high], colour }) => (
         { x: [...x, ...x.toReversed()], y: [...low, ...high.toReversed()], colour })));
   }
 
-  label(axis, title, ticks, grid) {
+  labelAxis(axis, title, ticks, grid) {
     const format = (tick) => (ticks ? (ticks.get(tick) ?? "") : number(Number(tick.toFixed(12)), 6));
     const ticker = ticks
       ? new Bokeh.FixedTicker({ ticks: [...ticks.keys()].sort((a, b) => a - b) })
@@ -160,27 +161,28 @@ class Panel {
 
   // Zooming
 
-  /** Views with the same x share a zoom. */
+  /** The key in `zooms`. Views with the same x axis share it. */
   get zoomKey() {
     return [controls.axis.value, controls.axis.value === "models" && controls.metric.value, this.subject.title].join();
   }
 
-  /** Without `x`, shows all. */
+  /** Zooms to the spans `x` and `y`, or without `x`, shows all. */
   zoomTo(x, y) {
     if (x) zooms.set(this.zoomKey, { x: x.map((end) => end * (this.scene.unit ?? 1)), y, metric: metric() });
     else zooms.delete(this.zoomKey);
-    if (!x && this.back.includes(document.activeElement)) this.closer.focus();
-    this.back.forEach((button) => (button.hidden = !x));
+    if (!x && this.zoomOuts.includes(document.activeElement)) this.zoomIn.focus();
+    this.zoomOuts.forEach((button) => (button.hidden = !x));
     this.fit();
   }
 
-  /** Around the value that was last tapped or reached by key, or else the middle. */
+  /** Scales the span of x around the value that was last tapped or reached by key, or else its middle. */
   zoomBy(factor) {
     const [first, last] = xLimits(this.scene), [start, end] = this.span, half = ((end - start) * factor) / 2;
     const middle = Math.min(Math.max(this.pointed ?? (start + end) / 2, first + half), last - half);
     this.zoomTo(2 * half < 0.99 * (last - first) ? [middle - half, middle + half] : undefined);
   }
 
+  /** Sets the axes to the zoom, and places the lines' markers within it. */
   fit() {
     const { scene, figure } = this, zoom = zooms.get(this.zoomKey);
     this.span = zoom?.x.map((end) => end / (scene.unit ?? 1)) ?? xLimits(scene);
@@ -193,14 +195,14 @@ class Panel {
       const x = line.x.length > 2 * count ? line.x[closest(line.x, near)] : near;
       return { ...line, x, y: from < to ? valueAt(line.x, line.y, x) : NaN };
     })));
-    if (this.closer.disabled) return;
+    if (this.zoomIn.disabled) return;
     figure.x_range.setv({ start, end });
     figure.y_range.setv({ start: bottom, end: top });
   }
 
   // Pointing
 
-  /** The mark that is nearest to the pointer, with its x and its distance in pixels. */
+  /** Returns the line or point that is nearest to the pointer, with its x and its distance in pixels. */
   nearest({ clientX, clientY }) {
     const box = this.chart.getBoundingClientRect(), { x_scale, y_scale, bbox } = this.view.frame;
     const [left, top] = [clientX - box.left, clientY - box.top], { lines, points } = this.scene;
@@ -209,7 +211,7 @@ class Panel {
       { mark, x, distance: Math.hypot(x_scale.compute(x) - left, y_scale.compute(y) - top) });
     const dots = points.map((point) => measured(point.line ?? point, point.x, point.y));
     // A cross is drawn over the lines, of which one is nearly always closer than its middle.
-    const cross = least(dots.filter(({ mark, distance }) => mark.lost && distance < 0.8 * CROSS.size));
+    const cross = least(dots.filter(({ mark, distance }) => mark.diverged && distance < 0.8 * CROSS.size));
     if (cross || !bbox.contains(left, top)) return cross;
     if (!lines.length) return least(dots);
     const best = least(lines.map((line) => {
@@ -227,7 +229,7 @@ class Panel {
     const found = this.nearest(event);
     this.pointed = found?.x;
     this.describe(found, byFinger);
-    if (!byFinger && found?.distance < REACH) found.mark.act?.();
+    if (!byFinger && found?.distance < CLICK_RADIUS) found.mark.act?.();
   }
 
   press(event) {
@@ -254,7 +256,7 @@ class Panel {
 
   /** Shows the values at a mark, or without one, hides them. */
   describe(found, byFinger) {
-    if (found?.mark !== this.found?.mark) this.light(found?.mark);
+    if (found?.mark !== this.found?.mark) this.highlight(found?.mark);
     this.found = found;
     tip.hidden = !found;
     this.cursor.hidden = !found || !this.scene.lines.length;

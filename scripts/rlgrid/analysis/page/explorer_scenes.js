@@ -2,7 +2,7 @@
 // from explorer.py.
 const controls = byId("controls").elements;
 const MOST_BANDS = 5, MOST_TICKS = 14, GREY = "#b6bec7";
-const chosen = new Set(); // of the models
+const chosen = new Set(); // the indices of the models that are drawn
 const groupsByEnv = data.envs.map(() => []);
 data.groups.forEach((group, id) => groupsByEnv[group.env].push({ ...group, id }));
 groupsByEnv.forEach((groups) => groups.sort((a, b) => a.model - b.model));
@@ -12,7 +12,7 @@ const showsSeeds = () => controls.show.value === "seeds";
 const showsCurves = () => ["steps", "time"].includes(controls.axis.value);
 const counted = ([n, expected, diverged, never]) =>
   `n = ${n}/${expected}${diverged ? `, ${diverged} diverged` : ""}${never ? `, ${never} never` : ""}`;
-const lookOf = ({ colour, sign, short }) => ({ colour, sign, label: short });
+const styleOf = ({ colour, sign, short }) => ({ colour, sign, label: short });
 
 function extent(values) {
   let low = Infinity, high = -Infinity;
@@ -37,6 +37,7 @@ function unpack(cell) {
   return cell.parts;
 }
 
+/** Returns `count` values, interpolated evenly along `knots`. */
 function stretch(knots, count) {
   return Array.from({ length: count }, (_, i) => {
     const place = (i * (knots.length - 1)) / (count - 1 || 1), k = Math.floor(place);
@@ -44,7 +45,7 @@ function stretch(knots, count) {
   });
 }
 
-/** A line is fitted around each point. A running average would lag, or bend the ends. */
+/** Smooths y by fitting a straight line around each point. A running average would lag, or bend the ends. */
 function smooth(x, y) {
   const reach = ((x.at(-1) - x[0]) * controls.smoothing.value) / 200;
   if (!reach) return y;
@@ -67,14 +68,14 @@ function smooth(x, y) {
   });
 }
 
-/** Beyond its ends, a line keeps their values. */
+/** Interpolates a line at `x`. Beyond its ends, it keeps their values. */
 function valueAt(xs, ys, x) {
   const k = xs.findIndex((other) => other >= x);
   if (k < 1) return ys.at(k);
   return ys[k - 1] + ((ys[k] - ys[k - 1]) * (x - xs[k - 1])) / (xs[k] - xs[k - 1]);
 }
 
-/** From packed parts. `kinds` says of each point what it is, unless it was logged so. */
+/** Builds a line from packed parts. Its `kinds` mark each point that was not logged as it is shown. */
 function curve(knots, columns, [isAveraged, ...spikes]) {
   const x = stretch(knots, columns[0].length), isSmoothed = controls.smoothing.value > 0;
   const [y, ...band] = columns.map((values) => [...smooth(x, values)]);
@@ -93,18 +94,18 @@ const groupsOf = (env) => groupsByEnv[env].filter((group) => chosen.has(group.mo
   .map((group) => ({ group, model: data.models[group.model], cell: metric().cells[group.id] }));
 const cellsOf = (env) => groupsOf(env).filter(({ cell }) => cell);
 
-/** The runs that give the metric no value of their own, each with the reason. */
-function faultsOf(env) {
+/** Returns the runs on an env that have no score for the metric, each with a word that says why. */
+function unscoredRuns(env) {
   return groupsOf(env).flatMap(({ group, model, cell }) => group.seeds.flatMap((_, seed) => {
     const lacks = !model.published && (cell?.scores[seed] ?? null) === null && `without ${metric().label}`;
-    const word = cell?.diverged.includes(seed) ? "diverged" : (group.faults[seed] ?? lacks);
+    const word = cell?.diverged.includes(seed) ? "diverged" : (group.unscored[seed] ?? lacks);
     return word ? [{ id: group.id, seed, word }] : [];
   }));
 }
 
-function ofSeed(group, cell, seed) {
-  const lost = cell.diverged.includes(seed), note = `seed ${group.seeds[seed]}${lost ? ", diverged" : ""}`;
-  return { note, lost, action: "Open run", act: () => openRun(group.id, seed) };
+function seedFacts(group, cell, seed) {
+  const diverged = cell.diverged.includes(seed), note = `seed ${group.seeds[seed]}${diverged ? ", diverged" : ""}`;
+  return { note, diverged, action: "Open run", act: () => openRun(group.id, seed) };
 }
 
 function curveScene(env) {
@@ -112,19 +113,19 @@ function curveScene(env) {
   for (const { group, model, cell } of cellsOf(env)) {
     const parts = unpack(cell);
     if (!parts.length) {
-      if (cell.mean.length && !timed) levels.push({ ...lookOf(model), mean: cell.mean });
+      if (cell.mean.length && !timed) levels.push({ ...styleOf(model), mean: cell.mean });
     } else if (showsSeeds()) {
       group.seeds.forEach((_, seed) => {
         const [steps, y, seconds, spikes] = parts.slice(9 + 4 * seed);
         if (!y.length || (timed && !seconds.length)) return;
         const line = curve(steps, [y], spikes), paced = stretch([steps[0], steps.at(-1)], seconds.length);
         if (timed) line.x = line.x.map((step) => valueAt(paced, seconds, step));
-        lines.push({ ...lookOf(model), ...ofSeed(group, cell, seed), ...line });
+        lines.push({ ...styleOf(model), ...seedFacts(group, cell, seed), ...line });
       });
     } else {
       const [knots, ...columns] = timed ? parts.slice(4, 8) : parts.slice(0, 4);
       if (!knots.length) continue;
-      lines.push({ ...lookOf(model), note: counted(cell.count), ...curve(knots, columns, timed ? [1] : parts[8]) });
+      lines.push({ ...styleOf(model), note: counted(cell.count), ...curve(knots, columns, timed ? [1] : parts[8]) });
     }
   }
   const hasX = lines.length > 0, [start, end] = hasX ? extent(lines.flatMap(({ x }) => [x[0], x.at(-1)])) : [0, 1];
@@ -134,7 +135,7 @@ function curveScene(env) {
     const facts = { note: "final score", flat: true, values: [y, low, high], band: [[low, low], [high, high]] };
     lines.push({ ...level, ...facts, x: [start, end], y: [y, y] });
   }
-  const ends = lines.filter((line) => line.lost || line.x.length === 1);
+  const ends = lines.filter((line) => line.diverged || line.x.length === 1);
   return {
     lines,
     points: ends.map((line) => ({ ...line, line, x: line.x.at(-1), y: line.y.at(-1), size: 8 })),
@@ -149,14 +150,14 @@ function curveScene(env) {
 function scoreScene(env) {
   const cells = cellsOf(env).filter(({ cell }) => cell.mean.length), points = [], bars = [];
   cells.forEach(({ group, model, cell }, row) => {
-    const look = lookOf(model), [x, low, high] = cell.mean;
+    const look = styleOf(model), [x, low, high] = cell.mean;
     if (!showsSeeds()) {
       bars.push({ ...look, x0: low, x1: high, y0: -row, y1: -row });
       points.push({ ...look, x, y: -row, size: 9, values: cell.mean, note: counted(cell.count) });
       return;
     }
     cell.scores.forEach((score, seed) => {
-      const facts = ofSeed(group, cell, seed), x = facts.lost ? cell.worst : score;
+      const facts = seedFacts(group, cell, seed), x = facts.diverged ? cell.worst : score;
       const y = -row + 0.4 * (0.5 - (seed + 0.5) / cell.scores.length);
       if (x !== null) points.push({ ...look, ...facts, x, y, size: 7, values: [x] });
     });
@@ -173,7 +174,7 @@ function sweepScene({ ticks, best, variants }) {
     const colour = chosen.has(index) ? model.colour : GREY, [y, low, high] = values;
     if (!rank) bars.push({ colour, x0: x, x1: x, y0: low, y1: high });
     const facts = { action: chosen.has(index) ? "Drop" : "Choose", act: () => modelList.choose([index], !chosen.has(index)) };
-    points.push({ ...lookOf(model), ...facts, values, note: counted(count), colour, x, y, size: rank ? 6 : 9 });
+    points.push({ ...styleOf(model), ...facts, values, note: counted(count), colour, x, y, size: rank ? 6 : 9 });
   }));
   points.sort((a, b) => a.x - b.x || a.y - b.y);
   const every = Math.ceil(ticks.length / MOST_TICKS);
@@ -191,7 +192,7 @@ function xLimits({ lines, points, bars, xTicks }) {
   return padded(extent(xs), lines.length ? 0.02 : xTicks ? 0.12 : 0.06);
 }
 
-/** Of what lies between `start` and `end`, or if that is nothing, of all. */
+/** Returns the span of y that shows what lies between `start` and `end`, or all if nothing does. */
 function yLimits(scene, [start, end]) {
   const { lines, points, bars, yTicks } = scene, isIn = (x) => start <= x && x <= end;
   if (yTicks) return [Math.round(extent(points.map(({ y }) => y))[0]) - 0.6, 0.6];

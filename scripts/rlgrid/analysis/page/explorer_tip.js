@@ -1,9 +1,9 @@
-// The values at a mark, beside its chart.
+// The tooltip, which shows the values at a line or point.
 const TIP_ROWS = 12, tip = byId("tip");
 const signOf = ({ sign, colour }) => element("i", { className: "sign", ariaHidden: true, style: `color: ${colour}` }, sign);
 const closest = (xs, x) => xs.reduce((best, other, i) => (Math.abs(other - x) < Math.abs(xs[best] - x) ? i : best), 0);
 
-/** A line gives its nearest point, and never a value between two. */
+/** Returns a mark's values at `x`. A line gives its nearest point, and never a value between two. */
 function reading(mark, x) {
   if (mark.values) return { mark, values: mark.values, notes: [mark.note] };
   const i = closest(mark.x, x), at = number(mark.x[i]), isHere = at === number(x);
@@ -11,7 +11,7 @@ function reading(mark, x) {
   return { mark, values, notes: [mark.note, mark.kinds[i], !isHere && `at ${at}`] };
 }
 
-/** A finger cannot hover, so it gets a button for what a click would do. */
+/** Fills the tooltip. A finger cannot hover, so it gets a button for what a click would do. */
 function fillTip({ lines, xTitle }, { mark, x }, byFinger) {
   const listed = lines.length && !mark.act && lines.length <= TIP_ROWS ? lines : [mark];
   const rows = listed.map((one) => reading(one, x)).filter(({ values: [y] }) => Number.isFinite(y));
@@ -28,7 +28,7 @@ function fillTip({ lines, xTitle }, { mark, x }, byFinger) {
   );
 }
 
-/** By a point of the chart's `box`. A list would hide the lines, so it keeps off a small chart. */
+/** Puts the tooltip by a point of the chart's `box`. A list would hide the lines, so it keeps off a small chart. */
 function placeTip(box, left, top) {
   const { offsetWidth: width, offsetHeight: height } = tip, { clientWidth, clientHeight } = document.documentElement;
   const isList = tip.querySelectorAll("tr").length > 1, right = clientWidth - 8 - width, foot = clientHeight - 8 - height;

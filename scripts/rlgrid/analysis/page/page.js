@@ -17,13 +17,14 @@ function number(value, digits = 4) {
   return size >= 1e4 ? rounded(value / unit) + name : String(rounded(value));
 }
 
-/** Such as "2 failed, 1 pending". */
+/** Counts equal words, as in "2 failed, 1 pending". */
 function tally(words) {
   const counts = new Map();
   for (const word of words.filter(Boolean)) counts.set(word, (counts.get(word) ?? 0) + 1);
   return [...counts].map(([word, count]) => `${count} ${word}`).join(", ");
 }
 
+/** Undoes `deflated` of attachments.py. */
 function inflated(script) {
   const bytes = Uint8Array.from(atob(script.textContent), (sign) => sign.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
@@ -37,10 +38,10 @@ async function save(button) {
 
 let details;
 
-/** `id` is the place of an env × model among the groups, and `seed` that of a run in it. */
+/** Opens a run's dialog. `id` is the index of its env × model among the groups, and `seed` its index there. */
 async function openRun(id, seed) {
   const groups = await (details ??= inflated(byId("runs")).json()), group = groups[id];
-  const { seed: name, fault, log, ...own } = group.runs[seed];
+  const { seed: name, unscored, log, ...own } = group.runs[seed];
   const offer = (select, items, present, labelOf, open) => {
     select.replaceChildren(...items.map((item) => new Option(labelOf(item).filter(Boolean).join(" · "))));
     select.selectedIndex = items.indexOf(present);
@@ -50,8 +51,8 @@ async function openRun(id, seed) {
   const on = (env) => groups.filter((other) => other.env === env);
   offer(byId("run-env"), [...new Set(groups.map(({ env }) => env))], group.env, (env) => [env],
     (env) => go(on(env).find(({ model }) => model === group.model) ?? on(env)[0]));
-  offer(byId("run-model"), on(group.env), group, ({ model, runs }) => [model, tally(runs.map((run) => run.fault))], go);
-  offer(byId("run-seed"), group.runs, group.runs[seed], (run) => [run.seed, run.fault],
+  offer(byId("run-model"), on(group.env), group, ({ model, runs }) => [model, tally(runs.map((run) => run.unscored))], go);
+  offer(byId("run-seed"), group.runs, group.runs[seed], (run) => [run.seed, run.unscored],
     (run) => openRun(id, group.runs.indexOf(run)));
 
   const scores = (data?.metrics ?? []).flatMap(({ label, cells: { [id]: cell } }) => {

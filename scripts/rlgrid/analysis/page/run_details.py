@@ -105,7 +105,7 @@ class RunDetails:
         step = step_reached(member)
         facts = {
             "seed": str(run.seed),
-            "fault": why_unscored(member),
+            "unscored": why_unscored(member),
             "State": f"{state} at step {step:,}" if step else state,
             "Wall time": text.duration(result.seconds) if result else "",
             "Error": hide(member.error or ""),

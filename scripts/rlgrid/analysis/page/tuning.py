@@ -106,7 +106,7 @@ def _efforts(study: Study, style: Style) -> dict[str, str]:
             envs["1 full run" if budget == 1 else f"{budget:g} full runs"].append(env)
         got[model] = _on_envs(envs, style)
         if tunings[model] > 1:
-            got[model] += f" in {tunings[model]} searches"
+            got[model] += f" in {tunings[model]} tunings"
     for model, rest in untuned(study, style).items():
         got[model] = f"{got[model]}, and {rest}" if model in got else rest
     return got

@@ -118,7 +118,7 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperT
         f"{comparison.method.NAME}.",
         "Lower is better." if evidence.all_costs else "",
         _divergence_note(comparison),
-        "The best mean is bold, whether or not its lead is clear.",
+        "The best mean is bold, whether or not its lead is decided.",
         *_why_wide(comparison, style, comparison.envs, models),
     )
     header = [TableCell("Env"), *(_model_cell(model, comparison, style) for model in models)]
@@ -150,15 +150,15 @@ def ablation_table(
         rows.append(cells)
     method = comparison.method.NAME
     if evidence.seeding and comparison.method is calibrated:
-        method += " that allow for the rounds of seeds"
+        method += ", corrected for testing after each round of seeds"
     direction = ", and lower is better" if evidence.all_costs else ""
     caption = _sentences(
         f"{_subject(comparison, style)}: {style.label(reference)}, and each model's difference "
         f"from it, with {method}. For an env, that is of the means, not normalised{direction}.",
         "Normalised, higher is better." if evidence.has_costs and has_overall_row else "",
         _divergence_note(comparison),
-        "Bold: the lead is clear, even with the leader's failed runs as the worst outcome, but "
-        "without allowing for the number of comparisons. On one env, that takes "
+        "Bold: the lead is decided, even with the leader's failed runs as the worst outcome, but "
+        "not corrected for the number of comparisons. On one env, that takes "
         f"{seeds_for_one_env(tail)} seeds.",
     )
     if overall.left_out and has_overall_row:
