@@ -108,7 +108,7 @@ def test_no_secret_setting_is_in_the_page_or_its_figures(tmp_path):
     assert "s3cr" not in page and "refused HIDDEN, HIDDEN, HIDDEN and HIDDEN" in page
     assert r"\"password\": \"HIDDEN\"" in page and r"\"obs_key\": \"image\"" in page
     style = Style(made.study.file.report, {}, [], tmp_path)
-    assert "s3cr" not in style.of_run(made.study.runs[0])
+    assert "s3cr" not in style.run_label(made.study.runs[0])
 
 
 def test_variants_that_hold_secrets_are_hidden_and_told_apart(tmp_path):
