@@ -36,7 +36,7 @@ def with_quiet_envs(shared):
     return population
 
 
-def leads(population, studies, *design, **settings):
+def lead_rate(population, studies, *design, **settings):
     random = np.random.default_rng(0)
     named = [play(population, random, *design, **settings)[0] for _ in range(studies)]
     return np.mean([model is not None for model in named])
@@ -68,7 +68,7 @@ def test_equal_models_seldom_get_a_lead_on_drawn_populations(
     ids=["floors", "floors and shared seeds", "8 envs share", "26 envs share", "6 of 26 share"],
 )
 def test_neither_floors_nor_shared_seeds_make_a_lead(population):
-    assert leads(population, 300, 5) <= 0.08
+    assert lead_rate(population, 300, 5) <= 0.08
 
 
 def test_a_steady_model_is_not_ahead_of_a_noisy_one_with_the_same_centre():
@@ -81,7 +81,7 @@ def test_a_steady_model_is_not_ahead_of_a_noisy_one_with_the_same_centre():
 
 @pytest.mark.parametrize(("envs", "seeds", "lift", "least"), [(1, 5, 2, 0.45), (8, 5, 0.7, 0.62)])
 def test_a_real_lead_is_found(envs, seeds, lift, least):
-    assert leads(normal(envs), 150, seeds, lift=lift) >= least
+    assert lead_rate(normal(envs), 150, seeds, lift=lift) >= least
 
 
 def test_variants_far_above_or_below_the_rival_hide_no_lead():
