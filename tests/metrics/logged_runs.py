@@ -75,7 +75,7 @@ class Logged:
         return {path: path.read_bytes() for path in self.work.rglob("*") if path.is_file()}
 
     def curve(self, budget=None):
-        """Read as a further metric, the return must come out the same."""
+        """Read as an extra metric, the return must come out the same."""
         curve = read_curve(self.work, self.settings, self.resumes, self.saved, budget)
         again = self.extra(self.settings["return"], budget=budget)
         np.testing.assert_allclose(np.transpose([again.steps, again.values]), curve.points())

@@ -50,7 +50,7 @@ def test_a_file_rewritten_for_a_new_column_repeats_no_row(tmp_path):
     assert list(follower.new_rows()) == [Row(2, {"return": 6, "loss": 0.5})]
 
 
-def test_a_stump_does_not_run_into_the_next_attempts_step(tmp_path):
+def test_a_cut_line_does_not_run_into_the_next_attempts_step(tmp_path):
     run = Logged(tmp_path, format="csv").append("step,return\n100,1\n20").resume()
     assert run.step() == 100
     assert run.append("150,2\n").step() == 150

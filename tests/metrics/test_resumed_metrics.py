@@ -14,14 +14,16 @@ all_formats = pytest.mark.parametrize("format", FILES)
 
 
 @text_formats
-@pytest.mark.parametrize("reopening", ["appends", "ends the line", "drops the stump", "new header"])
+@pytest.mark.parametrize(
+    "reopening", ["appends", "ends the line", "drops the cut line", "new header"]
+)
 def test_a_kill_at_any_byte_of_a_line(tmp_path, format, reopening):
     header, write = TEXT_FORMATS[format]
     whole = header + write(FIRST[:-1])
     for cut in range(len(write(FIRST[-1:])) + 1):
         run = Logged(tmp_path / str(cut), format=format)
         run.append(whole + write(FIRST[-1:])[:cut]).resume()
-        if reopening == "drops the stump":
+        if reopening == "drops the cut line":
             run.rewrite(whole)
         run.append({"ends the line": "\n", "new header": header}.get(reopening, "") + write(SECOND))
         assert run.points() == JOINED, cut
@@ -56,7 +58,7 @@ def test_a_new_file_for_each_attempt_and_one_that_logs_nothing(tmp_path):
     assert (run.points(), run.curve().last_step) == (JOINED, 300)
 
 
-def test_writers_that_resume_together_do_not_void_each_other(tmp_path):
+def test_writers_that_resume_together_do_not_undo_each_other(tmp_path):
     run = Logged(tmp_path, path="*.jsonl")
     run.append(as_jsonl([(10, 1), (30, 1)]), "a.jsonl").append(as_jsonl([(15, 1)]), "b.jsonl")
     run.resume().append(as_jsonl([(35, 2)]), "a.jsonl")
@@ -64,12 +66,12 @@ def test_writers_that_resume_together_do_not_void_each_other(tmp_path):
     assert run.points() == [(10, 1), (15, 1), (20, 2), (35, 2), (40, 2)]
 
 
-def test_a_greeting_at_step_0_voids_nothing(tmp_path):
+def test_a_row_at_step_0_drops_nothing(tmp_path):
     run = Logged(tmp_path).append(as_jsonl(FIRST)).resume()
     assert run.append('{"step": 0, "lr": 0.1}\n' + as_jsonl(SECOND)).points() == JOINED
 
 
-def test_an_evaluation_at_step_0_of_each_attempt_voids_nothing(tmp_path):
+def test_an_evaluation_at_step_0_of_each_attempt_drops_nothing(tmp_path):
     run = Logged(tmp_path).log(rising(0, 80)).resume().log([(0, 50), *rising(60, 100)])
     assert run.points() == rising(0, 100)
 
@@ -157,7 +159,7 @@ def test_a_resume_is_noted_only_where_its_place_is_inferred(tmp_path):
     assert "in the phase" in notes(rising(10, 50) + rising(10, 40), rising(30, 50), phases="add")
 
 
-def test_a_return_of_undone_training_is_void_before_the_next_return_comes(tmp_path):
+def test_a_return_of_undone_training_is_dropped_before_the_next_return_comes(tmp_path):
     run = Logged(tmp_path).log([(10, 1), (50, 1), (92, -1)]).resume()
     assert run.log([(81, None), (90, None), (100, 1)]).points() == [(10, 1), (50, 1), (100, 1)]
 
@@ -167,7 +169,7 @@ def test_a_budget_in_iterations_holds_with_their_scale(tmp_path):
     assert run.points(budget=100) == [(96 * n, n) for n in range(1, 101)]
 
 
-def test_a_resume_that_left_no_seam_is_found_by_its_steps(tmp_path):
+def test_a_resume_that_left_no_mark_is_found_by_its_steps(tmp_path):
     run = Logged(tmp_path).resume().log(rising(10, 80)).log(rising(60, 150, plus=1))
     assert run.points(budget=100) == rising(10, 50) + rising(60, 100, plus=1)
     assert "taken for the resume" in run.curve().notes[0]
@@ -175,9 +177,9 @@ def test_a_resume_that_left_no_seam_is_found_by_its_steps(tmp_path):
         run.empty().log(rising(10, 80)).log(rising(10, 100, plus=80)).curve()
 
 
-@pytest.mark.parametrize("greeting", [[], [(0, 50)]])
-def test_a_resume_without_a_seam_from_an_early_checkpoint(tmp_path, greeting):
-    run = Logged(tmp_path).resume().log(rising(0, 80) + greeting + rising(30, 100, plus=1))
+@pytest.mark.parametrize("row_at_0", [[], [(0, 50)]])
+def test_a_resume_without_a_mark_from_an_early_checkpoint(tmp_path, row_at_0):
+    run = Logged(tmp_path).resume().log(rising(0, 80) + row_at_0 + rising(30, 100, plus=1))
     assert run.points(budget=100) == rising(0, 20) + rising(30, 100, plus=1)
 
 

@@ -7,8 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlgrid.metrics.files import TAIL_BYTES, Span
-from rlgrid.metrics.lines import LINE_ENDS, LONGEST_LINE, GoesOn, LineLog, Values
+from rlgrid.metrics.formats.file_log import TAIL_BYTES, Span
+from rlgrid.metrics.formats.line_log import (
+    LINE_ENDS,
+    LONGEST_LINE,
+    LineLog,
+    RecordContinues,
+    Values,
+)
 from rlgrid.metrics.log import Marks, Record, Settings
 
 DELIMITERS = ",\t;"
@@ -26,38 +32,40 @@ class Header:
 
 class Reader(LineLog):
     patterns = ("*.csv",)
+    missing_step_hint = "If the file has no header line, `metrics.columns` names its columns. "
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         super().__init__(work, settings, resumes)
-        self.landmark: str = settings["step"]
+        self.header_column: str = settings["step"]  # a line that names it is a header
         self._headers: dict[str, Header] = {}
 
     def read(self, span: Span) -> Iterator[Record]:
         # A trainer that empties its file on a resume may leave the header out.
-        if not span.start and not NUMBER.match(_top(span.path)):
+        if not span.start and not NUMBER.match(_start_of(span.path)):
             self._headers.pop(span.name, None)
         yield from super().read(span)
         if span.closed and span.name not in self._headers:
             yield span.name, dict.fromkeys(_likely_names(span.path))  # for the message
 
-    def needed_with(self, path: Path) -> list[Path]:
+    def companion_files(self, path: Path) -> list[Path]:
         return list(path.parent.glob("fields.csv"))
 
     def skippable(self, line: bytes) -> bool:
-        return self.landmark.encode() not in line and not line.count(b'"') % 2
+        return self.header_column.encode() not in line and not line.count(b'"') % 2
 
     def parse(self, span: Span, line: bytes) -> Values | None:
         text = line.decode(errors="replace")
         header = self._headers.get(span.name)
-        if self.landmark in text and (found := _header(text, self.landmark)):
+        if self.header_column in text and (found := _header(text, self.header_column)):
             # A row may hold the word too, as a unit or the name of a phase.
             under = dict(zip(header.names, found.names, strict=False)) if header else {}
-            if not under.get(self.landmark, "")[:1].isdigit():
+            if not under.get(self.header_column, "")[:1].isdigit():
                 self._headers[span.name] = found
                 return None
         if text.startswith("#") or not text.strip():
             return None
-        if not (header := header or self._given_header(span, text)):
+        header = header or self._given_header(span, text)
+        if not header:
             return None
         cells = _cells(text.lstrip("\ufeff"), header.delimiter)
         if len(cells) > len(header.names):
@@ -68,12 +76,13 @@ class Reader(LineLog):
         return header.latest
 
     def _given_header(self, span: Span, text: str) -> Header | None:
+        """Return the header that `metrics.columns` gives, with the delimiter of `text`."""
         if not (names := self.settings["columns"]):
             return None
         delimiter = next((mark for mark in DELIMITERS if mark in text), " ")
         return self._headers.setdefault(span.name, Header(names, delimiter))
 
-    def salvage(self, span: Span, piece: bytes) -> Values | None:
+    def parse_if_whole(self, span: Span, piece: bytes) -> Values | None:
         # A cut in the last cell leaves a number all the same, so only an exit can vouch for it.
         if piece.endswith(LINE_ENDS) or span.closed:
             with suppress(ValueError):
@@ -82,28 +91,30 @@ class Reader(LineLog):
                     return values
         return None
 
-    def after_hole(self, span: Span, rest: bytes) -> Values | None:
+    def parse_after_nul(self, span: Span, rest: bytes) -> Values | None:
         # The first cell may have lost its first digits. In a step that shows, in a return not.
         header = self._headers.get(span.name, Header())
-        before = header.latest.get(self.landmark, 0)
-        values = self.salvage(span, rest)
+        before = header.latest.get(self.header_column, 0)
+        values = self.parse_if_whole(span, rest)
         if values and next(iter(values)) != self.settings["return"]:
             with suppress(ValueError):
-                if float(values[self.landmark]) >= float(before):
+                if float(values[self.header_column]) >= float(before):
                     return values
         return None
 
-    def after_stump(self, span: Span, stump: bytes, rest: bytes) -> Values | None:
-        if rest.startswith(b"#") or _header(rest.decode(errors="replace"), self.landmark):
+    def parse_after_cut(self, span: Span, cut_off: bytes, rest: bytes) -> Values | None:
+        if rest.startswith(b"#") or _header(rest.decode(errors="replace"), self.header_column):
             return self.parse(span, rest)
-        # After the stump "2", "13,..." may be 13 or 213. The line that follows tells which.
+        # After the cut line "2", "13,..." may be 13 or 213. The line that follows tells which.
         with span.path.open("rb") as file, suppress(ValueError):
             file.seek(span.start + len(rest))
             lines = rest, file.read(TAIL_BYTES)
             first, following = (re.split(rb"[,;\s]", line)[0] for line in lines)
-            if abs(float(stump + first) - float(following)) < abs(float(first) - float(following)):
-                return self.salvage(span, stump + rest)
-        return super().after_stump(span, stump, rest)
+            if abs(float(cut_off + first) - float(following)) < abs(
+                float(first) - float(following)
+            ):
+                return self.parse_if_whole(span, cut_off + rest)
+        return super().parse_after_cut(span, cut_off, rest)
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
@@ -111,34 +122,39 @@ def _cells(text: str, delimiter: str) -> list[str]:
         return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error as error:
         if "unexpected end of data" in str(error):
-            raise GoesOn from None
+            raise RecordContinues from None
         raise ValueError(f"is not CSV ({error})") from None
 
 
-def _splits(text: str) -> Iterator[Header]:
+def _possible_headers(text: str) -> Iterator[Header]:
+    """Yield the line split by each delimiter."""
     for delimiter in DELIMITERS:
         with suppress(ValueError):
             cells = _cells(text.lstrip("\ufeff# "), delimiter)
             yield Header([cell.strip() for cell in cells], delimiter)
 
 
-def _header(text: str, landmark: str) -> Header | None:
-    return next((h for h in _splits(text) if landmark in h.names and len(h.names) > 1), None)
+def _header(text: str, header_column: str) -> Header | None:
+    return next(
+        (h for h in _possible_headers(text) if header_column in h.names and len(h.names) > 1), None
+    )
 
 
-def _top(path: Path) -> str:
+def _start_of(path: Path) -> str:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return file.read(TAIL_BYTES)
 
 
 def _likely_names(path: Path) -> list[str]:
-    """The cells of the first of the widest lines at the top."""
-    lines = [line for line in _top(path).splitlines() if line and not line.startswith("#{")]
-    return max((header.names for line in lines for header in _splits(line)), key=len, default=[])
+    """Guess the columns of a file without a known header, from the widest line at its top."""
+    lines = [line for line in _start_of(path).splitlines() if line and not line.startswith("#{")]
+    return max(
+        (header.names for line in lines for header in _possible_headers(line)), key=len, default=[]
+    )
 
 
 def _with_later_columns(path: Path, names: list[str]) -> list[str]:
-    """TorchBeast's logger leaves its header as it is, and names new columns in fields.csv."""
+    """Add the columns that TorchBeast's logger names in fields.csv, and not in its header."""
     with (
         suppress(FileNotFoundError),
         path.with_name("fields.csv").open(encoding="utf-8", errors="replace") as file,

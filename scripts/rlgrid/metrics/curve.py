@@ -1,4 +1,4 @@
-"""A run's returns by step, and its further metrics."""
+"""A run's returns by step, and its extra metrics."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -10,21 +10,22 @@ from rlgrid import suggest
 
 
 class Reading(NamedTuple):
-    """Of one further metric."""
+    """The curve and score of one extra metric."""
 
     score: float | None
-    ceased: bool  # long before the run's end, so that it has no score
+    ceased: bool  # whether it stopped long before the run's end, so that it has no score
     steps: Sequence[int]  # rising
     values: Sequence[float]
 
 
 class ExtraMetrics(NamedTuple):
     names: list[str]  # all under which numbers were logged
-    metrics: dict[str, Reading | str]  # those that were asked for, or why there is no reading
+    metrics: dict[str, Reading | str]  # those that were asked for, or why there is no curve
     notes: dict[str, list[str]]  # by metric, what a reader of its score must know
 
 
 def not_logged(name: str, names: list[str]) -> str:
+    """Return the message for a metric that is not among the logged `names`."""
     return f"The trainer logged no numbers as {name!r}. {suggest(name, names)}"
 
 
@@ -38,11 +39,12 @@ class Curve:
     extra: ExtraMetrics | None = None  # if asked for
 
     def points(self) -> list[tuple[int, float]]:
-        """One point per step."""
+        """Return the curve with one point per step, the mean of its rows."""
         steps = groupby(self._weighted(), key=lambda row: row[0])
         return [(step, _mean(list(rows))) for step, rows in steps]
 
     def score(self, kind: str) -> float:
+        """Return the final score, for a `metrics.kind`."""
         return self.last_value() if kind == "eval" else self.mean_of_last_tenth()
 
     def last_value(self) -> float:

@@ -1,189 +1,218 @@
-"""Further metrics: which of their rows count, and how they follow the course of the returns."""
+"""Reading extra metrics: which of their rows count, and where those lie among the run's steps."""
 
 import math
 from array import array
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate, count
 
-from rlgrid.metrics.course import Part, Writer
+from rlgrid.metrics.attempts import LoggedAttempt, Writer
 from rlgrid.metrics.curve import ExtraMetrics, Reading, not_logged
-from rlgrid.metrics.gathering import Gatherer
-from rlgrid.metrics.judging import judged_curve
+from rlgrid.metrics.divergence import checked_curve
+from rlgrid.metrics.gathering import MetricTable
 from rlgrid.metrics.log import NUMBERED_PHASE, Log, MetricsError, listed
-from rlgrid.metrics.mixtures import MERGE, averaged, kind_of, series_of_tag
-from rlgrid.metrics.series import NEVER, Rows, Series, Stream
-from rlgrid.metrics.untangling import untangle
+from rlgrid.metrics.origins import MERGE_ADVICE, averaging_notes, series_of_tag, source_kind
+from rlgrid.metrics.series import NO_LIMIT, Chunk, MetricSeries, Origin, Rows
+from rlgrid.metrics.step_resets import resolve_resets
 
-# A metric whose steps differ from those of the returns around it by this factor counts otherwise.
-OTHER_COUNT = 1.5
+# A tag whose steps differ from those of the returns around it by this factor has its own count.
+OWN_COUNT_FACTOR = 1.5
 
 
-def read_further(
-    log: Log, gatherer: Gatherer, parts: Sequence[Part], last_step: int, due: int | None
+def read_extra_metrics(
+    log: Log, table: MetricTable, attempts: Sequence[LoggedAttempt], last_step: int, cut: int | None
 ) -> ExtraMetrics | None:
-    """None unless the gatherer was asked for any. Whatever was logged beyond `due` is left out."""
-    if gatherer.also is None:
+    """Return the extra metrics up to the step `cut`, or None if the table was asked for none."""
+    if table.also is None:
         return None
-    found = ExtraMetrics(sorted(gatherer.names - {log.settings["step"]}), {}, {})
-    for name in sorted(gatherer.also):
+    found = ExtraMetrics(sorted(table.names - {log.settings["step"]}), {}, {})
+    for name in sorted(table.also):
         if name not in found.names:
             found.metrics[name] = not_logged(name, found.names)
             continue
         try:
-            metric = _Metric(name, log, gatherer, parts)
-            found.metrics[name], found.notes[name] = metric.reading(last_step, due), metric.notes
+            metric = _ExtraMetric(name, log, table, attempts)
+            found.metrics[name] = metric.read(last_step, cut)
+            found.notes[name] = metric.notes
         except MetricsError as error:
             found.metrics[name] = f"{name!r} has no score: {error}"
     return found
 
 
-class _Metric:
-    def __init__(self, name: str, log: Log, gatherer: Gatherer, parts: Sequence[Part]) -> None:
-        self._name, self._log, self._gatherer, self._parts = name, log, gatherer, parts
-        self._streams = self._streams_that_count()
+class _ExtraMetric:
+    def __init__(
+        self, name: str, log: Log, table: MetricTable, attempts: Sequence[LoggedAttempt]
+    ) -> None:
+        self._name = name
+        self._log = log
+        self._table = table
+        self._attempts = attempts
+        self._origins = self._origins_to_use()
         self.notes: list[str] = []
-        if name in gatherer.stepless:
+        if name in table.stepless:
             self.notes.append(f"Where {name!r} has no step, it takes that of the row before.")
 
-    def reading(self, last_step: int, due: int | None) -> Reading:
-        end = self._end_of_own_count() if self._log.has_many_counts else None
-        series = self._joined() if end is None else self._stretched(self._counted_on(), end)
-        if due:
-            series.void(due + 1)
-        curve, ceased = judged_curve(series, self._name, self._log.settings, last_step)
+    def read(self, last_step: int, cut: int | None) -> Reading:
+        end = self._end_of_own_count() if self._log.has_count_per_tag else None
+        if end is None:
+            series = self._join_like_returns()
+        else:
+            series = self._stretch(self._join_own_count(), end)
+        if cut:
+            series.drop_from(cut + 1)
+        curve, has_ceased = checked_curve(series, self._name, self._log.settings, last_step)
         if not curve.rows:
             raise MetricsError(
                 "it is logged only without a step, or in training that was not kept."
             )
         score = curve.score(self._log.settings["kind"])
+        has_score = math.isfinite(score) and not has_ceased
         self.notes = list(dict.fromkeys(curve.notes + self.notes))
         steps, values = map(list, zip(*curve.rows, strict=True))
-        return Reading(
-            score if math.isfinite(score) and not ceased else None, ceased, steps, values
-        )
+        return Reading(score if has_score else None, has_ceased, steps, values)
 
-    def _streams_that_count(self) -> set[Stream]:
-        """Those most like the returns' own. Refuses a mixture, as of training and evaluation."""
+    def _origins_to_use(self) -> set[Origin]:
+        """Return the origins of this metric that are most like those of the returns.
+
+        Raise MetricsError if they are no single curve, as with training and evaluation.
+        """
         settings = self._log.settings
-        every, scored = (
-            {piece.stream for part in self._parts for piece in part.pieces.get(name, ())}
-            for name in (self._name, settings["return"])
-        )
-        checked = settings["merge"] == "check"
-        kinds = {s: checked and (kind_of(s.source), s.purpose) for s in every | scored}
-        of_returns = {kinds[stream] for stream in scored if stream.chosen}
-        ranks = {stream: (stream.chosen, kinds[stream] in of_returns) for stream in every}
-        numbered = {s for s in every if (self._name, s) in self._gatherer.numbered} or every
-        best = max((ranks[stream] for stream in numbered), default=(False, False))
-        left = {kinds[stream] for stream in numbered if ranks[stream] == best}
-        used = {stream for stream in every if ranks[stream] == best and kinds[stream] in left}
-        if len(left) > 1 and not best[1]:
+        refuses_mixing = settings["merge"] == "check"
+
+        def kind(origin: Origin) -> object:
+            return (source_kind(origin.source), origin.purpose) if refuses_mixing else None
+
+        return_kinds = {kind(o) for o in self._origins_of(settings["return"]) if o.chosen}
+        origins = self._origins_of(self._name)
+        rank = {origin: (origin.chosen, kind(origin) in return_kinds) for origin in origins}
+        with_numbers = {
+            o for o in origins if (self._name, o) in self._table.with_numbers
+        } or origins
+        best = max((rank[origin] for origin in with_numbers), default=(False, False))
+        kinds = {kind(origin) for origin in with_numbers if rank[origin] == best}
+        if len(kinds) > 1 and kinds.isdisjoint(return_kinds):
             raise MetricsError(
                 "it is logged for more than one purpose, such as training and evaluation, and none "
-                f"is that of the returns. Log each under a name of its own. {MERGE}"
+                f"is that of the returns. Log each under a name of its own. {MERGE_ADVICE}"
             )
-        if checked and (keys := series_of_tag(self._name, (stream.source for stream in used))):
+        used = {origin for origin in origins if rank[origin] == best and kind(origin) in kinds}
+        keys = series_of_tag(self._name, (origin.source for origin in used))
+        if keys and refuses_mixing:
             raise MetricsError(
                 f"it is several series under one tag ({listed(keys)}), in folders of their own. "
-                f"Log each under a tag of its own. {MERGE}"
+                f"Log each under a tag of its own. {MERGE_ADVICE}"
             )
         return used
 
-    def _logged(self, part: Part) -> Series:
-        pieces = part.pieces.get(self._name, ())
-        return Series(replace(piece) for piece in pieces if piece.stream in self._streams)
+    def _origins_of(self, name: str) -> set[Origin]:
+        return {chunk.origin for each in self._attempts for chunk in each.chunks.get(name, ())}
 
-    def _joined(self) -> Series:
-        joined = Series()
-        for part in self._parts:
-            later, writers = Series(), part.by_writer(self._logged(part).pieces)
-            self.notes += averaged(self._name, {s for s, _ in writers}, self._log.settings)
-            for writer, series in writers.items():
-                self._mend(series, writer, part)
-                later.pieces += series.pieces
-            part.append(later, joined)
+    def _chunks(self, attempt: LoggedAttempt) -> list[Chunk]:
+        return [c for c in attempt.chunks.get(self._name, ()) if c.origin in self._origins]
+
+    def _join_like_returns(self) -> MetricSeries:
+        joined = MetricSeries()
+        for attempt in self._attempts:
+            by_writer = attempt.by_writer(self._chunks(attempt))
+            self.notes += averaging_notes(self._name, {w.source for w in by_writer}, self._log)
+            later = MetricSeries()
+            for writer, series in by_writer.items():
+                self._apply_resets(series, writer, attempt)
+                later.chunks += series.chunks
+            attempt.append(later, joined)
         return joined
 
-    def _mend(self, series: Series, writer: Writer, part: Part) -> None:
-        """By the seams of the returns, and by its own where those say nothing."""
-        seams = part.seams.get(writer, part.lead_seams)
-        phases = [seam.added for seam in seams if seam.added]
-        if writer in part.seams or self._log.is_by_time:  # it is logged among the returns
-            for seam in seams:
-                seam.mend(series)
-            if not phases:
-                untangle(series, writer[0], part, self._log)
-        elif not _shift_named_phases(series, part):
-            own = untangle(series, writer[0], part, self._log, phases).seams
-            if len(own) < len(phases):
+    def _apply_resets(self, series: MetricSeries, writer: Writer, attempt: LoggedAttempt) -> None:
+        """Apply the step resets of the returns, or the metric's own where those say nothing."""
+        resets = attempt.resets.get(writer, attempt.main_resets)
+        phase_lengths = [reset.phase_length for reset in resets if reset.phase_length]
+        if writer in attempt.resets or self._log.is_ordered_by_time:  # it lies among the returns
+            for reset in resets:
+                reset.apply(series)
+            if not phase_lengths:
+                resolve_resets(series, writer.source, attempt, self._log)
+        elif not _shift_named_phases(series, attempt):
+            own = resolve_resets(series, writer.source, attempt, self._log, phase_lengths).resets
+            if len(own) < len(phase_lengths):
                 self.notes.append(f"{self._name!r} is taken to begin in the first phase.")
 
     def _end_of_own_count(self) -> int | None:
-        """If its steps are not the run's: the run's step when it was last logged."""
-        parts = [part for part in self._parts if part.leg.first and self._logged(part).pieces]
-        if not parts:
+        """Return the run's step when the tag was last logged, or None if it counts like the run."""
+        attempts = [each for each in self._attempts if each.steps.first and self._chunks(each)]
+        if not attempts:
             return None
-        part = parts[-1]
-        step, serial = _last_row(self._logged(part))
-        pieces = part.pieces[self._log.settings["return"]]
-        earlier, later = Series(pieces).split(serial + 1)
-        offset = part.base + sum(seam.added for seam in part.lead_seams if seam.after <= serial)
-        before = _last_row(earlier)[0] if earlier.pieces else 0
-        if later.pieces:
-            after = min(later.pieces, key=lambda piece: piece.serials.start).read().steps[0]
+        attempt = attempts[-1]
+        step, serial = _last_row(self._chunks(attempt))
+        earlier, later = MetricSeries(attempt.chunks[self._log.settings["return"]]).split(
+            serial + 1
+        )
+        offset = attempt.offset + sum(
+            reset.phase_length for reset in attempt.main_resets if reset.serial_after <= serial
+        )
+        before = _last_row(earlier.chunks)[0] if earlier.chunks else 0
+        if later.chunks:
+            after = min(later.chunks, key=lambda chunk: chunk.serials.start).read().steps[0]
         else:  # where the next return would have come, or the run's end
-            after = max(before + (part.leg.gap or before), part.leg.last - offset)
-        if min(before, after) <= OTHER_COUNT * step and step <= OTHER_COUNT * max(before, after):
+            after = max(before + (attempt.steps.gap or before), attempt.steps.last - offset)
+        low, high = sorted([before, after])
+        if low <= OWN_COUNT_FACTOR * step and step <= OWN_COUNT_FACTOR * high:
             return None
-        return min(max(before, after) + offset, part.leg.last)
+        return min(high + offset, attempt.steps.last)
 
-    def _counted_on(self) -> Series:
-        """A count of its own that begins again, while the run goes on, adds to the earlier one."""
-        joined, beginning, base = Series(), None, 0
-        for part in self._parts:
-            later = Series()
-            for writer, series in part.by_writer(self._logged(part).pieces).items():
-                untangle(series, writer[0], part, self._log, resumed_count="from_zero")
-                later.pieces += series.pieces
-            if (low := later.lowest_step()) is None:
+    def _join_own_count(self) -> MetricSeries:
+        """Join a tag by its own count. If that restarts while the run goes on, it is added on."""
+        joined = MetricSeries()
+        first_step = None
+        offset = 0
+        for attempt in self._attempts:
+            later = MetricSeries()
+            for writer, series in attempt.by_writer(self._chunks(attempt)).items():
+                resolve_resets(series, writer.source, attempt, self._log, resumed_count="from_zero")
+                later.chunks += series.chunks
+            if (lowest := later.lowest_step()) is None:
                 continue
-            if beginning is None or part.anew:
-                joined, beginning, base = Series(), low, 0
-            elif low <= beginning and (reached := joined.step_before()):
-                base = reached + (low <= 0)
-            later.shift(base)
-            joined.void(base + low or NEVER)  # values without steps replace none
-            joined.pieces += later.pieces
+            if first_step is None or attempt.from_start:
+                joined = MetricSeries()
+                first_step = lowest
+                offset = 0
+            elif lowest <= first_step and (reached := joined.step_before()):
+                offset = reached if lowest > 0 else reached + 1
+            later.shift(offset)
+            joined.drop_from(offset + lowest or NO_LIMIT)  # values without steps replace none
+            joined.chunks += later.chunks
         return joined
 
-    def _stretched(self, series: Series, end: int) -> Series:
+    def _stretch(self, series: MetricSeries, end: int) -> MetricSeries:
+        """Return the series with its steps scaled evenly, so that the last is `end`."""
         self.notes.append(
             f"{self._name!r} has a count of its own, which is stretched over the run's steps."
         )
-        top, total = series.step_before(), sum(len(rows.steps) for rows in series.blocks())
-        stream, ranks, stretched = series.pieces[0].stream, count(1), Series()
+        top = series.step_before()
+        total = sum(len(rows.steps) for rows in series.blocks())
+        numbering = count(1)
+        stretched = MetricSeries()
         for steps, _, values in series.blocks():
-            order = array("q", (next(ranks) for _ in steps))
+            order = array("q", (next(numbering) for _ in steps))
             # Values that were all logged without a step have only their order.
             shares = (step / top for step in steps) if top > 0 else (n / total for n in order)
             rows = Rows(array("q", (round(share * end) for share in shares)), order, values)
-            stretched.pieces.append(self._gatherer.store(stream, rows))
+            stretched.chunks.append(self._table.store(series.chunks[0].origin, rows))
         return stretched
 
 
-def _shift_named_phases(series: Series, part: Part) -> bool:
-    """Put files such as `phase2/loss.csv` where that phase's returns are, if there are any."""
-    phases = [seam for seam in part.lead_seams if seam.added]
-    names = [NUMBERED_PHASE.findall(part.places.get(seam.after, ("", ""))[1]) for seam in phases]
-    starts = list(accumulate(seam.added for seam in phases))
-    for piece in series.pieces if all(names) else ():
-        if (name := NUMBERED_PHASE.findall(piece.stream.source)) in names:
-            piece.shift += starts[names.index(name)]
-    return any(piece.shift for piece in series.pieces)
+def _shift_named_phases(series: MetricSeries, attempt: LoggedAttempt) -> bool:
+    """Move files such as `phase2/loss.csv` to that phase's steps. Return whether any was moved."""
+    phases = [reset for reset in attempt.main_resets if reset.phase_length]
+    sources = (attempt.falls.get(reset.serial_after, ("", ""))[1] for reset in phases)
+    names = [NUMBERED_PHASE.findall(source) for source in sources]
+    starts = list(accumulate(reset.phase_length for reset in phases))
+    if all(names):
+        for chunk in series.chunks:
+            if (name := NUMBERED_PHASE.findall(chunk.origin.source)) in names:
+                chunk.shift += starts[names.index(name)]
+    return any(chunk.shift for chunk in series.chunks)
 
 
-def _last_row(series: Series) -> tuple[int, int]:
-    """The step and the serial of the value that was logged last."""
-    rows = max(series.pieces, key=lambda piece: piece.serials.stop).read()
+def _last_row(chunks: list[Chunk]) -> tuple[int, int]:
+    """Return the step and the serial of the value that was logged last."""
+    rows = max(chunks, key=lambda chunk: chunk.serials.stop).read()
     return rows.steps[-1], rows.serials[-1]

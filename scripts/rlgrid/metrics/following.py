@@ -1,4 +1,4 @@
-"""A live trainer's metrics. Each look costs only what has been logged since the last."""
+"""Reading a log row by row, as while the trainer runs. Each look reads only what is new."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rlgrid.metrics.log import Marks, MetricsError, Settings, open_log
-from rlgrid.metrics.progress import Progress
+from rlgrid.metrics.log import NO_NUMBER, Marks, MetricsError, Settings, open_log
+from rlgrid.metrics.tag_progress import TagProgress
 
 
 class Row(NamedTuple):
@@ -16,20 +16,23 @@ class Row(NamedTuple):
 
 
 class Follower:
+    """Keeps its position in a run's logs, to report new rows and the furthest step."""
+
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> None:
         """`resumes` are the `offsets` of the attempts: they show where kills have cut lines."""
         self._log = open_log(work, settings, resumes)
         self._reached: dict[str, int] = {}
-        self._progress = Progress(settings) if self._log.has_many_counts else None
+        self._tags = TagProgress(settings) if self._log.has_count_per_tag else None
 
     def new_rows(self, skim: bool = False) -> Iterator[Row]:
-        """The rows since the last call; at first, those of all attempts. Take them all.
+        """Yield the rows since the last call; at first, those of all attempts. Take them all.
 
         Steps can go back, after a resume or between writers. Damaged rows are left out, but a
         log that cannot be opened raises MetricsError or OSError.
         """
-        log, known = self._log, dict(self._reached)
-        for source, values in log.news(skim):
+        log = self._log
+        known = dict(self._reached)
+        for source, values in log.new_records(skim):
             try:
                 step = log.step(source, values)
             except MetricsError:
@@ -37,52 +40,59 @@ class Follower:
             if step is None or (source in log.rewritten and step <= known.get(source, -1)):
                 continue
             self._reached[source] = max(step, self._reached.get(source, step))
-            if self._progress:
-                self._progress.add(step, values)
+            if self._tags:
+                self._tags.add(step, values)
             numbers = {}
             for name, value in values.items():
-                with suppress(TypeError, ValueError, OverflowError):
+                with suppress(*NO_NUMBER):
                     numbers[name] = float(value)
             del numbers[log.settings["step"]]
             yield Row(step, numbers)
 
     def skip_to_end(self) -> None:
-        """From now on, only new rows count for the furthest step."""
+        """Let only the rows that are logged from now on count for the furthest step."""
         self.furthest_step()
         self._reached.clear()
-        self._progress = self._progress and Progress(self._log.settings)
+        if self._tags:
+            self._tags = TagProgress(self._log.settings)
 
     def furthest_step(self) -> int:
         # Scoring reports what is wrong with the metrics. Until then, nothing may stop the run.
         with suppress(Exception):
             for _ in self.new_rows(skim=True):
                 pass
-        if self._progress:
-            return self._progress.furthest()
+        if self._tags:
+            return self._tags.furthest()
         return max(self._reached.values(), default=0)
 
 
 def turned_nan(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> str | None:
-    """A metric, such as a loss, that had always been finite, and whose last values are not."""
-    finite, broken, gappy = set[str](), dict[str, int](), set[str]()
+    """Return a metric, such as a loss, that had always been finite but is not at the log's end.
+
+    This tells why a trainer stopped early. `has_turned_nan` decides whether a curve has diverged.
+    """
+    finite: set[str] = set()
+    recovered: set[str] = set()  # finite again after a value that was not
+    broken_at: dict[str, int] = {}
     last_step = step_before = 0
     for step, values in Follower(work, settings, resumes).new_rows():
         if step != last_step:
             step_before, last_step = last_step, step
         for name, value in values.items():
             if not math.isfinite(value):
-                broken[name] = step
+                broken_at[name] = step
             else:
-                (gappy if name in broken else finite).add(name)
-    late = (name for name, step in broken.items() if step in (step_before, last_step))
-    return next((name for name in late if name in finite and name not in gappy), None)
+                (recovered if name in broken_at else finite).add(name)
+    late = (name for name, step in broken_at.items() if step in (step_before, last_step))
+    return next((name for name in late if name in finite and name not in recovered), None)
 
 
 def count_that_ends_in(
     steps: range, work: Path, settings: Settings, resumes: Sequence[Marks] = ()
 ) -> str | None:
-    """A metric that counts up in whole numbers, and ends within `steps`."""
-    latest, others = dict[str, float](), set[str]()
+    """Return a metric that counts up in whole numbers and ends within `steps`, or None."""
+    latest: dict[str, float] = {}
+    others: set[str] = set()
     for _, values in Follower(work, settings, resumes).new_rows():
         for name, value in values.items():
             if not value.is_integer() or value < latest.get(name, 0):

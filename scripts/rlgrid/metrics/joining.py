@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import accumulate, islice, takewhile
 
 from rlgrid import suggest
-from rlgrid.metrics.counting import Leg, begins_anew
-from rlgrid.metrics.course import Part, Writer
-from rlgrid.metrics.gathering import Gatherer
+from rlgrid.metrics.attempts import LoggedAttempt, Writer
+from rlgrid.metrics.gathering import MetricTable
 from rlgrid.metrics.log import BeganAgain, Log, MetricsError, Record, listed
-from rlgrid.metrics.mixtures import Mixture, averaged, label, worker_of
-from rlgrid.metrics.progress import Progress
-from rlgrid.metrics.series import Series
-from rlgrid.metrics.untangling import UNMARKED_RESUME, untangle
+from rlgrid.metrics.origins import MixedReturnsCheck, averaging_notes, label, worker_of
+from rlgrid.metrics.series import MetricSeries
+from rlgrid.metrics.step_ranges import StepRange, counts_from_start
+from rlgrid.metrics.step_resets import resolve_resets
+from rlgrid.metrics.tag_progress import TagProgress
 
-MOST_PLACES = 1000
+MOST_FALLS = 1000  # whose positions are kept for messages
 COMPARED_RETURNS = 1000
 STARTED_OVER = (
     "The resumed trainer counted from the start, and is taken to have started over. If it went on "
@@ -24,65 +23,59 @@ STARTED_OVER = (
 NEAREST_PHASE = (
     "The resumed trainer is taken to have gone on in the phase that fits its steps best."
 )
+UNMARKED_RESUME = "Where the steps go back, that is taken for the resume, and the later rows win."
 
 
 class Joiner:
-    def __init__(self, log: Log, gatherer: Gatherer, unmarked: list[bool | None]) -> None:
-        """`unmarked` holds the `saved` of each resume that left no mark in the log."""
-        self._log, self._gatherer, self._unmarked = log, gatherer, unmarked
-        self._names: set[str] = set()
-        self._sources: set[str] = set()
-        self._scored: set[str] = set()  # the sources with returns
-        self._serial, self._has_begun = 0, False
-        self._last_step: int | None = None
-        self._phases = [0]  # the step at which each began
-        self.returns = Series()
-        self.legs: list[Leg] = []
-        self.parts: list[Part] = []
-        self.notes: list[str] = []
-        self.setbacks_allowed = 0
+    """Takes a run's attempts in order, and joins their returns into one series.
 
-    def add_attempt(self, records: Iterable[Record], saved: bool | None) -> None:
-        """`saved`: whether it found more in work/ than logs, if that is known."""
-        log, part = self._log, Part(unmarked=self._unmarked)
-        attempt = _Attempt(log, part.leg)
-        self._gather(records, attempt, part)
-        is_resumed, self._has_begun = self._has_begun, True
-        part.pieces, part.rewritten = self._gatherer.end_attempt(), log.rewritten
-        part.setbacks_allowed = self.setbacks_allowed
-        if log.settings["merge"] == "check":
-            attempt.mixture.check()
-        if attempt.latest is None:
+    An attempt's `found_state` is whether it found more in work/ than logs, such as a checkpoint,
+    or None if that is not known.
+    """
+
+    def __init__(self, log: Log, table: MetricTable, unmarked_resumes: list[bool | None]) -> None:
+        """`unmarked_resumes` holds the `found_state` of each resume that left no mark."""
+        self._log = log
+        self._table = table
+        self._unmarked_resumes = unmarked_resumes
+        self._names: set[str] = set()  # this and `_sources` explain a log without returns
+        self._sources: set[str] = set()
+        self._sources_with_returns: set[str] = set()
+        self._serial = 0
+        self._has_begun = False
+        self._last_step: int | None = None
+        self._phase_starts = [0]
+        self.returns = MetricSeries()
+        self.attempts: list[LoggedAttempt] = []
+        self.step_ranges: list[StepRange] = []  # of the attempts since the run last started over
+        self.notes: list[str] = []
+        self.allowed_falls = 0  # as in LoggedAttempt
+
+    def add_attempt(self, records: Iterable[Record], found_state: bool | None) -> None:
+        """Store an attempt's values in the table, and append its returns to `returns`."""
+        is_resumed = self._has_begun
+        self._has_begun = True
+        attempt = LoggedAttempt(unmarked_resumes=self._unmarked_resumes)
+        tracker = self._read(records, attempt)
+        if tracker.latest is None:
             return
-        self.parts.append(part)
-        leg, returns, phases = attempt.finished_leg(), Series(), list[int]()
-        if self._unmarked:
-            leg.start = None
-        logged = (replace(p) for p in part.pieces[log.settings["return"]] if p.stream.chosen)
-        for writer, series in part.by_writer(logged).items():
-            seams, reached, resumed = untangle(series, writer[0], part, log)
-            part.seams[writer] = seams
-            returns.pieces += series.pieces
-            phases += accumulate(seam.added for seam in seams if seam.added)
-            if resumed:
-                leg.start = None
-                self.notes.append(UNMARKED_RESUME)
-            if reached is not None:
-                leg.last = sum(seam.added for seam in seams) + max(reached, attempt.latest)
-        sources = {source for source, _ in part.seams}
-        self.notes += averaged(log.settings["return"], sources, log.settings)
+        self.attempts.append(attempt)
+        returns, phase_starts = self._returns_of(attempt, tracker.latest)
         if is_resumed:
-            firsts = [step for source, step in attempt.firsts.items() if source in self._scored]
-            self._follow_on(part, returns, saved, min(firsts, default=None))
-        part.append(returns, self.returns)
-        self._phases += [part.base + start for start in phases]
-        has_returns = returns.lowest_step() is not None
-        self._last_step = leg.last if has_returns else max(leg.last, self._last_step or 0)
-        if leg.first:
-            self.legs.append(leg)
+            self._place_resumed(attempt, returns, found_state)
+            self._find_resume_step(attempt, returns, tracker.first_steps)
+        attempt.append(returns, self.returns)
+        self._phase_starts += [attempt.offset + start for start in phase_starts]
+        if returns.lowest_step() is None:
+            self._last_step = max(attempt.steps.last, self._last_step or 0)
+        else:
+            self._last_step = attempt.steps.last
+        if attempt.steps.first:
+            self.step_ranges.append(attempt.steps)
 
     def last_step(self) -> int:
-        if self._scored and self._last_step is not None:
+        """Return the step that the run reached. Raise MetricsError if it logged no return."""
+        if self._sources_with_returns and self._last_step is not None:
             return self._last_step
         if not self._names:
             skipped = "".join(f". {note}" for note in self._log.notes())
@@ -91,120 +84,178 @@ class Joiner:
         name = self._log.settings[key]
         hint = suggest(name, self._names - {name})
         hint = f"{hint} " if hint.endswith("?") else ""
-        if key == "step" and self._log.settings["format"] == "csv":
-            hint += "If the file has no header line, `metrics.columns` names its columns. "
-        if key == "return" and self._log.settings["where"]:
+        if key == "step":
+            hint += self._log.missing_step_hint
+        elif self._log.settings["where"]:
             hint += "Only those count that `metrics.where` chooses. "
         raise MetricsError(
             f"no row of {listed(self._sources)} has a value for {name!r} (`metrics.{key}`). "
             f"{hint}The names found: {listed(self._names)}"
         )
 
-    def _gather(self, records: Iterable[Record], attempt: "_Attempt", part: Part) -> None:
-        log, gatherer, where = self._log, self._gatherer, self._log.settings["where"].items()
-        previous: dict[str, int] = {}
-        reached: dict[Writer, int] = {}
+    def _read(self, records: Iterable[Record], attempt: LoggedAttempt) -> "_StepTracker":
+        """Go through an attempt's records once, filling in the table and `attempt`."""
+        log, table, settings = self._log, self._table, self._log.settings
+        where = settings["where"].items()
+        tracker = _StepTracker(log, attempt.steps)
+        mixed_returns = MixedReturnsCheck(settings["return"])
+        step_by_source: dict[str, int] = {}  # of the latest return
+        step_by_writer: dict[Writer, int] = {}
         for source, values in records:
             self._serial += 1
-            if not self._scored:
+            if not self._sources_with_returns:
                 self._names.update(values)
                 self._sources.add(source)
-            step, value = log.step(source, values), log.number(source, values, "return")
+            step = log.step(source, values)
+            value = log.number(source, values, "return")
             chosen = not where or all(label(values.get(k)) == label(v) for k, v in where)
             has_return = chosen and value is not None
             if step is None and has_return:
-                if source in previous:
+                if source in step_by_source:
                     raise MetricsError(
-                        f"{source}: the return that follows step {previous[source]:,} has no "
-                        f"{log.settings['step']!r} (`metrics.step`)"
+                        f"{source}: the return that follows step {step_by_source[source]:,} has "
+                        f"no {settings['step']!r} (`metrics.step`)"
                     )
-                values, has_return = {**values, log.settings["return"]: None}, False
-            if has_return or gatherer.also is not None:
-                gatherer.add(source, step, values, chosen, self._serial)
+                # Returns that come before the first step are left out.
+                values = {**values, settings["return"]: None}
+                has_return = False
+            if has_return or table.also is not None:
+                table.add(source, step, values, chosen, self._serial)
             if step is None:
                 continue
-            attempt.add(source, step, values, has_return)
+            tracker.add(source, step, values, has_return)
             if not has_return:
                 continue
-            attempt.mixture.add(source, step, values)
-            if not (writer := part.writers.get(origin := (source, worker_of(values)))):
-                writer = part.writers[origin] = log.writer(source), origin[1]
-                self._scored.add(source)
-            last = reached.get(writer, step)
-            if step < last and 2 * step <= last and len(part.places) < MOST_PLACES:
-                part.places[self._serial] = log.place or source, source
-            previous[source] = reached[writer] = step
+            mixed_returns.add(source, step, values)
+            worker = worker_of(values)
+            if not (writer := attempt.writers.get((source, worker))):
+                writer = attempt.writers[source, worker] = Writer(log.writer(source), worker)
+                self._sources_with_returns.add(source)
+            before = step_by_writer.get(writer, step)
+            if step < before and 2 * step <= before and len(attempt.falls) < MOST_FALLS:
+                attempt.falls[self._serial] = log.position or source, source
+            step_by_source[source] = step_by_writer[writer] = step
+        tracker.finish()
+        attempt.chunks = table.end_attempt()
+        attempt.rewritten = log.rewritten
+        attempt.allowed_falls = self.allowed_falls
+        if settings["merge"] == "check":
+            mixed_returns.check()
+        return tracker
 
-    def _follow_on(
-        self, part: Part, returns: Series, saved: bool | None, first: int | None
+    def _returns_of(self, attempt: LoggedAttempt, latest: int) -> tuple[MetricSeries, list[int]]:
+        """Return an attempt's returns with their step resets resolved, and where phases begin.
+
+        `latest` is the step of its last row.
+        """
+        name = self._log.settings["return"]
+        returns = MetricSeries()
+        phase_starts: list[int] = []
+        if self._unmarked_resumes:
+            attempt.steps.start = None
+        chosen = (chunk for chunk in attempt.chunks[name] if chunk.origin.chosen)
+        for writer, series in attempt.by_writer(chosen).items():
+            resets, reached, has_resume = resolve_resets(series, writer.source, attempt, self._log)
+            attempt.resets[writer] = resets
+            returns.chunks += series.chunks
+            phase_lengths = [reset.phase_length for reset in resets if reset.phase_length]
+            phase_starts += accumulate(phase_lengths)
+            if has_resume:
+                attempt.steps.start = None
+                self.notes.append(UNMARKED_RESUME)
+            if reached is not None:
+                attempt.steps.last = sum(phase_lengths) + max(reached, latest)
+        self.notes += averaging_notes(name, {writer.source for writer in attempt.resets}, self._log)
+        return returns, phase_starts
+
+    def _place_resumed(
+        self, attempt: LoggedAttempt, returns: MetricSeries, found_state: bool | None
     ) -> None:
-        """Find where a resumed attempt went on. `first` is the first step in the returns' files."""
-        leg, mode, reached = part.leg, self._log.settings["resumed_count"], self._last_step or 0
-        anew = begins_anew(leg, self.legs)
-        if anew and saved is not False and mode != "as_logged" and self._is_news(returns, saved):
+        """Decide whether a resumed attempt started over, and what to add to its steps."""
+        steps = attempt.steps
+        mode = self._log.settings["resumed_count"]
+        reached = self._last_step or 0
+        may_have_loaded = found_state is not False and mode != "as_logged"
+        from_start = counts_from_start(steps, self.step_ranges)
+        if not from_start:
+            attempt.offset = min(
+                self._phase_starts, key=lambda start: abs(start + steps.first - reached)
+            )
+            if len(self._phase_starts) > 1:
+                self.notes.append(NEAREST_PHASE)
+        elif may_have_loaded and not self._repeats_earlier_returns(returns, found_state):
             if mode == "check":
-                raise BeganAgain(leg.first)
-            part.base, anew = reached, False
-        elif not anew:
-            part.base = min(self._phases, key=lambda phase: abs(phase + leg.first - reached))
-            self.notes += [NEAREST_PHASE] * (len(self._phases) > 1)
-        elif mode == "check" and saved is not False and not part.rewritten and returns.pieces:
+                raise BeganAgain(steps.first)
+            attempt.offset = reached
+            from_start = False
+        elif may_have_loaded and mode == "check" and returns.chunks and not attempt.rewritten:
             self.notes.append(STARTED_OVER)
-        leg.shift(part.base)
-        if anew:
-            self.legs.clear()
-            self._phases, leg.start = [0], None if part.rewritten else leg.start
-        elif leg.start is not None:
-            gap = leg.gap or max((earlier.gap for earlier in self.legs), default=0)
-            leg.start = max(self.returns.step_before(leg.first), leg.first - gap if gap else 0)
-        part.anew = anew or not reached
-        if not returns.pieces and self._scored and (part.anew or mode == "from_zero"):
-            part.pieces.clear()  # without a return, nothing shows whether it started over
-        elif returns.pieces or not anew:
-            # Another file than that of the returns may be written anew, with all its history.
-            steps = returns.lowest_step(0 if part.anew else 1), None if part.rewritten else first
-            part.goes_on = min((part.base + s for s in steps if s is not None), default=None)
+        steps.shift(attempt.offset)
+        if from_start:
+            self.step_ranges.clear()
+            self._phase_starts = [0]
+            if attempt.rewritten:
+                steps.start = None
+        elif steps.start is not None:
+            gap = steps.gap or max((earlier.gap for earlier in self.step_ranges), default=0)
+            steps.start = max(
+                self.returns.step_before(steps.first), steps.first - gap if gap else 0
+            )
+        attempt.from_start = from_start or not reached
 
-    def _is_news(self, returns: Series, saved: bool | None) -> bool:
-        """Unlike a history that is written again, or a start from scratch with the same seed."""
+    def _find_resume_step(
+        self, attempt: LoggedAttempt, returns: MetricSeries, first_steps: dict[str, int]
+    ) -> None:
+        """Set the step beyond which a resumed attempt undoes what was logged before."""
+        adds_on = self._log.settings["resumed_count"] == "from_zero"
+        if not returns.chunks and self._sources_with_returns and (attempt.from_start or adds_on):
+            attempt.chunks.clear()  # without a return, nothing shows whether it started over
+            return
+        steps = [returns.lowest_step(0 if attempt.from_start else 1)]
+        # Another file than that of the returns may be written anew, with all its history.
+        if not attempt.rewritten:
+            steps += [first_steps.get(source) for source in self._sources_with_returns]
+        attempt.resumed_at = min((attempt.offset + s for s in steps if s is not None), default=None)
+
+    def _repeats_earlier_returns(self, returns: MetricSeries, found_state: bool | None) -> bool:
+        """Return whether `returns` are a rewritten history, or a fresh start with the same seed."""
         old, new = _earliest(self.returns), _earliest(returns)
         if not old:
-            return True
+            return False
         pairs = zip(old, new, strict=False)
-        same = [a for a, _ in takewhile(lambda pair: _alike(*pair), pairs)]
+        same = [point for point, _ in takewhile(lambda pair: _alike(*pair), pairs)]
         # Sparse rewards begin with the same zeros, whatever the agent has learnt.
-        telling = len({str(value) for _, value in same}) > 1
-        likely = (bool(self._log.rewritten) or not saved) and 2 * len(same) >= len(old)
-        return not (len(same) == len(new) or telling or likely)
+        values_vary = len({str(value) for _, value in same}) > 1
+        is_expected = bool(self._log.rewritten) or not found_state
+        return len(same) == len(new) or values_vary or (is_expected and 2 * len(same) >= len(old))
 
 
-class _Attempt:
-    """What is noted while the records of one attempt go by."""
+class _StepTracker:
+    """Fills in an attempt's StepRange while its records go by."""
 
-    def __init__(self, log: Log, leg: Leg) -> None:
-        self._leg, self.mixture = leg, Mixture(log.settings["return"])
-        self.latest: int | None = None
-        self.firsts: dict[str, int] = {}  # by source, the first step past 0
-        self._progress = Progress(log.settings) if log.has_many_counts else None
+    def __init__(self, log: Log, steps: StepRange) -> None:
+        self._steps = steps
+        self._tags = TagProgress(log.settings) if log.has_count_per_tag else None
+        self.latest: int | None = None  # the step of the latest row
+        self.first_steps: dict[str, int] = {}  # by source, the first past 0
 
     def add(self, source: str, step: int, names: Iterable[str], has_return: bool) -> None:
-        if self._progress:
-            self._progress.add(step, names)
-        if has_return or not self._progress:
-            self._leg.add(step)
+        if self._tags:
+            self._tags.add(step, names)
+        if has_return or not self._tags:
+            self._steps.add(step)
             self.latest = step
-            if step > 0 and source not in self.firsts:
-                self.firsts[source] = step
+            if step > 0 and source not in self.first_steps:
+                self.first_steps[source] = step
         elif self.latest is None:
             self.latest = 0
 
-    def finished_leg(self) -> Leg:
-        if self._progress:
-            self._leg.last = max(self._leg.last, self._progress.furthest())
-        return self._leg
+    def finish(self) -> None:
+        if self._tags:
+            self._steps.last = max(self._steps.last, self._tags.furthest())
 
 
-def _earliest(returns: Series) -> list[tuple[int, float]]:
+def _earliest(returns: MetricSeries) -> list[tuple[int, float]]:
     return list(islice((point for point in returns.points() if point[0] > 0), COMPARED_RETURNS))
 
 

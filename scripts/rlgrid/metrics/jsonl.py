@@ -2,8 +2,8 @@
 
 import json
 
-from rlgrid.metrics.files import Span
-from rlgrid.metrics.lines import LineLog, Values
+from rlgrid.metrics.formats.file_log import Span
+from rlgrid.metrics.formats.line_log import LineLog, Values
 from rlgrid.nested import flatten
 
 
@@ -16,7 +16,7 @@ class Reader(LineLog):
             raise ValueError("is not a JSON object")
         return values
 
-    def salvage(self, span: Span, piece: bytes) -> Values | None:
+    def parse_if_whole(self, span: Span, piece: bytes) -> Values | None:
         return _object(piece)  # no part of an object is an object
 
 

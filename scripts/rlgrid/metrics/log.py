@@ -1,4 +1,4 @@
-"""What every format offers. Each has a module with a subclass of `Log` called `Reader`."""
+"""The interface of every log format, and the types and errors that the package shares."""
 
 import math
 import re
@@ -11,17 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid import UserError
-
-# Imported on use: the runner starts once per job, and must not load every format's library.
-MODULES = {
-    "jsonl": "jsonl",
-    "csv": "csv_table",
-    "monitor": "sb3_monitor",
-    "evaluations": "sb3_evaluations",
-    "tensorboard": "tensorboard_events",
-    "mlflow": "mlflow_store",
-    "wandb": "wandb_files",
-}
+from rlgrid.metrics.formats import FORMATS
 
 # The keys of `metrics` that a run folder of format 1 lacks, with their defaults.
 LATER_KEYS: dict[str, Any] = {
@@ -34,12 +24,13 @@ LATER_KEYS: dict[str, Any] = {
 
 # What text files hold in place of a number: a success, or a gap.
 WORDS = {"true": 1.0, "false": 0.0, "none": None, "null": None, "na": None, "n/a": None}
+NO_NUMBER = (TypeError, ValueError, OverflowError)  # what `float` raises
 
 NUMBERED_PHASE = re.compile(r"(?:phase|stage)[-_=]?\d+", re.I)
 
 Settings = Mapping[str, Any]  # a trainer's `metrics`, with the format's defaults filled in
 Marks = Mapping[str, list[int]]  # where each source ended when an attempt began
-# A source, named as messages should name it, and values that were logged together, as it has them.
+# Values that were logged together, unparsed, with their source: a file, as messages name it.
 Record = tuple[str, Mapping[str, Any]]
 
 
@@ -58,7 +49,7 @@ class BeganAgain(MetricsError):
         )
 
 
-class Place(NamedTuple):
+class LinePosition(NamedTuple):
     """A line of a file. Its number is counted only for a message."""
 
     name: str
@@ -66,67 +57,75 @@ class Place(NamedTuple):
     offset: int
 
     def __str__(self) -> str:
-        number, start = 1, 0
+        number = 1
+        start = 0
         with self.path.open(encoding="latin-1", newline="") as file:
             while start < self.offset and (line := file.readline(self.offset - start)):
-                number, start = number + line.endswith(("\n", "\r")), start + len(line)
+                start += len(line)
+                if line.endswith(("\n", "\r")):
+                    number += 1
         return f"line {number} of {self.name}"
 
 
 class Log(ABC):
     """All that one run has logged. Reading changes none of it."""
 
-    has_many_counts = False  # whether each metric may count something else as its step
-    is_by_time = False  # whether the records of all sources come in the order of their time
+    has_count_per_tag = False  # whether each metric may count something else as its step
+    is_ordered_by_time = False  # whether the records of all sources come in the order of their time
+    has_file_per_env = False  # whether several files are known to make one curve
+    missing_step_hint = ""  # for the message that no row has a step
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
-        self.work, self.settings = work, settings
+        self.work = work
+        self.settings = settings
         self.resumes = [marks for marks in resumes if marks]
         # The sources that the present read found written anew, and so takes from their start.
         self.rewritten: set[str] = set()
         self.start = 0  # the logged step that counts as 0
         self.live = False  # whether the trainer may be writing, or was cut off
-        self.place: Place | None = None  # of the latest record, in a format with lines
-        self.holes: Counter[str] = Counter()  # by source, the stretches of NUL bytes passed over
+        self.position: LinePosition | None = None  # of the latest record, in a format with lines
+        self.nul_runs: Counter[str] = Counter()  # by source, the stretches of NUL bytes passed over
         # Where a record may join the values of several sources: the latest source of each name.
         self.sources: dict[str, str] = {}
         self._first_phases: dict[str, str] = {}
 
     @abstractmethod
-    def news(self, skim: bool = False) -> Iterator[Record]:
-        """The records since the last call. With `skim`, all but the newest may be left out."""
+    def attempts(self) -> Iterable[Iterable[Record]]:
+        """Return all the records of a run that has ended, attempt by attempt."""
 
+    @abstractmethod
+    def new_records(self, skim: bool = False) -> Iterator[Record]:
+        """Yield the records since the last call. With `skim`, all but the newest may be skipped."""
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
     def marks(self) -> dict[str, list[int]]:
-        """Taken before a resume, and given back in `resumes`."""
-        return {}
+        """Return where each source ends now. Marks taken before a resume come back in `resumes`."""
 
-    def keep(self, marks: Marks) -> None:
-        """Before a resume: save what the next attempt might overwrite."""
-        return
+    @abstractmethod
+    def save_copies(self, marks: Marks) -> None:
+        """Before a resume, copy what the next attempt might overwrite."""
 
-    def release(self, marks: Marks) -> None:
-        """After it: drop what was saved needlessly."""
-        return
-
-    def exists(self) -> bool:
-        return True
+    @abstractmethod
+    def drop_copies(self, marks: Marks) -> None:
+        """After a resume, delete the copies of what has only grown."""
 
     def writer(self, source: str) -> str:
-        """The first of the sources that one process wrote, one after the other."""
+        """Return the first of the sources that were written in turn by the writer of `source`."""
         return self._first_phases.setdefault(_without_phase(source), source)
 
     def notes(self) -> list[str]:
+        """Return what the user must know of the reading so far, such as skipped damage."""
         return [
             f"Skipped NUL bytes in {source}, as a crash of the machine leaves them, and the rows "
-            f"that they replaced ({count} {'place' if count == 1 else 'places'})."
-            for source, count in self.holes.items()
+            f"that they replaced ({count} {'position' if count == 1 else 'places'})."
+            for source, count in self.nul_runs.items()
         ]
 
-    def attempts(self) -> Iterable[Iterable[Record]]:
-        """All the records of a run that has ended, attempt by attempt."""
-        return [self.news()]
-
     def step(self, source: str, values: Mapping[str, Any]) -> int | None:
+        """Return a record's step in env steps, or None if it has none."""
         step = self.number(source, values, "step")
         if step is None or not math.isfinite(step):
             return None
@@ -136,13 +135,13 @@ class Log(ABC):
         return round(scaled) - self.start
 
     def number(self, source: str, values: Mapping[str, Any], key: str) -> float | None:
-        """The value of the metric that the settings name under `key`, or None at a gap."""
+        """Return the value of the metric that the setting `key` names, or None at a gap."""
         value = values.get(self.settings[key])
         if value is None or value == "":
             return None
         try:
             return float(value)
-        except (TypeError, ValueError, OverflowError):
+        except NO_NUMBER:
             if (word := str(value).strip().lower()) in WORDS:
                 return WORDS[word]
             raise MetricsError(
@@ -157,11 +156,13 @@ def _without_phase(source: str) -> str:
 
 
 def open_log(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> Log:
-    reader: type[Log] = import_module(f"{__package__}.{MODULES[settings['format']]}").Reader
+    """Return the reader for the format that `settings` name."""
+    reader: type[Log] = import_module(FORMATS[settings["format"]].module).Reader
     return reader(work, {**LATER_KEYS, **settings}, resumes)
 
 
 def listed(names: Iterable[str]) -> str:
+    """Return up to 100 of the names, sorted and joined for a message."""
     ordered = sorted(names)
     rest = f" and {len(ordered) - 100} more" if len(ordered) > 100 else ""
     return ", ".join(f"{name:.80}" for name in ordered[:100]) + rest or "nothing"

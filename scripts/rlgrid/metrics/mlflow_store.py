@@ -13,10 +13,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rlgrid.metrics.files import TAIL_BYTES, Span
-from rlgrid.metrics.lines import LONGEST_LINE, TOO_LONG
-from rlgrid.metrics.log import MetricsError, Place
-from rlgrid.metrics.scalars import Scalar, ScalarLog
+from rlgrid.metrics.formats.file_log import TAIL_BYTES, Span
+from rlgrid.metrics.formats.line_log import LONGEST_LINE, TOO_LONG
+from rlgrid.metrics.formats.scalar_log import Scalar, ScalarLog
+from rlgrid.metrics.log import LinePosition, MetricsError
 
 BATCH = 5000  # rows; the trainer cannot write while a query runs
 COLUMNS = "rowid, timestamp, step, key, value, is_nan"
@@ -37,13 +37,13 @@ class Reader(ScalarLog):
         rows = _query(path, "SELECT rowid FROM metrics ORDER BY rowid DESC LIMIT 1")
         return int(rows[0][0]) if rows else 0
 
-    def checked(self, path: Path, offset: int) -> list[int]:
+    def mark_at(self, path: Path, offset: int) -> list[int]:
         if not _is_database(path):
-            return super().checked(path, offset)
+            return super().mark_at(path, offset)
         row = _query(path, f"SELECT {COLUMNS} FROM metrics WHERE rowid = ?", offset)
         return [offset, zlib.crc32(repr(row).encode())]
 
-    def needed_with(self, path: Path) -> list[Path]:
+    def companion_files(self, path: Path) -> list[Path]:
         if _is_database(path):
             return list(path.parent.glob(f"{path.name}-wal"))
         return [path.parents[str(_metric_name(path)).count("/") + 1] / "meta.yaml"]
@@ -59,8 +59,8 @@ class Reader(ScalarLog):
                     return
                 span.start += len(line)
                 if b"\0" in line:
-                    self.holes[span.name] += 1
-                elif span.start > span.wanted:
+                    self.nul_runs[span.name] += 1
+                elif span.start > span.skip_before:
                     try:
                         time, value, step = line.split()[:3]
                         yield int(time) / 1000, int(step), name, float(value), span.name
@@ -75,7 +75,7 @@ def _is_database(path: Path) -> bool:
 
 
 def _metric_name(path: Path) -> str | None:
-    """A name with slashes makes folders below the `metrics` folder of its run."""
+    """Return the metric that a file of a folder store holds, or None. Its name may have slashes."""
     for folder in path.parents:
         if folder.name == "metrics" and folder.with_name("meta.yaml").exists():
             # MLflow 3 repeats the metrics of a logged model in that model's folder.
@@ -85,7 +85,7 @@ def _metric_name(path: Path) -> str | None:
 
 def _from_database(span: Span) -> Iterator[Scalar]:
     query = f"SELECT {COLUMNS} FROM metrics WHERE rowid > ? AND rowid <= ? ORDER BY rowid LIMIT ?"
-    span.start = max(span.start, min(span.wanted, span.stop))
+    span.start = max(span.start, min(span.skip_before, span.stop))
     while rows := _query(span.path, query, span.start, span.stop, BATCH):
         for number, time, step, name, value, is_nan in rows:
             span.start = number
@@ -111,6 +111,6 @@ def _next_lines(span: Span) -> list[bytes]:
         file.seek(span.start)
         first = file.readline(LONGEST_LINE + 1)
         if len(first) > LONGEST_LINE:
-            raise MetricsError(f"{Place(span.name, span.path, span.start)} {TOO_LONG}")
+            raise MetricsError(f"{LinePosition(span.name, span.path, span.start)} {TOO_LONG}")
         # The last may be cut, and is the first of the next call.
         return [first, *file.read(TAIL_BYTES // 4).splitlines(keepends=True)[:-1]] if first else []

@@ -1,4 +1,4 @@
-"""From all that a finished run logged to one curve."""
+"""Reading all that a run logged into its curves, and keeping its logs safe across a resume."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -6,14 +6,14 @@ from dataclasses import replace
 from itertools import chain, repeat, zip_longest
 from pathlib import Path
 
-from rlgrid.metrics.counting import due_at
 from rlgrid.metrics.curve import Curve
-from rlgrid.metrics.extra_metrics import read_further
-from rlgrid.metrics.gathering import Gatherer
+from rlgrid.metrics.divergence import checked_curve
+from rlgrid.metrics.extra_metrics import read_extra_metrics
+from rlgrid.metrics.gathering import MetricTable
 from rlgrid.metrics.joining import Joiner
-from rlgrid.metrics.judging import judged_curve
 from rlgrid.metrics.log import Log, Marks, MetricsError, Record, Settings, open_log
-from rlgrid.metrics.series import Series
+from rlgrid.metrics.series import MetricSeries
+from rlgrid.metrics.step_ranges import undisturbed_end
 
 CUT_AT_BUDGET = (
     "The resumed trainer went on beyond its `steps`. The run is scored at its budget, but its "
@@ -22,16 +22,17 @@ CUT_AT_BUDGET = (
 
 
 def prepare_resume(work: Path, settings: Settings) -> dict[str, list[int]]:
-    """Where the next attempt's rows will start. It may empty the logs, so they are copied."""
+    """Return where each log ends, and copy the logs, since the next attempt may empty them."""
     log = open_log(work, settings)
-    log.keep(marks := log.marks())
+    marks = log.marks()
+    log.save_copies(marks)
     return marks
 
 
 def end_resume(work: Path, settings: Settings, marks: Marks) -> None:
     """Drop the copies of the logs that the attempt only added to."""
     if marks:
-        open_log(work, settings).release(marks)
+        open_log(work, settings).drop_copies(marks)
 
 
 def has_logs(work: Path, settings: Settings) -> bool:
@@ -49,39 +50,51 @@ def read_curve(
     until: int | None = None,
     start: int = 0,
 ) -> Curve:
-    """`resumes` holds what `prepare_resume` returned before each attempt, {} for the first.
+    """Return the curve of a run's returns. Raise MetricsError if the logs give none.
 
-    `saved` tells for each whether it found more in work/ than logs. A resumed run is cut at its
-    `budget`. With `live`, the logs may end in the middle of a record. `also` names further
-    metrics, which are read in the same pass. The curve is `due`, and cut, at its first return at
-    or past the step `until`. Steps count from the logged step `start`.
+    `resumes` holds what `prepare_resume` returned before each attempt, {} for the first. `saved`
+    tells for each whether it found more in work/ than logs. A resumed run is cut at its `budget`.
+    With `live`, the logs may end in the middle of a record. `also` names extra metrics, which are
+    read in the same pass. With `until`, the curve is cut at its first return at or past that step.
+    Steps count from the logged step `start`.
     """
     log = open_log(work, settings, resumes)
-    log.live, log.start = live, start
+    log.live = live
+    log.start = start
     try:
-        with closing(Gatherer(log, also)) as gatherer:
-            joiner = _joined(log, gatherer, list(zip_longest(resumes, saved)))
-            returns, last_step, due = joiner.returns, joiner.last_step(), None
+        with closing(MetricTable(log, also)) as table:
+            joiner = _join_attempts(log, table, list(zip_longest(resumes, saved)))
+            returns = joiner.returns
+            last_step = joiner.last_step()
+            end = None
             if until:
-                due = returns.lowest_step(until)
-            elif budget and len(resumes) > 1 and joiner.legs and last_step > budget:
-                due = due_at(budget, joiner.legs, returns.lowest_step, settings["scale"])
-            if cut := due and returns.step_before(due + 1):
-                returns.void((last_step := cut) + 1)
+                end = returns.lowest_step(until)
+            elif budget and len(resumes) > 1 and joiner.step_ranges and last_step > budget:
+                ranges = joiner.step_ranges
+                end = undisturbed_end(budget, ranges, returns.lowest_step, settings["scale"])
+            notes = [*joiner.notes, *log.notes()[:5]]
+            last_kept = returns.step_before(end + 1) if end else 0
+            if last_kept:
+                last_step = last_kept
+                returns.drop_from(last_kept + 1)
+                notes.insert(0, CUT_AT_BUDGET)
             curve = _curve_of_returns(returns, settings, last_step)
-            notes = [*curve.notes, *[CUT_AT_BUDGET] * bool(cut), *joiner.notes, *log.notes()[:5]]
-            extra = read_further(log, gatherer, joiner.parts, last_step, cut and due)
+            cut = end if last_kept else None
+            extra = read_extra_metrics(log, table, joiner.attempts, last_step, cut)
     except OSError as error:
         raise MetricsError(f"cannot read the metrics: {error}") from None
-    return replace(curve, notes=notes, due=bool(cut), extra=extra)
+    return replace(curve, notes=curve.notes + notes, due=bool(last_kept), extra=extra)
 
 
-def _joined(log: Log, gatherer: Gatherer, resumes: list[tuple[Marks, bool | None]]) -> Joiner:
-    joiner = Joiner(log, gatherer, [saved for marks, saved in resumes[1:] if not marks])
+def _join_attempts(
+    log: Log, table: MetricTable, resumes: list[tuple[Marks, bool | None]]
+) -> Joiner:
+    """Read the log into `table`. If no resume left a mark, all of it counts as one attempt."""
+    joiner = Joiner(log, table, [saved for marks, saved in resumes[1:] if not marks])
 
     def as_one() -> Iterator[Record]:
         for index, records in enumerate(log.attempts()):
-            joiner.setbacks_allowed = index
+            joiner.allowed_falls = index
             yield from records
 
     attempts: Iterable[Iterable[Record]] = log.attempts() if log.resumes else [as_one()]
@@ -91,12 +104,12 @@ def _joined(log: Log, gatherer: Gatherer, resumes: list[tuple[Marks, bool | None
     return joiner
 
 
-def _curve_of_returns(returns: Series, settings: Settings, last_step: int) -> Curve:
+def _curve_of_returns(returns: MetricSeries, settings: Settings, last_step: int) -> Curve:
     name = settings["return"]
-    curve, ceased = judged_curve(returns, name, settings, last_step)
+    curve, has_ceased = checked_curve(returns, name, settings, last_step)
     if not curve.rows:
         raise MetricsError(f"{name!r} (`metrics.return`) was logged only before a resume undid it")
-    if ceased:
+    if has_ceased:
         raise MetricsError(
             f"{name!r} has no number after step {curve.rows[-1][0]:,}, though the run went on to "
             f"{last_step:,}. To score it on what came before, set `metrics.gaps: ignore`."

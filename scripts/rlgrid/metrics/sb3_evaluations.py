@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rlgrid.metrics.files import FileLog, Span
+from rlgrid.metrics.formats.file_log import FileLog, Span
 from rlgrid.metrics.log import MetricsError, Record
 
 

@@ -8,8 +8,8 @@ from operator import itemgetter
 from pathlib import Path
 
 from rlgrid.metrics import csv_table
-from rlgrid.metrics.files import TAIL_BYTES, Span
-from rlgrid.metrics.lines import Values
+from rlgrid.metrics.formats.file_log import TAIL_BYTES, Span
+from rlgrid.metrics.formats.line_log import Values
 from rlgrid.metrics.log import Marks, MetricsError, Record, Settings
 
 
@@ -17,10 +17,12 @@ class Reader(csv_table.Reader):
     """The files hold no step. It is the sum of the lengths of all episodes that have ended."""
 
     patterns = ("*monitor.csv",)
+    has_file_per_env = True
+    missing_step_hint = ""
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         super().__init__(work, settings, resumes)
-        self.landmark = "l"
+        self.header_column = "l"
         self._lengths: Counter[str] = Counter()
 
     def skippable(self, line: bytes) -> bool:
@@ -45,6 +47,7 @@ class Reader(csv_table.Reader):
             yield name, {**values, "step": total}
 
     def _episodes(self, span: Span) -> Iterator[tuple[float, int, str, Values]]:
+        """Yield each episode's end time, length, source and values."""
         began = _start_time(span.path)
         for name, values in self.read(span):
             try:
@@ -58,7 +61,7 @@ class Reader(csv_table.Reader):
 
 
 def _start_time(path: Path) -> float:
-    """Each file counts time from its own start, which its first line gives."""
+    """Return the time from which a file counts, as its first line gives it."""
     with path.open("rb") as file:
         try:
             return float(json.loads(file.readline(TAIL_BYTES)[1:])["t_start"])

@@ -17,9 +17,9 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 from tensorboard.util.tensor_util import make_ndarray
 
-from rlgrid.metrics.files import Span
+from rlgrid.metrics.formats.file_log import Span
+from rlgrid.metrics.formats.scalar_log import Scalar, ScalarLog
 from rlgrid.metrics.log import MetricsError
-from rlgrid.metrics.scalars import Scalar, ScalarLog
 
 HEADER_BYTES = 12  # the length of the event, and a checksum of that length
 FOOTER_BYTES = 4
@@ -43,17 +43,17 @@ class Reader(ScalarLog):
                 try:
                     if (end := _end_of_record(file, span)) > stop:
                         return  # a kill can leave half a record
-                    event = _event(file, span, end) if end > span.wanted else None
+                    event = _event(file, span, end) if end > span.skip_before else None
                 except DecodeError:
-                    if self._pass_hole(file, span, stop):
+                    if self._skip_nul_bytes(file, span, stop):
                         continue
                     return
                 span.start = end
                 if event is not None:
                     yield event
 
-    def _pass_hole(self, file: BinaryIO, span: Span, stop: int) -> bool:
-        """Move on to the next record after NUL bytes. Returns whether there is one."""
+    def _skip_nul_bytes(self, file: BinaryIO, span: Span, stop: int) -> bool:
+        """Move on to the next record after NUL bytes. Return whether there is one."""
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             starts = (match.start() for match in POSSIBLE_HEADER.finditer(data, span.start + 1))
             found = next((at for at in starts if _is_header(data[at : at + HEADER_BYTES])), stop)
@@ -65,7 +65,7 @@ class Reader(ScalarLog):
             raise MetricsError(
                 f"{span.name} is damaged at byte {span.start:,}, or is no TensorBoard file"
             )
-        self.holes[span.name] += 1
+        self.nul_runs[span.name] += 1
         if found < stop:
             span.start = found
         return found < stop
@@ -97,6 +97,7 @@ def _is_header(header: bytes) -> bool:
 
 @lru_cache(maxsize=4096)
 def _length(header: bytes) -> int:
+    """Return the length in a record's header. Raise DecodeError if its checksum is wrong."""
     length, checksum = struct.unpack("<QI", header)
     if masked_crc32c(header[:8]) != checksum:
         raise DecodeError

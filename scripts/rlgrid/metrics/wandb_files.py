@@ -7,30 +7,30 @@ from itertools import groupby
 from pathlib import Path
 
 from rlgrid.metrics import jsonl
-from rlgrid.metrics.files import FileLog, Span
+from rlgrid.metrics.formats.file_log import FileLog, Span
 from rlgrid.metrics.log import Marks, MetricsError, Record, Settings
 from rlgrid.metrics.wandb_records import EXIT, HISTORY, fields, history_row, read_records
 
 CLIENT_FOLDER = "../tracking"  # not in work/, where the client's chatter would pass for life
-# What the server has, if the client's files are not all: of an adopted run, or after a kill.
+# The rows from the server, where the client's files lack some: for an adopted run, or after a kill.
 FETCHED = "wandb-history.jsonl"
 AWAITED = "wandb-history.awaited"  # in the client's folder, if the run began elsewhere
 SUPERSEDED = ".superseded"  # beside each file of a training that was begun again
 
 
-def begun(path: Path) -> str:
-    """Sorts the client's files by time. They lie in `[offline-]run-DATE_TIME-ID/`."""
+def start_time(path: Path) -> str:
+    """Return a sort key for a client's file, which lies in `[offline-]run-DATE_TIME-ID/`."""
     return path.parent.name.partition("run-")[2]
 
 
 def is_closed(path: Path) -> bool:
-    """The client writes in blocks, so a file without an end may lack its last rows."""
+    """Return whether a client's file has an exit record. If not, it may lack its last rows."""
     return any(EXIT in fields(record) for record, _ in read_records(path))
 
 
 class Reader(FileLog):
     patterns = ("run-*.wandb",)
-    is_by_time = True
+    is_ordered_by_time = True
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         super().__init__(work, settings, resumes)
@@ -38,8 +38,8 @@ class Reader(FileLog):
         self._notes: list[str] = []
 
     def client_files(self) -> dict[str, Path]:
-        """Oldest first."""
-        found = sorted((self.work / CLIENT_FOLDER).glob("wandb/*run-*/run-*.wandb"), key=begun)
+        """Return the files that W&B's client wrote for this training, oldest first."""
+        found = sorted((self.work / CLIENT_FOLDER).glob("wandb/*run-*/run-*.wandb"), key=start_time)
         named = {str(path.relative_to(self.work)): path for path in found}
         ours = {
             name: path
@@ -49,7 +49,7 @@ class Reader(FileLog):
             and (path.name == found[-1].name or any(name in marks for marks in self.resumes))
         }
         elsewhere = {name: p for name, p in super().files().items() if p.suffix == ".wandb"}
-        return dict(sorted((ours | elsewhere).items(), key=lambda item: begun(item[1])))
+        return dict(sorted((ours | elsewhere).items(), key=lambda item: start_time(item[1])))
 
     def files(self) -> dict[str, Path]:
         fetched = self.work / FETCHED
@@ -58,8 +58,8 @@ class Reader(FileLog):
     def marks(self) -> dict[str, list[int]]:
         return {name: self.mark(path) for name, path in self.client_files().items()}
 
-    def keep(self, marks: Marks) -> None:
-        """The client begins a new file each time."""
+    def save_copies(self, marks: Marks) -> None:
+        """Copy nothing, since the client begins a new file each time."""
 
     def writer(self, source: str) -> str:
         return "its W&B run"
@@ -76,15 +76,16 @@ class Reader(FileLog):
             if end > span.stop:
                 return
             span.start = end
-            content = fields(record) if end > span.wanted else {}
+            content = fields(record) if end > span.skip_before else {}
             if EXIT in content:
                 self._closed.add(span.name)
             if HISTORY in content:
                 yield span.name, history_row(content[HISTORY][0])
 
     def merge(self, spans: list[Span]) -> Iterator[Record]:
-        """In order of time. Of the fetched rows, only those that no file holds."""
-        held, fetched = set[float](), any(span.name == FETCHED for span in spans)
+        """Merge by time, leaving out the fetched rows that a client's file holds too."""
+        held: set[float] = set()
+        fetched = any(span.name == FETCHED for span in spans)
         for record in heapq.merge(*map(self.read, spans), key=_time):
             if record[0] != FETCHED and fetched:
                 held.add(_time(record))
@@ -109,22 +110,29 @@ class Reader(FileLog):
     def _by_attempt(
         self, files: dict[str, Path], scored: list[str]
     ) -> Iterator[tuple[tuple[int, int], Record]]:
-        """Adds the sources of returns to `scored`. The server keeps no seams but steps back."""
+        """Yield each record with a key that changes with the attempt.
+
+        The server's rows show a resume only by their steps going back. `scored` is kept holding
+        the source of the latest return.
+        """
         numbers = {
             name: sum(name not in marks for marks in self.resumes) if self.resumes else index
             for index, name in enumerate(files)
         }
-        attempt = setbacks = previous = 0
+        attempt = falls = previous = 0
         for name, values in self.merge([Span(*file) for file in files.items()]):
             step = self.step(name, values)
             if name != FETCHED:
                 attempt = max(attempt, numbers[name])
             if step is not None and self.number(name, values, "return") is not None:
-                setbacks += step < previous and FETCHED in (name, *scored)
-                previous, scored[:] = step, [name]
-            yield (attempt, setbacks), (Path(name).name, values)
+                if step < previous and FETCHED in (name, *scored):
+                    falls += 1
+                previous = step
+                scored[:] = [name]
+            yield (attempt, falls), (Path(name).name, values)
 
     def _check_ends(self, names: list[str], scored: list[str], fetched: bool) -> None:
+        """Refuse files that are cut off where the score is taken, and note any others."""
         cut_off = [name for name in names if name not in self._closed]
         at_the_end = [name for name in cut_off if name in (names[-1], *scored)]
         if at_the_end and not fetched and self.settings["gaps"] != "ignore":

@@ -30,7 +30,7 @@ KEY, NESTED_KEY, VALUE_JSON = 1, 2, 16  # of an item
 
 
 def read_records(path: Path, start: int = 0) -> Iterator[tuple[bytes, int]]:
-    """Each record with the offset of its end, up to the first that is torn or damaged."""
+    """Yield each record with the offset of its end, up to the first that is cut or damaged."""
     with path.open("rb") as file:
         file.seek(max(start, len(MAGIC)))
         record = bytearray()
@@ -40,7 +40,8 @@ def read_records(path: Path, start: int = 0) -> Iterator[tuple[bytes, int]]:
             if len(header := file.read(HEADER.size)) < HEADER.size:
                 return
             checksum, length, kind = HEADER.unpack(header)
-            if _checksum(kind, piece := file.read(length)) != checksum:
+            piece = file.read(length)
+            if _checksum(kind, piece) != checksum:
                 return
             record += piece
             if len(record) > LONGEST_RECORD:
@@ -54,20 +55,22 @@ def write_records(path: Path, records: Iterable[bytes]) -> None:
     with writing(path, durable=False) as file:
         file.write(MAGIC)
         for record in records:
-            start, first, last = 0, True, False
+            start = 0
+            started = last = False
             while not last:
                 if (room := -file.tell() % BLOCK_BYTES) < HEADER.size:
                     file.write(bytes(room))
                     room = BLOCK_BYTES
                 piece = record[start : start + room - HEADER.size]
                 last = start + len(piece) == len(record)
-                kind = (WHOLE if last else FIRST) if first else (LAST if last else MIDDLE)
+                kind = (LAST if last else MIDDLE) if started else (WHOLE if last else FIRST)
                 file.write(HEADER.pack(_checksum(kind, piece), len(piece), kind) + piece)
-                start, first = start + len(piece), False
+                start += len(piece)
+                started = True
 
 
 def fields(message: bytes) -> dict[int, list[Any]]:
-    """By their numbers."""
+    """Return the fields of a protocol buffer, by their numbers."""
     found: dict[int, list[Any]] = {}
     for field in UnknownFieldSet(Empty.FromString(message)):
         found.setdefault(field.field_number, []).append(field.data)
@@ -75,7 +78,7 @@ def fields(message: bytes) -> dict[int, list[Any]]:
 
 
 def history_row(history: bytes) -> dict[str, Any]:
-    """With dotted keys. Old clients store a nested dict as one value, new ones leaf by leaf."""
+    """Return a logged row with dotted keys. Old clients store a nested dict as one value."""
     row = {}
     for item in map(fields, fields(history).get(ITEM, [])):
         key = b".".join(item.get(NESTED_KEY) or item.get(KEY, [])).decode(errors="replace")

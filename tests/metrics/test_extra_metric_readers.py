@@ -117,14 +117,14 @@ def test_a_phase_that_goes_on_long_after_its_last_return_is_added_once(tmp_path)
 
 
 @pytest.mark.parametrize("killed_at", [68, 95], ids=["before a return", "after some"])
-def test_a_resume_that_left_no_seam(tmp_path, killed_at):
+def test_a_resume_that_left_no_mark(tmp_path, killed_at):
     run = Logged(tmp_path, path=".").resume()
     write(run, training(1, killed_at, lost_after=61) + training(62, 200))
     for name in ("often", "seldom"):
         assert points(run, name) == [(s, s) for s in range(EVERY[name], 201, EVERY[name])]
 
 
-def test_what_a_kill_undid_is_void_even_if_it_is_never_logged_again(tmp_path):
+def test_what_a_kill_undid_is_dropped_even_if_it_is_never_logged_again(tmp_path):
     run = Logged(tmp_path)
     jsonl(run, {"step": 0, "x": 0}, *({"step": s, "return": 1, "x": s} for s in (10, 20, 30, 40)))
     jsonl(run.resume(), {"step": 0, "x": 9}, *({"step": s, "return": 1} for s in (25, 35, 45)))

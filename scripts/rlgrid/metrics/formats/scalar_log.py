@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 
-from rlgrid.metrics.files import FileLog, Span
+from rlgrid.metrics.formats.file_log import FileLog, Span
 from rlgrid.metrics.log import Marks, Record, Settings
 
 Scalar = tuple[float, int, str, float, str]  # time, step, name, value, source
@@ -15,25 +15,30 @@ SHORTEST_PHASE = 1.0  # seconds
 
 
 class ScalarLog(FileLog):
-    is_by_time = True
+    """Joins the values that follow each other at one step into a record."""
+
+    is_ordered_by_time = True
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         super().__init__(work, settings, resumes)
         self._counter: float | None = None  # the latest value of the metric that counts steps
-        self.has_many_counts = settings["step"] == "step"
-        # Of the present attempt's sources of returns: the times of the first and the latest.
+        self.has_count_per_tag = settings["step"] == "step"
+        # By source, the times of the present attempt's first and latest return.
         self._times: dict[str, list[float]] = {}
         self._unread: set[str] = set()
         self._writers: dict[str, str] = {}
 
     @abstractmethod
-    def scalars(self, span: Span) -> Iterator[Scalar]: ...
+    def scalars(self, span: Span) -> Iterator[Scalar]:
+        """Yield the values of a span, and move its `start` past each."""
 
     def begin_attempt(self) -> None:
-        self._counter, self._times, self._writers = None, {}, {}
+        self._counter = None
+        self._times = {}
+        self._writers = {}
 
     def writer(self, source: str) -> str:
-        """Each phase of a training may open a new file. Workers' files overlap in time."""
+        """Take files that follow each other in time for one writer's, as with phases."""
         if source not in self._writers:
             begins = self._times.get(source, [0])[0]
             ended = (
@@ -49,15 +54,16 @@ class ScalarLog(FileLog):
         return self.merge([span])
 
     def merge(self, spans: list[Span]) -> Iterator[Record]:
-        """In order of time, since one writer may count the steps for another's returns."""
+        """Merge by time, since one writer may count the steps for another's returns."""
         row: dict[str, float] = {}
-        where, several = "", len(spans) > 1
+        where = ""
+        several = len(spans) > 1
         self.sources.clear()
         for _, step, name, value, source in heapq.merge(
             *map(self._timed, spans), key=itemgetter(0, 1)
         ):
             if row and (step != row["step"] or name in row):
-                yield where, self._counted(row)
+                yield where, self._with_step(row)
                 row = {}
             if self.settings["return"] not in row:  # the row's source is that of its return
                 where = source
@@ -67,9 +73,10 @@ class ScalarLog(FileLog):
             if several:
                 self.sources[name] = source
         if row:
-            yield where, self._counted(row)
+            yield where, self._with_step(row)
 
     def _timed(self, span: Span) -> Iterator[Scalar]:
+        """Yield a span's values, and note the times of its returns for `writer`."""
         self._unread.add(span.name)
         for scalar in self.scalars(span):
             if scalar[2] == self.settings["return"]:
@@ -77,7 +84,8 @@ class ScalarLog(FileLog):
             yield scalar
         self._unread.discard(span.name)
 
-    def _counted(self, row: dict[str, float]) -> dict[str, float]:
+    def _with_step(self, row: dict[str, float]) -> dict[str, float]:
+        """Give a row the latest value of the metric that counts the steps."""
         self._counter = row.get(self.settings["step"], self._counter)
         if self._counter is not None:
             row[self.settings["step"]] = self._counter

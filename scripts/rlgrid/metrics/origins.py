@@ -1,4 +1,4 @@
-"""Returns that `path` matches, but that are not one run's one curve."""
+"""Telling a row's worker, seed and purpose, and refusing returns that are not one curve."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,19 +6,21 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from rlgrid.metrics.log import MetricsError, Settings, listed
+from rlgrid.metrics.log import Log, MetricsError, listed
 
 
-def _columns(*names: str) -> list[str]:
+def _with_capitalized(*names: str) -> list[str]:
     return [*names, *map(str.capitalize, names)]
 
 
-SEED_NAMES = _columns("seed", "run_seed", "config.seed", "seed_id", "seed_idx", "seed_index")
-MODE_NAMES = _columns("mode", "phase", "split", "stage", "type", "kind", "event", "tag")
+SEED_NAMES = _with_capitalized(
+    "seed", "run_seed", "config.seed", "seed_id", "seed_idx", "seed_index"
+)
+MODE_NAMES = _with_capitalized("mode", "phase", "split", "stage", "type", "kind", "event", "tag")
 FLAGS = ("eval", "evaluation", "test", "train", "training")
-FLAG_NAMES = _columns(*FLAGS, *(f"is_{flag}" for flag in FLAGS))
+FLAG_NAMES = _with_capitalized(*FLAGS, *(f"is_{flag}" for flag in FLAGS))
 LABEL_NAMES = frozenset([*MODE_NAMES, *FLAG_NAMES])
-NAMES = {*SEED_NAMES, *LABEL_NAMES}
+SEED_AND_LABEL_NAMES = {*SEED_NAMES, *LABEL_NAMES}
 WORKER_NAMES = ("worker", "worker_id", "actor", "actor_id", "rank", "env_index", "env_idx")
 YES, NO = {"true", "1"}, {"false", "0", ""}
 MOST_LABELS = 100
@@ -26,51 +28,56 @@ MOST_SEEDS = 2000  # beyond that, they are the seeds of episodes
 PURPOSE = re.compile(r"train|(?<!i)eval|(?<![a-z])(?:test|valid|val(?![a-z])|holdout)")
 SEED_IN_PATH = re.compile(r"seed[-_=]?(\d+)(?!.*monitor\.csv)", re.I)  # there, it is an env's
 NUMBERED_WORKER = re.compile(r"(env|worker|actor|rank|process)?[-_]?\d+", re.I)
-ONE_SEED = (
+ONE_SEED_ADVICE = (
     "Let each process train one seed, given by {seed}; or give it {seeds} and {work_dirs}, and "
     "let it log each seed to that seed's folder."
 )
-MERGE = "If they do belong in one curve, set `metrics.merge: all`."
+MERGE_ADVICE = "If they do belong in one curve, set `metrics.merge: all`."
 
 
 def label(value: Any) -> str:
-    """As `metrics.where` compares it. A row without the key is like one with an empty cell."""
+    """Return a value as `metrics.where` compares it. A missing value equals an empty cell."""
     return "" if value is None else str(value).lower()
 
 
 def worker_of(values: Mapping[str, Any]) -> str:
-    """Workers that share a file may each count for itself. A loss called `actor` is a float."""
+    """Return the worker that a row names, or "". A float, such as an `actor` loss, is none."""
     for name in WORKER_NAMES:
         if name in values and "." not in (worker := f"{values[name]!s:.40}"):
             return worker
     return ""
 
 
-def purpose_of(values: Mapping[str, Any], scored: str) -> frozenset[str]:
-    """What a row's labels say that it is for, unless that is training."""
+def purpose_of(values: Mapping[str, Any], return_name: str) -> frozenset[str]:
+    """Return what a row's labels say that it is for, such as {"eval"}. Training is empty."""
     purpose = frozenset[str]()
     for name in LABEL_NAMES.intersection(values):
-        if name != scored:
-            purpose |= _stated(name, label(values[name])[:40])
+        if name != return_name:
+            purpose |= _purpose_in_label(name, label(values[name])[:40])
     return purpose
 
 
 @lru_cache(maxsize=4096)
-def _stated(name: str, text: str) -> frozenset[str]:
+def _purpose_in_label(name: str, text: str) -> frozenset[str]:
     if name in FLAG_NAMES:
         if "train" in name.lower():
             return frozenset(["eval"] if text and text in NO else [])
         text = name.lower() if text in YES else ""
+    return _purpose_in(text)
+
+
+def _purpose_in(text: str) -> frozenset[str]:
     return frozenset(PURPOSE.findall(text)) - {"train"}
 
 
-class Mixture:
-    """The rows with a return, of one attempt."""
+class MixedReturnsCheck:
+    """Is shown one attempt's rows with a return, and refuses them if they are not one curve."""
 
-    def __init__(self, scored: str) -> None:
-        self._scored, self._names = scored, LABEL_NAMES - {scored}
+    def __init__(self, return_name: str) -> None:
+        self._return_name = return_name
+        self._names = LABEL_NAMES - {return_name}
         self._rows = 0
-        self._seeds: dict[str, Counter[str]] = defaultdict(Counter)
+        self._seeds: dict[str, Counter[str]] = defaultdict(Counter)  # by source, for all
         self._shared_step: set[str] = set()  # the sources where two seeds follow at one step
         self._labels: dict[str, Counter[str]] = defaultdict(Counter)
         self._previous: tuple[str, int] | None = None
@@ -78,14 +85,16 @@ class Mixture:
     def add(self, source: str, step: int, values: Mapping[str, Any]) -> None:
         seeds = self._seeds[source]
         self._rows += 1
-        if NAMES.isdisjoint(values):
+        if SEED_AND_LABEL_NAMES.isdisjoint(values):
             return
         for name in self._names.intersection(values):
-            labels, text = self._labels[name], label(values[name])[:40]
+            labels = self._labels[name]
+            text = label(values[name])[:40]
             if text and (text in labels or len(labels) < MOST_LABELS):
                 labels[text] += 1
         for name in SEED_NAMES:
-            if (seed := values.get(name)) not in (None, "") and len(seeds) <= MOST_SEEDS:
+            seed = values.get(name)
+            if seed not in (None, "") and len(seeds) <= MOST_SEEDS:
                 if self._previous == (source, step):
                     self._shared_step.add(source)
                 seeds[f"{seed!s:.40}"] += 1
@@ -93,6 +102,11 @@ class Mixture:
                 return
 
     def check(self) -> None:
+        self._check_seeds()
+        self._check_labels()
+        self._check_sources()
+
+    def _check_seeds(self) -> None:
         for source, seeds in self._seeds.items():
             # An episode's own seed comes once, and at a step of its own.
             recur = seeds.total() >= 2 * len(seeds) or (
@@ -101,14 +115,16 @@ class Mixture:
             if 1 < len(seeds) <= MOST_SEEDS and recur:
                 raise MetricsError(
                     f"{source} holds the returns of several seeds ({listed(seeds)}), which would "
-                    f"count as one run. {ONE_SEED} {MERGE}"
+                    f"count as one run. {ONE_SEED_ADVICE} {MERGE_ADVICE}"
                 )
         named = {found[1]: name for name in self._seeds if (found := SEED_IN_PATH.search(name))}
         if len(named) > 1:
             raise MetricsError(
                 f"{listed(named.values())} hold the returns of several seeds, which would count "
-                f"as one run. {ONE_SEED} {MERGE}"
+                f"as one run. {ONE_SEED_ADVICE} {MERGE_ADVICE}"
             )
+
+    def _check_labels(self) -> None:
         for name, counts in sorted(self._labels.items()):
             unlabelled = counts.total() < self._rows and len(counts) < MOST_LABELS
             labels = {*counts, ""} if unlabelled else set(counts)
@@ -116,33 +132,38 @@ class Mixture:
                 raise MetricsError(
                     f"the returns in {listed(self._seeds)} are of more than one {name!r} "
                     f"({listed(map(repr, labels))}). Choose one, as in `metrics.where: "
-                    f"{{{name}: {min(counts)}}}`. {MERGE}"
+                    f"{{{name}: {min(counts)}}}`. {MERGE_ADVICE}"
                 )
-        if series := series_of_tag(self._scored, self._seeds):
+
+    def _check_sources(self) -> None:
+        if series := series_of_tag(self._return_name, self._seeds):
             key = "mean" if "mean" in series else min(series)
             raise MetricsError(
                 f"the returns are several series under one tag ({listed(series)}), in folders of "
-                f'their own. Choose one, as in `metrics.path: "**/*_{key}"`. {MERGE}'
+                f'their own. Choose one, as in `metrics.path: "**/*_{key}"`. {MERGE_ADVICE}'
             )
-        kinds = {kind_of(source): source for source in reversed(self._seeds)}
+        kinds = {source_kind(source): source for source in reversed(self._seeds)}
         if len(kinds) > 1:
             one, other, *_ = sorted(kinds.values())
             raise MetricsError(
                 f"both {one} and {other} hold returns, but seem not to be of equal workers, as "
-                f"with training and evaluation. Let `metrics.path` choose among them. {MERGE}"
+                f"with training and evaluation. Let `metrics.path` choose among them. {MERGE_ADVICE}"
             )
 
 
 def series_of_tag(tag: str, sources: Iterable[str]) -> set[str]:
-    """The keys, if TensorBoard's `add_scalars` wrote the tag into a folder TAG_KEY for several."""
+    """Return the keys, if TensorBoard's `add_scalars` wrote a tag into several TAG_KEY folders.
+
+    Keys that only number workers do not count.
+    """
     folder = re.compile(rf"(?:^|/){re.escape(tag.replace('/', '_'))}_([^/]+)/[^/]*tfevents")
     keys = {found[1] for source in sources if (found := folder.search(source))}
     return keys if len(keys) > 1 and not all(map(NUMBERED_WORKER.fullmatch, keys)) else set()
 
 
-def averaged(name: str, sources: Collection[str], settings: Settings) -> list[str]:
-    """A note, unless it is certain that `sources` make one curve. Each env has a monitor file."""
-    if len(sources) < 2 or settings["merge"] == "all" or settings["format"] == "monitor":
+def averaging_notes(name: str, sources: Collection[str], log: Log) -> list[str]:
+    """Return a note that `sources` are averaged, unless it is certain that they make one curve."""
+    if len(sources) < 2 or log.settings["merge"] == "all" or log.has_file_per_env:
         return []
     return [
         f"{name!r} is the mean over {len(sources)} files, which are taken for equal workers. "
@@ -151,14 +172,14 @@ def averaged(name: str, sources: Collection[str], settings: Settings) -> list[st
 
 
 def _differ_in_purpose(name: str, labels: set[str]) -> bool:
-    """Often only the evaluations say what they are, so any other label stands for training."""
+    """Return whether the labels under `name` mix purposes. Any unknown label means training."""
     if name in FLAG_NAMES:
         return bool(labels <= YES | NO and labels & YES and labels & NO)
-    return len({frozenset(PURPOSE.findall(text)) - {"train"} for text in labels}) > 1
+    return len(set(map(_purpose_in, labels))) > 1
 
 
 @lru_cache(maxsize=4096)
-def kind_of(source: str) -> tuple[int, frozenset[str]]:
-    """Equal workers write equally deep in work/, and under names that state the same purpose."""
+def source_kind(source: str) -> tuple[int, frozenset[str]]:
+    """Return what the files of equal workers share: their depth, and the purpose in their path."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", source.partition("tfevents.")[0]).lower()
     return source.count("/"), frozenset(PURPOSE.findall(words))

@@ -1,4 +1,4 @@
-"""How far a trainer has come, in a format where each metric has steps of its own."""
+"""How far a trainer has come, in a format where each metric (tag) has steps of its own."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,16 +7,20 @@ from statistics import median_low
 from rlgrid.metrics.log import Settings
 
 
-class Progress:
-    """One metric may be logged by seconds and another by frames. The returns tell which count."""
+class TagProgress:
+    """Finds the furthest step among the tags that count like the returns.
+
+    Other tags may be logged by seconds or by frames.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        self._step, self._return = settings["step"], settings["return"]
+        self._step = settings["step"]
+        self._return = settings["return"]
         self._reached: dict[str, int] = {}
         self._at_last_return: dict[str, int] = {}
         self._changed: set[str] = set()  # since the last return
         self._rows: Counter[str] = Counter()
-        self._pause = 0  # the most steps from one return to the next
+        self._longest_wait = 0  # the most steps from one return to the next
 
     def add(self, step: int, names: Iterable[str]) -> None:
         for name in names:
@@ -26,7 +30,7 @@ class Progress:
             self._reached[name] = max(step, reached)
             self._rows[name] += 1
             if name == self._return:
-                self._pause = max(self._pause, step - reached)
+                self._longest_wait = max(self._longest_wait, step - reached)
                 while self._changed:
                     other = self._changed.pop()
                     self._at_last_return[other] = self._reached[other]
@@ -36,12 +40,14 @@ class Progress:
     def furthest(self) -> int:
         if (last := self._reached.get(self._return)) is None:
             return median_low([step for step in self._reached.values() if step] or [0])
-        return max([last, *(self._reached[n] for n in self._reached if self._keeps_step(n, last))])
+        alike = (name for name in self._reached if self._counts_like_returns(name, last))
+        return max([last, *(self._reached[name] for name in alike)])
 
-    def _keeps_step(self, name: str, last: int) -> bool:
+    def _counts_like_returns(self, name: str, last: int) -> bool:
+        """Return whether a tag's steps fit the returns, of which the latest is at `last`."""
         then = self._at_last_return.get(name)
-        if then is not None and then > last + min(self._pause, last / 4):
+        if then is not None and then > last + min(self._longest_wait, last / 4):
             return False
         # Only a metric that is logged more often than the returns can be far beyond them.
         frequent = then is not None and self._rows[name] > self._rows[self._return]
-        return frequent or self._reached[name] < last + self._pause
+        return frequent or self._reached[name] < last + self._longest_wait

@@ -22,12 +22,12 @@ TAIL_BYTES = 65536
 
 
 def earlier_logs(work: Path) -> Path:
-    """The logs that resumed attempts overwrote, out of the trainer's reach."""
+    """Return the folder for the logs that resumes overwrite, out of the trainer's reach."""
     return work.with_name(f"{work.name}.earlier")
 
 
 def _by_number(name: Path) -> Path:
-    """`phase2` comes before `phase10`."""
+    """Return a sort key by which `phase2` comes before `phase10`."""
     return Path(re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)))
 
 
@@ -40,7 +40,7 @@ class Span:
     start: int = 0
     stop: int = END
     torn: int = 0  # how many bytes just before `start` are a record that a kill cut off
-    wanted: int = 0  # records before this offset may be skipped
+    skip_before: int = 0  # records before this offset may be skipped
     live: bool = False  # whether the trainer may be writing; damage is then passed over
     rewritten: bool = False  # whether it took the place of what the file held before
 
@@ -51,17 +51,20 @@ class Span:
 
 
 class FileLog(Log):
+    """The base of formats that are files. It brings globs, resumes and polling."""
+
     patterns: tuple[str, ...]  # the files to take from a folder that `path` matches
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         super().__init__(work, settings, resumes)
-        self._cursors: Marks | None = None
+        self._cursors: Marks | None = None  # how far `new_records` has read each file
 
     @abstractmethod
-    def read(self, span: Span) -> Iterator[Record]: ...
+    def read(self, span: Span) -> Iterator[Record]:
+        """Yield the records of a span, and move its `start` past each."""
 
     def merge(self, spans: list[Span]) -> Iterator[Record]:
-        """The records of several writers. Their order matters only to some formats."""
+        """Yield the records of several files. Their order matters only to some formats."""
         return chain.from_iterable(map(self.read, spans))
 
     def begin_attempt(self) -> None:
@@ -71,18 +74,20 @@ class FileLog(Log):
         return path.stat().st_size
 
     def mark(self, path: Path) -> list[int]:
-        """Pairs of an offset and a checksum: the file's end, then its last whole record's."""
-        return self.checked(path, self.size(path))
+        """Return `mark_at` the file's end. A format may add `mark_at` its last whole record."""
+        return self.mark_at(path, self.size(path))
 
-    def checked(self, path: Path, offset: int) -> list[int]:
-        """`offset`, and what shows later whether the file has only grown since."""
+    def mark_at(self, path: Path, offset: int) -> list[int]:
+        """Return `offset` and a checksum, which shows later whether the file has only grown."""
         with path.open("rb") as file:
             start = file.seek(max(0, offset - 4096))
             return [offset, zlib.crc32(file.read(offset - start))]
 
-    def news(self, skim: bool = False) -> Iterator[Record]:
-        resumes = self.resumes if self._cursors is None else [self._cursors]
-        attempts = self._split(self.files(), resumes)[0 if self._cursors is None else 1 :]
+    def new_records(self, skim: bool = False) -> Iterator[Record]:
+        if self._cursors is None:
+            attempts = self._spans_by_attempt(self.files(), self.resumes)
+        else:  # the last look counts as a resume, and only what follows it is read
+            attempts = self._spans_by_attempt(self.files(), [self._cursors])[1:]
         self.rewritten = {span.name for spans in attempts for span in spans if span.rewritten}
         try:
             for index, spans in enumerate(attempts):
@@ -90,31 +95,31 @@ class FileLog(Log):
                     self.begin_attempt()
                 for span in spans:
                     span.live = True
-                    span.wanted = self.size(span.path) - TAIL_BYTES if skim else 0
+                    span.skip_before = self.size(span.path) - TAIL_BYTES if skim else 0
                 yield from self.merge(spans)
         finally:
             self._cursors = {
-                s.name: self.checked(s.path, s.start) + self.checked(s.path, s.start - s.torn)
+                s.name: self.mark_at(s.path, s.start) + self.mark_at(s.path, s.start - s.torn)
                 for s in attempts[-1]
             }
 
     def marks(self) -> dict[str, list[int]]:
         return {name: self.mark(path) for name, path in self.files().items()}
 
-    def needed_with(self, path: Path) -> list[Path]:
-        """The other files without which a log cannot be read."""
+    def companion_files(self, path: Path) -> list[Path]:
+        """Return the other files without which a log cannot be read."""
         return []
 
-    def keep(self, marks: Marks) -> None:
-        copies = self._copies(marks)
+    def save_copies(self, marks: Marks) -> None:
+        copies = self._copies_folder(marks)
         for name in marks:
-            for path in (self.work / name, *self.needed_with(self.work / name)):
+            for path in (self.work / name, *self.companion_files(self.work / name)):
                 with path.open("rb") as log, writing(copies / path.relative_to(self.work)) as copy:
                     shutil.copyfileobj(log, copy)
 
-    def release(self, marks: Marks) -> None:
-        copies = self._copies(marks)
-        grown = [name for name in marks if self._intact(marks[name], self.work / name)]
+    def drop_copies(self, marks: Marks) -> None:
+        copies = self._copies_folder(marks)
+        grown = [name for name in marks if self._intact_offsets(marks[name], self.work / name)]
         for name in grown:
             (copies / name).unlink(missing_ok=True)
         if len(grown) == len(marks):
@@ -135,18 +140,21 @@ class FileLog(Log):
                 f"the trainer wrote no {sought} in work/ (`metrics.path`, `metrics.format`). "
                 f"It wrote: {listed(found)}"
             )
-        for spans in self._split(files, self.resumes):
+        for spans in self._spans_by_attempt(files, self.resumes):
             self.begin_attempt()
             self.rewritten = {span.name for span in spans if span.rewritten}
             yield self.merge(spans)
 
     def files(self) -> dict[str, Path]:
+        """Return the logs that `metrics.path` matches, by their names within work/."""
         names = []
         for name in glob.glob(self.settings["path"], root_dir=self.work, recursive=True):  # noqa: PTH207
             match = self.work / name
-            inside = (found for pattern in self.patterns for found in match.rglob(pattern))
-            paths = inside if match.is_dir() else [match] if self._suits(name) else []
-            names += [path.relative_to(self.work) for path in paths]
+            if match.is_dir():
+                inside = (path for pattern in self.patterns for path in match.rglob(pattern))
+                names += [path.relative_to(self.work) for path in inside]
+            elif self._is_log_file(name):
+                names.append(match.relative_to(self.work))
         # W&B, for one, links to the event files that it uploads; they must not count twice.
         names.sort(key=lambda name: ((self.work / name).is_symlink(), _by_number(name)))
         distinct: dict[Path, Path] = {}
@@ -154,20 +162,27 @@ class FileLog(Log):
             distinct.setdefault((self.work / relative).resolve(), relative)
         return {str(name): self.work / name for path, name in distinct.items() if path.is_file()}
 
-    def _suits(self, name: str) -> bool:
-        """`runs/*` may match checkpoints too, whereas `*.log` or a full name says what it wants."""
+    def _is_log_file(self, name: str) -> bool:
+        """Return whether a file that `metrics.path` matches is a log.
+
+        `*.log` or a full name says what it wants, whereas `runs/*` may match checkpoints too.
+        """
         return Path(self.settings["path"]).name.strip("*") != "" or any(
             Path(name).match(pattern) for pattern in self.patterns
         )
 
-    def _split(self, files: dict[str, Path], resumes: Sequence[Marks]) -> list[list[Span]]:
-        """For each attempt, what it wrote of each file."""
-        left = [files]  # by each attempt, when it ended
+    def _spans_by_attempt(
+        self, files: dict[str, Path], resumes: Sequence[Marks]
+    ) -> list[list[Span]]:
+        """Return what each attempt wrote of each file."""
+        left = [files]  # the files as each attempt left them
         for marks in reversed(resumes):
-            left.insert(0, left[0] | self._overwritten(marks, left[0]))
+            left.insert(0, left[0] | self._overwritten_files(marks, left[0]))
         attempts: list[dict[str, Span]] = [{}]
         for marks, paths in zip([{}, *resumes], left, strict=True):
-            attempts.append({name: self._after(marks, name, path) for name, path in paths.items()})
+            attempts.append(
+                {name: self._span_after(marks, name, path) for name, path in paths.items()}
+            )
             for name, earlier in attempts[-2].items():
                 later = attempts[-1].get(name)
                 if later and later.path == earlier.path:
@@ -176,29 +191,30 @@ class FileLog(Log):
                     earlier.stop = marks[name][0]
         return [list(spans.values()) for spans in attempts[1:]]
 
-    def _after(self, marks: Marks, name: str, path: Path) -> Span:
-        if intact := self._intact(marks.get(name, []), path):
+    def _span_after(self, marks: Marks, name: str, path: Path) -> Span:
+        """Return the part of a file that was written after `marks` were taken."""
+        if intact := self._intact_offsets(marks.get(name, []), path):
             return Span(name, path, intact[0], torn=intact[0] - intact[-1], live=self.live)
         return Span(name, path, live=self.live, rewritten=name in marks)
 
-    def _intact(self, mark: list[int], path: Path | None) -> list[int]:
-        """Those of a mark's offsets up to which the file is as it was."""
+    def _intact_offsets(self, mark: list[int], path: Path | None) -> list[int]:
+        """Return those of a mark's offsets up to which the file is as it was."""
         return [
             offset
             for offset, checksum in zip(mark[::2], mark[1::2], strict=True)
-            if path and path.exists() and self.checked(path, offset) == [offset, checksum]
+            if path and path.exists() and self.mark_at(path, offset) == [offset, checksum]
         ]
 
-    def _overwritten(self, marks: Marks, later: dict[str, Path]) -> dict[str, Path]:
-        """The copies of the files that were emptied or deleted after `marks` were taken."""
-        if not (copies := self._copies(marks)).is_dir():
+    def _overwritten_files(self, marks: Marks, later: dict[str, Path]) -> dict[str, Path]:
+        """Return the copies of the files that were emptied or deleted after `marks` were taken."""
+        if not (copies := self._copies_folder(marks)).is_dir():
             return {}
         return {
             name: copy
             for name, copy in type(self)(copies, self.settings, []).files().items()
-            if name in marks and not self._intact(marks[name], later.get(name))
+            if name in marks and not self._intact_offsets(marks[name], later.get(name))
         }
 
-    def _copies(self, marks: Marks) -> Path:
+    def _copies_folder(self, marks: Marks) -> Path:
         name = hashlib.sha256(json.dumps(marks, sort_keys=True).encode()).hexdigest()[:12]
         return earlier_logs(self.work) / name
