@@ -1,4 +1,8 @@
-"""Finding and hiding keys and passwords: in the page, the cards, the trackers and the records."""
+"""The one scanner for secrets, used for the page, cards, trackers, snapshots and published files.
+
+A secret is recognised in three ways: by its shape, by the name that it follows, or by being one of
+the values that `Secrets` knows from the environment and the settings.
+"""
 
 import json
 import netrc
@@ -7,6 +11,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote
 
@@ -14,6 +19,7 @@ HIDDEN = "HIDDEN"
 SHORTEST = 4  # anything shorter is in every text
 SHORTEST_UNIQUE = 12  # anything shorter turns up by chance: within a word, or in a model's weights
 
+# Secrets that have a shape of their own.
 TOKEN_SHAPES = (
     r"hf_[A-Za-z0-9]{30,}",
     r"wandb_v1_\w{30,}",
@@ -34,18 +40,19 @@ _PRIVATE_KEY = re.compile(
     re.S,
 )
 # A password may hold / and @. What follows a host's colon is a port.
-URL_LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s:@]*:(?!\d{1,5}/)[^\s'"]{0,200}|[^/\s]+)@""")
+_URL_LOGIN = re.compile(r"""(?<=://)(?!git@)(?:[^/\s:@]*:(?!\d{1,5}/)[^\s'"]{0,200}|[^/\s]+)@""")
 _HEADER = re.compile(
     r"""(?i)(authorization['"]?[=:] *['"]?(?:\w+ )?|bearer )[\w.~+/=-]{12,}"""
     r"""|(cookie['"]?: *['"]?)[\w.-]+=[^'"\n]+"""
     r"""|((?:curl|wget)\b[^\n]{0,200}? (?:-u|--user)[ =]['"]?[^\s:]+:)[^\s'"]+"""
 )
-_HEADER_WORDS = ("bearer ", "authorization", "cookie", "curl", "wget")
+_HEADER_WORDS = ("bearer ", "authorization", "cookie", "curl", "wget")  # a quick test for _HEADER
 
+# Secrets that follow a name.
 _ENDINGS = (
     r"key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|credentials?|webhook|sig(?:nature|(?==))"
 )
-_HINT = re.compile(_ENDINGS)
+_HINT = re.compile(_ENDINGS)  # a quick test for _SETTING
 _SECRET_NAME = re.compile(
     r"(?:(?P<password>password|passwd|passphrase|(?<=[-_.])pwd"
     r"|(?:db|database|sql|postgres|pg|redis|mongo|user|admin|mail|smtp|ftp|ssh|proxy)[-_.]?pass)"
@@ -75,8 +82,12 @@ _SETTING = re.compile(
 
 
 def is_secret(name: str, value: object) -> bool:
-    """`pad_token: 0`, `eos_token: </s>` and `obs_key: image` are not, for all their names."""
-    name, text = name.lower(), str(value).lower()
+    """Return whether a setting's name and value show it to be a secret.
+
+    `pad_token: 0`, `eos_token: </s>` and `obs_key: image` are not, despite their names.
+    """
+    name = name.lower()
+    text = str(value).lower()
     if not (kind := _SECRET_NAME.search(name)):
         is_related = _RELATED_NAME.search(name) and not text.startswith(("/", "~", "./"))
         return bool(is_related and _RANDOM.search(text[:200]))
@@ -86,89 +97,97 @@ def is_secret(name: str, value: object) -> bool:
         return bool(_RANDOM.search(text[:200]))
     if kind["token"] and (len(text) < 6 or text[0] in "<["):
         return False
-    if kind["login"] and text.startswith(("/", "~", "./", "{", "[")):  # it is elsewhere, or within
+    if kind["login"] and text.startswith(("/", "~", "./", "{", "[")):  # a path, or more settings
         return False
     return bool(kind["password"]) or not _SMALL_NUMBER.fullmatch(text)
 
 
 def holds_secret(name: str, content: bytes, is_program: bool) -> bool:
-    """Whether a file is named like a key, or sets one. A program may also just pass one on."""
+    """Return whether a file is named like a key, holds a token, or assigns a secret.
+
+    In a program, only a literal value counts, since it may just pass a secret on.
+    """
     text = content.decode(errors="replace")
     if _SECRET_FILE.search(name.lower()) or _TOKEN.search(text):
         return True
-    assigned = _named_in(text, only_assigned=True)
+    assigned = _named_values(text, only_assigned=True)
     values = (re.split("[,)]", text[start:end], maxsplit=1)[0] for start, end in assigned)
     return any(not is_program or _LITERAL.fullmatch(value) for value in values)
 
 
+def has_password(url: str) -> bool:
+    return any(":" in login for login in _URL_LOGIN.findall(url))
+
+
 def is_public(url: str) -> bool:
-    """A user's name alone is no secret."""
-    has_password = any(":" in login for login in URL_LOGIN.findall(url))
-    return not (has_password or _TOKEN.search(url) or any(_named_in(url)))
+    """Return whether a URL holds no secret. A user's name alone is none."""
+    return not (has_password(url) or _TOKEN.search(url) or any(_named_values(url)))
 
 
-def without_named(text: str) -> str:
-    """Hide the values that follow a secret's name."""
-    parts, done = [], 0
-    for start, end in _named_in(text):
-        parts += [text[done:start], HIDDEN] * (start >= done)  # one value may hold another
-        done = max(done, end)
-    return "".join([*parts, text[done:]])
+def without_logins(text: str) -> str:
+    """Take the logins out of URLs, and hide the values that follow a secret's name.
+
+    Tokens are left in: whoever publishes the text is to find them by `Secrets.in_files`, and stop.
+    """
+    return _hide_named_values(_URL_LOGIN.sub("", text))
 
 
 def without_evident(text: str) -> str:
-    """Hide all that a name or a shape gives away."""
+    """Hide every secret that its name or its shape gives away."""
     text = text.encode(errors="replace").decode()  # a path need not be UTF-8
     if "PRIVATE KEY" in text:
         text = _PRIVATE_KEY.sub(HIDDEN, text)
     text = _TOKEN.sub(HIDDEN, text)
     if "://" in text:
-        text = URL_LOGIN.sub(f"{HIDDEN}@", text)
+        text = _URL_LOGIN.sub(f"{HIDDEN}@", text)
     lower = text.lower()
     if any(word in lower for word in _HEADER_WORDS):
         text = _HEADER.sub(rf"\1\2\3{HIDDEN}", text)
-    return without_named(text)
+    return _hide_named_values(text)
 
 
 def masked(setting: Any, names: tuple[str, ...] = ()) -> Any:
-    """A copy in which each value under a secret's name is hidden. `names` are the keys above it."""
+    """Return a copy with each value under a secret's name hidden. `names` are the keys above."""
     match setting:
         case dict():
             return {key: masked(item, (*names, str(key))) for key, item in setting.items()}
         case list():  # it may be the words of a command
-            flags = [(), *((w,) if re.fullmatch(r"-[^=\s]+", str(w)) else () for w in setting)]
             return [
-                masked(item, names if str(item).startswith("--") else names + flag)
-                for item, flag in zip(setting, flags, strict=False)
+                masked(item, (*names, flag) if _is_value_of(item, flag) else names)
+                for flag, item in pairwise(["", *setting])
             ]
-    is_hidden = any(_is_under(names[: end + 1], setting) for end in range(len(names)))
+    is_hidden = any(_is_secret_under(names[: end + 1], setting) for end in range(len(names)))
     return HIDDEN if is_hidden else setting
 
 
 class Secrets:
-    """Those that this process could log in with, and those that `settings` hold."""
+    """The secrets known by value: from the environment, from .netrc, and from `settings`."""
 
     def __init__(self, settings: Iterable[Any] = (), others: Iterable[str] = ()) -> None:
         values = [*others, *(value for name, value in os.environ.items() if is_secret(name, value))]
         with suppress(OSError, ValueError, netrc.NetrcParseError):  # `wandb login` writes there
             values += [login[2] for login in netrc.netrc(os.environ.get("NETRC")).hosts.values()]
-        values += [value for setting in settings for value in _held_by(setting)]
-        spellings = {each for value in values if len(value) >= SHORTEST for each in _spelt(value)}
+        values += [value for setting in settings for value in _secrets_in(setting)]
+        spellings = {
+            each for value in values if len(value) >= SHORTEST for each in _spellings(value)
+        }
         # Longest first, since one secret may be part of another.
         self.known = sorted(spellings, key=lambda value: (-len(value), value))
 
     def in_files(self) -> list[re.Pattern[bytes]]:
-        """What marks a file as holding a secret."""
+        """Return the patterns that mark a file, even a binary one, as holding a secret."""
         unique = (re.escape(value) for value in self.known if len(value) >= SHORTEST_UNIQUE)
         return [re.compile(os.fsencode(pattern)) for pattern in (*TOKEN_SHAPES, *unique)]
 
     def without_known(self, text: str) -> str:
+        """Hide the known values. A short one is hidden only as a whole word."""
         for value in (value for value in self.known if value in text):
             whole = rf"(?<![^\W_])(?<!\d\.){re.escape(value)}(?![^\W_])"
             text = re.sub(whole if len(value) < SHORTEST_UNIQUE else re.escape(value), HIDDEN, text)
         return text
 
     def hide(self, text: str) -> str:
+        """Hide all secrets, whether known by value, by name or by shape."""
         return without_evident(self.without_known(text))
 
 
@@ -177,19 +196,37 @@ def without_secrets(text: str) -> str:
 
 
 def cause(error: BaseException) -> str:
-    """A client's error in one line. Servers may quote the key, which has 40 hex digits."""
+    """Return a client's error in one line, without secrets."""
     text = " ".join(str(error).split()) or type(error).__name__
+    # Servers may quote a W&B key, which has 40 hex digits.
     return re.sub(r"\b[0-9a-f]{40}\b", HIDDEN, without_secrets(text))[:400]
 
 
-def _is_under(names: tuple[str, ...], value: object) -> bool:
-    """Whether the last name makes it a secret: alone, or with the one before, as `wandb.key`."""
+def _is_value_of(word: object, before: object) -> bool:
+    """Return whether a command's word is the value of a flag before it."""
+    return bool(re.fullmatch(r"-[^=\s]+", str(before))) and not str(word).startswith("--")
+
+
+def _is_secret_under(names: tuple[str, ...], value: object) -> bool:
+    """Return whether the last name, or the last two as in `wandb.key`, make `value` a secret."""
     return any(is_secret(".".join(map(str, names[-count:])), value) for count in (1, 2))
 
 
-def _named_in(text: str, only_assigned: bool = False) -> Iterator[tuple[int, int]]:
-    """Where the values stand that follow a secret's name."""
-    for found in _SETTING.finditer(text) if _HINT.search(text.lower()) else ():
+def _hide_named_values(text: str) -> str:
+    parts = []
+    done = 0
+    for start, end in _named_values(text):
+        if start >= done:  # one value may hold another
+            parts += [text[done:start], HIDDEN]
+        done = max(done, end)
+    return "".join([*parts, text[done:]])
+
+
+def _named_values(text: str, only_assigned: bool = False) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each value that follows a secret's name."""
+    if not _HINT.search(text.lower()):
+        return
+    for found in _SETTING.finditer(text):
         name, between, value = found.groups()
         # "the token expired" is a sentence, and "token 3f9a0c71d2e8" is not.
         is_prose = between == " " and not name.startswith("-") and not _LITERAL.match(value)
@@ -199,27 +236,32 @@ def _named_in(text: str, only_assigned: bool = False) -> Iterator[tuple[int, int
         # In `m[use_token=1,lr=0.1]`, the value ends at the comma.
         own = value[1:-1] if quoted else re.split(r"(?<=.)[,&\])}]", value, maxsplit=1)[0]
         if is_secret(name, own) and value != f"{HIDDEN}]":  # the end of a variant's label
-            yield found.start(3) + quoted, found.end(3) - quoted
+            start, end = found.span(3)
+            yield (start + 1, end - 1) if quoted else (start, end)
 
 
-def _spelt(value: str) -> list[str]:
-    """As it is, and within JSON, Python, a shell's quotes and a URL."""
-    in_shell, in_url = value.replace("'", """'"'"'"""), quote(os.fsencode(value), safe="")
+def _spellings(value: str) -> list[str]:
+    """Return a value as it is, and as escaped for JSON, Python, a shell and a URL."""
+    in_shell = value.replace("'", """'"'"'""")
+    in_url = quote(os.fsencode(value), safe="")
     return [value, json.dumps(value)[1:-1], repr(value)[1:-1], in_shell, in_url]
 
 
-def _held_by(setting: Any, names: tuple[str, ...] = ()) -> Iterator[str]:
+def _secrets_in(setting: Any, names: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yield the secret values within a setting. `names` are the keys above it."""
     if isinstance(setting, dict):
         for key, item in setting.items():
-            yield from _held_by(item, (*names, str(key)))
+            yield from _secrets_in(item, (*names, str(key)))
     elif isinstance(setting, list):  # it may be the words of a command
         for item in setting:
-            yield from _held_by(item, names)
-        yield from _held_by(shlex.join(map(str, setting)))
+            yield from _secrets_in(item, names)
+        yield from _secrets_in(shlex.join(map(str, setting)))
     else:
         text = str(setting)
         # In `auth: {project: walker}`, a plain word is no secret wherever else it stands.
-        if _is_under(names, text) or (masked(text, names) != text and re.search(r"\d", text)):
+        if _is_secret_under(names, text) or (
+            masked(text, names) != text and re.search(r"\d", text)
+        ):
             yield text
-        yield from (text[start:end] for start, end in _named_in(text))
-        yield from (login.partition(":")[2][:-1] for login in URL_LOGIN.findall(text))
+        yield from (text[start:end] for start, end in _named_values(text))
+        yield from (login.partition(":")[2][:-1] for login in _URL_LOGIN.findall(text))

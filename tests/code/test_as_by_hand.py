@@ -49,7 +49,7 @@ log(sum(len(files) for _, _, files in os.walk(HERE / "demos")))
     assert project.changes() == []
 
 
-def test_the_stand_ins_pass_for_the_real_functions(tmp_path):
+def test_the_replacements_pass_for_the_real_functions(tmp_path):
     script = """
 import inspect, io, pickle, sitecustomize
 class Reader:

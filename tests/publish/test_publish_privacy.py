@@ -154,7 +154,7 @@ def test_a_setting_loses_only_what_is_private(tmp_path, typed, shown):
 )
 def test_a_file_keeps_a_hosts_name_only_if_the_card_shows_that_word(tmp_path, settings, left):
     privacy = Privacy(tmp_path, ["walker"], settings=settings)
-    assert privacy.without_places("node: walker\nhost: walker\ntcp://walker") == left
+    assert privacy.hide_places("node: walker\nhost: walker\ntcp://walker") == left
 
 
 def test_no_path_gets_out_through_a_name_or_the_cards_code(bench):

@@ -147,7 +147,8 @@ class MixedReturnsCheck:
             one, other, *_ = sorted(kinds.values())
             raise MetricsError(
                 f"both {one} and {other} hold returns, but seem not to be of equal workers, as "
-                f"with training and evaluation. Let `metrics.path` choose among them. {MERGE_ADVICE}"
+                f"with training and evaluation. Let `metrics.path` choose among them. "
+                + MERGE_ADVICE
             )
 
 

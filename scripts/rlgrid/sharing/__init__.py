@@ -1,1 +1,1 @@
-"""A run's files and settings in a state fit to leave this machine."""
+"""Preparing a run's files and settings to leave this machine. `credentials` finds the secrets."""

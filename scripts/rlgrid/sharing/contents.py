@@ -22,6 +22,7 @@ DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EO
 
 
 def holds(path: Path, patterns: Sequence[Pattern[bytes]]) -> bool:
+    """Return whether any pattern occurs in a file, or in what it holds as an archive."""
     with path.open("rb") as file:
         return any(pattern.search(block) for block in _blocks(file) for pattern in patterns)
 
@@ -33,7 +34,7 @@ def is_sb3_model(path: Path) -> bool:
 
 
 def copy_sb3_model(source: Path, target: Path, clean: Callable[[str], str]) -> None:
-    """A copy without dates, and with all its text cleaned. Nothing is unpickled."""
+    """Copy a model without its dates, with `clean` applied to its text. Nothing is unpickled."""
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
         for name in old.namelist():
             content = old.read(name)
@@ -64,7 +65,7 @@ def _cleaned(value: Any, clean: Callable[[str], str]) -> Any:
 
 
 def _cleaned_pickle(encoded: str, clean: Callable[[str], str]) -> str:
-    """A pickled function names its source file. Text of the same length keeps the pickle valid."""
+    """Clean a pickle's texts, such as source paths. Each keeps its length, so it stays valid."""
     pickled = base64.b64decode(encoded)
     for _, text, _ in pickletools.genops(pickled):
         if isinstance(text, str) and clean(text) != text:
@@ -75,6 +76,7 @@ def _cleaned_pickle(encoded: str, clean: Callable[[str], str]) -> str:
 
 
 def _blocks(file: IO[bytes], depth: int = 0) -> Iterator[bytes]:
+    """Yield a file in overlapping blocks, and then its members if it is an archive."""
     tail = b""
     while block := file.read(BLOCK):
         yield tail + block

@@ -1,4 +1,4 @@
-"""What must not get out: secrets, local paths and host names."""
+"""Hiding local paths and host names in what is published. `credentials` finds the secrets."""
 
 import json
 import os
@@ -6,10 +6,11 @@ import re
 import socket
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from rlgrid.credentials import URL_LOGIN, Secrets, masked, without_named
+from rlgrid.credentials import Secrets, masked, without_logins
 
 # The folders of an absolute path, but not of a relative one, of {root}/... or of a web address.
 ANY_PATH = re.compile(r"(?:file://|(?<![\w/.~}>*\])]))/(?:[^\s/'\",;:]+/)+")
@@ -26,6 +27,11 @@ SHORTEST_HOST = 5
 
 
 class Privacy:
+    """Hides what is private in one run's settings and files.
+
+    `secrets` and `places` are the patterns to search files for. A place is a folder or a host.
+    """
+
     def __init__(
         self, root: Path, hosts: Iterable[str], secrets: Iterable[str] = (), settings: Any = None
     ) -> None:
@@ -43,7 +49,7 @@ class Privacy:
             for name in sorted(names - {"localhost"}, key=len, reverse=True)
             if len(name) >= SHORTEST_HOST
         }
-        self._hosts_in_files = list(self._hosts.values())
+        self._hosts_in_files = list(self._hosts.values())  # `shown` needs a first version
         public = str(self.shown(settings))
         self._hosts_in_files = [
             _as_address(pattern) if name.isalpha() and re.search(pattern, public) else pattern
@@ -51,52 +57,55 @@ class Privacy:
         ]
         self.places = [re.compile(os.fsencode(p)) for p in (*self._folders, *self._hosts_in_files)]
 
-    def without_places(self, text: str) -> str:
-        """For a file's text: only this machine's own folders, since `/a/b` may be anything."""
+    def hide_places(self, text: str) -> str:
+        """Hide hosts and local folders in a file's text. Other text like `/a/b` may be anything."""
         for folder in self._folders:
             text = re.sub(folder, "...", text)
         for host in self._hosts_in_files:
             text = re.sub(host, "HOST", text)
         return text
 
-    def without_paths(self, text: str) -> str:
-        """For text inside a model: of any absolute path, only the last name stays."""
-        return ANY_PATH.sub(".../", self.without_places(text))
+    def hide_paths(self, text: str) -> str:
+        """Hide hosts, and shorten every absolute path to its last name, as inside a model."""
+        return ANY_PATH.sub(".../", self.hide_places(text))
 
     def shown(self, setting: Any) -> Any:
-        """A setting as it was typed, but for what is private."""
-        return self._public(masked(setting))
+        """Return a setting as it was typed, but with its secrets, paths and hosts hidden."""
+        return self._shown(masked(setting))
 
-    def _public(self, value: Any, is_address: bool = False) -> Any:
+    def _shown(self, value: Any, is_address: bool = False) -> Any:
+        """Hide what is private in each text. `is_address`: a key or flag above names a host."""
         match value:
             case dict():
                 return {
-                    self._public(key): self._public(item, is_address or _names_host(key))
+                    self._shown(key): self._shown(item, is_address or _names_host(key))
                     for key, item in value.items()
                 }
             case list():  # it may be the words of a command
-                flags = [str(item).startswith("--") and _names_host(item) for item in value]
-                pairs = zip(value, [False, *flags], strict=False)
-                return [self._public(item, is_address or flag) for item, flag in pairs]
+                return [
+                    self._shown(
+                        item, is_address or (str(flag).startswith("--") and _names_host(flag))
+                    )
+                    for flag, item in pairwise(["", *value])
+                ]
             case str():
-                text = without_named(URL_LOGIN.sub("", value))
-                return self._without_real_places(text, is_address)
+                return self._hide_places_in_setting(without_logins(value), is_address)
         return value
 
     def in_code(self, code: str, settings: dict[str, Any]) -> str:
-        """Code, with the settings in it as the card shows them."""
+        """Return code with the settings in it as the card shows them."""
         for real, shown in _differences(settings, self.shown(settings)):
             for spell in (repr, json.dumps):
                 code = code.replace(spell(real), spell(shown))
-        return self._without_real_places(code)
+        return self._hide_places_in_setting(code)
 
     def _shown_path(self, found: re.Match[str]) -> str:
-        """`/camera/rgb` and `/a|b/` only look like paths."""
+        """Shorten a match if it is a real path. `/camera/rgb` and `/a|b/` only look like paths."""
         top = found[0].split("/")[1]  # empty after file:
         is_path = USUAL_ROOTS.fullmatch(top) or os.path.isdir(f"/{top}")  # noqa: PTH112
-        return self.without_paths(found[0]) if is_path and top != "dev" else found[0]
+        return self.hide_paths(found[0]) if is_path and top != "dev" else found[0]
 
-    def _without_real_places(self, text: str, is_address: bool = False) -> str:
+    def _hide_places_in_setting(self, text: str, is_address: bool = False) -> str:
         for folder in self._own_folders:
             text = re.sub(folder, "...", text)
         text = WHOLE_PATH.sub(self._shown_path, text)
@@ -108,12 +117,14 @@ class Privacy:
 
 
 def _as_address(host: str) -> str:
+    """Narrow a host's pattern to where it is clearly an address, as in `tcp://a` or `a:80`."""
     keys = [key + mark for key in ("host", "hostname") for mark in ("=", " ", ": ", '": "')]
     behind = "|".join(f"(?<={text})" for text in ("://", "@", *keys))
     return rf"(?:{behind}){host}|{host}(?=:[\d/])"
 
 
 def _differences(real: Any, shown: Any) -> Iterator[tuple[str, str]]:
+    """Yield each text of a setting that is shown differently, with what is shown."""
     if isinstance(shown, dict):
         real, shown = list(real.values()), list(shown.values())
     if isinstance(shown, list):

@@ -1,4 +1,4 @@
-"""The listed files of a run, copied out of its folder in a state fit to be shared."""
+"""Copying a run's model files out of its folder, without local paths and host names."""
 
 import shutil
 from collections.abc import Sequence
@@ -15,8 +15,9 @@ from rlgrid.study.selection import matches
 
 
 def listed_files(run: Run, folder: RunFolder) -> dict[str, Path]:
-    """By their names in the repository."""
-    work, patterns = folder.work, run.trainer["files"]
+    """Return the files that the trainer's `files` lists, by their names in the repository."""
+    work = folder.work
+    patterns = run.trainer["files"]
     files = model_files(run, folder)
     for name, path in files.items():
         if not path.resolve().is_relative_to(work.resolve()):
@@ -30,6 +31,7 @@ def listed_files(run: Run, folder: RunFolder) -> dict[str, Path]:
 
 
 def stage(files: dict[str, Path], folder: Path, privacy: Privacy, verbatim: Sequence[str]) -> None:
+    """Copy `files` into `folder`, hiding paths and hosts unless they match `verbatim`."""
     for name, source in files.items():
         target = folder / name
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -38,13 +40,14 @@ def stage(files: dict[str, Path], folder: Path, privacy: Privacy, verbatim: Sequ
             continue
         if contents.is_sb3_model(source):
             try:
-                contents.copy_sb3_model(source, target, privacy.without_paths)
+                contents.copy_sb3_model(source, target, privacy.hide_paths)
             except (ValueError, *contents.DAMAGE) as error:
                 raise UserError(f"{source} is damaged: {error}") from None
         elif contents.holds(source, privacy.places):
             with suppress(UnicodeDecodeError):
-                if "\0" not in (text := source.read_bytes().decode()):
-                    target.write_bytes(privacy.without_places(text).encode())
+                text = source.read_bytes().decode()
+                if "\0" not in text:
+                    target.write_bytes(privacy.hide_places(text).encode())
         if contents.holds(target, privacy.places):
             raise UserError(
                 f"{name} holds a local path or a host name, which cannot be taken out of it. "

@@ -1,7 +1,7 @@
-"""Starts a command in a mount namespace of its own, in which some paths show other files.
+"""Starting a command in a mount namespace of its own, in which some paths show other files.
 
-Run as a script: `binding.py SOURCE TARGET ... -- COMMAND`. It needs Linux and, for anybody but
-root, user namespaces.
+It runs as a script, with the arguments `SOURCE TARGET ... -- COMMAND`. It needs Linux and, for
+anybody but root, user namespaces.
 """
 
 import ctypes
@@ -18,7 +18,7 @@ SCRIPT = [sys.executable, "-I", "-S", __file__]
 
 
 def with_binds(command: list[str], binds: dict[Path, Path]) -> list[str]:
-    """`binds` has what each path is to show."""
+    """Return a command that runs `command` with each value of `binds` mounted over its key."""
     pairs = [str(path) for target, source in binds.items() for path in (source, target)]
     return [*SCRIPT, *pairs, "--", *command] if binds else command
 
@@ -30,19 +30,21 @@ def can_bind() -> bool:
 
 
 def _main(arguments: list[str]) -> None:
-    libc, user, group = ctypes.CDLL(None, use_errno=True), os.getuid(), os.getgid()
+    libc = ctypes.CDLL(None, use_errno=True)
+    user, group = os.getuid(), os.getgid()
 
     def check(result: int) -> None:
         if result:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
-    check(libc.unshare(NEW_MOUNTS | NEW_USERS * bool(user)))
+    check(libc.unshare(NEW_MOUNTS | NEW_USERS if user else NEW_MOUNTS))
     if user:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     check(libc.mount(None, b"/", None, RECURSIVE | FOLLOW_HOST, None))
-    paths, command = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
+    separator = arguments.index("--")
+    paths, command = arguments[:separator], arguments[separator + 1 :]
     for source, target in zip(paths[::2], paths[1::2], strict=True):
         check(libc.mount(os.fsencode(source), os.fsencode(target), None, BIND, None))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited

@@ -7,20 +7,22 @@ from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import name_of
 from rlgrid.watch import written
-from rlgrid.watch.journal import Seen
+from rlgrid.watch.journal import Observations
 
-OF_A_LIBRARY = re.compile(r"/\.|(?i:cache)")  # outside the study folder
+LIBRARY_CACHE = re.compile(r"/\.|(?i:cache)")  # outside the study folder
 
 
 def clash(run: Run, folder: JobFolder) -> str | None:
-    """What to tell the user, if the attempt has loaded what another run saved in its place."""
-    root, seen = folder.root, Seen.of(folder)
+    """Return an error message if the attempt loaded a file that another run had overwritten."""
+    root = folder.root
+    seen = Observations.of(folder)
+    # It read a file and then wrote it, or read a new version that it had not written itself.
     suspects = {path for path in seen.inputs if path in seen.paths["write"]}
     suspects |= {path for path, read in seen.fresh.items() if read - seen.wrote[path]}
     writes = written.writes(root) if suspects else []
     for path in sorted(suspects):
         name = name_of(path, root)
-        is_exempt = name.startswith("/") and OF_A_LIBRARY.search(name)
+        is_exempt = name.startswith("/") and LIBRARY_CACHE.search(name)
         if is_exempt or is_excluded(name, run.trainer.get("code", [])):
             continue
         saved = _saved([entry for entry in writes if entry.path == path], seen.began)
@@ -35,7 +37,7 @@ def clash(run: Run, folder: JobFolder) -> str | None:
 
 
 def _saved(writes: list[written.Write], began: int) -> list[tuple[str, str]]:
-    """The jobs and checksums of what the file held when the attempt began, and has held since."""
+    """Return the jobs and checksums of a file's version at the time `began`, and of later ones."""
     first = next((at for at, entry in enumerate(writes) if int(entry.began) >= began), len(writes))
     saved: list[tuple[str, str]] = []
     for at, (_, job, _, content) in enumerate(writes):

@@ -1,4 +1,4 @@
-"""What an attempt's journals say: one for each of its machines, written by `site/`."""
+"""Parsing an attempt's journals. `site/` writes one on each of its machines."""
 
 import os
 from collections import defaultdict
@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.watch.site.rlgrid_hook.journal import END, Settings, decode
+from rlgrid.watch.site.rlgrid_hook.journal import END, JournalHeader, decode
+from rlgrid.watch.walking import is_within
 
 PATTERN = "reads-*.journal*"
 
 
 @dataclass(frozen=True)
-class Start:
-    """Of a program."""
+class ProgramStart:
+    """A command that the runner or one of the attempt's Pythons started."""
 
     cwd: Path
     words: tuple[str, ...]
@@ -21,15 +22,16 @@ class Start:
 
 
 @dataclass
-class Seen:
-    """All paths are absolute."""
+class Observations:
+    """What an attempt's processes were seen to do. All paths are absolute."""
 
     began: int = 0  # in nanoseconds, by the clock of the files
     snapshot: str = ""
     own: tuple[str, ...] = ()  # the job's folders, each with a slash
-    is_complete: bool = True
-    is_elsewhere: bool = False  # than where its snapshot was taken, as on AWS Batch
-    # What it read before it wrote there: the name of an equal copy, or the file's stamp.
+    is_complete: bool = True  # False if a process failed to write an entry
+    is_elsewhere: bool = False  # whether it ran away from where its snapshot was taken, as on Batch
+    # The files that it read before writing them, if at all, and those that it read afterwards.
+    # Each version is the name of an equal copy in the snapshot, or the file's size and dates.
     inputs: dict[str, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
     read_back: dict[str, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
     listings: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by folder, pattern
@@ -40,23 +42,27 @@ class Seen:
     fresh: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     bound: dict[str, int] = field(default_factory=dict)  # mounted copies, with the original's inode
     mounts: dict[str, str] = field(default_factory=dict)  # a container's folders, with the host's
-    starts: set[Start] = field(default_factory=set)
+    starts: set[ProgramStart] = field(default_factory=set)
     pythons: set[tuple[str, ...]] = field(default_factory=set)  # `sys.argv` of each that reported
     packages: set[tuple[str, str]] = field(default_factory=set)  # with the folder of each
     libraries: set[str] = field(default_factory=set)  # "library", "own library"
 
     @staticmethod
-    def of(folder: JobFolder) -> "Seen":
-        seen, root = Seen(), os.fsencode(folder.root)
+    def of(folder: JobFolder) -> "Observations":
+        seen = Observations()
+        root = os.fsencode(folder.root)
         for journal in sorted(folder.journals.glob(PATTERN)):
             seen.is_complete &= journal.suffix == ".journal"
-            if END not in (content := journal.read_bytes()):
+            content = journal.read_bytes()
+            if END not in content:
                 continue
-            settings = Settings(content[: content.index(END)] + END)
-            seen.began = min(seen.began or settings.began, settings.began)
-            seen.snapshot, seen.own = settings.snapshot.rpartition("/")[2], settings.ignored
-            seen.is_elsewhere = settings.root != settings.snapshot_root
-            if (old_root := os.fsencode(settings.root)) != root:  # it has been moved since
+            header = JournalHeader(content[: content.index(END)] + END)
+            seen.began = min(seen.began or header.began, header.began)
+            seen.snapshot = header.snapshot.rpartition("/")[2]
+            seen.own = header.ignored
+            seen.is_elsewhere = header.root != header.snapshot_root
+            old_root = os.fsencode(header.root)
+            if old_root != root:  # the study folder has been moved since
                 content = content.replace(b"=%s/" % old_root, b"=%s/" % root)
             for kind, *fields in decode(content)[1:]:
                 seen._add(kind, fields)
@@ -73,9 +79,9 @@ class Seen:
         return {path: self.read_back[path] for path in made if path in self.read_back}
 
     def on_host(self, path: str) -> str | None:
-        """None for a path in a container that no mount leads to."""
+        """Return the host's path for one that the attempt used, or None if it is not mounted."""
         for inside, host in self.mounts.items():
-            if f"{path}/".startswith(f"{inside}/"):
+            if is_within(path, inside):
                 return host + path.removeprefix(inside)
         return None if self.mounts else path
 
@@ -95,7 +101,7 @@ class Seen:
             case "mount", [host, inside]:
                 self.mounts[inside] = host
             case "command" | "start", [cwd, *words]:
-                self.starts.add(Start(Path(cwd), tuple(words), kind == "command"))
+                self.starts.add(ProgramStart(Path(cwd), tuple(words), kind == "command"))
             case "python", argv:
                 self.pythons.add(tuple(argv))
             case "package", [site, package]:

@@ -23,50 +23,57 @@ from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot, copy_of, locate, name_of
 from rlgrid.watch import journal, written
 from rlgrid.watch.naming import named_paths
 from rlgrid.watch.programs import PYTHON
-from rlgrid.watch.recording import Recorder
+from rlgrid.watch.reads_builder import ReadsBuilder
 from rlgrid.watch.site.rlgrid_hook.journal import append, encode
 
 SITE = Path(__file__).with_name("site")
 START = SITE / "start.py"
 OUR_FOLDERS = ("code", "evaluations", "jobs", "debug", ".locks", ".drivers", ".tracking")
-LONGEST_PAUSE = 10
+LONGEST_PAUSE = 10  # seconds between updates of reads.json, unless they are costly
 
 
 class Watch:
-    """The journal of one attempt on one machine. It is begun with the first command."""
+    """Sets up one attempt's commands on one machine, so that they write to its journal."""
 
     def __init__(
         self, run: Run, folders: Sequence[JobFolder], node: int = 0, protected: Path | None = None
     ) -> None:
         """`folders` are of the jobs that share the processes. None may write in `protected`."""
         root = folders[0].root
-        self._run, self._root, self._folders, self._protected = run, root, folders, protected
+        self._run = run
+        self._root = root
+        self._folders = folders
+        self._protected = protected
         self._file = folders[0].journals / f"reads-{node}.journal"
         self._snapshot = Snapshot("", str(root))
         self._is_begun = False
-        self.binds: dict[Path, Path] = {}  # further paths that are to show other files
+        self.binds: dict[Path, Path] = {}  # more mounts: by path, what is to show there
         if run.code:
             if not (found := Snapshot.read(root, run.code["snapshot"])):
                 raise UserError(f"its code, {SNAPSHOTS / run.code['snapshot']}, is gone")
             self._snapshot = found
 
     def variables(self, python_path: str) -> dict[str, str]:
-        """Elsewhere than where it was taken, the snapshot must supply editable packages."""
+        """Return the environment variables that make any Python load the hook."""
         snapshot, root = self._snapshot, self._root
+        # Elsewhere than where it was taken, the snapshot must supply editable packages.
         moved = snapshot.imports if snapshot.root != str(root) else []
         parts = [SITE, python_path, *(locate(name, snapshot.root, root) for name in moved)]
         search_path = os.pathsep.join(filter(None, map(str, parts)))
         return {"RLGRID_JOURNAL": str(self._file), "PYTHONPATH": search_path}
 
     def original(self, path: Path) -> Path:
-        """Where a file can be read as the run has it."""
+        """Return the snapshot's copy of a file, or the file itself if there is no copy."""
         name = name_of(os.path.normpath(path), self._root)
         return (
             self._root / copy_of(self._snapshot.id, name) if name in self._snapshot.files else path
         )
 
     def starting(self, command: list[str], cwd: Path) -> list[str]:
-        """Returns the command to run in its place."""
+        """Note a command in the journal, and return the command to run in its place.
+
+        A Python with `-S`, `-E` or `-I` would not load the hook, so START goes before its script.
+        """
         if not self._is_begun:
             self._begin(starts_programs=not PYTHON.fullmatch(command[0]))
         self.note("command", cwd, *command)
@@ -81,36 +88,42 @@ class Watch:
         append(str(self._file), encode(*entry))
 
     def script_copies(self, command: list[str], cwd: Path, always: bool) -> dict[Path, Path]:
-        """Copies to mount over edited scripts, which only a Python would get by itself.
+        """Return the snapshot's copies to mount over edited scripts. A Python needs none.
 
-        With `always`, also over those that the command names, against edits yet to come.
+        With `always`, also cover the scripts that the command names, against edits yet to come.
         """
         if PYTHON.fullmatch(command[0]):
             return {}
-        snapshot, root, found = self._snapshot, self._root, {}
-        named, today = set(named_paths(command, cwd)), versions.Versions(root)
+        snapshot, root = self._snapshot, self._root
+        named = set(named_paths(command, cwd))
+        current = versions.Versions(root)
+        found = {}
         for name, version in snapshot.files.items():
             path = locate(name, snapshot.root, root)
             with suppress(OSError):
                 if name.endswith(PROGRAMS) or (path in named and os.access(path, os.X_OK)):
                     is_newer = path.stat().st_ctime > snapshot.time - 1
-                    if (always and path in named) or (is_newer and today.content(path) != version):
+                    if (always and path in named) or (
+                        is_newer and current.content(path) != version
+                    ):
                         found[path] = root / copy_of(snapshot.id, name)
         outputs = written.paths(root) if found else set()
         return {path: copy for path, copy in found.items() if str(path) not in outputs}
 
     def mounted(self, copies: dict[Path, Path]) -> dict[Path, Path]:
-        """Returns copies of the copies, so that no script can change the snapshot."""
+        """Return private copies of `copies` to mount, so that no script can change the snapshot."""
         own: dict[Path, Path] = {}
         for path, copy in copies.items():
             own[path] = self._file.with_name(f"{self._file.stem}-{len(own)}-{path.name}")
             shutil.copy(copy, own[path])
             # Python leaves bytecode beside the real file, which it tells apart by date alone.
-            os.utime(own[path], (date := zlib.crc32(copy.read_bytes()) % 10**9, date))
+            date = zlib.crc32(copy.read_bytes()) % 10**9
+            os.utime(own[path], (date, date))
             self.note("bound", path, path.stat().st_ino)
         return own
 
     def _begin(self, starts_programs: bool) -> None:
+        """Create the journal with its first entry, which the hook reads as a JournalHeader."""
         root, snapshot = self._root, self._snapshot
         (root / SNAPSHOTS).mkdir(parents=True, exist_ok=True)
         for folder in self._folders:
@@ -133,7 +146,7 @@ class Watch:
             root / SNAPSHOTS / snapshot.id if snapshot.id else "",
             snapshot.root,
             self._protected.resolve() if self._protected else "",
-            "yes" * starts_programs,
+            "yes" if starts_programs else "",
             *sorted(ignored),
         )
         self._is_begun = True
@@ -146,16 +159,17 @@ class Recording:
     """Turns the journals of the first of `folders` into the reads.json of each."""
 
     def __init__(self, run: Run, folders: Sequence[JobFolder], attempt: Attempt) -> None:
-        self._run, self._folders = run, folders
+        self._folders = folders
         installed = attempt.provenance.get("packages", {})
-        self._recorder = Recorder(run, folders[0].root, Reads.read(folders[0]), installed)
-        self._written = ""
+        self._builder = ReadsBuilder(run, folders[0].root, Reads.read(folders[0]), installed)
+        self._written = ""  # the id of the reads that were stored last
 
     @contextmanager
     def kept_up(self) -> Iterator[None]:
-        """Around an attempt. A file's version must be known before the file is edited."""
+        """Update reads.json during an attempt and after it, to get versions before any edit."""
         ended = threading.Event()
-        (thread := threading.Thread(target=self._repeat, args=[ended], daemon=True)).start()
+        thread = threading.Thread(target=self._repeat, args=[ended], daemon=True)
+        thread.start()
         try:
             yield
         finally:
@@ -167,8 +181,11 @@ class Recording:
                 clear_journals(folder)
 
     def update(self) -> None:
-        seen = journal.Seen.of(self._folders[0])
-        if seen.starts and (reads := self._recorder.reads(seen)).id != self._written:
+        seen = journal.Observations.of(self._folders[0])
+        if not seen.starts:
+            return
+        reads = self._builder.reads(seen)
+        if reads.id != self._written:
             for folder in self._folders:
                 reads.write(folder)
             self._written = reads.id
@@ -179,6 +196,7 @@ class Recording:
             began = time.thread_time()
             with suppress(OSError):  # a disk that is full for a moment need not end the run
                 self.update()
+            # Spend at most half a percent of a core.
             pause = max(min(2 * pause, LONGEST_PAUSE), 200 * (time.thread_time() - began))
 
 

@@ -11,10 +11,12 @@ LOG = SNAPSHOTS / "written.log"
 
 
 class Write(NamedTuple):
+    """An entry of the log. There is one before a file is written, and one after."""
+
     path: str
     jobs: str  # the ids of those that share the process
-    began: str  # when their attempt did, in nanoseconds
-    content: str  # a checksum; before it is written, "new" if there was no such file, or nothing
+    began: str  # when their attempt began, in nanoseconds
+    content: str  # afterwards a checksum; before, "new" if there was no such file, or else ""
 
 
 def writes(root: Path) -> list[Write]:

@@ -9,7 +9,8 @@ def start():  # type: () -> None
     import sys
 
     del sys.argv[0], globals()["start"]
-    here, is_module = os.path.dirname(__file__), sys.argv[0] == "-m"
+    here = os.path.dirname(__file__)
+    is_module = sys.argv[0] == "-m"
     name = sys.argv.pop(1) if is_module else sys.argv[0]
     is_safe = getattr(sys.flags, "isolated", False) or getattr(sys.flags, "safe_path", False)
     sys.path.insert(0, here)
@@ -17,10 +18,12 @@ def start():  # type: () -> None
     observer = None
     if hasattr(sys, "addaudithook"):
         from rlgrid_hook import observer as observing
-        from rlgrid_hook.stand_ins import run_script
+        from rlgrid_hook.patches import run_script
 
         observer = observing.start(os.environ["RLGRID_JOURNAL"])
-    sys.path[:] = [from_script] * (not is_safe) + [entry for entry in sys.path if entry != here]
+    sys.path[:] = [entry for entry in sys.path if entry != here]
+    if not is_safe:
+        sys.path.insert(0, from_script)
     if observer and not is_module:
         run_script(observer, os.path.abspath(name), always=True)
     import runpy

@@ -5,9 +5,9 @@ The trainer keeps the real paths, so while nothing is edited it runs exactly as 
 
 import os
 
-from .journal import Journal, real_open, real_os_open, real_stat
+from .journal import JournalWriter, real_open, real_os_open, real_stat
 
-SERVED = "served"  # beside the copies: the names of those that stand in for an edited file
+SERVED = "served"  # a file beside the copies, which lists those that may replace an edited file
 WRITTEN_BY_LIBRARIES = (".xml", ".urdf", ".json")
 
 
@@ -19,14 +19,14 @@ def content_of(path: str) -> "bytes | None":
         return None
 
 
-class Copies:
-    def __init__(self, journal: Journal) -> None:
+class SnapshotCopies:
+    def __init__(self, journal: JournalWriter) -> None:
         self._journal = journal
         self._equal: dict[tuple[str, int], bool] = {}
-        self._served: bytes | None = None
+        self._replaceable: bytes | None = None
 
-    def name(self, path: str) -> "str | None":
-        """Of the copy of a file or folder, below the snapshot's folder."""
+    def name_of(self, path: str) -> "str | None":
+        """Return the name of a file's or folder's copy within the snapshot, or None."""
         journal = self._journal
         if f"{path}/".startswith(f"{journal.root}/"):
             names = [f"study{path[len(journal.root) :]}"]
@@ -39,16 +39,17 @@ class Copies:
         return next(found, None) if journal.snapshot else None
 
     def is_unedited(self, path: str, name: str, stat: os.stat_result) -> bool:
-        key, copy = (path, stat.st_ctime_ns), f"{self._journal.snapshot}/{name}"
+        key = path, stat.st_ctime_ns
         if key not in self._equal:
+            copy = f"{self._journal.snapshot}/{name}"
             has_its_size = real_stat(copy).st_size == stat.st_size
             self._equal[key] = has_its_size and content_of(copy) == content_of(path)
         return self._equal[key]
 
-    def stand_in(self, path: str) -> "str | None":
-        """The name of the copy to read in place of `path`, if that has been edited or deleted."""
-        name = self.name(path)
-        if not name or not self._is_served(name):
+    def replacement(self, path: str) -> "str | None":
+        """Return the name of the copy to read instead, if `path` has been edited or deleted."""
+        name = self.name_of(path)
+        if not name or not self._may_replace(name):
             return None
         try:
             stat = real_stat(path)
@@ -59,21 +60,21 @@ class Copies:
         return None if self._is_output(path) else name
 
     def _may_be_written_unseen(self, path: str, stat: os.stat_result) -> bool:
-        """For this attempt, by another program or by a compiled library."""
+        """Return whether one of this attempt's programs or libraries may have made the edit."""
         journal = self._journal
         by_program = journal.starts_programs and not path.endswith(".py")
         by_library = journal.has_library and path.endswith(WRITTEN_BY_LIBRARIES)
         return (by_program or by_library) and stat.st_ctime_ns >= journal.began
 
-    def _is_served(self, name: str) -> bool:
-        if self._served is None:
-            self._served = content_of(f"{self._journal.snapshot}/{SERVED}") or b""
-        if self._served:
-            return b"\0%s\0" % os.fsencode(name) in self._served
+    def _may_replace(self, name: str) -> bool:
+        if self._replaceable is None:
+            self._replaceable = content_of(f"{self._journal.snapshot}/{SERVED}") or b""
+        if self._replaceable:
+            return b"\0%s\0" % os.fsencode(name) in self._replaceable
         return not os.access(f"{self._journal.snapshot}/{name}/", os.F_OK)  # format 2 has no list
 
     def _is_output(self, path: str) -> bool:
-        """Whether a run has written or removed it, or a folder that holds it."""
+        """Return whether any run has written or removed the file, or a folder that holds it."""
         log = content_of(self._journal.shared_log) or b""
         while path:
             if os.fsencode(f"={path}\0=") in log:

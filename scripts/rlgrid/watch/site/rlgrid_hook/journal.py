@@ -1,6 +1,6 @@
 """The journal of an attempt, to which each of its Python processes appends what it does.
 
-An entry is a list of texts. The first entry holds the settings, which the runner has written.
+An entry is a list of texts, of which the first is its kind. The runner writes the first entry.
 """
 
 import os
@@ -23,9 +23,9 @@ SCRATCH = (
 )
 IN_HOME = ".config .local/bin .local/share/wandb .aws .azure .ssh .conda .keras .triton .nv .fonts"
 IN_CACHE = "matplotlib fontconfig pip uv pypoetry wandb warp jax torch/kernels huggingface/token"
-SAMPLE = 2**16
+SAMPLE = 2**16  # bytes that a checksum takes from each of three places in a file
 
-# The trainer gets stand-ins for these.
+# `patches` replaces these for the trainer.
 real_open, real_os_open, real_stat = open, os.open, os.stat
 
 
@@ -34,13 +34,13 @@ def encode(*fields: object) -> bytes:
 
 
 def decode(content: bytes) -> "list[list[str]]":
-    """A last entry that was cut short is left out."""
+    """Return the entries, without a last one that was cut short."""
     entries = content.split(END)[:-1]
     return [[field[1:] for field in os.fsdecode(entry).split("\0")] for entry in entries]
 
 
 def append(file: str, entry: bytes, flags: int = 0) -> None:
-    """In one write, on a descriptor of its own, since a trainer may fork or close all files."""
+    """Append in one write, on a new descriptor, since a trainer may fork or close all files."""
     descriptor = real_os_open(file, os.O_WRONLY | os.O_APPEND | flags, 0o666)
     try:
         if os.write(descriptor, entry) < len(entry):
@@ -50,7 +50,7 @@ def append(file: str, entry: bytes, flags: int = 0) -> None:
 
 
 def checksum(file: "str | bytes") -> str:
-    """Of a file's size, start, middle and end: enough to tell two checkpoints apart.
+    """Return a checksum of a file's size, start, middle and end: enough to tell checkpoints apart.
 
     For a file of up to SAMPLE bytes, its content may be given in place of its path.
     """
@@ -58,9 +58,11 @@ def checksum(file: "str | bytes") -> str:
 
     if isinstance(file, bytes):
         return f"{len(file)}-{crc32(file)}"
-    if not S_ISREG((stat := real_stat(file)).st_mode):
+    stat = real_stat(file)
+    if not S_ISREG(stat.st_mode):
         raise OSError(f"{file} may be a pipe, which must not be opened")
-    descriptor, size = real_os_open(file, os.O_RDONLY), stat.st_size
+    size = stat.st_size
+    descriptor = real_os_open(file, os.O_RDONLY)
     try:
         starts = (0, size // 2, size - SAMPLE) if size > SAMPLE else (0,)
         return f"{size}-{crc32(b''.join(os.pread(descriptor, SAMPLE, at) for at in starts))}"
@@ -72,16 +74,18 @@ def _leads_through_link(folder: str) -> bool:
     return bool(folder) and os.path.realpath(folder) != os.path.abspath(folder)
 
 
-class Settings:
-    """A journal's first entry."""
+class JournalHeader:
+    """A journal's first entry, in which the runner tells the hook about the attempt."""
 
     def __init__(self, head: bytes) -> None:
         _, began, self.root, self.job, self.shared_log, *rest = decode(head)[0]
         self.snapshot, self.snapshot_root, self.protected, wrapped, *ignored = rest
-        self.began, self.starts_programs, self.ignored = int(began), bool(wrapped), tuple(ignored)
+        self.began = int(began)  # in nanoseconds, by the clock of the files
+        self.starts_programs = bool(wrapped)
+        self.ignored = tuple(ignored)  # folders, each with a slash
 
 
-class Journal(Settings):
+class JournalWriter(JournalHeader):
     def __init__(self, file: str) -> None:
         with real_open(file, "rb") as content:
             head = b""
@@ -90,7 +94,8 @@ class Journal(Settings):
                 if head.endswith(END):
                     break
         super().__init__(head)
-        self.file, self.has_library = file, False
+        self.file = file
+        self.has_library = False  # whether a compiled library has been loaded
         self.temporary: set[str] = set()  # the files and folders that `tempfile` has made
         self._noted: set[tuple[object, ...]] = set()
         self._home = os.path.expanduser("~").rstrip("/")
@@ -98,7 +103,7 @@ class Journal(Settings):
         self._elsewhere = tuple(f"{top}/{name}/" for top in tops for name in tops[top].split())
 
     def note(self, *entry: object) -> bool:
-        """Returns whether the entry is new to this process."""
+        """Append an entry, unless this process has done so before. Return whether it is new."""
         if entry in self._noted:
             return False
         self._noted.add(entry)
@@ -115,19 +120,15 @@ class Journal(Settings):
         except OSError:
             return
 
-    def watched(self, given: object) -> "str | None":
-        """The absolute path, unless it belongs to the job, the system or an installed package."""
+    def watched_path(self, given: object) -> "str | None":
+        """Return the absolute path, or None if it is the job's, the system's or a package's."""
         try:
             path: str = os.fsdecode(given)  # type: ignore[arg-type]
             above, climbs, rest = path.rpartition("../")
             if climbs and _leads_through_link(above):
                 path = os.path.join(os.path.realpath(above + climbs), rest)
             path = os.path.abspath(path)
-        except (
-            TypeError,
-            ValueError,
-            OSError,
-        ):  # a descriptor, or a working directory that is gone
+        except (TypeError, ValueError, OSError):  # a descriptor, or a deleted working directory
             return None
         folder = f"{path}/"
         if folder.startswith(self.ignored) or "\0" in path or "/<" in path:  # as in <string>

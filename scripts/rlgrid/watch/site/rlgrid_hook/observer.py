@@ -1,15 +1,15 @@
 """Notes in the journal what this Python reads, writes, lists, imports and starts.
 
-Python's audit events tell most of it. `stand_ins` adds the rest.
+Python's audit events tell most of it. `patches` adds the rest.
 """
 
 import os
 import sys
 from stat import S_ISREG
 
-from . import stand_ins
-from .copies import Copies
-from .journal import Journal, append, checksum, encode, real_stat
+from . import patches
+from .copies import SnapshotCopies
+from .journal import JournalWriter, append, checksum, encode, real_stat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,12 +23,13 @@ OWN_READERS = {f"{__package__}.journal", f"{__package__}.copies"}
 
 
 def start(file: str) -> "Observer | None":
+    """Observe this process from now on. Return None if the journal `file` cannot be read."""
     try:
-        observer = Observer(Journal(file))
+        observer = Observer(JournalWriter(file))
     except (OSError, IndexError):  # the attempt is over, or this is another machine
         return None
     observer.journal.note("python", *sys.argv)
-    stand_ins.install(observer)
+    patches.install(observer)
     handlers = observer.handlers()
 
     def on_event(event: str, arguments: "tuple[Any, ...]") -> None:
@@ -40,14 +41,14 @@ def start(file: str) -> "Observer | None":
             except Exception:  # no fault of ours may end a training
                 observer.journal.give_up()
         elif event == "cpython.run_file":
-            stand_ins.run_script(observer, arguments[0])
+            patches.run_script(observer, arguments[0])
 
     sys.addaudithook(on_event)
     return observer
 
 
 def _reaches_children() -> bool:
-    """Whether the Pythons that multiprocessing starts, which no event tells of, get the hook."""
+    """Return whether the Pythons that multiprocessing starts, without an event, get the hook."""
     site = os.path.dirname(os.path.dirname(__file__))
     is_off = sys.flags.no_site or sys.flags.ignore_environment
     return not is_off and site in os.environ.get("PYTHONPATH", "")
@@ -58,8 +59,8 @@ class Protected(PermissionError):
 
 
 class Observer:
-    def __init__(self, journal: Journal) -> None:
-        self.journal, self.copies = journal, Copies(journal)
+    def __init__(self, journal: JournalWriter) -> None:
+        self.journal, self.copies = journal, SnapshotCopies(journal)
         prefixes = {sys.prefix, sys.base_prefix} - {"/", "/usr"}
         parts = ("lib", "lib64", "bin", "share", "etc", "ssl", "include", "pyvenv.cfg")
         journal.ignored += tuple(f"{prefix}/{part}/" for prefix in prefixes for part in parts)
@@ -75,9 +76,9 @@ class Observer:
             "os.rename": self._on_rename,
             "os.mkdir": lambda path, _, folder: self._note("mkdir", path) if folder == -1 else None,
             "os.remove": lambda path, folder: (
-                self.writing(path, "remove") if folder == -1 else None
+                self.note_write(path, "remove") if folder == -1 else None
             ),
-            "shutil.rmtree": lambda path, *_: self.writing(path, "remove"),
+            "shutil.rmtree": lambda path, *_: self.note_write(path, "remove"),
             "shutil.copyfile": lambda source, _: self._note("copied", source),
             "tempfile.mkstemp": self.journal.temporary.add,
             "tempfile.mkdtemp": self.journal.temporary.add,
@@ -97,8 +98,8 @@ class Observer:
 
     # Reading.
 
-    def reading(self, path: str) -> None:
-        """The trainer reads the file as it is now."""
+    def note_read(self, path: str) -> None:
+        """Note that the trainer reads the file as it is now."""
         try:
             stat = real_stat(path)
         except OSError:
@@ -109,14 +110,15 @@ class Observer:
         self._looked_at.add((path, stat.st_ctime_ns))  # first, as our own look is an event too
         if stat.st_ctime_ns >= self.journal.began:
             self.journal.note("fresh", path, checksum(path))
-        if (name := self.copies.name(path)) and self.copies.is_unedited(path, name, stat):
+        name = self.copies.name_of(path)
+        if name and self.copies.is_unedited(path, name, stat):
             self.journal.note("copy", path, name)
         else:
             self.journal.note("read", path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
-    def stand_in(self, path: str) -> "str | None":
-        """The copy to read in its place, if any. That then counts as read."""
-        if not (name := self.copies.stand_in(path)):
+    def copy_to_read(self, path: str) -> "str | None":
+        """Return the snapshot's copy if the file has been edited, and note that copy as read."""
+        if not (name := self.copies.replacement(path)):
             return None
         self.journal.note("copy", path, name)
         return f"{self.journal.snapshot}/{name}"
@@ -128,10 +130,10 @@ class Observer:
         if module in OWN_READERS or (module == "zipimport" and str(given).endswith(".py")):
             return
         reads = not flags & (os.O_WRONLY | os.O_TRUNC)
-        if reads and (path := self.journal.watched(given)):
-            self.reading(path)
+        if reads and (path := self.journal.watched_path(given)):
+            self.note_read(path)
         if flags & (os.O_WRONLY | os.O_RDWR):
-            self.writing(given, "append" if flags & os.O_APPEND else "write")
+            self.note_write(given, "append" if flags & os.O_APPEND else "write")
 
     def _on_database(self, given: "Any") -> None:
         address = os.fsdecode(given)
@@ -141,17 +143,18 @@ class Observer:
 
     # Writing.
 
-    def writing(self, given: "Any", how: str = "write") -> None:
+    def note_write(self, given: "Any", how: str = "write") -> None:
+        """Note that a file is about to change. Raise Protected if it must not."""
         protected = self.journal.protected
         if protected and not isinstance(given, int):
             path = os.path.realpath(os.fsdecode(given))
             if f"{path}/".startswith(f"{protected}/"):
                 raise Protected(f"{path} belongs to the run of which this is a copy")
-        if (watched := self.journal.watched(given)) and self.journal.note(how, watched):
-            self._share(watched, "" if os.access(watched, os.F_OK) else "new")
+        if (watched := self.journal.watched_path(given)) and self.journal.note(how, watched):
+            self._tell_other_runs(watched, "" if os.access(watched, os.F_OK) else "new")
 
-    def written(self, path: str, source: "str | bytes | None" = None) -> None:
-        """It has been closed. `source` is its content, or the file that is to take its place."""
+    def note_written(self, path: str, source: "str | bytes | None" = None) -> None:
+        """Note a written file's checksum. `source` is its content, or a file that replaces it."""
         try:
             content = checksum(path if source is None else source)
         except OSError:
@@ -159,17 +162,17 @@ class Observer:
         if self.journal.note("wrote", path, content):
             self._saves[path] = self._saves.get(path, 0) + 1
             if self._saves[path] <= 2:  # enough to show that it is overwritten
-                self._share(path, content)
+                self._tell_other_runs(path, content)
 
     def _on_rename(self, source: "Any", target: "Any", *folders: int) -> None:
         if set(folders) == {-1}:
-            self.writing(source, "remove")
-            self.writing(target)
-            if path := self.journal.watched(target):
-                self.written(path, os.fsdecode(source))
+            self.note_write(source, "remove")
+            self.note_write(target)
+            if path := self.journal.watched_path(target):
+                self.note_written(path, os.fsdecode(source))
 
-    def _share(self, path: str, content: str) -> None:
-        """Tell other runs, unless it is a temporary file of this process."""
+    def _tell_other_runs(self, path: str, content: str) -> None:
+        """Add a write to the shared log, unless the file is a temporary one of this process."""
         folders = (path[:end] for end, mark in enumerate(f"{path}/") if mark == "/")
         if self.journal.temporary.isdisjoint(folders):
             entry = encode(path, self.journal.job, self.journal.began, content)
@@ -187,18 +190,20 @@ class Observer:
             self._patterns.add("**")
 
     def _on_listing(self, given: object) -> None:
+        """Note a folder's names and the globs sought, unless a library is only searching it."""
         frame: Any = sys._getframe(1).f_back
         if not frame or frame.f_globals is globals():
             return
-        if not (path := self.journal.watched(given or ".")):
+        if not (path := self.journal.watched_path(given or ".")):
             return
         listers = set()
         while (module := frame.f_globals.get("__name__", "").partition(".")[0]) in LISTERS:
             listers.add(module)
-            listers.update(["glob"] * (module == "pathlib" and frame.f_code.co_name != "iterdir"))
+            if module == "pathlib" and frame.f_code.co_name != "iterdir":
+                listers.add("glob")
             if not (frame := frame.f_back):
                 return
-        is_library = not self.journal.watched(frame.f_code.co_filename)
+        is_library = not self.journal.watched_path(frame.f_code.co_filename)
         # Libraries look through such folders for modules, packages and files to back up.
         searched = [self.journal.root, *map(os.path.abspath, sys.path)]
         if module.startswith(("importlib", "_frozen")) or (is_library and path in searched):
@@ -210,7 +215,7 @@ class Observer:
         self._listed.add((path, wanted))
         try:
             with os.scandir(path) as entries:
-                names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+                names = sorted(f"{e.name}/" if e.is_dir() else e.name for e in entries)
         except OSError:
             return
         self.journal.note("list", path, wanted, *names)
@@ -223,13 +228,13 @@ class Observer:
         if name in SPAWNERS and not _reaches_children():
             self.journal.note("start", "/", sys.executable, "-S")
         if name.startswith(("torch", "h5py")):
-            stand_ins.watch_torch_save(self)
-            stand_ins.watch_h5py(self)
+            patches.watch_torch_save(self)
+            patches.watch_h5py(self)
 
     def _on_library(self, given: "Any") -> None:
         file = os.fsdecode(given or "")
-        if "/" in file and (path := self.journal.watched(file)):
-            self.reading(path)
+        if "/" in file and (path := self.journal.watched_path(file)):
+            self.note_read(path)
             self.journal.note("own library")
             self.journal.has_library = True
         elif not file.startswith(STANDARD_LIBRARY) or "-packages/" in file:
@@ -242,5 +247,5 @@ class Observer:
         self.journal.note("start", os.path.abspath(cwd or "."), *map(os.fsdecode, words))
 
     def _note(self, kind: str, given: object) -> None:
-        if path := self.journal.watched(given):
+        if path := self.journal.watched_path(given):
             self.journal.note(kind, path)

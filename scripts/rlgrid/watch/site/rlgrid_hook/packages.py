@@ -5,11 +5,12 @@ import os
 from .copies import content_of
 
 
-class Site:
+class SitePackages:
     """A site-packages folder. Packages are named as their folders are, such as `numpy-2.1.0`."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, names = folder, os.listdir(folder)
+        self._folder = folder
+        names = os.listdir(folder)
         records = (name for name in names if name.endswith((".dist-info", ".egg-info")))
         self._records = {name.partition("-")[0].lower(): name for name in records}
         self._modules = {name.partition(".")[0].lower() for name in names if "-" not in name}
@@ -27,6 +28,7 @@ class Site:
         return ["-".join(name.rpartition(".")[0].split("-")[:2]) for name in found]
 
     def _files(self, package: str) -> bytes:
+        """Return the lines that list a package's modules or files."""
         record = f"{self._folder}/{self._records[package]}"
         listed = content_of(f"{record}/top_level.txt") or content_of(f"{record}/RECORD") or b""
         return b"\n%s\n" % listed

@@ -1,4 +1,4 @@
-"""Stand-ins for the functions through which Python opens files and imports modules.
+"""Replacements for the functions through which Python opens files and imports modules.
 
 They hand out the snapshot's copy of an edited file, and note what no audit event tells.
 """
@@ -17,7 +17,7 @@ from stat import S_ISREG
 
 from .copies import content_of
 from .journal import SAMPLE, real_open, real_os_open, real_stat
-from .packages import Site
+from .packages import SitePackages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,15 +26,21 @@ if TYPE_CHECKING:
     from .observer import Observer
 
 
-class StandIn:
-    """Like a built-in function, it becomes no method in a class, and is pickled by its name."""
+class Replacement:
+    """Puts `function` in the place of `module.name`.
+
+    Like a built-in function, it becomes no method in a class, and is pickled by its name.
+    """
 
     def __init__(self, module: "Any", name: str, function: "Any") -> None:
         self.__wrapped__ = real = getattr(module, name)
         self.__name__ = self.__qualname__ = name
-        self.__module__, self.__doc__, self._function = module.__name__, real.__doc__, function
+        self.__module__ = module.__name__
+        self.__doc__ = real.__doc__
+        self._function = function
         for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            able.update([self] * (real in able))
+            if real in able:
+                able.add(self)
         setattr(module, name, self)
 
     def __call__(self, *arguments: object, **options: object) -> "Any":
@@ -50,18 +56,20 @@ def install(observer: "Observer") -> None:
 
 
 def _watch_files(observer: "Observer") -> None:
-    watched, real_open_code, real_readlink = observer.journal.watched, io.open_code, os.readlink
+    watched_path = observer.journal.watched_path
+    real_open_code, real_readlink = io.open_code, os.readlink
 
     def source(given: "Any") -> "Any":
-        return ((path := watched(given)) and observer.stand_in(path)) or given
+        path = watched_path(given)
+        return (path and observer.copy_to_read(path)) or given
 
     def open_(file: "Any", mode: str = "r", *arguments: "Any", **options: "Any") -> "Any":
-        if not isinstance(mode, str) or options.get("opener") or not (path := watched(file)):
+        if not isinstance(mode, str) or options.get("opener") or not (path := watched_path(file)):
             return real_open(file, mode, *arguments, **options)
-        if mode.strip("rbtU") or not (copy := observer.stand_in(path)):
+        if mode.strip("rbtU") or not (copy := observer.copy_to_read(path)):
             opened = real_open(file, mode, *arguments, **options)
             if "a" not in mode and opened.writable():
-                _after_closing(opened, lambda content: observer.written(path, content))
+                _after_closing(opened, lambda content: observer.note_written(path, content))
             return opened
         opened = real_open(copy, mode, *arguments, **options)
         _innermost(opened).name = os.fspath(file)
@@ -72,31 +80,31 @@ def _watch_files(observer: "Observer") -> None:
         return real_os_open(source(path) if only_reads else path, flags, mode, dir_fd=dir_fd)
 
     def stat(path: "Any", *, dir_fd: "Any" = None, follow_symlinks: bool = True) -> "Any":
-        own = dir_fd is None and watched(path)
+        own = dir_fd is None and watched_path(path)
         try:
             found = real_stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
         except FileNotFoundError:
-            if own and (copy := observer.stand_in(own)):
+            if own and (copy := observer.copy_to_read(own)):
                 return real_stat(copy)
             if own:
                 observer.journal.note("missing", own)
             raise
         if own and S_ISREG(found.st_mode):
             observer.journal.note("found", own)
-            if name := observer.copies.stand_in(own):
+            if name := observer.copies.replacement(own):
                 return real_stat(f"{observer.journal.snapshot}/{name}")
         return found
 
     def readlink(path: "Any", *, dir_fd: "Any" = None) -> "Any":
-        if dir_fd is None and (own := watched(path)) and own.startswith(observer.journal.root):
+        if dir_fd is None and (own := watched_path(path)) and own.startswith(observer.journal.root):
             observer.journal.note("link", own)
         return real_readlink(path, dir_fd=dir_fd)
 
-    builtins.open = StandIn(io, "open", open_)
-    StandIn(io, "open_code", lambda path: real_open_code(source(path)))
-    StandIn(os, "open", os_open)
-    StandIn(os, "stat", stat)
-    StandIn(os, "readlink", readlink)
+    builtins.open = Replacement(io, "open", open_)
+    Replacement(io, "open_code", lambda path: real_open_code(source(path)))
+    Replacement(os, "open", os_open)
+    Replacement(os, "stat", stat)
+    Replacement(os, "readlink", readlink)
 
 
 def _innermost(file: "Any") -> "Any":
@@ -105,9 +113,10 @@ def _innermost(file: "Any") -> "Any":
 
 
 def _after_closing(file: "Any", then: "Any") -> None:
-    """Whether the trainer closes the file or just drops it, the innermost layer is closed last."""
-    raw = _innermost(file)
-    real_write, real_close, most = raw.write, raw.close, SAMPLE
+    """Call `then` once a file is closed or dropped, with its content if that is known."""
+    raw = _innermost(file)  # it is closed last
+    real_write, real_close = raw.write, raw.close
+    most = SAMPLE
     start = bytearray()  # by the time that we could read it back, another run may have written
 
     def write(data: "Any") -> "Any":
@@ -127,39 +136,38 @@ def _after_closing(file: "Any", then: "Any") -> None:
 
 
 def _watch_imports(observer: "Observer") -> None:
-    journal, real_find, real_code = (
-        observer.journal,
-        FileFinder.find_spec,
-        SourceFileLoader.get_code,
-    )
-    sites: dict[str, Site] = {}
+    journal = observer.journal
+    real_find, real_code = FileFinder.find_spec, SourceFileLoader.get_code
+    sites: dict[str, SitePackages] = {}
 
     def find_spec(finder: "Any", name: str, target: "Any" = None) -> "Any":
-        spec, folder = real_find(finder, name, target), finder.path
+        spec = real_find(finder, name, target)
+        folder = finder.path
         if folder.endswith("-packages"):
             if spec and "." not in name:
-                sites[folder] = sites.get(folder) or Site(folder)
+                sites[folder] = sites.get(folder) or SitePackages(folder)
                 for package in sites[folder].packages_of(name):
                     journal.note("package", folder, package)
-        elif not (spec and spec.loader) and (own := journal.watched(folder)):
+        elif not (spec and spec.loader) and (own := journal.watched_path(folder)):
             stem = f"{own}/{name.rpartition('.')[2]}"
             for path in (f"{stem}/__init__.py", f"{stem}.py"):
-                if observer.copies.stand_in(path):  # it has been deleted
+                if observer.copies.replacement(path):  # it has been deleted
                     return spec_from_file_location(name, path)
             journal.note("no module", stem)
         return spec
 
     def finder_for_deleted(folder: str) -> "Any":
-        name = (own := journal.watched(folder)) and observer.copies.name(own)
+        own = journal.watched_path(folder)
+        name = own and observer.copies.name_of(own)
         if name and os.path.isdir(f"{journal.snapshot}/{name}"):
             return FileFinder(folder)
         raise ImportError
 
     def get_code(loader: "Any", name: str) -> "Any":
-        if path := journal.watched(loader.path):
-            if copy := observer.stand_in(path):
+        if path := journal.watched_path(loader.path):
+            if copy := observer.copy_to_read(path):
                 return loader.source_to_code(content_of(copy), loader.path)
-            observer.reading(path)
+            observer.note_read(path)
             if not _drop_stale_bytecode(path):
                 return loader.source_to_code(loader.get_data(path), loader.path)
         return real_code(loader, name)
@@ -170,7 +178,10 @@ def _watch_imports(observer: "Observer") -> None:
 
 
 def _drop_stale_bytecode(path: str) -> bool:
-    """Python goes by size and whole seconds, so it misses a quick edit. False if that remains."""
+    """Delete bytecode that is older than its source. Return False if that fails.
+
+    Python goes by size and whole seconds, so it would miss a quick edit.
+    """
     try:
         bytecode = cache_from_source(path)
         if real_stat(bytecode).st_mtime_ns <= real_stat(path).st_ctime_ns:
@@ -181,12 +192,16 @@ def _drop_stale_bytecode(path: str) -> bool:
 
 
 def run_script(observer: "Observer", file: str, always: bool = False) -> None:
-    """Python opens its main script in C. If that has been edited, run the copy and exit."""
-    path = observer.journal.watched(file)
-    copy = path and observer.stand_in(path)
+    """Note the main script, which Python opens in C. If it was edited, run its copy and exit.
+
+    With `always`, run it here even if it was not edited.
+    """
+    path = observer.journal.watched_path(file)
+    copy = path and observer.copy_to_read(path)
     if path and not copy:
-        observer.reading(path)
-    if not (copy or always) or (source := content_of(copy or file)) is None:
+        observer.note_read(path)
+    source = content_of(copy or file) if copy or always else None
+    if source is None:
         return
     main = vars(sys.modules["__main__"])
     main.update(
@@ -197,36 +212,38 @@ def run_script(observer: "Observer", file: str, always: bool = False) -> None:
 
 
 def watch_h5py(observer: "Observer") -> None:
-    """Most data sets for offline learning are opened by it, in C."""
+    """Note the files that h5py opens in C, as with most data sets for offline learning."""
     files = sys.modules.get("h5py._hl.files")
-    if not (real := getattr(files, "make_fid", None)) or isinstance(real, StandIn):
+    real = getattr(files, "make_fid", None)
+    if not real or isinstance(real, Replacement):
         return
 
     def make_fid(name: bytes, mode: str, *arguments: object, **options: object) -> object:
-        if mode in ("r", "r+", "a") and (path := observer.journal.watched(name)):
-            observer.reading(path)
+        if mode in ("r", "r+", "a") and (path := observer.journal.watched_path(name)):
+            observer.note_read(path)
         if mode != "r":
-            observer.writing(name)
+            observer.note_write(name)
         return real(name, mode, *arguments, **options)
 
-    StandIn(files, "make_fid", make_fid)
+    Replacement(files, "make_fid", make_fid)
 
 
 def watch_torch_save(observer: "Observer") -> None:
-    """Most checkpoints are written by it, in C."""
+    """Note the files that `torch.save` writes in C, as with most checkpoints."""
     writer: Any = getattr(sys.modules.get("torch.serialization"), "_open_zipfile_writer_file", None)
     if not writer or hasattr(writer, "is_watched"):
         return
     real_init, real_exit = writer.__init__, writer.__exit__
 
     def begin(self: "Any", name: "Any") -> None:
-        observer.writing(name)
-        self.watched_path = observer.journal.watched(name)
+        observer.note_write(name)
+        self.watched_path = observer.journal.watched_path(name)
         real_init(self, name)
 
     def end(self: "Any", *error: object) -> None:
         real_exit(self, *error)
         if self.watched_path:
-            observer.written(self.watched_path)
+            observer.note_written(self.watched_path)
 
-    writer.__init__, writer.__exit__, writer.is_watched = begin, end, True
+    writer.__init__, writer.__exit__ = begin, end
+    writer.is_watched = True
