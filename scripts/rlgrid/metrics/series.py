@@ -17,9 +17,7 @@ class Origin(NamedTuple):
     source: str
     chosen: bool  # whether `metrics.where` chooses it
     worker: str = ""
-    purpose: frozenset[str] = (
-        frozenset()
-    )  # as its labels state it, such as {"eval"}; empty for training
+    purpose: frozenset[str] = frozenset()  # by its labels, such as {"eval"}
 
 
 class Rows(NamedTuple):

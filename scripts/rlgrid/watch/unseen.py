@@ -63,7 +63,7 @@ class UnseenReads:
 
     @property
     def has_unknown_packages(self) -> bool:
-        """Whether such a Python is likely, so that any installed package may have been used."""
+        """Whether a Python that did not report is likely, which may have used any package."""
         return self.has_hidden_python and any("python" in text.lower() for text in self._scripts)
 
     def listings(self) -> set[str]:
