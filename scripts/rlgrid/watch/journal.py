@@ -74,7 +74,7 @@ class Observations:
 
     @property
     def caches(self) -> dict[str, set[tuple[str, ...]]]:
-        """The files that the attempt found missing, wrote once and then read, as other runs will."""
+        """The files that were missing, written once and then read, as other runs will read them."""
         made = (path for path in self.paths["missing"] if len(self.wrote.get(path, ())) == 1)
         return {path: self.read_back[path] for path in made if path in self.read_back}
 
