@@ -12,10 +12,11 @@ import pytest
 from huggingface_hub import ModelCard
 from publish_harness import hub  # noqa: F401
 
-from rlgrid.trainers.sb3 import evaluation, usage, video
-from rlgrid.trainers.sb3.generators import evaluation_seed
-from rlgrid.trainers.sb3.settings import Run
-from rlgrid.trainers.sb3.training import Training
+from rlgrid.trainers.sb3.play import card_code, video
+from rlgrid.trainers.sb3.randomness import evaluation_seed
+from rlgrid.trainers.sb3.settings import RunSettings
+from rlgrid.trainers.sb3.training import evaluation
+from rlgrid.trainers.sb3.training.loop import TrainingLoop
 
 # ruff: noqa: F811
 
@@ -56,13 +57,13 @@ def test_a_downloaded_model_scores_what_its_card_says(study, hub, tmp_path):
 
 
 def trained(tmp_path, env, algo, params):
-    run = Run(env=env, algo=algo, seed=0, steps=64, params=params)
-    training = Training(run, tmp_path, STOP)
-    training.complete()
+    run = RunSettings(env=env, algo=algo, seed=0, steps=64, params=params)
+    training = TrainingLoop(run, tmp_path, STOP)
+    training.train_and_save()
     return run, training.model
 
 
-STOP = type("Never", (), {"requested": False, "older_than": lambda *_: False})()
+STOP = type("Never", (), {"requested": False, "requested_longer_than": lambda *_: False})()
 SHORT = {"env_kwargs": {"max_episode_steps": 30}}
 CASES = {
     "normalised stack": ("Pendulum-v1", "ppo", PPO | SHORT | {"normalize": True, "frame_stack": 3}),
@@ -100,8 +101,8 @@ def test_the_cards_code_plays_as_the_trainer_does(tmp_path, case):
 
         policy.predict = watched
 
-    code = usage.source(run)
-    names = usage.execute(code, tmp_path)
+    code = card_code.generate(run)
+    names = card_code.execute(code, tmp_path)
     watch(model.policy, "trainer")
     watch(names["model"].policy, "card")
     expected = evaluation.evaluate(model, run, lambda: None)["return"]
@@ -117,13 +118,13 @@ def test_an_evaluation_has_the_successes_of_an_env_that_reports_them(tmp_path):
     bits = "stable_baselines3.common.envs:BitFlippingEnv"
     gym.register("TwoBits-v0", bits, max_episode_steps=2, kwargs={"n_bits": 2})
     run, _ = trained(tmp_path / "bits", "TwoBits-v0", "ppo", PPO)
-    lists = usage.play(usage.source(run), tmp_path / "bits", range(12))
+    lists = card_code.play(card_code.generate(run), tmp_path / "bits", range(12))
     # Each step that does not end at the goal costs 1.
     assert lists["success"] == [float(total > -2) for total in lists["returns"]]
     assert set(lists["success"]) == {0, 1}
 
     run, _ = trained(tmp_path, "CartPole-v1", "ppo", PPO)
-    assert list(usage.play(usage.source(run), tmp_path, range(1))) == ["returns"]
+    assert list(card_code.play(card_code.generate(run), tmp_path, range(1))) == ["returns"]
 
 
 def test_a_video_of_short_episodes_is_long_enough_to_watch(tmp_path):

@@ -17,7 +17,13 @@ ENVIRON = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 TINY = {"policy_kwargs": {"net_arch": [8]}, "eval_episodes": 2}
 
 # A process has only one such server.
-TRAINER = ["pytest", "rlgrid.trainers.sb3.training", "torch._dynamo", "minigrid.wrappers", "mujoco"]
+TRAINER = [
+    "pytest",
+    "rlgrid.trainers.sb3.training.loop",
+    "torch._dynamo",
+    "minigrid.wrappers",
+    "mujoco",
+]
 FORKS = preloaded.SERVER
 FORKS.set_forkserver_preload(preloaded.LIBRARIES + TRAINER)
 
@@ -108,11 +114,11 @@ def assert_refused(folder: Folder, message: str, *faults) -> None:
 def refusal(folder: Folder) -> str:
     """Why the trainer would not start, asked in this process."""
     from rlgrid.trainers.sb3.errors import SettingsError
-    from rlgrid.trainers.sb3.settings import read_run
-    from rlgrid.trainers.sb3.training import Training
+    from rlgrid.trainers.sb3.settings import read_settings
+    from rlgrid.trainers.sb3.training.loop import TrainingLoop
 
     with mock.patch.dict(os.environ, folder.environ), pytest.raises(SettingsError) as error:
-        Training(read_run(folder.run_json), folder.work, None)
+        TrainingLoop(read_settings(folder.run_json), folder.work, None)
     return " ".join(str(error.value).split())
 
 

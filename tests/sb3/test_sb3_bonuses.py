@@ -10,8 +10,8 @@ from sb3_harness import Folder
 from torch import nn
 
 from rlgrid.trainers.sb3 import bonuses
-from rlgrid.trainers.sb3.agent import make_model, make_training_envs
-from rlgrid.trainers.sb3.settings import Run
+from rlgrid.trainers.sb3.settings import RunSettings
+from rlgrid.trainers.sb3.training.model import make_model, make_training_envs
 
 LEFT, RIGHT, FORWARD = range(3)
 TENS = "sb3_envs:Tens-v0"  # It shows 0, then 1, 2 and 3.
@@ -116,7 +116,7 @@ def test_what_has_been_seen_often_pays_less(name, trained):
 
 
 def training_env(env, **params):
-    run = Run(env=env, algo="a2c", seed=0, steps=1, params=params)
+    run = RunSettings(env=env, algo="a2c", seed=0, steps=1, params=params)
     vector = make_model(run, make_training_envs(run)).env
     vector.reset()
     return vector

@@ -60,9 +60,9 @@ def test_schedules_are_named(tmp_path):
 
 
 def nothing_is_small():
-    from rlgrid.trainers.sb3 import checkpoints
+    from rlgrid.trainers.sb3.resuming import checkpoints
 
-    checkpoints.SMALL = 1000
+    checkpoints.KEPT_BY_DEFAULT_BYTES = 1000
 
 
 def test_a_large_checkpoint_is_kept_when_asked_and_none_is_no_fresh_start(tmp_path):

@@ -1,6 +1,7 @@
 """Whatever interrupts a run, it ends as if nothing had."""
 
 import os
+import pkgutil
 import random
 import re
 import resource
@@ -124,7 +125,7 @@ EXPLORERS = {
 def clear_counts_often():
     from rlgrid.trainers.sb3 import bonuses
 
-    bonuses.CLEARING = 0.02
+    bonuses.CLEAR_PROBABILITY = 0.02
 
 
 @pytest.mark.parametrize("case", EXPLORERS)
@@ -197,7 +198,7 @@ def test_rows_after_the_checkpoint_appear_once(tmp_path, calm):
 
 
 def test_a_checkpoint_that_holds_only_the_returns(tmp_path, calm):
-    from rlgrid.trainers.sb3 import checkpoints
+    from rlgrid.trainers.sb3.resuming import checkpoints
 
     killed = twin(tmp_path)
     killed.attempt(Send(70))
@@ -207,6 +208,15 @@ def test_a_checkpoint_that_holds_only_the_returns(tmp_path, calm):
     assert resumed_from(killed.finish()) == 64
     assert (killed.curve(), killed.tensors()) == (calm.curve(), calm.tensors())
     assert list(killed.curve("loss")) == [96, 128]
+
+
+def test_classes_keep_the_names_under_which_they_are_pickled():
+    bonuses = ["Count", "CBet", "Ride", "Rnd", "Curiosity", "Steps", "Table", "Task"]
+    others = ["explorer.PolicyWithExplorer", "memory.Memory", "replay.Recording"]
+    for name in [*(f"bonuses.{bonus}" for bonus in bonuses), *others]:
+        stored = f"rlgrid.trainers.sb3.{name}"
+        found = pkgutil.resolve_name(stored)
+        assert f"{found.__module__}.{found.__name__}" == stored
 
 
 def cut_short(content: bytes) -> bytes:
@@ -283,9 +293,9 @@ def test_a_stop_does_not_wait_for_an_evaluation(tmp_path, calm):
 
 
 def lose_patience():
-    from rlgrid.trainers.sb3 import training
+    from rlgrid.trainers.sb3.training import loop
 
-    training.PATIENCE = -1
+    loop.STOP_GRACE_SECONDS = -1
 
 
 def test_slow_rollouts_are_each_saved_so_that_a_stop_need_not_wait(tmp_path, calm):
@@ -325,7 +335,7 @@ def test_an_env_that_cannot_be_replayed_goes_on_and_says_so(tmp_path, algo, para
 def test_state_that_no_episode_has_shown_yet_is_missed(tmp_path, envs):
     folder = Folder(tmp_path, algo="a2c", steps=30, every=0, **envs)
     folder.attempt(Send(23))
-    assert "These are not as they were: Curriculum.levels\n" in folder.finish().out
+    assert ": Curriculum.levels\n" in folder.finish().out
     assert folder.progress()["resumed_exactly"] is False
 
 

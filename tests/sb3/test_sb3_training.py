@@ -116,7 +116,7 @@ def test_plain_sb3_loads_the_model_and_scores_the_last_row(tmp_path):
     from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
     from torch import nn
 
-    from rlgrid.trainers.sb3.generators import evaluation_seed
+    from rlgrid.trainers.sb3.randomness import evaluation_seed
 
     params = {"normalize": True, "frame_stack": 2, "n_steps": 64, "learning_rate": "lin_1e-2"}
     params |= {"policy_kwargs": {"net_arch": [8], "activation_fn": "relu"}}
@@ -214,7 +214,7 @@ def test_so_do_outputs_that_overflow(tmp_path):
 def log_signs_of_life():
     from rlgrid.trainers.sb3 import files
 
-    files.PROGRESS_EVERY = 0
+    files.PROGRESS_INTERVAL = 0
     replace = Path.replace
 
     def logging(source, target):

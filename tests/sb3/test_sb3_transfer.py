@@ -59,9 +59,9 @@ MISFITS = [
     (tiny(activation_fn="ReLU"), "activation_fn is Tanh in the parent and ReLU here"),
     (tiny(share_features_extractor=False), "share_features_extractor is True in the parent"),
     (tiny(normalize_images=False), "normalize_images is True in the parent and False here"),
-    ({"wrappers": {"sb3_envs.Noisy": {"seed": 1}}}, "the parent saw or acted otherwise"),
-    ({"wrappers": "sb3_envs.Mirrored"}, "the parent saw or acted otherwise"),
-    ({"wrappers": "sb3_envs.Mirrored", "transfer": "explorer"}, "saw or acted otherwise"),
+    ({"wrappers": {"sb3_envs.Noisy": {"seed": 1}}}, "`transfer_across_wrappers: true`"),
+    ({"wrappers": "sb3_envs.Mirrored"}, "`transfer_across_wrappers: true`"),
+    ({"wrappers": "sb3_envs.Mirrored", "transfer": "explorer"}, "other observations"),
     ({"env": "sb3_envs:Tens-v0", "frame_stack": 4}, "the wrappers [] and frame_stack 1"),
     ({"algo": "dqn"}, "absent in the parent"),
     ({"normalize": True}, "must both normalise observations, or neither"),
@@ -142,10 +142,11 @@ def test_an_explorer_needs_discrete_actions(tmp_path):
 
 def play_the_card(folder):
     """As someone without rlgrid, on the evaluation's own episodes."""
-    from rlgrid.trainers.sb3 import generators, settings, usage
+    from rlgrid.trainers.sb3 import randomness, settings
+    from rlgrid.trainers.sb3.play import card_code
 
-    code = usage.source(settings.read_run(folder.run_json))
-    seeds = [generators.evaluation_seed(0, episode) for episode in range(2)]
+    code = card_code.generate(settings.read_settings(folder.run_json))
+    seeds = [randomness.evaluation_seed(0, episode) for episode in range(2)]
     sys.modules.update({name: None for name in sys.modules if name.startswith("rlgrid")})
     exec(code, {"__name__": "__main__", "folder": str(folder.work), "seeds": seeds})
     sys.exit()

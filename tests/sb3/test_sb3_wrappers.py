@@ -11,12 +11,13 @@ from rlgrid.files import write_text
 from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import load_study
-from rlgrid.trainers.sb3 import play, probes
-from rlgrid.trainers.sb3.envs import make_env
+from rlgrid.trainers.sb3.envs import probes
+from rlgrid.trainers.sb3.envs.building import make_env
+from rlgrid.trainers.sb3.envs.oversights import USUAL_ATARI, refuse_oversights
+from rlgrid.trainers.sb3.envs.probes import refuse_learning_wrappers
 from rlgrid.trainers.sb3.errors import SettingsError
-from rlgrid.trainers.sb3.oversights import USUAL_ATARI, refuse_oversights
-from rlgrid.trainers.sb3.probes import refuse_learning_wrappers
-from rlgrid.trainers.sb3.settings import Run
+from rlgrid.trainers.sb3.play.__main__ import main as play
+from rlgrid.trainers.sb3.settings import RunSettings
 
 PONG, FETCH = "ALE/Pong-v5", "MiniGrid-Fetch-5x5-N2-v0"
 CENTRED, NOISY, LIVES = "sb3_envs.Centred", "sb3_envs.Noisy", "sb3_envs.Lives"
@@ -24,7 +25,7 @@ CENTRED, NOISY, LIVES = "sb3_envs.Centred", "sb3_envs.Noisy", "sb3_envs.Lives"
 
 def checked(env, **params):
     """The shape of what the agent sees."""
-    run = Run(env=env, algo="ppo", seed=0, steps=1, params=params)
+    run = RunSettings(env=env, algo="ppo", seed=0, steps=1, params=params)
     with make_env(run, first_turn=0) as made:
         refuse_learning_wrappers(run, made)
         refuse_oversights(run, made)
@@ -62,7 +63,7 @@ def test_a_stored_model_without_its_statistics_is_not_evaluated(tmp_path, monkey
     folder = Folder(tmp_path, "CartPole-v1", "a2c", wrappers="NormalizeObservation")
     arguments = ["evaluate", folder.run_json, folder.work, 0, 1, tmp_path / "out.json"]
     monkeypatch.setattr(sys, "argv", ["play", *map(str, arguments)])
-    assert play.main() == 78
+    assert play() == 78
     assert "its scores cannot be trusted" in capsys.readouterr().err
 
 
@@ -78,7 +79,7 @@ def test_a_stored_model_without_its_statistics_is_not_evaluated(tmp_path, monkey
     ],
 )
 def test_an_oversight_is_refused_with_the_line_to_add(env, params, advice):
-    run = Run(env=env, algo="ppo", seed=0, steps=1, params=params)
+    run = RunSettings(env=env, algo="ppo", seed=0, steps=1, params=params)
     with make_env(run) as made, pytest.raises(SettingsError, match=re.escape(advice)):
         refuse_oversights(run, made)
 
@@ -94,7 +95,7 @@ def test_an_oversight_is_refused_with_the_line_to_add(env, params, advice):
     ],
 )
 def test_what_the_refusals_advise_is_accepted(env, params, shape, monkeypatch):
-    monkeypatch.setattr(probes, "WEARING_IN", 20)
+    monkeypatch.setattr(probes, "WARM_UP_STEPS", 20)
     assert checked(env, **params) == shape
 
 
@@ -108,9 +109,9 @@ def test_a_stored_score_without_its_statistics_says_so(study):
 
 
 def overlook():
-    from rlgrid.trainers.sb3 import training
+    from rlgrid.trainers.sb3.training import loop
 
-    training.refuse_oversights = lambda *_: None
+    loop.refuse_oversights = lambda *_: None
 
 
 def test_a_run_that_began_with_an_oversight_goes_on_as_it_began(tmp_path):

@@ -40,7 +40,7 @@ def test_each_tracker_gets_a_verdict_and_nothing_is_created(study, server):
 
 def test_a_client_that_hangs_is_given_up(study, server, monkeypatch):
     server.fault = "hang"
-    monkeypatch.setattr(probing, "LIMIT", 0.2)
+    monkeypatch.setattr(probing, "PROBE_TIMEOUT", 0.2)
     assert "no answer" in dict(probe(study, wandb={}))["W&B"]
 
 

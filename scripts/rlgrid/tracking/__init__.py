@@ -1,4 +1,8 @@
-"""Copies of runs in W&B and MLflow. The run folder is the truth; their outage fails nothing.
+"""Copies of runs in W&B and MLflow. The run folder is the truth, so their outage fails nothing.
+
+A `TrackedRun` is one run in one tracker. During an attempt, side_process.py starts __main__.py to
+send it, and later syncing.py sends what is missing. Both use a `Sender` from senders.py. Each
+tracker's API is in its own `*_client.py`.
 
 The runner imports this once per job, so all else is loaded only when a tracker is on.
 """
@@ -19,59 +23,60 @@ if TYPE_CHECKING:
 
 @contextmanager
 def following(seeds: Sequence[tuple[Run, RunFolder]], guard: "Guard") -> Iterator[dict[str, str]]:
-    """Around one attempt at runs that share a process, and so their settings.
+    """Send runs to their trackers during an attempt. The runs share one trainer process.
 
     Yields the variables to add to the trainer's environment.
     """
     variables: dict[str, str] = {}
     with ExitStack() as stack:
-        if _tracked(seeds[0][0]):
+        if _needs_tracker(seeds[0][0]):
             from rlgrid.tracking.side_process import side_process
             from rlgrid.tracking.tracked_run import tracked_runs
 
             copies = [tracked for seed in seeds for tracked in tracked_runs(*seed, training=True)]
             # W&B ends first: what MLflow is sent may have to be fetched from there.
             for tracker in ("mlflow", "wandb"):
-                if runs := [tracked for tracked in copies if tracked.project.tracker == tracker]:
+                runs = [tracked for tracked in copies if tracked.project.tracker == tracker]
+                if runs:
                     variables |= stack.enter_context(side_process(runs, guard))
         yield variables
 
 
 def links(folder: RunFolder) -> dict[str, str]:
-    """The run's web page in each tracker that has one: `wandb`, `mlflow`. Needs no network."""
-    from rlgrid.tracking.sync_state import pages
+    """Return the run's web page by tracker, `wandb` or `mlflow`. This needs no network."""
+    from rlgrid.tracking.sync_state import page_urls
 
-    return pages(folder)
+    return page_urls(folder)
 
 
 def check(study: "Study") -> None:
     """Raise a UserError, before anything trains, if the study's tracking cannot work."""
-    if any(map(_tracked, study.runs)):
+    if any(map(_needs_tracker, study.runs)):
         from rlgrid.tracking.checks import check_study
 
         check_study(study)
 
 
 def probe(run: Run, root: Path) -> list[tuple[str, str | None]]:
-    """Try each of the run's trackers from here: its name, and what to change, if anything."""
+    """Try the run's trackers from this machine. Return each one's name, and its problem or None."""
     from rlgrid.tracking.probing import probe_all
 
     return probe_all(run, root)
 
 
 def sync(study: "Study", statuses: "list[Status]") -> bool:
-    """Upload what the trackers have not seen yet. Returns whether all went up."""
+    """Upload what the trackers lack, and return whether all of it arrived."""
     from rlgrid.tracking.syncing import sync_study
 
     return sync_study(study, statuses)
 
 
 def send_report(study: "Study", report: Path) -> bool:
-    """Upload the study's summary table and figures. Returns whether all went up."""
+    """Upload the study's summary table and figures, and return whether they arrived."""
     from rlgrid.tracking.syncing import sync_report
 
     return sync_report(study, report, publishing=True)
 
 
-def _tracked(run: Run) -> bool:
+def _needs_tracker(run: Run) -> bool:
     return bool(run.tracking) or run.trainer["metrics"]["format"] == "wandb"

@@ -1,4 +1,7 @@
-"""The side process: `python -m rlgrid.tracking prepare|follow TRACKER RUN...`."""
+"""The side process: `python -m rlgrid.tracking prepare|follow TRACKER RUN...`.
+
+`prepare` exits with 0 if the tracker answers. `follow` sends the runs until the attempt ends.
+"""
 
 import os
 import signal
@@ -11,47 +14,53 @@ from pathlib import Path
 
 from rlgrid.credentials import cause
 from rlgrid.runs.folder import RunFolder
-from rlgrid.tracking.mirror import sender_for
-from rlgrid.tracking.side_process import end_signal, error_log
+from rlgrid.tracking.senders import sender_for
+from rlgrid.tracking.side_process import end_marker, error_log
 from rlgrid.tracking.tracked_run import TrackedRun, client_for, tracked_runs
 
-LONGEST_PAUSE = 300
+MAX_PAUSE = 300  # seconds between tries while a tracker fails
 
 
 def follow_all(runs: list[TrackedRun]) -> None:
-    """A thread for each, since their last uploads share one time limit."""
+    """Follow the runs until the end marker appears.
+
+    Each gets a thread, since their last uploads share one time limit.
+    """
     ended = threading.Event()
     with ThreadPoolExecutor(len(runs)) as pool:
         for tracked in runs:
             pool.submit(follow, tracked, ended)
-        while not os.path.exists(end_signal(runs[0])):  # noqa: PTH110 - it must not raise
+        while not os.path.exists(end_marker(runs[0])):  # noqa: PTH110 - it must not raise
             time.sleep(0.25)
         ended.set()
 
 
 def follow(tracked: TrackedRun, ended: threading.Event) -> None:
+    """Send updates until `ended` is set, and then the rest. After errors, wait ever longer."""
     try:
         with sender_for(tracked, tracked.project.timeout) as sender:
-            pause, failures = sender.pause / 10, 0
+            pause = sender.pause / 10
+            failures = 0
             while not ended.wait(pause):
                 try:
                     sender.update()
-                    pause, failures = sender.pause, 0
+                    pause = sender.pause
+                    failures = 0
                 except Exception as error:
-                    _note(tracked, error)
+                    _log_error(tracked, error)
                     failures += 1
-                    pause = min(sender.pause * 2 ** min(failures, 10), LONGEST_PAUSE)
+                    pause = min(sender.pause * 2 ** min(failures, 10), MAX_PAUSE)
             sender.finish()
     except Exception as error:
-        _note(tracked, error)
+        _log_error(tracked, error)
 
 
-def _note(tracked: TrackedRun, error: Exception) -> None:
+def _log_error(tracked: TrackedRun, error: Exception) -> None:
     with suppress(OSError), error_log(tracked).open("a") as log:
-        print(_line(error), file=log)
+        print(_timestamped(error), file=log)
 
 
-def _line(error: Exception) -> str:
+def _timestamped(error: Exception) -> str:
     return f"{time.strftime('%F %T')} {cause(error)}"
 
 
@@ -60,15 +69,18 @@ def main(task: str, tracker: str, *ids: str) -> int:
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
     try:
-        folders = [RunFolder(Path.cwd(), id) for id in ids]
-        found = (
-            tracked for folder in folders for tracked in tracked_runs(folder.read_run(), folder)
-        )
-        runs = [tracked for tracked in found if tracked.project.tracker == tracker]
+        runs = []
+        for id in ids:
+            folder = RunFolder(Path.cwd(), id)
+            copies = tracked_runs(folder.read_run(), folder)
+            runs += [tracked for tracked in copies if tracked.project.tracker == tracker]
         client = client_for(runs[0].project)  # threads would race to import it
-        client.prepare(runs[0]) if task == "prepare" else follow_all(runs)
+        if task == "prepare":
+            client.prepare(runs[0])
+        else:
+            follow_all(runs)
     except Exception as error:
-        print(_line(error), flush=True)
+        print(_timestamped(error), flush=True)
         return 1
     return 0
 

@@ -1,4 +1,4 @@
-"""Mistakes that would otherwise show only after training. None of this uses the network."""
+"""Finding mistakes in `tracking` before anything trains. None of this uses the network."""
 
 from pathlib import Path
 
@@ -11,14 +11,19 @@ from rlgrid.tracking.tracked_run import client_for, require_client, tracked_runs
 
 
 def check_study(study: Study) -> None:
-    root, projects = Path.cwd(), dict[str, Project]()
-    for run in {run.trainer["name"]: run for run in study.runs}.values():
-        for tracked in tracked_runs(run, RunFolder(root, run.id)):
-            projects[tracked.project.tracker] = tracked.project
-    if (project := projects.get("wandb")) and not project.offline:
+    """Warn if there is no W&B login, and raise a UserError if MLflow's store cannot be used."""
+    root = Path.cwd()
+    one_run_per_trainer = {run.trainer["name"]: run for run in study.runs}.values()
+    projects = {
+        tracked.project.tracker: tracked.project
+        for run in one_run_per_trainer
+        for tracked in tracked_runs(run, RunFolder(root, run.id))
+    }
+    project = projects.get("wandb")
+    if project and not project.offline:
         try:
             client_for(project).require_login()
-        except Exception as error:  # no refusal: Batch jobs get their key elsewhere
+        except Exception as error:  # only a warning, since Batch jobs get their key elsewhere
             errors.print(f"On this machine, {cause(error)}", style="yellow")
     if project := projects.get("mlflow"):
         try:
@@ -29,10 +34,10 @@ def check_study(study: Study) -> None:
 
 def _check_mlflow(project: Project, root: Path) -> None:
     require_client(project)
-    uri = project.store(root)
-    if uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE)).exists():
-        client_for(project).open_experiment(project, root)  # jobs would race to create its tables
-    elif uri.startswith("file:"):
-        client_for(project).open_experiment(project, root)  # each job would make one of that name
+    uri = project.store_uri(root)
+    is_new_database = uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE)).exists()
+    if is_new_database or uri.startswith("file:"):
+        # Jobs would race to create the database's tables, or each make an experiment of that name.
+        client_for(project).open_experiment(project, root)
     elif not uri.startswith((SQLITE, *SERVERS)):
         client_for(project).open_client(project, root)

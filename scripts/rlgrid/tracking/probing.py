@@ -16,18 +16,21 @@ from rlgrid.runs.run import Run
 from rlgrid.tracking.projects import Project
 from rlgrid.tracking.tracked_run import client_for, tracked_runs
 
-# In seconds. A client takes long to load from a cluster's shared disk.
-REQUEST, LIMIT = 15.0, 60.0
+REQUEST_TIMEOUT = 15.0  # seconds
+PROBE_TIMEOUT = 60.0  # seconds; a client takes long to load from a cluster's shared disk
 
 
 def probe_all(run: Run, root: Path) -> list[tuple[str, str | None]]:
     projects = [tracked.project for tracked in tracked_runs(run, RunFolder(root, run.id))]
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda project: (str(project), _ask(project, root)), projects))
+        return list(
+            pool.map(lambda project: (str(project), _probe_in_subprocess(project, root)), projects)
+        )
 
 
-def _ask(project: Project, root: Path) -> str | None:
-    given = json.dumps(asdict(replace(project, timeout=min(project.timeout, REQUEST))))
+def _probe_in_subprocess(project: Project, root: Path) -> str | None:
+    """Return what keeps this machine from using the project, or None."""
+    given = json.dumps(asdict(replace(project, timeout=min(project.timeout, REQUEST_TIMEOUT))))
     with TemporaryDirectory() as scratch:
         answer = Path(scratch, "answer")  # no pipe, which W&B's service would hold open
         try:
@@ -37,16 +40,19 @@ def _ask(project: Project, root: Path) -> str | None:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                timeout=LIMIT,
+                timeout=PROBE_TIMEOUT,
             )
         except subprocess.TimeoutExpired:
-            return f"{project} gave no answer in {LIMIT:g} s: check its address and any proxy."
+            return (
+                f"{project} gave no answer in {PROBE_TIMEOUT:g} s: check its address and any proxy."
+            )
         if not answer.exists():
             return f"{project}'s client ended with exit code {code}: install it again."
         return answer.read_text() or None
 
 
-def _problem(project: Project) -> str:
+def _probe_here(project: Project) -> str:
+    """Return what keeps this process from using the project, or an empty string."""
     try:
         client_for(project).probe(project, Path.cwd())
     except UserError as error:
@@ -57,5 +63,5 @@ def _problem(project: Project) -> str:
 
 
 if __name__ == "__main__":
-    Path(sys.argv[2]).write_text(_problem(Project(**json.loads(sys.argv[1]))))
+    Path(sys.argv[2]).write_text(_probe_here(Project(**json.loads(sys.argv[1]))))
     os._exit(0)  # the clients' exit hooks can wait for ever

@@ -1,4 +1,4 @@
-"""From the study's `tracking` to the projects that runs are copied to."""
+"""The projects to which a study's `tracking` sends its runs."""
 
 import os
 import re
@@ -17,6 +17,8 @@ SERVERS = ("http:", "https:", "databricks", "postgresql", "mysql", "mssql")
 
 @dataclass(frozen=True)
 class Project:
+    """A place in one tracker to which runs are sent, and the settings for reaching it."""
+
     tracker: str
     name: str  # MLflow calls it an experiment
     entity: str | None
@@ -27,12 +29,12 @@ class Project:
     def __str__(self) -> str:
         return {"wandb": "W&B", "mlflow": "MLflow"}[self.tracker]
 
-    def state_in(self, folder: Path) -> Path:
-        """Studies share runs, and each may send them to a project of its own."""
+    def state_path(self, folder: Path) -> Path:
+        """Return this project's SyncState file. Studies may send one run to different projects."""
         return folder / f"{self.tracker}-{short_hash(self.name, self.entity, self.uri)[:8]}.json"
 
-    def store(self, root: Path) -> str:
-        """MLflow's address, good from any folder. It may hold a password: never write it down."""
+    def store_uri(self, root: Path) -> str:
+        """Return MLflow's address, with paths made absolute. It may hold a password."""
         if self.tracker != "mlflow":
             return ""
         uri = self.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{RESULTS}/mlflow.db"
@@ -43,6 +45,7 @@ class Project:
 
 
 def projects(tracking: Mapping[str, Mapping[str, Any]], study: str) -> list[Project]:
+    """Return a project for each tracker in `tracking`. Its name defaults to the study's."""
     offline = os.environ.get("WANDB_MODE") in ("offline", "dryrun")
     default = re.sub(r"[/\\#?%:]", "-", study)[:128]
     return [
@@ -58,6 +61,6 @@ def projects(tracking: Mapping[str, Mapping[str, Any]], study: str) -> list[Proj
     ]
 
 
-def out_of_reach(address: str, error: Any, instead: str) -> str:
+def unreachable_message(address: str, error: Any, alternative: str) -> str:
     problem = f"{address} is out of reach from this machine ({cause(error)[:120]})"
-    return f"{problem}: check the address and any proxy, or {instead}."
+    return f"{problem}: check the address and any proxy, or {alternative}."

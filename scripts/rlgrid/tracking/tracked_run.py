@@ -25,36 +25,42 @@ class TrackedRun:
     run: Run
     folder: RunFolder
     project: Project
-    given_id: str | None = None  # from the trainer's `environ`, as that of an adopted run
+    fixed_id: str | None = None  # WANDB_RUN_ID in the trainer's `environ`, as for adopted runs
 
     @cached_property
     def state(self) -> SyncState:
-        return SyncState.read(self.project.state_in(self.files))
+        return SyncState.read(self.project.state_path(self.tracking_dir))
 
     @property
     def id(self) -> str:
-        return self.given_id or self.state.id
+        return self.fixed_id or self.state.id
 
     @property
-    def files(self) -> Path:
+    def tracking_dir(self) -> Path:
         return tracking_folder(self.folder)
 
     @property
-    def holds_the_metrics(self) -> bool:
+    def is_scored_on_tracker_log(self) -> bool:
         """Whether the run is scored on what the trainer logs with this tracker's client."""
         return bool(self.run.trainer["metrics"]["format"] == self.project.tracker)
 
     @property
-    def trainer_logs(self) -> bool:
-        by_itself = self.project.tracker in self.run.trainer["logs_to"]
-        return by_itself or self.holds_the_metrics or bool(self.given_id)
+    def trainer_logs_itself(self) -> bool:
+        """Whether the trainer calls this tracker's client itself."""
+        declared = self.project.tracker in self.run.trainer["logs_to"]
+        return declared or self.is_scored_on_tracker_log or bool(self.fixed_id)
 
     @property
     def mirrored(self) -> bool:
-        """MLflow's client raises in an outage, so metrics that are scored stay in work/."""
-        if self.project.tracker == "mlflow" and (self.holds_the_metrics or self.state.mirrored):
+        """Whether rlgrid sends the rows, rather than the trainer's own client.
+
+        MLflow's client raises in an outage, so a trainer that is scored on it logs to work/.
+        """
+        if self.project.tracker == "mlflow" and (
+            self.is_scored_on_tracker_log or self.state.mirrored
+        ):
             return True
-        return not self.trainer_logs
+        return not self.trainer_logs_itself
 
     @property
     def group(self) -> str:
@@ -70,16 +76,17 @@ class TrackedRun:
 
     @property
     def names(self) -> dict[str, str]:
-        """These can change while the run stays the same."""
-        run, model = self.run, without_evident(self.run.label)
-        return {"study": run.study, "model": model, "group": self.group, "run": run.id}
+        """The run's labels in the tracker, which can change while the run stays the same."""
+        model = without_evident(self.run.label)
+        return {"study": self.run.study, "model": model, "group": self.group, "run": self.run.id}
 
     @property
     def settings(self) -> dict[str, Any]:
-        """These cannot. The trainer's command and `environ` stay out, as do secret params."""
+        """The run's fixed settings, without its command, its `environ` and any secret params."""
         run = self.run
         main = {"env": run.env, "algo": run.algo, "seed": run.seed, "steps": run.steps}
-        params, hide = canonical(run.params), Secrets().hide
+        params = canonical(run.params)
+        hide = Secrets().hide
         shown = flatten(masked(params), "params.")
         return main | {
             name: value
@@ -88,51 +95,58 @@ class TrackedRun:
         }
 
     def offline_parts(self) -> list[Path]:
-        """What the trainer's W&B client has logged offline and not yet sent, oldest first."""
+        """Return the unsent files that the trainer's W&B client wrote offline, oldest first."""
         return [
             part
-            for part in sorted(self.files.glob("wandb/offline-run-*/run-*.wandb"))
+            for part in sorted(self.tracking_dir.glob("wandb/offline-run-*/run-*.wandb"))
             if part.stat().st_size > HEADER_BYTES and not Path(f"{part}.synced").exists()
         ]
 
     def fingerprint(self) -> str:
-        """Changes whenever the tracker has something new to learn."""
+        """Return a hash that changes whenever there is something new to send."""
         attempts = [(attempt.token, attempt.outcome) for attempt in self.folder.read_attempts()]
         scoring = self.run.trainer["metrics"], self.run.min_progress
-        store = self.project.store(self.folder.root)
-        return short_hash(attempts, scoring, self.tags, self.names, store)
+        store_uri = self.project.store_uri(self.folder.root)
+        return short_hash(attempts, scoring, self.tags, self.names, store_uri)
 
 
 def tracked_runs(run: Run, folder: RunFolder, training: bool = False) -> list[TrackedRun]:
-    """While `training`, a trainer that is scored on its W&B log keeps one, even for no server."""
+    """Return a TrackedRun for each tracker to which the run goes.
+
+    With `training`, a run that is scored on its W&B log gets an offline one even if W&B is off.
+    """
     found = {p.tracker: TrackedRun(run, folder, p) for p in projects(run.tracking, run.study)}
-    id, entity, name = (_environ(run, f"WANDB_{key}") for key in ("RUN_ID", "ENTITY", "PROJECT"))
-    scored_there = run.trainer["metrics"]["format"] == "wandb"
-    if (id or name) and ("wandb" in found or (scored_there and name)):
+    id = _trainer_variable(run, "WANDB_RUN_ID")
+    entity = _trainer_variable(run, "WANDB_ENTITY")
+    name = _trainer_variable(run, "WANDB_PROJECT")
+    scored_on_wandb = run.trainer["metrics"]["format"] == "wandb"
+    uses_wandb = "wandb" in found or (scored_on_wandb and name)
+    if uses_wandb and (id or name):  # the trainer's `environ` wins over `tracking.wandb`
         own = {key: value for key, value in [("entity", entity), ("project", name)] if value}
         (project,) = projects({"wandb": run.tracking.get("wandb", {}) | own}, run.study)
         found["wandb"] = TrackedRun(run, folder, project, id)
     if os.environ.get("WANDB_MODE") == "disabled":
         found.pop("wandb", None)
-    if training and scored_there and "wandb" not in found:
+    if training and scored_on_wandb and "wandb" not in found:
         (project,) = projects({"wandb": {"offline": True}}, run.study)
         found["wandb"] = TrackedRun(run, folder, project)
-    return [found[name] for name in ("wandb", "mlflow") if name in found]
+    return [found[tracker] for tracker in ("wandb", "mlflow") if tracker in found]
 
 
 def client_for(project: Project) -> Any:
-    """The tracker's module. Both have `Connection`, `prepare`, `probe` and `upload_report`."""
+    """Return the tracker's module, with `Connection`, `prepare`, `probe` and `upload_report`."""
     require_client(project)
     return import_module(f"{__package__}.{project.tracker}_client")
 
 
 def require_client(project: Project) -> None:
     if not find_spec(project.tracker):
-        extra = " with its extra `mlflow`" if project.tracker == "mlflow" else " again"
-        raise UserError(f"{project} is not installed: install rlgrid{extra}.")
+        how = "with its extra `mlflow`" if project.tracker == "mlflow" else "again"
+        raise UserError(f"{project} is not installed: install rlgrid {how}.")
 
 
-def _environ(run: Run, name: str) -> str | None:
+def _trainer_variable(run: Run, name: str) -> str | None:
+    """Return a variable of the trainer's `environ`, or None if the run alone cannot fill it in."""
     template = run.trainer["environ"].get(name, "")
     values = param_values(run.params) | vars(run) | {"run_id": run.hash}
     if template and set(placeholders(template)) <= set(values):

@@ -18,7 +18,7 @@ from wandb.sdk.lib.wbauth import read_netrc_auth
 from rlgrid import UserError
 from rlgrid.metrics import Row
 from rlgrid.runs.records import Result
-from rlgrid.tracking.projects import Project, out_of_reach
+from rlgrid.tracking.projects import Project, unreachable_message
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
 from rlgrid.tracking.wandb_history import row_count
@@ -26,19 +26,20 @@ from rlgrid.tracking.wandb_history import row_count
 STEP = "global_step"
 REPORT = "report"  # the job type of the run that holds a study's table and figures
 REQUEST_SECONDS = 20
-INSTEAD = "set tracking.wandb.offline and send the runs with `snakemake sync`"
+OFFLINE_ADVICE = "set tracking.wandb.offline and send the runs with `snakemake sync`"
 _OPENING = threading.Lock()  # the client shows other threads its settings before it has read them
 
 
 def open_api(timeout: float = REQUEST_SECONDS) -> Any:
+    """Return a `wandb.Api`, after checking that there is a login and that the server answers."""
     with _OPENING:
         require_login()
-        _knock(wandb_setup.singleton().settings, min(timeout, 10))
+        _check_reachable(wandb_setup.singleton().settings, min(timeout, 10))
         return wandb.Api(timeout=max(1, round(min(timeout, REQUEST_SECONDS))))
 
 
-def _knock(settings: Any, timeout: float) -> None:
-    """Fails at once if the server is down, where the client alone would go on retrying."""
+def _check_reachable(settings: Any, timeout: float) -> None:
+    """Raise a UserError at once if the server is down. The client would go on retrying."""
     own = {"http": settings.http_proxy, "https": settings.https_proxy} | (settings.x_proxies or {})
     proxies = getproxies() | {scheme: proxy for scheme, proxy in own.items() if proxy}
     try:
@@ -46,12 +47,16 @@ def _knock(settings: Any, timeout: float) -> None:
         opener.open(f"{settings.base_url}/graphql", timeout=timeout).close()
     except OSError as error:
         reason = getattr(error, "reason", error)
-        # Any answer will do. Whom to trust is for the client to judge, by its own settings.
-        if not isinstance(error, HTTPError) and not isinstance(reason, SSLError):
-            raise UserError(out_of_reach(settings.base_url, reason, INSTEAD)) from None
+        # Any answer will do. The client checks the certificate, by its own settings.
+        answered = isinstance(error, HTTPError) or isinstance(reason, SSLError)
+        if not answered:
+            raise UserError(
+                unreachable_message(settings.base_url, reason, OFFLINE_ADVICE)
+            ) from None
 
 
 def probe(project: Project, _: Path) -> None:
+    """Raise a UserError if a job on this machine could not use W&B. Create nothing."""
     if project.offline:
         return
     try:
@@ -62,21 +67,20 @@ def probe(project: Project, _: Path) -> None:
             advice = "run `wandb login --relogin`, or correct WANDB_API_KEY"
             raise UserError(f"W&B refuses the key: {advice}.") from None
         address = wandb_setup.singleton().settings.base_url
-        raise UserError(out_of_reach(address, error.__cause__, INSTEAD)) from None
+        raise UserError(unreachable_message(address, error.__cause__, OFFLINE_ADVICE)) from None
 
 
 def require_login() -> None:
     # `wandb.setup()` would start a service, and point every job of this driver at it.
     settings = wandb_setup.singleton().settings
     settings.silent = True
-    if not (
-        settings.api_key or settings.identity_token_file or read_netrc_auth(host=settings.base_url)
-    ):
+    has_key = settings.api_key or settings.identity_token_file
+    if not has_key and not read_netrc_auth(host=settings.base_url):
         raise UserError("there is no W&B login: run `wandb login`, or set WANDB_API_KEY.")
 
 
-def find(api: Any, project: Project, id: str) -> Any:
-    """The run as the server has it now, or None."""
+def find_run(api: Any, project: Project, id: str) -> Any:
+    """Return the run as the server has it now, or None."""
     api.flush()
     entity = project.entity or api.settings["entity"] or api.default_entity
     try:
@@ -87,32 +91,40 @@ def find(api: Any, project: Project, id: str) -> Any:
         raise
 
 
-def eventually(condition: Callable[[], Any], seconds: float) -> Any:
-    """The server takes a moment to show what it has accepted."""
-    deadline, pause = time.monotonic() + seconds, 0.25
-    while not (value := condition()) and time.monotonic() + pause < deadline:
+def wait_for(condition: Callable[[], bool], seconds: float) -> bool:
+    """Return whether the condition comes true in time. The server is slow to show new data."""
+    deadline = time.monotonic() + seconds
+    pause = 0.25
+    while not condition():
+        if time.monotonic() + pause >= deadline:
+            return False
         time.sleep(pause)
         pause *= 2
-    return value
+    return True
 
 
 def prepare(tracked: TrackedRun) -> None:
-    _look_up(open_api(tracked.project.timeout), tracked.project, tracked.state)
+    """Check that the server answers, and take a new id if the run was deleted there."""
+    _find_or_replace_deleted(open_api(tracked.project.timeout), tracked.project, tracked.state)
 
 
 class Connection:
-    def __init__(self, tracked: TrackedRun, patience: float) -> None:
-        self._copy, self._api, state = tracked, open_api(tracked.project.timeout), tracked.state
-        stored = _look_up(self._api, tracked.project, state)
-        # Rows that a kill caught in the client's buffer are in the ledger, but never arrived.
-        state.ledger.cut(row_count(stored))
+    """W&B's `TrackerConnection`. Opening it starts or resumes the W&B run."""
+
+    def __init__(self, tracked: TrackedRun, upload_timeout: float) -> None:
+        self._tracked = tracked
+        self._api = open_api(tracked.project.timeout)
+        state = tracked.state
+        stored = _find_or_replace_deleted(self._api, tracked.project, state)
+        # Rows that a kill caught in the client's buffer count as sent, but never arrived.
+        state.sent_rows.truncate(row_count(stored))
         # Not in the run folder, which Batch would upload again whenever the client's log grows.
         self._scratch = TemporaryDirectory(prefix="rlgrid-wandb-", ignore_cleanup_errors=True)
-        self._run = _init(
+        self._run = _start_run(
             tracked.project,
             state,
             Path(self._scratch.name),
-            patience,
+            upload_timeout,
             name=tracked.title,
             group=tracked.group,
             job_type="train",
@@ -130,29 +142,33 @@ class Connection:
     def close(self, result: Result | None, failed: bool) -> None:
         if result:
             self._run.summary.update({"score": result.score, "train_seconds": result.seconds})
-        self._run.finish(exit_code=0 if result else 1 if failed else 255)
+            self._run.finish(exit_code=0)
+        else:
+            self._run.finish(exit_code=1 if failed else 255)
         self._scratch.cleanup()
         # The client says nothing when the server refuses rows.
-        if not eventually(self._all_arrived, min(10, self._copy.project.timeout)):
+        if not wait_for(self._all_arrived, min(10, self._tracked.project.timeout)):
             raise UserError("the server has not taken every row")
 
     def _all_arrived(self) -> bool:
-        stored = find(self._api, self._copy.project, self._copy.id)
-        return bool(stored) and row_count(stored) >= len(self._copy.state.ledger)
+        stored = find_run(self._api, self._tracked.project, self._tracked.id)
+        return bool(stored) and row_count(stored) >= len(self._tracked.state.sent_rows)
 
 
 def upload_report(
     project: Project, state: SyncState, name: str, files: list[Path], _: Path
 ) -> None:
-    _look_up(open_api(project.timeout), project, state)
+    _find_or_replace_deleted(open_api(project.timeout), project, state)
     with (
         TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        _init(project, state, Path(scratch), project.timeout, name=name, job_type=REPORT) as run,
+        _start_run(
+            project, state, Path(scratch), project.timeout, name=name, job_type=REPORT
+        ) as run,
     ):
-        run.log({path.stem: _shown(path) for path in files})
+        run.log({path.stem: _as_wandb_media(path) for path in files})
 
 
-def _shown(path: Path) -> Any:
+def _as_wandb_media(path: Path) -> Any:
     if path.suffix == ".png":
         return wandb.Image(str(path))
     import pandas
@@ -161,15 +177,18 @@ def _shown(path: Path) -> Any:
     return wandb.Table(dataframe=pandas.read_csv(path, converters=names))
 
 
-def _look_up(api: Any, project: Project, state: SyncState) -> Any:
-    """A run that was there and is gone was deleted, and its id is spent."""
-    stored = find(api, project, state.id)
+def _find_or_replace_deleted(api: Any, project: Project, state: SyncState) -> Any:
+    """Return the server's run, or None. If it was deleted, take a new id: W&B never reuses one."""
+    stored = find_run(api, project, state.id)
     if state.seen and not stored:
-        state.start_anew()
+        state.start_new_run()
     return stored
 
 
-def _init(project: Project, state: SyncState, scratch: Path, patience: float, **about: Any) -> Any:
+def _start_run(
+    project: Project, state: SyncState, scratch: Path, upload_timeout: float, **run_fields: Any
+) -> Any:
+    """Start or resume the W&B run that `state` names, and store its address."""
     state.save()
     # Left to itself, the client describes this process: its host, paths, packages and git remote.
     settings = wandb.Settings(
@@ -184,7 +203,7 @@ def _init(project: Project, state: SyncState, scratch: Path, patience: float, **
         x_save_requirements=False,
         program="rlgrid",
         init_timeout=project.timeout,
-        finish_timeout=patience,
+        finish_timeout=upload_timeout,
         finish_timeout_raises=True,
     )
     run = wandb.init(
@@ -197,7 +216,7 @@ def _init(project: Project, state: SyncState, scratch: Path, patience: float, **
         allow_val_change=True,
         dir=scratch,
         settings=settings,
-        **about,
+        **run_fields,
     )
     state.save(seen=state.id, url=run.url)
     return run

@@ -1,4 +1,4 @@
-"""Fetching the history of a run of W&B's API."""
+"""Fetching a run's history from W&B's server."""
 
 import json
 from pathlib import Path
@@ -11,16 +11,19 @@ PAGE_ROWS = 5000
 LARGEST_INT = 2**31 - 1  # GraphQL's
 
 
-class _Incomplete(Exception):
-    pass
+class _HistoryIncomplete(Exception):
+    """The server has not yet got the last rows of a finished run."""
 
 
-class _Thinned(Exception):
-    pass
+class _PageSampled(Exception):
+    """A page held too many rows, so the server returned only a sample of them."""
 
 
 def store_history(run: Any, path: Path) -> bool:
-    """Write every number that the run logged, or nothing if more is still to come."""
+    """Write every number that the run logged as JSON lines, and return True.
+
+    If more rows are still to come, write nothing and return False.
+    """
     if run.state == "running":
         return False
     # The client pages by ranges of `_step`, which many trainers set to the env step.
@@ -28,24 +31,26 @@ def store_history(run: Any, path: Path) -> bool:
     try:
         try:
             _store_pages(run, path, min(PAGE_ROWS * steps_per_row, LARGEST_INT))
-        except _Thinned:  # the server samples a page that holds too many rows
+        except _PageSampled:
             _store_pages(run, path, PAGE_ROWS)
-    except _Incomplete:
+    except _HistoryIncomplete:
         return False
     return True
 
 
 def _store_pages(run: Any, path: Path, steps_per_page: int) -> None:
-    last, count = -1, 0
+    last_step = -1
+    count = 0
     with writing(path) as file:
         for row in run.scan_history(page_size=steps_per_page, use_cache=False):
             numbers = {k: v for k, v in flatten(row).items() if _is_number(v)}
             file.write(json.dumps(numbers).encode() + b"\n")
-            last, count = row["_step"], count + 1
-        if run.state == "finished" and last < run.summary_metrics.get("_step", -1):
-            raise _Incomplete
+            last_step = row["_step"]
+            count += 1
+        if run.state == "finished" and last_step < run.summary_metrics.get("_step", -1):
+            raise _HistoryIncomplete
         if count < row_count(run) and steps_per_page > PAGE_ROWS:
-            raise _Thinned
+            raise _PageSampled
 
 
 def _is_number(value: Any) -> bool:
@@ -53,4 +58,5 @@ def _is_number(value: Any) -> bool:
 
 
 def row_count(stored: Any) -> int:
+    """Return how many rows the server has of a run, or 0 for None."""
     return int(stored.historyLineCount or 0) if stored else 0

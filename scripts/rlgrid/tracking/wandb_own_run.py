@@ -1,4 +1,4 @@
-"""A W&B run that the trainer writes itself: its offline parts go up, and what they lack down."""
+"""The sender for a W&B run that the trainer's own client writes."""
 
 import os
 import subprocess
@@ -11,15 +11,18 @@ from rlgrid import UserError
 from rlgrid.metrics.wandb_files import FETCHED, Reader, is_closed
 from rlgrid.metrics.wandb_records import EXIT, fields, read_records, write_records
 from rlgrid.tracking.tracked_run import TrackedRun
-from rlgrid.tracking.wandb_client import eventually, find, open_api
+from rlgrid.tracking.wandb_client import find_run, open_api, wait_for
 from rlgrid.tracking.wandb_history import store_history
 
 
 class OwnRunSender:
+    """Uploads what the client logged offline, and fetches the rows that its files lack."""
+
     pause = 5.0
 
-    def __init__(self, tracked: TrackedRun, patience: float) -> None:
-        self.tracked, self.patience = tracked, patience
+    def __init__(self, tracked: TrackedRun, upload_timeout: float) -> None:
+        self.tracked = tracked
+        self.upload_timeout = upload_timeout
         self._api: Any = None
 
     def update(self) -> None:
@@ -28,55 +31,70 @@ class OwnRunSender:
             self._find()
 
     def finish(self) -> None:
-        tracked, fingerprint = self.tracked, self.tracked.fingerprint()
+        tracked = self.tracked
+        fingerprint = tracked.fingerprint()
         self._find()
         for part in tracked.offline_parts():
             self._upload(part)
-        stored, history = self._find(), tracked.folder.work / FETCHED
+        stored = self._find()
+        history = tracked.folder.work / FETCHED
         if tracked.folder.trained.exists() and not history.exists() and self._server_has_more():
-            if not stored:
-                raise UserError(
-                    f"the project {tracked.project.name} has no run {tracked.id}. The trainer must "
-                    "log to the project in `tracking.wandb`, and take its id from WANDB_RUN_ID."
-                )
-            if not eventually(lambda: store_history(self._find(), history), self.patience / 2):
-                raise UserError(f"the history of run {tracked.id} is not complete yet")
-            tracked.folder.result_json.unlink(missing_ok=True)  # so that it is scored again
+            self._fetch_history(stored, history)
         tracked.state.save(done=fingerprint)
 
-    def _server_has_more(self) -> bool:
-        """The run began or logged elsewhere, or a kill took rows that had already been sent."""
+    def _fetch_history(self, stored: Any, history: Path) -> None:
         tracked = self.tracked
-        if not tracked.holds_the_metrics:
+        if not stored:
+            raise UserError(
+                f"the project {tracked.project.name} has no run {tracked.id}. The trainer must "
+                "log to the project in `tracking.wandb`, and take its id from WANDB_RUN_ID."
+            )
+        if not wait_for(lambda: store_history(self._find(), history), self.upload_timeout / 2):
+            raise UserError(f"the history of run {tracked.id} is not complete yet")
+        tracked.folder.result_json.unlink(missing_ok=True)  # so that it is scored again
+
+    def _server_has_more(self) -> bool:
+        """Return whether the run is scored on its W&B files, and the server may have more rows.
+
+        That is so if it began or logged elsewhere, or a kill cut off a file of an online attempt.
+        """
+        tracked = self.tracked
+        if not tracked.is_scored_on_tracker_log:
             return False
         log = Reader(tracked.folder.work, tracked.run.trainer["metrics"], [])
         parts = log.client_files().values()
         online = (part for part in parts if not part.parent.name.startswith("offline"))
-        return bool(tracked.given_id) or not parts or not all(map(is_closed, online))
+        return bool(tracked.fixed_id) or not parts or not all(map(is_closed, online))
 
     def _find(self) -> Any:
+        """Return the server's run, or None. When it is first found, store its address."""
         self._api = self._api or open_api(self.tracked.project.timeout)
-        stored = find(self._api, self.tracked.project, self.tracked.id)
+        stored = find_run(self._api, self.tracked.project, self.tracked.id)
         if stored and not self.tracked.state.seen:
             self.tracked.state.save(seen=self.tracked.id, url=stored.url)
         return stored
 
     def _upload(self, part: Path) -> None:
+        """Send one offline file with `wandb sync`, and mark it as sent."""
         # `wandb sync` stops at the exit record, but old clients write their last row after it.
         sent = part.with_name(f"in-order-{part.name}")
         write_records(sent, _with_exit_last(part))
         try:
             outcome = subprocess.run(
                 [sys.executable, "-P", "-m", "wandb", "sync", str(sent)],
-                env={**os.environ, "WANDB_MODE": "online", "WANDB_DIR": str(self.tracked.files)},
+                env={
+                    **os.environ,
+                    "WANDB_MODE": "online",
+                    "WANDB_DIR": str(self.tracked.tracking_dir),
+                },
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
-                timeout=self.patience,
+                timeout=self.upload_timeout,
             )
             Path(f"{sent}.synced").rename(f"{part}.synced")
         except subprocess.TimeoutExpired:
-            raise UserError(f"`wandb sync` took more than {self.patience:g} s") from None
+            raise UserError(f"`wandb sync` took more than {self.upload_timeout:g} s") from None
         except FileNotFoundError:
             problem = outcome.stderr[-300:]
             raise UserError(f"`wandb sync` failed on {part.parent.name}: {problem}") from None

@@ -1,4 +1,4 @@
-"""`rlgrid adopt`: from W&B runs that were started elsewhere to a study file. It runs nothing."""
+"""`rlgrid adopt` writes a study file for W&B runs that were started elsewhere. It runs nothing."""
 
 import argparse
 from pathlib import Path

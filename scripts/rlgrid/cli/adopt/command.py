@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.cli.adopt.document import study_text
-from rlgrid.cli.adopt.listing import ForeignRun, list_runs
+from rlgrid.cli.adopt.listing import WandbRun, list_runs
 from rlgrid.cli.adopt.naming import choose_metrics, place_runs
 from rlgrid.cli.adopt.programs import command_of, fetch_script, script_of
 from rlgrid.credentials import HIDDEN, cause, without_secrets
@@ -18,6 +18,7 @@ from rlgrid.terminal import console
 
 
 def write_study(options: argparse.Namespace) -> None:
+    """List the project's runs, place them in a grid, write the study file and print its notes."""
     output: Path = options.output
     if not re.fullmatch(r"[^/\s]+/[^/]+", options.project):
         raise UserError(f"Expected ENTITY/PROJECT, such as my-team/atari, not {options.project!r}.")
@@ -27,16 +28,17 @@ def write_study(options: argparse.Namespace) -> None:
         raise UserError(f"{output} exists. Move it, or name another file with --output.")
 
     notes: list[str] = []
-    runs = _usable(options, notes)
+    runs = _adoptable_runs(options, notes)
     placed = place_runs(runs, options.env_key, options.model_key, notes)
     metrics = choose_metrics(runs, options.score, options.step, notes)
     scripts = Path(f"{folder_name(output.stem)}-scripts" if options.script_url else ".")
-    for script in sorted({script for run in runs if (script := script_of(run.metadata))}):
+    used_scripts = {script_of(run.metadata) for run in runs}
+    for script in sorted(filter(None, used_scripts)):
         if options.script_url:
             fetch_script(options.script_url, script, scripts)
         elif not Path(script).exists():
             notes.append(f"{script} is not in this folder. Put it there, or use --script-url.")
-    notes += _gaps(runs, scripts)
+    notes += _notes_on_runs(runs, scripts)
 
     write_text(output, without_secrets(study_text(output.stem, placed, metrics, scripts, notes)))
     for note in notes:
@@ -50,7 +52,8 @@ def write_study(options: argparse.Namespace) -> None:
     )
 
 
-def _usable(options: argparse.Namespace, notes: list[str]) -> list[ForeignRun]:
+def _adoptable_runs(options: argparse.Namespace, notes: list[str]) -> list[WandbRun]:
+    """Return the selected runs, without the unfinished ones whose program W&B did not record."""
     try:
         runs = list(list_runs(options.project, options.state, options.tags, options.files))
     except Exception as error:  # the client's errors have no common class
@@ -61,19 +64,25 @@ def _usable(options: argparse.Namespace, notes: list[str]) -> list[ForeignRun]:
             f"{options.project} has no {' or '.join(options.state)} run{tagged}. "
             "--state selects other states."
         )
-    lost = [run.id for run in runs if not run.finished and not command_of(run.metadata, Path())]
-    if lost:
-        notes.append(f"Left out, since W&B has no record of their program: {', '.join(lost)}.")
-    if len(lost) == len(runs):
+    unknown = [run.id for run in runs if not run.finished and not command_of(run.metadata, Path())]
+    if unknown:
+        notes.append(f"Left out, since W&B has no record of their program: {', '.join(unknown)}.")
+    if len(unknown) == len(runs):
         raise UserError(f"No run can be resumed. {notes[-1]}")
-    return [run for run in runs if run.id not in lost]
+    return [run for run in runs if run.id not in unknown]
 
 
-def _gaps(runs: list[ForeignRun], scripts: Path) -> list[str]:
-    bare = [run.id for run in runs if run.finished and not run.files]
-    keyed = [run.id for run in runs if HIDDEN in " ".join(command_of(run.metadata, scripts) or [])]
-    notes = {
-        "These have no model file to publish (see --files)": bare,
-        f"A key among the arguments of these was replaced by {HIDDEN}, so edit them": keyed,
-    }
-    return [f"{note}: {', '.join(ids)}." for note, ids in notes.items() if ids]
+def _notes_on_runs(runs: list[WandbRun], scripts: Path) -> list[str]:
+    """Return notes on the runs that have no model file, or had a key in their arguments."""
+    notes = []
+    without_files = [run.id for run in runs if run.finished and not run.files]
+    if without_files:
+        ids = ", ".join(without_files)
+        notes.append(f"These runs have no model file to publish (see --files): {ids}.")
+    with_keys = [
+        run.id for run in runs if HIDDEN in " ".join(command_of(run.metadata, scripts) or [])
+    ]
+    if with_keys:
+        ids = ", ".join(with_keys)
+        notes.append(f"Edit the commands of these runs, in which {HIDDEN} replaces a key: {ids}.")
+    return notes

@@ -1,4 +1,4 @@
-"""The text of an adopted study."""
+"""Writing the YAML of an adopted study."""
 
 import glob
 import io
@@ -11,8 +11,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from rlgrid.cli.adopt.listing import ForeignRun
-from rlgrid.cli.adopt.naming import Cell
+from rlgrid.cli.adopt.listing import WandbRun
+from rlgrid.cli.adopt.naming import GridPosition
 from rlgrid.cli.adopt.programs import as_literal, command_of
 
 HEADER = (
@@ -23,31 +23,40 @@ HEADER = (
 
 def study_text(
     name: str,
-    placed: Mapping[Cell, ForeignRun],
+    placed: Mapping[GridPosition, WandbRun],
     metrics: Mapping[str, str],
     scripts: Path,
     notes: Sequence[str],
 ) -> str:
-    shared = _inline(metrics)
+    """Return the study file, with the notes as its header.
+
+    Its overrides skip the whole grid, and then give each adopted run its place and its trainer.
+    """
+    shared = _flow_style(metrics)
     shared.yaml_set_anchor("metrics")
-    overrides = [_inline({"when": {}, "skip": True})]
-    for cell, run in placed.items():
-        when = {"env": glob.escape(cell.env), "model": glob.escape(cell.model), "seed": cell.seed}
+    overrides = [_flow_style({"when": {}, "skip": True})]
+    for position, run in placed.items():
+        when = {
+            "env": glob.escape(position.env),
+            "model": glob.escape(position.model),
+            "seed": position.seed,
+        }
         settings = {"trainer": _trainer_name(run), **_settings(run, metrics)}
-        overrides.append(_inline({"when": when, "skip": False, **settings}))
+        overrides.append(_flow_style({"when": when, "skip": False, **settings}))
     study = CommentedMap(
         name=name,
-        envs=_inline(sorted({cell.env for cell in placed})),
-        models=_inline(sorted({cell.model for cell in placed})),
-        seeds=_inline(sorted({cell.seed for cell in placed})),
+        envs=_flow_style(sorted({position.env for position in placed})),
+        models=_flow_style(sorted({position.model for position in placed})),
+        seeds=_flow_style(sorted({position.seed for position in placed})),
         overrides=overrides,
         trainers={_trainer_name(run): _trainer(run, shared, scripts) for run in placed.values()},
     )
     study.yaml_set_comment_before_after_key("overrides", "\nOnly these runs of the grid exist.")
     study.yaml_set_comment_before_after_key("trainers", "\n")
-    yaml, text = YAML(), io.StringIO()
+    yaml = YAML()
     yaml.width = 100_000
     yaml.indent(sequence=4, offset=2)
+    text = io.StringIO()
     for paragraph in [HEADER, *notes]:
         printable = "".join(letter if letter.isprintable() else " " for letter in paragraph)
         text.write(textwrap.fill(printable, 100, initial_indent="# ", subsequent_indent="#   "))
@@ -56,11 +65,12 @@ def study_text(
     return text.getvalue()
 
 
-def _trainer_name(run: ForeignRun) -> str:
+def _trainer_name(run: WandbRun) -> str:
     return f"{run.state}-{run.id}"
 
 
-def _settings(run: ForeignRun, metrics: Mapping[str, str]) -> dict[str, Any]:
+def _settings(run: WandbRun, metrics: Mapping[str, str]) -> dict[str, Any]:
+    """Return the run's `steps` and `tags`, as far as W&B knows them."""
     settings: dict[str, Any] = {}
     budget = None if run.finished else run.config.get("total_timesteps")
     # With a budget, a script that exits early does not count as finished.
@@ -71,30 +81,35 @@ def _settings(run: ForeignRun, metrics: Mapping[str, str]) -> dict[str, Any]:
     return settings
 
 
-def _trainer(run: ForeignRun, metrics: CommentedMap, scripts: Path) -> dict[str, Any]:
+def _trainer(run: WandbRun, metrics: CommentedMap, scripts: Path) -> dict[str, Any]:
+    """Return a trainer that downloads a finished run, or resumes an unfinished one."""
     identity = {"WANDB_ENTITY": run.entity, "WANDB_PROJECT": run.project, "WANDB_RUN_ID": run.id}
     environ = {name: as_literal(value) for name, value in identity.items()}
+    optional: dict[str, Any] = {}
     if run.finished:
         command = ["python", "-m", "rlgrid.cli.adopt.download", *map(as_literal, run.files)]
-        more: dict[str, Any] = {"files": _inline([glob.escape(name) for name in run.files])}
+        if run.files:
+            optional["files"] = _flow_style([glob.escape(name) for name in run.files])
     else:
-        command, more = command_of(run.metadata, scripts) or [], {"resume": "continue"}
+        command = command_of(run.metadata, scripts) or []
         environ["WANDB_RESUME"] = "must"
+        optional["resume"] = "continue"
     return {
         "command": " ".join(map(_quoted, command)),
-        "environ": _inline(environ),
+        "environ": _flow_style(environ),
         "metrics": metrics,
-        **{key: value for key, value in more.items() if value},
+        **optional,
     }
 
 
 def _quoted(word: str) -> str:
-    """Braces need no quotes, since no shell reads the command."""
+    """Quote a word of a command. Braces need no quotes, since no shell reads it."""
     plain = word.replace("{", "_").replace("}", "_")
     return word if shlex.quote(plain) == plain else shlex.quote(word)
 
 
-def _inline(values: Any) -> Any:
+def _flow_style(values: Any) -> Any:
+    """Return a list or mapping that YAML writes on one line."""
     node = CommentedSeq(values) if isinstance(values, list) else CommentedMap(values)
     node.fa.set_flow_style()
     return node

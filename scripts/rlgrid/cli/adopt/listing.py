@@ -1,4 +1,4 @@
-"""What W&B knows of a project's runs."""
+"""Listing a W&B project's runs, with what is needed to adopt them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ CLIENT_FOLDERS = ("code/", "media/", "artifact/")
 
 
 @dataclass(frozen=True)
-class ForeignRun:
+class WandbRun:
     entity: str
     project: str
     id: str
@@ -25,8 +25,8 @@ class ForeignRun:
     tags: list[str]
     config: dict[str, Any]  # with dotted keys
     metrics: list[str]  # the names of the numbers that it logged
-    metadata: dict[str, Any]  # of a run to resume; empty if it recorded none
-    files: list[str]  # of a finished run
+    metadata: dict[str, Any]  # an unfinished run's program and arguments, if it recorded them
+    files: list[str]  # the files to download from a finished run
 
     @property
     def finished(self) -> bool:
@@ -35,16 +35,17 @@ class ForeignRun:
 
 def list_runs(
     path: str, states: Sequence[str], tags: Sequence[str], files: Sequence[str]
-) -> Iterator[ForeignRun]:
-    """Oldest first."""
+) -> Iterator[WandbRun]:
+    """Yield the runs that are in one of `states` and have all `tags`, oldest first."""
     wanted = [{"state": {"$in": list(states)}}, *({"tags": {"$in": [tag]}} for tag in tags)]
     for run in open_api().runs(path, {"$and": wanted}, lazy=False):
         # Checked again, since a filter that a server ignored would resume runs that are alive.
         if run.state not in states or not set(tags) <= set(run.tags) or run.job_type == REPORT:
             continue
-        finished, summary = run.state == "finished", flatten(run.summary_metrics)
+        finished = run.state == "finished"
+        summary = flatten(run.summary_metrics)
         names = [file.name for file in run.files(per_page=500)] if finished else []
-        yield ForeignRun(
+        yield WandbRun(
             run.entity,
             run.project,
             run.id,
@@ -53,17 +54,21 @@ def list_runs(
             config=flatten(run.config),
             metrics=[name for name, value in summary.items() if isinstance(value, int | float)],
             metadata={} if finished else run.metadata or {},
-            files=[name for name in names if is_inside(name) and _wanted(name, files)],
+            files=[
+                name
+                for name in names
+                if is_safe_relative_path(name) and _is_wanted_file(name, files)
+            ],
         )
 
 
-def is_inside(name: str) -> bool:
-    """Whether a path from the server stays below the folder that it is joined to."""
+def is_safe_relative_path(name: str) -> bool:
+    """Return whether a path from the server stays below the folder that it is joined to."""
     path = PurePosixPath(name)
     return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
 
 
-def _wanted(name: str, patterns: Sequence[str]) -> bool:
+def _is_wanted_file(name: str, patterns: Sequence[str]) -> bool:
     if not patterns and name.startswith(CLIENT_FOLDERS):
         return False
     return any(fnmatchcase(name, pattern) for pattern in patterns or MODEL_FILES)

@@ -1,13 +1,13 @@
-"""Giving each foreign run its place in a grid, and finding its metrics, by the usual names."""
+"""Naming each W&B run's env, model and seed, and choosing the metrics, by the usual keys."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import PurePosixPath
 
 from rlgrid import UserError, suggest
-from rlgrid.cli.adopt.listing import ForeignRun
+from rlgrid.cli.adopt.listing import WandbRun
 from rlgrid.cli.adopt.programs import script_of
 from rlgrid.runs.command import as_text
 from rlgrid.study.suites import BUILT_IN_SUITES
@@ -22,35 +22,36 @@ STEPS = ("global_step", "env_step", "frames", "step", "_step")
 
 
 @dataclass(frozen=True)
-class Cell:
+class GridPosition:
     env: str
     model: str
     seed: int
 
 
 def place_runs(
-    runs: Sequence[ForeignRun], env_key: str | None, model_keys: Sequence[str], notes: list[str]
-) -> dict[Cell, ForeignRun]:
+    runs: Sequence[WandbRun], env_key: str | None, model_keys: Sequence[str], notes: list[str]
+) -> dict[GridPosition, WandbRun]:
+    """Give each run an env, model and seed of its own. Add what needs checking to `notes`."""
     known = {key for run in runs for key in run.config}
     for key in filter(None, [env_key, *model_keys]):
         if key not in known:
             raise UserError(f"No run's config has {key!r}. {suggest(key, sorted(known))}")
-    placed: dict[Cell, ForeignRun] = {}
+    placed: dict[GridPosition, WandbRun] = {}
     varied = {} if model_keys else _varied_settings(runs, env_key)
     # Runs without a seed come last, and take the numbers that are left.
     for run in sorted(runs, key=lambda run: _seed(run) is None):
-        env, model, seed = _env(run, env_key), _model(run, model_keys), _seed(run)
-        own = [key for key in varied.get((env, model), []) if key in run.config]
-        model = " ".join([model, *(f"{key}={_text(run, key)}" for key in own)])
-        if seed is None:
-            choices = (Cell(env, model, number) for number in count())
-        else:
-            choices = (Cell(env, f"{model}-{n}" if n > 1 else model, seed) for n in count(1))
-        cell = next(cell for cell in choices if cell not in placed)
-        placed[cell] = run
-        if cell.model != model:
-            notes.append(f"{run.id} repeats seed {seed} of {model} on {env}; it is {cell.model}.")
-    if any(cell.env == "unknown" for cell in placed):
+        env = _env(run, env_key)
+        model = _model(run, model_keys)
+        seed = _seed(run)
+        differing = [key for key in varied.get((env, model), []) if key in run.config]
+        model = " ".join([model, *(f"{key}={_config_text(run, key)}" for key in differing)])
+        position = next(each for each in _positions(env, model, seed) if each not in placed)
+        placed[position] = run
+        if position.model != model:
+            notes.append(
+                f"{run.id} repeats seed {seed} of {model} on {env}; it is {position.model}."
+            )
+    if any(position.env == "unknown" for position in placed):
         notes.append("Some runs name no env. --env-key says which entry of their config does.")
     notes += [
         f"The runs of {model} on {env} differ in {', '.join(keys[:10])}, so they are several "
@@ -61,9 +62,9 @@ def place_runs(
 
 
 def choose_metrics(
-    runs: Sequence[ForeignRun], score: str | None, step: str | None, notes: list[str]
+    runs: Sequence[WandbRun], score: str | None, step: str | None, notes: list[str]
 ) -> dict[str, str]:
-    """The same for all runs, since they are compared."""
+    """Return the trainers' `metrics` block. All runs share it, since they are compared."""
     logged = sorted({name for run in runs for name in run.metrics})
     for flag, name in [("--return", score), ("--step", step)]:
         if name and logged and name not in logged:
@@ -77,36 +78,46 @@ def choose_metrics(
     return {"format": "wandb", "return": score or "return", "step": step, "kind": kind}
 
 
-def _env(run: ForeignRun, key: str | None) -> str:
-    env = (_text(run, key) if key else _first_name(run, ENV_KEYS)) or "unknown"
-    return f"{env}-env" if env in BUILT_IN_SUITES else env  # or it would stand for the suite
+def _positions(env: str, model: str, seed: int | None) -> Iterator[GridPosition]:
+    """Yield the places that a run may take, best first: any seed, or else MODEL-2 and so on."""
+    if seed is None:
+        yield from (GridPosition(env, model, number) for number in count())
+    else:
+        yield GridPosition(env, model, seed)
+        yield from (GridPosition(env, f"{model}-{number}", seed) for number in count(2))
 
 
-def _model(run: ForeignRun, keys: Sequence[str]) -> str:
+def _env(run: WandbRun, key: str | None) -> str:
+    env = (_config_text(run, key) if key else _first_name(run, ENV_KEYS)) or "unknown"
+    return f"{env}-env" if env in BUILT_IN_SUITES else env  # a suite's name would expand
+
+
+def _model(run: WandbRun, keys: Sequence[str]) -> str:
     if keys:
-        return "-".join(_text(run, key) or "none" for key in keys)
+        return "-".join(_config_text(run, key) or "none" for key in keys)
     return _first_name(run, MODEL_KEYS) or PurePosixPath(script_of(run.metadata) or "model").stem
 
 
-def _seed(run: ForeignRun) -> int | None:
-    text = _text(run, "seed").removesuffix(".0")
+def _seed(run: WandbRun) -> int | None:
+    text = _config_text(run, "seed").removesuffix(".0")
     return int(text) if text.isdecimal() else None
 
 
-def _first_name(run: ForeignRun, keys: Sequence[str]) -> str:
-    names = (_text(run, key) for key in keys if isinstance(run.config.get(key), str))
+def _first_name(run: WandbRun, keys: Sequence[str]) -> str:
+    """Return the first text in the run's config under one of these keys, or an empty string."""
+    names = (_config_text(run, key) for key in keys if isinstance(run.config.get(key), str))
     return next(filter(None, names), "")
 
 
-def _text(run: ForeignRun, key: str) -> str:
+def _config_text(run: WandbRun, key: str) -> str:
     value = run.config.get(key)
     return "" if value is None else " ".join(as_text(value).split())
 
 
 def _varied_settings(
-    runs: Sequence[ForeignRun], env_key: str | None
+    runs: Sequence[WandbRun], env_key: str | None
 ) -> dict[tuple[str, str], list[str]]:
-    """By env and model, the numbers that keep its runs from being mere seeds of it."""
+    """Return, by env and model, the numeric settings in which its runs differ, seeds aside."""
     values: dict[tuple[str, str, str], set[float]] = {}
     for run in runs:
         for key, value in run.config.items():

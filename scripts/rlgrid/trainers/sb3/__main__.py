@@ -1,65 +1,68 @@
-"""Train the run that a run.json describes, in the current folder, or carry on with it."""
+"""Train or resume the run that a run.json describes, in the current folder."""
 
 import math
-import os
 import sys
 from pathlib import Path
 
 from rlgrid.files import remove_drafts
 
-from . import checkpoints, files
-from .errors import SettingsError
-from .names import find_study_modules
-from .stopping import EXIT_STOPPED, Stop, Stopped
+from . import files
+from .errors import SettingsError, report
+from .names import make_study_importable
+from .resuming import checkpoints
+from .resuming.stopping import EXIT_STOPPED, StopRequest, TrainingStopped
 
-EXTRA = ("gymnasium", "stable_baselines3", "torch")
+EXTRA_PACKAGES = ("gymnasium", "stable_baselines3", "torch")
 
 
 def main(arguments: list[str]) -> int:
-    stop = Stop()
+    stop = StopRequest()
     work = Path.cwd()
-    find_study_modules()
+    make_study_importable()
     try:
         if len(arguments) != 1:
             raise SettingsError("usage: python -m rlgrid.trainers.sb3 RUN_JSON")
-        if (work / files.MODEL).exists() and _is_of_shorter_run(Path(arguments[0]), work):
-            checkpoints.take_up_last(work)
-            (work / files.MODEL).unlink()
-        if not (work / files.MODEL).exists():
-            _train(Path(arguments[0]), work, stop)
+        run_json = Path(arguments[0])
+        model = work / files.MODEL
+        if model.exists() and _needs_extending(run_json, work):
+            checkpoints.resume_from_last(work)
+            model.unlink()
+        if not model.exists():
+            _train(run_json, work, stop)
     except SettingsError as error:
-        print("sb3:", *str(error).split(), file=sys.stderr)
-        return os.EX_CONFIG
-    except Stopped:
+        return report(error)
+    except TrainingStopped:
         return EXIT_STOPPED
     checkpoints.remove_all(work)
     return 0
 
 
-def _is_of_shorter_run(run_json: Path, work: Path) -> bool:
-    """Whether the model in work/ is yet to be extended."""
-    from .settings import read_run
+def _needs_extending(run_json: Path, work: Path) -> bool:
+    """Return whether the model in work/ is still that of the shorter run, and did not diverge."""
+    from .settings import read_settings
 
-    if not (run := read_run(run_json)).shorter:
+    run = read_settings(run_json)
+    if not run.shorter:
         return False
     last = files.last_row(work)
     return last["step"] < run.steps and not math.isnan(last["return"])
 
 
-def _train(run_json: Path, work: Path, stop: Stop) -> None:
+def _train(run_json: Path, work: Path, stop: StopRequest) -> None:
     # Imported late: torch takes seconds, which neither a signal nor a finished run should wait for.
     try:
-        from .settings import read_run
-        from .training import Training
+        from .settings import read_settings
+        from .training.loop import TrainingLoop
     except ModuleNotFoundError as error:
-        if (package := str(error.name).partition(".")[0]) not in EXTRA:
+        package = str(error.name).partition(".")[0]
+        if package not in EXTRA_PACKAGES:
             raise
         raise SettingsError(
             f"{package} is not installed; in a clone of rlgrid, run: pip install '.[sb3]'"
         ) from error
     for folder in (work, work / checkpoints.FOLDER):
         remove_drafts(folder)
-    Training(read_run(run_json), work, stop).complete()
+    TrainingLoop(read_settings(run_json), work, stop).train_and_save()
 
 
 if __name__ == "__main__":

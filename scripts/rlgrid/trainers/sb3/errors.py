@@ -1,20 +1,28 @@
 """Mistakes in the settings, which no retry would cure."""
 
 import difflib
+import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-# How libraries refuse an argument.
-REFUSALS = (AssertionError, LookupError, NotImplementedError, TypeError, ValueError)
+# What libraries raise for a bad argument.
+ARGUMENT_ERRORS = (AssertionError, LookupError, NotImplementedError, TypeError, ValueError)
 
 
 class SettingsError(Exception):
-    """Shown as one line, without a traceback."""
+    """A mistake in the settings. It is shown as one line, without a traceback."""
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> SettingsError:
-    """The error for a name that does not exist, with the nearest one that does."""
+def report(error: SettingsError) -> int:
+    """Print the error on one line, and return the exit code that the runner does not retry."""
+    print("sb3:", *str(error).split(), file=sys.stderr)
+    return os.EX_CONFIG
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> SettingsError:
+    """Return the error for a name that does not exist, with the nearest one that does."""
     spellings = {option.lower(): option for option in known}
     hint = ""
     if nearest := difflib.get_close_matches(name.lower(), spellings, n=1):
@@ -25,8 +33,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> SettingsError:
 
 
 @contextmanager
-def blaming(setting: str, errors: tuple[type[Exception], ...] = REFUSALS) -> Iterator[None]:
-    """Report these errors as a mistake in `setting`."""
+def as_settings_error(
+    setting: str, errors: tuple[type[Exception], ...] = ARGUMENT_ERRORS
+) -> Iterator[None]:
+    """Turn these errors into a SettingsError whose message begins with `setting`."""
     try:
         yield
     except errors as error:

@@ -1,4 +1,4 @@
-"""What the trainer leaves in its folder."""
+"""The files that the trainer writes in work/."""
 
 import json
 import time
@@ -7,30 +7,31 @@ from typing import Any
 
 from rlgrid.files import write_text
 
-MODEL = "model.zip"  # Written last: that it exists means that the run has finished.
+MODEL = "model.zip"  # Written last, so it marks a finished run.
 NORMALIZER = "vecnormalize.pkl"
 METRICS = "metrics.jsonl"
 PROGRESS = "rlgrid.json"
 
-PROGRESS_EVERY = 2.0  # seconds
+PROGRESS_INTERVAL = 2.0  # seconds
 
-Row = dict[str, float]
+MetricsRow = dict[str, float]
 
 
-def write_metrics(work: Path, rows: list[Row]) -> None:
+def write_metrics(work: Path, rows: list[MetricsRow]) -> None:
     write_text(work / METRICS, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def last_row(work: Path) -> Row:
-    row: Row = json.loads((work / METRICS).read_text().splitlines()[-1])
+def last_row(work: Path) -> MetricsRow:
+    row: MetricsRow = json.loads((work / METRICS).read_text().splitlines()[-1])
     return row
 
 
-class Progress:
-    """The file that the runner watches for progress and for signs of life."""
+class ProgressFile:
+    """rlgrid.json, which the runner watches for progress and for signs of life."""
 
-    def __init__(self, work: Path, facts: dict[str, Any]) -> None:
-        self._path, self._facts = work / PROGRESS, facts
+    def __init__(self, work: Path, extra_fields: dict[str, Any]) -> None:
+        self._path = work / PROGRESS
+        self._extra_fields = extra_fields
         self._due = 0.0
         try:
             self.resumed_exactly = bool(json.loads(self._path.read_bytes())["resumed_exactly"])
@@ -38,10 +39,11 @@ class Progress:
             self.resumed_exactly = True
 
     def write(self, step: int) -> None:
-        note = {"step": step, "resumed_exactly": self.resumed_exactly, **self._facts}
-        write_text(self._path, json.dumps(note))
-        self._due = time.monotonic() + PROGRESS_EVERY
+        fields = {"step": step, "resumed_exactly": self.resumed_exactly, **self._extra_fields}
+        write_text(self._path, json.dumps(fields))
+        self._due = time.monotonic() + PROGRESS_INTERVAL
 
     def refresh(self, step: int) -> None:
+        """Write the file, unless that was done less than PROGRESS_INTERVAL ago."""
         if time.monotonic() >= self._due:
             self.write(step)

@@ -1,6 +1,6 @@
-"""What an env and its wrappers remember of earlier episodes, which replaying one does not repeat.
+"""The state that an env and its wrappers keep across episodes, which a replay cannot rebuild.
 
-A wrapper's attributes are put back. The env's own are only compared: they may stand for a
+A wrapper's attributes are restored. The env's own are only compared: they may refer to a
 simulator, a port or a process, which the next attempt must not take over.
 """
 
@@ -21,34 +21,42 @@ import torch
 
 from .wrappers import Env, InTurn, Tally, layers
 
-DEEPEST = 8  # levels of attributes and items
+MAX_DEPTH = 8  # levels of attributes and items
 Attribute = tuple[int, str]  # the number of a layer, and a name
 
 
 @dataclass(frozen=True)
 class Memory:
+    """A checksum of every attribute of an env and its wrappers, and the wrappers' values."""
+
     checksums: dict[Attribute, int]
     wrappers: bytes  # One pickle, so that attributes that share an object go on sharing it.
 
     @classmethod
-    def of(cls, env: Env) -> "Memory":
-        stack, checksums, kept = _layers(env), _checksums(env), {}
+    def capture(cls, env: Env) -> "Memory":
+        stack = _layers(env)
+        checksums = _checksums(env)
+        kept = {}
         for number, name in checksums:
-            if isinstance(layer := stack[number], gym.Wrapper):
-                with suppress(Exception):  # Pickling fails in many ways. `forgotten` will tell.
-                    _WithoutEnvs(io.BytesIO()).dump(value := vars(layer)[name])
+            if isinstance(stack[number], gym.Wrapper):
+                value = vars(stack[number])[name]
+                # Pickling fails in many ways. `lost_attributes` reports what is left out.
+                with suppress(Exception):
+                    _EnvRefusingPickler(io.BytesIO()).dump(value)
                     kept[number, name] = value
         return cls(checksums, pickle.dumps(kept))
 
-    def remind(self, env: Env) -> bool:
-        """Give the wrappers what they lack, and say whether they lacked anything."""
-        stack, kept = _layers(env), pickle.loads(self.wrappers)
-        lacking = [attribute for attribute in self._differing(env) if attribute in kept]
-        for number, name in lacking:
+    def restore_wrappers(self, env: Env) -> bool:
+        """Put back the wrappers' attributes that differ, and return whether any did."""
+        stack = _layers(env)
+        kept = pickle.loads(self.wrappers)
+        to_restore = [attribute for attribute in self._differing(env) if attribute in kept]
+        for number, name in to_restore:
             vars(stack[number])[name] = kept[number, name]
-        return bool(lacking)
+        return bool(to_restore)
 
-    def forgotten(self, env: Env) -> list[str]:
+    def lost_attributes(self, env: Env) -> list[str]:
+        """Return each attribute that differs from its saved checksum, as `Class.name`."""
         stack = _layers(env)
         return [f"{type(stack[number]).__name__}.{name}" for number, name in self._differing(env)]
 
@@ -57,21 +65,21 @@ class Memory:
         return [key for key, checksum in self.checksums.items() if now.get(key) != checksum]
 
 
-class _WithoutEnvs(pickle.Pickler):
+class _EnvRefusingPickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> None:
         if isinstance(value, gym.Env):
             raise pickle.PicklingError("it would come back attached to a copy of the env")
 
 
 def _layers(env: Env) -> list[Env]:
-    """From the inside out, so that what a wrapper only borrows counts as the env's."""
+    """Return the env, then its wrappers. In that order, an object that they share is the env's."""
     return [layer for layer in layers(env) if not isinstance(layer, Tally | InTurn)][::-1]
 
 
 def _checksums(env: Env) -> dict[Attribute, int]:
     seen: dict[int, Any] = {}
     return {
-        (number, name): zlib.crc32(repr(_contents(value, seen, DEEPEST)).encode())
+        (number, name): zlib.crc32(repr(_contents(value, seen, MAX_DEPTH)).encode())
         for number, layer in enumerate(_layers(env))
         for name, value in sorted(vars(layer).items())
         if not isinstance(value, gym.Env) and name != "_cached_spec"
@@ -79,7 +87,7 @@ def _checksums(env: Env) -> dict[Attribute, int]:
 
 
 def _contents(value: Any, seen: dict[int, Any], depth: int) -> Any:
-    """The data in a value, in a form that is equal in every process. What is opaque is None."""
+    """Return a value's data in a form that is equal in every process, or None if it has none."""
     if value is None or isinstance(value, int | float | str | bytes | np.generic):
         return value
     if not isinstance(value, tuple):  # Python shares equal tuples as it sees fit.

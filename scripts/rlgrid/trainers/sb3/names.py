@@ -1,4 +1,4 @@
-"""Classes that the settings name. Nothing in the settings is ever evaluated."""
+"""Finding the classes that the settings name. Nothing in the settings is evaluated as code."""
 
 import inspect
 import os
@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
-from .errors import blaming, unknown
+from .errors import as_settings_error, unknown_name
 
 
-def find_study_modules() -> None:
+def make_study_importable() -> None:
     """Let modules in the study folder be imported. Last in the path, they hide no package."""
     if root := os.environ.get("RLGRID_CODE"):
         sys.path.append(root)
 
 
 def classes_in(module: ModuleType, base: type) -> dict[str, type]:
+    """Return the module's subclasses of `base`, by name."""
     return {
         name: member
         for name, member in inspect.getmembers(module, inspect.isclass)
@@ -26,14 +27,14 @@ def classes_in(module: ModuleType, base: type) -> dict[str, type]:
 
 
 def resolve(kind: str, name: object, known: Mapping[str, Any]) -> Any:
-    """One of `known`, in any case, or else an import path such as `package.module.Class`."""
+    """Look a name up in `known`, ignoring case, or else import it as `package.module.Class`."""
     name = str(name)
     for option, value in known.items():
         if option.lower() == name.lower():
             return value
     if "." not in name and ":" not in name:
-        raise unknown(kind, name, known)
-    with blaming(f"{kind} {name!r}", (ImportError, AttributeError, ValueError)):
+        raise unknown_name(kind, name, known)
+    with as_settings_error(f"{kind} {name!r}", (ImportError, AttributeError, ValueError)):
         return pkgutil.resolve_name(name)
 
 
@@ -44,4 +45,4 @@ def check_keywords(kind: str, function: Callable[..., Any], keywords: Iterable[s
         return
     for keyword in keywords:
         if keyword not in parameters:
-            raise unknown(kind, keyword, parameters)
+            raise unknown_name(kind, keyword, parameters)

@@ -1,4 +1,4 @@
-"""Envs brought back to the middle of an episode by playing that episode again.
+"""Restoring an env to the middle of an episode, by playing that episode again.
 
 Pickling would not do: MuJoCo, Box2D and Atari envs pickle only their constructors' arguments.
 """
@@ -13,19 +13,19 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.env_util import unwrap_wrapper
 
-from .generators import training_seed
 from .memory import Memory
+from .randomness import training_seed
 from .wrappers import Env, InTurn, Reset, Step, Tally, as_bytes
 
 
 @dataclass
 class Recording:
-    """All that was done to an env since it was last truly reset, and a checksum of its answers."""
+    """The calls to an env since its last real reset, and a checksum of what they returned."""
 
-    episode: int = 0  # The number of that reset.
+    episode: int = 0  # The number of that reset, which gives its seed.
     calls: list[Any] = field(default_factory=list)  # Actions, and None for a reset.
     checksum: int = 0
-    turn: int = 0  # Of several envs, whose turn it was.
+    turn: int = 0  # With `more_envs`, which of them it was.
     unshaped: int = 0  # The checksum with the env's own rewards in place of its wrappers'.
 
 
@@ -48,7 +48,8 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Reset:
         # `seed` is ignored: Stable-Baselines3 passes seed + index, which neighbouring runs share.
         own_seed = training_seed(self._run_seed, self._index, self._episode)
-        resets, turn = self._tally.resets, self._turns.turn if self._turns else 0
+        resets = self._tally.resets
+        turn = self._turns.turn if self._turns else 0
         observation, info = self.env.reset(seed=own_seed, options=options)
         if self._tally.resets != resets:  # After a lost life, Atari wrappers only pretend to reset.
             self.recordings.append(Recording(self._episode, turn=turn))
@@ -60,18 +61,19 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
         taken = copy.copy(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._record(taken, observation, (float(reward), terminated, truncated))
-        if self._tally.over:  # For Stable-Baselines3's log. RecordEpisodeStatistics claims it too.
+        if self._tally.over:
+            # Stable-Baselines3 logs this key. It replaces that of RecordEpisodeStatistics.
             info = {**info, "episode": {"r": self._tally.total, "l": self._tally.length}}
         return observation, reward, terminated, truncated, info
 
-    def replay(self, recording: Recording, pulse: Callable[[], None]) -> Recording:
-        """Repeat a recording, and return that of the repetition."""
+    def replay(self, recording: Recording, heartbeat: Callable[[], None]) -> Recording:
+        """Repeat a recording's calls, and return the new recording that this makes."""
         self._episode = recording.episode
         if self._turns:
             self._turns.turn = recording.turn
         ended = False
         for action in recording.calls:
-            pulse()
+            heartbeat()
             if action is None:
                 self.reset()
                 ended = False
@@ -80,20 +82,29 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
         return self.recordings[-1]
 
     def _record(self, call: Any, observation: Any, outcome: tuple[float, ...] = ()) -> None:
-        recording, seen = self.recordings[-1], as_bytes(observation)
+        recording = self.recordings[-1]
+        seen = as_bytes(observation)
         recording.calls.append(call)
         recording.checksum = zlib.crc32(seen + as_bytes(outcome), recording.checksum)
-        own = (self._tally.total, *outcome[1:])
-        recording.unshaped = zlib.crc32(seen + as_bytes(own), recording.unshaped)
+        unshaped = (self._tally.total, *outcome[1:])
+        recording.unshaped = zlib.crc32(seen + as_bytes(unshaped), recording.unshaped)
 
 
-def bring_back(
-    env: Replayable, recordings: list[Recording], memory: Memory | None, pulse: Callable[[], None]
+def restore_env(
+    env: Replayable,
+    recordings: list[Recording],
+    memory: Memory | None,
+    heartbeat: Callable[[], None],
 ) -> tuple[bool, list[str]]:
-    """Whether the unused `env` is now in the midst of the same episode, and what it has lost."""
-    for then in recordings:
-        now = env.replay(then, pulse)
-    reminded = memory and memory.remind(env.env)
-    # A wrapper that learns, such as a count bonus, paid other rewards until it was reminded.
-    same = now.unshaped == then.unshaped if reminded else now.checksum == then.checksum
-    return same, memory.forgotten(env.env) if memory else []
+    """Bring an unused env to where it was at a checkpoint.
+
+    Return whether the current episode repeated exactly, and which attributes were not restored.
+    """
+    for original in recordings:
+        repeated = env.replay(original, heartbeat)
+    if memory and memory.restore_wrappers(env.env):
+        # A wrapper that learns, such as a count bonus, gave other rewards during the replay.
+        is_exact = repeated.unshaped == original.unshaped
+    else:
+        is_exact = repeated.checksum == original.checksum
+    return is_exact, memory.lost_attributes(env.env) if memory else []

@@ -1,4 +1,4 @@
-"""run.json, read and checked. Params that are not the trainer's own are Stable-Baselines3's."""
+"""Reading and checking run.json. Params that `Params` lacks go to Stable-Baselines3."""
 
 import os
 from pathlib import Path
@@ -17,10 +17,10 @@ from pydantic import (
     ValidationError,
 )
 
-from .errors import SettingsError, blaming
+from .errors import SettingsError, as_settings_error
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
@@ -28,6 +28,7 @@ def _with_arguments(wrapper: object) -> object:
     return {wrapper: {}} if isinstance(wrapper, str) else wrapper
 
 
+# One entry of `wrappers`: {name: arguments}.
 Wrapper = Annotated[
     dict[str, dict[str, Any]], Field(min_length=1, max_length=1), BeforeValidator(_with_arguments)
 ]
@@ -42,14 +43,14 @@ class Params(BaseModel):
     device: str | None = None
     n_envs: PositiveInt = 1
     env_kwargs: dict[str, Any] = {}
-    wrappers: Annotated[list[Wrapper], BeforeValidator(_listed)] = []
+    wrappers: Annotated[list[Wrapper], BeforeValidator(_as_list)] = []
     frame_stack: PositiveInt = 1
     normalize: Literal[False, True, "observations", "rewards"] = False
     eval_every: PositiveInt | None = None
     eval_episodes: PositiveInt = 10
     eval_deterministic: bool = True
     eval_max_steps: PositiveInt = 30_000
-    more_envs: Annotated[list[str], BeforeValidator(_listed)] = []
+    more_envs: Annotated[list[str], BeforeValidator(_as_list)] = []
     bonus: str | None = None
     bonus_coef: FiniteFloat | None = None
     bonus_clip: PositiveFloat | None = 1
@@ -59,7 +60,9 @@ class Params(BaseModel):
     transfer_across_wrappers: bool = False
 
 
-class Run(BaseModel):
+class RunSettings(BaseModel):
+    """The part of run.json that the trainer uses."""
+
     model_config = ConfigDict(frozen=True)
 
     env: str
@@ -71,7 +74,7 @@ class Run(BaseModel):
     keep_checkpoint: bool | None = None
     shorter: dict[str, Any] | None = None  # the run that this one extends
 
-    def with_params(self, **changes: Any) -> "Run":
+    def with_params(self, **changes: Any) -> "RunSettings":
         return self.model_copy(update={"params": self.params.model_copy(update=changes)})
 
     @property
@@ -80,22 +83,23 @@ class Run(BaseModel):
 
     @property
     def parent_path(self) -> Path | None:
-        """The folder or file that `init_from` names. Only the runner knows where it lies."""
+        """The folder or file that `init_from` names, as the runner passes it on."""
         given = os.environ.get("RLGRID_PARENT")
         return Path(given) if given else None
 
     @property
-    def rewards_a_bonus(self) -> bool:
+    def uses_bonus(self) -> bool:
         params = self.params
-        wanted = params.bonus_only or params.bonus_after_transfer or not self.parent_path
-        return params.bonus is not None and wanted
+        if params.bonus is None:
+            return False
+        return params.bonus_only or params.bonus_after_transfer or not self.parent_path
 
 
-def read_run(path: Path) -> Run:
-    with blaming("cannot read the run's settings", (FileNotFoundError,)):
+def read_settings(path: Path) -> RunSettings:
+    with as_settings_error("cannot read the run's settings", (FileNotFoundError,)):
         text = path.read_bytes()
     try:
-        return Run.model_validate_json(text)
+        return RunSettings.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or path.name

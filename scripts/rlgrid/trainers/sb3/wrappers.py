@@ -1,4 +1,4 @@
-"""The trainer's own env wrappers."""
+"""The trainer's own env wrappers, and helpers for observations."""
 
 from collections.abc import Iterator
 from typing import Any, SupportsFloat
@@ -25,13 +25,16 @@ class Tally(gym.Wrapper[Any, Any, Any, Any]):
 
     @staticmethod
     def inside(env: Env) -> "Tally":
+        """Return the Tally among the env's wrappers."""
         tally = unwrap_wrapper(env, Tally)
         assert isinstance(tally, Tally)
         return tally
 
     def reset(self, **arguments: Any) -> Reset:
         self.resets += 1
-        self.total, self.length, self.over = 0.0, 0, False
+        self.total = 0.0
+        self.length = 0
+        self.over = False
         return self.env.reset(**arguments)
 
     def step(self, action: Any) -> Step:
@@ -61,7 +64,7 @@ class InTurn(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class FrameStack(gym.Wrapper[Any, Any, Any, Any]):
-    """VecFrameStack's observations for a single env, so that replaying the env refills them."""
+    """Stacks frames as VecFrameStack does, but for one env, so that a replay refills the stack."""
 
     def __init__(self, env: Env, frames: int) -> None:
         super().__init__(env)
@@ -71,20 +74,22 @@ class FrameStack(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **arguments: Any) -> Reset:
         observation, info = self.env.reset(**arguments)
-        return _only(self._stack.reset(batched([observation]))), info
+        return _unbatched(self._stack.reset(batched([observation]))), info
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         stacked, _ = self._stack.update(batched([observation]), np.array([False]), [{}])
-        return _only(stacked), reward, terminated, truncated, info
+        return _unbatched(stacked), reward, terminated, truncated, info
 
 
 def layers(env: Env) -> Iterator[Env]:
-    """From the outermost wrapper to the env itself, or to each of those that take turns."""
+    """Yield each wrapper from the outside in, and then the env, or each env of an InTurn."""
     yield env
-    if isinstance(env, gym.Wrapper):
-        for inner in env.envs if isinstance(env, InTurn) else [env.env]:
+    if isinstance(env, InTurn):
+        for inner in env.envs:
             yield from layers(inner)
+    elif isinstance(env, gym.Wrapper):
+        yield from layers(env.env)
 
 
 def as_bytes(observation: Any) -> bytes:
@@ -99,7 +104,7 @@ def batched(observations: list[Any]) -> Any:
     return np.stack(observations)
 
 
-def _only(batch: Any) -> Any:
+def _unbatched(batch: Any) -> Any:
     if isinstance(batch, dict):
-        return {key: _only(part) for key, part in batch.items()}
+        return {key: _unbatched(part) for key, part in batch.items()}
     return batch[0].copy()

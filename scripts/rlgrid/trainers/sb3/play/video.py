@@ -1,4 +1,4 @@
-"""A replay of a model's episodes, rendered without a display."""
+"""Recording a video of a model's episodes, without a display."""
 
 import math
 from collections.abc import Iterable
@@ -10,17 +10,17 @@ from typing import Any
 import imageio_ffmpeg
 import numpy as np
 
-from . import usage
-from .errors import SettingsError
-from .settings import Run
+from ..errors import SettingsError
+from ..settings import RunSettings
+from . import card_code
 
-SHORTEST, LONGEST = 5, 30  # seconds
-NARROWEST = 320  # pixels
-FASTEST = 30  # frames a second; MuJoCo steps at up to 125, and renders slowly without a GPU
+MIN_SECONDS, MAX_SECONDS = 5, 30
+MIN_WIDTH = 320  # pixels
+MAX_FPS = 30  # frames a second; MuJoCo steps at up to 125, and renders slowly without a GPU
 
 
-class Enough(Exception):
-    """The video is at its longest."""
+class VideoFull(Exception):
+    """The video has reached MAX_SECONDS."""
 
 
 class Camera:
@@ -33,9 +33,10 @@ class Camera:
 
     def watch(self, env: Any) -> None:
         step, reset = env.step, env.reset
-        rate = env.metadata.get("render_fps") or FASTEST
-        stride = math.ceil(rate / FASTEST)
-        fps, steps = rate / stride, count(1)
+        rate = env.metadata.get("render_fps") or MAX_FPS
+        stride = math.ceil(rate / MAX_FPS)
+        fps = rate / stride
+        steps = count(1)
 
         def filmed_step(action: Any) -> Any:
             outcome = step(action)
@@ -60,7 +61,7 @@ class Camera:
             raise SettingsError("the env renders no pictures")
         if not self._writer:
             height, width = frame.shape[:2]
-            zoom = math.ceil(NARROWEST / width)
+            zoom = math.ceil(MIN_WIDTH / width)
             # H.264 in yuv420p plays in every browser, and needs even sides.
             scale = f"scale=ceil(iw*{zoom}/2)*2:ceil(ih*{zoom}/2)*2:flags=neighbor"
             self._writer = imageio_ffmpeg.write_frames(
@@ -73,25 +74,23 @@ class Camera:
             self._writer.send(None)
         self._writer.send(np.ascontiguousarray(frame[..., :3], dtype=np.uint8))
         self.seconds += 1 / fps
-        if self.seconds >= LONGEST:
-            raise Enough
+        if self.seconds >= MAX_SECONDS:
+            raise VideoFull
 
 
-def record(run: Run, folder: Path, seeds: Iterable[int], output: Path) -> None:
-    """Whole episodes in their order, until the video is long enough to watch."""
+def record(run: RunSettings, folder: Path, seeds: Iterable[int], output: Path) -> None:
+    """Film whole episodes in the order of their seeds, until the video is MIN_SECONDS long."""
     env_kwargs = run.params.env_kwargs | {"render_mode": "rgb_array"}
-    params = run.params.model_copy(update={"env_kwargs": env_kwargs})
-    names = usage.execute(usage.source(run.model_copy(update={"params": params})), folder)
-    make_env, camera = names["make_env"], Camera(output)
+    code = card_code.generate(run.with_params(env_kwargs=env_kwargs))
+    camera = Camera(output)
 
-    def make_filmed_env() -> Any:
-        env, game = make_env()
+    def film(env: Any, game: Any) -> Any:
         camera.watch(game)
-        return env, game
+        return env
 
-    names["make_env"] = make_filmed_env
-    with closing(camera), suppress(Enough):
+    play_episode = card_code.load_player(code, folder, film)
+    with closing(camera), suppress(VideoFull):
         for seed in seeds:
-            names["play"](seed)
-            if camera.seconds >= SHORTEST:
+            play_episode(seed)
+            if camera.seconds >= MIN_SECONDS:
                 break

@@ -6,7 +6,7 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from .files import Row
+from ..files import MetricsRow
 
 # What Stable-Baselines3 records after an update, by the name that it gets here.
 LOSSES = {
@@ -21,21 +21,25 @@ LOSSES = {
 }
 
 
-class Journal:
-    """All its attributes are plain data, which a checkpoint holds."""
+class MetricsLog:
+    """The rows so far, and sums for the next. Checkpoints store these attributes by name."""
 
     def __init__(self) -> None:
-        self.rows: list[Row] = []
-        self.sums: dict[str, float] = {}
+        self.rows: list[MetricsRow] = []
+        self.sums: dict[str, float] = {}  # of each loss since the last row
         self.counts: Counter[str] = Counter()
-        self.since, self.seconds = 0, 0.0  # a step, and the time spent training from there on
+        self.since = 0  # the step of the last row
+        self.seconds = 0.0  # spent training since then
 
     @property
     def last_step(self) -> int:
         return int(self.rows[-1]["step"])
 
-    def listen_to(self, model: BaseAlgorithm) -> None:
-        """The logger's own table is emptied at times that a resume would shift."""
+    def record_losses_of(self, model: BaseAlgorithm) -> None:
+        """Add up each loss as the model logs it.
+
+        The logger's own table is of no use: it is emptied at times that a resume would shift.
+        """
         logger: Any = model.logger
         record = logger.record
 
@@ -47,7 +51,8 @@ class Journal:
 
         logger.record = recording
 
-    def add(self, step: int, evaluation: Row, model: BaseAlgorithm) -> None:
+    def add(self, step: int, evaluation: MetricsRow, model: BaseAlgorithm) -> None:
+        """Append a row: the evaluation, and the mean losses and speed since the last row."""
         row = {"step": step, **evaluation}
         if self.rows and "success" in self.rows[-1]:  # Some envs report it only when it is true.
             row.setdefault("success", 0.0)
@@ -56,20 +61,15 @@ class Journal:
             training["train_return"] = sum(float(each["r"]) for each in episodes) / len(episodes)
         if model.num_timesteps > self.since and self.seconds:
             training["speed"] = (model.num_timesteps - self.since) / self.seconds
-        # The runner takes a NaN for divergence, which only the weights and the return decide here.
+        # The runner would take a NaN loss for divergence. Only the weights and return decide that.
         self.rows.append(row | {name: v for name, v in training.items() if math.isfinite(v)})
-        self.sums, self.counts = {}, Counter()
-        self.since, self.seconds = model.num_timesteps, 0.0
+        self.sums = {}
+        self.counts = Counter()
+        self.since = model.num_timesteps
+        self.seconds = 0.0
 
-    def end_in_nan(self, step: int) -> None:
-        """Whichever name a study scores, it sees that the run diverged."""
+    def end_with_nan(self, step: int) -> None:
+        """End every metric with NaN, so that the run has diverged whichever one is scored."""
         names = ["return", *(name for row in self.rows for name in row)]
         self.rows = [row for row in self.rows if row["step"] < step]
         self.rows.append({"step": step} | {name: math.nan for name in names if name != "step"})
-
-    def restore(self, checkpoint: dict[str, Any]) -> None:
-        if "journal" in checkpoint:
-            vars(self).update(checkpoint["journal"])
-        else:
-            self.rows = [{"step": step, "return": value} for step, value in checkpoint["curve"]]
-            self.since = checkpoint["model"]["model"]["num_timesteps"]

@@ -1,4 +1,4 @@
-"""Noticing a policy that has left the numbers, which crashes some algorithms but not others."""
+"""Detecting a policy that is no longer finite, which crashes only some of the algorithms."""
 
 import re
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ CANNOT_SAMPLE = r"probability tensor contains|normal expects all elements of std
 
 
 class Diverged(Exception):
-    """Nothing more can be learnt."""
+    """The policy's weights or outputs are NaN or infinite."""
 
 
 def check_weights(model: BaseAlgorithm) -> None:
-    """DQN would go on, take its first action for ever, and get a score for that."""
+    """Raise Diverged if a weight is not finite. DQN would go on, always with its first action."""
     with torch.no_grad():
         total = torch.stack([weights.sum() for weights in model.policy.parameters()]).sum()
     if not total.isfinite():
@@ -24,8 +24,8 @@ def check_weights(model: BaseAlgorithm) -> None:
 
 
 @contextmanager
-def noticing_overflow() -> Iterator[None]:
-    """Weights that are still finite can be so large that the policy's outputs are not."""
+def overflow_as_divergence() -> Iterator[None]:
+    """Raise Diverged if the policy's outputs overflow, as they can while its weights are finite."""
     try:
         yield
     except RuntimeError as error:

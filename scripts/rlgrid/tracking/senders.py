@@ -1,4 +1,4 @@
-"""Keeping a tracker's copy of a run up to date, during the run or at any time after it."""
+"""Sending a run to a tracker, while it trains or at any time afterwards."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,52 +14,56 @@ from rlgrid.runs.records import Result
 from rlgrid.tracking.sync_state import short_hash
 from rlgrid.tracking.tracked_run import TrackedRun, client_for
 
-BATCH = 500
+BATCH_ROWS = 500
 
 
-class Connection(Protocol):
-    """Opening one brings the ledger into line with what the tracker really has."""
+class TrackerConnection(Protocol):
+    """An open run in a tracker. Opening one corrects `SentRows` to what the tracker really has."""
 
     def send(self, rows: list[Row]) -> None: ...
 
     def close(self, result: Result | None, failed: bool) -> None:
-        """Raises unless the tracker has every row."""
+        """End the tracker's run. Raise an error unless the tracker has every row."""
 
 
 class Sender(Protocol):
+    """Keeps one tracker's copy of one run up to date."""
+
     pause: float  # seconds between updates
 
     def update(self) -> None:
-        """After an error it can be called again."""
+        """Send what is new. After an error, this can be called again."""
 
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        """Send the rest, and note in the run's SyncState that the tracker has it all."""
 
 
 @contextmanager
-def sender_for(tracked: TrackedRun, patience: float) -> Iterator[Sender]:
-    """`patience` is how many seconds the last upload may take."""
+def sender_for(tracked: TrackedRun, upload_timeout: float) -> Iterator[Sender]:
+    """Yield the sender that suits the run. Its last upload may take `upload_timeout` seconds."""
     if tracked.project.tracker == "wandb" and not tracked.mirrored:
         from rlgrid.tracking.wandb_own_run import OwnRunSender
 
-        yield OwnRunSender(tracked, patience)
+        yield OwnRunSender(tracked, upload_timeout)
         return
-    mirror = Mirror(tracked, patience)
+    mirror = MetricsMirror(tracked, upload_timeout)
     try:
         yield mirror
     finally:
         mirror.lock.release()
 
 
-class Mirror:
-    """Sends each row of the trainer's metrics that is not in the ledger."""
+class MetricsMirror:
+    """Reads the trainer's metrics, and sends each row that the tracker has not been sent."""
 
     pause = 2.0
 
-    def __init__(self, tracked: TrackedRun, patience: float) -> None:
-        self.tracked, self.patience = tracked, patience
+    def __init__(self, tracked: TrackedRun, upload_timeout: float) -> None:
+        self.tracked = tracked
+        self.upload_timeout = upload_timeout
         self.lock = Lock(tracked.folder.root / LOCKS / tracked.folder.id / tracked.project.tracker)
         self._locked = False
-        self._connection: Connection | None = None
+        self._connection: TrackerConnection | None = None
         self._follower: Follower | None = None
         self._resumes: list[dict[str, list[int]]] = []
         self._sent: set[int] = set()
@@ -67,40 +71,47 @@ class Mirror:
     def update(self) -> None:
         if not self.tracked.mirrored:
             return
-        connection, rows = self._connect(), self._unsent()
+        connection = self._connect()
+        rows = self._unsent()
         try:
-            while batch := dict(islice(rows, BATCH)):
+            while batch := dict(islice(rows, BATCH_ROWS)):
                 connection.send(list(batch.values()))
-                self.tracked.state.ledger.add(batch)
+                self.tracked.state.sent_rows.add(batch)
                 self._sent.update(batch)
         except Exception:
-            self._follower = None  # it has passed rows that were not sent
+            self._follower = None  # it has read rows that were not sent, so read them again
             raise
         self.pause = min(1.1 * self.pause, 15)  # thousands of runs may share one disk
 
     def finish(self) -> None:
-        run, folder, fingerprint = self.tracked.run, self.tracked.folder, self.tracked.fingerprint()
+        run, folder = self.tracked.run, self.tracked.folder
+        fingerprint = self.tracked.fingerprint()
         self.update()
-        result, attempts = None, folder.read_attempts()
-        if trained := folder.trained.exists():
+        attempts = folder.read_attempts()
+        result = None
+        if folder.trained.exists():
             with suppress(MetricsError, scoring.FellShort):
                 result = scoring.stored_result(run, folder) or scoring.score(run, folder)[0]
-        failed = trained or attempts[-1].outcome in ("failed", "rejected")
-        self._connect().close(result, failed and not result)
+            failed = not result
+        else:
+            failed = attempts[-1].outcome in ("failed", "rejected")
+        self._connect().close(result, failed)
         self.tracked.state.save(done=fingerprint)
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> TrackerConnection:
+        """Return the connection. The first call takes the lock and opens it."""
         self._locked = self._locked or self.lock.try_acquire(f"the {self.tracked.project} mirror")
         if not self._locked:
             raise UserError(f"another process is sending it: {self.lock.holder()}")
         if not self._connection:
             client = client_for(self.tracked.project)
-            self._connection = client.Connection(self.tracked, self.patience)
-            self._sent = self.tracked.state.ledger.read()
+            self._connection = client.Connection(self.tracked, self.upload_timeout)
+            self._sent = self.tracked.state.sent_rows.read()
         assert self._connection
         return self._connection
 
     def _unsent(self) -> Iterator[tuple[int, Row]]:
+        """Yield each new row that has not been sent, with its fingerprint."""
         run, folder = self.tracked.run, self.tracked.folder
         resumes = [attempt.offsets for attempt in folder.read_attempts()]
         # The side process starts before the runner has recorded the attempt.
@@ -109,11 +120,12 @@ class Mirror:
             self._follower = Follower(folder.work, run.trainer["metrics"], resumes)
         # No tracker can forget rows, so a curve that starts over is told apart by this number.
         restarts = len(list(folder.interrupted.glob("*")))
-        # Of the rows that the built-in trainer repeats after a resume, only the speed differs.
-        timed = "speed" if "rlgrid.trainers.sb3" in (run.trainer["command"] or ()) else None
+        # When the built-in trainer repeats a row after a resume, only its speed differs.
+        ignored = "speed" if run.is_built_in else None
         with suppress(MetricsError):  # scoring reports it
             for step, values in self._follower.new_rows():
                 row = Row(step, values | {"restarts": restarts})
-                same = Row(step, {name: v for name, v in row.values.items() if name != timed})
-                if values and (fingerprint := int(short_hash(same), 16)) not in self._sent:
+                compared = {name: value for name, value in row.values.items() if name != ignored}
+                fingerprint = int(short_hash(Row(step, compared)), 16)
+                if values and fingerprint not in self._sent:
                     yield fingerprint, row

@@ -9,33 +9,37 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from . import files
-from .envs import check_alike
-from .errors import SettingsError, blaming
-from .explorer import PolicyWithExplorer
-from .parent import Parent, observation_statistics, read_parent
-from .probes import see_alike
-from .settings import Params, Run
+from .. import files
+from ..envs.building import check_same_spaces
+from ..envs.probes import same_observations
+from ..errors import SettingsError, as_settings_error
+from ..explorer import PolicyWithExplorer
+from ..settings import Params, RunSettings
+from .parent import ParentModel, observation_statistics, read_parent
 
-# These say how weights begin and learn, or show in their shapes. Others may change their meaning.
-FREE_POLICY_KWARGS = {
+# These only affect how weights are initialised and trained, or else show in the weights' shapes.
+POLICY_KWARGS_THAT_MAY_DIFFER = {
     *("optimizer_class", "optimizer_kwargs", "ortho_init", "log_std_init"),
     *("net_arch", "n_critics", "lr_schedule"),
 }
 
 
-def start_from(source: Path, model: BaseAlgorithm, run: Run) -> None:
+def start_from(source: Path, model: BaseAlgorithm, run: RunSettings) -> None:
+    """Initialise the model from the parent at `source`, in the way that `params.transfer` says."""
     parent = read_parent(source)
-    check_alike("init_from: the parent", parent.model, model)
-    (_add_explorer if run.params.transfer == "explorer" else _warm_start)(model, parent)
+    check_same_spaces("init_from: the parent", parent.model, model)
+    if run.params.transfer == "explorer":
+        _add_explorer(model, parent)
+    else:
+        _warm_start(model, parent)
     if parent.params and not run.params.transfer_across_wrappers:
         _check_wrappers(parent.params, run)
 
 
-def _warm_start(model: BaseAlgorithm, parent: Parent) -> None:
+def _warm_start(model: BaseAlgorithm, parent: ParentModel) -> None:
     """Take over what the parent has learnt. Optimisers, schedules and buffers start afresh."""
     parent.copy_weights(model.policy)
-    _check_meaning(parent.model, model)
+    _check_same_policy(parent.model, model)
     if parent.log_ent_coef is not None and getattr(model, "log_ent_coef", None) is not None:
         vars(model)["log_ent_coef"].data.copy_(parent.log_ent_coef)
     normalizer = model.get_vec_normalize_env()
@@ -48,7 +52,7 @@ def _warm_start(model: BaseAlgorithm, parent: Parent) -> None:
         normalizer.obs_rms = parent.statistics
 
 
-def _add_explorer(model: BaseAlgorithm, parent: Parent) -> None:
+def _add_explorer(model: BaseAlgorithm, parent: ParentModel) -> None:
     """Replace the model's policy with a fresh one that acts together with the parent's."""
     if isinstance(model.action_space, spaces.Box):
         raise SettingsError("params.transfer: an explorer adds logits, so actions must be discrete")
@@ -64,9 +68,9 @@ def _add_explorer(model: BaseAlgorithm, parent: Parent) -> None:
     parent.copy_weights(model.policy.get_submodule("explorer"))
 
 
-def _check_meaning(parent: Any, model: BaseAlgorithm) -> None:
-    """Weights of the same shapes may still compute something else."""
-    theirs, ours = _meaning(parent), _meaning(model)
+def _check_same_policy(parent: Any, model: BaseAlgorithm) -> None:
+    """Refuse a parent whose policy would compute something else from the same weights."""
+    theirs, ours = _policy_settings(parent), _policy_settings(model)
     for key in ours | theirs:
         if theirs.get(key) != ours.get(key):
             raise SettingsError(
@@ -75,8 +79,8 @@ def _check_meaning(parent: Any, model: BaseAlgorithm) -> None:
             )
 
 
-def _meaning(model: Any) -> dict[str, Any]:
-    """The policy's class, if it is not a built-in one, and its arguments with their defaults."""
+def _policy_settings(model: Any) -> dict[str, Any]:
+    """Return the policy's class, and the arguments that affect its outputs, defaults included."""
     policy = model.policy_class
     arguments = {
         name: parameter.default
@@ -89,12 +93,12 @@ def _meaning(model: Any) -> dict[str, Any]:
     return {"policy": "a built-in one" if built_in else policy.__name__} | {
         key: _comparable(value)
         for key, value in (arguments | {"use_sde": model.use_sde}).items()
-        if key not in FREE_POLICY_KWARGS
+        if key not in POLICY_KWARGS_THAT_MAY_DIFFER
     }
 
 
 def _comparable(value: Any) -> Any:
-    """Classes by name: one from the script that trained the parent is loaded as a copy."""
+    """Replace classes by their names, since one from the parent's script is loaded as a copy."""
     if isinstance(value, dict):
         return {key: _comparable(part) for key, part in value.items()} or None
     if isinstance(value, list | tuple):
@@ -102,26 +106,26 @@ def _comparable(value: Any) -> Any:
     return getattr(value, "__name__", value)
 
 
-def _check_wrappers(parent: Params, run: Run) -> None:
-    """They may differ in what they do to rewards and time limits."""
+def _check_wrappers(parent: Params, run: RunSettings) -> None:
+    """Refuse wrappers that observe or act unlike the parent's. Rewards and limits may differ."""
     theirs = {"wrappers": parent.wrappers, "frame_stack": parent.frame_stack}
     if all(getattr(run.params, key) == value for key, value in theirs.items()):
         return
     try:
-        with blaming("the parent's wrappers"):
-            alike = see_alike(run, run.with_params(**theirs))
+        with as_settings_error("the parent's wrappers"):
+            alike = same_observations(run, run.with_params(**theirs))
     except SettingsError:  # They do not even fit this env.
         alike = False
     if not alike:
         raise SettingsError(
-            f"init_from: the parent saw or acted otherwise, through the wrappers {parent.wrappers} "
-            f"and frame_stack {parent.frame_stack}; give this run the same, or set "
-            "`transfer_across_wrappers: true` if that is meant"
+            "init_from: the parent had other observations or actions, through the wrappers "
+            f"{parent.wrappers} and frame_stack {parent.frame_stack}; give this run the same, "
+            "or set `transfer_across_wrappers: true` if that is meant"
         )
 
 
 def _policy_arguments(whose: str, model: Any) -> dict[str, Any]:
-    """Those that make an ActorCriticPolicy the same as the model's policy."""
+    """Return the arguments that make an ActorCriticPolicy equal to the model's policy."""
     policy = model.policy_class
     if policy not in PPO.policy_aliases.values():
         raise SettingsError(

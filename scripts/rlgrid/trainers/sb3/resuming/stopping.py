@@ -1,4 +1,4 @@
-"""SIGTERM and SIGINT, turned into a request that training answers where it can save."""
+"""Turning SIGTERM and SIGINT into a request, which training answers when it can save."""
 
 import os
 import signal
@@ -9,12 +9,12 @@ EXIT_STOPPED = 128 + signal.SIGTERM
 SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-class Stopped(Exception):
+class TrainingStopped(Exception):
     """Training was told to stop."""
 
 
-class Stop:
-    """Exits at once on a signal until `deferred` is set; after that, only notes it."""
+class StopRequest:
+    """Handles the signals. One ends the process at once, or is only noted if `deferred` is set."""
 
     def __init__(self) -> None:
         self.deferred = False
@@ -26,7 +26,7 @@ class Stop:
     def requested(self) -> bool:
         return self._since is not None
 
-    def older_than(self, seconds: float) -> bool:
+    def requested_longer_than(self, seconds: float) -> bool:
         return self._since is not None and time.monotonic() - self._since > seconds
 
     def _handle(self, _number: int, _frame: FrameType | None) -> None:

@@ -1,43 +1,49 @@
-"""A model's mean return, episode length and success rate on episodes that training never sees."""
+"""Measuring a model during training, on episodes that it never trains on."""
 
 import math
 import statistics
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from .envs import make_env
-from .files import Row
-from .generators import evaluation_seed, separate_globals
-from .settings import Run
-from .wrappers import Env, Tally, batched
+from ..envs.building import make_env
+from ..files import MetricsRow
+from ..randomness import evaluation_seed, temporary_seed
+from ..settings import RunSettings
+from ..wrappers import Env, Tally, batched
 
-SIDE_BY_SIDE = 10  # Episodes that share each forward pass.
-
-Outcome = tuple[float, int, float | None]  # An episode's return, length and success.
+EPISODES_AT_ONCE = 10  # They share each forward pass.
 
 
-def evaluate(model: BaseAlgorithm, run: Run, pulse: Callable[[], None]) -> Row:
-    """Play each seeded episode to its end, so that short ones are not favoured.
+class EpisodeResult(NamedTuple):
+    total: float
+    length: int
+    success: float | None
 
-    Envs and generators are new each time: the result depends on the model alone, and evaluation
-    has no state that a checkpoint would have to hold.
+
+def evaluate(model: BaseAlgorithm, run: RunSettings, heartbeat: Callable[[], None]) -> MetricsRow:
+    """Return the model's mean return, episode length and, if the env reports it, success.
+
+    Each episode is played to its end, so that short ones are not favoured. Envs and generators are
+    new each time, so the result depends on the model alone, and a checkpoint holds nothing of it.
     """
     seeds = [evaluation_seed(run.seed, episode) for episode in range(run.params.eval_episodes)]
-    outcomes: list[Outcome] = []
-    with separate_globals(seeds[0]):
+    episodes: list[EpisodeResult] = []
+    with temporary_seed(seeds[0]):
         if model.use_sde:
             noisy: Any = getattr(model, "actor", model.policy)
             noisy.reset_noise()
-        for first in range(0, len(seeds), SIDE_BY_SIDE):
-            outcomes += _play(model, run, seeds[first : first + SIDE_BY_SIDE], pulse)
-    totals, lengths, successes = zip(*outcomes, strict=True)
-    row = {"return": statistics.fmean(totals), "length": statistics.fmean(lengths)}
-    if any(success is not None for success in successes):
-        row["success"] = statistics.fmean(success or 0.0 for success in successes)
+        for first in range(0, len(seeds), EPISODES_AT_ONCE):
+            episodes += _play(model, run, seeds[first : first + EPISODES_AT_ONCE], heartbeat)
+    row = {
+        "return": statistics.fmean(episode.total for episode in episodes),
+        "length": statistics.fmean(episode.length for episode in episodes),
+    }
+    if any(episode.success is not None for episode in episodes):
+        row["success"] = statistics.fmean(episode.success or 0.0 for episode in episodes)
     return row
 
 
@@ -48,13 +54,15 @@ class Episode:
         self._env = env
         self._tally = Tally.inside(env)
         self.observation, _ = env.reset(seed=seed)
-        self.total, self.length = 0.0, 0
+        self.total = 0.0
+        self.length = 0
         self.success: float | None = None
         self.over = False
 
     def step(self, action: Any) -> None:
         self.observation, _, terminated, truncated, info = self._env.step(action)
-        self.total, self.length = self._tally.total, self._tally.length
+        self.total = self._tally.total
+        self.length = self._tally.length
         self.success = success_so_far(info, self.success)
         self.over = self._tally.over
         if (terminated or truncated) and not self.over:
@@ -65,15 +73,18 @@ class Episode:
 
 
 def success_so_far(info: dict[str, Any], before: float | None) -> float | None:
-    """As their envs mean them: `is_success` counts at the end, `success` at any step."""
-    if (success := _reported(info, "is_success")) is not None:
+    """Return an episode's success after this step, or None if the env has reported none.
+
+    `is_success` counts at the end, and `success` at any step, as the envs that use them intend.
+    """
+    if (success := _finite_number(info, "is_success")) is not None:
         return success
-    if (success := _reported(info, "success")) is not None:
+    if (success := _finite_number(info, "success")) is not None:
         return max(success, before or 0.0)
     return before
 
 
-def _reported(info: dict[str, Any], key: str) -> float | None:
+def _finite_number(info: dict[str, Any], key: str) -> float | None:
     if info.get(key) is not None:
         with suppress(TypeError, ValueError, RuntimeError):  # An env may mean anything by the word.
             number = float(np.asarray(info[key]).item())
@@ -82,17 +93,18 @@ def _reported(info: dict[str, Any], key: str) -> float | None:
 
 
 def _play(
-    model: BaseAlgorithm, run: Run, seeds: list[int], pulse: Callable[[], None]
-) -> list[Outcome]:
+    model: BaseAlgorithm, run: RunSettings, seeds: list[int], heartbeat: Callable[[], None]
+) -> list[EpisodeResult]:
+    """Play one episode for each seed, side by side."""
     normalizer = model.get_vec_normalize_env()
     with ExitStack() as envs:
         episodes = []
         for seed in seeds:
-            pulse()
+            heartbeat()
             episodes.append(Episode(envs.enter_context(make_env(run)), seed))
         playing = episodes
         for _ in range(run.params.eval_max_steps):
-            pulse()
+            heartbeat()
             observations = batched([episode.observation for episode in playing])
             if normalizer:
                 observations = normalizer.normalize_obs(observations)
@@ -101,8 +113,9 @@ def _play(
             )
             for episode, action in zip(playing, actions, strict=True):
                 episode.step(action)
-            if not (playing := [episode for episode in playing if not episode.over]):
+            playing = [episode for episode in playing if not episode.over]
+            if not playing:
                 break
         else:
             print(f"eval_max_steps cut {len(playing)} evaluation episodes short", flush=True)
-    return [(episode.total, episode.length, episode.success) for episode in episodes]
+    return [EpisodeResult(episode.total, episode.length, episode.success) for episode in episodes]

@@ -11,42 +11,45 @@ from rlgrid.files import writing
 from rlgrid.runs.checkpoints import LAST_CHECKPOINT
 
 FOLDER = "checkpoints"
-KEPT = 2
+CHECKPOINTS_KEPT = 2
 MEMBER = "state.pkl"
-SMALL = 100 * 2**20  # bytes
+KEPT_BY_DEFAULT_BYTES = 100 * 2**20
 
 
 def save(work: Path, step: int, state: dict[str, Any]) -> None:
+    """Write a checkpoint, and delete all but the newest CHECKPOINTS_KEPT."""
     _write(work / FOLDER / f"{step:012}.zip", state)
-    for path in _newest_first(work)[KEPT:]:
+    for path in _newest_first(work)[CHECKPOINTS_KEPT:]:
         path.unlink()
 
 
-def keep_last(work: Path, state: dict[str, Any], whatever_its_size: bool) -> None:
-    pickle.dump(state, scale := _Scale(), protocol=5)
-    if whatever_its_size or scale.size <= SMALL:
+def keep_last(work: Path, state: dict[str, Any], force: bool) -> None:
+    """Write the checkpoint from which a longer run can go on. A large one needs `force`."""
+    counter = _ByteCounter()
+    pickle.dump(state, counter, protocol=5)
+    if force or counter.size <= KEPT_BY_DEFAULT_BYTES:
         _write(work / LAST_CHECKPOINT, state)
     else:
-        size = f"{scale.size / 2**20:,.0f} MB"
+        size = f"{counter.size / 2**20:,.0f} MB"
         print(f"The last checkpoint ({size}) is kept only with `keep_checkpoint: true`", flush=True)
 
 
-def take_up_last(work: Path) -> None:
-    """That of the shorter run becomes the oldest of this one."""
+def resume_from_last(work: Path) -> None:
+    """Make the shorter run's last checkpoint the first checkpoint of this run."""
     if (work / LAST_CHECKPOINT).exists():
         (work / FOLDER).mkdir(exist_ok=True)
         (work / LAST_CHECKPOINT).replace(work / FOLDER / f"{0:012}.zip")
 
 
 def load_newest(work: Path) -> dict[str, Any] | None:
-    """The newest intact checkpoint, if there is one."""
+    """Return the newest intact checkpoint, or None. Newer ones that are damaged are deleted."""
     for path in _newest_first(work):
-        if _intact(path):
+        if _is_intact(path):
             with zipfile.ZipFile(path) as archive, archive.open(MEMBER) as member:
                 state: dict[str, Any] = pickle.load(member)
-            return state
+            return _upgraded(state)
         print(f"Checkpoint {path.name} is damaged; falling back to the one before", flush=True)
-        path.unlink()  # Or it would count as one of those kept.
+        path.unlink()  # Otherwise it would count towards CHECKPOINTS_KEPT.
     return None
 
 
@@ -54,7 +57,17 @@ def remove_all(work: Path) -> None:
     shutil.rmtree(work / FOLDER, ignore_errors=True)
 
 
-class _Scale:
+def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the keys that the checkpoints of earlier releases lack."""
+    if "journal" not in state:
+        rows = [{"step": step, "return": value} for step, value in state["curve"]]
+        state["journal"] = {"rows": rows, "since": state["model"]["model"]["num_timesteps"]}
+    if "episodes" not in state:
+        state["episodes"] = [([recording], None) for recording in state["envs"]]
+    return state
+
+
+class _ByteCounter:
     """A file that only counts its bytes."""
 
     size = 0
@@ -76,7 +89,7 @@ def _newest_first(work: Path) -> list[Path]:
     return sorted((work / FOLDER).glob("*.zip"), reverse=True)
 
 
-def _intact(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.namelist() == [MEMBER] and archive.testzip() is None

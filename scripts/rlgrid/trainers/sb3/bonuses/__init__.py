@@ -1,4 +1,7 @@
-"""The exploration bonuses, each as its formula. docs/exploration.md lists them."""
+"""The exploration bonuses, each as its formula. rewards.py adds them to the envs' rewards.
+
+docs/exploration.md lists them. Checkpoints pickle these classes, so they stay in this module.
+"""
 
 import hashlib
 from collections import Counter
@@ -14,9 +17,9 @@ from torch.nn import functional
 
 Array = NDArray[Any]
 
-CLEARING = 0.001  # The chance per step that C-BET clears a table in pre-training.
+CLEAR_PROBABILITY = 0.001  # The chance per step that C-BET clears a table in pre-training.
 FORWARD_WEIGHT, INVERSE_WEIGHT, RND_WEIGHT = 10, 0.1, 0.1
-WIDTH = 128  # Of hidden layers and embeddings.
+WIDTH = 128  # The size of hidden layers and embeddings.
 BATCH = 256  # Steps between updates of a bonus's networks.
 LEARNING_RATE = 1e-4
 
@@ -44,7 +47,7 @@ class Task:
 
 class Table(Counter[int]):
     def visit(self, thing: Array) -> int:
-        """How often it has come up, this time included."""
+        """Count one more visit to a state or change, and return its count."""
         # A digest keeps long runs small. Python's own hash differs from process to process.
         key = int.from_bytes(hashlib.blake2b(thing.tobytes(), digest_size=8).digest())
         self[key] += 1
@@ -52,19 +55,19 @@ class Table(Counter[int]):
 
 
 class Bonus:
-    """A checkpoint holds the whole object."""
+    """An exploration bonus. A checkpoint holds the whole object."""
 
-    coefficient: float
+    coefficient: float  # the default of `bonus_coef`
 
     def __init__(self, task: Task) -> None:
         self.task = task
 
     def __call__(self, steps: Steps) -> Array:
-        """The bonus of each step, which it also learns from."""
+        """Return the bonus for each env's step, and learn from those steps."""
         raise NotImplementedError
 
     def end_episode(self, index: int) -> None:
-        """That env's next step belongs to a new episode."""
+        """Note that the episode of the env with this index has ended."""
 
 
 class Count(Bonus):
@@ -87,7 +90,8 @@ class CBet(Bonus):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.states, self.changes = Table(), Table()
+        self.states = Table()
+        self.changes = Table()
         self.chance = np.random.default_rng(np.random.randint(2**31))
 
     def __call__(self, steps: Steps) -> Array:
@@ -95,7 +99,7 @@ class CBet(Bonus):
         for state, change in zip(steps.after, steps.changes, strict=True):
             bonuses.append(1 / (self.states.visit(state) + self.changes.visit(change)))
             for table in (self.states, self.changes):
-                if self.task.pretraining and self.chance.random() < CLEARING:
+                if self.task.pretraining and self.chance.random() < CLEAR_PROBABILITY:
                     table.clear()
         return np.array(bonuses)
 
@@ -112,6 +116,7 @@ class Learned(Bonus):
         self.unlearnt: list[Steps] = []
 
     def difference(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
+        """Return a vector for each step, whose length is the bonus."""
         raise NotImplementedError
 
     def loss(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
@@ -129,6 +134,7 @@ class Learned(Bonus):
         return distances
 
     def _tensors(self, batch: list[Steps]) -> list[Tensor]:
+        """Return the batch as three tensors: states before, actions, and states after."""
         columns = zip(*((steps.before, steps.actions, steps.after) for steps in batch), strict=True)
         device = next(self.networks.parameters()).device
         return [torch.tensor(np.concatenate(column), device=device) for column in columns]
@@ -163,7 +169,7 @@ class Curiosity(Learned):
 
     def difference(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
         embed = self.networks["embedding"]
-        return self._surprise(embed(before), actions, embed(after))
+        return self._prediction_error(embed(before), actions, embed(after))
 
     def loss(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
         old, new = map(self.networks["embedding"], (before, after))
@@ -172,10 +178,10 @@ class Curiosity(Learned):
             inverse = functional.cross_entropy(guess, actions)
         else:
             inverse = functional.mse_loss(guess, actions)
-        forward = self._surprise(old, actions, new).square().mean()
+        forward = self._prediction_error(old, actions, new).square().mean()
         return FORWARD_WEIGHT * forward + INVERSE_WEIGHT * inverse
 
-    def _surprise(self, old: Tensor, actions: Tensor, new: Tensor) -> Tensor:
+    def _prediction_error(self, old: Tensor, actions: Tensor, new: Tensor) -> Tensor:
         expected: Tensor = self.networks["forward_model"](torch.cat([old, actions], dim=1))
         return expected - new
 
@@ -192,7 +198,9 @@ class Ride(Curiosity):
         return impact
 
     def __call__(self, steps: Steps) -> Array:
-        visits: Array = np.array(list(map(Table.visit, self.episodes, steps.after)))
+        visits: Array = np.array(
+            [table.visit(state) for table, state in zip(self.episodes, steps.after, strict=True)]
+        )
         return super().__call__(steps) / np.sqrt(visits)
 
     def end_episode(self, index: int) -> None:

@@ -1,4 +1,4 @@
-"""All that a model carries from one rollout to the next, taken out and put back."""
+"""Capturing and restoring all that a model carries from one rollout to the next."""
 
 import io
 from typing import Any
@@ -10,10 +10,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import unwrap_vec_wrapper
 
-from .generators import capture_globals, restore_globals
-from .rewards import BonusRewards
+from ..bonuses.rewards import BonusRewards
+from ..randomness import capture_globals, restore_globals
 
-# Of any of the algorithms. Schedules are functions of the step, and hold nothing.
+# Each algorithm has some of these. Schedules are functions of the step, and need no saving.
 MODEL_FIELDS = (
     *("num_timesteps", "_n_updates", "_n_calls", "_episode_num", "_current_progress_remaining"),
     *("_last_obs", "_last_original_obs", "_last_episode_starts", "ep_info_buffer"),
@@ -24,7 +24,10 @@ ROWS_PER_PIECE = 4096
 
 
 def capture(model: BaseAlgorithm) -> dict[str, Any]:
-    """Only valid between rollouts, and only until training goes on: arrays are not copied."""
+    """Return the model's state. Call it between rollouts.
+
+    Arrays are not copied, so the state must be saved before training goes on.
+    """
     tensors = io.BytesIO()
     torch.save((model.get_parameters(), getattr(model, "log_ent_coef", None)), tensors)
     buffer = getattr(model, "replay_buffer", None)
@@ -56,7 +59,7 @@ def restore(model: BaseAlgorithm, state: dict[str, Any]) -> None:
     restore_globals(state["globals"])
 
 
-def settle_layout(model: BaseAlgorithm) -> None:
+def make_observation_contiguous(model: BaseAlgorithm) -> None:
     """Lay the last observation out in memory as a checkpoint would return it.
 
     Images arrive transposed, and convolutions round differently for each layout.
@@ -80,13 +83,14 @@ def begin_new_episodes(model: BaseAlgorithm) -> None:
     buffer = getattr(model, "replay_buffer", None)
     if isinstance(buffer, HerReplayBuffer):
         buffer.truncate_last_trajectory()
-    elif buffer:  # Or n-step returns would run on into the new episode.
+    elif buffer:  # Otherwise n-step returns would run on into the new episode.
         unfinished = buffer.dones[buffer.pos - 1] == 0
         buffer.dones[buffer.pos - 1] = 1
         buffer.timeouts[buffer.pos - 1, unfinished] = buffer.handle_timeout_termination
 
 
 def _fields(owner: object, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return those of the named attributes that the object has."""
     return {name: vars(owner)[name] for name in names if owner and name in vars(owner)}
 
 
@@ -102,8 +106,8 @@ def _capture_bonus(model: BaseAlgorithm) -> bytes:
     return saved.getvalue()
 
 
-def _tables(buffer: ReplayBuffer) -> dict[tuple[str, str], Any]:
-    """The buffer's arrays that have a row per step, also those of Dict observations."""
+def _step_arrays(buffer: ReplayBuffer) -> dict[tuple[str, str], Any]:
+    """Return the buffer's arrays that have a row per step, also those of Dict observations."""
     return {
         (name, key): array
         for name, value in vars(buffer).items()
@@ -113,7 +117,8 @@ def _tables(buffer: ReplayBuffer) -> dict[tuple[str, str], Any]:
 
 
 def _capture_buffer(buffer: ReplayBuffer) -> tuple[dict[str, Any], dict[Any, list[Any]]]:
-    tables = _tables(buffer)
+    """Return the buffer's other attributes, and the used rows of each array in pieces."""
+    tables = _step_arrays(buffer)
     left_out = {"env", "device", *(name for name, _ in tables)}
     fields = {name: value for name, value in vars(buffer).items() if name not in left_out}
     # With optimize_memory_usage, the row after the last one holds an observation too.
@@ -126,7 +131,7 @@ def _restore_buffer(
     buffer: ReplayBuffer, fields: dict[str, Any], pieces: dict[Any, list[Any]]
 ) -> None:
     vars(buffer).update(fields)
-    for key, table in _tables(buffer).items():
+    for key, table in _step_arrays(buffer).items():
         row = 0
         while pieces[key]:  # Each piece is freed once copied, so memory never holds two buffers.
             piece = pieces[key].pop(0)

@@ -1,4 +1,4 @@
-"""Plain YAML values, turned into the arguments of a Stable-Baselines3 constructor."""
+"""Turning plain YAML values into the arguments of a Stable-Baselines3 constructor."""
 
 import inspect
 from collections.abc import Callable
@@ -14,9 +14,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.utils import LinearSchedule
 
-from .errors import SettingsError, unknown
-from .names import classes_in, resolve
-from .settings import Params
+from ..errors import SettingsError, unknown_name
+from ..names import classes_in, resolve
+from ..settings import Params
 
 SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
 NOISES: dict[str, Callable[..., noise.ActionNoise]] = {
@@ -45,6 +45,7 @@ NOT_NEGATIVE = (*SCHEDULED, "learning_starts", "target_policy_noise", "target_no
 def constructor_arguments(
     algorithm: Callable[..., BaseAlgorithm], params: Params, actions: gym.Space[Any]
 ) -> dict[str, Any]:
+    """Return the params that belong to the algorithm, converted and checked."""
     accepted = {
         name: parameter.annotation
         for name, parameter in inspect.signature(algorithm).parameters.items()
@@ -56,14 +57,14 @@ def constructor_arguments(
             raise SettingsError(f"params.{name}: the study's {name}s set this")
         if name not in accepted:
             kind = f"{algorithm.__name__} hyperparameter"
-            raise unknown(kind, name, [*accepted, *Params.model_fields])
-        arguments[name] = _checked(name, _converted(name, value, actions), accepted[name])
+            raise unknown_name(kind, name, [*accepted, *Params.model_fields])
+        arguments[name] = _validated(name, _converted(name, value, actions), accepted[name])
         _check_range(name, arguments[name])
     return arguments
 
 
 def schedules(params: Params, model: BaseAlgorithm) -> list[str]:
-    """The params whose values follow the share of `steps` that is done."""
+    """Return the names of the params whose values change with the share of `steps` that is done."""
     given = {name: (params.model_extra or {}).get(name) for name in SCHEDULED}
     found: dict[str, Callable[[float], float]] = {
         name: _schedule(name, v) for name, v in given.items() if isinstance(v, dict | str)
@@ -74,6 +75,7 @@ def schedules(params: Params, model: BaseAlgorithm) -> list[str]:
 
 
 def _converted(name: str, value: Any, actions: gym.Space[Any]) -> Any:
+    """Return the class, schedule or noise that a value stands for, or else the value itself."""
     if value is None:
         return None
     if name in CLASSES:
@@ -99,7 +101,7 @@ def _schedule(name: str, value: dict[str, Any] | str) -> LinearSchedule:
                 f"params.{name}: expected a number, {{linear: [START, END]}} or lin_START, "
                 f"not {value!r}"
             )
-    start, end = _checked(name, ends, tuple[NonNegativeFloat, NonNegativeFloat])
+    start, end = _validated(name, ends, tuple[NonNegativeFloat, NonNegativeFloat])
     return LinearSchedule(start, end, end_fraction=1.0)
 
 
@@ -111,9 +113,9 @@ def _action_noise(value: object, actions: gym.Space[Any]) -> noise.ActionNoise:
         )
     [(kind, deviation)] = value.items()
     if kind not in NOISES:
-        raise unknown("action_noise", kind, NOISES)
+        raise unknown_name("action_noise", kind, NOISES)
     zeros = np.zeros(actions.shape or ())
-    return NOISES[kind](zeros, zeros + _checked("action_noise", deviation, NonNegativeFloat))
+    return NOISES[kind](zeros, zeros + _validated("action_noise", deviation, NonNegativeFloat))
 
 
 def _check_range(name: str, value: object) -> None:
@@ -122,14 +124,14 @@ def _check_range(name: str, value: object) -> None:
     if not isinstance(value, int | float):
         return
     if name in FRACTIONS:
-        _checked(name, value, Annotated[float, Field(ge=0, le=1)])
+        _validated(name, value, Annotated[float, Field(ge=0, le=1)])
     elif name in POSITIVE:
-        _checked(name, value, Annotated[float, Field(gt=0)])
+        _validated(name, value, Annotated[float, Field(gt=0)])
     elif name in NOT_NEGATIVE:
-        _checked(name, value, NonNegativeFloat)
+        _validated(name, value, NonNegativeFloat)
 
 
-def _checked(name: str, value: object, annotation: Any) -> Any:
+def _validated(name: str, value: object, annotation: Any) -> Any:
     adapter = TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
     try:
         return adapter.validate_python(value)

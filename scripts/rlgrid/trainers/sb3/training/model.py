@@ -1,4 +1,4 @@
-"""The Stable-Baselines3 model of a run, ready to learn."""
+"""Building a run's training envs and its Stable-Baselines3 model."""
 
 import importlib.util
 import os
@@ -15,19 +15,19 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from rlgrid.runner import gpus
-
-from .envs import check_more_envs, fits_cnn, make_env
-from .errors import REFUSALS, SettingsError, blaming, unknown
-from .generators import seed_globals
+from ..bonuses.rewards import with_bonus, with_panorama
+from ..envs.building import check_more_envs, fits_cnn, make_env
+from ..errors import ARGUMENT_ERRORS, SettingsError, as_settings_error, unknown_name
+from ..names import check_keywords, resolve
+from ..randomness import seed_globals
+from ..replay import Replayable
+from ..settings import RunSettings
+from ..transfer.methods import start_from
+from .devices import choose_device
 from .hyperparameters import constructor_arguments
-from .names import check_keywords, resolve
-from .replay import Replayable
-from .rewards import with_bonus, with_panorama
-from .settings import Run
-from .transfer import start_from
 
 ANY_ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# Each algorithm's class, and the action spaces that it takes.
 ALGORITHMS: dict[str, tuple[Any, tuple[type, ...]]] = {
     "a2c": (A2C, ANY_ACTIONS),
     "dqn": (DQN, (spaces.Discrete,)),
@@ -37,16 +37,17 @@ ALGORITHMS: dict[str, tuple[Any, tuple[type, ...]]] = {
 }
 
 
-def make_training_envs(run: Run) -> list[Replayable]:
+def make_training_envs(run: RunSettings) -> list[Replayable]:
     check_more_envs(run)
-    seed_globals(run.seed)  # For envs whose constructors draw from them.
+    seed_globals(run.seed)  # Some envs' constructors draw from the global generators.
     return [
         Replayable(with_panorama(make_env(run, first_turn=index), run), run.seed, index)
         for index in range(run.params.n_envs)
     ]
 
 
-def make_model(run: Run, envs: list[Replayable]) -> BaseAlgorithm:
+def make_model(run: RunSettings, envs: list[Replayable]) -> BaseAlgorithm:
+    """Return the model, ready to learn. It starts from the run's parent, if there is one."""
     algorithm = _algorithm(run, envs[0].action_space)
     arguments = constructor_arguments(algorithm, run.params, envs[0].action_space)
     policy_name = run.params.policy or _default_policy(envs[0].observation_space)
@@ -54,25 +55,22 @@ def make_model(run: Run, envs: list[Replayable]) -> BaseAlgorithm:
     check_keywords("key in policy_kwargs", policy, arguments.get("policy_kwargs") or ())
     if arguments.get("tensorboard_log") and not importlib.util.find_spec("tensorboard"):
         raise SettingsError("params.tensorboard_log needs tensorboard: pip install tensorboard")
-    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(threads):
-        torch.set_num_threads(int(threads))
-    # Checking the arguments of every action distribution is costly for networks this small.
-    torch.distributions.Distribution.set_default_validate_args(False)
+    _configure_torch()
 
     device = choose_device(run.params.device)
     # torch refuses a layer size with RuntimeError, but on a GPU that may be a passing fault.
-    refusals = (*REFUSALS, RuntimeError) if device.type == "cpu" else REFUSALS
-    with blaming(f"{run.algo} on {run.env}", refusals):
-        vector: VecEnv = DummyVecEnv([iter(envs).__next__] * len(envs))
+    mistakes = (*ARGUMENT_ERRORS, RuntimeError) if device.type == "cpu" else ARGUMENT_ERRORS
+    with as_settings_error(f"{run.algo} on {run.env}", mistakes):
+        vector: VecEnv = DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
         vector = _normalized(with_bonus(vector, run, device), run, arguments.get("gamma", 0.99))
         model: BaseAlgorithm = algorithm(policy, vector, seed=run.seed, device=device, **arguments)
     if trains_by_episode(model) and len(envs) > 1:
         raise SettingsError("params.train_freq: training by the episode needs n_envs: 1")
-    if run.rewards_a_bonus and isinstance(getattr(model, "replay_buffer", None), HerReplayBuffer):
+    if run.uses_bonus and isinstance(getattr(model, "replay_buffer", None), HerReplayBuffer):
         raise SettingsError("params.bonus: HerReplayBuffer computes its rewards anew, without it")
     normalizer = model.get_vec_normalize_env()
     if isinstance(model, OnPolicyAlgorithm) and normalizer and normalizer.norm_obs:
-        # It keeps observations in the env's own type, which ruins normalised ones if that is uint8.
+        # The buffer stores observations in the env's type. As uint8, normalised ones are ruined.
         model.rollout_buffer.observation_space = _as_floats(model.observation_space)
     if run.parent_path:
         start_from(run.parent_path, model, run)
@@ -81,39 +79,23 @@ def make_model(run: Run, envs: list[Replayable]) -> BaseAlgorithm:
     return model
 
 
-def choose_device(asked: str | None) -> torch.device:
-    # In this order, since a run without a GPU has only NVIDIA's variable emptied.
-    name = next((n for n in (gpus.NVIDIA, gpus.AMD, gpus.INTEL) if n in os.environ), gpus.NVIDIA)
-    if asked in (None, "auto"):
-        asked = _kind_of_gpu(name) if gpus.listed_in(name) else "cpu"
-    with blaming("params.device", (RuntimeError,)):
-        device = torch.device(str(asked))
-    problem = (
-        f"this run is meant for {device} ({name}={os.environ.get(name, '')!r}), which torch "
-        f"{torch.__version__} cannot use; install a build for that device and its driver, "
-        "or change `resources.gpus` or `params.device`"
-    )
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise SettingsError(problem)
-    with blaming(problem, (RuntimeError, AssertionError, ImportError)):
-        torch.empty(0, device=device)
-    return device
-
-
-def _kind_of_gpu(variable: str) -> str:
-    """AMD's are `cuda` to torch. Slurm may list Intel's in all three variables."""
-    is_intel = variable == gpus.INTEL or (gpus.listed_in(gpus.INTEL) and torch.xpu.is_available())
-    return "xpu" if is_intel else "cuda"
-
-
 def trains_by_episode(model: BaseAlgorithm) -> bool:
     return hasattr(model, "train_freq") and model.train_freq.unit is TrainFrequencyUnit.EPISODE
 
 
-def _algorithm(run: Run, actions: spaces.Space[Any]) -> Any:
+def _configure_torch() -> None:
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    if threads.isdecimal() and int(threads):
+        torch.set_num_threads(int(threads))
+    # Checking the arguments of every action distribution is costly for networks this small.
+    torch.distributions.Distribution.set_default_validate_args(False)
+
+
+def _algorithm(run: RunSettings, actions: spaces.Space[Any]) -> Any:
+    """Return the class of the run's algorithm, which must be able to take these actions."""
     name = run.algo.lower()
     if name not in ALGORITHMS:
-        raise unknown("algorithm", run.algo, ALGORITHMS)
+        raise unknown_name("algorithm", run.algo, ALGORITHMS)
     able = [option for option, (_, kinds) in ALGORITHMS.items() if isinstance(actions, kinds)]
     if name not in able:
         others = f"{', '.join(able)} can" if able else "no built-in algorithm can"
@@ -130,7 +112,8 @@ def _default_policy(observations: spaces.Space[Any]) -> str:
     return "CnnPolicy" if fits_cnn(observations) else "MlpPolicy"
 
 
-def _normalized(vector: VecEnv, run: Run, gamma: float) -> VecEnv:
+def _normalized(vector: VecEnv, run: RunSettings, gamma: float) -> VecEnv:
+    """Wrap the envs in VecNormalize, as far as `params.normalize` asks for it."""
     normalize = run.params.normalize
     if not normalize:
         return vector

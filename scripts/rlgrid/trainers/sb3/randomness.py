@@ -1,4 +1,4 @@
-"""Where randomness comes from: episode seeds, and the process's global generators."""
+"""The seeds of episodes, and the process's global random generators."""
 
 import random
 from collections.abc import Iterator
@@ -10,21 +10,21 @@ import torch
 
 
 def training_seed(run_seed: int, env_index: int, episode: int) -> int:
-    """Always even, so that no training episode of any run is ever an evaluation episode."""
-    return _mixed(run_seed, env_index, episode) & ~1
+    """Return a training episode's seed. It is even, so no run ever trains on an evaluation's."""
+    return _derive_seed(run_seed, env_index, episode) & ~1
 
 
 def evaluation_seed(run_seed: int, episode: int) -> int:
-    """Always odd."""
-    return _mixed(run_seed, episode) | 1
+    """Return an evaluation episode's seed, which is odd."""
+    return _derive_seed(run_seed, episode) | 1
 
 
 def bonus_seed(run_seed: int) -> int:
-    """Not the run's own, or a bonus's networks would draw the same numbers as the policy."""
-    return _mixed(run_seed)
+    """Return a bonus's seed. With the run's own, its networks would begin as the policy does."""
+    return _derive_seed(run_seed)
 
 
-def _mixed(run_seed: int, *key: int) -> int:
+def _derive_seed(run_seed: int, *key: int) -> int:
     # 32 bits, since envs that seed a legacy NumPy generator take no more.
     return int(np.random.SeedSequence(run_seed, spawn_key=key).generate_state(1)[0])
 
@@ -54,7 +54,7 @@ def restore_globals(state: dict[str, Any]) -> None:
 
 
 @contextmanager
-def separate_globals(seed: int) -> Iterator[None]:
+def temporary_seed(seed: int) -> Iterator[None]:
     """Run a block on freshly seeded global generators, and then put the old ones back."""
     state = capture_globals()
     seed_globals(seed)

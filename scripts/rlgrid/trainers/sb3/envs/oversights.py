@@ -1,6 +1,6 @@
-"""Settings that would train without an error, but not on the task that papers mean by its name.
+"""Refusing settings that would train, but not on the task that papers mean by the env's name.
 
-They are refused rather than put right: the same settings must always mean the same run.
+They are not corrected, since the same settings must always mean the same run.
 """
 
 import re
@@ -8,27 +8,31 @@ import re
 from gymnasium.wrappers import MaxAndSkipObservation
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
 
-from .envs import dressed, make_registered, shows_mission
-from .errors import SettingsError
-from .settings import Run
-from .wrappers import Env, layers
+from ..errors import SettingsError
+from ..settings import RunSettings
+from ..wrappers import Env, layers
+from .building import apply_wrappers, has_mission_text, make_registered
 
 USUAL_ATARI = "params: {env_kwargs: {frameskip: 1}, wrappers: [AtariWrapper], frame_stack: 4}"
-# Elsewhere in MiniGrid, the view alone shows what to do.
-TOLD_WHAT_TO_DO = r"BabyAI-(?!GoToRedBall)|MiniGrid-(Fetch|GoToDoor|GoToObject|LockedRoom|PutNear)"
+# In MiniGrid's other envs, the view alone shows what to do.
+NEEDS_MISSION = r"BabyAI-(?!GoToRedBall)|MiniGrid-(Fetch|GoToDoor|GoToObject|LockedRoom|PutNear)"
 
 
-def refuse_oversights(run: Run, env: Env) -> None:
-    """`env` is one of the run's training envs."""
+def refuse_oversights(run: RunSettings, env: Env) -> None:
+    """Refuse Atari without its preprocessing, and MiniGrid without a mission that it needs.
+
+    `env` is one of the run's training envs.
+    """
     names = [run.env, *run.params.more_envs]
-    if not (hasattr(env.unwrapped, "ale") or any(re.search(TOLD_WHAT_TO_DO, n) for n in names)):
+    needs_mission = any(re.search(NEEDS_MISSION, name) for name in names)
+    if not needs_mission and not _is_atari(env):
         return
     for name in names:
         bare = make_registered(name, run.params.env_kwargs)
-        with dressed(bare, run) as wrapped:
-            if hasattr(bare.unwrapped, "ale"):
+        with apply_wrappers(bare, run) as wrapped:
+            if _is_atari(bare):
                 _check_atari(name, bare, wrapped, run)
-            elif re.search(TOLD_WHAT_TO_DO, name) and shows_mission(wrapped):
+            elif re.search(NEEDS_MISSION, name) and has_mission_text(wrapped):
                 raise SettingsError(
                     f"{name} says what to do in a mission text, which the agent would not see. "
                     "Add `params: {wrappers: [FlatObsWrapper]}`, or end the wrappers with "
@@ -36,7 +40,11 @@ def refuse_oversights(run: Run, env: Env) -> None:
                 )
 
 
-def _check_atari(name: str, bare: Env, wrapped: Env, run: Run) -> None:
+def _is_atari(env: Env) -> bool:
+    return hasattr(env.unwrapped, "ale")
+
+
+def _check_atari(name: str, bare: Env, wrapped: Env, run: RunSettings) -> None:
     asked = run.params.env_kwargs
     if wrapped.observation_space.shape == bare.observation_space.shape and "obs_type" not in asked:
         raise SettingsError(
@@ -44,10 +52,10 @@ def _check_atari(name: str, bare: Env, wrapped: Env, run: Run) -> None:
             f"`{USUAL_ATARI}`; for the raw screen, `env_kwargs: {{obs_type: rgb}}`"
         )
     skips = bare.spec.kwargs.get("frameskip", 4) if bare.spec else 1
-    again = any(
+    wrapper_skips = any(
         isinstance(layer, MaxAndSkipEnv | MaxAndSkipObservation) for layer in layers(wrapped)
     )
-    if skips != 1 and again and "frameskip" not in asked:
+    if skips != 1 and wrapper_skips and "frameskip" not in asked:
         raise SettingsError(
             f"{name} skips frames, and its wrappers would skip them again. "
             "Add `params: {env_kwargs: {frameskip: 1}}`"

@@ -7,9 +7,9 @@ import sys
 from ctypes.util import find_library
 from pathlib import Path
 
-from .errors import SettingsError
-from .names import find_study_modules
-from .settings import read_run
+from ..errors import SettingsError, report
+from ..names import make_study_importable
+from ..settings import read_settings
 
 
 def main() -> int:
@@ -22,29 +22,30 @@ def main() -> int:
     parser.add_argument("output", type=Path)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.episodes)
-    find_study_modules()
+    make_study_importable()
     if options.job == "video":
         _go_headless()
-    from . import envs, probes, usage, video  # only now: MuJoCo chooses its renderer on import
+    # Imported only now, since MuJoCo chooses its renderer on import.
+    from ..envs import building, probes
+    from . import card_code, video
 
     try:
-        run = read_run(options.run_json)
-        with envs.make_env(run) as env:
+        run = read_settings(options.run_json)
+        with building.make_env(run) as env:
             probes.refuse_learning_wrappers(run, env)
         if options.job == "video":
             video.record(run, options.model_dir, seeds, options.output)
         else:
-            code = usage.source(run)
+            code = card_code.generate(run)
             evaluation = {
-                **usage.play(code, options.model_dir, seeds),
+                **card_code.play(code, options.model_dir, seeds),
                 "usage": code,
                 "library": "stable-baselines3",
-                "packages": usage.packages(run),
+                "packages": card_code.packages(run),
             }
             options.output.write_text(json.dumps(evaluation))
     except SettingsError as error:
-        print("sb3:", *str(error).split(), file=sys.stderr)
-        return os.EX_CONFIG
+        return report(error)
     return 0
 
 

@@ -1,4 +1,4 @@
-"""A bonus, added to the rewards that training sees. Evaluation never passes through here."""
+"""Adding a bonus to the rewards that training sees. Evaluation never passes through here."""
 
 from typing import Any
 
@@ -8,35 +8,39 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from .bonuses import BONUSES, Array, Steps, Task
-from .envs import fits_cnn, is_minigrid
-from .errors import SettingsError, unknown
-from .generators import bonus_seed, separate_globals
-from .settings import Run
-from .wrappers import Env, Reset, Step
+from ..envs.building import fits_cnn, is_minigrid
+from ..errors import SettingsError, unknown_name
+from ..randomness import bonus_seed, temporary_seed
+from ..settings import RunSettings
+from ..wrappers import Env, Reset, Step
+from . import BONUSES, Array, Steps, Task
 
-CHANGE = "rlgrid.change"
+CHANGE = "rlgrid.change"  # the key of `info` under which Panorama reports
 
 
-def with_bonus(vector: VecEnv, run: Run, device: torch.device) -> VecEnv:
+def with_bonus(vector: VecEnv, run: RunSettings, device: torch.device) -> VecEnv:
+    """Wrap the envs in BonusRewards if the run uses a bonus, after checking its params."""
     if run.params.bonus is None:
         if run.params.bonus_only:
             raise SettingsError("params.bonus_only: there is no bonus to train on; set `bonus`")
     elif run.params.bonus not in BONUSES:
-        raise unknown("bonus", run.params.bonus, BONUSES)
-    return BonusRewards(vector, run, device) if run.rewards_a_bonus else vector
+        raise unknown_name("bonus", run.params.bonus, BONUSES)
+    return BonusRewards(vector, run, device) if run.uses_bonus else vector
 
 
 class BonusRewards(VecEnvWrapper):
-    """Lies beneath VecNormalize, so that a state counts as the same all through a run."""
+    """Adds the bonus to each reward.
 
-    def __init__(self, vector: VecEnv, run: Run, device: torch.device) -> None:
+    It lies beneath VecNormalize, so that a state counts as the same all through a run.
+    """
+
+    def __init__(self, vector: VecEnv, run: RunSettings, device: torch.device) -> None:
         super().__init__(vector)
-        self._params = params = run.params
+        self._params = run.params
         size = spaces.flatdim(self.observation_space)
-        task = Task(size, self.action_space, self.num_envs, params.bonus_only, str(device))
-        with separate_globals(bonus_seed(run.seed)):
-            self.bonus = BONUSES[str(params.bonus)](task)
+        task = Task(size, self.action_space, self.num_envs, run.params.bonus_only, str(device))
+        with temporary_seed(bonus_seed(run.seed)):
+            self.bonus = BONUSES[str(run.params.bonus)](task)
         self.states: Array = np.empty(0)
 
     def reset(self) -> Any:
@@ -77,14 +81,16 @@ class BonusRewards(VecEnvWrapper):
 
 
 def _row(space: spaces.Space[Any], value: Any) -> Array:
+    """Flatten an observation or action to one row of floats, with pixels scaled to 0-1."""
     if isinstance(space, spaces.Dict):
         return np.concatenate([_row(part, value[key]) for key, part in space.items()])
     row = np.asarray(spaces.flatten(space, value), np.float32)
     return row / np.float32(255) if fits_cnn(space) else row
 
 
-def with_panorama(env: Env, run: Run) -> Env:
-    needed = run.rewards_a_bonus and run.params.bonus == "cbet" and is_minigrid(env)
+def with_panorama(env: Env, run: RunSettings) -> Env:
+    """Wrap a MiniGrid in Panorama if the run's bonus is C-BET."""
+    needed = run.uses_bonus and run.params.bonus == "cbet" and is_minigrid(env)
     return Panorama(env) if needed else env
 
 
@@ -103,7 +109,8 @@ class Panorama(gym.Wrapper[Any, Any, Any, Any]):
 
     def _look_around(self) -> Array:
         world: Any = self.unwrapped
-        facing, views = world.agent_dir, []
+        facing = world.agent_dir
+        views = []
         for direction in range(4):
             world.agent_dir = direction
             views.append(world.gen_obs()["image"])

@@ -1,0 +1,1 @@
+"""Saving and resuming: checkpoint files, the model's state in them, and stop signals."""

@@ -1,0 +1,1 @@
+"""Training: the model, the loop that runs it, its evaluations and its metrics."""

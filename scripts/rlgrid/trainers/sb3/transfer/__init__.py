@@ -1,0 +1,1 @@
+"""Starting a run from the parent that `init_from` names."""
