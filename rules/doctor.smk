@@ -1,5 +1,5 @@
 rule rlgrid_doctor:
-    """What `rlgrid doctor` asks for. It trains nothing."""
+    """The target of `rlgrid doctor`: one checkup for each trainer. It trains nothing."""
     input:
         driver.doctor.results,
 
@@ -18,4 +18,5 @@ rule rlgrid_checkup:
     params:
         runner=driver.runner,
     shell:
-        "exec {params.runner} doctor/{wildcards.checkup} --threads {threads} --gpus {resources.gpu}"
+        "exec {params.runner} results/jobs/doctor/{wildcards.checkup}"
+        " --threads {threads} --gpus {resources.gpu}"

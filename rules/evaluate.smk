@@ -1,6 +1,6 @@
-# These are jobs like a training's, on the same backend: the study's `evaluations`, and those that
-# publishing needs. {settings} is a hash of the command, what it plays and the code that it can
-# reach. The driver writes them to evaluation.json in the job's folder, where the logs also go.
+# The study's `evaluations`, and those that publishing needs. They are jobs on the same backend as
+# the runs. {settings} is a hash of the command, its env and params, and its code. The driver writes
+# these to evaluation.json in the job's folder, where the logs also go.
 
 
 rule evaluate:
@@ -26,7 +26,8 @@ rule evaluate:
     params:
         runner=driver.runner,
     shell:
-        "exec {params.runner} {wildcards.env}/{wildcards.model}/{wildcards.run}/{wildcards.settings}"
+        "exec {params.runner}"
+        " results/evaluations/{wildcards.env}/{wildcards.model}/{wildcards.run}/{wildcards.settings}"
         " --threads {threads} --gpus {resources.gpu}"
 
 

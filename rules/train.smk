@@ -25,5 +25,6 @@ rule train:
     params:
         runner=driver.runner,
     shell:
-        "exec {params.runner} {wildcards.env}/{wildcards.model}/{wildcards.seed}-{wildcards.hash}"
+        "exec {params.runner}"
+        " results/runs/{wildcards.env}/{wildcards.model}/{wildcards.seed}-{wildcards.hash}"
         " --threads {threads} --gpus {resources.gpu}"

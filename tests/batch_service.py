@@ -78,11 +78,11 @@ class BatchService:
         )
 
     def client(self, service):
-        """A test's own, which no outage touches."""
+        """Return a client for the test itself, which no outage touches."""
         return boto3.client(service, REGION, endpoint_url=self._moto)
 
     def outage(self, service, on, error="down"):
-        """While on, "s3" (with Secrets Manager) or "batch" answers drivers and jobs with errors."""
+        """Turn on or off the errors with which "s3" (with Secrets Manager) or "batch" answers."""
         self._outages[service] = error if on else None
 
     def fill_in(self, study):
@@ -169,7 +169,7 @@ class BatchService:
         return {"jobs": [self.jobs[job_id] for job_id in request["jobs"] if job_id in listed]}
 
     def listjobs(self, request):
-        """With a filter, jobs of any status count, and the latest comes first."""
+        """List the jobs of one name, of any status, the latest first."""
         (only,) = request["filters"]
         assert only["name"] == "JOB_NAME"
         found = [

@@ -25,7 +25,7 @@ UNKNOWN = "Error 7041: the widget has a new mood"
 
 @contextmanager
 def own_disk(study):
-    """A small one for results/, so that it can be filled. That takes root."""
+    """Mount a small disk on results/, so that it can be filled. That takes root."""
     (results := study.root / "results").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "none", results], check=True)
     try:
@@ -49,7 +49,7 @@ def full_disk(study):
 
 
 class Local:
-    """Each fault is a method, which returns whether it has found something to strike."""
+    """The faults of local runs. Each is a method, which returns whether it found a victim."""
 
     faults = (*KILLS, "cancel", "fill_disk")
     arguments = ("--cores", "4")
@@ -104,7 +104,7 @@ class Local:
         return False
 
     def processes(self):
-        """The runners and trainers that work for this study, orphans included."""
+        """Return the runners and trainers that work for this study, orphans included."""
         found = {"runner": [], "trainer": [], "other": []}
         for process in psutil.process_iter():
             with suppress(psutil.Error):
@@ -117,7 +117,7 @@ class Local:
 
 
 class Sbatch:
-    """Stands in front of the real one for a study, and can answer with an unknown error."""
+    """A wrapper around the real sbatch, which can be made to answer with an unknown error."""
 
     def __init__(self, study, rig):
         self.folder = study.scratch / "bin"
@@ -171,7 +171,7 @@ class Slurm(Local):
         return self.one_of(self.jobs("RUNNING"), lambda job: self.rig.run(*warn, job, check=False))
 
     def run_out_of_memory(self):
-        """The trainer takes more than its job has asked for, and Slurm kills that."""
+        """Have a trainer take more memory than its job has asked for, so that Slurm kills it."""
         pids = {start["pid"] for start in self.study.events("start") if "run" in start}
         toys = [trainer for trainer in self.processes()["trainer"] if trainer.pid in pids]
         return self.one_of(toys, self.overfill)
@@ -236,7 +236,7 @@ BACKENDS = {"local": Local, "slurm": Slurm, "batch": Batch}
 
 
 def trainers(study):
-    """The toy, and one that trains four seeds in a process."""
+    """Return the toy trainer, and one that trains four seeds in a process."""
     shutil.copy(REPOSITORY / "tests/seeds_trainer.py", study.root)
     words = "python -S {root}/seeds_trainer.py --seeds {seeds} --out {work_dirs} --steps {steps}"
     command = [*words.split(), "--env", "{env}", "--root", str(study.root), "{params}"]
@@ -269,7 +269,7 @@ def write_study(study, seeds, with_sb3, packs):
 
 
 def run_chaos(study, backend, rig, count, seed, with_sb3=False):
-    """Returns how often each fault struck, and each kind of damage with its count."""
+    """Train under random faults. Return how often each struck, and the damage by kind."""
     with own_disk(study):
         return _run_chaos(study, BACKENDS[backend], rig, count, random.Random(seed), with_sb3)
 

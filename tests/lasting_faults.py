@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 
 
 def outlast(study, backend, rig, fault, *arguments):
-    """With runs that are alone, runs in a pack, and seeds that share a process."""
+    """Train single runs, a pack and a seed group under a fault, and then again without it."""
     hog = study.root.parent / f"hog-{study.root.name}"
     params = {"gate": 1} | ({"hog": str(hog)} if backend == "slurm" else {})
     models = {
@@ -59,7 +59,7 @@ def outlast(study, backend, rig, fault, *arguments):
     arguments = (*BACKENDS[backend].arguments, "--printshellcmds", *arguments)
     study.commit("toy_trainer.py", "seeds_trainer.py")
     with own_disk(study):
-        with _beset(study, backend, rig, fault, arguments, hog) as (driver, tend):
+        with _under_fault(study, backend, rig, fault, arguments, hog) as (driver, tend):
             wait_until(lambda: tend() or driver.process.poll() is not None, seconds=900)
         output, jobs = driver.finish(code=1), _jobs_by_run(study, backend, rig, driver)
         study.open_gate()
@@ -69,8 +69,8 @@ def outlast(study, backend, rig, fault, *arguments):
 
 
 @contextmanager
-def _beset(study, backend, rig, fault, arguments, hog):
-    """Yields the driver, and a function to call while it runs."""
+def _under_fault(study, backend, rig, fault, arguments, hog):
+    """Start a driver under the fault. Yield it, and a function that keeps the fault going."""
 
     def trainers_at_work():
         for start in study.events("start"):
@@ -112,7 +112,7 @@ def _beset(study, backend, rig, fault, arguments, hog):
 
 
 def _jobs_by_run(study, backend, rig, driver):
-    """As the scheduler has seen them. Locally, Snakemake prints each job's command."""
+    """Count each run's jobs, as the scheduler saw them or, locally, as Snakemake printed them."""
     if backend == "local":
         jobs = [line for line in driver.output.splitlines() if "rlgrid.runner" in line]
     elif backend == "slurm":

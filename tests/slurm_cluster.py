@@ -99,7 +99,7 @@ START_CLUSTER = """(
 
 
 def missing(*more):
-    """Why the cluster cannot start here, if so."""
+    """Return why the cluster cannot start here, or None."""
     for program in ("slurmctld", "slurmd", "munged", "ip", "unshare", "nsenter", *CLIENTS, *more):
         if not shutil.which(program, path=SYSTEM_PATH):
             return f"Slurm tests need {program}"
@@ -107,12 +107,12 @@ def missing(*more):
 
 
 def has_cgroups():
-    """Of version 1. With version 2, slurmd needs a systemd that hands a cgroup over to it."""
+    """Return whether cgroups of version 1 are writable. Version 2 would need systemd."""
     return all(os.access(CGROUPS / name / "tasks", os.W_OK) for name in CONTROLLERS)
 
 
 def _own_cgroups(name):
-    """New ones below those of this process, by controller."""
+    """Make new cgroups below those of this process, and return them by controller."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
     ours = {
         kind: path
@@ -128,7 +128,7 @@ def _own_cgroups(name):
 
 
 def _enter(groups, mounts):
-    """Commands after which Slurm takes these cgroups for the machine's, and stays within them."""
+    """Return the commands that make Slurm take these cgroups for the machine's."""
     return "\n".join(
         f"mkdir -p {mounts}/{kind} && mount --bind {group} {mounts}/{kind} "
         f"&& echo $$ > {group}/cgroup.procs || exit"
@@ -156,7 +156,7 @@ def _configure(state, text, gpus):
 
 class SlurmCluster:
     def __init__(self, accounting=False, gpus=(2, 2), far=False, cgroups=False):
-        """`gpus` are those of each node. `far` adds a cluster of that name to the accounting."""
+        """Start the cluster. `gpus` are those of each node; `far` adds a cluster of that name."""
         # Not below pytest's folder: socket paths are short, and munge wants open parents.
         self.state = state = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
         state.chmod(0o755)
@@ -228,7 +228,7 @@ class SlurmCluster:
         return done.stdout.strip()
 
     def jobs(self, study, *flags):
-        """All that the study has submitted, oldest first, as `scontrol show job` has them."""
+        """Return the study's jobs, oldest first, as `scontrol show job` has them."""
         lines = self.run(
             "squeue", *flags, "-h", "--states=all", "--sort=i", "-o", "%i|%Z"
         ).splitlines()
@@ -239,7 +239,7 @@ class SlurmCluster:
         return [dict(word.split("=", 1) for word in words if "=" in word) for words in shown]
 
     def occupy(self, partition, *flags):
-        """Submit a job that takes both nodes whole. Returns its id."""
+        """Submit a job that takes both nodes whole, and return its id."""
         # With --exclusive, it at times fails to preempt jobs that hold GPUs.
         options = ["--parsable", "-N2", "--ntasks-per-node=8", "--mem=100", "--output=/dev/null"]
         answer = self.run(
@@ -248,12 +248,12 @@ class SlurmCluster:
         return answer.partition(";")[0]
 
     def hasten(self, job):
-        """Slurm holds a requeued job back for two minutes, and kills one that restarts at once."""
+        """Start a requeued job in 3 s. Slurm waits 2 minutes, and kills one restarted at once."""
         self.run("scontrol", "update", f"job={job}", "StartTime=now+3", check=False)
 
     @contextmanager
     def outage(self, far=False):
-        """The controller is stopped, and then restarted."""
+        """Stop the controller for the block, and then restart it."""
         state = self.state / "far" if far else self.state
         (state / "down").touch()
         controller = psutil.Process(int((state / "slurmctld.pid").read_text()))

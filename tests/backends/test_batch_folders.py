@@ -9,9 +9,9 @@ import pytest
 from batch_service import REGION
 from harness import TOY, StudyFolder, alive, wait_until
 from rlgrid.backends.batch import ownership, queue
+from rlgrid.backends.batch.archives import DataArchive
 from rlgrid.backends.batch.aws import Store
-from rlgrid.backends.batch.copies import Copies
-from rlgrid.backends.batch.sources import Shipment
+from rlgrid.backends.batch.copies import CopyChooser
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt, Job
 from rlgrid.study import load_study
@@ -41,7 +41,7 @@ def place(batch_here, tmp_path):
         folder.settings.write_text("{}")
         store = Store(f"s3://{batch_here.bucket}", REGION)
         owner = ownership.become_owner(folder.root)
-        return folder, Copies(store, owner, {"commit": commit, "dirty": dirty})
+        return folder, CopyChooser(store, owner, {"commit": commit, "dirty": dirty})
 
     return make
 
@@ -165,10 +165,10 @@ def test_the_data_of_a_recipe_is_what_git_tracks_but_for_studies_and_docs(study,
         (study.root / name).touch()
     study.commit("toy_trainer.py", *files)
 
-    digests = [Shipment(study.root, runs, [], ["config.yaml"]).data]
+    digests = [DataArchive(study.root, runs, [], ["config.yaml"]).digest]
     for name in files:
         (study.root / name).write_text("edited")
-        digests.append(Shipment(study.root, runs, [], ["config.yaml"]).data)
+        digests.append(DataArchive(study.root, runs, [], ["config.yaml"]).digest)
     assert digests[0] != digests[1] == digests[2] == digests[3]
 
 
@@ -186,8 +186,7 @@ def test_what_the_first_release_stored_is_found_and_never_erased(place, batch_he
 
     folder, _ = place("stored it")
     job = Job("aws-batch", "id", {"url": f"s3://{batch_here.bucket}", "region": REGION})
-    batch_here.jobs["id"] = {"jobId": "id", "status": "STARTING"}
-    assert queue.look({folder: job})[folder].state == "queued"
+    assert queue.look({folder: job})[folder].state == "ended"  # it has no owner
     queue.fetch(folder, job, ended=True)
     assert folder.result_json.read_text() == result
     queue.forget(folder, job)

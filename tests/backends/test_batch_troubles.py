@@ -190,8 +190,8 @@ def test_a_network_that_is_down_is_an_outage():
 )
 def test_how_a_job_ended(reason, code, verdict, words):
     details = {"statusReason": reason, "container": {"exitCode": code}}
-    account, actual, fault = reasons.ending(details)
-    assert (actual, words in account) == (verdict, True)
+    explanation, actual, fault = reasons.ending(details)
+    assert (actual, words in explanation) == (verdict, True)
     assert fault == (None if verdict == "refused" else "machine")
 
 

@@ -133,7 +133,7 @@ def test_a_run_that_takes_its_packs_memory_costs_only_itself(study, slurm):
         "while not os.path.exists(sys.argv[1]): time.sleep(0.1)\n"
         "time.sleep(0.5); held = b'x' * 700_000_000; time.sleep(600)"
     )
-    command = ["python", "-S", "-c", hog, "{root}/events.jsonl", "{seed}"]  # once its mate is there
+    command = ["python", "-S", "-c", hog, "{root}/events.jsonl", "{seed}"]  # once the other runs
     trainers = {"toy": TRAINER, "hog": {"command": command}}
     models = {"hog": {"trainer": "hog"}, "m": {"params": {"gate": 0}}}
     study.write(trainers=trainers, models=models, resources=TWO_LANES | {"mem": "250MB"})

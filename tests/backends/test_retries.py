@@ -6,7 +6,7 @@ import os
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_units import processes, write
+from test_seed_group_jobs import processes, write
 
 from chaos import Sbatch
 from harness import wait_until

@@ -24,13 +24,13 @@ def server(tmp_path):
 
 
 def test_a_fork_has_the_exit_code_of_a_runner(server):
-    runners = [server.start(["--help"]), server.start(["--threads", "many"])]
+    runners = [server.start(["--help"]), server.start(["no/folder/of/a/job"])]
     assert [runner.wait() for runner in runners] == [0, 2]
 
 
 def test_a_signal_ends_one_fork_alone(server, tmp_path):
     with RunFolder(tmp_path, "A/m/0-abc").lock().held("the test"):
-        killed, stopped = server.start(["A/m/0-abc"]), server.start(["A/m/0-abc"])
+        killed, stopped = (server.start(["results/runs/A/m/0-abc"]) for _ in range(2))
         killed.kill()
         assert killed.wait() == -signal.SIGKILL
         assert psutil.Process(stopped.pid).parent().num_threads() == 1  # or no fork is safe

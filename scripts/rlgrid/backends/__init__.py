@@ -1,1 +1,13 @@
-"""What Snakemake, Slurm and AWS Batch need from us. Every workaround for them lives here."""
+"""Where jobs run: this machine, Slurm, AWS Batch or another cluster.
+
+A job goes through these modules in turn:
+
+- `patches/` takes over Snakemake's scheduler, and calls the driver's `hooks` around each job.
+- `packing` gathers ready jobs into seed groups and packs.
+- `remote` and `submissions` send them to a queue, or adopt those that an earlier call has sent.
+- `queues` and `packed_runs` turn the queue's answers into a state for each run.
+- `retries` decides whether a job that ended without its result is sent again.
+
+To add a backend, subclass `base.Backend` and add a line to `registry`. If its jobs are to be
+followed and adopted, give it a `remote.FollowingExecutor` and a `queues.Queue`, as in `slurm/`.
+"""

@@ -1,4 +1,4 @@
-"""What the driver asks of the place where jobs run."""
+"""The interface between the driver and a backend."""
 
 import shlex
 from abc import ABC, abstractmethod
@@ -8,28 +8,25 @@ from pathlib import Path
 from typing import ClassVar
 
 from rlgrid.backends.patches import Execution
+from rlgrid.backends.registry import ANY_OTHER, BACKENDS
 from rlgrid.backends.resources import Resources
 from rlgrid.runner.forking import RUNNER_COMMAND
 from rlgrid.runs.run import Run
 
-BACKENDS = {
-    "local": "rlgrid.backends.local.Local",
-    "slurm": "rlgrid.backends.slurm.executor.Slurm",
-    "aws-batch": "rlgrid.backends.batch.executor.Batch",
-}
-ANY_OTHER = "rlgrid.backends.generic.Generic"
 RUNNER = shlex.join(RUNNER_COMMAND)
 
 
 @dataclass
 class Backend(ABC):
+    """A place where jobs run, as one call of `snakemake` uses it."""
+
     shares_files: ClassVar[bool] = True  # whether jobs find the files and programs that are here
 
     root: Path
     execution: Execution
     resources: Resources
     cores_are_ours: bool  # nobody gave --cores or --jobs
-    sits_out_outages: bool = True  # `rlgrid doctor` reports them
+    sits_out_outages: bool = True  # False for `rlgrid doctor`, which reports an outage instead
 
     @property
     def name(self) -> str:
@@ -37,17 +34,21 @@ class Backend(ABC):
 
     @abstractmethod
     def executor(self) -> type:
-        """Takes the place of the plugin's own."""
+        """Return the executor class that runs the jobs, in place of the plugin's own."""
 
     @abstractmethod
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
-        """Refuse what cannot work, before anything starts. Returns the runner's command."""
+        """Raise a UserError for what cannot work here, and return the runner's command.
+
+        The driver calls it once, before any job starts.
+        """
 
     def try_requests(self, runs: list[Run]) -> None:  # noqa: B027
-        """Raise a UserError if the scheduler says, without a job, that one could never start."""
+        """Raise a UserError if the scheduler says that a run could never start. Send no job."""
 
 
 def backend_named(executor: str) -> type[Backend]:
-    module, _, name = BACKENDS.get(executor, ANY_OTHER).rpartition(".")
-    backend: type[Backend] = getattr(import_module(module), name)
+    """Import and return the backend for the executor of this name."""
+    module, _, name = BACKENDS.get(executor, ANY_OTHER).backend.rpartition(".")
+    backend: type[Backend] = getattr(import_module(f"rlgrid.backends.{module}"), name)
     return backend

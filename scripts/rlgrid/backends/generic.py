@@ -19,6 +19,8 @@ from rlgrid.runs.run import Run
 
 
 class GenericExecutor(RemoteExecutor):
+    """A mixin that makes any plugin's executor start the runner, not a nested Snakemake."""
+
     @overrides
     def format_job_exec(self, job: Any) -> str:
         if job.name not in RUNNER_RULES:
@@ -30,14 +32,14 @@ class GenericExecutor(RemoteExecutor):
 
     @overrides
     def print_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
-        """The driver shows a run's error. A message means that the submission failed."""
+        """Print only the errors of users' rules and of submissions. The driver shows the rest."""
         if job_info.job.name not in RUNNER_RULES:
             super().print_job_error(job_info, msg, **details)
         elif msg:
             self.logger.error(msg.strip())
 
     def withdraw(self, held: Callable[[str], bool]) -> None:
-        """The plugin does not say which jobs are still waiting."""
+        """Do nothing, since the plugin does not say which jobs are still waiting."""
 
 
 class Generic(Backend):
@@ -45,9 +47,10 @@ class Generic(Backend):
         return type("Executor", (GenericExecutor, self.execution.plugin.executor), {})
 
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
-        plugin, storage = self.execution.plugin, self.execution.workflow.storage_settings
-        shared = {SharedFSUsage.INPUT_OUTPUT, SharedFSUsage.SOFTWARE_DEPLOYMENT}
-        if not (issubclass(plugin.executor, RemoteExecutor) and shared <= storage.shared_fs_usage):
+        is_remote = issubclass(self.execution.plugin.executor, RemoteExecutor)
+        needed = {SharedFSUsage.INPUT_OUTPUT, SharedFSUsage.SOFTWARE_DEPLOYMENT}
+        shares_enough = needed <= self.execution.workflow.storage_settings.shared_fs_usage
+        if not is_remote or not shares_enough:
             raise UserError(
                 f"rlgrid cannot use the executor {self.name}. Except on AWS Batch, jobs must go "
                 "to a cluster that shares the study folder and the Python environment."

@@ -1,4 +1,4 @@
-"""Where the driver meets the jobs of our rules."""
+"""The hooks by which the scheduler calls the driver, and what we read off Snakemake's jobs."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,67 +6,80 @@ from typing import Any, Literal
 
 from rlgrid.backends.retries import AskAgain
 from rlgrid.files import last_lines
+from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.job_kinds import folder_at
 from rlgrid.terminal import errors
 
 CHECKUP = "rlgrid_checkup"  # the rule of `rlgrid doctor`
 # Their jobs are the runner's command, on any backend. Each has a folder that is its whole record.
 RUNNER_RULES = frozenset({"train", "trial", "evaluate", "video", CHECKUP})
 DECIDE = "decide"  # the rule whose inputs grow while the call runs
-Feeding = Literal["nothing", "later", "fed"]  # "fed": a rule's queue has new input
-Course = Literal["on", "pause", "end"]  # start jobs; start none; end the call as Ctrl-C would
+# What `feed` has done: nothing; nothing yet, so ask again in a second; or queued new inputs.
+Feeding = Literal["nothing", "later", "fed"]
+# What the scheduler is to do next: start jobs; start none; or end the call as Ctrl-C would.
+Course = Literal["on", "pause", "end"]
 
 
 class RuleHooks:
-    """What happens around the jobs of some rules. `job` is Snakemake's."""
+    """What the driver does around the jobs of some rules. Each `job` is Snakemake's."""
 
     def must_run(self, job: Any) -> bool | None:
-        """None leaves it to Snakemake. False also withstands -F."""
+        """Return whether the job must run, or None to leave that to Snakemake. False beats -F."""
         return None
 
     def held_back(self) -> Callable[[str], bool] | None:
-        """Which jobs, by id, must not start for now, if any."""
+        """Return a function that tells by a run's id whether it must wait, or None if none must."""
         return None
 
     def scheduling(self, jobs: list[Any]) -> None:
-        """With its jobs that are to run, before the first of them. More may follow."""
+        """Note the training jobs that are to run, before any starts. More may follow later."""
 
     def feed(self, ready: bool, running: bool) -> Feeding:
-        """Before each choice of jobs, told whether any can start and any are under way."""
+        """Add inputs to the queue of the rule `decide`, before each choice of jobs.
+
+        `ready` says whether any job can start, and `running` whether any is under way.
+        """
         return "nothing"
 
     def has_news(self) -> bool:
-        """Whether to wake the scheduler for `steer`. Another thread asks, every second."""
+        """Return whether to wake the scheduler for `steer`. Another thread asks every second."""
         return False
 
     def steer(self, revive: Callable[[str], None]) -> Course:
-        """Before each choice of jobs. `revive` gives a job that failed, by id, all its retries."""
+        """Return whether the scheduler is to go on, before each choice of jobs.
+
+        `revive` takes the id of a run that has failed, and gives it all of its retries again.
+        """
         return "on"
 
     def starting(self, job: Any) -> None:
-        """A UserError fails the job."""
+        """Prepare a job that is about to start. Raising a UserError fails the job."""
 
-    def succeeded(self, job: Any) -> None: ...
+    def succeeded(self, job: Any) -> None:
+        """Note that the job has made its outputs."""
 
     def failed(self, job: Any, ask_again: AskAgain) -> None:
-        """The job is sent again only if this asks for that."""
+        """Report a job that ended without its outputs, and ask for another if it is to have one."""
         errors.print(f"Error: {last_words(job) or f'the rule {job.name} failed'}", style="red")
 
     def stopping(self) -> None:
-        """The user has interrupted the call."""
+        """Note that the user has interrupted the call."""
 
 
-def trains(job: Any) -> bool:
+def is_training(job: Any) -> bool:
     return job.name in ("train", "trial")
 
 
 def job_id(job: Any) -> str:
-    """Its folder, below results/runs or results/evaluations."""
-    return id_of_output(job.output[0])
+    """Return the id of a runner's job. Its output is results/TREE/ID/FILE."""
+    return "/".join(job.output[0].split("/")[2:-1])
 
 
-def id_of_output(file: str) -> str:
-    return "/".join(file.split("/")[2:-1])
+def folder_of(job: Any) -> JobFolder:
+    """Return the folder of a runner's job, which is where its output lies."""
+    return folder_at(job.output[0].rpartition("/")[0])
 
 
 def last_words(job: Any) -> str:
+    """Return the last line of the job's log, or an empty string."""
     return "".join(last_lines(Path(job.log[0]), 1))

@@ -24,18 +24,23 @@ class Local(Backend):
                 raise UserError(f"{run} asks for {run.nodes} nodes, but this machine is one.")
         if tf_cluster(to_train):  # its workers serve one run at a time
             patches.set_jobs(workflow, 1)
-        if on_gpus := [run for run in [*to_train, *to_evaluate] if self.resources.of(run, "gpus")]:
+        runs = [*to_train, *to_evaluate]
+        if on_gpus := [run for run in runs if self.resources.of(run, "gpus")]:
             self._share_gpus(on_gpus)
-        self._share_memory([*to_train, *to_evaluate])
+        self._share_memory(runs)
         return f"{RUNNER} --runs-per-gpu {self.resources.default('runs_per_gpu') or 1}"
 
     def _share_memory(self, runs: list[Run]) -> None:
-        """Snakemake cuts a larger request down to the limit, so that such a run trains alone."""
+        """Limit the sum of the running jobs' `mem` to this machine's, unless the user set a limit.
+
+        Snakemake cuts a larger request down to the limit, so such a run trains alone.
+        """
         workflow = self.execution.workflow
         asked = [run.resources["mem"] for run in runs if "mem" in run.resources]
         if not asked or workflow.global_resources.get("mem_mb").value is not None:
             return
-        workflow.register_resource("mem_mb", limit := machine_memory_mb())
+        limit = machine_memory_mb()
+        workflow.register_resource("mem_mb", limit)
         if sum(heapq.nlargest(workflow.cores, asked)) > limit:
             console.print(
                 f"Runs ask for up to {max(asked):,} MB each (`resources.mem`), and share this "
@@ -44,6 +49,7 @@ class Local(Backend):
             )
 
     def _share_gpus(self, runs: list[Run]) -> None:
+        """Tell Snakemake how many runs this machine's GPUs can take at a time."""
         workflow = self.execution.workflow
         greediest = max(runs, key=lambda run: self.resources.of(run, "gpus"))
         devices = gpus.require(self.resources.of(greediest, "gpus"), str(greediest))
@@ -51,7 +57,7 @@ class Local(Backend):
         slots = sum(1 if gpu.is_exclusive else most for gpu in gpus.identify(devices))
         if slots < most * len(devices):
             console.print(gpus.why_unshared(devices), style="yellow")
-        # Over any limit of the user's: Snakemake cuts each request down to it, even to 0.
+        # These replace any limit of the user's: Snakemake cuts each request down to it, even to 0.
         workflow.register_resource("gpu", slots)
         workflow.register_resource("gpu_shares", len(devices) * WHOLE_GPU)
         if self.cores_are_ours:

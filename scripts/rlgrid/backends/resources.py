@@ -37,8 +37,10 @@ RunFinder = Callable[[Any], Run]  # from a job's wildcards
 
 
 class Resources:
+    """What each run asks for: its own `resources`, or else `--resources`, or the profile's."""
+
     def __init__(self, workflow: Any, asked: Iterable[Iterable[str]]) -> None:
-        """`asked` has the keys that each run or evaluation sets."""
+        """Read the profile's defaults. `asked` has the keys that each run or evaluation sets."""
         drop_default_memory(workflow, only_null=True)
         self._profile = default_resources(workflow)
         # `--resources` gives these for all runs. To Snakemake they would be limits on a sum.
@@ -49,6 +51,7 @@ class Resources:
         self._keys = {"gpus"}.union(*asked, self._given) - {"threads"}
 
     def check_packing(self) -> None:
+        """Raise a UserError if the default of `runs_per_gpu` or `runs_per_job` is not 1 or more."""
         for key in PACKING:
             value = self.default(key)
             if value is not None and not (isinstance(value, int) and value > 0):
@@ -56,7 +59,10 @@ class Resources:
                 raise UserError(f"{source}: {key} must be 1 or more, not {value}")
 
     def default(self, key: str, **context: Any) -> Any:
-        """`context` is for defaults that are expressions, such as `4000 * attempt`."""
+        """Return the value for runs that do not set this key.
+
+        `context` is for defaults that are expressions, such as `4000 * attempt`.
+        """
         if key in self._given:
             return self._given[key]
         usual = {"input": InputFiles(), "attempt": 1, "threads": 1, "async_run": None}
@@ -65,6 +71,7 @@ class Resources:
         return DEFAULTS.get(key) if value is None else value
 
     def of(self, run: Run, key: str, **context: Any) -> Any:
+        """Return a run's value for a key of `resources`, in Snakemake's units."""
         value = run.resources.get(key)
         if key == "mem_per_thread" and "mem" in run.resources:
             return None
@@ -73,7 +80,8 @@ class Resources:
         return math.ceil(value / 60) if key == "runtime" else value
 
     def for_rule(self, find: RunFinder, **fixed: Any) -> dict[str, Any]:
-        # Only under the name `mem` may a size be None.
+        """Return a rule's `resources:` as functions of its job, except for the `fixed` values."""
+        # Snakemake accepts a size of None only under the name `mem`.
         names = {key: key if key == "mem" else SNAKEMAKE_NAMES[key] for key in self._keys}
         asked = {name: fixed.get(key, self._getter(find, key)) for key, name in names.items()}
         if "mem" in self._keys and "mem_mb_per_cpu" in self._profile:  # it would win on Slurm
@@ -93,7 +101,7 @@ class Resources:
 
 
 def machine_memory_mb(system: Path = Path("/")) -> int:
-    """Or less, if a cgroup around this process has less, as in a container or a cluster's job."""
+    """Return this machine's memory, or the lower limit of a cgroup around this process."""
     limits = [psutil.virtual_memory().total]
     with suppress(OSError):
         for line in (system / "proc/self/cgroup").read_text().splitlines():

@@ -6,11 +6,11 @@ from typing import Literal
 
 # Why a job that has ended without its result should be sent again:
 # - "progress": it got further than any before it.
-# - "no turn": it was called off, or the other runs of its pack used up the time.
+# - "no turn": it was cancelled by rlgrid, or the other runs of its pack used up the time.
 # - "excused": it got no further, but that may well not be its own fault.
 # - "failure": it got no further.
 Reason = Literal["progress", "no turn", "excused", "failure"]
-# Asks for another job. Returns the seconds until it is sent, or None if it is not.
+# Asks for another job. It returns the seconds until it is sent, or None if it is not.
 AskAgain = Callable[[Reason], float | None]
 
 MOST_EXCUSES = 5  # in a row; after that they count as failures
@@ -19,11 +19,12 @@ LOCAL_PAUSE = 0.25  # seconds; on a cluster, the pause is that between two statu
 
 
 def backoff(count: int, pause: float) -> float:
-    """The seconds of wait number `count`: 0, and then `pause`, doubled each time."""
+    """Return the seconds of wait number `count`: 0, and then `pause`, doubled each time."""
     return pause * 2.0 ** min(count - 1, MOST_DOUBLINGS) if count else 0
 
 
 def outlook(wait: float) -> str:
+    """Return the sentence that announces a retry after so many seconds."""
     return f"Trying again in {wait:.0f} s." if wait >= 1 else "Trying again."
 
 
@@ -38,7 +39,7 @@ class Tries:
     setbacks: int = 0  # jobs in a row that got no further
 
     def again(self, reason: Reason) -> float | None:
-        """Note how the latest job has ended. Returns the wait for the next, or None for no more."""
+        """Note how the latest job has ended. Return the wait for the next, or None for no more."""
         if reason == "progress":
             self.excuses = self.setbacks = 0
         if reason in ("progress", "no turn"):

@@ -1,4 +1,7 @@
-"""Sending jobs in order. An outage may last for ever here, since it starts no job."""
+"""Submitting packs in order, on a thread of their own.
+
+A pack that cannot be submitted for now is tried again without limit, since that starts no job.
+"""
 
 import threading
 import time
@@ -11,58 +14,63 @@ from rlgrid.backends.retries import backoff
 
 
 class Submissions:
-    """A job that is turned away waits, and with it only those that ask for the same resources."""
+    """The packs still to be sent. One that is turned away delays only those with its request."""
 
     def __init__(
-        self, send: Callable[[Pack], None], put_off: Callable[[Pack, str], None], pause: float
+        self, send: Callable[[Pack], None], on_wait: Callable[[Pack, str], None], pause: float
     ) -> None:
-        """`send` may raise Unreachable. `put_off` is told of each job that waits, and why."""
-        self._send, self._put_off, self._pause = send, put_off, pause
-        self._jobs: list[Pack] = []
-        self._reasons: dict[str, str] = {}  # these three are by request
-        self._counts = Counter[str]()
+        """Start the thread. If `send` raises Unreachable, `on_wait` gets the pack and the why."""
+        self._send = send
+        self._on_wait = on_wait
+        self._pause = pause
+        self._packs: list[Pack] = []
+        # These three are by request.
+        self._reasons: dict[str, str] = {}
+        self._failures = Counter[str]()
         self._next_tries: dict[str, float] = {}
-        self._news, self._closed = threading.Event(), False
+        self._wake = threading.Event()
+        self._closed = False
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
     @property
     def waiting(self) -> list[Pack]:
-        return list(self._jobs)
+        return list(self._packs)
 
-    def add(self, job: Pack) -> None:
-        self._jobs.append(job)
-        self._news.set()
+    def add(self, pack: Pack) -> None:
+        self._packs.append(pack)
+        self._wake.set()
 
-    def hurry(self) -> None:
+    def try_now(self) -> None:
+        """Cut short the waits of all packs that were turned away."""
         self._next_tries = {}
-        self._news.set()
+        self._wake.set()
 
     def close(self) -> None:
         self._closed = True
-        self._news.set()
+        self._wake.set()
         self._thread.join()
 
     def _work(self) -> None:
         while not self._closed:
-            self._news.wait(self._pause if self._jobs else None)
-            self._news.clear()
-            for job in self.waiting:
+            self._wake.wait(self._pause if self._packs else None)
+            self._wake.clear()
+            for pack in self.waiting:
                 if not self._closed:
-                    self._try(job)
+                    self._send_if_due(pack)
 
-    def _try(self, job: Pack) -> None:
-        request = job.request
+    def _send_if_due(self, pack: Pack) -> None:
+        request = pack.request
         if time.monotonic() >= self._next_tries.get(request, 0):
             try:
-                self._send(job)
+                self._send(pack)
             except Unreachable as problem:
-                self._counts[request] += 1
-                wait = backoff(self._counts[request], self._pause)
+                self._failures[request] += 1
+                wait = backoff(self._failures[request], self._pause)
                 self._next_tries[request] = time.monotonic() + wait
                 self._reasons[request] = str(problem)
             else:
-                del self._counts[request]
-                self._jobs.remove(job)
+                del self._failures[request]
+                self._packs.remove(pack)
                 return
-        self._put_off(job, self._reasons[request])
+        self._on_wait(pack, self._reasons[request])

@@ -1,4 +1,4 @@
-"""`python -m rlgrid.runner RUN`, started in the study folder, is the `train` rule's command."""
+"""`python -m rlgrid.runner FOLDER`, started in the study folder, is the command of every job."""
 
 import sys
 

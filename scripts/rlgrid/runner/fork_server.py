@@ -1,7 +1,7 @@
 """A small process that forks runners for the driver, whose threads and size forbid it to fork.
 
-A request is a runner's arguments and a socket. On that the runner says its process id, and at its
-end its exit code. The server says the code too, as a runner that is killed cannot.
+A request is a runner's arguments and a socket. On that the runner sends its process id, and at its
+end its exit code. The server sends the code too, as a runner that is killed cannot.
 """
 
 import json
@@ -23,21 +23,22 @@ ROOM_FOR_ARGUMENTS = " " * 400  # see `forking._show_as`
 
 
 class ForkedRunner:
-    """As much of a `Popen` as Snakemake uses."""
+    """The driver's handle on a forked runner, with as much of `Popen` as Snakemake uses."""
 
-    def __init__(self, line: socket.socket) -> None:
-        self._line, self._ended = line, False
-        word, _, pid = line.recv(64).partition(b" ")
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._ended = False
+        word, _, pid = channel.recv(64).partition(b" ")
         if word != b"pid":
-            line.close()
+            channel.close()
             raise ConnectionError("no runner was forked")
         self.pid = int(pid)
 
     def wait(self) -> int:
         code = -int(signal.SIGKILL)
-        with self._line:
-            while said := self._line.recv(64):
-                code = int(said.removeprefix(b"code "))
+        with self._channel:
+            while message := self._channel.recv(64):
+                code = int(message.removeprefix(b"code "))
         self._ended = True
         return code
 
@@ -54,8 +55,10 @@ class ForkedRunner:
 
 
 class ForkServer:
+    """The driver's handle on a server process."""
+
     def __init__(self, **options: Any) -> None:
-        """`options` are those of `Popen`, and hold for all its runners."""
+        """Start the server. `options` are those of `Popen`, and hold for all of its runners."""
         self._requests, its_end = _socket_pair()
         with its_end:
             number = its_end.fileno()
@@ -63,14 +66,14 @@ class ForkServer:
             self._process = subprocess.Popen(command, pass_fds=[number], **options)
 
     def start(self, arguments: list[str]) -> ForkedRunner:
-        """Raises an OSError if the server has died."""
-        line, its_end = _socket_pair()
+        """Have a runner forked with these arguments. Raise an OSError if the server has died."""
+        channel, its_end = _socket_pair()
         with its_end:
             socket.send_fds(self._requests, [json.dumps(arguments).encode()], [its_end.fileno()])
-        return ForkedRunner(line)
+        return ForkedRunner(channel)
 
     def close(self) -> None:
-        """Waits for its runners."""
+        """Tell the server to exit, and wait until it and its runners have."""
         with self._requests:
             self._requests.shutdown(socket.SHUT_WR)
         self._process.wait()
@@ -83,44 +86,46 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
     return ends
 
 
-def _say(line: socket.socket, text: str) -> None:
+def _reply(channel: socket.socket, text: str) -> None:
     with suppress(OSError):  # the driver has died
-        line.send(text.encode())
+        channel.send(text.encode())
 
 
 def serve(requests: socket.socket) -> None:
-    """Until the driver has hung up, and the last runner has ended."""
+    """Fork a runner for each request, until the driver has hung up and all runners have ended."""
     signal.pthread_sigmask(signal.SIG_BLOCK, REASONS)  # they are meant for the runners
     from rlgrid.runner import job
 
-    lines: dict[int, socket.socket] = {}
+    channels: dict[int, socket.socket] = {}  # by the process id of each live runner
+    # Python writes a byte to `bell` at each SIGCHLD, which wakes the `select` below.
     deaths, bell = socket.socketpair()
     bell.setblocking(False)
     signal.set_wakeup_fd(bell.fileno(), warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def run(line: socket.socket, arguments: list[str]) -> int:
+    def run(channel: socket.socket, arguments: list[str]) -> int:
         signal.set_wakeup_fd(-1)
-        for other in (requests, deaths, bell, *lines.values()):
+        for other in (requests, deaths, bell, *channels.values()):
             other.close()
-        _say(line, f"pid {os.getpid()}")
-        _say(line, f"code {(code := job.main(arguments))}")
+        _reply(channel, f"pid {os.getpid()}")
+        code = job.main(arguments)
+        _reply(channel, f"code {code}")
         return code
 
     preload()
     sources = [deaths, requests]
-    while lines or requests in sources:
+    while channels or requests in sources:
         ready, _, _ = select.select(sources, [], [])
         if deaths in ready:
             deaths.recv(4096)
-            while lines and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                with lines.pop(ended[0]) as line:
-                    _say(line, f"code {os.waitstatus_to_exitcode(ended[1])}")
+            while channels and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                with channels.pop(ended[0]) as channel:
+                    _reply(channel, f"code {os.waitstatus_to_exitcode(ended[1])}")
         if requests in ready:
             request, numbers, _, _ = socket.recv_fds(requests, LONGEST_REQUEST, 1)
             if request:
-                line = socket.socket(fileno=numbers[0])
-                lines[fork(partial(run, line), json.loads(request))] = line
+                channel = socket.socket(fileno=numbers[0])
+                channels[fork(partial(run, channel), json.loads(request))] = channel
             else:
                 sources.remove(requests)
 

@@ -26,7 +26,7 @@ LOADED_LATE = ["encodings.latin_1", "rlgrid.metrics.jsonl", "rlgrid.metrics.sb3_
 
 
 def preload() -> None:
-    """Do once what each fork would do again."""
+    """Do the imports and other set-up that each fork would otherwise do again."""
     for module in ["rlgrid.runner.job", *LOADED_LATE]:
         import_module(module)
     parser = argparse.ArgumentParser()  # the first compiles patterns, and loads translations
@@ -36,7 +36,7 @@ def preload() -> None:
 
 
 def fork(main: Callable[[list[str]], int], arguments: list[str]) -> int:
-    """Returns the id of a process that exits with `main(arguments)`.
+    """Fork a process that exits with `main(arguments)`, and return its id.
 
     It has none of the caller's signal handlers. The caller must have no other threads.
     """
@@ -49,6 +49,7 @@ def fork(main: Callable[[list[str]], int], arguments: list[str]) -> int:
 
 
 def _become_runner(main: Callable[[list[str]], int], arguments: list[str]) -> NoReturn:
+    """Reset the signals in a new fork, run `main`, and exit without Python's clean-up."""
     code = 1
     try:
         for number in SIGNALS:
@@ -67,7 +68,7 @@ def _become_runner(main: Callable[[list[str]], int], arguments: list[str]) -> No
 
 
 def _show_as(command: list[str]) -> None:
-    """In `ps` on Linux, as far as it fits in the place of the parent's command line."""
+    """Make `ps` on Linux show this command, as far as it fits in the parent's command line."""
     with suppress(OSError, ValueError), Path("/proc/self/mem").open("r+b", buffering=0) as memory:
         start, end = map(int, kernel_record(os.getpid())[COMMAND_LINE])
         if room := end - start:

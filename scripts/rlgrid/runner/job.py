@@ -1,4 +1,4 @@
-"""What a job does: bring its folder to its goal, working only if it has to."""
+"""The runner's command line, and its work on a job: lock the folders, then train or evaluate."""
 
 import argparse
 import sys
@@ -8,13 +8,14 @@ from pathlib import Path
 from rlgrid import UserError
 from rlgrid.files import explain, read_json, write_text
 from rlgrid.runner.allocation import Request
-from rlgrid.runner.pack import Pack, Relay
+from rlgrid.runner.pack import ForwardingStop, PackRunner
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runner.together import LetGo, train_together
 from rlgrid.runs.checkups import CheckupFolder
-from rlgrid.runs.evaluations import EvaluationFolder, folder_of_job
+from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
+from rlgrid.runs.job_kinds import folder_at
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.packs import PackFolder, mark
 from rlgrid.runs.requests import stop_requests
@@ -22,9 +23,17 @@ from rlgrid.runs.requests import stop_requests
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m rlgrid.runner")
-    parser.add_argument("id", help="the job's folder, below results/runs or results/evaluations")
-    parser.add_argument("--mate", action="append", default=[], help="a run in the same process")
-    parser.add_argument("--pack", help="in place of the one job, all that this pack lists")
+    parser.add_argument("folder", type=folder_at, help="the job's, such as results/runs/ID")
+    parser.add_argument(
+        "--with",
+        dest="other_seeds",
+        metavar="FOLDER",
+        type=folder_at,
+        action="append",
+        default=[],
+        help="another run of its seed group",
+    )
+    parser.add_argument("--pack", help="work through this pack, in place of the one folder")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--gpus", type=int, default=0)
     parser.add_argument(
@@ -33,57 +42,63 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: list[str]) -> int:
-    if (options := build_parser().parse_args(argv)).pack:
-        return _run_pack(PackFolder(Path.cwd(), options.pack), request_of(options))
-    stop = Stop()
-    stop.has_own_job = not options.runs_per_gpu
-    return run_job([options.id, *options.mate], request_of(options), stop)
-
-
-def _run_pack(folder: PackFolder, request: Request) -> int:
-    def work(ids: list[str], stop: Stop, let_go: LetGo) -> int:
-        stop.requested = lambda: all(mark("off", id) in folder.board for id in ids)
-        return run_job(ids, request, stop, let_go)
-
-    stop, plan = Relay(), read_json(folder.settings)
-    try:
-        return Pack(plan["units"], plan["lanes"], folder.board, work, stop).work_through()
-    except OSError:  # it has said why
-        return 1
-
-
 def request_of(options: argparse.Namespace) -> Request:
     return Request(options.threads, options.gpus, options.runs_per_gpu)
 
 
-def run_job(ids: list[str], request: Request, stop: Stop, let_go: LetGo = lambda _: None) -> int:
-    """Several ids are runs that train together. `let_go` is told as soon as one has ended."""
-    folders = [folder_of_job(Path.cwd(), id) for id in ids]
+def main(argv: list[str]) -> int:
+    options = build_parser().parse_args(argv)
+    if options.pack:
+        return _run_pack(PackFolder(Path.cwd(), options.pack), request_of(options))
+    stop = Stop()
+    stop.has_own_job = not options.runs_per_gpu
+    return run_job([options.folder, *options.other_seeds], request_of(options), stop)
+
+
+def _run_pack(pack: PackFolder, request: Request) -> int:
+    def work(folders: list[JobFolder], stop: Stop, let_go: LetGo) -> int:
+        stop.requested = lambda: all(mark("off", folder.id) in pack.marks for folder in folders)
+        return run_job(folders, request, stop, let_go)
+
+    stop = ForwardingStop()
+    plan = read_json(pack.settings)
+    try:
+        return PackRunner(plan, pack.marks, work, stop).run()
+    except OSError:  # the pack runner has printed it
+        return 1
+
+
+def run_job(
+    folders: list[JobFolder], request: Request, stop: Stop, let_go: LetGo = lambda _: None
+) -> int:
+    """Bring one folder, or those of a seed group, to their goals. Return the exit code.
+
+    `let_go` is called with each run as soon as it has ended and is unlocked.
+    """
     locks: dict[JobFolder, Lock] = {}
 
-    def release(folder: RunFolder) -> None:
-        locks.pop(folder).release()
-        let_go(folder)
-
-    def take(folder: JobFolder) -> None:
+    def acquire(folder: JobFolder) -> None:
         lock = folder.lock()
         # The holder may be the orphan of a dead driver. If it finishes, nothing is left to do.
         stop.wait_for(lambda: lock.try_acquire(f"the runner of {folder.id}"))
         locks[folder] = lock
 
-    called_off = stop.requested
-    stop.requested = lambda: called_off() or all(f.id in stop_requests(f.root) for f in folders)
+    def release(folder: RunFolder) -> None:
+        locks.pop(folder).release()
+        let_go(folder)
+
+    is_cancelled = stop.requested
+    stop.requested = lambda: is_cancelled() or all(f.id in stop_requests(f.root) for f in folders)
     stop.fences.append(lambda: any(lock.lost for lock in locks.values()))
     try:
         for folder in sorted(folders, key=lambda folder: folder.id):  # so that no two deadlock
-            take(folder)
+            acquire(folder)
             folder.runner_log.unlink(missing_ok=True)
         return 0 if _work(folders, request, stop, release) else 1
     except Stopped:
         return 1
     except (UserError, OSError) as error:
-        print(f"{ids[0]}: {explain(error)}", file=sys.stderr)
+        print(f"{folders[0].id}: {explain(error)}", file=sys.stderr)
         for folder in folders:
             with suppress(OSError):
                 write_text(folder.runner_log, f"{explain(error)}\n", durable=False)
@@ -93,10 +108,10 @@ def run_job(ids: list[str], request: Request, stop: Stop, let_go: LetGo = lambda
             lock.release()
 
 
-def _work(
-    folders: list[RunFolder | EvaluationFolder], request: Request, stop: Stop, let_go: LetGo
-) -> bool:
-    if isinstance(first := folders[0], CheckupFolder):
+def _work(folders: list[JobFolder], request: Request, stop: Stop, let_go: LetGo) -> bool:
+    """Do the work that the folders' kind calls for, and return whether it succeeded."""
+    first = folders[0]
+    if isinstance(first, CheckupFolder):
         from rlgrid.runner.checkup import check_up
 
         return check_up(first, request, stop)

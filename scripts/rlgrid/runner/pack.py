@@ -1,4 +1,4 @@
-"""A job that works through several runs. Each has a runner of its own, forked from this one."""
+"""Working through a pack. Each run or seed group gets its own runner, forked from this process."""
 
 import os
 import sys
@@ -7,10 +7,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from importlib import import_module
-from pathlib import Path
+from typing import Any
 
 from rlgrid import UserError
 from rlgrid.files import explain
@@ -18,143 +16,190 @@ from rlgrid.runner import gpus
 from rlgrid.runner.forking import fork, preload
 from rlgrid.runner.stopping import LEAST_LAG, Stop
 from rlgrid.runner.together import LetGo
-from rlgrid.runs.evaluations import EvaluationFolder, folder_of_job
+from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.packs import Board, mark
+from rlgrid.runs.job_kinds import folder_at
+from rlgrid.runs.packs import PackMarks, mark
 
-# Returns 0 or 1, as `run_job` does. A higher code says that no further run should try.
-Work = Callable[[list[str], Stop, LetGo], int]
+# What a forked runner does. It returns 0 or 1, as `run_job` does; a higher code ends the pack.
+Work = Callable[[list[JobFolder], Stop, LetGo], int]
 
 
-class Relay(Stop):
-    """Passes each signal on to the runners."""
+class ForwardingStop(Stop):
+    """The `Stop` of a pack's own process, which forwards each signal to the pack's runners."""
 
     def __init__(self) -> None:
-        self.runners: dict[int, list[str]] = {}  # the ids of their runs, by process
+        self.runners: dict[int, list[JobFolder]] = {}  # by process id
         self._signal = 0
         super().__init__()
         self.has_own_job = True
 
-    def add(self, runner: int, ids: list[str]) -> None:
-        self.runners[runner] = ids
+    def add(self, pid: int, folders: list[JobFolder]) -> None:
+        """Register a runner, and forward any signal that came while it was being forked."""
+        self.runners[pid] = folders
         if self._signal:
-            os.kill(runner, self._signal)
+            os.kill(pid, self._signal)
 
     def _note(self, number: int, frame: object) -> None:
         super()._note(number, frame)
         self._signal = number
-        for runner in list(self.runners):
+        for pid in list(self.runners):
             with suppress(ProcessLookupError):
-                os.kill(runner, number)
+                os.kill(pid, number)
 
 
-class RunnersStop(Stop):
+class LaneStop(Stop):
+    """The `Stop` of a runner in one of a pack's lanes."""
+
     def __init__(self, folder: JobFolder) -> None:
         super().__init__()
         self._folder = folder
 
     def settle(self, worked: float, fell_short: bool = False) -> None:
-        """Half a second and a call of squeue would be most of what a very short run costs.
+        """Wait for a late signal, unless the run was very short and has logged all of its steps.
 
-        One that has logged all of its steps needs neither.
+        Half a second and a call of squeue would be most of what such a run costs.
         """
-        is_whole = isinstance(self._folder, RunFolder) and self._folder.read_run().steps
-        self.has_own_job = fell_short or worked > LEAST_LAG or not is_whole
+        has_steps = isinstance(self._folder, RunFolder) and self._folder.read_run().steps
+        self.has_own_job = fell_short or worked > LEAST_LAG or not has_steps
         super().settle(worked, fell_short)
 
 
-@dataclass
-class Pack:
-    units: list[list[str]]  # the ids for each runner
-    lanes: int
-    board: Board
-    work: Work
-    stop: Relay
-    patience: float = 600  # with nothing running, the seconds to wait for the board
+class PackRunner:
+    """The process of a pack's job. It keeps the lanes busy, and marks each run's start and end."""
 
-    def work_through(self) -> int:
-        """A run that a signal cuts short gets no mark, and so goes on if the job is requeued."""
-        self._prepare()
-        self._waiting, self._ended = deque(self.units), deque[str]()
-        self._lifeline, self._held_end = os.pipe()
-        self._code, last_answer = 0, time.monotonic()
-        while self.stop.runners or self._ended or self._goes_on:
+    def __init__(
+        self,
+        plan: dict[str, Any],
+        marks: PackMarks,
+        work: Work,
+        stop: ForwardingStop,
+        patience: float = 600,
+    ) -> None:
+        """Set up from the driver's `Pack.plan`.
+
+        `patience` is the seconds for which the marks may be out of reach while no run is at work.
+        """
+        self._marks = marks
+        self._work = work
+        self._stop = stop
+        self._patience = patience
+        self._lanes: int = plan["lanes"]
+        self._waiting = deque([folder_at(path) for path in group] for group in plan["units"])
+        self._late: set[JobFolder] = set()
+        self._ended = deque[JobFolder]()  # and not yet marked so
+        self._fatal_code = 0
+        # Only this process keeps the write end open, so a runner's read returns when it dies.
+        self._read_end, self._write_end = os.pipe()
+
+    def run(self) -> int:
+        """Work until all runs have ended or a signal stops them, and return the job's exit code."""
+        self._choose_lanes()
+        self._preload()
+        stop = self._stop
+        last_answer = time.monotonic()
+        while stop.runners or self._ended or self._has_more_to_start:
             try:
-                self._report_and_start()
+                self._mark_ended()
+                self._fill_lanes()
             except (UserError, OSError) as error:  # the runs go on through an outage
                 print(explain(error), file=sys.stderr)
-                if self.stop.runners:
+                if stop.runners:
                     last_answer = time.monotonic()
-                elif self.stop.reason or time.monotonic() > last_answer + self.patience:
+                elif stop.reason or time.monotonic() > last_answer + self._patience:
                     raise
                 time.sleep(1)
-                self._reap(os.WNOHANG)
+                self._reap(block=False)
             else:
-                self._reap(0)
+                self._reap(block=True)
                 last_answer = time.monotonic()
-        if self.stop.reason:
-            print(f"it was stopped by {self.stop.reason}", file=sys.stderr)
-        return self._code or int(bool(self.stop.reason))
+        if stop.reason:
+            print(f"it was stopped by {stop.reason}", file=sys.stderr)
+        return self._fatal_code or (1 if stop.reason else 0)
 
     @property
-    def _goes_on(self) -> bool:
-        return bool(self._waiting) and not (self.stop.reason or self._code)
+    def _has_more_to_start(self) -> bool:
+        return bool(self._waiting) and not self._stop.reason and not self._fatal_code
 
-    def _prepare(self) -> None:
-        if self.lanes > 1 and (why := gpus.why_unshared(gpus.visible_devices())):
+    def _choose_lanes(self) -> None:
+        """Fall back to one lane if the job's GPUs take only one process at a time."""
+        if self._lanes <= 1:
+            return
+        if why := gpus.why_unshared(gpus.visible_devices()):
             print(why, file=sys.stderr)
-            self.lanes = 1
-        if self.lanes > 1:
+            first_of_other_lanes = list(self._waiting)[1 : self._lanes]
+            self._late = {folder for group in first_of_other_lanes for folder in group}
+            self._lanes = 1
+        else:
             gpus.share_memory()
-        folders = (folder_of_job(Path.cwd(), unit[0]) for unit in self.units)
-        if any(isinstance(folder, EvaluationFolder) for folder in folders):
+
+    def _preload(self) -> None:
+        if any(isinstance(group[0], EvaluationFolder) for group in self._waiting):
             import_module("rlgrid.runner.evaluation")
         preload()
 
-    def _report_and_start(self) -> None:
+    def _mark_ended(self) -> None:
         while self._ended:
-            self.board.add(mark("ended", self._ended[0]))
-            self._ended.popleft()
-        while self._goes_on and len(self.stop.runners) < self.lanes:
-            if ids := [id for id in self._waiting[0] if self._claim(id)]:
-                self.stop.add(fork(partial(self._run, ids), ids[:1]), ids)
+            self._marks.add(mark("ended", self._ended[0].id))
+            self._ended.popleft()  # only now, since marking may fail
+
+    def _fill_lanes(self) -> None:
+        while self._has_more_to_start and len(self._stop.runners) < self._lanes:
+            if folders := [folder for folder in self._waiting[0] if self._claim(folder)]:
+                self._start_runner(folders)
             self._waiting.popleft()
 
-    def _claim(self, id: str) -> bool:
-        if mark("ended", id) in self.board:  # before the job was requeued
+    def _claim(self, folder: JobFolder) -> bool:
+        """Mark the run as started, and return whether it is to be worked on."""
+        if mark("ended", folder.id) in self._marks:  # before the job was requeued
             return False
-        self.board.add(mark("started", id))
-        if is_off := mark("off", id) in self.board:
-            self.board.add(mark("ended", id))
-        return not is_off
+        if folder in self._late:
+            self._marks.add(mark("late", folder.id))
+        self._marks.add(mark("started", folder.id))
+        if mark("off", folder.id) in self._marks:
+            self._marks.add(mark("ended", folder.id))
+            return False
+        return True
 
-    def _reap(self, options: int) -> None:
-        """In a container, this process also inherits all orphans."""
-        runner, status = os.waitpid(-1, options) if self.stop.runners else (0, 0)
-        if not (ids := self.stop.runners.pop(runner, None)):
+    def _start_runner(self, folders: list[JobFolder]) -> None:
+        pid = fork(lambda _: self._run_in_fork(folders), [str(folders[0].relative)])
+        self._stop.add(pid, folders)
+
+    def _reap(self, block: bool) -> None:
+        """Collect one child process that has exited, and note how its runs ended."""
+        if not self._stop.runners:
             return
-        if (code := os.waitstatus_to_exitcode(status)) > 1:
-            self._code = code
+        pid, status = os.waitpid(-1, 0 if block else os.WNOHANG)
+        folders = self._stop.runners.pop(pid, None)
+        if not folders:  # in a container, this process also inherits all orphans
+            return
+        code = os.waitstatus_to_exitcode(status)
+        if code > 1:
+            self._fatal_code = code
             return
         if code:
-            self.stop.settle(0)
-        if not (code and self.stop.reason):
-            self._ended += ids
+            self._stop.settle(0)  # a signal to the whole job may have reached the runner first
+            if self._stop.reason:
+                return  # without the mark, its runs go on if the job is requeued
+        self._ended += folders
 
-    def _run(self, ids: list[str], _: list[str]) -> int:
-        stop = RunnersStop(folder_of_job(Path.cwd(), ids[0]))
-        os.close(self._held_end)
-        threading.Thread(target=self._die_with_the_pack, daemon=True).start()
+    def _run_in_fork(self, folders: list[JobFolder]) -> int:
+        stop = LaneStop(folders[0])
+        os.close(self._write_end)
+        threading.Thread(target=self._exit_with_the_pack, daemon=True).start()
 
-        def let_go(folder: JobFolder) -> None:
-            if len(ids) > 1 and not stop.reason:
+        def mark_one_seed(folder: JobFolder) -> None:
+            if len(folders) > 1 and not stop.reason:
                 with suppress(UserError, OSError):  # the pack marks it again
-                    self.board.add(mark("ended", folder.id))
+                    self._marks.add(mark("ended", folder.id))
 
-        return self.work(ids, stop, let_go)
+        return self._work(folders, stop, mark_one_seed)
 
-    def _die_with_the_pack(self) -> None:
-        """Its job is over, and the driver sends the run again. The watchdog ends the trainer."""
-        os.read(self._lifeline, 1)
+    def _exit_with_the_pack(self) -> None:
+        """Exit this runner when the pack's process dies.
+
+        The job is then over, so the driver sends the run again. The watchdog ends the trainer.
+        """
+        os.read(self._read_end, 1)
         os._exit(1)

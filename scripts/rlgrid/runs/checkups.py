@@ -11,16 +11,18 @@ MINUTES = 30  # by default
 
 
 class Check(NamedTuple):
+    """The outcome of one thing that `rlgrid doctor` tries."""
+
     what: str
     passed: bool
-    words: str  # if it has failed, they say what to change
+    words: str  # the outcome, and what to change if it has failed
 
 
 class CheckupFolder(RunFolder):
-    """Its id is doctor/NAME. It has the settings of a run, which is not trained."""
+    """The folder of a checkup, with the id doctor/NAME and the settings of a run to try."""
 
     tree = JobFolder.tree
 
     def doctors_lock(self) -> Lock:
-        """Held while the job runs, which must not be able to take it."""
+        """Return the lock that the doctor holds, and that the job must then fail to take."""
         return Lock(self.root / LOCKS / self.id / "doctor")

@@ -1,7 +1,7 @@
-"""How a pack of runs and its drivers tell each other how far it has come.
+"""The marks by which a pack and its drivers tell each other how far each of its runs has come.
 
-A pack is one job of Slurm or Batch. Each of its runs gets empty marks, which nobody removes. The
-pack marks a run as started before it looks whether that is called off, so no start goes unseen.
+A mark is an empty file or S3 object, which nobody removes. The pack marks a run as started before
+it checks whether the run is cancelled, so a driver that cancels never misses a start.
 """
 
 from typing import Literal, Protocol
@@ -9,11 +9,16 @@ from typing import Literal, Protocol
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.requests import IdSet
 
-Stage = Literal["started", "ended", "off"]
+MarkKind = Literal[
+    "started",
+    "late",  # it was planned to start with the job, but the pack had to do with fewer lanes
+    "ended",
+    "off",  # a driver or `rlgrid stop` has cancelled it
+]
 
 
-class Board(Protocol):
-    """Where the marks of one pack lie."""
+class PackMarks(Protocol):
+    """The set of one pack's marks, on the shared disk or in S3."""
 
     def __contains__(self, mark: str, /) -> bool: ...
 
@@ -22,17 +27,18 @@ class Board(Protocol):
     def add(self, mark: str, /) -> None: ...
 
 
-def mark(stage: Stage, id: str) -> str:
-    return f"{stage}.{id}"
+def mark(kind: MarkKind, id: str) -> str:
+    return f"{kind}.{id}"
 
 
-def marked(stage: Stage, marks: set[str]) -> set[str]:
-    return {name.partition(".")[2] for name in marks if name.startswith(mark(stage, ""))}
+def marked(kind: MarkKind, marks: set[str]) -> set[str]:
+    """Return the ids that have a mark of this kind."""
+    return {name.partition(".")[2] for name in marks if name.startswith(mark(kind, ""))}
 
 
 class PackFolder(JobFolder):
-    """Of a pack whose node shares the study folder. Its settings are `lanes` and `units`."""
+    """The folder of a pack on a cluster with a shared disk. Its settings are the pack's plan."""
 
     @property
-    def board(self) -> IdSet:
+    def marks(self) -> IdSet:
         return IdSet(self.logs / "marks")

@@ -26,15 +26,16 @@ def client(service: str, region: str, tries: int = 3) -> Any:
 
 @contextmanager
 def reaching_aws(final: type[Exception] = Refused) -> Iterator[None]:
-    """Raises Unreachable for an error that may pass, and `final` for one that cannot."""
+    """Turn boto3's errors into Unreachable if they may pass, and into `final` if not."""
     try:
         yield
     except (Boto3Error, BotoCoreError, ClientError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "credentials" not in str(error).lower():
             raise  # botocore has no class for a refresh that brings expired credentials
         if isinstance(error, ClientError) and error_code(error) in MISSING:
+            # That concerns one job alone, while Refused would hold for all with its request.
             lacks = "S3 lacks a file that rlgrid has stored. Does a lifecycle rule delete objects?"
-            raise (UserError if final is Refused else final)(lacks) from None  # of one job alone
+            raise (UserError if final is Refused else final)(lacks) from None
         client.cache_clear()  # only a new session reads the credentials again
         words, is_final = reasons.error(error)
         raise (final if is_final else Unreachable)(words) from None
@@ -46,6 +47,8 @@ def error_code(error: ClientError) -> str:
 
 @dataclass(frozen=True)
 class Store:
+    """A bucket and a prefix in it. Each `path` is relative to the prefix."""
+
     url: str  # s3://bucket/prefix
     region: str
 
@@ -62,15 +65,16 @@ class Store:
         return f"{prefix}/{path}".removeprefix("/")
 
     def at(self, path: str) -> dict[str, str]:
-        """The arguments that name an object to boto3."""
+        """Return the arguments that name an object to boto3."""
         return {"Bucket": self.bucket, "Key": self.key(path)}
 
     def paths(self, folder: str) -> list[str]:
+        """Return the paths of all objects below a folder."""
         keys = (entry["Key"] for entry in self._list(f"{folder}/", "Contents"))
         return [key.removeprefix(self.key("")) for key in keys]
 
     def folders(self, start: str) -> list[str]:
-        """The names of those whose path begins so."""
+        """Return the names of the folders whose paths begin with `start`."""
         found = self._list(start, "CommonPrefixes", Delimiter="/")
         return [entry["Prefix"].split("/")[-2] for entry in found]
 

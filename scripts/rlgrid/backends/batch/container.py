@@ -1,4 +1,4 @@
-"""A Batch job: the runner, with its folder pulled from S3 before and pushed there all along."""
+"""The program of a Batch job: the runner, with its folders pulled from S3 and pushed back."""
 
 import argparse
 import json
@@ -10,184 +10,204 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from rlgrid import UserError
-from rlgrid.backends.batch import reasons, sources
+from rlgrid.backends.batch import archives, reasons
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
-from rlgrid.backends.batch.board import S3Board
 from rlgrid.backends.batch.manifest import LEASE_SECONDS, LeaseLost
 from rlgrid.backends.batch.mirror import Mirror
+from rlgrid.backends.batch.packs import S3Pack
 from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.files import remove_tree
 from rlgrid.runner import job
 from rlgrid.runner.allocation import Request
-from rlgrid.runner.pack import Pack, Relay
+from rlgrid.runner.pack import ForwardingStop, PackRunner
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runner.together import LetGo
-from rlgrid.runs.evaluations import folder_of_job
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.requests import stop_requests
 
-# At its start, a job waits for S3 so long at most, and then gives its instance back.
-PATIENCE_SECONDS, PATIENCE_SHARE = 600, 0.1  # of the job's time
+# At its start, a job waits for S3 for the shorter of these, and then gives its instance back.
+PATIENCE_SECONDS = 600
+PATIENCE_SHARE = 0.1  # of the job's time
 STOPPED = "Stopped before the trainer started."
 
 T = TypeVar("T")
 
 
-class Background:
-    """Chores that repeat until the job ends. An outage of S3 must not end the training."""
+class LeasedFolder:
+    """A folder that this job has leased and pulled, and pushes in the background until `finish`."""
 
-    def __init__(self) -> None:
-        self.lease_lost = False
-        self._threads: list[tuple[threading.Event, threading.Thread]] = []
+    def __init__(self, mirror: Mirror, needs: list[str], stop: Stop, patience: float) -> None:
+        self._mirror = mirror
+        self._lease_lost = False
+        self._job_id = os.environ["AWS_BATCH_JOB_ID"]
+        _keep_trying(lambda: mirror.manifest.try_lease(self._job_id), stop, patience)
+        self._stop_renewing = self._repeat(LEASE_SECONDS / 6, mirror.manifest.update)
+        _keep_trying(lambda: _pull_with_needs(mirror, needs), stop, patience)
+        stop.fences.append(lambda: self._lease_lost)
+        pause = min(max(mirror.folder.saves_every / 10, 1), 30)
+        self._stop_pushing = self._repeat(pause, mirror.push)
+        self._stop_listening = self._repeat(pause, self._forward_stop_request)
 
-    def every(self, seconds: float, chore: Callable[[], None]) -> None:
+    def finish(self) -> bool:
+        """Push for the last time and give up the lease. Return whether S3 has everything."""
+        self._stop_listening()
+        self._stop_pushing()
+        # The last push may hold days of work, so it is tried for as long as the job may live.
+        while not (pushed := self._try(self._mirror.push)) and not self._lease_lost:
+            signal.signal(signal.SIGTERM, lambda *_: os._exit(reasons.EXIT_OUTAGE))
+            time.sleep(2)
+        self._stop_renewing()
+        self._try(lambda: self._mirror.manifest.update(holder=None))
+        return pushed
+
+    def _forward_stop_request(self) -> None:
+        """Turn a request to stop in S3 into the local file that the runner looks for."""
+        if self._mirror.asked_to_stop(self._job_id):
+            folder = self._mirror.folder
+            stop_requests(folder.root).add(folder.id)
+
+    def _repeat(self, seconds: float, step: Callable[[], None]) -> Callable[[], None]:
+        """Try the step every so many seconds, on a thread. Return a function that ends that."""
         done = threading.Event()
-        thread = threading.Thread(target=self._repeat, args=[done, seconds, chore], daemon=True)
-        self._threads.append((done, thread))
+
+        def loop() -> None:
+            while not done.wait(seconds) and not self._lease_lost:
+                self._try(step)
+
+        def end() -> None:
+            done.set()
+            thread.join()
+
+        thread = threading.Thread(target=loop, daemon=True)
         thread.start()
+        return end
 
-    def end_latest(self) -> None:
-        done, thread = self._threads.pop()
-        done.set()
-        thread.join()
-
-    def try_once(self, chore: Callable[[], None]) -> bool:
+    def _try(self, step: Callable[[], None]) -> bool:
+        """Call the step, and return whether it worked. An outage must not end the training."""
         try:
             with reaching_aws():
-                chore()
+                step()
             return True
         except LeaseLost:
-            self.lease_lost = True
+            self._lease_lost = True
         except (UserError, OSError) as error:
             print(error, file=sys.stderr)
         return False
 
-    def _repeat(self, done: threading.Event, seconds: float, chore: Callable[[], None]) -> None:
-        while not done.wait(seconds) and not self.lease_lost:
-            self.try_once(chore)
-
-
-class Mirrored:
-    """A folder that this job has leased and pulled, and goes on pushing."""
-
-    def __init__(self, mirror: Mirror, needs: list[str], stop: Stop, patience: float) -> None:
-        self._mirror, self._background = mirror, (background := Background())
-        _insist(lambda: mirror.manifest.try_lease(os.environ["AWS_BATCH_JOB_ID"]), stop, patience)
-        background.every(LEASE_SECONDS / 6, mirror.manifest.update)
-        _insist(lambda: _set_up(mirror, needs), stop, patience)
-        stop.fences.append(lambda: background.lease_lost)
-        pause = min(max(mirror.folder.saves_every / 10, 1), 30)
-        background.every(pause, mirror.push)
-        background.every(pause, lambda: _pass_on_stop(mirror))
-
-    def finish(self) -> bool:
-        """Returns whether S3 has it all."""
-        mirror, background = self._mirror, self._background
-        background.end_latest()
-        background.end_latest()
-        # The last push may hold days of work, so it is tried for as long as the job may live.
-        while not (pushed := background.try_once(mirror.push)) and not background.lease_lost:
-            signal.signal(signal.SIGTERM, lambda *_: os._exit(reasons.EXIT_OUTAGE))
-            time.sleep(2)
-        background.end_latest()
-        background.try_once(lambda: mirror.manifest.update(holder=None))
-        return pushed
-
 
 @dataclass
-class Container:
+class BatchRunner:
+    """`run_job`, for folders whose copies lie in S3."""
+
     store: Store
     request: Request
     patience: float
     copies: dict[str, list[str]]  # by id: the folder's own, and that of each folder that it needs
 
-    def work(self, ids: list[str], stop: Stop, let_go: LetGo = lambda _: None) -> int:
-        mirrored: dict[JobFolder, Mirrored] = {}
-        for id in sorted(ids):
-            folder, (copy, *needs) = folder_of_job(Path.cwd(), id), self.copies[id]
+    def work(self, folders: list[JobFolder], stop: Stop, let_go: LetGo = lambda _: None) -> int:
+        leased: dict[JobFolder, LeasedFolder] = {}
+        for folder in sorted(folders, key=lambda folder: folder.id):  # so that no two deadlock
+            copy, *needs = self.copies[folder.id]
             mirror = Mirror(self.store, folder, copy)
-            mirrored[folder] = Mirrored(mirror, needs, stop, self.patience)
+            leased[folder] = LeasedFolder(mirror, needs, stop, self.patience)
         pushed = []
 
         def finish(folder: RunFolder) -> None:
-            pushed.append(mirrored.pop(folder).finish())
+            pushed.append(leased.pop(folder).finish())
             let_go(folder)
 
-        exit_code = job.run_job(ids, self.request, stop, finish)
-        pushed += [rest.finish() for rest in mirrored.values()]
+        exit_code = job.run_job(folders, self.request, stop, finish)
+        pushed += [rest.finish() for rest in leased.values()]
         return exit_code if all(pushed) else 1
 
-    def work_in_pack(self, ids: list[str], stop: Stop, let_go: LetGo) -> int:
+    def work_in_pack(self, folders: list[JobFolder], stop: Stop, let_go: LetGo) -> int:
+        """Do the same in a fork of a pack's process, and then delete the local folders."""
         self.store.s3.close()  # its connections are the pack's; it opens new ones
         try:
-            exit_code = self.work(ids, stop, let_go)
+            exit_code = self.work(folders, stop, let_go)
         except (UserError, Stopped) as error:
-            print(f"{ids[0]}: {str(error) or STOPPED}", file=sys.stderr)
+            print(f"{folders[0].id}: {str(error) or STOPPED}", file=sys.stderr)
             return 1
-        for id in ids:  # the instance's disk need not hold all of the pack's runs
+        for folder in folders:  # the instance's disk need not hold all of the pack's runs
             with suppress(OSError):
-                remove_tree(folder_of_job(Path.cwd(), id).path)
+                remove_tree(folder.path)
         return exit_code
 
 
-def main() -> int:
+def _parse_options() -> argparse.Namespace:
     parser = job.build_parser()
     parser.add_argument("--store", required=True)
     parser.add_argument("--region", required=True)
-    parser.add_argument("--copy")
+    parser.add_argument("--copy", help="the name of the folder's copy in S3")
     parser.add_argument("--needs", action="append", default=[], help="each needed folder's copy")
-    parser.add_argument("--sources", "--snapshot", action="append", default=[])
+    parser.add_argument("--data", help="the archive of data")
+    parser.add_argument("--snapshot", action="append", default=[], help="an archive of code")
     parser.add_argument("--secret")
     parser.add_argument("--stop-after", type=int, required=True, help="seconds")
-    options, stop = parser.parse_args(), Relay()
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = _parse_options()
+    stop = ForwardingStop()
     signal.alarm(options.stop_after)
     store = Store(options.store, options.region)
     patience = min(PATIENCE_SECONDS, PATIENCE_SHARE * options.stop_after)
     if options.secret:
-        _insist(lambda: _read_secret(options), stop, patience, reasons.EXIT_NO_SECRET)
-    _insist(lambda: _unpack(store, options.sources), stop, patience)
+        _keep_trying(lambda: _read_secret(options), stop, patience, reasons.EXIT_NO_SECRET)
+    _keep_trying(lambda: _unpack(store, options), stop, patience)
 
-    container = partial(Container, store, job.request_of(options), patience)
+    request = job.request_of(options)
     if not options.pack:
-        return container({options.id: [options.copy, *options.needs]}).work([options.id], stop)
-    board = S3Board(store, options.pack, if_refused=Refused)
-    plan = _insist(board.read_plan, stop, patience)
-    work = container(plan["copies"]).work_in_pack
+        copies = {options.folder.id: [options.copy, *options.needs]}
+        return BatchRunner(store, request, patience, copies).work([options.folder], stop)
+    pack = S3Pack(store, options.pack, if_refused=Refused)
+    plan = _keep_trying(pack.read_plan, stop, patience)
+    runner = BatchRunner(store, request, patience, plan["copies"])
     try:
-        return Pack(plan["units"], plan["lanes"], board, work, stop, patience).work_through()
+        return PackRunner(plan, pack, runner.work_in_pack, stop, patience).run()
     except Unreachable:
         return reasons.EXIT_OUTAGE
     except Refused:
         return reasons.EXIT_NO_BUCKET
 
 
-def _insist(
+def _keep_trying(
     step: Callable[[], T], stop: Stop, patience: float, if_refused: int = reasons.EXIT_NO_BUCKET
 ) -> T:
-    """Repeat the step until it succeeds. If it never may, the exit code tells the driver why."""
-    last_answer, pause, out_of_reach = time.monotonic(), 0.1, False
+    """Repeat the step until it returns a true value, and return that.
+
+    Exit if AWS refuses, or is out of reach for `patience` seconds. The code tells the driver why.
+    """
+    last_answer = time.monotonic()
+    pause = 0.1
+    out_of_reach = False
     while not stop.reason and time.monotonic() < last_answer + patience:
         try:
             with reaching_aws():
                 if outcome := step():
                     return outcome
-            last_answer, out_of_reach = time.monotonic(), False
+            last_answer = time.monotonic()
+            out_of_reach = False
         except Refused as refusal:
             print(refusal, file=sys.stderr)
             sys.exit(if_refused)
         except Unreachable as problem:
             print(problem, file=sys.stderr)
             out_of_reach = True
-        time.sleep(pause := min(2 * pause, 10, patience / 2))
+        pause = min(2 * pause, 10, patience / 2)
+        time.sleep(pause)
     if out_of_reach:
         sys.exit(reasons.EXIT_OUTAGE)
     raise Stopped
+
+
+# Steps for `_keep_trying`, which is why they return True.
 
 
 def _read_secret(options: argparse.Namespace) -> bool:
@@ -195,31 +215,26 @@ def _read_secret(options: argparse.Namespace) -> bool:
     with suppress(LookupError, ValueError, TypeError):
         os.environ |= json.loads(secret["SecretString"])
         return True
-    raise Refused(f"The secret {options.secret} is no JSON object of texts.")
+    raise Refused(f"The secret {options.secret} is not a JSON object of strings.")
 
 
-def _unpack(store: Store, archives: list[str]) -> bool:
-    for archive in archives:
-        sources.unpack(store, archive, Path.cwd())
-    sources.lay_out(Path.cwd())
+def _unpack(store: Store, options: argparse.Namespace) -> bool:
+    archives.unpack(store, options.data, options.snapshot, Path.cwd())
     return True
 
 
-def _set_up(mirror: Mirror, needs: list[str]) -> bool:
+def _pull_with_needs(mirror: Mirror, needs: list[str]) -> bool:
+    """Download the job's folder, and the finished folders that it reads."""
     store, folder = mirror.store, mirror.folder
     Mirror(store, folder, mirror.copy).pull()  # `mirror` is busy renewing the lease
     mirror.fetch_settings()
     mirror.drop_unpublished()
     for needed, copy in zip(folder.needs(), needs, strict=True):
         with needed.lock().held("a download from S3"):  # others of a pack may need it too
-            Mirror(store, needed, copy).pull()
-            Mirror(store, needed, copy).fetch_settings()
+            needed_mirror = Mirror(store, needed, copy)
+            needed_mirror.pull()
+            needed_mirror.fetch_settings()
     return True
-
-
-def _pass_on_stop(mirror: Mirror) -> None:
-    if mirror.asked_to_stop(os.environ["AWS_BATCH_JOB_ID"]):
-        stop_requests(mirror.folder.root).add(mirror.folder.id)
 
 
 if __name__ == "__main__":

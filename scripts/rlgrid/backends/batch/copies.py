@@ -21,16 +21,19 @@ BACKEND = "aws-batch"
 
 
 @dataclass(frozen=True)
-class Copies:
+class CopyChooser:
+    """Finds and names the copies of one study folder's jobs. `owner` is that folder's name."""
+
     store: Store
     owner: str
     commit: Commit  # of the study folder
 
     def where(self, mirror: Mirror) -> dict[str, str]:
+        """Return the entries by which a job's record leads to this copy."""
         return vars(self.store) | {"copy": mirror.copy, "owner": self.owner}
 
     def take_finished(self, folder: JobFolder, recipe: str) -> None:
-        """Fetch it from any folder that has finished the same work."""
+        """Download a finished copy with this recipe, if any study folder has one."""
         for mirror in self._finished(folder, recipe):
             ours = self._is_ours(mirror)
             if (ours or folder.id not in resets(folder.root)) and mirror.has_all_attempts():
@@ -40,35 +43,42 @@ class Copies:
                 return
 
     def _finished(self, folder: JobFolder, recipe: str) -> Iterator[Mirror]:
+        """Yield the finished copies with this recipe, our own first."""
         names = self.store.folders(f"{COPIES}/{folder.id}/{recipe}-")
         for name in sorted(names, key=lambda name: not name.endswith(self.owner)):
-            if (mirror := Mirror(self.store, folder, name)).result():
+            mirror = Mirror(self.store, folder, name)
+            if mirror.result():
                 yield mirror
-        # Of what rlgrid 0.1 stored, only a clean commit tells the code and the data.
+        # rlgrid 0.1 stored no recipe. Only a clean commit tells what code and data its runs had.
         if self.commit["commit"] and not self.commit["dirty"]:
-            result = (mirror := Mirror(self.store, folder, "")).result()
+            mirror = Mirror(self.store, folder, "")
+            result = mirror.result()
             if result and json.loads(result).get("commits") == [self.commit["commit"]]:
                 yield mirror
 
     def hand_over(self, folder: JobFolder, recipe: str) -> Mirror:
-        """Bring the copy that the next job is to work on up to date."""
-        earlier, name = self._recorded(folder), f"{recipe}-{self.owner}"
+        """Choose the copy that the next job works on, bring it up to date, and return it."""
+        earlier = self._recorded(folder)
+        name = f"{recipe}-{self.owner}"
         if attempts := folder.read_attempts():
-            pure = earlier and earlier.copy.startswith(recipe) and earlier.has_all_attempts()
-            name = name if pure else f"{fingerprint(recipe, attempts[0].token)[:16]}-{self.owner}"
-        (mirror := Mirror(self.store, folder, name)).hand_over()
+            one_recipe = earlier and earlier.copy.startswith(recipe) and earlier.has_all_attempts()
+            if not one_recipe:  # a name that no other folder looks for
+                name = f"{fingerprint(recipe, attempts[0].token)[:16]}-{self.owner}"
+        mirror = Mirror(self.store, folder, name)
+        mirror.hand_over()
         folder.write_job(Job(BACKEND, where=self.where(mirror), ended=True))  # for `rlgrid reset`
         if earlier and earlier.copy != name and self._is_ours(earlier):
             earlier.erase()
         return mirror
 
     def share(self, needed: JobFolder) -> str:
-        """A finished folder that a job reads. It may have trained elsewhere."""
+        """Make sure that S3 has a finished folder which a job reads, and return its copy's name."""
         earlier = self._recorded(needed)
         if earlier and self._is_ours(earlier) and earlier.has_all_attempts():
-            if not (edits := earlier.edits()):
+            edits = earlier.edits()
+            if not edits:
                 return earlier.copy
-            # As when a model was replaced by hand. Others may take the first copy for their own.
+            # A model may have been replaced by hand. Other folders rely on the first copy as it is.
             edited = Mirror(self.store, needed, f"edited{fingerprint(edits)[:12]}-{self.owner}")
             edited.manifest.read()
             edited.send()
@@ -79,6 +89,7 @@ class Copies:
         return mirror.copy.endswith(self.owner)
 
     def _recorded(self, folder: JobFolder) -> Mirror | None:
+        """Return the copy that the folder's record names, if it lies in this store."""
         job = folder.read_job()
         if job and job.where.get("url") == self.store.url:
             return Mirror(self.store, folder, job.where.get("copy", ""))

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import time
-from contextlib import suppress
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,12 +15,12 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import Backend
-from rlgrid.backends.batch import queue, sources
+from rlgrid.backends.batch import archives, queue
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
-from rlgrid.backends.batch.board import S3Board
-from rlgrid.backends.batch.copies import BACKEND, Copies
+from rlgrid.backends.batch.copies import BACKEND, CopyChooser
 from rlgrid.backends.batch.mirror import Mirror
 from rlgrid.backends.batch.ownership import become_owner, is_ours
+from rlgrid.backends.batch.packs import S3Pack
 from rlgrid.backends.packing import Pack
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import Refused, Unreachable
@@ -35,91 +34,102 @@ from rlgrid.runs.run import Run
 from rlgrid.study import DEFAULT_FILE
 
 PLACEHOLDER = "FILL-IN"
-DEFAULT_MINUTES, DEFAULT_MIB = 24 * 60, 2048
+DEFAULT_MINUTES = 24 * 60
+DEFAULT_MIB = 2048
 UPLOAD_SECONDS = 300  # for the last push, after the trainer has been stopped
 DEFINITIONS = "snakejob-def-train-"  # users' IAM policies allow this name, also for evaluations
 
 
-class Order(NamedTuple):
+class JobCopies(NamedTuple):
+    """The copies in S3 that one run or evaluation works with."""
+
     mirror: Mirror
     needs: list[str]  # the copy of each folder that it reads
 
 
 class BatchExecutor(FollowingExecutor, Executor):
     backend = BACKEND
-    shipment: ClassVar[sources.Shipment]
+    data: ClassVar[archives.DataArchive]
 
     @overrides
     def __post_init__(self) -> None:
-        """In place of the plugin's, whose client would keep its first credentials for ever."""
+        """Set up without the plugin's client, which would keep its first credentials for ever."""
         self.settings = self.workflow.executor_settings
         self.image = self.workflow.remote_execution_settings.container_image
         self.store = _store(self.workflow, self.settings)
-        root = self.shipment.root
-        self.copies = Copies(self.store, become_owner(root), code_version(root))
-        self._upload_snapshot = cache(sources.upload_snapshot)
-        self.definitions: dict[JobFolder, str] = {}
+        self.root = self.data.root
+        self.copies = CopyChooser(self.store, become_owner(self.root), code_version(self.root))
+        self._upload_snapshot = cache(archives.upload_snapshot)
+        self.definitions: dict[JobFolder, str] = {}  # the ARNs of those that we have registered
 
     def submit(self, pack: Pack) -> str | None:
-        orders = self._hand_over(pack)
-        if not orders:
+        copies = self._hand_over(pack)
+        if not copies:
             return None
         with reaching_aws():
-            options = self._options(pack, orders)
-            request = self._request(pack, options)
+            options = self._upload_inputs(pack, copies)
+            request = self._job_request(pack, options)
             sent = {"queue": request["jobQueue"], "name": request["jobName"]}
             sent["sent"] = str(time.time())
-            self.submitting(pack, lambda folder: self.copies.where(orders[folder].mirror) | sent)
+            self.record_submission(
+                pack, lambda folder: self.copies.where(copies[folder].mirror) | sent
+            )
             # Were boto3 to repeat a call whose answer was lost, it would send a second job.
             return str(client("batch", self.store.region, tries=1).submit_job(**request)["jobId"])
 
-    def _hand_over(self, pack: Pack) -> dict[JobFolder, Order]:
-        """Uploads the folders that the job reads. It drops those that turn out to need no job."""
-        orders = {}
+    def _hand_over(self, pack: Pack) -> dict[JobFolder, JobCopies]:
+        """Upload the folders that the pack works on and reads, and return their copies.
+
+        Jobs that are already finished in S3, or whose upload fails, are reported and dropped.
+        """
+        copies = {}
         for job in pack.jobs:
             folder = self.folder(job)
             try:
                 with reaching_aws():
-                    self.copies.take_finished(folder, recipe := self._recipe(folder, pack))
+                    recipe = self._recipe(folder, pack)
+                    self.copies.take_finished(folder, recipe)
                     if not folder.goal.exists():
                         mirror = self.copies.hand_over(folder, recipe)
-                        orders[folder] = Order(mirror, list(map(self.copies.share, folder.needs())))
+                        needs = [self.copies.share(needed) for needed in folder.needs()]
+                        copies[folder] = JobCopies(mirror, needs)
                         continue
-                self._amend(folder, ended=True, waits=None)
+                self._update_record(folder, ended=True, waits=None)
                 self.report_job_success(SubmittedJobInfo(job))
             except (Unreachable, Refused):
                 raise
             except (UserError, OSError) as error:
                 self._fail(job, str(error), "failed")
             pack.drop(job)
-        return orders
+        return copies
 
     def _recipe(self, folder: JobFolder, pack: Pack) -> str:
+        """Return the digest of the job's code, data, image and parents. See copies.py."""
         parents = [[attempt.token for attempt in f.read_attempts()] for f in folder.needs()]
-        image = pack.lead.resources.get("aws_job_definition") or self.image
-        return fingerprint(
-            folder.code and folder.code["version"], self.shipment.data, image, parents
-        )[:16]
+        image = pack.first_job.resources.get("aws_job_definition") or self.image
+        code = folder.code and folder.code["version"]
+        return fingerprint(code, self.data.digest, image, parents)[:16]
 
-    def _options(self, pack: Pack, orders: dict[JobFolder, Order]) -> list[str]:
-        """Uploads the code and data, and returns the options that name all that the job reads."""
+    def _upload_inputs(self, pack: Pack, copies: dict[JobFolder, JobCopies]) -> list[str]:
+        """Upload the data, the code and a pack's plan. Return the job's options that name them."""
         options = []
-        if archive := self.shipment.upload(self.store):
-            options += ["--sources", archive]
-        for snapshot in sorted({snapshot for folder in orders if (snapshot := folder.snapshot)}):
-            uploaded = self._upload_snapshot(self.store, self.shipment.root, snapshot)
-            options += ["--snapshot", uploaded]
+        if archive := self.data.upload(self.store):
+            options += ["--data", archive]
+        for snapshot in sorted({snapshot for folder in copies if (snapshot := folder.snapshot)}):
+            options += ["--snapshot", self._upload_snapshot(self.store, self.root, snapshot)]
         if secret := pack.resources.get("aws_secret"):
             options += ["--secret", secret]
-        copies = {folder.id: [order.mirror.copy, *order.needs] for folder, order in orders.items()}
+        names = {folder.id: [own.mirror.copy, *own.needs] for folder, own in copies.items()}
         if pack.is_single:
-            ((copy, *needs),) = copies.values()
+            [(copy, *needs)] = names.values()
             return [*options, "--copy", copy, *(f"--needs={name}" for name in needs)]
-        S3Board(self.store, pack.name).write_plan(pack.plan() | {"copies": copies})
+        S3Pack(self.store, pack.name).write_plan(pack.plan() | {"copies": names})
         return options
 
-    def _request(self, pack: Pack, options: list[str]) -> dict[str, Any]:
-        resources, folders = pack.resources, list(map(self.folder, pack.jobs))
+    def _job_request(self, pack: Pack, options: list[str]) -> dict[str, Any]:
+        """Return the arguments of SubmitJob. Register a definition unless the profile names one."""
+        resources = pack.resources
+        folders = [self.folder(job) for job in pack.jobs]
         seconds = 60 * resources.get("runtime", DEFAULT_MINUTES)
         timeout = seconds + math.ceil(self.stop_timeout(pack)) + UPLOAD_SECONDS
         command = f"{self.command(pack)} {shlex.join(options)} --stop-after {seconds}"
@@ -131,7 +141,8 @@ class BatchExecutor(FollowingExecutor, Executor):
             "environment": [{"name": CODE_VERSION, "value": json.dumps(self.copies.commit)}],
             "resourceRequirements": [{"type": k, "value": str(n)} for k, n in asked.items() if n],
         }
-        token, name = os.urandom(8).hex(), folders[0].id if pack.is_single else pack.name
+        token = os.urandom(8).hex()
+        name = folders[0].id if pack.is_single else pack.name
         request = {
             "jobName": re.sub(r"[^\w-]", "_", f"rlgrid-{name}")[:110] + f"-{token}",
             "jobQueue": self.settings.job_queue,
@@ -162,14 +173,12 @@ class BatchExecutor(FollowingExecutor, Executor):
 
     @overrides
     def _open_record(self, folder: JobFolder) -> Job | None:
-        record = self._record(folder)
-        if not is_ours(record, self.copies.owner):
-            if not record.ended and record.backend == self.backend:
-                queue.fetch(folder, record, ended=True)  # our own job goes on from there
+        """Return the open record only if its job is ours. Download what another's has pushed."""
+        record = super()._open_record(folder)
+        if record and not is_ours(record, self.copies.owner):
+            queue.fetch(folder, record, ended=True)  # our own job goes on from there
             return None
-        if not record.ended and "owner" not in record.where:  # or a copy could adopt it too
-            self._amend(folder, where=record.where | {"owner": self.copies.owner})
-        return super()._open_record(folder)
+        return record
 
     @overrides
     def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
@@ -183,11 +192,13 @@ class BatchExecutor(FollowingExecutor, Executor):
 
     @overrides
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        queue.cancel(jobs := self.records_of(active_jobs))
+        jobs = self.records_of(active_jobs)
+        queue.cancel(jobs)
         for folder in jobs:
             self._deregister(folder)
 
     def _deregister(self, folder: JobFolder) -> None:
+        """Deregister the definition of the folder's job, once no run of its pack needs it."""
         definition = self.definitions.pop(folder, None)
         if definition and definition not in list(self.definitions.values()):  # a pack's is shared
             queue.deregister(self.store.region, definition)
@@ -197,7 +208,7 @@ class Batch(Backend):
     shares_files = False
 
     def executor(self) -> type:
-        return type("BatchExecutor", (BatchExecutor,), {"shipment": self._shipment})
+        return type("BatchExecutor", (BatchExecutor,), {"data": self._data})
 
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
         workflow, settings = self.execution.workflow, self.execution.settings
@@ -214,14 +225,19 @@ class Batch(Backend):
                 )
         store = _store(workflow, settings)
         study_files = [DEFAULT_FILE, *workflow.config_settings.configfiles]
-        self._shipment = sources.Shipment(self.root, to_train, to_evaluate, study_files)
-        with suppress(*[Unreachable] * self.sits_out_outages), reaching_aws():
-            store.s3.list_objects_v2(Bucket=store.bucket, Prefix=store.key(""), MaxKeys=1)
+        self._data = archives.DataArchive(self.root, to_train, to_evaluate, study_files)
+        try:  # so that a wrong bucket is refused before any job is sent
+            with reaching_aws():
+                store.s3.list_objects_v2(Bucket=store.bucket, Prefix=store.key(""), MaxKeys=1)
+        except Unreachable:
+            if not self.sits_out_outages:
+                raise
         command = ["python", "-P", "-m", "rlgrid.backends.batch.container"]
         return shlex.join([*command, "--store", store.url, "--region", store.region])
 
 
 def _check_profile(workflow: Any, settings: Any) -> None:
+    """Raise a UserError if the profile is not filled in, or would store secrets as text."""
     remote = workflow.remote_execution_settings
     values = {
         "aws-batch-region": settings.region,

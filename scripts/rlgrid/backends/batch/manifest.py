@@ -15,14 +15,15 @@ from botocore.exceptions import ClientError
 from rlgrid.backends.batch.aws import Store, error_code
 
 LEASE_SECONDS = 120
+CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
 class LeaseLost(Exception):
-    pass
+    """Another writer has taken the lease, so this one may publish nothing more."""
 
 
 @dataclass(frozen=True)
-class Manifest:
+class CopyManifest:
     holder: str | None = None
     # By path in the run folder: an entry as parts.py makes it, or the `link` of a symlink.
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -31,47 +32,54 @@ class Manifest:
 
 
 class ManifestObject:
+    """The S3 object that holds a manifest. `value` is what was last read or written."""
+
     def __init__(self, store: Store, path: str) -> None:
         self.store, self.path = store, path
-        self.value = Manifest()
+        self.value = CopyManifest()
         self._etag: str | None = None
         self._mutex = threading.Lock()
 
     def read(self) -> bool:
-        """Returns whether someone holds the lease, by S3's own clock."""
+        """Read the manifest, and return whether someone holds the lease, by S3's own clock."""
         try:
             answer = self.store.s3.get_object(**self.store.at(self.path))
         except ClientError as error:
             if error_code(error) != "NoSuchKey":
                 raise
-            self.value, self._etag = Manifest(), None
+            self.value, self._etag = CopyManifest(), None
             return False
-        self.value, self._etag = Manifest(**json.load(answer["Body"])), answer["ETag"]
+        self.value, self._etag = CopyManifest(**json.load(answer["Body"])), answer["ETag"]
         now = parsedate_to_datetime(answer["ResponseMetadata"]["HTTPHeaders"]["date"])
         age = (now - answer["LastModified"]).total_seconds()
         return self.value.holder is not None and age < LEASE_SECONDS
 
     def try_lease(self, holder: str) -> bool:
-        return (not self.read() or self.value.holder == holder) and self._write(holder=holder)
+        """Take the lease unless another holds it, and return whether that worked."""
+        is_held = self.read()
+        if is_held and self.value.holder != holder:
+            return False
+        return self._write(holder=holder)
 
     def update(self, **changes: Any) -> None:
-        """Any write renews the lease."""
+        """Write these changes, which also renews the lease. Raise LeaseLost if another has it."""
         with self._mutex:
             holder = self.value.holder
             # A refusal may be of our own write, repeated by boto3 after its answer was lost.
             while not self._write(**changes):
                 self.read()
                 if self.value.holder != holder:
-                    self.value, self._etag = Manifest(holder), '"lost"'
+                    self.value, self._etag = CopyManifest(holder), '"lost"'
                     raise LeaseLost
 
     def break_lease(self, holder: str) -> None:
-        """For a holder that is known to be dead, so that the next need not wait."""
+        """End the lease of a holder that is known to be dead, so that the next need not wait."""
         self.read()
         if self.value.holder == holder:
             self._write(holder=None)
 
     def _write(self, **changes: Any) -> bool:
+        """Write the changes unless the object has changed since it was seen. Return whether so."""
         value = replace(self.value, revision=self.value.revision + 1, **changes)
         condition = {"IfMatch": self._etag} if self._etag else {"IfNoneMatch": "*"}
         try:
@@ -79,11 +87,7 @@ class ManifestObject:
                 **self.store.at(self.path), Body=json.dumps(vars(value)).encode(), **condition
             )
         except ClientError as error:
-            if error_code(error) in (
-                "PreconditionFailed",
-                "ConditionalRequestConflict",
-                "NoSuchKey",
-            ):
+            if error_code(error) in CONFLICTS:
                 return False
             raise
         self.value, self._etag = value, answer["ETag"]

@@ -20,8 +20,10 @@ COPIES = "copies"
 
 
 class Mirror:
+    """Pushes and pulls between one local folder and one of its copies."""
+
     def __init__(self, store: Store, folder: JobFolder, copy: str) -> None:
-        """`copy` is its name among those of that id, or empty for the one of rlgrid 0.1."""
+        """Name the copy by `copy`. An empty name means the one that rlgrid 0.1 stored."""
         self.store, self.folder, self.copy = store, folder, copy
         self._prefix = f"{COPIES}/{folder.id}/{copy}" if copy else f"runs/{folder.id}"
         self.manifest = ManifestObject(store, f"{self._prefix}/manifest.json")
@@ -41,22 +43,23 @@ class Mirror:
         return f"{self._prefix}/stop/{job_id}" in self.store.paths(f"{self._prefix}/stop")
 
     def history(self) -> list[str]:
-        """Of the local folder."""
+        """Return the token of each attempt in the local folder."""
         return [attempt.token for attempt in self.folder.read_attempts()]
 
     def has_all_attempts(self) -> bool:
-        """Whether the copy is as far along as the local folder, or further."""
+        """Return whether the copy is as far along as the local folder, or further."""
         self.manifest.read()
-        return self.manifest.value.history[: len(ours := self.history())] == ours
+        return _begins_with(self.manifest.value.history, self.history())
 
     def edits(self) -> list[tuple[str, object]]:
-        """The local work that is not as in the manifest that was last read, each with its stamp."""
+        """Return the name and stamp of each work file that differs from the last manifest read."""
         stored = self.manifest.value.files
         work = ((name, path) for name, path in self._local_files().items() if self._is_work(path))
         files = ((name, path) for name, path in work if not path.is_symlink())
         return sorted((n, stamp(path)) for n, path in files if not _same(path, stored.get(n)))
 
     def result(self) -> bytes | None:
+        """Return the content of the copy's result.json, or None if it has not finished."""
         self.manifest.read()
         if entry := self.manifest.value.files.get(self.folder.result_json.name):
             places = (self.store.at(part["object"]) for part in parts.parts_of(entry))
@@ -65,7 +68,8 @@ class Mirror:
 
     def push(self) -> None:
         """Upload what has changed, then publish it all at once. The caller holds the lease."""
-        before, history = self.manifest.value.files, self.history()
+        before = self.manifest.value.files
+        history = self.history()
         files: dict[str, dict[str, Any]] = {}
         with tempfile.TemporaryDirectory(dir=self.folder.path.parent, prefix=".push-") as spool:
             # Hard links pin each checkpoint as it is now, however long the upload takes. Logs and
@@ -76,7 +80,8 @@ class Mirror:
                     if path.is_symlink():
                         files[name] = {"link": str(path.readlink())}
                     else:
-                        _pin(path, pin := Path(spool, str(len(pinned))))
+                        pin = Path(spool, str(len(pinned)))
+                        _pin(path, pin)
                         pinned[name] = pin
             for name, pin in pinned.items():
                 files[name] = self._stored(pin, before.get(name, {}))
@@ -96,11 +101,12 @@ class Mirror:
                     raise
 
     def hand_over(self) -> None:
-        """Before a job starts, both sides get whichever folder is further along."""
+        """Give both sides whichever folder is further along, before a job starts."""
         self.pull()
         self.send()
 
     def send(self) -> None:
+        """Upload the settings, and push the folder if its attempts differ and the lease is free."""
         if self.history() != self.manifest.value.history and self.manifest.try_lease("a driver"):
             with suppress(LeaseLost):
                 self.push()
@@ -108,7 +114,7 @@ class Mirror:
         self.send_settings()
 
     def drop_unpublished(self) -> None:
-        """Uploads that a killed job never published. The caller holds the lease."""
+        """Delete the uploads that a killed job never published. The caller holds the lease."""
         stored = self.store.paths(f"{self._prefix}/objects")
         self._delete(set(stored) - _objects(self.manifest.value.files))
 
@@ -117,10 +123,11 @@ class Mirror:
         self._delete(self.store.paths(self._prefix))
 
     def _pull(self, with_work: bool) -> None:
-        remote, ours, theirs = self.manifest.value, self.history(), self.manifest.value.history
-        if not theirs or (len(ours) > len(theirs) and ours[: len(theirs)] == theirs):
+        remote = self.manifest.value
+        ours, theirs = self.history(), remote.history
+        if not theirs or (ours != theirs and _begins_with(ours, theirs)):
             return
-        if ours != theirs[: len(ours)]:  # trained in two places: keep ours, but follow the copy
+        if not _begins_with(theirs, ours):  # trained in two places: keep ours, but follow the copy
             self.folder.set_aside(keep=[self.folder.settings, self.folder.job_json])
         # The end is announced last, so that a run never looks finished without its files.
         last = [path.name for path in self.folder.end_marks]
@@ -142,6 +149,7 @@ class Mirror:
             os.utime(path, ns=(entry["mtime_ns"], entry["mtime_ns"]))
 
     def _stored(self, path: Path, before: dict[str, Any]) -> dict[str, Any]:
+        """Upload a file unless its entry `before` still holds, and return its entry."""
         name = f"{self._prefix}/objects/{os.urandom(12).hex()}"
         return before if _same(path, before) else parts.upload(self.store, path, before, name)
 
@@ -150,7 +158,8 @@ class Mirror:
             self.store.s3.delete_object(**self.store.at(name))
 
     def _local_files(self) -> dict[str, Path]:
-        drivers = (self.folder.settings, self.folder.job_json)
+        """Return the files and links that are mirrored, by their names in the folder."""
+        written_by_driver = (self.folder.settings, self.folder.job_json)
         found = (
             Path(directory, name)
             for directory, folders, names in os.walk(self.folder.path)
@@ -159,11 +168,15 @@ class Mirror:
         return {
             str(path.relative_to(self.folder.path)): path
             for path in found
-            if (path.is_symlink() or path.is_file()) and path not in drivers
+            if (path.is_symlink() or path.is_file()) and path not in written_by_driver
         }
 
     def _is_work(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self.folder.bulk))
+
+
+def _begins_with(history: list[str], start: list[str]) -> bool:
+    return history[: len(start)] == start
 
 
 def _pin(path: Path, pin: Path) -> None:
@@ -178,6 +191,7 @@ def _objects(files: dict[str, dict[str, Any]]) -> set[str]:
 
 
 def _same(path: Path, entry: dict[str, Any] | None) -> bool:
+    """Return whether a file has the size and time that its entry in the manifest gives."""
     if not entry or not path.exists():
         return False
     stat = path.stat()

@@ -18,33 +18,40 @@ from rlgrid.runs.requests import IdSet
 
 TOKEN = RESULTS / ".batch/token"
 OWNERS = TOKEN.with_name("owners")  # a file for each, so that no copy overwrites another's
-ANOTHER = "another folder"
+ANOTHER = "another folder"  # the owner in the record of a run that was taken from another's copy
 
 
 @dataclass(frozen=True)
-class Place:
+class FolderIdentity:
+    """What tells a study folder from a copy of it."""
+
     path: str
     inode: int
-    changed: int
+    changed: int  # when the token's inode did, in nanoseconds
 
     @staticmethod
-    def of(root: Path) -> "Place":
+    def of(root: Path) -> "FolderIdentity":
         results = (root / RESULTS).resolve()
-        return Place(str(results), results.stat().st_ino, (root / TOKEN).stat().st_ctime_ns)
+        return FolderIdentity(
+            str(results), results.stat().st_ino, (root / TOKEN).stat().st_ctime_ns
+        )
 
 
 def owner(root: Path) -> str | None:
+    """Return this study folder's name as an owner, or None if it has none yet."""
     if not (root / TOKEN).exists():
         return None
-    here, files = Place.of(root), sorted((root / OWNERS).glob("*.json"))
-    known = {file.stem: read_record(Place, read_json(file), file) for file in files}
-    if not known:  # as earlier releases named it
+    here = FolderIdentity.of(root)
+    files = sorted((root / OWNERS).glob("*.json"))
+    known = {file.stem: read_record(FolderIdentity, read_json(file), file) for file in files}
+    if not known:  # the first name, which copies in S3 may bear already
         return fingerprint((root / TOKEN).read_text(), here.inode)[:16]
-    ours = (name for name, last in known.items() if _has_become(last, here))
+    ours = (name for name, last in known.items() if _is_same_study_folder(last, here))
     return max(ours, key=lambda name: known[name].path == here.path, default=None)
 
 
-def _has_become(last: Place, here: Place) -> bool:
+def _is_same_study_folder(last: FolderIdentity, here: FolderIdentity) -> bool:
+    """Return whether the folder that was last seen as `last` is this one, and no copy of it."""
     if here.inode != last.inode and here.changed != last.changed:
         return False
     # On some mounts a copy keeps that time, or gets a number that was the original's.
@@ -55,19 +62,20 @@ def _has_become(last: Place, here: Place) -> bool:
 
 
 def become_owner(root: Path) -> str:
+    """Return this study folder's name as an owner, and give it one if it has none."""
     with Lock(root / LOCKS / ".batch").held("a driver that names the folder"):
         if not (root / TOKEN).exists():
             write_text(root / TOKEN, os.urandom(16).hex())
         name = owner(root) or os.urandom(8).hex()
-        write_json(root / OWNERS / f"{name}.json", vars(Place.of(root)))
+        write_json(root / OWNERS / f"{name}.json", vars(FolderIdentity.of(root)))
     return name
 
 
 def is_ours(job: Job, name: str | None) -> bool:
-    """rlgrid 0.1 recorded no owner, so its jobs count as those of the folder that knows them."""
-    return "url" in job.where and job.where.get("owner", name) == name
+    """Return whether the job was sent by the study folder that has this name as an owner."""
+    return name is not None and job.where.get("owner") == name
 
 
 def resets(root: Path) -> IdSet:
-    """The runs that must train here, whatever another folder has finished."""
+    """Return the runs that must train here, whatever another folder has finished."""
     return IdSet(root / TOKEN.with_name("reset"))

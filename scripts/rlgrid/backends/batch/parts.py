@@ -16,13 +16,14 @@ from boto3.s3.transfer import TransferConfig
 from rlgrid.backends.batch.aws import Store
 from rlgrid.files import replacing
 
-Entry = dict[str, Any]
+FileEntry = dict[str, Any]
 SMALLEST_PART = 16 * 1024  # below that, it is sent again with what follows it
-CHUNK, MOST_CHUNKS = 8 * 1024**2, 9000  # S3 takes 10,000 for an object
+CHUNK = 8 * 1024**2
+MOST_CHUNKS = 9000  # S3 takes 10,000 for an object
 
 
-class Stretch:
-    """A file up to `end`. It cannot seek, so its digest is of just what boto3 has sent."""
+class HashingReader:
+    """Reads a file up to `end`, and hashes it. It cannot seek, so that is just what was sent."""
 
     def __init__(self, file: BinaryIO, end: int) -> None:
         self._file, self._end = file, end
@@ -34,16 +35,19 @@ class Stretch:
         return data
 
 
-def parts_of(entry: Entry) -> list[Entry]:
+def parts_of(entry: FileEntry) -> list[FileEntry]:
     return [entry] if "object" in entry else entry.get("parts", [])
 
 
-def upload(store: Store, path: Path, before: Entry, name: str) -> Entry:
-    """Sends, as the object `name`, all that follows the parts of `before` that still hold."""
+def upload(store: Store, path: Path, before: FileEntry, name: str) -> FileEntry:
+    """Upload a file and return its entry. Only what follows its unchanged parts is sent.
+
+    `before` is its entry so far, and `name` that of the new object.
+    """
     with path.open("rb") as file:
         stat = os.fstat(file.fileno())
         kept = _skip_matching(file, _worth_keeping(parts_of(before), stat.st_size))
-        rest = Stretch(file, stat.st_size)
+        rest = HashingReader(file, stat.st_size)
         config = TransferConfig(multipart_chunksize=max(CHUNK, stat.st_size // MOST_CHUNKS))
         config.max_in_memory_upload_chunks = 4  # they count towards the job's memory
         store.s3.upload_fileobj(rest, **store.at(name), Config=config)
@@ -52,8 +56,8 @@ def upload(store: Store, path: Path, before: Entry, name: str) -> Entry:
     return entry | {"mtime_ns": stat.st_mtime_ns}
 
 
-def download(store: Store, entry: Entry, path: Path) -> None:
-    """Of several parts, only those that `path` lacks."""
+def download(store: Store, entry: FileEntry, path: Path) -> None:
+    """Download a file. Of one with several parts, fetch only those that `path` lacks."""
     with replacing(path) as draft:
         if "object" in entry:
             store.s3.download_file(**store.at(entry["object"]), Filename=str(draft))
@@ -67,8 +71,11 @@ def download(store: Store, entry: Entry, path: Path) -> None:
                 shutil.copyfileobj(store.s3.get_object(**store.at(part["object"]))["Body"], file)
 
 
-def _worth_keeping(parts: list[Entry], size: int) -> list[Entry]:
-    """Each must be longer than all that follows it. So a file has few, and few are sent again."""
+def _worth_keeping(parts: list[FileEntry], size: int) -> list[FileEntry]:
+    """Return the leading parts that are each longer than all that follows them.
+
+    So a file has few parts, and few bytes are sent again.
+    """
     kept, start = [], 0
     for part in parts:
         length, following = part["size"] - start, size - part["size"]
@@ -79,14 +86,14 @@ def _worth_keeping(parts: list[Entry], size: int) -> list[Entry]:
     return kept
 
 
-def _skip_matching(file: BinaryIO, parts: list[Entry]) -> list[Entry]:
-    """Returns the parts with which the file begins, and leaves it at their end."""
+def _skip_matching(file: BinaryIO, parts: list[FileEntry]) -> list[FileEntry]:
+    """Return the parts with which the file begins, and leave its position at their end."""
 
-    def matches(part: Entry) -> bool:
-        stretch = Stretch(file, part["size"])
-        while stretch.read(CHUNK):
+    def matches(part: FileEntry) -> bool:
+        reader = HashingReader(file, part["size"])
+        while reader.read(CHUNK):
             pass
-        return stretch.digest.hexdigest() == part.get("sha256")
+        return reader.digest.hexdigest() == part.get("sha256")
 
     file.seek(0)
     found = list(takewhile(matches, parts))

@@ -1,4 +1,4 @@
-"""Our jobs in AWS Batch, and their folders in S3."""
+"""The `Queue` of AWS Batch: our jobs there, and their folders in S3."""
 
 import time
 from collections import defaultdict
@@ -9,43 +9,46 @@ from typing import Any
 
 from rlgrid.backends.batch import reasons
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
-from rlgrid.backends.batch.board import S3Board
 from rlgrid.backends.batch.mirror import Mirror
 from rlgrid.backends.batch.ownership import is_ours, owner, resets
+from rlgrid.backends.batch.packs import S3Pack
+from rlgrid.backends.packed_runs import PackedRuns
 from rlgrid.backends.queues import JobState, Refused, Unreachable
-from rlgrid.backends.seats import Seats
 from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
 
 MOST_IDS_PER_CALL = 100
 UNLISTED_SECONDS = 300  # for so long after its submission, DescribeJobs may lack a job
-SEATS = Seats(lambda _, job, pack: S3Board(_store(job), pack))
+PACKED = PackedRuns(lambda _, job, pack: S3Pack(_store(job), pack))
 
 
 def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
-    return SEATS.look(_ours(jobs), _whole_jobs(jobs))
+    return PACKED.states(_ours(jobs), _whole_jobs(jobs))
 
 
 def _whole_jobs(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
+    """Return the state of each record's Batch job, which for a run in a pack is the pack's."""
     ours = _ours(jobs)
     with reaching_aws(final=Unreachable):
-        nameless = {job.where.get("name"): job for job in ours.values() if not job.id}
-        by_name = {name: _find(job) for name, job in nameless.items()}
+        without_id = {job.where.get("name"): job for job in ours.values() if not job.id}
+        by_name = {name: _find(job) for name, job in without_id.items()}
         ids = {folder: job.id or by_name[job.where.get("name")] for folder, job in ours.items()}
         regions = {id: ours[folder].where["region"] for folder, id in ids.items() if id}
         found = _describe(regions)
+        # One answer may lack a job that exists, so ask for those a second time.
         found |= _describe({id: region for id, region in regions.items() if id not in found})
-    return {
-        folder: _job_state(job, id := ids[folder], found.get(id))
-        if folder in ours
-        else _not_ours(job)
-        for folder, job in jobs.items()
-    }
+    states = {}
+    for folder, job in jobs.items():
+        if folder in ours:
+            states[folder] = _job_state(job, ids[folder], found.get(ids[folder]))
+        else:
+            states[folder] = _not_ours(job)
+    return states
 
 
 def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
-    """While a job runs, its logs and records suffice; its checkpoints may be gigabytes."""
+    """Pull the folder from S3. While its job runs, leave out the work, which may be gigabytes."""
     if "url" not in job.where:
         return
     mirror, lock = _mirror(folder, job), folder.lock()
@@ -63,32 +66,40 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
 
 
 def stop(jobs: Mapping[JobFolder, Job]) -> None:
-    """A running job is asked through S3: once terminated, it would have only 30 s to save."""
+    """Terminate the jobs that wait, and ask the running ones through S3 to stop.
+
+    Once terminated, a running job would have only 30 seconds to save.
+    """
     seen = _whole_jobs(jobs)
     live = {f: replace(job, id=seen[f].id) for f, job in jobs.items() if seen[f].state != "ended"}
     with reaching_aws(final=Unreachable):
-        shared = SEATS.needed_by_others(live)
+        shared = PACKED.needed_by_others(live)
         waiting = {f for f in live if seen[f].state == "queued" and f not in shared}
         _terminate((live[folder] for folder in waiting), "rlgrid stop")
         _ask_to_stop({folder: job for folder, job in live.items() if folder not in waiting})
 
 
 def cancel(jobs: Mapping[JobFolder, Job]) -> None:
+    """Terminate the jobs. In a pack that has other runs, stop only these runs."""
     ours = _ours(jobs)
     with reaching_aws(final=Unreachable):
-        _ask_to_stop(shared := SEATS.needed_by_others(ours))
-        _terminate((job for f, job in ours.items() if f not in shared), "called off by rlgrid")
+        shared = PACKED.needed_by_others(ours)
+        _ask_to_stop(shared)
+        _terminate((job for f, job in ours.items() if f not in shared), "cancelled by rlgrid")
 
 
 def _ask_to_stop(jobs: Mapping[JobFolder, Job]) -> None:
-    SEATS.call_off(jobs)
+    PACKED.cancel(jobs)
     for folder, seen in look(jobs).items():
         if seen.id and seen.state == "running":
             _mirror(folder, jobs[folder]).ask_to_stop(seen.id)
 
 
 def forget(folder: JobFolder, job: Job) -> None:
-    """A copy that another folder made stays. So does one of rlgrid 0.1, which any may have."""
+    """Erase our own copy, and keep the run from being taken from another folder's.
+
+    A copy that rlgrid 0.1 made stays, since any folder may rely on it.
+    """
     if not isinstance(folder, CheckupFolder):  # its id never comes again
         resets(folder.root).add(folder.id)
     if job.where.get("copy") and is_ours(job, owner(folder.root)):
@@ -97,7 +108,7 @@ def forget(folder: JobFolder, job: Job) -> None:
 
 
 def deregister(region: str, definition: str) -> None:
-    """Each job has a definition of its own. One that stays behind does no harm."""
+    """Deregister a job's definition, ignoring errors: one that stays behind does no harm."""
     with suppress(Unreachable, Refused), reaching_aws():
         client("batch", region).deregister_job_definition(jobDefinition=definition)
 
@@ -121,7 +132,7 @@ def _terminate(jobs: Iterable[Job], reason: str) -> None:
 
 
 def _find(job: Job) -> str | None:
-    """The job of a submission whose answer never arrived. No other has its name."""
+    """Return the id of a job whose submission got no answer, by its unique name, or None."""
     if "name" not in job.where:
         return None
     # If the user may not list jobs, a second one is sent, which waits for the lease.
@@ -135,7 +146,7 @@ def _find(job: Job) -> str | None:
 
 
 def _describe(regions: dict[str, str]) -> dict[str | None, Any]:
-    """`regions` is by job id."""
+    """Return Batch's details of each job, by id. `regions` gives each id's region."""
     ids_by_region = defaultdict(list)
     for id, region in regions.items():
         ids_by_region[region].append(id)
@@ -149,10 +160,11 @@ def _describe(regions: dict[str, str]) -> dict[str | None, Any]:
 
 
 def _not_ours(job: Job) -> JobState:
+    """Return the state of a job that is not this folder's to follow, and so counts as ended."""
     if not job.id:
         return JobState(None, "ended")
-    account = f"Batch job {job.id} belongs to the folder from which this one was copied"
-    return JobState(job.id, "ended", account, "interrupted")
+    explanation = f"Batch job {job.id} belongs to the folder from which this one was copied"
+    return JobState(job.id, "ended", explanation, "interrupted")
 
 
 def _job_state(job: Job, id: str | None, details: dict[str, Any] | None) -> JobState:
@@ -166,5 +178,5 @@ def _job_state(job: Job, id: str | None, details: dict[str, Any] | None) -> JobS
         # A reason may linger from the time when the job was RUNNABLE.
         reason = details.get("statusReason", "") if details["status"] != "STARTING" else ""
         return JobState(id, "queued", *reasons.waiting(reason))
-    account, verdict, fault = reasons.ending(details)
-    return JobState(id, "ended", f"Batch job {id} ended: {account}", verdict, fault)
+    explanation, verdict, fault = reasons.ending(details)
+    return JobState(id, "ended", f"Batch job {id} ended: {explanation}", verdict, fault)

@@ -22,6 +22,7 @@ FINAL_CODES = re.compile(
 )
 # Batch has one code for all that it dislikes in a request.
 PASSING = re.compile(r"too many|rate exceeded|concurrent|disabled|(enabled|valid) state", re.I)
+# The first that matches an error names the profile's key to check.
 KEY_BY_WORDS = {
     r"PassRole|jobRole|role arn": ROLE,
     r"share.?identifier": "aws_share",
@@ -45,13 +46,17 @@ NO_S3 = "it could not reach S3{}. If that lasts, give the instances a route to S
 
 
 def error(raised: BaseException) -> tuple[str, bool]:
-    """The words, and whether it is final. One outage reads the same for every job."""
+    """Return an error of boto3 in plain words, and whether it is final.
+
+    One outage gets the same words for every job, so that it is shown once.
+    """
     if not isinstance(raised, ClientError) and isinstance(raised.__context__, ClientError):
         raised = raised.__context__  # boto3 wraps those of a transfer
     if isinstance(raised, InvalidRegionError):
         return f"{raised} Check the profile's `aws-batch-region`.", True
     said = raised.response.get("Error", {}) if isinstance(raised, ClientError) else {}
-    code, action = said.get("Code") or type(raised).__name__, getattr(raised, "operation_name", "")
+    code = said.get("Code") or type(raised).__name__
+    action = getattr(raised, "operation_name", "")
     message = " ".join(str(said.get("Message") or raised).split()).rstrip(".")
     if OF_CREDENTIALS.search(code + action) or "AssumeRole" in action or code == "RuntimeError":
         return (
@@ -67,17 +72,18 @@ def error(raised: BaseException) -> tuple[str, bool]:
     if code == "ClientException" and PASSING.search(message):
         return f"Batch takes no job for now: {message}.", False
     key = "aws_secret" if "Secret" in action else _key(message, "Job" not in action)
-    also = f", and {POLICIES}" * ("Access" in code)
+    also = f", and {POLICIES}" if "Access" in code else ""
     return f"AWS refused {action}: {message}. Check the profile's `{key}`{also}.", True
 
 
 def _key(message: str, of_s3: bool) -> str:
+    """Return the profile's key that an error's message points to."""
     keys = (key for words, key in KEY_BY_WORDS.items() if re.search(words, message, re.I))
     return BUCKET if of_s3 else next(keys, QUEUE)
 
 
 def waiting(reason: str) -> tuple[str, JobEnding | None]:
-    """Of a job that has not started."""
+    """Return why a job has not started, and the verdict "refused" if it never can."""
     if "MISCONFIGURATION:" not in reason:
         return reason, None
     too_large = "_RESOURCE" in reason
@@ -86,6 +92,7 @@ def waiting(reason: str) -> tuple[str, JobEnding | None]:
 
 
 def ending(details: dict[str, Any]) -> tuple[str, JobEnding | None, Fault | None]:
+    """Return why a job has ended, its verdict and its fault, from what DescribeJobs gives."""
     container = details.get("container", {})
     reason = "; ".join(filter(None, [details.get("statusReason"), container.get("reason")]))
     stream, code = container.get("logStreamName"), container.get("exitCode")
@@ -105,11 +112,8 @@ def ending(details: dict[str, Any]) -> tuple[str, JobEnding | None, Fault | None
         return f"S3 refused it{log}. {advice}", "refused", None
     if code == EXIT_NO_SECRET:
         advice = f"Check the profile's `aws_secret` and `{ROLE}`."
-        return (
-            f"it got no JSON object of texts from Secrets Manager{log}. {advice}",
-            "refused",
-            None,
-        )
+        problem = "it got no JSON object of strings from Secrets Manager"
+        return f"{problem}{log}. {advice}", "refused", None
     if code == EXIT_OUTAGE:
         return NO_S3.format(log), "interrupted", "machine"
     if "CannotPull" in reason:

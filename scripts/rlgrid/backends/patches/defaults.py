@@ -1,4 +1,4 @@
-"""Before the rules are read."""
+"""Changes to Snakemake's settings, most of them made before the rules are read."""
 
 import logging
 from collections.abc import Callable
@@ -17,9 +17,9 @@ from rlgrid.backends.patches.tools import change, existing, patch
 
 
 def set_defaults(workflow: Any) -> bool:
-    """What profiles/default cannot say, as it overrides every other profile key by key.
+    """Set what profiles/default cannot, since its keys would override every other profile.
 
-    Returns whether we chose the number of cores.
+    Return whether we chose the number of cores.
     """
     # We mirror job folders ourselves, so the Batch plugin needs no storage plugin and no `pip`.
     batch: Any = ExecutorPluginRegistry().get_plugin("aws-batch")
@@ -34,7 +34,7 @@ def set_defaults(workflow: Any) -> bool:
         "unrestricted shared filesystem",
         "Missing metadata for file results/",
         "not present when the DAG was created:\n{'results/",  # another call has made it since
-        "Restored previous version of results/runs/",  # see `restore_output` below
+        "Restored previous version of results/runs/",  # see `restore_output` in freshness.py
         "Restored previous version of results/evaluations/",
         "Restored previous version of results/jobs/doctor/",
     )
@@ -42,13 +42,14 @@ def set_defaults(workflow: Any) -> bool:
 
     @patch(workflow)
     def localrule(original: Any, value: bool) -> Any:
-        """Snakemake cannot tell `localrule: False`, which asks for the cluster, from silence."""
+        """Store `localrule: False` as None, since Snakemake's own default is False too."""
         return original(value or None)
 
     limits = workflow.resource_settings
-    if ours := limits.cores is None and limits.nodes is None:
+    cores_are_ours = limits.cores is None and limits.nodes is None
+    if cores_are_ours:
         set_cores(workflow, available_cpu_count())
-    return bool(ours)
+    return cores_are_ours
 
 
 def set_cores(workflow: Any, cores: int) -> None:
@@ -65,11 +66,14 @@ def default_resources(workflow: Any) -> Any:
 
 
 def drop_default_memory(workflow: Any, only_null: bool) -> None:
-    """Snakemake fails on `mem_mb: null`, and where a profile names no memory, asks for its own."""
+    """Remove a default of `mem_mb: null`, on which Snakemake fails.
 
+    Unless `only_null`, also remove the default that Snakemake adds where a profile has none.
+    """
     defaults = default_resources(workflow)
     memory = defaults.get("mem_mb")
-    if memory.raw != "None" and (only_null or not _is_snakemakes_own(memory)):
+    is_unwanted = memory.raw == "None" or (not only_null and _is_snakemakes_own(memory))
+    if not is_unwanted:
         return
     for resources in [defaults, *(rule.resources for rule in workflow.rules)]:
         if resources.get("mem_mb") == memory:
@@ -77,7 +81,7 @@ def drop_default_memory(workflow: Any, only_null: bool) -> None:
 
 
 def _is_snakemakes_own(memory: Any) -> bool:
-    """Its formula bears no mark, but shows in what it gives."""
+    """Return whether this is Snakemake's own formula for memory. Only its results show that."""
 
     def amounts(formula: Any) -> list[Any]:
         rest = {"attempt": 1, "threads": 1, "rulename": "", "async_run": None}
@@ -90,7 +94,7 @@ def _is_snakemakes_own(memory: Any) -> bool:
 
 
 def on_inspection(workflow: Any, callback: Callable[[], None]) -> None:
-    """Before --dag, --summary and their kin."""
+    """Have the callback called before --dag, --summary and other commands that only inspect."""
 
     def inspect(original: Any, *arguments: Any, **options: Any) -> None:
         callback()

@@ -1,8 +1,7 @@
-"""A call's runs of Snakemake."""
+"""Taking over Snakemake's execution, so that the driver can run it once or in several passes."""
 
 import logging
 import shlex
-import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,32 +15,41 @@ from snakemake.deployment.conda import Conda
 from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
 from snakemake.scheduling.job_scheduler import JobScheduler
-from snakemake.settings.types import DeploymentMethod, RerunTrigger
+from snakemake.settings.types import DeploymentMethod
 
+from rlgrid import UserError
 from rlgrid.backends.hooks import DECIDE, RUNNER_RULES
 from rlgrid.backends.patches.scheduler import Scheduler
 from rlgrid.backends.patches.tools import HooksByRule, change, existing, patch
 from rlgrid.files import DISK_IS_FULL
+from rlgrid.terminal import plain_errors
+
+NEEDS_METADATA = (
+    "rlgrid cannot work with `drop-metadata`, since Snakemake's metadata tells it when the tables "
+    "are out of date. If rlgrid 0.1 made this study folder, run `rlgrid refresh` here to renew "
+    "profiles/default. Otherwise remove that option."
+)
 
 
 def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None:
-    """In place of it. Hooks will not do: a user's replace ours, and none fires for an empty DAG."""
+    """Have Snakemake call the callback in place of executing the workflow.
+
+    `onstart` and `onsuccess` will not do: a user's replace ours, and none fires for an empty DAG.
+    """
 
     @patch(workflow)
     def execute(original: Any, executor_plugin: Any, executor_settings: Any, **rest: Any) -> None:
         if not workflow.execution_settings.keep_metadata:
-            # The tables' freshness rests on metadata. A profile that drops it, as those of
-            # release 0.1 do, has also turned off the triggers that need it.
-            change(workflow.execution_settings, keep_metadata=True)
-            if not any(word.startswith("--rerun-triggers") for word in sys.argv):
-                change(workflow.dag_settings, rerun_triggers=frozenset(RerunTrigger.all()))
+            with plain_errors():
+                raise UserError(NEEDS_METADATA)
         change(
             workflow.execution_settings,
             lock=False,  # it outlives a killed call; our own locks do not
             keep_going=True,
         )
         change(workflow.dag_settings, force_incomplete=True)
-        if "train" in (omitted := workflow.dag_settings.omit_from):
+        omitted = workflow.dag_settings.omit_from
+        if "train" in omitted:
             change(workflow.dag_settings, omit_from={*omitted, "trial", DECIDE})
         if workflow.dag_settings.until:
             _let_until_jobs_wait_for_each_other()
@@ -49,7 +57,7 @@ def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None
 
 
 def _let_until_jobs_wait_for_each_other() -> None:
-    """Snakemake starts nothing after a job of an --until rule, not even a run after its parent."""
+    """Let a job of an --until rule start after another, as a run must after its parent."""
     in_until = existing(DAG, "in_until")
     change(DAG, until_jobs=lambda dag: (job for job in dag.jobs if in_until(dag, job)))
     change(DAG, in_until=lambda dag, job: False)
@@ -57,7 +65,7 @@ def _let_until_jobs_wait_for_each_other() -> None:
 
 @dataclass
 class Execution:
-    """Snakemake's own work, which we may do with another executor, and more than once."""
+    """The workflow as Snakemake was about to execute it. Each `run` is one pass over it."""
 
     workflow: Any
     plugin: Any
@@ -71,7 +79,7 @@ class Execution:
 
     @property
     def rules(self) -> set[str]:
-        """Those that the latest run's targets need, within --until and --omit-from."""
+        """The rules that the latest pass needed for its targets, within --until and --omit-from."""
         return {job.name for job in self.workflow.dag.jobs}
 
     def forces(self, rule: str) -> bool:
@@ -79,21 +87,24 @@ class Execution:
         return bool(settings.forceall or rule in settings.forcerun)
 
     def leaves_out(self, rule: str) -> bool:
-        """Whether --until or --omit-from has kept it from the latest run."""
+        """Return whether --until or --omit-from has kept the rule out of the latest pass."""
         settings = self.workflow.dag_settings
         return bool(settings.until or settings.omit_from) and rule not in self.rules
 
     def run(self, executor: type, hooks: HooksByRule | None = None) -> bool:
-        """Returns whether all jobs succeeded. Our summary says why not, so Snakemake need not."""
-        verdicts: list[bool] = []
+        """Make one pass with this executor, and return whether all of its jobs succeeded.
+
+        Snakemake's own error for a failed job is dropped, since the driver's summary says more.
+        """
+        outcomes: list[bool] = []  # of the scheduler: whether all of its jobs succeeded
 
         def scheduler(*arguments: Any) -> Any:
             made = Scheduler(hooks, *arguments) if hooks else JobScheduler(*arguments)
 
             @patch(made)
             def schedule(original: Any) -> bool:
-                verdicts.append(original())
-                return verdicts[-1]
+                outcomes.append(original())
+                return outcomes[-1]
 
             return made
 
@@ -101,18 +112,19 @@ class Execution:
         try:
             self._execute(replace(self.plugin, executor=executor), self.settings)
         except WorkflowError as error:
-            if isinstance(cause := error.__context__, OSError) and cause.errno in DISK_IS_FULL:
+            cause = error.__context__
+            if isinstance(cause, OSError) and cause.errno in DISK_IS_FULL:
                 raise cause from None  # Snakemake would blame the permissions
-            # What the workflow itself raises after its scheduler has failed says only that.
+            # After a job has failed, the workflow raises an error that says nothing more.
             raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
-            if all(verdicts) or raised_in != snakemake.workflow.__file__:
+            if all(outcomes) or raised_in != snakemake.workflow.__file__:
                 raise
             self.failed_rules |= {job.name for job in self.workflow.scheduler.failed}
             return False
         return True
 
     def aim_at(self, targets: set[str]) -> None:
-        """For a further run, which forces nothing and calls no hook again."""
+        """Set the targets of the next pass, which forces nothing and calls no `onstart` or such."""
         none: frozenset[str] = frozenset()
         settings = self.workflow.dag_settings
         change(settings, targets=targets, forceall=False, forcetargets=False, forcerun=none)
@@ -121,7 +133,7 @@ class Execution:
 
     @contextmanager
     def only_until(self, rule: str) -> Iterator[None]:
-        """For a run ahead of the call's own. Of the hooks, it calls only `onstart`."""
+        """Make the pass within the block end at this rule. It calls no hook but `onstart`."""
         workflow, settings = self.workflow, self.workflow.dag_settings
         plain = {"forceall": False, "forcerun": frozenset(), "until": frozenset()}
         asked = {name: existing(settings, name) for name in plain}
@@ -131,7 +143,7 @@ class Execution:
 
         @patch(workflow)
         def _prepare_dag(original: Any, *arguments: Any, **options: Any) -> None:
-            """--until itself would make the rule a target, even if the call's do not need it."""
+            # --until itself would make the rule a target, even if the call's do not need it.
             original(*arguments, **options)
             change(workflow.dag, untilrules={rule})
 
@@ -142,33 +154,37 @@ class Execution:
             change(workflow, _onstart=_no_hook)
 
     def count_as_failed(self) -> None:
-        """For the hooks of the next run, which leaves out what has failed."""
+        """Have the next pass call `onerror` even if it succeeds by leaving out what has failed."""
         change(self.workflow, _onsuccess=existing(self.workflow, "_onerror"))
 
     def keep_local(self, but_those_that_ask: bool) -> None:
-        """Only the runner's jobs leave this machine, and rules with `localrule: False`."""
+        """Run all rules but the runner's on this machine.
+
+        If the argument is true, rules with `localrule: False` may leave it too.
+        """
         for rule in self.workflow.rules:
+            # `set_defaults` has turned `localrule: False` into None.
             asks = but_those_that_ask and existing(rule.ruleinfo, "localrule") is None
             if rule.name not in RUNNER_RULES and not asks:
                 self.workflow.localrules(rule.name)
 
     def use_conda(self) -> None:
-        """Without the flag, Snakemake would silently train in the wrong environment."""
+        """Turn on --use-conda. Without it, Snakemake would train in the wrong environment."""
         deployment = self.workflow.deployment_settings
         methods = {*deployment.deployment_method, DeploymentMethod.CONDA}
         change(deployment, deployment_method=methods)
         activate = existing(Conda, "shellcmd")
 
         def shellcmd(conda: Any, address: str, command: str) -> str:
-            """It would do so too if the environment cannot be activated."""
-            said = shlex.quote(f"conda cannot activate {address}")
-            check = f"test $? = 0 || {{ echo {said} >&2; exit 1; }}"
+            """Fail if conda cannot activate the environment; Snakemake would carry on."""
+            message = shlex.quote(f"conda cannot activate {address}")
+            check = f"test $? = 0 || {{ echo {message} >&2; exit 1; }}"
             return str(activate(conda, address, f"{check}; {command}"))
 
         change(Conda, shellcmd=shellcmd)
 
     def quieten(self, hooks: HooksByRule) -> None:
-        """Keep our job blocks off the terminal. They go to .snakemake/log; --verbose shows them."""
+        """Keep Snakemake's lines about our jobs in .snakemake/log, unless --verbose is given."""
         settings = self.workflow.output_settings
         if settings.verbose or settings.printshellcmds:
             return

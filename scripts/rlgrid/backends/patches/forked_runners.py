@@ -1,4 +1,4 @@
-"""Where a shell would do nothing but start a runner, the runner is forked instead."""
+"""Forking a local runner, where Snakemake would start a shell that only starts the runner."""
 
 import atexit
 import re
@@ -21,7 +21,7 @@ from rlgrid.runner.forking import RUNNER_COMMAND
 ONLY_A_RUNNER = re.compile(
     rf"set -euo pipefail; +exec {re.escape(shlex.join(RUNNER_COMMAND))}( [\w@%+=:,./ -]*)"
 )
-# Each has one environment, in which jobs differ by their `threads` and `tmpdir`.
+# A server has one environment, and jobs' environments differ by their `threads` and `tmpdir`.
 MOST_SERVERS = 8
 
 _servers: dict[object, ForkServer] = {}
@@ -30,13 +30,14 @@ _lock = threading.Lock()
 
 @cache
 def fork_runners() -> None:
-    """Snakemake has made the whole command and its environment by the time that it calls Popen."""
+    """Replace the `Popen` of Snakemake's shell, which gets the whole command and environment."""
     if sys.platform == "linux":
         ours = SimpleNamespace(**vars(subprocess) | {"Popen": _start})
         change(import_module("snakemake.shell"), sp=ours)
 
 
 def _start(command: str, **options: Any) -> ForkedRunner | subprocess.Popen[Any]:
+    """Fork the runner if that is all that the command does, or else start the shell."""
     plain = ONLY_A_RUNNER.fullmatch(command)
     if plain and "BASH_ENV" not in options["env"] and options["stdout"] != subprocess.PIPE:
         with suppress(OSError):  # the server was killed, and the shell does just as well
@@ -46,6 +47,7 @@ def _start(command: str, **options: Any) -> ForkedRunner | subprocess.Popen[Any]
 
 
 def _server(environ: dict[str, str], output: Any) -> ForkServer | None:
+    """Return the fork server for this environment. Start one if needed, unless too many run."""
     setting = (Path.cwd(), frozenset(environ.items()))
     with _lock:
         if setting not in _servers and len(_servers) < MOST_SERVERS:

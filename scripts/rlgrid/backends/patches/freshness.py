@@ -1,4 +1,4 @@
-"""What is out of date."""
+"""Letting the driver's hooks, and not Snakemake's records, decide which jobs must run."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -8,13 +8,13 @@ from typing import Any
 from snakemake.persistence import RECORD_FORMAT_VERSION, MetadataRecord
 from snakemake.settings.types import RerunTrigger
 
-from rlgrid.backends.hooks import RUNNER_RULES, id_of_output, trains
+from rlgrid.backends.hooks import RUNNER_RULES, is_training
 from rlgrid.backends.patches.tools import HooksByRule, patch
-from rlgrid.runs.evaluations import folder_of_job
+from rlgrid.runs.job_kinds import folder_at
 
 
 def consult(workflow: Any, hooks: HooksByRule) -> None:
-    """Have every DAG ask the stages before it decides what to run."""
+    """Have every DAG ask the hooks before it decides what to run."""
 
     @patch(workflow)
     def _prepare_dag(original: Any, *arguments: Any, **options: Any) -> None:
@@ -24,10 +24,12 @@ def consult(workflow: Any, hooks: HooksByRule) -> None:
 
 
 def _decide_with(dag: Any, hooks: HooksByRule) -> None:
-    records, triggers = dag.workflow.persistence, dag.workflow.rerun_triggers
+    """Patch one DAG, so that `must_run` overrules it and the runs' files are left alone."""
+    records = dag.workflow.persistence
+    triggers = dag.workflow.rerun_triggers
 
     def is_stale(job: Any) -> bool:
-        """Where Snakemake would let a table pass that may be of other runs."""
+        """Return whether the job's outputs may come from other runs than the present ones."""
         if not (records.has_metadata(job) and all(Path(file).exists() for file in job.output)):
             return True
         return RerunTrigger.PARAMS not in triggers and bool(records.params_changed(job))
@@ -35,11 +37,11 @@ def _decide_with(dag: Any, hooks: HooksByRule) -> None:
     @patch(dag)
     async def update_needrun(original: Any, **options: Any) -> None:
         for job in (job for job in dag.jobs if job.name in hooks and not dag.finished(job)):
-            verdict = hooks[job.name].must_run(job)
-            if verdict is False:
+            must_run = hooks[job.name].must_run(job)
+            if must_run is False:
                 dag.omitforce.add(job)
                 dag.forcefiles.difference_update(job.output)
-            elif verdict or (job.name not in RUNNER_RULES and is_stale(job)):
+            elif must_run or (job.name not in RUNNER_RULES and is_stale(job)):
                 if missing := [file for file in job.output if not Path(file).exists()]:
                     dag.reason(job).missing_output.update(missing)
                 else:
@@ -48,42 +50,44 @@ def _decide_with(dag: Any, hooks: HooksByRule) -> None:
 
     @patch(dag)
     async def clean(original: Any, **options: Any) -> None:
-        """--delete-all-output spares the runs, as their logs may no longer give their results."""
-        for job in list(filter(trains, dag.jobs)):
+        """Keep the runs from --delete-all-output, as their logs may no longer give results."""
+        for job in list(filter(is_training, dag.jobs)):
             dag.delete_job(job, recursive=False)
         await original(**options)
 
     @patch(dag)
     async def handle_log(original: Any, job: Any) -> None:
-        """Snakemake would leave an empty log for each run, and clusters have quotas of files."""
+        """Leave no empty log for a runner's job that succeeded. Clusters have file quotas."""
         if job.name not in RUNNER_RULES or not all(Path(file).exists() for file in job.output):
             await original(job)
 
 
 def _keep_own_records(workflow: Any, hooks: HooksByRule) -> None:
-    """A runner's job may finish without its driver, and has its settings in its path.
+    """Keep Snakemake from recording or backing up the runner's jobs.
 
-    So Snakemake keeps no record or backup of it, and no change of a rule makes it run again.
+    Such a job may finish without its driver, and has its settings in its path. So no change of a
+    rule makes it run again.
     """
-    records, rules = workflow.persistence, [workflow.get_rule(name) for name in RUNNER_RULES]
+    records = workflow.persistence
+    rules = [workflow.get_rule(name) for name in RUNNER_RULES]
 
-    def maker(file: Any) -> str | None:
+    def runner_rule_of(file: Any) -> str | None:
         return next((rule.name for rule in rules if rule.is_producer(str(file))), None)
 
     @patch(records)
     def metadata(original: Any, file: Any) -> Any:
-        rule = maker(file)
+        rule = runner_rule_of(file)
         return _record_of(str(file), rule) if rule and Path(file).exists() else original(file)
 
     @patch(records)
     def backup_output(original: Any, file: Path) -> None:
-        if not maker(file):
+        if not runner_rule_of(file):
             original(file)
 
     @patch(records)
     def restore_output(original: Any, file: Path) -> bool:
-        """After a failure, Snakemake deletes what it has not restored, even a stored result."""
-        return bool(maker(file) or original(file))
+        """Claim to have restored a result, or Snakemake would delete it after a failure."""
+        return bool(runner_rule_of(file) or original(file))
 
     @patch(records)
     def started(original: Any, job: Any, *arguments: Any) -> None:
@@ -97,13 +101,14 @@ def _keep_own_records(workflow: Any, hooks: HooksByRule) -> None:
 
     @patch(records)
     def input_changed(original: Any, job: Any, file: Any = None) -> Any:
-        """A run leaves the inputs when it finishes. The params say which runs count."""
+        """Ignore changed inputs of our rules: runs leave them as they finish. Params decide."""
         return [] if job.name in hooks else original(job, file)
 
 
 @cache
 def _record_of(file: str, rule: str) -> MetadataRecord:
-    attempts = folder_of_job(Path.cwd(), id_of_output(file)).read_attempts()
+    """Return the record that --summary and --report show, made up from the folder's attempts."""
+    attempts = folder_at(file.rpartition("/")[0]).read_attempts()
     end = Path(file).stat().st_mtime
     return MetadataRecord(
         rule=rule,
@@ -116,7 +121,10 @@ def _record_of(file: str, rule: str) -> MetadataRecord:
 
 @dataclass(eq=False)
 class _WithoutInputs:
-    """Spares a checksum of every run for every table, and the params cached before training."""
+    """A stand-in for a job whose record Snakemake is about to write.
+
+    It spares a checksum of every run for every table, and the params cached before training.
+    """
 
     job: Any
     input = ()

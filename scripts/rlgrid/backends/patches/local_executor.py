@@ -1,4 +1,4 @@
-"""Running jobs on this machine."""
+"""Snakemake's local executor, with plain errors and a `cancel` that signals the jobs."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -17,7 +17,7 @@ from rlgrid.files import explain, write_text
 
 
 def fail(scheduler: Any, job: Any, error: BaseException) -> None:
-    """Without a traceback. The job's stage finds the cause in its log."""
+    """Fail the job without a traceback. Write the error to its log, where its hooks look."""
     if not isinstance(error, CalledProcessError):
         try:
             write_text(Path(job.log[0]), f"{explain(error)}\n", durable=False)
@@ -30,10 +30,10 @@ class LocalExecutor(Executor):
     @overrides
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._live: dict[Future[None], int] = {}
+        self._live: dict[Future[None], int] = {}  # Snakemake's id of each running job
         fork_runners()
 
-    # For a job's own process. Beside a cluster, the call may have given no --cores.
+    # The --cores of a job's own process. A call that uses a cluster may have given none.
     cores = overrides(property(lambda self: self.workflow.resource_settings.cores or "all"))
 
     @overrides
@@ -58,11 +58,11 @@ class LocalExecutor(Executor):
             super()._callback(job_info, future)
 
     def withdraw(self, held: Callable[[str], bool]) -> None:
-        """Nothing waits in a queue here."""
+        """Do nothing, since no job waits in a queue here."""
 
     @overrides
     def cancel(self) -> None:
-        """Snakemake counts on the terminal to signal its jobs, which only Ctrl-C does."""
+        """Terminate the running jobs. Snakemake leaves that to the terminal, and so to Ctrl-C."""
         while live := dict(self._live):
             for jobid in live.values():
                 shell.terminate(jobid)

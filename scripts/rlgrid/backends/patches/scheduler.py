@@ -1,11 +1,10 @@
-"""Choosing jobs, and telling the stages of them."""
+"""Snakemake's scheduler, extended by packs, the driver's hooks and our rule for retries."""
 
 import heapq
 import threading
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from snakemake.iocontainers import Params
@@ -14,40 +13,41 @@ from snakemake.scheduling.job_scheduler import JobRateLimiter, JobScheduler
 from snakemake.settings.types import MaxJobsPerTimespan
 
 from rlgrid import UserError
-from rlgrid.backends.hooks import DECIDE, job_id, trains
+from rlgrid.backends.hooks import DECIDE, folder_of, is_training, job_id
 from rlgrid.backends.packing import Pack, Packer
 from rlgrid.backends.patches.local_executor import LocalExecutor, fail
 from rlgrid.backends.patches.tools import HooksByRule, change, existing, overrides, patch
 from rlgrid.backends.retries import LOCAL_PAUSE, Reason, Tries
-from rlgrid.runs.evaluations import folder_of_job
 
 
 @dataclass
-class Slot:
-    """The resources of one job, its lead's, which a pack holds until all of its jobs have ended."""
+class Reservation:
+    """The resources of one job, which a pack holds until all of its jobs have ended."""
 
-    scheduler_resources: dict[str, Any]  # as Snakemake names them on a job
+    scheduler_resources: dict[str, Any]  # named as on a job, so that Snakemake can free them
     pack: Pack
-    open: set[Any]
+    unfinished: set[Any]
 
 
 class Scheduler(JobScheduler):
-    """Snakemake's scheduler, telling the stages of each job and asking them before each retry."""
+    """A scheduler that starts jobs in packs, calls their hooks, and asks those before a retry."""
 
-    # It weighs every ready job at every turn. Its own cure, a random sample, breaks seed order.
+    # How many ready jobs it is shown. It would weigh all of them at every turn, and its own
+    # remedy, a random sample, breaks the order of seeds.
     WINDOW = 100
 
     def __init__(self, hooks: HooksByRule, workflow: Any, *arguments: Any) -> None:
         super().__init__(workflow, *arguments)
-        self.hooks, self._each_stage = hooks, list(dict.fromkeys(hooks.values()))
-        self.terminated = False
-        self._next_look = 0.0
+        self.hooks = hooks
+        self.terminated = False  # by SIGTERM
+        self._stages = list(dict.fromkeys(hooks.values()))
+        self._next_wake = 0.0
         self._announced: set[Any] = set()
         self._ready: Collection[Any] = ()
         self._packer = Packer(sends_packs=hasattr(self._executor, "run_pack"))
-        self._slots: dict[Any, Slot] = {}  # by job
-        self._riders: dict[Any, list[Any]] = {}  # by the job whose runner trains them too
-        self._spared: dict[Any, Reason] = {}
+        self._reservations: dict[Any, Reservation] = {}  # by job
+        self._seed_groups: dict[Any, list[Any]] = {}  # by the one job that Snakemake has started
+        self._excuses: dict[Any, Reason] = {}
         self._tries: dict[Any, Tries] = {}
         self._waiting: dict[Any, float] = {}  # when each may be sent again
         self._turn_began = 0.0
@@ -58,7 +58,7 @@ class Scheduler(JobScheduler):
 
         @patch(self._executor)
         def cancel(original: Any) -> None:
-            for stage in self._each_stage:
+            for stage in self._stages:
                 stage.stopping()
             original()
             if self._local_executor:
@@ -71,7 +71,7 @@ class Scheduler(JobScheduler):
 
         def listen() -> None:
             while not done.wait(1):
-                if any(stage.has_news() for stage in self._each_stage):
+                if any(stage.has_news() for stage in self._stages):
                     self._open_jobs.release()
 
         threading.Thread(target=listen, daemon=True).start()
@@ -81,28 +81,31 @@ class Scheduler(JobScheduler):
             done.set()
 
     def _announce(self) -> None:
+        """Tell the hooks of the training jobs that are new in the DAG."""
         dag: Any = self.workflow.dag
-        jobs = set(filter(trains, dag.needrun_jobs())) - self._announced
+        jobs = set(filter(is_training, dag.needrun_jobs())) - self._announced
         self._announced |= jobs
         self.hooks["train"].scheduling(list(jobs))
 
     def _revive(self, run: str) -> None:
+        """Make a run that has failed ready again, with all of its retries."""
         dag: Any = self.workflow.dag
-        for job in [job for job in self.failed if trains(job) and job_id(job) == run]:
+        for job in [job for job in self.failed if is_training(job) and job_id(job) == run]:
             self.failed.remove(job)
             change(self, _errors=bool(self.failed))
             change(job, attempt=1)
             del self._tries[job]
             dag.ready_jobs.add(job)
 
-    def _most_urgent(self) -> list[Any]:
+    def _begin_turn(self) -> list[Any]:
+        """Begin a turn: ask the hooks, and return the ready jobs with the highest priority."""
         dag: Any = self.workflow.dag
         while self._open_jobs.acquire(blocking=False):
             pass  # each ending has asked for a turn, and this one serves them all
-        courses = {stage.steer(self._revive) for stage in self._each_stage}
-        if "end" in courses:
+        wishes = {stage.steer(self._revive) for stage in self._stages}
+        if "end" in wishes:
             raise KeyboardInterrupt
-        goes_on = "pause" not in courses
+        is_paused = "pause" in wishes
         self._end_waits()
         if held := self.hooks["train"].held_back():
             self._executor.withdraw(held)
@@ -110,17 +113,22 @@ class Scheduler(JobScheduler):
             self._schedule_reevalutation(5)
 
         def ready() -> Collection[Any]:
-            jobs: Collection[Any] = dag.ready_jobs if goes_on else []
-            return [j for j in jobs if not (trains(j) and held(job_id(j)))] if held else jobs
+            if is_paused:
+                return []
+            jobs: Collection[Any] = dag.ready_jobs
+            if held:
+                return [job for job in jobs if not (is_training(job) and held(job_id(job)))]
+            return jobs
 
-        while goes_on and dag.has_unfinished_queue_input_jobs() and self._feed(ready()):
+        while not is_paused and dag.has_unfinished_queue_input_jobs() and self._feed(ready()):
             pass
         self._ready = ready()
         return heapq.nlargest(self.WINDOW, self._ready, key=lambda job: job.priority)
 
-    open_jobs = overrides(property(_most_urgent))
+    open_jobs = overrides(property(_begin_turn))
 
     def _feed(self, ready: Collection[Any]) -> bool:
+        """Let the hooks add runs to the DAG, and return whether they did."""
         dag: Any = self.workflow.dag
         feeding = self.hooks[DECIDE].feed(bool(ready), bool(self.running))
         if feeding == "later":
@@ -134,36 +142,40 @@ class Scheduler(JobScheduler):
 
     @overrides
     def update_queue_input_jobs(self) -> None:
-        """Snakemake would look every ten seconds, while slots stand empty. `_feed` does it."""
+        """Do nothing. Snakemake would look every ten seconds, and `_feed` does at every turn."""
 
     @overrides
     def _schedule_reevalutation(self, delay: float) -> None:
-        """Snakemake starts one more timer at every turn, and waits for them all before it exits."""
+        """Wake the scheduler after `delay`, unless a timer will do so sooner.
+
+        Snakemake starts one more timer at every turn, and waits for them all before it exits.
+        """
         now = time.monotonic()
-        if not now < self._next_look <= now + delay:
-            self._next_look = now + delay
+        if not now < self._next_wake <= now + delay:
+            self._next_wake = now + delay
             timer = threading.Timer(delay, self._open_jobs.release)
             timer.daemon = True
             timer.start()
 
     @overrides
     def job_selector(self, jobs: Collection[Any]) -> list[Any]:
+        """Let Snakemake choose jobs, build a pack around each, and return all packs' jobs."""
         chosen = list(super().job_selector(jobs))
         packs = self._packer.pack(chosen, self._ready, idle=self.resources["_nodes"])
         for job in chosen:
-            if job not in packs:  # it has joined another's
+            if job not in packs:  # it has joined another job's pack
                 super()._free_resources(job)
                 if self.job_rate_limiter:
                     existing(self.job_rate_limiter, "_jobs").pop()
-        for lead, pack in packs.items():
-            slot = Slot(dict(lead.scheduler_resources), pack, set(pack.jobs))
-            self._slots |= dict.fromkeys(pack.jobs, slot)
+        for job, pack in packs.items():
+            reservation = Reservation(dict(job.scheduler_resources), pack, set(pack.jobs))
+            self._reservations |= dict.fromkeys(pack.jobs, reservation)
         return [job for pack in packs.values() for job in pack.jobs]
 
     @overrides
     def run(self, jobs: list[Any], executor: Any = None) -> None:
         in_order = sorted(jobs, key=lambda job: -job.priority)
-        for pack in dict.fromkeys(self._slots[job].pack for job in in_order):
+        for pack in dict.fromkeys(self._reservations[job].pack for job in in_order):
             for job in pack.jobs:
                 try:
                     if job.name in self.hooks:
@@ -176,60 +188,68 @@ class Scheduler(JobScheduler):
         self._open_jobs.release()  # more may fit, from beyond the window
 
     def _start(self, pack: Pack, executor: Any) -> None:
+        """Hand the pack to a queue's executor, or start one runner for its one seed group."""
         if hasattr(executor, "run_pack"):
             executor.run_pack(pack)
             return
-        lead, *riders = pack.jobs
-        if riders:
-            self._riders[lead] = riders
-            runner = " ".join([lead.params.runner, *(f"--mate={job_id(job)}" for job in riders)])
-            change(lead, _params=Params(fromdict={"runner": runner}))
-        super().run([lead], executor)
+        first, *others = pack.jobs
+        if others:
+            self._seed_groups[first] = pack.jobs
+            options = [f"--with={folder_of(job).relative}" for job in others]
+            runner = " ".join([first.params.runner, *options])
+            change(first, _params=Params(fromdict={"runner": runner}))
+        super().run([first], executor)
 
     @overrides
     def exit_gracefully(self, *_: Any) -> None:
-        """On SIGTERM, Snakemake would wait for weeks of training without telling it to stop."""
+        """Stop on SIGTERM as on Ctrl-C. Snakemake would wait for the training to end."""
         self.terminated = True
         raise KeyboardInterrupt
 
-    def at_once(self) -> Any:
-        """No job is chosen meanwhile, so those that follow several endings can share a pack."""
+    def paused(self) -> Any:
+        """Return a lock that keeps jobs from being chosen.
+
+        Hold it while reporting several endings, so that the jobs which follow can share a pack.
+        """
         return self._lock
 
-    def spare(self, job: Any, reason: Reason) -> None:
-        """The failure that is about to be reported is not the job's own."""
-        self._spared[job] = reason
+    def excuse(self, job: Any, reason: Reason) -> None:
+        """Note that the job's failure, which is about to be reported, is not its own fault."""
+        self._excuses[job] = reason
 
     @overrides
     def _proceed(self, job: Any) -> None:
-        if job in self._riders:
-            self._end_riders(job, all_went_well=True)
+        if job in self._seed_groups:
+            self._end_seed_group(job, all_went_well=True)
         else:
             super()._proceed(job)
 
     @overrides
     def error_callback(self, job: Any) -> None:
-        if job in self._riders:
-            self._end_riders(job, all_went_well=False)
+        if job in self._seed_groups:
+            self._end_seed_group(job, all_went_well=False)
         else:
             super().error_callback(job)
 
-    def _end_riders(self, lead: Any, all_went_well: bool) -> None:
-        change(lead, _params=None)
-        with self.at_once():
-            for job in [lead, *self._riders.pop(lead)]:
-                if all_went_well or folder_of_job(Path.cwd(), job_id(job)).goal.exists():
+    def _end_seed_group(self, first: Any, all_went_well: bool) -> None:
+        """Report the end of each job of a seed group, whose one runner has exited."""
+        change(first, _params=None)
+        with self.paused():
+            for job in self._seed_groups.pop(first):
+                if all_went_well or folder_of(job).goal.exists():
                     super()._proceed(job)
                 else:
                     super().error_callback(job)
 
     @overrides
     def _free_resources(self, job: Any) -> None:
+        """Free a pack's resources with its last job. A job that awaits a retry keeps them."""
         if job in self._waiting:
             return
-        (slot := self._slots.pop(job)).open.remove(job)
-        if not slot.open:
-            super()._free_resources(slot)
+        reservation = self._reservations.pop(job)
+        reservation.unfinished.remove(job)
+        if not reservation.unfinished:
+            super()._free_resources(reservation)
 
     @overrides
     def _finish_jobs(self) -> None:
@@ -242,15 +262,17 @@ class Scheduler(JobScheduler):
 
     @overrides
     def _handle_error(self, job: Any, postprocess_job: bool = True) -> None:
+        """Ask the job's hooks and its `Tries` whether to send it again, and after what wait."""
         pause = self.workflow.remote_execution_settings.seconds_between_status_checks
         is_local = job.is_local or self.workflow.local_exec
         fresh = Tries(LOCAL_PAUSE if is_local else pause, job.restart_times)
-        tries, spared = self._tries.setdefault(job, fresh), self._spared.pop(job, "failure")
+        tries = self._tries.setdefault(job, fresh)
+        excuse = self._excuses.pop(job, "failure")
         wait: float | None = None
 
         def ask_again(reason: Reason) -> float | None:
             nonlocal wait
-            wait = tries.again(spared if reason == "failure" else reason)
+            wait = tries.again(excuse if reason == "failure" else reason)
             return wait
 
         if job.name in self.hooks:
@@ -267,6 +289,7 @@ class Scheduler(JobScheduler):
             self.running.add(job)
 
     def _end_waits(self) -> None:
+        """Make ready the jobs whose wait for a retry is over, and set a timer for the next."""
         dag: Any = self.workflow.dag
         now = time.monotonic()
         for job in [job for job, due in self._waiting.items() if due <= now]:
@@ -279,7 +302,10 @@ class Scheduler(JobScheduler):
 
 
 def _rate_limiter(settings: Any) -> JobRateLimiter | None:
-    """Snakemake's default of 100/1s would wake it every second, and hides --max-jobs-per-second."""
+    """Return the limit on submissions that the user has set, if any.
+
+    Snakemake's default of 100/1s would wake it every second, and hides --max-jobs-per-second.
+    """
     limit, per_second = settings.max_jobs_per_timespan, settings.max_jobs_per_second
     if limit and (limit.max_jobs, limit.timespan) != (100, 1):
         return JobRateLimiter(limit)

@@ -7,10 +7,11 @@ from typing import Any, TypeVar, cast
 from rlgrid.backends.hooks import RuleHooks
 
 T = TypeVar("T")
-HooksByRule = Mapping[str, RuleHooks]  # by rule
+HooksByRule = Mapping[str, RuleHooks]
 
 
 def existing(owner: Any, name: str) -> Any:
+    """Return an attribute, or fail with advice if this release of Snakemake lacks it."""
     if not hasattr(owner, name):
         raise RuntimeError(
             f"rlgrid relies on `{name}` of {owner!r:.100}, which this release of Snakemake or of "
@@ -20,13 +21,17 @@ def existing(owner: Any, name: str) -> Any:
 
 
 def change(owner: Any, **values: Any) -> None:
+    """Set attributes, each of which must exist already."""
     for name, value in values.items():
         existing(owner, name)
         setattr(owner, name, value)
 
 
 def patch(owner: Any, name: str = "") -> Callable[[Callable[..., Any]], None]:
-    """Puts the function in the place of its namesake, which it gets as its first argument."""
+    """Return a decorator that replaces the owner's method of the same name, or of `name`.
+
+    The new function gets the original as its first argument.
+    """
 
     def install(function: Callable[..., Any]) -> None:
         target = name or function.__name__
@@ -36,7 +41,7 @@ def patch(owner: Any, name: str = "") -> Callable[[Callable[..., Any]], None]:
 
 
 def overrides(method: T) -> T:
-    """Marks a method that is only called if a base class has one of its name."""
+    """Mark a method as an override. Defining its class fails if no base class has that name."""
 
     class Check:
         def __set_name__(self, owner: type, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Submitting a run through the Slurm plugin."""
+"""Submitting jobs to Slurm, with the sbatch line that Snakemake's plugin builds."""
 
 import hashlib
 import math
@@ -16,7 +16,7 @@ from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
 from rlgrid.backends.hooks import CHECKUP, RUNNER_RULES
-from rlgrid.backends.packing import Pack, lanes_for, of_lanes
+from rlgrid.backends.packing import Pack, lanes_for, remark_on_lanes
 from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import JobState, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
@@ -31,11 +31,18 @@ from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
 
 # A driver may itself be a job. Of that job's variables, only these are passed on.
-WAY_TO_SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
+PASSED_ON = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 DEVICES = (NVIDIA, AMD, INTEL, "GPU_DEVICE_ORDINAL")
+# sbatch's flag for each key of a study's `resources`.
 FLAGS = {
-    **{key: key for key in ("partition", "account", "qos", "constraint", "mem", "nodes")},
-    **{"runtime": "time", "threads": "cpus-per-task"},
+    "partition": "partition",
+    "account": "account",
+    "qos": "qos",
+    "constraint": "constraint",
+    "mem": "mem",
+    "nodes": "nodes",
+    "runtime": "time",
+    "threads": "cpus-per-task",
 }
 
 
@@ -47,48 +54,63 @@ class SlurmExecutor(FollowingExecutor, Executor):
         patches.ignore_array_limit()
         super().__post_init__(test_mode)
         patches.leave_partition_to_sbatch(self)
-        self._accepted: set[str] = set()  # requests
+        self._accepted: set[str] = set()  # requests that sbatch has taken
         self._could_start: set[str] = set()  # requests that have fitted their partition
         self._known_clusters = {""}
 
     def submit(self, pack: Pack) -> str:
-        job, request, flags = pack.lead, pack.request, ["--open-mode=append"]
-        resources = dict(job.resources.items())
+        job, request = pack.first_job, pack.request
         if job.name in RUNNER_RULES:
-            resources, own = sbatch_request(pack.resources, self.stop_timeout(pack))
-            flags += own
-        # No record may name a cluster that never answers: each later call would wait for it.
-        if (clusters := sbatch.take_clusters(resources)) not in self._known_clusters:
-            self._known_clusters.add(clusters := queue.answering(clusters))
+            resources, own_flags = sbatch_request(pack.resources, self.stop_timeout(pack))
+        else:
+            resources, own_flags = dict(job.resources.items()), []
+        clusters = self._checked_clusters(sbatch.take_clusters(resources))
         folder = self._prepare_folder(pack, clusters)
         log = str(queue.job_log(folder, "%j").relative_to(folder.root))
-        call = f"{patches.sbatch_call(self, job, resources, folder.id, log)} {shlex.join(flags)}"
+        flags = shlex.join(["--open-mode=append", *own_flags])
+        call = f"{patches.sbatch_call(self, job, resources, folder.id, log)} {flags}"
 
-        self.submitting(pack, lambda _: self._where(pack, clusters))
-        aimed = f"{call} {shlex.join(queue.flags_for(clusters))}"
-        id, chosen = sbatch.send(aimed, self.command(pack), request in self._accepted)
-        self.logger.info(f"{folder.id} is Slurm job {id}: {aimed}")
+        recorded = self._where(pack, clusters)
+        self.record_submission(pack, lambda _: recorded)
+        whole_call = f"{call} {shlex.join(queue.flags_for(clusters))}"
+        id, chosen = sbatch.send(whole_call, self.command(pack), request in self._accepted)
+        self.logger.info(f"{folder.id} is Slurm job {id}: {whole_call}")
         self._accepted.add(request)
 
-        recorded, clusters = self._where(pack, clusters), chosen or clusters
-        with suppress(Unreachable):
-            asked = resources.get("slurm_partition"), resources.get("runtime")
-            is_new = request not in self._could_start and job.name != CHECKUP
-            if is_new and not sbatch.objection(call, clusters, *asked):
-                self._could_start.add(request)
-        if (where := self._where(pack, clusters)) != recorded:
+        # Add to the records what is known only now: the cluster, and whether the job fits there.
+        clusters = chosen or clusters
+        if request not in self._could_start and job.name != CHECKUP:
+            partition, minutes = resources.get("slurm_partition"), resources.get("runtime")
+            with suppress(Unreachable):
+                if not sbatch.objection(call, clusters, partition, minutes):
+                    self._could_start.add(request)
+        where = self._where(pack, clusters)
+        if where != recorded:
             with suppress(OSError):  # the job is there, full disk or not
                 for folder in map(self.folder, pack.jobs):
-                    self._amend(folder, where=self._record(folder).where | where)
+                    self._update_record(folder, where=self._record(folder).where | where)
         return id
 
+    def _checked_clusters(self, clusters: str) -> str:
+        """Return those of the clusters that answer.
+
+        No record may name one that never does, since each later call would wait for it.
+        """
+        if clusters not in self._known_clusters:
+            clusters = queue.clusters_that_answer(clusters)
+            self._known_clusters.add(clusters)
+        return clusters
+
     def _where(self, pack: Pack, clusters: str) -> dict[str, str]:
-        fits = {COULD_START: _digest(pack.lead)} if pack.request in self._could_start else {}
-        return {CLUSTERS: clusters} | fits
+        """Return the `where` of the records of the pack's runs."""
+        where = {CLUSTERS: clusters}
+        if pack.request in self._could_start:
+            where[COULD_START] = _request_digest(pack.first_job)
+        return where
 
     def _prepare_folder(self, pack: Pack, clusters: str) -> JobFolder:
-        """The one after which the job is named, and in which it logs."""
-        folder = self.folder(pack.lead)
+        """Make and return the folder that gives the job its name and holds its log."""
+        folder = self.folder(pack.first_job)
         if not pack.is_single:
             folder = PackFolder(folder.root, pack.name)
             write_json(folder.settings, pack.plan())
@@ -99,22 +121,26 @@ class SlurmExecutor(FollowingExecutor, Executor):
 
     @overrides
     def _follow(self, job: Any, id: str | None, pack: Pack) -> None:
-        """An adopted job waits for its partition only if today's would ask for the same."""
+        """Follow the job, and forget that it once fitted if its run now asks for other resources.
+
+        An adopted job that no longer fits its partition is then replaced, and not waited for.
+        """
         with suppress(OSError):
-            where = self._record(folder := self.folder(job)).where
-            if where.pop(COULD_START, _digest(job)) != _digest(job):
-                self._amend(folder, where=where)
+            folder = self.folder(job)
+            where = self._record(folder).where
+            if COULD_START in where and where.pop(COULD_START) != _request_digest(job):
+                self._update_record(folder, where=where)
         super()._follow(job, id, pack)
 
     @overrides
-    def _give_up(self, folder: JobFolder, info: Any, seen: JobState) -> None:
+    def _cancel_hopeless(self, folder: JobFolder, info: Any, seen: JobState) -> None:
         if seen.is_stuck:
             self._adopted.add(folder)  # so that a new job takes its place
-        super()._give_up(folder, info, seen)
+        super()._cancel_hopeless(folder, info, seen)
 
     @overrides
     def get_account_arg(self, job: Any) -> Iterator[str]:
-        """sbatch knows best. The plugin's guess and its check both fail without accounting."""
+        """Yield the account's flag, unchecked. The plugin's check fails without accounting."""
         account = job.resources.get("slurm_account")
         yield f" -A {shlex.quote(str(account))}" if account else ""
 
@@ -125,19 +151,18 @@ class SlurmExecutor(FollowingExecutor, Executor):
 
     @overrides
     def clean_old_logs(self) -> None:
-        """Logs lie in their run folders, and are never deleted."""
+        """Do nothing: logs lie in their run folders, and are never deleted."""
 
 
-def _digest(job: Any) -> str:
-    """Of what it asks for."""
+def _request_digest(job: Any) -> str:
     return hashlib.sha256(Pack([[job]]).request.encode()).hexdigest()[:12]
 
 
 def sbatch_request(asked: dict[str, Any], stop_timeout: float) -> tuple[dict[str, Any], list[str]]:
-    """The resources that the plugin passes on whole, and flags for the rest."""
+    """Split a request into the resources that the plugin handles well, and flags for the rest."""
     nodes = asked.get("nodes") or 1
     resources = asked | {"cpus_per_task": asked["_cores"], "tasks": nodes}
-    flags = ["--ntasks-per-node=1"] * (nodes > 1)
+    flags = ["--ntasks-per-node=1"] if nodes > 1 else []
 
     # --gres counts per node, and works with every select plugin; the plugin's --gpus does neither.
     gpus, model, gres = (resources.pop(key, None) for key in ("gpu", "gpu_model", "gres"))
@@ -148,6 +173,7 @@ def sbatch_request(asked: dict[str, Any], stop_timeout: float) -> tuple[dict[str
     if comment := resources.get("slurm_comment"):
         flags.append(f"--comment={comment}")
 
+    # The seconds before the time limit at which the runner is warned: a third of it at most.
     warning = math.ceil(stop_timeout) + 30
     if minutes := resources.get("runtime"):
         warning = min(warning, minutes * 20)
@@ -171,27 +197,34 @@ class Slurm(Backend):
             raise UserError("rlgrid submits no job arrays: use `runs_per_job` for short runs.")
         patches.change(settings, status_command=None)  # unused, but the plugin would warn about it
         patches.drop_default_memory(self.execution.workflow, only_null=False)
-        # Jobs inherit our environment, and must see only the GPUs that Slurm gives them.
-        of_our_job = ("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
-        for name in list(os.environ):
-            if name in DEVICES or (name.startswith(of_our_job) and name not in WAY_TO_SLURM):
-                del os.environ[name]
+        _clean_environment()
         return RUNNER
 
     def try_requests(self, runs: list[Run]) -> None:
         for run in {repr(run.resources): run for run in runs}.values():
-            asked = {key: self.resources.of(run, key) for key in [*FLAGS, "gpus", "gpu_model"]}
-            per_gpu, per_job = (self.resources.of(run, key) for key in PACKING)
-            lanes = lanes_for(per_gpu, per_job, bool(asked["gpus"])) if run.nodes == 1 else 1
-            asked |= {key: asked[key] * lanes for key in ("threads", "mem") if asked[key]}
-            flags = [f"--{flag}={asked[key]}" for key, flag in FLAGS.items() if asked[key]]
-            if asked["gpus"]:
-                flags.append(f"--gres={_gres(asked['gpus'], asked['gpu_model'])}")
-            site = {
-                key: self.resources.default(key) for key in ("slurm_extra", *sbatch.CLUSTER_KEYS)
-            }
-            clusters = sbatch.take_clusters(site)
-            clusters = clusters and queue.answering(clusters)
-            call = f"sbatch {shlex.join(flags)} {site['slurm_extra']}"
-            if why := sbatch.objection(call, clusters, asked["partition"], asked["runtime"]):
-                raise UserError(f"{run}: {why}{of_lanes(lanes)}")
+            self._try_request(run)
+
+    def _try_request(self, run: Run) -> None:
+        """Raise a UserError if `sbatch --test-only` objects to a full pack of such runs."""
+        asked = {key: self.resources.of(run, key) for key in [*FLAGS, "gpus", "gpu_model"]}
+        per_gpu, per_job = (self.resources.of(run, key) for key in PACKING)
+        lanes = lanes_for(per_gpu, per_job, bool(asked["gpus"])) if run.nodes == 1 else 1
+        asked |= {key: asked[key] * lanes for key in ("threads", "mem") if asked[key]}
+        flags = [f"--{flag}={asked[key]}" for key, flag in FLAGS.items() if asked[key]]
+        if asked["gpus"]:
+            flags.append(f"--gres={_gres(asked['gpus'], asked['gpu_model'])}")
+        site = {key: self.resources.default(key) for key in ("slurm_extra", *sbatch.CLUSTER_KEYS)}
+        if clusters := sbatch.take_clusters(site):
+            clusters = queue.clusters_that_answer(clusters)
+        call = f"sbatch {shlex.join(flags)} {site['slurm_extra']}"
+        if why := sbatch.objection(call, clusters, asked["partition"], asked["runtime"]):
+            raise UserError(f"{run}: {why}{remark_on_lanes(lanes)}")
+
+
+def _clean_environment() -> None:
+    """Remove the variables that jobs must not inherit: our GPUs, and those of our own Slurm job."""
+    in_a_job = "SLURM_JOB_ID" in os.environ
+    for name in list(os.environ):
+        of_our_job = in_a_job and name.startswith(("SLURM_", "SRUN_")) and name not in PASSED_ON
+        if name in DEVICES or of_our_job:
+            del os.environ[name]

@@ -1,4 +1,4 @@
-"""Our jobs in squeue, which, unlike sacct, answers on every cluster and at once."""
+"""Slurm's `Queue`. It asks squeue, which, unlike sacct, answers on every cluster and at once."""
 
 import math
 import os
@@ -10,14 +10,15 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from rlgrid.backends.packed_runs import PackedRuns
 from rlgrid.backends.queues import JobState, Refused, Unreachable
-from rlgrid.backends.seats import Seats
 from rlgrid.backends.slurm import reasons
 from rlgrid.files import last_lines
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.packs import PackFolder
 from rlgrid.runs.records import Fault, Job, JobEnding
 
+# For each state in which a job is over: how to say so, and the verdict.
 ENDINGS: dict[str, tuple[str, JobEnding | None]] = {
     "COMPLETED": ("ended", None),
     "FAILED": ("failed", None),
@@ -37,15 +38,18 @@ FAULTS: dict[str, Fault] = {
 }
 ANSWER_SECONDS = 120  # that any of Slurm's commands may take
 ACTIVE = ("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT")
-SEATS = Seats(lambda folder, _, pack: PackFolder(folder.root, pack).board)
+PACKED = PackedRuns(lambda folder, _, pack: PackFolder(folder.root, pack).marks)
 
-# In a record's `where`. The first has several until sbatch has chosen one.
-CLUSTERS, COULD_START = "clusters", "could_start"
+# Keys of a record's `where`.
+CLUSTERS = "clusters"  # joined by commas, until sbatch has chosen one
+COULD_START = "could_start"  # a digest of the request, if that once fitted its partition
 
 _real = cache(os.path.realpath)
 
 
-class Row(NamedTuple):
+class SqueueRow(NamedTuple):
+    """One job, as squeue lists it."""
+
     id: str | None
     state: str
     reason: str = ""
@@ -60,82 +64,97 @@ def job_log(folder: JobFolder, job_id: str) -> Path:
 
 
 def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
-    state, wholes = cache(_job_state), {}
+    job_state = cache(_job_state)  # the runs of a pack share one job
+    states = {}
     for folder, row in _rows(jobs).items():
-        wholes[folder] = state(_named(folder, jobs[folder]), row, COULD_START in jobs[folder].where)
-    return SEATS.look(jobs, wholes)
+        job = jobs[folder]
+        states[folder] = job_state(_job_folder(folder, job), row, COULD_START in job.where)
+    return PACKED.states(jobs, states)
 
 
-def _named(folder: JobFolder, job: Job) -> JobFolder:
-    """The folder whose name the job bears."""
+def _job_folder(folder: JobFolder, job: Job) -> JobFolder:
+    """Return the folder after which the job is named: its pack's, or else the run's own."""
     return PackFolder(folder.root, job.seat["pack"]) if job.seat else folder
 
 
-def _rows(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, Row]:
-    """An id proves nothing: Slurm uses ids again, and a copied folder has them too."""
+def _rows(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, SqueueRow]:
+    """Return squeue's row for each job, or one in the state GONE.
+
+    Name and working directory must match as well as the id, since Slurm uses ids again and a copied
+    study folder has the same records.
+    """
 
     @cache
-    def by_name(cluster: str) -> dict[str, list[Row]]:
+    def by_name(cluster: str) -> dict[str, list[SqueueRow]]:
         rows = defaultdict(list)
         for row in _squeue(cluster):
             rows[row.name].append(row)
         return rows
 
     @cache
-    def find(folder: JobFolder, id: str | None, clusters: str) -> Row:
+    def find(folder: JobFolder, id: str | None, clusters: str) -> SqueueRow:
         # One at a time: of several, squeue silently leaves out those that are down.
         named = [row for cluster in clusters.split(",") for row in by_name(cluster)[folder.id]]
         own = [row for row in named if _real(row.directory) == _real(str(folder.root))]
         # A driver that died while submitting left no id, but the job bears the folder's name.
         found = (row for row in own if (row.id == id if id else _may_be_latest(folder, row)))
-        return next(found, Row(id, "GONE"))
+        return next(found, SqueueRow(id, "GONE"))
 
-    unrecorded = os.environ.get("SLURM_CLUSTERS", "")  # by earlier releases
     return {
-        folder: find(_named(folder, job), job.id, job.where.get(CLUSTERS, unrecorded))
+        folder: find(_job_folder(folder, job), job.id, job.where.get(CLUSTERS, ""))
         for folder, job in jobs.items()
     }
 
 
-def _may_be_latest(folder: JobFolder, row: Row) -> bool:
-    """A run may have had earlier jobs. A pack has one, but squeue also lists what was refused."""
+def _may_be_latest(folder: JobFolder, row: SqueueRow) -> bool:
+    """Return whether this row may be the job of a record that has no id.
+
+    A run's ended rows may be its earlier jobs. A pack has only one job, but squeue also lists
+    submissions that were refused.
+    """
     was_refused = row.state == "FAILED" and not job_log(folder, str(row.id)).exists()
     return row.state not in ENDINGS or (isinstance(folder, PackFolder) and not was_refused)
 
 
 def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
-    # Listing a folder makes an NFS client drop what it has cached of it.
+    """List the folder, which makes an NFS client drop what it has cached of it."""
     list(folder.path.iterdir())
 
 
 def stop(jobs: Mapping[JobFolder, Job]) -> None:
-    """A running job finds the request itself, and so has `stop_timeout` rather than KillWait."""
-    SEATS.call_off(jobs)
+    """Cancel the jobs that wait.
+
+    A running job finds the request to stop by itself, and so has `stop_timeout` to save rather than
+    Slurm's KillWait.
+    """
+    PACKED.cancel(jobs)
     cancel(jobs, "--state=PENDING")
 
 
 def cancel(jobs: Mapping[JobFolder, Job], *filters: str) -> None:
-    SEATS.call_off(shared := SEATS.needed_by_others(jobs))
+    """Cancel the jobs, with these flags for scancel. A pack that has other runs goes on."""
+    shared = PACKED.needed_by_others(jobs)
+    PACKED.cancel(shared)
     live = defaultdict(set)
     for row in _rows({folder: jobs[folder] for folder in jobs if folder not in shared}).values():
         if row.id and row.state not in ENDINGS:
             live[row.cluster].add(row.id)
     for cluster, ids in live.items():
-        _ask(["scancel", "--quiet", *filters, *sorted(ids)], cluster)
+        _run_slurm(["scancel", "--quiet", *filters, *sorted(ids)], cluster)
 
 
 def forget(folder: JobFolder, job: Job) -> None:
-    """Slurm keeps nothing outside the run folder."""
+    """Do nothing, since Slurm keeps nothing outside the run folder."""
 
 
 def flags_for(clusters: str) -> list[str]:
-    return [f"--clusters={clusters}"] * bool(clusters)
+    return [f"--clusters={clusters}"] if clusters else []
 
 
-def answering(clusters: str) -> str:
-    """The names of those that are up, which is also what `all` stands for."""
+def clusters_that_answer(clusters: str) -> str:
+    """Return those of the clusters that are up, joined by commas. This also expands `all`."""
     try:
-        lines = _ask(["squeue", "--me", "--format=%i"], clusters)
+        lines = _run_slurm(["squeue", "--me", "--format=%i"], clusters)
     except Unreachable as problem:
         if unknown := re.search(r"No cluster (\S+) known", str(problem)):
             advice = "Change the profile or SBATCH_CLUSTERS; see `sacctmgr list clusters`."
@@ -145,16 +164,19 @@ def answering(clusters: str) -> str:
 
 
 def most_minutes(partitions: str, clusters: str) -> float:
+    """Return the longest time limit of these partitions."""
     limits = []
     ask = ["sinfo", "--noheader", f"--partition={partitions}", "--format=%l"]
-    lines = _ask(ask, clusters)
+    lines = _run_slurm(ask, clusters)
     for limit in (line for line in lines if line and not line.startswith("CLUSTER: ")):
+        # The form is DAYS-HOURS:MINUTES:SECONDS, or a word for no limit.
         numbers = zip(reversed(re.findall(r"\d+", limit)), (0, 1, 60, 24 * 60), strict=False)
         limits.append(sum(int(number) * minutes for number, minutes in numbers) or math.inf)
     return max(limits, default=math.inf)
 
 
-def _job_state(folder: JobFolder, row: Row, could_start: bool) -> JobState:
+def _job_state(folder: JobFolder, row: SqueueRow, could_start: bool) -> JobState:
+    """Return the state of a whole job, from its row and, once it has ended, its log."""
     job_id, state = row.id, row.state
     if state in ACTIVE:
         return JobState(job_id, "running")
@@ -168,23 +190,26 @@ def _job_state(folder: JobFolder, row: Row, could_start: bool) -> JobState:
     if any("oom-kill" in line.replace("_", "-") or "memory limit" in line for line in lines):
         state = "OUT_OF_MEMORY"
     words, verdict = ENDINGS[state]
-    last_words = f": {lines[-1]}" if lines and not verdict else ""
-    account = f"Slurm job {job_id} {words}{last_words}"
-    return JobState(job_id, "ended", account, verdict, FAULTS.get(state))
+    explanation = f"Slurm job {job_id} {words}"
+    if lines and not verdict:
+        explanation += f": {lines[-1]}"
+    return JobState(job_id, "ended", explanation, verdict, FAULTS.get(state))
 
 
-def _squeue(cluster: str) -> list[Row]:
+def _squeue(cluster: str) -> list[SqueueRow]:
     columns = "--format=" + "\t".join(["%i", "%T", "%r", "%P", "%j", "%Z"])
-    lines = _ask(["squeue", "--me", "--all", "--states=all", "--noheader", columns], cluster)
-    rows = (Row(*cells) for line in lines if len(cells := line.split("\t", 5)) == 6)
+    lines = _run_slurm(["squeue", "--me", "--all", "--states=all", "--noheader", columns], cluster)
+    rows = (SqueueRow(*cells) for line in lines if len(cells := line.split("\t", 5)) == 6)
     return [row._replace(cluster=cluster) for row in rows]
 
 
-def _ask(command: list[str], clusters: str) -> list[str]:
-    program, own = command[0], (f"{command[0].upper()}_", "SLURM_CLUSTERS")
+def _run_slurm(command: list[str], clusters: str) -> list[str]:
+    """Run one of Slurm's commands on these clusters and return its lines, or raise Unreachable."""
+    program = command[0]
     command = [program, *flags_for(clusters), *command[1:]]
     # A user's own defaults, such as SQUEUE_PARTITION, would hide jobs, which we would submit again.
-    environ = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    hidden = (f"{program.upper()}_", "SLURM_CLUSTERS")
+    environ = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
     try:
         answer = subprocess.run(
             command, env=environ, capture_output=True, text=True, timeout=ANSWER_SECONDS

@@ -31,6 +31,7 @@ KEYS = {
     "qos": "`resources.qos`",
     "partition": "`resources.partition`",
 }
+# In plain words, the reasons that pass, by how they begin.
 WAITS = {
     "Priority": "others are ahead in the queue",
     "Resources": "no node is free",
@@ -45,9 +46,9 @@ WAITS = {
 
 
 def refusal(answer: str, was_accepted: bool = False) -> tuple[str, bool]:
-    """sbatch's answer in words, and whether it is final.
+    """Return sbatch's error in plain words, and whether it is final.
 
-    A request that it has accepted before is no mistake: its account or partition may come back.
+    None is final for a request that was accepted before: its account or partition may come back.
     """
     lines = (re.sub(r"^sbatch: (error: )?", "", line).strip() for line in answer.splitlines())
     said = "; ".join(line.removeprefix("Batch job submission failed: ") for line in lines if line)
@@ -57,11 +58,11 @@ def refusal(answer: str, was_accepted: bool = False) -> tuple[str, bool]:
 
 
 def waiting(reason: str, partitions: str, could_start: bool = False) -> tuple[str, bool]:
-    """squeue's reason in words, and whether the job can never start."""
+    """Return squeue's reason in plain words, and whether the job can never start."""
     if could_start and OF_A_PARTITION.fullmatch(reason):
         advice = f"If that is to last, press Ctrl-C. {_advice(reason)}"
         return f"{partitions!r} has changed, and no longer fits it ({reason}). {advice}", False
-    if LASTING.fullmatch(reason) and "," not in partitions:  # of several, it speaks for one
+    if LASTING.fullmatch(reason) and "," not in partitions:  # with several, it is about one of them
         return f"it can never start in {partitions!r} ({reason}). {_advice(reason)}", True
     if reason in ("None", ""):
         return "", False
@@ -70,6 +71,7 @@ def waiting(reason: str, partitions: str, could_start: bool = False) -> tuple[st
 
 
 def _advice(words: str) -> str:
+    """Return a sentence that names the key to change, guessed from Slurm's words."""
     words = re.sub(r"^(QOS|Assoc)M", "", words)
     key = next((key for sign, key in KEYS.items() if re.search(sign, words, re.I)), "`resources`")
     if key == "`slurm_extra`":

@@ -1,4 +1,4 @@
-"""Calling sbatch, and which cluster it goes to."""
+"""Calling sbatch, and choosing the cluster that it sends to."""
 
 import os
 import re
@@ -16,7 +16,7 @@ CLUSTER_FLAG = re.compile(r"(?<!\S)(?:-M\s*|--clusters?[=\s]\s*)(\S+)")
 
 
 def take_clusters(resources: dict[str, Any]) -> str:
-    """Removes their names from the resources, and returns those that sbatch would heed."""
+    """Remove the clusters' names from the resources, and return those that sbatch would use."""
     extra = str(resources.get("slurm_extra") or "")
     resources["slurm_extra"] = CLUSTER_FLAG.sub("", extra)
     named = [
@@ -28,7 +28,7 @@ def take_clusters(resources: dict[str, Any]) -> str:
 
 
 def send(call: str, script: str, was_accepted: bool) -> tuple[str, str | None]:
-    """The job's id, and its cluster if sbatch names one."""
+    """Submit the script, and return the job's id and its cluster, if sbatch names one."""
     answer = _run(call, script)
     if answer.returncode or "submission failed" in answer.stderr:
         words, final = reasons.refusal(answer.stderr, was_accepted)
@@ -39,7 +39,7 @@ def send(call: str, script: str, was_accepted: bool) -> tuple[str, str | None]:
 
 
 def objection(call: str, clusters: str, partitions: str | None, minutes: int | None) -> str | None:
-    """Why such a job could not start on the cluster as it is now. It sends none."""
+    """Return why such a job could not start on the cluster now, or None. Send no job."""
     answer = _run(f"{call} --test-only {shlex.join(queue.flags_for(clusters))}", "true")
     if answer.returncode:
         return reasons.refusal(answer.stderr)[0]

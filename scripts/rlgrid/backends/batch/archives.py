@@ -1,4 +1,9 @@
-"""Taking code and data to a job that shares no disk with it."""
+"""The two kinds of archive that bring files to a job which shares no disk with its driver.
+
+- Code comes from each run's own snapshot, which may be older than the call.
+- Data is one archive for the whole call: what git tracks, and what `init_from` names. A snapshot
+  cannot stand in for it, since it has no copy of large files. Git decides what may leave.
+"""
 
 import hashlib
 import os
@@ -24,7 +29,7 @@ from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 MOST_BYTES = 500 * 2**20
 
 
-class Shipment:
+class DataArchive:
     """The files that a call's jobs get besides their snapshots, as they are when it begins."""
 
     def __init__(
@@ -35,7 +40,8 @@ class Shipment:
         copied = {name for snapshot in snapshots for name in snapshot.files}
         tracked = sorted(_tracked(root, to_train, to_evaluate, copied))
         files = sorted({*tracked, *_starting_points(root, to_train)})
-        if (size := sum((root / file).stat().st_size for file in files)) > MOST_BYTES:
+        size = sum((root / file).stat().st_size for file in files)
+        if size > MOST_BYTES:
             raise UserError(
                 f"The files that git tracks or `init_from` names take {size >> 20} MB, and the "
                 f"limit for a Batch job is {MOST_BYTES >> 20} MB. Put large data into the image."
@@ -47,11 +53,13 @@ class Shipment:
             if root / file not in studies and file.suffix != ".md" and file.parts[0] != "profiles"
         )
         self.root = root
-        # Of all that a trainer may read. Starting points are in their runs' ids.
-        self.data = fingerprint([(str(file), digest(root / file)) for file in data])
-        self._archive, self._name = _pack(root, files) if files else None, ""
+        # It covers all that a trainer may read. What `init_from` names is in its runs' ids.
+        self.digest = fingerprint([(str(file), digest(root / file)) for file in data])
+        self._archive = _tar(root, files) if files else None
+        self._name = ""
 
     def upload(self, store: Store) -> str:
+        """Upload the archive if that is still to do. Return its name, or "" if it has no files."""
         if self._archive:
             self._name = _upload(store, self._archive)
             self._archive.close()
@@ -62,7 +70,11 @@ class Shipment:
 def _tracked(
     root: Path, to_train: list[Run], to_evaluate: list[Run], copied: set[str]
 ) -> list[Path]:
-    """The files that git tracks, if any trainer uses `{root}`. Others may be secrets."""
+    """Return the files that git tracks, if any trainer uses `{root}`. Others may be secrets.
+
+    Raise a UserError if a trainer names a path that is neither tracked nor among the code that the
+    snapshots have `copied`.
+    """
     trainers = {run.trainer["name"]: run.trainer for run in [*to_train, *to_evaluate]}
     texts = [(name, text) for name, trainer in trainers.items() for _, text in templates(trainer)]
     for name in {run.trainer["name"] for run in to_evaluate}:
@@ -81,15 +93,17 @@ def _tracked(
     code = [Path(name) for name in copied if is_code(name)]
     for name, path in named:
         if (root / path).exists() and not any(f.is_relative_to(path) for f in [*files, *code]):
+            init = "git init && " if listing.returncode else ""
             raise UserError(
                 f"trainers.{name}: {root / path} would be left behind: only code and the files "
                 "that git tracks go to AWS Batch. "
-                f"Run `git {'init && git ' * bool(listing.returncode)}add {path}`."
+                f"Run `{init}git add {path}`."
             )
     return files
 
 
 def _starting_points(root: Path, runs: list[Run]) -> Iterator[Path]:
+    """Yield the files that the runs' `init_from` names, relative to the study folder."""
     for path in set(map(Path, starting_paths(runs))):
         if path.is_absolute() or ".." in path.parts:
             raise UserError(f"init_from: for Batch, {path} must lie inside the study folder.")
@@ -98,7 +112,7 @@ def _starting_points(root: Path, runs: list[Run]) -> Iterator[Path]:
         )
 
 
-def _pack(root: Path, files: list[Path]) -> IO[bytes]:
+def _tar(root: Path, files: list[Path]) -> IO[bytes]:
     archive = tempfile.TemporaryFile()  # noqa: SIM115 - it is kept until S3 can be reached
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
         for file in files:
@@ -108,7 +122,10 @@ def _pack(root: Path, files: list[Path]) -> IO[bytes]:
 
 
 def _upload(store: Store, archive: IO[bytes]) -> str:
-    """Named by its content, so that queued jobs keep the code with which they were submitted."""
+    """Upload an archive under a digest of its content, and return that name.
+
+    So jobs in the queue keep the files with which they were submitted.
+    """
     # boto3 closes what it is given, even if it fails.
     with open(archive.fileno(), "rb", closefd=False) as content:
         content.seek(0)
@@ -119,26 +136,24 @@ def _upload(store: Store, archive: IO[bytes]) -> str:
 
 
 def upload_snapshot(store: Store, root: Path, id: str) -> str:
-    """Its code alone: git decides which other files may leave the machine."""
+    """Upload a snapshot's code, without its other files, and return the archive's name."""
     folder = root / SNAPSHOTS / id
     found = [path for path in folder.rglob("*") if path.is_file()]
     if (folder / SERVED).exists():
         served = os.fsdecode((folder / SERVED).read_bytes()).split("\0")
         found = [folder / name for name in [MANIFEST, SERVED, *served] if name]
-    with _pack(root, sorted(path.relative_to(root) for path in found)) as archive:
+    with _tar(root, sorted(path.relative_to(root) for path in found)) as archive:
         return _upload(store, archive)
 
 
-def lay_out(root: Path) -> None:
-    """Put the code of the unpacked snapshots in its place, the latest last."""
+def unpack(store: Store, data: str | None, snapshots: list[str], root: Path) -> None:
+    """Make a job's study folder: first the data, and over it each snapshot's code, newest last."""
+    for name in filter(None, [data, *snapshots]):
+        body = store.s3.get_object(**store.at(name))["Body"]
+        with tarfile.open(fileobj=body, mode="r|") as tar:
+            tar.extractall(root, filter="data")
     found = (Snapshot.read(root, folder.name) for folder in (root / SNAPSHOTS).glob("*/"))
     for snapshot in sorted(filter(None, found), key=lambda snapshot: snapshot.time):
         copies = root / copy_of(snapshot.id, "")
         if copies.is_dir():
             shutil.copytree(copies, root, dirs_exist_ok=True)
-
-
-def unpack(store: Store, name: str, root: Path) -> None:
-    body = store.s3.get_object(**store.at(name))["Body"]
-    with tarfile.open(fileobj=body, mode="r|") as tar:
-        tar.extractall(root, filter="data")

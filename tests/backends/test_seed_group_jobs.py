@@ -1,4 +1,4 @@
-"""The seeds that share a process are started as one, on every backend."""
+"""The runs of a seed group are started as one, on every backend."""
 
 import shutil
 
@@ -33,7 +33,7 @@ def test_a_cells_seeds_are_gathered_from_beyond_the_window_and_one_fails_alone(s
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["slurm", "batch", "generic"])
-def test_a_unit_counts_as_one_run_and_one_of_its_seeds_stops_alone(study, request, backend):
+def test_a_seed_group_counts_as_one_run_and_one_of_its_seeds_stops_alone(study, request, backend):
     rig = request.getfixturevalue("batch" if backend == "batch" else "slurm")
     profile = {"slurm": ["--profile=profiles/slurm"], "batch": ["--profile=profiles/aws-batch"]}
     resources = {"threads": 2, "runs_per_job": 2}

@@ -1,4 +1,4 @@
-"""A pack's list of runs, and its marks, in S3."""
+"""A pack's plan and marks in S3."""
 
 import json
 from dataclasses import dataclass
@@ -10,13 +10,15 @@ from rlgrid.backends.queues import Unreachable
 
 
 @dataclass(frozen=True)
-class S3Board:
+class S3Pack:
+    """One pack's objects in S3. It serves as that pack's `PackMarks`."""
+
     store: Store
-    pack: str
-    if_refused: type[UserError] = Unreachable  # a driver waits for its rights; a job must not
+    name: str
+    if_refused: type[UserError] = Unreachable  # a driver waits for access; a job must not
 
     def write_plan(self, plan: dict[str, Any]) -> None:
-        """A job's command has no room for it."""
+        """Store the plan, which is too long for a job's command."""
         self.store.s3.put_object(**self.store.at(self._plan), Body=json.dumps(plan).encode())
 
     def read_plan(self) -> dict[str, Any]:
@@ -30,7 +32,7 @@ class S3Board:
 
     def all(self) -> set[str]:
         with reaching_aws(final=self.if_refused):
-            paths = self.store.paths(f"{self.pack}/marks")
+            paths = self.store.paths(f"{self.name}/marks")
         return {path.removeprefix(self._path("")) for path in paths}
 
     def add(self, mark: str) -> None:
@@ -39,7 +41,7 @@ class S3Board:
 
     @property
     def _plan(self) -> str:
-        return f"{self.pack}/plan.json"
+        return f"{self.name}/plan.json"
 
     def _path(self, mark: str) -> str:
-        return f"{self.pack}/marks/{mark}"
+        return f"{self.name}/marks/{mark}"
