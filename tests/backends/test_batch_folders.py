@@ -33,7 +33,7 @@ def other(tmp_path, batch):
 
 @pytest.fixture
 def place(batch_here, tmp_path):
-    """Makes a study folder with one run, and its view of S3."""
+    """Return a function that makes a study folder with one run, and its view of S3."""
 
     def make(name, commit=None, dirty=False):
         folder = RunFolder(tmp_path / name, ID)
@@ -47,7 +47,7 @@ def place(batch_here, tmp_path):
 
 
 def train(folder, copies, recipe, result=None):
-    """As a job would, whose end the driver has seen."""
+    """Add an attempt and push it, as a job would."""
     mirror = copies.hand_over(folder, recipe)
     attempts = folder.read_attempts()
     token = f"{folder.root.name}-{len(attempts)}"

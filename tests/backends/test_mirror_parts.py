@@ -27,7 +27,7 @@ def traffic(machines):
 
 
 def mirror(machines, content):
-    """Returns the entry, once the other machine has that content."""
+    """Send this content to the other machine, and return its entry in the manifest."""
     first, second = machines
     (first.folder.work / "log").write_bytes(content)
     first.push()

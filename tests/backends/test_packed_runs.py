@@ -14,8 +14,7 @@ from rlgrid.runs.records import Job
 PACK = """
 import os, signal, sys, time
 from pathlib import Path
-from rlgrid.runner import gpus
-from rlgrid.runner.pack import ForwardingStop, PackRunner
+from rlgrid.runner.pack import ForwardingStop, PackRunner, gpus
 from rlgrid.runs.packs import PackFolder
 
 def work(folders, stop, let_go):

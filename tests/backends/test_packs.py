@@ -29,7 +29,7 @@ def seed_of(event):
 
 
 def jobs_by_seed(study):
-    """Each job is numbered in the order of its first start."""
+    """Return the jobs that started each seed, numbered in the order of their first starts."""
     numbers, jobs = {}, {}
     for start in study.events("start"):
         number = numbers.setdefault(start["TOY"].split()[0], len(numbers))

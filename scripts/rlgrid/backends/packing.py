@@ -80,7 +80,7 @@ class Pack:
     def plan(self) -> dict[str, Any]:
         """Return what the `PackRunner` reads: the lanes, and the folders of each seed group."""
         paths = [[str(folder_of(job).relative) for job in group] for group in self.seed_groups]
-        return {"lanes": self.lanes, "units": paths}
+        return {"lanes": self.lanes, "units": paths}  # the stored name for seed groups
 
     def drop(self, job: Any) -> None:
         groups = ([other for other in group if other is not job] for group in self.seed_groups)

@@ -275,11 +275,11 @@ class FollowingExecutor(RemoteExecutor):
         if folder in self._adopted and record.verdict == "refused":  # ours may ask for less
             cause = record.cause or f"job {record.id} could never start"
             self._update_record(folder, verdict="postponed", cause=cause)
-            self.workflow.scheduler.excuse(info.job, "excused")
+            self.workflow.scheduler.excuse_failure(info.job, "excused")
         elif record.verdict == "postponed":
-            self.workflow.scheduler.excuse(info.job, "no turn")
+            self.workflow.scheduler.excuse_failure(info.job, "no turn")
         elif record.verdict == "crowded" or record.fault == "machine":
-            self.workflow.scheduler.excuse(info.job, "excused")
+            self.workflow.scheduler.excuse_failure(info.job, "excused")
         self.report_job_error(info)
 
     def _cancel_hopeless(self, folder: JobFolder, info: Any, seen: JobState) -> None:

@@ -213,7 +213,7 @@ class Scheduler(JobScheduler):
         """
         return self._lock
 
-    def excuse(self, job: Any, reason: Reason) -> None:
+    def excuse_failure(self, job: Any, reason: Reason) -> None:
         """Note that the job's failure, which is about to be reported, is not its own fault."""
         self._excuses[job] = reason
 
