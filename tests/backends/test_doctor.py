@@ -7,7 +7,7 @@ from harness import TOY, wait_until
 
 
 def lines(output):
-    """Whether each check has passed, and its words."""
+    """Return, for each check in the output, whether it has passed and what it says."""
     found = re.findall(r"^(ok|FAILED) +(\S+(?: \S+)*)  +(.*)", output, re.M)
     return {what: (mark == "ok", words) for mark, what, words in found}
 

@@ -31,7 +31,7 @@ def before_the_rules(study, code):
 
 
 def shadow(study, program, script):
-    """Returns a PATH on which the script stands for the program."""
+    """Return a PATH on which the script replaces the program."""
     (folder := study.scratch / "bin").mkdir()
     (folder / program).write_text(script)
     (folder / program).chmod(0o755)
@@ -129,7 +129,7 @@ def changed(slurm, partition, setting, usual):
 
 
 def outlast(study, driver, words):
-    """Until the driver has said the words, and has had the status checks to give up in."""
+    """Wait until the driver has printed the words, and has had time to give up."""
     wait_until(lambda: words in driver.output or driver.process.poll())
     calls = study.scratch / "bin/squeue.calls"
     enough = len(calls.read_text().splitlines()) + 2
