@@ -60,7 +60,8 @@ class RuleHooks:
 
     def failed(self, job: Any, ask_again: AskAgain) -> None:
         """Report a job that ended without its outputs, and ask for another if it is to have one."""
-        errors.print(f"Error: {last_words(job) or f'the rule {job.name} failed'}", style="red")
+        cause = last_words(job) or f"the rule {job.name} failed"
+        errors.print(f"Error: {cause}", style="red")
 
     def stopping(self) -> None:
         """Note that the user has interrupted the call."""
