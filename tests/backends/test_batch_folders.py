@@ -9,9 +9,9 @@ import pytest
 from batch_service import REGION
 from harness import TOY, StudyFolder, alive, wait_until
 from rlgrid.backends.batch import ownership, queue
+from rlgrid.backends.batch.archives import DataArchive
 from rlgrid.backends.batch.aws import Store
-from rlgrid.backends.batch.copies import Copies
-from rlgrid.backends.batch.sources import Shipment
+from rlgrid.backends.batch.copies import CopyChooser
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt, Job
 from rlgrid.study import load_study
@@ -33,7 +33,7 @@ def other(tmp_path, batch):
 
 @pytest.fixture
 def place(batch_here, tmp_path):
-    """Makes a study folder with one run, and its view of S3."""
+    """Return a function that makes a study folder with one run, and its view of S3."""
 
     def make(name, commit=None, dirty=False):
         folder = RunFolder(tmp_path / name, ID)
@@ -41,13 +41,13 @@ def place(batch_here, tmp_path):
         folder.settings.write_text("{}")
         store = Store(f"s3://{batch_here.bucket}", REGION)
         owner = ownership.become_owner(folder.root)
-        return folder, Copies(store, owner, {"commit": commit, "dirty": dirty})
+        return folder, CopyChooser(store, owner, {"commit": commit, "dirty": dirty})
 
     return make
 
 
 def train(folder, copies, recipe, result=None):
-    """As a job would, whose end the driver has seen."""
+    """Add an attempt and push it, as a job would."""
     mirror = copies.hand_over(folder, recipe)
     attempts = folder.read_attempts()
     token = f"{folder.root.name}-{len(attempts)}"
@@ -165,10 +165,10 @@ def test_the_data_of_a_recipe_is_what_git_tracks_but_for_studies_and_docs(study,
         (study.root / name).touch()
     study.commit("toy_trainer.py", *files)
 
-    digests = [Shipment(study.root, runs, [], ["config.yaml"]).data]
+    digests = [DataArchive(study.root, runs, [], ["config.yaml"]).digest]
     for name in files:
         (study.root / name).write_text("edited")
-        digests.append(Shipment(study.root, runs, [], ["config.yaml"]).data)
+        digests.append(DataArchive(study.root, runs, [], ["config.yaml"]).digest)
     assert digests[0] != digests[1] == digests[2] == digests[3]
 
 
@@ -186,8 +186,7 @@ def test_what_the_first_release_stored_is_found_and_never_erased(place, batch_he
 
     folder, _ = place("stored it")
     job = Job("aws-batch", "id", {"url": f"s3://{batch_here.bucket}", "region": REGION})
-    batch_here.jobs["id"] = {"jobId": "id", "status": "STARTING"}
-    assert queue.look({folder: job})[folder].state == "queued"
+    assert queue.look({folder: job})[folder].state == "ended"  # it has no owner
     queue.fetch(folder, job, ended=True)
     assert folder.result_json.read_text() == result
     queue.forget(folder, job)
