@@ -105,10 +105,12 @@ class Bench:
 
     def _evaluate(self, rule, folder):
         names = dict(zip(("env", "model", "run", "settings"), folder.id.split("/"), strict=False))
-        unasked = SimpleNamespace(reason=None, check_fences=lambda: None, settle=lambda _: None)
+        never_stop = SimpleNamespace(reason=None, check_fences=lambda: None, settle=lambda _: None)
         if isinstance(folder, EvaluationFolder):
             wildcards = SimpleNamespace(**names)
-            self._job(rule, wildcards, folder.target, lambda: evaluate(folder, Request(), unasked))
+            self._job(
+                rule, wildcards, folder.target, lambda: evaluate(folder, Request(), never_stop)
+            )
 
     def _publish(self, repo):
         stage, repos, wildcards = self.stage, self.stage.repos, SimpleNamespace(repo=repo)
@@ -126,7 +128,7 @@ class Bench:
     def publish(self, succeeds=True):
         """Returns what it printed."""
         self.check()
-        self.evaluations.today.draft.save()
+        self.evaluations.worktree.draft.save()
         for entry in self.evaluations.to_do.values():
             self._evaluate("evaluate", entry.folder)
         for repo in self.stage.repos.publishable():

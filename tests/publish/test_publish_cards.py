@@ -39,14 +39,14 @@ def test_the_best_seeds_own_score_is_told_from_the_mean_of_all(bench):
 
 
 @pytest.mark.parametrize("trainer", [{}, LOGS_ONLY])
-def test_a_further_metric_chooses_in_its_direction_and_never_a_diverged_seed(bench, trainer):
+def test_an_extra_metric_chooses_in_its_direction_and_never_a_diverged_seed(bench, trainer):
     trainer = trainer | {"metrics": {"also": {"cost": "c"}}}
     bench.write(trainer, seeds=3, report={"rank_by": "cost", "lower_is_better": "cost"})
     bench.finish(score=lambda run: [math.nan, 1, 2][run.seed], logged=lambda run: {"c": run.seed})
     bench.publish()
     card = bench.card()
     assert bench.files()["model.json"] == b"[1, 10]"
-    assert "It was chosen for the lowest cost, which comes from the training logs." in card
+    assert "lowest cost, which comes from the training logs" in card
     rows = [line for line in card.splitlines() if line.startswith("|")]
     assert "| cost |" in rows[0] and len({row.count("|") for row in rows}) == 1
 

@@ -1,4 +1,4 @@
-"""Several seeds in one process: each is a run like any other."""
+"""Seed groups: several seeds share a process, and each is a run like any other."""
 
 import os
 import shutil
@@ -21,6 +21,7 @@ from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.requests import stop_requests
+from rlgrid.runs.run import Trial
 from rlgrid.runs.status import Status, read_status
 from rlgrid.study import load_study
 from rlgrid.terminal import tables
@@ -176,23 +177,22 @@ def test_a_seed_that_does_not_resume_begins_clean_by_itself(study, stop):
 def test_the_others_go_on_at_once_without_a_stopped_seed(study, stop):
     folders, free = stored(study, params={"gate": 4}), []
 
-    def let_go(folder):
+    def on_run_ended(folder):
         free.append((folder, len(starts(study))))
 
     def stop_the_first(_):
         stop_requests(study.root).add(folders[0].id)
 
-    train_until_the_gate(study, folders, stop, stop_the_first, let_go=let_go)
+    train_until_the_gate(study, folders, stop, stop_the_first, on_run_ended=on_run_ended)
     assert starts(study) == [([0, 1, 2], 0), ([1, 2], 4)]
     assert free == [(folders[0], 1), (folders[1], 2), (folders[2], 2)]
-    assert [attempt.error for attempt in folders[0].read_attempts()] == [
-        "it was stopped by `rlgrid stop`"
-    ]
+    (attempt,) = folders[0].read_attempts()
+    assert "`rlgrid stop`" in attempt.error
     assert_undisturbed(*folders[1:])
 
 
 def test_the_seeds_of_a_trial_are_held_together(study, stop):
-    folders = stored(study, params={"gate": 6}, changes={"trial": 1, "hold": 3})
+    folders = stored(study, params={"gate": 6}, changes={"purpose": Trial(1, hold=3)})
     train_together(folders, Request(), stop)
     assert outcomes(folders) == [["held"]] * 3
     assert all(folder.held(3).exists() for folder in folders)
@@ -207,14 +207,15 @@ def test_a_seed_whose_parent_is_missing_costs_only_itself(study, stop):
     assert_undisturbed(*folders[1:])
 
 
-def test_only_runs_that_differ_in_nothing_but_their_seed_belong_together(study):
+def test_only_runs_that_differ_in_nothing_but_their_seed_share_a_seed_group(study):
     folders = stored(study, {"seeds_per_process": 5}, envs=["A", "B"])
     keys = [folder.together for folder in sorted(folders, key=lambda folder: folder.id)]
     assert keys[0] == keys[1] == keys[2] != keys[3]
     assert keys[0][1] == 5
     assert folders[0].read_run().takes_seed
     run, code = folders[0].read_run(), {"commit": None, "dirty": False, "version": "v"}
-    for change in [{"hold": 3}, {"trial": 1}, {"code": code | {"snapshot": "s"}}]:
+    trials = [{"purpose": Trial(1)}, {"purpose": Trial(1, hold=3)}]
+    for change in [*trials, {"code": code | {"snapshot": "s"}}]:
         folders[0].write_run(replace(run, **change))
         assert folders[0].together != keys[0]
     assert stored(study, envs=["A", "B"]) == folders  # the limit is not hashed

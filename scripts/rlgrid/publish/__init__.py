@@ -1,1 +1,5 @@
-"""One model repository per env × model: choosing a seed, the card, the upload."""
+"""Publishing: one model repository for each env × model.
+
+`groups.py` selects the runs, `choice.py` picks the best seed, `building.py` writes the repository's
+folder with its card and curve, and `hub.py` uploads it.
+"""

@@ -1,14 +1,15 @@
-"""One repository's folder, from its seeds' scores."""
+"""Building one repository's folder: the best seed's files, the card, the curve and the video."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rlgrid import UserError
 from rlgrid.analysis.figures.canvas import DRAWING
-from rlgrid.publish import card, choice, curve, repository
+from rlgrid.publish import choice, curve, repository
+from rlgrid.publish.card import Card
 from rlgrid.publish.groups import Group
 from rlgrid.publish.hub import Account
-from rlgrid.publish.repository import CARD, CURVE, MANIFEST, VIDEO, Manifest
+from rlgrid.publish.repository import CARD, CURVE, MANIFEST, VIDEO, RepositoryManifest
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.status import Status
 from rlgrid.sharing import contents, staging
@@ -21,36 +22,40 @@ def build(
     statuses: list[Status],
     group: Group,
     seeds: list[choice.Seed],
-    filmed: EvaluationFolder | None,
+    video: EvaluationFolder | None,
     folder: Path,
     account: Account | None,
 ) -> str:
-    """Returns the published seed and its score, in words."""
+    """Write the repository to `folder`, and return the published seed and its score, in words.
+
+    `statuses` are those of the whole study. `account` is None if nothing is to be uploaded.
+    """
     best = choice.best(seeds, study)
     run, root = best.status.run, best.status.folder.root
     files = staging.listed_files(run, best.status.folder)
     if taken := files.keys() & {CARD, CURVE, MANIFEST}:
         key = f"trainers.{run.trainer['name']}.files"
         raise UserError(f"{key} matches {min(taken)}, which rlgrid writes itself")
-    files |= {VIDEO: filmed.video} if filmed else {}
+    if video:
+        files[VIDEO] = video.video
     names = sorted([*files, CARD, CURVE, MANIFEST])
     hosts = {s.result.provenance.get("host") or "" for s in statuses if s.result}
     privacy = Privacy(root, hosts, [account.token] if account else [], [run.env, run.params])
     repo = f"{account.owner}/{group.repo}" if account else None
-    page = card.Card(study, statuses, group, seeds, best, sorted(files), repo, privacy)
-    manifest = Manifest(study=study.name, env=page.env, model=page.label, files=names)
+    card = Card(study, statuses, group, seeds, best, sorted(files), repo, privacy)
+    manifest = RepositoryManifest(study=study.name, env=card.env, model=card.label, files=names)
     with TemporaryDirectory(dir=folder.parents[1], prefix=".draft-") as scratch:
         draft = Path(scratch)
         staging.stage(files, draft, privacy, study.file.publish.verbatim)
         with DRAWING:
             curve.draw([seed.status for seed in seeds], best.status, draft / CURVE)
-        (draft / CARD).write_text(page.text(), encoding="utf-8")
+        (draft / CARD).write_text(card.text(), encoding="utf-8")
         (draft / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
         for name in names:
             if contents.holds(draft / name, privacy.secrets):
                 source = "the study's settings" if name == CARD else f"seed {run.seed}"
                 raise UserError(f"{name} holds an access token or key, from {source}")
         repository.install(draft, folder, manifest)
-    if page.best.spread is None:
-        return f"seed {run.seed}, with {page.best.score:.2f}; all seeds {page.over_seeds}"
-    return f"seed {run.seed}, mean reward {page.mean_reward}"
+    if best.spread is None:
+        return f"seed {run.seed}, with {best.score:.2f}; all seeds {card.mean_over_seeds}"
+    return f"seed {run.seed}, mean reward {card.mean_reward}"

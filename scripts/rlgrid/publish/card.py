@@ -20,7 +20,7 @@ from ruamel.yaml import YAML
 
 from rlgrid import tracking
 from rlgrid.publish.choice import Seed
-from rlgrid.publish.groups import SELECTING, Group, plain_name
+from rlgrid.publish.groups import SELECTING_KEYS, Group, plain_name
 from rlgrid.runs import commits
 from rlgrid.runs.command import commands
 from rlgrid.runs.evaluations import PUBLISHED_SEED
@@ -37,13 +37,15 @@ TASK = "reinforcement-learning"
 
 @dataclass(frozen=True)
 class Card:
+    """The values that the template `card.md` shows."""
+
     study: Study
     statuses: list[Status]  # of the whole study
     group: Group
     seeds: list[Seed]
     best: Seed
     files: list[str]
-    repo: str | None  # on the Hub
+    repo: str | None  # OWNER/NAME, if it is uploaded to the Hub
     privacy: Privacy
 
     def text(self) -> str:
@@ -54,7 +56,7 @@ class Card:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        templates.filters |= {"text": _text, "fenced": _fenced, "number": _number, "url": _url}
+        templates.filters |= {"text": _escape, "fenced": _fenced, "number": _number, "url": _url}
         return templates.get_template("card.md").render(
             card=self, run=self.run, best=self.best, settings=self.study.file.publish
         )
@@ -77,11 +79,13 @@ class Card:
 
     @property
     def chosen_by(self) -> str | None:
-        """The metric, unless it is the return."""
-        return None if self.best.rank is None else str(self.privacy.shown(self.study.rank_by))
+        """The metric that chose the best seed, or None if that is the return."""
+        if self.best.metric_score is None:
+            return None
+        return str(self.privacy.shown(self.study.rank_by))
 
     @property
-    def choice(self) -> str:
+    def why_chosen(self) -> str:
         metric = self.study.rank_by
         end = "lowest" if self.study.scale(self.run.env, metric).sign < 0 else "highest"
         if name := self.study.ranking_evaluation:
@@ -94,7 +98,7 @@ class Card:
 
     @cached_property
     def worst(self) -> float:
-        """What a diverged seed counts as."""
+        """The score that a diverged seed counts as: the worst on this env."""
         env = self.run.env
         results = (s.result for s in self.statuses if s.run.env == env and s.run.is_compared)
         scores = [result.score for result in results if result and result.score is not None]
@@ -106,24 +110,28 @@ class Card:
         return [self.worst if seed.diverged else seed.score for seed in self.seeds]
 
     @property
-    def over_seeds(self) -> str:
+    def mean_over_seeds(self) -> str:
         spread = f" +/- {np.std(self.scores, ddof=1):.2f}" if len(self.scores) > 1 else ""
         return f"{np.mean(self.scores):.2f}{spread}"
 
     @property
     def mean_reward(self) -> str:
-        """Without fresh episodes, the best seed's own score would flatter it."""
+        """The headline score: the best seed's on fresh episodes, or else the mean over seeds.
+
+        Without fresh episodes, the best seed's own score would flatter it.
+        """
         if self.best.spread is None:
-            return self.over_seeds
+            return self.mean_over_seeds
         return f"{self.best.score:.2f} +/- {self.best.spread:.2f}"
 
     @property
-    def missing(self) -> list[int]:
+    def unfinished_seeds(self) -> list[int]:
         finished = {seed.status.run.seed for seed in self.seeds}
         return [run.seed for run in self.group.runs if run.seed not in finished]
 
     @property
     def metadata(self) -> str:
+        """The card's YAML header, which the Hub reads."""
         library = self.best.evaluation and self.best.evaluation.library
         result = EvalResult(
             task_type=TASK,
@@ -145,13 +153,17 @@ class Card:
         )
         return data.to_yaml(line_break="\n")
 
-    def wandb(self, seed: Seed) -> str | None:
-        """MLflow's pages are left out: their addresses name a lab's own hosts."""
+    def wandb_url(self, seed: Seed) -> str | None:
+        """Return the seed's page in W&B, unless its address holds something private.
+
+        MLflow's pages are never linked, since their addresses name a lab's own hosts.
+        """
         url = tracking.links(seed.status.folder).get("wandb")
         return url if url and self.privacy.shown(url) == url else None
 
     @property
     def usage(self) -> str:
+        """The Python code that loads the model."""
         if self.repo:
             lines = [
                 "from huggingface_hub import snapshot_download\n",
@@ -167,26 +179,27 @@ class Card:
         return "\n".join(lines)
 
     @property
-    def install(self) -> str | None:
+    def install_command(self) -> str | None:
         packages = self.best.evaluation.packages if self.best.evaluation else []
         hub = ["huggingface_hub"] if self.repo else []
         return shlex.join(["pip", "install", *packages, *hub]) if packages else None
 
     @property
-    def settings(self) -> str:
+    def settings_yaml(self) -> str:
         run = self.run
         values: dict[str, Any] = {"env": run.env, "algo": run.algo, "seed": run.seed}
         values |= {"steps": run.steps, "params": run.params, "trainer": run.trainer["name"]}
         if parent := run.parent:
             values["init_from"] = parent.get("run") or parent["path"]
         values["extend_from"] = run.extend_from
-        # As the study file has it: filled in, it would hold this machine's paths.
+        # The command keeps its placeholders, whose values would hold this machine's paths.
         if run.trainer["name"] not in BUILT_IN_TRAINERS:
-            values |= {".".join(key): _command(words) for key, words in commands(run.trainer)}
-        yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+            values |= {".".join(key): _join_template(words) for key, words in commands(run.trainer)}
+        yaml = YAML(typ="safe", pure=True)
         yaml.default_flow_style, yaml.width = False, sys.maxsize
         yaml.representer.sort_base_mapping_type_on_output = False
         given = {key: value for key, value in values.items() if value not in (None, {})}
+        stream = io.StringIO()
         yaml.dump(self.privacy.shown(given), stream)
         return stream.getvalue()
 
@@ -207,11 +220,12 @@ class Card:
 
     @property
     def reproduce(self) -> str:
+        """The shell commands that train these runs again."""
         source, result = self.study.source, self.best.status.result
         root = self.best.status.folder.root
         path = root / source.path
         file = path.relative_to(root) if path.is_relative_to(root) else Path(path.name)
-        config = {key: v for key, v in source.changes.items() if key not in SELECTING}
+        config = {key: v for key, v in source.changes.items() if key not in SELECTING_KEYS}
         # A label with something private left out would select nothing.
         model = self.label if self.label == self.run.label else self.run.model
         config |= {"envs": [self.run.env], "models": [model]}
@@ -228,15 +242,15 @@ class Card:
         return "\n".join(map(shlex.join, [*lines, words]))
 
 
-def _command(words: Sequence[str]) -> str:
-    """Unlike `shlex.join`, this leaves placeholders bare."""
+def _join_template(words: Sequence[str]) -> str:
+    """Join a command as `shlex.join` does, but leave its placeholders without quotes."""
     return " ".join(
         word if re.fullmatch(r"[^\s'\"\\]+", word) else shlex.quote(word) for word in words
     )
 
 
-def _text(value: object) -> str:
-    """A name is text, whatever it would mean in Markdown, HTML or a formula."""
+def _escape(value: object) -> str:
+    """Escape all that would have a meaning in Markdown, HTML or a formula."""
     return re.sub(r"[\\`*_\[\]<>|#&~$!]", r"\\\g<0>", " ".join(str(value).split()))
 
 

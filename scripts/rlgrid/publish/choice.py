@@ -17,20 +17,22 @@ from rlgrid.study import Study
 
 @dataclass(frozen=True)
 class Seed:
+    """A finished run with its scores. Without an `evaluation`, they come from its training logs."""
+
     status: Status
-    choosing: float  # the return by which the seeds are ranked, unless another metric does that
-    score: float  # what is reported
-    spread: float | None = None  # over the reported episodes
+    choosing_return: float  # over the first half of the episodes, which chooses the best seed
+    score: float  # over the second half, which is reported
+    spread: float | None = None  # the standard deviation of that half
     evaluation: Episodes | None = None
-    rank: float | None = None  # that other metric
+    metric_score: float | None = None  # in `report.rank_by`, if that chooses instead of the return
 
     @property
     def diverged(self) -> bool:
-        return not math.isfinite(self.choosing + self.score)
+        return not math.isfinite(self.choosing_return + self.score)
 
 
 def scored(status: Status, folder: JobFolder) -> Seed:
-    """On the fresh episodes in an evaluation's folder, or else from the training logs."""
+    """Score a run by the episodes in `folder` if that is an evaluation's, or else by its logs."""
     logged = status.result.score if status.result else None
     if logged is None:
         return Seed(status, math.nan, math.nan)
@@ -47,32 +49,32 @@ def scored(status: Status, folder: JobFolder) -> Seed:
 
 
 def ranked(seeds: list[Seed], study: Study) -> list[Seed]:
-    """With the metric of `report.rank_by`, if it is measured for each."""
+    """Add each seed's score in `report.rank_by`, if that is another metric that applies to all."""
     if (metric := study.rank_by) == RETURN:
         return seeds
     measured = measure(study, [seed.status for seed in seeds], None, store=False)[metric]
     if any(seed.status.run.id not in measured.expected for seed in seeds):
         return seeds
 
-    def rank(seed: Seed) -> float:
+    def metric_score(seed: Seed) -> float:
         run = seed.status.run
         if not seed.diverged and run.id not in measured.scores:
             cause = measured.problems.get(run.id, "it has not been evaluated")
             raise UserError(f"report.rank_by needs the {metric} of seed {run.seed}: {cause}")
         return math.nan if seed.diverged else measured.scores[run.id]
 
-    return [replace(seed, rank=rank(seed)) for seed in seeds]
+    return [replace(seed, metric_score=metric_score(seed)) for seed in seeds]
 
 
 def best(seeds: list[Seed], study: Study) -> Seed:
-    """The lowest seed wins a tie."""
-    metric = RETURN if seeds[0].rank is None else study.rank_by
+    """Return the best seed that has not diverged. The lowest seed wins a tie."""
+    metric = RETURN if seeds[0].metric_score is None else study.rank_by
     sign = study.scale(seeds[0].status.run.env, metric).sign
 
     def merit(seed: Seed) -> float:
-        return sign * (seed.choosing if seed.rank is None else seed.rank)
+        return sign * (seed.choosing_return if seed.metric_score is None else seed.metric_score)
 
-    sound = [seed for seed in seeds if not seed.diverged and math.isfinite(merit(seed))]
-    if not sound:
+    candidates = [seed for seed in seeds if not seed.diverged and math.isfinite(merit(seed))]
+    if not candidates:
         raise UserError("no seed has a finite score: they all diverged")
-    return max(sound, key=merit)
+    return max(candidates, key=merit)

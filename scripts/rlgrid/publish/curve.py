@@ -1,4 +1,4 @@
-"""The learning curves of one group, as a picture for its card."""
+"""The learning curves of one repository's seeds, as a picture for its card."""
 
 from pathlib import Path
 

@@ -14,13 +14,13 @@ from rlgrid.study import Study
 from rlgrid.study.publish import Hub
 from rlgrid.study.selection import matches
 
-LONGEST_NAME = 96  # the Hub's limit
-SELECTING = {"envs", "models"}
+MAX_NAME_LENGTH = 96  # the Hub's limit
+SELECTING_KEYS = {"envs", "models"}  # in `--config`, these select runs and change none
 
 
 @dataclass(frozen=True)
 class Group:
-    """The seeds of one env × model."""
+    """The runs of one env × model, and the name of their repository."""
 
     repo: str
     runs: list[Run]
@@ -30,8 +30,11 @@ class Group:
 
 
 def destination(study: Study) -> Hub | None:
-    """A `--config` trial must not replace real models, unless it only selects among them."""
-    return study.file.publish.hub if study.source.changes.keys() <= SELECTING else None
+    """Return where to upload, or None if this call uploads nothing.
+
+    A call whose `--config` changes the runs must not replace the real models.
+    """
+    return study.file.publish.hub if study.source.changes.keys() <= SELECTING_KEYS else None
 
 
 def how_to_upload(study: Study) -> str:
@@ -44,32 +47,37 @@ def how_to_upload(study: Study) -> str:
 
 
 def select(study: Study) -> list[Group]:
+    """Return a group for each env × model that the filters of `publish` let through."""
     settings = study.file.publish
-    envs = _envs(study, "envs") - _envs(study, "exclude_envs")
-    cells: dict[tuple[str, str], list[Run]] = {}
+    envs = _matching_envs(study, "envs") - _matching_envs(study, "exclude_envs")
+    selected: dict[tuple[str, str], list[Run]] = {}
     for run in study.runs:
         if run.env in envs and set(settings.tags) <= set(run.tags):
-            cells.setdefault((run.env, run.label), []).append(run)
-    if not cells:
+            selected.setdefault((run.env, run.label), []).append(run)
+    if not selected:
         raise study.source.error(["publish"], "its tags, envs and exclude_envs leave no run")
 
     groups: dict[str, Group] = {}
-    for runs in cells.values():
+    for runs in selected.values():
         group = Group(_repo_name(study, runs[0]), sorted(runs, key=lambda run: run.seed))
-        if (twin := groups.setdefault(group.repo.lower(), group)) is not group:
+        other = groups.setdefault(group.repo.lower(), group)
+        if other is not group:
             raise study.source.error(
-                ["publish", "repo"], f"{twin} and {group} would share the repository {twin.repo}"
+                ["publish", "repo"], f"{other} and {group} would share the repository {other.repo}"
             )
     return list(groups.values())
 
 
 def plain_name(name: str) -> str:
-    """Only what the Hub allows in a name."""
+    """Replace the characters that the Hub does not allow in a name."""
     return re.sub(r"\W{2,}|[^\w.-]", "-", name, flags=re.ASCII).strip("-.")
 
 
 def _repo_name(study: Study, run: Run) -> str:
-    """It depends on no other group, so a repository keeps its name as the study grows."""
+    """Fill in `publish.repo`. A name that had to be simplified or cut gets a hash.
+
+    It depends on no other group, so a repository keeps its name as the study grows.
+    """
     env, label = run.env, run.label
     values = {"name": study.name, "model": label, "env": env}
     template = study.file.publish.repo
@@ -79,17 +87,21 @@ def _repo_name(study: Study, run: Run) -> str:
             raise study.source.error(["publish", "repo"], problem)
     wanted = fill(template, values)
     public = {key: ANY_PATH.sub("", value) for key, value in values.items()}
-    for secret in (as_text(v) for key, v in run.swept.items() if is_secret(key, v)):
-        public["model"] = public["model"].replace(secret, "")
+    for key, value in run.swept.items():
+        if is_secret(key, value):
+            public["model"] = public["model"].replace(as_text(value), "")
     name = plain_name(fill(template, public)).removesuffix(".git")
-    if name == wanted and len(name) <= LONGEST_NAME:
+    if name == wanted and len(name) <= MAX_NAME_LENGTH:
         return name
-    mark = hashlib.sha256(json.dumps([study.name, label, env]).encode()).hexdigest()[:8]
-    return plain_name(f"{name[: LONGEST_NAME - len(mark) - 1]}-{mark}")
+    suffix = hashlib.sha256(json.dumps([study.name, label, env]).encode()).hexdigest()[:8]
+    return plain_name(f"{name[: MAX_NAME_LENGTH - len(suffix) - 1]}-{suffix}")
 
 
-def _envs(study: Study, key: str) -> set[str]:
-    """What a filter matches. A typo is an error, or it could let out what was to be kept back."""
+def _matching_envs(study: Study, key: str) -> set[str]:
+    """Return the envs that the patterns of `publish.KEY` match.
+
+    A pattern that matches none is an error, since a typo could publish what was to be excluded.
+    """
     names: dict[str, list[str]] = {}
     for entry in study.file.envs:
         names[entry] = study.suites.get(entry, [entry])

@@ -16,28 +16,31 @@ from huggingface_hub.utils import httpx, logging, parse_ratelimit_headers  # typ
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from rlgrid import UserError
-from rlgrid.publish.repository import MANIFEST, Manifest, read_manifest
+from rlgrid.publish.repository import MANIFEST, RepositoryManifest, read_manifest
 from rlgrid.study.publish import Hub
 from rlgrid.study.source import Source
 from rlgrid.terminal import errors
 
 T = TypeVar("T")
-PAUSES = (1.0, 4.0, 15.0, 40.0)  # seconds before each further try
-# The Hub counts requests by five minutes. If it asks for more, it is left until the next call.
-LONGEST_PAUSE = 330.0
+PAUSES = (1.0, 4.0, 15.0, 40.0)  # seconds before each repetition of a failed request
+# The Hub's rate limit resets every five minutes. If it asks for a longer pause, we give up.
+MAX_PAUSE = 330.0
 NEW_PER_DAY = 300  # repositories; its refusals name this number, and its docs name none
-SILENCE = 120.0  # seconds after which a connection counts as dropped
+TIMEOUT = 120.0  # seconds of silence after which a connection counts as dropped
 XET_STATUS = re.compile(r"HTTP status \w+ error \((\d+) ?(.*?)\)")
-XET_SILENCE = re.compile(r"\b(Network error|Timeout): ")
+XET_NETWORK_ERROR = re.compile(r"\b(Network error|Timeout): ")
 
 
 class Account:
+    """A login to the Hub. Making one checks that it may write as the study's `owner`."""
+
     def __init__(self, settings: Hub, source: Source) -> None:
         logging.set_verbosity_error()
         disable_progress_bars()
         self._private = settings.private
         self._api = HfApi(library_name="rlgrid")
-        self._gave_up, self._no_more_today = False, ""
+        self._gave_up = False
+        self._daily_limit_error = ""
         self._stopped = threading.Event()
         where = ["publish", "hub"]
         self.token = get_token() or ""
@@ -49,7 +52,7 @@ class Account:
             user = self._retrying(self._api.whoami)
         except UserError as error:
             raise source.error(where, f"cannot log in: {error}") from None
-        if _only_reads(user.get("auth", {}).get("accessToken", {})):
+        if _is_read_only(user.get("auth", {}).get("accessToken", {})):
             raise source.error(where, "your token can only read. Log in with one that can write.")
         owners = [user["name"], *(organisation["name"] for organisation in user.get("orgs", []))]
         self.owner = settings.owner or owners[0]
@@ -71,26 +74,26 @@ class Account:
             )
 
     def stop(self) -> None:
-        """Uploads run in threads, which no signal reaches."""
+        """End the uploads that wait to try again. They run in threads, which no signal reaches."""
         self._stopped.set()
 
     def upload(self, folder: Path) -> str:
-        """Returns what happened, in words."""
-        # As for the client's other requests. Xet's own pauses take minutes, and no stop ends them.
+        """Upload a repository's folder as one commit, and return what happened, in words."""
+        # By default Xet retries for minutes, which no stop can cut short.
         os.environ.setdefault("HF_XET_CLIENT_RETRY_MAX_DURATION", "8s")
-        manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+        manifest = RepositoryManifest.model_validate_json((folder / MANIFEST).read_bytes())
         return self._retrying(lambda: self._upload(f"{self.owner}/{folder.name}", folder, manifest))
 
-    def _upload(self, repo: str, folder: Path, manifest: Manifest) -> str:
+    def _upload(self, repo: str, folder: Path, manifest: RepositoryManifest) -> str:
         try:
-            info = self._api.model_info(repo, timeout=SILENCE)
+            info = self._api.model_info(repo, timeout=TIMEOUT)
         except RepositoryNotFoundError:
             self._create(repo)
-            info = self._api.model_info(repo, timeout=SILENCE)
+            info = self._api.model_info(repo, timeout=TIMEOUT)
         present = {file.rfilename for file in info.siblings or []} - {".gitattributes"}
-        earlier = self._manifest(repo, info.sha) if MANIFEST in present else None
-        # An empty repository is what a call leaves that is cut off before its commit.
-        if present and not (earlier and earlier.maker == manifest.maker):
+        earlier = self._download_manifest(repo, info.sha) if MANIFEST in present else None
+        # An empty repository counts as ours: a call that is cut off before its commit leaves one.
+        if present and not (earlier and earlier.origin == manifest.origin):
             raise UserError(
                 f"{repo} exists, and this study did not make it, so it is left as it is. "
                 "Set another publish.repo, or delete it on the Hub."
@@ -100,12 +103,12 @@ class Account:
                 f"{repo} is public. To upload to it, set publish.hub.private to false, "
                 "or make it private on the Hub."
             )
-        outdated = present & set(earlier.files if earlier else []) - set(manifest.files)
+        obsolete = present & set(earlier.files if earlier else []) - set(manifest.files)
         commit = self._api.create_commit(
             repo,
             [
                 *(CommitOperationAdd(name, folder / name) for name in manifest.files),
-                *(CommitOperationDelete(name) for name in sorted(outdated)),
+                *(CommitOperationDelete(name) for name in sorted(obsolete)),
             ],
             commit_message="Publish with rlgrid",
             parent_commit=info.sha,  # so that what was just checked is what is changed
@@ -117,67 +120,80 @@ class Account:
         return f"{outcome} {self._api.endpoint}/{repo} ({visibility})"
 
     def _create(self, repo: str) -> None:
-        """The daily limit is named only in words. It leaves updates to go on as before."""
-        if not self._no_more_today:
+        """Create a repository. Once the daily limit is reached, fail without asking again."""
+        if not self._daily_limit_error:
             try:
                 self._api.create_repo(repo, private=self._private, exist_ok=True)
                 return
             except HfHubHTTPError as error:
+                # Only the message tells this limit from the rate limit.
                 if error.response.status_code != 429 or "per day" not in str(error):
                     raise
-                self._no_more_today = _in_words(error)
-        raise UserError(f"{self._no_more_today}. `snakemake publish_all` then uploads the rest.")
+                self._daily_limit_error = _describe(error)
+        raise UserError(
+            f"{self._daily_limit_error}. `snakemake publish_all` then uploads the rest."
+        )
 
-    def _manifest(self, repo: str, revision: str | None) -> Manifest | None:
+    def _download_manifest(self, repo: str, revision: str | None) -> RepositoryManifest | None:
         with TemporaryDirectory() as cache:
             path = self._api.hf_hub_download(repo, MANIFEST, revision=revision, cache_dir=cache)
             return read_manifest(Path(path))
 
     def _retrying(self, action: Callable[[], T]) -> T:
-        """The client repeats only some requests. Each action here can be repeated as a whole."""
+        """Call `action`, and repeat it whole after errors that may pass.
+
+        The Hub's client repeats only some of its requests by itself.
+        """
         # Once one repository has used up its tries, hundreds more must not each wait as long.
         pauses = [] if self._gave_up else list(PAUSES)
         while True:
             try:
-                get_session().timeout = httpx.Timeout(SILENCE)  # by default it waits for ever
+                get_session().timeout = httpx.Timeout(TIMEOUT)  # by default it waits for ever
                 return action()
             except (httpx.HTTPError, OSError, ValueError, RuntimeError) as error:
-                cause = self._cause(error)
-                asked = _pause_asked(cause)
+                cause = self._root_cause(error)
+                asked = _requested_pause(cause)
                 if asked is None:
-                    raise UserError(_in_words(cause)) from None
-                if not pauses or asked > LONGEST_PAUSE:
+                    raise UserError(_describe(cause)) from None
+                if not pauses or asked > MAX_PAUSE:
                     self._gave_up = True
-                    raise UserError(f"{_in_words(cause)}. Try again later.") from None
+                    raise UserError(f"{_describe(cause)}. Try again later.") from None
                 if asked:
                     errors.print(f"The Hub asks for a pause of {asked:.0f} s.", style="yellow")
                 if self._stopped.wait(max(asked, pauses.pop(0))):
                     raise UserError("the call was stopped") from None
 
-    def _cause(self, error: BaseException) -> BaseException:
-        """The client wraps the failure of a download or of a large upload. Xet has only words."""
+    def _root_cause(self, error: BaseException) -> BaseException:
+        """Return the HTTP or network error behind `error`.
+
+        The client wraps that of a download or a large upload. Xet gives only text, from which the
+        error is rebuilt.
+        """
         if isinstance(error, LocalEntryNotFoundError | RuntimeError) and error.__cause__:
             return error.__cause__
-        if not (status := XET_STATUS.search(text := str(error))):
-            return httpx.NetworkError("through Xet") if XET_SILENCE.search(text) else error
+        text = str(error)
+        status = XET_STATUS.search(text)
+        if not status:
+            return httpx.NetworkError("through Xet") if XET_NETWORK_ERROR.search(text) else error
         answer = httpx.Response(int(status[1]), request=httpx.Request("GET", self._api.endpoint))
-        # It also drops the headers that ask for a pause. Those of the Hub itself can be had again.
-        if (url := text.rpartition("domain: ")[2]).startswith(f"{self._api.endpoint}/api/"):
+        # Xet also drops the headers that ask for a pause. If the Hub sent them, ask it again.
+        url = text.rpartition("domain: ")[2]
+        if url.startswith(f"{self._api.endpoint}/api/"):
             with suppress(httpx.HTTPError, RuntimeError):
                 login = {"Authorization": f"Bearer {self.token}"}
                 answer.headers = get_session().get(url, headers=login).headers
         return HfHubHTTPError(status[2], response=answer)
 
 
-def _only_reads(token: dict[str, Any]) -> bool:
+def _is_read_only(token: dict[str, Any]) -> bool:
     if (scopes := token.get("fineGrained", {}).get("scoped")) is None:
         return token.get("role") == "read"
     rights = (right for scope in scopes for right in scope["permissions"])
     return not any(right.startswith("repo.") and right.endswith(".write") for right in rights)
 
 
-def _pause_asked(error: BaseException) -> float | None:
-    """Seconds; None if another try would end the same way."""
+def _requested_pause(error: BaseException) -> float | None:
+    """Return the seconds that the Hub asks us to wait, or 0; None if another try is useless."""
     if isinstance(error, HfHubHTTPError):
         if error.response.status_code in (408, 429) or error.response.status_code >= 500:
             # Every answer has this header, so it is the cause only if nothing remains.
@@ -189,11 +205,11 @@ def _pause_asked(error: BaseException) -> float | None:
         return None
     # The check of a card's metadata reads an error page as JSON. Closing one thread's
     # connection, the client also closes those of the others.
-    passing = isinstance(error, httpx.TransportError | json.JSONDecodeError)
-    return 0.0 if passing or "client has been closed" in str(error) else None
+    is_transient = isinstance(error, httpx.TransportError | json.JSONDecodeError)
+    return 0.0 if is_transient or "client has been closed" in str(error) else None
 
 
-def _in_words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     if isinstance(error, httpx.TransportError):
         return f"the Hub does not answer ({str(error).rstrip('.') or type(error).__name__})"
     text = " ".join(str(error).split())

@@ -15,30 +15,35 @@ VIDEO = "replay.mp4"
 MANIFEST = "rlgrid-manifest.json"
 
 
-class Manifest(BaseModel):
+class RepositoryManifest(BaseModel):
     study: str
     env: str
     model: str
     files: list[str]
 
     @property
-    def maker(self) -> tuple[str, str, str]:
+    def origin(self) -> tuple[str, str, str]:
+        """What must be equal for an upload to replace a repository's files."""
         return self.study, self.env, self.model
 
 
-def read_manifest(path: Path) -> Manifest | None:
+def read_manifest(path: Path) -> RepositoryManifest | None:
     with suppress(OSError, ValueError):
-        return Manifest.model_validate_json(path.read_bytes())
+        return RepositoryManifest.model_validate_json(path.read_bytes())
     return None
 
 
 def is_whole(folder: Path) -> bool:
+    """Return whether the folder has a manifest, and every file that it lists."""
     manifest = read_manifest(folder / MANIFEST)
     return bool(manifest and all((folder / name).is_file() for name in manifest.files))
 
 
-def install(draft: Path, folder: Path, manifest: Manifest) -> None:
-    """Files that are the same keep their dates, and files that a user has added stay."""
+def install(draft: Path, folder: Path, manifest: RepositoryManifest) -> None:
+    """Move the files of `draft` into `folder`, and delete those that are no longer published.
+
+    Unchanged files keep their dates, and files that a user has added stay.
+    """
     remove(folder, keep=manifest.files)
     # The manifest goes first, so that it lists whatever an interrupted call leaves.
     for name in sorted(manifest.files, key=lambda name: name != MANIFEST):
@@ -49,7 +54,7 @@ def install(draft: Path, folder: Path, manifest: Manifest) -> None:
 
 
 def remove(folder: Path, keep: list[str] | None = None) -> None:
-    """Delete what we put there, and the folders that this leaves empty."""
+    """Delete the manifest's files apart from `keep`, and the folders that this leaves empty."""
     manifest = read_manifest(folder / MANIFEST)
     names = set(manifest.files if manifest else []) - set(keep or [])
     for name in sorted(names, key=lambda name: name == MANIFEST):

@@ -19,7 +19,7 @@ from rlgrid.runner.allocation import Request, allocate
 from rlgrid.runner.cluster import TfCluster
 from rlgrid.runner.launch import AttemptSetup
 from rlgrid.runner.node_processes import Ending, NodeProcesses
-from rlgrid.runner.peers import PATIENCE_SECONDS, send
+from rlgrid.runner.peers import STARTUP_SECONDS, send
 from rlgrid.runner.processes import GuardedTree
 from rlgrid.runner.stopping import Stop, Stopped
 from rlgrid.runs.folder import RunFolder
@@ -31,54 +31,59 @@ SECONDS_BETWEEN_RUNS = 120
 
 
 def serve(
-    inbox: IO[bytes], say: Callable[..., None], find: Callable[[RunFolder], Run], stop: Stop
+    inbox: IO[bytes], report: Callable[..., None], find_run: Callable[[RunFolder], Run], stop: Stop
 ) -> str | None:
-    """Do this machine's part of one attempt. Returns the run's id if that finished it."""
+    """Do this machine's part of one attempt. Return the run's id if the attempt finished the run.
+
+    The first machine sends two lines to `inbox`: the setup, and at the end the dismissal.
+    `report` sends it a message.
+    """
     if not (line := inbox.readline()):
         return None
-    order = json.loads(line)
-    setup, node = AttemptSetup(**order["setup"]), order["node"]
+    message = json.loads(line)
+    setup, node = AttemptSetup(**message["setup"]), message["node"]
     # On one host, as in a test cluster, the first machine must not take our processes for its own.
     setup = replace(setup, token=f"{setup.token}-{node}")
-    farewell: dict[str, Any] = {}
-    listener = threading.Thread(target=_await_farewell, args=[inbox, farewell], daemon=True)
+    dismissal: dict[str, Any] = {}
+    listener = threading.Thread(target=_await_dismissal, args=[inbox, dismissal], daemon=True)
     listener.start()
     folder = RunFolder(Path.cwd(), setup.run)
     try:
-        run = find(folder)
+        run = find_run(folder)
         watch = Watch(run, [folder], node) if run.code else None
         with (
-            allocate(run, Request(**order["request"]), stop) as allocation,
+            allocate(run, Request(**message["request"]), stop) as allocation,
             GuardedTree(setup.token, allocation.locks, containers.engine_of(run)) as tree,
         ):
             processes = NodeProcesses(run, folder, allocation, setup, node, watch=watch)
             processes.start(tree)
-            said_done = said_failure = False
+            reported_done = reported_failure = False
             began = time.monotonic()
             while listener.is_alive() and not stop.reason:
-                if processes.failure and not said_failure:
-                    say(failure=vars(processes.failure))
-                    said_failure = True
-                if processes.done and not said_done:
+                if processes.failure and not reported_failure:
+                    report(failure=vars(processes.failure))
+                    reported_failure = True
+                if processes.done and not reported_done:
                     stop.settle(time.monotonic() - began)
-                    say(done=(said_done := not stop.reason))
+                    reported_done = not stop.reason
+                    report(done=reported_done)
                 processes.wait(0.2)
-            tree.stop(farewell.get("grace", run.stop_timeout if stop.reason else 0))
+            tree.stop(dismissal.get("grace", run.stop_timeout if stop.reason else 0))
     except (UserError, OSError) as error:
         fault: Fault | None = "machine" if isinstance(error, OSError) else None
-        say(failure=vars(Ending("failed", f"node {node}: {explain(error)}", fault=fault)))
-    return setup.run if farewell.get("finished") else None
+        report(failure=vars(Ending("failed", f"node {node}: {explain(error)}", fault=fault)))
+    return setup.run if dismissal.get("finished") else None
 
 
-def _await_farewell(inbox: IO[bytes], farewell: dict[str, Any]) -> None:
+def _await_dismissal(inbox: IO[bytes], dismissal: dict[str, Any]) -> None:
     with suppress(OSError, ValueError):
-        farewell |= json.loads(inbox.readline())
+        dismissal |= json.loads(inbox.readline())
 
 
 def work_for_chief(cluster: TfCluster, runs: Mapping[str, Run]) -> None:
-    """All that `snakemake` does on a TF_CONFIG worker: its part of whatever the chief trains."""
+    """Do a TF_CONFIG worker's part of each run that the chief trains, until the study ends."""
 
-    def find(folder: RunFolder) -> Run:
+    def find_run(folder: RunFolder) -> Run:
         if folder.id not in runs:
             raise UserError(f"its study has no run {folder.id}")
         run = replace(runs[folder.id], code=None)  # the snapshots lie on the chief's disk
@@ -87,18 +92,21 @@ def work_for_chief(cluster: TfCluster, runs: Mapping[str, Run]) -> None:
             needed.mkdir(exist_ok=True)
         return run
 
-    stop, unfinished, patience = Stop(), set(runs), PATIENCE_SECONDS
-    while unfinished and (chief := _connect(cluster, patience, stop)):
+    stop = Stop()
+    unfinished = set(runs)
+    timeout = STARTUP_SECONDS
+    while unfinished and (chief := _connect(cluster, timeout, stop)):
         with chief, suppress(OSError, Stopped):
-            unfinished -= {serve(chief.makefile("rb"), partial(send, chief), find, stop)}
+            unfinished -= {serve(chief.makefile("rb"), partial(send, chief), find_run, stop)}
             chief.shutdown(socket.SHUT_RDWR)
-        patience = SECONDS_BETWEEN_RUNS
-    if patience == PATIENCE_SECONDS:
+        timeout = SECONDS_BETWEEN_RUNS
+    if timeout == STARTUP_SECONDS:  # it never connected
         raise UserError("The chief in TF_CONFIG never asked for this worker.")
 
 
-def _connect(cluster: TfCluster, patience: float, stop: Stop) -> socket.socket | None:
-    deadline = time.monotonic() + patience
+def _connect(cluster: TfCluster, timeout: float, stop: Stop) -> socket.socket | None:
+    """Connect to the chief and send this node's number. Return None on a timeout or a stop."""
+    deadline = time.monotonic() + timeout
     while time.monotonic() < deadline and not stop.reason:
         try:
             chief = socket.create_connection(cluster.chief, timeout=10)
@@ -113,4 +121,4 @@ def _connect(cluster: TfCluster, patience: float, stop: Stop) -> socket.socket |
 if __name__ == "__main__":
     # Unbuffered, since a buffer's lock, held by the listener, would abort the interpreter's exit.
     with suppress(Stopped), os.fdopen(0, "rb", buffering=0) as stdin:
-        serve(stdin, lambda **said: print(json.dumps(said), flush=True), RunFolder.read_run, Stop())
+        serve(stdin, lambda **news: print(json.dumps(news), flush=True), RunFolder.read_run, Stop())

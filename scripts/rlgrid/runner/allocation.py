@@ -1,4 +1,4 @@
-"""What a run gets of this machine."""
+"""Choosing the GPUs and cores that a run gets on this machine."""
 
 import os
 from collections.abc import Iterator
@@ -15,36 +15,50 @@ SLOTS_PER_CORE = 8
 
 @dataclass(frozen=True)
 class Request:
+    """What a job asks for on each of its machines."""
+
     threads: int = 1
     gpus: int = 0
-    runs_per_gpu: int = 0  # unless the run says; 0: a scheduler has chosen the GPUs
+    runs_per_gpu: int = 0  # the default for its runs; 0 if a scheduler has chosen the GPUs
 
 
 @dataclass(frozen=True)
 class Allocation:
+    """The devices that a run was given."""
+
     request: Request = field(default_factory=Request)
     gpus: list[str] = field(default_factory=list)
     cores: list[str] = field(default_factory=list)  # only containers are pinned
-    locks: list[int] = field(default_factory=list)
+    locks: list[int] = field(default_factory=list)  # file descriptors that hold its slots
 
 
 @contextmanager
 def allocate(run: Run, request: Request, stop: Stop) -> Iterator[Allocation]:
+    """Hold the run's devices while the block lasts, waiting for them if need be."""
+    is_scheduled = not request.runs_per_gpu
     with ExitStack() as held:
-        devices = cores = slots.Claim()
-        if not request.runs_per_gpu and (request.gpus or gpus.variable() in os.environ):
+        gpu_slots = core_slots = slots.HeldSlots()
+        if is_scheduled and (request.gpus or gpus.device_variable() in os.environ):
             # All that the scheduler gave, also through a profile's own `gres`.
-            devices = slots.Claim(gpus.require(request.gpus, "the run"))
+            gpu_slots = slots.HeldSlots(gpus.require(request.gpus, "the run"))
         elif request.gpus:
-            visible = gpus.identify(gpus.require(request.gpus, "the run"))
-            if (sharers := run.resources.get("runs_per_gpu", request.runs_per_gpu)) > 1:
-                gpus.share_memory()
-            # By UUID, since a GPU's name changes when another dies.
-            parts = {gpu.uuid: 1 if gpu.is_exclusive else sharers for gpu in visible}
-            claimed = held.enter_context(slots.claim("gpus", parts, request.gpus, stop))
-            names = {gpu.uuid: gpu.name for gpu in visible}
-            devices = slots.Claim([names[uuid] for uuid in claimed.devices], claimed.locks)
-        if run.trainer["container"] and request.runs_per_gpu and hasattr(os, "sched_getaffinity"):
-            usable = {str(core): SLOTS_PER_CORE for core in sorted(os.sched_getaffinity(0))}
-            cores = held.enter_context(slots.claim("cores", usable, request.threads, stop))
-        yield Allocation(request, devices.devices, cores.devices, devices.locks + cores.locks)
+            gpu_slots = held.enter_context(_hold_gpus(run, request, stop))
+        if run.trainer["container"] and not is_scheduled and hasattr(os, "sched_getaffinity"):
+            capacity = {str(core): SLOTS_PER_CORE for core in sorted(os.sched_getaffinity(0))}
+            core_slots = held.enter_context(slots.hold("cores", capacity, request.threads, stop))
+        locks = gpu_slots.locks + core_slots.locks
+        yield Allocation(request, gpu_slots.devices, core_slots.devices, locks)
+
+
+@contextmanager
+def _hold_gpus(run: Run, request: Request, stop: Stop) -> Iterator[slots.HeldSlots]:
+    """Hold a slot on each of the least loaded GPUs, and yield them under their names for CUDA."""
+    visible = gpus.identify(gpus.require(request.gpus, "the run"))
+    runs_per_gpu = run.resources.get("runs_per_gpu", request.runs_per_gpu)
+    if runs_per_gpu > 1:
+        gpus.share_memory()
+    # Slots go by UUID, since a GPU's name changes when another dies.
+    capacity = {gpu.uuid: 1 if gpu.is_exclusive else runs_per_gpu for gpu in visible}
+    names = {gpu.uuid: gpu.name for gpu in visible}
+    with slots.hold("gpus", capacity, request.gpus, stop) as held:
+        yield slots.HeldSlots([names[uuid] for uuid in held.devices], held.locks)

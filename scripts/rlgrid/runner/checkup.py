@@ -1,10 +1,9 @@
-"""What a job of `rlgrid doctor` does: try what one trainer needs, where it would train."""
+"""A job of `rlgrid doctor`: try what one trainer needs, on a machine where it would train."""
 
 import json
 import re
 import shutil
 import socket
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -16,46 +15,48 @@ from humanfriendly import format_size
 
 from rlgrid import UserError, tracking
 from rlgrid.files import explain, write_json
-from rlgrid.runner import gpus, probe
+from rlgrid.runner import checkup_probe, gpus
 from rlgrid.runner.allocation import Allocation, Request, allocate
 from rlgrid.runner.beginning import new_attempt
 from rlgrid.runner.containers import engine_of, last_output
 from rlgrid.runner.launch import side_launch
 from rlgrid.runner.processes import GuardedTree
-from rlgrid.runner.stopping import Stop, Stopped
+from rlgrid.runner.stopping import Stop, Stopped, wait_for_exit
 from rlgrid.runs.checkups import Check, CheckupFolder
 from rlgrid.runs.command import commands
 from rlgrid.runs.lock import EXPIRY_SECONDS
 from rlgrid.runs.run import Run
 
-PATIENCE_SECONDS = 480  # an image may have to be pulled
+TIMEOUT_SECONDS = 480  # an image may have to be pulled
 
 
 def check_up(folder: CheckupFolder, request: Request, stop: Stop) -> bool:
+    """Run all checks, and store them as the job's result. A failed check does not fail the job."""
     run = folder.read_run()
     attempt = new_attempt(run, folder, [])
     attempt.outcome = "exited"
     folder.write_attempts([attempt])
     folder.work.mkdir(exist_ok=True)
-    checks = list(_folder(folder))
+    checks = list(_check_folder_and_locks(folder))
     with ExitStack() as held:
         try:
             allocation = held.enter_context(allocate(run, request, stop))
         except UserError as error:
             checks.append(Check("GPU", False, str(error)))
             allocation = Allocation()
-        shares = allocation.gpus and run.resources.get("runs_per_gpu", 1) > 1
-        if shares and (why := gpus.why_unshared(gpus.visible_devices())):
+        shares_gpus = allocation.gpus and run.resources.get("runs_per_gpu", 1) > 1
+        if shares_gpus and (why := gpus.why_unshared(gpus.visible_devices())):
             checks.append(Check("GPU sharing", False, why))
-        checks += _Software(run, folder, allocation, attempt.token, stop).checks()
+        checks += _SoftwareChecks(run, folder, allocation, attempt.token, stop).all()
     for tracker, problem in tracking.probe(run, folder.root):
         checks.append(Check(tracker, not problem, problem or "it can be reached"))
     write_json(folder.result_json, checks)
     return True
 
 
-def _folder(folder: CheckupFolder) -> Iterator[Check]:
-    host, free = socket.gethostname(), format_size(shutil.disk_usage(folder.path).free)
+def _check_folder_and_locks(folder: CheckupFolder) -> Iterator[Check]:
+    host = socket.gethostname()
+    free = format_size(shutil.disk_usage(folder.path).free)
     yield Check("study folder", True, f"{host} can read and write it; {free} are free")
     skew = abs((folder.path / "attempts.json").stat().st_mtime - time.time())
     if folder.doctors_lock().try_acquire("a check of the locks"):
@@ -69,7 +70,9 @@ def _folder(folder: CheckupFolder) -> Iterator[Check]:
 
 
 @dataclass
-class _Software:
+class _SoftwareChecks:
+    """Checks of the trainer's container, programs, imports and GPU framework."""
+
     run: Run
     folder: CheckupFolder
     allocation: Allocation
@@ -78,9 +81,10 @@ class _Software:
 
     @property
     def key(self) -> str:
+        """The trainer's key in the study file."""
         return f"trainers.{self.run.trainer['name']}"
 
-    def checks(self) -> list[Check]:
+    def all(self) -> list[Check]:
         found = []
         if container := self.run.trainer["container"]:
             if problem := self._try(["sh", "-c", ":"])[0]:
@@ -89,18 +93,18 @@ class _Software:
             found.append(Check("container", True, f"{engine} runs {container['image']}"))
         for _, command in commands(self.run.trainer):
             is_python = re.fullmatch(r"python[\d.]*", Path(command[0]).name)
-            found += self._python(command) if is_python else self._program(command[0])
+            found += self._check_python(command) if is_python else self._check_program(command[0])
         return list(dict.fromkeys(found))
 
-    def _program(self, program: str) -> Iterator[Check]:
+    def _check_program(self, program: str) -> Iterator[Check]:
         problem, lines = self._try(["sh", "-c", 'command -v "$0"', program])
         advice = f"there is no program {program}. Install it there, or correct `{self.key}`."
         yield Check("program", not problem, advice if problem else lines[-1])
-        yield from self._gpus(None)
+        yield from self._check_gpus(None)
 
-    def _python(self, command: list[str]) -> Iterator[Check]:
-        start = next((i for i, w in enumerate(command) if w == "-m" or w.endswith(".py")), 0)
-        entry = command[start : start + 1 + (command[start] == "-m")] if start else []
+    def _check_python(self, command: list[str]) -> Iterator[Check]:
+        """Run `checkup_probe.py` in the command's Python, and turn its answer into checks."""
+        entry = _entry_point(command)
         count = str(len(self.allocation.gpus))
         problem, lines = self._try([command[0], "-c", "{probe}", count, *entry])
         found: dict[str, Any] = {}
@@ -122,40 +126,53 @@ class _Software:
         if problem:
             yield Check("GPU", False, f"{problem} Install a build that suits the node's driver.")
         else:
-            yield from self._gpus(found.get("gpus"))
+            yield from self._check_gpus(found.get("gpus"))
 
-    def _gpus(self, usable: tuple[str, int] | None) -> Iterator[Check]:
+    def _check_gpus(self, probed: tuple[str, int] | None) -> Iterator[Check]:
+        """Compare the job's GPUs with `probed`: a framework, and how many it could compute on."""
         given = len(self.allocation.gpus)
-        if usable and usable[1] < given:
-            said = f"the job has {given}, but {usable[0]} can use {usable[1]}."
-            yield Check("GPU", False, f"{said} Install a build for those GPUs and their driver.")
-        elif usable:
-            yield Check("GPU", True, f"{usable[0]} computes on {usable[1]}")
+        if probed:
+            framework, usable = probed
+            if usable < given:
+                problem = f"the job has {given}, but {framework} can use {usable}."
+                advice = "Install a build for those GPUs and their driver."
+                yield Check("GPU", False, f"{problem} {advice}")
+            else:
+                yield Check("GPU", True, f"{framework} computes on {usable}")
         elif given:
             yield Check("GPU", True, f"the job has {given}; there is no torch or JAX to try")
 
     def _try(self, command: list[str]) -> tuple[str | None, list[str]]:
-        """What went wrong, and the output."""
-        run, folder, token, log = self.run, self.folder, self.token, self.folder.log(1)
-        values = {"probe": Path(probe.__file__).read_text()}
+        """Run a command in the trainer's software. Return what went wrong, and its last lines."""
+        run, folder, token = self.run, self.folder, self.token
+        values = {"probe": Path(checkup_probe.__file__).read_text()}
+        log = folder.log(1)
         log.write_text("")
-        deadline = time.monotonic() + PATIENCE_SECONDS
         try:
             launch = side_launch(run, folder, None, command, values, token, self.allocation)
             with GuardedTree(token, [], engine_of(run)) as tree:
                 process = tree.start(launch.command, launch.cwd, launch.environ, log)
-                while process.returncode is None and time.monotonic() < deadline:
-                    if self.stop.reason:
-                        raise Stopped
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(0.2)
-                code = process.returncode
+                code = wait_for_exit(process, TIMEOUT_SECONDS, self.stop)
+                if code is None and self.stop.reason:
+                    raise Stopped
         except FileNotFoundError as error:
             return f"{socket.gethostname()} has no {error.filename}.", []
         except (UserError, OSError) as error:
             return f"{explain(error).rstrip('.')}.", []
         lines = last_output(log, 50)
         if code is None:
-            return f"it did not start within {PATIENCE_SECONDS} s.", lines
-        said = lines[-1].rstrip(".") if lines else f"it exited with code {code}"
-        return (f"{said}." if code else None), lines
+            return f"it did not start within {TIMEOUT_SECONDS} s.", lines
+        if code == 0:
+            return None, lines
+        error_line = lines[-1].rstrip(".") if lines else f"it exited with code {code}"
+        return f"{error_line}.", lines
+
+
+def _entry_point(command: list[str]) -> list[str]:
+    """Return the script, or `-m` and the module, that a Python command runs; [] if neither."""
+    for index, word in enumerate(command):
+        if word == "-m":
+            return command[index : index + 2]
+        if word.endswith(".py"):
+            return [word]
+    return []

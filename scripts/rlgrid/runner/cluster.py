@@ -13,15 +13,18 @@ from rlgrid.runs.run import Run
 
 @dataclass(frozen=True)
 class TfCluster:
-    """Managed training services start one command on every machine, and say which is which."""
+    """The machines in TF_CONFIG, which a service sets as it starts one command on all of them."""
 
     chief: tuple[str, int]
     workers: int
-    node: int  # 0 is the chief; worker i is node i + 1
+    node: int  # this machine: 0 is the chief; worker i is node i + 1
 
 
 def tf_cluster(runs: Iterable[Run]) -> TfCluster | None:
-    """None without roles: a plain command is left to read TF_CONFIG by itself."""
+    """Return the cluster in TF_CONFIG, or None if that is unset or no run has roles.
+
+    A plain command is left to read TF_CONFIG by itself.
+    """
     text = os.environ.get("TF_CONFIG")
     if not text or not any(run.trainer["roles"] for run in runs):
         return None
@@ -39,11 +42,13 @@ def tf_cluster(runs: Iterable[Run]) -> TfCluster | None:
 
 
 def slurm_nodes(run: Run) -> int:
+    """Return on how many nodes of this Slurm job the run trains; 1 outside Slurm."""
     in_job = run.nodes > 1 and "SLURM_JOB_NUM_NODES" in os.environ
     return min(run.nodes, int(os.environ["SLURM_JOB_NUM_NODES"])) if in_job else 1
 
 
 def own_address(run: Run) -> str:
+    """Return the address at which the run's processes reach this machine, its first."""
     if cluster := tf_cluster([run]):
         return cluster.chief[0]
     return socket.gethostname() if slurm_nodes(run) > 1 else "127.0.0.1"

@@ -19,7 +19,10 @@ PRINT_VARIABLES = "import json, os; print(json.dumps(dict(os.environ)))"
 
 
 def conda_spec(trainer: TrainerSpec, root: Path) -> str | None:
-    """Snakemake would look for a file beside our rules."""
+    """Return the environment's name, or its absolute path.
+
+    Snakemake would look for a relative one beside our rules.
+    """
     spec: str | None = trainer["conda"]
     if spec and (spec.endswith((".yaml", ".yml")) or "/" in spec):
         return str(root / spec.replace("{root}", "."))
@@ -27,26 +30,30 @@ def conda_spec(trainer: TrainerSpec, root: Path) -> str | None:
 
 
 def variables(trainer: TrainerSpec, root: Path, attempts: Iterable[Attempt]) -> dict[str, str]:
-    """Those of the activated environment. Earlier attempts tell of a `--conda-prefix`."""
+    """Return the variables of the activated environment, or {} for a trainer without `conda`.
+
+    The interpreters of earlier `attempts` show where a `--conda-prefix` has put it.
+    """
     if not (spec := conda_spec(trainer, root)):
         return {}
     if not shutil.which("conda"):
         raise UserError(f"trainers.{trainer['name']}.conda: this machine has no conda on its PATH")
     if spec.endswith((".yaml", ".yml")):
-        places = [root / os.environ.get("SNAKEMAKE_CONDA_PREFIX", ".snakemake/conda")]
+        prefixes = [root / os.environ.get("SNAKEMAKE_CONDA_PREFIX", ".snakemake/conda")]
         pythons = filter(None, (attempt.provenance.get("interpreter") for attempt in attempts))
-        places += (Path(python).parent.parent.parent for python in pythons)
-        spec = str(_built_from(Path(spec), tuple(places)))
-    return _activated(spec)
+        prefixes += (Path(python).parent.parent.parent for python in pythons)
+        spec = str(_find_built(Path(spec), tuple(prefixes)))
+    return _activated_variables(spec)
 
 
 @cache
-def _built_from(file: Path, places: tuple[Path, ...]) -> Path:
-    """Snakemake keeps a copy of the file beside each environment."""
-    for mark in (mark for place in places for mark in place.glob("*.env_setup_done")):
-        copy = mark.with_suffix(".yaml")
-        if copy.is_file() and copy.read_bytes() == file.read_bytes():
-            return mark.with_suffix("")
+def _find_built(file: Path, prefixes: tuple[Path, ...]) -> Path:
+    """Return the environment that Snakemake built from `file`, by the copy it keeps beside it."""
+    for prefix in prefixes:
+        for mark in prefix.glob("*.env_setup_done"):
+            copy = mark.with_suffix(".yaml")
+            if copy.is_file() and copy.read_bytes() == file.read_bytes():
+                return mark.with_suffix("")
     raise UserError(
         f"The conda environment of {file} is not built. `snakemake --conda-create-envs-only` "
         "builds it. If you use a --conda-prefix, set SNAKEMAKE_CONDA_PREFIX to it."
@@ -54,7 +61,7 @@ def _built_from(file: Path, places: tuple[Path, ...]) -> Path:
 
 
 @cache
-def _activated(address: str) -> dict[str, str]:
+def _activated_variables(address: str) -> dict[str, str]:
     command = ["bash", "-c", ACTIVATE, "bash", address, sys.executable, PRINT_VARIABLES]
     answer = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if answer.returncode:

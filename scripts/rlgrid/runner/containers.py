@@ -23,24 +23,24 @@ LABEL = "rlgrid.attempt"
 MARKER = "RLGRID_ATTEMPT"  # the variable that holds an attempt's token
 IMAGE_FILE = re.compile(r"[./~].*|.*\.(sif|simg|img|sqsh|sqfs)")
 IMAGE_URL = re.compile(r"[\w-]+://|(docker-daemon|docker-archive|oci|oci-archive):")
-# Those of a container's `args` that also say how to pull it. The first take a value.
+# The flags in a container's `args` that also apply to a pull. Options take a value.
 PULL_OPTIONS = ("--authfile", "--cert-dir", "--creds", "--platform")
 PULL_SWITCHES = ("--disable-cache", "--no-https", "--tls-verify")
 USER_MAPS = ("--userns", "--uidmap")
-# The image may have no name for our user id, and W&B would take its public server for ours.
+# Passed into containers: the image may have no name for our user id, and W&B would otherwise
+# log to its public server.
 INHERITED = ("USER", "WANDB_BASE_URL")
 MOUNT = re.compile(r"(?:^|[=,])(/[^:,]*)(?:(?::|,(?:target|dst|destination)=)(/[^:,]*))?")
 
 
 def engine(container: ContainerSpec, for_slurm: bool = False) -> list[str]:
+    """Return the engine's command: the one that the study names, or else the first installed."""
     if container["engine"]:
         return list(container["engine"])
-    # Slurm can neither limit nor stop what a Docker daemon starts.
-    order = (
-        [*APPTAINERS, "podman"]
-        if for_slurm or "SLURM_JOB_ID" in os.environ
-        else ["docker", "podman", *APPTAINERS]
-    )
+    if for_slurm or "SLURM_JOB_ID" in os.environ:
+        order = [*APPTAINERS, "podman"]  # Slurm cannot limit or stop what Docker's daemon starts
+    else:
+        order = ["docker", "podman", *APPTAINERS]
     if found := next(filter(shutil.which, order), None):
         return [found]
     raise UserError(
@@ -49,6 +49,7 @@ def engine(container: ContainerSpec, for_slurm: bool = False) -> list[str]:
 
 
 def engine_of(run: Run) -> list[str]:
+    """Return the engine's command, or [] for a run without a container."""
     return engine(run.trainer["container"]) if run.trainer["container"] else []
 
 
@@ -60,7 +61,10 @@ def wrap(
     mounts: Mapping[Path, Path],
     allocation: Allocation,
 ) -> list[str]:
-    """`mounts` has what each path is to show inside."""
+    """Return the command that runs `command` in the container.
+
+    `mounts` maps each path inside to its source on the host.
+    """
     words = engine(container)
     kind = Path(words[0]).name
     if kind in APPTAINERS:  # it shares our environment, processes and devices
@@ -75,7 +79,7 @@ def wrap(
     # By default, systemd does not let a user's own containers set their cores.
     if allocation.cores and not is_rootless:
         words.append(f"--cpuset-cpus={','.join(allocation.cores)}")
-    # Only we can write to the run's folder, and to a rootless engine we are root.
+    # Run as our user, who alone can write to the run's folder. In a rootless engine that is root.
     maps_users = any(word.startswith(USER_MAPS) for word in container["args"] or [])
     if kind == "docker" or (kind == "podman" and not maps_users):
         user = "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}"
@@ -88,28 +92,30 @@ def wrap(
 
 
 def own_mounts(container: ContainerSpec) -> dict[Path, Path]:
-    """Those that its `args` add, or its engine, each with the host's folder."""
-    found = {Path.home(): Path.home()} if _kind(container) in APPTAINERS else {}
-    for source, path in (pair for word in container["args"] or [] for pair in MOUNT.findall(word)):
-        found[Path(path or source)] = Path(source)
+    """Return the mounts that `args` or the engine add, from the path inside to its source."""
+    found = {Path.home(): Path.home()} if _is_apptainer(container) else {}
+    for word in container["args"] or []:
+        for source, path in MOUNT.findall(word):
+            found[Path(path or source)] = Path(source)
     return found
 
 
 def python_path(container: ContainerSpec) -> str:
-    """The image's own PYTHONPATH, which ours would otherwise replace."""
+    """Return the image's own PYTHONPATH, which ours would otherwise replace."""
     words, image = engine(container), container["image"]
-    if _kind(container) in APPTAINERS:
+    if _is_apptainer(container):
         return _output([*words, "exec", image, "/bin/sh", "-c", 'printf %s "$PYTHONPATH"'])
-    read_status = [*words, "image", "inspect", "--format={{json .Config.Env}}", image]
-    if not (said := _output(read_status)) and "--pull=never" not in (container["args"] or []):
+    inspect = [*words, "image", "inspect", "--format={{json .Config.Env}}", image]
+    answer = _output(inspect)
+    if not answer and "--pull=never" not in (container["args"] or []):
         _output([*words, "pull", *_pull_flags(container), image])
-        said = _output(read_status)
-    lines = json.loads(said or "null") or []
+        answer = _output(inspect)
+    lines = json.loads(answer or "null") or []
     return str(dict(line.partition("=")[::2] for line in lines).get("PYTHONPATH", ""))
 
 
 def _output(command: list[str]) -> str:
-    """Nothing if it fails: the trainer's own start will then say why."""
+    """Return the command's output, or "" if it fails. The trainer's start will then say why."""
     with suppress(OSError, subprocess.SubprocessError):
         nothing = subprocess.DEVNULL
         return subprocess.check_output(command, text=True, stdin=nothing, stderr=nothing)
@@ -117,17 +123,17 @@ def _output(command: list[str]) -> str:
 
 
 def pull(container: ContainerSpec, address: str, file: Path) -> None:
-    """Have Apptainer make a file of an image."""
+    """Have Apptainer download the image at `address` to `file`."""
     with replacing(file) as draft:
         command = [*engine(container), "pull", *_pull_flags(container), str(draft), address]
         answer = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         if answer.returncode:
-            said = answer.stderr.rpartition("FATAL:")[2].split()
-            raise UserError(" ".join(said) or f"it exited with code {answer.returncode}")
+            error = " ".join(answer.stderr.rpartition("FATAL:")[2].split())
+            raise UserError(error or f"it exited with code {answer.returncode}")
 
 
 def last_output(log: Path, count: int) -> list[str]:
-    """The last lines of a command's log, without Docker's pointer to its help."""
+    """Return the last lines of a command's log, without Docker's pointer to its help."""
     lines = last_lines(log, count + 1)
     return [line for line in lines if "'docker run --help'" not in line][-count:]
 
@@ -141,16 +147,19 @@ def _pull_flags(container: ContainerSpec) -> list[str]:
 
 
 def image_file(container: ContainerSpec, address: str, root: Path) -> Path | None:
-    """Where an image from a server is kept, which Apptainer would fetch and convert in each job."""
-    if _kind(container) not in APPTAINERS or not re.match(r"[\w-]+://", address):
+    """Return the file that caches a remote image for Apptainer, or None for any other image.
+
+    Without it, Apptainer would fetch and convert the image in each job.
+    """
+    if not _is_apptainer(container) or not re.match(r"[\w-]+://", address):
         return None
     name = re.split("[:@]", address.rpartition("/")[2])[0]
     return root / RESULTS / "images" / f"{name}-{fingerprint(address)[:12]}.sif"
 
 
 def image_address(container: ContainerSpec, image: str, cwd: Path, root: Path) -> str:
-    """Apptainer takes a bare name for a file's."""
-    if _kind(container) not in APPTAINERS or IMAGE_URL.match(image):
+    """Return `image` as the engine needs it. Apptainer would take a bare name for a file."""
+    if not _is_apptainer(container) or IMAGE_URL.match(image):
         return image
     if (cwd / image).exists():
         return str(cwd / image)
@@ -160,7 +169,11 @@ def image_address(container: ContainerSpec, image: str, cwd: Path, root: Path) -
 
 
 def engine_environ(container: ContainerSpec, variables: Mapping[str, str]) -> dict[str, str]:
-    """With Apptainer, only a prefix beats the image's own values, and a shell would read them."""
+    """Return the environment in which the engine's command starts.
+
+    Apptainer takes `variables` from there. They override the image's only with its prefix, and
+    reach the trainer unexpanded only with NO_EVAL.
+    """
     if (kind := _kind(container)) not in APPTAINERS:
         return dict(os.environ)
     prefix = kind.upper()
@@ -169,18 +182,19 @@ def engine_environ(container: ContainerSpec, variables: Mapping[str, str]) -> di
 
 
 def devices_inside(container: ContainerSpec, devices: list[str]) -> list[str]:
-    """Docker and Podman number a container's NVIDIA GPUs from 0."""
-    shared = _kind(container) in APPTAINERS or gpus.variable() != gpus.NVIDIA
-    return devices if shared else [str(index) for index in range(len(devices))]
+    """Return the devices' names in the container. Docker and Podman number NVIDIA's from 0."""
+    if _is_apptainer(container) or gpus.device_variable() != gpus.NVIDIA:
+        return devices
+    return [str(index) for index in range(len(devices))]
 
 
 def is_client(engine: Sequence[str]) -> bool:
-    """Whether it keeps the containers by itself, as Docker and Podman do."""
+    """Return whether the engine's containers outlive its command, as with Docker and Podman."""
     return bool(engine) and Path(engine[0]).name not in APPTAINERS
 
 
 def remove_all(engine: Sequence[str], token: str) -> None:
-    """A daemon's containers are not our descendants, and outlive a killed client."""
+    """Remove an attempt's Docker or Podman containers, which killing the client does not end."""
     if not is_client(engine):
         return
     with suppress(OSError, subprocess.SubprocessError):
@@ -193,24 +207,30 @@ def _kind(container: ContainerSpec) -> str:
     return Path(engine(container)[0]).name
 
 
+def _is_apptainer(container: ContainerSpec) -> bool:
+    return _kind(container) in APPTAINERS
+
+
 def _is_rootless(container: ContainerSpec) -> bool:
     if os.getuid() == 0:
         return False
     if (kind := _kind(container)) != "docker":
         return kind == "podman"
-    # The second is Podman's answer, which some systems install under Docker's name.
-    said = _output([*engine(container), "info", "--format={{json .}}"])
-    return bool(re.search(r'"name=rootless"|"rootless": *true', said))
+    # The second pattern is for Podman, which some systems install under Docker's name.
+    info = _output([*engine(container), "info", "--format={{json .}}"])
+    return bool(re.search(r'"name=rootless"|"rootless": *true', info))
 
 
 def _gpu_flags(kind: str, devices: list[str]) -> list[str]:
     if not devices:
         return []
-    make = gpus.variable()
+    make = gpus.device_variable()
     if kind in APPTAINERS:
         return {gpus.NVIDIA: ["--nv"], gpus.AMD: ["--rocm"], gpus.INTEL: []}[make]
-    if make != gpus.NVIDIA:
-        return ["--device=/dev/dri", *["--device=/dev/kfd"] * (make == gpus.AMD)]
+    if make == gpus.AMD:
+        return ["--device=/dev/dri", "--device=/dev/kfd"]
+    if make == gpus.INTEL:
+        return ["--device=/dev/dri"]
     # A job's cgroup numbers its GPUs from 0, whereas Docker and Podman use the host's numbers.
     uuids = [gpu.uuid for gpu in gpus.identify(devices)]
     if kind == "docker":

@@ -1,9 +1,7 @@
-"""What an evaluation's job does: run a trainer's `evaluate` or `video`, and check its output."""
+"""An evaluation job: run a trainer's `evaluate` or `video`, and check its output."""
 
 import shutil
-import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +14,7 @@ from rlgrid.runner.beginning import carry_reads_over, kill_strays, new_attempt
 from rlgrid.runner.containers import engine_of, last_output
 from rlgrid.runner.launch import side_launch
 from rlgrid.runner.processes import GuardedTree
-from rlgrid.runner.stopping import Stop, Stopped
+from rlgrid.runner.stopping import Stop, Stopped, wait_for_exit
 from rlgrid.runs.command import placeholders
 from rlgrid.runs.evaluations import Evaluation, EvaluationFolder, digest_of, model_files
 from rlgrid.runs.folder import RunFolder
@@ -32,32 +30,36 @@ class Episodes(BaseModel):
     """The JSON that `evaluate` writes to `{output}`."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, list[StrictFloat | StrictBool]]  # further lists, such as success
+    __pydantic_extra__: dict[str, list[StrictFloat | StrictBool]]  # extra lists, such as success
 
     returns: list[StrictFloat]
-    usage: str | None = None  # Python for the card, which sets `folder` and `seeds` above it
+    usage: str | None = None  # Python for the card, which defines `folder` and `seeds` for it
     library: str | None = None
     packages: list[str] = []
 
 
 def evaluate(folder: EvaluationFolder, request: Request, stop: Stop) -> bool:
-    """The caller holds the folder's lock. Returns whether it has its result."""
+    """Make one attempt, unless there is a result. Return whether there is one afterwards.
+
+    The caller holds the folder's lock.
+    """
     evaluation, attempts = folder.read(), folder.read_attempts()
     if folder.result_json.exists():
         return True
     kill_strays(evaluation.run, folder, attempts)
-    attempts.append(attempt := new_attempt(evaluation.run, folder, attempts))
+    attempt = new_attempt(evaluation.run, folder, attempts)
+    attempts.append(attempt)
     folder.write_attempts(attempts)
     started = time.monotonic()
     try:
-        # The copy lies outside the folder, which may be mirrored meanwhile.
+        # The model's copy lies outside the folder, which Batch may upload meanwhile.
         with (
             allocate(evaluation.run, request, stop) as allocation,
             TemporaryDirectory(dir=folder.path.parent, prefix=".model-") as scratch,
         ):
             _copy_model(evaluation, folder, Path(scratch, "model"))
-            output = _play(evaluation, folder, attempt, allocation, Path(scratch), stop)
-            _keep(evaluation, output, folder)
+            output = _run_command(evaluation, folder, attempt, allocation, Path(scratch), stop)
+            _check_and_store(evaluation, output, folder)
         attempt.outcome = "exited"
     except Stopped:
         attempt.outcome, attempt.error = "stopped", f"was stopped by {stop.reason}"
@@ -70,24 +72,27 @@ def evaluate(folder: EvaluationFolder, request: Request, stop: Stop) -> bool:
 
 
 def _copy_model(evaluation: Evaluation, folder: EvaluationFolder, model: Path) -> None:
-    """A copy, so that no command changes the run's own."""
-    run, trained = evaluation.run, RunFolder(folder.root, evaluation.run.id)
+    """Copy the run's model files to `model`, so that no command can change the originals."""
+    run = evaluation.run
+    trained = RunFolder(folder.root, run.id)
     try:
         if evaluation.for_publishing:
             hosts = [past.provenance.get("host", "") for past in trained.read_attempts()]
             privacy = Privacy(folder.root, hosts, settings=[run.env, run.params])
             staging.stage(staging.listed_files(run, trained), model, privacy, evaluation.verbatim)
             return
-        write_text(folder.model_digest, digest_of(files := model_files(run, trained)))
+        files = model_files(run, trained)
+        write_text(folder.model_digest, digest_of(files))
         if any("model_dir" in placeholders(word) for word in run.trainer["evaluate"] or []):
-            for name, path in (files or staging.listed_files(run, trained)).items():  # says why not
+            # If there are no files, `listed_files` raises an error that says why.
+            for name, path in (files or staging.listed_files(run, trained)).items():
                 (model / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, model / name)
     except UserError as error:
         raise UserError(f"could not start: {error}") from None
 
 
-def _play(
+def _run_command(
     evaluation: Evaluation,
     folder: EvaluationFolder,
     attempt: Attempt,
@@ -95,29 +100,33 @@ def _play(
     scratch: Path,
     stop: Stop,
 ) -> Path:
-    run, log = evaluation.run, folder.log(attempt.number)
+    """Run `evaluate` or `video` on the model in `scratch`, and return the file that it wrote."""
+    run = evaluation.run
     trained = RunFolder(folder.root, run.id)
-    model, output = scratch / "model", scratch / OUTPUTS[evaluation.command]
-    values = {"model_dir": str(model), "output": str(output)}
-    values |= {"first_seed": str(evaluation.first_seed), "episodes": str(evaluation.episodes)}
-    if ((own := trained.read_run()).env, own.params) != (run.env, run.params):
+    log = folder.log(attempt.number)
+    output = scratch / OUTPUTS[evaluation.command]
+    values = {
+        "model_dir": str(scratch / "model"),
+        "output": str(output),
+        "first_seed": str(evaluation.first_seed),
+        "episodes": str(evaluation.episodes),
+    }
+    as_trained = trained.read_run()
+    if (as_trained.env, as_trained.params) != (run.env, run.params):
         values["run_json"] = str(scratch / trained.run_json.name)
         write_json(Path(values["run_json"]), trained.as_stored(run), durable=False)
     carry_reads_over(run, folder, kept=[])
-    command, watch = run.trainer[evaluation.command] or [], Watch(run, [folder])
+    command = run.trainer[evaluation.command] or []
+    watch = Watch(run, [folder])
     launch = side_launch(run, trained, watch, command, values, attempt.token, allocation)
     recording = Recording(run, [folder], attempt)
     began = time.monotonic()
-    deadline = began + evaluation.timeout
     with recording.kept_up(), GuardedTree(attempt.token, allocation.locks, engine_of(run)) as tree:
         try:
             process = tree.start(launch.command, launch.cwd, launch.environ, log)
         except OSError as error:
             raise UserError(f"could not start: {error.filename}: {error.strerror}") from None
-        while process.returncode is None and not stop.reason and time.monotonic() < deadline:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.2)
-        code = process.returncode
+        code = wait_for_exit(process, evaluation.timeout, stop)
         stop.settle(time.monotonic() - began)
         tree.stop(run.stop_timeout)
     if stop.reason:
@@ -132,7 +141,7 @@ def _play(
     return output
 
 
-def _keep(evaluation: Evaluation, output: Path, folder: EvaluationFolder) -> None:
+def _check_and_store(evaluation: Evaluation, output: Path, folder: EvaluationFolder) -> None:
     if evaluation.command == "video":
         with output.open("rb") as file:
             if file.read(8)[4:] != b"ftyp":

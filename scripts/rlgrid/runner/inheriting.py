@@ -1,4 +1,4 @@
-"""Giving an extension its start: a copy of the shorter run's files, logs and attempts."""
+"""Starting an extension from a copy of the shorter run's files, logs and attempts."""
 
 import shutil
 from contextlib import suppress
@@ -17,31 +17,35 @@ from rlgrid.tracking.sync_state import tracking_folder
 
 
 def can_inherit(run: Run, folder: RunFolder) -> bool:
-    shorter = RunFolder(folder.root, str(run.parent_id))
+    """Return whether the shorter run has a checkpoint, or a divergence, to pass on."""
+    shorter = _shorter_folder(run, folder)
     return scoring.has_diverged(run, shorter) or kept_checkpoint(run, shorter)
 
 
 def inherit(run: Run, folder: RunFolder, earlier: list[Attempt]) -> None:
-    """Adds to `earlier`. work/ appears last and whole, so after a kill this is simply repeated."""
+    """Copy the shorter run into `folder`, and append its attempts to `earlier`.
+
+    work/ appears last and whole, so after a kill this can simply be repeated.
+    """
     if not can_inherit(run, folder):
         raise UserError(f"it cannot be extended: {extensions.no_checkpoint(run)}")
-    shorter = RunFolder(folder.root, str(run.parent_id))
+    shorter = _shorter_folder(run, folder)
     if folder.has_work():
         folder.set_work_aside(len(earlier))
     while earlier and extensions.is_inherited(earlier[-1]):
         earlier.pop()
-    _copy_anew(shorter, shorter.work, draft := folder.interrupted / "copy")
-    _copy_anew(shorter, shorter.earlier_logs, folder.earlier_logs)
+    draft = folder.interrupted / "copy"
+    _replace_with_copy(shorter, shorter.work, draft)
+    _replace_with_copy(shorter, shorter.earlier_logs, folder.earlier_logs)
     if run.trainer["metrics"]["format"] == "wandb":
         _copy_wandb_files(shorter, folder, len(earlier))
     folder.logs.mkdir(exist_ok=True)
     for attempt in shorter.read_attempts() or [Attempt(1, "", "", {}, outcome="exited")]:
-        earlier.append(own := extensions.inherited(attempt, run, len(earlier) + 1))
-        name = shorter.log(attempt.number).stem
-        for log in shorter.logs.glob(f"{name}.*"):
-            shutil.copyfile(
-                log, folder.logs / log.name.replace(name, folder.log(own.number).stem, 1)
-            )
+        copy = extensions.inherited(attempt, run, len(earlier) + 1)
+        earlier.append(copy)
+        old_stem, new_stem = shorter.log(attempt.number).stem, folder.log(copy.number).stem
+        for log in shorter.logs.glob(f"{old_stem}.*"):
+            shutil.copyfile(log, folder.logs / log.name.replace(old_stem, new_stem, 1))
     folder.write_attempts(earlier)
     draft.mkdir(parents=True, exist_ok=True)
     draft.rename(folder.work)
@@ -50,15 +54,22 @@ def inherit(run: Run, folder: RunFolder, earlier: list[Attempt]) -> None:
 
 
 def inherit_divergence(run: Run, folder: RunFolder) -> bool:
-    """Whether the run has ended with that: a straight run would have diverged there too."""
-    if not run.shorter or not scoring.has_diverged(run, RunFolder(folder.root, str(run.parent_id))):
+    """End an extension whose shorter run has diverged, and return whether this is one.
+
+    A run that trained straight through would have diverged at the same step.
+    """
+    if not run.shorter or not scoring.has_diverged(run, _shorter_folder(run, folder)):
         return False
     inherit(run, folder, folder.read_attempts())
     folder.trained.touch()
     return True
 
 
-def _copy_anew(shorter: RunFolder, source: Path, target: Path) -> None:
+def _shorter_folder(run: Run, folder: RunFolder) -> RunFolder:
+    return RunFolder(folder.root, str(run.parent_id))
+
+
+def _replace_with_copy(shorter: RunFolder, source: Path, target: Path) -> None:
     if target.exists():
         remove_tree(target)
     if source.is_dir():
@@ -66,10 +77,10 @@ def _copy_anew(shorter: RunFolder, source: Path, target: Path) -> None:
 
 
 def _copy_wandb_files(shorter: RunFolder, folder: RunFolder, attempts: int) -> None:
-    """They hold the metrics, and lie outside work/."""
+    """Copy W&B's files, which hold the metrics but lie outside work/."""
     theirs, ours = (tracking_folder(each) / "wandb" for each in (shorter, folder))
     if attempts and ours.exists():
         move(ours, folder.interrupted / f"wandb-{attempts}")
-    _copy_anew(shorter, theirs, ours)
+    _replace_with_copy(shorter, theirs, ours)
     for part in ours.glob("*run-*/run-*.wandb"):
-        Path(f"{part}.synced").touch()  # it is the shorter run's to send
+        Path(f"{part}.synced").touch()  # or the extension would upload it again

@@ -25,7 +25,7 @@ from rlgrid.runner.stopping import Stop
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
 
-PATIENCE_SECONDS = 1800  # a managed service may take this long to bring all its machines up
+STARTUP_SECONDS = 1800  # a managed service may take this long to bring all its machines up
 
 
 def send(connection: socket.socket, **message: Any) -> None:
@@ -34,6 +34,8 @@ def send(connection: socket.socket, **message: Any) -> None:
 
 
 class Peer:
+    """Another machine of the run. A thread keeps `done` and `failure` up to date."""
+
     def __init__(self, connection: socket.socket, node: int) -> None:
         self.connection, self.node = connection, node
         self.done = False
@@ -47,8 +49,8 @@ class Peer:
                 if "failure" in message:
                     self.failure = Ending(**message["failure"])
                 self.done |= message.get("done", False)
-        error, log = f"node {self.node} of the run was lost", f"node-{self.node}"
-        lost = Ending("failed", error, log, by_service=True, fault="machine")
+        error = f"node {self.node} of the run was lost"
+        lost = Ending("failed", error, f"node-{self.node}", by_service=True, fault="machine")
         self.failure = self.failure or lost
 
 
@@ -57,6 +59,7 @@ class Peers:
         self.all: list[Peer] = []
 
     def dismiss(self, finished: bool = False, grace: float = 0) -> None:
+        """Tell each machine to stop its processes within `grace`, and whether the run finished."""
         for peer in self.all:
             send(peer.connection, finished=finished, grace=grace)
             with suppress(OSError):
@@ -64,10 +67,12 @@ class Peers:
 
 
 @contextmanager
-def gather(
+def connect_peers(
     run: Run, folder: RunFolder, request: Request, setup: AttemptSetup, stop: Stop
 ) -> Iterator[Peers]:
-    peers, steps = Peers(), []
+    """Have the run's other machines start their processes, and stop them when the block ends."""
+    peers = Peers()
+    steps = []  # the srun of each
     try:
         if cluster := tf_cluster([run]):
             peers.all += _accept_workers(cluster, stop)
@@ -77,7 +82,10 @@ def gather(
                 with theirs, folder.log(setup.attempt, f"node-{node}").open("ab") as log:
                     steps.append(
                         subprocess.Popen(
-                            _srun(node), stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=log
+                            _srun_agent(node),
+                            stdin=theirs.fileno(),
+                            stdout=theirs.fileno(),
+                            stderr=log,
                         )
                     )
                 peers.all.append(Peer(ours, node))
@@ -95,17 +103,18 @@ def gather(
             step.wait()
 
 
-def _srun(node: int) -> list[str]:
+def _srun_agent(node: int) -> list[str]:
     cpus = os.environ.get("SLURM_CPUS_PER_TASK", "1")
     step = ["srun", "--nodes=1", "--ntasks=1", f"--relative={node}", f"--cpus-per-task={cpus}"]
     return [*step, sys.executable, "-P", "-m", "rlgrid.runner.agent"]
 
 
 def _accept_workers(cluster: TfCluster, stop: Stop) -> list[Peer]:
+    """Wait until every worker in TF_CONFIG has connected and sent its node's number."""
     workers: dict[int, socket.socket] = {}
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + STARTUP_SECONDS
 
-    def all_came() -> bool:
+    def all_connected() -> bool:
         with suppress(OSError, ValueError):
             connection, _ = server.accept()
             connection.settimeout(5)
@@ -121,5 +130,5 @@ def _accept_workers(cluster: TfCluster, stop: Stop) -> list[Peer]:
 
     with socket.create_server(cluster.chief) as server:
         server.settimeout(0.2)
-        stop.wait_for(all_came, longest_pause=0.05)
+        stop.wait_for(all_connected, max_pause=0.05)
     return [Peer(connection, node) for node, connection in sorted(workers.items())]

@@ -30,9 +30,10 @@ trap '' TERM INT HUP
     exec "$@"
 } <&1 &
 """
-# It frees torch's shared memory two seconds after its last client has gone, unless it is signalled.
+# This helper frees torch's shared memory two seconds after its last client, unless signalled.
 SHM_MANAGER = "torch_shm_manager"
-# A trainer cannot save without these: its image's file systems, its network, display and loaders.
+# These processes are stopped last, since a trainer cannot save without its image's file systems,
+# its network, its display and its data loaders.
 HELPERS = {
     *("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs", "gocryptfs"),
     *("slirp4netns", "pasta", "Xvfb", "pt_data_worker", SHM_MANAGER),
@@ -40,12 +41,12 @@ HELPERS = {
 SECONDS_FOR_HELPERS = 5
 # Linux ignores this limit, but every process inherits it, and so it can carry a mark.
 MARKED_LIMIT: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
-# Places in a `kernel_record`.
+# Indices into `proc_stat_fields`.
 STARTED, COMMAND_LINE = 19, slice(45, 47)
 
 
 def kernel_record(pid: int) -> list[bytes]:
-    """What Linux says of a process after its name, for a fraction of psutil's cost."""
+    """Return the fields of /proc/PID/stat after the name. This is far faster than psutil."""
     file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
         return os.read(file, 4096).rpartition(b")")[2].split()
@@ -53,8 +54,8 @@ def kernel_record(pid: int) -> list[bytes]:
         os.close(file)
 
 
-def _started(pid: int) -> int:
-    """In ticks since the machine booted; 0 if that is unknown."""
+def _start_time(pid: int) -> int:
+    """Return when a process started, in ticks since the machine booted; 0 if that is unknown."""
     try:
         return int(kernel_record(pid)[STARTED])
     except (OSError, IndexError):
@@ -62,7 +63,7 @@ def _started(pid: int) -> int:
 
 
 class ProcessTree:
-    """All that carry the token or share a session with what we started, and their descendants.
+    """An attempt's processes: those with its token or in its sessions, and their descendants.
 
     Daemons leave the session and lose their parent, and some programs clear their environment.
     So on Linux the token also lies in a resource limit, which none of that changes.
@@ -76,13 +77,14 @@ class ProcessTree:
         self._sessions = set(sessions)
         self._known: set[psutil.Process] = set()
         self._mark = 2**62 + int.from_bytes(sha256(token.encode()).digest()[:7])
-        self._since = 0  # no member is older
+        self._earliest_start = 0  # older processes need no closer look
 
     def members(self) -> set[psutil.Process]:
+        """Return the live processes of the tree, by searching all of this machine's."""
         children: dict[int, list[psutil.Process]] = {}
         found = []
         for pid in psutil.pids():
-            if 0 < _started(pid) < self._since:
+            if 0 < _start_time(pid) < self._earliest_start:
                 continue
             with suppress(psutil.Error, OSError), (process := psutil.Process(pid)).oneshot():
                 if process.status() != psutil.STATUS_ZOMBIE:
@@ -95,7 +97,7 @@ class ProcessTree:
         return self._known
 
     def stop(self, grace: float) -> None:
-        """SIGTERM, then SIGKILL for all that are left after `grace` seconds."""
+        """Send SIGTERM, and SIGKILL to all that are left after `grace` seconds."""
         if everyone := self.members():
             deadline = time.monotonic() + grace
             _signal(_without(HELPERS, everyone), signal.SIGTERM)
@@ -107,7 +109,7 @@ class ProcessTree:
             remove_all(self._engine, self.token)
 
     def kill(self) -> None:
-        """The helpers go last, with time to clean up."""
+        """Kill all processes and containers. The `HELPERS` go last, with time to clean up."""
         while _signal(_without(HELPERS, self.members()), signal.SIGKILL):
             time.sleep(0.02)
         if self._known:
@@ -121,10 +123,11 @@ class ProcessTree:
 
     @contextmanager
     def marking(self) -> Iterator[None]:
-        """What this process starts meanwhile belongs to the tree."""
+        """Mark the processes that are started in this block as members, by the resource limit."""
         me = psutil.Process()
         usual = None if MARKED_LIMIT is None else me.rlimit(MARKED_LIMIT)
-        # A client's containers have a label, and its monitors must live to clear them away.
+        # Docker and Podman containers have a label instead. Their monitors must stay unmarked,
+        # and so alive, to clean up after them.
         if not usual or usual[1] != psutil.RLIM_INFINITY or is_client(self._engine):
             yield
             return
@@ -149,7 +152,7 @@ class ProcessTree:
 
 
 def _is_podman_pause(process: psutil.Process) -> bool:
-    """The first rootless container starts it, and it serves all of the user's others."""
+    """Recognise the process that the first rootless container starts, and all later ones need."""
     with suppress(psutil.Error):
         return bool(process.cmdline() == ["catatonit", "-P"])
     return False
@@ -165,7 +168,7 @@ def _without(names: Collection[str], processes: Iterable[psutil.Process]) -> lis
 
 
 def _signal(processes: Iterable[psutil.Process], number: int) -> bool:
-    """Returns whether it reached any."""
+    """Send a signal to each process, and return whether it reached any."""
     reached = False
     for process in processes:
         with suppress(psutil.Error):
@@ -180,12 +183,13 @@ class GuardedTree(ProcessTree):
     def __init__(self, token: str, hold_open: Sequence[int], engine: Sequence[str] = ()) -> None:
         """`hold_open` are file locks, which must last until the last process has gone."""
         super().__init__(token, engine)
-        self._stopped, self._since = False, _started(os.getpid())
-        sweep = [sys.executable, "-P", "-m", __name__, token, json.dumps(engine)]
+        self._stopped = False
+        self._earliest_start = _start_time(os.getpid())
+        kill_command = [sys.executable, "-P", "-m", __name__, token, json.dumps(engine)]
         self._watchdog, its_end = socket.socketpair()
         with its_end:
             subprocess.call(
-                ["/bin/sh", "-c", WATCHDOG, "watchdog", *sweep],
+                ["/bin/sh", "-c", WATCHDOG, "watchdog", *kill_command],
                 stdin=subprocess.DEVNULL,
                 stdout=its_end.fileno(),
                 stderr=subprocess.DEVNULL,
@@ -196,6 +200,7 @@ class GuardedTree(ProcessTree):
     def start(
         self, command: list[str], cwd: Path, environ: dict[str, str], log: Path
     ) -> subprocess.Popen[bytes]:
+        """Start a command as a member of the tree, with its output appended to `log`."""
         with log.open("ab") as output, self.marking():
             process = subprocess.Popen(
                 command,
@@ -222,7 +227,7 @@ class GuardedTree(ProcessTree):
             self.kill()
         self._tell_watchdog("done")
         with self._watchdog, suppress(ConnectionError):
-            self._watchdog.recv(1)  # until it has gone, and with it its hold on the locks
+            self._watchdog.recv(1)  # wait for its exit, which frees the locks that it holds
 
     def _tell_watchdog(self, line: str) -> None:
         with suppress(ConnectionError):

@@ -1,4 +1,4 @@
-"""What code an attempt ran. Never its environment variables: they hold secrets."""
+"""The code, host and software of an attempt. Its variables are left out: they hold secrets."""
 
 import json
 import os
@@ -10,18 +10,19 @@ from rlgrid.runner import software
 from rlgrid.runs.commits import code_version
 from rlgrid.runs.run import Run
 
-# A job whose copy of the code has no .git is told `code_version` in this variable.
+# The driver passes `code_version` in this variable to a job whose copy of the code has no .git.
 CODE_VERSION = "RLGRID_CODE_VERSION"
 
 
 def provenance(run: Run, root: Path) -> dict[str, Any]:
-    container, python = run.trainer["container"], software.interpreter(run.trainer, root)
-    told, code = os.environ.get(CODE_VERSION), run.code
-    commit = code or (json.loads(told) if told else code_version(root))
+    container = run.trainer["container"]
+    python = software.interpreter(run.trainer, root)
+    from_driver = os.environ.get(CODE_VERSION)
+    commit = run.code or (json.loads(from_driver) if from_driver else code_version(root))
     return {
         "commit": commit["commit"],
         "dirty": commit["dirty"],
-        "code": code and code["snapshot"],
+        "code": run.code and run.code["snapshot"],
         "host": socket.gethostname(),
         "image": container and container["image"],
         "interpreter": None if container else str(python),

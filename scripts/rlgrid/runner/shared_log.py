@@ -1,4 +1,4 @@
-"""The output of one process, in the folder of each run that it trains."""
+"""The output of a seed group's process, in the folder of each of its runs."""
 
 import shutil
 from contextlib import suppress
@@ -7,10 +7,12 @@ from typing import Self
 
 
 class SharedLog:
-    """Hard links, which need no upkeep and survive any kill; or else copies that follow it."""
+    """Makes all `logs` show what the process writes to the first.
+
+    They are hard links, which survive any kill. Without hard links they are copies.
+    """
 
     def __init__(self, logs: list[Path]) -> None:
-        """The process writes to the first."""
         self._written, *others = logs
         self._copies: list[Path] = []
         for log in others:
@@ -21,6 +23,7 @@ class SharedLog:
                 self._copies.append(log)
 
     def catch_up(self) -> None:
+        """Append the new output to the copies."""
         for path in self._copies:
             with suppress(OSError), self._written.open("rb") as written, path.open("ab") as copy:
                 written.seek(copy.tell())

@@ -1,4 +1,4 @@
-"""Where a trainer's programs come from: rlgrid's own environment, another Python, or conda."""
+"""A trainer's Python and its packages. It is rlgrid's own, unless `python` or `conda` is set."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from rlgrid.runs.trainer import TrainerSpec
 
 
 def interpreter(trainer: TrainerSpec, root: Path) -> Path:
-    """What `python` means in the trainer's command, whether or not any venv is activated."""
+    """Return what `python` means in the trainer's command, whether or not a venv is activated."""
     if trainer["python"]:
         # Not resolved: a venv's python is a link, and only its own path makes it that venv's.
         return root / Path(fill(trainer["python"], {"root": str(root)})).expanduser()
@@ -21,22 +21,25 @@ def interpreter(trainer: TrainerSpec, root: Path) -> Path:
 
 
 def search_path(python: Path) -> str:
+    """Return our PATH with the folder of `python` in front."""
     return os.pathsep.join([str(python.parent), *os.get_exec_path()])
 
 
 def packages(python: Path) -> dict[str, str]:
-    """The folder names say it all; importlib.metadata would parse a file for each package."""
+    """Return the version of each package that is installed for `python`."""
     if python == Path(sys.executable):
-        folders = [Path(entry) for entry in reversed(sys.path)]
-    else:
-        folders = list(python.parents[1].glob("lib/python*/site-packages"))
-    versions = installed_in(folders)
-    if python == Path(sys.executable):
+        versions = installed_in(Path(entry) for entry in reversed(sys.path))
         versions["python"] = sys.version.split()[0]
+    else:
+        versions = installed_in(python.parents[1].glob("lib/python*/site-packages"))
     return dict(sorted(versions.items()))
 
 
 def installed_in(folders: Iterable[Path]) -> dict[str, str]:
+    """Return the version of each package in these folders. A later folder wins.
+
+    The names of the .dist-info folders suffice; importlib.metadata would parse a file for each.
+    """
     stems = (stem for folder in folders for stem in _dist_infos(folder))
     return dict(stem.rsplit("-", 1) for stem in stems if "-" in stem)
 

@@ -1,4 +1,4 @@
-"""Being told to stop."""
+"""The signals and requests that stop a runner, and waits that they can cut short."""
 
 import os
 import signal
@@ -18,12 +18,14 @@ REASONS: dict[int, str] = {
     signal.SIGALRM: "its job's time limit",  # from the timer of a Batch job
 }
 
-# How long a signal to a whole job may take from the trainer to the runner, in seconds.
-LEAST_LAG, MOST_LAG, LAG_OF_AN_ENDING_JOB = 0.5, 2, 30
+# A signal to a whole job may reach the runner this many seconds after the trainer.
+LEAST_LAG = 0.5
+MAX_SIGNAL_LAG = 2
+SIGNAL_LAG_OF_ENDING_JOB = 30  # if Slurm says that it is ending the job
 
 
 class Stopped(Exception):
-    """The runner was told to stop before the trainer started, or may no longer write."""
+    """The runner was told to stop while it waited, or another writer has taken its run over."""
 
 
 class Stop:
@@ -31,10 +33,10 @@ class Stop:
 
     def __init__(self) -> None:
         self._reason: str | None = None
-        self._next_look = 0.0
+        self._next_request_check = 0.0
         self.requested: Callable[[], bool] = lambda: False  # by `rlgrid stop`
-        self.has_own_job = False  # in a scheduler's queue
-        # Each tells whether another writer has taken the run over.
+        self.has_own_job = False  # whether a scheduler, such as Slurm, may signal the job
+        # Each returns True if another writer has taken the run over.
         self.fences: list[Callable[[], bool]] = []
         for number in REASONS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -42,8 +44,9 @@ class Stop:
 
     @property
     def reason(self) -> str | None:
-        if not self._reason and time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + 1
+        """What has stopped the runner, in words, or None."""
+        if not self._reason and time.monotonic() >= self._next_request_check:
+            self._next_request_check = time.monotonic() + 1
             if self.requested():
                 self._reason = "`rlgrid stop`"
         return self._reason
@@ -52,34 +55,47 @@ class Stop:
         self._reason = self._reason or REASONS[number]
 
     def settle(self, worked: float, fell_short: bool = False) -> None:
-        """After a trainer has ended, wait for a signal that may have reached it first.
+        """After a trainer has ended, wait in case a signal that ended it is on its way to us.
 
-        A local run that gives no cause for doubt spends a hundredth of the seconds it `worked`.
+        The wait is a hundredth of the seconds that it `worked`. It is longer in a scheduler's job,
+        or if the trainer `fell_short` of its steps.
         """
-        began, lag = time.monotonic(), min(worked / 100, MOST_LAG)
+        began = time.monotonic()
+        lag = min(worked / 100, MAX_SIGNAL_LAG)
         if self.has_own_job or fell_short:
             lag = max(lag, LEAST_LAG)
         if self.has_own_job and not self._reason and _slurm_is_ending_the_job():
-            lag = LAG_OF_AN_ENDING_JOB
+            lag = SIGNAL_LAG_OF_ENDING_JOB
         while not self._reason and (left := began + lag - time.monotonic()) > 0:
             time.sleep(min(left, 0.05))
 
     def check_fences(self) -> None:
+        """Raise `Stopped` if another writer has the run, so that this one writes no more."""
         if any(lost() for lost in self.fences):
             raise Stopped
 
-    def wait_for(self, attempt: Callable[[], T | None], longest_pause: float = 1.0) -> T:
+    def wait_for(self, poll: Callable[[], T | None], max_pause: float = 1.0) -> T:
+        """Call `poll` until it returns something, and return that. Raise `Stopped` on a stop."""
         pause = 0.05
         while not self.reason:
-            if outcome := attempt():
+            if outcome := poll():
                 return outcome
             time.sleep(pause)
-            pause = min(1.5 * pause, longest_pause)
+            pause = min(1.5 * pause, max_pause)
         raise Stopped
 
 
+def wait_for_exit(process: subprocess.Popen[bytes], timeout: float, stop: Stop) -> int | None:
+    """Return the exit code, or None if a stop or the timeout comes first."""
+    deadline = time.monotonic() + timeout
+    while process.returncode is None and not stop.reason and time.monotonic() < deadline:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(0.2)
+    return process.returncode
+
+
 def _slurm_is_ending_the_job() -> bool:
-    """The controller notes that before it has any process signalled."""
+    """Ask Slurm's controller, which knows that before any process is signalled."""
     if job := os.environ.get("SLURM_JOB_ID"):
         ask = ["squeue", "--noheader", "--format=%T", f"--jobs={job}"]
         with suppress(OSError, subprocess.SubprocessError):

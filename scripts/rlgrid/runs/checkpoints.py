@@ -1,4 +1,4 @@
-"""The file from which a trainer that is told its checkpoint goes on."""
+"""Finding the checkpoint from which a trainer resumes."""
 
 import glob
 import re
@@ -12,7 +12,10 @@ LAST_CHECKPOINT = "last-checkpoint.zip"  # the built-in trainer's, once it has f
 
 
 def newest_checkpoint(run: Run, work: Path) -> Path | None:
-    """Of the files and folders that match `checkpoint`. A kill can leave an empty one."""
+    """Return the newest file or folder that matches the trainer's `checkpoint`, or None.
+
+    Empty ones do not count, since a kill can leave those.
+    """
     pattern = run.trainer.get("checkpoint") or ""
     names = glob.glob(pattern, root_dir=work, recursive=True)  # noqa: PTH207 (it skips dot files)
     found = [work / name for name in names if _has_content(work / name)]
@@ -20,11 +23,12 @@ def newest_checkpoint(run: Run, work: Path) -> Path | None:
 
 
 def lacks_checkpoint(run: Run, work: Path) -> bool:
+    """Return whether the trainer has a `checkpoint` pattern that nothing in `work` matches."""
     return bool(run.trainer.get("checkpoint")) and not newest_checkpoint(run, work)
 
 
 def kept_checkpoint(run: Run, finished: RunFolder) -> bool:
-    """Whether the run's trainer could go on from there, as far as can be told from outside."""
+    """Return whether a finished run seems to have left a checkpoint for `run` to go on from."""
     if run.is_built_in:
         return (finished.work / LAST_CHECKPOINT).exists()
     if run.trainer.get("checkpoint"):
@@ -37,5 +41,5 @@ def _has_content(path: Path) -> bool:
 
 
 def _recency(path: Path) -> tuple[int, list[int]]:
-    """Some file systems count whole seconds, so the numbers in the name break a tie."""
+    """Return a sort key: the time, which may be whole seconds, and then the path's numbers."""
     return path.stat().st_mtime_ns, [int(digits) for digits in re.findall(r"\d+", str(path))]

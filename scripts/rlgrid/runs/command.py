@@ -17,7 +17,7 @@ PLACEHOLDERS = (
     *("role", "rank", "local_rank", "world_size", "address", "port"),
     *("seeds", "work_dirs", "parents"),
 )
-# For a process that trains several runs: what stands for all of them, in place of one run's own.
+# The placeholders that differ within a seed group, and for each the one that lists all its values.
 PLURALS = {name: f"{name}s" for name in ("seed", "work_dir", "parent", "checkpoint")}
 
 # Other braces, such as those of JSON, are plain text; `{{name}}` gives a literal `{name}`.
@@ -29,20 +29,25 @@ _FLAG_VALUE = re.compile(rf"(?P<flag>{_FLAG}=)?\{{(?P<name>params\.[\w.-]+)\}}")
 Filler = Callable[[str, Mapping[str, Any]], str]
 
 
-class Each(list[Any]):
-    """A value for each run of a process: as many arguments or, inside a longer text, a list."""
+class PerSeed(list[Any]):
+    """A value for each run of a seed group.
+
+    It fills in as that many arguments or, inside a longer text, as a list with commas.
+    """
 
     def joined(self) -> str:
-        for text in (text for text in map(as_text, self) if "," in text):
-            raise UserError(
-                f"{text} has a comma, so it cannot stand in a list with commas. "
-                "Make the placeholder an argument of its own."
-            )
-        return ",".join(map(as_text, self))
+        texts = [as_text(value) for value in self]
+        for text in texts:
+            if "," in text:
+                raise UserError(
+                    f"{text} has a comma, so it cannot stand in a list with commas. "
+                    "Make the placeholder an argument of its own."
+                )
+        return ",".join(texts)
 
 
 def commands(trainer: TrainerSpec) -> Iterator[tuple[list[str], list[str]]]:
-    """The trainer's one command or those of its roles, each after its key."""
+    """Yield (its key under the trainer, command) for the one command, or for that of each role."""
     if trainer["command"]:
         yield ["command"], trainer["command"]
     for name, role in trainer["roles"].items():
@@ -50,7 +55,7 @@ def commands(trainer: TrainerSpec) -> Iterator[tuple[list[str], list[str]]]:
 
 
 def templates(trainer: TrainerSpec) -> Iterator[tuple[list[str], str]]:
-    """Each text that is filled in for training, after its key."""
+    """Yield (its key under the trainer, text) for each text that is filled in for training."""
     for key, command in commands(trainer):
         yield from ((key, word) for word in command)
     yield from ((["parent_args"], word) for word in trainer.get("parent_args") or [])
@@ -64,7 +69,7 @@ def templates(trainer: TrainerSpec) -> Iterator[tuple[list[str], str]]:
 
 
 def used_placeholders(trainer: TrainerSpec) -> set[str]:
-    """A trainer that takes {seeds} is told each run's {seed}, and so on."""
+    """Return the placeholders that training uses. {seeds} counts as {seed} too, and so on."""
     used = {name for _, template in templates(trainer) for name in placeholders(template)}
     return used | {name for name, plural in PLURALS.items() if plural in used}
 
@@ -85,25 +90,33 @@ def fill_command(
     values: Mapping[str, Any],
     fill_argument: Filler = fill,
 ) -> list[str]:
+    """Return the command's arguments with their placeholders filled in.
+
+    `fill_argument` fills those that are for the trainer itself, and may quote them for Hydra.
+    """
     words: list[str] = []
-    unset = set(_null_flags(command, values))
+    omitted = set(_null_flag_indices(command, values))
     for index, word in enumerate(command):
-        if index in unset:
+        if index in omitted:
             continue
-        if (alone := PLACEHOLDER.fullmatch(word)) and isinstance(
-            each := values.get(alone["name"]), Each
-        ):
-            words += map(as_text, each)
-        elif word != "{params}":
-            words.append((fill if _is_for_wrapper(command, index) else fill_argument)(word, values))
-        elif params := _param_words(values["params"], trainer, fill_argument):
-            words += filter(None, [trainer["params_flag"]])
+        whole = PLACEHOLDER.fullmatch(word)
+        value = values.get(whole["name"]) if whole else None
+        if isinstance(value, PerSeed):
+            words += map(as_text, value)
+        elif word == "{params}":
+            params = _param_words(values["params"], trainer, fill_argument)
+            if params and trainer["params_flag"]:
+                words.append(trainer["params_flag"])
             words += params
+        elif _is_for_wrapper(command, index):
+            words.append(fill(word, values))
+        else:
+            words.append(fill_argument(word, values))
     return words
 
 
 def param_values(params: Mapping[str, Any], prefix: str = "params") -> dict[str, Any]:
-    """The value of each `{params.KEY}`, at every depth."""
+    """Return the value of each `{params.KEY}`, at every depth."""
     values = {}
     for key, value in params.items():
         values[f"{prefix}.{key}"] = value
@@ -113,31 +126,33 @@ def param_values(params: Mapping[str, Any], prefix: str = "params") -> dict[str,
 
 
 def as_text(value: Any) -> str:
-    """Text as it is; anything else as compact JSON."""
+    """Return a value as a command gets it: text and floats as they are, the rest as JSON."""
     if isinstance(value, str | float):
         return str(value)
-    if isinstance(value, Each):
+    if isinstance(value, PerSeed):
         return value.joined()
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
-def _null_flags(command: list[str], values: Mapping[str, Any]) -> Iterator[int]:
-    """The places of `--flag {params.KEY}` and `--flag={params.KEY}`, for a param that is null."""
+def _null_flag_indices(command: list[str], values: Mapping[str, Any]) -> Iterator[int]:
+    """Yield the indices of `--flag {params.KEY}` and `--flag={params.KEY}` if the param is null."""
     for index, word in enumerate(command):
-        if (found := _FLAG_VALUE.fullmatch(word)) and values.get(found["name"], "") is None:
-            if found["flag"]:
-                yield index
-            # With a plain word after it, the flag may take several values.
-            elif index and re.fullmatch(_FLAG, command[index - 1]):
-                following = "".join(command[index + 1 : index + 2]) or "-"
-                if following.startswith("-") or following == "{params}":
-                    yield from (index - 1, index)
+        found = _FLAG_VALUE.fullmatch(word)
+        if not found or values.get(found["name"], "") is not None:
+            continue
+        if found["flag"]:
+            yield index
+        elif index and re.fullmatch(_FLAG, command[index - 1]):
+            # If a plain word follows, the flag may take several values, and must stay.
+            following = command[index + 1] if index + 1 < len(command) else ""
+            if following in ("", "{params}") or following.startswith("-"):
+                yield from (index - 1, index)
 
 
 def omitted_flags(trainer: TrainerSpec, params: Mapping[str, Any]) -> Iterator[str]:
-    """The names of those that its command leaves out, since their params are null."""
+    """Yield the names of the flags that the command leaves out because their params are null."""
     command = trainer["command"] or []
-    for index in _null_flags(command, param_values(params)):
+    for index in _null_flag_indices(command, param_values(params)):
         if command[index].startswith("-"):
             yield command[index].lstrip("-").partition("=")[0]
     if "{params}" in command:
@@ -145,7 +160,7 @@ def omitted_flags(trainer: TrainerSpec, params: Mapping[str, Any]) -> Iterator[s
 
 
 def _is_for_wrapper(command: list[str], index: int) -> bool:
-    """As in `env NAME=value program` and `sh -c "NAME=value program"`."""
+    """Return whether an argument is for `env` or `sh -c`, and not for the trainer."""
     program = next((word for word in reversed(command[:index]) if "=" not in word), "")
     return program.rpartition("/")[2] == "env" or command[index - 1] in ("-c", "-lc")
 
@@ -153,7 +168,9 @@ def _is_for_wrapper(command: list[str], index: int) -> bool:
 def _param_words(
     params: Mapping[str, Any], trainer: TrainerSpec, fill_argument: Filler
 ) -> list[str]:
-    style, as_python = shlex.split(trainer["param_style"]), trainer["value_style"] == "python"
+    """Return the arguments that `{params}` stands for, in the trainer's style."""
+    style = shlex.split(trainer["param_style"])
+    as_python = trainer["value_style"] == "python"
     # A flag has no word for null. Left out, it takes the trainer's own default.
     omits_null = not as_python and any(re.match(r"-[^=]*\{key\}", word) for word in style)
     words: list[str] = []
@@ -174,11 +191,12 @@ def _param_words(
 
 
 def _flag(key: str, style: list[str]) -> list[str]:
+    """Return the words of `style` for a key without a value."""
     bare = (re.sub(r"[=:]?\{value\}", "", word) for word in style)
     return [fill(word, {"key": key}) for word in bare if word]
 
 
 def _negated(key: str) -> str:
-    """As argparse and tyro spell it: `no-cuda`, `agent.no-cuda`."""
+    """Return a flag's negation as argparse and tyro spell it: `no-cuda`, `agent.no-cuda`."""
     section, dot, name = key.rpartition(".")
     return f"{section}{dot}no-{name}"

@@ -7,16 +7,19 @@ from pathlib import Path
 
 
 def copy_tree(source: Path, target: Path, folder: Path) -> None:
-    """Of a part of `folder`. A link into that, such as `latest`, leads into the copy instead."""
+    """Copy `source`, which is a part of the run's `folder`, with its files' times.
+
+    A link that points into `folder`, such as `latest`, points into the copy instead.
+    """
     source, folder = source.resolve(), folder.resolve()
-    inside = source if not source.is_relative_to(folder) else folder
+    inside = folder if source.is_relative_to(folder) else source
     target.mkdir(parents=True, exist_ok=True)
     for path in source.iterdir():
         with suppress(FileNotFoundError):  # a live trainer removes its old checkpoints
             if path.is_symlink():
-                end = Path(os.path.realpath(path))
-                near = os.path.relpath(end, source) if end.is_relative_to(inside) else end
-                (target / path.name).symlink_to(near)
+                real = Path(os.path.realpath(path))
+                link = os.path.relpath(real, source) if real.is_relative_to(inside) else real
+                (target / path.name).symlink_to(link)
             elif path.is_dir():
                 copy_tree(path, target / path.name, inside)
             elif path.is_file():

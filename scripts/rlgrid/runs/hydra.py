@@ -8,35 +8,43 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.runs.command import PLACEHOLDER, Each, as_text, fill, fill_command, placeholders
+from rlgrid.runs.command import PLACEHOLDER, PerSeed, as_text, fill, fill_command, placeholders
 from rlgrid.runs.trainer import TrainerSpec
 
-# Up to the value: `key=`, `+key=` or `--overrides=key=`, but not `--key=`.
+# An override up to its value: `key=`, `+key=` or `--overrides=key=`, but not `--key=`.
 _KEY = re.compile(r"(?:--[\w-]+=)?[+~]{0,2}[\w${][\w${}.@/-]*=")
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# One value or key inside a list or mapping.
 _ITEM = re.compile(rf"{_QUOTED}|(?:{PLACEHOLDER.pattern}|[^\[\]{{}},:'\" ])+", re.DOTALL)
+# Text that needs no quotes, unless Hydra would read it as something other than text.
 _PLAIN = re.compile(r"[\w./:+@%-]*", re.ASCII)
-_NO_TEXT = re.compile(r"(?i)|true|false|null|[-+]?(inf|nan|[\d_.]+(e[-+]?[\d_]+)?)")
+_NOT_READ_AS_TEXT = re.compile(r"(?i)|true|false|null|[-+]?(inf|nan|[\d_.]+(e[-+]?[\d_]+)?)")
 
 
 def command_for(
     template: list[str], trainer: TrainerSpec, values: Mapping[str, Any], scripts: Iterable[Path]
 ) -> tuple[list[str], bool | None]:
-    """The command, and whether it is for Hydra, if that is a guess and made a difference."""
+    """Return the filled-in command, and our guess whether the trainer uses Hydra.
+
+    The guess is None if the study says which, or if the command is the same either way.
+    """
     is_hydra = takes_overrides(trainer, scripts)
-    used, other = (fill_override, fill) if is_hydra else (fill, fill_override)
-    command, is_sure = (
-        fill_command(template, trainer, values, used),
-        trainer.get("hydra") is not None,
-    )
+    chosen, other = (fill_override, fill) if is_hydra else (fill, fill_override)
+    command = fill_command(template, trainer, values, chosen)
+    if trainer.get("hydra") is not None:
+        return command, None
     with suppress(UserError):
-        is_sure = is_sure or command == fill_command(template, trainer, values, other)
-    return command, None if is_sure else is_hydra
+        if command == fill_command(template, trainer, values, other):
+            return command, None
+    return command, is_hydra
 
 
 def takes_overrides(trainer: TrainerSpec, scripts: Iterable[Path] = ()) -> bool:
-    """A trainer that splits `key=value` by itself would take quotes for a part of the value."""
+    """Return whether the trainer uses Hydra, by its `hydra` key, its scripts or its param style.
+
+    One that splits `key=value` by itself would take our quotes for a part of the value.
+    """
     if trainer.get("hydra") is not None:
         return bool(trainer["hydra"])
     if trainer["value_style"] == "python":
@@ -53,7 +61,10 @@ def takes_overrides(trainer: TrainerSpec, scripts: Iterable[Path] = ()) -> bool:
 
 
 def fill_override(template: str, values: Mapping[str, Any]) -> str:
-    """Like `fill`. What the template itself says is Hydra's syntax, and stays as it is."""
+    """Fill in one argument, and quote the values as Hydra needs.
+
+    The text around the placeholders is Hydra's syntax, and stays as it is.
+    """
     if not (key := _KEY.match(template)):
         return fill(template, values)
     value = template[key.end() :]
@@ -65,10 +76,12 @@ def fill_override(template: str, values: Mapping[str, Any]) -> str:
 
 
 def _fill_item(template: str, values: Mapping[str, Any], in_list: bool) -> str:
+    """Fill in an override's whole value, or one item of a list or mapping."""
     names = placeholders(template)
     is_alone = bool(names) and template == f"{{{names[0]}}}"
-    if is_alone and isinstance(each := values[names[0]], Each):
-        return _literal(each)[1:-1] if in_list else _literal(each)
+    value = values[names[0]] if is_alone else None
+    if isinstance(value, PerSeed):
+        return _literal(value)[1:-1] if in_list else _literal(value)
     text = fill(template, values)
     if re.fullmatch(_QUOTED, template, re.DOTALL):
         quote = template[0]
@@ -76,7 +89,6 @@ def _fill_item(template: str, values: Mapping[str, Any], in_list: bool) -> str:
     if names == ["gpu"] and (in_list or "," not in text):  # numbers, as in devices=[{gpu}]
         return text
     if is_alone:
-        value = values[names[0]]
         quoted_by_hand = isinstance(value, str) and re.fullmatch(_QUOTED, value, re.DOTALL)
         return text if quoted_by_hand else _literal(value)
     is_plain = all(_PLAIN.fullmatch(as_text(values[name])) for name in names)
@@ -84,15 +96,16 @@ def _fill_item(template: str, values: Mapping[str, Any], in_list: bool) -> str:
 
 
 def _literal(value: Any) -> str:
+    """Return the text that Hydra parses as `value`."""
     match value:
-        case str() if _NO_TEXT.fullmatch(value) or not _PLAIN.fullmatch(value):
+        case str() if _NOT_READ_AS_TEXT.fullmatch(value) or not _PLAIN.fullmatch(value):
             return _quoted(value)
         case list():
             return f"[{','.join(map(_literal, value))}]"
         case dict():  # its keys take no quotes
             keys = (re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", key) for key in value)
-            items = map(_literal, value.values())
-            return f"{{{','.join(map(':'.join, zip(keys, items, strict=True)))}}}"
+            pairs = zip(keys, value.values(), strict=True)
+            return "{" + ",".join(f"{key}:{_literal(item)}" for key, item in pairs) + "}"
     return as_text(value)
 
 
@@ -103,5 +116,5 @@ def _quoted(text: str) -> str:
 
 
 def _escaped(text: str, quote: str) -> str:
-    """Backslashes are special only before a quote, the closing one included."""
+    """Escape text for use inside quotes. A backslash is special only before a quote or the end."""
     return re.sub(rf"\\+(?={quote}|\Z)", r"\g<0>\g<0>", text).replace(quote, f"\\{quote}")

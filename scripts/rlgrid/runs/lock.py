@@ -3,6 +3,9 @@
 A lock is a folder of numbered tickets, and belongs to whoever made the highest. To take it, link
 the next number: of several contenders exactly one succeeds, also over NFS. A holder on this
 machine is alive if its process is. One elsewhere is alive while it keeps touching its ticket.
+
+A ticket holds its holder's record. Without hard links it stays empty, and the record lies beside
+it in a "bid", `.NUMBER.RANDOM`.
 """
 
 import errno
@@ -22,7 +25,7 @@ from rlgrid.files import again_if_stale, blaming, is_same_folder
 
 HEARTBEAT_SECONDS = 5
 EXPIRY_SECONDS = 90
-# As various file systems say it. The last is rclone's.
+# The errors by which file systems refuse hard links. The last is rclone's.
 NO_HARD_LINKS = (
     errno.EPERM,
     errno.ENOTSUP,
@@ -35,12 +38,14 @@ NO_HARD_LINKS = (
 
 @dataclass(frozen=True)
 class Holder:
+    """The record of the process that holds a lock."""
+
     host: str
     namespace: int  # containers may share a host name, but not their process ids
     pid: int
     born: int  # see `_identity`
     since: str
-    about: str
+    about: str  # what the process is, for messages
     folder: str = ""  # the lock's, since a copy of a study has the same tickets
 
     def __str__(self) -> str:
@@ -50,22 +55,26 @@ class Holder:
 class Lock:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._ticket, self._record = 0, folder / "0"
+        self._ticket = 0
+        self._record = folder / "0"  # our ticket, or our bid
         self._released = threading.Event()
 
     def holder(self) -> Holder | None:
-        return self._look(time.time())[1]
+        """Return the live process that holds the lock, or None."""
+        return self._read_state(time.time())[1]
 
     def try_acquire(self, about: str) -> bool:
+        """Take the lock if it is free, and return whether we have it."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        process, since = (os.getpid(), _identity(os.getpid())), time.strftime("%F %T")
-        me = Holder(*_machine(), *process, since, about, str(self.folder.absolute()))
+        pid = os.getpid()
+        since = time.strftime("%F %T")
+        me = Holder(*_machine(), pid, _identity(pid), since, about, str(self.folder.absolute()))
         draft = self.folder / f".{os.urandom(8).hex()}"
         try:
             with blaming(self.folder):
                 draft.write_text(json.dumps(vars(me)))
             # The draft's time comes from the file server's clock, as the heartbeats do.
-            highest, holder = self._look(now=draft.stat().st_mtime)
+            highest, holder = self._read_state(now=draft.stat().st_mtime)
             if holder:
                 return False
             self._record = _make_ticket(draft, self.folder / str(highest + 1))
@@ -96,7 +105,7 @@ class Lock:
 
     @property
     def lost(self) -> bool:
-        """Whether another process took over, as it may when this one is frozen for long."""
+        """Whether another process has taken the lock over, as when this one was frozen for long."""
         return _highest(again_if_stale(self._names)) != self._ticket
 
     def release(self) -> None:
@@ -116,17 +125,17 @@ class Lock:
         except FileNotFoundError:
             return []
 
-    def _look(self, now: float) -> tuple[int, Holder | None]:
-        """The highest ticket, and who holds it."""
+    def _read_state(self, now: float) -> tuple[int, Holder | None]:
+        """Return the number of the highest ticket, and its holder if that is alive."""
 
-        def look() -> tuple[int, Holder | None]:
-            highest = _highest(names := self._names())
-            # In earlier releases a bid becomes the ticket, so it is read first.
-            files = [*(name for name in names if name.startswith(f".{highest}.")), str(highest)]
-            holders = (_live_holder(self.folder / name, now) for name in files)
+        def read() -> tuple[int, Holder | None]:
+            names = self._names()
+            highest = _highest(names)
+            bids = [name for name in names if name.startswith(f".{highest}.")]
+            holders = (_live_holder(self.folder / name, now) for name in [*bids, str(highest)])
             return highest, next(filter(None, holders), None)
 
-        return again_if_stale(look)
+        return again_if_stale(read)
 
 
 def _highest(names: list[str]) -> int:
@@ -134,9 +143,10 @@ def _highest(names: list[str]) -> int:
 
 
 def _make_ticket(draft: Path, ticket: Path) -> Path:
-    """Returns the file that names the holder: the ticket, or without hard links a bid beside it.
+    """Create the ticket, or raise FileExistsError. Return the file that holds the draft's record.
 
-    A ticket that was filled later would still be empty in the cache of another mount.
+    That is the ticket or, without hard links, a bid. A ticket that was filled after its creation
+    would still be empty in the cache of another mount.
     """
     try:
         os.link(draft, ticket)
@@ -155,6 +165,7 @@ def _make_ticket(draft: Path, ticket: Path) -> Path:
 
 
 def _live_holder(ticket: Path, now: float) -> Holder | None:
+    """Return the holder that a ticket or bid names, unless it has released the lock or died."""
     try:
         with ticket.open("rb") as file:
             holder = Holder(**json.load(file))
@@ -176,12 +187,13 @@ def _live_holder(ticket: Path, now: float) -> Holder | None:
 
 
 def _machine() -> tuple[str, int]:
+    """Return the host name and the namespace within which our process id has meaning."""
     namespace = Path("/proc/self/ns/pid")
     return socket.gethostname(), namespace.stat().st_ino if namespace.exists() else 0
 
 
 def _identity(pid: int) -> int:
-    """Tells a live process from others that had its id; 0 if there is none.
+    """Return a number that tells a live process from others that had its id; 0 if none has it.
 
     psutil hashes the kernel's own stamp of its start. Unlike `create_time`, no clock changes that.
     """

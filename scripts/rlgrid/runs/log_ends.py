@@ -17,50 +17,57 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
 
 LONGEST = 4000  # characters
-MOST_READ = 2**20  # bytes, which a progress bar may fill with a single line
+MAX_BYTES_READ = 2**20  # a progress bar may fill that much with a single line
 MARGIN = 512  # characters before the end that is shown, in which a secret's name or start may lie
 TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 WITHHELD = "This attempt was cut off before keys could be taken out of its output. See its log."
 
 
-def known_to(run: Run) -> Secrets:
-    """Those of the process that trains it."""
+def known_secrets(run: Run) -> Secrets:
+    """Return the secrets that a trainer started by this process could print."""
     container = run.trainer.get("container")
     passed = container["secrets"] if container else []
     return Secrets(others=[os.environ.get(name, "") for name in passed])
 
 
 def withhold(folder: JobFolder, attempt: Attempt) -> None:
-    """Before the trainer starts, since its runner may be killed at any time."""
-    _copy(folder, attempt.number).write_text(WITHHELD)
+    """Have the page show a notice in place of the log, until `release` is called.
+
+    Call this before the trainer starts, since its runner may be killed at any time.
+    """
+    _shown_file(folder, attempt.number).write_text(WITHHELD)
 
 
 def release(folder: JobFolder, attempt: Attempt, secrets: Secrets) -> None:
+    """Replace the notice of `withhold` by the end of the log, without its secrets."""
     log = folder.log(attempt.number, attempt.culprit)
     with suppress(OSError):  # on a full disk, it stays withheld
         cleared = end_of(log, LONGEST + MARGIN, secrets.without_known)
-        write_text(_copy(folder, attempt.number), cleared, durable=False)
+        write_text(_shown_file(folder, attempt.number), cleared, durable=False)
 
 
 def shown(folder: JobFolder, number: int, culprit: str | None, size: int, secrets: Secrets) -> str:
-    copy = _copy(folder, number)
+    """Return what the page shows of the log of attempt `number`."""
+    copy = _shown_file(folder, number)
     return end_of(copy if copy.exists() else folder.log(number, culprit), size, secrets.hide)
 
 
 def end_of(path: Path, size: int, hide: Callable[[str], str]) -> str:
-    """Up to `size` characters, as a terminal would leave them."""
+    """Return the last `size` characters as a terminal would show them, passed through `hide`."""
     with suppress(OSError), path.open("rb", buffering=0) as file:
-        length, wanted = file.seek(0, os.SEEK_END), size + MARGIN
-        for count in (wanted, MOST_READ):
+        length = file.seek(0, os.SEEK_END)
+        wanted = size + MARGIN
+        for count in (wanted, MAX_BYTES_READ):
             start = file.seek(max(0, length - count))
             lines = TERMINAL_CODE.sub("", file.read().decode(errors="replace")).split("\n")
             text = "\n".join(line.rstrip().rpartition("\r")[2] for line in lines).rstrip()
             if not start or len(text) >= size:
                 break
-        is_cut, text = start or len(text) > size, hide(text[-wanted:])[-size:]
+        is_cut = start > 0 or len(text) > size
+        text = hide(text[-wanted:])[-size:]
         return text.split("\n", 1)[-1] if is_cut else text
     return ""
 
 
-def _copy(folder: JobFolder, number: int) -> Path:
+def _shown_file(folder: JobFolder, number: int) -> Path:
     return folder.log(number).with_suffix(".shown")

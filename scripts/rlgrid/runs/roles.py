@@ -9,11 +9,13 @@ from rlgrid.runs.command import fill, param_values
 from rlgrid.runs.run import Run, canonical
 from rlgrid.runs.trainer import RoleSpec
 
-MOST_PROCESSES = 4096
+MAX_PROCESSES = 4096
 
 
 @dataclass(frozen=True)
 class Member:
+    """One of a run's processes: its role, its ranks and its machine."""
+
     role: str
     spec: RoleSpec  # the role as the study gives it
     rank: int  # within its role, over all machines
@@ -31,9 +33,13 @@ class Member:
 
 
 def members(run: Run, nodes: int = 1, chief_and_workers: bool = False) -> list[Member]:
-    """A plain command runs once per node. A role's processes are dealt out to the nodes in turn."""
-    alone = RoleSpec(command=run.trainer["command"] or [], count=str(nodes))
-    roles = run.trainer["roles"] or {"trainer": alone}
+    """Return all processes of a run.
+
+    A plain command runs once per node. A role's processes are dealt out to the nodes in turn.
+    With `chief_and_workers`, services default to the workers, and other roles to the chief.
+    """
+    plain = RoleSpec(command=run.trainer["command"] or [], count=str(nodes))
+    roles = run.trainer["roles"] or {"trainer": plain}
     found: list[Member] = []
     for role, spec in roles.items():
         place = spec.get("place")
@@ -50,7 +56,7 @@ def members(run: Run, nodes: int = 1, chief_and_workers: bool = False) -> list[M
 
 
 def share_gpus(processes: list[Member], devices: list[str]) -> list[list[str]]:
-    """The devices of each of one machine's processes. Unless a role says, all see all."""
+    """Return the GPUs of each process on one machine. If no role sets `gpus`, all see all."""
     if not devices or not any("gpus" in member.spec for member in processes):
         return [devices for _ in processes]
     shares, used = [], Fraction(0)
@@ -70,6 +76,6 @@ def share_gpus(processes: list[Member], devices: list[str]) -> list[list[str]]:
 def _count(run: Run, role: str, spec: RoleSpec) -> int:
     values = param_values(canonical(run.params)) | {"nodes": run.nodes}
     text = fill(str(spec.get("count", 1)), values)
-    if not text.isdecimal() or int(text) > MOST_PROCESSES:
-        raise UserError(f"the count of {role!r} must be from 0 to {MOST_PROCESSES}, not {text}")
+    if not text.isdecimal() or int(text) > MAX_PROCESSES:
+        raise UserError(f"the count of {role!r} must be from 0 to {MAX_PROCESSES}, not {text}")
     return int(text)

@@ -50,4 +50,4 @@ class TrainerSpec(TypedDict):
     parent_args: NotRequired[Command | None]
     checkpoint: NotRequired[str | None]
     code: NotRequired[list[str]]
-    seeds_per_process: NotRequired[int]  # only if it takes {seeds}
+    seeds_per_process: NotRequired[int]  # only if its command has {seeds}

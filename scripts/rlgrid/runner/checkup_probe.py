@@ -1,4 +1,4 @@
-"""What `rlgrid doctor` runs in a trainer's own Python, which may be old and lack rlgrid.
+"""The script that `rlgrid doctor` runs in a trainer's own Python, which may be old or lack rlgrid.
 
 Its arguments are the number of GPUs, and the script or `-m MODULE`. Nothing of the trainer is run.
 """
@@ -11,11 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 
-def imports(words: "list[str]") -> "list[str]":
-    """Those that the trainer cannot start without."""
+def required_imports(words: "list[str]") -> "list[str]":
+    """Return the modules that the script, or `-m MODULE`, cannot start without."""
     if words[0] == "-m":
-        is_built_in = words[1].startswith("rlgrid.trainers.")
-        return [words[1], *["stable_baselines3", "gymnasium", "torch"] * is_built_in]
+        if words[1].startswith("rlgrid.trainers."):
+            return [words[1], "stable_baselines3", "gymnasium", "torch"]
+        return [words[1]]
     sys.path[0] = str(Path(words[0]).parent)
     names = []
     for line in ast.parse(Path(words[0]).read_bytes()).body:
@@ -28,8 +29,8 @@ def imports(words: "list[str]") -> "list[str]":
     return names
 
 
-def gpus(names: "list[str]") -> "tuple[str, int] | None":
-    """The framework, and the number of devices on which it can compute."""
+def usable_gpus(names: "list[str]") -> "tuple[str, int] | None":
+    """Return the framework, and the number of devices on which it can compute."""
     if "jax" in names and find_spec("jax"):
         return "JAX", sum(device.platform != "cpu" for device in import_module("jax").devices())
     if not find_spec("torch"):
@@ -42,11 +43,12 @@ def gpus(names: "list[str]") -> "tuple[str, int] | None":
 
 
 if __name__ == "__main__":
-    needed = [name.partition(".")[0] for name in imports(sys.argv[2:])] if sys.argv[2:] else []
+    modules = required_imports(sys.argv[2:]) if sys.argv[2:] else []
+    needed = [name.partition(".")[0] for name in modules]
     found = {
         "python": f"Python {sys.version.split()[0]} at {sys.executable}",
         "missing": sorted({name for name in needed if not find_spec(name)}),
     }
     print(json.dumps(found), flush=True)
     if int(sys.argv[1]):
-        print(json.dumps({"gpus": gpus(needed)}))
+        print(json.dumps({"gpus": usable_gpus(needed)}))

@@ -1,0 +1,1 @@
+"""Runs on several machines. The first runs `peers.py`, and each of the others `agent.py`."""
