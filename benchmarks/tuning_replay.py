@@ -19,17 +19,18 @@ import numpy as np
 import optuna
 
 from measuring import table as print_table
-from rlgrid.adaptive.looks import Look, Seen, cost, score_of
-from rlgrid.adaptive.search import search
+from rlgrid.adaptive.halving.search import search
+from rlgrid.adaptive.method import CheckScore, SearchTask, TrialCheck, runs_spent
+from rlgrid.adaptive.trials import recent_mean
 from tuning_tables import Scattered, Table, delayed, noisier, published, synthetic
 
 BUDGETS = [5, 10, 20, 40]
 HALVES = {"design": 0, "held-back": 1}
 HEADER = ["Budget", *map(str, BUDGETS), "Largest standard error"]
 VARIANTS = 20  # of each random table, so that no figure hangs on where one hill lies
-ZOO_LOOKS = 10
+ZOO_CHECKS = 10
 ZOO_PRUNERS = {
-    "Zoo, median": lambda: optuna.pruners.MedianPruner(10, n_warmup_steps=ZOO_LOOKS // 3),
+    "Zoo, median": lambda: optuna.pruners.MedianPruner(10, n_warmup_steps=ZOO_CHECKS // 3),
     "Zoo, halving": lambda: optuna.pruners.SuccessiveHalvingPruner(1, reduction_factor=4),
 }
 
@@ -56,13 +57,13 @@ def table_seed(table: Table | Scattered, repeat: int, seed: int) -> int:
     return (repeat + seed) % table.curves.shape[-2]
 
 
-def see(table: Table | Scattered, repeat: int, params: dict, look: Look) -> Seen:
-    whole = table.curve(params, table_seed(table, repeat, look.seed))
+def see(table: Table | Scattered, repeat: int, params: dict, check: TrialCheck) -> CheckScore:
+    whole = table.curve(params, table_seed(table, repeat, check.seed))
     gap = 100 // len(whole)
-    points = [(gap * n, value) for n, value in enumerate(whole[: -(-look.percent // gap)], 1)]
+    points = [(gap * n, value) for n, value in enumerate(whole[: -(-check.percent // gap)], 1)]
     if np.isnan(points).any():
-        return Seen(None, look.percent)
-    return Seen(score_of(points, look.percent), points[-1][0])
+        return CheckScore(None, check.percent)
+    return CheckScore(recent_mean(points, check.percent), points[-1][0])
 
 
 def ours(table: Table | Scattered, repeat: int, resumes: bool = True) -> list[float]:
@@ -70,12 +71,12 @@ def ours(table: Table | Scattered, repeat: int, resumes: bool = True) -> list[fl
     seen, drawn, qualities = {}, {}, []
     own = table.any_config(np.random.default_rng(repeat))
     for budget in BUDGETS:
-        given = table.space, budget, 1, resumes, seen
-        while not (state := search(*given, drawn, own=own, sampler_seed=repeat)).done:
+        task = SearchTask(table.space, budget, 1, resumes, own, sampler_seed=repeat)
+        while not (state := search(task, seen, drawn)).done:
             drawn |= enumerate(state.params)
-            for look in set(state.looks) - set(seen):
-                seen[look] = see(table, repeat, drawn[look.trial], look)
-        assert cost(((look, seen[look].percent) for look in state.looks), resumes) <= 100 * budget
+            for check in set(state.checks) - set(seen):
+                seen[check] = see(table, repeat, drawn[check.trial], check)
+        assert runs_spent(task, ((check, seen[check].percent) for check in state.checks)) <= budget
         qualities.append(table.quality(drawn[state.ranking[0]] if state.ranking else None))
     return qualities
 
@@ -96,13 +97,13 @@ def zoo(table: Table | Scattered, repeat: int, pruner: str) -> list[float]:
     """As rl_zoo3 sets Optuna up. At each budget, the best of the trials that have ended wins."""
     sampler = optuna.samplers.TPESampler(n_startup_trials=10, seed=repeat, multivariate=True)
     study = optuna.create_study(sampler=sampler, pruner=ZOO_PRUNERS[pruner](), direction="maximize")
-    looks, ended = 0, []
-    while looks < BUDGETS[-1] * ZOO_LOOKS:
+    checks, ended = 0, []
+    while checks < BUDGETS[-1] * ZOO_CHECKS:
         trial = study.ask()
         params = {name: suggest(trial, name, axis) for name, axis in table.space.items()}
         curve = table.curve(params, table_seed(table, repeat, 0))
-        for index, score in enumerate(curve.reshape(ZOO_LOOKS, -1)[:, -1], 1):
-            looks += 1
+        for index, score in enumerate(curve.reshape(ZOO_CHECKS, -1)[:, -1], 1):
+            checks += 1
             if not np.isnan(score):
                 trial.report(score, index)
             if np.isnan(score) or trial.should_prune():
@@ -110,7 +111,7 @@ def zoo(table: Table | Scattered, repeat: int, pruner: str) -> list[float]:
                 break
         else:
             study.tell(trial, score)
-            ended.append((score, looks / ZOO_LOOKS, table.quality(params)))
+            ended.append((score, checks / ZOO_CHECKS, table.quality(params)))
     in_time = ([entry for entry in ended if entry[1] <= budget] for budget in BUDGETS)
     return [max(own, key=itemgetter(0), default=[0.0])[-1] for own in in_time]
 
@@ -131,22 +132,23 @@ def duration(budget: int, envs: int, slots: int, repeat: int) -> tuple[float, fl
     seen, drawn, reached, running = {}, {}, {}, []
     now = work = 0.0
     own = table.any_config(np.random.default_rng(repeat))
+    task = SearchTask(table.space, budget, envs, True, own, sampler_seed=repeat)
     while True:
-        state = search(table.space, budget, envs, True, seen, drawn, own=own, sampler_seed=repeat)
+        state = search(task, seen, drawn)
         drawn = dict(enumerate(state.params))
         if state.done:
             return now, work / (now * slots)
-        started = {look for _, look in running}
-        waiting = [look for look in state.looks if look not in seen and look not in started]
-        for look in waiting[: slots - len(running)]:
-            random = np.random.default_rng([repeat, *look[:3]])
+        started = {check for _, check in running}
+        waiting = [check for check in state.checks if check not in seen and check not in started]
+        for check in waiting[: slots - len(running)]:
+            random = np.random.default_rng([repeat, *check.run_key])
             slowness = random.lognormal(0, 0.3) * (4 if random.random() < 0.02 else 1)
-            time = slowness * (look.percent - reached.get(look[:3], 0)) / 100
-            reached[look[:3]] = look.percent
+            time = slowness * (check.percent - reached.get(check.run_key, 0)) / 100
+            reached[check.run_key] = check.percent
             work += time
-            heapq.heappush(running, (now + time, look))
-        now, look = heapq.heappop(running)
-        seen[look] = see(table, repeat + look.env, drawn[look.trial], look)
+            heapq.heappush(running, (now + time, check))
+        now, check = heapq.heappop(running)
+        seen[check] = see(table, repeat + check.env, drawn[check.trial], check)
 
 
 def report_slots(repeats: int = 5) -> None:

@@ -7,8 +7,9 @@ from statistics import fmean
 
 import pytest
 
-from rlgrid.adaptive.looks import Look, Seen, cost, score_of
-from rlgrid.adaptive.search import search
+from rlgrid.adaptive.halving.search import search
+from rlgrid.adaptive.method import CheckScore, SearchTask, TrialCheck, runs_spent
+from rlgrid.adaptive.trials import recent_mean
 from rlgrid.runs import faults
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.trials import is_out_of_tries
@@ -29,33 +30,35 @@ class Toy:
     seed: int = 0
     own: dict | None = None
 
-    def height(self, look, params):
+    def height(self, check, params):
         return -abs(params["x"] - 0.7)
 
-    def see(self, look, params):
-        chance = random.Random(f"{self.seed} {look}")
+    def see(self, check, params):
+        chance = random.Random(f"{self.seed} {tuple(check)}")
         if chance.random() < self.crashes:
-            return Seen(None, look.percent)
-        score = chance.gauss(self.height(look, params), self.noise)
-        stop = min(100, math.ceil(look.percent / self.interval) * self.interval)
-        return Seen(score, stop, self.interval * (self.interval > look.percent))
+            return CheckScore(None, check.percent)
+        score = chance.gauss(self.height(check, params), self.noise)
+        stop = min(100, math.ceil(check.percent / self.interval) * self.interval)
+        return CheckScore(score, stop, self.interval * (self.interval > check.percent))
+
+    def task(self, budget):
+        return SearchTask(self.space, budget, self.envs, self.resumes, self.own, self.seed)
 
     def ask(self, budget, seen, drawn):
-        given = self.space, budget, self.envs, self.resumes, seen, drawn
-        return search(*given, own=self.own, sampler_seed=self.seed)
+        return search(self.task(budget), seen, drawn)
 
     def tune(self, budget, seen=None, drawn=None, arriving=list):
         seen, drawn = dict(seen or {}), drawn or {}
         while not (found := self.ask(budget, seen, drawn)).done:
             drawn = dict(enumerate(found.params))
-            waiting = [look for look in found.looks if look not in seen]
-            assert len({look[:3] for look in waiting}) == len(waiting)
-            seen |= {look: self.see(look, drawn[look.trial]) for look in arriving(waiting)}
+            waiting = [check for check in found.checks if check not in seen]
+            assert len({check.run_key for check in waiting}) == len(waiting)
+            seen |= {check: self.see(check, drawn[check.trial]) for check in arriving(waiting)}
         return found, seen
 
     def spent(self, found, seen):
-        stops = ((look, seen[look].percent) for look in found.looks)
-        return cost(stops, self.resumes) / 100 / self.envs
+        stops = ((check, seen[check].percent) for check in found.checks)
+        return runs_spent(self.task(math.inf), stops)
 
     def winner(self, budget):
         found, _ = self.tune(budget)
@@ -81,17 +84,17 @@ def test_the_order_of_arrival_decides_nothing(seed):
     toy, chance = any_toy(seed), random.Random(seed)
     budget = chance.choice([2, 3.5, 8, 13, 25])
     found, seen = toy.tune(budget)
-    assert toy.tune(budget, arriving=lambda looks: chance.choices(looks, k=3)) == (found, seen)
+    assert toy.tune(budget, arriving=lambda checks: chance.choices(checks, k=3)) == (found, seen)
     assert toy.spent(found, seen) <= budget + 1e-9
     for share in (0.5, 0.9, 0.97):
-        some = {look: answer for look, answer in seen.items() if chance.random() < share}
+        some = {check: answer for check, answer in seen.items() if chance.random() < share}
         partial = toy.ask(budget, some, {})
-        assert set(partial.looks) <= set(found.looks)
+        assert set(partial.checks) <= set(found.checks)
         assert partial.params == found.params[: len(partial.params)]
-    for crash in (look for look in seen if seen[look].score is None):
+    for crash in (check for check in seen if seen[check].score is None):
         assert crash.trial not in found.ranking
-        own = [look for look in seen if look.trial == crash.trial]
-        assert max((look.seed, look.percent) for look in own) == (crash.seed, crash.percent)
+        own = [check for check in seen if check.trial == crash.trial]
+        assert max((check.seed, check.percent) for check in own) == (crash.seed, crash.percent)
 
 
 @pytest.mark.parametrize("seed", range(30, 50))
@@ -111,13 +114,13 @@ def test_the_budget_is_used_and_kept_however_rarely_the_trainer_logs(interval, r
     for budget in (1, 2, 3, 4, 6, 13, 30):
         found, seen = toy.tune(budget)
         assert budget - 1.5 < toy.spent(found, seen) <= budget + 1e-9
-        assert Look(found.ranking[0], 0, 0, 100) in seen
+        assert TrialCheck(found.ranking[0], 0, 0, 100) in seen
 
 
 def test_trials_that_log_more_coarsely_than_the_first_are_charged():
     class Uneven(Toy):
-        def see(self, look, params):
-            return Toy.see(replace(self, interval=25 if look.trial else 1), look, params)
+        def see(self, check, params):
+            return Toy.see(replace(self, interval=25 if check.trial else 1), check, params)
 
     assert Uneven().spent(*Uneven().tune(20)) <= 20
 
@@ -126,18 +129,18 @@ def test_trials_that_log_more_coarsely_than_the_first_are_charged():
 def test_the_own_params_are_never_cut_and_lose_only_on_several_seeds(seed):
     toy = replace(any_toy(seed), own={"x": 0.6}, crashes=0, envs=1)
     found, seen = toy.tune(random.Random(seed).choice([4, 5, 7, 10, 25]))
-    assert found.params[0] == toy.own and Look(0, 0, 0, 100) in seen
+    assert found.params[0] == toy.own and TrialCheck(0, 0, 0, 100) in seen
     if winner := found.ranking[0]:
-        finals = [look for look in seen if look.trial == winner and look.percent == 100]
-        wins = sum(seen[look].score > seen[look._replace(trial=0)].score for look in finals)
+        finals = [check for check in seen if check.trial == winner and check.percent == 100]
+        wins = sum(seen[check].score > seen[check._replace(trial=0)].score for check in finals)
         assert found.evidence.wins == wins >= max(2, len(finals) / 2)
 
 
 @pytest.mark.parametrize("budget", [1, 4, 10, 30])
 def test_the_own_params_stay_though_they_start_slowly_and_have_one_bad_seed(budget):
     class Slow(Toy):
-        def height(self, look, params):
-            return params["x"] if params else 9 * (look.percent == 100 and look.seed > 0)
+        def height(self, check, params):
+            return params["x"] if params else 9 * (check.percent == 100 and check.seed > 0)
 
     assert Slow(own={}).winner(budget) == {}
 
@@ -151,7 +154,7 @@ def test_a_small_budget_tries_more_than_the_own_params(budget, interval):
 
 def test_the_own_params_stay_in_a_tie_and_are_not_drawn_again():
     class Level(Toy):
-        def height(self, look, params):
+        def height(self, check, params):
             return 1
 
     found, _ = Level({"x": [1, 2, 3]}, own={"x": 2}).tune(20)
@@ -163,18 +166,18 @@ def test_the_own_params_stay_in_a_tie_and_are_not_drawn_again():
 @pytest.mark.parametrize("budget", [6, 10, 30])
 def test_ties_are_not_cut(budget, resumes):
     class Sparse(Toy):
-        def height(self, look, params):
-            return super().height(look, params) * (look.percent > 60)
+        def height(self, check, params):
+            return super().height(check, params) * (check.percent > 60)
 
     found, seen = Sparse(resumes=resumes, own={"x": 0}).tune(budget)
-    assert all(Look(trial, 0, 0, 100) in seen for trial in range(len(found.params)))
+    assert all(TrialCheck(trial, 0, 0, 100) in seen for trial in range(len(found.params)))
     assert len(found.params) >= 0.5 * budget
 
 
 def test_ties_that_the_budget_cannot_take_on_are_counted():
     class Plateau(Toy):
-        def height(self, look, params):
-            return super().height(look, params) * (look.percent != 50)
+        def height(self, check, params):
+            return super().height(check, params) * (check.percent != 50)
 
     found, seen = Plateau().tune(6)
     left = {k.trial for k in seen if k.percent == 50} - {k.trial for k in seen if k.percent == 100}
@@ -184,8 +187,8 @@ def test_ties_that_the_budget_cannot_take_on_are_counted():
 @pytest.mark.parametrize("resumes", [True, False])
 def test_cutting_ceases_where_early_scores_mislead(resumes):
     class Bloomer(Toy):
-        def height(self, look, params):
-            return params["x"] if look.percent == 100 else -params["x"]
+        def height(self, check, params):
+            return params["x"] if check.percent == 100 else -params["x"]
 
     for seed in range(5):
         found, _ = Bloomer(resumes=resumes, seed=seed, own={"x": 0.5}).tune(15)
@@ -196,8 +199,8 @@ def test_cutting_ceases_where_early_scores_mislead(resumes):
 
 def test_refused_settings_cost_nothing():
     class Fussy(Toy):
-        def see(self, look, params):
-            return super().see(look, params) if params.get("net") == "a" else Seen(None, 0)
+        def see(self, check, params):
+            return super().see(check, params) if params.get("net") == "a" else CheckScore(None, 0)
 
     found, seen = Fussy(own={}).tune(10)
     assert 9 < Fussy().spent(found, seen) <= 10
@@ -206,8 +209,8 @@ def test_refused_settings_cost_nothing():
 
 def test_a_first_score_from_far_past_the_end_cannot_win():
     class Overlong(Toy):
-        def see(self, look, params):
-            return Seen(9, 100, late=300) if params["x"] else Seen(1, look.percent)
+        def see(self, check, params):
+            return CheckScore(9, 100, late=300) if params["x"] else CheckScore(1, check.percent)
 
     found, _ = Overlong({"x": [0, 1]}).tune(4)
     assert (found.params[found.ranking[0]], found.evidence.overshot) == ({"x": 0}, 1)
@@ -218,13 +221,13 @@ def test_later_trials_learn_and_finalists_get_seeds():
     misses = [abs(params["x"] - 0.7) for params in found.params]
     assert fmean(misses[-30:]) < 0.7 * fmean(misses[:12])
     assert misses[found.ranking[0]] < 0.05
-    assert Look(found.ranking[0], 0, 2, 100) in seen
+    assert TrialCheck(found.ranking[0], 0, 2, 100) in seen
 
 
 def test_a_choice_without_order_is_learnt_too():
     class Picky(Toy):
-        def see(self, look, params):
-            return Seen(params["x"] + 5 * (params["net"] is None), look.percent)
+        def see(self, check, params):
+            return CheckScore(params["x"] + 5 * (params["net"] is None), check.percent)
 
     late = [params for seed in range(5) for params in Picky(seed=seed).tune(20)[0].params[-20:]]
     assert fmean(params["net"] is None for params in late) > 0.5
@@ -232,8 +235,8 @@ def test_a_choice_without_order_is_learnt_too():
 
 def test_one_lucky_seed_does_not_win():
     class Lucky(Toy):
-        def see(self, look, params):
-            return Seen([[9, 0, 0, 0, 0], [5] * 5][params["x"]][look.seed], look.percent)
+        def see(self, check, params):
+            return CheckScore([[9, 0, 0, 0, 0], [5] * 5][params["x"]][check.seed], check.percent)
 
     found, _ = Lucky({"x": [0, 1]}).tune(10)
     assert found.params[found.ranking[0]] == {"x": 1}
@@ -241,17 +244,17 @@ def test_one_lucky_seed_does_not_win():
 
 def test_no_scale_of_an_env_changes_the_search():
     class Stretched(Toy):
-        def see(self, look, params):
-            score, *steps = super().see(look, params)
-            return Seen(score if look.env else 1e6 * math.exp(30 * score), *steps)
+        def see(self, check, params):
+            score, *steps = super().see(check, params)
+            return CheckScore(score if check.env else 1e6 * math.exp(30 * score), *steps)
 
     assert Stretched(envs=3, noise=0.2).tune(15)[0] == Toy(envs=3, noise=0.2).tune(15)[0]
 
 
 def test_a_start_that_tells_nothing_still_leaves_a_good_winner():
     class Flat(Toy):
-        def see(self, look, params):
-            return Toy.see(replace(self, noise=100 * (look.percent < 40)), look, params)
+        def see(self, check, params):
+            return Toy.see(replace(self, noise=100 * (check.percent < 40)), check, params)
 
     searches = [Flat(seed=seed).tune(15)[0] for seed in range(20)]
     assert fmean(abs(found.params[found.ranking[0]]["x"] - 0.7) for found in searches) < 0.045
@@ -261,7 +264,7 @@ def test_a_small_space_is_tried_in_full_and_the_rest_goes_to_seeds():
     found, seen = Toy({"x": [0.7, 0, 0.0], "n": {"int": [1, 2]}, "c": {"log": [3, 3]}}).tune(1000)
     tried = sorted((params["x"], params["n"]) for params in found.params)
     assert tried == [(0, 1), (0, 2), (0.7, 1), (0.7, 2)]
-    assert {(look.seed, look.percent) for look in seen} == {(n, 100) for n in range(5)}
+    assert {(check.seed, check.percent) for check in seen} == {(n, 100) for n in range(5)}
     assert len(seen) == 20
 
 
@@ -301,9 +304,11 @@ def test_first_draws_and_replays_import_nothing_heavy():
     found, seen = Toy().tune(10)
     code = f"""
 import sys
-from rlgrid.adaptive.search import Look, Seen, search
-assert search({SPACE}, 10, 1, True, {{}}, {{}}).looks
-assert search({SPACE}, 10, 1, True, {seen}, {dict(enumerate(found.params))}).done
+from rlgrid.adaptive.halving.search import search
+from rlgrid.adaptive.method import TrialCheck, SearchTask, CheckScore
+task = SearchTask({SPACE}, 10, 1, True)
+assert search(task, {{}}, {{}}).checks
+assert search(task, {seen}, {dict(enumerate(found.params))}).done
 assert not {{"numpy", "scipy", "optuna"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -312,8 +317,8 @@ assert not {{"numpy", "scipy", "optuna"}} & set(sys.modules)
 @pytest.mark.parametrize("gap", [1, 50, 100, 450])
 def test_a_score_is_the_same_however_often_and_far_a_trial_logs(gap):
     curve = [(step, step / 10) for step in range(gap, 2000, gap)]
-    assert score_of(curve, 1000) == 87.5
-    assert score_of([(step, 0.1) for step, _ in curve], 333) == 0.1
+    assert recent_mean(curve, 1000) == 87.5
+    assert recent_mean([(step, 0.1) for step, _ in curve], 333) == 0.1
 
 
 @pytest.mark.parametrize(

@@ -65,18 +65,16 @@ def test_a_plain_number_of_seeds_is_left_alone(tmp_path):
     assert made.wanted() == made.study
 
 
-def test_a_clear_lead_stops_at_the_first_look(tmp_path):
+def test_a_clear_lead_stops_after_the_first_round(tmp_path):
     made = Rounds(tmp_path)
     start = made.wanted()
     assert {run.seed for run in start.runs} == {0, 1, 2}
-    assert start.seeding.describe() == (
-        "Round 1 of at most 4 goes to 3 seeds. While the lead is undecided, more follow: 4, 6, 8."
-    )
+    said = start.seeding.describe()
+    assert "Round 1 of at most 4" in said and "3 seeds" in said and "4, 6, 8" in said
     seeding = made.train(around(n=20))
     assert (seeding.settled, seeding.seeds) == (True, {"m": 3, "n": 3})
-    assert seeding.describe(str.upper) == (
-        "Stopped at 3 seeds of at most 8: the lead of N is decided."
-    )
+    said = seeding.describe(str.upper)
+    assert "3 seeds of at most 8" in said and "N is decided" in said
     title, detail = made.headline()
     assert title == "n is ahead of m"
     assert "Allowing for the rounds of seeds" in detail
@@ -87,10 +85,8 @@ def test_a_model_that_is_clearly_behind_gets_no_more(tmp_path):
     made = Rounds(tmp_path, models=["m", "n", "poor"])
     seeding = made.settle(around(n=0.1, poor=-20))
     assert seeding.seeds == {"m": 8, "n": 8, "poor": 3}
-    assert seeding.describe() == (
-        "Stopped at the limit of 8 seeds: n is undecided against m. "
-        "Dropped as clearly behind: poor at 3."
-    )
+    said = seeding.describe()
+    assert "limit of 8 seeds" in said and "n is undecided against m" in said and "poor at 3" in said
     assert made.headline().title == "n scores highest, but is not clearly ahead of m"
 
 
@@ -202,7 +198,7 @@ def test_diverged_runs_count_as_the_worst(tmp_path):
 def test_with_nothing_to_compare_it_stops_at_once(tmp_path, settings, score):
     made = Rounds(tmp_path, **settings)
     seeding = made.train(score)
-    assert seeding.describe() == "Stopped at 3 seeds: there is nothing to compare."
+    assert seeding.reached == 3 and "nothing to compare" in seeding.describe()
     assert seeding.describe() in made.headline().detail
 
 

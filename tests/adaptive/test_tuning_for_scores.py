@@ -3,7 +3,7 @@
 import pytest
 from hill import winner
 
-from rlgrid.adaptive.tuner import _value
+from rlgrid.adaptive.trials import score_at
 from rlgrid.runs.curve_scores import Score
 from rlgrid.study import load_study
 
@@ -70,8 +70,8 @@ def test_a_held_trial_is_scored_on_its_curve_so_far(tmp_path, score, value):
     path = tmp_path / "study.yaml"
     path.write_text("{envs: A, models: ppo, steps: 100}")
     [run] = load_study(path).runs
-    assert _value([(10, 1), (20, 2), (30, 3), (40, 4)], 40, score, run) == value
-    assert _value([(102, 5)], 100, Score("steps_to", target=3), run) == 100
+    assert score_at([(10, 1), (20, 2), (30, 3), (40, 4)], 40, score, run) == value
+    assert score_at([(102, 5)], 100, Score("steps_to", target=3), run) == 100
 
 
 def test_a_model_that_is_like_another_adds_its_sweep_to_the_others_pairs(tmp_path):

@@ -1,4 +1,4 @@
-"""What a tuning has drawn, seen and decided, so that no later call or release decides otherwise."""
+"""The file of a tuning's trials, scores and decisions, which later calls and releases abide by."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -6,85 +6,124 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid import UserError
-from rlgrid.adaptive.looks import Look
-from rlgrid.adaptive.search import Search
+from rlgrid.adaptive.method import Search, TrialCheck
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import FORMAT
-from rlgrid.study.relatives import LEDGERS
-from rlgrid.study.tunings import Evidence, Params
+from rlgrid.study.tunings import LEDGERS, Params, SearchEvidence
 
 
-class Entry(NamedTuple):
+class LedgerScore(NamedTuple):
+    """A `CheckScore` as it is stored: with its run, and in the metric's own direction."""
+
     run: str
-    score: float | None  # None if the trial has lost
-    percent: float  # of the run's steps, that it trained for this score
-    late: float = 0  # as in `Seen`
+    score: float | None
+    percent: float
+    late: float = 0
 
 
 @dataclass
 class Ledger:
     path: Path
     params: list[Params] = field(default_factory=list)  # by trial
-    scores: dict[Look, Entry] = field(default_factory=dict)
+    scores: dict[TrialCheck, LedgerScore] = field(default_factory=dict)
     ended: dict[float, Search] = field(default_factory=dict)  # by budget
-    # So that the search stands, or is outdated, even once its trials' folders are gone:
+    # These tell whether the search is still valid, even once its trials' folders are gone.
     reads: dict[str, Reads] = field(default_factory=dict)  # by run
     seconds: dict[str, float] = field(default_factory=dict)  # of training, by run
-    steps: dict[str, int] = field(default_factory=dict)  # of the trials, by ENV/MODEL
+    steps: dict[str, int] = field(default_factory=dict)  # of the trials, by `ledger_key`
 
     @staticmethod
     def read(path: Path) -> "Ledger":
+        """Return the ledger at this path, or an empty one if there is none."""
         try:
             if not (stored := read_json(path)):
                 return Ledger(path)
-            scores = {Look(*look): Entry(*entry) for look, entry in stored["scores"]}
-            ended = {budget: _search(search) for budget, search in stored["ended"]}
-            reads = {run: Reads(**own) for own, runs in stored.get("reads", []) for run in runs}
-            known = reads, stored.get("seconds", {}), stored.get("steps", {})
-            return Ledger(path, stored["params"], scores, ended, *known)
+            return Ledger(
+                path,
+                stored["params"],
+                scores={TrialCheck(*check): LedgerScore(*own) for check, own in stored["scores"]},
+                ended={budget: _read_search(search) for budget, search in stored["ended"]},
+                reads={run: Reads(**own) for own, runs in stored.get("reads", []) for run in runs},
+                seconds=stored.get("seconds", {}),
+                steps=stored.get("steps", {}),
+            )
         except (Damaged, LookupError, TypeError, ValueError):
-            advice = "Delete it: the trials' logs give it again, and lost trials are tried anew."
-            raise UserError(f"{path} is damaged. {advice}") from None
+            raise UserError(
+                f"{path} is damaged. Delete it: the next call scores the trials again from their "
+                "logs, and tries those that have lost again."
+            ) from None
 
     def add_to_stored(self) -> None:
-        """Another study, with another budget, may be writing too."""
+        """Merge this ledger into its file, which a study with another budget may write too."""
         stored = Ledger.read(self.path)
-        params = max(self.params, stored.params, key=len)
         scores = stored.scores | self.scores
-        ended = {
+        still_valid = {
             budget: search
             for budget, search in stored.ended.items()
-            if all(stored.scores.get(look) == scores.get(look) for look in search.looks)
-        } | self.ended
-        known = stored.reads | self.reads, stored.seconds | self.seconds, self.steps
-        Ledger(self.path, params, scores, ended, *known).write()
+            if all(stored.scores.get(check) == scores.get(check) for check in search.checks)
+        }
+        replace(
+            self,
+            params=max(self.params, stored.params, key=len),
+            scores=scores,
+            ended=still_valid | self.ended,
+            reads=stored.reads | self.reads,
+            seconds=stored.seconds | self.seconds,
+        ).write()
 
     def write(self) -> None:
-        """While all trials lose, the fault is hardly theirs, so the next call tries them again."""
-        if any(entry.score is not None for entry in self.scores.values()):
-            ended = [(budget, vars(search)) for budget, search in self.ended.items()]
-            stored = {"params": self.params, "scores": list(self.scores.items()), "ended": ended}
-            groups: dict[str, tuple[object, list[str]]] = {}
-            for run, reads in self.reads.items():
-                groups.setdefault(reads.id, (reads.stored(), []))[1].append(run)
-            known = {"reads": list(groups.values()), "seconds": self.seconds, "steps": self.steps}
-            write_json(self.path, {"format": FORMAT, **stored, **known})
-        else:
+        """Replace the file, or delete it if every trial so far has lost.
+
+        In that case the fault is hardly the trials' own, so the next call tries them again.
+        """
+        if all(entry.score is None for entry in self.scores.values()):
             self.path.unlink(missing_ok=True)
+            return
+        runs_by_reads: dict[str, tuple[object, list[str]]] = {}
+        for run, reads in self.reads.items():
+            _, runs = runs_by_reads.setdefault(reads.id, (reads.stored(), []))
+            runs.append(run)
+        stored = {
+            "format": FORMAT,
+            "params": self.params,
+            "scores": list(self.scores.items()),
+            "ended": [(budget, _stored_search(search)) for budget, search in self.ended.items()],
+            "reads": list(runs_by_reads.values()),
+            "seconds": self.seconds,
+            "steps": self.steps,
+        }
+        write_json(self.path, stored)
 
 
 def forget(runs: Collection[str], root: Path) -> None:
-    """Their scores, as they are to train again, and what was decided on those."""
-    for ledger in map(Ledger.read, (root / LEDGERS).glob("*.json") if runs else ()):
-        kept = {look: entry for look, entry in ledger.scores.items() if entry.run not in runs}
+    """Remove these runs' scores from all ledgers, and the outcomes of their searches."""
+    if not runs:
+        return
+    for ledger in map(Ledger.read, (root / LEDGERS).glob("*.json")):
+        kept = {check: entry for check, entry in ledger.scores.items() if entry.run not in runs}
         if kept != ledger.scores:
             reads = {run: own for run, own in ledger.reads.items() if run not in runs}
             replace(ledger, scores=kept, ended={}, reads=reads).write()
 
 
-def _search(stored: dict[str, Any]) -> Search:
-    looks = [Look(*look) for look in stored["looks"]]
-    merits = {int(trial): merit for trial, merit in stored["merits"].items()}
-    evidence = Evidence(*stored.get("evidence", ()))
-    return Search(stored["params"], looks, stored["ranking"], merits, stored["done"], evidence)
+def _stored_search(search: Search) -> dict[str, Any]:
+    return {
+        "params": search.params,
+        "looks": search.checks,
+        "ranking": search.ranking,
+        "merits": search.merits,
+        "done": search.done,
+        "evidence": search.evidence,
+    }
+
+
+def _read_search(stored: dict[str, Any]) -> Search:
+    return Search(
+        params=stored["params"],
+        checks=[TrialCheck(*check) for check in stored["looks"]],
+        ranking=stored["ranking"],
+        merits={int(trial): merit for trial, merit in stored["merits"].items()},
+        done=stored["done"],
+        evidence=SearchEvidence(*stored.get("evidence", ())),  # earlier releases stored none
+    )

@@ -24,17 +24,17 @@ if TYPE_CHECKING:
 
 
 def in_rounds(study: Study, status_of: Callable[[Run], Status]) -> Study:
-    """The study with only the runs that are wanted so far, and with its `seeding`.
+    """Return the study with only the runs that are wanted so far, and with its rounds of seeds.
 
-    Each look is taken again, on exactly the seeds of its round. So neither the order in which runs
-    finished matters, nor which further seeds are stored.
+    The lead is tested again for each finished round, on exactly the seeds of that round. So neither
+    the order in which runs finished matters, nor which other seeds are stored.
     """
     if (least := study.least_seeds) is None:
         return study
     most = max(run.seed for run in study.runs) + 1
     seeding = Seeding(least, most, {run.label: min(least, most) for run in study.runs}, False)
-    results = _Results(study, status_of)
-    while not seeding.settled and results.has_read(_wanted(study, seeding)):
+    results = _RoundScores(study, status_of)
+    while not seeding.settled and results.read(_wanted(study, seeding)):
         from rlgrid.analysis.looks import Standings, look  # scipy is slow to load
 
         seeding = look(seeding, Standings.of(results.evidence()))
@@ -45,8 +45,8 @@ def _wanted(study: Study, seeding: Seeding) -> list[Run]:
     return [run for run in study.runs if run.seed < seeding.seeds[run.label]]
 
 
-class _Results:
-    """Of the rounds so far, in the metric that ranks the models. Each run is read once."""
+class _RoundScores:
+    """The scores of the rounds so far, in the metric that ranks the models."""
 
     def __init__(self, study: Study, status_of: Callable[[Run], Status]) -> None:
         self._study, self._status_of = study, status_of
@@ -55,13 +55,15 @@ class _Results:
         self._curves: dict[str, Array] = {}
         self._details: dict[str, Scored] = {}
 
-    def has_read(self, runs: list[Run]) -> bool:
-        """False if any of them is unfinished, or lacks a score that it should have."""
+    def read(self, runs: list[Run]) -> bool:
+        """Read the runs that are new. Return False if any is unfinished or lacks its score."""
         new = []
-        for run in (run for run in runs if run.id not in self._statuses):
-            new.append(status := self._status_of(run))
-            if not status.result:
-                return False
+        for run in runs:
+            if run.id not in self._statuses:
+                status = self._status_of(run)
+                if not status.result:
+                    return False
+                new.append(status)
         self._statuses |= {status.run.id: status for status in new}
         return self._read_logs(new) if self._needs_logs else all(map(self._read_score, new))
 
@@ -76,13 +78,16 @@ class _Results:
 
     @cached_property
     def _needs_logs(self) -> bool:
-        """Curves set the scale of an env without references. That matters only beside others."""
-        study, envs = self._study, {run.env for run in self._study.runs}
+        """Whether ranking needs the runs' curves, and not just their stored scores."""
+        study = self._study
         if study.rank_by != RETURN:
             return study.rank_by not in study.file.evaluations
+        # Curves set the scale of an env without references, which matters only beside other envs.
+        envs = {run.env for run in study.runs}
         return len(envs) > 1 and not all(study.scale(env).references for env in envs)
 
     def _read_logs(self, statuses: list[Status]) -> bool:
+        """Score these runs from their logs. Return whether each has the score that it should."""
         from rlgrid.analysis.measurements import measure
 
         study = self._study
@@ -94,14 +99,17 @@ class _Results:
         return measured.expected <= measured.scores.keys()
 
     def _read_score(self, status: Status) -> bool:
+        """Note a finished run's stored score. Return False if it waits for its evaluation."""
         evaluation = self._study.file.evaluations.get(self._study.rank_by)
         if evaluation and not status.run.trainer["evaluate"]:
             return True
         score = status.result.score if status.result else None
         if score is None:
             score = math.nan  # it diverged
-        elif evaluation and (score := evaluations.outcome(status, evaluation).score) is None:
-            return False
+        elif evaluation:
+            score = evaluations.outcome(status, evaluation).score
+            if score is None:
+                return False
         self._scores[status.run.id] = score
         return True
 

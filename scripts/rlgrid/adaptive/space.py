@@ -1,12 +1,15 @@
-"""A search space as a unit cube: each param's values laid out from 0 to 1."""
+"""A search space as a unit cube: each param's values laid out from 0 to 1.
+
+Each kind of axis has a `size`, gives the `value` at a place, and gives the `place` of a value, or
+None for one that it does not have.
+"""
 
 import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-Params = dict[str, Any]
-Space = Mapping[str, Any]
+from rlgrid.study.tunings import Params
 
 # Draws are rounded to be easy to read. That leaves a range at least so many values.
 VALUES_IN_A_RANGE, VALUES_IN_THE_ONLY_RANGE = 100, 1000
@@ -30,11 +33,14 @@ class Choices:
 
 
 class Range:
+    """A range of floats, whose draws are rounded to the fewest digits that give enough values."""
+
     ordered = True
 
     def __init__(self, low: float, high: float, log: bool, values: int) -> None:
         self.low, self.high, self.log = low, high, log
-        self.size, self.digits = 1, 3
+        self.size = 1
+        self.digits = 3
         if low < high:
             largest = max(abs(low), abs(high))
             self.size = int(min(values, 1 + (high - low) / 4 / math.ulp(largest)))
@@ -59,13 +65,15 @@ class Range:
 
 
 class LogIntegers:
-    """Each gets the stretch of the logarithmic scale that rounds to it."""
+    """A range of integers, each with the part of the logarithmic scale that rounds to it."""
 
     ordered = True
 
     def __init__(self, low: int, high: int) -> None:
-        self.low, self.high, self.size = low, high, high - low + 1
-        self._start, self._ratio = low - 0.5, (high + 0.5) / (low - 0.5)
+        self.low, self.high = low, high
+        self.size = high - low + 1
+        self._start = low - 0.5
+        self._ratio = (high + 0.5) / (low - 0.5)
 
     def value(self, place: float) -> int:
         return min(max(round(self._start * math.pow(self._ratio, place)), self.low), self.high)
@@ -76,7 +84,9 @@ class LogIntegers:
 
 
 class Cube:
-    def __init__(self, space: Space) -> None:
+    """The axes of a space. A point has one place on each, in the order of `axes`."""
+
+    def __init__(self, space: Params) -> None:
         self._names = list(space)
         given = [axis for axis in space.values() if isinstance(axis, Mapping)]
         ranges = sum(kind in axis for axis in given for kind in ("log", "uniform"))
@@ -87,19 +97,19 @@ class Cube:
         self.axes = dict(sorted(axes, key=lambda named: -named[1].size))
         self.size = math.prod(axis.size for axis in self.axes.values())
 
-    def params(self, places: Sequence[float]) -> Params:
-        by_name = dict(zip(self.axes, places, strict=True))
+    def params_at(self, point: Sequence[float]) -> Params:
+        by_name = dict(zip(self.axes, point, strict=True))
         return {name: self.axes[name].value(by_name[name]) for name in self._names}
 
-    def places(self, params: Params) -> list[float] | None:
-        """None for params outside the space, as the model's own may be."""
+    def point_of(self, params: Params) -> list[float] | None:
+        """Return the params' point, or None if they lie outside the space."""
         places = [axis.place(params[name]) for name, axis in self.axes.items() if name in params]
         inside = [place for place in places if place is not None]
         return inside if len(inside) == len(self.axes) else None
 
 
 def identity(value: Any) -> str:
-    """The same text for equal values: 1 is 1.0, but not true."""
+    """Return a text that is the same for equal values: 1 is 1.0, but not true."""
     return json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True)
 
 

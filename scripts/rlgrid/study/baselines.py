@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rlgrid.study.section import Section
-from rlgrid.study.values import Count, Label, Name, Names
+from rlgrid.study.sections.section import Section
+from rlgrid.study.values import Count, Label, Name, Names, Positive
 
 
 class Columns(Section):
@@ -20,6 +20,7 @@ class Columns(Section):
 
     @property
     def required(self) -> list[str]:
+        """The columns that the file must have: the scores, and each that the study names."""
         named = [key for key in ("env", "model", "seed", "step") if key in self.model_fields_set]
         return [*self.score, *(getattr(self, key) for key in named)]
 
@@ -44,7 +45,7 @@ class Baseline(Section):
     """From the file's name for an env or model to the study's."""
     step: Count | None = None
     """Score the curves at this step, and not at their end."""
-    scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+    scale: Positive = 1.0
     """Env steps per unit of the step column."""
     kind: Literal["train", "eval"] = "eval"
     """train: the score is the mean over the last tenth of the steps. eval: the last value."""

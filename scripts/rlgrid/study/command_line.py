@@ -1,6 +1,7 @@
-"""A look at `--configfile` and `--config` before Snakemake meets a mistake with a traceback.
+"""Checks of `--configfile` and `--config`, whose mistakes Snakemake would show as a traceback.
 
-It reads them ahead of the Snakefile, so profiles/default, which comes earlier still, calls this.
+Snakemake reads both before the Snakefile. So profiles/default, which is read earlier still, imports
+this module by its name.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from rlgrid.study.source import read_assignments, read_file
 
 
 def check_command_line() -> None:
+    """Exit with a plain message if the study file or an assignment cannot be read."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--configfile", "--configfiles", nargs="*", type=Path, default=[])
     parser.add_argument("--config", "-C", nargs="*", default=[])

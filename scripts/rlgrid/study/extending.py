@@ -1,28 +1,27 @@
-"""`extends`: a study file laid over the one that it names."""
+"""`extends`: merging a study file over the base file that it names."""
 
 from pathlib import Path
 from typing import Any
 
 from rlgrid.study.limits import Size
 from rlgrid.study.model import models_by_name
-from rlgrid.study.source import Source, read_file
-
-Keys = tuple[str | int, ...]
+from rlgrid.study.source import KeyTuple, Source, read_file
 
 
 def read_chain(path: Path) -> Source:
-    """The limits hold for all of its files together."""
+    """Read a study file and its bases as one source. The limits hold for all of them together."""
     size = Size()
     chain = [read_file(path, size)]
     while (base := _base_of(chain)) is not None:
         chain.append(read_file(base, size))
     source = chain.pop()
     while chain:
-        source = _laid_over(source, chain.pop())
+        source = _merge_sources(source, chain.pop())
     return source
 
 
 def _base_of(chain: list[Source]) -> Path | None:
+    """Return the file that the chain's last one extends, or None."""
     last = chain[-1]
     if (name := last.values.get("extends")) is None:
         return None
@@ -43,11 +42,12 @@ def _base_of(chain: list[Source]) -> Path | None:
     return base
 
 
-def _laid_over(base: Source, own: Source) -> Source:
-    replaced: set[Keys] = {("name",)}  # or two studies would share a report and a lock
-    ignored: set[Keys] = set()
+def _merge_sources(base: Source, own: Source) -> Source:
+    """Merge a file over its base. Each key keeps the line of the file that gave its value."""
+    replaced: set[KeyTuple] = {("name",)}  # if inherited, two studies would share a report
+    ignored: set[KeyTuple] = set()  # keys with nothing after them, which keep the base's value
 
-    def merged(below: dict[str, Any], above: dict[str, Any], key: Keys) -> dict[str, Any]:
+    def merged(below: dict[str, Any], above: dict[str, Any], key: KeyTuple) -> dict[str, Any]:
         values = dict(below)
         for name, value in above.items():
             inner = (*key, name)
@@ -63,12 +63,12 @@ def _laid_over(base: Source, own: Source) -> Source:
     below = {key: value for key, value in base.values.items() if key != "name"}
     above = dict(own.values)
     if below.get("models") and above.get("models"):
-        inherited, above["models"] = _models(base), _models(own)
-        # A list says which models there are. It would be a trap if they lost their settings.
-        is_list = not isinstance(own.values["models"], dict)
-        below["models"] = (
-            {name: inherited.get(name, {}) for name in above["models"]} if is_list else inherited
-        )
+        inherited = _models(base)
+        above["models"] = _models(own)
+        if not isinstance(own.values["models"], dict):
+            # A list selects among the base's models, which keep their settings.
+            inherited = {name: inherited.get(name, {}) for name in above["models"]}
+        below["models"] = inherited
     values = merged(below, above, ())
     lines = {
         key: line
@@ -80,6 +80,7 @@ def _laid_over(base: Source, own: Source) -> Source:
 
 
 def _models(source: Source) -> dict[str, Any]:
+    """Return a file's `models` as a mapping from each name to its settings."""
     try:
         models = models_by_name(source.values["models"])
     except ValueError as error:

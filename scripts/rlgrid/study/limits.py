@@ -14,7 +14,7 @@ MAX_DEPTH = 50
 
 @dataclass
 class Size:
-    """What has been read so far."""
+    """How much has been read so far, from all files of one study."""
 
     bytes: int = 0
     values: int = 0
@@ -22,13 +22,14 @@ class Size:
 
 
 class BoundedComposer(Composer):
-    """Counts each alias as all that it stands for, and stops at the first limit."""
+    """A YAML composer that stops at the first limit. An alias counts as all that it expands to."""
 
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
         self.size = Size()
         self._level = self._deepest = 0
-        self._sizes: dict[Node, tuple[int, int, int]] = {}  # of each complete node with an anchor
+        # The values, characters and depth of each complete node that has an anchor.
+        self._sizes: dict[Node, tuple[int, int, int]] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.parser.peek_event()

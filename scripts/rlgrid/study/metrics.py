@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rlgrid.study.section import Section
-from rlgrid.study.values import Label, Name
+from rlgrid.study.sections.section import Section
+from rlgrid.study.values import Label, Name, Positive
 
 # Where a format differs from the defaults below. The path "." searches all of work/.
 FORMAT_DEFAULTS: dict[str, dict[str, str]] = {
@@ -28,6 +28,7 @@ def _in_work(path: str) -> str:
 
 
 def _by_name(value: Any) -> Any:
+    """Return `also` as a mapping, in which a plain name maps to itself."""
     names = [value] if isinstance(value, str) else value
     is_list = isinstance(names, list) and all(isinstance(name, str) for name in names)
     return {name: name for name in names} if is_list else value
@@ -46,10 +47,10 @@ class Metrics(Section):
         dict[Name, Name],
         BeforeValidator(_by_name, json_schema_input_type=str | list[str] | dict[str, str]),
     ] = {}
-    """Further metrics for the report: a list of logged names, or `name: logged name`."""
+    """Extra metrics for the report: a list of logged names, or `name: logged name`."""
     step: Name = "step"
     """The column or metric that counts the steps."""
-    scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+    scale: Positive = 1.0
     """Env steps per unit of `step`."""
     kind: Literal["train", "eval"] = "train"
     """train: the score is the mean over the last tenth of the steps. eval: the last value."""
@@ -76,7 +77,7 @@ class Metrics(Section):
             raise ValueError("`columns` is only for `format: csv`")
         if len(set(self.columns)) < len(self.columns):
             raise ValueError("`columns` holds a name twice")
-        for name in (self.step, self.return_) if self.columns else ():
-            if name not in self.columns:
+        for name in (self.step, self.return_):
+            if self.columns and name not in self.columns:
                 raise ValueError(f"`columns` lacks {name!r}, which `step` or `return` names")
         return self

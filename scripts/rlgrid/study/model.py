@@ -1,4 +1,4 @@
-"""The study file. This model is the one source of its validation and of its JSON Schema."""
+"""The study file's top level and run settings. Validation and the JSON Schema come from here."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -18,15 +18,16 @@ from rlgrid.study.baselines import Baseline
 from rlgrid.study.publish import Publish
 from rlgrid.study.report import Report
 from rlgrid.study.resources import Resources
-from rlgrid.study.scores import Scores
-from rlgrid.study.section import Section
-from rlgrid.study.sweeps import Sweep
-from rlgrid.study.tracking import Tracking
+from rlgrid.study.sections.scores import Scores
+from rlgrid.study.sections.section import Section
+from rlgrid.study.sections.sweeps import Sweep
+from rlgrid.study.sections.tracking import Tracking
+from rlgrid.study.sections.tune import Tune
 from rlgrid.study.trainer_model import Supervision, Trainer
-from rlgrid.study.tune import Tune
 from rlgrid.study.values import (
-    MAX_RUNS,
     Count,
+    EpisodeCount,
+    Finite,
     Name,
     Names,
     OneOrMany,
@@ -34,11 +35,13 @@ from rlgrid.study.values import (
     Seeds,
     Whole,
     Word,
+    as_list,
+    check_seed_count,
 )
 
 
-def _choices(value: Any) -> Any:
-    return value if value is None or isinstance(value, list) else [value]
+def _as_list_or_none(value: Any) -> Any:
+    return None if value is None else as_list(value)
 
 
 class Settings(Supervision):
@@ -55,13 +58,14 @@ class Settings(Supervision):
     params: dict[Name, JsonValue] = {}
     """Handed to the trainer."""
     sweep: Sweep = {}
-    """Further axes of the grid: for each param, the values to try. Or a list of the variants."""
+    """More axes of the grid: for each param, the values to try. Or a list of the variants."""
     tune: Tune | None = None
     """A space of params to search, and a budget."""
     init_from: Annotated[
-        list["InitFrom | None"] | None, BeforeValidator(_choices, json_schema_input_type=Any)
+        list["InitFrom | None"] | None,
+        BeforeValidator(_as_list_or_none, json_schema_input_type=Any),
     ] = None
-    """What a run starts from. A list is a further axis, in which null means from scratch."""
+    """What a run starts from. A list is one more axis, in which null means from scratch."""
     resources: Resources = Resources()
     version: Count = 1
     """Raise it to train these runs again, as after a change of their data."""
@@ -88,17 +92,17 @@ class Model(Settings):
     algo: Name | None = None
     """What the trainer is told. It defaults to the model's name."""
     like: Name | None = None
-    """Another model, whose settings and tuned params lie under this one's own."""
+    """Another model, whose settings and tuned params this one takes and may change."""
 
 
 class Evaluation(Section):
-    """Of each finished run, by its trainer's `evaluate`. Its mean return is a metric."""
+    """Episodes that each finished run plays, by its trainer's `evaluate`, for a mean return."""
 
-    episodes: Annotated[Count, Field(le=100_000)] = 10
+    episodes: EpisodeCount = 10
     env: Name = "{env}"
     """The env to play on. It may use {env}."""
     params: dict[Name, JsonValue] = {}
-    """Laid over the run's own, for the evaluation alone."""
+    """Merged over the run's own, for the evaluation alone."""
     resources: Resources = Resources()
 
 
@@ -108,8 +112,7 @@ def _distinct_ends(scores: tuple[float, float]) -> tuple[float, float]:
     return scores
 
 
-Score = Annotated[float, Field(allow_inf_nan=False)]
-References = dict[Name, Annotated[tuple[Score, Score], AfterValidator(_distinct_ends)]]
+References = dict[Name, Annotated[tuple[Finite, Finite], AfterValidator(_distinct_ends)]]
 
 
 class Suite(Settings):
@@ -144,8 +147,7 @@ class SeedRange(Section):
             raise ValueError("`min` must be 2 or more, as one seed can decide nothing")
         if self.max < self.min:
             raise ValueError(f"`max` is {self.max}, which is less than `min`")
-        if self.max > MAX_RUNS:
-            raise ValueError(f"{self.max:,} seeds are more than the limit of {MAX_RUNS:,} runs")
+        check_seed_count(self.max)
         return self
 
 
@@ -167,10 +169,10 @@ class Preset(Settings):
 
 
 def models_by_name(value: Any) -> Any:
-    """A plain list of names, or one name, stands for models without settings."""
+    """Return `models` as a mapping. A list of names, or one name, gives models without settings."""
     if isinstance(value, dict):
         return value
-    names = value if isinstance(value, list) else [value]
+    names = as_list(value)
     for name in names:
         if not isinstance(name, str):
             raise ValueError("a list holds plain names; for settings, write `name: {...}` lines")
@@ -179,18 +181,18 @@ def models_by_name(value: Any) -> Any:
     return {name: {} for name in names}
 
 
-def _unless_inherited(schema: dict[str, Any]) -> None:
-    """An editor sees one file, whose base may give what is required."""
+def _require_unless_extending(schema: dict[str, Any]) -> None:
+    """Let the schema accept a file without the required keys if it has a base to give them."""
     schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["extends"]}]
 
 
 class StudyFile(Settings):
     """A reinforcement-learning study: envs × models × seeds."""
 
-    model_config = ConfigDict(json_schema_extra=_unless_inherited)
+    model_config = ConfigDict(json_schema_extra=_require_unless_extending)
 
     extends: str | None = None
-    """Another study file, under this one. The path starts in this file's folder."""
+    """A study file that this one is merged over. The path starts in this file's folder."""
     name: Annotated[Word, Field(min_length=1)] | None = None
     """Names the report. It defaults to the name of the file."""
     envs: Names
@@ -216,9 +218,9 @@ class StudyFile(Settings):
     baselines: OneOrMany[Baseline] = []
     """Published scores to show beside the study."""
     scores: Scores = {}
-    """Further scores of the stored curves, each a metric of that name. They change no run."""
+    """More scores of the stored curves, each a metric of that name. They change no run."""
     evaluations: dict[Name, Evaluation] = {}
-    """Further scores of each finished run, each a metric of that name. They change no run."""
+    """Episodes that each finished run plays, each a metric of that name. They change no run."""
     report: Report = Report()
     """How the tables and the report are made. It changes no run."""
     trainers: dict[Name, Trainer] = {}

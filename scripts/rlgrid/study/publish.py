@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field, StrictBool
 
-from rlgrid.study.section import Section
-from rlgrid.study.values import Count, Name, Names, Seconds, Word
+from rlgrid.study.sections.section import Section
+from rlgrid.study.values import Count, EpisodeCount, Name, Names, Seconds, Word
 
 
 class Hub(Section):
@@ -27,7 +27,7 @@ class Publish(Section):
     """Leave these envs or suites out; patterns are allowed."""
     finished_only: StrictBool = False
     """Train nothing, and publish the seeds that have finished."""
-    episodes: Annotated[Count, Field(le=100_000)] = 10
+    episodes: EpisodeCount = 10
     """Each seed plays this many episodes to choose the best, and as many again to be reported."""
     video: StrictBool = True
     """Record replay.mp4, if the trainer can."""

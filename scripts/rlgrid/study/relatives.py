@@ -1,9 +1,9 @@
-"""Runs that are the same but for their `steps`: those that are stored, and the study's own."""
+"""A run's relatives: the stored runs that differ from it only in `steps` and in their parent."""
 
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -11,23 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid import UserError
-from rlgrid.files import read_json
 from rlgrid.runs.folder import RUNS, RunFolder
-from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run, folder_name
-from rlgrid.study.layers import Layer
-
-LEDGERS = RESULTS / "tuning"
 
 
-class Stage(NamedTuple):
-    """One of the runs that lead up to an extension."""
-
-    model: str
-    steps: int
-
-
-class Stored(NamedTuple):
+class Relative(NamedTuple):
     run: Run
     folder: RunFolder
 
@@ -36,122 +24,68 @@ class Stored(NamedTuple):
         return self.folder.result_json.exists()
 
 
-def kin(run: Run) -> str:
-    """What relatives share besides their seed and what they start from."""
+def shared_hash(run: Run) -> str:
+    """Return a hash of the run's settings without its seed, its steps and what it starts from."""
     return replace(run, seed=0, steps=None, parent=None, shorter=None, place=None).hash
 
 
 class Relatives:
-    """Reads only the run.json of the envs and seeds that it is asked about."""
+    """An index of results/runs, which reads only the envs and seeds that it is asked about."""
 
     def __init__(self, root: Path, algos: Mapping[str, str], most_files: float = math.inf) -> None:
-        """`algos` has that of each of the file's models."""
+        """`algos` has each model's `algo`. Any run.json after `most_files` counts as missing."""
         self._root, self._algos = root, algos
         self._models = {folder_name(model): model for model in algos}
-        self._planned: dict[tuple[str, str, int | None], tuple[str, int | None]] = {}
-        self._ids, self._by_kin = cache(self._list), cache(self._group)
-        self._read = cache(self._read_run)
         self._files_left = most_files
+        self._ids_by_seed = cache(self._list_ids)
+        self._by_shared_hash = cache(self._group)
+        self.read = cache(self._read)
 
-    def add_planned(self, run: Run, origin: Layer | None, extend_from: int | None) -> None:
-        self._planned.setdefault((kin(run), repr(origin), run.steps), (run.model, extend_from))
+    def stored(self, run: Run) -> list[Relative]:
+        """Return the run's relatives, and the run itself if it is stored."""
+        groups = self._by_shared_hash(run.env, run.algo, run.seed)
+        return groups.get(shared_hash(run), []) if groups else []
 
-    def stored(self, run: Run) -> list[Stored]:
-        """Whatever they have started from."""
-        found = self._by_kin(run.env, run.algo, run.seed)
-        return found.get(kin(run), []) if found else []
+    def stored_of_model(self, run: Run) -> list[Run]:
+        """Return all stored runs of this run's env and model, whatever their settings."""
+        ids = (id for ids in self._ids_by_seed(run.env, run.algo).values() for id in ids)
+        return [
+            found.run for found in map(self.read, ids) if found and found.run.model == run.model
+        ]
 
-    def stages(
-        self, run: Run, origin: Layer | None, steps: int, parent: Callable[[int], str | None]
-    ) -> list[Stage]:
-        """Up to the relative of so many steps, which may be an extension itself.
+    def model_of(self, stored: Relative) -> str | None:
+        """Return the study's model in whose folder a run is stored, or None."""
+        return self._models.get(stored.folder.id.split("/")[1])
 
-        `parent` gives the hash of what a first stage starts from, which may depend on its steps.
-        """
-        straight = replace(run, steps=steps)
-        if not origin and RunFolder(self._root, straight.id).result_json.exists():
-            return [Stage(run.model, steps)]
-        for stored in self._best_first(run, steps):
-            stages = self._stages_to(stored, run.model)
-            if self._parent_hash(stored.run) == parent(stages[0].steps):
-                return [stage for stage in stages if stage.steps <= steps]
-        model, earlier = self._planned.get((kin(run), repr(origin), steps), (run.model, None))
-        before = self.stages(straight, origin, earlier, parent) if earlier else []
-        return [*before, Stage(model, steps)]
-
-    def steps_of_trials(self, run: Run, steps: int) -> int:
-        """Of the tuning whose winner has been extended to `steps`."""
-        ids = (id for ids in self._ids(run.env, run.algo).values() for id in ids)
-        runs = [s.run for s in map(self._read, ids) if s and s.run.model == run.model]
-        tuned = {other.steps for other in runs if other.trial}
-        shorter = {other.steps: other.shorter["steps"] for other in runs if other.shorter}
-        model = run.id.rpartition("/")[0]
-        for path in (self._root / LEDGERS).glob("*.json"):  # the trials' folders may be gone
-            with suppress(UserError, LookupError, TypeError):
-                if "steps" in (ledger := read_json(path)):
-                    tuned.add(ledger["steps"].get(model))
-                elif not tuned and ledger["scores"][0][1][0].startswith(f"{model}/"):  # format 2
-                    tuned.update(set(shorter.values()) - shorter.keys())
-        earlier: int | None = steps
-        while earlier and earlier not in tuned:
-            earlier = shorter.get(earlier)
-        return earlier or steps
-
-    def _best_first(self, run: Run, steps: int) -> list[Stored]:
-        """An extension that has begun stays as it is. Else finished runs, and straight ones."""
-        stored = self.stored(run)
-        own = [s for s in stored if (s.run.steps, s.run.extend_from) == (run.steps, steps)]
-        begun = [s for s in own if s.is_finished or s.folder.has_work()]
-        shorter = [s for s in stored if s.run.steps == steps]
-        return begun + sorted(shorter, key=lambda s: (not s.is_finished, bool(s.run.shorter)))
-
-    def _stages_to(self, stored: Stored, own_model: str) -> list[Stage]:
-        assert stored.run.steps
-        # The folders of a model that has been renamed are found later on.
-        model = self._models.get(stored.folder.id.split("/")[1], own_model)
-        before = []
-        if link := stored.run.shorter:
-            shorter = self._read(link["run"])
-            before = self._stages_to(shorter, model) if shorter else [Stage(model, link["steps"])]
-        return [*before, Stage(model, stored.run.steps)]
-
-    def _parent_hash(self, run: Run) -> str | None:
-        """As the settings give it, without what changes of code have added."""
-        if not run.parent:
-            return None
-        if "run" not in run.parent or not (stored := self._read(run.parent["run"])):
-            return run.parent["hash"]
-        origin, link = self._parent_hash(stored.run), stored.run.shorter
-        return replace(
-            stored.run,
-            parent={"hash": origin} if origin else None,
-            shorter=link | {"edition": ""} if link else None,
-            place=None,
-        ).hash
-
-    def _group(self, env: str, algo: str, seed: int) -> dict[str, list[Stored]]:
+    def _group(self, env: str, algo: str, seed: int) -> dict[str, list[Relative]]:
         groups = defaultdict(list)
-        for stored in filter(None, map(self._read, self._ids(env, algo).get(str(seed), []))):
-            groups[kin(stored.run)].append(stored)
+        for id in self._ids_by_seed(env, algo).get(str(seed), []):
+            if stored := self.read(id):
+                groups[shared_hash(stored.run)].append(stored)
         return groups
 
-    def _list(self, env: str, algo: str) -> dict[str, list[str]]:
-        """By seed."""
-        ids, top = defaultdict(list), folder_name(env)
-        for model in self._names(top):
-            if self._algos.get(self._models.get(model, ""), algo) == algo:
-                for name in self._names(f"{top}/{model}"):
-                    ids[name.partition("-")[0]].append(f"{top}/{model}/{name}")
+    def _list_ids(self, env: str, algo: str) -> dict[str, list[str]]:
+        """List an env's stored runs by seed, without the models that have another `algo`."""
+        ids = defaultdict(list)
+        env_folder = folder_name(env)
+        for model_folder in self._list_folder(env_folder):
+            model = self._models.get(model_folder)
+            if model is None or self._algos[model] == algo:
+                for name in self._list_folder(f"{env_folder}/{model_folder}"):
+                    ids[name.partition("-")[0]].append(f"{env_folder}/{model_folder}/{name}")
         return ids
 
-    def _names(self, folder: str) -> Iterator[str]:
+    def _list_folder(self, folder: str) -> list[str]:
         with suppress(OSError):
-            yield from sorted(os.listdir(self._root / RUNS / folder))  # noqa: PTH208
+            return sorted(os.listdir(self._root / RUNS / folder))  # noqa: PTH208
+        return []
 
-    def _read_run(self, id: str) -> Stored | None:
+    def _read(self, id: str) -> Relative | None:
+        """Return the stored run with this id, or None if it cannot be read."""
         self._files_left -= 1
         if self._files_left < 0:
             return None
         with suppress(UserError, OSError):
-            return Stored((folder := RunFolder(self._root, id)).read_run(), folder)
+            folder = RunFolder(self._root, id)
+            return Relative(folder.read_run(), folder)
         return None

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rlgrid.study.section import Section
+from rlgrid.study.sections.section import Section
 from rlgrid.study.values import Count, Mebibytes, Seconds, Whole, Word
 
 

@@ -15,14 +15,15 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from rlgrid import UserError
 from rlgrid.study.limits import MAX_BYTES, BoundedComposer, Size
 
-Key = Sequence[str | int]
+Key = Sequence[str | int]  # the way to a value, such as ["models", "ppo", "steps"]
+KeyTuple = tuple[str | int, ...]
 COMMAND_LINE = "--config"
 
 
-class Line(NamedTuple):
+class KeyLocation(NamedTuple):
     file: str
-    number: int
-    blank: bool = False  # its key has nothing after it
+    line: int
+    blank: bool = False  # the key has nothing after it
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Source:
 
     paths: list[Path]  # the file, then the one that it extends, and so on
     values: dict[str, Any]
-    lines: dict[tuple[str | int, ...], Line]
+    lines: dict[KeyTuple, KeyLocation]
     command_line: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -40,17 +41,17 @@ class Source:
 
     @property
     def changes(self) -> dict[str, Any]:
-        """What `--config` says of the study itself."""
+        """The keys of `--config` that change the study, and not just how this call treats it."""
         return {key: value for key, value in self.command_line.items() if key != "on_code_change"}
 
     def describe(self, key: Key, problem: str) -> str:
-        """`config.yaml:7: models.ppo.step: unknown key. Did you mean 'steps'?`"""
+        """Return a message such as `config.yaml:7: models.ppo.step: unknown key.`"""
         if key and key[0] == COMMAND_LINE:
             place, key = COMMAND_LINE, key[1:]
         else:
             known = (self.lines.get(tuple(key[:depth])) for depth in range(len(key), 0, -1))
-            line = next(filter(None, known), None)
-            place = f"{line.file}:{line.number}" if line else str(self.path)
+            nearest = next(filter(None, known), None)
+            place = f"{nearest.file}:{nearest.line}" if nearest else str(self.path)
         return ": ".join(filter(None, [place, _dotted(key), problem]))
 
     def error(self, key: Key, problem: str) -> UserError:
@@ -58,7 +59,7 @@ class Source:
 
 
 def read_file(path: Path, size: Size | None = None) -> Source:
-    """Without the file that it extends. `size` is that of the files before it."""
+    """Read one file without following `extends`. `size` counts the files read before it."""
     try:
         with path.open("rb") as file:
             values, lines = _parse(file.read(MAX_BYTES + 1), str(path), size or Size())
@@ -70,7 +71,7 @@ def read_file(path: Path, size: Size | None = None) -> Source:
 
 
 def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
-    """The KEY=VALUE words after `--config`."""
+    """Parse the KEY=VALUE words after `--config`."""
     values = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -91,32 +92,38 @@ def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def read_value(text: str, name: str) -> Any:
+    """Parse one YAML value. Errors call it by `name`."""
     return _parse(text.encode(), name, Size())[0]
 
 
 def split_at_commas(text: str) -> list[str]:
-    """At those outside any brackets."""
-    cuts, depth = [-1], 0
+    """Split the text at the commas that are outside any brackets."""
+    cuts = [-1]
+    depth = 0
     for index, character in enumerate(text):
-        depth += (character in "[{") - (character in "]}")
-        if character == "," and not depth:
+        if character in "[{":
+            depth += 1
+        elif character in "]}":
+            depth -= 1
+        elif character == "," and not depth:
             cuts.append(index)
     return [text[start + 1 : end] for start, end in pairwise([*cuts, len(text)])]
 
 
 def _read_models(text: str, name: str) -> Any:
-    """YAML would want quotes around each variant in `[ppo[lr=0.1],dqn]`."""
+    """Parse `models`, also as `[ppo[lr=0.1],dqn]`, where YAML would need quotes."""
     try:
         return read_value(text, name)
     except UserError:
-        if "=" not in text or not (listed := re.fullmatch(r"\s*\[(.*)\]\s*", text)):
+        listed = re.fullmatch(r"\s*\[(.*)\]\s*", text)
+        if not listed or "=" not in text:
             raise
     return [read_value(item.strip(), name) for item in split_at_commas(listed[1])]
 
 
 class _Constructor(SafeConstructor):
     def construct_number(self, node: ScalarNode) -> float | int:
-        """`1e6` is how people type a count, so a trainer must get `1000000`."""
+        """Read a float, but `1e6` as the integer 1000000, since people type counts that way."""
         number: float = self.construct_yaml_float(node)
         is_count = "e" in node.value.lower() and number.is_integer() and abs(number) < 2**53
         return int(number) if is_count else number
@@ -126,7 +133,7 @@ _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_n
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def _parse(text: bytes, name: str, size: Size) -> tuple[Any, dict[tuple[str | int, ...], Line]]:
+def _parse(text: bytes, name: str, size: Size) -> tuple[Any, dict[KeyTuple, KeyLocation]]:
     size.bytes += len(text)
     if size.bytes > MAX_BYTES:
         raise UserError(f"{name}: it passes the limit of {MAX_BYTES >> 20} MB for a study file")
@@ -152,12 +159,11 @@ def _parse(text: bytes, name: str, size: Size) -> tuple[Any, dict[tuple[str | in
         raise UserError(f"{name}: a value cannot be read: {error!s:.200}") from None
 
 
-def _lines(
-    node: Node, key: tuple[str | int, ...], name: str
-) -> Iterator[tuple[tuple[str | int, ...], Line]]:
+def _lines(node: Node, key: KeyTuple, name: str) -> Iterator[tuple[KeyTuple, KeyLocation]]:
+    """Yield the location of every key below a node. Refuse duplicate and mistyped keys."""
     if isinstance(node, SequenceNode):
         for index, item in enumerate(node.value):
-            yield (*key, index), Line(name, item.start_mark.line + 1)
+            yield (*key, index), KeyLocation(name, item.start_mark.line + 1)
             yield from _lines(item, (*key, index), name)
     elif isinstance(node, MappingNode):
         seen: dict[str, int] = {}
@@ -176,7 +182,7 @@ def _lines(
                     f"it is also on line {seen[key_node.value]}"
                 )
             seen[key_node.value] = line
-            yield inner, Line(name, line, blank=value.value == "")
+            yield inner, KeyLocation(name, line, blank=value.value == "")
             yield from _lines(value, inner, name)
 
 

@@ -7,13 +7,15 @@ from pydantic import BeforeValidator, Field, StrictBool
 from rlgrid.runs.command import DEFAULT_PARAM_STYLE, used_placeholders
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study.metrics import Metrics
-from rlgrid.study.section import Section
+from rlgrid.study.sections.section import Section
 from rlgrid.study.values import Command, Count, Name, Names, OneOrMany, Seconds, Word
 
 Variables = dict[Annotated[str, Field(pattern=r"^[^=]+$")], Word]
 
 
 class Supervision(Section):
+    """The run settings for which a trainer may give defaults."""
+
     stall_timeout: Seconds = 3600.0
     """A trainer that prints nothing and changes no file for this long is stopped and retried."""
     stop_timeout: Seconds = 30.0
@@ -40,7 +42,7 @@ class Container(Section):
     engine: Command | None = None
     """docker, podman or apptainer, with any global flags. By default, the first that is there."""
     args: Command | None = None
-    """Further flags for `run` or `exec`."""
+    """More flags for `run` or `exec`."""
     secrets: Names = []
     """Variables of your environment that the container gets, passed by name."""
 
@@ -88,7 +90,7 @@ class Trainer(Supervision):
     version: Count = 1
     """Raise it to train all its runs again."""
     code: Names = []
-    """Paths or globs that count for its runs, read or not; with `!`, that never do."""
+    """Paths or globs whose edits outdate its runs, read or not. With `!`, their edits never do."""
     files: Names = ["model.zip"]
     """Globs in work/. Only these files are published."""
     evaluate: Command | None = None
@@ -99,7 +101,7 @@ class Trainer(Supervision):
     """The trackers to which the trainer logs by itself. It is given the run's id for them."""
 
     def spec(self, name: str) -> TrainerSpec:
-        """As run.json holds it. Roles are hashed, so they leave their defaults out."""
+        """Return the trainer as run.json holds it. Roles are hashed, so they omit defaults."""
         keys = self.model_dump(by_alias=True, exclude=set(Supervision.model_fields))
         roles = {key: role.model_dump(exclude_defaults=True) for key, role in self.roles.items()}
         spec = cast(TrainerSpec, {"name": name, **keys, "roles": roles})

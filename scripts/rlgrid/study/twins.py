@@ -1,4 +1,4 @@
-"""Runs that a study tells apart, but their trainer cannot."""
+"""Twins: runs that have different settings, but get the same command."""
 
 import json
 from collections import defaultdict
@@ -11,23 +11,24 @@ from rlgrid.runs.run import HASHED_TRAINER_DEFAULTS, Run
 
 
 def twins(runs: list[Run]) -> str | None:
-    """What is wrong, if any two get the same command."""
+    """Return a message about the first pair of twins, or None if there is none."""
     return next((explain(first, second) for first, second in twin_pairs(runs)), None)
 
 
 def twin_pairs(runs: list[Run]) -> Iterator[tuple[Run, Run]]:
-    """One seed of each env and model stands for the others."""
+    """Yield the pairs of twins. Only the first seed of each env and model is looked at."""
     first_seeds = {(run.env, run.label): run.seed for run in reversed(runs)}
     seeds = set(first_seeds.values())
     first: dict[str, Run] = {}
     for run in runs:
-        if run.seed in seeds and (told := _told(run)):
-            twin = first.setdefault(told, run)
+        if run.seed in seeds and (given := _trainer_input(run)):
+            twin = first.setdefault(given, run)
             if twin.hash != run.hash:  # two models may well have equal parents
                 yield twin, run
 
 
 def explain(first: Run, second: Run) -> str:
+    """Say which of two twins' settings never reach the trainer, and what to add."""
     differing = [
         key for key in ("steps", "env", "algo") if getattr(first, key) != getattr(second, key)
     ]
@@ -40,11 +41,12 @@ def explain(first: Run, second: Run) -> str:
     return f"{same}: {names} {verb} the trainer. Add {fix}."
 
 
-def _told(run: Run) -> str | None:
-    """All that a first attempt is given, apart from its folder. None if it reads run.json."""
+def _trainer_input(run: Run) -> str | None:
+    """Return all that a first attempt is given, except its folder, or None if it reads run.json."""
     trainer = run.trainer | {"parent_args": run.parent_args, "resume_args": None}
     texts = [text for _, text in templates(trainer)]
-    texts += [trainer["container"]["image"]] if trainer["container"] else []
+    if trainer["container"]:
+        texts.append(trainer["container"]["image"])
     if any("run_json" in placeholders(text) for text in texts):
         return None
     values: dict[str, Any] = defaultdict(str, param_values(run.params))

@@ -14,11 +14,12 @@ MAX_RUNS = 200_000
 T = TypeVar("T")
 
 
-def _listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
 def distinct(values: list[T]) -> list[T]:
+    """Return the list, unless it holds a value twice."""
     for value, count in Counter(map(repr, values)).items():
         if count > 1:
             raise ValueError(f"{value} is listed {count} times")
@@ -43,6 +44,11 @@ def _whole(value: Any) -> Any:
     return value
 
 
+def check_seed_count(count: int) -> None:
+    if count > MAX_RUNS:
+        raise ValueError(f"{count:,} seeds are more than the limit of {MAX_RUNS:,} runs")
+
+
 def _seeds(value: Any) -> Any:
     if isinstance(value, list):
         return value
@@ -51,8 +57,7 @@ def _seeds(value: Any) -> Any:
         raise ValueError(
             f"this is the number of seeds; for the seed {count} alone, write [{count}]"
         )
-    if count > MAX_RUNS:
-        raise ValueError(f"{count:,} seeds are more than the limit of {MAX_RUNS:,} runs")
+    check_seed_count(count)
     return list(range(count))
 
 
@@ -93,11 +98,14 @@ def _command(value: Any) -> Any:
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[
     list[Name],
-    BeforeValidator(_listed, json_schema_input_type=str | list[str]),
+    BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     AfterValidator(distinct),
 ]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+EpisodeCount = Annotated[Count, Field(le=100_000)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Seeds = Annotated[
     list[Whole],
     BeforeValidator(_seeds, json_schema_input_type=int | list[int]),
@@ -105,6 +113,7 @@ Seeds = Annotated[
 ]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=str)]
 Mebibytes = Annotated[int, Field(gt=0), BeforeValidator(_mebibytes, json_schema_input_type=str)]
+# A word is text that may be typed as a number, and a label also as true or false.
 Word = Annotated[str, BeforeValidator(_word, json_schema_input_type=str | float)]
 Label = Annotated[str, BeforeValidator(_label, json_schema_input_type=str | float | bool)]
 Command = Annotated[
@@ -112,4 +121,4 @@ Command = Annotated[
     Field(min_length=1),
     BeforeValidator(_command, json_schema_input_type=str | list[str | float]),
 ]
-OneOrMany = Annotated[list[T], BeforeValidator(_listed, json_schema_input_type=Any)]
+OneOrMany = Annotated[list[T], BeforeValidator(as_list, json_schema_input_type=Any)]

@@ -1,7 +1,6 @@
 """Naming some of a sweep's variants, as in `ppo[lr=1e-3]`."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -16,11 +15,12 @@ Choices = dict[str, str]  # for some swept params, the value as it was typed
 
 
 def split_choices(name: str) -> tuple[str, Choices]:
-    """`A/ppo[lr=0.1]/0` as `A/ppo/0` and its choices. Brackets without `=` are none."""
+    """Split `A/ppo[lr=0.1]/0` into `A/ppo/0` and its choices. Brackets without `=` stay."""
     found = re.fullmatch(r"(.*?)\[([^\[\]=]+=.*)\](.*)", name, flags=re.DOTALL)
     if not found:
         return name, {}
-    choices, key = {}, ""
+    choices = {}
+    key = ""
     for part in split_at_commas(found[2]):
         if "=" in part or not key:
             key, _, value = map(str.strip, part.partition("="))
@@ -31,11 +31,14 @@ def split_choices(name: str) -> tuple[str, Choices]:
 
 
 def chosen(variants: list[Run], choices: Choices) -> list[Run]:
-    """Of one env × model. A variant's whole label means it alone, even if it starts another's."""
+    """Return those variants of one env × model that have the chosen values.
+
+    An exact spelling wins over an equal value or a pattern. Choices that give all of one variant's
+    params select it alone, even if another variant has them too and more.
+    """
     if not choices:
         return variants
-    tests: list[Callable[[str, Any], bool]] = [lambda text, value: text == as_text(value), _means]
-    for agrees in tests:
+    for agrees in (_is_spelled, _matches):
         found = [
             run
             for run in variants
@@ -50,14 +53,19 @@ def chosen(variants: list[Run], choices: Choices) -> list[Run]:
     return []
 
 
-def _means(text: str, value: Any) -> bool:
+def _is_spelled(text: str, value: Any) -> bool:
+    return text == as_text(value)
+
+
+def _matches(text: str, value: Any) -> bool:
+    """Return whether the text is an equal value, or a pattern that matches the value."""
     pattern = text.replace("[", "[[]")
     return _spelling(text) == as_text(canonical(value)) or fnmatchcase(as_text(value), pattern)
 
 
 @cache
 def _spelling(text: str) -> str:
-    """The same for `1e-3` and `0.001`."""
+    """Return one spelling for all ways to type a value, such as `1e-3` and `0.001`."""
     with suppress(UserError, TypeError):
         return as_text(canonical(read_value(text, "")))
     return text

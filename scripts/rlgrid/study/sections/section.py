@@ -10,7 +10,7 @@ from rlgrid import suggest
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-    nullable: ClassVar[set[str]] = set()
+    nullable: ClassVar[set[str]] = set()  # the keys for which null is a value
 
     @model_validator(mode="before")
     @classmethod
@@ -26,5 +26,5 @@ class Section(BaseModel):
         return {k: v for k, v in values.items() if v is not None or k in cls.nullable}
 
     def given(self, part: type["Section"]) -> dict[str, Any]:
-        """What the file sets here, of the keys that `part` has."""
+        """Return the values that the file sets in this section, for the keys that `part` has."""
         return self.model_dump(include=set(part.model_fields), exclude_unset=True)

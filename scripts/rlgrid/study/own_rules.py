@@ -12,14 +12,16 @@ NAMES = ("env", "model", "seed", "hash")
 
 
 def expand(pattern: str, runs: list[Run]) -> list[str]:
-    """Other wildcards stay, and each path comes once."""
+    """Return the distinct paths that a pattern gives for the runs. Other wildcards stay."""
     parts = re.split(rf"\{{({'|'.join(NAMES)})\}}", pattern)
     texts, names = parts[::2], tuple(parts[1::2])
     paths = (zip(texts, (*_values(run, names), ""), strict=True) for run in runs)
     return list(dict.fromkeys("".join(map("".join, pairs)) for pairs in paths))
 
 
-class Results:
+class ResultFiles:
+    """Finds the result.json of each run that some wildcards match."""
+
     def __init__(self, runs: list[Run]) -> None:
         self._runs = runs
         self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], list[Run]]] = {}
@@ -37,14 +39,17 @@ class Results:
 
 
 def _result_file(run: Run) -> str:
-    """The one at the top of the folder may hold the score by another study's `metrics`."""
+    """Return the run's result.json. The folder's top one may be for another study's `metrics`."""
     folder = RunFolder(Path(), run.id)
     stored = scoring.find(run, folder)
     return str(stored.place / folder.result_json.name) if stored else folder.target
 
 
 def _values(run: Run, names: tuple[str, ...]) -> tuple[str, ...]:
-    """As in the run's folder. But without a hash, only the label tells a sweep's variants apart."""
+    """Return the run's values for these wildcards, spelled as in the path of its folder.
+
+    Without {hash}, {model} is the label, since nothing else would tell a sweep's variants apart.
+    """
     env, model, _ = run.id.split("/")
     model = model if "hash" in names else folder_name(run.label)
     values = {"env": env, "model": model, "seed": str(run.seed), "hash": run.hash}

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, JsonValue, StrictBool, WithJsonSchema
 
-from rlgrid.study.section import Section
-from rlgrid.study.sweeps import DottedName, is_range
+from rlgrid.study.sections.section import Section
+from rlgrid.study.sections.sweeps import DottedName, is_range
 from rlgrid.study.values import Names, distinct
 
 KINDS = ("log", "uniform", "int", "log_int")
@@ -15,16 +15,17 @@ FORMS = (
     "expected {log: [LOW, HIGH]}, {uniform: [LOW, HIGH]}, {int: [LOW, HIGH]}, "
     "{log_int: [LOW, HIGH]} or a list of the values to choose from"
 )
-MOST_BUDGET = 1000
+MAX_BUDGET = 1000
 
 
 def _dimension(value: Any) -> Any:
+    """Validate one param of a space: a list of choices, or `{KIND: [LOW, HIGH]}`."""
     if value is None:  # takes back what an earlier layer gave
         return None
     if isinstance(value, list) and value and not any(map(is_range, value)):
         return distinct(value)
     if not isinstance(value, dict) or len(value) != 1 or next(iter(value)) not in KINDS:
-        nested = " For a nested param, write `outer.inner: ...`." * isinstance(value, dict)
+        nested = " For a nested param, write `outer.inner: ...`." if isinstance(value, dict) else ""
         raise ValueError(f"{FORMS}, not {value!r:.80}.{nested}")
     [(kind, ends)] = value.items()
     if not isinstance(ends, list) or len(ends) != 2:
@@ -38,13 +39,14 @@ def _dimension(value: Any) -> Any:
         raise ValueError(f"`log` takes the values themselves, above 0, as in [1e-5, 1e-2]: {ends}")
     if kind == "log_int" and low < 1:
         raise ValueError(f"`log_int` takes the values themselves, from 1, as in [16, 512]: {ends}")
-    if (is_whole := kind.endswith("int")) and (low % 1 or high % 1):
+    is_whole = kind.endswith("int")
+    if is_whole and (low % 1 or high % 1):
         raise ValueError(f"`{kind}` takes whole numbers: {ends}")
     return {kind: [int(low), int(high)] if is_whole else [low, high]}
 
 
 def _number(value: Any) -> float:
-    """Also one in quotes. NaN for anything else."""
+    """Return the value as a finite float, also if it is in quotes, or else NaN."""
     with suppress(TypeError, ValueError, OverflowError):
         if not isinstance(value, bool) and math.isfinite(number := float(value)):
             return number
@@ -52,8 +54,8 @@ def _number(value: Any) -> float:
 
 
 def _budget(value: Any) -> float:
-    if not 1 <= (budget := _number(value)) <= MOST_BUDGET:
-        raise ValueError(f"it counts full runs, from 1 to {MOST_BUDGET:,}, not {value!r:.80}")
+    if not 1 <= (budget := _number(value)) <= MAX_BUDGET:
+        raise ValueError(f"it counts full runs, from 1 to {MAX_BUDGET:,}, not {value!r:.80}")
     return budget
 
 

@@ -1,4 +1,4 @@
-"""The variants of a `sweep`. Other tools take ranges there, which would train as one value."""
+"""`sweep` in a study file. It refuses other tools' ranges, which would train as one value."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, JsonValue, Tag
 
 from rlgrid.study.limits import MAX_DEPTH
-from rlgrid.study.values import Name
+from rlgrid.study.values import Name, as_list
 
 NO_RANGES = (
     "a sweep takes a list of the values to try, such as [1e-4, 1e-3, 1e-2], and no range or "
@@ -26,16 +26,16 @@ _SEVERAL = re.compile(rf".*,.*|[\w.]+\(.*|{_NUMBER}( *(:|-|to| ) *{_NUMBER}){{1,
 
 
 def is_schedule(value: Any) -> bool:
-    """The built-in trainer takes `{linear: [START, END]}` as one value."""
+    """Return whether the value is the built-in trainer's `{linear: [START, END]}`."""
     return isinstance(value, dict) and list(value) == ["linear"]
 
 
 def is_range(value: Any) -> bool:
-    """As other tools write one."""
+    """Return whether the value is a range as other tools write it, such as `range(1,5)`."""
     return isinstance(value, str) and bool(_RANGE.fullmatch(value))
 
 
-def _listed(axis: Any) -> Any:
+def _axis_values(axis: Any) -> Any:
     if axis is None:
         raise ValueError("it has no values. List them, as in [a, b]; for null itself, [null].")
     if isinstance(axis, dict) and not is_schedule(axis):
@@ -45,7 +45,7 @@ def _listed(axis: Any) -> Any:
         )
     if isinstance(axis, str) and _SEVERAL.fullmatch(axis):
         raise ValueError(f"{NO_RANGES}. If {axis!r:.80} is one value, put it in a list, in quotes.")
-    return list(map(_no_range, axis if isinstance(axis, list) else [axis]))
+    return list(map(_no_range, as_list(axis)))
 
 
 def _no_range(value: Any) -> Any:
@@ -61,25 +61,26 @@ def _shallow(key: str) -> str:
 
 
 Axis = Annotated[
-    list[JsonValue], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Any)
+    list[JsonValue], Field(min_length=1), BeforeValidator(_axis_values, json_schema_input_type=Any)
 ]
 DottedName = Annotated[Name, AfterValidator(_shallow)]
-Variant = dict[DottedName, Annotated[JsonValue, BeforeValidator(_no_range)]]
+SweptParams = dict[DottedName, Annotated[JsonValue, BeforeValidator(_no_range)]]
 Sweep = Annotated[
     Annotated[dict[DottedName, Axis], Tag("[axes]")]
-    | Annotated[list[Variant], Field(min_length=1), Tag("[variants]")],
+    | Annotated[list[SweptParams], Field(min_length=1), Tag("[variants]")],
     Discriminator(lambda value: "[variants]" if isinstance(value, list) else "[axes]"),
 ]
 
 
-def variants_of(sweep: Sweep) -> Iterable[Variant]:
-    """The params that each variant sets."""
+def variants_of(sweep: Sweep) -> Iterable[SweptParams]:
+    """Return the params that each variant sets."""
     if isinstance(sweep, list):
         return sweep
     return (dict(zip(sweep, values, strict=True)) for values in product(*sweep.values()))
 
 
 def size_of(sweep: Sweep) -> int:
+    """Return the number of variants."""
     return len(sweep) if isinstance(sweep, list) else math.prod(map(len, sweep.values()))
 
 

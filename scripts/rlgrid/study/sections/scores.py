@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, StrictBool, model_validator
 
 from rlgrid.runs.curve_scores import Score
 from rlgrid.runs.scale import RETURN
-from rlgrid.study.section import Section
-from rlgrid.study.values import Count, Name
+from rlgrid.study.sections.section import Section
+from rlgrid.study.values import Count, Finite, Name
 
 PLAIN = ("area", "best")
 FORMS = (
@@ -17,15 +17,15 @@ FORMS = (
 
 
 class CurveScore(Section):
-    """A further score of each run's curve. Give one of `area`, `best`, `at` and `steps_to`."""
+    """A score of each run's curve. Give one of `area`, `best`, `at` and `steps_to`."""
 
     area: StrictBool = False
     """The curve's mean over the budget."""
     best: StrictBool = False
-    """Its best smoothed point, which flatters."""
+    """The curve's best smoothed point, which overrates noisy runs."""
     at: Count | None = None
     """The score that the run had at this step."""
-    steps_to: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    steps_to: Finite | None = None
     """The steps until it first has this value. A run that never does counts as its budget."""
     of: Name = RETURN
     """The return, or a metric of `metrics.also`."""
@@ -37,6 +37,7 @@ class CurveScore(Section):
         return self
 
     def spec(self, sign: int = 1) -> Score:
+        """Return this score as `score_curve` takes it. `sign` is -1 where less is better."""
         if self.steps_to is not None:
             return Score("steps_to", self.of, self.steps_to, sign)
         if self.at:
@@ -45,7 +46,7 @@ class CurveScore(Section):
 
 
 def _spelled_out(value: Any) -> Any:
-    """`area` and `{area, of: cost}` both have `area: true`."""
+    """Expand the short forms `area` and `{area, of: cost}` to a mapping with `area: true`."""
     value = {value: True} if value in PLAIN else value
     if not isinstance(value, dict) or any(isinstance(value.get(key), str) for key in PLAIN):
         raise ValueError(f"{FORMS}, not {value!r:.80}")

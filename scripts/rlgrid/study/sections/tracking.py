@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, StrictBool
 
-from rlgrid.study.section import Section
+from rlgrid.study.sections.section import Section
 from rlgrid.study.values import Name, Seconds
 
 

@@ -1,0 +1,161 @@
+"""Checks of the entries under `trainers`, and of each run against its trainer's command."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping, Set
+from typing import Any
+
+from rlgrid import UserError, suggest
+from rlgrid.nested import flatten
+from rlgrid.runs import roles
+from rlgrid.runs.command import (
+    PLACEHOLDERS,
+    PLURALS,
+    param_values,
+    placeholders,
+    templates,
+    used_placeholders,
+)
+from rlgrid.runs.run import Run
+from rlgrid.study.source import Source
+from rlgrid.study.trainer_model import Trainer
+from rlgrid.study.trainers import BUILT_IN_TRAINERS
+
+CHECKPOINTS = {"checkpoint", "checkpoints"}
+Refusal = Callable[..., UserError]  # makes the error from a problem and the keys inside the trainer
+
+
+def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
+    """Refuse a trainer whose keys do not fit together, or whose placeholders are unknown."""
+
+    def refuse(problem: str, *key: str) -> UserError:
+        return source.error(["trainers", name, *key], problem)
+
+    _check_keys(trainer, refuse)
+    _check_placeholders(name, trainer, refuse)
+    _check_seed_group(name, trainer, refuse)
+
+
+def _check_keys(trainer: Trainer, refuse: Refusal) -> None:
+    if bool(trainer.command) == bool(trainer.roles):
+        raise refuse("a trainer needs either `command` or `roles`")
+    if sum(map(bool, [trainer.python, trainer.conda, trainer.container])) > 1:
+        raise refuse("choose one of `python`, `conda` and `container`")
+    if trainer.resume_args and trainer.resume != "continue":
+        raise refuse("they are used only with `resume: continue`", "resume_args")
+    in_resume_args = {used for word in trainer.resume_args or [] for used in placeholders(word)}
+    if bool(trainer.checkpoint) != bool(CHECKPOINTS & in_resume_args):
+        raise refuse(
+            "the glob `checkpoint` and {checkpoint} in `resume_args` go together",
+            "checkpoint" if trainer.checkpoint else "resume_args",
+        )
+    if trainer.checkpoint and re.search(r"^[/~]|(^|/)\.\.(/|$)|\{", trainer.checkpoint):
+        raise refuse(
+            "expected a glob inside work/, without placeholders, such as `*/*.pt`", "checkpoint"
+        )
+    if trainer.metrics.format == "monitor" and trainer.resume == "continue":
+        raise refuse("monitor files do not say at which step they resume; use restart", "resume")
+
+
+def _check_placeholders(name: str, trainer: Trainer, refuse: Refusal) -> None:
+    if set(placeholders(trainer.python or "")) - {"root"}:
+        raise refuse("the only placeholder here is {root}", "python")
+    for key, template in templates(trainer.spec(name)):
+        known = ["nodes"] if key[-1] == "count" else PLACEHOLDERS
+        for used in placeholders(template):
+            if used in CHECKPOINTS:
+                if key == ["resume_args"]:
+                    continue
+                raise refuse(f"a first attempt has no {{{used}}}; use it in `resume_args`", *key)
+            if used not in known and not used.startswith("params."):
+                literal = f"For the braces themselves, write {{{{{used}}}}}."
+                raise refuse(
+                    f"unknown placeholder {{{used}}}. {suggest(used, known)} {literal}", *key
+                )
+    try:
+        style = {used for word in shlex.split(trainer.param_style) for used in placeholders(word)}
+    except ValueError as error:
+        raise refuse(str(error), "param_style") from None
+    if style != {"key", "value"}:
+        raise refuse("expected the placeholders {key} and {value}", "param_style")
+
+
+def _check_seed_group(name: str, trainer: Trainer, refuse: Refusal) -> None:
+    """Refuse a command that mixes the placeholders of one run with those of a seed group."""
+    spec = trainer.spec(name)
+    keys = {used: key for key, text in templates(spec) for used in placeholders(text)}
+    if "seeds" not in keys:
+        for plural in PLURALS.values():
+            if plural in keys:
+                raise refuse(f"{{{plural}}} is only for a command with {{seeds}}", *keys[plural])
+        if "seeds_per_process" in trainer.model_fields_set:
+            raise refuse("it is only for a command with {seeds}", "seeds_per_process")
+        return
+    if trainer.roles:
+        raise refuse("{seeds} is for one `command`; `roles` make one run", *keys["seeds"])
+    for own in (*PLURALS, "run_id", "run_json"):
+        if own in keys:
+            instead = f" Use {{{PLURALS[own]}}}." if own in PLURALS else ""
+            problem = f"{{{own}}} is one run's own, but with {{seeds}} a process trains several."
+            raise refuse(problem + instead, *keys[own])
+    for used in placeholders(trainer.cwd or ""):
+        if used in PLURALS.values():
+            raise refuse(f"{{{used}}} stands for several runs, so it names no folder", "cwd")
+    first_attempt = used_placeholders(spec | {"parent_args": None, "resume_args": None})
+    if not first_attempt >= {"seeds", "work_dirs"}:
+        raise refuse(
+            "{seeds} and {work_dirs} go together, so that each seed logs to a folder of its own",
+            "command",
+        )
+    if trainer.logs_to or trainer.metrics.format in ("wandb", "mlflow"):
+        raise refuse(
+            "a process can be told of only one run in W&B or MLflow. Let each of the {seeds} log "
+            "to a file in its folder; `tracking` then sends it there.",
+            *(["logs_to"] if trainer.logs_to else ["metrics", "format"]),
+        )
+
+
+def check_run(source: Source, run: Run) -> None:
+    """Refuse a run that lacks what its command asks for, or whose command ignores a setting."""
+    name = run.trainer["name"]
+    cell = f"{run.label} on {run.env}"
+    where = ["trainers", name, "roles" if run.trainer["roles"] else "command"]
+    used = used_placeholders(run.trainer)
+    if run.steps is None and (name in BUILT_IN_TRAINERS or "steps" in used):
+        raise source.error(["steps"], f"trainer {name!r} needs it, but {cell} has none")
+    available = param_values(run.params)
+    needed = used if run.parent else used_placeholders(run.trainer | {"parent_args": None})
+    for key in sorted(needed):
+        if key.startswith("params.") and key not in available:
+            raise source.error(where, f"{cell} has no {{{key}}}. {suggest(key, available)}")
+    if "seeds" in used and run.nodes > 1:
+        raise source.error(where, f"{{seeds}} is for one machine, but {cell} has {run.nodes} nodes")
+    if run.parent and not used & {"parent", "run_json"}:
+        parent = "parents" if "seeds" in used else "parent"
+        raise source.error(
+            where,
+            f"`init_from` of {cell} never reaches the trainer. "
+            f"Add {{{parent}}} to the command or to `parent_args`.",
+        )
+    if unused := unused_params(run.params, used):
+        raise source.error(
+            where,
+            f"the param {unused[0]!r} of {cell} never reaches the trainer. "
+            f"Add {{params}}, {{params.{unused[0]}}} or {{run_json}}.",
+        )
+    try:
+        first_node = [member for member in roles.members(run, run.nodes) if member.node == 0]
+        roles.share_gpus(first_node, [""] * run.resources.get("gpus", 0))
+    except UserError as error:
+        raise source.error(where, f"for {cell}, {error}") from None
+
+
+def unused_params(params: Mapping[str, Any], used: Set[str]) -> list[str]:
+    """Return the dotted names of the params that a command with these placeholders never gets."""
+    if used & {"params", "run_json"}:
+        return []
+    return [
+        key
+        for key in flatten(params)
+        if not any(f"params.{key}.".startswith(f"{placeholder}.") for placeholder in used)
+    ]

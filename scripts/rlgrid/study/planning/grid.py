@@ -1,0 +1,189 @@
+"""The grid of a study: envs × models × seeds, as a list of runs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+
+from rlgrid.nested import assign_all
+from rlgrid.runs.run import Run
+from rlgrid.study.checks.trainers import check_run
+from rlgrid.study.model import InitFrom, Preset, StudyFile
+from rlgrid.study.planning.cell import GridCell
+from rlgrid.study.planning.extensions import Extensions
+from rlgrid.study.planning.layers import Layers, layers_of
+from rlgrid.study.planning.parents import Parents, Skipped
+from rlgrid.study.planning.variants import Variant, VariantMaker
+from rlgrid.study.relatives import Relatives
+from rlgrid.study.selection import Selection
+from rlgrid.study.source import Key, Source
+from rlgrid.study.tunings import Params
+from rlgrid.study.values import MAX_RUNS
+
+Winners = Mapping[tuple[str, str], Params]  # the params that tunings have chosen, by env and model
+
+
+class Grid:
+    """Makes a study's runs, at first and again whenever a tuning has found its winner."""
+
+    def __init__(self, source: Source, file: StudyFile, presets: list[tuple[Key, Preset]]) -> None:
+        """`presets` are those in use, each with its key, in order and with `--config` last."""
+        self.source, self.file = source, file
+        self.selection = Selection(source, file)
+        self._check_overrides()
+        for key, preset in presets:
+            self.selection.narrow(key, preset)
+        self.layers = Layers(file, self.selection, [preset for _, preset in presets])
+        self.algos = self.layers.algos
+        self._maker = VariantMaker(source, file, self.algos)
+        self._extensions = Extensions(Path(), Relatives(Path(), self.algos))
+        self._parents = Parents(source, self.layers, self._maker, self._extensions)
+
+    @property
+    def parents(self) -> dict[str, Run]:
+        """The parents and shorter runs of all runs made so far, by id. It grows in place."""
+        return self._parents.runs
+
+    def runs(self, winners: Winners) -> list[Run]:
+        """Return the compared runs, seed by seed, so that a half-done study covers every cell."""
+        self._offer_as_shorter_runs(winners)
+        by_seed: dict[int, list[Run]] = {seed: [] for seed in self.selection.seeds}
+        distinct: dict[tuple[str, str], Run] = {}
+        for cell in self._cells:
+            # A tuned model is only compared with itself: its winner may well equal another model.
+            group = cell.model if cell.space else ""
+            for variant in self._selected_variants(cell, winners):
+                for index, run in enumerate(self._for_each_seed(cell, variant)):
+                    if index == 0:
+                        self._check_run(cell, run)
+                        self._check_distinct(run, distinct.setdefault((run.hash, group), run))
+                    by_seed[run.seed].append(run)
+        self.selection.check_variants_matched()
+        if not distinct:
+            raise self.source.error([], "every run is skipped, so the study has none")
+        runs = [run for runs in by_seed.values() for run in runs]
+        shorter = {run.parent_id for run in [*runs, *self.parents.values()] if run.shorter}
+        return [replace(run, keep_checkpoint=True) if run.id in shorter else run for run in runs]
+
+    def models_to_tune(self) -> list[str]:
+        """Return the models whose tunings the selected models need, if they have any."""
+        bases = {model: base for (_, model), base in self.donors.items()}
+        needed = [
+            bases.get(model, model)
+            for model in self.selection.models
+            if model in bases or not self.file.models[model].like
+        ]
+        return list(dict.fromkeys(needed))
+
+    @cached_property
+    def donors(self) -> dict[tuple[str, str], str]:
+        """The model whose winner a model with `like` takes, by env and model."""
+        if not any(model.like for model in self.file.models.values()):
+            return {}
+        return {
+            (cell.env, cell.model): self.layers.base_model(cell.model)
+            for cell in self._cells
+            if cell.space and self.file.models[cell.model].like
+        }
+
+    def trial_template(self, cell: GridCell) -> Run | None:
+        """Return the run that a tuned cell's trials copy, or None if every seed is skipped.
+
+        With `extend_from`, it keeps the shorter steps, so that a finished tuning stays valid.
+        """
+        untuned = replace(cell, settings=cell.settings | {"tune": {}})
+        run, init_from = next(self._maker.variants(untuned))
+        steps = cell.extend_from and self._extensions.steps_of_trials(run, cell.extend_from)
+        variant = Variant(replace(run, keep_checkpoint=False), init_from)
+        for seed in cell.seeds:
+            with suppress(Skipped):
+                return self._parents.straight_run(variant, seed, steps)
+        return None
+
+    @cached_property
+    def _cells(self) -> list[GridCell]:
+        envs, models, seeds = self.selection.envs, self.selection.models, self.selection.seeds
+        for key, values in [("envs", envs), ("models", models), ("seeds", seeds)]:
+            if not values:
+                raise self.source.error([key], "it is empty, so the study has no runs")
+        self._check_size(math.prod([len(envs), len(models), len(seeds)]))
+        cells = []
+        for env, model, alike in product(envs, models, self._seeds_with_equal_settings()):
+            settings = self.layers.resolve(env, model, alike[0])
+            if not settings.get("skip"):
+                cells.append(GridCell(env, model, alike, settings))
+        self._check_size(sum(cell.run_count for cell in cells))
+        return cells
+
+    def _seeds_with_equal_settings(self) -> list[list[int]]:
+        """Split the seeds into one list for each that an override names, and one for the rest."""
+        named = {seed for override in self.file.overrides for seed in override.when.seed or []}
+        alone = [[seed] for seed in self.selection.seeds if seed in named]
+        rest = [seed for seed in self.selection.seeds if seed not in named]
+        return [*alone, rest] if rest else alone
+
+    def _variants(self, cell: GridCell, winners: Winners) -> Iterator[Variant]:
+        winner = winners.get((cell.env, self.layers.base_model(cell.model)))
+        return self._maker.variants(cell, winner)
+
+    def _selected_variants(self, cell: GridCell, winners: Winners) -> list[Variant]:
+        variants = list(self._variants(cell, winners))
+        labels = self.selection.selected_labels([variant.run for variant in variants])
+        return [variant for variant in variants if variant.run.label in labels]
+
+    def _offer_as_shorter_runs(self, winners: Winners) -> None:
+        """Let each extension go on from another of the study's runs on its env."""
+        envs = {cell.env for cell in self._cells if cell.extend_from}
+        for cell in self._cells:
+            if cell.env in envs:
+                for run, init_from in self._variants(cell, winners):
+                    self._extensions.add_planned(run, init_from, cell.extend_from)
+
+    def _for_each_seed(self, cell: GridCell, variant: Variant) -> Iterator[Run]:
+        if not variant.init_from and not cell.extend_from:
+            yield from variant.run.for_seeds(cell.seeds)  # the fast way, for large studies
+            return
+        for seed in cell.seeds:
+            with suppress(Skipped):
+                if cell.extend_from and variant.run.purpose != "placeholder":
+                    yield self._parents.extended_run(variant, seed, cell.extend_from)
+                else:
+                    yield self._parents.straight_run(variant, seed, cell.extend_from)
+
+    def _check_overrides(self) -> None:
+        """Refuse a `when` that matches none of the file's envs, models or seeds."""
+        layers = (layer for _, layer in layers_of(self.file))
+        envs = self.selection.env_names()
+        envs += (layer.env for layer in layers if isinstance(layer, InitFrom) and layer.env)
+        for index, override in enumerate(self.file.overrides):
+            key: Key = ["overrides", index, "when"]
+            when = override.when
+            self.selection.check([*key, "env"], "env", when.env, envs)
+            self.selection.check([*key, "model"], "model", when.model, list(self.file.models))
+            if unknown := set(when.seed or []) - set(self.selection.seeds_of_file):
+                raise self.source.error([*key, "seed"], f"{min(unknown)} is no seed of the study")
+
+    def _check_run(self, cell: GridCell, run: Run) -> None:
+        """Check the run against its trainer's command, unless its own tuning has done so."""
+        if not cell.space:
+            check_run(self.source, run)
+        elif self.file.models[cell.model].like:  # each first choice stands in for the winner's
+            choices = {key: v[0] for key, v in cell.space.items() if isinstance(v, list)}
+            check_run(self.source, replace(run, params=assign_all(run.params, choices)))
+
+    def _check_distinct(self, run: Run, first_with_its_hash: Run) -> None:
+        first = first_with_its_hash
+        if first is not run:
+            raise self.source.error(
+                ["sweep"] if first.model == run.model else ["models", run.model],
+                f"{first.label} and {run.label} are the same run on {run.env}",
+            )
+
+    def _check_size(self, count: int) -> None:
+        if count > MAX_RUNS:
+            raise self.source.error(
+                [], f"the grid has {count:,} runs; the limit is {MAX_RUNS:,}. Split the study."
+            )
