@@ -35,10 +35,10 @@ class LedgerFinder:
         """
         trials, tuning = self._trials, self._trials.tuning
         # The space itself stands in for a trial's params, so that it enters the runs' hashes.
-        checks = [TrialCheck(0, env, 0, 0) for env in range(len(tuning.templates))]
+        checks = [TrialCheck(0, env, 0, 0) for env in range(trials.task.envs)]
         runs = [trials.planned_run(check, tuning.space) for check in checks]
         settings = [(r.id, r.trial and r.trial.judged_by, scoring_settings(r)) for r in runs]
-        decisive = [settings, trials.signs, trials.resumes, *filter(None, trials.curve_scores)]
+        decisive = [settings, trials.signs, trials.task.resumes, *filter(None, trials.curve_scores)]
         without_own = fingerprint(json.dumps(decisive, sort_keys=True))
         old_name = without_own[:12]
         name = fingerprint(without_own, [run.id for run in tuning.templates])[:12]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from rlgrid.adaptive.ledger import LedgerScore
-from rlgrid.adaptive.method import END, TrialCheck
+from rlgrid.adaptive.method import END, SearchTask, TrialCheck
 from rlgrid.runs.curve_scores import Score, score_curve
 from rlgrid.runs.run import Run, Trial
 from rlgrid.runs.scale import RETURN
@@ -34,7 +34,8 @@ class TrialRuns:
             self.metric = self._curve = RETURN
             self.curve_scores = [None] * len(rankings)
         self.signs = [study.scale(run.env, self.metric).sign for run in tuning.templates]
-        self.resumes = all(trainer["resume"] == "continue" for trainer in trainers)
+        resumes = all(trainer["resume"] == "continue" for trainer in trainers)
+        self.task = SearchTask(tuning.space, tuning.budget, len(trainers), resumes, tuning.own)
 
     def planned_run(self, check: TrialCheck, params: Params) -> Run:
         """Return the check's run, before it has been given an edition."""

@@ -7,14 +7,7 @@ from functools import cached_property
 from rlgrid.adaptive.halving.search import search as default_method
 from rlgrid.adaptive.ledger import LedgerScore
 from rlgrid.adaptive.ledger_finder import LedgerFinder
-from rlgrid.adaptive.method import (
-    CheckScore,
-    Search,
-    SearchMethod,
-    SearchTask,
-    TrialCheck,
-    runs_spent,
-)
+from rlgrid.adaptive.method import CheckScore, Search, SearchMethod, TrialCheck, runs_spent
 from rlgrid.adaptive.trials import TrialRuns, score_of_loss
 from rlgrid.code.editions import Editions
 from rlgrid.runs.reads import Reads
@@ -30,13 +23,11 @@ class Tuner:
         self, tuning: Tuning, editions: Editions, method: SearchMethod = default_method
     ) -> None:
         self.tuning, self._editions, self._method = tuning, editions, method
-        self._trials = trials = TrialRuns(tuning, editions.worktree.study)
-        envs = len(tuning.templates)
-        self._task = task = SearchTask(
-            tuning.space, tuning.budget, envs, trials.resumes, tuning.own
-        )
+        self._trials = TrialRuns(tuning, editions.worktree.study)
+        self._task = task = self._trials.task
         self._runs: dict[tuple[int, int, int], Run] = {}  # by `TrialCheck.run_key`
-        self._ledger = LedgerFinder(trials, editions, lambda: method(task, {}, {}).params[0]).find()
+        finder = LedgerFinder(self._trials, editions, lambda: method(task, {}, {}).params[0])
+        self._ledger = finder.find()
 
     @cached_property
     def state(self) -> Tuned:
@@ -50,9 +41,7 @@ class Tuner:
             self._trials.metric,
             search.params,
             runs=[self._trial_run(check, search.params[check.trial]) for check in ordered],
-            scores={
-                (own.run, self._trials.steps(check)): own.score for check, own in scores.items()
-            },
+            scores={(e.run, self._trials.steps(check)): e.score for check, e in scores.items()},
             spent=runs_spent(self._task, stops),
             plan=search.plan,
             ranking=search.ranking,

@@ -174,8 +174,8 @@ class Grid:
             choices = {key: v[0] for key, v in cell.space.items() if isinstance(v, list)}
             check_run(self.source, replace(run, params=assign_all(run.params, choices)))
 
-    def _check_distinct(self, run: Run, first_with_its_hash: Run) -> None:
-        first = first_with_its_hash
+    def _check_distinct(self, run: Run, first: Run) -> None:
+        """Refuse a run unless it is the first with its hash."""
         if first is not run:
             raise self.source.error(
                 ["sweep"] if first.model == run.model else ["models", run.model],

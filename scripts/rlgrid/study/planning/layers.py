@@ -36,9 +36,7 @@ class Layers:
 
     def __init__(self, file: StudyFile, selection: Selection, presets: list[Preset]) -> None:
         self._selection = selection
-        self._like_chains = {
-            name: _like_chain(selection.source, file, name) for name in file.models
-        }
+        self._like_chains = {m: _like_chain(selection.source, file, m) for m in file.models}
         self.algos = {name: _algo(file, chain) for name, chain in self._like_chains.items()}
         self._top = merge({"params": {}, "sweep": {}, "resources": {}}, _as_layer(file))
         self._suites = {name: _as_layer(suite) for name, suite in file.suites.items()}

@@ -108,9 +108,8 @@ class Parents:
         else:
             # The grandparent may have taken its steps from the same layer as the child.
             asking = replace(variant.run, steps=child.steps)
-            parent = replace(
-                variant.run, parent=self._link(asking, variant.init_from, steps, model)
-            )
+            grandparent = self._link(asking, variant.init_from, steps, model)
+            parent = replace(variant.run, parent=grandparent)
         return replace(parent, model=model or parent.model)
 
     def _link_to_files(self, child: Run, init_from: Layer) -> Link:
