@@ -50,9 +50,9 @@ class Project:
         return WantedRuns(load_study(self.root / "config.yaml"), self.root, **options)
 
     def queue(self):
-        """What a call does before its first job. Returns the runs."""
+        """Do what a call does before its first job, and return the runs."""
         wanted = self.wanted(trains=True)
-        wanted.today.draft.save()
+        wanted.worktree.draft.save()
         for run in wanted.current.runs:
             if not (folder := RunFolder(self.root, run.id)).result_json.exists():
                 folder.write_run(run)
@@ -67,7 +67,7 @@ class Project:
         return read_status(run, RunFolder(self.root, run.id))
 
     def finish(self, run):
-        """Returns its score."""
+        """Train a run, and return its score."""
         self.start(run).wait()
         status = self.status(run)
         assert status.result, (self.root / status.log).read_text() if status.log else status
@@ -77,12 +77,12 @@ class Project:
         return [self.finish(run) for run in self.queue()]
 
     def changes(self):
-        """The files that outdate any of its runs."""
+        """Return the files that outdate any of its runs."""
         names = {name for own in self.wanted().standing.outdated.values() for name in own}
         return sorted(name.removeprefix(f"{self.root.parent}/") for name in names)
 
     def by_hand(self, top):
-        """Returns the score, and the files below `top` that strace saw it read."""
+        """Train without a runner. Return its score, and the files below `top` that strace saw it read."""
         (run,) = self.wanted().current.runs
         folder, trace = RunFolder(self.root, "by/hand/0"), top.parent / "trace"
         folder.work.mkdir(parents=True)

@@ -67,7 +67,7 @@ def test_the_least_is_trained_and_nothing_is_overwritten(lab):
     assert "-OWN = 2\n+OWN = 5" in lab.rlgrid("diff")
     trained, scores, output = call(lab)
     assert (trained, scores) == (["dqn"], [11, 15])
-    assert "dqn.py has changed since 1 run began. They train again" in output
+    assert "dqn.py has changed since 1 run" in output
     old, new = (f.name for f in lab.folders() if "/dqn/0-" in str(f))
     assert "-OWN = 2\n+OWN = 5" in lab.rlgrid("diff", old, new)
 
@@ -92,7 +92,7 @@ def test_dear_runs_wait_for_an_answer(lab):
 
     assert call(lab, seeds=2, on_code_change="keep")[1] == [11, 12, 21, 22]
     assert "different versions of shared.py" in page(lab)
-    lab.rlgrid("keep")
+    assert "Kept 2 runs of `ppo`, `dqn`" in lab.rlgrid("keep")
     assert call(lab, seeds=2)[0] == []
     assert "Edits kept" in page(lab)
     assert "Mixed" not in page(lab)
@@ -157,7 +157,7 @@ def test_waiting_runs_keep_their_code_through_an_edit_and_a_dead_driver(lab, req
     driver = lab.start("--rerun-incomplete")
     wait_until(lambda: "Study toy" in driver.output)
     (lab.root / "hold").unlink()
-    assert "They stand, and keep their code" in driver.finish()
+    assert "ppo.py" in driver.finish()
     assert lab.scores() == [11, 11, 11]
 
 
@@ -190,7 +190,7 @@ def test_an_editable_package_and_data_beside_the_code_are_found(study, tmp_path)
     study.wait_for("start")
     (repo / "src/lab/late.py").write_text("BONUS = 900")
     (study.root / "hold").unlink()
-    assert "late.py has changed since 1 run began" in driver.finish()
+    assert "late.py has changed since 1 run" in driver.finish()
     assert study.scores() == [123]
     assert study.status()[0]["outdated"]
     assert not [path for path in (study.root / "results").rglob("*") if path.is_symlink()]

@@ -1,4 +1,4 @@
-"""Which runs are wanted after an edit, what `keep` vouches for, and what `gc` leaves."""
+"""Which runs are wanted after an edit, what `keep` accepts, and what `gc` leaves."""
 
 import json
 import re

@@ -7,7 +7,7 @@ import pytest
 
 from harness import BIN, TOY
 from rlgrid import UserError
-from rlgrid.cli.command_lines import print_commands
+from rlgrid.cli.commands import print_commands
 from rlgrid.cli.debug import debug
 from rlgrid.files import digest
 from rlgrid.study import load_study
@@ -78,7 +78,7 @@ def test_a_child_is_not_debugged_without_its_parent(here):
         debug(load_study().runs[0], here.root, fresh=False, process=None)
 
 
-def test_a_failed_run_is_debugged_from_its_checkpoint_with_todays_code(here, capsys):
+def test_a_failed_run_is_debugged_from_its_checkpoint_with_the_current_code(here, capsys):
     models = {"good": {}, "bad": {"sweep": {"crash_at": [7, 8]}}}
     here.write("base.yaml", models=models)
     (here.root / "mine.yaml").write_text("extends: base.yaml\n")

@@ -4,8 +4,17 @@ import re
 import signal
 import subprocess
 from contextlib import suppress
+from importlib import import_module
+
+import pytest
 
 from harness import BIN, wait_until
+from rlgrid.cli.parser import SUBCOMMANDS
+
+
+@pytest.mark.parametrize("name", SUBCOMMANDS)
+def test_each_subcommand_is_the_module_of_its_name(name):
+    assert callable(import_module(f"rlgrid.cli.{name}").main)
 
 
 def test_status_show_and_reset(study):

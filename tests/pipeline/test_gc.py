@@ -14,7 +14,7 @@ from rlgrid import UserError
 from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.cli.gc import gc
 from rlgrid.cli.inventory import Inventory
-from rlgrid.cli.listing import ls
+from rlgrid.cli.ls import ls
 from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Job
@@ -60,7 +60,7 @@ def test_a_result_of_older_code_stays_with_its_children_until_it_is_replaced(her
     def call():
         wanted = WantedRuns(load_study(Path("config.yaml")), here.root, trains=True)
         runs = wanted.current.all_runs
-        wanted.today.draft.save()
+        wanted.worktree.draft.save()
         for run, folder in zip(
             runs, made := [RunFolder(here.root, r.id) for r in runs], strict=True
         ):

@@ -1,6 +1,7 @@
 """`rlgrid stop`, `retry` and `logs` on this machine."""
 
 import shutil
+from contextlib import nullcontext
 
 import pytest
 
@@ -121,7 +122,8 @@ def rlgrid(study, monkeypatch, capfdbinary):
 
     def call(*arguments, code=0):
         monkeypatch.setattr("sys.argv", ["rlgrid", *arguments])
-        assert parser.main() == code
+        with pytest.raises(SystemExit, match=f"^{code}$") if code else nullcontext():
+            parser.main()
         out, err = capfdbinary.readouterr()
         return out, err.decode()
 

@@ -1,12 +1,14 @@
-"""`rlgrid best`: the tuned params, as YAML that gives the very same runs."""
+"""`rlgrid best`: print the tuned params, as YAML that gives the very same runs."""
 
 import glob
 import io
+from argparse import Namespace
 from typing import Any
 
 from ruamel.yaml import YAML
 
 from rlgrid import UserError
+from rlgrid.cli.common import stored_study
 from rlgrid.nested import assign_all, flatten, overlap
 from rlgrid.study import Study
 from rlgrid.study.tunings import Tuned
@@ -14,40 +16,35 @@ from rlgrid.terminal import decisions, errors
 from rlgrid.terminal.text import outdated
 
 
-def print_best(study: Study) -> None:
+def main(options: Namespace) -> None:
+    study = stored_study(options)
     if not study.tuned:
         raise study.source.error([], "no model has a `tune` with a space, so none has a winner")
     for line in decisions.overview(study):
         errors.print(line)
     if changes := outdated(study.outdated):
         errors.print(f"{changes} See `rlgrid diff`.", style="yellow")
-    if not (won := [tuned for tuned in study.tuned if tuned.has_winner]):
+    won = [tuned for tuned in study.tuned if tuned.has_winner]
+    if not won:
         raise UserError("No tuning has a winner yet.")
-    pasted: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
     for tuned in won:
-        model, winner = tuned.tuning.model, tuned.winner or {}
-        if _fits_in_model(study, tuned):
-            models = study.source.values["models"]
-            own = dict(models[model] or {}) if isinstance(models, dict) else {}
-            own.pop("tune", None)
-            own["params"] = _params(tuned, own.get("params") or {}, winner)
-            pasted.setdefault("models", {})[model] = own
+        if _needs_override(study, tuned):
+            settings.setdefault("overrides", []).append(_as_override(tuned))
         else:
-            when = {"model": glob.escape(model), "env": list(map(glob.escape, tuned.tuning.envs))}
-            entry = {"when": when, "params": _params(tuned, {}, winner), "tune": None}
-            pasted.setdefault("overrides", []).append(entry)
-    yaml, text = YAML(), io.StringIO()
-    yaml.version = (1, 1)  # every reader then takes 1.0e-05 for a number, and 'no' for text
-    yaml.indent(sequence=4, offset=2)
-    yaml.dump(pasted, text)
-    print(text.getvalue().partition("---\n")[2], end="")
+            settings.setdefault("models", {})[tuned.tuning.model] = _as_model(study, tuned)
+    print(_as_yaml(settings), end="")
 
 
-def _fits_in_model(study: Study, tuned: Tuned) -> bool:
-    """Not if its envs differ, an override would win, or its parents would change with it."""
+def _needs_override(study: Study, tuned: Tuned) -> bool:
+    """Whether the winner would give other runs if it were pasted into its model's own params.
+
+    It would if the tuning covers only a part of the model, if the model's parents would change
+    with it, or if an override sets a tuned param.
+    """
     tuning = tuned.tuning
     overridden = [key for entry in study.file.overrides for key in flatten(entry.params)]
-    return not (
+    return (
         any(run.model == tuning.model and run.env not in tuning.envs for run in study.runs)
         or tuning.name != tuning.templates[0].label
         or any(run.parent_id for run in tuning.templates)
@@ -55,7 +52,32 @@ def _fits_in_model(study: Study, tuned: Tuned) -> bool:
     )
 
 
-def _params(tuned: Tuned, own: dict[str, Any], winner: dict[str, Any]) -> dict[str, Any]:
-    """A dotted name stays whole where the study has such a key."""
-    whole = {name: None for name in winner if name in tuned.tuning.templates[0].params}
-    return assign_all({name: None for name in whole if "." in name} | own, winner)
+def _as_model(study: Study, tuned: Tuned) -> dict[str, Any]:
+    """Return the model's entry in the study file, with the winner in place of its `tune`."""
+    models = study.source.values["models"]
+    entry = dict(models[tuned.tuning.model] or {}) if isinstance(models, dict) else {}
+    entry.pop("tune", None)
+    entry["params"] = _with_winner(entry.get("params") or {}, tuned)
+    return entry
+
+
+def _as_override(tuned: Tuned) -> dict[str, Any]:
+    tuning = tuned.tuning
+    when = {"model": glob.escape(tuning.model), "env": list(map(glob.escape, tuning.envs))}
+    return {"when": when, "params": _with_winner({}, tuned), "tune": None}
+
+
+def _with_winner(params: dict[str, Any], tuned: Tuned) -> dict[str, Any]:
+    """Add the winner's values to `params`. A dotted name nests, unless the study has such a key."""
+    winner = tuned.winner or {}
+    flat_keys = [key for key in winner if "." in key and key in tuned.tuning.templates[0].params]
+    return assign_all(dict.fromkeys(flat_keys) | params, winner)
+
+
+def _as_yaml(settings: dict[str, Any]) -> str:
+    yaml = YAML()
+    yaml.version = (1, 1)  # every reader then takes 1.0e-05 for a number, and 'no' for text
+    yaml.indent(sequence=4, offset=2)
+    text = io.StringIO()
+    yaml.dump(settings, text)
+    return text.getvalue().partition("---\n")[2]

@@ -1,4 +1,4 @@
-"""A run's processes as they would start on this machine, without a job around them."""
+"""How a run's processes start outside a job, for `rlgrid commands` and `rlgrid debug`."""
 
 import os
 from collections.abc import Iterator
@@ -22,25 +22,29 @@ def launches(
     folder: RunFolder,
     earlier: list[Attempt],
     resumed: bool,
-    software: dict[str, str],
+    conda_variables: dict[str, str],
     token: str,
     watch: Watch | None = None,
 ) -> list[tuple[Member, Launch]]:
-    """With the code in the study folder. `software` are the variables of its conda environment."""
+    """Return how each process of the run's next attempt would start on this machine.
+
+    They use the worktree, and no snapshot.
+    """
     run = replace(run, code=None)
     # No profile is at hand to give the defaults, but the last attempt had one.
-    count = run.resources.get("gpus", earlier[-1].provenance.get("gpus", 0) if earlier else 0)
+    gpus_before = earlier[-1].provenance.get("gpus", 0) if earlier else 0
+    count = run.resources.get("gpus", gpus_before)
     request = Request(run.resources.get("threads", 1), count)
     allocation = Allocation(request, gpus.visible_devices()[:count] if count else [])
     attempt = Attempt(len(earlier) + 1, token, "", {}, resumed=resumed)
     setup = replace(set_up(run, folder, attempt, {}), nodes=1, chief_and_workers=False)
-    with _setting(software):
+    with _added_to_environ(conda_variables):
         processes = NodeProcesses(run, folder, allocation, setup, node=0, watch=watch)
     return list(zip(members(run), processes.launches, strict=True))
 
 
 @contextmanager
-def _setting(variables: dict[str, str]) -> Iterator[None]:
+def _added_to_environ(variables: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

@@ -1,16 +1,18 @@
-"""`rlgrid debug`: a run's command in the foreground, on a copy of its folder."""
+"""`rlgrid debug`: run a run's command in the foreground, on a copy of its folder."""
 
 import mmap
 import os
 import signal
 import subprocess
-from contextlib import suppress
+import sys
+from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
 from rlgrid import UserError, suggest
 from rlgrid.backends.queues import survey
 from rlgrid.cli.by_hand import launches
+from rlgrid.cli.common import holding, named_run
 from rlgrid.files import remove_tree
 from rlgrid.runner import conda, containers
 from rlgrid.runner.beginning import can_resume, require_parent
@@ -29,70 +31,39 @@ from rlgrid.watch.watch import Watch
 LARGEST_TEXT = 2**24
 
 
+def main(options: Namespace) -> None:
+    sys.exit(debug(named_run(options), Path.cwd(), options.fresh, options.process))
+
+
 def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
-    """Returns the trainer's exit code."""
+    """Run the trainer in results/debug/, and return its exit code."""
     if run.purpose == "placeholder":
         raise UserError(f"{run} has no params until its tuning has ended. Name one of its trials.")
     (status,) = survey([run], root, warn_unreachable)
     folder, copy = status.folder, DebugFolder(root, run.id)
-    attempts, in_front = folder.read_attempts(), _in_front(run, process)
+    attempts = folder.read_attempts()
+    foreground = _foreground_process(run, process)
     require_parent(run, folder)
-    software = conda.variables(run.trainer, root, attempts)
-    lock = copy.lock()
-    if not lock.try_acquire("rlgrid debug"):
-        raise UserError(f"{copy.relative} is in use by {lock.holder()}")
-    try:
+    conda_variables = conda.variables(run.trainer, root, attempts)
+    with holding(copy.lock(), "rlgrid debug", copy.relative):
         resumed = not fresh and can_resume(run, folder, attempts)
-        run = _for_terminal(_untracked(replace(run, code=None)))
+        run = _with_keyboard(_without_trackers(replace(run, code=None)))
         _make_copy(run, folder, copy, attempts, with_work=resumed)
         how = "goes on from a copy of its files" if resumed else "starts from the beginning"
-        hint = " It has finished; --fresh starts it anew." * bool(resumed and status.result)
+        hint = " It has finished; --fresh starts it anew." if resumed and status.result else ""
         if run.shorter and not resumed:
             inherit(run, copy, attempts)
-            how, resumed = f"goes on from a copy of its run of {run.extend_from:,} steps", True
-        watch = _guard(run, copy, folder if resumed else None)
-        errors.print(f"{run} {how}, with today's code, in {copy.relative}.{hint}", style="bold")
+            how = f"goes on from a copy of its run of {run.extend_from:,} steps"
+            resumed = True
+        watch = _protect_original(run, folder, copy) if resumed else None
+        errors.print(f"{run} {how}, with the current code, in {copy.relative}.{hint}", style="bold")
         token = os.urandom(8).hex()
-        started = launches(run, copy, attempts, resumed, software, token, watch)
-        return _run(run, started, in_front, token)
-    finally:
-        lock.release()
+        processes = launches(run, copy, attempts, resumed, conda_variables, token, watch)
+        return _run_processes(run, processes, foreground, token)
 
 
-def _guard(run: Run, copy: DebugFolder, real: RunFolder | None) -> Watch | None:
-    """A checkpoint may record its own folder, in which the trainer would then go on."""
-    if not real:
-        return None
-    old, new, binary = os.fsencode(real.path), os.fsencode(copy.path), None
-    for file in (file for file in copy.work.rglob("*") if _mentions(file, old)):
-        if file.stat().st_size <= LARGEST_TEXT and b"\0" not in (text := file.read_bytes()):
-            with suppress(UnicodeDecodeError):
-                dates = file.stat()
-                file.write_text(text.replace(old, new).decode(), "utf-8", newline="")
-                os.utime(file, ns=(dates.st_atime_ns, dates.st_mtime_ns))
-                continue
-        binary = file
-    if not binary:  # but a compressed one may name it too
-        return Watch(run, [copy], protected=real.path)
-    if not (run.trainer["container"] or can_bind()):
-        raise UserError(
-            f"{binary.relative_to(copy.path)} names the run's own folder, so the trainer might "
-            "write there, and this machine has no user namespaces to prevent that. Add --fresh."
-        )
-    watch = Watch(run, [copy])
-    watch.binds[real.path] = copy.path
-    return watch
-
-
-def _mentions(file: Path, text: bytes) -> bool:
-    if file.is_symlink() or not file.is_file() or not file.stat().st_size:
-        return False
-    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
-        return content.find(text) >= 0
-
-
-def _in_front(run: Run, process: str | None) -> Member:
-    """The process that reads the keyboard."""
+def _foreground_process(run: Run, process: str | None) -> Member:
+    """Return the process that reads the keyboard: the named one, or the first but for services."""
     named = {f"{member.role}-{member.rank}": member for member in members(run)}
     if process is None:
         return next(member for member in named.values() if not member.is_service)
@@ -101,8 +72,8 @@ def _in_front(run: Run, process: str | None) -> Member:
     return named[process]
 
 
-def _untracked(run: Run) -> Run:
-    """Also if the study itself names a tracker's run, as that of `rlgrid adopt` does."""
+def _without_trackers(run: Run) -> Run:
+    """Turn the trackers off, even if the study names a tracker's run, as `rlgrid adopt` does."""
     off = {
         "WANDB_MODE": "disabled",
         "MLFLOW_TRACKING_URI": "sqlite:///{work_dir}/../mlflow.db",
@@ -117,13 +88,14 @@ def _untracked(run: Run) -> Run:
     return replace(run, trainer=trainer, tracking={}, place=run.id)
 
 
-def _for_terminal(run: Run) -> Run:
-    """Docker and Podman pass on the keyboard only when asked."""
+def _with_keyboard(run: Run) -> Run:
+    """Ask Docker or Podman to pass the keyboard on to the run's container, if it has one."""
     container, engine = run.trainer["container"], containers.engine_of(run)
     if not container or not containers.is_client(engine):
         return run
-    alone_on_terminal = len(members(run)) == 1 and os.isatty(0) and os.isatty(1)
-    args = [*(container["args"] or []), "--interactive", *["--tty"] * alone_on_terminal]
+    args = [*(container["args"] or []), "--interactive"]
+    if len(members(run)) == 1 and os.isatty(0) and os.isatty(1):
+        args.append("--tty")
     return replace(run, trainer=run.trainer | {"container": container | {"args": args}})
 
 
@@ -137,26 +109,75 @@ def _make_copy(
     copy.write_run(run)
     copy.write_attempts(attempts)
     copy.work.mkdir()
-    for part in [folder.logs, *[folder.work] * with_work]:
+    parts = [folder.logs, folder.work] if with_work else [folder.logs]
+    for part in parts:
         if part.is_dir():
             copy_tree(part, copy.path / part.name, folder.path)
 
 
-def _run(run: Run, everyone: list[tuple[Member, Launch]], in_front: Member, token: str) -> int:
+def _protect_original(run: Run, original: RunFolder, copy: DebugFolder) -> Watch:
+    """Keep the trainer out of the run's own folder, whose path a checkpoint may have recorded.
+
+    Text files get the copy's path. If a binary file has the path, the copy is mounted over it.
+    """
+    old, new = os.fsencode(original.path), os.fsencode(copy.path)
+    binary = None
+    for file in copy.work.rglob("*"):
+        if _contains(file, old) and not _replace_in_text(file, old, new):
+            binary = file
+    if not binary:  # a compressed file may still have the path, so writes there are refused
+        return Watch(run, [copy], protected=original.path)
+    if not (run.trainer["container"] or can_bind()):
+        raise UserError(
+            f"{binary.relative_to(copy.path)} names the run's own folder, so the trainer might "
+            "write there, and this machine has no user namespaces to prevent that. Add --fresh."
+        )
+    watch = Watch(run, [copy])
+    watch.binds[original.path] = copy.path
+    return watch
+
+
+def _contains(file: Path, text: bytes) -> bool:
+    if file.is_symlink() or not file.is_file() or not file.stat().st_size:
+        return False
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
+        return content.find(text) >= 0
+
+
+def _replace_in_text(file: Path, old: bytes, new: bytes) -> bool:
+    """Replace `old` in a text file, and keep its dates. Return False for any other file."""
+    stat = file.stat()
+    if stat.st_size > LARGEST_TEXT:
+        return False
+    content = file.read_bytes()
+    if b"\0" in content:
+        return False
+    try:
+        file.write_text(content.replace(old, new).decode(), "utf-8", newline="")
+    except UnicodeDecodeError:
+        return False
+    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    return True
+
+
+def _run_processes(
+    run: Run, processes: list[tuple[Member, Launch]], foreground: Member, token: str
+) -> int:
+    """Start the processes, and wait for all but services. Return the first failure's exit code."""
     # Ctrl-C is for the trainer, or its debugger.
-    usual = signal.signal(signal.SIGINT, lambda *_: None)
+    usual_handler = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         with GuardedTree(token, [], containers.engine_of(run)) as tree:
             started = {}
-            for member, launch in everyone:
-                stdin = None if member.global_rank == in_front.global_rank else subprocess.DEVNULL
+            for member, launch in processes:
+                stdin = None if member.global_rank == foreground.global_rank else subprocess.DEVNULL
                 with tree.marking():
                     started[member.global_rank] = subprocess.Popen(
                         launch.command, cwd=launch.cwd, env=launch.environ, stdin=stdin
                     )
             code = 0
-            for member in [in_front, *(m for m, _ in everyone if not m.is_service)]:
+            for member in [foreground, *(m for m, _ in processes if not m.is_service)]:
                 code = code or started[member.global_rank].wait()
     finally:
-        signal.signal(signal.SIGINT, usual)
-    return code if code >= 0 else 128 - code
+        signal.signal(signal.SIGINT, usual_handler)
+    return code if code >= 0 else 128 - code  # a signal, as a shell reports it

@@ -1,60 +1,69 @@
-"""`rlgrid gc`: removing from results/ what nothing wants."""
+"""`rlgrid gc`: remove from results/ what `inventory/` finds no reason to keep."""
 
 import sys
-from contextlib import suppress
+from argparse import Namespace
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.cli.contents import REMOVED, Entry
+from rlgrid.cli.common import holding
 from rlgrid.cli.inventory import Inventory
-from rlgrid.cli.listing import in_words, show
+from rlgrid.cli.inventory.contents import REMOVED
+from rlgrid.cli.ls import SizedItems, print_items, total_size
 from rlgrid.files import remove_tree
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.terminal import console, errors
+from rlgrid.words import counted
+
+
+def main(options: Namespace) -> None:
+    gc(options.yes, options.all, options.ignore)
 
 
 def gc(yes: bool, everything: bool, ignored: list[Path]) -> None:
-    inventory = _beyond_doubt(ignored)
-    sized = [(entry, entry.size()) for entry in inventory.unwanted]
-    if not sized:
+    inventory = _certain_inventory(ignored)
+    shown = [(item, item.size()) for item in inventory.unwanted]
+    if not shown:
         console.print("Nothing to remove.")
         return
-    show(sized, everything)
-    _mention_s3(inventory)
-    sizes = {entry.path: size for entry, size in sized}
+    print_items(shown, everything)
+    _mention_copies_in_s3(inventory)
     if not yes:
-        if not _agrees(f"Remove {_amount(list(sizes.values()))}?"):
+        if not _user_agrees(f"Remove {_amount(shown)}?"):
             return
-        inventory = _beyond_doubt(ignored)  # the answer may have taken hours
-    removed, failures = [], 0
-    for entry in inventory.unwanted:
+        inventory = _certain_inventory(ignored)  # the answer may have taken hours
+    sizes = {item.path: size for item, size in shown}
+    agreed = [item for item in inventory.unwanted if item.path in sizes]
+    removed = []
+    for item in agreed:
         try:
-            if entry.path in sizes:
-                _remove_locked(entry, inventory)
-                removed.append(sizes[entry.path])
+            lock = inventory.lock(item)
+            with holding(lock, "rlgrid gc", "it") if lock else nullcontext():
+                _remove(Path(item.path), item.removable or [])
+            removed.append((item, sizes[item.path]))
         except (UserError, OSError) as problem:
-            errors.print(f"{entry.path} stays: {problem}", style="yellow")
-            failures += 1
+            errors.print(f"{item.path} stays: {problem}", style="yellow")
     console.print(f"Removed {_amount(removed)}.")
-    if failures:
-        raise UserError(f"{failures:,} could not be removed.")
+    if failures := len(agreed) - len(removed):
+        raise UserError(f"{counted(failures, 'folder')} could not be removed.")
 
 
-def _beyond_doubt(ignored: list[Path]) -> Inventory:
+def _certain_inventory(ignored: list[Path]) -> Inventory:
+    """Return the inventory, or fail if more may be wanted than it says."""
     inventory = Inventory(ignored)
     if inventory.doubts:
-        advice = "Nothing was removed. To leave out a file that is no study, add --ignore FILE."
+        advice = "Nothing was removed. To leave out a file that is not a study, add --ignore FILE."
         raise UserError("\n".join(["It is not clear what is wanted.", *inventory.doubts, advice]))
-    if not inventory.files:
+    if not inventory.study_files:
         raise UserError("This folder has no study file. Nothing was removed.")
     return inventory
 
 
-def _amount(sizes: list[int]) -> str:
-    return f"{len(sizes):,} folder{'s' * (len(sizes) != 1)}, {in_words(sum(sizes))}"
+def _amount(sized: SizedItems) -> str:
+    return f"{counted(len(sized), 'folder')}, {total_size(sized)}"
 
 
-def _agrees(question: str) -> bool:
+def _user_agrees(question: str) -> bool:
     if not (sys.stdin and sys.stdin.isatty()):
         console.print(f"{question} There is no terminal to ask, so nothing was removed. Add --yes.")
         return False
@@ -65,39 +74,31 @@ def _agrees(question: str) -> bool:
     return False
 
 
-def _mention_s3(inventory: Inventory) -> None:
-    folders = filter(None, map(inventory.folder, inventory.unwanted))
+def _mention_copies_in_s3(inventory: Inventory) -> None:
+    folders = filter(None, map(inventory.job_folder, inventory.unwanted))
     jobs = filter(None, (folder.read_job() for folder in folders))
     for url in sorted({job.where["url"] for job in jobs if "url" in job.where}):
         console.print(f"Their copies in {url} stay.")
 
 
-def _remove_locked(entry: Entry, inventory: Inventory) -> None:
-    lock = inventory.lock(entry)
-    if lock and not lock.try_acquire("rlgrid gc"):
-        raise UserError(f"it is in use by {lock.holder()}")
-    try:
-        _remove(Path(entry.path), entry.parts or [])
-    finally:
-        if lock:
-            lock.release()
+def _remove(folder: Path, names: list[str]) -> None:
+    """Remove the named files and folders from `folder`, and then each folder that is left empty.
 
-
-def _remove(folder: Path, parts: list[str]) -> None:
-    """Large parts are first moved aside, so that a kill leaves no half checkpoint to go on from."""
+    They are first moved aside, so that a kill leaves no half checkpoint to go on from.
+    """
     aside = folder / REMOVED
-    if REMOVED in parts:
+    if REMOVED in names:
         remove_tree(aside)
     aside.mkdir()
-    for index, name in enumerate(parts):
+    for index, name in enumerate(names):
         with suppress(FileNotFoundError):
             if name != REMOVED:
                 (folder / name).rename(aside / str(index))
     remove_tree(aside)
-    emptied = {parent for name in parts if "/" in name for parent in Path(name).parents[:-1]}
-    for inner in sorted(emptied, reverse=True):
+    subfolders = {parent for name in names if "/" in name for parent in Path(name).parents[:-1]}
+    for subfolder in sorted(subfolders, reverse=True):
         with suppress(OSError):
-            (folder / inner).rmdir()
+            (folder / subfolder).rmdir()
     with suppress(OSError):  # as soon as one holds anything else
         while folder != RESULTS:
             folder.rmdir()

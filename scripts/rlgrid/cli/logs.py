@@ -1,12 +1,15 @@
-"""`rlgrid logs`: what a run's processes print."""
+"""`rlgrid logs`: copy a run's output to stdout, byte for byte. Our own remarks go to stderr."""
 
+import os
 import shutil
 import sys
 import time
+from argparse import Namespace
 from pathlib import Path
 
 from rlgrid import UserError, suggest
 from rlgrid.backends.queues import seconds_between_surveys, survey
+from rlgrid.cli.common import attempt_count, named_run
 from rlgrid.files import last_lines
 from rlgrid.runs.requests import Inbox
 from rlgrid.runs.roles import members
@@ -17,117 +20,116 @@ from rlgrid.terminal import describe, errors, warn_unreachable
 SECONDS_BETWEEN_READS = 0.5
 
 
-def show(run: Run, root: Path, follow: bool, attempt: int | None, process: str | None) -> None:
-    """Its output goes to stdout, as it is, and all that we say of it to stderr."""
-    problems: set[str] = set()
-
-    def look() -> tuple[Status, bool]:
-        # The driver is asked first: once it is done with a run, the run's folder is final.
-        awaited = _a_driver_awaits(run, root)
-        (status,) = survey([run], root, warn_once)
-        return status, status.state in LIVE or (awaited and not status.result)
-
-    def warn_once(problem: Exception) -> None:
-        if str(problem) not in problems:
-            problems.add(str(problem))
-            warn_unreachable(problem)
-
-    status, goes_on = look()
-    _check(status, attempt, process)
-    output, said = Output(attempt or max(1, _attempts(status)), process), ""
+def main(options: Namespace) -> None:
+    run, follow, attempt = named_run(options), options.follow, options.attempt
+    warned: set[str] = set()
+    status, may_go_on = _read_status(run, warned)
+    _check_arguments(status, attempt, options.process)
+    printer = LogPrinter(attempt or max(1, attempt_count(status)), options.process)
+    last_state = ""
     while True:
-        output.catch_up(status, until=_attempts(status) if follow or not attempt else attempt)
-        if (news := _state(status)) != said and not (follow and status.state == "running"):
-            output.say(news)
-        said = news
-        if not (follow and goes_on):
+        printer.catch_up(status, until=attempt if attempt and not follow else attempt_count(status))
+        state = _describe_state(status)
+        if state != last_state and not (follow and status.state == "running"):
+            printer.remark(state)
+        last_state = state
+        if not (follow and may_go_on):
             return
-        due = time.monotonic() + seconds_between_surveys([status])
+        # Logs are cheap to read, but a backend must not be asked as often.
+        next_survey = time.monotonic() + seconds_between_surveys([status])
         time.sleep(SECONDS_BETWEEN_READS)
-        while time.monotonic() < due:
-            output.catch_up(status, until=_attempts(status))
+        while time.monotonic() < next_survey:
+            printer.catch_up(status, until=attempt_count(status))
             time.sleep(SECONDS_BETWEEN_READS)
-        status, goes_on = look()
+        status, may_go_on = _read_status(run, warned)
 
 
-class Output:
+class LogPrinter:
     """Prints what is new in the logs of one attempt after another, as `tail` would."""
 
     def __init__(self, attempt: int, process: str | None) -> None:
         self._attempt, self._process = attempt, process
-        self._printed: dict[Path, int] = {}
-        self._current: Path | None = None
-        self._within_line = False
+        self._bytes_printed: dict[Path, int] = {}
+        self._current_log: Path | None = None
+        self._is_within_line = False
 
     def catch_up(self, status: Status, until: int) -> None:
+        """Print what is new in the logs, up to and including the attempt `until`."""
         for attempt in range(self._attempt, until + 1):
             self._attempt = attempt
-            for name, path in _logs(status, attempt).items():
-                if self._process in (None, name):
-                    self._print_news(status, path)
+            for process, path in _logs_by_process(status, attempt).items():
+                if self._process in (None, process):
+                    self._print_new_bytes(status, path)
 
-    def say(self, text: str) -> None:
-        errors.print("\n" * self._within_line + text, style="bold")
-        self._within_line = False
+    def remark(self, text: str) -> None:
+        """Print to stderr, on a line of its own."""
+        errors.print(f"\n{text}" if self._is_within_line else text, style="bold")
+        self._is_within_line = False
 
-    def _print_news(self, status: Status, path: Path) -> None:
+    def _print_new_bytes(self, status: Status, path: Path) -> None:
         # Opened anew each time, since a download from S3 replaces the file.
         with path.open("rb") as log:
-            start = self._printed.get(path, 0)
-            if path in self._printed and log.seek(0, 2) <= start:
+            start = self._bytes_printed.get(path, 0)
+            if path in self._bytes_printed and log.seek(0, os.SEEK_END) <= start:
                 return
-            if path != self._current:
-                self._current, where = path, path.relative_to(status.folder.root)
-                self.say(f"Attempt {self._attempt} of {_attempts(status)}: {where}")
+            if path != self._current_log:
+                self._current_log = path
+                where = path.relative_to(status.folder.root)
+                self.remark(f"Attempt {self._attempt} of {attempt_count(status)}: {where}")
             log.seek(start)
             shutil.copyfileobj(log, sys.stdout.buffer)
             sys.stdout.buffer.flush()
-            self._printed[path] = log.tell()
+            self._bytes_printed[path] = log.tell()
             if log.tell():
-                log.seek(-1, 1)
-                self._within_line = log.read(1) != b"\n"
+                log.seek(-1, os.SEEK_CUR)
+                self._is_within_line = log.read(1) != b"\n"
 
 
-def _attempts(status: Status) -> int:
-    return status.result.attempts if status.result else len(status.attempts)
+def _read_status(run: Run, warned: set[str]) -> tuple[Status, bool]:
+    """Return a run's status, and whether more output may come. `warned` has the warnings given."""
+
+    def warn_once(problem: Exception) -> None:
+        if str(problem) not in warned:
+            warned.add(str(problem))
+            warn_unreachable(problem)
+
+    # The drivers are asked first: once they are done with a run, the run's folder is final.
+    drivers = Inbox.of_live_drivers(Path.cwd())
+    is_awaited = any(inbox.in_call([run.id]) and run.id not in inbox.dropped for inbox in drivers)
+    (status,) = survey([run], Path.cwd(), warn_once)
+    return status, status.state in LIVE or (is_awaited and not status.result)
 
 
-def _logs(status: Status, attempt: int) -> dict[str, Path]:
-    """By process. The one that tells most comes last, where a terminal shows it."""
-    first = status.folder.log(attempt)
-    others = sorted(first.parent.glob(f"{first.stem}.*.log"))
-    logs = {path.stem.partition(".")[2]: path for path in others} | {_first(status.run): first}
+def _logs_by_process(status: Status, attempt: int) -> dict[str, Path]:
+    """Return an attempt's logs. The one that tells most comes last, where a terminal shows it."""
+    main_log = status.folder.log(attempt)
+    others = sorted(main_log.parent.glob(f"{main_log.stem}.*.log"))
+    logs = {path.stem.partition(".")[2]: path for path in others}
+    main_role = next(member.role for member in members(status.run) if not member.is_service)
+    logs[f"{main_role}-0"] = main_log
     telling = status.log and status.folder.root / status.log
-    in_order = sorted(logs.items(), key=lambda entry: entry[1] == telling)
-    return {name: path for name, path in in_order if path.exists()}
+    in_order = sorted(logs, key=lambda process: logs[process] == telling)
+    return {process: logs[process] for process in in_order if logs[process].exists()}
 
 
-def _first(run: Run) -> str:
-    """The name of the process whose log bears none."""
-    return next(f"{member.role}-0" for member in members(run) if not member.is_service)
-
-
-def _check(status: Status, attempt: int | None, process: str | None) -> None:
-    made = _attempts(status)
-    if attempt is not None and not 1 <= attempt <= made:
-        raise UserError(f"--attempt: {status.run} has no attempt {attempt}. It has had {made}.")
-    names = _logs(status, attempt or made)
+def _check_arguments(status: Status, attempt: int | None, process: str | None) -> None:
+    count = attempt_count(status)
+    if attempt is not None and not 1 <= attempt <= count:
+        raise UserError(f"--attempt: {status.run} has no attempt {attempt}. It has had {count}.")
+    names = _logs_by_process(status, attempt or count)
     if process and names and process not in names:
         raise UserError(
             f"--process: {status.run} has no log of {process!r}. {suggest(process, names)}"
         )
 
 
-def _state(status: Status) -> str:
+def _describe_state(status: Status) -> str:
     if status.result or status.error:
         return describe(status)
-    if status.state not in LIVE and (cause := last_lines(status.folder.runner_log, 1)):
-        return f"{status.run} could not start: {cause[0]}"
-    job = f" as {status.job.backend} job {status.job.id}" if status.job and status.job.id else ""
-    silent = "" if status.attempts else ", and has no output yet"
-    return f"{status.run} is {status.state}{job * (status.state in LIVE)}{silent}."
-
-
-def _a_driver_awaits(run: Run, root: Path) -> bool:
-    drivers = Inbox.of_live_drivers(root)
-    return any(inbox.in_call([run.id]) and run.id not in inbox.dropped for inbox in drivers)
+    text = f"{status.run} is {status.state}"
+    if status.state not in LIVE:
+        if cause := last_lines(status.folder.runner_log, 1):
+            return f"{status.run} could not start: {cause[0]}"
+    elif status.job and status.job.id:
+        text += f" as {status.job.backend} job {status.job.id}"
+    return f"{text}." if status.attempts else f"{text}, and has no output yet."

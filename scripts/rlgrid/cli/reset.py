@@ -1,20 +1,33 @@
-"""`rlgrid reset`: setting runs aside, so that they train again. Nothing is deleted."""
+"""`rlgrid reset`: set runs aside, so that they train again. Nothing is deleted."""
 
+from argparse import Namespace
 from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.adaptive import ledger
 from rlgrid.backends.queues import queue_of, survey
+from rlgrid.cli.common import holding, stored_study
+from rlgrid.cli.selection import select_all
 from rlgrid.runner.beginning import kill_strays
 from rlgrid.runs.folder import RunFolder, stored_children
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE
+from rlgrid.terminal import console
+
+
+def main(options: Namespace) -> None:
+    root = Path.cwd()
+    moved = reset(select_all(options.runs, stored_study(options).all_runs, root), root)
+    for run, aside in moved:
+        console.print(f"Moved {run} to {aside.relative_to(root)}")
+    console.print("The next `snakemake` trains again." if moved else "Nothing has trained yet.")
 
 
 def reset(runs: list[Run], root: Path) -> list[tuple[Run, Path]]:
-    """Returns where each run that had a folder now lies."""
-    children, family = stored_children(root), list(runs)
-    for run in family:  # a child's result rests on the very parent that it started from
+    """Set the runs and their descendants aside. Return each that had begun, with its new place."""
+    children = stored_children(root)
+    family = list(runs)
+    for run in family:  # a child's result depends on the very parent that it started from
         family += children.pop(run.id, [])
     statuses = survey(family, root)
     for status in statuses:
@@ -25,14 +38,9 @@ def reset(runs: list[Run], root: Path) -> list[tuple[Run, Path]]:
 
 
 def _set_aside(run: Run, folder: RunFolder) -> Path:
-    lock = folder.lock()
-    if not lock.try_acquire("rlgrid reset"):
-        raise UserError(f"{folder.relative} is in use by {lock.holder()}")
-    try:
+    with holding(folder.lock(), "rlgrid reset", folder.relative):
         kill_strays(run, folder, folder.read_attempts())
         if job := folder.read_job():
             queue_of(job.backend).forget(folder, job)
         # A live driver may be about to start this run, and its job reads run.json.
         return folder.set_aside(keep=[folder.run_json])
-    finally:
-        lock.release()

@@ -1,71 +1,88 @@
-"""`rlgrid retry`: giving failed or stopped runs back to the live driver."""
+"""`rlgrid retry`: give failed or stopped runs back to the live driver."""
 
 import shlex
 import time
+from argparse import Namespace
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.backends.queues import survey
+from rlgrid.cli.common import statuses_of, stored_study
+from rlgrid.cli.selection import select_all
 from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE, Status
 from rlgrid.study import DEFAULT_FILE
-from rlgrid.terminal import console, describe, names, warn_unreachable
+from rlgrid.terminal import console, describe, names
 
 
-def retry(chosen: list[Run], runs: list[Run], root: Path, file: Path, config: list[str]) -> None:
-    """`runs` are all that the study file and its --config give."""
-    statuses = survey(_with_ancestors(chosen, runs), root, warn_unreachable)
+def main(options: Namespace) -> None:
+    root, runs = Path.cwd(), stored_study(options).all_runs
+    chosen = select_all(options.runs, runs, root)
+    statuses = statuses_of(_with_ancestors(chosen, runs))
     stopped = stop_requests(root).all()
-    left = {s.run.id: s.run for s in statuses if _can_go_back(s, s.run.id in stopped)}
-    if not left:
-        raise UserError(_why_not(statuses[0], len(chosen)))
+    to_retry = {s.run.id: s.run for s in statuses if _can_retry(s, s.run.id in stopped)}
+    if not to_retry:
+        raise UserError(_why_no_retry(statuses[0], len(chosen)))
     drivers = Inbox.of_live_drivers(root)
     for inbox in drivers:
-        if taken := [left.pop(run) for run in _hand_over(inbox.in_call(left), inbox)]:
+        if taken := [to_retry.pop(id) for id in _hand_over(inbox.in_call(to_retry), inbox)]:
             console.print(f"The driver has taken back {names(taken)}.")
-    if left:
-        call = ["snakemake", *["--configfile", str(file)] * (file != DEFAULT_FILE)]
-        call += ["--config", *config] * bool(config)
+    if to_retry:
         when = "Once the present call has ended, type" if drivers else "Type"
         raise UserError(
-            f"No driver takes back {names(list(left.values()))}. {when} `{shlex.join(call)}` "
-            "with your profile, or `snakemake --rerun-incomplete` to repeat the last call."
+            f"No live driver can retry {names(list(to_retry.values()))}. "
+            f"{when} `{_snakemake_command(options)}` with your profile, or "
+            "`snakemake --rerun-incomplete` to repeat the last call."
         )
 
 
 def _with_ancestors(chosen: list[Run], runs: list[Run]) -> list[Run]:
-    """A child cannot go on while its parent stays failed."""
-    by_id, family = {run.id: run for run in runs}, list(chosen)
+    """Add the chosen runs' ancestors among `runs`: no child goes on while its parent is failed."""
+    by_id = {run.id: run for run in runs}
+    family = list(chosen)
     for run in family:
         if parent := by_id.pop(run.parent_id or "", None):
             family.append(parent)
     return family
 
 
-def _can_go_back(status: Status, was_stopped: bool) -> bool:
-    is_past_trial = status.run.trial is not None and not status.run.hold
-    if status.state in LIVE or status.is_done or is_past_trial or not status.trainable:
+def _can_retry(status: Status, was_stopped: bool) -> bool:
+    if status.state in LIVE or status.is_done or _is_past_trial(status.run):
         return False
-    return was_stopped or status.state != "pending"
+    return status.trainable and (was_stopped or status.state != "pending")
 
 
-def _why_not(first: Status, count: int) -> str:
+def _is_past_trial(run: Run) -> bool:
+    return run.trial is not None and not run.hold
+
+
+def _why_no_retry(first: Status, count: int) -> str:
+    """Say why none of the `count` chosen runs, of which this is the first, can be retried."""
     if not first.trainable:
         return describe(first)
     if count > 1:
         return f"None of those {count:,} runs has failed or stopped."
-    if first.run.trial and not first.run.hold:
+    if _is_past_trial(first.run):
         return f"{first.run} has been scored. To give it another chance, `rlgrid reset` it."
     again = " To train it again, `rlgrid reset` it." if first.result else ""
     return f"{first.run} is {first.state}, not failed or stopped.{again}"
 
 
 def _hand_over(runs: set[str], inbox: Inbox) -> list[str]:
-    """Returns those that the driver took."""
+    """Ask a driver to retry the runs, wait for its answer, and return those that it took."""
     for run in runs:
         inbox.taken.discard(run)
         inbox.retries.add(run)
     while runs & inbox.retries.all() and inbox.lock.holder():
         time.sleep(0.2)
     return sorted(runs & inbox.taken.all())
+
+
+def _snakemake_command(options: Namespace) -> str:
+    """Return the command that trains the study which these options name."""
+    words = ["snakemake"]
+    if options.configfile != DEFAULT_FILE:
+        words += ["--configfile", str(options.configfile)]
+    if options.config:
+        words += ["--config", *options.config]
+    return shlex.join(words)

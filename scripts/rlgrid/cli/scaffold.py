@@ -1,4 +1,4 @@
-"""`rlgrid init`: a study folder of one's own, outside the checkout."""
+"""The files of a study folder, which `rlgrid init` writes and `rlgrid refresh` renews."""
 
 import json
 from pathlib import Path
@@ -17,7 +17,9 @@ include: WORKFLOW / "Snakefile"
 # An include does not pass its default target on. Rules of your own can follow.
 workflow.default_target = "all"
 """
-SCHEMA, DEFAULT_PROFILE = Path("study.schema.json"), Path("profiles/default/config.yaml")
+SCHEMA = Path("study.schema.json")
+DEFAULT_PROFILE = Path("profiles/default/config.yaml")
+OLD_PROFILE = DEFAULT_PROFILE.with_suffix(".yaml.old")  # what `refresh` has replaced
 GITIGNORE = "/.snakemake/\n/results/\n__pycache__/\n"
 
 
@@ -26,7 +28,7 @@ def schema() -> str:
 
 
 def init(folder: Path) -> list[Path]:
-    """Returns the files that were there already, which stay as they are."""
+    """Write a study's files. Return those that were there already, which stay as they are."""
     if (folder / "Snakefile").exists():
         raise UserError(f"{folder} already has a Snakefile. Nothing was changed.")
     files = _files()
@@ -37,14 +39,17 @@ def init(folder: Path) -> list[Path]:
 
 
 def refresh(folder: Path) -> list[Path]:
-    """Returns what was written. The other profiles hold a site's own settings, and stay."""
+    """Write the schema, the default profile and any missing one. Return what was written.
+
+    The other profiles hold a site's own settings, and stay.
+    """
     if not (folder / "Snakefile").exists():
-        raise UserError(f"{folder} is no study folder: it has no Snakefile.")
+        raise UserError(f"{folder} is not a study folder: it has no Snakefile.")
     written = []
     for name, text in _files().items():
         path = folder / name
         if name == DEFAULT_PROFILE and path.exists() and path.read_bytes() != text.encode():
-            path.replace(path.with_suffix(".yaml.old"))
+            path.replace(folder / OLD_PROFILE)
         if name == SCHEMA or (name.is_relative_to("profiles") and not path.exists()):
             write_text(path, text, durable=False)
             written.append(name)
@@ -52,6 +57,7 @@ def refresh(folder: Path) -> list[Path]:
 
 
 def _files() -> dict[Path, str]:
+    """Return the text of each file of a new study folder."""
     files = {Path("Snakefile"): SNAKEFILE, Path(".gitignore"): GITIGNORE, SCHEMA: schema()}
     copied = ("config.yaml", "envs/*.yaml", "profiles/*/config.yaml")
     for source in (path for pattern in copied for path in WORKFLOW.glob(pattern)):

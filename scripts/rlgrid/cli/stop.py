@@ -1,6 +1,7 @@
-"""`rlgrid stop`: having runs, or a whole study, save and stop."""
+"""`rlgrid stop`: have runs, or a whole study, save and stop."""
 
 import time
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import TypeVar
 
 from rlgrid import UserError
 from rlgrid.backends.queues import QUEUES, Queue, Unreachable, queue_of, survey
+from rlgrid.cli.common import stored_study
+from rlgrid.cli.selection import select_all
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
@@ -16,68 +19,84 @@ from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE
 from rlgrid.terminal import console, errors, names
+from rlgrid.words import counted
 
 SECONDS_TO_END = 600  # after `stop_timeout`: for a last upload, or for a dead holder's lock
 
 F = TypeVar("F", bound=JobFolder)
 
 
-def stop_study(runs: list[Run], root: Path) -> None:
-    """Also the runs of an earlier call, which an edit or its --config have set apart from these."""
+def main(options: Namespace) -> None:
+    root, runs = Path.cwd(), stored_study(options).all_runs
+    if options.runs:
+        _stop_runs(select_all(options.runs, runs, root), root, say_if_idle=True)
+    else:
+        _stop_study(runs, root)
+
+
+def _stop_study(runs: list[Run], root: Path) -> None:
+    """Stop a study's driver, evaluations and runs, and wait for them.
+
+    That includes the runs of earlier calls, which had other settings or another --config.
+    """
     name = runs[0].study
     inbox = Inbox.of_study(root, name)
     if driver := inbox.lock.holder():
         inbox.ask_to_stop()
         console.print(f"Stopping the driver, {driver}")
-    stored = _unfinished_on_disk(root, name, RunFolder, RunFolder.read_run)
-    evaluations = list(_unfinished_on_disk(root, name, EvaluationFolder, lambda f: f.read().run))
-    playing, _ = _live(evaluations)
-    if problems := _ask(evaluations):
-        errors.print(f"{problems[0]} Evaluations may go on there.", style="yellow")
+    stored = _unfinished_folders(root, name, RunFolder, RunFolder.read_run)
+    evaluations = list(_unfinished_folders(root, name, EvaluationFolder, lambda f: f.read().run))
+    live_evaluations, _ = _live_folders(evaluations)
+    if unreachable := _request_stop(evaluations):
+        errors.print(f"{unreachable[0]} Evaluations may go on there.", style="yellow")
     all_runs = list({run.id: run for run in [*stored.values(), *runs]}.values())
-    stop(all_runs, root, had_driver=bool(driver or playing))
-    if playing:
-        _wait(playing, SECONDS_TO_END, patient=not problems)
-        console.print(f"Stopped {len(playing):,} evaluation{'s' * (len(playing) > 1)}.")
+    _stop_runs(all_runs, root, say_if_idle=not (driver or live_evaluations))
+    if live_evaluations:
+        _wait_until_ended(live_evaluations, SECONDS_TO_END, queues_answered=not unreachable)
+        console.print(f"Stopped {counted(len(live_evaluations), 'evaluation')}.")
     if driver:
         while inbox.lock.holder() == driver:
             time.sleep(0.2)
         console.print("The driver has ended. `snakemake --rerun-incomplete` carries on.")
 
 
-def stop(runs: list[Run], root: Path, had_driver: bool = False) -> None:
-    """Returns once they have stopped."""
-    statuses = survey(runs, root, tolerate=lambda _: None)  # `_ask` meets the same
+def _stop_runs(runs: list[Run], root: Path, say_if_idle: bool) -> None:
+    """Stop the runs, wait for them, and say which have stopped."""
+    statuses = survey(runs, root, tolerate=lambda _: None)  # `_request_stop` finds the same problem
     unfinished = {s.run.id: s for s in statuses if not s.result}
-    awaited: set[str] = set()
+    awaited: set[str] = set()  # by a driver, which would start them
     for inbox in Inbox.of_live_drivers(root):
         awaited |= inbox.in_call(unfinished) - inbox.dropped.all()
-    problems = _ask([status.folder for status in unfinished.values()])
+    unreachable = _request_stop([status.folder for status in unfinished.values()])
 
-    busy = {run for run, s in unfinished.items() if s.state in LIVE or (s.job and not s.job.ended)}
-    if live := [unfinished[run].run for run in sorted(busy)]:
-        console.print(f"Stopping {names(live)}. Ctrl-C ends only this waiting.")
+    busy = {id for id, s in unfinished.items() if s.state in LIVE or (s.job and not s.job.ended)}
+    if live := [unfinished[id].run for id in sorted(busy)]:
+        console.print(f"Stopping {names(live)}. They stop even if you press Ctrl-C.")
         seconds = max(run.stop_timeout for run in live) + SECONDS_TO_END
-        _wait([unfinished[run].folder for run in sorted(busy)], seconds, patient=not problems)
+        folders = [unfinished[run.id].folder for run in live]
+        _wait_until_ended(folders, seconds, queues_answered=not unreachable)
         survey(live, root, tolerate=lambda _: None)  # which fetches what they have saved
-    if problems and not awaited:
-        raise UserError(f"{problems[0]} To stop the jobs there, type this where they can be seen.")
-    stopped = [s for run, s in unfinished.items() if run in busy or run in awaited]
-    stopped = [s for s in stopped if not s.folder.result_json.exists()]
-    if problems:
-        errors.print(f"{problems[0]} The driver stops the jobs there.", style="yellow")
+
+    if unreachable and not awaited:
+        advice = "To stop the jobs there, type this where they can be seen."
+        raise UserError(f"{unreachable[0]} {advice}")
+    affected = [s for id, s in unfinished.items() if id in busy or id in awaited]
+    stopped = [s.run for s in affected if not s.folder.result_json.exists()]
+    if unreachable:
+        errors.print(f"{unreachable[0]} The driver stops the jobs there.", style="yellow")
     elif stopped:
-        console.print(f"Stopped {names([status.run for status in stopped])}.")
-    elif not had_driver:
+        console.print(f"Stopped {names(stopped)}.")
+    elif say_if_idle:
         console.print("Nothing is running or waiting to run.")
 
 
-def _ask(folders: Sequence[JobFolder]) -> list[Unreachable]:
+def _request_stop(folders: Sequence[JobFolder]) -> list[Unreachable]:
+    """Ask the folders' jobs to stop. Return the error of each queue that cannot be reached."""
     # Also those that seem idle: a generic cluster does not tell which of them have a job.
     for folder in folders:
         stop_requests(folder.root).add(folder.id)
     problems = []
-    for queue, jobs in _open_jobs(folders):
+    for queue, jobs in _open_jobs_by_queue(folders):
         try:
             queue.stop(jobs)
         except Unreachable as problem:
@@ -85,22 +104,28 @@ def _ask(folders: Sequence[JobFolder]) -> list[Unreachable]:
     return problems
 
 
-def _wait(folders: Sequence[JobFolder], seconds: float, patient: bool) -> None:
-    """`patient` says that the queues have answered, so that their silence will pass."""
-    deadline, pause = time.monotonic() + seconds, 0.2
+def _wait_until_ended(folders: Sequence[JobFolder], seconds: float, queues_answered: bool) -> None:
+    """Wait up to `seconds` for the folders' jobs to end.
+
+    If the queues answered the request to stop, one that falls silent is expected back.
+    """
+    deadline = time.monotonic() + seconds
+    pause = 0.2
     while folders:
         if time.monotonic() > deadline:
             raise UserError(f"{folders[0].relative} did not stop in time. See `rlgrid status`.")
-        time.sleep(pause := min(1.5 * pause, 5))
-        live, all_answered = _live(folders)
-        if all_answered or not patient:
+        pause = min(1.5 * pause, 5)
+        time.sleep(pause)
+        live, all_answered = _live_folders(folders)
+        if all_answered or not queues_answered:
             folders = live
 
 
-def _live(folders: Sequence[JobFolder]) -> tuple[list[JobFolder], bool]:
-    """Those that run or wait in a queue, and whether all queues have answered."""
-    live, all_answered = {folder for folder in folders if folder.lock().holder()}, True
-    for queue, jobs in _open_jobs(folders):
+def _live_folders(folders: Sequence[JobFolder]) -> tuple[list[JobFolder], bool]:
+    """Return the folders whose jobs are running or queued, and whether all queues answered."""
+    live = {folder for folder in folders if folder.lock().holder()}
+    all_answered = True
+    for queue, jobs in _open_jobs_by_queue(folders):
         try:
             live.update(f for f, seen in queue.look(jobs).items() if seen.state != "ended")
         except Unreachable:
@@ -108,16 +133,19 @@ def _live(folders: Sequence[JobFolder]) -> tuple[list[JobFolder], bool]:
     return [folder for folder in folders if folder in live], all_answered
 
 
-def _open_jobs(folders: Sequence[JobFolder]) -> Iterator[tuple[Queue, dict[JobFolder, Job]]]:
+def _open_jobs_by_queue(
+    folders: Sequence[JobFolder],
+) -> Iterator[tuple[Queue, dict[JobFolder, Job]]]:
     records = {folder: job for folder in folders if (job := folder.read_job()) and not job.ended}
     for backend in QUEUES:
         if jobs := {folder: job for folder, job in records.items() if job.backend == backend}:
             yield queue_of(backend), jobs
 
 
-def _unfinished_on_disk(
+def _unfinished_folders(
     root: Path, study: str, kind: type[F], run_of: Callable[[F], Run]
 ) -> dict[F, Run]:
+    """Return the study's folders of one kind in results/ that have no result, with their runs."""
     found = {}
     for path in (root / kind.tree).glob("*/*/*" if kind is RunFolder else "*/*/*/*"):
         folder = kind(root, str(path.relative_to(root / kind.tree)))

@@ -1,134 +1,146 @@
-"""What must be said when a study's runs were not all made in the same way."""
+"""The code and software in which a study's finished runs differ, for the call and the report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import pairwise
 
+from rlgrid.code import old_formats
 from rlgrid.code.worktree import Worktree
 from rlgrid.runs import versions
-from rlgrid.runs.commits import changed_between
 from rlgrid.runs.file_kinds import is_excluded
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.scoring import MAIN_PACKAGES
 from rlgrid.runs.status import Status
 
-ByVersion = dict[str, Counter[str]]  # how many runs of each model have it
+ByVersion = dict[str, Counter[str]]  # for each version, how many runs of each model have it
+KeepNames = tuple[str, ...]
 
 
 class Differences:
+    """Compares what the finished ones among some runs have read."""
+
     def __init__(self, statuses: list[Status], worktree: Worktree) -> None:
-        self._finished, self._today = [status for status in statuses if status.result], worktree
+        self._finished = [status for status in statuses if status.result]
+        self._worktree = worktree
 
     def differing_files(self) -> list[str]:
-        """Those that were read in more than one version, unless `rlgrid keep` vouches for that."""
-        kept, seen = self._today.kept, defaultdict[tuple[str, bool], set[frozenset[str]]](set)
-        snapshots = [*{id: None for s in self._finished for id in s.snapshots}, *kept.snapshots]
-        for (_, keeps), (reads, group) in self._groups.items():
-            snapshots += reads.snapshots
-            for name, own in reads.files.items():
-                for version in (
-                    () if is_excluded(name, group[0].run.trainer.get("code", [])) else own
-                ):
-                    equals = frozenset(kept.equals(keeps, name, version))
-                    seen[name, version.startswith(versions.DATED)].add(equals)
-        differing = {
-            name
-            for (name, _), sets in seen.items()
-            if not frozenset.intersection(*sets)
-            and not set.intersection(
-                *(
-                    {self._today.meaning(name, version, snapshots) for version in own}
-                    for own in sets
-                )
-            )
-        }
-        return sorted(differing.union(self._by_commits({name for name, _ in seen})))
+        """Return the files that were read in several meanings, unless a keep accepts that."""
+        worktree = self._worktree
+        snapshots = list(dict.fromkeys(id for s in self._finished for id in s.snapshots))
+        snapshots += worktree.kept.snapshots
+        snapshots += (id for reads, _, _ in self._groups for id in reads.snapshots)
+        accepted = self._accepted_versions()
+        differing = set()
+        for (name, _), sets in accepted.items():
+            if frozenset.intersection(*sets):
+                continue
+            meanings = ({worktree.meaning(name, v, snapshots) for v in each} for each in sets)
+            if not set.intersection(*meanings):
+                differing.add(name)
+        results = (status.result for status in self._finished if status.result)
+        files = {name for name, _ in accepted}
+        differing.update(old_formats.changed_between_commits(results, files, worktree.root))
+        return sorted(differing)
+
+    def _accepted_versions(self) -> dict[tuple[str, bool], set[frozenset[str]]]:
+        """Return, for each version that a run read, the set of those that are as good for it.
+
+        The key is the file, and whether the version is dated, since only like kinds compare.
+        """
+        accepted = defaultdict(set)
+        for reads, keeps, group in self._groups:
+            patterns = group[0].run.trainer.get("code", [])
+            for name, seen in reads.files.items():
+                if is_excluded(name, patterns):
+                    continue
+                for version in seen:
+                    as_good = self._worktree.kept.accepted_versions(keeps, name, version)
+                    accepted[name, version.startswith(versions.DATED)].add(frozenset(as_good))
+        return accepted
 
     def outdated(self) -> dict[str, list[str]]:
-        """The changed files, by run."""
-        groups = self._groups.values()
-        changes = ((group, self._today.changes(reads, group[0].run)) for reads, group in groups)
-        return {status.run.id: files for group, files in changes if files for status in group}
+        """Return the changed files, by the id of each run that they outdate."""
+        outdated = {}
+        for reads, _, group in self._groups:
+            if files := self._worktree.changes(reads, group[0].run):
+                outdated.update({status.run.id: files for status in group})
+        return outdated
 
     def not_sent(self) -> list[str]:
-        """The files that a run looked for, and that had not been sent along with its job."""
-        records = (reads.files.items() for reads, _ in self._groups.values())
-        return sorted(
-            {name for files in records for name, own in files if versions.NOT_SENT in own}
-        )
+        """Return the files that a run looked for, and that had not been sent with its job."""
+        files = (file for reads, _, _ in self._groups for file in reads.files.items())
+        return sorted({name for name, seen in files if versions.NOT_SENT in seen})
 
     def kept(self) -> Counter[tuple[str, str]]:
-        """How many runs stand by each `rlgrid keep`, which is given by its date and files."""
-        found = Counter[tuple[str, str]]()
-        for (_, keeps), (reads, group) in self._groups.items():
-            for keep in map(self._today.kept.__getitem__, keeps):
+        """Count the runs that each keep applies to, by the keep's date and files."""
+        counts = Counter[tuple[str, str]]()
+        for reads, keeps, group in self._groups:
+            for keep in (self._worktree.kept[name] for name in keeps):
                 if files := [name for name in keep.old if name in reads.files]:
-                    found[keep.date, ", ".join(files)] += len({status.run.id for status in group})
-        return found
+                    counts[keep.date, ", ".join(files)] += len({status.run.id for status in group})
+        return counts
 
     def software(self) -> dict[str, ByVersion]:
-        """Each package that a run imported, Python, and each trainer's image."""
+        """Return the versions of Python, each imported package and each trainer's image."""
+        alike = defaultdict(list)  # one run of each group is looked at for all
+        for status, reads in self._recorded_reads:
+            provenance = status.result.provenance if status.result else {}
+            python = provenance.get("packages", {}).get("python")
+            reads_id = reads.id if reads else status.run.id
+            alike[status.run.label, reads_id, python, provenance.get("image")].append(status)
+        imported = {name for reads, _, _ in self._groups for name in reads.packages}
         found = defaultdict[str, ByVersion](lambda: defaultdict(Counter))
-        imported = {name for reads, _ in self._groups.values() for name in reads.packages}
-        alike = defaultdict[object, list[Status]](list)
-        for status, reads in self._records:
-            made = status.result.provenance if status.result else {}
-            python = made.get("packages", {}).get("python")
-            alike[
-                status.run.label, reads.id if reads else status.run.id, python, made.get("image")
-            ].append(status)
-        for first, *others in alike.values():
-            for name, version in self._software_of(first, imported):
-                found[name][version][first.run.label] += 1 + len(others)
+        for group in alike.values():
+            for name, version in self._software_of(group[0], imported):
+                found[name][version][group[0].run.label] += len(group)
         return dict(sorted(found.items()))
 
     def _software_of(self, status: Status, imported: set[str]) -> Iterator[tuple[str, str]]:
+        """Yield (name, version) for a run. `imported` has the packages that any run imported."""
         assert status.result
-        made, run = status.result.provenance, status.run
-        packages, reads = made.get("packages", {}), self._today.records.of(RunFolder, run.id)
-        if made:
-            yield f"the image of {run.trainer['name']}", made.get("image") or "none"
-        names = {"python", *["rlgrid"] * run.is_built_in}
+        run, provenance = status.run, status.result.provenance
+        if provenance:
+            yield f"the image of {run.trainer['name']}", provenance.get("image") or "none"
+        installed = provenance.get("packages", {})
+        reads = self._worktree.records.of(RunFolder, run.id)
         if reads and (reads.packages or status.result.code):
-            yield from ((name, version) for name, own in reads.packages.items() for version in own)
+            for name, seen in reads.packages.items():
+                yield from ((name, version) for version in seen)
+            names = {"python", "rlgrid"} if run.is_built_in else {"python"}
             names -= reads.packages.keys()
         else:  # it was not observed, but its attempts list all that was installed
             names = MAIN_PACKAGES | imported
-            for attempt in status.folder.read_attempts()[-1:] if imported - MAIN_PACKAGES else ():
-                packages = attempt.provenance.get("packages", {}) | packages
-        yield from ((name.lower(), own) for name, own in packages.items() if name.lower() in names)
+            if imported - MAIN_PACKAGES and (attempts := status.folder.read_attempts()):
+                installed = attempts[-1].provenance.get("packages", {}) | installed
+        for name, version in installed.items():
+            if name.lower() in names:
+                yield name.lower(), version
 
     @cached_property
-    def _groups(self) -> dict[tuple[str, tuple[str, ...]], tuple[Reads, list[Status]]]:
-        """The runs that read the same, and have the same keeps."""
-        groups: dict[tuple[str, tuple[str, ...]], tuple[Reads, list[Status]]] = {}
-        for status, own in self._records:
-            for id, reads in self._reads_of(status, own):
-                key = reads.id, self._today.kept.of(id, reads.snapshots)
-                groups.setdefault(key, (reads, []))[1].append(status)
-        return groups
+    def _groups(self) -> list[tuple[Reads, KeepNames, list[Status]]]:
+        """The runs that read the same and have the same keeps, after those reads and keeps."""
+        groups: dict[tuple[str, KeepNames], tuple[Reads, KeepNames, list[Status]]] = {}
+        for status, recorded in self._recorded_reads:
+            for id, reads in self._all_reads_of(status, recorded):
+                keeps = self._worktree.kept.of(id, reads.snapshots)
+                _, _, group = groups.setdefault((reads.id, keeps), (reads, keeps, []))
+                group.append(status)
+        return list(groups.values())
 
     @cached_property
-    def _records(self) -> list[tuple[Status, Reads | None]]:
-        return [
-            (status, self._today.records.of(RunFolder, status.run.id)) for status in self._finished
-        ]
+    def _recorded_reads(self) -> list[tuple[Status, Reads | None]]:
+        """Each finished run with its reads.json."""
+        records = self._worktree.records
+        return [(status, records.of(RunFolder, status.run.id)) for status in self._finished]
 
-    def _reads_of(self, status: Status, own: Reads | None) -> Iterator[tuple[str, Reads]]:
-        """Each after its run's id. An extension also rests on what its shorter run read."""
-        worktree, run = self._today, status.run
-        for reads in [own] if own else filter(None, map(worktree.unobserved, status.snapshots)):
-            yield run.id, reads
+    def _all_reads_of(self, status: Status, recorded: Reads | None) -> Iterator[tuple[str, Reads]]:
+        """Yield (run id, reads) for a run and, if it is an extension, for its shorter run."""
+        worktree, run = self._worktree, status.run
+        if recorded:
+            yield run.id, recorded
+        else:
+            for reads in filter(None, map(worktree.unobserved, status.snapshots)):
+                yield run.id, reads
         if run.shorter and (inherited := worktree.records.of(RunFolder, run.shorter["run"])):
             yield run.shorter["run"], inherited
-
-    def _by_commits(self, files: set[str]) -> Iterator[str]:
-        """Of runs from before snapshots, only their commits can tell."""
-        results = (s.result for s in self._finished if s.result and not s.result.code and files)
-        commits = sorted({commit.removesuffix("-dirty") for r in results for commit in r.commits})
-        for first, second in pairwise(commits):
-            changed = changed_between(self._today.root, first, second)
-            unknown = [f"commits {first[:10]} and {second[:10]}"]
-            yield from unknown if changed is None else files.intersection(changed)

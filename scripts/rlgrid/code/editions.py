@@ -1,8 +1,7 @@
-"""Which folder stands for each run of a study, and which code its next attempt gets.
+"""Choosing each run's folder, and the code that its next attempt gets.
 
-A run that trains again after a change of code is a further edition: a folder beside the first,
-whose hash goes on with six digits for the change. So nothing is overwritten, and a revert finds its
-runs.
+A run that trains again after an edit gets a new edition: a folder beside the first, whose hash goes
+on with six digits for the edit. So nothing is overwritten, and a revert finds its runs.
 """
 
 from dataclasses import replace
@@ -11,45 +10,48 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from rlgrid.code.stored import Stored, StoredRuns, first_edition
+from rlgrid.code import old_formats
+from rlgrid.code.stored import Edition, StoredRuns, first_edition
 from rlgrid.files import fingerprint
 from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import CodeRecord, Run
 
 
-class Choice(NamedTuple):
-    stored: Stored
-    changes: list[str]  # since it was trained
+class JudgedEdition(NamedTuple):
+    edition: Edition
+    changes: list[str]  # the files that outdate it
 
 
 class Editions:
-    """With `replaces`, an outdated run gets a new folder. Without, it is listed in `outdated`.
+    """Chooses an edition for each run of a study.
 
-    With a `call`, the runs are those which that call has chosen, or would with its code.
+    With `replaces`, an outdated run gets a new edition. Without, it is listed in `outdated`.
+    With a `call`, the editions are those that this call has chosen, or would with its code.
     With `trains`, each unfinished run gets the code that it is to train with.
     """
 
     def __init__(
         self, stored: StoredRuns, replaces: bool, call: CallRecord | None, trains: bool
     ) -> None:
-        self.worktree = worktree = stored.worktree
-        self.stored, self._replaces, self._call, self._trains = stored, replaces, call, trains
+        self.stored, self.worktree = stored, stored.worktree
+        self._replaces, self._call, self._trains = replaces, call, trains
         self.outdated: dict[str, list[str]] = {}  # the changed files, by run
-        self.has_replaced = False
+        self.has_replaced = False  # whether any run has got a new edition
         self.parents: dict[str, Run] = {}
         self._placed: dict[str, Run] = {}  # by the id that the settings give
-        self._snapshot = worktree.snapshot(call.code["snapshot"]) if call and call.code else None
+        code = call.code if call else None
+        self._call_snapshot = self.worktree.snapshot(code["snapshot"]) if code else None
 
     @property
     def code(self) -> CodeRecord | None:
-        """For the runs that begin."""
+        """The code for the runs that begin."""
         if not self._trains:
             return None
-        return self._call.code if self._call and self._snapshot else self.worktree.code
+        return self._call.code if self._call and self._call_snapshot else self.worktree.code
 
     def place(self, planned: Run) -> Run:
-        """The run in its folder. It keeps that, and its code, whatever happens afterwards."""
+        """Return the run with its edition's id and its code. Asking again gives the same."""
         run, parent = planned, None
         if planned.parent_id:
             parent = self.place(self.worktree.study.parents[planned.parent_id])
@@ -67,61 +69,76 @@ class Editions:
         return run
 
     def _choose(self, run: Run) -> Run:
-        if not (editions := self.stored.editions(run)):
+        """Place a run in the best of its stored editions, or in a new one if none will do."""
+        judged = [JudgedEdition(e, self._changes(run, e)) for e in self.stored.editions(run)]
+        if not judged:
             return run.placed(run.id, self.code)
-        choices = [Choice(each, self._changes(run, each)) for each in editions]
-        chosen = min(choices, key=self._rank) if len(choices) > 1 else choices[0]
-        if self._replaces and self._is_to_replace(run, chosen):
-            fitting = (choice for choice in choices if not self._is_to_replace(run, choice))
-            if not (other := next(fitting, None)):
+        chosen = min(judged, key=self._rank) if len(judged) > 1 else judged[0]
+        if self._replaces and self._must_replace(run, chosen):
+            usable = next((each for each in judged if not self._must_replace(run, each)), None)
+            if not usable:
                 self.has_replaced = True
-                return run.placed(self._new_id(choices), self.code)
-            chosen = other
-        stored = chosen.stored
+                return run.placed(self._new_id(judged), self.code)
+            chosen = usable
         if chosen.changes:
-            self.outdated[stored.id] = chosen.changes
-        if stored.has_failed and self._trains:  # its fix may be newer than the call that goes on
-            return run.placed(stored.id, self.worktree.code)
-        if self._call and not self._call.time and not stored.is_finished:
-            # A call of format 2 noted its code only in the runs' folders.
-            return run.placed(stored.id, self.stored.code(stored.id) or self.code)
-        return run.placed(stored.id, stored.code or (None if stored.is_finished else self.code))
+            self.outdated[chosen.edition.id] = chosen.changes
+        return run.placed(chosen.edition.id, self._code_for(chosen.edition))
 
-    def _changes(self, run: Run, stored: Stored, by_call: bool = False) -> list[str]:
-        if not stored.reads:
+    def _code_for(self, edition: Edition) -> CodeRecord | None:
+        if edition.is_finished:
+            return edition.code
+        if edition.has_failed and self._trains:  # its fix may be newer than the call that goes on
+            return self.worktree.code
+        if self._call and old_formats.is_call_of_format_2(self._call):
+            # Such a call noted its code only in the runs' folders.
+            return self.stored.code(edition.id) or self.code
+        return edition.code or self.code
+
+    def _changes(self, run: Run, edition: Edition, as_of_call: bool = False) -> list[str]:
+        """Return the files that outdate an edition, now or in the call's snapshot."""
+        if not edition.reads:
             return []
-        placed = run if stored.id == run.id else run.placed(stored.id, None)
-        return self.worktree.changes(stored.reads, placed, self._snapshot if by_call else None)
+        placed = run if edition.id == run.id else run.placed(edition.id, None)
+        snapshot = self._call_snapshot if as_of_call else None
+        return self.worktree.changes(edition.reads, placed, snapshot)
 
-    def _is_to_replace(self, run: Run, choice: Choice) -> bool:
+    def _must_replace(self, run: Run, judged: JudgedEdition) -> bool:
+        """Whether an edition is outdated. A call judges by its own code, and never again."""
         if not self._call:
-            return bool(choice.changes)
-        is_open = self._snapshot and choice.stored.id not in self._claimed
-        return bool(is_open and self._changes(run, choice.stored, by_call=True))
+            return bool(judged.changes)
+        if not self._call_snapshot or judged.edition.id in self._chosen_before:
+            return False
+        return bool(self._changes(run, judged.edition, as_of_call=True))
 
-    def _rank(self, choice: Choice) -> tuple[object, ...]:
-        """The best first: one that fits and has trained, or else that of the latest call."""
-        stored, is_claimed = choice.stored, choice.stored.id in self._claimed
-        snapshots = map(self.worktree.snapshot, stored.reads.snapshots if stored.reads else [])
+    def _rank(self, judged: JudgedEdition) -> tuple[object, ...]:
+        """Return a key that sorts the best edition first. Each part is a flaw, the worst first."""
+        edition, is_outdated = judged.edition, bool(judged.changes)
+        was_chosen = edition.id in self._chosen_before
+        snapshots = map(self.worktree.snapshot, edition.reads.snapshots if edition.reads else [])
         time = max((snapshot.time for snapshot in snapshots if snapshot), default=0)
-        fit = bool(choice.changes), not stored.is_finished and not choice.changes, not stored.reads
-        return bool(self._call) and not is_claimed, *fit, not is_claimed, -time
+        return (
+            self._call is not None and not was_chosen,
+            is_outdated,
+            not is_outdated and not edition.is_finished,
+            not edition.reads,
+            not was_chosen,
+            -time,
+        )
 
     @cached_property
-    def _claimed(self) -> set[str]:
-        calls = (
-            [self._call]
-            if self._call
-            else CallRecord.all(self.worktree.root, self.worktree.study.folder_name)
-        )
-        return {run for call in calls[-1:] for run in call.runs}
+    def _chosen_before(self) -> set[str]:
+        """The editions that the given call has chosen, or else the study's latest call."""
+        if self._call:
+            return set(self._call.runs)
+        calls = CallRecord.all(self.worktree.root, self.worktree.study.folder_name)
+        return set(calls[-1].runs) if calls else set()
 
-    def _new_id(self, choices: list[Choice]) -> str:
-        """Two copies of the study that make the same change give it the same name."""
-        (stored, changes), taken = choices[0], {choice.stored.id for choice in choices}
-        reads = stored.reads
-        edit = [
-            self.worktree.version(reads, name, reads.files[name][0]) for name in changes if reads
-        ]
-        ids = (first_edition(stored.id) + fingerprint(changes, edit, n)[:6] for n in count())
+    def _new_id(self, judged: list[JudgedEdition]) -> str:
+        """Return an id for a new edition. The same edit gives the same in any copy of the study."""
+        first, changes = judged[0]
+        edit = []
+        if reads := first.reads:
+            edit = [self.worktree.current_version(reads, n, reads.files[n][0]) for n in changes]
+        taken = {each.edition.id for each in judged}
+        ids = (first_edition(first.id) + fingerprint(changes, edit, n)[:6] for n in count())
         return next(id for id in ids if id not in taken)

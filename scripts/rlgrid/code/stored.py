@@ -1,4 +1,4 @@
-"""The folders that results/ has for a run, each with what its work rests on."""
+"""The editions that results/ has of each run, and the code that each depends on."""
 
 import json
 import os
@@ -10,134 +10,93 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from rlgrid import UserError
+from rlgrid.code import old_formats
 from rlgrid.code.worktree import Worktree
 from rlgrid.runs import glance
 from rlgrid.runs.command import used_placeholders
 from rlgrid.runs.file_kinds import is_code
 from rlgrid.runs.folder import RUNS, RunFolder
-from rlgrid.runs.reads import Reads
+from rlgrid.runs.reads import NO_READS, Reads
 from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
-from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import read_status
 from rlgrid.study.trainers import BUILT_IN_TRAINERS
-from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 
 
-class Stored(NamedTuple):
+class Edition(NamedTuple):
+    """One of a run's folders."""
+
     id: str
-    reads: Reads | None = None  # None if nothing rests on any code yet
+    reads: Reads | None = None  # None if nothing in it depends on any code yet
     code: CodeRecord | None = None  # with which it goes on
     is_finished: bool = False
     has_failed: bool = False
 
 
+def first_edition(id: str) -> str:
+    """Return a run's id or folder name without what an edit has added to it."""
+    return id[: id.rfind("-") + 1 + HASH_LENGTH]
+
+
+def model_folder(id: str) -> str:
+    """Return the ENV/MODEL of a run's id."""
+    return id.rpartition("/")[0]
+
+
 class StoredRuns:
+    """The editions in results/runs/. Each is read once, when it is first asked for."""
+
     def __init__(self, worktree: Worktree) -> None:
-        self.worktree, self._root, self._runs = worktree, worktree.root, str(worktree.root / RUNS)
-        self._models = {folder_name(name) for name in worktree.study.file.models}
-        self._names, self._others = cache(self._list), cache(self._other_models)
+        self.worktree = worktree
         self.has_format_1 = False  # among the runs that were asked for
-        self.gone: dict[str, float | None] = {}  # trials without a folder, and how long they took
-        self._known: dict[str, Stored] = {}
-        self._fellow, self._expected = cache(self._fellow_reads), cache(self._expected_reads)
+        self.gone: dict[str, float | None] = {}  # trials without a folder, and their seconds
+        self._root = worktree.root
+        self._runs = str(worktree.root / RUNS)  # as text, since a Path for each run is slow
+        self._models = {folder_name(name) for name in worktree.study.file.models}
+        self._editions: dict[str, Edition] = {}
+        self._folder_names = cache(self._list_folders)
+        self._former_models = cache(self._find_former_models)
+        self._expected_reads = cache(self._guess_reads)
+        self._files_of_model = cache(self._files_read_by_any_run)
 
-    def remember(self, id: str, reads: Reads | None, seconds: float | None) -> None:
-        """Of a trial that has been scored, whose folder may be gone."""
-        model, name = id.rsplit("/", 1)
-        if name not in (names := self._names(model)[first_edition(name)]):
-            names.append(name)
-            self._known[id] = Stored(id, reads)
-            self.gone[id] = seconds
-
-    def editions(self, run: Run) -> list[Stored]:
+    def editions(self, run: Run) -> list[Edition]:
+        """Return all editions of a run, even if its model had another name then."""
         model, name = run.id.rsplit("/", 1)
-        if not (names := self._names(model).get(name)):
-            model, names = self._under_another_name(run)
+        names = self._folder_names(model).get(name)
+        if not names:
+            model, names = self._under_former_name(run)
         return [self.of(run, f"{model}/{name}") for name in names]
 
-    def of(self, run: Run, id: str) -> Stored:
-        if not (known := self._known.get(id)):
-            known = self._known[id] = self._read(run, id)
-        return known
+    def of(self, run: Run, id: str) -> Edition:
+        """Return the edition of `run` that has this id."""
+        if id not in self._editions:
+            self._editions[id] = self._read_edition(run, id)
+        return self._editions[id]
+
+    def reads_of(self, run: Run) -> Reads:
+        return self.of(run, run.id).reads or NO_READS
+
+    def remember(self, id: str, reads: Reads | None, seconds: float | None) -> None:
+        """Count a scored trial as an edition, with what its ledger says, if its folder is gone."""
+        model, name = id.rsplit("/", 1)
+        names = self._folder_names(model)[first_edition(name)]
+        if name not in names:
+            names.append(name)
+            self._editions[id] = Edition(id, reads)
+            self.gone[id] = seconds
 
     def has_begun(self, id: str) -> bool:
+        """Whether an edition has a result, an attempt or an open job."""
         folder = RunFolder(self._root, id)
-        marks = folder.result_json, folder.path / "attempts.json"
-        return any(map(Path.exists, marks)) or bool((job := folder.read_job()) and not job.ended)
-
-    def record_format_1(self) -> None:
-        """Its runs have no snapshot. They count as made by the code that the first call finds."""
-        draft, self.has_format_1 = self.worktree.draft, False
-        whole = Reads.of_snapshot(draft.snapshot)
-        code = replace(
-            whole, files={name: own for name, own in whole.files.items() if is_code(name)}
-        )
-        modules = {
-            Path(name).parts[0].removesuffix(".py") for name in code.files if name.endswith(".py")
-        }
-        for path in (self._root / RUNS).glob("*/*/*/attempts.json"):
-            folder = RunFolder(self._root, str(path.parent.relative_to(self._root / RUNS)))
-            with suppress(UserError, OSError, ValueError):
-                if "code" in glance.json_in(str(folder.run_json)) or Reads.read(folder):
-                    continue
-                draft.save()
-                run = folder.read_run()
-                imports = modules.intersection(re.findall(r"(\w+)[.:]", f"{run.env} {run.params}"))
-                (code if imports or not run.is_built_in else Reads(whole.root)).write(folder)
-
-    def _read(self, run: Run, id: str) -> Stored:
-        reads = self.worktree.records.of(RunFolder, id)
-        is_finished = os.access(f"{self._runs}/{id}/result.json", os.F_OK)
-        if is_finished and reads:
-            return Stored(id, reads, is_finished=True)
-        if not (is_finished or self.has_begun(id)):
-            return Stored(id)
-        code = self.code(id)
-        if is_finished:
-            return Stored(id, code and self.worktree.unobserved(code["snapshot"]), code, True)
-        snapshot = code and self.worktree.snapshot(code["snapshot"])
-        status = read_status(run.placed(id, code), RunFolder(self._root, id))
-        waits = status.job and not status.job.ended and len(status.attempts) <= status.job.attempts
-        # A failure is a trial's result.
-        if status.state == "failed" and status.trainable and not waits and not run.trial:
-            if run.trainer["resume"] != "continue" or not status.folder.has_work():
-                return Stored(id, has_failed=True)
-            reads = reads or Reads.of_attempts(status.attempts, self._root)
-            return Stored(id, reads, has_failed=True)
-        if not (code and snapshot):
-            return Stored(id, reads)
-        if status.state == "held" and reads:
-            return Stored(id, reads, code)
-        command = " ".join(run.trainer["command"] or []).replace("{algo}", run.algo)
-        expected = self._expected(snapshot.id, id.rpartition("/")[0], command)
-        return Stored(id, reads | expected if reads else expected, code)
-
-    def _expected_reads(self, snapshot: str, model: str, command: str) -> Reads:
-        """What a run that is under way will read: what its command names, and a fellow has read."""
-        whole = self.worktree.unobserved(snapshot)
-        assert whole
-        if not (self._root / SNAPSHOTS / snapshot / SERVED).exists():  # format 2 has only those
-            return whole
-        fellow = self._fellow(model)
-        files = {
-            name: own
-            for name, own in whole.files.items()
-            if is_code(name)
-            and (name in fellow or re.search(rf"(^|[ /=]){re.escape(name)}", command))
-        }
-        return replace(whole, files=files)
-
-    def _fellow_reads(self, model: str) -> set[str]:
-        ids = (f"{model}/{name}" for names in self._names(model).values() for name in names)
-        found = next(filter(None, (self.worktree.records.of(RunFolder, id) for id in ids)), None)
-        return set(found.files) if found else set()
+        if folder.result_json.exists() or (folder.path / "attempts.json").exists():
+            return True
+        job = folder.read_job()
+        return job is not None and not job.ended
 
     def code(self, id: str) -> CodeRecord | None:
-        """That its run.json names."""
+        """Return the code that an edition's run.json names."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             stored = glance.json_in(f"{self._runs}/{id}/run.json")
-            self.has_format_1 |= "code" not in stored
+            self.has_format_1 |= old_formats.is_format_1(stored)
             code: CodeRecord | None = stored["code"]
             return code if code and code["snapshot"] else None
         # If run.json is damaged, the attempts still know.
@@ -146,39 +105,103 @@ class StoredRuns:
                 return CodeRecord(snapshot=snapshot, version="", commit=None, dirty=None)
         return None
 
-    def _under_another_name(self, run: Run) -> tuple[str, list[str]]:
-        """The folders of a model that has left the study, if its trainer was told the same."""
-        others = self._others(run.id.partition("/")[0])
-        told = used_placeholders(run.trainer) if others else set()
+    def record_format_1(self) -> None:
+        """Record the runs of format 1, which have no snapshot, as made by the current code."""
+        self.has_format_1 = False
+        old_formats.write_missing_reads(self.worktree.draft, self._root)
+
+    def _read_edition(self, run: Run, id: str) -> Edition:
+        reads = self.worktree.records.of(RunFolder, id)
+        if not os.access(f"{self._runs}/{id}/result.json", os.F_OK):
+            return self._read_unfinished(run, id, reads) if self.has_begun(id) else Edition(id)
+        if reads:
+            return Edition(id, reads, is_finished=True)
+        code = self.code(id)
+        reads = self.worktree.unobserved(code["snapshot"]) if code else None
+        return Edition(id, reads, code, is_finished=True)
+
+    def _read_unfinished(self, run: Run, id: str, reads: Reads | None) -> Edition:
+        """Return an edition that has begun, and has read `reads` so far."""
+        code = self.code(id)
+        status = read_status(run.placed(id, code), RunFolder(self._root, id))
+        job = status.job
+        has_waiting_job = job and not job.ended and len(status.attempts) <= job.attempts
+        # A trial does not count as failed, since a failure is its result.
+        if status.state == "failed" and status.trainable and not has_waiting_job and not run.trial:
+            if run.trainer["resume"] != "continue" or not status.folder.has_work():
+                return Edition(id, has_failed=True)  # it has no checkpoint that an edit outdates
+            reads = reads or Reads.of_attempts(status.attempts, self._root)
+            return Edition(id, reads, has_failed=True)
+        if not (code and self.worktree.snapshot(code["snapshot"])):
+            return Edition(id, reads)
+        if status.state == "held" and reads:
+            return Edition(id, reads, code)
+        command = " ".join(run.trainer["command"] or []).replace("{algo}", run.algo)
+        expected = self._expected_reads(code["snapshot"], model_folder(id), command)
+        return Edition(id, reads | expected if reads else expected, code)
+
+    def _guess_reads(self, snapshot: str, model: str, command: str) -> Reads:
+        """Return what a run that is under way will read of its snapshot.
+
+        That is the code that its command names, or that another run of its model has read.
+        """
+        everything = self.worktree.unobserved(snapshot)
+        assert everything
+        if old_formats.is_snapshot_of_format_2(snapshot, self._root):
+            return everything  # it holds little else
+        read_by_others = self._files_of_model(model)
+        files = {
+            name: seen
+            for name, seen in everything.files.items()
+            if is_code(name)
+            and (name in read_by_others or re.search(rf"(^|[ /=]){re.escape(name)}", command))
+        }
+        return replace(everything, files=files)
+
+    def _files_read_by_any_run(self, model: str) -> set[str]:
+        """Return the files in the first reads.json that is found in the folder ENV/MODEL."""
+        for names in self._folder_names(model).values():
+            for name in names:
+                if reads := self.worktree.records.of(RunFolder, f"{model}/{name}"):
+                    return set(reads.files)
+        return set()
+
+    def _under_former_name(self, run: Run) -> tuple[str, list[str]]:
+        """Find a run's editions under a model that has left the study, as after a renaming.
+
+        Return that ENV/MODEL and the folders' names. There are none if the trainer is told the
+        model's name, since its result may then depend on that.
+        """
+        former_models = self._former_models(run.id.partition("/")[0])
+        if not former_models:
+            return "", []
+        told = used_placeholders(run.trainer)
         if "model" in told or ("run_json" in told and run.trainer["name"] not in BUILT_IN_TRAINERS):
             return "", []
-        for model, algo in others:
-            same = (
-                run if algo == run.algo or told & {"algo", "run_json"} else replace(run, algo=algo)
-            )
-            if names := self._names(model).get(f"{run.seed}-{same.hash}"):
+        for model, algo in former_models:
+            # `algo` defaults to the model's name, so it may differ if the trainer is not told it.
+            may_differ = algo != run.algo and not told & {"algo", "run_json"}
+            former = replace(run, algo=algo) if may_differ else run
+            if names := self._folder_names(model).get(f"{run.seed}-{former.hash}"):
                 return model, names
         return "", []
 
-    def _other_models(self, env: str) -> list[tuple[str, str]]:
-        """Each with the algo of its runs."""
+    def _find_former_models(self, env: str) -> list[tuple[str, str]]:
+        """Return (ENV/MODEL, algo) for each model in an env's folder that the study lacks."""
         found = set()
-        for folder in sorted((self._root / RUNS / env).glob("*/")):
-            for settings in [] if folder.name in self._models else folder.glob("*/run.json"):
+        for folder in (self._root / RUNS / env).glob("*/"):
+            if folder.name in self._models:
+                continue
+            for run_json in folder.glob("*/run.json"):
                 with suppress(OSError, ValueError, LookupError, TypeError):
-                    found.add((f"{env}/{folder.name}", json.loads(settings.read_bytes())["algo"]))
+                    found.add((f"{env}/{folder.name}", json.loads(run_json.read_bytes())["algo"]))
                     break
         return sorted(found)
 
-    def _list(self, model: str) -> dict[str, list[str]]:
-        """The names of a model's folders, by that of each run's first edition."""
+    def _list_folders(self, model: str) -> dict[str, list[str]]:
+        """Return the names of the folders in ENV/MODEL, by that of each run's first edition."""
         names = defaultdict(list)
         with suppress(OSError):
             for name in sorted(os.listdir(self._root / RUNS / model)):  # noqa: PTH208
                 names[first_edition(name)].append(name)
         return names
-
-
-def first_edition(id: str) -> str:
-    """A run's id or folder name, without what a change of its code has added."""
-    return id[: id.rfind("-") + 1 + HASH_LENGTH]

@@ -1,21 +1,10 @@
-"""Kinds of files, by their names. They matter only where what a run read could not be seen."""
+"""Kinds of files, by the ends of their names: programs, settings, prose and data."""
 
 from fnmatch import fnmatchcase
 
 PROGRAMS = (
-    *(
-        ".py",
-        ".pyx",
-        ".pxd",
-        ".sh",
-        ".bash",
-        ".zsh",
-        ".slurm",
-        ".sbatch",
-        ".pbs",
-        ".mk",
-        "Makefile",
-    ),
+    *(".py", ".pyx", ".pxd"),
+    *(".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".pbs", ".mk", "Makefile"),
     *(".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".rs", ".go", ".zig", ".f90"),
     *(".jl", ".R", ".r", ".m", ".lua", ".js", ".mjs", ".cjs", ".ts", ".pl", ".pm", ".rb", ".tcl"),
     *(".java", ".kt", ".scala", ".clj", ".cs", ".swift", ".hs", ".ml"),
@@ -36,10 +25,11 @@ FOR_LIBRARIES = (
 
 
 def is_code(name: str) -> bool:
+    """Whether a file is a program or settings, rather than data."""
     return name.endswith(PROGRAMS + SETTINGS)
 
 
 def is_excluded(name: str, patterns: list[str]) -> bool:
-    """Whether a trainer's `code` leaves the file out, with a pattern that begins with `!`."""
+    """Whether a trainer's `code` leaves a file out, with a pattern that begins with `!`."""
     excluded = (p[1:].removeprefix("./").rstrip("/") for p in patterns if p.startswith("!"))
     return any(fnmatchcase(f"{name}/", f"{pattern}/*") for pattern in excluded)

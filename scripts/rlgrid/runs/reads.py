@@ -1,4 +1,4 @@
-"""reads.json: the files and packages that a job's work rests on, in the versions that it saw."""
+"""reads.json: the files and packages that a job has read, in the versions that it saw."""
 
 import json
 import os
@@ -13,11 +13,13 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.snapshot import Snapshot
 
 NAME = "reads.json"
-ID = slice(8, 24)  # where the file has it
+ID_BYTES = slice(8, 24)  # where the file has its id
 
 
 @dataclass(frozen=True)
 class Reads:
+    """The content of a reads.json. `versions.py` explains the versions."""
+
     root: str  # the study folder, to which names are relative
     snapshots: list[str] = field(default_factory=list)  # they hold copies of some of the files
     # By name. There are several versions if the file changed while the work went on.
@@ -27,28 +29,32 @@ class Reads:
 
     @cached_property
     def id(self) -> str:
-        """Runs that read the same have the same, so thousands are judged as one."""
-        return fingerprint(self.stored())[: ID.stop - ID.start]
+        """A digest that all jobs with equal reads share, so that thousands are judged as one."""
+        return fingerprint(self.stored())[: ID_BYTES.stop - ID_BYTES.start]
 
     def stored(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @staticmethod
     def of_snapshot(snapshot: Snapshot) -> "Reads":
-        """For work that was not observed, any file of its snapshot may have mattered."""
+        """Return all copied files of a snapshot as reads, for work that was not observed."""
         files = {name: [version] for name, version in snapshot.files.items()}
         return Reads(snapshot.root, [snapshot.id], files)
 
     @staticmethod
     def of_attempts(attempts: list[Attempt], root: Path) -> "Reads | None":
-        """By the snapshot of the last, if that is known."""
+        """Return the reads of the last attempt's whole snapshot, or None if that is unknown."""
         id = attempts[-1].provenance.get("code") if attempts else None
-        return Reads.of_snapshot(found) if id and (found := Snapshot.read(root, id)) else None
+        snapshot = Snapshot.read(root, id) if id else None
+        return Reads.of_snapshot(snapshot) if snapshot else None
 
     @staticmethod
     def read(folder: JobFolder) -> "Reads | None":
+        """Return a folder's reads, or None if its reads.json is missing or damaged."""
+        path = folder.path / NAME
         with suppress(Damaged, AttributeError, KeyError, TypeError):
-            (stored := read_json(path := folder.path / NAME)).pop("id")
+            stored = read_json(path)
+            stored.pop("id")
             return read_record(Reads, stored, path)
         return None
 
@@ -60,33 +66,37 @@ class Reads:
         return Reads(
             other.root,
             list(dict.fromkeys([*self.snapshots, *other.snapshots])),
-            _united(self.files, other.files),
-            _united(self.packages, other.packages),
+            _merged(self.files, other.files),
+            _merged(self.packages, other.packages),
             sorted({*self.sites, *other.sites}),
         )
 
 
-class Records:
-    """Reads the reads.json of many folders. Of equal ones, it parses only the first."""
+NO_READS = Reads("")
+
+
+class ReadsCache:
+    """The reads.json of many folders. Files that begin with the same id are parsed only once."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._by_id: dict[bytes, Reads | None] = {}
 
     def of(self, kind: type[JobFolder], id: str) -> Reads | None:
+        """Return the reads of the folder of this kind and id, or None."""
         try:
             descriptor = os.open(f"{self._root}/{kind.tree}/{id}/{NAME}", os.O_RDONLY)
         except OSError:
             return None
         try:
-            key = os.read(descriptor, ID.stop)
+            key = os.read(descriptor, ID_BYTES.stop)
         finally:
             os.close(descriptor)
-        if not (known := self._by_id.get(key)):
-            known = self._by_id[key] = Reads.read(kind(self._root, id))
-        return known
+        if not self._by_id.get(key):
+            self._by_id[key] = Reads.read(kind(self._root, id))
+        return self._by_id[key]
 
 
-def _united(first: dict[str, list[str]], second: dict[str, list[str]]) -> dict[str, list[str]]:
+def _merged(first: dict[str, list[str]], second: dict[str, list[str]]) -> dict[str, list[str]]:
     names = sorted(first.keys() | second.keys())
     return {name: sorted({*first.get(name, []), *second.get(name, [])}) for name in names}

@@ -4,8 +4,9 @@
 | `sha256:SIZE:DIGEST` | a file's content. A digest of its meaning may follow |
 | `dated:DIGEST` | the sizes and dates of a file or a folder whose content was not read |
 | `names:DIGEST` | the names in a folder that match a pattern, such as `levels/*.txt` |
-| `absent`, `no module` | a file or a module that was looked for in vain |
+| `absent`, `no module` | a file or a module that was looked for, and not found |
 | `not sent` | the same, if the study folder had it, but the job's machine did not |
+| `gone` | a file of code that has been deleted since it was read |
 """
 
 import errno
@@ -24,12 +25,13 @@ from rlgrid.runs.file_kinds import PROSE, is_code
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.meaning import meaning
 
-CONTENT, DATED, NAMES, ABSENT, NO_MODULE = "sha256:", "dated:", "names:", "absent", "no module"
-NOT_SENT = "not sent"
+CONTENT, DATED, NAMES = "sha256:", "dated:", "names:"
+ABSENT, NO_MODULE, NOT_SENT, DELETED = "absent", "no module", "not sent", "gone"
 DIGESTS = RESULTS / "code/digests.json"
 CHUNK = 2**22
 UNCACHED_BYTES = 2**20  # up to here, reading the files is quicker than reading the cache
 LARGEST_CODE = 2**20  # a larger file is data, whatever its name
+LARGEST_COMPARED = 4 * LARGEST_CODE  # a larger file gets no diff, and every byte of it counts
 
 
 def of_bytes(content: bytes) -> str:
@@ -37,44 +39,52 @@ def of_bytes(content: bytes) -> str:
 
 
 def bare(version: str) -> str:
-    """Without the digest of its meaning."""
+    """Return a version without the digest of its meaning."""
     return ":".join(version.split(":")[:3])
 
 
 def of_dates(stamps: Iterable[tuple[str, int, int]]) -> str:
-    """Of names, sizes and nanoseconds. An archive keeps only the milliseconds."""
+    """Return the version of (name, size, mtime_ns) stamps. Archives keep only milliseconds."""
     return DATED + fingerprint(sorted((n, size, round(t, -6)) for n, size, t in stamps))[:32]
 
 
 def of_names(names: Iterable[str], pattern: str) -> str:
-    """A folder's name ends in a slash, and the pattern `**` matches only those."""
-    matching = (
-        name
-        for name in names
-        if (name.endswith("/") if pattern == "**" else fnmatchcase(name.rstrip("/"), pattern))
-        and not name.startswith((".", "__pycache__/", f"{RESULTS}/"))
-        and not (pattern == "*" and name.endswith(PROSE))
-    )
-    return NAMES + fingerprint(sorted(matching))[:32]
+    """Return the version of those names in a folder that match a pattern.
+
+    A subfolder's name ends in a slash, and the pattern `**` matches only those.
+    """
+    return NAMES + fingerprint(sorted(name for name in names if _counts(name, pattern)))[:32]
+
+
+def _counts(name: str, pattern: str) -> bool:
+    """Whether a name matches a pattern, and is of a file that a trainer might care about."""
+    if name.startswith((".", "__pycache__/", f"{RESULTS}/")):
+        return False
+    if pattern == "**":
+        return name.endswith("/")
+    if pattern == "*":
+        return not name.endswith(PROSE)
+    return fnmatchcase(name.rstrip("/"), pattern)
 
 
 def names_in(folder: Path) -> list[str]:
-    """None of them if all are hidden, as in a folder whose data is not on this disk."""
+    """Return the names in a folder, or none if all are hidden, as when its data is elsewhere."""
     with suppress(OSError), os.scandir(folder) as entries:
-        names = [entry.name + "/" * entry.is_dir() for entry in entries]
+        names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries]
         return [] if all(name.startswith(".") for name in names) else names
     return []
 
 
 class Versions:
-    """Those that files have now. Large ones are read once, and then known by their stamps."""
+    """The current versions of files. Digests are cached on disk, by each file's size and dates."""
 
     def __init__(self, root: Path) -> None:
-        self._root, self._bytes_read = root, 0
-        self._new: dict[str, list[object]] = {}
+        self._root = root
+        self._bytes_read = 0
+        self._has_news = False  # for the cache on disk
 
-    def like(self, path: Path, version: str) -> str | None:
-        """Of the same kind as `version`. None if the file or folder is not there."""
+    def of_same_kind(self, path: Path, version: str) -> str | None:
+        """Return a path's current version, of the kind of `version`, or None if it is missing."""
         if version == NOT_SENT:
             return version
         if version == NO_MODULE:
@@ -83,28 +93,36 @@ class Versions:
         if version == ABSENT:
             return self.content(path) or ABSENT
         if version.startswith(NAMES):
-            return of_names(names, path.name) if (names := names_in(path.parent)) else None
+            names = names_in(path.parent)
+            return of_names(names, path.name) if names else None
         return self.dates(path) if version.startswith(DATED) else self.content(path)
 
     def content(self, path: Path) -> str | None:
+        """Return the version of a file's content, or None if there is no such file."""
         with suppress(OSError):
-            if not S_ISREG((stat := path.stat()).st_mode):
+            stat = path.stat()
+            if not S_ISREG(stat.st_mode):
                 return None
             self._bytes_read += max(stat.st_size, 4096)
             if self._bytes_read <= UNCACHED_BYTES:
-                return _read(path, stat.st_size)
+                return _hash_file(path, stat.st_size)
             stamp: list[object] = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-            if (known := self._cache.get(str(path), []))[:3] == stamp:
+            known = self._cache.get(str(path), [])
+            if known[:3] == stamp:
                 return str(known[3])
             has_settled = time.time() > stat.st_ctime + 1  # or an edit might keep the stamp
-            version = _read(path, stat.st_size)
+            version = _hash_file(path, stat.st_size)
             if has_settled:
-                self._cache[str(path)] = self._new[str(path)] = [*stamp, version]
+                self._cache[str(path)] = [*stamp, version]
+                self._has_news = True
             return version
         return None
 
     def with_meaning(self, path: Path) -> str | None:
-        """For a file of which no copy is kept, so that a new comment can be told from an edit."""
+        """Return the version of a file's content, and for code also the digest of its meaning.
+
+        That tells a new comment from an edit even if no copy of the file is kept.
+        """
         with suppress(OSError):
             if is_code(path.name) and path.stat().st_size <= LARGEST_CODE:
                 content = path.read_bytes()
@@ -112,6 +130,7 @@ class Versions:
         return self.content(path)
 
     def dates(self, path: Path) -> str | None:
+        """Return the version of the sizes and dates of a file, or of all files in a folder."""
         stamps = []
         below = (f"{top}/{name}" for top, _, names in os.walk(path) for name in names)
         for file in below if path.is_dir() else [str(path)]:
@@ -121,8 +140,9 @@ class Versions:
         return of_dates(stamps) if stamps else None
 
     def save(self) -> None:
-        if self._new:
-            self._new = {}
+        """Store the digests that have been computed, for later calls."""
+        if self._has_news:
+            self._has_news = False
             with suppress(OSError):
                 write_json(self._root / DIGESTS, self._cache, durable=False)
 
@@ -133,15 +153,19 @@ class Versions:
         return {}
 
 
-def _read(path: Path, size: int) -> str:
+def _hash_file(path: Path, size: int) -> str:
+    """Return the version of a file's content. In a large file, chunks of zeros are skipped."""
     if size <= CHUNK:
         return of_bytes(path.read_bytes())
-    total, start, zeros = hashlib.sha256(), 0, bytes(CHUNK)
+    total = hashlib.sha256()
+    zeros = bytes(CHUNK)
+    start = 0
     with path.open("rb", buffering=0) as file:
         # Preallocated buffers are mostly holes, which need not be read.
         while (data := _next_data(file.fileno(), start)) is not None:
             start = data - data % CHUNK
-            if (chunk := os.pread(file.fileno(), CHUNK, start)) != zeros[: len(chunk)]:
+            chunk = os.pread(file.fileno(), CHUNK, start)
+            if chunk != zeros[: len(chunk)]:
                 total.update(start.to_bytes(8))
                 total.update(chunk)
             start += CHUNK
@@ -149,6 +173,7 @@ def _read(path: Path, size: int) -> str:
 
 
 def _next_data(descriptor: int, start: int) -> int | None:
+    """Return the first offset from `start` on that is not in a hole, or None."""
     try:
         return os.lseek(descriptor, start, os.SEEK_DATA)
     except OSError as error:

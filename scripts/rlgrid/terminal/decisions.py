@@ -1,4 +1,4 @@
-"""Tuning and added seeds in words: the plan, what is spent, and what has just been decided."""
+"""Tunings and rounds of seeds in words: the plan, what is spent, and what has been decided."""
 
 import csv
 import json
@@ -15,87 +15,99 @@ from rlgrid.runs.status import Status
 from rlgrid.study import Study
 from rlgrid.study.tunings import Params, TrialRun, Tuned
 from rlgrid.terminal.text import number
+from rlgrid.words import counted
 
-SECONDS_TO_NOTICE = 10
-LATE = " It could have stopped far sooner, if the trainer logged and flushed more often."
+SECONDS_WORTH_SAVING = 10
 
 
 def overview(study: Study) -> Iterator[Text]:
+    """Say how far each tuning and the rounds of seeds have come."""
     for tuned in study.tuned:
-        yield from _tuning(tuned)
+        yield from _describe_tuning(tuned)
     if study.seeding:
         yield Text(study.seeding.describe())
 
 
 def news(before: Study, study: Study, status_of: Callable[[Run], Status]) -> Iterator[Text]:
+    """Say which trials have been scored, and what has been decided, since `before`."""
     for earlier, tuned in zip(before.tuned, study.tuned, strict=True):
-        for entry in (entry for entry in earlier.runs if entry.run.hold):
-            if (entry.run.id, entry.steps) in tuned.scores:
-                yield _trial(tuned, entry, status_of(entry.run))
+        for trial in earlier.runs:
+            if trial.run.hold and (trial.run.id, trial.steps) in tuned.scores:
+                yield _describe_trial(tuned, trial, status_of(trial.run))
         if tuned.done and not earlier.done:
-            yield from _tuning(tuned)
+            yield from _describe_tuning(tuned)
     if study.seeding and study.seeding != before.seeding:
         yield Text(study.seeding.describe())
 
 
 def replacements(study: Study, report: Path) -> Iterator[Text]:
-    """A warning for each winner in the latest report that this call may replace."""
-    standing = _reported_winners(report / "trials.csv") if study.tuned else {}
+    """Warn of each winner in the latest report that this call may replace."""
+    reported = _reported_winners(report / "trials.csv") if study.tuned else {}
     for tuned in study.tuned:
         tuning, winner = tuned.tuning, tuned.winner
-        for run in tuning.templates:
-            if (params := standing.get((run.label, run.env))) is None:
-                continue
-            if winner is None or assign_all(run.params, winner) != params:
-                given = param_values(params)
-                old = {k: given[f"params.{k}"] for k in tuning.space if f"params.{k}" in given}
-                verb = "may replace" if winner is None else "replaces"
-                yield Text(
-                    f"This call {verb} the standing winner of {tuning.name} ({_values(old)}), as "
-                    "its search has changed. A new winner trains anew, beside the old one's runs.",
-                    "yellow",
-                )
-            break
+        run = next((run for run in tuning.templates if (run.label, run.env) in reported), None)
+        if run is None:
+            continue
+        params = reported[run.label, run.env]
+        if winner is None or assign_all(run.params, winner) != params:
+            given = param_values(params)
+            old = {k: given[f"params.{k}"] for k in tuning.space if f"params.{k}" in given}
+            verb = "may replace" if winner is None else "replaces"
+            yield Text(
+                f"This call {verb} the last winner of {tuning.name} ({_assignments(old)}), as "
+                "its search has changed. A new winner trains anew, beside the old one's runs.",
+                "yellow",
+            )
 
 
-def _reported_winners(table: Path) -> dict[tuple[str, str], Params]:
-    """All their params, by model and env."""
-    with suppress(OSError, ValueError, KeyError, csv.Error), table.open(newline="") as file:
+def _reported_winners(trials_csv: Path) -> dict[tuple[str, str], Params]:
+    """Return all params of each winner in a report's table, by model and env."""
+    with suppress(OSError, ValueError, KeyError, csv.Error), trials_csv.open(newline="") as file:
         chosen = (row for row in csv.DictReader(file) if row["chosen"] == "True")
         return {(row["model"], row["env"]): json.loads(row["params"]) for row in chosen}
     return {}
 
 
-def _values(params: Params) -> str:
+def _assignments(params: Params) -> str:
     return ", ".join(f"{key}={as_text(value)}" for key, value in params.items()) or "the defaults"
 
 
-def _tuning(tuned: Tuned) -> Iterator[Text]:
-    tuning, trials = tuned.tuning, len({entry.trial for entry in tuned.runs})
-    each = f" on each of {len(tuning.templates):,} envs" * (len(tuning.templates) > 1)
-    lost = f", {len(tuned.lost):,} of them lost" * bool(tuned.lost)
-    spent = (
-        f"{tuned.spent:.1f} of {tuning.budget:g} full runs spent{each}; "
-        f"{trials:,} trial{'s' * (trials > 1)}{lost}"
-    )
+def _describe_tuning(tuned: Tuned) -> Iterator[Text]:
+    name = tuned.tuning.name
     if tuned.has_winner:
-        values = _values(tuned.winner or {})
-        yield Text(f"Tuned {tuning.name}: trial {tuned.ranking[0]} won, with {values} ({spent}).")
+        values = _assignments(tuned.winner or {})
+        yield Text(f"Tuned {name}: trial {tuned.ranking[0]} won, with {values} ({_spent(tuned)}).")
         yield Text(f"  {tuned.grounds()}")
         for doubt in [*tuned.doubts(), *tuned.edges()]:
             yield Text(f"  {doubt}", "yellow")
     elif tuned.done:
         problem = "every trial has crashed or diverged, so there is no winner"
-        yield Text(f"Tuning {tuning.name}: {problem}.", "red")
+        yield Text(f"Tuning {name}: {problem}.", "red")
     else:
-        yield Text(f"Tuning {tuning.name}: {spent} so far.")
+        yield Text(f"Tuning {name}: {_spent(tuned)} so far.")
         yield Text(f"  The plan: {tuned.plan}.", "dim")
 
 
-def _trial(tuned: Tuned, entry: TrialRun, status: Status) -> Text:
-    spent = f"[{tuned.spent:.1f}/{tuned.tuning.budget:g}] {entry.run}"
-    if (score := tuned.scores[entry.run.id, entry.steps]) is not None:
-        is_late = status.seconds > SECONDS_TO_NOTICE and status.step > 2 * entry.steps
-        return Text(f"{spent}: {number(score)} after {entry.steps:,} steps.{LATE * is_late}")
-    cause = status.error or f"its {tuned.metric} is no number at step {entry.steps:,}"
-    return Text(f"{spent} has lost: {cause.rstrip('.')}.", "yellow")
+def _spent(tuned: Tuned) -> str:
+    """Say how much of its budget a tuning has spent, and on how many trials."""
+    tuning = tuned.tuning
+    text = f"{tuned.spent:.1f} of {tuning.budget:g} full runs spent"
+    if len(tuning.templates) > 1:
+        text += f" on each of {len(tuning.templates):,} envs"
+    text += f"; {counted(len({each.trial for each in tuned.runs}), 'trial')}"
+    if tuned.lost:
+        text += f", {len(tuned.lost):,} of them lost"
+    return text
+
+
+def _describe_trial(tuned: Tuned, trial: TrialRun, status: Status) -> Text:
+    """Say what a trial has scored at a check, or why it has no score."""
+    start = f"[{tuned.spent:.1f}/{tuned.tuning.budget:g}] {trial.run}"
+    score = tuned.scores[trial.run.id, trial.steps]
+    if score is None:
+        cause = status.error or f"its {tuned.metric} is no number at step {trial.steps:,}"
+        return Text(f"{start} has lost: {cause.rstrip('.')}.", "yellow")
+    line = f"{start}: {number(score)} after {trial.steps:,} steps."
+    if status.seconds > SECONDS_WORTH_SAVING and status.step > 2 * trial.steps:
+        line += " It could have stopped far sooner, if the trainer logged and flushed more often."
+    return Text(line)

@@ -1,36 +1,47 @@
 """What a call of `snakemake` says first and last."""
 
+import csv
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from rich.text import Text
 
+from rlgrid.runs import extra_metrics
+from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 from rlgrid.study.evaluations import EvaluationStatus
-from rlgrid.study.measures import reached_column
-from rlgrid.terminal import decisions, tables
-from rlgrid.terminal.evaluations import failures, further_scores, never_logged, no_list, tally
-from rlgrid.terminal.text import console, counts, notes
+from rlgrid.study.measures import played_by, reached_column
+from rlgrid.terminal import console, decisions, tables
+from rlgrid.terminal.evaluations import evaluation_counts, evaluation_errors
+from rlgrid.terminal.text import names, notes, run_errors, state_counts
+from rlgrid.words import counted
 
 PLACES = {"local": "on this machine", "slurm": "on Slurm", "aws-batch": "on AWS Batch"}
+
+ExtraScores = dict[str, dict[str, float]]  # by metric, and then by run id
 
 
 def opening(
     study: Study, statuses: list[Status], to_train: int, to_evaluate: int, backend: str
 ) -> None:
+    """Print the states of the study's runs, and what the call is about to do."""
     place = PLACES.get(backend, f"through {backend}")
     plan = f"Training {to_train:,} {place}." if to_train else "Nothing to train."
     if to_evaluate:
         where = "" if to_train else f" {place}"
-        plan += f" {to_evaluate:,} evaluation{'s' * (to_evaluate > 1)} to do{where}."
-    shown = counts(tables.without_past_trials(statuses))
-    console.print(f"Study {study.output_name}: ", shown, f". {plan}", sep="")
+        plan += f" {counted(to_evaluate, 'evaluation')} to do{where}."
+    states = state_counts(tables.without_past_trials(statuses))
+    console.print(f"Study {study.output_name}: ", states, f". {plan}", sep="")
     for line in decisions.overview(study):
         console.print(line)
-    unable = {run.trainer["name"] for run in study.runs if not run.trainer["evaluate"]}
-    for name in sorted(unable) if study.file.evaluations else ():
-        console.print(f"trainers.{name} has no `evaluate`, so its runs get no evaluations.")
+    if study.file.evaluations:
+        unable = {run.trainer["name"] for run in study.runs if not run.trainer["evaluate"]}
+        for name in sorted(unable):
+            console.print(f"trainers.{name} has no `evaluate`, so its runs get no evaluations.")
 
 
 def closing(
@@ -40,34 +51,87 @@ def closing(
     report: Path,
     trained: int | None,
 ) -> None:
-    # Where hardly a trial is left, their errors are all that there is to say.
-    spent = [t for t in study.tuned if t.done and len(t.ranking) < min(2, len(t.lost))]
-    unwon = {entry.run.id for tuned in spent for entry in tuned.runs if entry.lost}
-    failed = [status for status in statuses if status.run.id in unwon]
+    """Print the mean scores, whatever went wrong, and where the report is.
+
+    `trained` counts the runs that finished in this call, or is None if the call only reports.
+    """
+    lost_trials = _trials_of_failing_tunings(study, statuses)
     statuses = tables.without_past_trials(statuses)
-    scores, ranking = further_scores(study, evaluations, report / "runs.csv"), None
-    if (metric := study.rank_by) in scores:
-        scales, reached = (
-            partial(study.scale, metric=metric),
-            scores.get(reached_column(metric), {}),
-        )
-        ranking = tables.Column(metric, scores[metric], scales, reached)
+    scores = _extra_scores(study, evaluations, report / "runs.csv")
     console.print()
-    console.print(tables.cell_table(statuses, study.scale, ranking), soft_wrap=False)
-    problems, decided = tables.problems(failed + statuses), decisions.overview(study)
-    troubles = (
-        never_logged(statuses, scores),
-        no_list(study, evaluations),
-        problems,
-        failures(evaluations),
-    )
-    for remarks in filter(None, [Text("\n").join(decided), notes(statuses), *troubles]):
+    table = tables.cell_table(statuses, study.scale, _ranking_column(study, scores))
+    console.print(table, soft_wrap=False)
+    paragraphs = [
+        Text("\n").join(decisions.overview(study)),
+        notes(statuses),
+        Text("\n".join(_metrics_never_logged(statuses, scores)), "yellow"),
+        Text("\n".join(_metrics_never_evaluated(study, evaluations)), "yellow"),
+        run_errors(lost_trials + statuses),
+        evaluation_errors(evaluations),
+    ]
+    for paragraph in filter(None, paragraphs):
         console.print()
-        console.print(remarks)
+        console.print(paragraph)
     finished = sum(status.state == "finished" for status in statuses)
     now = "" if trained is None else f" ({trained:,} in this call)"
     console.print(f"\n{finished:,} of {len(statuses):,} runs finished{now}.", style="bold")
     if evaluations:
-        console.print(tally(evaluations), style="bold")
+        console.print(evaluation_counts(evaluations), style="bold")
     console.print(f"Report: {report / 'index.html'}")
     console.print(f"Tables: {report / 'runs.csv'}, with curves.csv and summary.csv beside it")
+
+
+def _trials_of_failing_tunings(study: Study, statuses: list[Status]) -> list[Status]:
+    """Return the lost trials of each tuning that ended with hardly any left, to show why."""
+    failing = [t for t in study.tuned if t.done and len(t.ranking) < min(2, len(t.lost))]
+    lost = {trial.run.id for tuned in failing for trial in tuned.runs if trial.lost}
+    return [status for status in statuses if status.run.id in lost]
+
+
+def _extra_scores(study: Study, evaluations: list[EvaluationStatus], runs_csv: Path) -> ExtraScores:
+    """Return every score but the return. Logged ones come from runs.csv, as logs are slow."""
+    scores: ExtraScores = {metric: {} for metric in study.metrics if metric != RETURN}
+    scores |= {reached_column(name): {} for name in study.file.scores}
+    for status, name, _, outcome in evaluations:
+        if outcome.score is not None:
+            scores[name][status.run.id] = outcome.score
+    if logged := scores.keys() - study.file.evaluations.keys():
+        csv.field_size_limit(sys.maxsize)
+        with suppress(OSError), runs_csv.open(newline="", encoding="utf-8") as file:
+            for row in csv.DictReader(file):
+                for metric in logged:
+                    # A quote precedes a heading that a spreadsheet would take for a formula.
+                    if text := row.get(metric) or row.get(f"'{metric}"):
+                        id = row["path"].split("/", 2)[2]
+                        scores[metric][id] = float({"True": 1, "False": 0}.get(text, text))
+    return scores
+
+
+def _ranking_column(study: Study, scores: ExtraScores) -> tables.ScoreColumn | None:
+    """Return a column for the metric that ranks the models, or None if that is the return."""
+    metric = study.rank_by
+    if metric not in scores:
+        return None
+    reached = scores.get(reached_column(metric), {})
+    return tables.ScoreColumn(metric, scores[metric], partial(study.scale, metric=metric), reached)
+
+
+def _metrics_never_logged(statuses: list[Status], scores: ExtraScores) -> Iterator[str]:
+    """Say for each extra metric that no run has why it is missing, judging by one run's logs."""
+    scored = [s for s in statuses if s.result and s.result.score is not None and s.run.is_compared]
+    for metric in [metric for metric, by_run in scores.items() if not by_run]:
+        if lacking := [s for s in scored if metric in s.run.trainer["metrics"].get("also", {})]:
+            run, folder = lacking[0].run, lacking[0].folder
+            name = run.trainer["metrics"]["also"][metric]
+            cause = extra_metrics.series(run, folder, [name], store=False)[name]
+            if isinstance(cause, str):
+                yield f"No {metric} for {names([status.run for status in lacking])}: {cause}"
+
+
+def _metrics_never_evaluated(study: Study, evaluations: list[EvaluationStatus]) -> Iterator[str]:
+    """Say for each metric that `report` names, but that no evaluation gave, why it is missing."""
+    for metric in dict.fromkeys([study.rank_by, *study.file.report.lower_is_better]):
+        name, key = played_by(study.file, metric) or ("", "")
+        done = [each.outcome for each in evaluations if each.name == name and each.outcome.means]
+        if done and not any(key in outcome.means for outcome in done):
+            yield f"No {metric} for any run: {done[0].why_not(key)}"

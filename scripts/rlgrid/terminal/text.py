@@ -1,39 +1,22 @@
-"""Runs, times and numbers in words."""
+"""Runs, errors, times and numbers in words."""
 
-import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import TypeVar
 
-from rich.console import Console
 from rich.text import Text
 
-from rlgrid import UserError
-from rlgrid.files import explain
 from rlgrid.runs.records import Result
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import State, Status
+from rlgrid.words import and_more, counted, listed
 
+T = TypeVar("T")
 
-class Terminal(Console):
-    """Output that nobody reads any more, or that finds the disk full, must not end a study."""
-
-    def __init__(self, stderr: bool = False) -> None:
-        # Names such as ppo[lr=0.1] are no markup, and a path must stay on one line to be copied.
-        super().__init__(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=stderr)
-
-    def print(self, *objects: Any, **options: Any) -> None:
-        with suppress(OSError):
-            super().print(*objects, **options)
-
-    def on_broken_pipe(self) -> None:
-        with suppress(SystemExit):
-            super().on_broken_pipe()
-
-
-console, errors = Terminal(), Terminal(stderr=True)
-
+MOST_ERRORS = 15
+MOST_NOTES = 10
+DIVERGED = "NaN (diverged)"
 COLOURS: dict[State, str] = {
     "finished": "green",
     "held": "green",
@@ -45,39 +28,23 @@ COLOURS: dict[State, str] = {
 }
 
 
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Ends the call with the message alone, where Snakemake would print a traceback."""
-    try:
-        yield
-    except (UserError, OSError) as error:
-        errors.print(f"Error: {explain(error)}", style="red")
-        sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(130)
-
-
-def warn_unreachable(problem: Exception) -> None:
-    errors.print(f"{problem} Runs with jobs there may be further along.", style="yellow")
-
-
-def some(texts: list[str], most: int = 4) -> str:
-    return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
-
-
 def outdated(runs: dict[str, list[str]], evaluations: dict[str, list[str]] | None = None) -> str:
-    """Each has the changed files, by id. Empty if there are none."""
+    """Say which files have changed since how many runs and evaluations began, if any have.
+
+    Both arguments give the changed files by id.
+    """
     sentences = []
-    for kind, changes in [("run", runs), ("evaluation", evaluations)]:
+    for noun, changes in [("run", runs), ("evaluation", evaluations)]:
         if changes:
             files = sorted({name for names in changes.values() for name in names})
-            count = f"{len(changes):,} {kind}{'s' * (len(changes) > 1)}"
             has = "have" if len(files) > 1 else "has"
-            sentences.append(f"{some(files)} {has} changed since {count} began.")
+            count = counted(len(changes), noun)
+            sentences.append(f"{listed(files)} {has} changed since {count} began.")
     return " ".join(sentences)
 
 
 def describe(status: Status) -> str:
+    """Say how a run has ended: with its score, or with its error."""
     if result := status.result:
         return f"{status.run}: score {score(result)} in {duration(result.seconds)}"
     if not status.error:
@@ -86,36 +53,75 @@ def describe(status: Status) -> str:
 
 
 def names(runs: list[Run]) -> str:
-    first, *others = runs
-    return f"{first} and {len(others):,} more" if others else str(first)
+    """Name the first run, and count the others."""
+    return f"{runs[0]}{and_more(len(runs) - 1)}"
 
 
-def notes(statuses: Iterable[Status], most: int = 10) -> Text:
-    """What a reader of the scores must know. Each note comes once."""
-    runs = defaultdict(list)
-    for status in statuses:
-        for note in status.notes:
-            runs[note].append(status.run)
-    lines = [f"{names(concerned)}: {note}" for note, concerned in list(runs.items())[:most]]
-    if len(runs) > most:
-        lines.append(f"and {len(runs) - most:,} more notes: see `rlgrid show`")
-    return Text("\n".join(lines), "yellow", no_wrap=True, overflow="ignore")
-
-
-def waits(statuses: Iterable[Status]) -> Text:
-    reasons = Counter(status.waits for status in statuses if status.waits).most_common(5)
-    lines = (f"{n:,} {'run waits' if n == 1 else 'runs wait'}: {why}" for why, n in reasons)
-    return Text("\n".join(lines), COLOURS["queued"])
-
-
-def counts(statuses: Iterable[Status]) -> Text:
+def state_counts(statuses: Iterable[Status]) -> Text:
+    """Return "3 finished, 2 running", in the states' colours."""
     tally = Counter(status.state for status in statuses)
     parts = (Text(f"{tally[state]:,} {state}", COLOURS[state]) for state in COLOURS if tally[state])
     return Text(", ").join(parts)
 
 
+def notes(statuses: Iterable[Status]) -> Text:
+    """List each distinct note once, after the runs that have it."""
+    by_note = defaultdict(list)
+    for status in statuses:
+        for note in status.notes:
+            by_note[note].append(status.run)
+    lines = [f"{names(runs)}: {note}" for note, runs in islice(by_note.items(), MOST_NOTES)]
+    if len(by_note) > MOST_NOTES:
+        lines.append(f"and {counted(len(by_note) - MOST_NOTES, 'more note')}: see `rlgrid show`")
+    return Text("\n".join(lines), "yellow", no_wrap=True, overflow="ignore")
+
+
+def reasons_to_wait(statuses: Iterable[Status]) -> Text:
+    """List the most common reasons why jobs do not start."""
+    reasons = Counter(status.waits for status in statuses if status.waits).most_common(5)
+    lines = (f"{n:,} {'run waits' if n == 1 else 'runs wait'}: {why}" for why, n in reasons)
+    return Text("\n".join(lines), COLOURS["queued"])
+
+
+def run_errors(statuses: list[Status], most: int | None = MOST_ERRORS) -> Text:
+    """List each distinct error once, with the runs that it hit and their logs."""
+    by_error = defaultdict(list)
+    for status in statuses:
+        if status.error:
+            by_error[status.error].append(status)
+    return error_list(
+        by_error,
+        line_for=lambda status: f"{status.run}: {status.log or status.folder.relative}",
+        colour_for=lambda status: COLOURS[status.state],
+        most=most,
+    )
+
+
+def error_list(
+    by_error: Mapping[str, list[T]],
+    line_for: Callable[[T], str],
+    colour_for: Callable[[T], str],
+    most: int | None,
+) -> Text:
+    """List each error, and below it a line for each run or evaluation that it hit.
+
+    `most` limits both the errors and the lines below them. None shows all.
+    """
+    lines = []
+    for error, hit in islice(by_error.items(), most):
+        lines.append(Text(error, colour_for(hit[0])))
+        shown = hit if most is None else hit[: max(1, most // len(by_error))]
+        lines += [Text(f"  {line_for(each)}") for each in shown]
+        if len(hit) > len(shown):
+            lines.append(Text(f"  and {counted(len(hit) - len(shown), 'more run')}"))
+    if most is not None and len(by_error) > most:
+        rest = counted(len(by_error) - most, "more error")
+        lines.append(Text(f"and {rest}: see `rlgrid status --all`"))
+    return Text("\n", no_wrap=True, overflow="ignore").join(lines)
+
+
 def score(result: Result) -> str:
-    return "NaN (diverged)" if result.score is None else number(result.score)
+    return DIVERGED if result.score is None else number(result.score)
 
 
 def number(value: float) -> str:
@@ -123,6 +129,7 @@ def number(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Return the two largest units of a time, such as "2h 05m"."""
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)

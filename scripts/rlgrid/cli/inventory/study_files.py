@@ -1,4 +1,4 @@
-"""Every study that a folder holds, under each of its presets."""
+"""Finding every study file in the study folder and below, and loading it under each preset."""
 
 import os
 import re
@@ -25,24 +25,26 @@ SIGNS_OF_SOFTWARE = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
 
 
 class StudyFiles:
-    """`known` have been a call's study file. Paths are relative to the study folder, our cwd."""
+    """The study files below the working directory, and those that calls have used (`called`)."""
 
-    def __init__(self, known: Iterable[Path], ignored: Iterable[Path]) -> None:
+    def __init__(self, called: Iterable[Path], ignored: Iterable[Path]) -> None:
         self.problems: dict[Path, str] = {}  # complete once `studies` has ended
         skipped = {path.resolve() for path in ignored}
-        sure = [path for path in [DEFAULT_FILE, *known] if path.is_file()]
-        found = [*sure, *filter(_looks_like_a_study, self._candidates())]
+        certain = [path for path in [DEFAULT_FILE, *called] if path.is_file()]
+        found = [*certain, *filter(_looks_like_a_study, self._candidates())]
+        # A link with another name is another study, since the name is the default of `name`.
         distinct = {(path.resolve(), path.stem): path for path in reversed(found)}
         self._paths = sorted(path for (real, _), path in distinct.items() if real not in skipped)
 
     def studies(self) -> Iterator[tuple[str, Study]]:
-        """Each after the words by which a user knows it."""
+        """Yield (label, study) for each file as it is, and then under each of its presets."""
         bases: set[Path] = set()
         never_called: set[Path] = set()
         for path in self._paths:
             try:
                 source = read_chain(path)
-                never_called.update([] if _was_called(source) else [path])
+                if not _was_called(source):
+                    never_called.add(path)
                 yield from _under_each_preset(source)
                 bases.update(base.resolve() for base in source.paths[1:])
             except UserError as problem:
@@ -52,11 +54,13 @@ class StudyFiles:
                 self.problems.pop(path, None)
 
     def _candidates(self) -> Iterator[Path]:
-        def note(error: OSError) -> None:
+        """Yield each YAML and JSON file, except in results/ and in installed software."""
+
+        def note_problem(error: OSError) -> None:
             self.problems[Path(error.filename)] = f"{error.filename}: {error.strerror}"
 
         seen = {os.path.realpath(path) for path in [RESULTS, *Path.cwd().parents]}
-        for folder, folders, files in os.walk(".", onerror=note, followlinks=True):
+        for folder, folders, files in os.walk(".", onerror=note_problem, followlinks=True):
             real = os.path.realpath(folder)
             if real in seen or (folder != "." and SIGNS_OF_SOFTWARE & {*folders, *files}):
                 folders.clear()
@@ -68,12 +72,14 @@ class StudyFiles:
 
 
 def _looks_like_a_study(path: Path) -> bool:
+    """Guess by a file's keys whether it is a study file. In doubt it is, so that `gc` stops."""
     if not path.is_file() or path.name == "study.schema.json":  # which is slow to read as YAML
         return False
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1).replace(b"\0", b"")  # as in UTF-16
-        if not (named := set(TELLING_KEY.findall(text))):
+        named = set(TELLING_KEY.findall(text))
+        if not named:
             return False
         keys = read_file(path).values.keys()
     except OSError:
@@ -90,13 +96,15 @@ def _was_called(source: Source) -> bool:
 
 
 def _under_each_preset(source: Source) -> Iterator[tuple[str, Study]]:
-    """Each preset alone and on top of the file's own `use`; and none at all."""
+    """Yield the study as it is, with no preset, and with each alone and after its own `use`."""
     study = study_of(source)
     yield str(source.path), study
-    used = tuple(study.file.use)
-    uses = [(), *((*below, name) for name in study.file.presets for below in ((), used))]
-    for use in dict.fromkeys(tuple(dict.fromkeys(use)) for use in uses):
-        if use != used:
+    own = tuple(study.file.use)
+    uses: list[tuple[str, ...]] = [()]
+    for preset in study.file.presets:
+        uses += [(preset,), tuple(dict.fromkeys([*own, preset]))]
+    for use in dict.fromkeys(uses):
+        if use != own:
             words = use[0] if len(use) == 1 else f"[{','.join(use)}]"
             changed = replace(source, command_line={"use": list(use)})
             yield f"{source.path} with use={words}", study_of(changed)

@@ -1,0 +1,55 @@
+"""What several subcommands need. They all run in the study folder."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rlgrid import UserError
+from rlgrid.adaptive.wanted import WantedRuns
+from rlgrid.backends.queues import survey
+from rlgrid.cli.selection import select_one
+from rlgrid.gc_paused import gc_paused
+from rlgrid.runs.lock import Lock
+from rlgrid.runs.run import Run
+from rlgrid.runs.status import Status
+from rlgrid.study import Study, load_study
+from rlgrid.terminal import warn_unreachable
+
+
+def wanted_runs(options: Namespace) -> WantedRuns:
+    return WantedRuns(load_study(options.configfile, options.config), Path.cwd())
+
+
+@gc_paused()
+def stored_study(options: Namespace) -> Study:
+    """Return the study with the best edition that results/ has of each run, even if outdated."""
+    wanted = wanted_runs(options)
+    study = wanted.standing
+    wanted.worktree.versions.save()
+    return study
+
+
+def named_run(options: Namespace) -> Run:
+    """Return the one run that the argument RUN names."""
+    return select_one(options.run, stored_study(options).all_runs, Path.cwd())
+
+
+def statuses_of(runs: list[Run]) -> list[Status]:
+    """Read the runs' statuses, with a warning if a backend cannot be reached."""
+    return survey(runs, Path.cwd(), warn_unreachable)
+
+
+def attempt_count(status: Status) -> int:
+    return status.result.attempts if status.result else len(status.attempts)
+
+
+@contextmanager
+def holding(lock: Lock, holder: str, what: Path | str) -> Iterator[None]:
+    """Hold the lock of `what` during the block, or fail at once if somebody else has it."""
+    if not lock.try_acquire(holder):
+        raise UserError(f"{what} is in use by {lock.holder()}")
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,152 @@
+"""What lies in results/, and which of it rlgrid has made. No link is followed."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import translate
+from functools import cached_property
+from pathlib import Path
+from stat import S_ISDIR
+
+from rlgrid.publish.repository import MANIFEST as REPOSITORY_MANIFEST
+from rlgrid.publish.repository import read_manifest
+from rlgrid.runs import snapshot
+from rlgrid.runs.evaluations import EvaluationFolder
+from rlgrid.runs.folder import DebugFolder, RunFolder
+from rlgrid.runs.job_folder import RESULTS, JobFolder
+from rlgrid.watch.site.rlgrid_hook.copies import SERVED
+
+REMOVED = ".removed"  # where `rlgrid gc` gathers the files of a folder that it is removing
+RUN_ID = r"[^/]+/[^/]+/\d+-[0-9a-f]{12,}"
+EVALUATION_ID = rf"(?:{RUN_ID}|[^/]+/[^/]+/best)/[0-9a-f]{{12,}}"
+BOOKKEEPING = (".locks", ".drivers", ".tracking", ".batch", ".colours.json", "tuning", "calls")
+
+JOB_FILES = [
+    path.name for kind in (RunFolder, EvaluationFolder) for path in kind(Path(), "").contents
+]
+REPORT_FILES = [
+    *("index.html", "figures", "runs.csv", "curves.csv", "summary.csv", "improvement.csv"),
+    *("profiles.csv", "efficiency.csv", "baselines.csv", "metrics.csv", "table.md", "table.tex"),
+    *("envs.md", "envs.tex", "ablation.md", "ablation.tex", "trials.csv"),
+    *(".curves.npz", ".explorer.json", ".figures", ".study.json"),
+]
+LOG_FILES = [
+    *("decide.log", "decided", "aggregate.log", "report.log", "publish_all.log", "sync.log"),
+    *("repository", "upload"),
+]
+LEFT_ANYWHERE = [REMOVED, ".*.????????.tmp", ".snakemake_timestamp"]
+
+
+@dataclass(frozen=True)
+class Tree:
+    """One of the folders directly in results/, and the items that rlgrid makes below it."""
+
+    id: str  # a regular expression for an item's path in the tree
+    depth: int  # the most parts that such a path has
+    files: list[str]  # patterns for what rlgrid writes in an item, in the order of removal
+    job_folder: type[JobFolder] | None = None  # the class of its items, if jobs work in them
+
+    @cached_property
+    def _file_pattern(self) -> re.Pattern[str]:
+        """A regular expression with a group for each pattern."""
+        patterns = [*self.files, *LEFT_ANYWHERE]
+        return re.compile("|".join(f"({translate(pattern)})" for pattern in patterns))
+
+    def made_by_rlgrid(self, names: list[str]) -> list[str]:
+        """Return those of an item's file names that rlgrid writes, in the order of `files`."""
+        matches = filter(None, map(self._file_pattern.match, names))
+        return [match[0] for match in sorted(matches, key=lambda match: match.lastindex or 0)]
+
+
+TREES = {
+    "runs": Tree(RUN_ID, 3, JOB_FILES, RunFolder),
+    "debug": Tree(RUN_ID, 3, [*JOB_FILES, "mlflow.db"], DebugFolder),
+    "evaluations": Tree(EVALUATION_ID, 4, JOB_FILES, EvaluationFolder),
+    "jobs": Tree(r"[^/]+/[^/]+-\d+", 2, JOB_FILES, JobFolder),
+    "reset": Tree(rf"(?:{RUN_ID}|{EVALUATION_ID})-\d{{8}}-\d{{6}}\+*", 4, JOB_FILES),
+    "code": Tree(r"[0-9a-f]+", 1, [snapshot.MANIFEST, SERVED, snapshot.INSIDE, snapshot.OUTSIDE]),
+    "reports": Tree(r"[^/]+", 1, REPORT_FILES),
+    "publish": Tree(r"[^/]+/[^/]+", 2, []),  # each has a manifest of its files
+    "uploads": Tree(r"[^/]+", 1, ["*.txt"]),
+    "logs": Tree(r"[^/]+", 1, LOG_FILES),
+}
+
+
+@dataclass
+class Item:
+    """What is kept or removed as a whole: a folder of one of the TREES, or anything else."""
+
+    path: str  # relative to the study folder
+    tree: str | None = None
+    id: str = ""  # its path in the tree
+    kept: list[str] = field(default_factory=list)  # the reasons to keep it
+    note: str = ""  # if nothing keeps it: what it is
+    removable: list[str] | None = None  # if nothing keeps it: what rlgrid has made in it
+
+    def size(self) -> int:
+        """Return the bytes that it takes or, if nothing keeps it, that `rlgrid gc` would free."""
+        if self.removable is None:
+            return _disk_usage(self.path)
+        return sum(_disk_usage(f"{self.path}/{name}") for name in self.removable)
+
+
+def list_items() -> Iterator[Item]:
+    for entry in _scan(str(RESULTS)):
+        if entry.name in TREES and entry.is_dir(follow_symlinks=False):
+            yield from _items_below(entry.name, entry.path, prefix="")
+        else:
+            yield Item(entry.path)
+
+
+def _items_below(tree: str, folder: str, prefix: str) -> Iterator[Item]:
+    for entry in _scan(folder):
+        id = prefix + entry.name
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if is_folder and re.fullmatch(TREES[tree].id, id):
+            yield Item(entry.path, tree, id)
+        elif is_folder and id.count("/") + 1 < TREES[tree].depth:
+            yield from _items_below(tree, entry.path, f"{id}/")
+        else:
+            yield Item(entry.path)
+
+
+def split_by_maker(item: Item) -> tuple[list[str], list[str]]:
+    """Return the names in an item's folder that rlgrid has made, and those that others added."""
+    names = [entry.name for entry in _scan(item.path)]
+    ours = TREES[item.tree or ""].made_by_rlgrid(names)
+    manifest = item.tree == "publish" and read_manifest(Path(item.path, REPOSITORY_MANIFEST))
+    if manifest:
+        names = list(_files_below(item.path))
+        listed = set(manifest.files) - {REPOSITORY_MANIFEST}
+        ours = [*(name for name in names if name in listed), *ours, REPOSITORY_MANIFEST]
+    return ours, sorted(set(names).difference(ours))
+
+
+def _disk_usage(path: str) -> int:
+    """Return the bytes that a file or folder takes. Hard links share those of their file."""
+    try:
+        stat = os.lstat(path)
+    except OSError:
+        return 0
+    if not S_ISDIR(stat.st_mode):
+        return stat.st_blocks * 512 // max(1, stat.st_nlink)
+    with suppress(OSError):
+        inside = (_disk_usage(f"{path}/{name}") for name in os.listdir(path))  # noqa: PTH208
+        return stat.st_blocks * 512 + sum(inside)
+    return 0
+
+
+def _files_below(folder: str, prefix: str = "") -> Iterator[str]:
+    for entry in _scan(folder):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_below(entry.path, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name
+
+
+def _scan(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        return sorted(entries, key=lambda entry: entry.name)
+    return []

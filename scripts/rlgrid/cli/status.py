@@ -1,0 +1,109 @@
+"""`rlgrid status`: each run's state, progress, time left and last error."""
+
+import json
+import threading
+import time
+from argparse import Namespace
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from rlgrid.backends.queues import seconds_between_surveys
+from rlgrid.cli.common import attempt_count, statuses_of, stored_study
+from rlgrid.gc_paused import gc_paused
+from rlgrid.runs.scale import Scales
+from rlgrid.runs.status import Status
+from rlgrid.study import Study, evaluations
+from rlgrid.terminal import console, decisions, live, tables
+from rlgrid.terminal.evaluations import evaluation_counts, evaluation_errors
+from rlgrid.terminal.text import MOST_ERRORS, notes, outdated, reasons_to_wait, run_errors
+
+
+def main(options: Namespace) -> None:
+    study = stored_study(options)
+    if options.json:
+        with gc_paused():
+            rows = [_as_json(status, study) for status in statuses_of(study.all_runs)]
+            print(json.dumps(rows, indent=1))
+    elif options.watch and console.is_terminal:
+        _watch(study)
+    else:
+        _print_status(study, options.all)
+
+
+def _print_status(study: Study, everything: bool) -> None:
+    with gc_paused():
+        statuses = statuses_of(study.all_runs)
+        evaluated = evaluations.survey(study, statuses)
+    console.print(_overview(statuses, study.scale, everything), soft_wrap=False, crop=False)
+    for line in decisions.overview(study):
+        console.print(line)
+    if evaluated:
+        console.print(f"\n{evaluation_counts(evaluated)}")
+        if failures := evaluation_errors(evaluated, None if everything else MOST_ERRORS):
+            console.print(failures)
+    if changes := outdated(study.outdated, study.outdated_evaluations):
+        console.print(f"{changes} See `rlgrid diff`.", style="yellow")
+
+
+def _overview(statuses: list[Status], scales: Scales, everything: bool) -> RenderableType:
+    """A row for each run or, in a large study, for each env and model; then what needs a look."""
+    if not everything:
+        statuses = tables.without_past_trials(statuses)
+    parts: list[RenderableType] = [tables.headline(statuses)]
+    if everything or len(statuses) <= tables.MOST_ROWS:
+        groups = tables.group_runs(statuses).values()
+        parts.append(tables.run_table([status for group in groups for status in group]))
+    else:
+        parts.append(tables.cell_table(statuses, scales))
+        if active := tables.active_runs(statuses, tables.MOST_ROWS // 4):
+            parts += ["", active]
+        parts.append(Text("`rlgrid status --all` lists every run.", "dim"))
+    failures = run_errors(statuses, None if everything else MOST_ERRORS)
+    for paragraph in filter(None, [reasons_to_wait(statuses), notes(statuses), failures]):
+        parts += ["", paragraph]
+    return Group(*parts)
+
+
+def _watch(study: Study) -> None:
+    """Redraw the status until Ctrl-C, asking the backends no more often than they allow."""
+    runs = study.all_runs
+    next_survey = 0.0
+
+    def draw() -> RenderableType:
+        nonlocal next_survey
+        time.sleep(max(0, next_survey - time.monotonic()))
+        statuses = statuses_of(runs)
+        next_survey = time.monotonic() + seconds_between_surveys(statuses)
+        overview = _overview(statuses, study.scale, everything=False)
+        if len(console.render_lines(overview)) < console.height:
+            return overview
+        return Group(live.progress(statuses), run_errors(statuses, most=2))
+
+    with Live(console=console, auto_refresh=False) as screen:
+        live.redraw(screen, draw, threading.Event())
+
+
+def _as_json(status: Status, study: Study) -> dict[str, Any]:
+    run = status.run
+    return {
+        "env": run.env,
+        "model": run.label,
+        "seed": run.seed,
+        "state": status.state,
+        "outdated": run.id in study.outdated,
+        "path": str(status.folder.relative),
+        "is_parent": run.purpose == "parent",
+        "trial": run.trial and run.trial.number,
+        "step": status.step,
+        "steps": run.steps,
+        "seconds_left": status.seconds_left,
+        "score": status.result and status.result.score,
+        "attempts": attempt_count(status),
+        "job": status.job and status.job.id,
+        "waits": status.waits,
+        "error": status.error,
+        "log": status.log and str(status.log),
+    }

@@ -1,0 +1,76 @@
+"""The records of `rlgrid keep`. Each use is a file of its own, and so is each `--undo`."""
+
+import os
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlgrid.code import old_formats
+from rlgrid.files import read_json, write_json
+from rlgrid.runs.job_folder import read_record
+from rlgrid.runs.snapshot import SNAPSHOTS
+
+KEEPS = SNAPSHOTS / "kept"
+
+
+@dataclass(frozen=True)
+class Keep:
+    """A statement that, for these runs, each file's new versions are as good as its old ones."""
+
+    date: str
+    runs: list[str]
+    old: dict[str, list[str]] = field(default_factory=dict)
+    new: dict[str, list[str]] = field(default_factory=dict)
+    undoes: list[str] = field(default_factory=list)  # keeps that no longer apply to these runs
+    name: str = field(default_factory=lambda: f"{time.time_ns()}-{os.urandom(4).hex()}")
+
+    def write(self, root: Path) -> None:
+        write_json(root / KEEPS / f"{self.name}.json", vars(self))
+
+
+class Keeps:
+    """All keeps of a study folder, by name."""
+
+    def __init__(self, root: Path) -> None:
+        self._by_name: dict[str, Keep] = {}
+        self._by_run: dict[str, list[str]] = defaultdict(list)
+        self._undone: set[tuple[str, str]] = set()  # (keep, run)
+        for path in sorted((root / KEEPS).glob("*.json")):
+            keep = read_record(Keep, read_json(path), path)
+            self._by_name[keep.name] = keep
+            for run in keep.runs:
+                if keep.undoes:
+                    self._undone.update((name, run) for name in keep.undoes)
+                else:
+                    self._by_run[run].append(keep.name)
+
+        self._by_snapshot: dict[str, list[str]] = defaultdict(list)
+        self.snapshots: list[str] = []  # those that hold the new versions of format 2's keeps
+        for old in old_formats.snapshot_keeps(root):
+            self._by_name[old.name] = Keep(old.date, [], old.old, old.new, name=old.name)
+            self._by_snapshot[old.snapshot].append(old.name)
+            self.snapshots += old.later_snapshots
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._by_name)
+
+    def __getitem__(self, name: str) -> Keep:
+        return self._by_name[name]
+
+    def of(self, run: str, snapshots: list[str]) -> tuple[str, ...]:
+        """Return the names of the keeps that apply to a run of these snapshots, the latest last."""
+        if not self._by_name:
+            return ()
+        older = [name for id in snapshots for name in self._by_snapshot.get(id, [])]
+        names = [*older, *self._by_run.get(run, [])]
+        return tuple(name for name in names if (name, run) not in self._undone)
+
+    def accepted_versions(self, keeps: tuple[str, ...], file: str, version: str) -> set[str]:
+        """Return a version of a file, and those that the named keeps call just as good."""
+        accepted = {version}
+        for name in keeps:
+            if version in self[name].old.get(file, []):
+                accepted.update(self[name].new[file])
+        return accepted

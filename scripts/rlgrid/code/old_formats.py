@@ -1,0 +1,138 @@
+"""Reading what formats 1 and 2 stored about code, in the terms of the present.
+
+Format 1 had no snapshots. Format 2 had snapshots of code alone, no reads.json, and one history.json
+for its keeps. Jobs read snapshots too, so `runs/snapshot.py` upgrades their manifests.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rlgrid import UserError
+from rlgrid.code.draft import SnapshotDraft
+from rlgrid.files import Damaged, fingerprint, read_json
+from rlgrid.runs import commits, glance, versions
+from rlgrid.runs.call_records import CallRecord
+from rlgrid.runs.file_kinds import is_code
+from rlgrid.runs.folder import RUNS, RunFolder
+from rlgrid.runs.reads import Reads
+from rlgrid.runs.records import Result
+from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot
+from rlgrid.watch.site.rlgrid_hook.copies import SERVED
+
+HISTORY = SNAPSHOTS / "history.json"
+
+# Format 1.
+
+
+def is_format_1(run_json: dict[str, Any]) -> bool:
+    return "code" not in run_json
+
+
+def write_missing_reads(draft: SnapshotDraft, root: Path) -> None:
+    """Give each run of format 1 a reads.json, as if the draft's code had made it.
+
+    A run of the built-in trainer has read none of that, unless its env or params name a module.
+    """
+    everything = Reads.of_snapshot(draft.snapshot)
+    files = {name: seen for name, seen in everything.files.items() if is_code(name)}
+    all_code, no_code = replace(everything, files=files), Reads(everything.root)
+    modules = {Path(name).parts[0].removesuffix(".py") for name in files if name.endswith(".py")}
+    for path in (root / RUNS).glob("*/*/*/attempts.json"):
+        folder = RunFolder(root, str(path.parent.relative_to(root / RUNS)))
+        with suppress(UserError, OSError, ValueError):
+            if not is_format_1(glance.json_in(str(folder.run_json))) or Reads.read(folder):
+                continue
+            draft.save()
+            run = folder.read_run()
+            imports = modules.intersection(re.findall(r"(\w+)[.:]", f"{run.env} {run.params}"))
+            reads = all_code if imports or not run.is_built_in else no_code
+            reads.write(folder)
+
+
+def changed_between_commits(
+    results: Iterable[Result], files: set[str], root: Path
+) -> Iterator[str]:
+    """Yield those of `files` that differ between the commits of results without a snapshot.
+
+    If git does not know two commits, words that name the commits take the files' place.
+    """
+    if not files:
+        return
+    old = [result for result in results if not result.code]
+    ids = sorted({commit.removesuffix("-dirty") for result in old for commit in result.commits})
+    for first, second in pairwise(ids):
+        changed = commits.changed_between(root, first, second)
+        if changed is None:
+            yield f"commits {first[:10]} and {second[:10]}"
+        else:
+            yield from files.intersection(changed)
+
+
+# Format 2.
+
+
+class SnapshotKeep(NamedTuple):
+    """A keep of format 2, which applies to all runs of a snapshot."""
+
+    name: str
+    date: str
+    snapshot: str
+    old: dict[str, list[str]]  # as in a `Keep`
+    new: dict[str, list[str]]
+    later_snapshots: list[str]  # they hold the new versions
+
+
+def snapshot_keeps(root: Path) -> Iterator[SnapshotKeep]:
+    """Yield the keeps in history.json, whose names sort ahead of those of all later keeps."""
+    with suppress(Damaged, LookupError, TypeError):
+        for index, entry in enumerate(read_json(root / HISTORY)["kept"]):
+            first, *later = (Snapshot.read(root, id) for id in [*entry["old"], *entry["new"]])
+            files = first.files if first else {}
+            old = {name: [files[name]] for name in entry["files"] if name in files}
+            new = {name: [s.files.get(name, versions.DELETED) for s in later if s] for name in old}
+            name = f"0-{index:06}"
+            yield SnapshotKeep(name, entry["date"][0], entry["old"][0], old, new, entry["new"])
+
+
+def reads_of_snapshot(snapshot: Snapshot, root: Path) -> Reads:
+    """Return a snapshot's files as reads, without those that history.json says runs wrote."""
+    reads = Reads.of_snapshot(snapshot)
+    with suppress(Damaged, LookupError, TypeError):
+        for name in read_json(root / HISTORY)["outputs"]:
+            reads.files.pop(name, None)
+    return reads
+
+
+def reads_of_ledger(ledger: Path, root: Path) -> Reads | None:
+    """Return what the trials in a ledger of format 2 read, or None for a later ledger.
+
+    Such a ledger is called NAME-VERSION.json, after the version of its snapshot.
+    """
+    version = ledger.stem.partition("-")[2]
+    if "-" in version:
+        return None
+    for path in (root / SNAPSHOTS).glob(f"*/{MANIFEST}"):
+        with suppress(Damaged, LookupError, TypeError):
+            if fingerprint(read_json(path)["files"])[:12] == version:
+                snapshot = Snapshot.read(root, path.parent.name)
+                return reads_of_snapshot(snapshot, root) if snapshot else None
+    return None
+
+
+def is_snapshot_of_format_2(id: str, root: Path) -> bool:
+    return not (root / SNAPSHOTS / id / SERVED).exists()
+
+
+def is_call_of_format_2(call: CallRecord) -> bool:
+    return not call.time
+
+
+def without_superseded_calls(calls: list[CallRecord]) -> list[CallRecord]:
+    """Leave out each call of format 2 after which there was another with the same name."""
+    newer = {call.output for call in calls if not is_call_of_format_2(call)}
+    return [call for call in calls if not (is_call_of_format_2(call) and call.output in newer)]
