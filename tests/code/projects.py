@@ -82,7 +82,7 @@ class Project:
         return sorted(name.removeprefix(f"{self.root.parent}/") for name in names)
 
     def by_hand(self, top):
-        """Train without a runner. Return its score, and the files below `top` that strace saw it read."""
+        """Train without a runner. Return the score, and the files below `top` that strace saw."""
         (run,) = self.wanted().current.runs
         folder, trace = RunFolder(self.root, "by/hand/0"), top.parent / "trace"
         folder.work.mkdir(parents=True)

@@ -148,8 +148,10 @@ def _print_diff(name: str, old: Path, new: Path, labels: tuple[str, str]) -> Non
     if is_large or "\0" in before + after:
         console.print(f"{name} has changed.")
         return
-    headers = [f"{name} ({label})" for label in labels]
-    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), *headers, lineterm="")
+    old_header, new_header = (f"{name} ({label})" for label in labels)
+    lines = difflib.unified_diff(
+        before.splitlines(), after.splitlines(), old_header, new_header, lineterm=""
+    )
     for line in list(lines) or [f"{name} differs only in its line endings, or is empty."]:
         console.print(line, style=COLOURS.get(line[0]))
 

@@ -108,12 +108,11 @@ def reads_of_snapshot(snapshot: Snapshot, root: Path) -> Reads:
     return reads
 
 
-def reads_of_ledger(ledger: Path, root: Path) -> Reads | None:
-    """Return what the trials in a ledger of format 2 read, or None for a later ledger.
+def reads_of_version(version: str, root: Path) -> Reads | None:
+    """Return the reads of the snapshot of format 2 that has this version of the code, or None.
 
-    Such a ledger is called NAME-VERSION.json, after the version of its snapshot.
+    A tuning's ledger was then called NAME-VERSION.json. In later names, that part has a dash.
     """
-    version = ledger.stem.partition("-")[2]
     if "-" in version:
         return None
     for path in (root / SNAPSHOTS).glob(f"*/{MANIFEST}"):

@@ -7,7 +7,6 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid.code import old_formats
