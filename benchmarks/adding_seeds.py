@@ -17,7 +17,7 @@ import intervals_coverage
 from intervals_coverage import failing, normal, print_table, skewed, two_peaked
 from rlgrid.analysis.stats import calibrated
 from rlgrid.analysis.stats.estimates import Array
-from rlgrid.study.seeding import Seeding
+from rlgrid.study.seed_rounds import SeedRounds
 
 # isort: off
 import measuring  # noqa: F401 (it puts tests/ on the path)
@@ -25,7 +25,9 @@ from analysis.populations import named_ahead
 
 POPULATIONS = {"normal": normal, "skewed": skewed, "two-peaked": two_peaked}
 Table = dict[str, dict[str, str]]
-Ending = tuple[str | None, Seeding]  # the model that the headline says is ahead, and the last look
+Ending = tuple[
+    str | None, SeedRounds
+]  # the model that the headline says is ahead, and the last look
 
 
 def draw(population: Array, shifts: Sequence[float], seeds: int, studies: int) -> Array:
@@ -53,8 +55,8 @@ def percent(values: Iterable[float]) -> str:
     return f"{percents.mean():.1f} ± {percents.std() / math.sqrt(len(percents)):.1f}"
 
 
-def runs_used(seeding: Seeding) -> float:
-    return sum(seeding.seeds.values()) / (len(seeding.seeds) * seeding.most)
+def runs_used(seed_rounds: SeedRounds) -> float:
+    return sum(seed_rounds.seeds.values()) / (len(seed_rounds.seeds) * seed_rounds.most)
 
 
 def rule(studies: int) -> None:
@@ -68,9 +70,11 @@ def rule(studies: int) -> None:
             apart = play(draw(population, shifts, most, count // 2), least)
             table[f"{envs} envs, {kind}"] = {
                 "False leads": percent(ahead is not None for ahead, _ in alike),
-                "Models dropped": percent(len(seeding.dropped) / models for _, seeding in alike),
+                "Models dropped": percent(
+                    len(seed_rounds.dropped) / models for _, seed_rounds in alike
+                ),
                 "Finds a sure lead": percent(ahead == "0" for ahead, _ in apart),
-                "Runs used": percent(runs_used(seeding) for _, seeding in apart),
+                "Runs used": percent(runs_used(seed_rounds) for _, seed_rounds in apart),
             }
         print_table(f"{models} models, {least}–{most}, %", table)
 
@@ -82,7 +86,7 @@ def intervals(studies: int) -> None:
         population = each(envs)
         shift, truth = size * sure_lead(population, 20), trim_mean(population, 0.25, axis=None)
         drawn = draw(population, [0, -shift], 20, studies // 2)
-        ends = [seeding.reached for _, seeding in play(drawn, 5)]
+        ends = [seed_rounds.reached for _, seed_rounds in play(drawn, 5)]
         stopped = [study[..., :seeds] for study, seeds in zip(drawn, ends, strict=True)]
         leads = [calibrated.iqm_difference(*study).value for study in stopped]
         table[f"{envs} envs, {kind}, lead {size}"] = {

@@ -18,7 +18,7 @@ from scipy.stats import trim_mean
 from rlgrid.analysis.baselines.published import match_env
 from rlgrid.analysis.stats import calibrated, percentile
 from rlgrid.analysis.stats.estimates import Array, Estimate
-from rlgrid.study.suites import BUILT_IN_SUITES
+from rlgrid.study.sections.built_in_suites import BUILT_IN_SUITES
 
 SHAPES = [(1, 3), (1, 5), (1, 10), (1, 20), (3, 3), (5, 5), (10, 3), (10, 5), (10, 10), (26, 5)]
 SHAPES += [(50, 3), (50, 5), (50, 20)]

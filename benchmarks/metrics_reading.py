@@ -144,7 +144,7 @@ def measure_ten(work: Path, settings: Settings, turns: int) -> tuple[float, floa
 
 
 def settings_of(name: str) -> Settings:
-    from rlgrid.study.metrics import Metrics
+    from rlgrid.study.sections.metrics import Metrics
 
     return Metrics.model_validate({"format": name}).model_dump(by_alias=True)
 

@@ -9,12 +9,12 @@ from statistics import median
 
 from measuring import SNAKEMAKE, measure, study_of, table
 from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.runner.launch import side_launch
+from rlgrid.runner.processes.launch import auxiliary_launch
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.study import load_study
 from rlgrid.watch.clashes import clash
-from rlgrid.watch.watch import Recording, Watch
+from rlgrid.watch.watch import ReadsRecorder, Watch
 
 from harness import StudyFolder  # isort: skip (measuring finds tests/)
 
@@ -43,10 +43,10 @@ def attempts(study: StudyFolder, count: int) -> list[float]:
         (folder := RunFolder(study.root, f"{run.id}{number}")).write_run(run)
         folder.work.mkdir()
         began, watch = cpu_seconds(), Watch(run, [folder]) if number % 2 else None
-        launch = side_launch(run, folder, watch, run.trainer["command"], {}, "token")
+        launch = auxiliary_launch(run, folder, watch, run.trainer["command"], {}, "token")
         start = {"cwd": launch.cwd, "env": launch.environ, "stdout": subprocess.DEVNULL}
         if watch:
-            with Recording(run, [folder], Attempt(1, "", "", {})).kept_up():
+            with ReadsRecorder(run, [folder], Attempt(1, "", "", {})).while_running():
                 subprocess.run(launch.command, check=True, **start)
                 clash(run, folder)
         else:

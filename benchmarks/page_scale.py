@@ -24,7 +24,7 @@ from made_up_runs import TRAINER, MadeUpStudy
 from rlgrid.analysis.curves import thin
 from rlgrid.analysis.measurements import EXTRA_POINTS, Measured
 from rlgrid.analysis.page import explorer
-from rlgrid.analysis.report import Report
+from rlgrid.analysis.report import ReportWriter
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Result
 from rlgrid.runs.status import Status
@@ -34,7 +34,7 @@ METRICS = ("return", "cost", "success")
 POINTS, REPEATS = 1000, 3
 
 
-def made_up(root: Path, envs: int, variants: int, seeds: int) -> Report:
+def made_up(root: Path, envs: int, variants: int, seeds: int) -> ReportWriter:
     """The curves are handed to the report, since reading them is report_scale.py's subject."""
     study = MadeUpStudy(
         root,
@@ -62,10 +62,10 @@ def made_up(root: Path, envs: int, variants: int, seeds: int) -> Report:
         result = Result(score, pace[-1][1], seconds, 1, pace, [], {"command": command}, {}, {})
         statuses.append(Status(run, folder, "finished", result))
     with patch("rlgrid.analysis.analysis.measure", return_value=measured):
-        return Report(study, statuses, root / "report")
+        return ReportWriter(study, statuses, root / "report")
 
 
-def seconds_to_build(report: Report) -> float:
+def seconds_to_build(report: ReportWriter) -> float:
     build, spent = explorer.build, []
 
     def timed(*arguments: Any) -> Any:

@@ -53,9 +53,9 @@ def measure(root: Path) -> dict[str, float]:
     assert sum(not status.result for status in statuses) <= 1, "the made-up runs are not valid"
     with patch.object(scoring, "points", wraps=scoring.points) as points:
         start = time.process_time()
-        from rlgrid.analysis.report import Report  # loading its libraries is part of the cost
+        from rlgrid.analysis.report import ReportWriter  # loading its libraries is part of the cost
 
-        report = Report(study, statuses, root / "report")
+        report = ReportWriter(study, statuses, root / "report")
         report.write_tables()
         report.write_page()
         seconds = time.process_time() - start

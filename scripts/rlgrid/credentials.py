@@ -132,7 +132,7 @@ def without_logins(text: str) -> str:
     return _hide_named_values(_URL_LOGIN.sub("", text))
 
 
-def without_evident(text: str) -> str:
+def hide_obvious_secrets(text: str) -> str:
     """Hide every secret that its name or its shape gives away."""
     text = text.encode(errors="replace").decode()  # a path need not be UTF-8
     if "PRIVATE KEY" in text:
@@ -179,7 +179,7 @@ class Secrets:
         unique = (re.escape(value) for value in self.known if len(value) >= SHORTEST_UNIQUE)
         return [re.compile(os.fsencode(pattern)) for pattern in (*TOKEN_SHAPES, *unique)]
 
-    def without_known(self, text: str) -> str:
+    def hide_known(self, text: str) -> str:
         """Hide the known values. A short one is hidden only as a whole word."""
         for value in (value for value in self.known if value in text):
             whole = rf"(?<![^\W_])(?<!\d\.){re.escape(value)}(?![^\W_])"
@@ -188,7 +188,7 @@ class Secrets:
 
     def hide(self, text: str) -> str:
         """Hide all secrets, whether known by value, by name or by shape."""
-        return without_evident(self.without_known(text))
+        return hide_obvious_secrets(self.hide_known(text))
 
 
 def without_secrets(text: str) -> str:

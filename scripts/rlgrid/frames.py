@@ -147,7 +147,7 @@ def _find_study(root: Path, given: Path, name: str | None) -> Study:
     if file.exists() and not name:
         try:
             with chdir(root):
-                return WantedRuns(load_study(file), root).standing
+                return WantedRuns(load_study(file), root).as_stored
         except UserError as error:
             if len(reports) != 1 or file == given:  # that report may be another file's
                 raise

@@ -11,13 +11,12 @@ from snakemake_executor_plugin_aws_batch import Executor, ExecutorSettings, comm
 from snakemake_interface_common.exceptions import WorkflowError
 
 __all__ = ["Executor", "ExecutorSettings", "common_settings"]
-APART = "Put spaces between tags."
 
 
 def _parse(words: list[str]) -> dict[str, str]:
     if wrong := [word for word in words if word.find("=") < 1 or "," in word]:
         raise WorkflowError(
-            f"aws-batch-tags: {wrong[0]!r} is not KEY=VALUE. Put spaces between tags."
+            f"aws-batch-tags: {wrong[0]!r} is not of the form KEY=VALUE. Put spaces between tags."
         )
     return dict(word.split("=", 1) for word in words)
 

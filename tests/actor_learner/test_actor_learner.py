@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from harness import REPOSITORY, StudyFolder, alive, kill, wait_until
-from rlgrid.runner.cluster import free_ports
+from rlgrid.runner.nodes.cluster import free_ports
 
 EXAMPLE = "examples/actor_learner"
 SECONDS = 1200  # only keeps a failure from hanging

@@ -10,7 +10,7 @@ import pytest
 
 from analysis.made_up_runs import TRAINER, MadeUpStudy
 from rlgrid.adaptive.seeds import in_rounds
-from rlgrid.analysis import looks
+from rlgrid.analysis import leads
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.page.answer import answer
 from rlgrid.runs import scoring
@@ -18,7 +18,7 @@ from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.status import read_status
 from rlgrid.study import evaluations
-from rlgrid.study.seeding import Seeding
+from rlgrid.study.seed_rounds import SeedRounds
 
 NOISE = [0, 1, -1, 0.5, -0.5, 0, 1, -1, 0.5, -0.5, 0]
 
@@ -40,13 +40,13 @@ class Rounds(MadeUpStudy):
         for run in self.wanted().runs:
             if not self.status(run).result:
                 self.finish(run, [(0, 0.0), (100, score(run))])
-        return self.wanted().seeding
+        return self.wanted().seed_rounds
 
     def settle(self, score):
         for _ in range(10):
-            if (seeding := self.train(score)).settled:
-                return seeding
-        raise AssertionError(seeding)
+            if (seed_rounds := self.train(score)).settled:
+                return seed_rounds
+        raise AssertionError(seed_rounds)
 
     def comparison(self):
         study = self.wanted()
@@ -69,23 +69,23 @@ def test_a_clear_lead_stops_after_the_first_round(tmp_path):
     made = Rounds(tmp_path)
     start = made.wanted()
     assert {run.seed for run in start.runs} == {0, 1, 2}
-    said = start.seeding.describe()
+    said = start.seed_rounds.describe()
     assert "Round 1 of at most 4" in said and "3 seeds" in said and "4, 6, 8" in said
-    seeding = made.train(around(n=20))
-    assert (seeding.settled, seeding.seeds) == (True, {"m": 3, "n": 3})
-    said = seeding.describe(str.upper)
+    seed_rounds = made.train(around(n=20))
+    assert (seed_rounds.settled, seed_rounds.seeds) == (True, {"m": 3, "n": 3})
+    said = seed_rounds.describe(str.upper)
     assert "3 seeds of at most 8" in said and "N is decided" in said
     title, detail = made.headline()
     assert title == "n is ahead of m"
-    assert "Allowing for the rounds of seeds" in detail
-    assert seeding.describe() in detail
+    assert "testing after each round of seeds" in detail
+    assert seed_rounds.describe() in detail
 
 
 def test_a_model_that_is_clearly_behind_gets_no_more(tmp_path):
     made = Rounds(tmp_path, models=["m", "n", "poor"])
-    seeding = made.settle(around(n=0.1, poor=-20))
-    assert seeding.seeds == {"m": 8, "n": 8, "poor": 3}
-    said = seeding.describe()
+    seed_rounds = made.settle(around(n=0.1, poor=-20))
+    assert seed_rounds.seeds == {"m": 8, "n": 8, "poor": 3}
+    said = seed_rounds.describe()
     assert "limit of 8 seeds" in said and "n is undecided against m" in said and "poor at 3" in said
     assert made.headline().title == "n scores highest, but is not clearly ahead of m"
 
@@ -102,10 +102,10 @@ def test_a_dropped_model_is_back_if_the_leader_falls(tmp_path):
 
     made = Rounds(tmp_path, most=11, models=["m", "n", "steady"])
     assert made.train(score).dropped == ("steady",)
-    seeding = made.settle(score)
-    assert seeding.seeds["steady"] > 3
-    assert seeding.leader == made.comparison().overall.ranking[0] == "steady"
-    assert not seeding.dropped
+    seed_rounds = made.settle(score)
+    assert seed_rounds.seeds["steady"] > 3
+    assert seed_rounds.leader == made.comparison().overall.ranking[0] == "steady"
+    assert not seed_rounds.dropped
 
 
 def test_a_lead_that_one_look_would_name_is_not_enough_for_several(tmp_path):
@@ -130,7 +130,7 @@ def test_on_one_env_the_rounds_go_on_until_the_seeds_can_decide(tmp_path):
 
 
 def test_the_level_of_a_look_changes_only_beyond_eight_rounds():
-    tails = [looks.tail(Seeding(5, most, {}, settled=False)) for most in (5, 20, 47, 48, 200)]
+    tails = [leads.tail(SeedRounds(5, most, {}, settled=False)) for most in (5, 20, 47, 48, 200)]
     assert tails[0] == tails[1] == tails[2] > tails[3] > tails[4] > 0.025 / 14
 
 
@@ -147,7 +147,7 @@ def test_seeds_that_are_stored_already_change_no_decision(tmp_path):
 
     made = Rounds(tmp_path)
     made.finish_all(score)
-    assert made.wanted().seeding.seeds == {"m": 3, "n": 3}
+    assert made.wanted().seed_rounds.seeds == {"m": 3, "n": 3}
     assert made.headline().title == "n is ahead of m"
 
 
@@ -155,9 +155,9 @@ def test_a_larger_limit_keeps_the_rounds_and_the_decisions(tmp_path):
     made = Rounds(tmp_path, most=4, models=["m", "n", "poor"])
     made.settle(around(poor=-20))
     made.edit(seeds={"min": 3, "max": 11})
-    seeding = made.wanted().seeding
-    assert (seeding.seeds, seeding.settled) == ({"m": 6, "n": 6, "poor": 3}, False)
-    assert seeding.rounds == [3, 4, 6, 8, 11]
+    seed_rounds = made.wanted().seed_rounds
+    assert (seed_rounds.seeds, seed_rounds.settled) == ({"m": 6, "n": 6, "poor": 3}, False)
+    assert seed_rounds.rounds == [3, 4, 6, 8, 11]
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -167,14 +167,16 @@ def test_an_open_round_claims_nothing(tmp_path, fails):
     made.finish_all(lambda run: around(n=50)(run) if run in done else None)
     if fails:
         made.fail(last, "it crashed")
-    assert not made.wanted().seeding.settled
+    assert not made.wanted().seed_rounds.settled
     assert len(made.wanted().runs) == 24
     assert made.headline().title == "n scores highest so far (provisional)"
 
 
 def test_diverged_runs_count_as_the_worst(tmp_path):
-    seeding = Rounds(tmp_path).train(lambda run: math.nan if run.model == "m" else around()(run))
-    assert (seeding.settled, seeding.leader) == (True, "n")
+    seed_rounds = Rounds(tmp_path).train(
+        lambda run: math.nan if run.model == "m" else around()(run)
+    )
+    assert (seed_rounds.settled, seed_rounds.leader) == (True, "n")
 
 
 @pytest.mark.parametrize(
@@ -197,22 +199,22 @@ def test_diverged_runs_count_as_the_worst(tmp_path):
 )
 def test_with_nothing_to_compare_it_stops_at_once(tmp_path, settings, score):
     made = Rounds(tmp_path, **settings)
-    seeding = made.train(score)
-    assert seeding.reached == 3 and "nothing to compare" in seeding.describe()
-    assert seeding.describe() in made.headline().detail
+    seed_rounds = made.train(score)
+    assert seed_rounds.reached == 3 and "nothing to compare" in seed_rounds.describe()
+    assert seed_rounds.describe() in made.headline().detail
 
 
 def test_an_env_that_a_model_skips_decides_nothing(tmp_path):
     skip = {"when": {"env": "B", "model": "n"}, "skip": True}
     made = Rounds(tmp_path, least=5, envs=["A", "B"], overrides=[skip])
-    seeding = made.train(lambda run: around(n=20)(run) + 1000 * (run.env == "B"))
-    assert (seeding.settled, seeding.leader) == (True, "n")
+    seed_rounds = made.train(lambda run: around(n=20)(run) + 1000 * (run.env == "B"))
+    assert (seed_rounds.settled, seed_rounds.leader) == (True, "n")
 
 
 def test_variants_go_on_against_each_other(tmp_path):
     made = Rounds(tmp_path, most=4, models={"m": {}, "n": {"sweep": {"x": [0, 1]}}})
-    seeding = made.settle(lambda run: around(n=20)(run) + run.params.get("x", 0) / 10)
-    assert seeding.seeds == {"m": 3, "n[x=0]": 4, "n[x=1]": 4}
+    seed_rounds = made.settle(lambda run: around(n=20)(run) + run.params.get("x", 0) / 10)
+    assert seed_rounds.seeds == {"m": 3, "n[x=0]": 4, "n[x=1]": 4}
     title = "n[x=1] is ahead of m, but not clearly of its own variant n[x=0]"
     assert made.headline().title == title
 
@@ -232,9 +234,9 @@ def test_published_models_are_compared_but_get_no_seeds(tmp_path, published, see
     rows = [f"{env},{run}" for env in "ABC" for run in runs]
     (tmp_path / "b.csv").write_text("\n".join(["env,model,seed,score", *rows]))
     made = Rounds(tmp_path, most=4, baselines=[{"path": "b.csv"}])
-    seeding = made.settle(around(n=20.1))
-    assert seeding.seeds == dict(zip("nm", seeds, strict=True))
-    assert said in seeding.describe()
+    seed_rounds = made.settle(around(n=20.1))
+    assert seed_rounds.seeds == dict(zip("nm", seeds, strict=True))
+    assert said in seed_rounds.describe()
     assert made.headline().title.startswith(title)
 
 
@@ -244,8 +246,12 @@ def test_it_goes_by_a_further_metric_and_its_direction(tmp_path):
     report = {"rank_by": "cost", "lower_is_better": ["cost"]}
     made = Rounds(tmp_path, models=models, trainers=trainers, report=report)
     made.also = lambda run, step: {"cost": around(n=20)(run)}
-    seeding = made.train(around(n=20))
-    assert (seeding.settled, seeding.leader, seeding.unjudged) == (True, "m", ("unmeasured",))
+    seed_rounds = made.train(around(n=20))
+    assert (seed_rounds.settled, seed_rounds.leader, seed_rounds.unjudged) == (
+        True,
+        "m",
+        ("unmeasured",),
+    )
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
     assert made.headline().title == "m is ahead of n, by cost"
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
@@ -265,7 +271,7 @@ def test_it_waits_for_the_evaluation_that_ranks(tmp_path):
     made = Rounds(tmp_path, trainers=trainers, evaluations={"e": {}}, report={"rank_by": "e"})
     made.train(around(n=20))
     for run in made.wanted().runs:
-        assert made.wanted().seeding == Seeding(3, 8, {"m": 3, "n": 3}, settled=False)
+        assert made.wanted().seed_rounds == SeedRounds(3, 8, {"m": 3, "n": 3}, settled=False)
         name = evaluations.settings_hash(run, made.study.file.evaluations["e"])
         result = tmp_path / EvaluationFolder(tmp_path, f"{run.id}/{name}").target
         result.parent.mkdir(parents=True)
@@ -298,7 +304,7 @@ def test_curves_are_read_once_and_only_for_a_scale(tmp_path, monkeypatch, settin
     made.finish_all(around())
     read, points = [], scoring.points
     monkeypatch.setattr(scoring, "points", lambda *given: read.append(given) or points(*given))
-    assert made.wanted().seeding.settled
+    assert made.wanted().seed_rounds.settled
     assert len(read) == curves
 
 
@@ -313,13 +319,13 @@ def test_the_headline_agrees_with_the_rule(tmp_path, seed):
     random = np.random.default_rng(seed)
     lift = {"a": 0, "b": 1, "c": 3}
     made.finish_all(lambda run: (10 if run.env == "A" else 1) * random.normal(5 + lift[run.model]))
-    seeding, comparison = made.wanted().seeding, made.comparison()
+    seed_rounds, comparison = made.wanted().seed_rounds, made.comparison()
     first, *others = comparison.overall.ranking
-    assert first == seeding.leader
-    assert ("is ahead of" in made.headline().title) == (not seeding.undecided)
-    for model in set(others) - set(seeding.dropped):
-        is_clear = comparison.lead(comparison.overall, first, model).is_clear
-        assert is_clear == (model not in seeding.undecided)
+    assert first == seed_rounds.leader
+    assert ("is ahead of" in made.headline().title) == (not seed_rounds.undecided)
+    for model in set(others) - set(seed_rounds.dropped):
+        is_decided = comparison.lead(comparison.overall, first, model).is_decided
+        assert is_decided == (model not in seed_rounds.undecided)
 
 
 def test_a_score_of_the_curves_decides_the_rounds(tmp_path):
@@ -327,5 +333,5 @@ def test_a_score_of_the_curves_decides_the_rounds(tmp_path):
     for run in made.wanted().runs:
         halfway, end = (90, 90) if run.model == "n" else (0, 100)
         made.finish(run, [(0, 0.0), (50, halfway + NOISE[run.seed]), (100, end)])
-    seeding = made.wanted().seeding
-    assert (seeding.settled, seeding.leader, seeding.reached) == (True, "n", 3)
+    seed_rounds = made.wanted().seed_rounds
+    assert (seed_rounds.settled, seed_rounds.leader, seed_rounds.reached) == (True, "n", 3)

@@ -14,7 +14,7 @@ TUNED = "models: {m: {tune: {space: {lr: {log: [1e-5, 1e-2]}}, budget: 5}}}\n"
 def plan(tmp_path):
     def load(text, *assignments):
         (tmp_path / "study.yaml").write_text(text)
-        return WantedRuns(load_study(tmp_path / "study.yaml", assignments), tmp_path).standing
+        return WantedRuns(load_study(tmp_path / "study.yaml", assignments), tmp_path).as_stored
 
     return load
 

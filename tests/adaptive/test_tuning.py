@@ -94,14 +94,14 @@ def test_one_call_tunes_and_reports_only_the_winner_on_fresh_seeds(study):
 def test_the_defaults_stay_unless_beaten_and_a_new_search_says_what_it_may_replace(study):
     hill.write(study, budget=4, space={"width": [1, 5]}, params={"noise": 0})
     output = study.snakemake()
-    assert "trial 0 won, with the defaults" in output and "standing winner" not in output
+    assert "trial 0 won, with the defaults" in output and "last winner" not in output
     assert [json.loads(row["params"]) for row in study.table()] == [{"noise": 0}]
     stays = "Chosen on 2 seeds. The model&#39;s own params stay, as no trial beat them on more than"
     assert stays in (study.root / REPORT / "index.html").read_text()
-    assert "standing winner" not in study.snakemake("-n")
+    assert "last winner" not in study.snakemake("-n")
 
     hill.write(study, budget=4, space={"lr": [0.01]}, params={"noise": 0})
-    warning = "This call may replace the standing winner of m (the defaults)"
+    warning = "This call may replace the last winner of m (the defaults)"
     assert warning in study.snakemake("-n")
     output = study.snakemake()
     assert output.index(warning) < output.index("(trial 1)")

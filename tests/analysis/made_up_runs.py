@@ -8,7 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 from rlgrid.analysis.figures import catalog
-from rlgrid.analysis.report import Report
+from rlgrid.analysis.report import ReportWriter
 from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
@@ -58,7 +58,7 @@ class MadeUpStudy:
 
     def write(self) -> str:
         """Write the report, and return its page."""
-        report = Report(self.study, self.statuses(), self.report)
+        report = ReportWriter(self.study, self.statuses(), self.report)
         report.write_tables()
         report.write_page()
         return (self.report / "index.html").read_text(encoding="utf-8")

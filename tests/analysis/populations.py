@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from rlgrid.analysis import looks
+from rlgrid.analysis import leads
 from rlgrid.analysis.stats.standard_errors import TAIL, TrimmedMean
-from rlgrid.study.seeding import Seeding
+from rlgrid.study.seed_rounds import SeedRounds
 
 QUANTILES = (np.arange(1000) + 0.5) / 1000
 BELL = ndtri(QUANTILES)
@@ -62,18 +62,18 @@ def named_ahead(scores, family, rounds=None):
 
     def standings(seeds):
         iqms = {model: TrimmedMean(scores[model][:, :count]) for model, count in seeds.items()}
-        return looks.Standings(iqms, family)
+        return leads.Standings(iqms, family)
 
     if not rounds:
         found = standings(dict.fromkeys(scores))
-        first, second = found.ranking[0], looks.rival(found.ranking, family, None)
+        first, second = found.ranking[0], leads.rival(found.ranking, family, None)
         return (first if found.lead(first, second, TAIL).is_decided else None), None
-    seeding = Seeding(*rounds, dict.fromkeys(scores, rounds[0]), settled=False)
-    while not seeding.settled:
-        found = standings(seeding.seeds)
-        seeding = looks.look(seeding, found)
-    rival = looks.rival(found.ranking, family, seeding)
-    return (None if rival in seeding.undecided else seeding.leader), seeding
+    seed_rounds = SeedRounds(*rounds, dict.fromkeys(scores, rounds[0]), settled=False)
+    while not seed_rounds.settled:
+        found = standings(seed_rounds.seeds)
+        seed_rounds = leads.judge_round(seed_rounds, found)
+    rival = leads.rival(found.ranking, family, seed_rounds)
+    return (None if rival in seed_rounds.undecided else seed_rounds.leader), seed_rounds
 
 
 def play(population, random, seeds, variants=1, lift=0.0):

@@ -12,7 +12,7 @@ from scipy import stats
 
 from rlgrid import UserError
 from rlgrid.analysis.figures import canvas, learning_curves
-from rlgrid.analysis.report import Report
+from rlgrid.analysis.report import ReportWriter
 from rlgrid.analysis.text import short_label
 from rlgrid.driver.reporting import check_names
 
@@ -30,7 +30,7 @@ def costly(root, score=lambda run: COSTS[run.model] * 2 + run.seed, **settings):
 
 
 def tables(made):
-    report = Report(made.study, made.statuses(), made.report)
+    report = ReportWriter(made.study, made.statuses(), made.report)
     report.write_tables()
     return report
 

@@ -12,7 +12,7 @@ from made_up_runs import TRAINER, MadeUpStudy
 
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.page.explorer_lines import CACHE, pack
-from rlgrid.analysis.report import Report
+from rlgrid.analysis.report import ReportWriter
 from rlgrid.analysis.style import Style
 from rlgrid.credentials import Secrets, holds_secret, masked
 from rlgrid.runs.folder import RunFolder
@@ -116,7 +116,7 @@ def test_variants_that_hold_secrets_are_hidden_and_told_apart(tmp_path):
     sweeps = {"m": {"db": ["sql://u:s3cr1@h/a", "sql://u:s3cr2@h/b"]}, "n": {"api_keys": keys}}
     made = MadeUpStudy(tmp_path, models={m: {"sweep": s} for m, s in sweeps.items()}, seeds=2)
     made.finish_all(lambda run: run.seed)
-    report = Report(made.study, made.statuses(), made.report)
+    report = ReportWriter(made.study, made.statuses(), made.report)
     report.write_tables()
     assert not any("s3cr" in (made.report / name).read_text() for name in ("table.md", "envs.tex"))
     assert list(map(report.style.label, report.style.family)) == [
@@ -226,7 +226,7 @@ def test_a_table_that_a_spreadsheet_has_saved_over_is_left_out(tmp_path):
     made.finish_all(lambda run: None)
     made.write()
     (made.report / "runs.csv").write_text("env;params", encoding="utf-16")
-    Report(made.study, made.statuses(), made.report).write_page()
+    ReportWriter(made.study, made.statuses(), made.report).write_page()
     assert 'data-file="runs.csv"' not in (made.report / "index.html").read_text()
 
 
@@ -235,6 +235,8 @@ def test_a_long_log_keeps_its_spike_also_in_the_cache(tmp_path):
     noise = np.random.default_rng(0).normal(size=5000).tolist()
     made.finish(run := made.study.runs[0], list(enumerate([*noise[:77], 90.0, *noise[78:]])))
     for _ in range(2):
-        measured = Report(made.study, made.statuses(), made.report).analysis.measured["return"]
+        measured = ReportWriter(made.study, made.statuses(), made.report).analysis.measured[
+            "return"
+        ]
         assert measured.spikes[run.id].tolist() == [[77, 90]]
         assert len(measured.curves[run.id]) == 1000

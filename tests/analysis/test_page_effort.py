@@ -15,7 +15,7 @@ from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.study.evaluations import settings_hash
-from rlgrid.study.tunings import TrialRun, Tuned
+from rlgrid.study.tunings import TrialRun, TuningState
 
 TUNE = {"space": {"lr": [1, 2]}, "budget": 4}
 
@@ -34,7 +34,8 @@ def attempt(number, start, end, seconds, outcome, resumed=False):
 
 def with_tunings(made, runs=()):
     tuned = [
-        Tuned(t, "return", [], list(runs), {}, 0, "", [], {}, False) for t in made.study.tunings
+        TuningState(t, "return", [], list(runs), {}, 0, "", [], {}, False)
+        for t in made.study.tunings
     ]
     made.study = replace(made.study, tuned=tuned)
     return made.study

@@ -12,7 +12,7 @@ import pytest
 from browser import Tab, lacking, started
 from made_up_runs import TRAINER, MadeUpStudy
 
-from rlgrid.analysis.report import Report
+from rlgrid.analysis.report import ReportWriter
 from rlgrid.runs.evaluations import EVALUATIONS
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study.evaluations import settings_hash
@@ -121,7 +121,10 @@ def test_means_and_bands_are_those_of_the_figures(tmp_path, small, visit, interv
     shutil.copytree(small.root, tmp_path / "study")
     made = MadeUpStudy(tmp_path / "study", **small.settings | {"report": {"intervals": intervals}})
     made.write_without_figures()
-    comparison, tab = Report(made.study, made.statuses(), made.report).analysis.main, visit(made)
+    comparison, tab = (
+        ReportWriter(made.study, made.statuses(), made.report).analysis.main,
+        visit(made),
+    )
     for axis in ["Steps", "Time"]:
         tab.choose(axis)
         lines, bands = tab.drawn("lines"), tab.drawn("bands")

@@ -6,13 +6,13 @@ import pytest
 from made_up_runs import MadeUpStudy
 
 from rlgrid.analysis.page.run_details import step_reached
-from rlgrid.analysis.report import Report
+from rlgrid.analysis.report import ReportWriter
 from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.analysis.text import interval, value
 
 
 def files_of(made):
-    Report(made.study, made.statuses(), made.report).write_tables()
+    ReportWriter(made.study, made.statuses(), made.report).write_tables()
     return {path.name: path.read_text() for path in made.report.glob("*.[mt][de]*")}
 
 

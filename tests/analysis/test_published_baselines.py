@@ -11,7 +11,7 @@ from made_up_runs import MadeUpStudy
 from published_data import PUBLISHED_DATA, needs_published_data
 from rlgrid import UserError
 from rlgrid.analysis.baselines.published import baseline_files, match_env, read_baselines
-from rlgrid.study.suites import BUILT_IN_SUITES
+from rlgrid.study.sections.built_in_suites import BUILT_IN_SUITES
 
 
 def with_baseline(root, text, **entry):

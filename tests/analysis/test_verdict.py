@@ -5,16 +5,16 @@ import pytest
 from made_up_runs import TRAINER, MadeUpStudy
 from populations import BELL, Population, play, random_population
 
-from rlgrid.analysis import looks
+from rlgrid.analysis import leads
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.page.answer import answer
-from rlgrid.analysis.report import Report
+from rlgrid.analysis.report import ReportWriter
 from rlgrid.analysis.stats import calibrated
 from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.analysis.stats.lead import Lead, seeds_for_one_env
 from rlgrid.analysis.stats.standard_errors import TAIL, TrimmedMean
 from rlgrid.analysis.text import with_interval
-from rlgrid.study.seeding import Seeding
+from rlgrid.study.seed_rounds import SeedRounds
 
 
 def normal(envs, shared=0.0):
@@ -94,7 +94,7 @@ def test_variants_far_above_or_below_the_rival_hide_no_lead():
 @pytest.mark.parametrize("rounds", [False, True])
 @pytest.mark.parametrize("envs", [1, 2, 3])
 def test_the_seeds_that_are_asked_for_do_decide_a_wide_lead(envs, rounds):
-    tail = looks.tail(Seeding(3, 10, {}, settled=False)) if rounds else TAIL
+    tail = leads.tail(SeedRounds(3, 10, {}, settled=False)) if rounds else TAIL
 
     def lead(seeds):
         ours, theirs = np.random.default_rng(0).normal(size=(2, envs, seeds))
@@ -179,7 +179,7 @@ def test_the_table_says_why_close_scores_have_a_wide_interval(tmp_path):
 
 
 def captions(made):
-    Report(made.study, made.statuses(), made.report).write_tables()
+    ReportWriter(made.study, made.statuses(), made.report).write_tables()
     return (made.report / "table.md").read_text()
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from batch_service import REGION
 from rlgrid.backends.batch import aws, manifest
-from rlgrid.backends.batch.mirror import Mirror
+from rlgrid.backends.batch.mirror import S3Mirror
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 
@@ -13,7 +13,7 @@ from rlgrid.runs.records import Attempt
 def machines(batch_here, tmp_path):
     """Two machines with a mirror of the same run. The first holds the lease, and has pushed."""
     store = aws.Store(f"s3://{batch_here.bucket}", REGION)
-    first, second = (Mirror(store, RunFolder(tmp_path / name, "A/m/0-0"), "c") for name in "12")
+    first, second = (S3Mirror(store, RunFolder(tmp_path / name, "A/m/0-0"), "c") for name in "12")
     first.folder.write_attempts([Attempt(1, "token", "", {})])
     first.folder.work.mkdir()
     for name in ("a", "b"):

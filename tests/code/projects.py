@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 
 from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.runner.launch import side_launch
+from rlgrid.runner.processes.launch import auxiliary_launch
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.status import read_status
 from rlgrid.study import load_study
@@ -60,7 +60,7 @@ class Project:
 
     def start(self, run):
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "rlgrid.runner", run.id], cwd=self.root
+            [sys.executable, "-P", "-m", "rlgrid.runner", f"results/runs/{run.id}"], cwd=self.root
         )
 
     def status(self, run):
@@ -78,7 +78,7 @@ class Project:
 
     def changes(self):
         """Return the files that outdate any of its runs."""
-        names = {name for own in self.wanted().standing.outdated.values() for name in own}
+        names = {name for own in self.wanted().as_stored.outdated.values() for name in own}
         return sorted(name.removeprefix(f"{self.root.parent}/") for name in names)
 
     def by_hand(self, top):
@@ -86,7 +86,7 @@ class Project:
         (run,) = self.wanted().current.runs
         folder, trace = RunFolder(self.root, "by/hand/0"), top.parent / "trace"
         folder.work.mkdir(parents=True)
-        launch = side_launch(run, folder, None, run.trainer["command"], {}, uuid.uuid4().hex)
+        launch = auxiliary_launch(run, folder, None, run.trainer["command"], {}, uuid.uuid4().hex)
         strace = ["strace", "-fqy", "-o", trace, "-e", "trace=open,openat,execve", "-z"]
         environ = launch.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
         subprocess.run([*strace, *launch.command], cwd=launch.cwd, env=environ, check=True)

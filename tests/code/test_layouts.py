@@ -216,9 +216,9 @@ def test_a_run_that_waits_keeps_its_code(tmp_path, name, deleted):
 
 @pytest.mark.parametrize("can_bind", [True, False])
 def test_a_shell_script_keeps_its_code_or_is_recorded_with_the_edit(tmp_path, require, can_bind):
-    from rlgrid.watch import binding
+    from rlgrid.watch import bind_mounts
 
-    require(binding.can_bind() or not can_bind, "this needs user namespaces")
+    require(bind_mounts.can_bind() or not can_bind, "this needs user namespaces")
     # No copy is mounted over a file that is no program by its name.
     name = "env.sh" if can_bind else "env"
     contents = {"run.sh": f'. "$(dirname "$0")/{name}"\n{SHELL_LOG}', name: "V=111"}

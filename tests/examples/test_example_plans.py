@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from harness import REPOSITORY
-from rlgrid.runner.launch import side_launch
+from rlgrid.runner.processes.launch import auxiliary_launch
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import load_study
-from rlgrid.study.twins import twins
+from rlgrid.study.checks.twins import twins
 
 EXAMPLES = REPOSITORY / "examples"
 RUNS = {
@@ -29,7 +29,7 @@ RUNS = {
 
 def launch(run):
     folder = RunFolder(Path("/study"), run.id)
-    return side_launch(run, folder, None, run.trainer["command"], {}, "token")
+    return auxiliary_launch(run, folder, None, run.trainer["command"], {}, "token")
 
 
 def command_line(run):

@@ -12,7 +12,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from rlgrid.metrics import Follower, end_resume, prepare_resume, read_curve
-from rlgrid.study.metrics import Metrics
+from rlgrid.study.sections.metrics import Metrics
 
 
 class Logged:

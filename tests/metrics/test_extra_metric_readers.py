@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from logged_runs import Logged, events
 
-from rlgrid.metrics import gathering, read_curve
+from rlgrid.metrics import metric_table, read_curve
 
 NAN = math.nan
 # How many steps lie between two values. `elsewhere` has a file of its own.
@@ -67,7 +67,7 @@ def jsonl(run, *rows, file=None):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(gathering, "CELLS_IN_MEMORY", 100)
+    monkeypatch.setattr(metric_table, "CELLS_IN_MEMORY", 100)
 
 
 @pytest.mark.parametrize("format", FILES)

@@ -7,8 +7,9 @@ import pytest
 from logged_runs import TEXT_FORMATS, Logged, as_jsonl, rising
 
 from harness import TOY
-from rlgrid.metrics import MetricsError, Row, csv_table, jsonl
-from rlgrid.runner.progress import Progress
+from rlgrid.metrics import LoggedRow, MetricsError
+from rlgrid.metrics.formats import csv_table, jsonl
+from rlgrid.runner.attempts.monitor import RunMonitor
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.study import load_study
@@ -26,7 +27,7 @@ def test_each_row_comes_once_however_the_writes_are_cut(tmp_path, format):
         run.append(character)
         rows += follower.new_rows()
         assert run.step() == (rows[-1].step if rows else 0)
-    assert rows == [Row(20, {"return": 1.5}), Row(40, {"return": 22.5})]
+    assert rows == [LoggedRow(20, {"return": 1.5}), LoggedRow(40, {"return": 22.5})]
 
 
 def test_a_look_ends_although_the_trainer_keeps_ahead(tmp_path):
@@ -39,15 +40,15 @@ def test_a_look_ends_although_the_trainer_keeps_ahead(tmp_path):
 def test_rows_hold_every_number_and_pass_over_damage(tmp_path):
     run = Logged(tmp_path).append('oops\n{"step": "soon"}\n{"loss": 1}\n')
     run.append('{"step": 3, "train": {"loss": 0.5}, "note": "hi", "sizes": [1], "return": null}\n')
-    assert list(run.follower().new_rows()) == [Row(3, {"train.loss": 0.5})]
+    assert list(run.follower().new_rows()) == [LoggedRow(3, {"train.loss": 0.5})]
 
 
 def test_a_file_rewritten_for_a_new_column_repeats_no_row(tmp_path):
     run = Logged(tmp_path, format="csv").append("step,return\n1,5\n")
     follower = run.follower()
-    assert list(follower.new_rows()) == [Row(1, {"return": 5})]
+    assert list(follower.new_rows()) == [LoggedRow(1, {"return": 5})]
     run.rewrite("step,return,loss\n1,5,\n2,6,0.5\n")
-    assert list(follower.new_rows()) == [Row(2, {"return": 6, "loss": 0.5})]
+    assert list(follower.new_rows()) == [LoggedRow(2, {"return": 6, "loss": 0.5})]
 
 
 def test_a_cut_line_does_not_run_into_the_next_attempts_step(tmp_path):
@@ -107,7 +108,7 @@ def watching(study, seeds, attempts, **metrics):
     for run in load_study(study.root / "config.yaml").runs:
         folder = RunFolder(study.root, run.id)
         log = Logged(folder.work).append(as_jsonl(rising(10, 100)))
-        watched.append((Progress(run, folder, attempts(), seeds), log))
+        watched.append((RunMonitor(run, folder, attempts(), seeds), log))
     return watched
 
 
@@ -136,4 +137,4 @@ def test_an_attempt_that_starts_over_has_none_of_the_last_ones_progress(study):
     ((earlier, log),) = watching(study, 1, lambda: [Attempt(1, "", "", {})])
     log.empty()
     attempts = [*earlier.attempts, Attempt(2, "", "", {})]
-    assert Progress(earlier.run, earlier.folder, attempts, 1).attempt.step == 0
+    assert RunMonitor(earlier.run, earlier.folder, attempts, 1).attempt.step == 0

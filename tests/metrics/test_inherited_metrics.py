@@ -9,7 +9,7 @@ import pytest
 from logged_runs import Logged, rising
 
 from harness import TOY
-from rlgrid.runner.beginning import begin, take_up_parent
+from rlgrid.runner.attempts.preparing import begin_attempt, prepare_from_parent
 from rlgrid.runs import attempt_logs, scoring
 from rlgrid.runs.copying import copy_tree
 from rlgrid.runs.folder import RunFolder
@@ -25,10 +25,10 @@ def planned(root, **metrics):
 
 def attempt(run, root, rows, outcome="exited"):
     (folder := RunFolder(root, run.id)).write_run(run)
-    take_up_parent(run, folder)
+    prepare_from_parent(run, folder)
     attempts = folder.read_attempts()
     attempts.append(
-        replace(begin(run, folder, attempts), pace=[(2.0, rows[-1][0])], outcome=outcome)
+        replace(begin_attempt(run, folder, attempts), pace=[(2.0, rows[-1][0])], outcome=outcome)
     )
     Logged(folder.work, **run.trainer["metrics"]).log(rows)
     (folder.work / "checkpoint").write_text("saved")

@@ -5,7 +5,8 @@ import pytest
 from logged_runs import Logged, events
 from tensorboard.summary import Writer
 
-from rlgrid.metrics import MetricsError, Row, tensorboard_events
+from rlgrid.metrics import LoggedRow, MetricsError
+from rlgrid.metrics.formats import tensorboard_events
 
 FILE = "runs/first/events.out.tfevents.1.host"
 
@@ -32,7 +33,7 @@ def test_other_summaries_other_files_and_links_are_passed_over(run):
     run.append(events(*others, (1, 5, "return", 1), (1, 5, "loss", 2)), FILE)
     run.append("weights", "runs/model.pt").append("weights", "runs/first/model.pt")
     (run.work / "runs/events.out.tfevents.link").symlink_to(run.work / FILE)
-    assert list(run.follower().new_rows()) == [Row(5, {"return": 1, "loss": 2})]
+    assert list(run.follower().new_rows()) == [LoggedRow(5, {"return": 1, "loss": 2})]
     assert run.curve().last_step == 5
 
 
@@ -58,7 +59,7 @@ def test_following_a_file_byte_by_byte(run):
     for byte in returns((1, 5), (2, 6)):
         run.append(bytes([byte]), FILE)
         rows += follower.new_rows()
-    assert rows == [Row(1, {"return": 5}), Row(2, {"return": 6})]
+    assert rows == [LoggedRow(1, {"return": 5}), LoggedRow(2, {"return": 6})]
     assert run.step() == 2
 
 

@@ -20,8 +20,8 @@ import psutil
 import pytest
 
 from harness import Call, StudyFolder, alive, kill, wait_until
-from rlgrid.runner import containers
-from rlgrid.runner.allocation import Allocation
+from rlgrid.runner.devices.allocation import Allocation
+from rlgrid.runner.software import containers
 from tracking.loopback_wandb import LoopbackWandb
 
 USER = "rlgrid-test"  # .ci/run adds it

@@ -10,7 +10,8 @@ import pytest
 import rlgrid
 from harness import TINY_PPO, TOY, alive, kill, wait_until
 from rlgrid import UserError
-from rlgrid.study import contract, load_study
+from rlgrid.study import load_study
+from rlgrid.study.checks import evaluation_commands
 
 PLAYER = """
 import json, os, sys, time
@@ -261,10 +262,10 @@ def test_mistakes(tmp_path, evaluation, settings, words):
     file = tmp_path / "config.yaml"
     file.write_text(json.dumps(base | settings | {"evaluations": {"e": evaluation}}))
     if not words:
-        contract.check_evaluations(load_study(file))
+        evaluation_commands.check_evaluations(load_study(file))
         return
     with pytest.raises(UserError, match=f"config.yaml:1: .*{words}"):
-        contract.check_evaluations(load_study(file))
+        evaluation_commands.check_evaluations(load_study(file))
 
 
 def test_a_further_list_is_a_metric_that_can_rank_without_playing_again(study):

@@ -140,13 +140,13 @@ def test_asking_for_a_gpu_that_is_not_there_is_an_error(study):
 )
 def test_mig_devices_count_and_a_dead_gpu_costs_only_itself(study, nvml, letters, devices):
     nvml(letters)
-    script = "import rlgrid.runner.gpus as g; print(*g.visible_devices())"
+    script = "import rlgrid.runner.devices.gpus as g; print(*g.visible_devices())"
     assert study.start("-c", script, program="python").finish().strip() == devices
 
 
 def test_an_exclusive_gpu_can_be_shared_through_mps(study, nvml):
     nvml("dx")
-    script = "import rlgrid.runner.gpus as g; print(g.why_unshared(['0', '1']))"
+    script = "import rlgrid.runner.devices.gpus as g; print(g.why_unshared(['0', '1']))"
     assert "GPU 1 is in exclusive" in study.start("-c", script, program="python").finish()
     (study.scratch / "control").touch()
     assert not study.start("-c", script, program="python").finish().strip()

@@ -18,7 +18,7 @@ import pytest
 from batch_service import REGION
 from harness import TOY_CURVE, StudyFolder, alive, kill, wait_until
 from rlgrid.backends.batch.aws import Store
-from rlgrid.backends.batch.mirror import Mirror
+from rlgrid.backends.batch.mirror import S3Mirror
 from rlgrid.backends.batch.ownership import become_owner, owner
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.lock import Lock
@@ -134,6 +134,6 @@ def test_a_run_is_handed_to_batch_without_hard_links(mount, batch_here):
     folder = RunFolder(mount.path, "A/m/0-0")
     folder.write_attempts([Attempt(1, "token", "", {})])
     folder.settings.write_text("{}")
-    mirror = Mirror(Store(f"s3://{batch_here.bucket}", REGION), folder, "c")
+    mirror = S3Mirror(Store(f"s3://{batch_here.bucket}", REGION), folder, "c")
     mirror.hand_over()
     assert list(mirror.manifest.value.files) == ["attempts.json"]

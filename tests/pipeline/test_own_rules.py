@@ -58,6 +58,9 @@ def test_a_rule_on_a_table_is_redone_when_it_must_be_and_only_then(study, folder
 
     if folder != "new":
         as_made_by_the_first_release(study)
+        study.write()
+        assert "`rlgrid refresh`" in study.snakemake(code=1)
+        study.rlgrid("refresh")
     add_rules(study, RULES)
     assert count(seeds=2) == (2, 1, 2)
     assert count(seeds=2, resources={"mem": "2GB"}) == (2, 1, 2)

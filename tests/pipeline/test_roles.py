@@ -4,7 +4,7 @@ import shutil
 import signal
 
 from harness import TOY, TOY_CURVE, StudyFolder, alive, wait_until
-from rlgrid.runner.cluster import free_ports
+from rlgrid.runner.nodes.cluster import free_ports
 
 FACTS = "$RLGRID_ROLE $RLGRID_RANK $RLGRID_LOCAL_RANK $RLGRID_GLOBAL_RANK $RLGRID_WORLD_SIZE"
 ACTOR = ["sh", "-c", f'echo "{FACTS} gpu=$CUDA_VISIBLE_DEVICES $MASTER_ADDR $$"; exec sleep 600']

@@ -15,13 +15,14 @@ import pytest
 
 from rlgrid import UserError
 from rlgrid.code.worktree import Worktree
+from rlgrid.driver.agenda import Agenda
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.publishing import Publishing
 from rlgrid.driver.repositories import Repositories
 from rlgrid.publish import hub as client
-from rlgrid.runner.allocation import Request
+from rlgrid.runner.devices.allocation import ResourceRequest
 from rlgrid.runner.evaluation import evaluate
 from rlgrid.runs import scoring
 from rlgrid.runs.evaluations import EvaluationFolder
@@ -82,11 +83,12 @@ class Bench:
         return self
 
     def check(self):
-        plan = Plan(self.study, self.root)
-        plan.trains = False
-        self.evaluations = Evaluations(plan, Worktree(self.study, self.root))
-        self.stage = Publishing(Repositories(self.evaluations))
-        self.evaluating = Evaluating(self.evaluations, self.stage)
+        plan = Plan(self.study, self.root, Agenda(trains=False, publishes=True))
+        self.worktree = Worktree(self.study, self.root)
+        self.evaluations = Evaluations(plan, self.worktree)
+        repositories = Repositories(plan, self.evaluations, self.worktree)
+        self.stage = Publishing(plan, repositories)
+        self.evaluating = Evaluating(self.evaluations, repositories)
         self.stage.check()
 
     def _job(self, rule, wildcards, output, work):
@@ -101,15 +103,20 @@ class Bench:
                 return stage.succeeded(job)
         except UserError as error:
             log.write_text(str(error))
-        return stage.failed(job, ask_again=lambda reason: None)
+        return stage.failed(job, request_retry=lambda reason: None)
 
     def _evaluate(self, rule, folder):
         names = dict(zip(("env", "model", "run", "settings"), folder.id.split("/"), strict=False))
-        never_stop = SimpleNamespace(reason=None, check_fences=lambda: None, settle=lambda _: None)
+        never_stop = SimpleNamespace(
+            reason=None, raise_if_taken_over=lambda: None, wait_for_late_signal=lambda _: None
+        )
         if isinstance(folder, EvaluationFolder):
             wildcards = SimpleNamespace(**names)
             self._job(
-                rule, wildcards, folder.target, lambda: evaluate(folder, Request(), never_stop)
+                rule,
+                wildcards,
+                folder.target,
+                lambda: evaluate(folder, ResourceRequest(), never_stop),
             )
 
     def _publish(self, repo):
@@ -128,7 +135,7 @@ class Bench:
     def publish(self, succeeds=True):
         """Returns what it printed."""
         self.check()
-        self.evaluations.worktree.draft.save()
+        self.worktree.draft.save()
         for entry in self.evaluations.to_do.values():
             self._evaluate("evaluate", entry.folder)
         for repo in self.stage.repos.publishable():

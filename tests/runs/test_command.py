@@ -1,7 +1,7 @@
 import pytest
 
 from rlgrid.runs.command import fill_command, param_values
-from rlgrid.study.trainer_model import Trainer
+from rlgrid.study.sections.trainer import Trainer
 
 PARAMS = {"lr": 1e-4, "net": {"sizes": [8, 16], "bias": False}, "cuda": True, "note": "a b; $x"}
 

@@ -7,7 +7,8 @@ import shutil
 import pytest
 from test_scoring import RISING, Study
 
-from rlgrid.metrics import gathering, jsonl
+from rlgrid.metrics import metric_table
+from rlgrid.metrics.formats import jsonl
 from rlgrid.runs import extra_metrics, scoring
 
 ROWS = [(step, value, value / 10) for step, value in RISING]
@@ -105,5 +106,5 @@ def test_no_trouble_with_a_further_metric_costs_the_score(tmp_path, monkeypatch,
     if trouble == "a file in the way":
         study.folder.extra.touch()
     else:
-        monkeypatch.setattr(gathering, "SpooledTemporaryFile", lambda _: RoomForOneMetric())
+        monkeypatch.setattr(metric_table, "SpooledTemporaryFile", lambda _: RoomForOneMetric())
     assert study.outcome() == (100, RISING)

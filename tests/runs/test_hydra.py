@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rlgrid.runs.command import fill_command
 from rlgrid.runs.hydra import command_for, fill_override, takes_overrides
-from rlgrid.study.trainer_model import Trainer
+from rlgrid.study.sections.trainer import Trainer
 
 PIECES = [*",=~()[]{}'\"\\ \t\n:#*?|é-+._", "a", "1", "e3", "true", "Null", "inf", "${a.b}"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)

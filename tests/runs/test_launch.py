@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from harness import TOY
-from rlgrid.runner import containers, gpus
-from rlgrid.runner.allocation import Allocation, Request, allocate
-from rlgrid.runner.launch import AttemptSetup, member_launch
+from rlgrid.runner.devices import gpus
+from rlgrid.runner.devices.allocation import Allocation, ResourceRequest, allocate
+from rlgrid.runner.processes.launch import AttemptSetup, member_launch
+from rlgrid.runner.software import containers
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.roles import members
 from rlgrid.study import load_study
@@ -31,7 +32,7 @@ def arguments(root, run, resumed=False):
 def in_job(root, trainer, asked=1):
     (run,) = runs_of(root, f"command: x, {trainer}")
     setup = AttemptSetup(run.id, 1, "token", False, {}, 1, False, "localhost", 0, {})
-    with allocate(run, Request(gpus=asked), stop=None) as allocation:
+    with allocate(run, ResourceRequest(gpus=asked), stop=None) as allocation:
         return member_launch(run, RunFolder(root, run.id), allocation, members(run)[0], setup)
 
 

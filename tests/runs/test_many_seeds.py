@@ -13,10 +13,10 @@ import pytest
 from harness import REPOSITORY, wait_until
 from rlgrid import UserError
 from rlgrid.runner import stopping
-from rlgrid.runner.allocation import Allocation, Request
-from rlgrid.runner.attempt import set_up
-from rlgrid.runner.node_processes import NodeProcesses
-from rlgrid.runner.together import train_together
+from rlgrid.runner.attempts.running import make_attempt_setup
+from rlgrid.runner.devices.allocation import Allocation, ResourceRequest
+from rlgrid.runner.processes.on_node import NodeProcesses
+from rlgrid.runner.training import train_runs
 from rlgrid.runs import scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
@@ -34,7 +34,7 @@ COMMAND = (
 
 @pytest.fixture
 def stop(monkeypatch):
-    monkeypatch.setattr(stopping, "LEAST_LAG", 0)
+    monkeypatch.setattr(stopping, "MIN_SIGNAL_LAG", 0)
     monkeypatch.setattr(signal, "signal", lambda *_: None)  # pytest keeps its own
     return stopping.Stop()
 
@@ -73,7 +73,7 @@ def assert_undisturbed(*folders):
 def train_until_the_gate(study, folders, stop, then, **options):
     gates = len(study.events("gate"))
     with ThreadPoolExecutor() as pool:
-        training = pool.submit(train_together, folders, Request(), stop, **options)
+        training = pool.submit(train_runs, folders, ResourceRequest(), stop, **options)
         try:
             then(study.wait_for("gate", gates + 1)[-1]["pid"])
         except BaseException:
@@ -96,8 +96,8 @@ def test_one_process_trains_the_missing_seeds_and_each_has_its_output(
     if not links:
         monkeypatch.setattr(Path, "hardlink_to", refuse)
     folders = stored(study, seeds=4)
-    train_together(folders[1:2], Request(), stop)
-    train_together(folders, Request(), stop)
+    train_runs(folders[1:2], ResourceRequest(), stop)
+    train_runs(folders, ResourceRequest(), stop)
     assert starts(study) == [([1], 0), ([0, 2, 3], 0)]
     assert_undisturbed(*folders)
     logs = [folder.log(1).read_text() for folder in folders]
@@ -128,7 +128,7 @@ def test_the_time_left_is_by_the_clock(study):
 
 def test_a_seed_that_diverges_logs_nothing_or_falls_short_costs_only_itself(study, stop):
     folders = stored(study, params={"silent": 0, "nan": 1, "short": 2}, seeds=4)
-    train_together(folders, Request(), stop)
+    train_runs(folders, ResourceRequest(), stop)
     silent, nan, short, _ = (read_status(folder.read_run(), folder) for folder in folders)
     assert (silent.state, nan.state, short.state) == ("failed", "finished", "failed")
     assert "wrote nothing" in silent.error
@@ -140,7 +140,7 @@ def test_a_seed_that_diverges_logs_nothing_or_falls_short_costs_only_itself(stud
 def test_the_others_go_on_when_a_diverged_seed_crashes_their_process(study, stop):
     blame = "ValueError: found invalid values: tensor([nan])"
     folders = stored(study, params={"nan": 1, "crash": 4, "blame": blame})
-    train_together(folders, Request(), stop)
+    train_runs(folders, ResourceRequest(), stop)
     assert outcomes(folders) == [["stopped", "exited"], ["diverged"], ["stopped", "exited"]]
     assert_undisturbed(folders[0], folders[2])
 
@@ -148,7 +148,7 @@ def test_the_others_go_on_when_a_diverged_seed_crashes_their_process(study, stop
 def test_a_crash_is_an_attempt_of_each_even_if_it_speaks_of_nan(study, stop):
     blame = "ValueError: found invalid values: tensor([nan])"
     folders = stored(study, params={"crash": 4, "blame": blame})
-    train_together(folders, Request(), stop)
+    train_runs(folders, ResourceRequest(), stop)
     assert outcomes(folders) == [["failed"]] * 3
     assert all(blame in folder.read_attempts()[0].error for folder in folders)
 
@@ -159,7 +159,7 @@ def test_only_seeds_that_were_left_in_the_same_state_go_on_together(study, stop)
     assert outcomes(folders) == [[], ["failed"], ["failed"], ["failed"], []]
     (folders[1].work / "checkpoint").unlink()  # as if the kill had come before its first
     study.open_gate()
-    train_together(folders, Request(), stop)
+    train_runs(folders, ResourceRequest(), stop)
     assert starts(study)[1:] == [([0, 4], 0), ([1], 0), ([2, 3], 4)]
     assert_undisturbed(*folders)
 
@@ -168,7 +168,7 @@ def test_a_seed_that_does_not_resume_begins_clean_by_itself(study, stop):
     folders = stored(study, params={"gate": 4, "forgets": 1})
     train_until_the_gate(study, folders, stop, kill)
     study.open_gate()
-    train_together(folders, Request(), stop)
+    train_runs(folders, ResourceRequest(), stop)
     assert starts(study)[-1] == ([1], 0)
     assert outcomes(folders)[1] == ["failed", "discarded", "exited"]
     assert_undisturbed(*folders)
@@ -193,7 +193,7 @@ def test_the_others_go_on_at_once_without_a_stopped_seed(study, stop):
 
 def test_the_seeds_of_a_trial_are_held_together(study, stop):
     folders = stored(study, params={"gate": 6}, changes={"purpose": Trial(1, hold=3)})
-    train_together(folders, Request(), stop)
+    train_runs(folders, ResourceRequest(), stop)
     assert outcomes(folders) == [["held"]] * 3
     assert all(folder.held(3).exists() for folder in folders)
 
@@ -202,14 +202,14 @@ def test_a_seed_whose_parent_is_missing_costs_only_itself(study, stop):
     folders = stored(study)
     parent = {"path": "results/runs/A/p/0-x/work", "hash": "x", "run": "A/p/0-x"}
     folders[0].write_run(replace(folders[0].read_run(), parent=parent))
-    train_together(folders, Request(), stop)
+    train_runs(folders, ResourceRequest(), stop)
     assert "its parent A/p/0-x has not finished" in folders[0].runner_log.read_text()
     assert_undisturbed(*folders[1:])
 
 
 def test_only_runs_that_differ_in_nothing_but_their_seed_share_a_seed_group(study):
     folders = stored(study, {"seeds_per_process": 5}, envs=["A", "B"])
-    keys = [folder.together for folder in sorted(folders, key=lambda folder: folder.id)]
+    keys = [folder.seed_group for folder in sorted(folders, key=lambda folder: folder.id)]
     assert keys[0] == keys[1] == keys[2] != keys[3]
     assert keys[0][1] == 5
     assert folders[0].read_run().takes_seed
@@ -224,7 +224,7 @@ def test_only_runs_that_differ_in_nothing_but_their_seed_share_a_seed_group(stud
 
 def command_for(folders, resumed=False):
     first, *others = [(folder.read_run(), folder) for folder in folders]
-    setup = set_up(*first, Attempt(1, "token", "", {}, resumed=resumed), {})
+    setup = make_attempt_setup(*first, Attempt(1, "token", "", {}, resumed=resumed), {})
     return NodeProcesses(*first, Allocation(), setup, 0, others).launches[0].command[1:]
 
 

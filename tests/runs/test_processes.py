@@ -12,7 +12,7 @@ import pytest
 
 from harness import alive, wait_until
 from rlgrid.runner import job, stopping
-from rlgrid.runner.processes import GuardedTree
+from rlgrid.runner.processes.tree import GuardedTree
 from rlgrid.runs.folder import RunFolder
 from rlgrid.study import load_study
 
@@ -60,7 +60,7 @@ def signal_after(study, monkeypatch):
         study.write(steps=100, **settings)
         (run,) = load_study(study.root / "config.yaml").runs
         (folder := RunFolder(study.root, run.id)).write_run(run)
-        job.main([run.id, *arguments])
+        job.main([str(folder.relative), *arguments])
         return folder.read_attempts()[-1].outcome, folder.trained.exists()
 
     yield run

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rlgrid.backends.queues import survey
-from rlgrid.cli import details
+from rlgrid.cli import show
 from rlgrid.cli.reset import reset
 from rlgrid.driver.plan import Plan
 from rlgrid.runs import attempt_logs, scoring
@@ -162,7 +162,7 @@ def test_damage_neither_stops_a_command_nor_trains_a_finished_run(tmp_path, dama
         assert not scoring.needs_training(study.run, study.folder)
         assert study.outcome() == (100, RISING), names
         assert study.folder.read_run() == study.run
-        details.show(study.call())
+        show.show(study.call())
         study.folder.run_json.write_bytes(DAMAGES[damage](study.folder.run_json.read_bytes()))
         assert reset(study.runs, root)
 

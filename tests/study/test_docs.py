@@ -11,7 +11,7 @@ from snakemake.cli import get_argument_parser
 from harness import REPOSITORY
 from rlgrid.cli import parser
 from rlgrid.study import load_study
-from rlgrid.study.model import StudyFile
+from rlgrid.study.sections.study_file import StudyFile
 
 PAGES = [
     path.relative_to(REPOSITORY)

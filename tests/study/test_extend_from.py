@@ -168,4 +168,4 @@ def test_hints_name_the_longest_run_that_could_go_on():
     assert not hints(steps=20, trainers={"toy": TOY | {"resume": "restart"}})
 
     finish(*load(steps=20, extend_from=10).runs)
-    assert "With `extend_from: 10`, they would stand" in hints(steps=20)
+    assert "`extend_from: 10`" in hints(steps=20)

@@ -5,7 +5,7 @@ import pytest
 from rlgrid import UserError
 from rlgrid.driver.preflight import check_scripts
 from rlgrid.study import load_study
-from rlgrid.study.twins import twins
+from rlgrid.study.checks.twins import twins
 
 BUDGETS = "envs: A\nmodels: {short: {algo: a, steps: 10}, long: {algo: a, steps: 99}}"
 

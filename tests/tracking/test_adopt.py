@@ -10,8 +10,8 @@ from loopback_wandb import KEY
 from tracking_harness import HERE, inside, only_folder, server_fixture, start_job, the_run  # noqa: F401
 
 from rlgrid import UserError
+from rlgrid.adopt.programs import as_literal, script_of
 from rlgrid.cli import parser
-from rlgrid.cli.adopt.programs import as_literal, script_of
 from rlgrid.runs.command import fill
 from rlgrid.study import load_study
 

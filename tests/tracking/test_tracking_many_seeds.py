@@ -30,8 +30,8 @@ def stored(study, **settings):
 
 
 def start_job(study, first, *others):
-    mates = [f"--mate={folder.id}" for folder in others]
-    return study.start("-P", "-m", "rlgrid.runner", first.id, *mates, program="python")
+    mates = [f"--with={folder.relative}" for folder in others]
+    return study.start("-P", "-m", "rlgrid.runner", str(first.relative), *mates, program="python")
 
 
 def returns(seed):

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from rlgrid.metrics import Follower, MetricsError, prepare_resume, read_curve
+from rlgrid.metrics.formats.wandb_files import AWAITED, FETCHED, SUPERSEDED
+from rlgrid.metrics.formats.wandb_records import BLOCK_BYTES, read_records, write_records
 from rlgrid.metrics.log import BeganAgain
-from rlgrid.metrics.wandb_files import AWAITED, FETCHED, SUPERSEDED
-from rlgrid.metrics.wandb_records import BLOCK_BYTES, read_records, write_records
-from rlgrid.study.metrics import Metrics
+from rlgrid.study.sections.metrics import Metrics
 
 # Written offline by wandb 0.16.6, for {"eval": {"return": step + 0.5}, "loss": nan} with
 # step=10, 20 and 30, and without finish(). Its last row follows the exit record.

@@ -16,8 +16,8 @@ from tracking_harness import (  # noqa: F401
 
 from rlgrid import tracking
 from rlgrid.metrics import MetricsError, read_curve
-from rlgrid.metrics.wandb_files import FETCHED
-from rlgrid.study.metrics import Metrics
+from rlgrid.metrics.formats.wandb_files import FETCHED
+from rlgrid.study.sections.metrics import Metrics
 from rlgrid.tracking.wandb_history import store_history
 
 FROM_WANDB = {"format": "wandb", "return": "charts/episodic_return", "step": "global_step"}

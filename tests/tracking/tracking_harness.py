@@ -47,7 +47,7 @@ def only_folder(study):
 
 def start_job(study, **environ):
     """The job of the study's one run, without the seconds that Snakemake takes to start."""
-    arguments = ["-P", "-m", "rlgrid.runner", only_folder(study).id]
+    arguments = ["-P", "-m", "rlgrid.runner", str(only_folder(study).relative)]
     return study.start(*arguments, program="python", **environ)
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from rlgrid.adaptive.ledger import Ledger
 from rlgrid.adaptive.method import TrialCheck
 from rlgrid.adaptive.trials import TrialRuns
+from rlgrid.code import old_formats
 from rlgrid.code.editions import Editions
 from rlgrid.files import fingerprint
 from rlgrid.runs.call_records import folder_tag
@@ -60,7 +61,7 @@ class LedgerFinder:
         ledgers = list(map(Ledger.read, sorted((self._root / LEDGERS).glob(f"{name}-*.json"))))
         for ledger in ledgers:
             code_version = ledger.path.stem.partition("-")[2]  # in a name of format 2
-            of_format_2 = self._editions.worktree.snapshot_of_format_2(code_version)
+            of_format_2 = old_formats.reads_of_version(code_version, self._editions.worktree.root)
             for run, *_ in ledger.scores.values():
                 reads = ledger.reads.get(run, of_format_2)
                 self._editions.stored.remember(run, reads, ledger.seconds.get(run))

@@ -15,7 +15,7 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study, evaluations
-from rlgrid.study.seeding import Seeding
+from rlgrid.study.seed_rounds import SeedRounds
 
 if TYPE_CHECKING:
     from rlgrid.analysis.baselines.published import Published
@@ -32,17 +32,19 @@ def in_rounds(study: Study, status_of: Callable[[Run], Status]) -> Study:
     if (least := study.least_seeds) is None:
         return study
     most = max(run.seed for run in study.runs) + 1
-    seeding = Seeding(least, most, {run.label: min(least, most) for run in study.runs}, False)
+    seed_rounds = SeedRounds(
+        least, most, {run.label: min(least, most) for run in study.runs}, False
+    )
     results = _RoundScores(study, status_of)
-    while not seeding.settled and results.read(_wanted(study, seeding)):
-        from rlgrid.analysis.looks import Standings, look  # scipy is slow to load
+    while not seed_rounds.settled and results.read(_wanted(study, seed_rounds)):
+        from rlgrid.analysis.leads import Standings, judge_round  # scipy is slow to load
 
-        seeding = look(seeding, Standings.of(results.evidence()))
-    return replace(study, runs=_wanted(study, seeding), seeding=seeding)
+        seed_rounds = judge_round(seed_rounds, Standings.of(results.evidence()))
+    return replace(study, runs=_wanted(study, seed_rounds), seed_rounds=seed_rounds)
 
 
-def _wanted(study: Study, seeding: Seeding) -> list[Run]:
-    return [run for run in study.runs if run.seed < seeding.seeds[run.label]]
+def _wanted(study: Study, seed_rounds: SeedRounds) -> list[Run]:
+    return [run for run in study.runs if run.seed < seed_rounds.seeds[run.label]]
 
 
 class _RoundScores:

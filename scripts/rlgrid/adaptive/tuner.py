@@ -13,7 +13,7 @@ from rlgrid.code.editions import Editions
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
-from rlgrid.study.tunings import Params, TrialRun, Tuned, Tuning
+from rlgrid.study.tunings import Params, TrialRun, Tuning, TuningState
 
 
 class Tuner:
@@ -30,13 +30,13 @@ class Tuner:
         self._ledger = finder.find()
 
     @cached_property
-    def state(self) -> Tuned:
+    def state(self) -> TuningState:
         search, scores = self._search, self._scores
         latest = {check.run_key: check for check in search.checks}.values()
         # Open checks come first, and of those the early ones: more decisions wait for them.
         ordered = sorted(latest, key=lambda check: (check in scores, check.percent))
         stops = [(check, scores[check].percent) for check in search.checks if check in scores]
-        return Tuned(
+        return TuningState(
             self.tuning,
             self._trials.metric,
             search.params,

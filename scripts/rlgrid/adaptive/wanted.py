@@ -48,7 +48,7 @@ class WantedRuns:
         return self.resolver.study()
 
     @cached_property
-    def standing(self) -> Study:
+    def as_stored(self) -> Study:
         """The study with the best stored edition of each run. Outdated ones are marked."""
         is_same = "current" in vars(self) and not self.resolver.editions.has_replaced
         if self.call or is_same:

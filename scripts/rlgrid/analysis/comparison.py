@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rlgrid.analysis import looks
+from rlgrid.analysis import leads
 from rlgrid.analysis.curves import on_grid, shared_span
 from rlgrid.analysis.evidence import Evidence, RunCount
 from rlgrid.analysis.stats import calibrated, percentile
@@ -43,7 +43,7 @@ class Scope:
     def ranking(self) -> list[str]:
         """The models with scores, best IQM first."""
         scored = {model: row.normalized for model, row in self.rows.items() if row.normalized}
-        return looks.best_first({model: found["iqm"].value for model, found in scored.items()})
+        return leads.best_first({model: found["iqm"].value for model, found in scored.items()})
 
     @property
     def models(self) -> list[str]:
@@ -73,8 +73,8 @@ class Comparison:
     def __init__(self, evidence: Evidence, intervals: str, shown: list[str] | None = None) -> None:
         self.evidence = evidence
         self.method = percentile if intervals == "percentile" else calibrated
-        self.tail = looks.tail(evidence.seeding)
-        self._known_standings: dict[tuple[str, str], looks.Standings] = {}
+        self.tail = leads.tail(evidence.seed_rounds)
+        self._known_standings: dict[tuple[str, str], leads.Standings] = {}
         self.overall = self._scope("all", "all", evidence.envs)
         self.suites = [self._scope("suite", *suite) for suite in evidence.suites.items()]
         self.envs = [self._scope("env", env, [env]) for env in evidence.envs]
@@ -147,13 +147,13 @@ class Comparison:
 
         The headline and bold type rest on this. `scope` is the whole study, or one env.
         """
-        evidence, seeding = self.evidence, self.evidence.seeding
+        evidence, seed_rounds = self.evidence, self.evidence.seed_rounds
         if evidence.is_adding_seeds or not {first, second} <= set(scope.ranking):
             return False
         if evidence.with_copied_seeds((first, second), scope.envs):
             return False
-        if seeding and evidence.ranks and seeding.leader == first and scope.kind == "all":
-            is_decided = second not in seeding.undecided + seeding.unjudged
+        if seed_rounds and evidence.ranks and seed_rounds.leader == first and scope.kind == "all":
+            is_decided = second not in seed_rounds.undecided + seed_rounds.unjudged
         else:
             averages = self._standings(scope).averages
             is_higher = averages[first].value > averages[second].value
@@ -163,12 +163,12 @@ class Comparison:
             return self.worst_case_lead(scope, first, second).is_decided
         return is_decided
 
-    def _standings(self, scope: Scope) -> looks.Standings:
+    def _standings(self, scope: Scope) -> leads.Standings:
         key = scope.kind, scope.name
         if key not in self._known_standings:
             scores = self.evidence.scores
             averages = {model: scope.average(scores(model, scope.envs)) for model in scope.ranking}
-            self._known_standings[key] = looks.Standings(averages, self.evidence.family)
+            self._known_standings[key] = leads.Standings(averages, self.evidence.family)
         return self._known_standings[key]
 
     def also_run(self, scope: Scope, first: str, second: str) -> list[str]:

@@ -143,7 +143,7 @@ class Evidence:
     ) -> None:
         self.name = name
         self.ranks = name == study.rank_by
-        self.seeding = study.seeding
+        self.seed_rounds = study.seed_rounds
         self.score = study.file.scores[name].spec() if name in study.file.scores else None
         self._source = self.score.of if self.score else name  # the metric whose curves are scored
         self.cells: dict[str, dict[str, CellRuns]] = defaultdict(lambda: defaultdict(CellRuns))
@@ -222,7 +222,7 @@ class Evidence:
 
     @property
     def is_adding_seeds(self) -> bool:
-        return bool(self.seeding and not self.seeding.settled)
+        return bool(self.seed_rounds and not self.seed_rounds.settled)
 
     @property
     def has_costs(self) -> bool:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid.files import Damaged, read_json, write_text
-from rlgrid.runs.run import Run, from_stored_form, stored_form
+from rlgrid.runs.formats import from_stored_form, stored_form
+from rlgrid.runs.run import Run
 from rlgrid.study import Study
-from rlgrid.study.model import StudyFile
-from rlgrid.study.source import Source
+from rlgrid.study.reading.source import Source
+from rlgrid.study.sections.study_file import StudyFile
 
 NAME = ".study.json"
 

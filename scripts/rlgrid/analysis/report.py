@@ -27,7 +27,7 @@ from rlgrid.runs.status import Status
 from rlgrid.study import Study
 
 
-class Report:
+class ReportWriter:
     """The report on the compared runs in `statuses`, which goes into `folder`."""
 
     def __init__(self, study: Study, statuses: list[Status], folder: Path) -> None:

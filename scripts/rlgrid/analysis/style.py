@@ -9,12 +9,12 @@ from pathlib import Path
 
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.short_names import distinct_labels
-from rlgrid.credentials import without_evident
+from rlgrid.credentials import hide_obvious_secrets
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
 from rlgrid.runs.scale import RETURN
-from rlgrid.study.report import Report
+from rlgrid.study.sections.report import Report
 
 # Okabe and Ito's colours without their faint yellow, then three of Paul Tol's.
 COLOURS = (
@@ -40,7 +40,9 @@ class Style:
 
     def label(self, name: str) -> str:
         """Return the label of a model, env, suite, metric or param, without secrets."""
-        return self._model_labels.get(name) or without_evident(self._settings.label(name, name))
+        return self._model_labels.get(name) or hide_obvious_secrets(
+            self._settings.label(name, name)
+        )
 
     @cached_property
     def _model_labels(self) -> dict[str, str]:
@@ -48,7 +50,7 @@ class Style:
         labels, seen = {}, Counter[str]()
         for model, family in self.family.items():
             plain = self._settings.label(model, family)
-            label = without_evident(plain)
+            label = hide_obvious_secrets(plain)
             if plain.endswith("]") and not label.endswith("]"):  # it was hidden with the secret
                 label += "]"
             seen[label] += 1

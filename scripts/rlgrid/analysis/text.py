@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from rlgrid.analysis.stats.estimates import Estimate
-from rlgrid.terminal.text import some
+from rlgrid.words import listed
 
 ROUNDING = 1e-10  # a share of a number below which a difference is no real one
 DIVERGED = "A diverged run counts as the worst outcome on its env."
@@ -40,11 +40,7 @@ def short_label(model: str, width: int = 32) -> str:
 
 def listing(names: Iterable[str], limit: int = 8) -> str:
     """Join the names with commas, and count those beyond `limit`."""
-    return some(list(names), limit)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+    return listed(names, limit)
 
 
 def number(figure: float, like: float = 1, width: float = 0) -> str:

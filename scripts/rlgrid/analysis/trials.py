@@ -12,7 +12,7 @@ import pandas as pd
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.status import read_status
 from rlgrid.study import Study
-from rlgrid.study.tunings import Params, TrialRun, Tuned
+from rlgrid.study.tunings import Params, TrialRun, TuningState
 
 COLUMNS = ["model", "env", "trial", "seed", "params", "steps", "score", "state", "chosen"]
 
@@ -42,7 +42,7 @@ def frame(study: Study, root: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS).astype({"score": float})
 
 
-def _has_won(tuned: Tuned, trial: int) -> bool:
+def _has_won(tuned: TuningState, trial: int) -> bool:
     return tuned.has_winner and trial == tuned.ranking[0]
 
 
@@ -55,13 +55,13 @@ def _state(entry: TrialRun, root: Path) -> str:
     return status.state
 
 
-def ranked(tuned: Tuned) -> list[TrialSummary]:
+def ranked(tuned: TuningState) -> list[TrialSummary]:
     """Return the trials that have a score or have lost, best first."""
     places = {number: place for place, number in enumerate(tuned.ranking)}
     return sorted(_trials(tuned), key=lambda trial: places.get(trial.number, len(places)))
 
 
-def _trials(tuned: Tuned) -> Iterator[TrialSummary]:
+def _trials(tuned: TuningState) -> Iterator[TrialSummary]:
     runs = {entry.run.id: entry.run for entry in tuned.runs}
     lost = {entry.trial: entry.run.id for entry in tuned.runs if entry.lost}
     scores: dict[int, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from rlgrid.backends.patches import Execution
 from rlgrid.backends.registry import ANY_OTHER, BACKENDS
-from rlgrid.backends.resources import Resources
+from rlgrid.backends.resources import RuleResources
 from rlgrid.runner.forking import RUNNER_COMMAND
 from rlgrid.runs.run import Run
 
@@ -24,9 +24,9 @@ class Backend(ABC):
 
     root: Path
     execution: Execution
-    resources: Resources
+    resources: RuleResources
     cores_are_ours: bool  # nobody gave --cores or --jobs
-    sits_out_outages: bool = True  # False for `rlgrid doctor`, which reports an outage instead
+    waits_out_outages: bool = True  # False for `rlgrid doctor`, which reports an outage instead
 
     @property
     def name(self) -> str:

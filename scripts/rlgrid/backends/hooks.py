@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from rlgrid.backends.retries import AskAgain
+from rlgrid.backends.retries import RequestRetry
 from rlgrid.files import last_lines
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.job_kinds import folder_at
@@ -15,9 +15,9 @@ CHECKUP = "rlgrid_checkup"  # the rule of `rlgrid doctor`
 RUNNER_RULES = frozenset({"train", "trial", "evaluate", "video", CHECKUP})
 DECIDE = "decide"  # the rule whose inputs grow while the call runs
 # What `feed` has done: nothing; nothing yet, so ask again in a second; or queued new inputs.
-Feeding = Literal["nothing", "later", "fed"]
+FeedResult = Literal["nothing", "later", "fed"]
 # What the scheduler is to do next: start jobs; start none; or end the call as Ctrl-C would.
-Course = Literal["on", "pause", "end"]
+NextStep = Literal["on", "pause", "end"]
 
 
 class RuleHooks:
@@ -34,7 +34,7 @@ class RuleHooks:
     def scheduling(self, jobs: list[Any]) -> None:
         """Note the training jobs that are to run, before any starts. More may follow later."""
 
-    def feed(self, ready: bool, running: bool) -> Feeding:
+    def feed(self, ready: bool, running: bool) -> FeedResult:
         """Add inputs to the queue of the rule `decide`, before each choice of jobs.
 
         `ready` says whether any job can start, and `running` whether any is under way.
@@ -45,7 +45,7 @@ class RuleHooks:
         """Return whether to wake the scheduler for `steer`. Another thread asks every second."""
         return False
 
-    def steer(self, revive: Callable[[str], None]) -> Course:
+    def steer(self, revive: Callable[[str], None]) -> NextStep:
         """Return whether the scheduler is to go on, before each choice of jobs.
 
         `revive` takes the id of a run that has failed, and gives it all of its retries again.
@@ -58,9 +58,9 @@ class RuleHooks:
     def succeeded(self, job: Any) -> None:
         """Note that the job has made its outputs."""
 
-    def failed(self, job: Any, ask_again: AskAgain) -> None:
+    def failed(self, job: Any, request_retry: RequestRetry) -> None:
         """Report a job that ended without its outputs, and ask for another if it is to have one."""
-        cause = last_words(job) or f"the rule {job.name} failed"
+        cause = last_log_line(job) or f"the rule {job.name} failed"
         errors.print(f"Error: {cause}", style="red")
 
     def stopping(self) -> None:
@@ -81,6 +81,6 @@ def folder_of(job: Any) -> JobFolder:
     return folder_at(job.output[0].rpartition("/")[0])
 
 
-def last_words(job: Any) -> str:
+def last_log_line(job: Any) -> str:
     """Return the last line of the job's log, or an empty string."""
     return "".join(last_lines(Path(job.log[0]), 1))

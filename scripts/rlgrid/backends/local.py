@@ -6,8 +6,8 @@ from rlgrid import UserError
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
 from rlgrid.backends.resources import WHOLE_GPU, machine_memory_mb
-from rlgrid.runner import gpus
-from rlgrid.runner.cluster import tf_cluster
+from rlgrid.runner.devices import gpus
+from rlgrid.runner.nodes.cluster import tf_cluster
 from rlgrid.runs.run import Run
 from rlgrid.terminal import console
 

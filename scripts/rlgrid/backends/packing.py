@@ -152,7 +152,7 @@ class ReadyJob:
     @cached_property
     def _allowed_group(self) -> tuple[str, int] | None:
         with suppress(UserError, OSError):  # its runner meets the same error, and reports it
-            return None if self.sent_as else self._folder.together
+            return None if self.sent_as else self._folder.seed_group
         return None
 
     @property

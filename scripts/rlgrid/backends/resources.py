@@ -36,7 +36,7 @@ CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # in vers
 RunFinder = Callable[[Any], Run]  # from a job's wildcards
 
 
-class Resources:
+class RuleResources:
     """What each run asks for: its own `resources`, or else `--resources`, or the profile's."""
 
     def __init__(self, workflow: Any, asked: Iterable[Iterable[str]]) -> None:

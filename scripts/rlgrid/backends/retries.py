@@ -11,7 +11,7 @@ from typing import Literal
 # - "failure": it got no further.
 Reason = Literal["progress", "no turn", "excused", "failure"]
 # Asks for another job. It returns the seconds until it is sent, or None if it is not.
-AskAgain = Callable[[Reason], float | None]
+RequestRetry = Callable[[Reason], float | None]
 
 MOST_EXCUSES = 5  # in a row; after that they count as failures
 MOST_DOUBLINGS = 4
@@ -23,7 +23,7 @@ def backoff(count: int, pause: float) -> float:
     return pause * 2.0 ** min(count - 1, MOST_DOUBLINGS) if count else 0
 
 
-def outlook(wait: float) -> str:
+def describe_retry(wait: float) -> str:
     """Return the sentence that announces a retry after so many seconds."""
     return f"Trying again in {wait:.0f} s." if wait >= 1 else "Trying again."
 

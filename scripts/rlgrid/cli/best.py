@@ -11,7 +11,7 @@ from rlgrid import UserError
 from rlgrid.cli.common import stored_study
 from rlgrid.nested import assign_all, flatten, overlap
 from rlgrid.study import Study
-from rlgrid.study.tunings import Tuned
+from rlgrid.study.tunings import TuningState
 from rlgrid.terminal import decisions, errors
 from rlgrid.terminal.text import outdated
 
@@ -36,7 +36,7 @@ def main(options: Namespace) -> None:
     print(_as_yaml(settings), end="")
 
 
-def _needs_override(study: Study, tuned: Tuned) -> bool:
+def _needs_override(study: Study, tuned: TuningState) -> bool:
     """Whether the winner would give other runs if it were pasted into its model's own params.
 
     It would if the tuning covers only a part of the model, if the model's parents would change
@@ -52,7 +52,7 @@ def _needs_override(study: Study, tuned: Tuned) -> bool:
     )
 
 
-def _as_model(study: Study, tuned: Tuned) -> dict[str, Any]:
+def _as_model(study: Study, tuned: TuningState) -> dict[str, Any]:
     """Return the model's entry in the study file, with the winner in place of its `tune`."""
     models = study.source.values["models"]
     entry = dict(models[tuned.tuning.model] or {}) if isinstance(models, dict) else {}
@@ -61,13 +61,13 @@ def _as_model(study: Study, tuned: Tuned) -> dict[str, Any]:
     return entry
 
 
-def _as_override(tuned: Tuned) -> dict[str, Any]:
+def _as_override(tuned: TuningState) -> dict[str, Any]:
     tuning = tuned.tuning
     when = {"model": glob.escape(tuning.model), "env": list(map(glob.escape, tuning.envs))}
     return {"when": when, "params": _with_winner({}, tuned), "tune": None}
 
 
-def _with_winner(params: dict[str, Any], tuned: Tuned) -> dict[str, Any]:
+def _with_winner(params: dict[str, Any], tuned: TuningState) -> dict[str, Any]:
     """Add the winner's values to `params`. A dotted name nests, unless the study has such a key."""
     winner = tuned.winner or {}
     flat_keys = [key for key in winner if "." in key and key in tuned.tuning.templates[0].params]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from rlgrid.runner import gpus
-from rlgrid.runner.allocation import Allocation, Request
-from rlgrid.runner.attempt import set_up
-from rlgrid.runner.launch import Launch
-from rlgrid.runner.node_processes import NodeProcesses
+from rlgrid.runner.attempts.running import make_attempt_setup
+from rlgrid.runner.devices import gpus
+from rlgrid.runner.devices.allocation import Allocation, ResourceRequest
+from rlgrid.runner.processes.launch import Launch
+from rlgrid.runner.processes.on_node import NodeProcesses
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.roles import Member, members
@@ -34,10 +34,10 @@ def launches(
     # No profile is at hand to give the defaults, but the last attempt had one.
     gpus_before = earlier[-1].provenance.get("gpus", 0) if earlier else 0
     count = run.resources.get("gpus", gpus_before)
-    request = Request(run.resources.get("threads", 1), count)
+    request = ResourceRequest(run.resources.get("threads", 1), count)
     allocation = Allocation(request, gpus.visible_devices()[:count] if count else [])
     attempt = Attempt(len(earlier) + 1, token, "", {}, resumed=resumed)
-    setup = replace(set_up(run, folder, attempt, {}), nodes=1, chief_and_workers=False)
+    setup = replace(make_attempt_setup(run, folder, attempt, {}), nodes=1, chief_and_workers=False)
     with _added_to_environ(conda_variables):
         processes = NodeProcesses(run, folder, allocation, setup, node=0, watch=watch)
     return list(zip(members(run), processes.launches, strict=True))

@@ -12,9 +12,9 @@ from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.backends.queues import survey
 from rlgrid.cli.by_hand import launches
 from rlgrid.cli.selection import select_all
-from rlgrid.runner import conda
-from rlgrid.runner.beginning import can_resume
-from rlgrid.runner.launch import Launch
+from rlgrid.runner.attempts.preparing import can_resume
+from rlgrid.runner.processes.launch import Launch
+from rlgrid.runner.software import conda
 from rlgrid.runs.command import used_placeholders
 from rlgrid.runs.status import LIVE, Status, still_to_train
 from rlgrid.study import Study, load_study

@@ -25,7 +25,7 @@ def wanted_runs(options: Namespace) -> WantedRuns:
 def stored_study(options: Namespace) -> Study:
     """Return the study with the best edition that results/ has of each run, even if outdated."""
     wanted = wanted_runs(options)
-    study = wanted.standing
+    study = wanted.as_stored
     wanted.worktree.versions.save()
     return study
 

@@ -14,18 +14,18 @@ from rlgrid.backends.queues import survey
 from rlgrid.cli.by_hand import launches
 from rlgrid.cli.common import holding, named_run
 from rlgrid.files import remove_tree
-from rlgrid.runner import conda, containers
-from rlgrid.runner.beginning import can_resume, require_parent
-from rlgrid.runner.inheriting import inherit
-from rlgrid.runner.launch import Launch
-from rlgrid.runner.processes import GuardedTree
+from rlgrid.runner.attempts.inheriting import inherit
+from rlgrid.runner.attempts.preparing import can_resume, require_parent
+from rlgrid.runner.processes.launch import Launch
+from rlgrid.runner.processes.tree import GuardedTree
+from rlgrid.runner.software import conda, containers
 from rlgrid.runs.copying import copy_tree
 from rlgrid.runs.folder import DebugFolder, RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.roles import Member, members
 from rlgrid.runs.run import Run
 from rlgrid.terminal import errors, warn_unreachable
-from rlgrid.watch.binding import can_bind
+from rlgrid.watch.bind_mounts import can_bind
 from rlgrid.watch.watch import Watch
 
 LARGEST_TEXT = 2**24

@@ -26,7 +26,7 @@ COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 def main(options: Namespace) -> None:
     wanted = wanted_runs(options)
-    runs, root = wanted.standing.all_runs, Path.cwd()
+    runs, root = wanted.as_stored.all_runs, Path.cwd()
     if len(options.runs) > 2:
         raise UserError(f"Name two runs to compare, not {len(options.runs):,}.")
     if len(options.runs) == 2:
@@ -58,7 +58,7 @@ def _labelled_reads(wanted: WantedRuns, runs: list[Run]) -> Iterator[tuple[str, 
     for run in runs:
         yield str(run), run, wanted.stored.reads_of(run)
     by_id = {run.id: run for run in runs}
-    for id in wanted.standing.outdated_evaluations:
+    for id in wanted.as_stored.outdated_evaluations:
         if evaluated := by_id.get(id.rpartition("/")[0]):
             reads = evaluations.reads_of(id, wanted.worktree) or NO_READS
             yield f"The evaluation of {evaluated}", evaluated, reads

@@ -18,7 +18,7 @@ from rlgrid.words import counted, listed
 
 def main(options: Namespace) -> None:
     wanted = wanted_runs(options)
-    runs = wanted.standing.all_runs
+    runs = wanted.as_stored.all_runs
     chosen = select_all(options.runs, runs, Path.cwd()) or runs
     if options.undo:
         _undo(wanted, chosen)
@@ -28,7 +28,7 @@ def main(options: Namespace) -> None:
 
 def _keep(wanted: WantedRuns, chosen: list[Run]) -> None:
     """Keep the outdated ones among the runs and their parents, on which they depend."""
-    study = wanted.standing
+    study = wanted.as_stored
     ids = {run.id for run in chosen}
     family = study.with_parents([run for run in study.all_runs if run.id in ids])
     runs = [run for run in family if run.id in study.outdated]

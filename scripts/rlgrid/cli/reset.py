@@ -8,7 +8,7 @@ from rlgrid.adaptive import ledger
 from rlgrid.backends.queues import queue_of, survey
 from rlgrid.cli.common import holding, stored_study
 from rlgrid.cli.selection import select_all
-from rlgrid.runner.beginning import kill_strays
+from rlgrid.runner.attempts.preparing import kill_strays
 from rlgrid.runs.folder import RunFolder, stored_children
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE

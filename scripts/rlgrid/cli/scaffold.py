@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rlgrid import WORKFLOW, UserError
 from rlgrid.files import write_text
-from rlgrid.study.model import StudyFile
+from rlgrid.study.sections.study_file import StudyFile
 
 SNAKEFILE = """\
 from rlgrid import WORKFLOW

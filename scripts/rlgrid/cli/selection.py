@@ -9,7 +9,7 @@ from pathlib import Path
 from rlgrid import UserError, suggest
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.run import Run
-from rlgrid.study.variants import chosen, split_choices
+from rlgrid.study.planning.variant_names import chosen, split_choices
 
 
 def select(name: str, runs: list[Run], root: Path) -> list[Run]:

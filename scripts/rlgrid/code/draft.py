@@ -19,9 +19,9 @@ from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, copy_name, copy_
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study
 from rlgrid.watch import written
-from rlgrid.watch.naming import declared, declared_paths, is_installed, named_paths
+from rlgrid.watch.named_files import declared, declared_paths, is_installed, named_paths
+from rlgrid.watch.project_files import files_below, is_prose
 from rlgrid.watch.site.rlgrid_hook.copies import SERVED
-from rlgrid.watch.walking import files_below, is_prose
 
 MOST_BYTES, MOST_COPIES = 50 * 2**20, 10_000  # what lies beyond is listed, but not copied
 PIPELINE_FILES = re.compile(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.trainer import TrainerSpec
-from rlgrid.watch.naming import is_installed
+from rlgrid.watch.named_files import is_installed
 from rlgrid.watch.programs import PYTHON
 
 

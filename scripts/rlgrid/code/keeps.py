@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rlgrid.code import old_formats
 from rlgrid.files import read_json, write_json
-from rlgrid.runs.job_folder import read_record
+from rlgrid.runs.codec import read_record
 from rlgrid.runs.snapshot import SNAPSHOTS
 
 KEEPS = SNAPSHOTS / "kept"

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from rlgrid import UserError
 from rlgrid.code.draft import SnapshotDraft
 from rlgrid.files import Damaged, fingerprint, read_json
-from rlgrid.runs import commits, glance, versions
+from rlgrid.runs import codec, commits, versions
 from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.file_kinds import is_code
 from rlgrid.runs.folder import RUNS, RunFolder
@@ -45,7 +45,7 @@ def write_missing_reads(draft: SnapshotDraft, root: Path) -> None:
     for path in (root / RUNS).glob("*/*/*/attempts.json"):
         folder = RunFolder(root, str(path.parent.relative_to(root / RUNS)))
         with suppress(UserError, OSError, ValueError):
-            if not is_format_1(glance.json_in(str(folder.run_json))) or Reads.read(folder):
+            if not is_format_1(codec.read_json_quickly(str(folder.run_json))) or Reads.read(folder):
                 continue
             draft.save()
             run = folder.read_run()

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from rlgrid.code import old_formats
 from rlgrid.code.worktree import Worktree
-from rlgrid.runs import glance
+from rlgrid.runs import codec
 from rlgrid.runs.command import used_placeholders
 from rlgrid.runs.file_kinds import is_code
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.reads import NO_READS, Reads
 from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
 from rlgrid.runs.status import read_status
-from rlgrid.study.trainers import BUILT_IN_TRAINERS
+from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
 
 
 class Edition(NamedTuple):
@@ -94,7 +94,7 @@ class StoredRuns:
     def code(self, id: str) -> CodeRecord | None:
         """Return the code that an edition's run.json names."""
         with suppress(OSError, ValueError, LookupError, TypeError):
-            stored = glance.json_in(f"{self._runs}/{id}/run.json")
+            stored = codec.read_json_quickly(f"{self._runs}/{id}/run.json")
             self.has_format_1 |= old_formats.is_format_1(stored)
             code: CodeRecord | None = stored["code"]
             return code if code and code["snapshot"] else None

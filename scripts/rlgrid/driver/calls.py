@@ -12,7 +12,7 @@ from pathlib import Path
 from rlgrid import UserError
 from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.files import Damaged, read_json, write_json
-from rlgrid.runner import gpus
+from rlgrid.runner.devices import gpus
 from rlgrid.runs import commits
 from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.codec import read_record

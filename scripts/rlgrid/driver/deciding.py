@@ -8,7 +8,7 @@ from queue import Queue
 from typing import Any
 
 from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.backends.hooks import Feeding, RuleHooks
+from rlgrid.backends.hooks import FeedResult, RuleHooks
 from rlgrid.driver import calls
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
@@ -69,7 +69,7 @@ class Deciding(RuleHooks):
     def end_queue(self) -> None:
         self.queue.put(self.END)
 
-    def feed(self, ready: bool, running: bool) -> Feeding:
+    def feed(self, ready: bool, running: bool) -> FeedResult:
         """Queue the targets that new results call for. End the queue once no job is left."""
         if self._plan.later:
             return self._feed_portion(ready)
@@ -88,7 +88,7 @@ class Deciding(RuleHooks):
         self.end_queue()
         return "fed"
 
-    def _feed_portion(self, ready: bool) -> Feeding:
+    def _feed_portion(self, ready: bool) -> FeedResult:
         if ready and not self._plan.portions.is_due(len(self._training.started)):
             return "nothing"
         self._plan.release_portion()

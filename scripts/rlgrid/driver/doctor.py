@@ -16,13 +16,13 @@ from snakemake.exceptions import WorkflowError
 
 from rlgrid import UserError
 from rlgrid.backends.base import Backend
-from rlgrid.backends.hooks import Course, RuleHooks, last_words
+from rlgrid.backends.hooks import NextStep, RuleHooks, last_log_line
 from rlgrid.backends.queues import queue_of
-from rlgrid.backends.resources import Resources
-from rlgrid.backends.retries import AskAgain
+from rlgrid.backends.resources import RuleResources
+from rlgrid.backends.retries import RequestRetry
 from rlgrid.code.worktree import Worktree
 from rlgrid.files import last_lines, read_json
-from rlgrid.runs.checkups import MINUTES, TIMEOUT, Check, CheckupFolder
+from rlgrid.runs.checkups import MINUTES, TIMEOUT, CheckResult, CheckupFolder
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
 from rlgrid.terminal import console
@@ -35,9 +35,9 @@ OF_A_TRAINER = ("job", "container", "interpreter", "program", "GPU")
 class Doctor(RuleHooks):
     """The hooks of the doctor's rules, and the checks that it has made so far."""
 
-    def __init__(self, worktree: Worktree, resources: Resources) -> None:
+    def __init__(self, worktree: Worktree, resources: RuleResources) -> None:
         self._today, self._resources, self._root = worktree, resources, worktree.root
-        self._checks: list[Check] = []
+        self._checks: list[CheckResult] = []
         self._failures: dict[str, str] = {}  # why a checkup's job failed, by its name
         self._too_late: dict[str, str] = {}
         self._deadline = math.inf
@@ -79,10 +79,10 @@ class Doctor(RuleHooks):
         try:
             yield
         except (UserError, OSError, WorkflowError) as error:
-            self._checks.append(Check(what, False, str(error)))
+            self._checks.append(CheckResult(what, False, str(error)))
         else:
             if if_well:
-                self._checks.append(Check(what, True, if_well))
+                self._checks.append(CheckResult(what, True, if_well))
 
     @contextmanager
     def examining(self, backend: Backend) -> Iterator[None]:
@@ -107,15 +107,15 @@ class Doctor(RuleHooks):
                     self._checks.append(check)
                 self._remove(folder, but_logs=name in self._failures and bool(_logs(folder)))
 
-    def failed(self, job: Any, ask_again: AskAgain) -> None:
+    def failed(self, job: Any, request_retry: RequestRetry) -> None:
         record = self._folder(job.wildcards.checkup).read_job()
-        cause = last_words(job) or (record and record.cause) or "it ended without a word"
+        cause = last_log_line(job) or (record and record.cause) or "it ended without a word"
         self._failures[job.wildcards.checkup] = cause.rstrip(".")
 
     def has_news(self) -> bool:
         return time.monotonic() > self._deadline
 
-    def steer(self, revive: Callable[[str], None]) -> Course:
+    def steer(self, revive: Callable[[str], None]) -> NextStep:
         """End the call once the time is up, whatever the jobs wait for."""
         if not self.has_news():
             return "on"
@@ -130,7 +130,9 @@ class Doctor(RuleHooks):
 
     def stopping(self) -> None:
         if not self.has_news():
-            self._checks.append(Check("job", False, "it was interrupted. Run the doctor again."))
+            self._checks.append(
+                CheckResult("job", False, "it was interrupted. Run the doctor again.")
+            )
 
     def summarize(self) -> bool:
         """Print the checks, and return whether all have passed."""
@@ -146,20 +148,20 @@ class Doctor(RuleHooks):
         console.print(verdict, style="bold")
         return not failures
 
-    def _findings(self, name: str, backend: Backend) -> Iterator[Check]:
+    def _findings(self, name: str, backend: Backend) -> Iterator[CheckResult]:
         """Yield the checks that a job has made, and one for the job itself if it has failed."""
         folder = self._folder(name)
-        checks = [Check(*check) for check in read_json(folder.result_json) or []]
+        checks = [CheckResult(*check) for check in read_json(folder.result_json) or []]
         if checks and not backend.shares_files:
             checks = [check for check in checks if check.what not in OF_A_SHARED_FOLDER]
-            yield Check("bucket", True, "both you and the job can read and write it")
+            yield CheckResult("bucket", True, "both you and the job can read and write it")
         yield from checks
         if name in self._failures:
             yield self._diagnose(name, self._failures[name], backend)
         elif name in self._too_late:
-            yield Check("job", False, self._too_late[name])
+            yield CheckResult("job", False, self._too_late[name])
 
-    def _diagnose(self, name: str, cause: str, backend: Backend) -> Check:
+    def _diagnose(self, name: str, cause: str, backend: Backend) -> CheckResult:
         """Return the likeliest reason why a checkup's job has failed, with its remedy."""
         folder = self._folder(name)
         record, logs = folder.read_job(), _logs(folder)
@@ -167,23 +169,23 @@ class Doctor(RuleHooks):
         never_began = not folder.read_attempts()
         if never_began and self.runs[name].trainer["conda"] and (logs or backend.name == "local"):
             key = f"trainers.{self.runs[name].trainer['name']}.conda"
-            return Check("interpreter", False, f"{cause}. Check `{key}`.{see}")
+            return CheckResult("interpreter", False, f"{cause}. Check `{key}`.{see}")
         if not never_began or (record and not _failed_without_cause(record)):
-            return Check("job", False, f"{cause}.{see}")
+            return CheckResult("job", False, f"{cause}.{see}")
         if not backend.shares_files:
             advice = "The image needs this release of rlgrid, and the job's role needs the bucket."
-            return Check("job", False, f"{cause}. {advice}")
+            return CheckResult("job", False, f"{cause}. {advice}")
         if not record:  # another executor, which tells us nothing of its jobs
             advice = (
                 "Check the profile's command that submits. "
                 f"The nodes must be able to write to {self._root}, and to run {sys.executable}."
             )
-            return Check("job", False, f"{cause}. {advice}{see}")
+            return CheckResult("job", False, f"{cause}. {advice}{see}")
         if logs:
             advice = f"The nodes must be able to run {sys.executable}: install on a shared disk."
-            return Check("interpreter", False, f"{cause}. {advice}{see}")
+            return CheckResult("interpreter", False, f"{cause}. {advice}{see}")
         advice = f"The nodes must be able to write to {self._root}: move it to a shared disk."
-        return Check("study folder", False, f"{cause}. {advice}")
+        return CheckResult("study folder", False, f"{cause}. {advice}")
 
     def _remove(self, folder: CheckupFolder, but_logs: bool) -> None:
         with suppress(UserError):

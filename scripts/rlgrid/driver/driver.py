@@ -14,7 +14,7 @@ from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend, backend_named
 from rlgrid.backends.hooks import CHECKUP, DECIDE, RUNNER_RULES, RuleHooks
 from rlgrid.backends.patches import Execution
-from rlgrid.backends.resources import Resources
+from rlgrid.backends.resources import RuleResources
 from rlgrid.driver import calls, doctor, extensions, preflight
 from rlgrid.driver.agenda import READING_TARGETS, Agenda
 from rlgrid.driver.deciding import Deciding
@@ -29,11 +29,12 @@ from rlgrid.driver.repositories import Repositories
 from rlgrid.driver.trackers import Trackers
 from rlgrid.driver.training import Training
 from rlgrid.gc_paused import gc_paused
-from rlgrid.runner.agent import work_for_chief
-from rlgrid.runner.cluster import tf_cluster
-from rlgrid.runner.conda import conda_spec
+from rlgrid.runner.nodes.agent import work_for_chief
+from rlgrid.runner.nodes.cluster import tf_cluster
+from rlgrid.runner.software.conda import conda_spec
 from rlgrid.runs.run import Run
-from rlgrid.study import DEFAULT_FILE, Study, contract, load_study
+from rlgrid.study import DEFAULT_FILE, Study, load_study
+from rlgrid.study.checks import evaluation_commands
 from rlgrid.terminal import console, decisions, live, plain_errors, summary
 from rlgrid.terminal.text import outdated
 
@@ -60,7 +61,7 @@ class Driver:
             self._wanted = WantedRuns(study, self.root, trains=True, carries_on=carries_on)
             self._agenda = Agenda()
             self.plan = Plan(self._wanted.current, self.root, self._agenda)
-        self.resources = Resources(workflow, _resource_keys(self.study))
+        self.resources = RuleResources(workflow, _resource_keys(self.study))
         self._build_parts()
         self._runner = RUNNER
         if not workflow.is_main_process:  # a user's own rule, in a process of its own
@@ -68,7 +69,7 @@ class Driver:
             return
         self._cores_are_ours = patches.set_defaults(workflow)
         workflow.register_resource("repositories", self.study.file.publish.parallel)
-        patches.consult(workflow, self._hooks)
+        patches.let_hooks_decide(workflow, self._hooks)
         patches.on_inspection(workflow, self._agenda.inspect)
         patches.on_execution(workflow, self._execute)
 
@@ -117,13 +118,13 @@ class Driver:
             has_own_rules=not (is_dry_run or targets <= {"all", *self._hooks}),
         )
         if not self._agenda.trains:
-            self.plan.use(self._wanted.standing)
+            self.plan.use(self._wanted.as_stored)
         with plain_errors():
             preflight.check_targets(execution.workflow, targets)
             self.reporting.check()
             _check_options(execution)
             if self._agenda.evaluates:
-                contract.check_evaluations(self.study)
+                evaluation_commands.check_evaluations(self.study)
 
             if is_dry_run:
                 succeeded = self._dry_run(execution)
@@ -157,7 +158,7 @@ class Driver:
 
     def _check_up(self, execution: Execution) -> bool:
         """Run the checks of `rlgrid doctor`."""
-        backend, runs = self._backend(execution, sits_out_outages=False), self.study.all_runs
+        backend, runs = self._backend(execution, waits_out_outages=False), self.study.all_runs
         checking = self.doctor.checking
         with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
             preflight.check_scripts(self.study, runs, self.root)
@@ -178,8 +179,8 @@ class Driver:
 
     def _read(self, execution: Execution) -> bool:
         """Run `report` or `sync` on what has finished, without the study's lock."""
-        execution.keep_local(but_those_that_ask=False)
-        execution.quieten(self._hooks)
+        execution.keep_local(allow_remote_rules=False)
+        execution.hide_job_logs(self._hooks)
         if "report" not in execution.targets:
             return execution.run(patches.LocalExecutor, self._hooks)
         with self.reporting.alone():
@@ -251,8 +252,8 @@ class Driver:
         if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):
             backend.execution.use_conda()
         self._runner = backend.prepare(to_train, to_evaluate)
-        backend.execution.keep_local(but_those_that_ask=backend.shares_files)
-        backend.execution.quieten(self._hooks)
+        backend.execution.keep_local(allow_remote_rules=backend.shares_files)
+        backend.execution.hide_job_logs(self._hooks)
 
     def _write_folders(self, execution: Execution) -> None:
         if _wants_only_all(execution):
@@ -289,7 +290,7 @@ class Driver:
         is_cut_short = held_back or self.training.stopped or failed or (publishes and not succeeded)
         if is_cut_short and not execution.leaves_out("report"):
             self._agenda.use_finished_runs()
-            execution.aim_at({"publish_all" if publishes else "report"})
+            execution.set_targets({"publish_all" if publishes else "report"})
             self._run_pass(execution, patches.LocalExecutor)
 
     def _run_pass(self, execution: Execution, executor: type) -> bool:
@@ -300,9 +301,9 @@ class Driver:
             sys.exit(1)
         return succeeded
 
-    def _backend(self, execution: Execution, sits_out_outages: bool = True) -> Backend:
+    def _backend(self, execution: Execution, waits_out_outages: bool = True) -> Backend:
         kind = backend_named(execution.plugin.name)
-        return kind(self.root, execution, self.resources, self._cores_are_ours, sits_out_outages)
+        return kind(self.root, execution, self.resources, self._cores_are_ours, waits_out_outages)
 
     def _announce_new_searches(self) -> None:
         """Say which tunings may replace a winner that the last report has shown."""

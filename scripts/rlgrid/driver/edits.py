@@ -8,14 +8,15 @@ from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.backends.queues import survey
 from rlgrid.code.differences import Differences
 from rlgrid.code.worktree import Worktree
-from rlgrid.runner import software
+from rlgrid.runner.software import python_env
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import HASH_LENGTH, Run
 from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import LIVE, Status
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.terminal import console, warn_unreachable
-from rlgrid.terminal.text import duration, outdated, some
+from rlgrid.terminal.text import duration, outdated
+from rlgrid.words import listed
 
 WITHOUT_ASKING_SECONDS = 600
 
@@ -35,9 +36,9 @@ class Edits:
             console.print(remark, style="yellow")
         if wanted.call or not wanted.resolver.editions.has_replaced:
             return
-        if not (old := wanted.standing.outdated):
+        if not (old := wanted.as_stored.outdated):
             return
-        runs = [run for run in wanted.standing.all_runs if run.id in old]
+        runs = [run for run in wanted.as_stored.all_runs if run.id in old]
         cost, is_dear = self._cost_of(runs)
         asks = wanted.current.file.on_code_change == "ask"
         if asks and (name := self._file_that_keeps_changing(runs)):
@@ -74,7 +75,7 @@ class Edits:
         for run in runs:
             is_later_edition = len(run.hash) > HASH_LENGTH
             if is_later_edition and (reads := self._wanted.stored.of(run, run.id).reads):
-                for name in self._wanted.standing.outdated[run.id]:
+                for name in self._wanted.as_stored.outdated[run.id]:
                     if len(reads.files.get(name, [])) > 1:
                         return name
         return None
@@ -96,26 +97,26 @@ class Edits:
                 continue
             now = self._present_software(trainer, finished[-1])
             changes = [
-                f"{package} {now[package.lower()]} (they had {some(list(had))})"
+                f"{package} {now[package.lower()]} (they had {listed(had)})"
                 for package, had in Differences(finished, self._worktree).software().items()
                 if package.lower() in now and had.keys() != {now[package.lower()]}
             ]
             if changes:
-                yield f"New runs of {name} get other software than finished ones: {some(changes)}."
+                yield f"New runs of {name} get other software than earlier ones: {listed(changes)}."
 
     def _present_software(self, trainer: TrainerSpec, finished: Status) -> dict[str, str]:
         """Return the versions that a new run of the trainer would get, by lowercase name."""
         container = trainer["container"]
         now = {f"the image of {trainer['name']}": container["image"] if container else "none"}
         if not container:
-            python = software.interpreter(trainer, self._root)
+            python = python_env.interpreter(trainer, self._root)
             if not trainer["conda"]:
-                now |= software.packages(python)
+                now |= python_env.packages(python)
             # The command may lead to another Python, as `uv run` does. A finished run knows which.
             used = finished.result.provenance.get("interpreter") if finished.result else None
             reads = self._worktree.records.of(RunFolder, finished.run.id)
             if reads and (trainer["conda"] or used == str(python)):
-                now |= software.installed_in(map(Path, reads.sites))
+                now |= python_env.installed_in(map(Path, reads.sites))
         return {package.lower(): version for package, version in now.items()}
 
     def after_training(self, statuses: list[Status]) -> None:
@@ -123,9 +124,9 @@ class Edits:
         compared = [status for status in statuses if status.run.is_compared]
         differences = Differences(compared, Worktree(self._worktree.study, self._root))
         if files := differences.not_sent():
-            problem = f"Runs looked for {some(files)} in vain: git decides what their jobs get."
+            problem = f"Runs looked for {listed(files)} in vain: git decides what their jobs get."
             console.print(problem, style="yellow")
         if files := differences.differing_files():
-            console.print(f"The runs read different versions of {some(files)}.", style="yellow")
+            console.print(f"The runs read different versions of {listed(files)}.", style="yellow")
         if changes := outdated(differences.outdated()):
             console.print(f"{changes} See `rlgrid diff`.", style="yellow")

@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlgrid.backends.hooks import RuleHooks, job_id, last_words
+from rlgrid.backends.hooks import RuleHooks, job_id, last_log_line
 from rlgrid.backends.queues import queue_of
-from rlgrid.backends.retries import AskAgain, outlook
+from rlgrid.backends.retries import RequestRetry, describe_retry
 from rlgrid.driver.evaluations import EvaluationRequest, Evaluations
 from rlgrid.driver.repositories import Repositories
 from rlgrid.files import write_json, write_text
@@ -16,7 +16,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.requests import stop_requests
 from rlgrid.runs.run import Run
 from rlgrid.study.evaluations import outcome_in
-from rlgrid.study.values import MAX_RUNS
+from rlgrid.study.sections.values import MAX_RUNS
 from rlgrid.terminal import console
 from rlgrid.terminal.evaluations import describe
 
@@ -85,17 +85,17 @@ class Evaluating(RuleHooks):
         if (request := self._request(job_id(job))).names:
             self._announce(request)
 
-    def failed(self, job: Any, ask_again: AskAgain) -> None:
+    def failed(self, job: Any, request_retry: RequestRetry) -> None:
         request = self._request(job_id(job))
         folder = request.folder
         if folder.id in stop_requests(folder.root):
             return
         failure = self._why_failed(job, folder)
-        wait = None if failure.is_final else ask_again("failure")
+        wait = None if failure.is_final else request_retry("failure")
         if wait is None:
             self._give_up(request, failure)
         elif wait >= 1:
-            said = f"`{job.name}` of {folder.id}: {failure.cause}. {outlook(wait)}"
+            said = f"`{job.name}` of {folder.id}: {failure.cause}. {describe_retry(wait)}"
             console.print(said, style="yellow")
 
     def _give_up(self, request: EvaluationRequest, failure: Failure) -> None:
@@ -123,7 +123,7 @@ class Evaluating(RuleHooks):
 
     def _why_failed(self, job: Any, folder: EvaluationFolder) -> Failure:
         attempts, record = folder.read_attempts(), folder.read_job()
-        if said := last_words(job):
+        if said := last_log_line(job):
             return Failure(said.rstrip("."), is_final=True)
         if record and record.cause and record.attempts == len(attempts):
             return Failure(record.cause.rstrip("."), record.verdict in ("cancelled", "refused"))

@@ -125,7 +125,7 @@ class Evaluations:
                 # An edit has been reverted, so an earlier folder is the latest again.
                 request.folder.write(replace(request.folder.read(), asked=time.time()))
                 self.note_change()
-        if self._plan.study.seeding:
+        if self._plan.study.seed_rounds:
             self._withdraw_stale_scores()
 
     def _remove_for_retrained_runs(self) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.runs import extensions, scoring
-from rlgrid.runs.checkpoints import kept_checkpoint
+from rlgrid.runs.checkpoints import has_checkpoint_to_extend
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import HASH_LENGTH, Run
 from rlgrid.study import Study
-from rlgrid.study.relatives import Relatives
+from rlgrid.study.planning.relatives import Relatives
 from rlgrid.terminal.text import names
 
 SAMPLE = 1000  # of the runs to train, and of those stored, that a hint may look at
@@ -31,7 +31,9 @@ def _announcements(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
             continue
         shorter = RunFolder(root, run.shorter["run"])
         is_there = shorter.was_scored()
-        if is_there and not (kept_checkpoint(run, shorter) or scoring.has_diverged(run, shorter)):
+        if is_there and not (
+            has_checkpoint_to_extend(run, shorter) or scoring.has_diverged(run, shorter)
+        ):
             hopeless.append(run)
         elif run.id not in spare:
             groups[run.shorter["steps"], is_there].append(run)
@@ -96,7 +98,9 @@ def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
                 f"With `extend_from: {other.extend_from}`, they would not."
             )
     fewer = range((run.extend_from or 0) + 1, run.steps)
-    shorter = [s for s in stored if (s.run.steps or 0) in fewer and kept_checkpoint(run, s.folder)]
+    shorter = [
+        s for s in stored if (s.run.steps or 0) in fewer and has_checkpoint_to_extend(run, s.folder)
+    ]
     if steps := max((s.run.steps or 0 for s in shorter), default=0):
         return (
             f"runs of {steps:,} steps have finished. "

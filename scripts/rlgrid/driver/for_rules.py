@@ -17,7 +17,7 @@ class StudyForRules:
         return getattr(self._plan.study, name)
 
     def expand(self, pattern: str) -> list[str] | list[Callable[[Any], list[str]]]:
-        if self._plan.study.is_settled and not self._plan.study.seeding:
+        if self._plan.study.is_settled and not self._plan.study.seed_rounds:
             return self._plan.study.expand(pattern)
         return [lambda _: self._deciding.awaited() or self._plan.study.expand(pattern)]
 

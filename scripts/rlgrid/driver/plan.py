@@ -72,7 +72,7 @@ class Plan:
 
     def split_into_portions(self) -> None:
         """Hold back all but the first portion, if all of the study's runs are known."""
-        if self.study.is_settled and not self.study.seeding:
+        if self.study.is_settled and not self.study.seed_rounds:
             in_turn = sorted(self.to_train, key=lambda status: -self._priorities[status.run.id])
             self.portions = Portions(in_turn)
 

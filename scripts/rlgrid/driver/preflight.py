@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError, suggest
-from rlgrid.runner import conda, containers, launch, software
+from rlgrid.runner.processes import launch
+from rlgrid.runner.software import conda, containers, python_env
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
 from rlgrid.runs.trainer import ContainerSpec, TrainerSpec
-from rlgrid.study import Study, twins
+from rlgrid.study import Study
+from rlgrid.study.checks import twins
 from rlgrid.terminal import console
 
 SCRIPT = re.compile(r"[^-=\s][^=\s]*\.(py|sh|jl|R)")
@@ -125,14 +127,14 @@ def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] 
         except UserError as error:
             return "conda", " ".join(str(error).split())
         return None
-    python = software.interpreter(trainer, root)
+    python = python_env.interpreter(trainer, root)
     if not shutil.which(python):
         return "python", f"{python} is no program"
     known = _known(program, root)
     if not known or known in ("python", "python3") or "PATH" in trainer["environ"]:
         return None
     relative = "/" in known and not Path(known).is_absolute()
-    if relative or shutil.which(known, path=software.search_path(python)):
+    if relative or shutil.which(known, path=python_env.search_path(python)):
         return None
     if Path(known).is_file():
         return "", f"{known} is not executable"

@@ -4,15 +4,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlgrid import UserError, publish
-from rlgrid.backends.hooks import RuleHooks, last_words
-from rlgrid.backends.retries import AskAgain
+from rlgrid.backends.hooks import RuleHooks, last_log_line
+from rlgrid.backends.retries import RequestRetry
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.repositories import Repositories
 from rlgrid.files import fingerprint, last_lines, source_digest, stamp, write_text
 from rlgrid.publish import groups, repository
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
-from rlgrid.study import Study, contract
+from rlgrid.study import Study
+from rlgrid.study.checks import evaluation_commands
 from rlgrid.terminal import console, errors
 from rlgrid.tracking import links
 
@@ -37,7 +38,7 @@ class Publishing(RuleHooks):
         """Refuse what could not be published, and log in. Return the runs to be evaluated."""
         runs = [run for group in self.repos.groups.values() for run in group.runs]
         for run in runs:
-            contract.check_published(self.study.source, run)
+            evaluation_commands.check_published(self.study.source, run)
         if hub := groups.destination(self.study):
             from rlgrid.publish.hub import Account  # the Hub's client is slow to load
 
@@ -95,10 +96,10 @@ class Publishing(RuleHooks):
         if job.name == "upload":
             self._uploads[job.wildcards.repo] = True
 
-    def failed(self, job: Any, ask_again: AskAgain) -> None:
+    def failed(self, job: Any, request_retry: RequestRetry) -> None:
         if job.name == "upload":
             self._uploads[job.wildcards.repo] = False
-        self.repos.give_up(job.name, job.wildcards.repo, last_words(job))
+        self.repos.give_up(job.name, job.wildcards.repo, last_log_line(job))
 
     def stopping(self) -> None:
         if self._account:

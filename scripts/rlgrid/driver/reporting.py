@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rlgrid import UserError, analysis, suggest
 from rlgrid.analysis.baselines.published import baseline_files, read_baselines
 from rlgrid.backends.hooks import RuleHooks
-from rlgrid.backends.retries import AskAgain
+from rlgrid.backends.retries import RequestRetry
 from rlgrid.code.worktree import Worktree
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.plan import Plan
@@ -21,7 +21,7 @@ from rlgrid.study import Study
 from rlgrid.study.evaluations import EvaluationStatus
 
 if TYPE_CHECKING:
-    from rlgrid.analysis.report import Report
+    from rlgrid.analysis.report import ReportWriter
 
 
 def check_names(study: Study, published: set[str]) -> None:
@@ -55,7 +55,7 @@ class Reporting(RuleHooks):
         self._seen: list[Status] = []
         self._evaluated: list[EvaluationStatus] | None = None
         self._digest = ""
-        self._report: Report | None = None
+        self._report: ReportWriter | None = None
 
     @property
     def study(self) -> Study:
@@ -81,7 +81,7 @@ class Reporting(RuleHooks):
             outcomes = [tuple(found.outcome) for found in evaluated]
             trials = [(s.run.id, s.state) for s in self._seen if s.run.trial]
             tuned = [(t.tuning.budget, t.ranking, t.spent, t.done) for t in self.study.tuned]
-            self._digest = fingerprint(runs, outcomes, trials, tuned, self.study.seeding)
+            self._digest = fingerprint(runs, outcomes, trials, tuned, self.study.seed_rounds)
         return self._digest
 
     def table_settings(self, wildcards: Any) -> str:
@@ -114,12 +114,12 @@ class Reporting(RuleHooks):
     def write_page(self) -> None:
         self._current().write_page()
 
-    def _current(self) -> "Report":
+    def _current(self) -> "ReportWriter":
         """Return the report on the latest results. Both rules share it."""
-        from rlgrid.analysis.report import Report  # matplotlib takes a second to load
+        from rlgrid.analysis.report import ReportWriter  # matplotlib takes a second to load
 
         self.runs_digest(None)
-        self._report = self._report or Report(self.study, self._compared, self.folder)
+        self._report = self._report or ReportWriter(self.study, self._compared, self.folder)
         return self._report
 
     @property
@@ -160,9 +160,9 @@ class Reporting(RuleHooks):
         if not self._holds_lock:
             self._lock.release()
 
-    def failed(self, job: Any, ask_again: AskAgain) -> None:
+    def failed(self, job: Any, request_retry: RequestRetry) -> None:
         self.succeeded(job)
-        super().failed(job, ask_again)
+        super().failed(job, request_retry)
 
     def _wait_for_lock(self) -> None:
         self._lock.acquire("writing the report")

@@ -103,7 +103,7 @@ class Repositories:
             return []
         return [run for run in self.groups[repo].runs if run.id not in missing]
 
-    def ranked_seeds(self, repo: str) -> list[choice.Seed]:
+    def ranked_seeds(self, repo: str) -> list[choice.ScoredSeed]:
         """Return its seeds with their scores, in the order in which they would be chosen."""
         statuses = map(self.status, self.seeds(repo))
         return choice.ranked(list(map(choice.scored, statuses, self.scored(repo))), self._study)

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.backends.hooks import Course, RuleHooks, job_id, last_words
-from rlgrid.backends.retries import AskAgain, Reason, outlook
+from rlgrid.backends.hooks import NextStep, RuleHooks, job_id, last_log_line
+from rlgrid.backends.retries import Reason, RequestRetry, describe_retry
 from rlgrid.driver.breaker import Breaker
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.steering import Steering
@@ -100,7 +100,7 @@ class Training(RuleHooks):
     def has_news(self) -> bool:
         return bool(self._steering and self._steering.has_news())
 
-    def steer(self, revive: Callable[[str], None]) -> Course:
+    def steer(self, revive: Callable[[str], None]) -> NextStep:
         if not self._steering:
             return "on"
         self._steering.hear_stops()
@@ -152,9 +152,9 @@ class Training(RuleHooks):
                 self.trained += 1
             console.print(f"{self._count()} {describe(status)}", style="green")
 
-    def failed(self, job: Any, ask_again: AskAgain) -> None:
+    def failed(self, job: Any, request_retry: RequestRetry) -> None:
         if not self._plan.will_train(run := job_id(job)):
-            super().failed(job, ask_again)
+            super().failed(job, request_retry)
             return
         attempts_before = len(self._status(run).attempts)
         was_overruled = self._reclaim_trial(self._plan.by_id[run])
@@ -163,14 +163,14 @@ class Training(RuleHooks):
         if was_overruled and status.is_done:
             return
         if was_overruled or self._was_called_off(status, tried):
-            ask_again("no turn")
+            request_retry("no turn")
             return
         self._taken_back.discard(run)
-        status.error = status.error or last_words(job) or None
+        status.error = status.error or last_log_line(job) or None
         reason = self._retry_reason(status, tried)
         if status.run.trial:
             reason = self._trial_retry_reason(status, tried, reason)
-        wait = ask_again(reason) if reason else None
+        wait = request_retry(reason) if reason else None
         if _looks_broken(status, tried, gave_up=wait is None):
             self.breaker.note_failure(status)
         self._announce_failure(status, reason, wait)
@@ -186,7 +186,7 @@ class Training(RuleHooks):
                 f"{describe(status)} It goes on from step {status.step:,}.", style="yellow"
             )
         elif wait is not None and not self.breaker.holds(status.run):
-            console.print(f"{describe(status)} {outlook(wait)}", style="yellow")
+            console.print(f"{describe(status)} {describe_retry(wait)}", style="yellow")
         else:
             if self._steering:
                 self._steering.give_up(run)

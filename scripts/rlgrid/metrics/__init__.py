@@ -11,9 +11,9 @@
 `following` reads the logs of a trainer that is still running.
 """
 
-from rlgrid.metrics.curve import Curve, ExtraMetrics, Reading, not_logged
+from rlgrid.metrics.curve import Curve, ExtraCurve, ExtraMetrics, not_logged
 from rlgrid.metrics.divergence import DIVERGED, has_turned_nan
-from rlgrid.metrics.following import Follower, Row, count_that_ends_in, turned_nan
+from rlgrid.metrics.following import Follower, LoggedRow, count_that_ends_in, find_broken_metric
 from rlgrid.metrics.formats import FORMATS
 from rlgrid.metrics.formats.file_log import earlier_logs
 from rlgrid.metrics.log import LATER_KEYS, BeganAgain, MetricsError
@@ -25,18 +25,18 @@ __all__ = [
     "LATER_KEYS",
     "BeganAgain",
     "Curve",
+    "ExtraCurve",
     "ExtraMetrics",
     "Follower",
+    "LoggedRow",
     "MetricsError",
-    "Reading",
-    "Row",
     "count_that_ends_in",
     "earlier_logs",
     "end_resume",
+    "find_broken_metric",
     "has_logs",
     "has_turned_nan",
     "not_logged",
     "prepare_resume",
     "read_curve",
-    "turned_nan",
 ]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rlgrid import suggest
 
 
-class Reading(NamedTuple):
+class ExtraCurve(NamedTuple):
     """The curve and score of one extra metric."""
 
     score: float | None
@@ -20,7 +20,7 @@ class Reading(NamedTuple):
 
 class ExtraMetrics(NamedTuple):
     names: list[str]  # all under which numbers were logged
-    metrics: dict[str, Reading | str]  # those that were asked for, or why there is no curve
+    metrics: dict[str, ExtraCurve | str]  # those that were asked for, or why there is no curve
     notes: dict[str, list[str]]  # by metric, what a reader of its score must know
 
 

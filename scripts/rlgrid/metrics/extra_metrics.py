@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import accumulate, count
 
 from rlgrid.metrics.attempts import LoggedAttempt, Writer
-from rlgrid.metrics.curve import ExtraMetrics, Reading, not_logged
+from rlgrid.metrics.curve import ExtraCurve, ExtraMetrics, not_logged
 from rlgrid.metrics.divergence import checked_curve
-from rlgrid.metrics.gathering import MetricTable
 from rlgrid.metrics.log import NUMBERED_PHASE, Log, MetricsError, listed
+from rlgrid.metrics.metric_table import MetricTable
 from rlgrid.metrics.origins import MERGE_ADVICE, averaging_notes, series_of_tag, source_kind
 from rlgrid.metrics.series import NO_LIMIT, Chunk, MetricSeries, Origin, Rows
 from rlgrid.metrics.step_resets import resolve_resets
@@ -51,7 +51,7 @@ class _ExtraMetric:
         if name in table.stepless:
             self.notes.append(f"Where {name!r} has no step, it takes that of the row before.")
 
-    def read(self, last_step: int, cut: int | None) -> Reading:
+    def read(self, last_step: int, cut: int | None) -> ExtraCurve:
         end = self._end_of_own_count() if self._log.has_count_per_tag else None
         if end is None:
             series = self._join_like_returns()
@@ -68,7 +68,7 @@ class _ExtraMetric:
         has_score = math.isfinite(score) and not has_ceased
         self.notes = list(dict.fromkeys(curve.notes + self.notes))
         steps, values = map(list, zip(*curve.rows, strict=True))
-        return Reading(score if has_score else None, has_ceased, steps, values)
+        return ExtraCurve(score if has_score else None, has_ceased, steps, values)
 
     def _origins_to_use(self) -> set[Origin]:
         """Return the origins of this metric that are most like those of the returns.

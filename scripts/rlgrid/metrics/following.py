@@ -10,7 +10,7 @@ from rlgrid.metrics.log import NO_NUMBER, Marks, MetricsError, Settings, open_lo
 from rlgrid.metrics.tag_progress import TagProgress
 
 
-class Row(NamedTuple):
+class LoggedRow(NamedTuple):
     step: int  # in env steps
     values: dict[str, float]  # every number logged with it, NaN included, but the step itself
 
@@ -24,7 +24,7 @@ class Follower:
         self._reached: dict[str, int] = {}
         self._tags = TagProgress(settings) if self._log.has_count_per_tag else None
 
-    def new_rows(self, skim: bool = False) -> Iterator[Row]:
+    def new_rows(self, skim: bool = False) -> Iterator[LoggedRow]:
         """Yield the rows since the last call; at first, those of all attempts. Take them all.
 
         Steps can go back, after a resume or between writers. Damaged rows are left out, but a
@@ -47,7 +47,7 @@ class Follower:
                 with suppress(*NO_NUMBER):
                     numbers[name] = float(value)
             del numbers[log.settings["step"]]
-            yield Row(step, numbers)
+            yield LoggedRow(step, numbers)
 
     def skip_to_end(self) -> None:
         """Let only the rows that are logged from now on count for the furthest step."""
@@ -66,7 +66,7 @@ class Follower:
         return max(self._reached.values(), default=0)
 
 
-def turned_nan(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> str | None:
+def find_broken_metric(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> str | None:
     """Return a metric, such as a loss, that had always been finite but is not at the log's end.
 
     This tells why a trainer stopped early. `has_turned_nan` decides whether a curve has diverged.

@@ -6,8 +6,8 @@ from itertools import accumulate, islice, takewhile
 
 from rlgrid import suggest
 from rlgrid.metrics.attempts import LoggedAttempt, Writer
-from rlgrid.metrics.gathering import MetricTable
 from rlgrid.metrics.log import BeganAgain, Log, MetricsError, Record, listed
+from rlgrid.metrics.metric_table import MetricTable
 from rlgrid.metrics.origins import MixedReturnsCheck, averaging_notes, label, worker_of
 from rlgrid.metrics.series import MetricSeries
 from rlgrid.metrics.step_ranges import StepRange, counts_from_start

@@ -9,9 +9,9 @@ from pathlib import Path
 from rlgrid.metrics.curve import Curve
 from rlgrid.metrics.divergence import checked_curve
 from rlgrid.metrics.extra_metrics import read_extra_metrics
-from rlgrid.metrics.gathering import MetricTable
 from rlgrid.metrics.joining import Joiner
 from rlgrid.metrics.log import Log, Marks, MetricsError, Record, Settings, open_log
+from rlgrid.metrics.metric_table import MetricTable
 from rlgrid.metrics.series import MetricSeries
 from rlgrid.metrics.step_ranges import undisturbed_end
 

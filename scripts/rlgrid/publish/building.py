@@ -21,7 +21,7 @@ def build(
     study: Study,
     statuses: list[Status],
     group: Group,
-    seeds: list[choice.Seed],
+    seeds: list[choice.ScoredSeed],
     video: EvaluationFolder | None,
     folder: Path,
     account: Account | None,

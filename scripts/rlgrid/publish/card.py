@@ -19,7 +19,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ruamel.yaml import YAML
 
 from rlgrid import tracking
-from rlgrid.publish.choice import Seed
+from rlgrid.publish.choice import ScoredSeed
 from rlgrid.publish.groups import SELECTING_KEYS, Group, plain_name
 from rlgrid.runs import commits
 from rlgrid.runs.command import commands
@@ -29,7 +29,7 @@ from rlgrid.runs.snapshot import name_of
 from rlgrid.runs.status import Status
 from rlgrid.sharing.privacy import Privacy
 from rlgrid.study import DEFAULT_FILE, Study
-from rlgrid.study.trainers import BUILT_IN_TRAINERS
+from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
 from rlgrid.study.tunings import Tuning
 
 TASK = "reinforcement-learning"
@@ -42,8 +42,8 @@ class Card:
     study: Study
     statuses: list[Status]  # of the whole study
     group: Group
-    seeds: list[Seed]
-    best: Seed
+    seeds: list[ScoredSeed]
+    best: ScoredSeed
     files: list[str]
     repo: str | None  # OWNER/NAME, if it is uploaded to the Hub
     privacy: Privacy
@@ -153,7 +153,7 @@ class Card:
         )
         return data.to_yaml(line_break="\n")
 
-    def wandb_url(self, seed: Seed) -> str | None:
+    def wandb_url(self, seed: ScoredSeed) -> str | None:
         """Return the seed's page in W&B, unless its address holds something private.
 
         MLflow's pages are never linked, since their addresses name a lab's own hosts.

@@ -16,7 +16,7 @@ from rlgrid.study import Study
 
 
 @dataclass(frozen=True)
-class Seed:
+class ScoredSeed:
     """A finished run with its scores. Without an `evaluation`, they come from its training logs."""
 
     status: Status
@@ -31,13 +31,13 @@ class Seed:
         return not math.isfinite(self.choosing_return + self.score)
 
 
-def scored(status: Status, folder: JobFolder) -> Seed:
+def scored(status: Status, folder: JobFolder) -> ScoredSeed:
     """Score a run by the episodes in `folder` if that is an evaluation's, or else by its logs."""
     logged = status.result.score if status.result else None
     if logged is None:
-        return Seed(status, math.nan, math.nan)
+        return ScoredSeed(status, math.nan, math.nan)
     if not isinstance(folder, EvaluationFolder):
-        return Seed(status, logged, logged)
+        return ScoredSeed(status, logged, logged)
     try:
         evaluation = Episodes.model_validate_json(folder.result_json.read_bytes())
         choosing, fresh = np.split(np.array(evaluation.returns), 2)
@@ -45,10 +45,10 @@ def scored(status: Status, folder: JobFolder) -> Seed:
         raise UserError(f"{folder.target} is damaged. Delete it.") from None
     with np.errstate(invalid="ignore"):
         scores = float(choosing.mean()), float(fresh.mean()), float(fresh.std())
-    return Seed(status, *scores, evaluation)
+    return ScoredSeed(status, *scores, evaluation)
 
 
-def ranked(seeds: list[Seed], study: Study) -> list[Seed]:
+def ranked(seeds: list[ScoredSeed], study: Study) -> list[ScoredSeed]:
     """Add each seed's score in `report.rank_by`, if that is another metric that applies to all."""
     if (metric := study.rank_by) == RETURN:
         return seeds
@@ -56,7 +56,7 @@ def ranked(seeds: list[Seed], study: Study) -> list[Seed]:
     if any(seed.status.run.id not in measured.expected for seed in seeds):
         return seeds
 
-    def metric_score(seed: Seed) -> float:
+    def metric_score(seed: ScoredSeed) -> float:
         run = seed.status.run
         if not seed.diverged and run.id not in measured.scores:
             cause = measured.problems.get(run.id, "it has not been evaluated")
@@ -66,12 +66,12 @@ def ranked(seeds: list[Seed], study: Study) -> list[Seed]:
     return [replace(seed, metric_score=metric_score(seed)) for seed in seeds]
 
 
-def best(seeds: list[Seed], study: Study) -> Seed:
+def best(seeds: list[ScoredSeed], study: Study) -> ScoredSeed:
     """Return the best seed that has not diverged. The lowest seed wins a tie."""
     metric = RETURN if seeds[0].metric_score is None else study.rank_by
     sign = study.scale(seeds[0].status.run.env, metric).sign
 
-    def merit(seed: Seed) -> float:
+    def merit(seed: ScoredSeed) -> float:
         return sign * (seed.choosing_return if seed.metric_score is None else seed.metric_score)
 
     candidates = [seed for seed in seeds if not seed.diverged and math.isfinite(merit(seed))]

@@ -11,8 +11,8 @@ from rlgrid.runs.command import as_text, fill, placeholders
 from rlgrid.runs.run import Run
 from rlgrid.sharing.privacy import ANY_PATH
 from rlgrid.study import Study
-from rlgrid.study.publish import Hub
-from rlgrid.study.selection import matches
+from rlgrid.study.planning.selection import matches
+from rlgrid.study.sections.publish import Hub
 
 MAX_NAME_LENGTH = 96  # the Hub's limit
 SELECTING_KEYS = {"envs", "models"}  # in `--config`, these select runs and change none

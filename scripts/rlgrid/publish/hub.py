@@ -17,8 +17,8 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from rlgrid import UserError
 from rlgrid.publish.repository import MANIFEST, RepositoryManifest, read_manifest
-from rlgrid.study.publish import Hub
-from rlgrid.study.source import Source
+from rlgrid.study.reading.source import Source
+from rlgrid.study.sections.publish import Hub
 from rlgrid.terminal import errors
 
 T = TypeVar("T")

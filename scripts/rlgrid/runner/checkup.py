@@ -15,14 +15,15 @@ from humanfriendly import format_size
 
 from rlgrid import UserError, tracking
 from rlgrid.files import explain, write_json
-from rlgrid.runner import checkup_probe, gpus
-from rlgrid.runner.allocation import Allocation, Request, allocate
-from rlgrid.runner.beginning import new_attempt
-from rlgrid.runner.containers import engine_of, last_output
-from rlgrid.runner.launch import side_launch
-from rlgrid.runner.processes import GuardedTree
+from rlgrid.runner import checkup_probe
+from rlgrid.runner.attempts.preparing import new_attempt
+from rlgrid.runner.devices import gpus
+from rlgrid.runner.devices.allocation import Allocation, ResourceRequest, allocate
+from rlgrid.runner.processes.launch import auxiliary_launch
+from rlgrid.runner.processes.tree import GuardedTree
+from rlgrid.runner.software.containers import engine_of, last_output
 from rlgrid.runner.stopping import Stop, Stopped, wait_for_exit
-from rlgrid.runs.checkups import Check, CheckupFolder
+from rlgrid.runs.checkups import CheckResult, CheckupFolder
 from rlgrid.runs.command import commands
 from rlgrid.runs.lock import EXPIRY_SECONDS
 from rlgrid.runs.run import Run
@@ -30,7 +31,7 @@ from rlgrid.runs.run import Run
 TIMEOUT_SECONDS = 480  # an image may have to be pulled
 
 
-def check_up(folder: CheckupFolder, request: Request, stop: Stop) -> bool:
+def run_checkup(folder: CheckupFolder, request: ResourceRequest, stop: Stop) -> bool:
     """Run all checks, and store them as the job's result. A failed check does not fail the job."""
     run = folder.read_run()
     attempt = new_attempt(run, folder, [])
@@ -42,31 +43,31 @@ def check_up(folder: CheckupFolder, request: Request, stop: Stop) -> bool:
         try:
             allocation = held.enter_context(allocate(run, request, stop))
         except UserError as error:
-            checks.append(Check("GPU", False, str(error)))
+            checks.append(CheckResult("GPU", False, str(error)))
             allocation = Allocation()
         shares_gpus = allocation.gpus and run.resources.get("runs_per_gpu", 1) > 1
         if shares_gpus and (why := gpus.why_unshared(gpus.visible_devices())):
-            checks.append(Check("GPU sharing", False, why))
+            checks.append(CheckResult("GPU sharing", False, why))
         checks += _SoftwareChecks(run, folder, allocation, attempt.token, stop).all()
     for tracker, problem in tracking.probe(run, folder.root):
-        checks.append(Check(tracker, not problem, problem or "it can be reached"))
+        checks.append(CheckResult(tracker, not problem, problem or "it can be reached"))
     write_json(folder.result_json, checks)
     return True
 
 
-def _check_folder_and_locks(folder: CheckupFolder) -> Iterator[Check]:
+def _check_folder_and_locks(folder: CheckupFolder) -> Iterator[CheckResult]:
     host = socket.gethostname()
     free = format_size(shutil.disk_usage(folder.path).free)
-    yield Check("study folder", True, f"{host} can read and write it; {free} are free")
+    yield CheckResult("study folder", True, f"{host} can read and write it; {free} are free")
     skew = abs((folder.path / "attempts.json").stat().st_mtime - time.time())
     if folder.doctors_lock().try_acquire("a check of the locks"):
         problem = "took a lock that is held. Put the study on a file system without delayed writes."
-        yield Check("locks", False, f"{host} {problem}")
+        yield CheckResult("locks", False, f"{host} {problem}")
     elif skew > EXPIRY_SECONDS / 2:
         problem = f"is {skew:.0f} s off the file server's. Ask for the clocks to be set."
-        yield Check("locks", False, f"the clock of {host} {problem}")
+        yield CheckResult("locks", False, f"the clock of {host} {problem}")
     else:
-        yield Check("locks", True, "one that is held here keeps the job out")
+        yield CheckResult("locks", True, "one that is held here keeps the job out")
 
 
 @dataclass
@@ -84,25 +85,25 @@ class _SoftwareChecks:
         """The trainer's key in the study file."""
         return f"trainers.{self.run.trainer['name']}"
 
-    def all(self) -> list[Check]:
+    def all(self) -> list[CheckResult]:
         found = []
         if container := self.run.trainer["container"]:
             if problem := self._try(["sh", "-c", ":"])[0]:
-                return [Check("container", False, f"{problem} Check `{self.key}.container`.")]
+                return [CheckResult("container", False, f"{problem} Check `{self.key}.container`.")]
             engine = engine_of(self.run)[0]
-            found.append(Check("container", True, f"{engine} runs {container['image']}"))
+            found.append(CheckResult("container", True, f"{engine} runs {container['image']}"))
         for _, command in commands(self.run.trainer):
             is_python = re.fullmatch(r"python[\d.]*", Path(command[0]).name)
             found += self._check_python(command) if is_python else self._check_program(command[0])
         return list(dict.fromkeys(found))
 
-    def _check_program(self, program: str) -> Iterator[Check]:
+    def _check_program(self, program: str) -> Iterator[CheckResult]:
         problem, lines = self._try(["sh", "-c", 'command -v "$0"', program])
         advice = f"there is no program {program}. Install it there, or correct `{self.key}`."
-        yield Check("program", not problem, advice if problem else lines[-1])
+        yield CheckResult("program", not problem, advice if problem else lines[-1])
         yield from self._check_gpus(None)
 
-    def _check_python(self, command: list[str]) -> Iterator[Check]:
+    def _check_python(self, command: list[str]) -> Iterator[CheckResult]:
         """Run `checkup_probe.py` in the command's Python, and turn its answer into checks."""
         entry = _entry_point(command)
         count = str(len(self.allocation.gpus))
@@ -113,22 +114,26 @@ class _SoftwareChecks:
                 found |= json.loads(line)
         if "python" not in found:
             if any(line.startswith("Traceback") for line in lines):
-                yield Check("program", False, f"{problem} Check the command of `{self.key}`.")
+                yield CheckResult("program", False, f"{problem} Check the command of `{self.key}`.")
             else:
                 advice = f"Install Python there, or correct `{self.key}`."
-                yield Check("interpreter", False, f"{problem} {advice}")
+                yield CheckResult("interpreter", False, f"{problem} {advice}")
             return
-        yield Check("interpreter", True, found["python"])
+        yield CheckResult("interpreter", True, found["python"])
         if missing := ", ".join(found["missing"]):
-            yield Check("program", False, f"that Python cannot import {missing}. Install it there.")
+            yield CheckResult(
+                "program", False, f"that Python cannot import {missing}. Install it there."
+            )
         elif entry:
-            yield Check("program", True, f"{Path(entry[-1]).name} and its imports are found")
+            yield CheckResult("program", True, f"{Path(entry[-1]).name} and its imports are found")
         if problem:
-            yield Check("GPU", False, f"{problem} Install a build that suits the node's driver.")
+            yield CheckResult(
+                "GPU", False, f"{problem} Install a build that suits the node's driver."
+            )
         else:
             yield from self._check_gpus(found.get("gpus"))
 
-    def _check_gpus(self, probed: tuple[str, int] | None) -> Iterator[Check]:
+    def _check_gpus(self, probed: tuple[str, int] | None) -> Iterator[CheckResult]:
         """Compare the job's GPUs with `probed`: a framework, and how many it could compute on."""
         given = len(self.allocation.gpus)
         if probed:
@@ -136,11 +141,11 @@ class _SoftwareChecks:
             if usable < given:
                 problem = f"the job has {given}, but {framework} can use {usable}."
                 advice = "Install a build for those GPUs and their driver."
-                yield Check("GPU", False, f"{problem} {advice}")
+                yield CheckResult("GPU", False, f"{problem} {advice}")
             else:
-                yield Check("GPU", True, f"{framework} computes on {usable}")
+                yield CheckResult("GPU", True, f"{framework} computes on {usable}")
         elif given:
-            yield Check("GPU", True, f"the job has {given}; there is no torch or JAX to try")
+            yield CheckResult("GPU", True, f"the job has {given}; there is no torch or JAX to try")
 
     def _try(self, command: list[str]) -> tuple[str | None, list[str]]:
         """Run a command in the trainer's software. Return what went wrong, and its last lines."""
@@ -149,7 +154,7 @@ class _SoftwareChecks:
         log = folder.log(1)
         log.write_text("")
         try:
-            launch = side_launch(run, folder, None, command, values, token, self.allocation)
+            launch = auxiliary_launch(run, folder, None, command, values, token, self.allocation)
             with GuardedTree(token, [], engine_of(run)) as tree:
                 process = tree.start(launch.command, launch.cwd, launch.environ, log)
                 code = wait_for_exit(process, TIMEOUT_SECONDS, self.stop)

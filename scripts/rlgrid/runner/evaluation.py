@@ -9,11 +9,11 @@ from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, ValidationE
 
 from rlgrid import UserError
 from rlgrid.files import write_json, write_text
-from rlgrid.runner.allocation import Allocation, Request, allocate
-from rlgrid.runner.beginning import carry_reads_over, kill_strays, new_attempt
-from rlgrid.runner.containers import engine_of, last_output
-from rlgrid.runner.launch import side_launch
-from rlgrid.runner.processes import GuardedTree
+from rlgrid.runner.attempts.preparing import carry_reads_over, kill_strays, new_attempt
+from rlgrid.runner.devices.allocation import Allocation, ResourceRequest, allocate
+from rlgrid.runner.processes.launch import auxiliary_launch
+from rlgrid.runner.processes.tree import GuardedTree
+from rlgrid.runner.software.containers import engine_of, last_output
 from rlgrid.runner.stopping import Stop, Stopped, wait_for_exit
 from rlgrid.runs.command import placeholders
 from rlgrid.runs.evaluations import Evaluation, EvaluationFolder, digest_of, model_files
@@ -21,7 +21,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.sharing import staging
 from rlgrid.sharing.privacy import Privacy
-from rlgrid.watch.watch import Recording, Watch
+from rlgrid.watch.watch import ReadsRecorder, Watch
 
 OUTPUTS = {"evaluate": "output.json", "video": "output.mp4"}
 
@@ -38,7 +38,7 @@ class Episodes(BaseModel):
     packages: list[str] = []
 
 
-def evaluate(folder: EvaluationFolder, request: Request, stop: Stop) -> bool:
+def evaluate(folder: EvaluationFolder, request: ResourceRequest, stop: Stop) -> bool:
     """Make one attempt, unless there is a result. Return whether there is one afterwards.
 
     The caller holds the folder's lock.
@@ -65,7 +65,7 @@ def evaluate(folder: EvaluationFolder, request: Request, stop: Stop) -> bool:
         attempt.outcome, attempt.error = "stopped", f"was stopped by {stop.reason}"
     except UserError as error:
         attempt.outcome, attempt.error = "rejected", str(error)
-    stop.check_fences()
+    stop.raise_if_taken_over()
     attempt.pace = [(round(time.monotonic() - started, 2), 0)]
     folder.write_attempts(attempts)
     return folder.result_json.exists()
@@ -118,16 +118,19 @@ def _run_command(
     carry_reads_over(run, folder, kept=[])
     command = run.trainer[evaluation.command] or []
     watch = Watch(run, [folder])
-    launch = side_launch(run, trained, watch, command, values, attempt.token, allocation)
-    recording = Recording(run, [folder], attempt)
+    launch = auxiliary_launch(run, trained, watch, command, values, attempt.token, allocation)
+    recording = ReadsRecorder(run, [folder], attempt)
     began = time.monotonic()
-    with recording.kept_up(), GuardedTree(attempt.token, allocation.locks, engine_of(run)) as tree:
+    with (
+        recording.while_running(),
+        GuardedTree(attempt.token, allocation.locks, engine_of(run)) as tree,
+    ):
         try:
             process = tree.start(launch.command, launch.cwd, launch.environ, log)
         except OSError as error:
             raise UserError(f"could not start: {error.filename}: {error.strerror}") from None
         code = wait_for_exit(process, evaluation.timeout, stop)
-        stop.settle(time.monotonic() - began)
+        stop.wait_for_late_signal(time.monotonic() - began)
         tree.stop(run.stop_timeout)
     if stop.reason:
         raise Stopped

@@ -15,14 +15,18 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from rlgrid.runner.processes import COMMAND_LINE, kernel_record
+from rlgrid.runner.processes.tree import COMMAND_LINE, proc_stat_fields
 from rlgrid.runner.stopping import REASONS
 
 # -P keeps a user's random.py or logging.py in the study folder from hiding the real one.
 RUNNER_COMMAND = [sys.executable, "-P", "-m", "rlgrid.runner"]
 SIGNALS = {*REASONS, signal.SIGCHLD}
 # What a runner would load on the way. Nothing with threads, such as numpy, may be among them.
-LOADED_LATE = ["encodings.latin_1", "rlgrid.metrics.jsonl", "rlgrid.metrics.sb3_monitor"]
+LOADED_LATE = [
+    "encodings.latin_1",
+    "rlgrid.metrics.formats.jsonl",
+    "rlgrid.metrics.formats.sb3_monitor",
+]
 
 
 def preload() -> None:
@@ -70,7 +74,7 @@ def _become_runner(main: Callable[[list[str]], int], arguments: list[str]) -> No
 def _show_as(command: list[str]) -> None:
     """Make `ps` on Linux show this command, as far as it fits in the parent's command line."""
     with suppress(OSError, ValueError), Path("/proc/self/mem").open("r+b", buffering=0) as memory:
-        start, end = map(int, kernel_record(os.getpid())[COMMAND_LINE])
+        start, end = map(int, proc_stat_fields(os.getpid())[COMMAND_LINE])
         if room := end - start:
             memory.seek(start)
             memory.write(os.fsencode("\0".join(command))[: room - 1].ljust(room, b"\0"))

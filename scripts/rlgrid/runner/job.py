@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.files import explain, read_json, write_text
-from rlgrid.runner.allocation import Request
+from rlgrid.runner.devices.allocation import ResourceRequest
 from rlgrid.runner.pack import ForwardingStop, PackRunner
 from rlgrid.runner.stopping import Stop, Stopped
-from rlgrid.runner.together import LetGo, train_together
+from rlgrid.runner.training import OnRunEnded, train_runs
 from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
@@ -42,8 +42,8 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def request_of(options: argparse.Namespace) -> Request:
-    return Request(options.threads, options.gpus, options.runs_per_gpu)
+def request_of(options: argparse.Namespace) -> ResourceRequest:
+    return ResourceRequest(options.threads, options.gpus, options.runs_per_gpu)
 
 
 def main(argv: list[str]) -> int:
@@ -51,14 +51,14 @@ def main(argv: list[str]) -> int:
     if options.pack:
         return _run_pack(PackFolder(Path.cwd(), options.pack), request_of(options))
     stop = Stop()
-    stop.has_own_job = not options.runs_per_gpu
+    stop.in_scheduled_job = not options.runs_per_gpu
     return run_job([options.folder, *options.other_seeds], request_of(options), stop)
 
 
-def _run_pack(pack: PackFolder, request: Request) -> int:
-    def work(folders: list[JobFolder], stop: Stop, let_go: LetGo) -> int:
+def _run_pack(pack: PackFolder, request: ResourceRequest) -> int:
+    def work(folders: list[JobFolder], stop: Stop, on_run_ended: OnRunEnded) -> int:
         stop.requested = lambda: all(mark("off", folder.id) in pack.marks for folder in folders)
-        return run_job(folders, request, stop, let_go)
+        return run_job(folders, request, stop, on_run_ended)
 
     stop = ForwardingStop()
     plan = read_json(pack.settings)
@@ -69,7 +69,10 @@ def _run_pack(pack: PackFolder, request: Request) -> int:
 
 
 def run_job(
-    folders: list[JobFolder], request: Request, stop: Stop, let_go: LetGo = lambda _: None
+    folders: list[JobFolder],
+    request: ResourceRequest,
+    stop: Stop,
+    on_run_ended: OnRunEnded = lambda _: None,
 ) -> int:
     """Bring one folder, or those of a seed group, to their goals. Return the exit code.
 
@@ -85,11 +88,11 @@ def run_job(
 
     def release(folder: RunFolder) -> None:
         locks.pop(folder).release()
-        let_go(folder)
+        on_run_ended(folder)
 
     is_cancelled = stop.requested
     stop.requested = lambda: is_cancelled() or all(f.id in stop_requests(f.root) for f in folders)
-    stop.fences.append(lambda: any(lock.lost for lock in locks.values()))
+    stop.takeover_checks.append(lambda: any(lock.lost for lock in locks.values()))
     try:
         for folder in sorted(folders, key=lambda folder: folder.id):  # so that no two deadlock
             acquire(folder)
@@ -108,16 +111,18 @@ def run_job(
             lock.release()
 
 
-def _work(folders: list[JobFolder], request: Request, stop: Stop, let_go: LetGo) -> bool:
+def _work(
+    folders: list[JobFolder], request: ResourceRequest, stop: Stop, on_run_ended: OnRunEnded
+) -> bool:
     """Do the work that the folders' kind calls for, and return whether it succeeded."""
     first = folders[0]
     if isinstance(first, CheckupFolder):
-        from rlgrid.runner.checkup import check_up
+        from rlgrid.runner.checkup import run_checkup
 
-        return check_up(first, request, stop)
+        return run_checkup(first, request, stop)
     if isinstance(first, EvaluationFolder):
         from rlgrid.runner.evaluation import evaluate  # a training need not load pydantic
 
         return evaluate(first, request, stop)
-    train_together([f for f in folders if isinstance(f, RunFolder)], request, stop, let_go)
+    train_runs([f for f in folders if isinstance(f, RunFolder)], request, stop, on_run_ended)
     return all(folder.goal.exists() for folder in folders)

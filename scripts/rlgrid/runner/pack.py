@@ -12,10 +12,10 @@ from typing import Any
 
 from rlgrid import UserError
 from rlgrid.files import explain
-from rlgrid.runner import gpus
+from rlgrid.runner.devices import gpus
 from rlgrid.runner.forking import fork, preload
-from rlgrid.runner.stopping import LEAST_LAG, Stop
-from rlgrid.runner.together import LetGo
+from rlgrid.runner.stopping import MIN_SIGNAL_LAG, Stop
+from rlgrid.runner.training import OnRunEnded
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
@@ -23,7 +23,7 @@ from rlgrid.runs.job_kinds import folder_at
 from rlgrid.runs.packs import PackMarks, mark
 
 # What a forked runner does. It returns 0 or 1, as `run_job` does; a higher code ends the pack.
-Work = Callable[[list[JobFolder], Stop, LetGo], int]
+Work = Callable[[list[JobFolder], Stop, OnRunEnded], int]
 
 
 class ForwardingStop(Stop):
@@ -33,7 +33,7 @@ class ForwardingStop(Stop):
         self.runners: dict[int, list[JobFolder]] = {}  # by process id
         self._signal = 0
         super().__init__()
-        self.has_own_job = True
+        self.in_scheduled_job = True
 
     def add(self, pid: int, folders: list[JobFolder]) -> None:
         """Register a runner, and forward any signal that came while it was being forked."""
@@ -56,14 +56,14 @@ class LaneStop(Stop):
         super().__init__()
         self._folder = folder
 
-    def settle(self, worked: float, fell_short: bool = False) -> None:
+    def wait_for_late_signal(self, worked: float, fell_short: bool = False) -> None:
         """Wait for a late signal, unless the run was very short and has logged all of its steps.
 
         Half a second and a call of squeue would be most of what such a run costs.
         """
         has_steps = isinstance(self._folder, RunFolder) and self._folder.read_run().steps
-        self.has_own_job = fell_short or worked > LEAST_LAG or not has_steps
-        super().settle(worked, fell_short)
+        self.in_scheduled_job = fell_short or worked > MIN_SIGNAL_LAG or not has_steps
+        super().wait_for_late_signal(worked, fell_short)
 
 
 class PackRunner:
@@ -179,7 +179,9 @@ class PackRunner:
             self._fatal_code = code
             return
         if code:
-            self._stop.settle(0)  # a signal to the whole job may have reached the runner first
+            self._stop.wait_for_late_signal(
+                0
+            )  # a signal to the whole job may have reached the runner first
             if self._stop.reason:
                 return  # without the mark, its runs go on if the job is requeued
         self._ended += folders

@@ -19,7 +19,7 @@ REASONS: dict[int, str] = {
 }
 
 # A signal to a whole job may reach the runner this many seconds after the trainer.
-LEAST_LAG = 0.5
+MIN_SIGNAL_LAG = 0.5
 MAX_SIGNAL_LAG = 2
 SIGNAL_LAG_OF_ENDING_JOB = 30  # if Slurm says that it is ending the job
 
@@ -35,9 +35,9 @@ class Stop:
         self._reason: str | None = None
         self._next_request_check = 0.0
         self.requested: Callable[[], bool] = lambda: False  # by `rlgrid stop`
-        self.has_own_job = False  # whether a scheduler, such as Slurm, may signal the job
+        self.in_scheduled_job = False  # whether a scheduler, such as Slurm, may signal the job
         # Each returns True if another writer has taken the run over.
-        self.fences: list[Callable[[], bool]] = []
+        self.takeover_checks: list[Callable[[], bool]] = []
         for number in REASONS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._note)
@@ -54,7 +54,7 @@ class Stop:
     def _note(self, number: int, _: object) -> None:
         self._reason = self._reason or REASONS[number]
 
-    def settle(self, worked: float, fell_short: bool = False) -> None:
+    def wait_for_late_signal(self, worked: float, fell_short: bool = False) -> None:
         """After a trainer has ended, wait in case a signal that ended it is on its way to us.
 
         The wait is a hundredth of the seconds that it `worked`. It is longer in a scheduler's job,
@@ -62,16 +62,16 @@ class Stop:
         """
         began = time.monotonic()
         lag = min(worked / 100, MAX_SIGNAL_LAG)
-        if self.has_own_job or fell_short:
-            lag = max(lag, LEAST_LAG)
-        if self.has_own_job and not self._reason and _slurm_is_ending_the_job():
+        if self.in_scheduled_job or fell_short:
+            lag = max(lag, MIN_SIGNAL_LAG)
+        if self.in_scheduled_job and not self._reason and _slurm_is_ending_the_job():
             lag = SIGNAL_LAG_OF_ENDING_JOB
         while not self._reason and (left := began + lag - time.monotonic()) > 0:
             time.sleep(min(left, 0.05))
 
-    def check_fences(self) -> None:
+    def raise_if_taken_over(self) -> None:
         """Raise `Stopped` if another writer has the run, so that this one writes no more."""
-        if any(lost() for lost in self.fences):
+        if any(lost() for lost in self.takeover_checks):
             raise Stopped
 
     def wait_for(self, poll: Callable[[], T | None], max_pause: float = 1.0) -> T:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import partial
 
 from rlgrid.files import last_lines
-from rlgrid.metrics import BeganAgain, Curve, MetricsError, read_curve, turned_nan
+from rlgrid.metrics import BeganAgain, Curve, MetricsError, find_broken_metric, read_curve
 from rlgrid.runs import extensions
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
@@ -87,7 +87,7 @@ def broken_metric(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str |
     metrics = run.trainer["metrics"]
     if metrics["gaps"] == "ignore":
         return None
-    return turned_nan(folder.work, metrics, [attempt.offsets for attempt in attempts])
+    return find_broken_metric(folder.work, metrics, [attempt.offsets for attempt in attempts])
 
 
 def crashed_on_nan(run: Run, folder: RunFolder, attempts: list[Attempt]) -> bool:

@@ -27,7 +27,7 @@ def lacks_checkpoint(run: Run, work: Path) -> bool:
     return bool(run.trainer.get("checkpoint")) and not newest_checkpoint(run, work)
 
 
-def kept_checkpoint(run: Run, finished: RunFolder) -> bool:
+def has_checkpoint_to_extend(run: Run, finished: RunFolder) -> bool:
     """Return whether a finished run seems to have left a checkpoint for `run` to go on from."""
     if run.is_built_in:
         return (finished.work / LAST_CHECKPOINT).exists()

@@ -10,7 +10,7 @@ TIMEOUT = "RLGRID_DOCTOR_TIMEOUT"  # the variable by which `rlgrid doctor` passe
 MINUTES = 30  # by default
 
 
-class Check(NamedTuple):
+class CheckResult(NamedTuple):
     """The outcome of one thing that `rlgrid doctor` tries."""
 
     what: str

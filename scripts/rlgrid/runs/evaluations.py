@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rlgrid.files import digest, fingerprint, read_json, write_json
-from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.codec import read_record
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.formats import from_stored_form, stored_form
 from rlgrid.runs.job_folder import RESULTS, JobFolder
-from rlgrid.runs.run import CodeRecord, Run, from_stored_form, stored_form
+from rlgrid.runs.run import CodeRecord, Run
 
 EVALUATIONS = RESULTS / "evaluations"
 # The first env seeds. They lie far from those that people train with, and from each other: an
@@ -57,6 +57,10 @@ class EvaluationFolder(JobFolder):
         return self.path / "failure.txt"
 
     @property
+    def contents(self) -> list[Path]:
+        return [self.result_json, self.video, self.model_digest, self.failure, *super().contents]
+
+    @property
     def latest_log(self) -> Path:
         """The last attempt's log, or else the folder, relative to the study folder."""
         count = len(self.read_attempts())
@@ -78,10 +82,6 @@ class EvaluationFolder(JobFolder):
 
     def needs(self) -> list[JobFolder]:
         return [RunFolder(self.root, self.read().run.id)]
-
-
-def folder_of_job(root: Path, id: str) -> RunFolder | EvaluationFolder:
-    return (CheckupFolder, RunFolder, EvaluationFolder)[id.count("/") - 1](root, id)
 
 
 def for_evaluation(run: Run, resources: Mapping[str, Any] | None = None, **changes: Any) -> Run:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlgrid.files import write_text, writing
-from rlgrid.metrics import LATER_KEYS, ExtraMetrics, Reading
+from rlgrid.metrics import LATER_KEYS, ExtraCurve, ExtraMetrics
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import FORMAT
 from rlgrid.runs.run import Run, canonical
@@ -31,7 +31,7 @@ def read(
     """Return the stored metrics, or those `wanted`. None if the file is missing or damaged."""
     with suppress(Exception), zipfile.ZipFile(_path(run, folder, rules)) as archive:
         index = json.loads(archive.read(INDEX))
-        found: dict[str, Reading | str] = {}
+        found: dict[str, ExtraCurve | str] = {}
         for number, (name, entry) in enumerate(index["metrics"].items()):
             if wanted is None or name in wanted:
                 is_text = isinstance(entry, str)
@@ -50,7 +50,7 @@ def add(run: Run, folder: RunFolder, new: ExtraMetrics) -> None:
             entries: dict[str, object] = {}
             for number, (name, reading) in enumerate(metrics.items()):
                 entries[name] = reading
-                if isinstance(reading, Reading):
+                if isinstance(reading, ExtraCurve):
                     entries[name] = {"score": reading.score, "ceased": reading.ceased}
                     size = len(reading.steps)
                     data = struct.pack(f"<{size}q{size}d", *reading.steps, *reading.values)
@@ -74,10 +74,10 @@ def _read_notes(run: Run, folder: RunFolder) -> dict[str, list[str]]:
     return {}
 
 
-def _unpacked(entry: dict[str, float | None], data: bytes) -> Reading:
+def _unpacked(entry: dict[str, float | None], data: bytes) -> ExtraCurve:
     size = len(data) // 16
     numbers = struct.unpack(f"<{size}q{size}d", data)
-    return Reading(entry["score"], bool(entry["ceased"]), numbers[:size], numbers[size:])
+    return ExtraCurve(entry["score"], bool(entry["ceased"]), numbers[:size], numbers[size:])
 
 
 def _path(run: Run, folder: RunFolder, rules: int = RULES) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from rlgrid import UserError
-from rlgrid.metrics import ExtraMetrics, Reading, has_logs, not_logged
+from rlgrid.metrics import ExtraCurve, ExtraMetrics, has_logs, not_logged
 from rlgrid.runs import attempt_logs, extra_file, scoring
 from rlgrid.runs.extra_file import EARLIER_RULES
 from rlgrid.runs.folder import RunFolder
@@ -43,7 +43,7 @@ def logged_names(run: Run, folder: RunFolder) -> list[str]:
 
 def _readings(
     run: Run, folder: RunFolder, wanted: set[str], store: bool
-) -> dict[str, Reading | str]:
+) -> dict[str, ExtraCurve | str]:
     """Read the metrics from the stored file or else from the logs.
 
     Where the logs are gone, a file that earlier rules have written still serves.
@@ -83,7 +83,7 @@ def _from_logs(run: Run, folder: RunFolder, names: Collection[str]) -> ExtraMetr
     return curve.extra
 
 
-def _series(name: str, reading: Reading | str, unscored: bool) -> Series | str:
+def _series(name: str, reading: ExtraCurve | str, unscored: bool) -> Series | str:
     if isinstance(reading, str):
         return reading
     if reading.ceased and not unscored:

@@ -11,11 +11,11 @@ from rlgrid import UserError
 from rlgrid.files import Damaged, again_if_stale, fingerprint, write_json
 from rlgrid.metrics import earlier_logs
 from rlgrid.runs.codec import read_record
-from rlgrid.runs.formats import read_versioned
+from rlgrid.runs.formats import from_stored_form, read_versioned, stored_form
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder, move
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import FORMAT, Attempt, Result
-from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name, from_stored_form, stored_form
+from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
 
 RUNS = RESULTS / "runs"
 DRIVERS = RESULTS / ".drivers"
@@ -55,7 +55,7 @@ class RunFolder(JobFolder):
         return self.read_run().code
 
     @property
-    def together(self) -> tuple[str, int] | None:
+    def seed_group(self) -> tuple[str, int] | None:
         """The key of its seed group and that group's largest size, or None if it runs alone.
 
         Runs with the same key differ only in their seed. They train in step, so those that resume
@@ -106,6 +106,12 @@ class RunFolder(JobFolder):
         with suppress(Damaged):
             return self.read_run().hold
         return None
+
+    @property
+    def contents(self) -> list[Path]:
+        done = [self.result_json, self.path / "held-*", self.trained]
+        scores = [self.scores, self.extra, self.curve_csv]
+        return [*done, *scores, *self.bulk, self.path / "tracking", *super().contents]
 
     @property
     def bulk(self) -> list[Path]:

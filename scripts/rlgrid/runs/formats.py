@@ -4,6 +4,7 @@ docs/run-folder.md describes them. No stored file is rewritten just to upgrade i
 """
 
 import re
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from rlgrid import UserError
 from rlgrid.files import Damaged, read_json
 from rlgrid.metrics import DIVERGED, LATER_KEYS
 from rlgrid.runs.records import FORMAT, Result
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, Trial
 
 
 def read_versioned(path: Path) -> Any:
@@ -30,6 +31,31 @@ def read_versioned(path: Path) -> Any:
             f"{path} has format {version}, but this rlgrid reads up to {FORMAT}. Upgrade it."
         )
     return stored
+
+
+def stored_form(run: Run) -> dict[str, Any]:
+    """Return the run as JSON files hold it, with its purpose spread over five keys."""
+    stored = {field.name: getattr(run, field.name) for field in fields(Run)}
+    purpose, trial = stored.pop("purpose"), run.trial
+    return stored | {
+        "is_parent": purpose == "parent",
+        "trial": trial and trial.number,
+        "hold": trial and trial.hold,
+        "judged_by": trial and trial.judged_by,
+        "awaits_tuning": purpose == "placeholder",
+    }
+
+
+def from_stored_form(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of a `Run`, from the stored form of any release."""
+    own = {field.name: stored[field.name] for field in fields(Run) if field.name in stored}
+    if stored.get("trial") is not None:
+        own["purpose"] = Trial(stored["trial"], stored.get("hold"), stored.get("judged_by"))
+    elif stored.get("is_parent"):
+        own["purpose"] = "parent"
+    elif stored.get("awaits_tuning"):
+        own["purpose"] = "placeholder"
+    return own
 
 
 def has_current_rules(result: Result) -> bool:

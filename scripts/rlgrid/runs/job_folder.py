@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from rlgrid.files import Damaged, read_json, write_json, writing
-from rlgrid.runs.codec import read_record as read_record
+from rlgrid.runs.codec import read_record
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Attempt, Job
 from rlgrid.runs.run import CodeRecord
@@ -78,6 +78,15 @@ class JobFolder:
         return [self.result_json]
 
     @property
+    def contents(self) -> list[Path]:
+        """Patterns for all that rlgrid writes in it. `rlgrid gc` removes these, in this order.
+
+        What says that the job is done comes first, so that a half removed one never looks whole.
+        """
+        records = [self.path / "reads.json", self.path / "attempts.json", self.job_json]
+        return [self.result_json, self.journals, self.logs, *records, self.settings]
+
+    @property
     def bulk(self) -> list[Path]:
         """The large files, which are not worth fetching from S3 while the job runs."""
         return []
@@ -102,7 +111,7 @@ class JobFolder:
         return code["snapshot"] if (code := self.code) else None
 
     @property
-    def together(self) -> tuple[str, int] | None:
+    def seed_group(self) -> tuple[str, int] | None:
         """The key of its seed group and that group's largest size, or None if it runs alone."""
         return None
 

@@ -42,7 +42,7 @@ def release(folder: JobFolder, attempt: Attempt, secrets: Secrets) -> None:
     """Replace the notice of `withhold` by the end of the log, without its secrets."""
     log = folder.log(attempt.number, attempt.culprit)
     with suppress(OSError):  # on a full disk, it stays withheld
-        cleared = end_of(log, LONGEST + MARGIN, secrets.without_known)
+        cleared = end_of(log, LONGEST + MARGIN, secrets.hide_known)
         write_text(_shown_file(folder, attempt.number), cleared, durable=False)
 
 

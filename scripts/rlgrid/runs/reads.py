@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from rlgrid.files import Damaged, fingerprint, read_json, write_text
-from rlgrid.runs.job_folder import JobFolder, read_record
+from rlgrid.runs.codec import read_record
+from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.snapshot import Snapshot
 

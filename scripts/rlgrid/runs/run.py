@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypedDict
 
@@ -217,31 +217,6 @@ class Run:
 
     def __str__(self) -> str:
         return f"{self.env} {self.label} seed {self.seed}"
-
-
-def stored_form(run: Run) -> dict[str, Any]:
-    """Return the run as JSON files hold it, with its purpose spread over five keys."""
-    stored = {field.name: getattr(run, field.name) for field in fields(Run)}
-    purpose, trial = stored.pop("purpose"), run.trial
-    return stored | {
-        "is_parent": purpose == "parent",
-        "trial": trial and trial.number,
-        "hold": trial and trial.hold,
-        "judged_by": trial and trial.judged_by,
-        "awaits_tuning": purpose == "placeholder",
-    }
-
-
-def from_stored_form(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return the fields of a `Run`, from the stored form of any release."""
-    own = {field.name: stored[field.name] for field in fields(Run) if field.name in stored}
-    if stored.get("trial") is not None:
-        own["purpose"] = Trial(stored["trial"], stored.get("hold"), stored.get("judged_by"))
-    elif stored.get("is_parent"):
-        own["purpose"] = "parent"
-    elif stored.get("awaits_tuning"):
-        own["purpose"] = "placeholder"
-    return own
 
 
 def _hash(identity: str) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 
 from rlgrid.files import Damaged, read_json
 from rlgrid.runs import versions
-from rlgrid.runs.job_folder import RESULTS, read_record
+from rlgrid.runs.codec import read_record
+from rlgrid.runs.job_folder import RESULTS
 
 SNAPSHOTS = RESULTS / "code"
 MANIFEST = "snapshot.json"

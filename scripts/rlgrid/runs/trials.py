@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 
-from rlgrid.metrics import MetricsError, Reading
+from rlgrid.metrics import ExtraCurve, MetricsError
 from rlgrid.runs import attempt_logs, extra_metrics, faults
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
@@ -34,7 +34,7 @@ def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Poin
                 run.hold, attempt_logs.curve_of(run, folder, kept, True).points()
             )
         logged = attempt_logs.curve_of(run, folder, kept, live=True, also=[judged_by]).extra
-        if logged and isinstance(reading := logged.metrics[judged_by], Reading):
+        if logged and isinstance(reading := logged.metrics[judged_by], ExtraCurve):
             return _up_to(run.hold, zip(reading.steps, reading.values, strict=True))
     return None
 

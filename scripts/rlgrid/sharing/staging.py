@@ -11,7 +11,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
 from rlgrid.sharing import contents
 from rlgrid.sharing.privacy import Privacy
-from rlgrid.study.selection import matches
+from rlgrid.study.planning.selection import matches
 
 
 def listed_files(run: Run, folder: RunFolder) -> dict[str, Path]:

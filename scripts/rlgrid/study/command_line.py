@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.study.source import read_assignments, read_file
+from rlgrid.study.reading.source import read_assignments, read_file
 
 
 def check_command_line() -> None:

@@ -14,10 +14,10 @@ from rlgrid.nested import merge
 from rlgrid.runs.evaluations import EVALUATIONS, EvaluationFolder, for_evaluation
 from rlgrid.runs.run import Run, canonical
 from rlgrid.runs.status import Status
-from rlgrid.study.loading import Study
 from rlgrid.study.measures import RETURNS
-from rlgrid.study.model import Evaluation
-from rlgrid.study.resources import Resources
+from rlgrid.study.sections.resources import Resources
+from rlgrid.study.sections.study_file import Evaluation
+from rlgrid.study.study import Study
 
 CARD_KEYS = ("usage", "library", "packages")  # all else that an evaluation writes is a list
 

@@ -12,17 +12,17 @@ from rlgrid import UserError, suggest
 from rlgrid.nested import merge
 from rlgrid.study.checks.metrics import check_metrics, check_score_steps
 from rlgrid.study.checks.trainers import check_trainer
-from rlgrid.study.extending import read_chain
-from rlgrid.study.model import Preset, Settings, StudyFile
 from rlgrid.study.planning.grid import Grid
 from rlgrid.study.planning.layers import layers_of
+from rlgrid.study.planning.selection import Selection
 from rlgrid.study.planning.tunings import tunings_of
+from rlgrid.study.reading.base_files import read_chain
+from rlgrid.study.reading.source import COMMAND_LINE, Key, Source, read_assignments
+from rlgrid.study.sections.built_in_suites import BUILT_IN_SUITES
+from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
 from rlgrid.study.sections.section import Section
-from rlgrid.study.selection import Selection
-from rlgrid.study.source import COMMAND_LINE, Key, Source, read_assignments
+from rlgrid.study.sections.study_file import Preset, Settings, StudyFile
 from rlgrid.study.study import Study
-from rlgrid.study.suites import BUILT_IN_SUITES
-from rlgrid.study.trainers import BUILT_IN_TRAINERS
 
 DEFAULT_FILE = Path("config.yaml")
 S = TypeVar("S", bound=Section)

@@ -1,7 +1,7 @@
 """What a study measures: the return, extra metrics, their scores, and evaluations."""
 
-from rlgrid.study.model import StudyFile
-from rlgrid.study.source import Key
+from rlgrid.study.reading.source import Key
+from rlgrid.study.sections.study_file import StudyFile
 
 RETURNS = "returns"  # the list that every evaluation gives
 # Each extra metric is a column of runs.csv, beside these.

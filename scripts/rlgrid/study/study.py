@@ -9,11 +9,11 @@ from rlgrid.runs.run import Run, folder_name
 from rlgrid.runs.scale import RETURN, Scale
 from rlgrid.study import own_rules
 from rlgrid.study.measures import played_by
-from rlgrid.study.model import StudyFile
 from rlgrid.study.planning.grid import Grid
-from rlgrid.study.seeding import Seeding
-from rlgrid.study.source import Source
-from rlgrid.study.tunings import Tuned, Tuning
+from rlgrid.study.reading.source import Source
+from rlgrid.study.sections.study_file import StudyFile
+from rlgrid.study.seed_rounds import SeedRounds
+from rlgrid.study.tunings import Tuning, TuningState
 
 
 class Ranking(NamedTuple):
@@ -41,8 +41,8 @@ class Study:
     tunings: list[Tuning] = field(default_factory=list)
     least_seeds: int | None = None  # of `seeds: {min, max}`; as loaded, it has the runs of `max`
     # These three follow from the results so far; see `rlgrid.adaptive`.
-    tuned: list[Tuned] = field(default_factory=list)
-    seeding: Seeding | None = None
+    tuned: list[TuningState] = field(default_factory=list)
+    seed_rounds: SeedRounds | None = None
     spare_seeds: list[Run] = field(default_factory=list)  # the runs of the seeds not yet asked for
 
     @cached_property
@@ -67,7 +67,9 @@ class Study:
     @property
     def is_settled(self) -> bool:
         """Whether all of the study's runs are known: no tuning or round of seeds is open."""
-        return all(t.has_winner for t in self.tuned) and (not self.seeding or self.seeding.settled)
+        return all(t.has_winner for t in self.tuned) and (
+            not self.seed_rounds or self.seed_rounds.settled
+        )
 
     @property
     def runs_to_come(self) -> list[Run]:

@@ -84,7 +84,7 @@ class SearchEvidence(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TuningState:
     """How far a tuning has come."""
 
     tuning: Tuning

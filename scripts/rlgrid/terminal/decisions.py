@@ -13,7 +13,7 @@ from rlgrid.runs.command import as_text, param_values
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
-from rlgrid.study.tunings import Params, TrialRun, Tuned
+from rlgrid.study.tunings import Params, TrialRun, TuningState
 from rlgrid.terminal.text import number
 from rlgrid.words import counted
 
@@ -24,8 +24,8 @@ def overview(study: Study) -> Iterator[Text]:
     """Say how far each tuning and the rounds of seeds have come."""
     for tuned in study.tuned:
         yield from _describe_tuning(tuned)
-    if study.seeding:
-        yield Text(study.seeding.describe())
+    if study.seed_rounds:
+        yield Text(study.seed_rounds.describe())
 
 
 def news(before: Study, study: Study, status_of: Callable[[Run], Status]) -> Iterator[Text]:
@@ -36,8 +36,8 @@ def news(before: Study, study: Study, status_of: Callable[[Run], Status]) -> Ite
                 yield _describe_trial(tuned, trial, status_of(trial.run))
         if tuned.done and not earlier.done:
             yield from _describe_tuning(tuned)
-    if study.seeding and study.seeding != before.seeding:
-        yield Text(study.seeding.describe())
+    if study.seed_rounds and study.seed_rounds != before.seed_rounds:
+        yield Text(study.seed_rounds.describe())
 
 
 def replacements(study: Study, report: Path) -> Iterator[Text]:
@@ -72,7 +72,7 @@ def _assignments(params: Params) -> str:
     return ", ".join(f"{key}={as_text(value)}" for key, value in params.items()) or "the defaults"
 
 
-def _describe_tuning(tuned: Tuned) -> Iterator[Text]:
+def _describe_tuning(tuned: TuningState) -> Iterator[Text]:
     name = tuned.tuning.name
     if tuned.has_winner:
         values = _assignments(tuned.winner or {})
@@ -88,7 +88,7 @@ def _describe_tuning(tuned: Tuned) -> Iterator[Text]:
         yield Text(f"  The plan: {tuned.plan}.", "dim")
 
 
-def _spent(tuned: Tuned) -> str:
+def _spent(tuned: TuningState) -> str:
     """Say how much of its budget a tuning has spent, and on how many trials."""
     tuning = tuned.tuning
     text = f"{tuned.spent:.1f} of {tuning.budget:g} full runs spent"
@@ -100,7 +100,7 @@ def _spent(tuned: Tuned) -> str:
     return text
 
 
-def _describe_trial(tuned: Tuned, trial: TrialRun, status: Status) -> Text:
+def _describe_trial(tuned: TuningState, trial: TrialRun, status: Status) -> Text:
     """Say what a trial has scored at a check, or why it has no score."""
     start = f"[{tuned.spent:.1f}/{tuned.tuning.budget:g}] {trial.run}"
     score = tuned.scores[trial.run.id, trial.steps]

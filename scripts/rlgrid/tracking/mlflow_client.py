@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 
 from rlgrid import UserError
 from rlgrid.credentials import cause, is_public
-from rlgrid.metrics import Row
+from rlgrid.metrics import LoggedRow
 from rlgrid.runs.command import as_text
 from rlgrid.runs.records import Result
 from rlgrid.tracking.projects import SERVERS, SQLITE, Project, unreachable_message
@@ -135,7 +135,7 @@ class Connection:
         self._client.log_batch(self._id, params=[Param(*param) for param in params.items()])
         self._client.update_run(self._id, status="RUNNING", name=tracked.title)
 
-    def send(self, rows: list[Row]) -> None:
+    def send(self, rows: list[LoggedRow]) -> None:
         now = round(1000 * time.time())
         metrics = [
             Metric(_valid_key(k), v, now, step) for step, row in rows for k, v in row.items()
@@ -144,7 +144,9 @@ class Connection:
 
     def close(self, result: Result | None, failed: bool) -> None:
         if result and result.score is not None:
-            self.send([Row(result.steps, {"score": result.score, "train_seconds": result.seconds})])
+            self.send(
+                [LoggedRow(result.steps, {"score": result.score, "train_seconds": result.seconds})]
+            )
         if result:
             status = "FINISHED"
         elif failed:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Protocol
 
 from rlgrid import UserError
-from rlgrid.metrics import Follower, MetricsError, Row
+from rlgrid.metrics import Follower, LoggedRow, MetricsError
 from rlgrid.runs import scoring
 from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
@@ -20,7 +20,7 @@ BATCH_ROWS = 500
 class TrackerConnection(Protocol):
     """An open run in a tracker. Opening one corrects `SentRows` to what the tracker really has."""
 
-    def send(self, rows: list[Row]) -> None: ...
+    def send(self, rows: list[LoggedRow]) -> None: ...
 
     def close(self, result: Result | None, failed: bool) -> None:
         """End the tracker's run. Raise an error unless the tracker has every row."""
@@ -110,7 +110,7 @@ class MetricsMirror:
         assert self._connection
         return self._connection
 
-    def _unsent(self) -> Iterator[tuple[int, Row]]:
+    def _unsent(self) -> Iterator[tuple[int, LoggedRow]]:
         """Yield each new row that has not been sent, with its fingerprint."""
         run, folder = self.tracked.run, self.tracked.folder
         resumes = [attempt.offsets for attempt in folder.read_attempts()]
@@ -124,8 +124,8 @@ class MetricsMirror:
         ignored = "speed" if run.is_built_in else None
         with suppress(MetricsError):  # scoring reports it
             for step, values in self._follower.new_rows():
-                row = Row(step, values | {"restarts": restarts})
+                row = LoggedRow(step, values | {"restarts": restarts})
                 compared = {name: value for name, value in row.values.items() if name != ignored}
-                fingerprint = int(short_hash(Row(step, compared)), 16)
+                fingerprint = int(short_hash(LoggedRow(step, compared)), 16)
                 if values and fingerprint not in self._sent:
                     yield fingerprint, row

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.credentials import Secrets, masked, without_evident
+from rlgrid.credentials import Secrets, hide_obvious_secrets, masked
 from rlgrid.nested import flatten
 from rlgrid.runs.command import fill, param_values, placeholders
 from rlgrid.runs.folder import RunFolder
@@ -64,7 +64,7 @@ class TrackedRun:
 
     @property
     def group(self) -> str:
-        return f"{self.run.env}/{without_evident(self.run.label)}"[:128]
+        return f"{self.run.env}/{hide_obvious_secrets(self.run.label)}"[:128]
 
     @property
     def title(self) -> str:
@@ -77,7 +77,7 @@ class TrackedRun:
     @property
     def names(self) -> dict[str, str]:
         """The run's labels in the tracker, which can change while the run stays the same."""
-        model = without_evident(self.run.label)
+        model = hide_obvious_secrets(self.run.label)
         return {"study": self.run.study, "model": model, "group": self.group, "run": self.run.id}
 
     @property

@@ -15,7 +15,7 @@ def begin_wandb_log(tracked: TrackedRun) -> None:
 
     If the attempt starts over, the earlier files no longer count, and the run gets a new id.
     """
-    from rlgrid.metrics.wandb_files import AWAITED, FETCHED, SUPERSEDED
+    from rlgrid.metrics.formats.wandb_files import AWAITED, FETCHED, SUPERSEDED
 
     folder, trainer = tracked.folder, tracked.run.trainer
     (folder.work / FETCHED).unlink(missing_ok=True)

@@ -16,7 +16,7 @@ from wandb.sdk import wandb_setup
 from wandb.sdk.lib.wbauth import read_netrc_auth
 
 from rlgrid import UserError
-from rlgrid.metrics import Row
+from rlgrid.metrics import LoggedRow
 from rlgrid.runs.records import Result
 from rlgrid.tracking.projects import Project, unreachable_message
 from rlgrid.tracking.sync_state import SyncState
@@ -134,7 +134,7 @@ class Connection:
         # W&B's own step may only rise, so a resume from an earlier checkpoint would lose rows.
         self._run.define_metric("*", step_metric=STEP)
 
-    def send(self, rows: list[Row]) -> None:
+    def send(self, rows: list[LoggedRow]) -> None:
         for step, values in rows:
             # W&B keeps names such as _step and _runtime for itself.
             self._run.log({name.lstrip("_") or "-": v for name, v in values.items()} | {STEP: step})

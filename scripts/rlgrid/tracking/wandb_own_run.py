@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError
-from rlgrid.metrics.wandb_files import FETCHED, Reader, is_closed
-from rlgrid.metrics.wandb_records import EXIT, fields, read_records, write_records
+from rlgrid.metrics.formats.wandb_files import FETCHED, Reader, is_closed
+from rlgrid.metrics.formats.wandb_records import EXIT, fields, read_records, write_records
 from rlgrid.tracking.tracked_run import TrackedRun
 from rlgrid.tracking.wandb_client import find_run, open_api, wait_for
 from rlgrid.tracking.wandb_history import store_history

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlgrid.runs.job_folder import JobFolder
+from rlgrid.watch.project_files import is_within
 from rlgrid.watch.site.rlgrid_hook.journal import END, JournalHeader, decode
-from rlgrid.watch.walking import is_within
 
 PATTERN = "reads-*.journal*"
 

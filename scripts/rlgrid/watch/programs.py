@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rlgrid.runs.file_kinds import PROGRAMS
 from rlgrid.watch.journal import Observations, ProgramStart
-from rlgrid.watch.naming import named_paths, text_of
+from rlgrid.watch.named_files import named_paths, text_of
 
 PYTHON = re.compile(r"(.*/)?(python|pypy)[\d.]*")
 # What keeps a Python from loading our sitecustomize.

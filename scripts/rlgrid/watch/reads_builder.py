@@ -16,9 +16,9 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import Snapshot, copy_of, name_of, original_name
 from rlgrid.watch import written
 from rlgrid.watch.journal import Observations
-from rlgrid.watch.naming import declared
+from rlgrid.watch.named_files import declared
+from rlgrid.watch.project_files import is_prose, is_within
 from rlgrid.watch.unseen import UnseenReads
-from rlgrid.watch.walking import is_prose, is_within
 
 UNKNOWN = f"{versions.DATED}changed while it ran"
 UNSEEN_BYTES = 2**28  # of files that a run only may have read; those beyond go by their dates

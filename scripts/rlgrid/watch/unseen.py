@@ -13,9 +13,9 @@ from pathlib import Path
 from rlgrid.runs.file_kinds import FOR_LIBRARIES, SHARDS, is_code
 from rlgrid.runs.snapshot import Snapshot, locate
 from rlgrid.watch.journal import Observations
-from rlgrid.watch.naming import is_installed, named_paths, text_of
+from rlgrid.watch.named_files import is_installed, named_paths, text_of
 from rlgrid.watch.programs import PYTHON, Programs
-from rlgrid.watch.walking import files_below, is_prose, is_within
+from rlgrid.watch.project_files import files_below, is_prose, is_within
 
 # A file's name. Its stem is empty or a placeholder if the name is built, as in f"{level}.png".
 FILE_NAME = re.compile(r"(?:%\w|\$\w+|([\w-]*))(\.\w+)(?![\w(.])")

@@ -21,7 +21,7 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot, copy_of, locate, name_of
 from rlgrid.watch import journal, written
-from rlgrid.watch.naming import named_paths
+from rlgrid.watch.named_files import named_paths
 from rlgrid.watch.programs import PYTHON
 from rlgrid.watch.reads_builder import ReadsBuilder
 from rlgrid.watch.site.rlgrid_hook.journal import append, encode
@@ -62,14 +62,14 @@ class Watch:
         search_path = os.pathsep.join(filter(None, map(str, parts)))
         return {"RLGRID_JOURNAL": str(self._file), "PYTHONPATH": search_path}
 
-    def original(self, path: Path) -> Path:
+    def copy_or_file(self, path: Path) -> Path:
         """Return the snapshot's copy of a file, or the file itself if there is no copy."""
         name = name_of(os.path.normpath(path), self._root)
         return (
             self._root / copy_of(self._snapshot.id, name) if name in self._snapshot.files else path
         )
 
-    def starting(self, command: list[str], cwd: Path) -> list[str]:
+    def prepare_command(self, command: list[str], cwd: Path) -> list[str]:
         """Note a command in the journal, and return the command to run in its place.
 
         A Python with `-S`, `-E` or `-I` would not load the hook, so START goes before its script.
@@ -110,7 +110,7 @@ class Watch:
         outputs = written.paths(root) if found else set()
         return {path: copy for path, copy in found.items() if str(path) not in outputs}
 
-    def mounted(self, copies: dict[Path, Path]) -> dict[Path, Path]:
+    def copies_to_mount(self, copies: dict[Path, Path]) -> dict[Path, Path]:
         """Return private copies of `copies` to mount, so that no script can change the snapshot."""
         own: dict[Path, Path] = {}
         for path, copy in copies.items():
@@ -155,7 +155,7 @@ class Watch:
         return [self._run, *(RunFolder(self._root, f.id).read_run() for f in self._folders[1:])]
 
 
-class Recording:
+class ReadsRecorder:
     """Turns the journals of the first of `folders` into the reads.json of each."""
 
     def __init__(self, run: Run, folders: Sequence[JobFolder], attempt: Attempt) -> None:
@@ -165,7 +165,7 @@ class Recording:
         self._written = ""  # the id of the reads that were stored last
 
     @contextmanager
-    def kept_up(self) -> Iterator[None]:
+    def while_running(self) -> Iterator[None]:
         """Update reads.json during an attempt and after it, to get versions before any edit."""
         ended = threading.Event()
         thread = threading.Thread(target=self._repeat, args=[ended], daemon=True)
@@ -203,7 +203,7 @@ class Recording:
 def record_leftovers(run: Run, folder: JobFolder) -> None:
     """Add to reads.json what is in the journal of a runner that was killed."""
     if any(folder.journals.glob(journal.PATTERN)) and (attempts := folder.read_attempts()):
-        Recording(run, [folder], attempts[-1]).update()
+        ReadsRecorder(run, [folder], attempts[-1]).update()
         clear_journals(folder)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from rlgrid import UserError, suggest
 from rlgrid.analysis.baselines.sheets import Sheet, SheetRow, column_key
 from rlgrid.runs.command import as_text
-from rlgrid.study.baselines import Columns
+from rlgrid.study.sections.baselines import Columns
 
 _BLANK = re.compile(r"\s*")
 

@@ -12,11 +12,12 @@ from unicodedata import normalize
 from rlgrid import UserError, suggest
 from rlgrid.analysis.baselines.score_files import ScoreFile, find_files, find_paths, open_sheet
 from rlgrid.analysis.baselines.sheets import Sheet, SheetRow, column_key
-from rlgrid.analysis.text import counted, listing
+from rlgrid.analysis.text import listing
 from rlgrid.metrics import Curve, has_turned_nan
 from rlgrid.study import Study
-from rlgrid.study.baselines import Baseline
-from rlgrid.study.selection import matches
+from rlgrid.study.planning.selection import matches
+from rlgrid.study.sections.baselines import Baseline
+from rlgrid.words import counted
 
 MIN_PROGRESS = 0.9
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from rlgrid import UserError
 from rlgrid.analysis.baselines.json_sheets import JsonSheet
 from rlgrid.analysis.baselines.sheets import CsvSheet, Sheet
-from rlgrid.study.baselines import Baseline
+from rlgrid.study.sections.baselines import Baseline
 
 MAX_BYTES = 256 * 2**20
 

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import islice
 
 from rlgrid import UserError, suggest
-from rlgrid.study.baselines import Columns
+from rlgrid.study.sections.baselines import Columns
 
 HEADER_WITHIN = 30  # lines; titles and comments may come first
 NO_VALUE = {"", "-", "–", "—", "n/a", "na", "#n/a", "null", "none"}

@@ -4,7 +4,8 @@ from rlgrid.analysis.comparison import Scope
 from rlgrid.analysis.figures.canvas import WIDTH, Canvas, text_width
 from rlgrid.analysis.figures.gallery import Picture
 from rlgrid.analysis.figures.plotter import MAX_PANELS, ROW, Plotter
-from rlgrid.analysis.text import STATISTIC_TITLES, counted
+from rlgrid.analysis.text import STATISTIC_TITLES
+from rlgrid.words import counted
 
 
 def draw(plotter: Plotter) -> list[Picture]:

@@ -12,7 +12,7 @@ from rlgrid.analysis.figures.canvas import WIDTH, Canvas
 from rlgrid.analysis.figures.gallery import Picture
 from rlgrid.analysis.figures.plotter import MAX_PANELS, Plotter
 from rlgrid.analysis.short_names import param_ticks
-from rlgrid.credentials import without_evident
+from rlgrid.credentials import hide_obvious_secrets
 from rlgrid.runs.command import as_text
 from rlgrid.runs.run import Run
 
@@ -57,7 +57,7 @@ def draw(plotter: Plotter) -> list[Picture]:
         return []
     columns = min(len(sweeps), 3)
     heights = [1.5] * math.ceil(len(sweeps) / columns)
-    ticks = [sweep.ticks(without_evident) for sweep in sweeps]
+    ticks = [sweep.ticks(hide_obvious_secrets) for sweep in sweeps]
     width = min(WIDTH, 3.3 * columns)
     canvas = Canvas(heights, columns, width=width, gap=(0.45, 0.65), ticks=ticks)
     titles = plotter.style.short_labels((sweep.model for sweep in sweeps), 14)

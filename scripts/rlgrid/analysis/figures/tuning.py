@@ -11,16 +11,16 @@ from rlgrid.analysis.figures.plotter import MAX_PANELS
 from rlgrid.analysis.short_names import param_ticks
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.trials import TrialSummary
-from rlgrid.credentials import without_evident
+from rlgrid.credentials import hide_obvious_secrets
 from rlgrid.runs.command import as_text
-from rlgrid.study.tunings import Tuned
+from rlgrid.study.tunings import TuningState
 
 SHADES = LinearSegmentedColormap.from_list("trials", ["#dddddd", "#56b4e9", "#0072b2", "#003350"])
 WINNER = {"color": "#e69f00", "marker": "*", "markersize": 9, "linestyle": ""}
 LOST = {"color": "#d55e00", "marker": "x", "markersize": 4, "linestyle": ""}
 
 
-def draw(tuned: Tuned, ranked: list[TrialSummary], measure: str, style: Style) -> Canvas:
+def draw(tuned: TuningState, ranked: list[TrialSummary], measure: str, style: Style) -> Canvas:
     """Draw a panel for each param. `ranked` has the trials, and `measure` names their score."""
     scored = [trial for trial in ranked if trial.score is not None]
     percents = sorted({trial.percent for trial in scored})
@@ -45,7 +45,8 @@ def draw(tuned: Tuned, ranked: list[TrialSummary], measure: str, style: Style) -
         legend=[(label, marks) for label, marks, _ in groups],
         title_lines=0,
         ticks=[
-            param_ticks(p, v, without_evident) for (p, _), v in zip(space, choices, strict=True)
+            param_ticks(p, v, hide_obvious_secrets)
+            for (p, _), v in zip(space, choices, strict=True)
         ],
     )
     labels = style.short_labels(tuned.tuning.space, 30)

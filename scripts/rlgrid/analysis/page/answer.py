@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from rlgrid.analysis import looks
+from rlgrid.analysis import leads
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.page.caveats import Finding
 from rlgrid.analysis.stats import calibrated
 from rlgrid.analysis.stats.lead import Lead
 from rlgrid.analysis.stats.standard_errors import TAIL, TINY, TrimmedMean
-from rlgrid.analysis.text import DIVERGED, counted, interval, listing, with_interval
+from rlgrid.analysis.text import DIVERGED, interval, listing, with_interval
 from rlgrid.runs.scale import RETURN
+from rlgrid.words import counted
 
 Label = Callable[[str], str]
 
@@ -41,10 +42,10 @@ def answer(comparison: Comparison, label: Label) -> Finding:
         # The IQM cuts off the worst quarter, so a leader's divergence may not show in it.
         if overall.ranking and counts[overall.ranking[0]].diverged:
             title += f"; {diverged[0]}"
-    seeding, missing = comparison.evidence.seeding, comparison.evidence.missing
-    if seeding:
-        detail += f" {seeding.describe(label)}"
-        if seeding.settled and seeding.leader:
+    seed_rounds, missing = comparison.evidence.seed_rounds, comparison.evidence.missing
+    if seed_rounds:
+        detail += f" {seed_rounds.describe(label)}"
+        if seed_rounds.settled and seed_rounds.leader:
             detail += f" {AFTER_ROUNDS}"
     if missing or comparison.evidence.is_adding_seeds:
         title += " (provisional)"
@@ -68,8 +69,8 @@ def _describe_leader(comparison: Comparison, label: Label) -> Finding:
     if not others:
         return Finding(f"Only {label(first)} has scores", detail)
 
-    seeding = comparison.evidence.seeding
-    second = looks.rival(overall.ranking, family, seeding)
+    seed_rounds = comparison.evidence.seed_rounds
+    second = leads.rival(overall.ranking, family, seed_rounds)
     if shown := comparison.difference(overall, first, second, TAIL):
         detail += f" Its lead over {label(second)} is {with_interval(shown)}."
     if chance := comparison.improvements.get((first, second)):
@@ -95,15 +96,15 @@ def _describe_leader(comparison: Comparison, label: Label) -> Finding:
 def _judge_lead(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
     """Say whether the lead of `first` is decided, and why or why not."""
     evidence, overall = comparison.evidence, comparison.overall
-    seeding = evidence.seeding
+    seed_rounds = evidence.seed_rounds
     lead = comparison.lead(overall, first, second)
     if lead.estimate.value < TINY:
         return _tie(comparison, label, first, second)
     if comparison.is_ahead(overall, first, second):
         title = f"{label(first)} is ahead of {label(second)}"
-        if seeding and seeding.undecided:
-            title += f", but not clearly of its own variant {label(seeding.undecided[0])}"
-        if seeding and second in seeding.dropped:
+        if seed_rounds and seed_rounds.undecided:
+            title += f", but not clearly of its own variant {label(seed_rounds.undecided[0])}"
+        if seed_rounds and second in seed_rounds.dropped:
             return Finding(title, "")  # it was judged in an earlier round
         reason = "excludes zero, and shuffling the runs seldom gives such a lead"
         return Finding(title, f"{_interval_phrase(comparison, lead)} {reason}.")
@@ -118,7 +119,7 @@ def _judge_lead(comparison: Comparison, label: Label, first: str, second: str) -
         reason = f"With {few}, too few runs differ to decide a lead: {more}."
         return Finding(f"{label(first)} scores highest, but {few} cannot say how surely", reason)
     unclear = f"{label(first)} scores highest, but is not clearly ahead of {label(second)}"
-    is_decided = lead.is_decided or (seeding and second in seeding.dropped)
+    is_decided = lead.is_decided or (seed_rounds and second in seed_rounds.dropped)
     if not (is_decided or lead.estimate.low >= TINY):
         return Finding(unclear, f"{_interval_phrase(comparison, lead)} includes zero.")
     if not is_decided:
@@ -143,7 +144,7 @@ def _worst_case(comparison: Comparison, label: Label, first: str, second: str) -
 def _interval_phrase(comparison: Comparison, lead: Lead) -> str:
     """Return the start of a sentence about the interval by which the lead is judged."""
     corrections = []
-    if comparison.evidence.seeding:
+    if comparison.evidence.seed_rounds:
         corrections.append("testing after each round of seeds")
     if lead.tries > 1:
         corrections.append(f"the choice among {lead.tries:,} variants")

@@ -56,7 +56,7 @@ def _without_secrets(path: Path, secrets: Secrets) -> bytes:
         return path.read_bytes()
     text = path.read_bytes().decode()
     if path.suffix != ".csv":
-        return secrets.without_known(text).encode()
+        return secrets.hide_known(text).encode()
 
     @cache
     def shown(column: str, cell: str) -> str:

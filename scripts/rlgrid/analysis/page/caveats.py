@@ -10,13 +10,14 @@ from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
 from rlgrid.analysis.evidence import CellRuns, Evidence
 from rlgrid.analysis.figures.learning_curves import MAX_ENVS
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import DIVERGED, compact, counted, listing
+from rlgrid.analysis.text import DIVERGED, compact, listing
 from rlgrid.code.differences import ByVersion, Differences
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
+from rlgrid.study.checks.twins import twins
 from rlgrid.study.measures import played_by
-from rlgrid.study.twins import twins
 from rlgrid.terminal.text import outdated
+from rlgrid.words import counted
 
 MAX_NOTES = 20
 

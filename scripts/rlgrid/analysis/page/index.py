@@ -28,6 +28,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status, read_status
 from rlgrid.terminal.text import number
+from rlgrid.words import counted
 
 MAX_ROWS = 300  # of any table; the CSV files have every row
 
@@ -106,6 +107,7 @@ def render(
             cells=_settings_by_cell(statuses),
             packages=_packages(statuses),
             text=text,
+            counted=counted,
             step_reached=step_reached,
             limit=MAX_ROWS,
         )

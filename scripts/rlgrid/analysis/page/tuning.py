@@ -9,18 +9,19 @@ from rlgrid.analysis.figures import tuning as tuning_figure
 from rlgrid.analysis.figures.gallery import Gallery, Picture
 from rlgrid.analysis.page.caveats import Finding
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import counted, listing, shorten
+from rlgrid.analysis.text import listing, shorten
 from rlgrid.analysis.trials import TrialSummary
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.study import Study
-from rlgrid.study.tunings import Tuned
+from rlgrid.study.tunings import TuningState
+from rlgrid.words import counted
 
 MAX_FIGURES = 12
 
 
 @dataclass(frozen=True)
 class TuningSection:
-    tuned: Tuned
+    tuned: TuningState
     name: str
     measure: str  # what a trial's score is
     trials: list[TrialSummary]
@@ -82,7 +83,7 @@ def untuned(study: Study, style: Style) -> dict[str, str]:
         envs = defaultdict(list)
         for env, runs in by_env.items():
             efforts = []
-            if study.grid and (donor := study.grid.donors.get((env, model))):
+            if study.grid and (donor := study.grid.winner_taken_from.get((env, model))):
                 efforts.append(f"the winner of {style.label(donor)}")
             if (variants := len({run.label for run in runs})) > 1:
                 efforts.append(f"a sweep of {variants:,} variants in {len(runs):,} full runs")
@@ -125,6 +126,6 @@ def _first_few(sentences: list[str]) -> str:
     return " ".join(sentences)
 
 
-def _name(tuned: Tuned, style: Style) -> str:
+def _name(tuned: TuningState, style: Style) -> str:
     label = tuned.tuning.templates[0].label
     return style.label(label) + tuned.tuning.name.removeprefix(label)

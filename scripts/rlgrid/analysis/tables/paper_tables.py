@@ -10,8 +10,9 @@ from rlgrid.analysis.stats import calibrated
 from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.analysis.stats.lead import seeds_for_one_env
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import DIVERGED, STATISTIC_TITLES, counted, listing
+from rlgrid.analysis.text import DIVERGED, STATISTIC_TITLES, listing
 from rlgrid.runs.scale import RETURN
+from rlgrid.words import counted
 
 SCALES = {
     "references": "normalised by each env's reference scores",
@@ -149,7 +150,7 @@ def ablation_table(
             cells.append(TableCell("–", gap, like, is_decided, counts.get(model)))
         rows.append(cells)
     method = comparison.method.NAME
-    if evidence.seeding and comparison.method is calibrated:
+    if evidence.seed_rounds and comparison.method is calibrated:
         method += ", corrected for testing after each round of seeds"
     direction = ", and lower is better" if evidence.all_costs else ""
     caption = _sentences(

@@ -17,15 +17,15 @@ from rlgrid import UserError
 from rlgrid.backends.batch import archives, reasons
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
 from rlgrid.backends.batch.manifest import LEASE_SECONDS, LeaseLost
-from rlgrid.backends.batch.mirror import Mirror
+from rlgrid.backends.batch.mirror import S3Mirror
 from rlgrid.backends.batch.packs import S3Pack
 from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.files import remove_tree
 from rlgrid.runner import job
-from rlgrid.runner.allocation import Request
+from rlgrid.runner.devices.allocation import ResourceRequest
 from rlgrid.runner.pack import ForwardingStop, PackRunner
 from rlgrid.runner.stopping import Stop, Stopped
-from rlgrid.runner.together import LetGo
+from rlgrid.runner.training import OnRunEnded
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.requests import stop_requests
@@ -41,14 +41,14 @@ T = TypeVar("T")
 class LeasedFolder:
     """A folder that this job has leased and pulled, and pushes in the background until `finish`."""
 
-    def __init__(self, mirror: Mirror, needs: list[str], stop: Stop, patience: float) -> None:
+    def __init__(self, mirror: S3Mirror, needs: list[str], stop: Stop, patience: float) -> None:
         self._mirror = mirror
         self._lease_lost = False
         self._job_id = os.environ["AWS_BATCH_JOB_ID"]
         _keep_trying(lambda: mirror.manifest.try_lease(self._job_id), stop, patience)
         self._stop_renewing = self._repeat(LEASE_SECONDS / 6, mirror.manifest.update)
         _keep_trying(lambda: _pull_with_needs(mirror, needs), stop, patience)
-        stop.fences.append(lambda: self._lease_lost)
+        stop.takeover_checks.append(lambda: self._lease_lost)
         pause = min(max(mirror.folder.saves_every / 10, 1), 30)
         self._stop_pushing = self._repeat(pause, mirror.push)
         self._stop_listening = self._repeat(pause, self._forward_stop_request)
@@ -105,31 +105,33 @@ class BatchRunner:
     """`run_job`, for folders whose copies lie in S3."""
 
     store: Store
-    request: Request
+    request: ResourceRequest
     patience: float
     copies: dict[str, list[str]]  # by id: the folder's own, and that of each folder that it needs
 
-    def work(self, folders: list[JobFolder], stop: Stop, let_go: LetGo = lambda _: None) -> int:
+    def work(
+        self, folders: list[JobFolder], stop: Stop, on_run_ended: OnRunEnded = lambda _: None
+    ) -> int:
         leased: dict[JobFolder, LeasedFolder] = {}
         for folder in sorted(folders, key=lambda folder: folder.id):  # so that no two deadlock
             copy, *needs = self.copies[folder.id]
-            mirror = Mirror(self.store, folder, copy)
+            mirror = S3Mirror(self.store, folder, copy)
             leased[folder] = LeasedFolder(mirror, needs, stop, self.patience)
         pushed = []
 
         def finish(folder: RunFolder) -> None:
             pushed.append(leased.pop(folder).finish())
-            let_go(folder)
+            on_run_ended(folder)
 
         exit_code = job.run_job(folders, self.request, stop, finish)
         pushed += [rest.finish() for rest in leased.values()]
         return exit_code if all(pushed) else 1
 
-    def work_in_pack(self, folders: list[JobFolder], stop: Stop, let_go: LetGo) -> int:
+    def work_in_pack(self, folders: list[JobFolder], stop: Stop, on_run_ended: OnRunEnded) -> int:
         """Do the same in a fork of a pack's process, and then delete the local folders."""
         self.store.s3.close()  # its connections are the pack's; it opens new ones
         try:
-            exit_code = self.work(folders, stop, let_go)
+            exit_code = self.work(folders, stop, on_run_ended)
         except (UserError, Stopped) as error:
             print(f"{folders[0].id}: {str(error) or STOPPED}", file=sys.stderr)
             return 1
@@ -223,15 +225,15 @@ def _unpack(store: Store, options: argparse.Namespace) -> bool:
     return True
 
 
-def _pull_with_needs(mirror: Mirror, needs: list[str]) -> bool:
+def _pull_with_needs(mirror: S3Mirror, needs: list[str]) -> bool:
     """Download the job's folder, and the finished folders that it reads."""
     store, folder = mirror.store, mirror.folder
-    Mirror(store, folder, mirror.copy).pull()  # `mirror` is busy renewing the lease
+    S3Mirror(store, folder, mirror.copy).pull()  # `mirror` is busy renewing the lease
     mirror.fetch_settings()
     mirror.drop_unpublished()
     for needed, copy in zip(folder.needs(), needs, strict=True):
         with needed.lock().held("a download from S3"):  # others of a pack may need it too
-            needed_mirror = Mirror(store, needed, copy)
+            needed_mirror = S3Mirror(store, needed, copy)
             needed_mirror.pull()
             needed_mirror.fetch_settings()
     return True

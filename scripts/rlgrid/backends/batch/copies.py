@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rlgrid.backends.batch.aws import Store
-from rlgrid.backends.batch.mirror import COPIES, Mirror
+from rlgrid.backends.batch.mirror import COPIES, S3Mirror
 from rlgrid.backends.batch.ownership import ANOTHER, resets
 from rlgrid.files import fingerprint
 from rlgrid.runs.commits import Commit
@@ -28,7 +28,7 @@ class CopyChooser:
     owner: str
     commit: Commit  # of the study folder
 
-    def where(self, mirror: Mirror) -> dict[str, str]:
+    def where(self, mirror: S3Mirror) -> dict[str, str]:
         """Return the entries by which a job's record leads to this copy."""
         return vars(self.store) | {"copy": mirror.copy, "owner": self.owner}
 
@@ -42,21 +42,21 @@ class CopyChooser:
                 mirror.pull()
                 return
 
-    def _finished(self, folder: JobFolder, recipe: str) -> Iterator[Mirror]:
+    def _finished(self, folder: JobFolder, recipe: str) -> Iterator[S3Mirror]:
         """Yield the finished copies with this recipe, our own first."""
         names = self.store.folders(f"{COPIES}/{folder.id}/{recipe}-")
         for name in sorted(names, key=lambda name: not name.endswith(self.owner)):
-            mirror = Mirror(self.store, folder, name)
+            mirror = S3Mirror(self.store, folder, name)
             if mirror.result():
                 yield mirror
         # rlgrid 0.1 stored no recipe. Only a clean commit tells what code and data its runs had.
         if self.commit["commit"] and not self.commit["dirty"]:
-            mirror = Mirror(self.store, folder, "")
+            mirror = S3Mirror(self.store, folder, "")
             result = mirror.result()
             if result and json.loads(result).get("commits") == [self.commit["commit"]]:
                 yield mirror
 
-    def hand_over(self, folder: JobFolder, recipe: str) -> Mirror:
+    def hand_over(self, folder: JobFolder, recipe: str) -> S3Mirror:
         """Choose the copy that the next job works on, bring it up to date, and return it."""
         earlier = self._recorded(folder)
         name = f"{recipe}-{self.owner}"
@@ -64,7 +64,7 @@ class CopyChooser:
             one_recipe = earlier and earlier.copy.startswith(recipe) and earlier.has_all_attempts()
             if not one_recipe:  # a name that no other folder looks for
                 name = f"{fingerprint(recipe, attempts[0].token)[:16]}-{self.owner}"
-        mirror = Mirror(self.store, folder, name)
+        mirror = S3Mirror(self.store, folder, name)
         mirror.hand_over()
         folder.write_job(Job(BACKEND, where=self.where(mirror), ended=True))  # for `rlgrid reset`
         if earlier and earlier.copy != name and self._is_ours(earlier):
@@ -79,18 +79,18 @@ class CopyChooser:
             if not edits:
                 return earlier.copy
             # A model may have been replaced by hand. Other folders rely on the first copy as it is.
-            edited = Mirror(self.store, needed, f"edited{fingerprint(edits)[:12]}-{self.owner}")
+            edited = S3Mirror(self.store, needed, f"edited{fingerprint(edits)[:12]}-{self.owner}")
             edited.manifest.read()
             edited.send()
             return edited.copy
         return self.hand_over(needed, "finished").copy
 
-    def _is_ours(self, mirror: Mirror) -> bool:
+    def _is_ours(self, mirror: S3Mirror) -> bool:
         return mirror.copy.endswith(self.owner)
 
-    def _recorded(self, folder: JobFolder) -> Mirror | None:
+    def _recorded(self, folder: JobFolder) -> S3Mirror | None:
         """Return the copy that the folder's record names, if it lies in this store."""
         job = folder.read_job()
         if job and job.where.get("url") == self.store.url:
-            return Mirror(self.store, folder, job.where.get("copy", ""))
+            return S3Mirror(self.store, folder, job.where.get("copy", ""))
         return None

@@ -18,7 +18,7 @@ from rlgrid.backends.base import Backend
 from rlgrid.backends.batch import archives, queue
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
 from rlgrid.backends.batch.copies import BACKEND, CopyChooser
-from rlgrid.backends.batch.mirror import Mirror
+from rlgrid.backends.batch.mirror import S3Mirror
 from rlgrid.backends.batch.ownership import become_owner, is_ours
 from rlgrid.backends.batch.packs import S3Pack
 from rlgrid.backends.packing import Pack
@@ -26,7 +26,7 @@ from rlgrid.backends.patches import overrides
 from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.files import fingerprint
-from rlgrid.runner.provenance import CODE_VERSION
+from rlgrid.runner.attempts.provenance import CODE_VERSION
 from rlgrid.runs.commits import code_version
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
@@ -43,7 +43,7 @@ DEFINITIONS = "snakejob-def-train-"  # users' IAM policies allow this name, also
 class JobCopies(NamedTuple):
     """The copies in S3 that one run or evaluation works with."""
 
-    mirror: Mirror
+    mirror: S3Mirror
     needs: list[str]  # the copy of each folder that it reads
 
 
@@ -230,7 +230,7 @@ class Batch(Backend):
             with reaching_aws():
                 store.s3.list_objects_v2(Bucket=store.bucket, Prefix=store.key(""), MaxKeys=1)
         except Unreachable:
-            if not self.sits_out_outages:
+            if not self.waits_out_outages:
                 raise
         command = ["python", "-P", "-m", "rlgrid.backends.batch.container"]
         return shlex.join([*command, "--store", store.url, "--region", store.region])

@@ -19,7 +19,7 @@ from rlgrid.runs.job_folder import JobFolder
 COPIES = "copies"
 
 
-class Mirror:
+class S3Mirror:
     """Pushes and pulls between one local folder and one of its copies."""
 
     def __init__(self, store: Store, folder: JobFolder, copy: str) -> None:

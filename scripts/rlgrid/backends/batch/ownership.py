@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlgrid.files import fingerprint, is_same_folder, read_json, write_json, write_text
-from rlgrid.runs.job_folder import LOCKS, RESULTS, read_record
+from rlgrid.runs.codec import read_record
+from rlgrid.runs.job_folder import LOCKS, RESULTS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Job
 from rlgrid.runs.requests import IdSet

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlgrid.backends.batch import reasons
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
-from rlgrid.backends.batch.mirror import Mirror
+from rlgrid.backends.batch.mirror import S3Mirror
 from rlgrid.backends.batch.ownership import is_ours, owner, resets
 from rlgrid.backends.batch.packs import S3Pack
 from rlgrid.backends.packed_runs import PackedRuns
@@ -118,8 +118,8 @@ def _ours(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, Job]:
     return {folder: job for folder, job in jobs.items() if is_ours(job, owners[folder.root])}
 
 
-def _mirror(folder: JobFolder, job: Job) -> Mirror:
-    return Mirror(_store(job), folder, job.where.get("copy", ""))
+def _mirror(folder: JobFolder, job: Job) -> S3Mirror:
+    return S3Mirror(_store(job), folder, job.where.get("copy", ""))
 
 
 def _store(job: Job) -> Store:

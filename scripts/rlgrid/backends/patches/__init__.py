@@ -15,7 +15,7 @@ from rlgrid.backends.patches.defaults import (
     set_jobs,
 )
 from rlgrid.backends.patches.execution import Execution, on_execution
-from rlgrid.backends.patches.freshness import consult
+from rlgrid.backends.patches.freshness import let_hooks_decide
 from rlgrid.backends.patches.local_executor import LocalExecutor
 from rlgrid.backends.patches.slurm_plugin import (
     ignore_array_limit,
@@ -28,11 +28,11 @@ __all__ = [
     "Execution",
     "LocalExecutor",
     "change",
-    "consult",
     "default_resources",
     "drop_default_memory",
     "ignore_array_limit",
     "leave_partition_to_sbatch",
+    "let_hooks_decide",
     "on_execution",
     "on_inspection",
     "overrides",

@@ -123,7 +123,7 @@ class Execution:
             return False
         return True
 
-    def aim_at(self, targets: set[str]) -> None:
+    def set_targets(self, targets: set[str]) -> None:
         """Set the targets of the next pass, which forces nothing and calls no `onstart` or such."""
         none: frozenset[str] = frozenset()
         settings = self.workflow.dag_settings
@@ -157,14 +157,14 @@ class Execution:
         """Have the next pass call `onerror` even if it succeeds by leaving out what has failed."""
         change(self.workflow, _onsuccess=existing(self.workflow, "_onerror"))
 
-    def keep_local(self, but_those_that_ask: bool) -> None:
+    def keep_local(self, allow_remote_rules: bool) -> None:
         """Run all rules but the runner's on this machine.
 
         If the argument is true, rules with `localrule: False` may leave it too.
         """
         for rule in self.workflow.rules:
             # `set_defaults` has turned `localrule: False` into None.
-            asks = but_those_that_ask and existing(rule.ruleinfo, "localrule") is None
+            asks = allow_remote_rules and existing(rule.ruleinfo, "localrule") is None
             if rule.name not in RUNNER_RULES and not asks:
                 self.workflow.localrules(rule.name)
 
@@ -183,7 +183,7 @@ class Execution:
 
         change(Conda, shellcmd=shellcmd)
 
-    def quieten(self, hooks: HooksByRule) -> None:
+    def hide_job_logs(self, hooks: HooksByRule) -> None:
         """Keep Snakemake's lines about our jobs in .snakemake/log, unless --verbose is given."""
         settings = self.workflow.output_settings
         if settings.verbose or settings.printshellcmds:

@@ -13,7 +13,7 @@ from rlgrid.backends.patches.tools import HooksByRule, patch
 from rlgrid.runs.job_kinds import folder_at
 
 
-def consult(workflow: Any, hooks: HooksByRule) -> None:
+def let_hooks_decide(workflow: Any, hooks: HooksByRule) -> None:
     """Have every DAG ask the hooks before it decides what to run."""
 
     @patch(workflow)

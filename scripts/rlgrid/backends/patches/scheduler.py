@@ -270,15 +270,15 @@ class Scheduler(JobScheduler):
         excuse = self._excuses.pop(job, "failure")
         wait: float | None = None
 
-        def ask_again(reason: Reason) -> float | None:
+        def request_retry(reason: Reason) -> float | None:
             nonlocal wait
             wait = tries.again(excuse if reason == "failure" else reason)
             return wait
 
         if job.name in self.hooks:
-            self.hooks[job.name].failed(job, ask_again)
+            self.hooks[job.name].failed(job, request_retry)
         else:
-            ask_again("failure")
+            request_retry("failure")
         # Snakemake sends it again if this is within its retries, and then adds 1.
         change(job, attempt=job.restart_times + 1 if wait is None else tries.failures)
         if wait:

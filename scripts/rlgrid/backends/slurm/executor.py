@@ -24,7 +24,7 @@ from rlgrid.backends.resources import PACKING
 from rlgrid.backends.slurm import queue, sbatch
 from rlgrid.backends.slurm.queue import CLUSTERS, COULD_START
 from rlgrid.files import write_json
-from rlgrid.runner.gpus import AMD, INTEL, NVIDIA
+from rlgrid.runner.devices.gpus import AMD, INTEL, NVIDIA
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.packs import PackFolder
 from rlgrid.runs.records import Job

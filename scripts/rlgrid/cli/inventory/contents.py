@@ -30,7 +30,8 @@ REPORT_FILES = [
     *("index.html", "figures", "runs.csv", "curves.csv", "summary.csv", "improvement.csv"),
     *("profiles.csv", "efficiency.csv", "baselines.csv", "metrics.csv", "table.md", "table.tex"),
     *("envs.md", "envs.tex", "ablation.md", "ablation.tex", "trials.csv"),
-    *(".curves.npz", ".explorer.json", ".figures", ".study.json"),
+    *(".curves.npz", ".explorer.npz", ".figures.npz", ".study.json"),
+    *(".explorer.json", ".figures"),  # the caches of earlier releases
 ]
 LOG_FILES = [
     *("decide.log", "decided", "aggregate.log", "report.log", "publish_all.log", "sync.log"),

@@ -20,7 +20,7 @@ from rlgrid.code.stored import first_edition, model_folder
 from rlgrid.files import Damaged
 from rlgrid.gc_paused import gc_paused
 from rlgrid.nested import texts_in
-from rlgrid.runner.processes import ProcessTree
+from rlgrid.runner.processes.tree import ProcessTree
 from rlgrid.runs import commits
 from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.command import PLACEHOLDER
@@ -128,7 +128,7 @@ class Inventory:
         """Return the ids of the runs that a study shows, would train, or may yet call for."""
         ids = {
             run.id
-            for study in (wanted.current, wanted.standing)
+            for study in (wanted.current, wanted.as_stored)
             for run in study.all_runs + study.with_parents(study.spare_seeds)
         }
         # Until a tuning has ended, any params that have won before may win again.

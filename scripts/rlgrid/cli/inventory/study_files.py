@@ -11,11 +11,11 @@ from rlgrid.runs.folder import DRIVERS, report_folder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import folder_name
 from rlgrid.study import DEFAULT_FILE, Study
-from rlgrid.study.extending import read_chain
-from rlgrid.study.limits import MAX_BYTES
 from rlgrid.study.loading import study_of
-from rlgrid.study.model import StudyFile
-from rlgrid.study.source import Source, read_file
+from rlgrid.study.reading.base_files import read_chain
+from rlgrid.study.reading.limits import MAX_BYTES
+from rlgrid.study.reading.source import Source, read_file
+from rlgrid.study.sections.study_file import StudyFile
 
 SUFFIXES = (".yaml", ".yml", ".json")
 TELLING_KEYS = {"envs", "models", "extends"}

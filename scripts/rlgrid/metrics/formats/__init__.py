@@ -10,14 +10,14 @@ class LogFormat(NamedTuple):
 
 # By the value of `metrics.format`. The path "." searches all of work/.
 FORMATS = {
-    "jsonl": LogFormat("rlgrid.metrics.jsonl", {}),
-    "csv": LogFormat("rlgrid.metrics.csv_table", {"path": "metrics.csv"}),
-    "monitor": LogFormat("rlgrid.metrics.sb3_monitor", {"path": ".", "return": "r"}),
+    "jsonl": LogFormat("rlgrid.metrics.formats.jsonl", {}),
+    "csv": LogFormat("rlgrid.metrics.formats.csv_table", {"path": "metrics.csv"}),
+    "monitor": LogFormat("rlgrid.metrics.formats.sb3_monitor", {"path": ".", "return": "r"}),
     "evaluations": LogFormat(
-        "rlgrid.metrics.sb3_evaluations",
+        "rlgrid.metrics.formats.sb3_evaluations",
         {"path": ".", "return": "results", "step": "timesteps", "kind": "eval"},
     ),
-    "tensorboard": LogFormat("rlgrid.metrics.tensorboard_events", {"path": "."}),
-    "mlflow": LogFormat("rlgrid.metrics.mlflow_store", {"path": "."}),
-    "wandb": LogFormat("rlgrid.metrics.wandb_files", {"path": ".", "step": "_step"}),
+    "tensorboard": LogFormat("rlgrid.metrics.formats.tensorboard_events", {"path": "."}),
+    "mlflow": LogFormat("rlgrid.metrics.formats.mlflow_store", {"path": "."}),
+    "wandb": LogFormat("rlgrid.metrics.formats.wandb_files", {"path": ".", "step": "_step"}),
 }

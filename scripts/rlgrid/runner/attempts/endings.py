@@ -4,10 +4,10 @@ import math
 import time
 from contextlib import suppress
 
-from rlgrid.runner.node_processes import Ending, NodeProcesses, first_cause
-from rlgrid.runner.peers import Peer, Peers
-from rlgrid.runner.progress import Progress
-from rlgrid.runner.shared_log import SharedLog
+from rlgrid.runner.attempts.monitor import RunMonitor
+from rlgrid.runner.attempts.shared_log import SharedLog
+from rlgrid.runner.nodes.peers import Peer, Peers
+from rlgrid.runner.processes.on_node import Ending, NodeProcesses, first_cause
 from rlgrid.runner.stopping import Stop
 from rlgrid.runs import attempt_logs
 from rlgrid.runs.requests import stop_requests
@@ -23,7 +23,7 @@ ENDED_BY_OTHER_SEED = Ending("stopped", "its process ended because of another se
 
 
 def wait_for_endings(
-    processes: NodeProcesses, peers: Peers, monitors: list[Progress], log: SharedLog, stop: Stop
+    processes: NodeProcesses, peers: Peers, monitors: list[RunMonitor], log: SharedLog, stop: Stop
 ) -> list[Ending]:
     """Follow the attempt until it has ended or must be stopped. Return each monitor's ending."""
     nodes: list[NodeProcesses | Peer] = [processes, *peers.all]
@@ -36,13 +36,13 @@ def wait_for_endings(
             for monitor in monitors:
                 monitor.sample()
             lowest_step = min(monitor.attempt.step for monitor in monitors)
-            stop.settle(first.seconds, lowest_step < (run.steps or 0))
+            stop.wait_for_late_signal(first.seconds, lowest_step < (run.steps or 0))
         elif not failure:
             failure = first_cause(node.failure for node in nodes)
             if failure:
                 delay = SERVICE_FAILURE_DELAY_SECONDS if failure.by_service else 0
                 failure_counts_at = time.monotonic() + delay
-                stop.settle(first.seconds)
+                stop.wait_for_late_signal(first.seconds)
 
         # A stop comes first: some trainers answer a signal by saving a "final" model and exiting 0.
         if stop.reason:
@@ -58,14 +58,14 @@ def wait_for_endings(
             return [Ending("failed", silence, fault="stalled")] * count
 
         # What ends a single seed ends the process, and so the attempt of the others too.
-        single: dict[Progress, Ending] = {}
+        single: dict[RunMonitor, Ending] = {}
         if "seeds_per_process" in run.trainer and time.monotonic() >= next_request_check:
             next_request_check = time.monotonic() + 1
             requested = stop_requests(first.folder.root).all()
             single = {m: STOPPED_BY_REQUEST for m in monitors if m.folder.id in requested}
             log.catch_up()
         if first.sample_is_due():
-            stop.check_fences()
+            stop.raise_if_taken_over()
             for monitor in monitors:
                 monitor.sample()
                 with suppress(OSError):  # a disk that is full for a moment need not end the run
@@ -77,12 +77,12 @@ def wait_for_endings(
         processes.wait(min(0.2, 0.01 + first.seconds / 100) if run.hold else 0.2)
 
 
-def all_stalled(monitors: list[Progress]) -> bool:
+def all_stalled(monitors: list[RunMonitor]) -> bool:
     stalled = [monitor.stalled() for monitor in monitors]  # a list, since each must update itself
     return all(stalled)
 
 
-def record(monitor: Progress, ending: Ending) -> None:
+def record(monitor: RunMonitor, ending: Ending) -> None:
     """Store the ending in the run's attempts.json."""
     attempt = monitor.attempt
     attempt.outcome, attempt.error = ending.outcome, ending.error
@@ -90,7 +90,7 @@ def record(monitor: Progress, ending: Ending) -> None:
     monitor.folder.write_attempts(monitor.attempts)
 
 
-def correct_from_logs(monitors: list[Progress], ended_by_itself: bool) -> None:
+def correct_from_logs(monitors: list[RunMonitor], ended_by_itself: bool) -> None:
     """Change recorded outcomes where the logs say more than the exit code did.
 
     A resumed attempt that counted from the start is discarded. A crash on NaN is a divergence,
@@ -113,7 +113,7 @@ def correct_from_logs(monitors: list[Progress], ended_by_itself: bool) -> None:
                 record(monitor, ENDED_BY_OTHER_SEED)
 
 
-def _diverged(monitor: Progress, is_alone: bool) -> bool:
+def _diverged(monitor: RunMonitor, is_alone: bool) -> bool:
     """Return whether this run's NaN crashed the trainer.
 
     A seed group's output does not say which seed it blames, so the run's own metrics must show it.
@@ -127,7 +127,7 @@ def _diverged(monitor: Progress, is_alone: bool) -> bool:
     return not math.isfinite(attempt_logs.curve_of(run, folder, kept, live=True).last_value())
 
 
-def _did_nothing(monitor: Progress) -> bool:
+def _did_nothing(monitor: RunMonitor) -> bool:
     """Return whether the trainer exited soon and wrote no file, as when a wrapper hides a failure.
 
     After a long run, a wrong `metrics` is the likelier cause, and scoring reports that.

@@ -4,8 +4,8 @@ from rlgrid import suggest
 from rlgrid.runs.run import Run
 from rlgrid.runs.scale import RETURN
 from rlgrid.study.measures import RUN_COLUMNS, extra_metrics, played_by, reached_column
-from rlgrid.study.model import StudyFile
-from rlgrid.study.source import Source
+from rlgrid.study.reading.source import Source
+from rlgrid.study.sections.study_file import StudyFile
 
 
 def check_metrics(source: Source, file: StudyFile) -> None:

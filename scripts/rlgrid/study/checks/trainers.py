@@ -17,9 +17,9 @@ from rlgrid.runs.command import (
     used_placeholders,
 )
 from rlgrid.runs.run import Run
-from rlgrid.study.source import Source
-from rlgrid.study.trainer_model import Trainer
-from rlgrid.study.trainers import BUILT_IN_TRAINERS
+from rlgrid.study.reading.source import Source
+from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
+from rlgrid.study.sections.trainer import Trainer
 
 CHECKPOINTS = {"checkpoint", "checkpoints"}
 Refusal = Callable[..., UserError]  # makes the error from a problem and the keys inside the trainer

@@ -13,10 +13,10 @@ from rlgrid import UserError
 from rlgrid.files import read_json
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
-from rlgrid.study.model import StudyFile
 from rlgrid.study.planning.cell import GridCell, Layer
-from rlgrid.study.relatives import Relative, Relatives, shared_hash
-from rlgrid.study.source import Key, Source
+from rlgrid.study.planning.relatives import Relative, Relatives, shared_hash
+from rlgrid.study.reading.source import Key, Source
+from rlgrid.study.sections.study_file import StudyFile
 from rlgrid.study.tunings import LEDGERS, ledger_key
 
 

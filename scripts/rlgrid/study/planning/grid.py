@@ -11,17 +11,17 @@ from pathlib import Path
 from rlgrid.nested import assign_all
 from rlgrid.runs.run import Run
 from rlgrid.study.checks.trainers import check_run
-from rlgrid.study.model import InitFrom, Preset, StudyFile
 from rlgrid.study.planning.cell import GridCell
 from rlgrid.study.planning.extensions import Extensions
 from rlgrid.study.planning.layers import Layers, layers_of
 from rlgrid.study.planning.parents import Parents, Skipped
+from rlgrid.study.planning.relatives import Relatives
+from rlgrid.study.planning.selection import Selection
 from rlgrid.study.planning.variants import Variant, VariantMaker
-from rlgrid.study.relatives import Relatives
-from rlgrid.study.selection import Selection
-from rlgrid.study.source import Key, Source
+from rlgrid.study.reading.source import Key, Source
+from rlgrid.study.sections.study_file import InitFrom, Preset, StudyFile
+from rlgrid.study.sections.values import MAX_RUNS
 from rlgrid.study.tunings import Params
-from rlgrid.study.values import MAX_RUNS
 
 Winners = Mapping[tuple[str, str], Params]  # the params that tunings have chosen, by env and model
 
@@ -70,7 +70,7 @@ class Grid:
 
     def models_to_tune(self) -> list[str]:
         """Return the models whose tunings the selected models need, if they have any."""
-        bases = {model: base for (_, model), base in self.donors.items()}
+        bases = {model: base for (_, model), base in self.winner_taken_from.items()}
         needed = [
             bases.get(model, model)
             for model in self.selection.models
@@ -79,7 +79,7 @@ class Grid:
         return list(dict.fromkeys(needed))
 
     @cached_property
-    def donors(self) -> dict[tuple[str, str], str]:
+    def winner_taken_from(self) -> dict[tuple[str, str], str]:
         """The model whose winner a model with `like` takes, by env and model."""
         if not any(model.like for model in self.file.models.values()):
             return {}

@@ -10,11 +10,11 @@ from typing import Any
 
 from rlgrid import suggest
 from rlgrid.nested import flatten, merge, overlap
-from rlgrid.study.model import Preset, Settings, StudyFile
 from rlgrid.study.planning.cell import Layer
+from rlgrid.study.planning.selection import Selection, matches
+from rlgrid.study.reading.source import Key, Source
+from rlgrid.study.sections.study_file import Preset, Settings, StudyFile
 from rlgrid.study.sections.sweeps import swept_names, variants_of
-from rlgrid.study.selection import Selection, matches
-from rlgrid.study.source import Key, Source
 
 NO_OWN_TUNING = "a model with `like` takes that model's winner, and has no tuning of its own"
 

@@ -16,7 +16,7 @@ from rlgrid.study.planning.cell import GridCell, Layer
 from rlgrid.study.planning.extensions import Extensions, link_chain
 from rlgrid.study.planning.layers import Layers
 from rlgrid.study.planning.variants import Variant, VariantMaker
-from rlgrid.study.source import Source
+from rlgrid.study.reading.source import Source
 
 Link = dict[str, str]  # the value of `Run.parent`
 PATH_KEY = ("init_from", "path")

@@ -12,15 +12,15 @@ from rlgrid.nested import assign_all, overlap
 from rlgrid.runs.command import param_values
 from rlgrid.runs.run import Run
 from rlgrid.study.checks.trainers import check_run
-from rlgrid.study.model import InitFrom, Override
 from rlgrid.study.planning.cell import GridCell
 from rlgrid.study.planning.grid import Grid
 from rlgrid.study.planning.layers import layers_of
+from rlgrid.study.reading.source import Key
+from rlgrid.study.sections.study_file import InitFrom, Override
 from rlgrid.study.sections.sweeps import swept_names
 from rlgrid.study.sections.tune import FORMS, Tune
-from rlgrid.study.source import Key
+from rlgrid.study.sections.values import MAX_RUNS
 from rlgrid.study.tunings import Params, Tuning
-from rlgrid.study.values import MAX_RUNS
 
 MAX_TRIALS_PER_RUN = 10  # that one full run of the budget pays for
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from rlgrid.nested import assign_all
 from rlgrid.runs.run import Run
-from rlgrid.study.model import Settings, StudyFile
 from rlgrid.study.planning.cell import GridCell, Layer
 from rlgrid.study.planning.extensions import check_extension
+from rlgrid.study.reading.source import Source
+from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
+from rlgrid.study.sections.study_file import Settings, StudyFile
 from rlgrid.study.sections.sweeps import NO_RANGES, is_schedule, variants_of
-from rlgrid.study.source import Source
-from rlgrid.study.trainer_model import Supervision
-from rlgrid.study.trainers import BUILT_IN_TRAINERS
+from rlgrid.study.sections.trainer import Supervision
 from rlgrid.study.tunings import Params
 
 # The run settings that go unchanged into the field of `Run` with the same name.

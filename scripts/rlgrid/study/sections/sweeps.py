@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, JsonValue, Tag
 
-from rlgrid.study.limits import MAX_DEPTH
-from rlgrid.study.values import Name, as_list
+from rlgrid.study.reading.limits import MAX_DEPTH
+from rlgrid.study.sections.values import Name, as_list
 
 NO_RANGES = (
     "a sweep takes a list of the values to try, such as [1e-4, 1e-3, 1e-2], and no range or "

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, StrictBool
 
+from rlgrid.credentials import has_password
 from rlgrid.study.sections.section import Section
-from rlgrid.study.values import Name, Seconds
+from rlgrid.study.sections.values import Name, Seconds
 
 
 def _wandb_name(name: str) -> str:
@@ -16,7 +17,7 @@ def _wandb_name(name: str) -> str:
 
 
 def _without_password(uri: str) -> str:
-    if re.search(r"://[^/]*:[^/]*@", uri):
+    if has_password(uri):
         raise ValueError(
             "a password here would be copied into every run folder. "
             "Leave `uri` out, and set MLFLOW_TRACKING_URI in the environment"

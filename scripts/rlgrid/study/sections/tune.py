@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, JsonValue, StrictBool, WithJsonSchema
 
 from rlgrid.study.sections.section import Section
 from rlgrid.study.sections.sweeps import DottedName, is_range
-from rlgrid.study.values import Names, distinct
+from rlgrid.study.sections.values import Names, distinct
 
 KINDS = ("log", "uniform", "int", "log_int")
 FORMS = (

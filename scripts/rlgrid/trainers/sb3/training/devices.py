@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from rlgrid.runner import gpus
+from rlgrid.runner.devices import gpus
 
 from ..errors import SettingsError, as_settings_error
 
