@@ -35,6 +35,7 @@ from rlgrid.backends.queues import (
     queue_of,
 )
 from rlgrid.backends.submissions import Submissions
+from rlgrid.files import explain
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job, JobEnding
 from rlgrid.runs.requests import stop_requests
@@ -119,7 +120,7 @@ class FollowingExecutor(RemoteExecutor):
                 self._refuse(job, pack, str(refusal))
         except (UserError, WorkflowError, OSError) as error:
             for job in pack.jobs:
-                self._fail(job, str(error), "failed")
+                self._fail(job, explain(error), "failed")
         except Exception as error:  # in this thread it would go unseen, and the call would hang
             self.workflow.scheduler.executor_error_callback(error)
 
@@ -237,7 +238,7 @@ class FollowingExecutor(RemoteExecutor):
                         if self._handle_state(infos[folder], jobs[folder], job, seen):
                             del infos[folder]
         except (UserError, OSError) as problem:
-            self.warn_once(f"{problem} The jobs go on, and rlgrid keeps asking.")
+            self.warn_once(f"{explain(problem)} The jobs go on, and rlgrid keeps asking.")
         for info in infos.values():
             yield info
 
@@ -256,7 +257,8 @@ class FollowingExecutor(RemoteExecutor):
         if (folder.read_job() or Job(self.backend)) != before:
             return False  # cancelled or sent anew while we asked; the next check sees that
         if job.ended:
-            folder.write_job(job)
+            with suppress(OSError):  # a full disk fails the run, or the call would wait for ever
+                folder.write_job(job)
             self._report_end(folder, info)
         elif job.waits != before.waits:  # a first reason may be provisional
             self._update_record(folder, waits=job.waits)
