@@ -48,3 +48,13 @@ def test_the_documented_rule_graph_is_the_real_one_and_lint_passes(study):
     documented = sorted(re.findall(r"(\w+) --> (\w+)", page))
     assert edges(study.snakemake("publish_all", "--rulegraph")) == documented
     assert "good condition" in study.snakemake("--lint")
+
+
+def test_each_path_that_the_architecture_names_exists():
+    page = (REPOSITORY / "docs/architecture.md").read_text()
+    package = REPOSITORY / "scripts/rlgrid"
+    paths = {str(path) for path in [*package.rglob("*"), *(REPOSITORY / "rules").iterdir()]}
+    named = re.findall(r"`(?!tests/|results/|docs/|rules/`)([a-z_/0-9]+(?:\.py|\.smk|/))`", page)
+    assert len(named) > 100
+    missing = [name for name in named if not any(p.endswith(f"/{name.rstrip('/')}") for p in paths)]
+    assert not missing
