@@ -46,10 +46,9 @@ class LoadedStudy:
             path = path.parent if path.name == RESULTS.name else Path(self._link_folder.name)
         self._root = path if path.is_dir() else _study_folder(path)
         self._study = _find_study(self._root, given, name)
-        self._statuses = [
-            read_status(run, RunFolder(self._root, run.id)) for run in self._study.runs
-        ]
+        self._statuses = [read_status(r, RunFolder(self._root, r.id)) for r in self._study.runs]
         doubt_short_runs(self._statuses)
+        self._finished = [status for status in self._statuses if status.result]
         if changes := outdated(self._study.outdated, self._study.outdated_evaluations):
             warnings.warn(f"Some results are outdated: {changes}", stacklevel=3)
 
@@ -85,9 +84,8 @@ class LoadedStudy:
         runs = [run for run, _ in curves]
         columns = ["env", "model", "seed", "step", metric]
         names = pd.DataFrame([[run.env, run.label, run.seed] for run in runs], columns=columns[:3])
-        frame = pd.concat(
-            [names, _param_columns((run.params for run in runs), taken=columns)], axis=1
-        )
+        params = _param_columns((run.params for run in runs), taken=columns)
+        frame = pd.concat([names, params], axis=1)
         frame = frame.loc[frame.index.repeat([len(curve) for _, curve in curves])]
         steps, values = np.concatenate([as_curve([]), *(curve for _, curve in curves)]).T
         frame.insert(3, "step", steps.astype("int64"))
@@ -112,9 +110,7 @@ class LoadedStudy:
         """Return the study's metrics, scores and evaluations, then every other logged name."""
         # One run of each env and model is enough to tell the names.
         cells = {(status.run.env, status.run.label): status for status in self._finished}
-        logged = (
-            extra_metrics.logged_names(status.run, status.folder) for status in cells.values()
-        )
+        logged = (extra_metrics.logged_names(each.run, each.folder) for each in cells.values())
         own = self._analysis.measured if self._study.file.evaluations else self._study.metrics
         return list(dict.fromkeys([*own, *sorted(set().union(*logged))]))
 
@@ -125,10 +121,6 @@ class LoadedStudy:
         if self._study.file.baselines and not analysis.published.runs:  # they also set the scale
             warnings.warn(f"Published scores: {' '.join(analysis.published.notes)}", stacklevel=4)
         return analysis
-
-    @property
-    def _finished(self) -> list[Status]:
-        return [status for status in self._statuses if status.result]
 
 
 def _study_folder(file: Path) -> Path:
@@ -177,6 +169,5 @@ def _points(status: Status, metric: str) -> list[tuple[int, float]]:
 
 
 def _param_columns(rows: Iterable[dict[str, Any]], taken: list[str]) -> pd.DataFrame:
-    """Return the params as columns, renaming those whose names are `taken`."""
     frame = pd.DataFrame(list(map(flatten, rows)))
     return frame.rename(columns={name: f"params.{name}" for name in taken})

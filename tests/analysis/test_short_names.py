@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from made_up_runs import MadeUpStudy
 
 from rlgrid.analysis.figures.canvas import Canvas, paper_style
-from rlgrid.analysis.short_names import distinct_labels, env_titles, value_labels
+from rlgrid.analysis.text import distinct_labels, env_titles, value_labels
 
 
 @given(st.lists(st.text("ab_=[,.1 ", max_size=40), max_size=8), st.integers(8, 32))

@@ -3,7 +3,7 @@
 import json
 import math
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -59,10 +59,8 @@ class Analysis:
         # A published baseline may lack the metric that ranks, but is still shown with its returns.
         unranked = (m for m in self.evidence[RETURN].family if m not in main.evidence.family)
         shown = [*main.shown, *unranked][:MAX_SHOWN]
-        others = {metric: found for metric, found in self.evidence.items() if metric != rank_by}
-        return {rank_by: main} | {
-            metric: Comparison(found, intervals, shown) for metric, found in others.items()
-        }
+        others = (found for found in self.evidence.values() if not found.ranks)
+        return {rank_by: main} | {e.name: Comparison(e, intervals, shown) for e in others}
 
     @property
     def main(self) -> "Comparison":
@@ -110,22 +108,20 @@ class Analysis:
 
     def summary(self) -> pd.DataFrame:
         """Return the table of summary.csv."""
-        rows = [row for metric in self.measured for row in _summary_rows(self.comparisons[metric])]
+        rows = []
+        for metric, evidence in self.evidence.items():
+            comparison = self.comparisons[metric]
+            for scope in [comparison.overall, *comparison.suites, *comparison.envs]:
+                about_scope = scope.kind, len(scope.envs), evidence.scale(scope.envs)
+                for model, row in scope.rows.items():
+                    *counts, unreached = row.count
+                    for statistic, estimate in row.normalized.items():
+                        raw = row.raw.get(statistic, [np.nan] * 3)
+                        first = scope.name, model, statistic, *estimate
+                        rows.append([*first, *counts, *about_scope, *raw, metric, unreached])
         frame = pd.DataFrame(rows, columns=SUMMARY_COLUMNS.split())
         numbers = ("value", "low", "high", "raw", "raw_low", "raw_high")
         return frame.astype(dict.fromkeys(numbers, float))
-
-
-def _summary_rows(comparison: "Comparison") -> Iterator[list[Any]]:
-    evidence = comparison.evidence
-    for scope in [comparison.overall, *comparison.suites, *comparison.envs]:
-        about_scope = scope.kind, len(scope.envs), evidence.scale(scope.envs)
-        for model, row in scope.rows.items():
-            *counts, unreached = row.count
-            for statistic, estimate in row.normalized.items():
-                raw = row.raw.get(statistic, [np.nan] * 3)
-                names = scope.name, model, statistic
-                yield [*names, *estimate, *counts, *about_scope, *raw, evidence.name, unreached]
 
 
 def command_line(status: Status) -> str:

@@ -44,11 +44,7 @@ class Cache:
         # Making one entry in a hundred again is cheaper than writing them all.
         if not self._path or 100 * changed <= len(self._stored):
             return
-        entries = list(self._used.values())
+        keys, entries = np.array(list(self._used), dtype=str), list(self._used.values())
+        ends = np.cumsum([len(entry) for entry in entries], dtype=int)
         with writing(self._path, durable=False) as file:
-            np.savez(
-                file,
-                keys=np.array(list(self._used), dtype=str),
-                ends=np.cumsum([len(entry) for entry in entries], dtype=int),
-                points=np.concatenate(entries or [np.empty(0)]),
-            )
+            np.savez(file, keys=keys, ends=ends, points=np.concatenate(entries or [np.empty(0)]))

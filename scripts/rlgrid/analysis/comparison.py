@@ -13,7 +13,7 @@ from rlgrid.analysis.evidence import Evidence, RunCount
 from rlgrid.analysis.stats import calibrated, percentile
 from rlgrid.analysis.stats.estimates import Array, Estimate
 from rlgrid.analysis.stats.lead import Lead
-from rlgrid.analysis.stats.standard_errors import Sample, TrimmedMean, is_shared
+from rlgrid.analysis.stats.standard_errors import TrimmedMean
 
 MAX_SHOWN = 10  # models in a figure
 EFFICIENCY_POINTS = 21
@@ -22,10 +22,8 @@ SAME_BUDGET = 0.9  # runs overshoot or fall short of their budget by a rollout o
 
 @dataclass(frozen=True)
 class ModelSummary:
-    """One model's statistics in one scope, by their names."""
-
     count: RunCount
-    normalized: dict[str, Estimate]  # empty if the model has no score here
+    normalized: dict[str, Estimate]  # by statistic; empty if the model has no score here
     raw: dict[str, Estimate]  # only for a single env, and without the optimality gap
 
 
@@ -93,13 +91,7 @@ class Comparison:
         return [model for model in self.overall.ranking if model in self.shown]
 
     def scores(self, model: str) -> Array:
-        """Return the model's normalised scores on the envs of the overall comparison."""
         return self.evidence.scores(model, self.overall.envs)
-
-    def shares_luck(self, scope: Scope, model: str) -> bool:
-        """Return whether the model's intervals in this scope count each seed as one sample."""
-        is_scored = self.method is calibrated and model in scope.ranking
-        return is_scored and bool(is_shared(Sample(self.evidence.scores(model, scope.envs))))
 
     def difference(self, scope: Scope, model: str, other: str, tail: float) -> Estimate | None:
         """Return `model` less `other`, or None unless both have scores.
@@ -195,12 +187,8 @@ class Comparison:
         low, high = np.nanquantile(pooled, [0.02, 0.98], method="nearest")
         margin = (high - low) / 20 or 0.5
         thresholds = np.linspace(low - margin, high + margin, 101)
-        return {
-            model: np.column_stack(
-                [thresholds, self.method.profile(self.scores(model), thresholds)]
-            )
-            for model in self.ranked
-        }
+        shares = {m: self.method.profile(self.scores(m), thresholds) for m in self.ranked}
+        return {model: np.column_stack([thresholds, rows]) for model, rows in shares.items()}
 
     @cached_property
     def efficiency(self) -> Efficiency:
@@ -225,11 +213,9 @@ class Comparison:
             start, end = shared_span([curve for seeds in runs for curve in seeds])
             if start < end:
                 grid = np.linspace(start, end, EFFICIENCY_POINTS)
-                values = evidence.seed_table(
-                    model, envs, [on_grid(seeds, grid).T for seeds in runs]
-                )
-                band = self.method.iqm_curve(values).within(*limits)
-                curves[model] = np.column_stack([grid, *band])
+                by_env = [on_grid(seeds, grid).T for seeds in runs]
+                band = self.method.iqm_curve(evidence.seed_table(model, envs, by_env))
+                curves[model] = np.column_stack([grid, *band.within(*limits)])
         return Efficiency(in_steps, curves)
 
     def _scope(self, kind: Literal["all", "suite", "env"], name: str, envs: list[str]) -> Scope:
@@ -243,29 +229,27 @@ class Comparison:
                 scores = evidence.scores(model, common)
                 if kind == "env":
                     normalized = self.method.env_aggregates(scores[0])
-                    raw = self._raw_estimates(name, model, normalized)
+                    raw = self._raw_row(name, model, normalized)
                 else:
                     normalized = self.method.aggregates(scores)
-                normalized = _clip_aggregates(normalized, *evidence.normalized_limits(common))
+                least, most = evidence.normalized_limits(common)
+                gap = normalized["optimality_gap"].within(0, max(1 - least, 0))
+                normalized = {key: found.within(least, most) for key, found in normalized.items()}
+                normalized["optimality_gap"] = gap
             rows[model] = ModelSummary(evidence.count(model, common, envs), normalized, raw)
         return Scope(kind, name, common, [env for env in envs if env not in common], rows)
 
-    def _raw_estimates(
-        self, env: str, model: str, normalized: dict[str, Estimate]
-    ) -> dict[str, Estimate]:
+    def _raw_row(self, env: str, model: str, scaled: dict[str, Estimate]) -> dict[str, Estimate]:
         """Return the model's IQM, mean and median on one env, in the metric's own units."""
         outcomes = np.sort(self.evidence.outcomes(env, model))
         cut = len(outcomes) // 4
         middle = outcomes[cut : len(outcomes) - cut]
         values = {"iqm": middle.mean(), "mean": outcomes.mean(), "median": np.median(outcomes)}
-        return {
-            name: self._raw_estimate(env, value, np.array(normalized[name]))
-            for name, value in values.items()
-        }
+        return {key: self._raw_estimate(env, value, scaled[key]) for key, value in values.items()}
 
-    def _raw_estimate(self, env: str, value: Any, normalized: Array) -> Estimate:
+    def _raw_estimate(self, env: str, value: Any, normalized: Array | Estimate) -> Estimate:
         """Give a raw `value` the interval of its normalised (value, low, high)."""
-        ends = self.evidence.raw_interval(env, value, normalized)
+        ends = self.evidence.raw_interval(env, value, np.array(normalized))
         return Estimate(value, *ends.T).within(*self.evidence.limits[env])
 
     def mean_curve(self, env: str, curves: list[Array], points: int) -> Array:
@@ -286,9 +270,3 @@ class Comparison:
         best = {family[model]: model for model in reversed(by_merit)}
         chosen = sorted(by_merit, key=lambda model: best[family[model]] != model)[:MAX_SHOWN]
         return [model for model in family if model in chosen]
-
-
-def _clip_aggregates(found: dict[str, Estimate], least: float, most: float) -> dict[str, Estimate]:
-    clipped = {name: estimate.within(least, most) for name, estimate in found.items()}
-    clipped["optimality_gap"] = found["optimality_gap"].within(0, max(1 - least, 0))
-    return clipped

@@ -71,10 +71,7 @@ def before_diverging(curve: Array) -> Array:
 def collapsed(curve: Array, worst: float, end: float) -> Array:
     """Return a diverged run's curve, held at `worst` from where it diverged until `end`."""
     valid = before_diverging(curve)
-    start = 0
-    if len(valid):
-        last = valid[-1, 0]
-        start = min(curve[curve[:, 0] > last, 0], default=last)
+    start = min(curve[curve[:, 0] > valid[-1, 0], 0], default=valid[-1, 0]) if len(valid) else 0
     # Many points, since `thin` would average a lone one with those before it.
     places = np.linspace(start, max(start, end), MAX_POINTS // 4)
     return np.concatenate([valid, np.column_stack([places, np.full(len(places), worst)])])

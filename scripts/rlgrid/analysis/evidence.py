@@ -27,8 +27,6 @@ NO_CURVE = as_curve([])
 
 
 class RunCount(NamedTuple):
-    """The numbers of runs behind an estimate."""
-
     n: int  # with those that diverged
     expected: int
     diverged: int
@@ -44,8 +42,6 @@ class RunCount(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """A run's curve, and how fast it trained."""
-
     curve: Array
     pace: list[tuple[float, int]]  # (seconds, step)
 
@@ -98,7 +94,6 @@ class CellRuns:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the scores and curves, for the keys of caches."""
         total = hashlib.sha256(repr((self.expected, self.scores, len(self.diverged))).encode())
         for curve, pace in self.traces + self.diverged:
             total.update(curve.tobytes() + repr(pace).encode())
@@ -152,10 +147,7 @@ class Evidence:
         self._add_runs([s for s in statuses if s.run.id in measured.expected], measured)
         self._add_published(study, published.runs if self._source == RETURN else [])
         self.envs = list(self.cells)
-        suites = {
-            suite: [env for env in envs if env in self.cells]
-            for suite, envs in study.suites.items()
-        }
+        suites = {s: [env for env in envs if env in self.cells] for s, envs in study.suites.items()}
         self.suites = {suite: envs for suite, envs in suites.items() if envs}
         self._set_scales(study, measured)
 
@@ -167,8 +159,7 @@ class Evidence:
             run, score = status.run, measured.scores.get(status.run.id)
             label, metrics = run.label, run.trainer["metrics"]
             cell = self.cells[run.env][label]
-            trace = Trace.of(status, measured)
-            cell.add(str(run.seed), score, trace, measured.details.get(run.id))
+            cell.add(str(run.seed), score, Trace.of(status, measured), measured.details.get(run.id))
             if score is None and (status.state == "failed" or run.id in measured.problems):
                 cell.failed.append(str(run.seed))
             self.family[label] = run.model
@@ -176,9 +167,8 @@ class Evidence:
             if self._source == RETURN:
                 self.kinds[run.env][metrics["kind"]].add(run.model)
         self.missing = len(measured.expected - measured.scores.keys())  # runs without a score
-        self.finished_without_score = sum(
-            bool(status.result) and status.run.id not in measured.scores for status in statuses
-        )
+        finished = {status.run.id for status in statuses if status.result}
+        self.finished_without_score = len(finished - measured.scores.keys())
 
     def _add_published(self, study: Study, runs: list[PublishedRun]) -> None:
         if self.score:  # a table of final scores has no curves
@@ -203,21 +193,22 @@ class Evidence:
         references = {env: scale.references for env, scale in scales.items() if scale.references}
         self.limits: dict[str, tuple[float, float]] = {}
         self.worst: dict[str, float] = {}
+        self.own_range: dict[str, tuple[float, float]] = {}
         for env in self.envs:
             cells = list(self.cells[env].values())
-            worst = scales[env].worst(_scores(cells))
+            scores = [score for cell in cells for score in cell.scores]
+            worst = scales[env].worst(scores)
             if counts_steps:
                 limits = 0.0, max(worst if cell.diverged else cell.last_step for cell in cells)
             else:
                 logged = self.logged_as[env] if self._source == RETURN else self._source
-                limits = _rate_limits(cells, references.get(env, ()), logged)
+                limits = _rate_limits(cells, [*references.get(env, ()), *scores], logged)
             self.limits[env] = limits
             self.worst[env] = float(np.clip(worst, *limits)) if is_rate else worst
-        self.own_range = {
-            env: _own_range(list(cells.values()), self.worst[env], self.signs[env])
-            for env, cells in self.cells.items()
-            if not scales[env].references and any(cell.finished for cell in cells.values())
-        }
+            if any(cell.diverged for cell in cells):
+                scores.append(self.worst[env])
+            if scores and env not in references:
+                self.own_range[env] = _own_range(cells, scores, self.signs[env])
         self.ranges = references | self.own_range
 
     @property
@@ -238,11 +229,9 @@ class Evidence:
         return self.cells[env].get(model) or CellRuns()
 
     def with_copied_seeds(self, models: Iterable[str], envs: list[str]) -> list[str]:
-        """Return the models of which two seeds logged the same curve on one of the envs."""
         return [m for m in models if any(self.cell(env, m).has_copied_seeds for env in envs)]
 
     def scored_models(self, envs: list[str]) -> set[str]:
-        """Return the models that have a finished run on any of these envs."""
         return {model for env in envs for model, cell in self.cells[env].items() if cell.finished}
 
     def shared_envs(self, envs: list[str]) -> list[str]:
@@ -282,8 +271,8 @@ class Evidence:
 
     def scores(self, model: str, envs: list[str], with_failed: bool = False) -> Array:
         """Return the normalised outcomes, as envs × seeds."""
-        outcomes = (self.outcomes(env, model, with_failed) for env in envs)
-        return self.seed_table(model, envs, list(outcomes), with_failed)
+        outcomes = [self.outcomes(env, model, with_failed) for env in envs]
+        return self.seed_table(model, envs, outcomes, with_failed)
 
     def seed_table(
         self, model: str, envs: list[str], by_env: list[Array], with_failed: bool = False
@@ -359,19 +348,13 @@ def _measure_published(
     return scored.value if scored else None, NO_CURVE, scored
 
 
-def _scores(cells: Iterable[CellRuns]) -> list[float]:
-    return [score for cell in cells for score in cell.scores]
-
-
-def _rate_limits(
-    cells: list[CellRuns], references: Iterable[float], metric: str
-) -> tuple[float, float]:
+def _rate_limits(cells: list[CellRuns], scores: list[float], metric: str) -> tuple[float, float]:
     """Return the bounds of a metric that seems to be a rate, or else infinite ones.
 
     They are 0 and 1 if nothing lies beyond those, or 0 and 100 if its name is also that of a rate.
     """
     top = 100 if RATE.search(metric) else 1
-    values = np.array([0, *references, *_scores(cells)])
+    values = np.array([0, *scores])
     if values.min() >= 0 and values.max() <= top:
         values = np.concatenate([values, *(cell.extremes for cell in cells)])
     if values.min() < 0 or values.max() > top:
@@ -379,13 +362,10 @@ def _rate_limits(
     return 0, 1 if values.max() <= 1 else top
 
 
-def _own_range(cells: list[CellRuns], worst: float, sign: int) -> tuple[float, float]:
+def _own_range(cells: list[CellRuns], scores: list[float], sign: int) -> tuple[float, float]:
     """Return the worst value on any curve and the best score, which map to 0 and 1.
 
     The worst score would make a poor zero: it turns 499 against 500 into 0 against 1.
     """
-    scores = _scores(cells)
-    if any(cell.diverged for cell in cells):
-        scores.append(worst)
     values = scores + [value for cell in cells for value in cell.extremes]
     return (max(values), min(scores)) if sign < 0 else (min(values), max(scores))

@@ -19,11 +19,9 @@ ROUNDS = 8  # always corrected for, so that `max` can be raised that far without
 
 def tail(seed_rounds: SeedRounds | None) -> float:
     """Return the tail for testing a lead, corrected for testing after each round of seeds."""
-    return (
-        _pocock_tail(seed_rounds.least, max(len(seed_rounds.rounds), ROUNDS))
-        if seed_rounds
-        else TAIL
-    )
+    if not seed_rounds:
+        return TAIL
+    return _pocock_tail(seed_rounds.least, max(len(seed_rounds.rounds), ROUNDS))
 
 
 @cache
@@ -82,7 +80,7 @@ class Standings:
 def judge_round(seed_rounds: SeedRounds, standings: Standings) -> SeedRounds:
     """Test the lead after a finished round, and return the next round or the end.
 
-    `standings` must be of exactly the seeds that `seeding` gives.
+    `standings` must be of exactly the seeds that `seed_rounds` gives.
     """
     if len(standings.averages) < 2:
         return replace(seed_rounds, settled=True)
@@ -94,9 +92,8 @@ def judge_round(seed_rounds: SeedRounds, standings: Standings) -> SeedRounds:
     # A dropped model has lost a test. It comes back only if even a plain interval includes zero.
     dropped = [m for m in others if m in seed_rounds.dropped and seems_behind(m, TAIL)]
     contending = [m for m in others if m not in dropped]
-    undecided = [
-        m for m in contending if not standings.lead(leader, m, tail(seed_rounds)).is_decided
-    ]
+    corrected = tail(seed_rounds)
+    undecided = [m for m in contending if not standings.lead(leader, m, corrected).is_decided]
     unjudged = tuple(m for m in seed_rounds.seeds | standings.family if m not in standings.averages)
     found = replace(seed_rounds, leader=leader, undecided=tuple(undecided), unjudged=unjudged)
 
@@ -110,9 +107,8 @@ def judge_round(seed_rounds: SeedRounds, standings: Standings) -> SeedRounds:
         return replace(found, settled=True, dropped=tuple(dropped))
     # A model that is back catches up before the others go on.
     goal = max(seed_rounds.reached, next(count for count in seed_rounds.rounds if count > fewest))
-    return replace(
-        found, seeds=seed_rounds.seeds | dict.fromkeys(continuing, goal), dropped=tuple(behind)
-    )
+    seeds = seed_rounds.seeds | dict.fromkeys(continuing, goal)
+    return replace(found, seeds=seeds, dropped=tuple(behind))
 
 
 def rival(ranking: list[str], family: dict[str, str], seed_rounds: SeedRounds | None) -> str:

@@ -29,13 +29,9 @@ def write(report: Path, study: Study) -> None:
     kept: dict[str, Any] = dict.fromkeys(["name", "envs", "report", "baselines", "scores"], True)
     kept["evaluations"] = {"__all__": {"episodes", "env", "params"}}
     file = study.file.model_dump(include=kept, exclude_unset=True, by_alias=True)
-    stored = {
-        "file": file | {"models": list(study.file.models)},
-        "suites": study.suites,
-        "normalize": study.normalize,
-        "cells": cells,
-        "runs": runs,
-    }
+    file["models"] = list(study.file.models)
+    stored: dict[str, Any] = {"file": file, "suites": study.suites, "normalize": study.normalize}
+    stored |= {"cells": cells, "runs": runs}
     write_text(report / NAME, json.dumps(stored), durable=False)
 
 

@@ -151,7 +151,10 @@ class _RunReader:
         budget = run.steps * result.factor if run.steps else max(1, result.steps)
         key = f"{self._key} {extra_file.RULES} {logged} {tuple(score)} {budget}"
         if key not in self._cache:
-            points = self._full_curve(score.of, logged)
+            if score.of not in self._full_curves and run.id not in source.problems:
+                read = extra_metrics.series(run, self._status.folder, [logged], store=False)[logged]
+                self._full_curves[score.of] = [] if isinstance(read, str) else read.points
+            points = self._full_curves.get(score.of, [])
             if not (scored := score_finished(points, score, budget, metrics["kind"])):
                 cause = "its curve has no point near the steps that count"
                 measured.problems[run.id] = source.problems.get(run.id, cause)
@@ -159,14 +162,6 @@ class _RunReader:
             self._cache[key] = np.array(scored, dtype=float).reshape(-1, 2)
         measured.details[run.id] = scored = Scored(*self._cache[key].ravel().tolist())
         measured.scores[run.id] = scored.value
-
-    def _full_curve(self, metric: str, logged: str) -> Points:
-        """Return every point of the metric, which is logged as `logged`. Empty if unreadable."""
-        run, folder = self._run, self._status.folder
-        if metric not in self._full_curves and run.id not in self._found[metric].problems:
-            series = extra_metrics.series(run, folder, [logged], store=False)[logged]
-            self._full_curves[metric] = [] if isinstance(series, str) else series.points
-        return self._full_curves.get(metric, [])
 
 
 def score_finished(points: Points, score: Score, budget: float, kind: str) -> Scored | None:

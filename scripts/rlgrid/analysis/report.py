@@ -11,8 +11,7 @@ from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.figures import catalog
 from rlgrid.analysis.figures.canvas import paper_style
-from rlgrid.analysis.figures.gallery import Gallery
-from rlgrid.analysis.figures.plotter import Plotter
+from rlgrid.analysis.figures.plotter import Gallery, Plotter
 from rlgrid.analysis.page import caveats, index, tuning
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.tables import csv_files
@@ -28,8 +27,6 @@ from rlgrid.study import Study
 
 
 class ReportWriter:
-    """The report on the compared runs in `statuses`, which goes into `folder`."""
-
     def __init__(self, study: Study, statuses: list[Status], folder: Path) -> None:
         self.study, self.folder = study, folder
         self.analysis = Analysis(study, statuses, folder, store=True)
@@ -63,17 +60,16 @@ class ReportWriter:
     def write_page(self) -> None:
         """Write the figures and index.html, which embeds the files of `write_tables`."""
         gallery = Gallery(self.folder)
+        style = self.style
         sections = []
         with paper_style():
             for comparison in self.analysis.comparisons.values():
                 tables = self._tables(comparison, comparison.shown)
-                pictures = catalog.draw_all(Plotter(self.study, comparison, self.style, gallery))
+                pictures = catalog.draw_all(Plotter(self.study, comparison, style, gallery))
                 sections.append(index.MetricSection(comparison, tables, pictures))
-            tunings = tuning.sections(self.study, self.style, gallery)
+            tunings = tuning.sections(self.study, style, gallery)
         gallery.cache.save()
-        html = index.render(
-            self.analysis, self.style, sections, tunings, self._about_code, self.folder
-        )
+        html = index.render(self.analysis, style, sections, tunings, self._about_code, self.folder)
         write_text(self.folder / "index.html", html, durable=False)
 
     @cached_property

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rlgrid.analysis.evidence import Evidence
-from rlgrid.analysis.short_names import distinct_labels
+from rlgrid.analysis.text import distinct_labels
 from rlgrid.credentials import hide_obvious_secrets
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.job_folder import RESULTS
@@ -40,9 +40,8 @@ class Style:
 
     def label(self, name: str) -> str:
         """Return the label of a model, env, suite, metric or param, without secrets."""
-        return self._model_labels.get(name) or hide_obvious_secrets(
-            self._settings.label(name, name)
-        )
+        of_model = self._model_labels.get(name)
+        return of_model or hide_obvious_secrets(self._settings.label(name, name))
 
     @cached_property
     def _model_labels(self) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -18,15 +17,12 @@ COLUMNS = ["model", "env", "trial", "seed", "params", "steps", "score", "state",
 
 
 class TrialSummary(NamedTuple):
-    """The outcome of one trial, over all its runs."""
-
     number: int
     params: Params
-    percent: int  # of the steps, at the furthest score
-    seeds: int  # that have a score there
-    score: float | None  # on one env, their mean; on several, its merit
-    lost: bool
-    chosen: bool
+    chosen: bool = False
+    percent: int = 0  # of the steps, at the furthest score
+    seeds: int = 0  # that have a score there
+    score: float | None = None  # on one env, their mean; on several, its merit
     culprit: str | None = None  # the id of the run whose crash or divergence lost it
 
 
@@ -57,11 +53,6 @@ def _state(entry: TrialRun, root: Path) -> str:
 
 def ranked(tuned: TuningState) -> list[TrialSummary]:
     """Return the trials that have a score or have lost, best first."""
-    places = {number: place for place, number in enumerate(tuned.ranking)}
-    return sorted(_trials(tuned), key=lambda trial: places.get(trial.number, len(places)))
-
-
-def _trials(tuned: TuningState) -> Iterator[TrialSummary]:
     runs = {entry.run.id: entry.run for entry in tuned.runs}
     lost = {entry.trial: entry.run.id for entry in tuned.runs if entry.lost}
     scores: dict[int, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
@@ -69,11 +60,10 @@ def _trials(tuned: TuningState) -> Iterator[TrialSummary]:
         run = runs.get(id)
         if run and run.trial and run.steps and score is not None:
             scores[run.trial.number][100 * steps // run.steps][id] = score
+    trials = []
     for number, params in enumerate(tuned.params):
         if number in lost:
-            yield TrialSummary(
-                number, params, 0, 0, None, lost=True, chosen=False, culprit=lost[number]
-            )
+            trials.append(TrialSummary(number, params, culprit=lost[number]))
         elif number in scores:
             percent = max(scores[number])
             furthest = scores[number][percent]
@@ -81,4 +71,6 @@ def _trials(tuned: TuningState) -> Iterator[TrialSummary]:
             score = fmean(furthest.values()) if on_one_env else tuned.merits.get(number)
             seeds = len({runs[id].seed for id in furthest})
             chosen = _has_won(tuned, number)
-            yield TrialSummary(number, params, percent, seeds, score, lost=False, chosen=chosen)
+            trials.append(TrialSummary(number, params, chosen, percent, seeds, score))
+    places = {number: place for place, number in enumerate(tuned.ranking)}
+    return sorted(trials, key=lambda trial: places.get(trial.number, len(places)))

@@ -11,13 +11,11 @@ from unicodedata import normalize
 
 from rlgrid import UserError, suggest
 from rlgrid.analysis.baselines.score_files import ScoreFile, find_files, find_paths, open_sheet
-from rlgrid.analysis.baselines.sheets import Sheet, SheetRow, column_key
-from rlgrid.analysis.text import listing
+from rlgrid.analysis.baselines.sheets import Row, Sheet, column_key
 from rlgrid.metrics import Curve, has_turned_nan
 from rlgrid.study import Study
 from rlgrid.study.planning.selection import matches
-from rlgrid.study.sections.baselines import Baseline
-from rlgrid.words import counted
+from rlgrid.words import counted, listed
 
 MIN_PROGRESS = 0.9
 
@@ -35,8 +33,6 @@ class PublishedRun:
 
 @dataclass
 class Published:
-    """The runs of all baselines, and the notes that the report gives on reading them."""
-
     runs: list[PublishedRun] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -45,14 +41,13 @@ def read_baselines(study: Study, root: Path) -> Published:
     published = Published()
     owners: dict[tuple[str, str], int] = {}  # by env and model: the entry that gives it
     in_use = {run.env for run in study.runs}
-    readers = [_BaselineReader(study, index) for index in range(len(study.file.baselines))]
-    for index, reader in enumerate(readers):
+    for index in range(len(study.file.baselines)):
+        reader = _BaselineReader(study, index)
         for run in reader.read(root):
             if run.model in study.file.models:
                 problem = f"{run.model!r} is also a model of the study. Set `name` or `rename`."
                 raise reader.error(problem)
-            owner = owners.setdefault((run.env, run.model), index)
-            if owner != index:
+            if (owner := owners.setdefault((run.env, run.model), index)) != index:
                 problem = f"baselines[{owner}] also gives {run.model} on {run.env}"
                 raise reader.error(f"{problem}. Set `name` or `envs`.")
             if run.env in in_use:
@@ -103,14 +98,12 @@ def _without_gaps(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
 
 
 @dataclass
-class _PublishedCurve:
-    """The values of one published run, as they are collected from its file."""
-
+class _SeedScores:
     path: str
     has_steps: bool
     values: dict[int, float] = field(default_factory=dict)  # by step
 
-    def ends_early(self, goal: int | None, others: list["_PublishedCurve"]) -> bool:
+    def ends_early(self, goal: int | None, others: list["_SeedScores"]) -> bool:
         """Return whether the run stops well short of `goal` or, without one, of the other seeds.
 
         A run of long episodes logs seldom, so its last point may lie well before its end.
@@ -142,17 +135,14 @@ class _PublishedCurve:
 
 
 class _BaselineReader:
-    """Reads one entry of `baselines`."""
-
     def __init__(self, study: Study, index: int) -> None:
         self.study, self.index = study, index
-        self.entry: Baseline = study.file.baselines[index]
-        listed = (study.suites.get(name, [name]) for name in study.file.envs)
-        self.envs = [env for envs in listed for env in envs]
+        self.entry = study.file.baselines[index]
+        self.envs = [env for name in study.file.envs for env in study.suites.get(name, [name])]
         self.unmatched: dict[str, None] = {}  # names of envs, in order
         self.spellings: dict[str, str] = {}  # of models, by their normal form
         self.tally = Counter[str]()  # of what `notes` reports
-        self.cells: dict[tuple[str, str], dict[str, _PublishedCurve]] = defaultdict(dict)  # by seed
+        self.cells: dict[tuple[str, str], dict[str, _SeedScores]] = defaultdict(dict)  # by seed
         self._match_env = cache(partial(match_env, envs=self.envs))
 
     def error(self, problem: str, *key: str) -> UserError:
@@ -175,7 +165,7 @@ class _BaselineReader:
         if runs or not self.unmatched:
             raise self.error(f"{entry.path} has no score that `where`, `envs` and `step` keep")
         hint = suggest(next(iter(self.unmatched)), self.envs)
-        problem = f"no env of {entry.path} ({listing(self.unmatched, 4)}) is in the study"
+        problem = f"no env of {entry.path} ({listed(self.unmatched)}) is in the study"
         raise self.error(f"{problem}; `rename` maps names. {hint}")
 
     def notes(self) -> list[str]:
@@ -193,15 +183,14 @@ class _BaselineReader:
             if self.tally[kind]
         ]
         if self.unmatched:
-            notes.append(f"no env of the study matches {listing(self.unmatched, 20)}")
+            notes.append(f"no env of the study matches {listed(self.unmatched, 20)}")
         return [f"{self.entry.path}: {note}." for note in notes]
 
     def _selected_envs(self) -> set[str]:
         selected: set[str] = set()
         for pattern in self.entry.envs:
-            found = self.study.suites.get(pattern) or [
-                env for env in self.envs if matches([pattern], [env])
-            ]
+            matching = [env for env in self.envs if matches([pattern], [env])]
+            found = self.study.suites.get(pattern) or matching
             if not found:
                 hint = suggest(pattern, [*self.study.suites, *self.envs])
                 raise self.error(f"{pattern!r} matches no env of the study. {hint}", "envs")
@@ -217,10 +206,8 @@ class _BaselineReader:
         curve, others = seeds[seed], list(seeds.values())
         score: float | None = None
         if points := _without_gaps(curve.points_until(goal)):
-            scored = Curve(points, points[-1][0])
-            score = (
-                scored.last_value() if self.entry.kind == "eval" else scored.mean_of_last_tenth()
-            )
+            whole = Curve(points, points[-1][0])
+            score = whole.last_value() if self.entry.kind == "eval" else whole.mean_of_last_tenth()
             # A run that diverged and then stopped has an outcome, and must not drop out.
             if curve.has_steps and math.isfinite(score) and curve.ends_early(goal, others):
                 self.tally["short"] += 1
@@ -235,7 +222,7 @@ class _BaselineReader:
         entry, columns = self.entry, self.entry.columns
         where = {column_key(name): _canonical(value) for name, value in entry.where.items()}
         step_key = column_key(columns.step)
-        seen: dict[tuple[str, str, str, int], tuple[int, SheetRow, list[float]]] = {}
+        seen: dict[tuple[str, str, str, int], tuple[int, Row, list[float]]] = {}
         for line, row in sheet.rows():
             if any(_canonical(row[key]) != value for key, value in where.items()):
                 continue
@@ -248,9 +235,8 @@ class _BaselineReader:
                 self.unmatched[name] = None
             if env is None or env not in selected:
                 continue
-            seed = _canonical(
-                self._given("seed", file, sheet, line, row) or file.guessed.get("seed", "")
-            )
+            given = self._given("seed", file, sheet, line, row)
+            seed = _canonical(given or file.guessed.get("seed", ""))
             step = 0
             if step_key in row:
                 step = round(sheet.step(line, columns.step, row[step_key]) * entry.scale)
@@ -261,9 +247,7 @@ class _BaselineReader:
                     self.tally["blank"] += not is_beyond
                     continue
                 model = self._model(file, sheet, line, row, column)
-                curve = self._curve_of(
-                    env, model, seed, _PublishedCurve(file.path, step_key in row)
-                )
+                curve = self._curve_of(env, model, seed, file.path, has_steps=step_key in row)
                 if is_beyond:  # it shows only that the run went on
                     curve.values.setdefault(step, value)
                     continue
@@ -283,20 +267,18 @@ class _BaselineReader:
                 values.append(value)
                 curve.values[step] = sum(values) / len(values)
 
-    def _curve_of(self, env: str, model: str, seed: str, new: _PublishedCurve) -> _PublishedCurve:
-        """Return this seed's curve, or `new` if it has none yet. Refuse a seed in two files."""
-        curve = self.cells[env, model].setdefault(seed, new)
-        if curve.path != new.path:
+    def _curve_of(self, env: str, model: str, seed: str, path: str, has_steps: bool) -> _SeedScores:
+        """Return this seed's curve, which may be new. Refuse a seed in two files."""
+        curve = self.cells[env, model].setdefault(seed, _SeedScores(path, has_steps))
+        if curve.path != path:
             raise self.error(
-                f"{curve.path} and {new.path} give the same seed of {model} on {env}. "
+                f"{curve.path} and {path} give the same seed of {model} on {env}. "
                 "Write {env}, {model} or {seed} for the part of the path that sets them apart.",
                 "path",
             )
         return curve
 
-    def _given(
-        self, key: str, file: ScoreFile, sheet: Sheet, line: int, row: SheetRow
-    ) -> str | None:
+    def _given(self, key: str, file: ScoreFile, sheet: Sheet, line: int, row: Row) -> str | None:
         """Return the env, model or seed (by `key`), if a placeholder or a column gives it."""
         column = column_key(getattr(self.entry.columns, key))
         if key in file.named or column not in row:
@@ -305,8 +287,7 @@ class _BaselineReader:
             raise sheet.error(line, f"{column}: the cell is empty. Fill it in on every row.")
         return " ".join(row[column].split())
 
-    def _model(self, file: ScoreFile, sheet: Sheet, line: int, row: SheetRow, column: str) -> str:
-        """Return the name of the model whose score is in this row and column."""
+    def _model(self, file: ScoreFile, sheet: Sheet, line: int, row: Row, column: str) -> str:
         entry = self.entry
         several = len(entry.columns.score) > 1
         name = column if several else self._given("model", file, sheet, line, row)
@@ -315,8 +296,6 @@ class _BaselineReader:
         name = entry.rename.get(name, name)
         spelling = self.spellings.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)
         if spelling != name:
-            problem = (
-                f"{name!r} looks like the model {spelling!r}. Use `rename` to join or part them."
-            )
-            raise sheet.error(line, problem)
+            problem = f"{name!r} looks like the model {spelling!r}"
+            raise sheet.error(line, f"{problem}. Use `rename` to join or part them.")
         return f"{name} ({entry.name})" if entry.name else name

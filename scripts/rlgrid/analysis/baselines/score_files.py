@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from rlgrid import UserError
-from rlgrid.analysis.baselines.json_sheets import JsonSheet
-from rlgrid.analysis.baselines.sheets import CsvSheet, Sheet
+from rlgrid.analysis.baselines.sheets import CsvSheet, JsonSheet, Sheet
 from rlgrid.study.sections.baselines import Baseline
 
 MAX_BYTES = 256 * 2**20
@@ -49,17 +48,14 @@ def find_files(pattern: str, root: Path, is_env: Callable[[str], bool]) -> list[
     # If a * is just an env in one file, it is so in all: `Ant-hard` is then no run on `Ant`.
     stars = [] if "{env}" in pattern else list(re.finditer(r"(?<!\*)\*(?!\*)", pattern))
     templates = (f"{pattern[: star.start()]}{{env}}{pattern[star.end() :]}" for star in stars)
-    fitting = (
-        t for t in templates if any(is_env(_match_fields(t, p, is_env)["env"]) for p in paths)
-    )
+    fitting = (t for t in templates if any(is_env(_fields(t, p, is_env)["env"]) for p in paths))
     template = next(fitting, pattern)
     files = []
     for path in paths:
-        fields = _match_fields(template, path, is_env)
+        fields = _fields(template, path, is_env)
         named = {key: value for key, value in fields.items() if f"{{{key}}}" in pattern}
-        files.append(
-            ScoreFile(path, named, _guess_fields(pattern, path, fields.get("env"), is_env))
-        )
+        guessed = _guess_fields(pattern, path, fields.get("env"), is_env)
+        files.append(ScoreFile(path, named, guessed))
     return files
 
 
@@ -81,7 +77,7 @@ def open_sheet(root: Path, path: str, entry: Baseline) -> Sheet:
     return CsvSheet(path, text, entry.columns, list(entry.where), entry.decimal)
 
 
-def _match_fields(template: str, path: str, is_env: Callable[[str], bool]) -> dict[str, str]:
+def _fields(template: str, path: str, is_env: Callable[[str], bool]) -> dict[str, str]:
     """Return what each placeholder of the template stands for in the path.
 
     `{model}-{env}` could split `td3-bc-Ant-v4` in three ways, so known envs are tried first.
@@ -96,10 +92,7 @@ def _match_fields(template: str, path: str, is_env: Callable[[str], bool]) -> di
 
 
 def _regex(template: str, fields: dict[str, str]) -> str:
-    """Translate a glob with placeholders into a regex.
-
-    `fields` has the regex of each placeholder.
-    """
+    """Translate a glob with placeholders into a regex. `fields` has that of each placeholder."""
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "/": "/+"}
     regex = ""
     template = re.sub("/+", "/", template)

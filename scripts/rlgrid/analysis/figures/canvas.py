@@ -96,9 +96,8 @@ class Canvas:
         per_row = max(1, min(len(legend), int(width / entry)))
         legend_height = math.ceil(len(legend) / per_row) * LINE
         self.top = 0.4 + slant + sum(heights) + gap[1] * (len(heights) - 1)
-        self.figure = Figure(
-            figsize=(width, self.top + 0.08 + title_lines * LINE + legend_height), dpi=DPI
-        )
+        height = self.top + 0.08 + title_lines * LINE + legend_height
+        self.figure = Figure(figsize=(width, height), dpi=DPI)
         if legend:
             handles = [Line2D([], [], **style) for _, style in legend]
             box = self.figure.legend(

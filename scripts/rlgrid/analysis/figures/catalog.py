@@ -5,6 +5,7 @@ To add one, write a module with `draw(plotter: Plotter) -> list[Picture]`, and l
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 from rlgrid.analysis.figures import (
@@ -15,8 +16,7 @@ from rlgrid.analysis.figures import (
     profiles,
     sweeps,
 )
-from rlgrid.analysis.figures.gallery import Picture
-from rlgrid.analysis.figures.plotter import Plotter
+from rlgrid.analysis.figures.plotter import Picture, Plotter
 from rlgrid.runs.scale import RETURN
 
 
@@ -29,8 +29,8 @@ class FigureKind(NamedTuple):
 
 FIGURES = [
     FigureKind(intervals.draw, "scores", every_metric=True),
-    FigureKind(learning_curves.draw_by_steps, "by_steps", every_metric=True),
-    FigureKind(learning_curves.draw_by_time, "by_time"),
+    FigureKind(partial(learning_curves.draw, by_time=False), "by_steps", every_metric=True),
+    FigureKind(partial(learning_curves.draw, by_time=True), "by_time"),
     FigureKind(efficiency.draw, "overall"),
     FigureKind(improvement.draw, "pairs"),
     FigureKind(profiles.draw, "profiles"),

@@ -1,7 +1,6 @@
 """The figure of sample efficiency: the IQM across envs during training."""
 
-from rlgrid.analysis.figures.gallery import Picture
-from rlgrid.analysis.figures.plotter import Plotter
+from rlgrid.analysis.figures.plotter import Picture, Plotter
 
 
 def draw(plotter: Plotter) -> list[Picture]:

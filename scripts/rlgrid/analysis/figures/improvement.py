@@ -1,8 +1,7 @@
 """The figure of the probability of improvement, for pairs of models."""
 
 from rlgrid.analysis.figures.canvas import WIDTH, Canvas, text_width
-from rlgrid.analysis.figures.gallery import Picture
-from rlgrid.analysis.figures.plotter import MAX_PANELS, ROW, Plotter
+from rlgrid.analysis.figures.plotter import MAX_PANELS, ROW, Picture, Plotter
 
 
 def draw(plotter: Plotter) -> list[Picture]:

@@ -2,8 +2,7 @@
 
 from rlgrid.analysis.comparison import Scope
 from rlgrid.analysis.figures.canvas import WIDTH, Canvas, text_width
-from rlgrid.analysis.figures.gallery import Picture
-from rlgrid.analysis.figures.plotter import MAX_PANELS, ROW, Plotter
+from rlgrid.analysis.figures.plotter import MAX_PANELS, ROW, Picture, Plotter
 from rlgrid.analysis.text import STATISTIC_TITLES
 from rlgrid.words import counted
 
@@ -14,14 +13,11 @@ def draw(plotter: Plotter) -> list[Picture]:
     if runs == 1 and len(comparison.evidence.envs) == 1:
         return []  # it would show a single score, four times over
     scopes = [scope for scope in comparison.groups[:MAX_PANELS] if scope.ranking]
-    by_figure = {
-        "intervals": [scope for scope in scopes if scope.kind == "all"],
-        "intervals-suites": [scope for scope in scopes if scope.kind == "suite"],
-    }
-    return [_figure(plotter, name, part) for name, part in by_figure.items() if part]
+    parts = ([scope for scope in scopes if scope.kind == kind] for kind in ("all", "suite"))
+    return [_figure(plotter, part) for part in parts if part]
 
 
-def _figure(plotter: Plotter, name: str, scopes: list[Scope]) -> Picture:
+def _figure(plotter: Plotter, scopes: list[Scope]) -> Picture:
     """Draw a row of panels for each scope, with a column for each statistic."""
     comparison, columns = plotter.comparison, len(STATISTIC_TITLES)
     shown = list(dict.fromkeys([*comparison.ranked, *comparison.shown]))
@@ -50,4 +46,4 @@ def _figure(plotter: Plotter, name: str, scopes: list[Scope]) -> Picture:
         f"{subject} on {counted(len(envs), 'env')}{by_suite}, with {plotter.method_name}. "
         "A smaller optimality gap is better."
     )
-    return plotter.save(canvas, name, caption)
+    return plotter.save(canvas, "intervals-suites" if by_suite else "intervals", caption)

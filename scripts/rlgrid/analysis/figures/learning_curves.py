@@ -11,11 +11,9 @@ from matplotlib.axes import Axes
 from rlgrid.analysis.curves import by_time as by_pace
 from rlgrid.analysis.evidence import CellRuns, Evidence, RunCount
 from rlgrid.analysis.figures.canvas import WIDTH, Canvas
-from rlgrid.analysis.figures.gallery import Picture
-from rlgrid.analysis.figures.plotter import Plotter
-from rlgrid.analysis.short_names import distinct_labels, env_titles
+from rlgrid.analysis.figures.plotter import Picture, Plotter
 from rlgrid.analysis.stats.estimates import Array
-from rlgrid.analysis.text import shorten, time_unit
+from rlgrid.analysis.text import distinct_labels, env_titles, shorten, time_unit
 from rlgrid.runs.run import folder_name
 
 GRID_POINTS = 60
@@ -25,15 +23,7 @@ MAX_ENVS = 120
 Cells = dict[str, dict[str, CellRuns]]  # by env and model
 
 
-def draw_by_steps(plotter: Plotter) -> list[Picture]:
-    return _figures(plotter, by_time=False)
-
-
-def draw_by_time(plotter: Plotter) -> list[Picture]:
-    return _figures(plotter, by_time=True)
-
-
-def _figures(plotter: Plotter, by_time: bool) -> list[Picture]:
+def draw(plotter: Plotter, by_time: bool) -> list[Picture]:
     evidence = plotter.comparison.evidence
     models = [m for m in plotter.comparison.shown if not (by_time and m in evidence.published)]
     pictures = []
@@ -55,8 +45,8 @@ def _figures(plotter: Plotter, by_time: bool) -> list[Picture]:
             caption = f"{plotter.style.label(suite)}: {caption}"
         if any(cell.diverged for cell in every):
             caption += " From where it diverged, a run counts as the worst outcome on its env."
-        draw = partial(_draw, plotter, cells, by_time)
-        pictures.append(plotter.gallery.add_cached(path, caption, _inputs(plotter, cells), draw))
+        make = partial(_draw, plotter, cells, by_time)
+        pictures.append(plotter.gallery.add_cached(path, caption, _inputs(plotter, cells), make))
     return pictures
 
 
@@ -90,16 +80,10 @@ def _inputs(plotter: Plotter, cells: Cells) -> list[object]:
 
 def _draw(plotter: Plotter, cells: Cells, by_time: bool) -> Canvas:
     evidence, label = plotter.comparison.evidence, plotter.style.label
-    panels = {
-        env: {model: evidence.curves(env, model, by_time) for model in panel}
-        for env, panel in cells.items()
-    }
+    panels = {env: {m: evidence.curves(env, m, by_time) for m in cells[env]} for env in cells}
     counts = {
-        env: {
-            model: RunCount(len(panels[env][model]), cell.expected, len(cell.diverged))
-            for model, cell in panel.items()
-        }
-        for env, panel in cells.items()
+        env: {m: RunCount(len(panels[env][m]), c.expected, len(c.diverged)) for m, c in own.items()}
+        for env, own in cells.items()
     }
     legend = []
     for model in plotter.comparison.shown:
@@ -109,9 +93,7 @@ def _draw(plotter: Plotter, cells: Cells, by_time: bool) -> Canvas:
     heights = [{1: 2.0, 2: 1.8, 3: 1.25, 4: 0.92}[columns]] * math.ceil(len(panels) / columns)
     width = 4.6 if columns == 1 else WIDTH
     canvas = Canvas(heights, columns, width=width, gap=(0.42, 0.55), legend=legend, title_lines=2)
-    ends = [
-        curve[-1, 0] for panel in panels.values() for seeds in panel.values() for curve in seeds
-    ]
+    ends = (c[-1, 0] for panel in panels.values() for seeds in panel.values() for c in seeds)
     unit, size = time_unit(max(ends)) if by_time else ("", 1)
     titles = distinct_labels(env_titles(map(label, panels)), int(canvas.panel_width * 17) + 3)
     for index, (env, panel) in enumerate(panels.items()):

@@ -1,17 +1,23 @@
-"""What the figures that compare models have in common."""
+"""What figures have in common, and the folder that they are saved in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 
+from rlgrid import analysis
+from rlgrid.analysis.cache import Cache
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.evidence import RunCount
-from rlgrid.analysis.figures.canvas import WIDTH, Canvas
-from rlgrid.analysis.figures.gallery import Gallery, Picture
+from rlgrid.analysis.figures.canvas import DPI, WIDTH, Canvas
 from rlgrid.analysis.stats.estimates import Array, Estimate
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import shorten
+from rlgrid.files import fingerprint, source_digest
 from rlgrid.runs.run import folder_name
 from rlgrid.runs.scale import RETURN
 from rlgrid.study import Study
@@ -23,6 +29,49 @@ AXIS_LABELS = {
     "own range": "Score (study's own range)",
     "mixed": "Score (partly own range)",
 }
+CACHE = ".figures.npz"  # Snakemake deletes figures/ before each job
+FORMATS = ("png", "pdf")
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    png: bytes
+    caption: str
+
+    @property
+    def share(self) -> float:
+        """Its width as a share of the full one, read from the PNG's header."""
+        return int.from_bytes(self.png[16:20]) / (WIDTH * DPI)
+
+
+class Gallery:
+    """Writes each figure in every format. Call `cache.save()` after the last."""
+
+    def __init__(self, report: Path) -> None:
+        self._folder = report / "figures"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self.cache = Cache(report / CACHE)
+
+    def add(self, name: str, caption: str, canvas: Canvas) -> Picture:
+        return self._write(name, caption, canvas.render())
+
+    def add_cached(
+        self, name: str, caption: str, inputs: object, draw: Callable[[], Canvas]
+    ) -> Picture:
+        """Add a slow figure, drawing it only if the `repr` of its `inputs` has changed."""
+        digest = fingerprint(name, inputs, source_digest(analysis), mpl.__version__)
+        keys = [f"{digest}.{suffix}" for suffix in FORMATS]
+        if not all(key in self.cache for key in keys):
+            for key, content in zip(keys, draw().render(), strict=True):
+                self.cache[key] = np.frombuffer(content, np.uint8)
+        return self._write(name, caption, [self.cache[key].tobytes() for key in keys])
+
+    def _write(self, name: str, caption: str, contents: list[bytes]) -> Picture:
+        (self._folder / name).parent.mkdir(exist_ok=True)
+        for suffix, content in zip(FORMATS, contents, strict=True):
+            (self._folder / f"{name}.{suffix}").write_bytes(content)
+        return Picture(name, contents[0], caption)
 
 
 class Plotter:
@@ -83,9 +132,7 @@ class Plotter:
             if estimate.has_interval:
                 bar: dict[str, Any] = {"linewidth": 8, "alpha": 0.55, "solid_capstyle": "butt"}
                 axes.plot(estimate[1:], [row, row], color=colour, **bar)
-            axes.plot(
-                [estimate.value], [row], "|", color=colour, markersize=11, markeredgewidth=1.6
-            )
+            axes.plot(estimate.value, row, "|", color=colour, markersize=11, markeredgewidth=1.6)
         axes.set_yticks(range(len(labels)), labels, fontsize="medium")
         axes.set_ylim(len(models) - 0.4, -0.6)
         axes.margins(x=0.1)
@@ -100,12 +147,9 @@ class Plotter:
         if not curves:
             return []
         table = self.comparison.overall.rows
-        legend = [
-            (self.label(model, table[model].count), self.line_style(model)) for model in curves
-        ]
-        canvas = Canvas(
-            [2.0], width=WIDTH if len(legend) > 4 else 4.6, legend=legend, title_lines=0
-        )
+        legend = [(self.label(m, table[m].count), self.line_style(m)) for m in curves]
+        width = WIDTH if len(legend) > 4 else 4.6
+        canvas = Canvas([2.0], width=width, legend=legend, title_lines=0)
         axes = canvas.panel()
         for model, rows in curves.items():
             self.draw_line(axes, model, rows)

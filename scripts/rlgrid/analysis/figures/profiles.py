@@ -1,7 +1,6 @@
 """The figure of performance profiles."""
 
-from rlgrid.analysis.figures.gallery import Picture
-from rlgrid.analysis.figures.plotter import Plotter
+from rlgrid.analysis.figures.plotter import Picture, Plotter
 
 
 def draw(plotter: Plotter) -> list[Picture]:

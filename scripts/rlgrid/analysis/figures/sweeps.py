@@ -2,16 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from rlgrid.analysis.comparison import Scope
 from rlgrid.analysis.evidence import RunCount
 from rlgrid.analysis.figures.canvas import WIDTH, Canvas
-from rlgrid.analysis.figures.gallery import Picture
-from rlgrid.analysis.figures.plotter import MAX_PANELS, Plotter
-from rlgrid.analysis.short_names import param_ticks
+from rlgrid.analysis.figures.plotter import MAX_PANELS, Picture, Plotter
+from rlgrid.analysis.text import param_ticks
 from rlgrid.credentials import hide_obvious_secrets
 from rlgrid.runs.command import as_text
 from rlgrid.runs.run import Run
@@ -26,9 +24,6 @@ class Sweep:
     variants: dict[str, list[str]]  # for each value, the variants with scores, best first
     count: RunCount
     best: int  # the place of the best variant's value
-
-    def ticks(self, hide: Callable[[str], str]) -> list[str]:
-        return param_ticks(self.param, self.variants, hide)
 
 
 def find_sweeps(runs: list[Run], overall: Scope) -> list[Sweep]:
@@ -57,7 +52,7 @@ def draw(plotter: Plotter) -> list[Picture]:
         return []
     columns = min(len(sweeps), 3)
     heights = [1.5] * math.ceil(len(sweeps) / columns)
-    ticks = [sweep.ticks(hide_obvious_secrets) for sweep in sweeps]
+    ticks = [param_ticks(sweep.param, sweep.variants, hide_obvious_secrets) for sweep in sweeps]
     width = min(WIDTH, 3.3 * columns)
     canvas = Canvas(heights, columns, width=width, gap=(0.45, 0.65), ticks=ticks)
     titles = plotter.style.short_labels((sweep.model for sweep in sweeps), 14)

@@ -8,9 +8,9 @@ from rlgrid.analysis.page.caveats import Finding
 from rlgrid.analysis.stats import calibrated
 from rlgrid.analysis.stats.lead import Lead
 from rlgrid.analysis.stats.standard_errors import TAIL, TINY, TrimmedMean
-from rlgrid.analysis.text import DIVERGED, interval, listing, with_interval
+from rlgrid.analysis.text import DIVERGED, interval, with_interval
 from rlgrid.runs.scale import RETURN
-from rlgrid.words import counted
+from rlgrid.words import counted, listed
 
 Label = Callable[[str], str]
 
@@ -38,7 +38,7 @@ def answer(comparison: Comparison, label: Label) -> Finding:
         if count.diverged
     ]
     if diverged:
-        detail += f" {listing(diverged, 3)}. {DIVERGED}"
+        detail += f" {listed(diverged, 3)}. {DIVERGED}"
         # The IQM cuts off the worst quarter, so a leader's divergence may not show in it.
         if overall.ranking and counts[overall.ranking[0]].diverged:
             title += f"; {diverged[0]}"
@@ -55,7 +55,6 @@ def answer(comparison: Comparison, label: Label) -> Finding:
 
 
 def _describe_leader(comparison: Comparison, label: Label) -> Finding:
-    """Say which model scores highest, and how it does against its rival."""
     overall, family = comparison.overall, comparison.evidence.family
     if not overall.ranking:
         detail = "No env has scores for every model, so they are compared only env by env."
@@ -74,9 +73,8 @@ def _describe_leader(comparison: Comparison, label: Label) -> Finding:
     if shown := comparison.difference(overall, first, second, TAIL):
         detail += f" Its lead over {label(second)} is {with_interval(shown)}."
     if chance := comparison.improvements.get((first, second)):
-        odds = with_interval(chance)
-        detail += f" One of its runs beats one of {label(second)} with probability {odds}"
-        detail += ", where ties count half."
+        detail += f" One of its runs beats one of {label(second)} with probability "
+        detail += f"{with_interval(chance)}, where ties count half."
     if comparison.evidence.is_adding_seeds:
         reason = "A lead is judged only once a round of seeds has finished."
         return Finding(f"{label(first)} scores highest so far", f"{detail} {reason}")
@@ -134,11 +132,9 @@ def _worst_case(comparison: Comparison, label: Label, first: str, second: str) -
     if failed := sum(len(evidence.cell(env, first).failed) for env in evidence.envs):
         changes.append(f"its {counted(failed, 'failed run')} counted as the worst outcome")
     if envs := comparison.also_run(overall, first, second):
-        changes.append(f"{listing(map(label, envs), 3)} included")
-    if not changes:
-        return ""
-    lead = comparison.worst_case_lead(overall, first, second)
-    return f"With {' and '.join(changes)}, the lead is {with_interval(lead.estimate)}."
+        changes.append(f"{listed(map(label, envs), 3)} included")
+    lead = with_interval(comparison.worst_case_lead(overall, first, second).estimate)
+    return f"With {' and '.join(changes)}, the lead is {lead}." if changes else ""
 
 
 def _interval_phrase(comparison: Comparison, lead: Lead) -> str:

@@ -10,14 +10,15 @@ from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
 from rlgrid.analysis.evidence import CellRuns, Evidence
 from rlgrid.analysis.figures.learning_curves import MAX_ENVS
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import DIVERGED, compact, listing
+from rlgrid.analysis.text import DIVERGED, compact
 from rlgrid.code.differences import ByVersion, Differences
+from rlgrid.runs.curve_scores import Score
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study.checks.twins import twins
 from rlgrid.study.measures import played_by
 from rlgrid.terminal.text import outdated
-from rlgrid.words import counted
+from rlgrid.words import counted, listed
 
 MAX_NOTES = 20
 
@@ -61,11 +62,10 @@ def about_divergence(comparison: Comparison, style: Style) -> Iterator[Finding]:
         if cell.diverged
     ]
     if diverged:
-        yield Finding("Diverged runs", f"{DIVERGED[:-1]}: {listing(diverged, 4)}.")
+        yield Finding("Diverged runs", f"{DIVERGED[:-1]}: {listed(diverged)}.")
 
 
 def about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
-    results = [(status.run, status.result) for status in statuses if status.result]
     if states := Counter(status.state for status in statuses if not status.result):
         parts = ", ".join(f"{count:,} {state}" for state, count in states.items())
         yield Finding("Missing runs", f"{states.total():,} of {len(statuses):,}: {parts}.")
@@ -74,19 +74,20 @@ def about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
         for note in status.notes:
             noted[note].append(style.run_label(status.run))
     for note, runs in list(noted.items())[:MAX_NOTES]:
-        yield Finding(f"Note on {counted(len(runs), 'run')}", f"{listing(runs, 4)}: {note}")
+        yield Finding(f"Note on {counted(len(runs), 'run')}", f"{listed(runs)}: {note}")
     if rest := {run: None for runs in list(noted.values())[MAX_NOTES:] for run in runs}:
-        yield Finding("More notes", f"`rlgrid show` has those of {listing(rest, 4)}.")
+        yield Finding("More notes", f"`rlgrid show` has those of {listed(rest)}.")
     if warning := twins([status.run for status in statuses]):
         yield Finding("Identical runs", warning)
     if unseeded := list(dict.fromkeys(s.run.label for s in statuses if not s.run.takes_seed)):
         yield Finding(
             "Seeds are mere repeats",
-            f"The trainer of {listing(map(style.label, unseeded), 4)} is given no seed. Its runs "
+            f"The trainer of {listed(map(style.label, unseeded))} is given no seed. Its runs "
             "cannot be reproduced, and differ only if it seeds itself at random.",
         )
+    results = ((status.run, status.result) for status in statuses if status.result)
     if inexact := [run for run, r in results if r.trainer.get("resumed_exactly") is False]:
-        named = listing(map(style.run_label, inexact), 4)
+        named = listed(map(style.run_label, inexact))
         detail = f"{named}. An uninterrupted run would have given other numbers."
         yield Finding("Not resumed exactly", detail)
 
@@ -99,19 +100,17 @@ def about_metrics(analysis: Analysis, style: Style) -> Iterator[Finding]:
         by_cause = defaultdict(list)
         for id, cause in measured.problems.items():
             by_cause[cause.rstrip(".")].append(style.run_label(runs[id]))
-        causes = listing((f"{listing(hit, 1)} ({cause})" for cause, hit in by_cause.items()), 3)
+        causes = listed((f"{listed(hit, 1)} ({cause})" for cause, hit in by_cause.items()), 3)
         if causes and metric == RETURN:
             yield Finding("Unreadable curves", f"Their scores still count: {causes}.")
         elif causes:
             hit = counted(len(measured.problems), "run")
             yield Finding(f"No {style.label(metric)} for {hit}", f"{causes}.")
-        yield from _about_score(analysis.evidence[metric], style)
+        if score := analysis.evidence[metric].score:
+            yield from _about_score(analysis.evidence[metric], score, style)
 
 
-def _about_score(evidence: Evidence, style: Style) -> Iterator[Finding]:
-    """Yield the caveats of one of the study's `scores`. Nothing for any other metric."""
-    if not (score := evidence.score):
-        return
+def _about_score(evidence: Evidence, score: Score, style: Style) -> Iterator[Finding]:
     name, of = style.label(evidence.name), style.label(score.of)
 
     def runs(count: Callable[[CellRuns], int]) -> str:
@@ -122,7 +121,7 @@ def _about_score(evidence: Evidence, style: Style) -> Iterator[Finding]:
             for model, cell in cells.items()
             if count(cell)
         ]
-        return listing(hit, 4)
+        return listed(hit)
 
     if score.kind == "best":
         detail = f"It is each run's best {of}, picked in hindsight, which favours noisy runs."
@@ -140,7 +139,7 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
     report = analysis.study.file.report
     evidence, ranked = analysis.evidence[RETURN], analysis.main.evidence
     if unranked := [style.label(model) for model in evidence.family if model not in ranked.family]:
-        detail = f"{style.label(ranked.name)} is not measured for {listing(unranked, 4)}."
+        detail = f"{style.label(ranked.name)} is not measured for {listed(unranked)}."
         yield Finding("Not ranked", detail)
     if report.reference and report.reference not in {*evidence.family, *evidence.family.values()}:
         detail = f"Its reference, {style.label(report.reference)}, is not among these runs."
@@ -165,14 +164,14 @@ def about_code(analysis: Analysis, differences: Differences, style: Style) -> It
         for status in statuses:
             for id in status.snapshots:
                 used[id][status.run.label] += 1
-        detail = f"The runs read different versions of {listing(files, 4)}."
+        detail = f"The runs read different versions of {listed(files)}."
         if len(used) > 1:
             detail += f" Their snapshots are {_who_has(used, style)}."
         both = [status.run for status in statuses if len(status.snapshots) > 1]
         if failed := [style.run_label(run) for run in both if not run.shorter]:
-            detail += f" After a failure, {listing(failed, 4)} went on with other code."
+            detail += f" After a failure, {listed(failed)} went on with other code."
         if extended := [style.run_label(run) for run in both if run.shorter]:
-            detail += f" The extension of {listing(extended, 4)} went on with other code."
+            detail += f" The extension of {listed(extended)} went on with other code."
         yield Finding("Mixed code", detail)
     for (date, edited), count in differences.kept().items():
         detail = f"On {date}, edits to {edited} were declared to change no result"
@@ -185,10 +184,9 @@ def about_code(analysis: Analysis, differences: Differences, style: Style) -> It
 
 
 def _who_has(versions: ByVersion, style: Style) -> str:
-    """Say how many runs of each model have each version."""
 
     def models(counts: Counter[str]) -> str:
-        return listing(f"{counted(n, 'run')} of {style.label(m)}" for m, n in counts.items())
+        return listed((f"{counted(n, 'run')} of {style.label(m)}" for m, n in counts.items()), 8)
 
     parts = [f"{version} in {models(counts)}" for version, counts in versions.items()]
     if len(parts) > MAX_NOTES:
@@ -199,20 +197,18 @@ def _who_has(versions: ByVersion, style: Style) -> str:
 def about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:
     evidence, overall, label = comparison.evidence, comparison.overall, style.label
     if overall.ranking and overall.left_out:
-        detail = f"Not every model has a score on {listing(map(label, overall.left_out))}."
+        detail = f"Not every model has a score on {listed(map(label, overall.left_out), 8)}."
         yield Finding(f"Compared on {len(overall.envs)} of {len(evidence.envs)} envs", detail)
     if copied := evidence.with_copied_seeds(evidence.family, evidence.envs):
         yield Finding(
             "Seeds are copies",
-            f"Different seeds of {listing(map(label, copied), 4)} logged the very same curve, so "
+            f"Different seeds of {listed(map(label, copied))} logged the very same curve, so "
             "the trainer seems to ignore its seed. Their intervals are too narrow, and no lead "
             "over them or of theirs is named.",
         )
     if mixed := _mixed_kinds(evidence):
         env = mixed[0]
-        kinds = {
-            kind: listing(map(label, sorted(ms)), 4) for kind, ms in evidence.kinds[env].items()
-        }
+        kinds = {k: listed(map(label, sorted(ms))) for k, ms in evidence.kinds[env].items()}
         yield Finding(
             "Scored differently",
             f"On {label(env)}, {kinds['train']} is scored on its training episodes, and "
@@ -223,7 +219,7 @@ def about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:
         for env, (least, most) in _unequal_budgets(evidence).items()
     ]
     if uneven:
-        detail = f"Models are scored after different numbers of steps on {listing(uneven, 4)}."
+        detail = f"Models are scored after different numbers of steps on {listed(uneven)}."
         yield Finding("Unequal budgets", detail)
     if evidence.own_range:
         score = evidence.score
@@ -231,7 +227,7 @@ def about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:
         advice = " Set normalize for scores that compare across studies." if is_return else ""
         yield Finding(
             "Scaled by the study's own range",
-            f"There are no reference scores for {listing(map(label, evidence.own_range), 4)}, so 0 "
+            f"There are no reference scores for {listed(map(label, evidence.own_range))}, so 0 "
             f"is the worst outcome seen and 1 the best score.{advice}",
         )
     if overall.ranking and evidence.family[overall.ranking[0]] != overall.ranking[0]:

@@ -9,15 +9,9 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.status import Status
 from rlgrid.study import Study, evaluations
 
-PURPOSES = (
-    "Scored runs",
-    "Unfinished runs",
-    "Trials",
-    "Parents",
-    "Discarded attempts",
-    "Evaluations",
-)
-SCORED, UNFINISHED, TRIALS, PARENTS, DISCARDED, EVALUATIONS = PURPOSES
+SCORED, UNFINISHED, TRIALS, PARENTS = "Scored runs", "Unfinished runs", "Trials", "Parents"
+DISCARDED, EVALUATIONS = "Discarded attempts", "Evaluations"
+PURPOSES = SCORED, UNFINISHED, TRIALS, PARENTS, DISCARDED, EVALUATIONS
 
 
 @dataclass(frozen=True)
@@ -55,10 +49,6 @@ def by_purpose(study: Study, statuses: list[Status]) -> dict[str, dict[str, Spen
     return {model: {p: own[p] for p in PURPOSES if p in own} for model, own in found.items()}
 
 
-def total(found: dict[str, dict[str, Spent]]) -> Spent:
-    return sum((spent for own in found.values() for spent in own.values()), Spent())
-
-
 def _spent_by_run(status: Status) -> Iterator[tuple[str, Spent]]:
     """Yield what a run spent on its purpose, and what on discarded attempts."""
     run, result, attempts = status.run, status.result, status.attempts
@@ -84,7 +74,6 @@ def _spent_by_run(status: Status) -> Iterator[tuple[str, Spent]]:
 
 
 def _spent_by_attempts(attempts: list[Attempt]) -> Spent:
-    """Sum the attempts of one run or evaluation."""
     steps = sum(max(0, a.step - (a.pace[0][1] if a.resumed else 0)) for a in attempts if a.pace)
     gpu_seconds = sum(a.seconds * a.provenance.get("gpus", 0) for a in attempts)
     return Spent(1, steps, sum(attempt.seconds for attempt in attempts), gpu_seconds)

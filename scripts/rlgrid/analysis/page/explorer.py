@@ -18,12 +18,14 @@ from rlgrid.analysis.evidence import NO_CURVE, Evidence, Trace
 from rlgrid.analysis.figures.sweeps import Sweep, find_sweeps
 from rlgrid.analysis.page.explorer_lines import LinePacker, SeedCurve
 from rlgrid.analysis.page.run_details import AnyRun, Groups, why_unscored
-from rlgrid.analysis.short_names import distinct_labels, env_titles
 from rlgrid.analysis.style import MARKERS, Style
+from rlgrid.analysis.text import distinct_labels, env_titles, param_ticks
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 
 SPARE_SIGNS = "○□◇△▽☆"  # for the models that the figures leave out
+
+Hide = Callable[[str], str]  # takes the secrets out of a text
 
 
 def libraries() -> list[str]:
@@ -32,22 +34,13 @@ def libraries() -> list[str]:
     return [(bokeh / f"{name}.min.js").read_text("utf-8") for name in ("bokeh", "bokeh-api")]
 
 
-def build(
-    analysis: Analysis, style: Style, groups: Groups, hide: Callable[[str], str], report: Path
-) -> str | None:
-    """Return the explorer's data as JSON for a script element, or None while no run has a score.
-
-    `hide` takes the secrets out of a text. `report` is the folder with the cache.
-    """
+def build(analysis: Analysis, style: Style, groups: Groups, hide: Hide, report: Path) -> str | None:
+    """Return the data as JSON, or None while no run has a score. `report` has the cache."""
     returns = analysis.evidence[RETURN]
     if not returns.scored_models(returns.envs):
         return None
     groups = {key: members for key, members in groups.items() if key[1] in returns.family}
-    logged = [m for name, m in analysis.measured.items() if m.curves or name == RETURN]
-    curves = sum(len(measured.expected) for measured in logged) + len(analysis.published.runs)
-    lines = LinePacker(report, curves, len(groups) * len(logged), len(returns.envs))
-    data = _ExplorerData(analysis, style, groups, hide, lines).whole()
-    lines.cache.save()
+    data = _ExplorerData(analysis, style, groups, hide, report).whole()
     return orjson.dumps(data).decode().replace("<", r"\u003c")
 
 
@@ -55,15 +48,9 @@ class _ExplorerData:
     """Builds `data` of page.js. It refers to envs, models and groups by their indices."""
 
     def __init__(
-        self,
-        analysis: Analysis,
-        style: Style,
-        groups: Groups,
-        hide: Callable[[str], str],
-        lines: LinePacker,
+        self, analysis: Analysis, style: Style, groups: Groups, hide: Hide, report: Path
     ) -> None:
-        self._analysis, self._style, self._groups = analysis, style, groups
-        self._hide, self._lines = hide, lines
+        self._analysis, self._style, self._groups, self._hide = analysis, style, groups, hide
         self._returns = analysis.evidence[RETURN]
         self._shown = analysis.comparisons[RETURN].shown
         models = list(self._returns.family)
@@ -71,15 +58,20 @@ class _ExplorerData:
             models = list(dict.fromkeys([*analysis.main.overall.models, *models]))
         self._model_index = {model: index for index, model in enumerate(models)}
         self._env_index = {env: index for index, env in enumerate(self._returns.envs)}
+        logged = [m for name, m in analysis.measured.items() if m.curves or name == RETURN]
+        curves = sum(len(measured.expected) for measured in logged) + len(analysis.published.runs)
+        self._lines = LinePacker(report, curves, len(groups) * len(logged), len(self._env_index))
 
     def whole(self) -> dict[str, Any]:
-        return {
+        data = {
             "envs": list(self._envs()),
             "models": list(self._models()),
             "groups": [self._group(*key, members) for key, members in self._groups.items()],
             "metrics": list(map(self._metric, self._analysis.comparisons.values())),
             "intervals": self._analysis.main.method.NAME,
         }
+        self._lines.cache.save()
+        return data
 
     def _label(self, name: str) -> str:
         return self._hide(self._style.label(name))
@@ -119,21 +111,17 @@ class _ExplorerData:
     def _metric(self, comparison: Comparison) -> dict[str, Any]:
         evidence, overall = comparison.evidence, comparison.overall
         axes = {env: self._style.curve_axis(evidence, env) for env in evidence.logged_as}
+        index = self._model_index
         scopes = {scope.name: scope for scope in comparison.envs}
         sweeps = find_sweeps(self._analysis.study.runs, overall) if overall.ranking else []
         return {
             "label": self._label(evidence.name),
             "axes": [self._hide(axes.get(env, "")) for env in self._env_index],
             "cost": evidence.all_costs,
-            "cells": [
-                self._cell(comparison, scopes.get(env), model) for env, model in self._groups
-            ],
+            "cells": [self._cell(comparison, scopes.get(env), m) for env, m in self._groups],
             "sweeps": list(map(self._sweep, sweeps)),
             "iqm": {
-                str(self._model_index[m]): [
-                    list(map(float, row.normalized["iqm"])),
-                    list(row.count),
-                ]
+                str(index[m]): [list(map(float, row.normalized["iqm"])), list(row.count)]
                 for m, row in overall.rows.items()
                 if sweeps and row.normalized
             },
@@ -152,11 +140,10 @@ class _ExplorerData:
             "scores": [score and float(f"{score:.6g}") for score in scores],
             "diverged": [index for index, seed in enumerate(seeds) if seed.diverged],
             "worst": float(evidence.worst[env]),
-            "lines": self._lines.pack_cell(comparison, env, model, list(seeds)),
+            "lines": self._lines.pack(comparison, env, model, list(seeds)),
         }
 
     def _outcome(self, evidence: Evidence, member: AnyRun) -> tuple[float | None, SeedCurve]:
-        """Return a run's score and its line."""
         if isinstance(member, PublishedRun):
             score = evidence.published_scores[member.env, member.model, member.seed]
             trace, spikes = Trace(as_curve(member.points), []), None
@@ -172,7 +159,7 @@ class _ExplorerData:
         label, index = self._style.label, self._model_index
         return {
             "title": self._hide(f"{label(sweep.model)} · {label(sweep.param)}"),
-            "ticks": sweep.ticks(self._hide),
+            "ticks": param_ticks(sweep.param, sweep.variants, self._hide),
             "best": sweep.best,
             "variants": [[index[model] for model in models] for models in sweep.variants.values()],
         }

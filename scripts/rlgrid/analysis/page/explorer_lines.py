@@ -27,8 +27,6 @@ EMPTY = np.empty(0)
 
 @dataclass
 class SeedCurve:
-    """One run's line in the explorer."""
-
     trace: Trace
     diverged: bool
     known_spikes: Array | None = None  # if its curve is averaged already
@@ -62,17 +60,13 @@ class LinePacker:
         self._numbers = next(fitting, self._points)  # for one seed's logged points
         self.cache = Cache(report / CACHE)
 
-    def pack_cell(
-        self, comparison: Comparison, env: str, model: str, seeds: list[SeedCurve]
-    ) -> str:
+    def pack(self, comparison: Comparison, env: str, model: str, seeds: list[SeedCurve]) -> str:
         """Return the lines of one model on one env, as base64. Empty if it has no curves.
 
         The parts are: x, mean, low and high by steps; the same by time; the mean's spikes; and for
         each seed, its steps, its values, the seconds at even steps between its ends, and its
-        spikes.
-
-        An x with fewer entries than its values is to be stretched over them. The part of the spikes
-        is empty for a line of logged points.
+        spikes. An x with fewer entries than its values is to be stretched over them. The part of
+        the spikes is empty for a line of logged points.
         """
         evidence = comparison.evidence
         cell = evidence.cell(env, model)
@@ -121,7 +115,6 @@ class LinePacker:
         return np.append(1, tallest_first[: self._points // 12])
 
     def _seed_parts(self, seed: SeedCurve) -> list[Array]:
-        """Return a seed's steps, values, seconds and spikes."""
         curve, pace = seed.curve, seed.trace.pace
         averaged = seconds = EMPTY
         steps, values = _ends_if_even(curve[:, 0]), curve[:, 1]

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from rlgrid.analysis import text
 from rlgrid.analysis.analysis import Analysis, command_line
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.figures.gallery import Picture
+from rlgrid.analysis.figures.plotter import Picture
 from rlgrid.analysis.page import caveats, compute, explorer, tuning
 from rlgrid.analysis.page.answer import answer
 from rlgrid.analysis.page.attachments import attachments, deflated
@@ -35,8 +35,6 @@ MAX_ROWS = 300  # of any table; the CSV files have every row
 
 @dataclass(frozen=True)
 class MetricSection:
-    """What the page shows of one metric."""
-
     comparison: Comparison
     tables: dict[str, PaperTable]  # by the name of their files
     pictures: dict[str, list[Picture]]  # by place
@@ -53,11 +51,8 @@ def render(
     """Return the page. The first of `sections` is of the metric that ranks the models."""
     study, statuses, comparison = analysis.study, analysis.statuses, analysis.main
     secrets = _secrets_of(analysis)
-    trials_and_parents = [
-        read_status(run, RunFolder(analysis.root, run.id))
-        for run in study.all_runs
-        if not run.is_compared
-    ]
+    uncompared = (run for run in study.all_runs if not run.is_compared)
+    trials_and_parents = [read_status(run, RunFolder(analysis.root, run.id)) for run in uncompared]
     spent = compute.by_purpose(study, statuses + trials_and_parents)
     losers = {entry.run.id for tuned in study.tuned for entry in tuned.runs if entry.lost}
     lost = [
@@ -71,51 +66,47 @@ def render(
     spared = {entry.run.id for tuned in study.tuned if tuned.ranking for entry in tuned.runs}
     unfinished = [s for s in statuses + lost if why_unscored(s) and s.run.id not in spared]
     data = explorer.build(analysis, style, details.groups, secrets.hide, report)
-    return (
-        _templates(secrets)
-        .get_template("page.html")
-        .render(
-            study=study,
-            sections=sections,
-            tunings=tunings,
-            untuned=tuning.untuned(study, style),
-            style=style,
-            explorer=data,
-            libraries=explorer.libraries() if data else [],
-            runs=deflated(orjson.dumps(details.describe(style)), level=1),
-            dialog_ids=details.dialog_ids,
-            lost={status.run.id: status for status in lost},
-            files=attachments(report, secrets),
-            why_unscored=why_unscored,
-            script=lambda name: Path(__file__).with_name(f"{name}.js").read_text("utf-8"),
-            returns=analysis.evidence[RETURN],
-            everyone=main_table(comparison, style, comparison.overall.models[:MAX_ROWS]),
-            answer=answer(comparison, style.label),
-            caveats=[
-                *caveats.about_divergence(comparison, style),
-                *caveats.about_runs(statuses, style),
-                *caveats.about_comparison(comparison, style),
-                *tuning.caveats(study, style),
-                *about_code,
-                *caveats.about_metrics(analysis, style),
-                *caveats.about_settings(analysis, style),
-            ],
-            finished=sum(status.result is not None for status in statuses),
-            unfinished=sorted(unfinished, key=lambda status: not (status.error or status.result)),
-            compute=spent,
-            total=compute.total(spent),
-            cells=_settings_by_cell(statuses),
-            packages=_packages(statuses),
-            text=text,
-            counted=counted,
-            step_reached=step_reached,
-            limit=MAX_ROWS,
-        )
+    return _template(secrets).render(
+        study=study,
+        sections=sections,
+        tunings=tunings,
+        untuned=tuning.untuned(study, style),
+        style=style,
+        explorer=data,
+        libraries=explorer.libraries() if data else [],
+        runs=deflated(orjson.dumps(details.describe(style)), level=1),
+        dialog_ids=details.dialog_ids,
+        lost={status.run.id: status for status in lost},
+        files=attachments(report, secrets),
+        why_unscored=why_unscored,
+        script=lambda name: Path(__file__).with_name(f"{name}.js").read_text("utf-8"),
+        returns=analysis.evidence[RETURN],
+        everyone=main_table(comparison, style, comparison.overall.models[:MAX_ROWS]),
+        answer=answer(comparison, style.label),
+        caveats=[
+            *caveats.about_divergence(comparison, style),
+            *caveats.about_runs(statuses, style),
+            *caveats.about_comparison(comparison, style),
+            *tuning.caveats(study, style),
+            *about_code,
+            *caveats.about_metrics(analysis, style),
+            *caveats.about_settings(analysis, style),
+        ],
+        finished=sum(status.result is not None for status in statuses),
+        unfinished=sorted(unfinished, key=lambda status: not (status.error or status.result)),
+        compute=spent,
+        total=sum((part for own in spent.values() for part in own.values()), compute.Spent()),
+        cells=_settings_by_cell(statuses),
+        packages=_packages(statuses),
+        text=text,
+        counted=counted,
+        step_reached=step_reached,
+        limit=MAX_ROWS,
     )
 
 
-def _templates(secrets: Secrets) -> Environment:
-    """Return the templates, set up to escape every value and to hide its secrets."""
+def _template(secrets: Secrets) -> Template:
+    """Return the page's template, set up to escape every value and to hide its secrets."""
     hidden = cache(secrets.hide)
     jinja = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -132,7 +123,7 @@ def _templates(secrets: Secrets) -> Environment:
         "digits": lambda value: f"{value:z.6g}",
         "short_commit": _short_commit,
     }
-    return jinja
+    return jinja.get_template("page.html")
 
 
 def _secrets_of(analysis: Analysis) -> Secrets:
@@ -145,7 +136,6 @@ def _secrets_of(analysis: Analysis) -> Secrets:
 
 
 def _settings_by_cell(statuses: list[Status]) -> list[dict[str, Any]]:
-    """Return the settings, command and code behind each env × model."""
     groups = defaultdict(list)
     for status in statuses:
         groups[status.run.env, status.run.label].append(status)
@@ -162,7 +152,6 @@ def _settings_by_cell(statuses: list[Status]) -> list[dict[str, Any]]:
 
 
 def _packages(statuses: list[Status]) -> dict[str, list[str]]:
-    """Return the versions of each package that the finished runs had."""
     versions = defaultdict(set)
     for result in (status.result for status in statuses if status.result):
         for name, version in result.provenance.get("packages", {}).items():

@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -79,14 +80,10 @@ class RunDetails:
         groups = []
         for (env, model), members in self.groups.items():
             first = members[0].run if isinstance(members[0], Status) else None
-            groups.append(
-                {
-                    "env": hide(style.label(env)),
-                    "model": hide(style.label(model)),
-                    "shared": self._settings(first) if first else {},
-                    "runs": [self._facts(member, first, style) for member in members],
-                }
-            )
+            shared = self._settings(first) if first else {}
+            runs = [self._facts(member, first, style) for member in members]
+            names = {"env": hide(style.label(env)), "model": hide(style.label(model))}
+            groups.append({**names, "shared": shared, "runs": runs})
         return groups
 
     def _settings(self, run: Run) -> dict[str, str]:
@@ -129,13 +126,10 @@ class RunDetails:
 
     def _log_end(self, status: Status) -> str:
         """Return the end of the run's log. Empty while it trains, or every page would differ."""
-        folder, secrets = status.folder, self._secrets
+        shown = partial(log_ends.shown, status.folder)
         if status.result:
-            number = status.result.attempts
-            return log_ends.shown(folder, number, None, self._log_size, secrets)
+            return shown(status.result.attempts, None, self._log_size, self._secrets)
         if (status.error or status.is_done) and status.attempts:
             latest = status.attempts[-1]
-            return log_ends.shown(
-                folder, latest.number, latest.culprit, self._failure_size, secrets
-            )
+            return shown(latest.number, latest.culprit, self._failure_size, self._secrets)
         return ""

@@ -1,22 +1,32 @@
-"""What the page says of tuning: the trials, what each model got, and the caveats."""
+"""What the page says of tuning: the trials, their figure, what each model got, and the caveats."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 
 from rlgrid.analysis import trials
-from rlgrid.analysis.figures import tuning as tuning_figure
-from rlgrid.analysis.figures.gallery import Gallery, Picture
+from rlgrid.analysis.figures.canvas import WIDTH, Canvas
+from rlgrid.analysis.figures.plotter import MAX_PANELS, Gallery, Picture
 from rlgrid.analysis.page.caveats import Finding
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import listing, shorten
+from rlgrid.analysis.text import param_ticks, shorten
 from rlgrid.analysis.trials import TrialSummary
+from rlgrid.credentials import hide_obvious_secrets
+from rlgrid.runs.command import as_text
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.study import Study
 from rlgrid.study.tunings import TuningState
-from rlgrid.words import counted
+from rlgrid.words import counted, listed
 
 MAX_FIGURES = 12
+SHADES = LinearSegmentedColormap.from_list("trials", ["#dddddd", "#56b4e9", "#0072b2", "#003350"])
+WINNER = {"color": "#e69f00", "marker": "*", "markersize": 9, "linestyle": ""}
+LOST = {"color": "#d55e00", "marker": "x", "markersize": 4, "linestyle": ""}
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,6 @@ class TuningSection:
 
 
 def sections(study: Study, style: Style, gallery: Gallery) -> list[TuningSection]:
-    """Return a section for each tuning, and draw the figures of the first few."""
     made = []
     for index, tuned in enumerate(study.tuned):
         name = _name(tuned, style)
@@ -43,18 +52,17 @@ def sections(study: Study, style: Style, gallery: Gallery) -> list[TuningSection
                 f"The {counted(len(ranked), 'trial')} of {name}, against each tuned param. "
                 "Darker dots trained for more of the steps, so compare dots of one shade."
             )
-            canvas = tuning_figure.draw(tuned, ranked, measure, style)
-            file = f"tuning-{folder_name(tuned.tuning.name)}"
-            pictures.append(gallery.add(file, caption, canvas))
+            canvas = _draw(tuned, ranked, measure, style)
+            pictures = [gallery.add(f"tuning-{folder_name(tuned.tuning.name)}", caption, canvas)]
         made.append(TuningSection(tuned, name, measure, ranked, pictures))
     return made
 
 
 def caveats(study: Study, style: Style) -> Iterator[Finding]:
     if waiting := [_name(t, style) for t in study.tuned if not t.done]:
-        yield Finding("Still tuning", f"{listing(waiting, 4)}: only the winner's runs will count.")
+        yield Finding("Still tuning", f"{listed(waiting)}: only the winner's runs will count.")
     if all_lost := [_name(t, style) for t in study.tuned if t.done and not t.has_winner]:
-        yield Finding("No winner", f"Every trial of {listing(all_lost, 4)} crashed or diverged.")
+        yield Finding("No winner", f"Every trial of {listed(all_lost)} crashed or diverged.")
     if edges := [f"{_name(t, style)}: {edge}" for t in study.tuned for edge in t.edges()]:
         yield Finding("A winner at the edge", _first_few(edges))
     ended = [tuned for tuned in study.tuned if tuned.has_winner]
@@ -64,7 +72,7 @@ def caveats(study: Study, style: Style) -> Iterator[Finding]:
     for model, effort in _efforts(study, style).items():
         models[effort].append(style.label(model))
     if len(models) > 1:
-        detail = "; ".join(f"{listing(names, 4)} got {got}" for got, names in models.items())
+        detail = "; ".join(f"{listed(names)} got {got}" for got, names in models.items())
         yield Finding("Unequal tuning", f"{detail}. Part of a lead may come from that.")
 
 
@@ -115,7 +123,7 @@ def _efforts(study: Study, style: Style) -> dict[str, str]:
 
 def _on_envs(envs_by_effort: dict[str, list[str]], style: Style) -> str:
     return ", and ".join(
-        f"{effort} {'on each of' if len(envs) > 1 else 'on'} {listing(map(style.label, envs), 4)}"
+        f"{effort} {'on each of' if len(envs) > 1 else 'on'} {listed(map(style.label, envs))}"
         for effort, envs in envs_by_effort.items()
     )
 
@@ -129,3 +137,84 @@ def _first_few(sentences: list[str]) -> str:
 def _name(tuned: TuningState, style: Style) -> str:
     label = tuned.tuning.templates[0].label
     return style.label(label) + tuned.tuning.name.removeprefix(label)
+
+
+def _draw(tuned: TuningState, ranked: list[TrialSummary], measure: str, style: Style) -> Canvas:
+    """Draw a panel for each param. `ranked` has the trials, and `measure` names their score."""
+    scored = [trial for trial in ranked if trial.score is not None]
+    groups = [
+        (f"to {percent}%", _dot_style(percent), [t for t in scored if t.percent == percent])
+        for percent in sorted({trial.percent for trial in scored})
+    ]
+    groups.append(("winner", WINNER, [trial for trial in scored if trial.chosen]))
+    groups.append(("crashed or diverged", LOST, [trial for trial in ranked if trial.culprit]))
+    groups = [group for group in groups if group[2]]
+    space = list(tuned.tuning.space.items())[:MAX_PANELS]
+    choices = {p: list(map(as_text, v)) if isinstance(v, list) else [] for p, v in space}
+    columns = 2 if len(space) == 4 else min(len(space), 3)
+    canvas = Canvas(
+        [1.4] * math.ceil(len(space) / columns),
+        columns,
+        width=min(WIDTH, 1.3 + 2.7 * columns),
+        legend=[(label, marks) for label, marks, _ in groups],
+        title_lines=0,
+        ticks=[param_ticks(param, names, hide_obvious_secrets) for param, names in choices.items()],
+    )
+    labels = style.short_labels(tuned.tuning.space, 30)
+    for index, (param, values) in enumerate(space):
+        axes = canvas.panel(index)
+        placed = {t.number: x for t in ranked if (x := _x_of(t, param, values)) is not None}
+        if choices[param]:
+            canvas.name_ticks(axes, index, int(next(iter(placed.values()), 0)))
+        else:
+            _span_range(axes, values)
+        for _, marks, group in groups:
+            members = [trial for trial in group if trial.number in placed]
+            xs = [placed[trial.number] for trial in members]
+            if marks is LOST:  # along the bottom
+                axes.plot(xs, [0.03] * len(xs), transform=axes.get_xaxis_transform(), **marks)
+            else:
+                axes.plot(xs, [trial.score or 0 for trial in members], **marks)
+        axes.margins(y=0.12)
+        axes.set_xlabel(labels[param])
+        if index % columns == 0:
+            axes.set_ylabel(measure[0].upper() + measure[1:])
+    return canvas
+
+
+def _x_of(trial: TrialSummary, param: str, values: Any) -> float | None:
+    """Return the trial's place on the param's axis, or None.
+
+    The model's own value may be unknown, or lie outside the `values` of the space.
+    """
+    if param not in trial.params:
+        return None
+    value = trial.params[param]
+    if isinstance(values, list):
+        names = list(map(as_text, values))
+        return names.index(as_text(value)) if as_text(value) in names else None
+    [(low, high)] = values.values()
+    return value if type(value) in (int, float) and low <= value <= high else None
+
+
+def _dot_style(percent: int) -> dict[str, Any]:
+    """Return a dot that is darker and larger the further its trial trained."""
+    share = percent / 100
+    return {"color": SHADES(share), "marker": "o", "markersize": 2.3 + 2.5 * share, "linestyle": ""}
+
+
+def _span_range(axes: Axes, values: Any) -> None:
+    """Make the x axis span the param's whole range, so that a winner at its edge shows."""
+    [(kind, (low, high))] = values.items()
+    if "log" in kind:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+        powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+        ticks = [10.0**power for power in powers[:: math.ceil(len(powers) / 5) or 1]]
+        ticks = ticks if len(ticks) > 1 else [low, high]
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        margin = (high / low) ** 0.04
+        axes.set_xlim(low / margin, high * margin)
+    else:
+        axes.locator_params(axis="x", integer=kind == "int")
+        axes.set_xlim(low - 0.04 * (high - low), high + 0.04 * (high - low))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr, stdtrit
 
-from rlgrid.analysis.stats.estimates import STATISTICS, Array, Estimate, Scores, median_of_sorted
+from rlgrid.analysis.stats.estimates import Array, Estimate, Scores, median_of_sorted
 from rlgrid.analysis.stats.standard_errors import (
     TAIL,
     TINY,
@@ -32,15 +32,13 @@ CUT_ERRORS = 1.75  # standard errors by which the number of runs that an IQM cut
 
 
 def aggregates(scores: Scores) -> dict[str, Estimate]:
-    """Return the IQM, mean, median of env means, and optimality gap."""
     runs = Sample(scores)
-    found = (
-        _iqm(TrimmedMean(runs), is_shared(runs)),
-        _mean(runs),
-        _median_of_envs(runs),
-        _optimality_gap(runs),
-    )
-    return dict(zip(STATISTICS, found, strict=True))
+    return {
+        "iqm": _iqm(TrimmedMean(runs), is_shared(runs)),
+        "mean": _mean(runs),
+        "median": _median_of_envs(runs),
+        "optimality_gap": _optimality_gap(runs),
+    }
 
 
 def env_aggregates(scores: Array) -> dict[str, Estimate]:
@@ -98,11 +96,9 @@ def profile(scores: Scores, thresholds: Array) -> list[Estimate]:
     """Return the share of runs that score above each threshold."""
     runs = Sample(scores)
     shared = is_shared(runs)
-    above = np.greater.outer(runs.values, thresholds).astype(float)
-    above = np.moveaxis(above, -1, 0)
-    shares = _share_estimate(
-        runs.mean(above), runs.error(above, shared).margin(), runs.effective_count(shared)
-    )
+    above = np.moveaxis(np.greater.outer(runs.values, thresholds).astype(float), -1, 0)
+    margin = runs.error(above, shared).margin()
+    shares = _share_estimate(runs.mean(above), margin, runs.effective_count(shared))
     return [Estimate(*share) for share in np.stack(shares, axis=1)]
 
 
@@ -149,17 +145,15 @@ def _iqm(middle: TrimmedMean, shared: Any) -> Estimate:
     margin = middle.error(shared).margin()
     low = np.minimum(np.minimum(middle.value, middle.exact) - margin, unlucky)
     high = np.maximum(np.maximum(middle.value, middle.exact) + margin, lucky)
-    return _widened(
-        Estimate(middle.value, low, high), least_reach(runs.effective_count(shared), trimmed=True)
-    )
+    reach = least_reach(runs.effective_count(shared), trimmed=True)
+    return _widened(middle.value, low, high, reach)
 
 
 def _mean(runs: Sample) -> Estimate:
     shared = is_shared(runs)
     value, margin = runs.mean(runs.values), runs.error(runs.values, shared).margin()
-    return _widened(
-        Estimate(value, value - margin, value + margin), least_reach(runs.effective_count(shared))
-    )
+    reach = least_reach(runs.effective_count(shared))
+    return _widened(value, value - margin, value + margin, reach)
 
 
 def _optimality_gap(runs: Sample) -> Estimate:
@@ -170,8 +164,8 @@ def _optimality_gap(runs: Sample) -> Estimate:
     spread = np.sqrt((runs.env_variances(runs.values) * runs.sizes).mean(axis=-1))
     shortfall = np.where(spread < TINY, 1, np.minimum(1.25 * spread, 1))
     above = np.maximum(margin, shortfall * _wilson_bound(runs.count))
-    found = Estimate(value, np.maximum(value - margin, 0), value + above)
-    return _widened(found, least_reach(runs.effective_count(shared)))
+    low = np.maximum(value - margin, 0)
+    return _widened(value, low, value + above, least_reach(runs.effective_count(shared)))
 
 
 def _median_of_envs(runs: Sample) -> Estimate:
@@ -187,7 +181,9 @@ def _median_of_envs(runs: Sample) -> Estimate:
     freedom = np.minimum(runs.freedoms.mean() * np.clip(runs.envs / 5, 1, 2), MEDIAN_FREEDOM)
     value = median_of_sorted(np.sort(means))
     # Most means of skewed scores fall short of the long tail, and so does their median.
-    tilt = 0.15 * np.clip(_skewness(runs), -2, 2)
+    second, third = (runs.mean(runs.deviations(runs.values) ** power) for power in (2, 3))
+    skewness = third / np.where(second > TINY**2, second, 1) ** 1.5
+    tilt = 0.15 * np.clip(skewness, -2, 2)
     simulated = SamplingError(medians.var(axis=-1), freedom)
     own = runs.widen_by_seed(simulated, runs.values, np.median, shared).margin()
     # The middle envs may merely not have shown the bad seeds that others have.
@@ -198,12 +194,7 @@ def _median_of_envs(runs: Sample) -> Estimate:
     chance = 1.5 * (errors**2).mean(axis=-1) / np.maximum(means.var(axis=-1, ddof=1), 1e-24)
     low = low + np.minimum(chance, 1) * np.minimum(mean.low - low, 0)
     high = high + np.minimum(chance, 1) * np.maximum(mean.high - high, 0)
-    return _widened(Estimate(value, low, high), least_reach(runs.effective_count(shared)))
-
-
-def _skewness(runs: Sample) -> Any:
-    second, third = (runs.mean(runs.deviations(runs.values) ** power) for power in (2, 3))
-    return third / np.where(second > TINY**2, second, 1) ** 1.5
+    return _widened(value, low, high, least_reach(runs.effective_count(shared)))
 
 
 def _median_of_seeds(scores: Array, mean: Estimate) -> Estimate:
@@ -213,15 +204,13 @@ def _median_of_seeds(scores: Array, mean: Estimate) -> Estimate:
     low, high = (ordered.take(i, axis=-1) for i in (max(outside - 1, 0), -max(outside, 1)))
     if not outside:  # with up to five seeds, even the lowest and the highest are not enough
         low, high = np.minimum(low, mean.low), np.maximum(high, mean.high)
-    return _widened(
-        Estimate(median_of_sorted(ordered), low, high), least_reach(count, trimmed=True)
-    )
+    return _widened(median_of_sorted(ordered), low, high, least_reach(count, trimmed=True))
 
 
 def _share_estimate(value: Any, margin: Any, count: Any) -> Estimate:
     """Return a share's interval. It lies within 0 and 1, and has a width even if all runs agree."""
-    within = Estimate(value, np.maximum(value - margin, 0), np.minimum(value + margin, 1))
-    return _widened(within, _wilson_bound(count))
+    low, high = np.maximum(value - margin, 0), np.minimum(value + margin, 1)
+    return _widened(value, low, high, _wilson_bound(count))
 
 
 def _wilson_bound(count: Any) -> Any:
@@ -229,8 +218,7 @@ def _wilson_bound(count: Any) -> Any:
     return Z**2 / (count + Z**2)
 
 
-def _widened(estimate: Estimate, part: Any) -> Estimate:
+def _widened(value: Any, low: Any, high: Any, part: Any) -> Estimate:
     """Widen the interval to cover at least this part of the way to 0, and of the way to 1."""
-    value, low, high = estimate
     low, high = np.minimum(low, value - part * value), np.maximum(high, value + part * (1 - value))
     return Estimate(value, low, high)

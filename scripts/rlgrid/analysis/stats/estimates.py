@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-STATISTICS = ("iqm", "mean", "median", "optimality_gap")
-
 Array = NDArray[Any]
 # One array per env. A seed has the same place in each, and NaN where the env lacks it.
 Scores = Sequence[Array] | Array

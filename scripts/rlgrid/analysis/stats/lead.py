@@ -9,7 +9,6 @@ method.
 import math
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -98,13 +97,13 @@ class Lead:
         models = (*tried, self._theirs)
         seen = _standardised_leads(models)[tried.index(self._ours)] * (1 - 1e-9)
         matched = shuffles = 0
-        for batch in count(1):
+        for batch in range(1, MOST_BATCHES + 1):
             leads = _shuffled_leads(models, batch)
             matched += int((leads >= seen).sum())
             shuffles += len(leads)
             is_rare = bdtr(matched, shuffles, tail) < SURE
             is_common = matched and bdtr(matched - 1, shuffles, tail) > 1 - SURE
-            if is_rare or is_common or shuffles >= SHUFFLES or batch == MOST_BATCHES:
+            if is_rare or is_common or shuffles >= SHUFFLES:
                 break
         return matched + 1 <= tail * (shuffles + 1)
 

@@ -9,23 +9,22 @@ from functools import lru_cache
 
 import numpy as np
 
-from rlgrid.analysis.stats.estimates import STATISTICS, Array, Estimate, Scores, median_of_sorted
+from rlgrid.analysis.stats.estimates import Array, Estimate, Scores, median_of_sorted
 
 RESAMPLES = 10_000
 NAME = f"95% percentile intervals (stratified bootstrap, {RESAMPLES:,} resamples)"
 
 
 def aggregates(scores: Scores) -> dict[str, Estimate]:
-    """Return the IQM, mean, median of env means, and optimality gap."""
     sample = _Bootstrap(scores)
     means = sample.env_means(sample.values)
-    series = (
-        sample.iqm(),
-        means.mean(axis=0),
-        median_of_sorted(np.sort(means, axis=0).T),
-        sample.env_means(np.maximum(1 - sample.values, 0)).mean(axis=0),
-    )
-    return dict(zip(STATISTICS, _estimates(np.array(series)), strict=True))
+    series = {
+        "iqm": sample.iqm(),
+        "mean": means.mean(axis=0),
+        "median": median_of_sorted(np.sort(means, axis=0).T),
+        "optimality_gap": sample.env_means(np.maximum(1 - sample.values, 0)).mean(axis=0),
+    }
+    return {name: _estimate(values) for name, values in series.items()}
 
 
 def env_aggregates(scores: Array) -> dict[str, Estimate]:
@@ -51,10 +50,8 @@ def iqm_difference(first: Scores, second: Scores) -> Estimate:
 
 
 def mean_difference(first: Array, second: Array) -> Estimate:
-    ours, theirs = (
-        sample.env_means(sample.values)[0] for sample in _independent_pair([first], [second])
-    )
-    return _estimate(ours - theirs)
+    ours, theirs = _independent_pair([first], [second])
+    return _estimate(ours.env_means(ours.values)[0] - theirs.env_means(theirs.values)[0])
 
 
 def improvement(first: Scores, second: Scores) -> Estimate:
@@ -145,13 +142,11 @@ def _counts(sizes: tuple[int, ...], stream: int, resample: bool) -> Array:
     counts = np.ones((sum(sizes), 1 + RESAMPLES if resample else 1), np.min_scalar_type(max(sizes)))
     if resample:
         generator = np.random.default_rng(stream)
-        start = 0
-        for size in sizes:
+        for size, end in zip(sizes, np.cumsum(sizes), strict=True):
             places = generator.integers(size, size=(size, RESAMPLES)) * RESAMPLES
             places += np.arange(RESAMPLES)
             drawn = np.bincount(places.ravel(), minlength=places.size)
-            counts[start : start + size, 1:] = drawn.reshape(size, RESAMPLES)
-            start += size
+            counts[end - size : end, 1:] = drawn.reshape(size, RESAMPLES)
     return counts
 
 

@@ -82,20 +82,16 @@ class Sample:
         return self.env_means(values).mean(axis=-1)
 
     def deviations(self, values: Array) -> Any:
-        """Return each value less the mean of its env."""
         return values - self.env_means(values)[..., self.env]
 
     def env_variances(self, values: Array) -> Any:
         """Return the variance of each env's mean."""
         return self.env_means(self.deviations(values) ** 2) / self.freedoms
 
-    def independent_error(self, values: Array) -> SamplingError:
-        """Return the error of the mean of `values`, taking the runs as independent."""
-        return SamplingError.total(self.env_variances(values) / self.envs**2, self.freedoms)
-
     def error(self, values: Array, shared: Any) -> SamplingError:
         """Return the error of the mean of `values`, which has an entry for each run."""
-        return self.widen_by_seed(self.independent_error(values), values, np.mean, shared)
+        independent = SamplingError.total(self.env_variances(values) / self.envs**2, self.freedoms)
+        return self.widen_by_seed(independent, values, np.mean, shared)
 
     def widen_by_seed(
         self, error: SamplingError, values: Array, statistic: Callable[..., Any], shared: Any
@@ -107,9 +103,8 @@ class Sample:
         deviations = self.deviations(values) * (self.seeds / self.sizes)[self.env]
         table = self._seed_table(deviations) + self.env_means(values)[..., None, :]
         variance = statistic(table, axis=-1).var(axis=-1, ddof=1) / self.seeds
-        return error.replaced_where(
-            shared, SamplingError(np.maximum(variance, error.variance), self.seeds - 1)
-        )
+        by_seed = SamplingError(np.maximum(variance, error.variance), self.seeds - 1)
+        return error.replaced_where(shared, by_seed)
 
     def effective_count(self, shared: Any) -> Any:
         """Return how many independent samples the runs amount to: at least one for each seed."""
@@ -193,9 +188,7 @@ class TrimmedMean:
         return [end(left, axis=-1, keepdims=True) for end in (np.fmin.reduce, np.fmax.reduce)]
 
     def error(self, shared: Any) -> SamplingError:
-        return (
-            self.yuen.replaced_where(shared, self._error_by_seed) if np.any(shared) else self.yuen
-        )
+        return self.yuen.replaced_where(shared, self._by_seed) if np.any(shared) else self.yuen
 
     @cached_property
     def yuen(self) -> SamplingError:
@@ -213,7 +206,7 @@ class TrimmedMean:
         return SamplingError.total(variances, runs.freedoms * (1 - 2 * cut / runs.count))
 
     @cached_property
-    def _error_by_seed(self) -> SamplingError:
+    def _by_seed(self) -> SamplingError:
         """The error if each seed is one sample."""
 
         def trimmed(table: Array, axis: int) -> Any:

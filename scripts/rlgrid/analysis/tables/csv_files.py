@@ -24,9 +24,8 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
         [run.env, run.model, run.seed, run.points[-1][0] if run.points else "", run.score, run.path]
         for run in analysis.published.runs
     )
-    _write(
-        folder / "baselines.csv", _frame("env model seed steps score path", published), exact=True
-    )
+    header = "env model seed steps score path"
+    _write(folder / "baselines.csv", _frame(header, published), exact=True)
     if analysis.study.tuned:
         _write(folder / "trials.csv", trials.frame(analysis.study, analysis.root), exact=True)
     else:
@@ -55,15 +54,13 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
     _write_curves(folder / "metrics.csv", "env,model,seed,metric,step,value", extra)
 
 
-def _write_curves(
-    path: Path, header: str, curves: Iterable[tuple[list[Any], Array | None]]
-) -> None:
+def _write_curves(path: Path, head: str, curves: Iterable[tuple[list[Any], Array | None]]) -> None:
     """Write each curve's points, after the cells that name it.
 
     They go through orjson, which formats millions of numbers ten times as fast as Python.
     """
     with writing(path, durable=False) as file:
-        file.write(f"{header}\n".encode())
+        file.write(f"{head}\n".encode())
         for names, curve in curves:
             if curve is None or not len(curve):
                 continue

@@ -19,7 +19,6 @@ SPECIAL = "ßæÆøØłŁœŒ×÷±°µ·—…§©®²³£€\u2018\u2019“”
 
 
 def _greek(letter: str) -> str:
-    """Return a Greek letter's name, as LaTeX spells it."""
     name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
     return name.lower() if letter.islower() else name.capitalize()
 
@@ -40,8 +39,6 @@ _SPELLINGS = {
 
 
 class CellLine(NamedTuple):
-    """One line of a cell."""
-
     source: str
     width: float
 
@@ -132,8 +129,8 @@ def _row_source(row: LatexRow, columns: list[int]) -> list[str]:
 
 def _cell_lines(table: PaperTable, cell: TableCell, layout: Layout) -> list[CellLine]:
     if not cell.estimate:
-        lines_of_text = _wrapped(cell.plain_text, layout.widest_name)
-        return [CellLine(for_latex(line), _width(line)) for line in lines_of_text]
+        wrapped = _wrapped(cell.plain_text, layout.widest_name)
+        return [CellLine(for_latex(line), _width(line)) for line in wrapped]
     value, interval = text.value(cell.estimate, cell.like), text.interval(cell.estimate, cell.like)
     shown = rf"$\mathbf{{{_math(value)}}}$" if cell.bold else f"${_math(value)}$"
     lines = [CellLine(shown, _width(value) + 20 * value.count("e"))]
@@ -142,11 +139,8 @@ def _cell_lines(table: PaperTable, cell: TableCell, layout: Layout) -> list[Cell
         lines.append(CellLine(rf"{{\tiny ${_math(interval)}$}}", width))
     if count := table.count_of(cell):
         lines.append(CellLine(rf"{{\tiny {count}}}", 0.75 * _width(count)))
-    if layout.stacked:
-        return lines
-    return [
-        CellLine(" ".join(line.source for line in lines), sum(line.width + 3 for line in lines))
-    ]
+    source = " ".join(line.source for line in lines)
+    return lines if layout.stacked else [CellLine(source, sum(line.width + 3 for line in lines))]
 
 
 def _math(numbers: str) -> str:

@@ -9,10 +9,11 @@ from rlgrid.analysis.evidence import RunCount
 from rlgrid.analysis.stats import calibrated
 from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.analysis.stats.lead import seeds_for_one_env
+from rlgrid.analysis.stats.standard_errors import Sample, is_shared
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import DIVERGED, STATISTIC_TITLES, listing
+from rlgrid.analysis.text import DIVERGED, STATISTIC_TITLES
 from rlgrid.runs.scale import RETURN
-from rlgrid.words import counted
+from rlgrid.words import counted, listed
 
 SCALES = {
     "references": "normalised by each env's reference scores",
@@ -34,7 +35,6 @@ class TableCell:
 
     @property
     def plain_text(self) -> str:
-        """What a file shows for a cell without an estimate."""
         return str(self.count) if self.count and not self.text else self.text
 
 
@@ -48,9 +48,7 @@ class PaperTable:
 
     def count_of(self, cell: TableCell) -> str:
         """Return the cell's "(n = ...)" for the files. Empty if the caption gives that n."""
-        count = cell.count
-        is_usual = not count or count == (self.usual, self.usual, 0, 0)
-        return "" if is_usual else f"(n = {count})"
+        return "" if cell.count in (None, (self.usual, self.usual, 0, 0)) else f"(n = {cell.count})"
 
 
 def main_table(comparison: Comparison, style: Style, models: list[str]) -> PaperTable:
@@ -61,22 +59,12 @@ def main_table(comparison: Comparison, style: Style, models: list[str]) -> Paper
         for index, model in enumerate(m for m in scope.models if m in models):
             row = scope.rows[model]
             envs = TableCell("" if index else style.label(scope.name))
-            estimates = (
-                TableCell("–", row.normalized.get(statistic)) for statistic in STATISTIC_TITLES
-            )
-            rows.append(
-                [
-                    envs,
-                    _model_cell(model, comparison, style),
-                    *estimates,
-                    TableCell(count=row.count),
-                ]
-            )
+            name = _model_cell(model, comparison, style)
+            estimates = (TableCell("–", row.normalized.get(key)) for key in STATISTIC_TITLES)
+            rows.append([envs, name, *estimates, TableCell(count=row.count)])
     sizes = {s.name: _envs_of(s) if s.left_out else counted(len(s.envs), "env") for s in groups}
-    if len(groups) > 1:
-        compared = "; ".join(f"{style.label(name)}: {size}" for name, size in sizes.items())
-    else:
-        compared = sizes[groups[0].name]
+    by_suite = "; ".join(f"{style.label(name)}: {size}" for name, size in sizes.items())
+    compared = by_suite if len(groups) > 1 else sizes[groups[0].name]
     best = ", so that 1 is best" if evidence.has_costs else ""
     caption = _sentences(
         f"{_subject(comparison, style)}, {SCALES[evidence.scale(evidence.envs)]}{best}, with "
@@ -85,12 +73,8 @@ def main_table(comparison: Comparison, style: Style, models: list[str]) -> Paper
         f"Compared on {compared}.",
         *_why_wide(comparison, style, groups, models),
     )
-    return PaperTable(
-        list(map(TableCell, ["Envs", "Model", *STATISTIC_TITLES.values(), "n"])),
-        rows,
-        caption,
-        names=2,
-    )
+    header = list(map(TableCell, ["Envs", "Model", *STATISTIC_TITLES.values(), "n"]))
+    return PaperTable(header, rows, caption, names=2)
 
 
 def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperTable:
@@ -105,14 +89,11 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperT
             ends = _format_range(*evidence.ranges[scope.name], "to")
             scale = f"{evidence.scale([scope.name])}: {ends}"
         cells = [TableCell(style.label(scope.name), aside=scale)]
+        like = _largest_mean(scope)
         for row in map(scope.rows.get, models):
             mean = row.raw.get("mean") if row else None
-            is_best = bool(
-                row and mean and len(scored) > 1 and row.normalized["mean"].value >= best
-            )
-            cells.append(
-                TableCell("–", mean, _largest_mean(scope), is_best, row.count if row else None)
-            )
+            bold = bool(row and mean and len(scored) > 1 and row.normalized["mean"].value >= best)
+            cells.append(TableCell("–", mean, like, bold, row.count if row else None))
         rows.append(cells)
     caption = _sentences(
         f"{_subject(comparison, style)}: the mean across seeds, not normalised, with "
@@ -123,7 +104,7 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperT
         *_why_wide(comparison, style, comparison.envs, models),
     )
     header = [TableCell("Env"), *(_model_cell(model, comparison, style) for model in models)]
-    return _with_usual_count(header, rows, caption)
+    return _by_env(header, rows, caption)
 
 
 def ablation_table(
@@ -163,13 +144,12 @@ def ablation_table(
         f"{seeds_for_one_env(tail)} seeds.",
     )
     if overall.left_out and has_overall_row:
-        left_out = listing(map(style.label, overall.left_out))
+        left_out = listed(map(style.label, overall.left_out), 8)
         caption += f" The first row leaves out {left_out}, where not every model has a score."
     names = (_model_cell(model, comparison, style) for model in others)
     header = [TableCell("Env"), _model_cell(reference, comparison, style)]
-    return _with_usual_count(
-        header + [replace(name, text=f"Δ {name.text}") for name in names], rows, caption
-    )
+    header += [replace(name, text=f"Δ {name.text}") for name in names]
+    return _by_env(header, rows, caption)
 
 
 def _why_wide(
@@ -194,8 +174,9 @@ def _why_wide(
             f"{fewest} runs can all miss an outcome that {part} of the seeds have, so the "
             f"interval of their mean reaches at least {part} of the way to {ends}."
         )
-    sharing = (m for scope, m in rows if len(scope.envs) > 1 and comparison.shares_luck(scope, m))
-    if names := listing(map(style.label, dict.fromkeys(sharing)), 4):
+    scores = comparison.evidence.scores
+    sharing = (m for s, m in rows if len(s.envs) > 1 and is_shared(Sample(scores(m, s.envs))))
+    if names := listed(map(style.label, dict.fromkeys(sharing))):
         yield f"For {names}, a seed's luck may carry across envs, so seeds count, not runs."
 
 
@@ -209,10 +190,8 @@ def _format_range(low: float, high: float, word: str) -> str:
     return f"{low:z.{digits}g} {word} {high:z.{digits}g}"
 
 
-def _with_usual_count(
-    header: list[TableCell], rows: list[list[TableCell]], caption: str
-) -> PaperTable:
-    """Build a table whose caption gives the commonest n, so that most cells need none."""
+def _by_env(header: list[TableCell], rows: list[list[TableCell]], caption: str) -> PaperTable:
+    """Build a table of envs whose caption gives the commonest n, so that most cells need none."""
     counts = Counter(cell.count.n for row in rows for cell in row if cell.count and cell.estimate)
     if not counts:
         return PaperTable(header, rows, caption)
