@@ -30,10 +30,7 @@ SUMMARY_COLUMNS = (
 
 
 class Analysis:
-    """Every metric of the compared runs in `statuses`, and the published baselines.
-
-    `report` is the folder with the cache. Without `store`, nothing is written.
-    """
+    """Every metric of the runs in `statuses`. Only with `store` is a cache written to `report`."""
 
     def __init__(self, study: Study, statuses: list[Status], report: Path, store: bool) -> None:
         self.study, self.statuses = study, statuses
@@ -64,7 +61,6 @@ class Analysis:
 
     @property
     def main(self) -> "Comparison":
-        """The comparison by the metric that ranks the models."""
         return self.comparisons[self.study.rank_by]
 
     @np.errstate(over="ignore", invalid="ignore")

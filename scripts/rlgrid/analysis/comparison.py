@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,8 +29,6 @@ class ModelSummary:
 
 @dataclass(frozen=True)
 class Scope:
-    """The models' statistics on all envs, on one suite or on one env."""
-
     kind: Literal["all", "suite", "env"]
     name: str
     envs: list[str]  # on which the models are compared: those that they all have
@@ -45,7 +43,6 @@ class Scope:
 
     @property
     def models(self) -> list[str]:
-        """All models: the ranked ones, then those without scores."""
         return list(dict.fromkeys([*self.ranking, *self.rows]))
 
     def average(self, scores: Array) -> TrimmedMean:
@@ -53,8 +50,7 @@ class Scope:
         return TrimmedMean(scores, 0) if self.kind == "env" else TrimmedMean(scores)
 
 
-@dataclass(frozen=True)
-class Efficiency:
+class Efficiency(NamedTuple):
     """Each model's IQM over training, as (x, value, low, high) rows."""
 
     in_steps: bool  # or else in percent of each env's budget, since the budgets differ
@@ -87,7 +83,6 @@ class Comparison:
 
     @property
     def ranked(self) -> list[str]:
-        """The shown models that have overall scores, best first."""
         return [model for model in self.overall.ranking if model in self.shown]
 
     def scores(self, model: str) -> Array:

@@ -16,10 +16,7 @@ def as_curve(points: Sequence[tuple[float, float]]) -> Array:
 
 
 def thin(curve: Array, limit: int) -> Array:
-    """Average the curve down to at most `limit` points.
-
-    Each is the mean of an equal span of steps, at that span's last step.
-    """
+    """Return at most `limit` points: the mean of each equal span of steps, at its last step."""
     if len(curve) <= limit:
         return curve
     steps, values = curve.T
@@ -44,16 +41,12 @@ def spikes(curve: Array) -> Array:
 
 
 def shared_span(curves: Sequence[Array]) -> tuple[float, float]:
-    """Return the first and the last step that all the curves cover.
-
-    Outside them, a mean would bend as seeds come and go.
-    """
+    """Return the span that all curves cover. Outside it, a mean bends as seeds come and go."""
     start = max(curve[0, 0] for curve in curves)
     return start, max(start, min(curve[-1, 0] for curve in curves))
 
 
 def on_grid(curves: Sequence[Array], grid: Array) -> Array:
-    """Interpolate the curves at the steps of `grid`, giving a row for each curve."""
     return np.array([np.interp(grid, *thin(curve, max(len(grid), 50)).T) for curve in curves])
 
 

@@ -53,8 +53,6 @@ class Trace(NamedTuple):
 
 @dataclass
 class CellRuns:
-    """The runs of one model on one env."""
-
     expected: int = 0
     failed: list[str] = field(default_factory=list)  # their seeds
     scores: list[float] = field(default_factory=list)  # the finite ones
@@ -129,12 +127,7 @@ class Evidence:
     """
 
     def __init__(
-        self,
-        study: Study,
-        statuses: list[Status],
-        name: str,
-        measured: Measured,
-        published: Published,
+        self, study: Study, runs: list[Status], name: str, measured: Measured, published: Published
     ) -> None:
         self.name = name
         self.ranks = name == study.rank_by
@@ -144,7 +137,7 @@ class Evidence:
         self.cells: dict[str, dict[str, CellRuns]] = defaultdict(lambda: defaultdict(CellRuns))
         # Each model's name without its swept values, in the order of the study.
         self.family: dict[str, str] = {}
-        self._add_runs([s for s in statuses if s.run.id in measured.expected], measured)
+        self._add_runs([s for s in runs if s.run.id in measured.expected], measured)
         self._add_published(study, published.runs if self._source == RETURN else [])
         self.envs = list(self.cells)
         suites = {s: [env for env in envs if env in self.cells] for s, envs in study.suites.items()}
@@ -254,17 +247,13 @@ class Evidence:
         return np.expand_dims(value, -1) + margins
 
     def normalized_limits(self, envs: list[str]) -> tuple[float, float]:
-        """Return the lowest and the highest normalised score that these envs allow."""
         if any(low == high for low, high in map(self.ranges.__getitem__, envs)):
             return -math.inf, math.inf
         ends = np.array([self.normalized(env, self.limits[env]) for env in envs])
         return ends.min(), ends.max()
 
     def outcomes(self, env: str, model: str, with_failed: bool = False) -> Array:
-        """Return the raw scores, with the env's worst outcome for each run that diverged.
-
-        `with_failed` adds that also for each run that failed.
-        """
+        """Return the raw scores. Diverged runs, and failed ones if asked, count as the worst."""
         cell = self.cell(env, model)
         lost = len(cell.seeds(with_failed)) - len(cell.scores)
         return np.array(cell.scores + [self.worst[env]] * lost)
@@ -321,11 +310,8 @@ class Evidence:
         )
 
     def scale(self, envs: list[str]) -> str:
-        """Say what normalises these envs: "references", "own range" or "mixed"."""
-        own = sum(env in self.own_range for env in envs)
-        if not own:
-            return "references"
-        return "own range" if own == len(envs) else "mixed"
+        kinds = {"own range" if env in self.own_range else "references" for env in envs}
+        return "mixed" if len(kinds) > 1 else next(iter(kinds), "references")
 
 
 def _is_noisy(values: Array) -> bool:

@@ -36,7 +36,6 @@ def _pocock_tail(least: int, rounds: int) -> float:
 
 
 def best_first(values: dict[str, float]) -> list[str]:
-    """Return the models from the highest value down. Those that are level keep their order."""
     return sorted(values, key=lambda model: -round(values[model], 12))
 
 

@@ -82,8 +82,6 @@ def measure(
 
 
 class _RunReader:
-    """Adds one run's scores and curves to `found`, from the cache or else from its folder."""
-
     def __init__(self, status: Status, cache: Cache, found: dict[str, Measured]) -> None:
         self._status, self._cache, self._found = status, cache, found
         self._run, self._result = status.run, status.result

@@ -14,9 +14,8 @@ from rlgrid.analysis.figures.canvas import paper_style
 from rlgrid.analysis.figures.plotter import Gallery, Plotter
 from rlgrid.analysis.page import caveats, index, tuning
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.tables import csv_files
+from rlgrid.analysis.tables import csv_files, paper_tables
 from rlgrid.analysis.tables.latex import latex
-from rlgrid.analysis.tables.markdown import markdown
 from rlgrid.analysis.tables.paper_tables import PaperTable, ablation_table, env_table, main_table
 from rlgrid.code.differences import Differences
 from rlgrid.code.worktree import Worktree
@@ -49,7 +48,7 @@ class ReportWriter:
         by_metric = list(map(self._tables_for_files, self.analysis.comparisons.values()))
         for name in ("table", "envs", "ablation"):
             tables = [of_metric[name] for of_metric in by_metric if name in of_metric]
-            for suffix, render in [("md", markdown), ("tex", latex)]:
+            for suffix, render in [("md", paper_tables.markdown), ("tex", latex)]:
                 path = self.folder / f"{name}.{suffix}"
                 if name == "ablation" and not self.study.file.report.reference:
                     path.unlink(missing_ok=True)
@@ -77,13 +76,11 @@ class ReportWriter:
         return list(caveats.about_code(self.analysis, self.differences, self.style))
 
     def _tables_for_files(self, comparison: Comparison) -> dict[str, PaperTable]:
-        """Return the tables with all models, and with the page's caveats in their captions."""
         notes = caveats.for_captions(comparison, self._about_code, self.style)
         tables = self._tables(comparison, list(comparison.evidence.family))
         return {name: replace(each, caption=each.caption + notes) for name, each in tables.items()}
 
     def _tables(self, comparison: Comparison, models: list[str]) -> dict[str, PaperTable]:
-        """Return one metric's tables of these models, by the names of their files."""
         tables = {
             "table": main_table(comparison, self.style, models),
             "envs": env_table(comparison, self.style, models),

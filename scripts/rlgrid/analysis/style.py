@@ -62,7 +62,6 @@ class Style:
         return self.short_labels(self.family, 32)
 
     def short_labels(self, names: Iterable[str], width: int) -> dict[str, str]:
-        """Return each name's label, shortened to about `width` and unlike the others."""
         names = list(dict.fromkeys(names))
         return dict(zip(names, distinct_labels(map(self.label, names), width), strict=True))
 
@@ -90,7 +89,6 @@ class Style:
         return "Return" if re.search("return|rew|^r$", logged) else logged
 
     def colour(self, model: str) -> str | None:
-        """Return the model's colour, or None if it is in no figure and the study gives it none."""
         slot = self.slots.get(model)
         return self._given_colour(model) or (None if slot is None else COLOURS[slot])
 

@@ -62,7 +62,6 @@ def value(estimate: Estimate, like: float = 1) -> str:
 
 
 def interval(estimate: Estimate, like: float = 1) -> str:
-    """Format the interval as "[low, high]". Empty if there is none."""
     _, low, high = (number(figure, like, estimate.high - estimate.low) for figure in estimate)
     return f"[{low}, {high}]" if estimate.has_interval else ""
 

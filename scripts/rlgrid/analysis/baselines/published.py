@@ -169,7 +169,6 @@ class _BaselineReader:
         raise self.error(f"{problem}; `rename` maps names. {hint}")
 
     def notes(self) -> list[str]:
-        """Return a sentence on each kind of row or run that was merged or left out."""
         wording = {
             "repeated": ("repeated row", "counted once"),
             "conflicting": ("conflicting row", "averaged with the others of its seed and step"),
@@ -198,7 +197,6 @@ class _BaselineReader:
         return selected
 
     def _env(self, name: str) -> str | None:
-        """Return the study's env for a name in a file, or None."""
         return self._match_env(self.entry.rename.get(name, name))
 
     def _published_run(self, env: str, model: str, seed: str) -> PublishedRun:
@@ -218,7 +216,6 @@ class _BaselineReader:
         return PublishedRun(env, model, seed, points, score, curve.path, self.entry.kind)
 
     def _collect(self, file: ScoreFile, sheet: Sheet, selected: set[str]) -> None:
-        """Add the file's scores on the `selected` envs to `cells`."""
         entry, columns = self.entry, self.entry.columns
         where = {column_key(name): _canonical(value) for name, value in entry.where.items()}
         step_key = column_key(columns.step)

@@ -28,10 +28,7 @@ class ScoreFile:
 
 
 def find_paths(pattern: str, root: Path) -> list[str]:
-    """Return the files that the pattern matches.
-
-    An existing file wins, since its name may hold pattern characters such as brackets.
-    """
+    """Return the matching files. An existing one wins: its name may hold brackets or stars."""
     if (root / pattern).exists() or not glob.has_magic(wild := _FIELD.sub("*", pattern)):
         return [pattern]
     found = glob.glob(wild, root_dir=root, recursive=True)  # noqa: PTH207 (it may be absolute)
@@ -39,7 +36,6 @@ def find_paths(pattern: str, root: Path) -> list[str]:
 
 
 def find_files(pattern: str, root: Path, is_env: Callable[[str], bool]) -> list[ScoreFile]:
-    """Return the files that the pattern matches, with the env, model and seed in their paths."""
     paths = find_paths(pattern, root)
     if paths == [pattern]:
         env = next(filter(is_env, _phrases(_without_suffix(pattern))), None)

@@ -35,7 +35,6 @@ class Sheet(ABC):
         return column_key(column) in map(column_key, self.header)
 
     def number(self, line: int, column: str, cell: str) -> float | None:
-        """Parse a cell as a number, or return None if it holds no value."""
         if cell.lower() in NO_VALUE:
             return None
         text = re.sub(r"(?<=\d)[\s'](?=\d{3}(?!\d))", "", cell).replace("−", "-")
@@ -174,7 +173,6 @@ class JsonSheet(Sheet):
             yield value
 
     def _records(self, value: Any) -> list[dict[str, Any]]:
-        """Turn a JSON value of any of the known shapes into flat records."""
         env, model, score = self._columns.env, self._columns.model, self._columns.score[0]
         if isinstance(value, list) and all(isinstance(item, dict) for item in value):
             return value

@@ -149,7 +149,6 @@ class Canvas:
         return 0 if (widest + 0.04) * len(names) <= self.panel_width else 0.7 * widest
 
     def render(self) -> list[bytes]:
-        """Return the figure as PNG and as PDF."""
         png, pdf = io.BytesIO(), io.BytesIO()
         self.figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
         self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

@@ -39,7 +39,6 @@ FIGURES = [
 
 
 def draw_all(plotter: Plotter) -> dict[str, list[Picture]]:
-    """Draw one metric's figures, and return them by their place on the page."""
     evidence = plotter.comparison.evidence
     pictures: dict[str, list[Picture]] = defaultdict(list)
     for kind in FIGURES:

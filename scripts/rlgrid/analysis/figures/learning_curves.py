@@ -115,7 +115,6 @@ def _draw(plotter: Plotter, cells: Cells, by_time: bool) -> Canvas:
 def _draw_means(
     plotter: Plotter, axes: Axes, env: str, panel: dict[str, list[Array]], unit: float
 ) -> None:
-    """Draw each model's mean curve, with x divided by `unit`."""
     lines = {
         model: plotter.comparison.mean_curve(env, curves, GRID_POINTS) / (unit, 1, 1, 1)
         for model, curves in panel.items()

@@ -30,7 +30,7 @@ AXIS_LABELS = {
     "mixed": "Score (partly own range)",
 }
 CACHE = ".figures.npz"  # Snakemake deletes figures/ before each job
-FORMATS = ("png", "pdf")
+FORMATS = ("png", "pdf")  # as `Canvas.render` returns them
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,6 @@ class Gallery:
         self._folder.mkdir(parents=True, exist_ok=True)
         self.cache = Cache(report / CACHE)
 
-    def add(self, name: str, caption: str, canvas: Canvas) -> Picture:
-        return self._write(name, caption, canvas.render())
-
     def add_cached(
         self, name: str, caption: str, inputs: object, draw: Callable[[], Canvas]
     ) -> Picture:
@@ -65,9 +62,9 @@ class Gallery:
         if not all(key in self.cache for key in keys):
             for key, content in zip(keys, draw().render(), strict=True):
                 self.cache[key] = np.frombuffer(content, np.uint8)
-        return self._write(name, caption, [self.cache[key].tobytes() for key in keys])
+        return self.add(name, caption, [self.cache[key].tobytes() for key in keys])
 
-    def _write(self, name: str, caption: str, contents: list[bytes]) -> Picture:
+    def add(self, name: str, caption: str, contents: list[bytes]) -> Picture:
         (self._folder / name).parent.mkdir(exist_ok=True)
         for suffix, content in zip(FORMATS, contents, strict=True):
             (self._folder / f"{name}.{suffix}").write_bytes(content)
@@ -93,7 +90,7 @@ class Plotter:
         return f"{folder_name(metric)}/{name}"
 
     def save(self, canvas: Canvas, name: str, caption: str) -> Picture:
-        return self.gallery.add(self.path(name), caption, canvas)
+        return self.gallery.add(self.path(name), caption, canvas.render())
 
     def line_style(self, model: str) -> dict[str, Any]:
         return {"color": self.style.colour(model), "marker": self.style.marker(model)}
@@ -111,7 +108,6 @@ class Plotter:
         return statistic + label.lower() if statistic else label
 
     def draw_line(self, axes: Axes, model: str, rows: Array) -> None:
-        """Draw a model's line and band from (x, value, low, high) rows."""
         style = self.line_style(model)
         x, value, low, high = rows.T
         axes.fill_between(x, low, high, color=style["color"], alpha=0.16, linewidth=0)

@@ -21,7 +21,6 @@ AFTER_ROUNDS = (
 
 
 def answer(comparison: Comparison, label: Label) -> Finding:
-    """Return the headline and the paragraph below it."""
     overall, metric = comparison.overall, comparison.evidence.name
     if not any(scope.ranking for scope in comparison.envs):
         wanted = "a score" if metric == RETURN else f"a score of {label(metric)} (report.rank_by)"
@@ -92,7 +91,6 @@ def _describe_leader(comparison: Comparison, label: Label) -> Finding:
 
 
 def _judge_lead(comparison: Comparison, label: Label, first: str, second: str) -> Finding:
-    """Say whether the lead of `first` is decided, and why or why not."""
     evidence, overall = comparison.evidence, comparison.overall
     seed_rounds = evidence.seed_rounds
     lead = comparison.lead(overall, first, second)

@@ -36,6 +36,7 @@ def for_captions(comparison: Comparison, about_code: list[Finding], style: Style
     titles = {finding.title for finding in about_code}
     lacking = evidence.finished_without_score
     unfinished = evidence.missing - lacking
+    mixed = _env_with_mixed_kinds(evidence)
     sentences = {
         f"Provisional, with {counted(unfinished, 'run')} missing.": unfinished,
         f"No {style.label(evidence.name)} for {counted(lacking, 'finished run')}.": lacking,
@@ -44,7 +45,7 @@ def for_captions(comparison: Comparison, about_code: list[Finding], style: Style
         "The runs are of different code.": "Mixed code" in titles,
         "The runs had different software.": "Mixed software" in titles,
         "Models are scored after different numbers of steps.": _unequal_budgets(evidence),
-        "Some models are scored in training, and others in evaluation.": _mixed_kinds(evidence),
+        "Some models are scored in training, and others in evaluation.": mixed,
         "Some seeds are copies of each other, so their intervals are too narrow.": (
             evidence.with_copied_seeds(evidence.family, evidence.envs)
         ),
@@ -93,7 +94,6 @@ def about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
 
 
 def about_metrics(analysis: Analysis, style: Style) -> Iterator[Finding]:
-    """Yield what could not be read, and the caveats of the study's `scores`."""
     yield from (Finding("Baselines", note) for note in analysis.published.notes)
     runs = {status.run.id: status.run for status in analysis.statuses}
     for metric, measured in analysis.measured.items():
@@ -206,8 +206,7 @@ def about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:
             "the trainer seems to ignore its seed. Their intervals are too narrow, and no lead "
             "over them or of theirs is named.",
         )
-    if mixed := _mixed_kinds(evidence):
-        env = mixed[0]
+    if env := _env_with_mixed_kinds(evidence):
         kinds = {k: listed(map(label, sorted(ms))) for k, ms in evidence.kinds[env].items()}
         yield Finding(
             "Scored differently",
@@ -252,6 +251,5 @@ def _unequal_budgets(evidence: Evidence) -> dict[str, tuple[float, float]]:
     return found
 
 
-def _mixed_kinds(evidence: Evidence) -> list[str]:
-    """Return the envs on which not all models are scored on the same kind of return."""
-    return [env for env, kinds in evidence.kinds.items() if len(kinds) > 1]
+def _env_with_mixed_kinds(evidence: Evidence) -> str | None:
+    return next((env for env, kinds in evidence.kinds.items() if len(kinds) > 1), None)

@@ -27,10 +27,7 @@ class Spent:
 
 
 def by_purpose(study: Study, statuses: list[Status]) -> dict[str, dict[str, Spent]]:
-    """Sum what was spent, by model and purpose. The variants of a model count together.
-
-    `statuses` must include the trials and parents.
-    """
+    """Sum what the runs, trials and parents spent, by model (all its variants) and purpose."""
     found: dict[str, dict[str, Spent]] = defaultdict(lambda: defaultdict(Spent))
     scored_at = {t.run.id: t.steps for s in study.tuned for t in s.runs if t.score is not None}
     # An extension's record begins with the attempts of its shorter run.
@@ -50,7 +47,6 @@ def by_purpose(study: Study, statuses: list[Status]) -> dict[str, dict[str, Spen
 
 
 def _spent_by_run(status: Status) -> Iterator[tuple[str, Spent]]:
-    """Yield what a run spent on its purpose, and what on discarded attempts."""
     run, result, attempts = status.run, status.result, status.attempts
     if result and result.attempts > 1:
         attempts = status.folder.read_attempts()

@@ -128,7 +128,6 @@ class _ExplorerData:
         }
 
     def _cell(self, comparison: Comparison, scope: Scope | None, model: str) -> Any:
-        """Return a model's scores and lines on one env, or None if it lacks the metric there."""
         if not scope or model not in scope.rows:
             return None
         evidence, env, row = comparison.evidence, scope.name, scope.rows[model]

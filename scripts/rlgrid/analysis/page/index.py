@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
@@ -121,7 +122,7 @@ def _template(secrets: Secrets) -> Template:
         "base64": lambda data: Markup(base64.b64encode(data).decode()),
         "json": lambda value: json.dumps(masked(value), ensure_ascii=False),
         "digits": lambda value: f"{value:z.6g}",
-        "short_commit": _short_commit,
+        "short_commit": lambda commit: re.sub("^([^-]{10})[^-]*", r"\1", commit),
     }
     return jinja.get_template("page.html")
 
@@ -157,8 +158,3 @@ def _packages(statuses: list[Status]) -> dict[str, list[str]]:
         for name, version in result.provenance.get("packages", {}).items():
             versions[name].add(version)
     return {name: sorted(versions[name]) for name in sorted(versions)}
-
-
-def _short_commit(commit: str) -> str:
-    name, dash, mark = commit.partition("-")
-    return name[:10] + dash + mark

@@ -57,12 +57,10 @@ class RunDetails:
     def __init__(self, analysis: Analysis, lost: list[Status], secrets: Secrets) -> None:
         self._analysis, self._secrets = analysis, secrets
         self.groups: Groups = defaultdict(list)
-        for status in analysis.statuses:
-            self.groups[status.run.env, status.run.label].append(status)
-        for published in analysis.published.runs:
-            self.groups[published.env, published.model].append(published)
-        for status in lost:
-            self.groups[status.run.env, status.run.label].append(status)
+        members: list[AnyRun] = [*analysis.statuses, *analysis.published.runs, *lost]
+        for m in members:
+            key = (m.run.env, m.run.label) if isinstance(m, Status) else (m.env, m.model)
+            self.groups[key].append(m)
         self.dialog_ids = {
             member.run.id: f"{group} {index}"
             for group, members in enumerate(self.groups.values())
@@ -75,7 +73,6 @@ class RunDetails:
         self._failure_size = min(log_ends.LONGEST, max(self._log_size, for_each))
 
     def describe(self, style: Style) -> list[dict[str, Any]]:
-        """Return, for each group, the facts that its runs share and those of each run."""
         hide = self._secrets.hide
         groups = []
         for (env, model), members in self.groups.items():

@@ -52,8 +52,8 @@ def sections(study: Study, style: Style, gallery: Gallery) -> list[TuningSection
                 f"The {counted(len(ranked), 'trial')} of {name}, against each tuned param. "
                 "Darker dots trained for more of the steps, so compare dots of one shade."
             )
-            canvas = _draw(tuned, ranked, measure, style)
-            pictures = [gallery.add(f"tuning-{folder_name(tuned.tuning.name)}", caption, canvas)]
+            files = _draw(tuned, ranked, measure, style).render()
+            pictures = [gallery.add(f"tuning-{folder_name(tuned.tuning.name)}", caption, files)]
         made.append(TuningSection(tuned, name, measure, ranked, pictures))
     return made
 
@@ -102,7 +102,6 @@ def untuned(study: Study, style: Style) -> dict[str, str]:
 
 
 def _efforts(study: Study, style: Style) -> dict[str, str]:
-    """Say how much tuning each model got, and on which envs."""
     budgets: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for tuning in (tuned.tuning for tuned in study.tuned):
         for run in tuning.templates:
@@ -198,7 +197,6 @@ def _x_of(trial: TrialSummary, param: str, values: Any) -> float | None:
 
 
 def _dot_style(percent: int) -> dict[str, Any]:
-    """Return a dot that is darker and larger the further its trial trained."""
     share = percent / 100
     return {"color": SHADES(share), "marker": "o", "markersize": 2.3 + 2.5 * share, "linestyle": ""}
 

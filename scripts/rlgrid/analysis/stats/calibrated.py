@@ -81,10 +81,7 @@ def difference(
 
 
 def improvement(first: Scores, second: Scores) -> Estimate:
-    """Return the chance that a run of `first` beats one of `second` on a random env.
-
-    Ties count half.
-    """
+    """Return how often a run of `first` beats one of `second` on a random env. A tie is half."""
     ours, theirs = _wins(first, second), _wins(second, first)
     shared = is_shared(Sample(first), Sample(second))
     error = ours.error(ours.values, shared).plus(theirs.error(theirs.values, shared))
@@ -208,7 +205,6 @@ def _median_of_seeds(scores: Array, mean: Estimate) -> Estimate:
 
 
 def _share_estimate(value: Any, margin: Any, count: Any) -> Estimate:
-    """Return a share's interval. It lies within 0 and 1, and has a width even if all runs agree."""
     low, high = np.maximum(value - margin, 0), np.minimum(value + margin, 1)
     return _widened(value, low, high, _wilson_bound(count))
 

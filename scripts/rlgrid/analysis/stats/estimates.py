@@ -29,6 +29,5 @@ class Estimate(NamedTuple):
 
 
 def median_of_sorted(ordered: Array) -> Any:
-    """Return the median along the last axis, which is sorted already."""
     count = ordered.shape[-1]
     return (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2

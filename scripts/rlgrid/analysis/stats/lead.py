@@ -74,8 +74,7 @@ class Lead:
     def seeds_needed(self, fixed: tuple[bool, bool] = (False, False)) -> int | None:
         """Return how many seeds on each env it takes to decide any lead, or 0 if there are enough.
 
-        `fixed` says of each model whether it can get no more seeds. Return None if no number will
-        do.
+        `fixed` says of each model whether it can get no more. Return None if no number will do.
         """
         pair = self._ours.runs, self._theirs.runs
         pooled = np.concatenate([runs.values for runs in pair])

@@ -1,7 +1,8 @@
 """The statistics with rliable's intervals: percentiles of a stratified bootstrap.
 
 A resample is held as the number of times that it draws each run. The scores are then sorted once,
-not once per resample, and models with the same numbers of runs share their draws.
+not once per resample, and models with the same numbers of runs share their draws. The public
+functions mirror those of calibrated.py, which says what each returns.
 """
 
 from collections.abc import Iterator
@@ -28,7 +29,6 @@ def aggregates(scores: Scores) -> dict[str, Estimate]:
 
 
 def env_aggregates(scores: Array) -> dict[str, Estimate]:
-    """Return the aggregates of one env, where the median is that of the seeds."""
     sample = _Bootstrap([scores])
     drawn = sample.counts.cumsum(axis=0)
     middle = [(drawn <= rank).sum(axis=0) for rank in ((len(scores) - 1) // 2, len(scores) // 2)]
@@ -40,7 +40,6 @@ def iqm(scores: Scores) -> Estimate:
 
 
 def iqm_curve(points: Array) -> Estimate:
-    """Return the IQM at each point of points × envs × seeds."""
     return Estimate(*np.transpose(list(map(iqm, points))))
 
 
@@ -55,10 +54,6 @@ def mean_difference(first: Array, second: Array) -> Estimate:
 
 
 def improvement(first: Scores, second: Scores) -> Estimate:
-    """Return the chance that a run of `first` beats one of `second` on a random env.
-
-    Ties count half.
-    """
     ours, theirs = _independent_pair(first, second)
     chances = []
     for a, b in zip(ours.envs, theirs.envs, strict=True):
@@ -71,7 +66,6 @@ def improvement(first: Scores, second: Scores) -> Estimate:
 
 
 def profile(scores: Scores, thresholds: Array) -> list[Estimate]:
-    """Return the share of runs that score above each threshold."""
     sample = _Bootstrap(scores)
     total = len(sample.values)
     ranks = np.searchsorted(np.sort(sample.values), thresholds, side="right").tolist()
@@ -83,7 +77,6 @@ def profile(scores: Scores, thresholds: Array) -> list[Estimate]:
 
 
 def mean_curve(rows: Array) -> Array:
-    """Return (mean, low, high) for each column of seeds × points."""
     weights = _counts((len(rows),), 0, len(rows) > 1) / len(rows)
     return np.array(_estimates(np.einsum("sp,sr->pr", rows, weights)))
 

@@ -53,7 +53,6 @@ class SamplingError(NamedTuple):
         return self.replaced_where(other.variance > self.variance, other)
 
     def margin(self, tail: float = TAIL) -> Any:
-        """Return the half width of Student's t interval."""
         return stdtrit(self.freedom, 1 - tail) * np.sqrt(self.variance)
 
 
@@ -134,7 +133,6 @@ class Sample:
         return np.array([*squares, *freedoms])
 
     def _seed_table(self, values: Array) -> Array:
-        """Arrange the values as seeds × envs, with 0 where there is no run."""
         table = np.zeros((*values.shape[:-1], self.seeds, self.envs))
         table[..., self.seed, self.env] = values
         return table
@@ -192,10 +190,7 @@ class TrimmedMean:
 
     @cached_property
     def yuen(self) -> SamplingError:
-        """Yuen's standard error.
-
-        With few envs, chance decides which runs are cut, so a smaller cut is allowed for.
-        """
+        """Yuen's standard error, or that of a smaller cut: with few envs, chance sets the cut."""
         fewer = max(0, self.cut - math.isqrt(self.runs.count) // self.runs.envs)
         error = self._yuen_at(self.cut)
         return error.at_least(self._yuen_at(fewer)) if fewer < self.cut else error
@@ -207,7 +202,6 @@ class TrimmedMean:
 
     @cached_property
     def _by_seed(self) -> SamplingError:
-        """The error if each seed is one sample."""
 
         def trimmed(table: Array, axis: int) -> Any:
             cut = math.floor(self.share * self.runs.envs)

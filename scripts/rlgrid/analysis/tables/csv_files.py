@@ -55,10 +55,7 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
 
 
 def _write_curves(path: Path, head: str, curves: Iterable[tuple[list[Any], Array | None]]) -> None:
-    """Write each curve's points, after the cells that name it.
-
-    They go through orjson, which formats millions of numbers ten times as fast as Python.
-    """
+    """Write each curve's points after its names. orjson formats ten times as fast as Python."""
     with writing(path, durable=False) as file:
         file.write(f"{head}\n".encode())
         for names, curve in curves:

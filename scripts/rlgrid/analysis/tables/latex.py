@@ -148,7 +148,6 @@ def _math(numbers: str) -> str:
 
 
 def _wrapped(words: str, widest: float) -> list[str]:
-    """Break text into lines, after spaces and punctuation or else anywhere."""
     lines = [""]
     for word in re.split(r"(?<=[ ,\[=_/-])", text.one_line(words)):
         for piece in word if _width(word) > widest else [word]:

@@ -1,5 +1,6 @@
-"""Building the tables that the page, the Markdown files and the LaTeX files all show."""
+"""Building the tables for the page and for papers, and writing them as Markdown."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.analysis.stats.lead import seeds_for_one_env
 from rlgrid.analysis.stats.standard_errors import Sample, is_shared
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import DIVERGED, STATISTIC_TITLES
+from rlgrid.analysis.text import DIVERGED, STATISTIC_TITLES, interval, one_line, value
 from rlgrid.runs.scale import RETURN
 from rlgrid.words import counted, listed
 
@@ -185,7 +186,6 @@ def _sentences(*sentences: str) -> str:
 
 
 def _format_range(low: float, high: float, word: str) -> str:
-    """Join two numbers with `word`, with enough digits to tell them apart."""
     digits = 6 if f"{low:.4g}" != f"{high:.4g}" else 12
     return f"{low:z.{digits}g} {word} {high:z.{digits}g}"
 
@@ -220,3 +220,25 @@ def _subject(comparison: Comparison, style: Style) -> str:
 
 def _divergence_note(comparison: Comparison) -> str:
     return DIVERGED if any(row.count.diverged for row in comparison.overall.rows.values()) else ""
+
+
+def markdown(tables: list[PaperTable]) -> str:
+    lines = []
+    for table in tables:
+        marks = ["---"] * table.names + ["---:"] * (len(table.header) - table.names)
+        head, *rows = ([_markdown_cell(table, c) for c in r] for r in [table.header, *table.rows])
+        lines += [f"| {' | '.join(row)} |" for row in [head, marks, *rows]]
+        lines += ["", _for_markdown(table.caption), ""]
+    return "\n".join(lines)
+
+
+def _markdown_cell(table: PaperTable, cell: TableCell) -> str:
+    if not cell.estimate:
+        return _for_markdown(cell.plain_text)
+    number, ends = value(cell.estimate, cell.like), interval(cell.estimate, cell.like)
+    parts = [f"**{number}**" if cell.bold else number, ends, table.count_of(cell)]
+    return " ".join(filter(None, parts))
+
+
+def _for_markdown(words: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", one_line(words))
