@@ -52,6 +52,7 @@ def _state(entry: TrialRun, root: Path) -> str:
 
 
 def ranked(tuned: TuningState) -> list[TrialSummary]:
+    """Return the trials that have a score or have lost, best first."""
     runs = {entry.run.id: entry.run for entry in tuned.runs}
     lost = {entry.trial: entry.run.id for entry in tuned.runs if entry.lost}
     scores: dict[int, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
