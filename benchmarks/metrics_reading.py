@@ -19,7 +19,8 @@ from itertools import product
 from pathlib import Path
 
 from rlgrid.metrics import Follower, read_curve
-from rlgrid.metrics.log import Settings, open_log
+from rlgrid.metrics.log import open_log
+from rlgrid.metrics.records import Settings
 
 SIZES = (100_000, 1_000_000)
 TEN = ["return", *(f"metric{number}" for number in range(9))]

@@ -168,9 +168,7 @@ class Secrets:
         with suppress(OSError, ValueError, netrc.NetrcParseError):  # `wandb login` writes there
             values += [login[2] for login in netrc.netrc(os.environ.get("NETRC")).hosts.values()]
         values += [value for setting in settings for value in _secrets_in(setting)]
-        spellings = {
-            each for value in values if len(value) >= SHORTEST for each in _spellings(value)
-        }
+        spellings = {s for value in values if len(value) >= SHORTEST for s in _spellings(value)}
         # Longest first, since one secret may be part of another.
         self.known = sorted(spellings, key=lambda value: (-len(value), value))
 
@@ -187,7 +185,6 @@ class Secrets:
         return text
 
     def hide(self, text: str) -> str:
-        """Hide all secrets, whether known by value, by name or by shape."""
         return hide_obvious_secrets(self.hide_known(text))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from logged_runs import Logged
 
-from rlgrid.metrics import MetricsError, metric_table, read_curve, thinning
+from rlgrid.metrics import MetricsError, metric_table, read_curve, series
 
 STEPS = 300
 
@@ -45,7 +45,7 @@ def logged_run(work, chance):
 @pytest.mark.parametrize("seed", range(3))
 def test_on_drawn_logs(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(metric_table, "CELLS_IN_MEMORY", [60, 500, 40_000][seed])
-    monkeypatch.setattr(thinning, "MOST_POINTS", [10_000, 40, 10_000][seed])
+    monkeypatch.setattr(series, "MOST_POINTS", [10_000, 40, 10_000][seed])
     chance, outcomes = random.Random(seed), set()
     for number in range(50):
         run = logged_run(tmp_path / str(number), chance)

@@ -7,7 +7,7 @@ import statistics
 import pytest
 from logged_runs import TEXT_FORMATS, Logged, as_jsonl
 
-from rlgrid.metrics import MetricsError, thinning
+from rlgrid.metrics import MetricsError, series
 
 NAN = math.nan
 
@@ -87,7 +87,7 @@ def test_gaps_can_be_ignored(tmp_path, end):
 
 @pytest.mark.parametrize("most_points", [37, 10_000])
 def test_scores_are_exact_whether_or_not_the_curve_is_thinned(tmp_path, monkeypatch, most_points):
-    monkeypatch.setattr(thinning, "MOST_POINTS", most_points)
+    monkeypatch.setattr(series, "MOST_POINTS", most_points)
     draw = random.Random(0)
     rows = [(draw.randrange(1, 1001), draw.random()) for _ in range(3000)] + [(1000, 5), (1000, 7)]
     curve = Logged(tmp_path).append(as_jsonl(rows)).curve()

@@ -10,8 +10,6 @@ from rlgrid import suggest
 
 
 class ExtraCurve(NamedTuple):
-    """The curve and score of one extra metric."""
-
     score: float | None
     ceased: bool  # whether it stopped long before the run's end, so that it has no score
     steps: Sequence[int]  # rising
@@ -25,7 +23,6 @@ class ExtraMetrics(NamedTuple):
 
 
 def not_logged(name: str, names: list[str]) -> str:
-    """Return the message for a metric that is not among the logged `names`."""
     return f"The trainer logged no numbers as {name!r}. {suggest(name, names)}"
 
 
@@ -44,7 +41,6 @@ class Curve:
         return [(step, _mean(list(rows))) for step, rows in steps]
 
     def score(self, kind: str) -> float:
-        """Return the final score, for a `metrics.kind`."""
         return self.last_value() if kind == "eval" else self.mean_of_last_tenth()
 
     def last_value(self) -> float:

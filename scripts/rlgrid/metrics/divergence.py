@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from rlgrid.metrics.curve import Curve
-from rlgrid.metrics.log import Settings
-from rlgrid.metrics.series import MetricSeries, Origin
-from rlgrid.metrics.thinning import thinned
+from rlgrid.metrics.records import Settings
+from rlgrid.metrics.series import MetricSeries, Origin, thinned
 
 # A final stretch without numbers is taken for a gap up to this many times the longest before it.
 LONGEST_GAP = 3
@@ -19,7 +18,6 @@ DIVERGED = "so it counts as diverged"
 def has_turned_nan(points: Iterable[tuple[int, float]]) -> bool:
     """Return whether the points end in far more NaNs than ever came between two numbers.
 
-    This is the rule for trailing NaNs, for the return, extra metrics, workers and baselines alike.
     NaNs before the first number may be a warm-up, which says nothing of later gaps. They count
     as a gap only if all numbers came at once, within a tenth of the wait for the first.
     """
@@ -69,7 +67,6 @@ def checked_curve(
 
 
 def _diverged(curve: Curve, name: str, step: int) -> Curve:
-    """Return `curve` with a final NaN at `step`, and a note that says so."""
     note = f"{name!r} is NaN from {_percent(step, curve.last_step)} of the run on, {DIVERGED}."
     if curve.rows:
         note += " To score it on what came before, set `metrics.gaps: ignore`."

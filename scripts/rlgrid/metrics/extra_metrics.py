@@ -5,14 +5,14 @@ from array import array
 from collections.abc import Sequence
 from itertools import accumulate, count
 
-from rlgrid.metrics.attempts import LoggedAttempt, Writer
+from rlgrid.metrics.attempts import LoggedAttempt, Writer, resolve_resets
 from rlgrid.metrics.curve import ExtraCurve, ExtraMetrics, not_logged
 from rlgrid.metrics.divergence import checked_curve
-from rlgrid.metrics.log import NUMBERED_PHASE, Log, MetricsError, listed
+from rlgrid.metrics.log import Log
 from rlgrid.metrics.metric_table import MetricTable
 from rlgrid.metrics.origins import MERGE_ADVICE, averaging_notes, series_of_tag, source_kind
+from rlgrid.metrics.records import NUMBERED_PHASE, MetricsError, listed
 from rlgrid.metrics.series import NO_LIMIT, Chunk, MetricSeries, Origin, Rows
-from rlgrid.metrics.step_resets import resolve_resets
 
 # A tag whose steps differ from those of the returns around it by this factor has its own count.
 OWN_COUNT_FACTOR = 1.5
@@ -53,10 +53,7 @@ class _ExtraMetric:
 
     def read(self, last_step: int, cut: int | None) -> ExtraCurve:
         end = self._end_of_own_count() if self._log.has_count_per_tag else None
-        if end is None:
-            series = self._join_like_returns()
-        else:
-            series = self._stretch(self._join_own_count(), end)
+        series = self._join_like_returns() if end is None else self._stretch_own_count(end)
         if cut:
             series.drop_from(cut + 1)
         curve, has_ceased = checked_curve(series, self._name, self._log.settings, last_step)
@@ -84,9 +81,7 @@ class _ExtraMetric:
         return_kinds = {kind(o) for o in self._origins_of(settings["return"]) if o.chosen}
         origins = self._origins_of(self._name)
         rank = {origin: (origin.chosen, kind(origin) in return_kinds) for origin in origins}
-        with_numbers = {
-            o for o in origins if (self._name, o) in self._table.with_numbers
-        } or origins
+        with_numbers = origins & self._table.with_numbers[self._name] or origins
         best = max((rank[origin] for origin in with_numbers), default=(False, False))
         kinds = {kind(origin) for origin in with_numbers if rank[origin] == best}
         if len(kinds) > 1 and kinds.isdisjoint(return_kinds):
@@ -131,7 +126,7 @@ class _ExtraMetric:
             if not phase_lengths:
                 resolve_resets(series, writer.source, attempt, self._log)
         elif not _shift_named_phases(series, attempt):
-            own = resolve_resets(series, writer.source, attempt, self._log, phase_lengths).resets
+            own, *_ = resolve_resets(series, writer.source, attempt, self._log, phase_lengths)
             if len(own) < len(phase_lengths):
                 self.notes.append(f"{self._name!r} is taken to begin in the first phase.")
 
@@ -142,9 +137,8 @@ class _ExtraMetric:
             return None
         attempt = attempts[-1]
         step, serial = _last_row(self._chunks(attempt))
-        earlier, later = MetricSeries(attempt.chunks[self._log.settings["return"]]).split(
-            serial + 1
-        )
+        returns = MetricSeries(attempt.chunks[self._log.settings["return"]])
+        earlier, later = returns.split(serial + 1)
         offset = attempt.offset + sum(
             reset.phase_length for reset in attempt.main_resets if reset.serial_after <= serial
         )
@@ -181,8 +175,9 @@ class _ExtraMetric:
             joined.chunks += later.chunks
         return joined
 
-    def _stretch(self, series: MetricSeries, end: int) -> MetricSeries:
-        """Return the series with its steps scaled evenly, so that the last is `end`."""
+    def _stretch_own_count(self, end: int) -> MetricSeries:
+        """Return the tag with its steps scaled evenly, so that the last is `end`."""
+        series = self._join_own_count()
         self.notes.append(
             f"{self._name!r} has a count of its own, which is stretched over the run's steps."
         )

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rlgrid.metrics.log import NO_NUMBER, Marks, MetricsError, Settings, open_log
-from rlgrid.metrics.tag_progress import TagProgress
+from rlgrid.metrics.log import open_log
+from rlgrid.metrics.records import NO_NUMBER, Marks, MetricsError, Settings
+from rlgrid.metrics.step_ranges import TagProgress
 
 
 class LoggedRow(NamedTuple):
@@ -16,8 +17,6 @@ class LoggedRow(NamedTuple):
 
 
 class Follower:
-    """Keeps its position in a run's logs, to report new rows and the furthest step."""
-
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> None:
         """`resumes` are the `offsets` of the attempts: they show where kills have cut lines."""
         self._log = open_log(work, settings, resumes)
@@ -61,9 +60,7 @@ class Follower:
         with suppress(Exception):
             for _ in self.new_rows(skim=True):
                 pass
-        if self._tags:
-            return self._tags.furthest()
-        return max(self._reached.values(), default=0)
+        return self._tags.furthest() if self._tags else max(self._reached.values(), default=0)
 
 
 def find_broken_metric(work: Path, settings: Settings, resumes: Sequence[Marks] = ()) -> str | None:

@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from itertools import accumulate, islice, takewhile
 
 from rlgrid import suggest
-from rlgrid.metrics.attempts import LoggedAttempt, Writer
-from rlgrid.metrics.log import BeganAgain, Log, MetricsError, Record, listed
+from rlgrid.metrics.attempts import LoggedAttempt, Writer, resolve_resets
+from rlgrid.metrics.log import Log
 from rlgrid.metrics.metric_table import MetricTable
 from rlgrid.metrics.origins import MixedReturnsCheck, averaging_notes, label, worker_of
+from rlgrid.metrics.records import BeganAgain, MetricsError, Record, listed
 from rlgrid.metrics.series import MetricSeries
-from rlgrid.metrics.step_ranges import StepRange, counts_from_start
-from rlgrid.metrics.step_resets import resolve_resets
-from rlgrid.metrics.tag_progress import TagProgress
+from rlgrid.metrics.step_ranges import StepRange, TagProgress, counts_from_start
 
 MOST_FALLS = 1000  # whose positions are kept for messages
 COMPARED_RETURNS = 1000
@@ -42,7 +41,6 @@ class Joiner:
         self._sources: set[str] = set()
         self._sources_with_returns: set[str] = set()
         self._serial = 0
-        self._has_begun = False
         self._last_step: int | None = None
         self._phase_starts = [0]
         self.returns = MetricSeries()
@@ -51,19 +49,17 @@ class Joiner:
         self.notes: list[str] = []
         self.allowed_falls = 0  # as in LoggedAttempt
 
-    def add_attempt(self, records: Iterable[Record], found_state: bool | None) -> None:
+    def add(self, records: Iterable[Record], is_resumed: bool, found_state: bool | None) -> None:
         """Store an attempt's values in the table, and append its returns to `returns`."""
-        is_resumed = self._has_begun
-        self._has_begun = True
         attempt = LoggedAttempt(unmarked_resumes=self._unmarked_resumes)
-        tracker = self._read(records, attempt)
-        if tracker.latest is None:
+        self._read(records, attempt)
+        if attempt.latest is None:
             return
         self.attempts.append(attempt)
-        returns, phase_starts = self._returns_of(attempt, tracker.latest)
+        returns, phase_starts = self._returns_of(attempt)
         if is_resumed:
             self._place_resumed(attempt, returns, found_state)
-            self._find_resume_step(attempt, returns, tracker.first_steps)
+            self._find_resume_step(attempt, returns)
         attempt.append(returns, self.returns)
         self._phase_starts += [attempt.offset + start for start in phase_starts]
         if returns.lowest_step() is None:
@@ -93,11 +89,11 @@ class Joiner:
             f"{hint}The names found: {listed(self._names)}"
         )
 
-    def _read(self, records: Iterable[Record], attempt: LoggedAttempt) -> "_StepTracker":
+    def _read(self, records: Iterable[Record], attempt: LoggedAttempt) -> None:
         """Go through an attempt's records once, filling in the table and `attempt`."""
         log, table, settings = self._log, self._table, self._log.settings
         where = settings["where"].items()
-        tracker = _StepTracker(log, attempt.steps)
+        tags = TagProgress(settings) if log.has_count_per_tag else None
         mixed_returns = MixedReturnsCheck(settings["return"])
         step_by_source: dict[str, int] = {}  # of the latest return
         step_by_writer: dict[Writer, int] = {}
@@ -123,7 +119,15 @@ class Joiner:
                 table.add(source, step, values, chosen, self._serial)
             if step is None:
                 continue
-            tracker.add(source, step, values, has_return)
+            if tags:
+                tags.add(step, values)
+            if has_return or not tags:
+                attempt.steps.add(step)
+                attempt.latest = step
+                if step > 0 and source not in attempt.first_steps:
+                    attempt.first_steps[source] = step
+            elif attempt.latest is None:
+                attempt.latest = 0
             if not has_return:
                 continue
             mixed_returns.add(source, step, values)
@@ -135,19 +139,16 @@ class Joiner:
             if step < before and 2 * step <= before and len(attempt.falls) < MOST_FALLS:
                 attempt.falls[self._serial] = log.position or source, source
             step_by_source[source] = step_by_writer[writer] = step
-        tracker.finish()
+        if tags:
+            attempt.steps.last = max(attempt.steps.last, tags.furthest())
         attempt.chunks = table.end_attempt()
         attempt.rewritten = log.rewritten
         attempt.allowed_falls = self.allowed_falls
         if settings["merge"] == "check":
             mixed_returns.check()
-        return tracker
 
-    def _returns_of(self, attempt: LoggedAttempt, latest: int) -> tuple[MetricSeries, list[int]]:
-        """Return an attempt's returns with their step resets resolved, and where phases begin.
-
-        `latest` is the step of its last row.
-        """
+    def _returns_of(self, attempt: LoggedAttempt) -> tuple[MetricSeries, list[int]]:
+        """Return an attempt's returns with their step resets resolved, and where phases begin."""
         name = self._log.settings["return"]
         returns = MetricSeries()
         phase_starts: list[int] = []
@@ -164,7 +165,7 @@ class Joiner:
                 attempt.steps.start = None
                 self.notes.append(UNMARKED_RESUME)
             if reached is not None:
-                attempt.steps.last = sum(phase_lengths) + max(reached, latest)
+                attempt.steps.last = sum(phase_lengths) + max(reached, attempt.latest or 0)
         self.notes += averaging_notes(name, {writer.source for writer in attempt.resets}, self._log)
         return returns, phase_starts
 
@@ -203,9 +204,7 @@ class Joiner:
             )
         attempt.from_start = from_start or not reached
 
-    def _find_resume_step(
-        self, attempt: LoggedAttempt, returns: MetricSeries, first_steps: dict[str, int]
-    ) -> None:
+    def _find_resume_step(self, attempt: LoggedAttempt, returns: MetricSeries) -> None:
         """Set the step beyond which a resumed attempt undoes what was logged before."""
         adds_on = self._log.settings["resumed_count"] == "from_zero"
         if not returns.chunks and self._sources_with_returns and (attempt.from_start or adds_on):
@@ -214,12 +213,15 @@ class Joiner:
         steps = [returns.lowest_step(0 if attempt.from_start else 1)]
         # Another file than that of the returns may be written anew, with all its history.
         if not attempt.rewritten:
-            steps += [first_steps.get(source) for source in self._sources_with_returns]
+            steps += [attempt.first_steps.get(source) for source in self._sources_with_returns]
         attempt.resumed_at = min((attempt.offset + s for s in steps if s is not None), default=None)
 
     def _repeats_earlier_returns(self, returns: MetricSeries, found_state: bool | None) -> bool:
         """Return whether `returns` are a rewritten history, or a fresh start with the same seed."""
-        old, new = _earliest(self.returns), _earliest(returns)
+        old, new = (
+            list(islice((point for point in series.points() if point[0] > 0), COMPARED_RETURNS))
+            for series in (self.returns, returns)
+        )
         if not old:
             return False
         pairs = zip(old, new, strict=False)
@@ -228,35 +230,6 @@ class Joiner:
         values_vary = len({str(value) for _, value in same}) > 1
         is_expected = bool(self._log.rewritten) or not found_state
         return len(same) == len(new) or values_vary or (is_expected and 2 * len(same) >= len(old))
-
-
-class _StepTracker:
-    """Fills in an attempt's StepRange while its records go by."""
-
-    def __init__(self, log: Log, steps: StepRange) -> None:
-        self._steps = steps
-        self._tags = TagProgress(log.settings) if log.has_count_per_tag else None
-        self.latest: int | None = None  # the step of the latest row
-        self.first_steps: dict[str, int] = {}  # by source, the first past 0
-
-    def add(self, source: str, step: int, names: Iterable[str], has_return: bool) -> None:
-        if self._tags:
-            self._tags.add(step, names)
-        if has_return or not self._tags:
-            self._steps.add(step)
-            self.latest = step
-            if step > 0 and source not in self.first_steps:
-                self.first_steps[source] = step
-        elif self.latest is None:
-            self.latest = 0
-
-    def finish(self) -> None:
-        if self._tags:
-            self._steps.last = max(self._steps.last, self._tags.furthest())
-
-
-def _earliest(returns: MetricSeries) -> list[tuple[int, float]]:
-    return list(islice((point for point in returns.points() if point[0] > 0), COMPARED_RETURNS))
 
 
 def _alike(one: tuple[int, float], other: tuple[int, float]) -> bool:

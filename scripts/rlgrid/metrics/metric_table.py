@@ -7,14 +7,15 @@ import math
 import os
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from rlgrid.metrics.log import NO_NUMBER, WORDS, Log
+from rlgrid.metrics.log import Log
 from rlgrid.metrics.origins import LABEL_NAMES, WORKER_NAMES, purpose_of, worker_of
+from rlgrid.metrics.records import NO_NUMBER, WORDS, Values
 from rlgrid.metrics.series import Chunk, Origin, Rows
 
 CELLS_IN_MEMORY = 40_000
@@ -38,8 +39,6 @@ class _RowBuffer:
 
 
 class MetricTable:
-    """Stores the values of the return and of the extra metrics, all in the same way."""
-
     def __init__(self, log: Log, also: Collection[str] | None) -> None:
         """`also` names the extra metrics. With None, no other names are even collected."""
         self._log = log
@@ -52,14 +51,12 @@ class MetricTable:
         self._chunks: dict[str, list[Chunk]] = defaultdict(list)
         self.names: set[str] = set()  # of all logged metrics that have numbers
         self.stepless: set[str] = set()  # the metrics that took the step of the row before
-        self.with_numbers: set[tuple[str, Origin]] = set()  # where a metric holds more than NaN
+        self.with_numbers: dict[str, set[Origin]] = defaultdict(set)  # where it is not all NaN
 
     def close(self) -> None:
         self._file.close()
 
-    def add(
-        self, source: str, step: int | None, values: Mapping[str, Any], chosen: bool, serial: int
-    ) -> None:
+    def add(self, source: str, step: int | None, values: Values, chosen: bool, serial: int) -> None:
         """Add the wanted values of a record. Without a step, it takes its source's latest."""
         if self._log.sources:
             values = self._split_by_source(source, step, values, chosen, serial)
@@ -82,15 +79,12 @@ class MetricTable:
             self._flush()
 
     def end_attempt(self) -> dict[str, list[Chunk]]:
-        """Return the chunks of the attempt that was just read, by metric."""
         self._flush()
         self._latest.clear()
-        chunks = self._chunks
-        self._chunks = defaultdict(list)
+        chunks, self._chunks = self._chunks, defaultdict(list)
         return chunks
 
     def store(self, origin: Origin, rows: Rows) -> Chunk:
-        """Write rows to the temporary file, and return the chunk that refers to them."""
         offset = self._file.seek(0, os.SEEK_END)
         for column in rows:
             self._file.write(column.tobytes())
@@ -98,22 +92,19 @@ class MetricTable:
         rising = sorted(steps)
         serials = range(rows.serials[0], rows.serials[-1] + 1)
         size = rows.steps.itemsize * len(steps)
-        return Chunk(
-            self._file, offset, size, origin, serials, rising[0], rising[-1], rising == steps
-        )
+        low, high = rising[0], rising[-1]
+        return Chunk(self._file, offset, size, origin, serials, low, high, rising == steps)
 
     def _new_buffer(self, names: tuple[str, ...]) -> _RowBuffer:
         wanted = [name for name in names if name in self._wanted]
-        unconfirmed = (
-            [] if self.also is None else [name for name in names if name not in self.names]
-        )
+        unconfirmed = [] if self.also is None else [n for n in names if n not in self.names]
         self._cells_left -= len(names)
         self._buffers[names] = _RowBuffer(wanted, unconfirmed, not ORIGIN_NAMES.isdisjoint(names))
         return self._buffers[names]
 
     def _split_by_source(
-        self, source: str, step: int | None, values: Mapping[str, Any], chosen: bool, serial: int
-    ) -> Mapping[str, Any]:
+        self, source: str, step: int | None, values: Values, chosen: bool, serial: int
+    ) -> Values:
         """Add the values that came from other sources as rows of their own. Return the rest."""
         sources = self._log.sources
         strays = [n for n in self._wanted.intersection(values) if sources.get(n, source) != source]
@@ -121,7 +112,7 @@ class MetricTable:
             self.add(sources[name], step, {name: values[name]}, chosen, serial)
         return {n: value for n, value in values.items() if n not in strays} if strays else values
 
-    def _confirm_names(self, buffer: _RowBuffer, values: Mapping[str, Any]) -> None:
+    def _confirm_names(self, buffer: _RowBuffer, values: Values) -> None:
         """Add to `names` those that hold a number in this record for the first time."""
         for name in [name for name in buffer.unconfirmed if values[name] not in GAPS]:
             buffer.misses[name] += 1
@@ -150,11 +141,10 @@ class MetricTable:
                 self._chunks[name].append(self.store(origin, rows))
                 self.names.add(name)
             if not all(map(math.isnan, rows.values)):
-                self.with_numbers.add((name, origin))
+                self.with_numbers[name].add(origin)
 
 
 def _numbers(steps: "array[int]", serials: "array[int]", cells: Sequence[Any]) -> Rows:
-    """Return the rows whose cells hold numbers."""
     with suppress(*NO_NUMBER):
         return Rows(steps, serials, array("d", [*map(float, cells)]))
     filled = [index for index, cell in enumerate(cells) if cell not in GAPS]

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
-from rlgrid.metrics.log import Log, MetricsError, listed
+from rlgrid.metrics.log import Log
+from rlgrid.metrics.records import MetricsError, Values, listed
 
 
 def _with_capitalized(*names: str) -> list[str]:
@@ -40,7 +41,7 @@ def label(value: Any) -> str:
     return "" if value is None else str(value).lower()
 
 
-def worker_of(values: Mapping[str, Any]) -> str:
+def worker_of(values: Values) -> str:
     """Return the worker that a row names, or "". A float, such as an `actor` loss, is none."""
     for name in WORKER_NAMES:
         if name in values and "." not in (worker := f"{values[name]!s:.40}"):
@@ -48,7 +49,7 @@ def worker_of(values: Mapping[str, Any]) -> str:
     return ""
 
 
-def purpose_of(values: Mapping[str, Any], return_name: str) -> frozenset[str]:
+def purpose_of(values: Values, return_name: str) -> frozenset[str]:
     """Return what a row's labels say that it is for, such as {"eval"}. Training is empty."""
     purpose = frozenset[str]()
     for name in LABEL_NAMES.intersection(values):
@@ -82,7 +83,7 @@ class MixedReturnsCheck:
         self._labels: dict[str, Counter[str]] = defaultdict(Counter)
         self._previous: tuple[str, int] | None = None
 
-    def add(self, source: str, step: int, values: Mapping[str, Any]) -> None:
+    def add(self, source: str, step: int, values: Values) -> None:
         seeds = self._seeds[source]
         self._rows += 1
         if SEED_AND_LABEL_NAMES.isdisjoint(values):
@@ -102,11 +103,6 @@ class MixedReturnsCheck:
                 return
 
     def check(self) -> None:
-        self._check_seeds()
-        self._check_labels()
-        self._check_sources()
-
-    def _check_seeds(self) -> None:
         for source, seeds in self._seeds.items():
             # An episode's own seed comes once, and at a step of its own.
             recur = seeds.total() >= 2 * len(seeds) or (
@@ -123,8 +119,6 @@ class MixedReturnsCheck:
                 f"{listed(named.values())} hold the returns of several seeds, which would count "
                 f"as one run. {ONE_SEED_ADVICE} {MERGE_ADVICE}"
             )
-
-    def _check_labels(self) -> None:
         for name, counts in sorted(self._labels.items()):
             unlabelled = counts.total() < self._rows and len(counts) < MOST_LABELS
             labels = {*counts, ""} if unlabelled else set(counts)
@@ -134,8 +128,6 @@ class MixedReturnsCheck:
                     f"({listed(map(repr, labels))}). Choose one, as in `metrics.where: "
                     f"{{{name}: {min(counts)}}}`. {MERGE_ADVICE}"
                 )
-
-    def _check_sources(self) -> None:
         if series := series_of_tag(self._return_name, self._seeds):
             key = "mean" if "mean" in series else min(series)
             raise MetricsError(
@@ -147,7 +139,7 @@ class MixedReturnsCheck:
             one, other, *_ = sorted(kinds.values())
             raise MetricsError(
                 f"both {one} and {other} hold returns, but seem not to be of equal workers, as "
-                f"with training and evaluation. Let `metrics.path` choose among them. "
+                "with training and evaluation. Let `metrics.path` choose among them. "
                 + MERGE_ADVICE
             )
 

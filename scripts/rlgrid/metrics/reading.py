@@ -1,17 +1,18 @@
 """Reading all that a run logged into its curves, and keeping its logs safe across a resume."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import chain, repeat, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 
 from rlgrid.metrics.curve import Curve
 from rlgrid.metrics.divergence import checked_curve
 from rlgrid.metrics.extra_metrics import read_extra_metrics
 from rlgrid.metrics.joining import Joiner
-from rlgrid.metrics.log import Log, Marks, MetricsError, Record, Settings, open_log
+from rlgrid.metrics.log import Log, open_log
 from rlgrid.metrics.metric_table import MetricTable
+from rlgrid.metrics.records import Marks, MetricsError, Record, Settings
 from rlgrid.metrics.series import MetricSeries
 from rlgrid.metrics.step_ranges import undisturbed_end
 
@@ -30,7 +31,6 @@ def prepare_resume(work: Path, settings: Settings) -> dict[str, list[int]]:
 
 
 def end_resume(work: Path, settings: Settings, marks: Marks) -> None:
-    """Drop the copies of the logs that the attempt only added to."""
     if marks:
         open_log(work, settings).drop_copies(marks)
 
@@ -97,10 +97,9 @@ def _join_attempts(
             joiner.allowed_falls = index
             yield from records
 
-    attempts: Iterable[Iterable[Record]] = log.attempts() if log.resumes else [as_one()]
-    marked = chain([None], (saved for marks, saved in resumes if marks), repeat(None))
-    for records, saved in zip(attempts, marked, strict=False):
-        joiner.add_attempt(records, saved)
+    found_state = dict(enumerate((saved for marks, saved in resumes if marks), 1))
+    for index, records in enumerate(log.attempts() if log.resumes else [as_one()]):
+        joiner.add(records, index > 0, found_state.get(index))
     return joiner
 
 

@@ -2,13 +2,14 @@
 
 import math
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress, pairwise, zip_longest
+from itertools import chain, compress, pairwise, repeat, zip_longest
 from typing import IO, NamedTuple
 
 NO_LIMIT = 2**63 - 1
+MOST_POINTS = 10_000  # of a curve
 
 
 class Origin(NamedTuple):
@@ -21,8 +22,6 @@ class Origin(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Values of one metric, as three columns."""
-
     steps: "array[int]"
     serials: "array[int]"  # each row's number among all that the run logged
     values: "array[float]"
@@ -52,17 +51,14 @@ class Rows(NamedTuple):
 
 @dataclass(slots=True)
 class Chunk:
-    """Stored rows of one metric and origin, in the order of writing.
-
-    `low`, `high`, `floor` and `ceiling` are steps as logged, before `shift` is added.
-    """
+    """Stored rows of one metric and origin, in the order of writing."""
 
     file: IO[bytes]
     offset: int
     size: int  # in bytes, of each of its three columns
     origin: Origin
     serials: range  # of the rows that belong to it
-    low: int
+    low: int  # like `high`, `floor` and `ceiling`, a step as logged, before `shift` is added
     high: int
     rises: bool  # whether no step is below the one before
     shift: int = 0
@@ -142,17 +138,14 @@ class MetricSeries:
             if following and len(held.steps) < 2 * left_over:  # or many writers cost many sorts
                 continue
             held = held if is_sorted else held.sorted_by(held.steps)
-            ready = bisect_left(
-                held.steps, following.low + following.shift if following else NO_LIMIT
-            )
-            if ready:
+            next_step = following.low + following.shift if following else NO_LIMIT
+            if ready := bisect_left(held.steps, next_step):
                 yield held.between(0, ready)
             held = held.between(ready, None)
             is_sorted = True
             left_over = len(held.steps)
 
     def without_nan(self) -> Iterator[tuple[Sequence[int], Sequence[float]]]:
-        """Yield the steps and values of each block, with NaN left out."""
         for steps, _, values in self.blocks():
             if not math.isnan(sum(values)):
                 yield steps, values
@@ -172,3 +165,35 @@ class MetricSeries:
         """Return the highest step below `step`, or 0."""
         below = (steps for steps, _, _ in self.blocks() if steps[0] < step)
         return max((steps[bisect_left(steps, step) - 1] for steps in below), default=0)
+
+
+def thinned(series: MetricSeries) -> tuple[list[tuple[int, float]], list[int]]:
+    """Return the mean over each of equal bins of steps, and how many numbers each bin holds.
+
+    NaN is left out. No bin spans the start of the last tenth or the last step, so both kinds of
+    score stay exact.
+    """
+    blocks = [(steps[0], steps[-1], len(steps)) for steps, _ in series.without_nan()]
+    if not blocks:
+        return [], []
+    first, last = blocks[0][0], blocks[-1][1]
+    count = sum(size for *_, size in blocks)
+    width = 1 if count <= MOST_POINTS else (last - first) // MOST_POINTS + 1
+    edges = 9 * last // 10, last - 1, last
+    bins: dict[int, tuple[int, float, int]] = {}  # by its end: its last step, sum and count
+    for steps, values in series.without_nan():
+        if width == 1 and len(set(steps)) == len(steps):  # as in most logs, so it pays to be quick
+            bins.update(zip(steps, zip(steps, values, repeat(1)), strict=True))
+            continue
+        start = 0
+        while start < len(steps):
+            step = steps[start]
+            end = step - step % width + width - 1
+            if end > edges[0]:
+                end = min(end, *(edge for edge in edges if edge >= step))
+            stop = bisect_right(steps, end, start)
+            _, total, size = bins.get(end, (0, 0.0, 0))
+            bins[end] = steps[stop - 1], sum(values[start:stop], total), size + stop - start
+            start = stop
+    rows = [(step, total / size) for step, total, size in bins.values()]
+    return rows, [size for *_, size in bins.values()]

@@ -27,10 +27,7 @@ SHORTEST_HOST = 5
 
 
 class Privacy:
-    """Hides what is private in one run's settings and files.
-
-    `secrets` and `places` are the patterns to search files for. A place is a folder or a host.
-    """
+    """`secrets` and `places` (folders and hosts) are the patterns to search a run's files for."""
 
     def __init__(
         self, root: Path, hosts: Iterable[str], secrets: Iterable[str] = (), settings: Any = None
@@ -83,9 +80,7 @@ class Privacy:
                 }
             case list():  # it may be the words of a command
                 return [
-                    self._shown(
-                        item, is_address or (str(flag).startswith("--") and _names_host(flag))
-                    )
+                    self._shown(item, is_address or (str(flag)[:2] == "--" and _names_host(flag)))
                     for flag, item in pairwise(["", *value])
                 ]
             case str():

@@ -1,12 +1,15 @@
-"""Listing a project's files, without its environments, its outputs and its masses of data."""
+"""Finding a project's files: those below a folder, and those that a command or `code` names."""
 
 import os
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import rlgrid
 from rlgrid.runs.file_kinds import PROGRAMS, PROSE
+from rlgrid.watch.site.rlgrid_hook.journal import NOT_SYSTEM, SYSTEM
 
 MOST_FILES = 2000  # a folder with more is one entry; so is a tree of twice as many and no program
 PACKAGE = Path(rlgrid.__file__).parent
@@ -15,10 +18,14 @@ ENVIRONMENT_MARKERS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}  # or of a ca
 SKIPPED_FOLDERS = {".git", ".snakemake", "__pycache__", "node_modules", "site-packages"}
 SKIPPED_FOLDERS |= {".idea", ".vscode", ".ipynb_checkpoints", ".hypothesis"}
 OUTPUT_NAMES = {"runs", "logs", "outputs", "multirun", "results", "wandb", "mlruns", "tensorboard"}
+SEPARATOR = r"""[\s:,;='"@<>|&()\[\]{}]"""
+LONGEST_WORD, LONGEST_TEXT = 2000, 2**20
+SYSTEM_PATH = re.compile(rf"/({SYSTEM.replace(' ', '|')})/")
+PYTHON = re.compile(r"(.*/)?(python|pypy)[\d.]*")
 
 
 def files_below(top: Path) -> list[str]:
-    """Return absolute paths. A folder with too many files is one path, which ends in a slash."""
+    """Return absolute paths, without environments and outputs. A huge folder is one: `name/`."""
     seen = {str(above) for above in top.resolve().parents}
     return _walk(str(top), seen, is_top=True)
 
@@ -51,11 +58,8 @@ def _walk(folder: str, seen: set[str], is_top: bool = False) -> list[str]:
     holds_code = is_top or any(path.endswith(PROGRAMS) for path in found)
     count = len(entries)
     for entry in entries:
-        if (
-            entry.is_dir()
-            and entry.name not in SKIPPED_FOLDERS
-            and not entry.name.endswith(".egg-info")
-        ):
+        is_skipped = entry.name in SKIPPED_FOLDERS or entry.name.endswith(".egg-info")
+        if entry.is_dir() and not is_skipped:
             below = _walk(entry.path, seen | {real})
             found += below
             count += sum(MOST_FILES if path.endswith("/") else 1 for path in below)
@@ -63,3 +67,58 @@ def _walk(folder: str, seen: set[str], is_top: bool = False) -> list[str]:
             if count > 2 * MOST_FILES and not holds_code:
                 return [f"{folder}/"]
     return found
+
+
+def named_paths(words: Iterable[str], cwd: Path) -> Iterator[Path]:
+    """Yield the existing paths that `words` name, as a whole word or as a part of one."""
+    for word in (word for word in words if len(word) < LONGEST_WORD):
+        ends = [found.start() for found in re.finditer(f"{SEPARATOR}|$", word)]
+        done = 0
+        for start in [0, *(end + 1 for end in ends)]:
+            # A path may hold spaces, so the longest of up to eight parts is taken.
+            for end in [end for end in ends if end > start >= done][7::-1]:
+                path = os.path.normpath(os.path.join(cwd, word[start:end]))  # noqa: PTH118
+                if os.path.exists(path):  # noqa: PTH110 (it also answers for any other text)
+                    yield Path(path)
+                    done = end
+                    break
+
+
+def is_installed(path: Path, root: Path) -> bool:
+    """Return whether a path belongs to the system, or to an environment wherever that lies."""
+    if SYSTEM_PATH.match(f"{path}/") and not f"{path}/".startswith((f"{root}/", *NOT_SYSTEM)):
+        return True
+    prefixes = (above.parent for above in [path, *path.parents] if above.name in ("bin", "lib"))
+    is_in_environment = any(
+        os.access(top / mark, os.F_OK) for top in prefixes for mark in ENVIRONMENT_MARKERS
+    )
+    return is_in_environment or "-packages/" in f"{path}/"
+
+
+def text_of(path: str) -> str:
+    with suppress(OSError), Path(path).open(errors="replace") as file:
+        return file.read(LONGEST_TEXT)
+    return ""
+
+
+def declared(patterns: list[str], root: Path) -> tuple[set[str], set[str]]:
+    """Return the files that a trainer's `code` adds, and the listings that would show new ones."""
+    files: set[str] = set()
+    listings: set[str] = set()
+    for pattern in (pattern for pattern in patterns if not pattern.startswith("!")):
+        for path in declared_paths(pattern, root):
+            below = files_below(path) if path.is_dir() else [str(path)]
+            files.update(below)
+            if path.is_dir():
+                listings.update(f"{Path(file).parent}/*" for file in below)
+            elif "*" in Path(pattern).name:
+                listings.add(f"{path.parent}/{Path(pattern).name}")
+    return files, listings
+
+
+def declared_paths(pattern: str, root: Path) -> list[Path]:
+    path = Path(os.path.normpath(root / pattern))
+    if path.exists():
+        return [path]
+    start = Path("/") if pattern.startswith("/") else root
+    return sorted(Path(os.path.normpath(found)) for found in start.glob(pattern.lstrip("/")))

@@ -16,12 +16,12 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import Snapshot, copy_of, name_of, original_name
 from rlgrid.watch import written
 from rlgrid.watch.journal import Observations
-from rlgrid.watch.named_files import declared
-from rlgrid.watch.project_files import is_prose, is_within
+from rlgrid.watch.project_files import declared, is_prose, is_within
 from rlgrid.watch.unseen import UnseenReads
 
 UNKNOWN = f"{versions.DATED}changed while it ran"
 UNSEEN_BYTES = 2**28  # of files that a run only may have read; those beyond go by their dates
+STUDY_FILES = (".yaml", ".yml", ".smk", "Snakefile", ".schema.json")
 LOG_SUFFIXES = (".txt", ".csv", ".jsonl")
 MOST_MEANINGS = 500  # files to parse, so that new comments are no edits; more are data
 
@@ -52,7 +52,8 @@ class ReadsBuilder:
         texts = texts_in([run.env, run.params, run.trainer["environ"]])
         unseen = UnseenReads(seen, snapshot, root, [t.replace("{root}", str(root)) for t in texts])
         added, listed = declared(patterns, root)
-        databases = {path for path in seen.paths["database"] if not _is_fresh(path, seen)}
+        stamps = {path: _stamp(path) for path in seen.paths["database"]}
+        databases = {path for path, stamp in stamps.items() if stamp and int(stamp[2]) < seen.began}
         sure = added | unseen.named | databases
         found = self._absent(seen, snapshot) | self._inputs(seen, snapshot)
         found |= self._unseen(seen, snapshot, sure, unseen.files - sure)
@@ -75,7 +76,6 @@ class ReadsBuilder:
         return replace(whole, files=kept)
 
     def _packages(self, seen: Observations, unseen: UnseenReads) -> dict[str, list[str]]:
-        """Return the versions of the packages that the attempt imported, or may have."""
         packages: dict[str, list[str]] = defaultdict(list)
         for _, package in seen.packages:
             name, _, version = package.partition("-")
@@ -91,9 +91,8 @@ class ReadsBuilder:
         outputs = seen.outputs
         for path, marks in (seen.caches | seen.inputs).items():
             had = {self._version(seen.on_host(path) or path, mark, snapshot) for mark in marks}
-            if path in outputs and {self._versions.content(Path(path))} != set(
-                map(versions.bare, had)
-            ):
+            bare = map(versions.bare, had)
+            if path in outputs and {self._versions.content(Path(path))} != set(bare):
                 continue
             if not self._is_only_backed_up(path, seen, snapshot):
                 found[path] = had
@@ -108,9 +107,7 @@ class ReadsBuilder:
         """Return whether a study file or a document was just copied, as with the whole folder."""
         name = name_of(path, self._root)
         is_left_out = not name.startswith("/") and not _is_listed(name, snapshot)
-        is_ours = is_prose(path) or name.endswith(
-            (".yaml", ".yml", ".smk", "Snakefile", ".schema.json")
-        )
+        is_ours = is_prose(path) or name.endswith(STUDY_FILES)
         return path in seen.paths["copied"] and is_left_out and is_ours
 
     def _version(self, path: str, mark: tuple[str, ...], snapshot: Snapshot) -> str:
@@ -219,7 +216,7 @@ class ReadsBuilder:
                 self._versions_had[path].add(version(folder, pattern, names))
             found[path] = self._versions_had[path]
         for (folder, pattern), names in seen.listings.items():
-            for narrow in _narrowed_patterns(pattern, folder, names, seen):
+            for narrow in _globs(pattern, folder, names, seen):
                 found[f"{folder}/{narrow}"] = {version(folder, narrow, names)}
         made = {*seen.outputs, *seen.paths["mkdir"]} if found else set()
         busy = {(str(p.parent), p.name) for own in map(Path, made) for p in [own, *own.parents]}
@@ -233,9 +230,7 @@ class ReadsBuilder:
         }
 
 
-def _narrowed_patterns(
-    pattern: str, folder: str, names: list[str], seen: Observations
-) -> list[str]:
+def _globs(pattern: str, folder: str, names: list[str], seen: Observations) -> list[str]:
     """Return the globs by which a listing counts.
 
     A folder of code holds much else, so only the kinds of file that were read there count.
@@ -256,9 +251,3 @@ def _stamp(path: str) -> tuple[str, ...] | None:
         stat = os.stat(path)  # noqa: PTH116 (a Path for each is slow)
         return str(stat.st_size), str(stat.st_mtime_ns), str(stat.st_ctime_ns)
     return None
-
-
-def _is_fresh(path: str, seen: Observations) -> bool:
-    """Return whether a file is gone, or has changed since the attempt began."""
-    stamp = _stamp(path)
-    return not stamp or int(stamp[2]) >= seen.began

@@ -1,32 +1,47 @@
 """The files that count for an attempt although none of its Pythons was seen to read them.
 
 Three things read unseen, and each makes more of the project count: a compiled library, another
-program, and a Python that did not report.
+program, and a Python that did not report. A Python has *reported* if it loaded our hook. Any other
+program that can reach the project is *opaque*: nothing shows what it read.
 """
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
-from rlgrid.runs.file_kinds import FOR_LIBRARIES, SHARDS, is_code
+from rlgrid.runs.file_kinds import FOR_LIBRARIES, PROGRAMS, SHARDS, is_code
 from rlgrid.runs.snapshot import Snapshot, locate
-from rlgrid.watch.journal import Observations
-from rlgrid.watch.named_files import is_installed, named_paths, text_of
-from rlgrid.watch.programs import PYTHON, Programs
-from rlgrid.watch.project_files import files_below, is_prose, is_within
+from rlgrid.watch.journal import Observations, ProgramStart
+from rlgrid.watch.project_files import (
+    PYTHON,
+    files_below,
+    is_installed,
+    is_prose,
+    is_within,
+    named_paths,
+    text_of,
+)
 
 # A file's name. Its stem is empty or a placeholder if the name is built, as in f"{level}.png".
 FILE_NAME = re.compile(r"(?:%\w|\$\w+|([\w-]*))(\.\w+)(?![\w(.])")
 ABSOLUTE_PATH = re.compile(r"(?<![\w.:/})-])(?:~|/[\w.-]+)(?:/[\w.-]+)+")
+# What keeps a Python from loading our sitecustomize.
+HIDES_PYTHON = re.compile(
+    r"(?i:python)\S*( +-\w+)* +-[a-zA-Z]*[SIE]|\benv +-|\bunset\b.*PYTHONPATH"
+    r"|PYTHONPATH *:?= *(?!\S*\$[{(]*PYTHONPATH)|\b(docker|podman|apptainer|singularity|ssh|sudo) "
+)
+# A path in a script. Its first part may be a variable, and a redirection may come before it.
+RELATIVE_PATH = re.compile(r"""((?<![-=])>|\btee(?: -a)?)? *["'$/{}]*([\w.-][\w./{}-]*\.\w+)""")
+# Libraries start these, to learn about the machine or to send logs.
+HARMLESS = {"git", "uname", "lscpu", "nvidia-smi", "ldconfig", "fc-list", "file", "wandb-core"}
+HARMLESS |= {"hostname", "nproc", "sysctl", "which", "date", "pip", "ffmpeg", "Xvfb", "gpu_stats"}
 
 
 class UnseenReads:
-    """What an attempt may have read unseen.
-
-    Paths are absolute. That of a folder which counts as a whole ends in a slash.
-    """
+    """Paths are absolute. That of a folder which counts as a whole ends in a slash."""
 
     def __init__(
         self, seen: Observations, snapshot: Snapshot, root: Path, settings: list[str]
@@ -36,9 +51,9 @@ class UnseenReads:
         self._snapshot = snapshot
         self._root = root
         self._settings = settings
-        self._programs = Programs(seen, root, self._is_ignored)
+        self._opaque = [start for start in seen.starts if self._is_opaque(start)]
         has_own_library = "own library" in seen.libraries
-        self._has_program = bool(self._programs.opaque) or has_own_library or not seen.is_complete
+        self._has_program = bool(self._opaque) or has_own_library or not seen.is_complete
 
     @cached_property
     def files(self) -> set[str]:
@@ -47,7 +62,7 @@ class UnseenReads:
         elif self._seen.libraries:
             found = self._for_libraries()
         else:
-            launched = map(self._programs.launcher_files, self._seen.starts)
+            launched = map(self._launcher_files, self._seen.starts)
             found = {str(path) for paths in launched for path in paths}
         return found - self._seen.paths["read"]
 
@@ -58,8 +73,12 @@ class UnseenReads:
 
     @cached_property
     def has_hidden_python(self) -> bool:
-        """Whether a Python may have run that did not report."""
-        return self._has_program and self._programs.may_hide_python(self._scripts)
+        if not self._has_program:
+            return False
+        if not (self._seen.pythons and self._seen.is_complete):
+            return True
+        is_python = any(PYTHON.fullmatch(start.words[0]) for start in self._opaque)
+        return is_python or any(map(HIDES_PYTHON.search, self._scripts))
 
     @property
     def has_unknown_packages(self) -> bool:
@@ -87,8 +106,15 @@ class UnseenReads:
         found = self._project | self._named_files | self._in_named_folders
         found |= self._outside_files_in([*self._scripts, self._source])
         # The snapshot leaves out what looks like an output, but a script may name one.
-        named, written = self._programs.study_files_in(self._scripts)
-        found |= {path for path in named if not (is_prose(path) or is_code(path))}
+        written = set()
+        for redirection, name in chain.from_iterable(map(RELATIVE_PATH.findall, self._scripts)):
+            for path in {self._root / name, self._root / name.partition("/")[2]}:
+                if os.path.isfile(path) and not self._is_ignored(path):  # noqa: PTH113
+                    file = os.path.normpath(path)
+                    if redirection:
+                        written.add(file)
+                    elif not (is_prose(file) or is_code(file)):
+                        found.add(file)
         found -= written
         if self.has_hidden_python:
             return found
@@ -132,13 +158,22 @@ class UnseenReads:
     def _source(self) -> str:
         """The commands and settings, and the code that Python read."""
         words = [word for start in self._seen.starts for word in start.words]
-        return "\n".join(
-            [*words, *self._settings, *map(text_of, filter(is_code, self._seen.inputs))]
-        )
+        code = map(text_of, filter(is_code, self._seen.inputs))
+        return "\n".join([*words, *self._settings, *code])
 
     @cached_property
     def _scripts(self) -> list[str]:
-        return self._programs.scripts(self._project | self._named_files)
+        """The opaque commands, the text of each file that they name, and so on."""
+        texts = [" ".join(start.words) for start in self._opaque]
+        files = self._project | self._named_files
+        waiting = {p: p.rpartition("/")[2] for p in files if not p.endswith((".py", "/"))}
+        for text in texts:  # it grows meanwhile
+            if re.search(r"\bmake\b", text):
+                text += " Makefile"
+            for path in [path for path, name in waiting.items() if name in text]:
+                del waiting[path]
+                texts.append(text_of(path))
+        return texts
 
     @cached_property
     def _opened_kinds(self) -> set[str]:
@@ -163,7 +198,7 @@ class UnseenReads:
         """The files and folders named by the settings, the runner's commands and opaque ones."""
         found = set[Path]()
         for start in self._seen.starts:
-            if start.by_runner or start in self._programs.opaque:
+            if start.by_runner or start in self._opaque:
                 words = [word for word in start.words if not PYTHON.fullmatch(word)]
                 found.update(named_paths([*words, *self._settings], start.cwd))
         return {path for path in found if not self._is_ignored(path)}
@@ -185,6 +220,40 @@ class UnseenReads:
         for folder in filter(Path.is_dir, paths):
             if not any(f"{path}/".startswith(f"{folder}/".replace("//", "/")) for path in written):
                 yield from files_below(folder)
+
+    def _is_opaque(self, start: ProgramStart) -> bool:
+        """Return whether a command can reach the project, and is not just a reporting Python."""
+        if self._script_position(start) is not None:
+            files = self._launcher_files(start)
+            return any(os.access(path, os.X_OK) or path.name.endswith(PROGRAMS) for path in files)
+        if start.by_runner or PYTHON.fullmatch(start.words[0]):
+            return True
+        commands: Sequence[str] = start.words[:1]
+        if start.words[1:2] == ("-c",):  # a shell's line
+            commands = re.split(r"[;&|\n`(]+(?!\d)", " ".join(start.words[2:]))
+        if {Path(command.split()[0]).name for command in commands if command.strip()} <= HARMLESS:
+            return False
+        named = [start.cwd, *named_paths(start.words, start.cwd)]
+        own = (path for path in named if not self._is_ignored(path))
+        return any(path.is_file() or path.is_relative_to(self._root) for path in own)
+
+    def _script_position(self, start: ProgramStart) -> int | None:
+        """Return the index at which a command becomes the `sys.argv` of a Python that reported."""
+        for script, *arguments in self._seen.pythons:
+            end = len(start.words) - len(arguments)
+            is_option = script in ("-m", "-c")  # then a module or a program follows
+            at = end - 2 if is_option else end - 1
+            if at >= 0 and list(start.words[end:]) == arguments:
+                name = rf"-\w*{script[-1]}" if is_option else re.escape(Path(script).name)
+                if re.fullmatch(name, Path(start.words[at]).name):
+                    return at
+        return None
+
+    def _launcher_files(self, start: ProgramStart) -> list[Path]:
+        """Return the files named before a Python's script, as in `uv run --env-file .env a.py`."""
+        words = start.words[: self._script_position(start) or 0]
+        named = named_paths((word for word in words if not PYTHON.fullmatch(word)), start.cwd)
+        return [path for path in named if path.is_file() and not self._is_ignored(path)]
 
     def _is_ignored(self, path: Path) -> bool:
         """Return whether a path is the job's own, or installed."""

@@ -21,8 +21,7 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot, copy_of, locate, name_of
 from rlgrid.watch import journal, written
-from rlgrid.watch.named_files import named_paths
-from rlgrid.watch.programs import PYTHON
+from rlgrid.watch.project_files import PYTHON, named_paths
 from rlgrid.watch.reads_builder import ReadsBuilder
 from rlgrid.watch.site.rlgrid_hook.journal import append, encode
 
@@ -65,9 +64,8 @@ class Watch:
     def copy_or_file(self, path: Path) -> Path:
         """Return the snapshot's copy of a file, or the file itself if there is no copy."""
         name = name_of(os.path.normpath(path), self._root)
-        return (
-            self._root / copy_of(self._snapshot.id, name) if name in self._snapshot.files else path
-        )
+        has_copy = name in self._snapshot.files
+        return self._root / copy_of(self._snapshot.id, name) if has_copy else path
 
     def prepare_command(self, command: list[str], cwd: Path) -> list[str]:
         """Note a command in the journal, and return the command to run in its place.
@@ -103,9 +101,8 @@ class Watch:
             with suppress(OSError):
                 if name.endswith(PROGRAMS) or (path in named and os.access(path, os.X_OK)):
                     is_newer = path.stat().st_ctime > snapshot.time - 1
-                    if (always and path in named) or (
-                        is_newer and current.content(path) != version
-                    ):
+                    is_wanted = always and path in named
+                    if is_wanted or (is_newer and current.content(path) != version):
                         found[path] = root / copy_of(snapshot.id, name)
         outputs = written.paths(root) if found else set()
         return {path: copy for path, copy in found.items() if str(path) not in outputs}
@@ -133,7 +130,8 @@ class Watch:
             with suppress(OSError):
                 (folder.journals / self._file.name).hardlink_to(self._file)
         # What a run starts from is a part of its hash.
-        parents = [root / run.parent["path"] for run in self._runs() if run.parent]
+        runs = [self._run, *(RunFolder(root, f.id).read_run() for f in self._folders[1:])]
+        parents = [root / run.parent["path"] for run in runs if run.parent]
         own = [*(folder.path for folder in self._folders), root / RUNS / self._run.id, *parents]
         own += [*(root / RESULTS / name for name in OUR_FOLDERS), SITE.parents[1]]
         ignored = {f"{path}/" for given in own for path in (given, os.path.realpath(given))}
@@ -150,9 +148,6 @@ class Watch:
             *sorted(ignored),
         )
         self._is_begun = True
-
-    def _runs(self) -> list[Run]:
-        return [self._run, *(RunFolder(self._root, f.id).read_run() for f in self._folders[1:])]
 
 
 class ReadsRecorder:

@@ -7,15 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlgrid.metrics.formats.file_log import TAIL_BYTES, Span
-from rlgrid.metrics.formats.line_log import (
-    LINE_ENDS,
-    LONGEST_LINE,
-    LineLog,
-    RecordContinues,
-    Values,
-)
-from rlgrid.metrics.log import Marks, Record, Settings
+from rlgrid.metrics.formats.line_log import LINE_ENDS, LONGEST_LINE, LineLog, RecordContinues
+from rlgrid.metrics.records import TAIL_BYTES, Marks, Record, Settings, Span, Values
 
 DELIMITERS = ",\t;"
 NUMBER = re.compile(r"\s*[-+]?\.?\d")
@@ -64,9 +57,11 @@ class Reader(LineLog):
                 return None
         if text.startswith("#") or not text.strip():
             return None
-        header = header or self._given_header(span, text)
         if not header:
-            return None
+            if not (names := self.settings["columns"]):
+                return None
+            delimiter = next((mark for mark in DELIMITERS if mark in text), " ")
+            header = self._headers[span.name] = Header(names, delimiter)
         cells = _cells(text.lstrip("\ufeff"), header.delimiter)
         if len(cells) > len(header.names):
             header.names = _with_later_columns(span.path, header.names)
@@ -74,13 +69,6 @@ class Reader(LineLog):
                 raise ValueError(f"has {len(cells)} cells under {len(header.names)} column names")
         header.latest = dict(zip(header.names, cells, strict=False))
         return header.latest
-
-    def _given_header(self, span: Span, text: str) -> Header | None:
-        """Return the header that `metrics.columns` gives, with the delimiter of `text`."""
-        if not (names := self.settings["columns"]):
-            return None
-        delimiter = next((mark for mark in DELIMITERS if mark in text), " ")
-        return self._headers.setdefault(span.name, Header(names, delimiter))
 
     def parse_if_whole(self, span: Span, piece: bytes) -> Values | None:
         # A cut in the last cell leaves a number all the same, so only an exit can vouch for it.
@@ -110,9 +98,8 @@ class Reader(LineLog):
             file.seek(span.start + len(rest))
             lines = rest, file.read(TAIL_BYTES)
             first, following = (re.split(rb"[,;\s]", line)[0] for line in lines)
-            if abs(float(cut_off + first) - float(following)) < abs(
-                float(first) - float(following)
-            ):
+            target = float(following)
+            if abs(float(cut_off + first) - target) < abs(float(first) - target):
                 return self.parse_if_whole(span, cut_off + rest)
         return super().parse_after_cut(span, cut_off, rest)
 
@@ -127,7 +114,6 @@ def _cells(text: str, delimiter: str) -> list[str]:
 
 
 def _possible_headers(text: str) -> Iterator[Header]:
-    """Yield the line split by each delimiter."""
     for delimiter in DELIMITERS:
         with suppress(ValueError):
             cells = _cells(text.lstrip("\ufeff# "), delimiter)
@@ -135,9 +121,8 @@ def _possible_headers(text: str) -> Iterator[Header]:
 
 
 def _header(text: str, header_column: str) -> Header | None:
-    return next(
-        (h for h in _possible_headers(text) if header_column in h.names and len(h.names) > 1), None
-    )
+    fitting = (h for h in _possible_headers(text) if header_column in h.names and len(h.names) > 1)
+    return next(fitting, None)
 
 
 def _start_of(path: Path) -> str:
@@ -148,16 +133,13 @@ def _start_of(path: Path) -> str:
 def _likely_names(path: Path) -> list[str]:
     """Guess the columns of a file without a known header, from the widest line at its top."""
     lines = [line for line in _start_of(path).splitlines() if line and not line.startswith("#{")]
-    return max(
-        (header.names for line in lines for header in _possible_headers(line)), key=len, default=[]
-    )
+    guesses = (header.names for line in lines for header in _possible_headers(line))
+    return max(guesses, key=len, default=[])
 
 
 def _with_later_columns(path: Path, names: list[str]) -> list[str]:
     """Add the columns that TorchBeast's logger names in fields.csv, and not in its header."""
-    with (
-        suppress(FileNotFoundError),
-        path.with_name("fields.csv").open(encoding="utf-8", errors="replace") as file,
-    ):
+    fields = path.with_name("fields.csv")
+    with suppress(FileNotFoundError), fields.open(encoding="utf-8", errors="replace") as file:
         return max([names, *(r for r in csv.reader(file) if r[: len(names)] == names)], key=len)
     return names

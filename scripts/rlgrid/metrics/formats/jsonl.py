@@ -2,8 +2,8 @@
 
 import json
 
-from rlgrid.metrics.formats.file_log import Span
-from rlgrid.metrics.formats.line_log import LineLog, Values
+from rlgrid.metrics.formats.line_log import LineLog
+from rlgrid.metrics.records import Span, Values
 from rlgrid.nested import flatten
 
 

@@ -2,14 +2,11 @@
 
 import io
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from rlgrid.metrics.formats.file_log import END, TAIL_BYTES, FileLog, Span
-from rlgrid.metrics.log import LinePosition, MetricsError, Record
-
-Values = Mapping[str, Any]
+from rlgrid.metrics.log import Log
+from rlgrid.metrics.records import END, TAIL_BYTES, LinePosition, MetricsError, Record, Span, Values
 
 LINE_ENDS = (b"\n", b"\r")
 LONGEST_LINE = 16 * 2**20
@@ -20,7 +17,7 @@ class RecordContinues(ValueError):
     """The record continues on the next line."""
 
 
-class LineLog(FileLog):
+class LineLog(Log):
     @abstractmethod
     def parse(self, span: Span, line: bytes) -> Values | None:
         """Return a line's values, or None if it has none. Raise ValueError if it is malformed."""
@@ -62,21 +59,18 @@ class LineLog(FileLog):
                 part = line.encode("latin-1")
                 end = span.start + len(pending) + len(part)
                 if min(end, span.stop) - span.start > LONGEST_LINE:
-                    raise _line_error(
-                        span, f"opens a quote and {TOO_LONG}" if pending else TOO_LONG
-                    )
+                    problem = f"opens a quote and {TOO_LONG}" if pending else TOO_LONG
+                    raise _line_error(span, problem)
                 if end > span.stop or not part.endswith(LINE_ENDS):
-                    yield from self._read_unfinished_line(
-                        span, (bytes(pending) + part)[: span.stop - span.start]
-                    )
+                    piece = (bytes(pending) + part)[: span.stop - span.start]
+                    yield from self._read_unfinished_line(span, piece)
                     return
                 if pending and not part.count(b'"') % 2:  # the quote is still open
                     pending += part
                     continue
+                record = bytes(pending) + part if pending else part
                 try:
-                    values = self._values(
-                        span, torn, bytes(pending) + part if pending else part, end
-                    )
+                    values = self._values(span, torn, record, end)
                 except RecordContinues:
                     pending += part
                     continue
@@ -110,7 +104,6 @@ class LineLog(FileLog):
         return None
 
     def _read_unfinished_line(self, span: Span, piece: bytes) -> Iterator[Record]:
-        """Yield the record after a span's last line break, if it is whole."""
         if span.stop == END and not span.closed:
             return
         self.position = LinePosition(span.name, span.path, span.start)

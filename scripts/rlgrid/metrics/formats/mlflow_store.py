@@ -13,10 +13,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rlgrid.metrics.formats.file_log import TAIL_BYTES, Span
 from rlgrid.metrics.formats.line_log import LONGEST_LINE, TOO_LONG
 from rlgrid.metrics.formats.scalar_log import Scalar, ScalarLog
-from rlgrid.metrics.log import LinePosition, MetricsError
+from rlgrid.metrics.records import TAIL_BYTES, LinePosition, MetricsError, Span
 
 BATCH = 5000  # rows; the trainer cannot write while a query runs
 COLUMNS = "rowid, timestamp, step, key, value, is_nan"

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rlgrid.metrics.formats.file_log import FileLog, Span
-from rlgrid.metrics.log import MetricsError, Record
+from rlgrid.metrics.log import Log
+from rlgrid.metrics.records import MetricsError, Record, Span
 
 
-class Reader(FileLog):
-    """Each array has a row per evaluation, which counts as the mean over its episodes."""
-
-    patterns = ("evaluations.npz",)
+class Reader(Log):
+    patterns = ("evaluations.npz",)  # each array has a row of episodes for each evaluation
 
     def read(self, span: Span) -> Iterator[Record]:
         size = span.path.stat().st_size
@@ -27,7 +25,5 @@ class Reader(FileLog):
             return  # caught in the middle of a write, by a kill or by this read
         span.start = size
         for index in range(max(map(len, columns.values()), default=0)):
-            yield (
-                span.name,
-                {key: rows[index] for key, rows in columns.items() if index < len(rows)},
-            )
+            values = {key: rows[index] for key, rows in columns.items() if index < len(rows)}
+            yield span.name, values

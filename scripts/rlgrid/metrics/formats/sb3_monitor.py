@@ -8,9 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from rlgrid.metrics.formats import csv_table
-from rlgrid.metrics.formats.file_log import TAIL_BYTES, Span
-from rlgrid.metrics.formats.line_log import Values
-from rlgrid.metrics.log import Marks, MetricsError, Record, Settings
+from rlgrid.metrics.records import TAIL_BYTES, Marks, MetricsError, Record, Settings, Span, Values
 
 
 class Reader(csv_table.Reader):
@@ -61,7 +59,6 @@ class Reader(csv_table.Reader):
 
 
 def _start_time(path: Path) -> float:
-    """Return the time from which a file counts, as its first line gives it."""
     with path.open("rb") as file:
         try:
             return float(json.loads(file.readline(TAIL_BYTES)[1:])["t_start"])

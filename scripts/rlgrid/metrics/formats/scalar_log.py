@@ -1,4 +1,4 @@
-"""Rows from formats that log one value at a time, each with a step of the format's own."""
+"""Formats that log one value at a time. Those that follow each other at a step make a record."""
 
 import heapq
 from abc import abstractmethod
@@ -6,17 +6,15 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 
-from rlgrid.metrics.formats.file_log import FileLog, Span
-from rlgrid.metrics.log import Marks, Record, Settings
+from rlgrid.metrics.log import Log
+from rlgrid.metrics.records import Marks, Record, Settings, Span
 
 Scalar = tuple[float, int, str, float, str]  # time, step, name, value, source
 
 SHORTEST_PHASE = 1.0  # seconds
 
 
-class ScalarLog(FileLog):
-    """Joins the values that follow each other at one step into a record."""
-
+class ScalarLog(Log):
     is_ordered_by_time = True
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
@@ -59,9 +57,8 @@ class ScalarLog(FileLog):
         where = ""
         several = len(spans) > 1
         self.sources.clear()
-        for _, step, name, value, source in heapq.merge(
-            *map(self._timed, spans), key=itemgetter(0, 1)
-        ):
+        by_time = heapq.merge(*map(self._timed, spans), key=itemgetter(0, 1))
+        for _, step, name, value, source in by_time:
             if row and (step != row["step"] or name in row):
                 yield where, self._with_step(row)
                 row = {}

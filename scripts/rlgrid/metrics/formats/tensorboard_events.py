@@ -17,9 +17,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 from tensorboard.util.tensor_util import make_ndarray
 
-from rlgrid.metrics.formats.file_log import Span
 from rlgrid.metrics.formats.scalar_log import Scalar, ScalarLog
-from rlgrid.metrics.log import MetricsError
+from rlgrid.metrics.records import MetricsError, Span
 
 HEADER_BYTES = 12  # the length of the event, and a checksum of that length
 FOOTER_BYTES = 4
@@ -40,10 +39,13 @@ class Reader(ScalarLog):
         stop = min(span.stop, span.path.stat().st_size)
         with span.path.open("rb") as file:
             while span.start + HEADER_BYTES <= stop:
+                file.seek(span.start)
                 try:
-                    if (end := _end_of_record(file, span)) > stop:
+                    length = _length(file.read(HEADER_BYTES))
+                    end = span.start + HEADER_BYTES + length + FOOTER_BYTES
+                    if end > stop:
                         return  # a kill can leave half a record
-                    event = _event(file, span, end) if end > span.skip_before else None
+                    event = _event(file, span, length) if end > span.skip_before else None
                 except DecodeError:
                     if self._skip_nul_bytes(file, span, stop):
                         continue
@@ -71,13 +73,8 @@ class Reader(ScalarLog):
         return found < stop
 
 
-def _end_of_record(file: BinaryIO, span: Span) -> int:
-    file.seek(span.start)
-    return span.start + HEADER_BYTES + _length(file.read(HEADER_BYTES)) + FOOTER_BYTES
-
-
-def _event(file: BinaryIO, span: Span, end: int) -> Any:
-    if (length := end - span.start - HEADER_BYTES - FOOTER_BYTES) > LARGEST_RECORD:
+def _event(file: BinaryIO, span: Span, length: int) -> Any:
+    if length > LARGEST_RECORD:
         raise MetricsError(
             f"the record at byte {span.start:,} of {span.name} is larger than "
             f"{LARGEST_RECORD // 2**20} MiB, the limit for one record"

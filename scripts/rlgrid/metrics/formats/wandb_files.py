@@ -7,9 +7,9 @@ from itertools import groupby
 from pathlib import Path
 
 from rlgrid.metrics.formats import jsonl
-from rlgrid.metrics.formats.file_log import FileLog, Span
 from rlgrid.metrics.formats.wandb_records import EXIT, HISTORY, fields, history_row, read_records
-from rlgrid.metrics.log import Marks, MetricsError, Record, Settings
+from rlgrid.metrics.log import Log
+from rlgrid.metrics.records import Marks, MetricsError, Record, Settings, Span
 
 CLIENT_FOLDER = "../tracking"  # not in work/, where the client's chatter would pass for life
 # The rows from the server, where the client's files lack some: for an adopted run, or after a kill.
@@ -28,7 +28,7 @@ def is_closed(path: Path) -> bool:
     return any(EXIT in fields(record) for record, _ in read_records(path))
 
 
-class Reader(FileLog):
+class Reader(Log):
     patterns = ("run-*.wandb",)
     is_ordered_by_time = True
 
@@ -101,8 +101,7 @@ class Reader(FileLog):
                 "`snakemake sync` fetches it; or else leave `dir` and `mode` out of `wandb.init`."
             )
         scored: list[str] = []
-        rows = self._by_attempt(files, scored)
-        for _, group in groupby(rows, key=lambda row: row[0]):
+        for _, group in groupby(self._by_attempt(files, scored), key=lambda row: row[0]):
             yield (record for _, record in group)
         if not self.live:
             self._check_ends([name for name in files if name != FETCHED], scored, FETCHED in files)

@@ -15,7 +15,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from rlgrid.files import writing
-from rlgrid.metrics.log import MetricsError
+from rlgrid.metrics.records import MetricsError
 from rlgrid.nested import flatten
 
 MAGIC = b":W&B\xe1\xbe\x00"
@@ -70,7 +70,6 @@ def write_records(path: Path, records: Iterable[bytes]) -> None:
 
 
 def fields(message: bytes) -> dict[int, list[Any]]:
-    """Return the fields of a protocol buffer, by their numbers."""
     found: dict[int, list[Any]] = {}
     for field in UnknownFieldSet(Empty.FromString(message)):
         found.setdefault(field.field_number, []).append(field.data)

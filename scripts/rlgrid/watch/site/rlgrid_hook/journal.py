@@ -11,16 +11,8 @@ END = b"\0\0\n"
 IGNORED_PARTS = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.git/", ".egg-info/")
 SYSTEM = "proc sys dev run etc usr bin sbin lib lib64 nix var/lib var/run var/cache"
 NOT_SYSTEM = ("/usr/src/", "/usr/local/src/", "/dev/shm/", "/run/media/")
-SCRATCH = (
-    "/dev/shm/torch_",
-    "/dev/shm/psm_",
-    "/dev/shm/sem.",
-    "/dev/shm/nccl",
-    "/torchinductor_",
-    "/torch_extensions/",
-    "/pymp-",
-    "/ray/session_",
-)
+SCRATCH = ["/dev/shm/torch_", "/dev/shm/psm_", "/dev/shm/sem.", "/dev/shm/nccl"]
+SCRATCH += ["/torchinductor_", "/torch_extensions/", "/pymp-", "/ray/session_"]
 IN_HOME = ".config .local/bin .local/share/wandb .aws .azure .ssh .conda .keras .triton .nv .fonts"
 IN_CACHE = "matplotlib fontconfig pip uv pypoetry wandb warp jax torch/kernels huggingface/token"
 SAMPLE = 2**16  # bytes that a checksum takes from each of three places in a file

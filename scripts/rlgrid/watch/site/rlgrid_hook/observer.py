@@ -29,7 +29,8 @@ def start(file: str) -> "Observer | None":
     except (OSError, IndexError):  # the attempt is over, or this is another machine
         return None
     observer.journal.note("python", *sys.argv)
-    patches.install(observer)
+    patches.watch_files(observer)
+    patches.watch_imports(observer)
     handlers = observer.handlers()
 
     def on_event(event: str, arguments: "tuple[Any, ...]") -> None:
@@ -96,10 +97,7 @@ class Observer:
             "os.posix_spawn": lambda _, words, __: self._on_start(words),
         }
 
-    # Reading.
-
     def note_read(self, path: str) -> None:
-        """Note that the trainer reads the file as it is now."""
         try:
             stat = real_stat(path)
         except OSError:
@@ -141,8 +139,6 @@ class Observer:
             address = address[5:].partition("?")[0]
         self._note("database", address)
 
-    # Writing.
-
     def note_write(self, given: "Any", how: str = "write") -> None:
         """Note that a file is about to change. Raise Protected if it must not."""
         protected = self.journal.protected
@@ -181,8 +177,6 @@ class Observer:
             except OSError:
                 return
 
-    # Listing.
-
     def _on_glob(self, pattern: str) -> None:
         *folders, last = pattern.split("/")
         self._patterns.add("*" if last == "**" else last)
@@ -219,8 +213,6 @@ class Observer:
         except OSError:
             return
         self.journal.note("list", path, wanted, *names)
-
-    # Other code.
 
     def _on_import(self, name: str, library: "str | None", *_: object) -> None:
         if library:

@@ -17,7 +17,6 @@ from stat import S_ISREG
 
 from .copies import content_of
 from .journal import SAMPLE, real_open, real_os_open, real_stat
-from .packages import SitePackages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,12 +49,7 @@ class Replacement:
         return self.__name__
 
 
-def install(observer: "Observer") -> None:
-    _watch_files(observer)
-    _watch_imports(observer)
-
-
-def _watch_files(observer: "Observer") -> None:
+def watch_files(observer: "Observer") -> None:
     watched_path = observer.journal.watched_path
     real_open_code, real_readlink = io.open_code, os.readlink
 
@@ -135,7 +129,7 @@ def _after_closing(file: "Any", then: "Any") -> None:
         raw.close, raw.write = close, write
 
 
-def _watch_imports(observer: "Observer") -> None:
+def watch_imports(observer: "Observer") -> None:
     journal = observer.journal
     real_find, real_code = FileFinder.find_spec, SourceFileLoader.get_code
     sites: dict[str, SitePackages] = {}
@@ -247,3 +241,32 @@ def watch_torch_save(observer: "Observer") -> None:
 
     writer.__init__, writer.__exit__ = begin, end
     writer.is_watched = True
+
+
+class SitePackages:
+    """A site-packages folder. Packages are named as their folders are, such as `numpy-2.1.0`."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        names = os.listdir(folder)
+        records = (name for name in names if name.endswith((".dist-info", ".egg-info")))
+        self._records = {name.partition("-")[0].lower(): name for name in records}
+        self._modules = {name.partition(".")[0].lower() for name in names if "-" not in name}
+        self._others: dict[str, bytes] | None = None
+
+    def packages_of(self, module: str) -> "list[str]":
+        if module.lower() in self._records:
+            found = [self._records[module.lower()]]
+        else:  # as `yaml` is of PyYAML
+            if self._others is None:
+                unmatched = self._records.keys() - self._modules
+                self._others = {self._records[name]: self._files(name) for name in unmatched}
+            starts = [os.fsencode(f"\n{module}{end}") for end in "/.\n"]
+            found = [name for name, text in self._others.items() if any(s in text for s in starts)]
+        return ["-".join(name.rpartition(".")[0].split("-")[:2]) for name in found]
+
+    def _files(self, package: str) -> bytes:
+        """Return the lines that list a package's modules or files."""
+        record = f"{self._folder}/{self._records[package]}"
+        listed = content_of(f"{record}/top_level.txt") or content_of(f"{record}/RECORD") or b""
+        return b"\n%s\n" % listed
