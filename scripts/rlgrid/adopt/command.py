@@ -38,7 +38,11 @@ def write_study(options: argparse.Namespace) -> None:
             fetch_script(options.script_url, script, scripts)
         elif not Path(script).exists():
             notes.append(f"{script} is not in this folder. Put it there, or use --script-url.")
-    notes += _notes_on_runs(runs, scripts)
+    if ids := ", ".join(run.id for run in runs if run.finished and not run.files):
+        notes.append(f"These runs have no model file to publish (see --files): {ids}.")
+    commands = {run.id: " ".join(command_of(run.metadata, scripts) or []) for run in runs}
+    if ids := ", ".join(id for id, command in commands.items() if HIDDEN in command):
+        notes.append(f"Edit the commands of these runs, in which {HIDDEN} replaces a key: {ids}.")
 
     write_text(output, without_secrets(study_text(output.stem, placed, metrics, scripts, notes)))
     for note in notes:
@@ -70,19 +74,3 @@ def _adoptable_runs(options: argparse.Namespace, notes: list[str]) -> list[Wandb
     if len(unknown) == len(runs):
         raise UserError(f"No run can be resumed. {notes[-1]}")
     return [run for run in runs if run.id not in unknown]
-
-
-def _notes_on_runs(runs: list[WandbRun], scripts: Path) -> list[str]:
-    """Return notes on the runs that have no model file, or had a key in their arguments."""
-    notes = []
-    without_files = [run.id for run in runs if run.finished and not run.files]
-    if without_files:
-        ids = ", ".join(without_files)
-        notes.append(f"These runs have no model file to publish (see --files): {ids}.")
-    with_keys = [
-        run.id for run in runs if HIDDEN in " ".join(command_of(run.metadata, scripts) or [])
-    ]
-    if with_keys:
-        ids = ", ".join(with_keys)
-        notes.append(f"Edit the commands of these runs, in which {HIDDEN} replaces a key: {ids}.")
-    return notes

@@ -35,12 +35,8 @@ def study_text(
     shared = _flow_style(metrics)
     shared.yaml_set_anchor("metrics")
     overrides = [_flow_style({"when": {}, "skip": True})]
-    for position, run in placed.items():
-        when = {
-            "env": glob.escape(position.env),
-            "model": glob.escape(position.model),
-            "seed": position.seed,
-        }
+    for (env, model, seed), run in placed.items():
+        when = {"env": glob.escape(env), "model": glob.escape(model), "seed": seed}
         settings = {"trainer": _trainer_name(run), **_settings(run, metrics)}
         overrides.append(_flow_style({"when": when, "skip": False, **settings}))
     study = CommentedMap(

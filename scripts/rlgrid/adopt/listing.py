@@ -54,11 +54,7 @@ def list_runs(
             config=flatten(run.config),
             metrics=[name for name, value in summary.items() if isinstance(value, int | float)],
             metadata={} if finished else run.metadata or {},
-            files=[
-                name
-                for name in names
-                if is_safe_relative_path(name) and _is_wanted_file(name, files)
-            ],
+            files=[name for name in names if _is_wanted_file(name, files)],
         )
 
 
@@ -69,6 +65,6 @@ def is_safe_relative_path(name: str) -> bool:
 
 
 def _is_wanted_file(name: str, patterns: Sequence[str]) -> bool:
-    if not patterns and name.startswith(CLIENT_FOLDERS):
+    if not is_safe_relative_path(name) or (not patterns and name.startswith(CLIENT_FOLDERS)):
         return False
     return any(fnmatchcase(name, pattern) for pattern in patterns or MODEL_FILES)

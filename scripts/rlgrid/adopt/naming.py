@@ -1,10 +1,10 @@
 """Naming each W&B run's env, model and seed, and choosing the metrics, by the usual keys."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import count
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from rlgrid import UserError, suggest
 from rlgrid.adopt.listing import WandbRun
@@ -21,8 +21,7 @@ RETURNS = (
 STEPS = ("global_step", "env_step", "frames", "step", "_step")
 
 
-@dataclass(frozen=True)
-class GridPosition:
+class GridPosition(NamedTuple):
     env: str
     model: str
     seed: int
@@ -45,12 +44,15 @@ def place_runs(
         seed = _seed(run)
         differing = [key for key in varied.get((env, model), []) if key in run.config]
         model = " ".join([model, *(f"{key}={_config_text(run, key)}" for key in differing)])
-        position = next(each for each in _positions(env, model, seed) if each not in placed)
-        placed[position] = run
-        if position.model != model:
-            notes.append(
-                f"{run.id} repeats seed {seed} of {model} on {env}; it is {position.model}."
-            )
+        if seed is None:
+            choices = (GridPosition(env, model, number) for number in count())
+        else:  # If its seed is taken, it becomes MODEL-2, and so on.
+            names = (f"{model}-{number}" if number > 1 else model for number in count(1))
+            choices = (GridPosition(env, name, seed) for name in names)
+        place = next(choice for choice in choices if choice not in placed)
+        placed[place] = run
+        if place.model != model:
+            notes.append(f"{run.id} repeats seed {seed} of {model} on {env}; it is {place.model}.")
     if any(position.env == "unknown" for position in placed):
         notes.append("Some runs name no env. --env-key says which entry of their config does.")
     notes += [
@@ -76,15 +78,6 @@ def choose_metrics(
         notes.append(f"Set `metrics.return`: no usual name was found. The runs logged {names}.")
     kind = "eval" if score and ("eval" in score or score.startswith("avg_")) else "train"
     return {"format": "wandb", "return": score or "return", "step": step, "kind": kind}
-
-
-def _positions(env: str, model: str, seed: int | None) -> Iterator[GridPosition]:
-    """Yield the places that a run may take, best first: any seed, or else MODEL-2 and so on."""
-    if seed is None:
-        yield from (GridPosition(env, model, number) for number in count())
-    else:
-        yield GridPosition(env, model, seed)
-        yield from (GridPosition(env, f"{model}-{number}", seed) for number in count(2))
 
 
 def _env(run: WandbRun, key: str | None) -> str:

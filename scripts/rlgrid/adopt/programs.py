@@ -36,7 +36,7 @@ def command_of(metadata: dict[str, Any], scripts: Path) -> list[str] | None:
         start = ["-m", as_literal(program.removeprefix("-m "))]
     else:
         return None
-    arguments = _mask_keys([str(word) for word in metadata.get("args") or []])
+    arguments = map(Secrets().hide, masked([str(word) for word in metadata.get("args") or []]))
     return ["python", *start, *map(as_literal, arguments)]
 
 
@@ -58,7 +58,3 @@ def fetch_script(base_url: str, script: str, folder: Path) -> None:
         raise UserError(f"--script-url: {path} exists and differs. Move it, or change --output.")
     with replacing(path) as draft:
         draft.write_bytes(content)
-
-
-def _mask_keys(arguments: list[str]) -> list[str]:
-    return list(map(Secrets().hide, masked(arguments)))

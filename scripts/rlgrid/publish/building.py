@@ -3,18 +3,25 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
 from rlgrid import UserError
+from rlgrid.analysis.curves import as_curve, before_diverging, finite, thin
 from rlgrid.analysis.figures.canvas import DRAWING
-from rlgrid.publish import choice, curve, repository
+from rlgrid.publish import choice, repository
 from rlgrid.publish.card import Card
 from rlgrid.publish.groups import Group
 from rlgrid.publish.hub import Account
 from rlgrid.publish.repository import CARD, CURVE, MANIFEST, VIDEO, RepositoryManifest
+from rlgrid.runs import scoring
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.status import Status
 from rlgrid.sharing import contents, staging
 from rlgrid.sharing.privacy import Privacy
 from rlgrid.study import Study
+
+CURVE_POINTS = 200
 
 
 def build(
@@ -48,7 +55,7 @@ def build(
         draft = Path(scratch)
         staging.stage(files, draft, privacy, study.file.publish.verbatim)
         with DRAWING:
-            curve.draw([seed.status for seed in seeds], best.status, draft / CURVE)
+            _draw_curves([seed.status for seed in seeds], best.status, draft / CURVE)
         (draft / CARD).write_text(card.text(), encoding="utf-8")
         (draft / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
         for name in names:
@@ -59,3 +66,31 @@ def build(
     if best.spread is None:
         return f"seed {run.seed}, with {best.score:.2f}; all seeds {card.mean_over_seeds}"
     return f"seed {run.seed}, mean reward {card.mean_reward}"
+
+
+def _draw_curves(statuses: list[Status], published: Status, path: Path) -> None:
+    figure = Figure(figsize=(7, 3.2), dpi=120)
+    axes = figure.add_axes((0.11, 0.15, 0.86, 0.75), xlabel="env steps", ylabel="return")
+    lines = {}
+    for status in statuses:
+        points = as_curve(scoring.points(status.run, status.folder))
+        diverged = bool(status.result and status.result.score is None)
+        curve = thin(before_diverging(points) if diverged else finite(points), CURVE_POINTS)
+        chosen = status is published
+        label = f"seed {status.run.seed} (published)" if chosen else "other seeds"
+        [lines[label]] = axes.plot(
+            *curve.T,
+            color="#0072B2" if chosen else "#aaaaaa",
+            linewidth=2 if chosen else 1,
+            marker="o" if len(curve) == 1 else "",
+            zorder=3 if chosen else 2,
+        )
+        if diverged:
+            [lines["diverged here"]] = axes.plot(*curve[-1:].T, "x", color="#D55E00", zorder=4)
+    axes.legend(
+        lines.values(), lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False
+    )
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#eeeeee")
+    figure.savefig(path, metadata={"Software": None})

@@ -56,7 +56,8 @@ class Card:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        templates.filters |= {"text": _escape, "fenced": _fenced, "number": _number, "url": _url}
+        templates.filters |= {"text": _escape, "fenced": _fenced, "number": _number}
+        templates.filters["url"] = lambda address: quote(address, safe=":/?#@!$&+,;=%")
         return templates.get_template("card.md").render(
             card=self, run=self.run, best=self.best, settings=self.study.file.publish
         )
@@ -261,7 +262,3 @@ def _fenced(code: str, language: str) -> str:
 
 def _number(value: float | None) -> str:
     return f"{value:.2f}" if value is not None and math.isfinite(value) else "diverged"
-
-
-def _url(address: str) -> str:
-    return quote(address, safe=":/?#@!$&+,;=%")

@@ -62,9 +62,8 @@ def select(study: Study) -> list[Group]:
         group = Group(_repo_name(study, runs[0]), sorted(runs, key=lambda run: run.seed))
         other = groups.setdefault(group.repo.lower(), group)
         if other is not group:
-            raise study.source.error(
-                ["publish", "repo"], f"{other} and {group} would share the repository {other.repo}"
-            )
+            problem = f"{other} and {group} would share the repository {other.repo}"
+            raise study.source.error(["publish", "repo"], problem)
     return list(groups.values())
 
 

@@ -45,9 +45,8 @@ class Account:
         where = ["publish", "hub"]
         self.token = get_token() or ""
         if not self.token:
-            raise source.error(
-                where, "you are not logged in. Run `hf auth login`, or set HF_TOKEN."
-            )
+            problem = "you are not logged in. Run `hf auth login`, or set HF_TOKEN."
+            raise source.error(where, problem)
         try:
             user = self._retrying(self._api.whoami)
         except UserError as error:
@@ -91,7 +90,11 @@ class Account:
             self._create(repo)
             info = self._api.model_info(repo, timeout=TIMEOUT)
         present = {file.rfilename for file in info.siblings or []} - {".gitattributes"}
-        earlier = self._download_manifest(repo, info.sha) if MANIFEST in present else None
+        earlier = None
+        if MANIFEST in present:
+            with TemporaryDirectory() as cache:
+                path = self._api.hf_hub_download(repo, MANIFEST, revision=info.sha, cache_dir=cache)
+                earlier = read_manifest(Path(path))
         # An empty repository counts as ours: a call that is cut off before its commit leaves one.
         if present and not (earlier and earlier.origin == manifest.origin):
             raise UserError(
@@ -134,16 +137,8 @@ class Account:
             f"{self._daily_limit_error}. `snakemake publish_all` then uploads the rest."
         )
 
-    def _download_manifest(self, repo: str, revision: str | None) -> RepositoryManifest | None:
-        with TemporaryDirectory() as cache:
-            path = self._api.hf_hub_download(repo, MANIFEST, revision=revision, cache_dir=cache)
-            return read_manifest(Path(path))
-
     def _retrying(self, action: Callable[[], T]) -> T:
-        """Call `action`, and repeat it whole after errors that may pass.
-
-        The Hub's client repeats only some of its requests by itself.
-        """
+        """Call `action`, and repeat it after passing errors. The client repeats only some."""
         # Once one repository has used up its tries, hundreds more must not each wait as long.
         pauses = [] if self._gave_up else list(PAUSES)
         while True:

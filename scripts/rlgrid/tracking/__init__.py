@@ -1,9 +1,6 @@
 """Copies of runs in W&B and MLflow. The run folder is the truth, so their outage fails nothing.
 
-A `TrackedRun` is one run in one tracker. During an attempt, side_process.py starts __main__.py to
-send it, and later syncing.py sends what is missing. Both use a `Sender` from senders.py. Each
-tracker's API is in its own `*_client.py`.
-
+During an attempt a side process sends a run, and later `snakemake sync` sends what is missing.
 The runner imports this once per job, so all else is loaded only when a tracker is on.
 """
 
@@ -23,10 +20,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def following(seeds: Sequence[tuple[Run, RunFolder]], guard: "Guard") -> Iterator[dict[str, str]]:
-    """Send runs to their trackers during an attempt. The runs share one trainer process.
-
-    Yields the variables to add to the trainer's environment.
-    """
+    """Track runs that share a trainer during an attempt. Yield variables for its environment."""
     variables: dict[str, str] = {}
     with ExitStack() as stack:
         if _needs_tracker(seeds[0][0]):
@@ -43,10 +37,11 @@ def following(seeds: Sequence[tuple[Run, RunFolder]], guard: "Guard") -> Iterato
 
 
 def links(folder: RunFolder) -> dict[str, str]:
-    """Return the run's web page by tracker, `wandb` or `mlflow`. This needs no network."""
-    from rlgrid.tracking.sync_state import page_urls
+    """Return the run's web page by tracker, from its files. Of several projects, the latest."""
+    from rlgrid.tracking.sync_state import SyncState, tracking_folder
 
-    return page_urls(folder)
+    paths = sorted(tracking_folder(folder).glob("*-*.json"), key=lambda path: path.stat().st_mtime)
+    return {path.name.split("-")[0]: url for path in paths if (url := SyncState.read(path).url)}
 
 
 def check(study: "Study") -> None:

@@ -22,10 +22,7 @@ MAX_PAUSE = 300  # seconds between tries while a tracker fails
 
 
 def follow_all(runs: list[TrackedRun]) -> None:
-    """Follow the runs until the end marker appears.
-
-    Each gets a thread, since their last uploads share one time limit.
-    """
+    """Follow the runs until the end marker appears, in threads: they share one time limit."""
     ended = threading.Event()
     with ThreadPoolExecutor(len(runs)) as pool:
         for tracked in runs:
@@ -57,11 +54,7 @@ def follow(tracked: TrackedRun, ended: threading.Event) -> None:
 
 def _log_error(tracked: TrackedRun, error: Exception) -> None:
     with suppress(OSError), error_log(tracked).open("a") as log:
-        print(_timestamped(error), file=log)
-
-
-def _timestamped(error: Exception) -> str:
-    return f"{time.strftime('%F %T')} {cause(error)}"
+        print(time.strftime("%F %T"), cause(error), file=log)
 
 
 def main(task: str, tracker: str, *ids: str) -> int:
@@ -80,7 +73,7 @@ def main(task: str, tracker: str, *ids: str) -> int:
         else:
             follow_all(runs)
     except Exception as error:
-        print(_timestamped(error), flush=True)
+        print(time.strftime("%F %T"), cause(error), flush=True)
         return 1
     return 0
 

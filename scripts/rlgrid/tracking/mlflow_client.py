@@ -54,9 +54,8 @@ def open_experiment(project: Project, root: Path) -> tuple[Any, str]:
         artifacts = database.with_name("mlartifacts").as_uri()  # not in each process's own folder
     client = open_client(project, root)
     try:
-        return client, _find_experiment(client, project) or client.create_experiment(
-            project.name, artifacts
-        )
+        found = _find_experiment(client, project)
+        return client, found or client.create_experiment(project.name, artifacts)
     except MlflowException:
         if found := _find_experiment(client, project):  # another run was faster
             return client, found
@@ -94,9 +93,8 @@ def _server_error_message(uri: str, error: BaseException) -> str:
     while error.__context__:
         error = error.__context__
     if isinstance(error, OSError):
-        return unreachable_message(
-            uri, error, "send the runs from another machine with `snakemake sync`"
-        )
+        advice = "send the runs from another machine with `snakemake sync`"
+        return unreachable_message(uri, error, advice)
     keys = "MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
     return f"{uri} refuses the request ({cause(error)[:120]}): check the address, and set {keys}."
 
@@ -118,7 +116,7 @@ def prepare(tracked: TrackedRun) -> None:
 
 
 class Connection:
-    """MLflow's `TrackerConnection`. Opening it sends the run's tags and params."""
+    """An open MLflow run. Opening it sends the run's tags and params."""
 
     def __init__(self, tracked: TrackedRun, upload_timeout: float) -> None:
         self._client = _open_run(tracked.project, tracked.state, tracked.title, tracked.folder.root)
@@ -128,33 +126,22 @@ class Connection:
         self._client.log_batch(self._id, tags=[RunTag(*tag) for tag in tags.items()])
         # A param cannot be set twice, so ours must not take a name from the trainer's own.
         prefix = "rlgrid." if tracked.trainer_logs_itself else ""
-        params = {
-            _valid_key(prefix + key): as_text(value)[:6000]
-            for key, value in tracked.settings.items()
-        }
+        params = {_key(prefix + name): as_text(v)[:6000] for name, v in tracked.settings.items()}
         self._client.log_batch(self._id, params=[Param(*param) for param in params.items()])
         self._client.update_run(self._id, status="RUNNING", name=tracked.title)
 
     def send(self, rows: list[LoggedRow]) -> None:
         now = round(1000 * time.time())
-        metrics = [
-            Metric(_valid_key(k), v, now, step) for step, row in rows for k, v in row.items()
-        ]
+        metrics = [Metric(_key(k), v, now, step) for step, row in rows for k, v in row.items()]
         self._client.log_batch(self._id, metrics=metrics)
 
     def close(self, result: Result | None, failed: bool) -> None:
         if result and result.score is not None:
-            self.send(
-                [LoggedRow(result.steps, {"score": result.score, "train_seconds": result.seconds})]
-            )
-        if result:
-            status = "FINISHED"
-        elif failed:
-            status = "FAILED"
-        else:
-            status = "KILLED"
+            scores = {"score": result.score, "train_seconds": result.seconds}
+            self.send([LoggedRow(result.steps, scores)])
+        unfinished = "FAILED" if failed else "KILLED"
         # The client's `set_terminated` would print the address, password and all.
-        self._client.update_run(self._id, status=status)
+        self._client.update_run(self._id, status="FINISHED" if result else unfinished)
 
 
 def upload_report(
@@ -181,7 +168,7 @@ def _open_run(project: Project, state: SyncState, name: str, root: Path) -> Any:
         url = None
         if uri.startswith("http") and is_public(uri):
             url = f"{uri}/#/experiments/{experiment}/runs/{run.info.run_id}"
-        state.sent_rows.truncate(0)
+        state.set_sent_count(0)
         state.save(seen=run.info.run_id, url=url)
     return client
 
@@ -191,7 +178,7 @@ def _shorten_timeouts(project: Project) -> None:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 
 
-def _valid_key(name: str) -> str:
+def _key(name: str) -> str:
     """Return a name that MLflow accepts, which is one that would do as a relative path."""
     parts = re.sub(r"[^\w./ -]", "_", name)[:240].split("/")
     return "/".join(re.sub(r"^\.+", "_", part) or "_" for part in parts)

@@ -23,9 +23,8 @@ PROBE_TIMEOUT = 60.0  # seconds; a client takes long to load from a cluster's sh
 def probe_all(run: Run, root: Path) -> list[tuple[str, str | None]]:
     projects = [tracked.project for tracked in tracked_runs(run, RunFolder(root, run.id))]
     with ThreadPoolExecutor() as pool:
-        return list(
-            pool.map(lambda project: (str(project), _probe_in_subprocess(project, root)), projects)
-        )
+        problems = pool.map(lambda project: _probe_in_subprocess(project, root), projects)
+        return list(zip(map(str, projects), problems, strict=True))
 
 
 def _probe_in_subprocess(project: Project, root: Path) -> str | None:
@@ -43,9 +42,8 @@ def _probe_in_subprocess(project: Project, root: Path) -> str | None:
                 timeout=PROBE_TIMEOUT,
             )
         except subprocess.TimeoutExpired:
-            return (
-                f"{project} gave no answer in {PROBE_TIMEOUT:g} s: check its address and any proxy."
-            )
+            advice = "check its address and any proxy"
+            return f"{project} gave no answer in {PROBE_TIMEOUT:g} s: {advice}."
         if not answer.exists():
             return f"{project}'s client ended with exit code {code}: install it again."
         return answer.read_text() or None

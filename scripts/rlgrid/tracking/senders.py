@@ -3,50 +3,35 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Protocol
+from typing import TYPE_CHECKING, Any
 
 from rlgrid import UserError
 from rlgrid.metrics import Follower, LoggedRow, MetricsError
 from rlgrid.runs import scoring
 from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
-from rlgrid.runs.records import Result
 from rlgrid.tracking.sync_state import short_hash
 from rlgrid.tracking.tracked_run import TrackedRun, client_for
+
+if TYPE_CHECKING:
+    from rlgrid.tracking.wandb_own_run import OwnRunSender
 
 BATCH_ROWS = 500
 
 
-class TrackerConnection(Protocol):
-    """An open run in a tracker. Opening one corrects `SentRows` to what the tracker really has."""
-
-    def send(self, rows: list[LoggedRow]) -> None: ...
-
-    def close(self, result: Result | None, failed: bool) -> None:
-        """End the tracker's run. Raise an error unless the tracker has every row."""
-
-
-class Sender(Protocol):
-    """Keeps one tracker's copy of one run up to date."""
-
-    pause: float  # seconds between updates
-
-    def update(self) -> None:
-        """Send what is new. After an error, this can be called again."""
-
-    def finish(self) -> None:
-        """Send the rest, and note in the run's SyncState that the tracker has it all."""
-
-
 @contextmanager
-def sender_for(tracked: TrackedRun, upload_timeout: float) -> Iterator[Sender]:
-    """Yield the sender that suits the run. Its last upload may take `upload_timeout` seconds."""
+def sender_for(tracked: TrackedRun, timeout: float) -> Iterator["MetricsMirror | OwnRunSender"]:
+    """Yield the sender that suits the run. Its last upload may take `timeout` seconds.
+
+    Its `update` sends what is new, may be repeated after an error, and is due every `pause`
+    seconds. Its `finish` sends the rest, and notes in the SyncState that the tracker has it all.
+    """
     if tracked.project.tracker == "wandb" and not tracked.mirrored:
         from rlgrid.tracking.wandb_own_run import OwnRunSender
 
-        yield OwnRunSender(tracked, upload_timeout)
+        yield OwnRunSender(tracked, timeout)
         return
-    mirror = MetricsMirror(tracked, upload_timeout)
+    mirror = MetricsMirror(tracked, timeout)
     try:
         yield mirror
     finally:
@@ -63,7 +48,7 @@ class MetricsMirror:
         self.upload_timeout = upload_timeout
         self.lock = Lock(tracked.folder.root / LOCKS / tracked.folder.id / tracked.project.tracker)
         self._locked = False
-        self._connection: TrackerConnection | None = None
+        self._connection: Any = None
         self._follower: Follower | None = None
         self._resumes: list[dict[str, list[int]]] = []
         self._sent: set[int] = set()
@@ -76,7 +61,7 @@ class MetricsMirror:
         try:
             while batch := dict(islice(rows, BATCH_ROWS)):
                 connection.send(list(batch.values()))
-                self.tracked.state.sent_rows.add(batch)
+                self.tracked.state.add_sent(batch)
                 self._sent.update(batch)
         except Exception:
             self._follower = None  # it has read rows that were not sent, so read them again
@@ -98,16 +83,15 @@ class MetricsMirror:
         self._connect().close(result, failed)
         self.tracked.state.save(done=fingerprint)
 
-    def _connect(self) -> TrackerConnection:
-        """Return the connection. The first call takes the lock and opens it."""
+    def _connect(self) -> Any:
+        """Return the client's `Connection`. Opening it corrects the record of the rows sent."""
         self._locked = self._locked or self.lock.try_acquire(f"the {self.tracked.project} mirror")
         if not self._locked:
             raise UserError(f"another process is sending it: {self.lock.holder()}")
         if not self._connection:
             client = client_for(self.tracked.project)
             self._connection = client.Connection(self.tracked, self.upload_timeout)
-            self._sent = self.tracked.state.sent_rows.read()
-        assert self._connection
+            self._sent = self.tracked.state.read_sent()
         return self._connection
 
     def _unsent(self) -> Iterator[tuple[int, LoggedRow]]:

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Protocol
 
 from rlgrid import UserError
-from rlgrid.tracking import trainer_logging
+from rlgrid.credentials import is_public
+from rlgrid.files import write_text
+from rlgrid.tracking.projects import SQLITE
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
 
@@ -57,9 +59,13 @@ def side_process(runs: list[TrackedRun], guard: Guard) -> Iterator[dict[str, str
             stack.callback(_remove_leftovers, first)
             tree = stack.enter_context(guard(os.urandom(8).hex(), []))
             for tracked in runs:
-                _begin(tracked)
+                if tracked.project.tracker == "wandb" and tracked.is_scored_on_tracker_log:
+                    _begin_wandb_log(tracked)
+                tracked.state.save(done=None)
+                end_marker(tracked).unlink(missing_ok=True)
             if first.trainer_logs_itself:
-                variables = trainer_logging.variables_for(first, lambda: _prepare(first, tree))
+                variables_for = _for_mlflow if first.project.tracker == "mlflow" else _for_wandb
+                variables = variables_for(first, tree)
             if not first.project.offline:
                 follower = _start(runs, tree, "follow")
         except (OSError, UserError) as error:
@@ -94,13 +100,6 @@ def _remove_leftovers(tracked: TrackedRun) -> None:
             error_log(tracked).unlink()
 
 
-def _begin(tracked: TrackedRun) -> None:
-    if tracked.project.tracker == "wandb" and tracked.is_scored_on_tracker_log:
-        trainer_logging.begin_wandb_log(tracked)
-    tracked.state.save(done=None)
-    end_marker(tracked).unlink(missing_ok=True)
-
-
 def _prepare(tracked: TrackedRun, tree: Processes) -> bool:
     """Look the run up in the tracker from a side process, and return whether it answered."""
     process = _start([tracked], tree, "prepare")
@@ -117,3 +116,62 @@ def _start(runs: list[TrackedRun], tree: Processes, task: str) -> subprocess.Pop
     command = [sys.executable, "-P", "-m", "rlgrid.tracking", task, first.project.tracker, *ids]
     environ = {**os.environ, "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
     return tree.start(command, first.folder.root, environ, error_log(first))
+
+
+def _begin_wandb_log(tracked: TrackedRun) -> None:
+    """Prepare the W&B files on which the run is scored for a new attempt.
+
+    If the attempt starts over, the earlier files no longer count, and the run gets a new id.
+    """
+    from rlgrid.metrics.formats.wandb_files import AWAITED, FETCHED, SUPERSEDED
+
+    folder, trainer = tracked.folder, tracked.run.trainer
+    (folder.work / FETCHED).unlink(missing_ok=True)
+    if trainer["environ"].get("WANDB_RESUME") == "must":
+        write_text(tracked.tracking_dir / AWAITED, "")
+    set_aside = folder.interrupted / f"attempt-{len(folder.read_attempts())}"
+    if trainer["resume"] == "restart" or set_aside.exists():
+        for part in tracked.tracking_dir.glob("wandb/*run-*/run-*.wandb"):
+            Path(f"{part}{SUPERSEDED}").touch()
+        if not tracked.fixed_id:  # W&B drops the steps that a run repeats
+            tracked.state.start_new_run()
+
+
+def _for_wandb(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
+    """Return variables that make the trainer log to its W&B run, or offline during an outage."""
+    if tracked.fixed_id:  # never offline, where it could not find the run that it has to resume
+        return {"WANDB_DIR": str(tracked.tracking_dir)}
+    # While offline parts are unsent, logging online would put the history out of order.
+    offline = tracked.project.offline or tracked.offline_parts() or not _prepare(tracked, tree)
+    variables = {
+        "WANDB_RUN_ID": tracked.id,
+        "WANDB_RESUME": "allow",
+        "WANDB_MODE": "offline" if offline else "online",
+        "WANDB_DIR": str(tracked.tracking_dir),
+        "WANDB__TRANSACTION_LOG_FLUSH_INTERVAL": "1",  # the seconds of rows that a kill may take
+        "WANDB_PROJECT": tracked.project.name,
+        "WANDB_ENTITY": tracked.project.entity,
+        "WANDB_NAME": tracked.title,
+        "WANDB_RUN_GROUP": tracked.group,
+        "WANDB_TAGS": ",".join(tag.replace(",", " ") for tag in tracked.tags),
+    }
+    return {name: value for name, value in variables.items() if value}
+
+
+def _for_mlflow(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
+    """Return variables that make the trainer log to its MLflow run, or else to a local store."""
+    direct = not tracked.is_scored_on_tracker_log and _prepare(tracked, tree)
+    # pydreamer and DreamerV3 look for the run whose tag `resume_id` has this value.
+    variables = {"MLFLOW_RESUME_ID": tracked.id, "MLFLOW_RUN_NAME": tracked.title}
+    if direct:
+        # These may end up in a container's command. An address with a password is inherited.
+        if is_public(uri := tracked.project.store_uri(tracked.folder.root)):
+            variables["MLFLOW_TRACKING_URI"] = uri
+        return variables | {
+            "MLFLOW_EXPERIMENT_NAME": tracked.project.name,
+            "MLFLOW_RUN_ID": str(tracked.state.seen),
+        }
+    tracked.state.save(mirrored=True)
+    if "MLFLOW_TRACKING_URI" in os.environ:  # without it, the trainer's own default is local
+        variables["MLFLOW_TRACKING_URI"] = f"{SQLITE}{tracked.folder.work}/mlflow.db"
+    return variables

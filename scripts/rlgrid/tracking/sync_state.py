@@ -21,12 +21,6 @@ def short_hash(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def page_urls(folder: RunFolder) -> dict[str, str]:
-    """Return the run's web page by tracker. If it went to several projects, the latest counts."""
-    paths = sorted(tracking_folder(folder).glob("*-*.json"), key=lambda path: path.stat().st_mtime)
-    return {path.name.split("-")[0]: url for path in paths if (url := SyncState.read(path).url)}
-
-
 @dataclass
 class SyncState:
     """What one project has of one run or report. All fields but `path` are stored by name."""
@@ -40,7 +34,6 @@ class SyncState:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read the file, or return a state with a new id if there is none."""
         return cls(path, **read_json(path) or {"id": os.urandom(8).hex()})
 
     def save(self, **changes: Any) -> None:
@@ -49,33 +42,27 @@ class SyncState:
 
     def start_new_run(self) -> None:
         """Take a new id and forget what was sent, so that the tracker gets a new run."""
-        self.sent_rows.truncate(0)
+        self.set_sent_count(0)
         self.save(id=os.urandom(8).hex(), seen=None, url=None, done=None)
 
     @property
-    def sent_rows(self) -> "SentRows":
-        return SentRows(self.path.with_suffix(".sent"))
+    def _sent_file(self) -> Path:
+        """An eight-byte fingerprint of each row that the tracker was sent, in order."""
+        return self.path.with_suffix(".sent")
 
+    def read_sent(self) -> set[int]:
+        self.set_sent_count(self.sent_count())  # a kill may have left half a fingerprint
+        return set(array("Q", self._sent_file.read_bytes()))
 
-@dataclass(frozen=True)
-class SentRows:
-    """A file with an eight-byte fingerprint of each row that the tracker was sent, in order."""
-
-    path: Path
-
-    def read(self) -> set[int]:
-        self.truncate(len(self))  # a kill may have left half a fingerprint
-        return set(array("Q", self.path.read_bytes()))
-
-    def add(self, fingerprints: Iterable[int]) -> None:
-        with self.path.open("ab") as file:
+    def add_sent(self, fingerprints: Iterable[int]) -> None:
+        with self._sent_file.open("ab") as file:
             file.write(array("Q", fingerprints))
 
-    def truncate(self, rows: int) -> None:
-        """Set the number of rows to the tracker's, by forgetting the last or adding zeros."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("ab") as file:
-            file.truncate(8 * rows)
+    def sent_count(self) -> int:
+        return self._sent_file.stat().st_size // 8 if self._sent_file.exists() else 0
 
-    def __len__(self) -> int:
-        return self.path.stat().st_size // 8 if self.path.exists() else 0
+    def set_sent_count(self, rows: int) -> None:
+        """Agree with the tracker's number of rows, by forgetting the last or adding zeros."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._sent_file.open("ab") as file:
+            file.truncate(8 * rows)

@@ -65,10 +65,7 @@ def _sync_runs(runs: list[TrackedRun]) -> bool:
 
 
 def sync_report(study: Study, report: Path, publishing: bool) -> bool:
-    """Send the summary and figures to each tracker, and return whether they arrived.
-
-    Unless `publishing`, send only a report that `publish_all` could not.
-    """
+    """Send the summary and figures: unless `publishing`, only if `publish_all` could not."""
     files = [*report.glob("summary.csv"), *sorted(report.glob("figures/*.png"))]
     if not files:
         return True
@@ -86,10 +83,8 @@ def _send_report(
     root = Path.cwd()
     state = SyncState.read(project.state_path(root / RESULTS / ".tracking" / report.name))
     fingerprint = short_hash([hashlib.sha256(path.read_bytes()).hexdigest() for path in files])
-    if state.done == fingerprint:
-        return True
     is_pending = state.path.exists() and not state.done
-    if not publishing and not is_pending:
+    if state.done == fingerprint or not (publishing or is_pending):
         return True
     state.save(done=None)
     if publishing and project.offline:

@@ -46,7 +46,6 @@ class TrackedRun:
 
     @property
     def trainer_logs_itself(self) -> bool:
-        """Whether the trainer calls this tracker's client itself."""
         declared = self.project.tracker in self.run.trainer["logs_to"]
         return declared or self.is_scored_on_tracker_log or bool(self.fixed_id)
 

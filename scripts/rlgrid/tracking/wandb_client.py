@@ -31,7 +31,6 @@ _OPENING = threading.Lock()  # the client shows other threads its settings befor
 
 
 def open_api(timeout: float = REQUEST_SECONDS) -> Any:
-    """Return a `wandb.Api`, after checking that there is a login and that the server answers."""
     with _OPENING:
         require_login()
         _check_reachable(wandb_setup.singleton().settings, min(timeout, 10))
@@ -48,11 +47,9 @@ def _check_reachable(settings: Any, timeout: float) -> None:
     except OSError as error:
         reason = getattr(error, "reason", error)
         # Any answer will do. The client checks the certificate, by its own settings.
-        answered = isinstance(error, HTTPError) or isinstance(reason, SSLError)
-        if not answered:
-            raise UserError(
-                unreachable_message(settings.base_url, reason, OFFLINE_ADVICE)
-            ) from None
+        if not isinstance(error, HTTPError) and not isinstance(reason, SSLError):
+            problem = unreachable_message(settings.base_url, reason, OFFLINE_ADVICE)
+            raise UserError(problem) from None
 
 
 def probe(project: Project, _: Path) -> None:
@@ -109,7 +106,7 @@ def prepare(tracked: TrackedRun) -> None:
 
 
 class Connection:
-    """W&B's `TrackerConnection`. Opening it starts or resumes the W&B run."""
+    """An open W&B run. Opening it starts or resumes the run."""
 
     def __init__(self, tracked: TrackedRun, upload_timeout: float) -> None:
         self._tracked = tracked
@@ -117,13 +114,13 @@ class Connection:
         state = tracked.state
         stored = _find_or_replace_deleted(self._api, tracked.project, state)
         # Rows that a kill caught in the client's buffer count as sent, but never arrived.
-        state.sent_rows.truncate(row_count(stored))
+        state.set_sent_count(row_count(stored))
         # Not in the run folder, which Batch would upload again whenever the client's log grows.
         self._scratch = TemporaryDirectory(prefix="rlgrid-wandb-", ignore_cleanup_errors=True)
         self._run = _start_run(
             tracked.project,
             state,
-            Path(self._scratch.name),
+            self._scratch.name,
             upload_timeout,
             name=tracked.title,
             group=tracked.group,
@@ -152,7 +149,7 @@ class Connection:
 
     def _all_arrived(self) -> bool:
         stored = find_run(self._api, self._tracked.project, self._tracked.id)
-        return bool(stored) and row_count(stored) >= len(self._tracked.state.sent_rows)
+        return bool(stored) and row_count(stored) >= self._tracked.state.sent_count()
 
 
 def upload_report(
@@ -161,9 +158,7 @@ def upload_report(
     _find_or_replace_deleted(open_api(project.timeout), project, state)
     with (
         TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        _start_run(
-            project, state, Path(scratch), project.timeout, name=name, job_type=REPORT
-        ) as run,
+        _start_run(project, state, scratch, project.timeout, name=name, job_type=REPORT) as run,
     ):
         run.log({path.stem: _as_wandb_media(path) for path in files})
 
@@ -186,7 +181,7 @@ def _find_or_replace_deleted(api: Any, project: Project, state: SyncState) -> An
 
 
 def _start_run(
-    project: Project, state: SyncState, scratch: Path, upload_timeout: float, **run_fields: Any
+    project: Project, state: SyncState, scratch: str, upload_timeout: float, **run_fields: Any
 ) -> Any:
     """Start or resume the W&B run that `state` names, and store its address."""
     state.save()

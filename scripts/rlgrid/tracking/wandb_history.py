@@ -20,10 +20,7 @@ class _PageSampled(Exception):
 
 
 def store_history(run: Any, path: Path) -> bool:
-    """Write every number that the run logged as JSON lines, and return True.
-
-    If more rows are still to come, write nothing and return False.
-    """
+    """Write every logged number as JSON lines. If more are still to come, only return False."""
     if run.state == "running":
         return False
     # The client pages by ranges of `_step`, which many trainers set to the env step.
@@ -58,5 +55,4 @@ def _is_number(value: Any) -> bool:
 
 
 def row_count(stored: Any) -> int:
-    """Return how many rows the server has of a run, or 0 for None."""
     return int(stored.historyLineCount or 0) if stored else 0

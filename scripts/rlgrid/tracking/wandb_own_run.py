@@ -39,19 +39,15 @@ class OwnRunSender:
         stored = self._find()
         history = tracked.folder.work / FETCHED
         if tracked.folder.trained.exists() and not history.exists() and self._server_has_more():
-            self._fetch_history(stored, history)
+            if not stored:
+                raise UserError(
+                    f"the project {tracked.project.name} has no run {tracked.id}. The trainer must "
+                    "log to the project in `tracking.wandb`, and take its id from WANDB_RUN_ID."
+                )
+            if not wait_for(lambda: store_history(self._find(), history), self.upload_timeout / 2):
+                raise UserError(f"the history of run {tracked.id} is not complete yet")
+            tracked.folder.result_json.unlink(missing_ok=True)  # so that it is scored again
         tracked.state.save(done=fingerprint)
-
-    def _fetch_history(self, stored: Any, history: Path) -> None:
-        tracked = self.tracked
-        if not stored:
-            raise UserError(
-                f"the project {tracked.project.name} has no run {tracked.id}. The trainer must "
-                "log to the project in `tracking.wandb`, and take its id from WANDB_RUN_ID."
-            )
-        if not wait_for(lambda: store_history(self._find(), history), self.upload_timeout / 2):
-            raise UserError(f"the history of run {tracked.id} is not complete yet")
-        tracked.folder.result_json.unlink(missing_ok=True)  # so that it is scored again
 
     def _server_has_more(self) -> bool:
         """Return whether the run is scored on its W&B files, and the server may have more rows.
@@ -79,14 +75,11 @@ class OwnRunSender:
         # `wandb sync` stops at the exit record, but old clients write their last row after it.
         sent = part.with_name(f"in-order-{part.name}")
         write_records(sent, _with_exit_last(part))
+        variables = {"WANDB_MODE": "online", "WANDB_DIR": str(self.tracked.tracking_dir)}
         try:
             outcome = subprocess.run(
                 [sys.executable, "-P", "-m", "wandb", "sync", str(sent)],
-                env={
-                    **os.environ,
-                    "WANDB_MODE": "online",
-                    "WANDB_DIR": str(self.tracked.tracking_dir),
-                },
+                env=os.environ | variables,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,

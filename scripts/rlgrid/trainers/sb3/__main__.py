@@ -1,6 +1,8 @@
 """Train or resume the run that a run.json describes, in the current folder."""
 
+import json
 import math
+import shutil
 import sys
 from pathlib import Path
 
@@ -33,7 +35,7 @@ def main(arguments: list[str]) -> int:
         return report(error)
     except TrainingStopped:
         return EXIT_STOPPED
-    checkpoints.remove_all(work)
+    shutil.rmtree(work / checkpoints.FOLDER, ignore_errors=True)
     return 0
 
 
@@ -44,7 +46,7 @@ def _needs_extending(run_json: Path, work: Path) -> bool:
     run = read_settings(run_json)
     if not run.shorter:
         return False
-    last = files.last_row(work)
+    last = json.loads((work / files.METRICS).read_text().splitlines()[-1])
     return last["step"] < run.steps and not math.isnan(last["return"])
 
 

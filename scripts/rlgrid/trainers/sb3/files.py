@@ -21,11 +21,6 @@ def write_metrics(work: Path, rows: list[MetricsRow]) -> None:
     write_text(work / METRICS, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def last_row(work: Path) -> MetricsRow:
-    row: MetricsRow = json.loads((work / METRICS).read_text().splitlines()[-1])
-    return row
-
-
 class ProgressFile:
     """rlgrid.json, which the runner watches for progress and for signs of life."""
 

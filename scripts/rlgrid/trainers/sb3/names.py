@@ -18,7 +18,6 @@ def make_study_importable() -> None:
 
 
 def classes_in(module: ModuleType, base: type) -> dict[str, type]:
-    """Return the module's subclasses of `base`, by name."""
     return {
         name: member
         for name, member in inspect.getmembers(module, inspect.isclass)

@@ -11,20 +11,15 @@ import torch
 
 def training_seed(run_seed: int, env_index: int, episode: int) -> int:
     """Return a training episode's seed. It is even, so no run ever trains on an evaluation's."""
-    return _derive_seed(run_seed, env_index, episode) & ~1
+    return derive_seed(run_seed, env_index, episode) & ~1
 
 
 def evaluation_seed(run_seed: int, episode: int) -> int:
     """Return an evaluation episode's seed, which is odd."""
-    return _derive_seed(run_seed, episode) | 1
+    return derive_seed(run_seed, episode) | 1
 
 
-def bonus_seed(run_seed: int) -> int:
-    """Return a bonus's seed. With the run's own, its networks would begin as the policy does."""
-    return _derive_seed(run_seed)
-
-
-def _derive_seed(run_seed: int, *key: int) -> int:
+def derive_seed(run_seed: int, *key: int) -> int:
     # 32 bits, since envs that seed a legacy NumPy generator take no more.
     return int(np.random.SeedSequence(run_seed, spawn_key=key).generate_state(1)[0])
 

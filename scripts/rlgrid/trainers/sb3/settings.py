@@ -11,7 +11,6 @@ from pydantic import (
     Field,
     FiniteFloat,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -19,19 +18,10 @@ from pydantic import (
 
 from .errors import SettingsError, as_settings_error
 
-
-def _as_list(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-def _with_arguments(wrapper: object) -> object:
-    return {wrapper: {}} if isinstance(wrapper, str) else wrapper
-
-
+_AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_WITH_ARGUMENTS = BeforeValidator(lambda value: {value: {}} if isinstance(value, str) else value)
 # One entry of `wrappers`: {name: arguments}.
-Wrapper = Annotated[
-    dict[str, dict[str, Any]], Field(min_length=1, max_length=1), BeforeValidator(_with_arguments)
-]
+Wrapper = Annotated[dict[str, dict[str, Any]], Field(min_length=1, max_length=1), _WITH_ARGUMENTS]
 
 
 class Params(BaseModel):
@@ -43,14 +33,14 @@ class Params(BaseModel):
     device: str | None = None
     n_envs: PositiveInt = 1
     env_kwargs: dict[str, Any] = {}
-    wrappers: Annotated[list[Wrapper], BeforeValidator(_as_list)] = []
+    wrappers: Annotated[list[Wrapper], _AS_LIST] = []
     frame_stack: PositiveInt = 1
     normalize: Literal[False, True, "observations", "rewards"] = False
     eval_every: PositiveInt | None = None
     eval_episodes: PositiveInt = 10
     eval_deterministic: bool = True
     eval_max_steps: PositiveInt = 30_000
-    more_envs: Annotated[list[str], BeforeValidator(_as_list)] = []
+    more_envs: Annotated[list[str], _AS_LIST] = []
     bonus: str | None = None
     bonus_coef: FiniteFloat | None = None
     bonus_clip: PositiveFloat | None = 1
@@ -67,7 +57,7 @@ class RunSettings(BaseModel):
 
     env: str
     algo: str
-    seed: Annotated[NonNegativeInt, Field(lt=2**32)]
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
     steps: PositiveInt
     params: Params = Params()
     checkpoint_every: NonNegativeFloat = 300
@@ -90,9 +80,8 @@ class RunSettings(BaseModel):
     @property
     def uses_bonus(self) -> bool:
         params = self.params
-        if params.bonus is None:
-            return False
-        return params.bonus_only or params.bonus_after_transfer or not self.parent_path
+        applies = params.bonus_only or params.bonus_after_transfer or not self.parent_path
+        return params.bonus is not None and applies
 
 
 def read_settings(path: Path) -> RunSettings:

@@ -25,7 +25,6 @@ class Tally(gym.Wrapper[Any, Any, Any, Any]):
 
     @staticmethod
     def inside(env: Env) -> "Tally":
-        """Return the Tally among the env's wrappers."""
         tally = unwrap_wrapper(env, Tally)
         assert isinstance(tally, Tally)
         return tally

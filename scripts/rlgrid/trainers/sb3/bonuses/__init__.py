@@ -198,9 +198,7 @@ class Ride(Curiosity):
         return impact
 
     def __call__(self, steps: Steps) -> Array:
-        visits: Array = np.array(
-            [table.visit(state) for table, state in zip(self.episodes, steps.after, strict=True)]
-        )
+        visits: Array = np.array(list(map(Table.visit, self.episodes, steps.after)))
         return super().__call__(steps) / np.sqrt(visits)
 
     def end_episode(self, index: int) -> None:

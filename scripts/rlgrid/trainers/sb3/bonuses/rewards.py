@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from ..envs.building import fits_cnn, is_minigrid
 from ..errors import SettingsError, unknown_name
-from ..randomness import bonus_seed, temporary_seed
+from ..randomness import derive_seed, temporary_seed
 from ..settings import RunSettings
 from ..wrappers import Env, Reset, Step
 from . import BONUSES, Array, Steps, Task
@@ -20,26 +20,23 @@ CHANGE = "rlgrid.change"  # the key of `info` under which Panorama reports
 
 def with_bonus(vector: VecEnv, run: RunSettings, device: torch.device) -> VecEnv:
     """Wrap the envs in BonusRewards if the run uses a bonus, after checking its params."""
-    if run.params.bonus is None:
-        if run.params.bonus_only:
-            raise SettingsError("params.bonus_only: there is no bonus to train on; set `bonus`")
-    elif run.params.bonus not in BONUSES:
+    if run.params.bonus is None and run.params.bonus_only:
+        raise SettingsError("params.bonus_only: there is no bonus to train on; set `bonus`")
+    if run.params.bonus is not None and run.params.bonus not in BONUSES:
         raise unknown_name("bonus", run.params.bonus, BONUSES)
     return BonusRewards(vector, run, device) if run.uses_bonus else vector
 
 
 class BonusRewards(VecEnvWrapper):
-    """Adds the bonus to each reward.
-
-    It lies beneath VecNormalize, so that a state counts as the same all through a run.
-    """
+    """Adds the bonus to each reward, beneath VecNormalize, under which states would drift."""
 
     def __init__(self, vector: VecEnv, run: RunSettings, device: torch.device) -> None:
         super().__init__(vector)
         self._params = run.params
         size = spaces.flatdim(self.observation_space)
         task = Task(size, self.action_space, self.num_envs, run.params.bonus_only, str(device))
-        with temporary_seed(bonus_seed(run.seed)):
+        # With the run's own seed, the bonus's networks would begin as the policy does.
+        with temporary_seed(derive_seed(run.seed)):
             self.bonus = BONUSES[str(run.params.bonus)](task)
         self.states: Array = np.empty(0)
 
@@ -64,14 +61,11 @@ class BonusRewards(VecEnvWrapper):
         bonuses = self.bonus(Steps(before, self._actions, after, changes))
         for index in np.flatnonzero(ends):
             self.bonus.end_episode(int(index))
-        return observations, self._total(rewards, bonuses), ends, infos
-
-    def _total(self, rewards: Array, bonuses: Array) -> Array:
         params = self._params
         coefficient = self.bonus.coefficient if params.bonus_coef is None else params.bonus_coef
         total = coefficient * bonuses + (0 if params.bonus_only else rewards)
         limit = params.bonus_clip or np.inf
-        return total.clip(-limit, limit).astype(np.float32)
+        return observations, total.clip(-limit, limit).astype(np.float32), ends, infos
 
     def _rows(self, batch: Any) -> Array:
         if isinstance(batch, dict):
@@ -89,7 +83,6 @@ def _row(space: spaces.Space[Any], value: Any) -> Array:
 
 
 def with_panorama(env: Env, run: RunSettings) -> Env:
-    """Wrap a MiniGrid in Panorama if the run's bonus is C-BET."""
     needed = run.uses_bonus and run.params.bonus == "cbet" and is_minigrid(env)
     return Panorama(env) if needed else env
 

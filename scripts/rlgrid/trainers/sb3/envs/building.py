@@ -97,13 +97,6 @@ def is_minigrid(env: Env) -> bool:
     return minigrid is not None and isinstance(env.unwrapped, minigrid.MiniGridEnv)
 
 
-def check_more_envs(run: RunSettings) -> None:
-    """Refuse an env in `more_envs` whose spaces differ from those of the run's own."""
-    for name in run.params.more_envs:
-        with make_env(run) as ours, make_env(run.model_copy(update={"env": name})) as theirs:
-            check_same_spaces(f"params.more_envs: {name}", theirs, ours)
-
-
 def check_same_spaces(who: str, theirs: object, ours: object) -> None:
     """Refuse two envs or models that one network could not serve. Boxes' bounds may differ."""
     for kind in ("observation", "action"):
@@ -114,37 +107,27 @@ def check_same_spaces(who: str, theirs: object, ours: object) -> None:
 
 def _describe_space(space: spaces.Space[Any]) -> str:
     if isinstance(space, spaces.Dict):
-        return (
-            f"Dict({', '.join(f'{key}: {_describe_space(space[key])}' for key in sorted(space))})"
-        )
+        parts = (f"{key}: {_describe_space(space[key])}" for key in sorted(space))
+        return f"Dict({', '.join(parts)})"
     if isinstance(space, spaces.Box):
         return f"{'Image' if is_image_space(space) else 'Box'}{space.shape}"
     return str(space)
 
 
-def registered_id_and_arguments(
-    env_id: str, arguments: dict[str, Any]
-) -> tuple[str, dict[str, Any]]:
-    """Return the id and arguments for `gymnasium.make`, with any alias resolved."""
-    name, fixed = ALIASES.get(env_id, (env_id, {}))
-    return name, fixed | arguments
-
-
 def make_registered(env_id: str, arguments: dict[str, Any]) -> Env:
     """Return the env as `gymnasium.make` builds it, without the run's wrappers."""
     _import_family(env_id)
-    name, all_arguments = registered_id_and_arguments(env_id, arguments)
+    name, fixed = ALIASES.get(env_id, (env_id, {}))
     # Without arguments of the user's to blame, an error in a constructor is the env's own bug.
     with (
         as_settings_error(f"env {env_id!r}", (gym.error.Error, *MISSING_PACKAGE)),
         as_settings_error(f"params.env_kwargs for {env_id}", ARGUMENT_ERRORS if arguments else ()),
     ):
         try:
-            return gym.make(name, **all_arguments)
+            return gym.make(name, **(fixed | arguments))
         except gym.error.UnregisteredEnv as error:
-            raise unknown_name(
-                "env", env_id.rpartition(":")[2], [*gym.registry, *ALIASES]
-            ) from error
+            known = [*gym.registry, *ALIASES]
+            raise unknown_name("env", env_id.rpartition(":")[2], known) from error
 
 
 def families_of(env_id: str) -> list[EnvFamily]:

@@ -18,19 +18,16 @@ USUAL_ATARI = "params: {env_kwargs: {frameskip: 1}, wrappers: [AtariWrapper], fr
 NEEDS_MISSION = r"BabyAI-(?!GoToRedBall)|MiniGrid-(Fetch|GoToDoor|GoToObject|LockedRoom|PutNear)"
 
 
-def refuse_oversights(run: RunSettings, env: Env) -> None:
-    """Refuse Atari without its preprocessing, and MiniGrid without a mission that it needs.
-
-    `env` is one of the run's training envs.
-    """
+def refuse_oversights(run: RunSettings, training_env: Env) -> None:
+    """Refuse Atari without its preprocessing, and MiniGrid without a mission that it needs."""
     names = [run.env, *run.params.more_envs]
     needs_mission = any(re.search(NEEDS_MISSION, name) for name in names)
-    if not needs_mission and not _is_atari(env):
+    if not needs_mission and not hasattr(training_env.unwrapped, "ale"):
         return
     for name in names:
         bare = make_registered(name, run.params.env_kwargs)
         with apply_wrappers(bare, run) as wrapped:
-            if _is_atari(bare):
+            if hasattr(bare.unwrapped, "ale"):
                 _check_atari(name, bare, wrapped, run)
             elif re.search(NEEDS_MISSION, name) and has_mission_text(wrapped):
                 raise SettingsError(
@@ -38,10 +35,6 @@ def refuse_oversights(run: RunSettings, env: Env) -> None:
                     "Add `params: {wrappers: [FlatObsWrapper]}`, or end the wrappers with "
                     "ImgObsWrapper to leave it out on purpose"
                 )
-
-
-def _is_atari(env: Env) -> bool:
-    return hasattr(env.unwrapped, "ale")
 
 
 def _check_atari(name: str, bare: Env, wrapped: Env, run: RunSettings) -> None:

@@ -23,8 +23,11 @@ def main() -> int:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.episodes)
     make_study_importable()
-    if options.job == "video":
-        _go_headless()
+    if options.job == "video":  # without a display
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+        if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+            os.environ.setdefault("MUJOCO_GL", "osmesa" if find_library("OSMesa") else "egl")
     # Imported only now, since MuJoCo chooses its renderer on import.
     from ..envs import building, probes
     from . import card_code, video
@@ -47,13 +50,6 @@ def main() -> int:
     except SettingsError as error:
         return report(error)
     return 0
-
-
-def _go_headless() -> None:
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        os.environ.setdefault("MUJOCO_GL", "osmesa" if find_library("OSMesa") else "egl")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import inspect
 import keyword
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from ..settings import RunSettings
 from ..training.evaluation import success_so_far
 from ..training.model import ALGORITHMS
 
+NO_BUFFER = "{'buffer_size': 1, 'replay_buffer_class': None, 'replay_buffer_kwargs': {}}"
 TEMPLATE = """\
 {imports}
 {policy}
@@ -73,12 +74,7 @@ def generate(run: RunSettings) -> str:
 
     load_arguments = 'device="cpu"'
     if algorithm not in ("A2C", "PPO"):  # Playing needs no replay buffer, and HER's wants an env.
-        no_buffer: dict[str, Any] = {
-            "buffer_size": 1,
-            "replay_buffer_class": None,
-            "replay_buffer_kwargs": {},
-        }
-        load_arguments = _arguments(load_arguments, {"custom_objects": no_buffer})
+        load_arguments += f", custom_objects={NO_BUFFER}"
     policy = ""
     if params.transfer == "explorer" and run.parent_path:
         # The saved model names a class of ours, which the card must therefore bring along.
@@ -90,14 +86,14 @@ def generate(run: RunSettings) -> str:
     if (params.model_extra or {}).get("use_sde"):
         noisy = "actor" if algorithm == "SAC" else "policy"
         noise = f"\n    model.{noisy}.reset_noise()"
-    env_id, env_kwargs = building.registered_id_and_arguments(run.env, params.env_kwargs)
+    env_id, fixed = building.ALIASES.get(run.env, (run.env, {}))
     return TEMPLATE.format(
         imports="\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line))),
         algorithm=algorithm,
         model=files.MODEL,
         policy=policy,
         load_arguments=load_arguments,
-        make_arguments=_arguments(repr(env_id), env_kwargs),
+        make_arguments=_arguments(repr(env_id), fixed | params.env_kwargs),
         layers="\n".join(f"    {line}" for line in layers),
         noise=noise,
         max_steps=params.eval_max_steps,
@@ -109,51 +105,31 @@ def packages(run: RunSettings) -> list[str]:
     """Return the packages that the code needs. The two that decide the score are pinned."""
     pinned = [f"{name}=={version(name)}" for name in ("stable-baselines3", "gymnasium")]
     spec = gym.registry.get(run.env)
-    entry_point = str(spec.entry_point) if spec else ""
-    if extra := re.match(r"gymnasium\.envs\.(mujoco|box2d)", entry_point):
+    if spec and (extra := re.match(r"gymnasium\.envs\.(mujoco|box2d)", str(spec.entry_point))):
         pinned[1] = pinned[1].replace("==", f"[{extra[1]}]==")
     return [*pinned, *(family.package for family in building.families_of(run.env))]
 
 
 def execute(code: str, folder: Path) -> dict[str, Any]:
-    """Run the code, and return the names that it defines.
-
-    This evaluates no setting: `generate` writes them only as literals.
-    """
+    """Run the code, and return the names that it defines. Settings are in it only as literals."""
     names = {"__name__": "card", "folder": str(folder)}
     exec(compile(code, "<model card>", "exec"), names)
     return names
 
 
-def load_player(
-    code: str, folder: Path, watch: Callable[[VecEnv, Any], VecEnv]
-) -> Callable[[int], float]:
-    """Return the code's `play(seed)`.
-
-    Before each episode, `watch` gets the wrapped and the bare env, and returns the env to play.
-    """
+def play(code: str, folder: Path, seeds: Iterable[int]) -> dict[str, list[float]]:
+    """Play an episode for each seed. Return the `returns`, and `success` if the env reports it."""
     names = execute(code, folder)
     make_env = names["make_env"]
+    played: list[_SuccessWatcher] = []
 
     def make_watched_env() -> tuple[VecEnv, Any]:
         env, game = make_env()
-        return watch(env, game), game
+        played.append(_SuccessWatcher(env))
+        return played[-1], game
 
     names["make_env"] = make_watched_env
-    play_episode: Callable[[int], float] = names["play"]
-    return play_episode
-
-
-def play(code: str, folder: Path, seeds: Iterable[int]) -> dict[str, list[float]]:
-    """Play an episode for each seed. Return the `returns`, and `success` if the env reports it."""
-    played: list[_SuccessWatcher] = []
-
-    def watch(env: VecEnv, _game: Any) -> VecEnv:
-        played.append(_SuccessWatcher(env))
-        return played[-1]
-
-    play_episode = load_player(code, folder, watch)
-    lists = {"returns": [play_episode(seed) for seed in seeds]}
+    lists = {"returns": [names["play"](seed) for seed in seeds]}
     if any(env.success is not None for env in played):
         lists["success"] = [env.success or 0.0 for env in played]
     return lists

@@ -81,16 +81,18 @@ class Camera:
 def record(run: RunSettings, folder: Path, seeds: Iterable[int], output: Path) -> None:
     """Film whole episodes in the order of their seeds, until the video is MIN_SECONDS long."""
     env_kwargs = run.params.env_kwargs | {"render_mode": "rgb_array"}
-    code = card_code.generate(run.with_params(env_kwargs=env_kwargs))
+    names = card_code.execute(card_code.generate(run.with_params(env_kwargs=env_kwargs)), folder)
+    make_env = names["make_env"]
     camera = Camera(output)
 
-    def film(env: Any, game: Any) -> Any:
+    def make_filmed_env() -> Any:
+        env, game = make_env()
         camera.watch(game)
-        return env
+        return env, game
 
-    play_episode = card_code.load_player(code, folder, film)
+    names["make_env"] = make_filmed_env
     with closing(camera), suppress(VideoFull):
         for seed in seeds:
-            play_episode(seed)
+            names["play"](seed)
             if camera.seconds >= MIN_SECONDS:
                 break

@@ -1,7 +1,6 @@
 """Checkpoint files: a pickle inside a zip, whose checksum shows any damage."""
 
 import pickle
-import shutil
 import zipfile
 import zlib
 from pathlib import Path
@@ -53,10 +52,6 @@ def load_newest(work: Path) -> dict[str, Any] | None:
     return None
 
 
-def remove_all(work: Path) -> None:
-    shutil.rmtree(work / FOLDER, ignore_errors=True)
-
-
 def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """Fill in the keys that the checkpoints of earlier releases lack."""
     if "journal" not in state:
@@ -68,8 +63,6 @@ def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
 
 
 class _ByteCounter:
-    """A file that only counts its bytes."""
-
     size = 0
 
     def write(self, data: bytes) -> None:

@@ -24,19 +24,19 @@ ROWS_PER_PIECE = 4096
 
 
 def capture(model: BaseAlgorithm) -> dict[str, Any]:
-    """Return the model's state. Call it between rollouts.
-
-    Arrays are not copied, so the state must be saved before training goes on.
-    """
+    """Return the state between rollouts. Arrays are not copied, so save it before training on."""
     tensors = io.BytesIO()
     torch.save((model.get_parameters(), getattr(model, "log_ent_coef", None)), tensors)
+    bonus = io.BytesIO()
+    if rewards := _bonus_rewards(model):
+        torch.save((rewards.bonus, rewards.states), bonus)
     buffer = getattr(model, "replay_buffer", None)
     return {
         "tensors": tensors.getvalue(),
         "model": _fields(model, MODEL_FIELDS),
         "normalizer": _fields(model.get_vec_normalize_env(), NORMALIZER_FIELDS),
         "buffer": buffer and _capture_buffer(buffer),
-        "bonus": _capture_bonus(model),
+        "bonus": bonus.getvalue(),
         "random_actions": model.action_space.np_random.bit_generator.state,
         "globals": capture_globals(),
     }
@@ -90,20 +90,12 @@ def begin_new_episodes(model: BaseAlgorithm) -> None:
 
 
 def _fields(owner: object, names: tuple[str, ...]) -> dict[str, Any]:
-    """Return those of the named attributes that the object has."""
     return {name: vars(owner)[name] for name in names if owner and name in vars(owner)}
 
 
 def _bonus_rewards(model: BaseAlgorithm) -> BonusRewards | None:
     assert model.env is not None
     return unwrap_vec_wrapper(model.env, BonusRewards)
-
-
-def _capture_bonus(model: BaseAlgorithm) -> bytes:
-    saved = io.BytesIO()
-    if rewards := _bonus_rewards(model):
-        torch.save((rewards.bonus, rewards.states), saved)
-    return saved.getvalue()
 
 
 def _step_arrays(buffer: ReplayBuffer) -> dict[tuple[str, str], Any]:

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -16,12 +16,7 @@ from ..settings import RunSettings
 from ..wrappers import Env, Tally, batched
 
 EPISODES_AT_ONCE = 10  # They share each forward pass.
-
-
-class EpisodeResult(NamedTuple):
-    total: float
-    length: int
-    success: float | None
+EpisodeResult = tuple[float, int, float | None]  # return, length and success
 
 
 def evaluate(model: BaseAlgorithm, run: RunSettings, heartbeat: Callable[[], None]) -> MetricsRow:
@@ -38,12 +33,10 @@ def evaluate(model: BaseAlgorithm, run: RunSettings, heartbeat: Callable[[], Non
             noisy.reset_noise()
         for first in range(0, len(seeds), EPISODES_AT_ONCE):
             episodes += _play(model, run, seeds[first : first + EPISODES_AT_ONCE], heartbeat)
-    row = {
-        "return": statistics.fmean(episode.total for episode in episodes),
-        "length": statistics.fmean(episode.length for episode in episodes),
-    }
-    if any(episode.success is not None for episode in episodes):
-        row["success"] = statistics.fmean(episode.success or 0.0 for episode in episodes)
+    totals, lengths, successes = zip(*episodes, strict=True)
+    row = {"return": statistics.fmean(totals), "length": statistics.fmean(lengths)}
+    if any(success is not None for success in successes):
+        row["success"] = statistics.fmean(success or 0.0 for success in successes)
     return row
 
 
@@ -118,4 +111,4 @@ def _play(
                 break
         else:
             print(f"eval_max_steps cut {len(playing)} evaluation episodes short", flush=True)
-    return [EpisodeResult(episode.total, episode.length, episode.success) for episode in episodes]
+    return [(episode.total, episode.length, episode.success) for episode in episodes]

@@ -90,27 +90,21 @@ def _converted(name: str, value: Any, actions: gym.Space[Any]) -> Any:
 
 
 def _schedule(name: str, value: dict[str, Any] | str) -> LinearSchedule:
-    ends: object
-    match value:
-        case str() if value.startswith("lin_"):
-            ends = (value.removeprefix("lin_"), 0)
-        case {"linear": ends} if len(value) == 1:
-            pass
-        case _:
-            raise SettingsError(
-                f"params.{name}: expected a number, {{linear: [START, END]}} or lin_START, "
-                f"not {value!r}"
-            )
+    if isinstance(value, str) and value.startswith("lin_"):
+        ends = (value.removeprefix("lin_"), 0)
+    elif isinstance(value, dict) and list(value) == ["linear"]:
+        ends = value["linear"]
+    else:
+        expected = "a number, {linear: [START, END]} or lin_START"
+        raise SettingsError(f"params.{name}: expected {expected}, not {value!r}")
     start, end = _validated(name, ends, tuple[NonNegativeFloat, NonNegativeFloat])
     return LinearSchedule(start, end, end_fraction=1.0)
 
 
 def _action_noise(value: object, actions: gym.Space[Any]) -> noise.ActionNoise:
     if not isinstance(value, dict) or len(value) != 1:
-        raise SettingsError(
-            f"params.action_noise: expected {{normal: STD}} or {{ornstein_uhlenbeck: STD}}, "
-            f"not {value!r}"
-        )
+        expected = "{normal: STD} or {ornstein_uhlenbeck: STD}"
+        raise SettingsError(f"params.action_noise: expected {expected}, not {value!r}")
     [(kind, deviation)] = value.items()
     if kind not in NOISES:
         raise unknown_name("action_noise", kind, NOISES)

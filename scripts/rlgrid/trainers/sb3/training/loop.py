@@ -1,10 +1,12 @@
 """One attempt at a run: resume, learn, evaluate, checkpoint, and save the model."""
 
 import pickle
+import re
 import time
 from pathlib import Path
 from typing import Any
 
+import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -20,7 +22,6 @@ from ..replay import restore_env
 from ..resuming import checkpoints, model_state
 from ..resuming.stopping import StopRequest, TrainingStopped
 from ..settings import RunSettings
-from .divergence import Diverged, check_weights, overflow_as_divergence
 from .evaluation import evaluate
 from .hyperparameters import schedules
 from .metrics_log import MetricsLog
@@ -28,6 +29,12 @@ from .model import make_model, make_training_envs, trains_by_episode
 
 # How long a stop waits for the rollout and update under way. Slurm kills after 30.
 STOP_GRACE_SECONDS = 10.0
+# How torch refuses to sample from a categorical, a normal and a Bernoulli distribution of NaN.
+CANNOT_SAMPLE = r"probability tensor contains|normal expects all elements of std|p_in >= 0"
+
+
+class Diverged(Exception):
+    """The policy's weights are NaN or infinite."""
 
 
 class TrainingLoop(BaseCallback):
@@ -69,16 +76,32 @@ class TrainingLoop(BaseCallback):
 
     def _train(self) -> None:
         try:
-            with overflow_as_divergence():
-                self._learn()
-                self.metrics.seconds += time.monotonic() - self.rollout_began
-                check_weights(self.model)
-                self._keep_last_checkpoint()
-                self._evaluate()
-        except Diverged as error:  # It is a result: another attempt would only repeat it.
-            self.metrics.end_with_nan(self.step)
-            self._report()
-            print(f"Diverged: {error}", flush=True)
+            self._learn()
+            self.metrics.seconds += time.monotonic() - self.rollout_began
+            self._check_weights()
+            if self.run.keep_checkpoint is not False:  # A longer run skips the final evaluation.
+                model_state.make_observation_contiguous(self.model)
+                checkpoints.keep_last(self.work, self._state(), bool(self.run.keep_checkpoint))
+            self._evaluate()
+        except Diverged:
+            self._end_as_diverged("weights")
+        except RuntimeError as error:  # Outputs can overflow while the weights are finite.
+            if not re.search(CANNOT_SAMPLE, str(error)):
+                raise
+            self._end_as_diverged("outputs")
+
+    def _check_weights(self) -> None:
+        """Raise Diverged if one is not finite. DQN would go on, always with its first action."""
+        with torch.no_grad():
+            total = torch.stack([weights.sum() for weights in self.model.policy.parameters()]).sum()
+        if not total.isfinite():
+            raise Diverged
+
+    def _end_as_diverged(self, part: str) -> None:
+        """Record the divergence as a result, since another attempt would only repeat it."""
+        self.metrics.end_with_nan(self.step)
+        self._report()
+        print(f"Diverged: the policy's {part} are no longer finite", flush=True)
 
     def _learn(self) -> None:
         """Call `learn`, with `_between_rollouts` hooked in before each rollout."""
@@ -121,7 +144,7 @@ class TrainingLoop(BaseCallback):
 
     def _between_rollouts(self) -> None:
         """Stop, evaluate or checkpoint, whichever is due. Only here is all the state known."""
-        check_weights(self.model)
+        self._check_weights()
         model_state.make_observation_contiguous(self.model)
         rollout = time.monotonic() - self.rollout_began
         self.metrics.seconds += rollout
@@ -161,7 +184,6 @@ class TrainingLoop(BaseCallback):
         self._report()
 
     def _report(self) -> None:
-        """Write metrics.jsonl, and print its last return."""
         files.write_metrics(self.work, self.metrics.rows)
         step = self.metrics.last_step
         score = self.metrics.rows[-1]["return"]
@@ -173,12 +195,6 @@ class TrainingLoop(BaseCallback):
             self.progress.write(self.step)
         self.saved_step = self.step
         self.saved_at = time.monotonic()
-
-    def _keep_last_checkpoint(self) -> None:
-        """Save the state for a longer run, before the final evaluation, which that would skip."""
-        if self.run.keep_checkpoint is not False:
-            model_state.make_observation_contiguous(self.model)
-            checkpoints.keep_last(self.work, self._state(), force=bool(self.run.keep_checkpoint))
 
     def _state(self) -> dict[str, Any]:
         return {
@@ -203,11 +219,9 @@ class TrainingLoop(BaseCallback):
             print(f"{self.run.env} did not replay exactly; beginning new episodes", flush=True)
             self.progress.resumed_exactly = False
             model_state.begin_new_episodes(self.model)
-        elif lost := sorted({name for _, names in outcomes for name in names}):
-            print(
-                f"The resume did not restore these attributes of the env: {', '.join(lost)}",
-                flush=True,
-            )
+        elif lost := sorted({name for _, missing in outcomes for name in missing}):
+            names = ", ".join(lost)
+            print(f"The resume did not restore these attributes of the env: {names}", flush=True)
             self.progress.resumed_exactly = False
 
     def _save_model(self) -> None:

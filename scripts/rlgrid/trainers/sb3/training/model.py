@@ -15,15 +15,16 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
+from rlgrid.runner.devices import gpus
+
 from ..bonuses.rewards import with_bonus, with_panorama
-from ..envs.building import check_more_envs, fits_cnn, make_env
+from ..envs.building import check_same_spaces, fits_cnn, make_env
 from ..errors import ARGUMENT_ERRORS, SettingsError, as_settings_error, unknown_name
 from ..names import check_keywords, resolve
 from ..randomness import seed_globals
 from ..replay import Replayable
 from ..settings import RunSettings
-from ..transfer.methods import start_from
-from .devices import choose_device
+from ..transfer import start_from
 from .hyperparameters import constructor_arguments
 
 ANY_ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -38,7 +39,9 @@ ALGORITHMS: dict[str, tuple[Any, tuple[type, ...]]] = {
 
 
 def make_training_envs(run: RunSettings) -> list[Replayable]:
-    check_more_envs(run)
+    for name in run.params.more_envs:
+        with make_env(run) as ours, make_env(run.model_copy(update={"env": name})) as theirs:
+            check_same_spaces(f"params.more_envs: {name}", theirs, ours)
     seed_globals(run.seed)  # Some envs' constructors draw from the global generators.
     return [
         Replayable(with_panorama(make_env(run, first_turn=index), run), run.seed, index)
@@ -55,9 +58,13 @@ def make_model(run: RunSettings, envs: list[Replayable]) -> BaseAlgorithm:
     check_keywords("key in policy_kwargs", policy, arguments.get("policy_kwargs") or ())
     if arguments.get("tensorboard_log") and not importlib.util.find_spec("tensorboard"):
         raise SettingsError("params.tensorboard_log needs tensorboard: pip install tensorboard")
-    _configure_torch()
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    if threads.isdecimal() and int(threads):
+        torch.set_num_threads(int(threads))
+    # Checking the arguments of every action distribution is costly for networks this small.
+    torch.distributions.Distribution.set_default_validate_args(False)
 
-    device = choose_device(run.params.device)
+    device = _choose_device(run.params.device)
     # torch refuses a layer size with RuntimeError, but on a GPU that may be a passing fault.
     mistakes = (*ARGUMENT_ERRORS, RuntimeError) if device.type == "cpu" else ARGUMENT_ERRORS
     with as_settings_error(f"{run.algo} on {run.env}", mistakes):
@@ -83,12 +90,33 @@ def trains_by_episode(model: BaseAlgorithm) -> bool:
     return hasattr(model, "train_freq") and model.train_freq.unit is TrainFrequencyUnit.EPISODE
 
 
-def _configure_torch() -> None:
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    if threads.isdecimal() and int(threads):
-        torch.set_num_threads(int(threads))
-    # Checking the arguments of every action distribution is costly for networks this small.
-    torch.distributions.Distribution.set_default_validate_args(False)
+def _choose_device(asked: str | None) -> torch.device:
+    """Return the device that `params.device` names, or else the run's GPU, or else the CPU.
+
+    A GPU that torch cannot use is an error, and never a reason to train on the CPU.
+    """
+    # In this order, since a run without a GPU has only NVIDIA's variable emptied.
+    name = next((n for n in (gpus.NVIDIA, gpus.AMD, gpus.INTEL) if n in os.environ), gpus.NVIDIA)
+    if asked in (None, "auto"):
+        asked = _kind_of_gpu(name) if gpus.listed_in(name) else "cpu"
+    with as_settings_error("params.device", (RuntimeError,)):
+        device = torch.device(str(asked))
+    problem = (
+        f"this run is meant for {device} ({name}={os.environ.get(name, '')!r}), which torch "
+        f"{torch.__version__} cannot use; install a build for that device and its driver, "
+        "or change `resources.gpus` or `params.device`"
+    )
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise SettingsError(problem)
+    with as_settings_error(problem, (RuntimeError, AssertionError, ImportError)):
+        torch.empty(0, device=device)
+    return device
+
+
+def _kind_of_gpu(variable: str) -> str:
+    # AMD's are `cuda` to torch. Slurm may list Intel's in all three variables.
+    is_intel = variable == gpus.INTEL or (gpus.listed_in(gpus.INTEL) and torch.xpu.is_available())
+    return "xpu" if is_intel else "cuda"
 
 
 def _algorithm(run: RunSettings, actions: spaces.Space[Any]) -> Any:
@@ -113,7 +141,6 @@ def _default_policy(observations: spaces.Space[Any]) -> str:
 
 
 def _normalized(vector: VecEnv, run: RunSettings, gamma: float) -> VecEnv:
-    """Wrap the envs in VecNormalize, as far as `params.normalize` asks for it."""
     normalize = run.params.normalize
     if not normalize:
         return vector

@@ -1,1 +1,0 @@
-"""Starting a run from the parent that `init_from` names."""
