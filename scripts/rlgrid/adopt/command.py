@@ -18,7 +18,6 @@ from rlgrid.terminal import console
 
 
 def write_study(options: argparse.Namespace) -> None:
-    """List the project's runs, place them in a grid, write the study file and print its notes."""
     output: Path = options.output
     if not re.fullmatch(r"[^/\s]+/[^/]+", options.project):
         raise UserError(f"Expected ENTITY/PROJECT, such as my-team/atari, not {options.project!r}.")

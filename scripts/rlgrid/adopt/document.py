@@ -28,10 +28,7 @@ def study_text(
     scripts: Path,
     notes: Sequence[str],
 ) -> str:
-    """Return the study file, with the notes as its header.
-
-    Its overrides skip the whole grid, and then give each adopted run its place and its trainer.
-    """
+    """Return the study file. Its overrides skip the grid, then put each run back with a trainer."""
     shared = _flow_style(metrics)
     shared.yaml_set_anchor("metrics")
     overrides = [_flow_style({"when": {}, "skip": True})]
@@ -66,7 +63,6 @@ def _trainer_name(run: WandbRun) -> str:
 
 
 def _settings(run: WandbRun, metrics: Mapping[str, str]) -> dict[str, Any]:
-    """Return the run's `steps` and `tags`, as far as W&B knows them."""
     settings: dict[str, Any] = {}
     budget = None if run.finished else run.config.get("total_timesteps")
     # With a budget, a script that exits early does not count as finished.

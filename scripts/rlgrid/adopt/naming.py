@@ -97,7 +97,6 @@ def _seed(run: WandbRun) -> int | None:
 
 
 def _first_name(run: WandbRun, keys: Sequence[str]) -> str:
-    """Return the first text in the run's config under one of these keys, or an empty string."""
     names = (_config_text(run, key) for key in keys if isinstance(run.config.get(key), str))
     return next(filter(None, names), "")
 

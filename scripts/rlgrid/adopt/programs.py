@@ -25,10 +25,7 @@ def script_of(metadata: dict[str, Any]) -> str | None:
 
 
 def command_of(metadata: dict[str, Any], scripts: Path) -> list[str] | None:
-    """Return the run's command as a trainer's template, or None if W&B recorded no program.
-
-    `scripts` is the folder that stands for the run's repository.
-    """
+    """Return the run's command as a template, if recorded. `scripts` stands for its repository."""
     program = str(metadata.get("program") or "")
     if script := script_of(metadata):
         start = ["{root}/" + as_literal(str(scripts / script))]
@@ -46,7 +43,6 @@ def as_literal(text: str) -> str:
 
 
 def fetch_script(base_url: str, script: str, folder: Path) -> None:
-    """Download a script into `folder`. Refuse to replace a file that differs."""
     url = f"{base_url.rstrip('/')}/{quote(script)}"
     path = folder / script
     try:

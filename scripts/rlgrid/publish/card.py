@@ -117,10 +117,7 @@ class Card:
 
     @property
     def mean_reward(self) -> str:
-        """The headline score: the best seed's on fresh episodes, or else the mean over seeds.
-
-        Without fresh episodes, the best seed's own score would flatter it.
-        """
+        """The best seed's score on fresh episodes. Without any, that would flatter it: the mean."""
         if self.best.spread is None:
             return self.mean_over_seeds
         return f"{self.best.score:.2f} +/- {self.best.spread:.2f}"
@@ -155,10 +152,7 @@ class Card:
         return data.to_yaml(line_break="\n")
 
     def wandb_url(self, seed: ScoredSeed) -> str | None:
-        """Return the seed's page in W&B, unless its address holds something private.
-
-        MLflow's pages are never linked, since their addresses name a lab's own hosts.
-        """
+        """Return the seed's page, unless it is private. MLflow's would name a lab's own hosts."""
         url = tracking.links(seed.status.folder).get("wandb")
         return url if url and self.privacy.shown(url) == url else None
 

@@ -30,10 +30,7 @@ class Group:
 
 
 def destination(study: Study) -> Hub | None:
-    """Return where to upload, or None if this call uploads nothing.
-
-    A call whose `--config` changes the runs must not replace the real models.
-    """
+    """Return where to upload, if anywhere. Runs that `--config` changes replace no real model."""
     return study.file.publish.hub if study.source.changes.keys() <= SELECTING_KEYS else None
 
 
@@ -97,10 +94,7 @@ def _repo_name(study: Study, run: Run) -> str:
 
 
 def _matching_envs(study: Study, key: str) -> set[str]:
-    """Return the envs that the patterns of `publish.KEY` match.
-
-    A pattern that matches none is an error, since a typo could publish what was to be excluded.
-    """
+    """Return what `publish.KEY` matches. A typo is an error: it could publish an excluded env."""
     names: dict[str, list[str]] = {}
     for entry in study.file.envs:
         names[entry] = study.suites.get(entry, [entry])

@@ -34,16 +34,12 @@ def read_manifest(path: Path) -> RepositoryManifest | None:
 
 
 def is_whole(folder: Path) -> bool:
-    """Return whether the folder has a manifest, and every file that it lists."""
     manifest = read_manifest(folder / MANIFEST)
     return bool(manifest and all((folder / name).is_file() for name in manifest.files))
 
 
 def install(draft: Path, folder: Path, manifest: RepositoryManifest) -> None:
-    """Move the files of `draft` into `folder`, and delete those that are no longer published.
-
-    Unchanged files keep their dates, and files that a user has added stay.
-    """
+    """Make `folder` hold the draft. Unchanged files keep their dates, and a user's own stay."""
     remove(folder, keep=manifest.files)
     # The manifest goes first, so that it lists whatever an interrupted call leaves.
     for name in sorted(manifest.files, key=lambda name: name != MANIFEST):

@@ -67,7 +67,6 @@ def sync(study: "Study", statuses: "list[Status]") -> bool:
 
 
 def send_report(study: "Study", report: Path) -> bool:
-    """Upload the study's summary table and figures, and return whether they arrived."""
     from rlgrid.tracking.syncing import sync_report
 
     return sync_report(study, report, publishing=True)

@@ -25,10 +25,7 @@ from rlgrid.tracking.tracked_run import TrackedRun
 
 
 def open_client(project: Project, root: Path) -> Any:
-    """Return an MlflowClient for the project's store, or say how to name a store that works.
-
-    Which kinds of store exist depends on MLflow's release and plugins, so only trying can tell.
-    """
+    """Open the store, or say how to name another. Which kinds work depends on MLflow's plugins."""
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     uri = project.store_uri(root)
     try:

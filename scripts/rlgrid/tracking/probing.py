@@ -49,17 +49,14 @@ def _probe_in_subprocess(project: Project, root: Path) -> str | None:
         return answer.read_text() or None
 
 
-def _probe_here(project: Project) -> str:
-    """Return what keeps this process from using the project, or an empty string."""
+if __name__ == "__main__":
+    project = Project(**json.loads(sys.argv[1]))
+    problem = ""
     try:
         client_for(project).probe(project, Path.cwd())
     except UserError as error:
-        return cause(error)
+        problem = cause(error)
     except Exception as error:
-        return f"{project} fails here ({cause(error)}): check tracking.{project.tracker}."
-    return ""
-
-
-if __name__ == "__main__":
-    Path(sys.argv[2]).write_text(_probe_here(Project(**json.loads(sys.argv[1]))))
+        problem = f"{project} fails here ({cause(error)}): check tracking.{project.tracker}."
+    Path(sys.argv[2]).write_text(problem)
     os._exit(0)  # the clients' exit hooks can wait for ever

@@ -119,10 +119,7 @@ def _start(runs: list[TrackedRun], tree: Processes, task: str) -> subprocess.Pop
 
 
 def _begin_wandb_log(tracked: TrackedRun) -> None:
-    """Prepare the W&B files on which the run is scored for a new attempt.
-
-    If the attempt starts over, the earlier files no longer count, and the run gets a new id.
-    """
+    """Prepare the scored W&B files for an attempt. If it starts over, earlier ones are void."""
     from rlgrid.metrics.formats.wandb_files import AWAITED, FETCHED, SUPERSEDED
 
     folder, trainer = tracked.folder, tracked.run.trainer

@@ -55,11 +55,9 @@ class TrackedRun:
 
         MLflow's client raises in an outage, so a trainer that is scored on it logs to work/.
         """
-        if self.project.tracker == "mlflow" and (
-            self.is_scored_on_tracker_log or self.state.mirrored
-        ):
-            return True
-        return not self.trainer_logs_itself
+        is_mlflow = self.project.tracker == "mlflow"
+        logs_locally = is_mlflow and (self.is_scored_on_tracker_log or self.state.mirrored)
+        return logs_locally or not self.trainer_logs_itself
 
     @property
     def group(self) -> str:

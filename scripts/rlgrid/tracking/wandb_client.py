@@ -77,7 +77,6 @@ def require_login() -> None:
 
 
 def find_run(api: Any, project: Project, id: str) -> Any:
-    """Return the run as the server has it now, or None."""
     api.flush()
     entity = project.entity or api.settings["entity"] or api.default_entity
     try:

@@ -9,6 +9,7 @@ from rlgrid.nested import flatten
 
 PAGE_ROWS = 5000
 LARGEST_INT = 2**31 - 1  # GraphQL's
+NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
 class _HistoryIncomplete(Exception):
@@ -40,7 +41,8 @@ def _store_pages(run: Any, path: Path, steps_per_page: int) -> None:
     count = 0
     with writing(path) as file:
         for row in run.scan_history(page_size=steps_per_page, use_cache=False):
-            numbers = {k: v for k, v in flatten(row).items() if _is_number(v)}
+            values = flatten(row).items()
+            numbers = {k: v for k, v in values if isinstance(v, int | float) or v in NOT_FINITE}
             file.write(json.dumps(numbers).encode() + b"\n")
             last_step = row["_step"]
             count += 1
@@ -48,10 +50,6 @@ def _store_pages(run: Any, path: Path, steps_per_page: int) -> None:
             raise _HistoryIncomplete
         if count < row_count(run) and steps_per_page > PAGE_ROWS:
             raise _PageSampled
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) or value in ("NaN", "Infinity", "-Infinity")
 
 
 def row_count(stored: Any) -> int:

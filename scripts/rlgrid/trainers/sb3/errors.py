@@ -22,7 +22,6 @@ def report(error: SettingsError) -> int:
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> SettingsError:
-    """Return the error for a name that does not exist, with the nearest one that does."""
     spellings = {option.lower(): option for option in known}
     hint = ""
     if nearest := difflib.get_close_matches(name.lower(), spellings, n=1):

@@ -39,6 +39,5 @@ class ProgressFile:
         self._due = time.monotonic() + PROGRESS_INTERVAL
 
     def refresh(self, step: int) -> None:
-        """Write the file, unless that was done less than PROGRESS_INTERVAL ago."""
         if time.monotonic() >= self._due:
             self.write(step)

@@ -38,7 +38,6 @@ def resolve(kind: str, name: object, known: Mapping[str, Any]) -> Any:
 
 
 def check_keywords(kind: str, function: Callable[..., Any], keywords: Iterable[str]) -> None:
-    """Refuse a keyword that `function` does not take."""
     parameters = inspect.signature(function).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return

@@ -15,7 +15,6 @@ def training_seed(run_seed: int, env_index: int, episode: int) -> int:
 
 
 def evaluation_seed(run_seed: int, episode: int) -> int:
-    """Return an evaluation episode's seed, which is odd."""
     return derive_seed(run_seed, episode) | 1
 
 

@@ -40,7 +40,6 @@ class ParentModel:
     params: Params | None  # Known only for a run of this trainer, in its own folder.
 
     def copy_weights(self, policy: nn.Module) -> None:
-        """Load the parent's weights into a policy, whose layers must have the same shapes."""
         theirs, ours = _shapes(self.weights), _shapes(policy.state_dict())
         for name in ours | theirs:
             if theirs.get(name) != ours.get(name):
@@ -53,7 +52,6 @@ class ParentModel:
 
 
 def start_from(source: Path, model: BaseAlgorithm, run: RunSettings) -> None:
-    """Initialise the model from the parent at `source`, in the way that `params.transfer` says."""
     parent = _read_parent(source)
     check_same_spaces("init_from: the parent", parent.model, model)
     if run.params.transfer == "explorer":

@@ -47,7 +47,6 @@ class Task:
 
 class Table(Counter[int]):
     def visit(self, thing: Array) -> int:
-        """Count one more visit to a state or change, and return its count."""
         # A digest keeps long runs small. Python's own hash differs from process to process.
         key = int.from_bytes(hashlib.blake2b(thing.tobytes(), digest_size=8).digest())
         self[key] += 1

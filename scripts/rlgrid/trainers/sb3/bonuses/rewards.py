@@ -19,7 +19,6 @@ CHANGE = "rlgrid.change"  # the key of `info` under which Panorama reports
 
 
 def with_bonus(vector: VecEnv, run: RunSettings, device: torch.device) -> VecEnv:
-    """Wrap the envs in BonusRewards if the run uses a bonus, after checking its params."""
     if run.params.bonus is None and run.params.bonus_only:
         raise SettingsError("params.bonus_only: there is no bonus to train on; set `bonus`")
     if run.params.bonus is not None and run.params.bonus not in BONUSES:

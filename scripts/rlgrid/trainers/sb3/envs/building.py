@@ -45,10 +45,7 @@ SMALLEST_CNN_SIDE = 36  # What the three convolutions of CnnPolicy need.
 
 
 def make_env(run: RunSettings, first_turn: int | None = None) -> Env:
-    """Return the run's env with all its wrappers.
-
-    With `first_turn`, it takes turns with `more_envs`, and begins with the env of that number.
-    """
+    """Return the wrapped env. With `first_turn`, it takes turns with `more_envs`, from that one."""
     env = make_registered(run.env, run.params.env_kwargs)
     if first_turn is not None and run.params.more_envs:
         more = [make_registered(name, run.params.env_kwargs) for name in run.params.more_envs]

@@ -21,10 +21,7 @@ COMPARED_STEPS = 20
 
 
 def refuse_learning_wrappers(run: RunSettings, env: Env) -> None:
-    """Refuse a wrapper whose observations depend on earlier episodes.
-
-    Evaluation, and whoever loads the model, would start such a wrapper afresh.
-    """
+    """Refuse a wrapper whose observations depend on earlier episodes, as evaluation has none."""
     if name := _find_learning_wrapper(run, env):
         raise SettingsError(
             f"params.wrappers: {name} changes the observations by what it has learnt in "
@@ -89,10 +86,7 @@ def _warm_up(env: Env) -> None:
 
 
 def _observations(env: Env, actions: list[Any]) -> list[bytes]:
-    """Return a new episode's observations, with every generator seeded.
-
-    The list is empty if a wrapper only pretended to reset the env.
-    """
+    """Return a new episode's observations, fully seeded, or none if a wrapper skips the reset."""
     for layer in layers(env):
         for value in vars(layer).values():
             if isinstance(value, np.random.Generator):

@@ -136,8 +136,6 @@ def play(code: str, folder: Path, seeds: Iterable[int]) -> dict[str, list[float]
 
 
 class _SuccessWatcher(VecEnvWrapper):
-    """Notes the success of the one episode that it plays."""
-
     success: float | None = None
 
     def reset(self) -> Any:
@@ -189,15 +187,11 @@ def _wrappers(run: RunSettings) -> list[tuple[Any, dict[str, Any]]]:
 
 def _arguments(first: str, keywords: dict[str, Any]) -> str:
     """Return the source of a call's arguments."""
-    words = (
-        f"{key}={_literal(value)}" if _is_name(key) else f"**{_literal({key: value})}"
-        for key, value in keywords.items()
-    )
-    return ", ".join([first, *words])
-
-
-def _is_name(key: str) -> bool:
-    return key.isidentifier() and not keyword.iskeyword(key)
+    words = [first]
+    for key, value in keywords.items():
+        is_name = key.isidentifier() and not keyword.iskeyword(key)
+        words.append(f"{key}={_literal(value)}" if is_name else f"**{_literal({key: value})}")
+    return ", ".join(words)
 
 
 def _literal(value: Any) -> str:

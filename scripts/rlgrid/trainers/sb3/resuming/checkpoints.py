@@ -16,7 +16,6 @@ KEPT_BY_DEFAULT_BYTES = 100 * 2**20
 
 
 def save(work: Path, step: int, state: dict[str, Any]) -> None:
-    """Write a checkpoint, and delete all but the newest CHECKPOINTS_KEPT."""
     _write(work / FOLDER / f"{step:012}.zip", state)
     for path in _newest_first(work)[CHECKPOINTS_KEPT:]:
         path.unlink()

@@ -90,6 +90,7 @@ def _play(
 ) -> list[EpisodeResult]:
     """Play one episode for each seed, side by side."""
     normalizer = model.get_vec_normalize_env()
+    deterministic = run.params.eval_deterministic
     with ExitStack() as envs:
         episodes = []
         for seed in seeds:
@@ -101,9 +102,7 @@ def _play(
             observations = batched([episode.observation for episode in playing])
             if normalizer:
                 observations = normalizer.normalize_obs(observations)
-            actions, _state = model.policy.predict(
-                observations, deterministic=run.params.eval_deterministic
-            )
+            actions, _state = model.policy.predict(observations, deterministic=deterministic)
             for episode, action in zip(playing, actions, strict=True):
                 episode.step(action)
             playing = [episode for episode in playing if not episode.over]

@@ -69,7 +69,12 @@ class TrainingLoop(BaseCallback):
     def train_and_save(self) -> None:
         try:
             self._train()
-            self._save_model()
+            self.progress.write(self.step)
+            if normalizer := self.model.get_vec_normalize_env():
+                with writing(self.work / files.NORMALIZER) as file:
+                    pickle.dump(normalizer, file)
+            with writing(self.work / files.MODEL) as file:
+                self.model.save(file, exclude=["collect_rollouts"])
         finally:
             for env in self.envs:
                 env.close()
@@ -223,11 +228,3 @@ class TrainingLoop(BaseCallback):
             names = ", ".join(lost)
             print(f"The resume did not restore these attributes of the env: {names}", flush=True)
             self.progress.resumed_exactly = False
-
-    def _save_model(self) -> None:
-        self.progress.write(self.step)
-        if normalizer := self.model.get_vec_normalize_env():
-            with writing(self.work / files.NORMALIZER) as file:
-                pickle.dump(normalizer, file)
-        with writing(self.work / files.MODEL) as file:
-            self.model.save(file, exclude=["collect_rollouts"])

@@ -36,10 +36,7 @@ class MetricsLog:
         return int(self.rows[-1]["step"])
 
     def record_losses_of(self, model: BaseAlgorithm) -> None:
-        """Add up each loss as the model logs it.
-
-        The logger's own table is of no use: it is emptied at times that a resume would shift.
-        """
+        """Add up each loss as it is logged. The logger empties its table at times a resume shifts."""
         logger: Any = model.logger
         record = logger.record
 

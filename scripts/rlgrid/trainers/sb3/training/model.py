@@ -91,10 +91,7 @@ def trains_by_episode(model: BaseAlgorithm) -> bool:
 
 
 def _choose_device(asked: str | None) -> torch.device:
-    """Return the device that `params.device` names, or else the run's GPU, or else the CPU.
-
-    A GPU that torch cannot use is an error, and never a reason to train on the CPU.
-    """
+    """Return the device asked for, or the run's GPU, or the CPU. An unusable GPU is an error."""
     # In this order, since a run without a GPU has only NVIDIA's variable emptied.
     name = next((n for n in (gpus.NVIDIA, gpus.AMD, gpus.INTEL) if n in os.environ), gpus.NVIDIA)
     if asked in (None, "auto"):
@@ -120,7 +117,6 @@ def _kind_of_gpu(variable: str) -> str:
 
 
 def _algorithm(run: RunSettings, actions: spaces.Space[Any]) -> Any:
-    """Return the class of the run's algorithm, which must be able to take these actions."""
     name = run.algo.lower()
     if name not in ALGORITHMS:
         raise unknown_name("algorithm", run.algo, ALGORITHMS)
