@@ -159,7 +159,7 @@ class Account:
                     raise UserError("the call was stopped") from None
 
     def _root_cause(self, error: BaseException) -> BaseException:
-        """Return the HTTP or network error that the client wrapped, or that Xet gave only as text."""
+        """Return the HTTP or network error that the client wrapped, or that Xet gave as text."""
         if isinstance(error, LocalEntryNotFoundError | RuntimeError) and error.__cause__:
             return error.__cause__
         text = str(error)

@@ -36,7 +36,7 @@ class MetricsLog:
         return int(self.rows[-1]["step"])
 
     def record_losses_of(self, model: BaseAlgorithm) -> None:
-        """Add up each loss as it is logged. The logger empties its table at times a resume shifts."""
+        """Add up each loss as it is logged. The logger's own table would not survive a resume."""
         logger: Any = model.logger
         record = logger.record
 
