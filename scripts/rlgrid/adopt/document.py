@@ -28,19 +28,12 @@ def study_text(
     scripts: Path,
     notes: Sequence[str],
 ) -> str:
-    """Return the study file, with the notes as its header.
-
-    Its overrides skip the whole grid, and then give each adopted run its place and its trainer.
-    """
+    """Return the study file. Its overrides skip the grid, then put each run back with a trainer."""
     shared = _flow_style(metrics)
     shared.yaml_set_anchor("metrics")
     overrides = [_flow_style({"when": {}, "skip": True})]
-    for position, run in placed.items():
-        when = {
-            "env": glob.escape(position.env),
-            "model": glob.escape(position.model),
-            "seed": position.seed,
-        }
+    for (env, model, seed), run in placed.items():
+        when = {"env": glob.escape(env), "model": glob.escape(model), "seed": seed}
         settings = {"trainer": _trainer_name(run), **_settings(run, metrics)}
         overrides.append(_flow_style({"when": when, "skip": False, **settings}))
     study = CommentedMap(
@@ -70,7 +63,6 @@ def _trainer_name(run: WandbRun) -> str:
 
 
 def _settings(run: WandbRun, metrics: Mapping[str, str]) -> dict[str, Any]:
-    """Return the run's `steps` and `tags`, as far as W&B knows them."""
     settings: dict[str, Any] = {}
     budget = None if run.finished else run.config.get("total_timesteps")
     # With a budget, a script that exits early does not count as finished.

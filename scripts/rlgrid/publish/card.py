@@ -56,7 +56,8 @@ class Card:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        templates.filters |= {"text": _escape, "fenced": _fenced, "number": _number, "url": _url}
+        templates.filters |= {"text": _escape, "fenced": _fenced, "number": _number}
+        templates.filters["url"] = lambda address: quote(address, safe=":/?#@!$&+,;=%")
         return templates.get_template("card.md").render(
             card=self, run=self.run, best=self.best, settings=self.study.file.publish
         )
@@ -116,10 +117,7 @@ class Card:
 
     @property
     def mean_reward(self) -> str:
-        """The headline score: the best seed's on fresh episodes, or else the mean over seeds.
-
-        Without fresh episodes, the best seed's own score would flatter it.
-        """
+        """The best seed's score on fresh episodes. Without any, that would flatter it: the mean."""
         if self.best.spread is None:
             return self.mean_over_seeds
         return f"{self.best.score:.2f} +/- {self.best.spread:.2f}"
@@ -154,10 +152,7 @@ class Card:
         return data.to_yaml(line_break="\n")
 
     def wandb_url(self, seed: ScoredSeed) -> str | None:
-        """Return the seed's page in W&B, unless its address holds something private.
-
-        MLflow's pages are never linked, since their addresses name a lab's own hosts.
-        """
+        """Return the seed's page, unless it is private. MLflow's would name a lab's own hosts."""
         url = tracking.links(seed.status.folder).get("wandb")
         return url if url and self.privacy.shown(url) == url else None
 
@@ -261,7 +256,3 @@ def _fenced(code: str, language: str) -> str:
 
 def _number(value: float | None) -> str:
     return f"{value:.2f}" if value is not None and math.isfinite(value) else "diverged"
-
-
-def _url(address: str) -> str:
-    return quote(address, safe=":/?#@!$&+,;=%")

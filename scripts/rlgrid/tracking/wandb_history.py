@@ -9,6 +9,7 @@ from rlgrid.nested import flatten
 
 PAGE_ROWS = 5000
 LARGEST_INT = 2**31 - 1  # GraphQL's
+NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
 class _HistoryIncomplete(Exception):
@@ -20,10 +21,7 @@ class _PageSampled(Exception):
 
 
 def store_history(run: Any, path: Path) -> bool:
-    """Write every number that the run logged as JSON lines, and return True.
-
-    If more rows are still to come, write nothing and return False.
-    """
+    """Write every logged number as JSON lines. If more are still to come, only return False."""
     if run.state == "running":
         return False
     # The client pages by ranges of `_step`, which many trainers set to the env step.
@@ -43,7 +41,8 @@ def _store_pages(run: Any, path: Path, steps_per_page: int) -> None:
     count = 0
     with writing(path) as file:
         for row in run.scan_history(page_size=steps_per_page, use_cache=False):
-            numbers = {k: v for k, v in flatten(row).items() if _is_number(v)}
+            values = flatten(row).items()
+            numbers = {k: v for k, v in values if isinstance(v, int | float) or v in NOT_FINITE}
             file.write(json.dumps(numbers).encode() + b"\n")
             last_step = row["_step"]
             count += 1
@@ -53,10 +52,5 @@ def _store_pages(run: Any, path: Path, steps_per_page: int) -> None:
             raise _PageSampled
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) or value in ("NaN", "Infinity", "-Infinity")
-
-
 def row_count(stored: Any) -> int:
-    """Return how many rows the server has of a run, or 0 for None."""
     return int(stored.historyLineCount or 0) if stored else 0

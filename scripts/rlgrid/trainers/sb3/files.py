@@ -21,11 +21,6 @@ def write_metrics(work: Path, rows: list[MetricsRow]) -> None:
     write_text(work / METRICS, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def last_row(work: Path) -> MetricsRow:
-    row: MetricsRow = json.loads((work / METRICS).read_text().splitlines()[-1])
-    return row
-
-
 class ProgressFile:
     """rlgrid.json, which the runner watches for progress and for signs of life."""
 
@@ -44,6 +39,5 @@ class ProgressFile:
         self._due = time.monotonic() + PROGRESS_INTERVAL
 
     def refresh(self, step: int) -> None:
-        """Write the file, unless that was done less than PROGRESS_INTERVAL ago."""
         if time.monotonic() >= self._due:
             self.write(step)

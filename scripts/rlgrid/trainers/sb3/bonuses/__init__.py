@@ -47,7 +47,6 @@ class Task:
 
 class Table(Counter[int]):
     def visit(self, thing: Array) -> int:
-        """Count one more visit to a state or change, and return its count."""
         # A digest keeps long runs small. Python's own hash differs from process to process.
         key = int.from_bytes(hashlib.blake2b(thing.tobytes(), digest_size=8).digest())
         self[key] += 1
@@ -198,9 +197,7 @@ class Ride(Curiosity):
         return impact
 
     def __call__(self, steps: Steps) -> Array:
-        visits: Array = np.array(
-            [table.visit(state) for table, state in zip(self.episodes, steps.after, strict=True)]
-        )
+        visits: Array = np.array(list(map(Table.visit, self.episodes, steps.after)))
         return super().__call__(steps) / np.sqrt(visits)
 
     def end_episode(self, index: int) -> None:

@@ -1,7 +1,6 @@
 """Checkpoint files: a pickle inside a zip, whose checksum shows any damage."""
 
 import pickle
-import shutil
 import zipfile
 import zlib
 from pathlib import Path
@@ -17,7 +16,6 @@ KEPT_BY_DEFAULT_BYTES = 100 * 2**20
 
 
 def save(work: Path, step: int, state: dict[str, Any]) -> None:
-    """Write a checkpoint, and delete all but the newest CHECKPOINTS_KEPT."""
     _write(work / FOLDER / f"{step:012}.zip", state)
     for path in _newest_first(work)[CHECKPOINTS_KEPT:]:
         path.unlink()
@@ -53,10 +51,6 @@ def load_newest(work: Path) -> dict[str, Any] | None:
     return None
 
 
-def remove_all(work: Path) -> None:
-    shutil.rmtree(work / FOLDER, ignore_errors=True)
-
-
 def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """Fill in the keys that the checkpoints of earlier releases lack."""
     if "journal" not in state:
@@ -68,8 +62,6 @@ def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
 
 
 class _ByteCounter:
-    """A file that only counts its bytes."""
-
     size = 0
 
     def write(self, data: bytes) -> None:
