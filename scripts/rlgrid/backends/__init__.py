@@ -7,7 +7,4 @@ A job goes through these modules in turn:
 - `remote` and `submissions` send them to a queue, or adopt those that an earlier call has sent.
 - `queues` and `packed_runs` turn the queue's answers into a state for each run.
 - `retries` decides whether a job that ended without its result is sent again.
-
-To add a backend, subclass `base.Backend` and add a line to `registry`. If its jobs are to be
-followed and adopted, give it a `remote.FollowingExecutor` and a `queues.Queue`, as in `slurm/`.
 """

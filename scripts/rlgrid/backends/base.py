@@ -38,17 +38,13 @@ class Backend(ABC):
 
     @abstractmethod
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
-        """Raise a UserError for what cannot work here, and return the runner's command.
-
-        The driver calls it once, before any job starts.
-        """
+        """Return the runner's command, or raise a UserError for what cannot work. Called once."""
 
     def try_requests(self, runs: list[Run]) -> None:  # noqa: B027
         """Raise a UserError if the scheduler says that a run could never start. Send no job."""
 
 
 def backend_named(executor: str) -> type[Backend]:
-    """Import and return the backend for the executor of this name."""
     module, _, name = BACKENDS.get(executor, ANY_OTHER).backend.rpartition(".")
     backend: type[Backend] = getattr(import_module(f"rlgrid.backends.{module}"), name)
     return backend

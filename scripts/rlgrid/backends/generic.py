@@ -13,7 +13,7 @@ from snakemake_interface_executor_plugins.settings import SharedFSUsage
 from rlgrid import UserError
 from rlgrid.backends.base import RUNNER, Backend
 from rlgrid.backends.hooks import RUNNER_RULES
-from rlgrid.backends.patches import overrides
+from rlgrid.backends.patches.tools import overrides
 from rlgrid.backends.remote import runner_command
 from rlgrid.runs.run import Run
 

@@ -77,10 +77,8 @@ def job_id(job: Any) -> str:
 
 
 def folder_of(job: Any) -> JobFolder:
-    """Return the folder of a runner's job, which is where its output lies."""
     return folder_at(job.output[0].rpartition("/")[0])
 
 
 def last_log_line(job: Any) -> str:
-    """Return the last line of the job's log, or an empty string."""
     return "".join(last_lines(Path(job.log[0]), 1))

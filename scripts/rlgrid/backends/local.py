@@ -3,8 +3,9 @@
 import heapq
 
 from rlgrid import UserError
-from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
+from rlgrid.backends.patches import LocalExecutor
+from rlgrid.backends.patches.defaults import set_cores
 from rlgrid.backends.resources import WHOLE_GPU, machine_memory_mb
 from rlgrid.runner.devices import gpus
 from rlgrid.runner.nodes.cluster import tf_cluster
@@ -14,16 +15,15 @@ from rlgrid.terminal import console
 
 class Local(Backend):
     def executor(self) -> type:
-        return patches.LocalExecutor
+        return LocalExecutor
 
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
-        workflow = self.execution.workflow
         self.resources.check_packing()
         for run in to_train:
             if run.nodes > 1 and not run.trainer["roles"]:
                 raise UserError(f"{run} asks for {run.nodes} nodes, but this machine is one.")
         if tf_cluster(to_train):  # its workers serve one run at a time
-            patches.set_jobs(workflow, 1)
+            self.execution.workflow.register_resource("_nodes", 1)
         runs = [*to_train, *to_evaluate]
         if on_gpus := [run for run in runs if self.resources.of(run, "gpus")]:
             self._share_gpus(on_gpus)
@@ -49,7 +49,6 @@ class Local(Backend):
             )
 
     def _share_gpus(self, runs: list[Run]) -> None:
-        """Tell Snakemake how many runs this machine's GPUs can take at a time."""
         workflow = self.execution.workflow
         greediest = max(runs, key=lambda run: self.resources.of(run, "gpus"))
         devices = gpus.require(self.resources.of(greediest, "gpus"), str(greediest))
@@ -62,4 +61,4 @@ class Local(Backend):
         workflow.register_resource("gpu_shares", len(devices) * WHOLE_GPU)
         if self.cores_are_ours:
             threads = max(self.resources.of(run, "threads") for run in runs)
-            patches.set_cores(workflow, max(workflow.cores, slots * threads))
+            set_cores(workflow, max(workflow.cores, slots * threads))

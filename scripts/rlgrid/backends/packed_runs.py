@@ -70,7 +70,6 @@ def _ended_or_cancelled(pack_marks: PackMarks) -> set[str]:
 def _run_state(
     id: str, place: PlaceInPack, job: JobState, marks: set[str], any_started: bool
 ) -> JobState:
-    """Return one run's state, from the state of its pack's job and the pack's marks."""
     started = mark("started", id) in marks
     ended = mark("ended", id) in marks
     if mark("off", id) in marks and (ended or not started or job.state == "queued"):

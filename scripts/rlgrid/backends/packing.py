@@ -124,7 +124,7 @@ class ReadyJob:
 
     @cached_property
     def failed_size(self) -> int | None:
-        """The size of the smallest pack or seed group in which all were killed with this job.
+        """The size of the smallest pack or seed group that was killed with this job.
 
         The likely cause is a lack of memory, so its next one must be smaller.
         """
@@ -215,12 +215,12 @@ class Packer:
             return Pack([[job]])
         first = self._ready_job(job)
         if first.sent_as:  # to be adopted, with the rest of its pack
-            jobs = pool.sent_as(first.sent_as) if first.record and first.record.seat else [job]
+            jobs = pool.by_sent_as[first.sent_as] if first.record and first.record.seat else [job]
             return Pack([[each] for each in jobs], first.lanes)
         most = first.most_in_a_pack
         if most == 1 or not first.may_be_packed:
             return Pack([pool.seed_group_of(first, without=())])
-        share = math.ceil(pool.left / slots)
+        share = math.ceil((len(pool.ready) - len(pool.taken)) / slots)
         if max(LEAST_SHARE * most, 2 * first.lanes) <= share < most:
             most = share
         groups = list(islice(pool.groups_like(first), 2 * most))
@@ -239,13 +239,9 @@ class _Pool:
     """All jobs that are ready at one turn of the scheduler, including those beyond its window."""
 
     def __init__(self, ready: Collection[Any], ready_job: Callable[[Any], ReadyJob]) -> None:
-        self._ready = ready
+        self.ready = ready
         self._ready_job = ready_job
         self.taken: set[Any] = set()  # by this turn's packs
-
-    @property
-    def left(self) -> int:
-        return len(self._ready) - len(self.taken)
 
     def groups_like(self, first: ReadyJob) -> Iterator[list[Any]]:
         """Yield the seed groups that may share a pack with this job, beginning with its own."""
@@ -268,23 +264,19 @@ class _Pool:
         )
         return [first.job, *islice(others, most - 1)]
 
-    def sent_as(self, name: str) -> list[Any]:
-        """Return the jobs that an earlier call has left in this pack."""
-        return self._by_sent_as[name]
-
     def _untaken(self) -> Iterator[ReadyJob]:
         return (self._ready_job(job) for job in self._in_order if job not in self.taken)
 
     @cached_property
     def _in_order(self) -> list[Any]:
-        return sorted((job for job in self._ready if job.name in PACKED_RULES), key=_by_priority)
+        return sorted((job for job in self.ready if job.name in PACKED_RULES), key=_by_priority)
 
     @cached_property
     def _by_group_limit(self) -> dict[Hashable, list[Any]]:
         return self._index(lambda ready: ready.group_limit)
 
     @cached_property
-    def _by_sent_as(self) -> dict[Hashable, list[Any]]:
+    def by_sent_as(self) -> dict[Hashable, list[Any]]:
         return self._index(lambda ready: ready.sent_as)
 
     def _index(self, key: Callable[[ReadyJob], Hashable]) -> dict[Hashable, list[Any]]:

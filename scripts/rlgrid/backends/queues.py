@@ -90,7 +90,6 @@ def survey(
 
 
 def _update_from_queue(statuses: dict[str, Status], backend: str) -> None:
-    """Read again the status of each run that has an open job on this backend."""
     jobs: dict[JobFolder, Job] = {
         status.folder: status.job
         for status in statuses.values()

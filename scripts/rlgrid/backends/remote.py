@@ -24,7 +24,7 @@ from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from rlgrid import UserError
 from rlgrid.backends.hooks import CHECKUP, RUNNER_RULES, folder_of, is_training, job_id
 from rlgrid.backends.packing import Pack, remark_on_lanes
-from rlgrid.backends.patches import overrides
+from rlgrid.backends.patches.tools import overrides
 from rlgrid.backends.queues import (
     PAUSE,
     WAITS_IN_PACK,
@@ -148,10 +148,7 @@ class FollowingExecutor(RemoteExecutor):
         return None if record.ended or record.backend != self.backend else record
 
     def _report_if_needless(self, job: Any) -> bool:
-        """Report the end of a job that finished, or was stopped or held back, before it was sent.
-
-        Return whether that was so.
-        """
+        """Report a job that has finished or was stopped or held back, and return whether it was."""
         folder = self.folder(job)
         if folder.goal.exists():
             self._update_record(folder, ended=True, waits=None)
@@ -177,7 +174,6 @@ class FollowingExecutor(RemoteExecutor):
             folder.write_job(Job(self.backend, where=whereabouts, attempts=attempts, seat=place))
 
     def command(self, pack: Pack) -> str:
-        """Return the shell command of the pack's job."""
         job = pack.first_job
         if job.name not in RUNNER_RULES:
             return f"{super().format_job_exec(job)} && touch {shlex.quote(self.folder(job).target)}"
@@ -202,7 +198,6 @@ class FollowingExecutor(RemoteExecutor):
         self._fail(job, cause + remark_on_lanes(pack.lanes), "refused")
 
     def _fail(self, job: Any, cause: str, verdict: JobEnding) -> None:
-        """Close the job's record with this cause, and report the failure to Snakemake."""
         folder = self.folder(job)
         cause = " ".join(cause.split())
         try:
@@ -213,7 +208,6 @@ class FollowingExecutor(RemoteExecutor):
         self.report_job_error(SubmittedJobInfo(job))
 
     def _follow(self, job: Any, id: str | None, pack: Pack) -> None:
-        """Store the id of a submitted or adopted job, and include it in the status checks."""
         folder = self.folder(job)
         with suppress(OSError):  # the job is there, full disk or not
             record = self._record(folder)
@@ -288,9 +282,8 @@ class FollowingExecutor(RemoteExecutor):
         """Cancel a queued job that can never start. Fail its run, unless the job was adopted."""
         self.cancel_jobs([info])
         if folder in self._adopted:
-            self._update_record(
-                folder, ended=True, waits=None, verdict="refused", cause=seen.explanation
-            )
+            cause = seen.explanation
+            self._update_record(folder, ended=True, waits=None, verdict="refused", cause=cause)
             self._report_end(folder, info)
         else:
             del self._followed[folder]
@@ -333,9 +326,8 @@ class FollowingExecutor(RemoteExecutor):
             if stopped:  # `rlgrid stop` may have been typed where the queue is out of reach
                 queue_of(self.backend).stop(stopped)
             seen_jobs = queue_of(self.backend).look(jobs) if jobs else {}
-            self._cancel_unless_shared(
-                [f for f, seen in seen_jobs.items() if seen.state == "queued"]
-            )
+            queued = [folder for folder, seen in seen_jobs.items() if seen.state == "queued"]
+            self._cancel_unless_shared(queued)
 
     def _cancel_unless_shared(self, folders: list[JobFolder]) -> None:
         """Cancel these jobs, except those that another study has sent or adopted too."""
@@ -379,7 +371,6 @@ class FollowingExecutor(RemoteExecutor):
         return {folder: replace(self._record(folder), id=id) for folder, id in ids.items()}
 
     def _record(self, folder: JobFolder) -> Job:
-        """Return the folder's stored record, or a closed one if it has none."""
         return folder.read_job() or Job(self.backend, ended=True)
 
     def _update_record(self, folder: JobFolder, **changes: Any) -> None:

@@ -10,7 +10,7 @@ import psutil
 from snakemake.iocontainers import InputFiles
 
 from rlgrid import UserError
-from rlgrid.backends.patches import default_resources, drop_default_memory
+from rlgrid.backends.patches.defaults import default_resources, drop_default_memory
 from rlgrid.runs.run import Run
 
 SNAKEMAKE_NAMES = {
@@ -51,7 +51,6 @@ class RuleResources:
         self._keys = {"gpus"}.union(*asked, self._given) - {"threads"}
 
     def check_packing(self) -> None:
-        """Raise a UserError if the default of `runs_per_gpu` or `runs_per_job` is not 1 or more."""
         for key in PACKING:
             value = self.default(key)
             if value is not None and not (isinstance(value, int) and value > 0):
@@ -59,10 +58,7 @@ class RuleResources:
                 raise UserError(f"{source}: {key} must be 1 or more, not {value}")
 
     def default(self, key: str, **context: Any) -> Any:
-        """Return the value for runs that do not set this key.
-
-        `context` is for defaults that are expressions, such as `4000 * attempt`.
-        """
+        """Return the value for runs without this key. `context` is for such as `4000 * attempt`."""
         if key in self._given:
             return self._given[key]
         usual = {"input": InputFiles(), "attempt": 1, "threads": 1, "async_run": None}

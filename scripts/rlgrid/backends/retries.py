@@ -24,7 +24,6 @@ def backoff(count: int, pause: float) -> float:
 
 
 def describe_retry(wait: float) -> str:
-    """Return the sentence that announces a retry after so many seconds."""
     return f"Trying again in {wait:.0f} s." if wait >= 1 else "Trying again."
 
 

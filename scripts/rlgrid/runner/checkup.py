@@ -72,8 +72,6 @@ def _check_folder_and_locks(folder: CheckupFolder) -> Iterator[CheckResult]:
 
 @dataclass
 class _SoftwareChecks:
-    """Checks of the trainer's container, programs, imports and GPU framework."""
-
     run: Run
     folder: CheckupFolder
     allocation: Allocation
@@ -82,7 +80,6 @@ class _SoftwareChecks:
 
     @property
     def key(self) -> str:
-        """The trainer's key in the study file."""
         return f"trainers.{self.run.trainer['name']}"
 
     def all(self) -> list[CheckResult]:
@@ -121,15 +118,13 @@ class _SoftwareChecks:
             return
         yield CheckResult("interpreter", True, found["python"])
         if missing := ", ".join(found["missing"]):
-            yield CheckResult(
-                "program", False, f"that Python cannot import {missing}. Install it there."
-            )
+            advice = f"that Python cannot import {missing}. Install it there."
+            yield CheckResult("program", False, advice)
         elif entry:
             yield CheckResult("program", True, f"{Path(entry[-1]).name} and its imports are found")
         if problem:
-            yield CheckResult(
-                "GPU", False, f"{problem} Install a build that suits the node's driver."
-            )
+            advice = "Install a build that suits the node's driver."
+            yield CheckResult("GPU", False, f"{problem} {advice}")
         else:
             yield from self._check_gpus(found.get("gpus"))
 

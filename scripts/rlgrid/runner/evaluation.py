@@ -39,10 +39,7 @@ class Episodes(BaseModel):
 
 
 def evaluate(folder: EvaluationFolder, request: ResourceRequest, stop: Stop) -> bool:
-    """Make one attempt, unless there is a result. Return whether there is one afterwards.
-
-    The caller holds the folder's lock.
-    """
+    """Make one attempt unless there is a result, and return whether there is one afterwards."""
     evaluation, attempts = folder.read(), folder.read_attempts()
     if folder.result_json.exists():
         return True

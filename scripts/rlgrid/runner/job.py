@@ -76,7 +76,7 @@ def run_job(
 ) -> int:
     """Bring one folder, or those of a seed group, to their goals. Return the exit code.
 
-    `let_go` is called with each run as soon as it has ended and is unlocked.
+    `on_run_ended` is called with each run as soon as it has ended and is unlocked.
     """
     locks: dict[JobFolder, Lock] = {}
 
@@ -114,7 +114,6 @@ def run_job(
 def _work(
     folders: list[JobFolder], request: ResourceRequest, stop: Stop, on_run_ended: OnRunEnded
 ) -> bool:
-    """Do the work that the folders' kind calls for, and return whether it succeeded."""
     first = folders[0]
     if isinstance(first, CheckupFolder):
         from rlgrid.runner.checkup import run_checkup

@@ -77,10 +77,7 @@ class PackRunner:
         stop: ForwardingStop,
         patience: float = 600,
     ) -> None:
-        """Set up from the driver's `Pack.plan`.
-
-        `patience` is the seconds for which the marks may be out of reach while no run is at work.
-        """
+        """`patience` is the seconds that the marks may be out of reach while no run is at work."""
         self._marks = marks
         self._work = work
         self._stop = stop
@@ -96,7 +93,9 @@ class PackRunner:
     def run(self) -> int:
         """Work until all runs have ended or a signal stops them, and return the job's exit code."""
         self._choose_lanes()
-        self._preload()
+        if any(isinstance(group[0], EvaluationFolder) for group in self._waiting):
+            import_module("rlgrid.runner.evaluation")
+        preload()
         stop = self._stop
         last_answer = time.monotonic()
         while stop.runners or self._ended or self._has_more_to_start:
@@ -133,11 +132,6 @@ class PackRunner:
             self._lanes = 1
         else:
             gpus.share_memory()
-
-    def _preload(self) -> None:
-        if any(isinstance(group[0], EvaluationFolder) for group in self._waiting):
-            import_module("rlgrid.runner.evaluation")
-        preload()
 
     def _mark_ended(self) -> None:
         while self._ended:
@@ -179,9 +173,7 @@ class PackRunner:
             self._fatal_code = code
             return
         if code:
-            self._stop.wait_for_late_signal(
-                0
-            )  # a signal to the whole job may have reached the runner first
+            self._stop.wait_for_late_signal(0)  # one to the whole job may reach a runner first
             if self._stop.reason:
                 return  # without the mark, its runs go on if the job is requeued
         self._ended += folders
@@ -199,9 +191,6 @@ class PackRunner:
         return self._work(folders, stop, mark_one_seed)
 
     def _exit_with_the_pack(self) -> None:
-        """Exit this runner when the pack's process dies.
-
-        The job is then over, so the driver sends the run again. The watchdog ends the trainer.
-        """
+        """Exit when the pack's process dies, as the driver then sends the run again."""
         os.read(self._read_end, 1)
         os._exit(1)

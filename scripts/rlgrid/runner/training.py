@@ -76,10 +76,7 @@ def _train_once(folders: list[RunFolder], allocation: Allocation, stop: Stop) ->
 
 
 def _starting_point(active: ActiveRun) -> Hashable:
-    """Return a key that is equal for runs that can share a process.
-
-    Seeds train in step, so resumed ones must have been left in the same state.
-    """
+    """Return a key that is equal for runs in the same state, since seeds train in step."""
     run, folder, attempt = active.run, active.folder, active.attempt
     if not attempt.resumed:
         return folder.seed_group

@@ -59,7 +59,7 @@ class DataArchive:
         self._name = ""
 
     def upload(self, store: Store) -> str:
-        """Upload the archive if that is still to do. Return its name, or "" if it has no files."""
+        """Upload the archive once, and return its name, or "" if it has no files."""
         if self._archive:
             self._name = _upload(store, self._archive)
             self._archive.close()
@@ -103,7 +103,6 @@ def _tracked(
 
 
 def _starting_points(root: Path, runs: list[Run]) -> Iterator[Path]:
-    """Yield the files that the runs' `init_from` names, relative to the study folder."""
     for path in set(map(Path, starting_paths(runs))):
         if path.is_absolute() or ".." in path.parts:
             raise UserError(f"init_from: for Batch, {path} must lie inside the study folder.")
@@ -122,10 +121,7 @@ def _tar(root: Path, files: list[Path]) -> IO[bytes]:
 
 
 def _upload(store: Store, archive: IO[bytes]) -> str:
-    """Upload an archive under a digest of its content, and return that name.
-
-    So jobs in the queue keep the files with which they were submitted.
-    """
+    """Upload an archive, named by its content so that queued jobs keep theirs. Return the name."""
     # boto3 closes what it is given, even if it fails.
     with open(archive.fileno(), "rb", closefd=False) as content:
         content.seek(0)

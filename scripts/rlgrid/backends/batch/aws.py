@@ -69,7 +69,6 @@ class Store:
         return {"Bucket": self.bucket, "Key": self.key(path)}
 
     def paths(self, folder: str) -> list[str]:
-        """Return the paths of all objects below a folder."""
         keys = (entry["Key"] for entry in self._list(f"{folder}/", "Contents"))
         return [key.removeprefix(self.key("")) for key in keys]
 

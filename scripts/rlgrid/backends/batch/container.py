@@ -141,7 +141,7 @@ class BatchRunner:
         return exit_code
 
 
-def _parse_options() -> argparse.Namespace:
+def main() -> int:
     parser = job.build_parser()
     parser.add_argument("--store", required=True)
     parser.add_argument("--region", required=True)
@@ -151,11 +151,8 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--snapshot", action="append", default=[], help="an archive of code")
     parser.add_argument("--secret")
     parser.add_argument("--stop-after", type=int, required=True, help="seconds")
-    return parser.parse_args()
+    options = parser.parse_args()
 
-
-def main() -> int:
-    options = _parse_options()
     stop = ForwardingStop()
     signal.alarm(options.stop_after)
     store = Store(options.store, options.region)

@@ -28,22 +28,21 @@ class CopyChooser:
     owner: str
     commit: Commit  # of the study folder
 
-    def where(self, mirror: S3Mirror) -> dict[str, str]:
+    def where(self, copy: str) -> dict[str, str]:
         """Return the entries by which a job's record leads to this copy."""
-        return vars(self.store) | {"copy": mirror.copy, "owner": self.owner}
+        return vars(self.store) | {"copy": copy, "owner": self.owner}
 
     def take_finished(self, folder: JobFolder, recipe: str) -> None:
         """Download a finished copy with this recipe, if any study folder has one."""
         for mirror in self._finished(folder, recipe):
             ours = self._is_ours(mirror)
             if (ours or folder.id not in resets(folder.root)) and mirror.has_all_attempts():
-                where = self.where(mirror) | ({} if ours else {"owner": ANOTHER})
+                where = self.where(mirror.copy) | ({} if ours else {"owner": ANOTHER})
                 folder.write_job(Job(BACKEND, where=where))  # open, so a broken pull is repeated
                 mirror.pull()
                 return
 
     def _finished(self, folder: JobFolder, recipe: str) -> Iterator[S3Mirror]:
-        """Yield the finished copies with this recipe, our own first."""
         names = self.store.folders(f"{COPIES}/{folder.id}/{recipe}-")
         for name in sorted(names, key=lambda name: not name.endswith(self.owner)):
             mirror = S3Mirror(self.store, folder, name)
@@ -66,7 +65,7 @@ class CopyChooser:
                 name = f"{fingerprint(recipe, attempts[0].token)[:16]}-{self.owner}"
         mirror = S3Mirror(self.store, folder, name)
         mirror.hand_over()
-        folder.write_job(Job(BACKEND, where=self.where(mirror), ended=True))  # for `rlgrid reset`
+        folder.write_job(Job(BACKEND, where=self.where(name), ended=True))  # for `rlgrid reset`
         if earlier and earlier.copy != name and self._is_ours(earlier):
             earlier.erase()
         return mirror

@@ -7,26 +7,25 @@ import re
 import shlex
 import time
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from snakemake_executor_plugin_aws_batch import Executor
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from rlgrid import UserError
-from rlgrid.backends import patches
 from rlgrid.backends.base import Backend
 from rlgrid.backends.batch import archives, queue
 from rlgrid.backends.batch.aws import Store, client, reaching_aws
 from rlgrid.backends.batch.copies import BACKEND, CopyChooser
-from rlgrid.backends.batch.mirror import S3Mirror
 from rlgrid.backends.batch.ownership import become_owner, is_ours
 from rlgrid.backends.batch.packs import S3Pack
 from rlgrid.backends.packing import Pack
-from rlgrid.backends.patches import overrides
+from rlgrid.backends.patches.defaults import default_resources
+from rlgrid.backends.patches.tools import overrides
 from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.files import fingerprint
-from rlgrid.runner.attempts.provenance import CODE_VERSION
+from rlgrid.runner.attempts.preparing import CODE_VERSION
 from rlgrid.runs.commits import code_version
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
@@ -38,13 +37,6 @@ DEFAULT_MINUTES = 24 * 60
 DEFAULT_MIB = 2048
 UPLOAD_SECONDS = 300  # for the last push, after the trainer has been stopped
 DEFINITIONS = "snakejob-def-train-"  # users' IAM policies allow this name, also for evaluations
-
-
-class JobCopies(NamedTuple):
-    """The copies in S3 that one run or evaluation works with."""
-
-    mirror: S3Mirror
-    needs: list[str]  # the copy of each folder that it reads
 
 
 class BatchExecutor(FollowingExecutor, Executor):
@@ -71,15 +63,14 @@ class BatchExecutor(FollowingExecutor, Executor):
             request = self._job_request(pack, options)
             sent = {"queue": request["jobQueue"], "name": request["jobName"]}
             sent["sent"] = str(time.time())
-            self.record_submission(
-                pack, lambda folder: self.copies.where(copies[folder].mirror) | sent
-            )
+            self.record_submission(pack, lambda f: self.copies.where(copies[f.id][0]) | sent)
             # Were boto3 to repeat a call whose answer was lost, it would send a second job.
             return str(client("batch", self.store.region, tries=1).submit_job(**request)["jobId"])
 
-    def _hand_over(self, pack: Pack) -> dict[JobFolder, JobCopies]:
-        """Upload the folders that the pack works on and reads, and return their copies.
+    def _hand_over(self, pack: Pack) -> dict[str, list[str]]:
+        """Upload the folders that the pack works on and reads.
 
+        Return by id the names of the copies: the folder's own, and then those that it needs.
         Jobs that are already finished in S3, or whose upload fails, are reported and dropped.
         """
         copies = {}
@@ -92,7 +83,7 @@ class BatchExecutor(FollowingExecutor, Executor):
                     if not folder.goal.exists():
                         mirror = self.copies.hand_over(folder, recipe)
                         needs = [self.copies.share(needed) for needed in folder.needs()]
-                        copies[folder] = JobCopies(mirror, needs)
+                        copies[folder.id] = [mirror.copy, *needs]
                         continue
                 self._update_record(folder, ended=True, waits=None)
                 self.report_job_success(SubmittedJobInfo(job))
@@ -110,20 +101,19 @@ class BatchExecutor(FollowingExecutor, Executor):
         code = folder.code and folder.code["version"]
         return fingerprint(code, self.data.digest, image, parents)[:16]
 
-    def _upload_inputs(self, pack: Pack, copies: dict[JobFolder, JobCopies]) -> list[str]:
+    def _upload_inputs(self, pack: Pack, copies: dict[str, list[str]]) -> list[str]:
         """Upload the data, the code and a pack's plan. Return the job's options that name them."""
         options = []
         if archive := self.data.upload(self.store):
             options += ["--data", archive]
-        for snapshot in sorted({snapshot for folder in copies if (snapshot := folder.snapshot)}):
+        for snapshot in sorted(filter(None, {self.folder(job).snapshot for job in pack.jobs})):
             options += ["--snapshot", self._upload_snapshot(self.store, self.root, snapshot)]
         if secret := pack.resources.get("aws_secret"):
             options += ["--secret", secret]
-        names = {folder.id: [own.mirror.copy, *own.needs] for folder, own in copies.items()}
         if pack.is_single:
-            [(copy, *needs)] = names.values()
+            [(copy, *needs)] = copies.values()
             return [*options, "--copy", copy, *(f"--needs={name}" for name in needs)]
-        S3Pack(self.store, pack.name).write_plan(pack.plan() | {"copies": names})
+        S3Pack(self.store, pack.name).write_plan(pack.plan() | {"copies": copies})
         return options
 
     def _job_request(self, pack: Pack, options: list[str]) -> dict[str, Any]:
@@ -244,7 +234,7 @@ def _check_profile(workflow: Any, settings: Any) -> None:
         "aws-batch-job-queue": settings.job_queue,
         "default-storage-prefix (the bucket)": _store(workflow, settings).url,
     }
-    if "aws_job_definition" not in set(patches.default_resources(workflow)):
+    if "aws_job_definition" not in set(default_resources(workflow)):
         values["aws-batch-job-role"] = settings.job_role
         # Snakemake's own image, which is the default, has no rlgrid.
         values["container-image"] = re.sub(r"^snakemake/snakemake.*", "", remote.container_image)

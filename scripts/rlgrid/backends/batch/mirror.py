@@ -20,17 +20,11 @@ COPIES = "copies"
 
 
 class S3Mirror:
-    """Pushes and pulls between one local folder and one of its copies."""
-
     def __init__(self, store: Store, folder: JobFolder, copy: str) -> None:
         """Name the copy by `copy`. An empty name means the one that rlgrid 0.1 stored."""
         self.store, self.folder, self.copy = store, folder, copy
         self._prefix = f"{COPIES}/{folder.id}/{copy}" if copy else f"runs/{folder.id}"
         self.manifest = ManifestObject(store, f"{self._prefix}/manifest.json")
-
-    def send_settings(self) -> None:
-        at = self.store.at(f"{self._prefix}/{self.folder.settings.name}")
-        self.store.s3.put_object(**at, Body=self.folder.settings.read_bytes())
 
     def fetch_settings(self) -> None:
         name = f"{self._prefix}/{self.folder.settings.name}"
@@ -111,7 +105,8 @@ class S3Mirror:
             with suppress(LeaseLost):
                 self.push()
                 self.manifest.update(holder=None)
-        self.send_settings()
+        at = self.store.at(f"{self._prefix}/{self.folder.settings.name}")
+        self.store.s3.put_object(**at, Body=self.folder.settings.read_bytes())
 
     def drop_unpublished(self) -> None:
         """Delete the uploads that a killed job never published. The caller holds the lease."""
@@ -158,7 +153,6 @@ class S3Mirror:
             self.store.s3.delete_object(**self.store.at(name))
 
     def _local_files(self) -> dict[str, Path]:
-        """Return the files and links that are mirrored, by their names in the folder."""
         written_by_driver = (self.folder.settings, self.folder.job_json)
         found = (
             Path(directory, name)

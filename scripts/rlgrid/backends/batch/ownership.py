@@ -30,19 +30,17 @@ class FolderIdentity:
     inode: int
     changed: int  # when the token's inode did, in nanoseconds
 
-    @staticmethod
-    def of(root: Path) -> "FolderIdentity":
-        results = (root / RESULTS).resolve()
-        return FolderIdentity(
-            str(results), results.stat().st_ino, (root / TOKEN).stat().st_ctime_ns
-        )
+
+def _identity(root: Path) -> FolderIdentity:
+    results = (root / RESULTS).resolve()
+    return FolderIdentity(str(results), results.stat().st_ino, (root / TOKEN).stat().st_ctime_ns)
 
 
 def owner(root: Path) -> str | None:
     """Return this study folder's name as an owner, or None if it has none yet."""
     if not (root / TOKEN).exists():
         return None
-    here = FolderIdentity.of(root)
+    here = _identity(root)
     files = sorted((root / OWNERS).glob("*.json"))
     known = {file.stem: read_record(FolderIdentity, read_json(file), file) for file in files}
     if not known:  # the first name, which copies in S3 may bear already
@@ -68,7 +66,7 @@ def become_owner(root: Path) -> str:
         if not (root / TOKEN).exists():
             write_text(root / TOKEN, os.urandom(16).hex())
         name = owner(root) or os.urandom(8).hex()
-        write_json(root / OWNERS / f"{name}.json", vars(FolderIdentity.of(root)))
+        write_json(root / OWNERS / f"{name}.json", vars(_identity(root)))
     return name
 
 

@@ -72,10 +72,7 @@ def download(store: Store, entry: FileEntry, path: Path) -> None:
 
 
 def _worth_keeping(parts: list[FileEntry], size: int) -> list[FileEntry]:
-    """Return the leading parts that are each longer than all that follows them.
-
-    So a file has few parts, and few bytes are sent again.
-    """
+    """Return the leading parts that are each longer than all that follows, so they stay few."""
     kept, start = [], 0
     for part in parts:
         length, following = part["size"] - start, size - part["size"]

@@ -1,7 +1,6 @@
 """The `Queue` of AWS Batch: our jobs there, and their folders in S3."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -38,13 +37,8 @@ def _whole_jobs(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
         found = _describe(regions)
         # One answer may lack a job that exists, so ask for those a second time.
         found |= _describe({id: region for id, region in regions.items() if id not in found})
-    states = {}
-    for folder, job in jobs.items():
-        if folder in ours:
-            states[folder] = _job_state(job, ids[folder], found.get(ids[folder]))
-        else:
-            states[folder] = _not_ours(job)
-    return states
+    states = {folder: _job_state(ours[folder], id, found.get(id)) for folder, id in ids.items()}
+    return {folder: states.get(folder) or _not_ours(job) for folder, job in jobs.items()}
 
 
 def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
@@ -66,10 +60,7 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
 
 
 def stop(jobs: Mapping[JobFolder, Job]) -> None:
-    """Terminate the jobs that wait, and ask the running ones through S3 to stop.
-
-    Once terminated, a running job would have only 30 seconds to save.
-    """
+    """Terminate the jobs that wait. Ask the others through S3, or they have only 30 s to save."""
     seen = _whole_jobs(jobs)
     live = {f: replace(job, id=seen[f].id) for f, job in jobs.items() if seen[f].state != "ended"}
     with reaching_aws(final=Unreachable):
@@ -147,11 +138,9 @@ def _find(job: Job) -> str | None:
 
 def _describe(regions: dict[str, str]) -> dict[str | None, Any]:
     """Return Batch's details of each job, by id. `regions` gives each id's region."""
-    ids_by_region = defaultdict(list)
-    for id, region in regions.items():
-        ids_by_region[region].append(id)
     found: dict[str | None, Any] = {}
-    for region, ids in ids_by_region.items():
+    for region in set(regions.values()):
+        ids = [id for id in regions if regions[id] == region]
         for start in range(0, len(ids), MOST_IDS_PER_CALL):
             some = ids[start : start + MOST_IDS_PER_CALL]
             described = client("batch", region).describe_jobs(jobs=some)["jobs"]

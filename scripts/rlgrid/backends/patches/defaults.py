@@ -57,10 +57,6 @@ def set_cores(workflow: Any, cores: int) -> None:
     workflow.register_resource("_cores", cores)
 
 
-def set_jobs(workflow: Any, jobs: int) -> None:
-    workflow.register_resource("_nodes", jobs)
-
-
 def default_resources(workflow: Any) -> Any:
     return existing(workflow.resource_settings, "_parsed_default_resources")
 
@@ -72,12 +68,10 @@ def drop_default_memory(workflow: Any, only_null: bool) -> None:
     """
     defaults = default_resources(workflow)
     memory = defaults.get("mem_mb")
-    is_unwanted = memory.raw == "None" or (not only_null and _is_snakemakes_own(memory))
-    if not is_unwanted:
-        return
-    for resources in [defaults, *(rule.resources for rule in workflow.rules)]:
-        if resources.get("mem_mb") == memory:
-            del existing(resources, "_data")["mem_mb"]
+    if memory.raw == "None" or (not only_null and _is_snakemakes_own(memory)):
+        for resources in [defaults, *(rule.resources for rule in workflow.rules)]:
+            if resources.get("mem_mb") == memory:
+                del existing(resources, "_data")["mem_mb"]
 
 
 def _is_snakemakes_own(memory: Any) -> bool:
@@ -101,7 +95,6 @@ def on_inspection(workflow: Any, callback: Callable[[], None]) -> None:
         change(workflow.dag_settings, force_incomplete=True)
         original(*arguments, **options)
 
-    for graph in ("dag", "rulegraph", "filegraph", "d3dag"):
-        patch(workflow, f"print{graph}")(inspect)
-    patch(workflow, "summary")(inspect)
+    for name in ("printdag", "printrulegraph", "printfilegraph", "printd3dag", "summary"):
+        patch(workflow, name)(inspect)
     patch(workflow, "create_report")(inspect)

@@ -42,11 +42,8 @@ def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None
         if not workflow.execution_settings.keep_metadata:
             with plain_errors():
                 raise UserError(NEEDS_METADATA)
-        change(
-            workflow.execution_settings,
-            lock=False,  # it outlives a killed call; our own locks do not
-            keep_going=True,
-        )
+        # Snakemake's lock outlives a killed call; our own locks do not.
+        change(workflow.execution_settings, lock=False, keep_going=True)
         change(workflow.dag_settings, force_incomplete=True)
         omitted = workflow.dag_settings.omit_from
         if "train" in omitted:
@@ -158,10 +155,7 @@ class Execution:
         change(self.workflow, _onsuccess=existing(self.workflow, "_onerror"))
 
     def keep_local(self, allow_remote_rules: bool) -> None:
-        """Run all rules but the runner's on this machine.
-
-        If the argument is true, rules with `localrule: False` may leave it too.
-        """
+        """Run all rules but the runner's here. `allow_remote_rules` exempts `localrule: False`."""
         for rule in self.workflow.rules:
             # `set_defaults` has turned `localrule: False` into None.
             asks = allow_remote_rules and existing(rule.ruleinfo, "localrule") is None

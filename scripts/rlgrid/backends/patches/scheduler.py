@@ -30,8 +30,6 @@ class Reservation:
 
 
 class Scheduler(JobScheduler):
-    """A scheduler that starts jobs in packs, calls their hooks, and asks those before a retry."""
-
     # How many ready jobs it is shown. It would weigh all of them at every turn, and its own
     # remedy, a random sample, breaks the order of seeds.
     WINDOW = 100
@@ -113,9 +111,7 @@ class Scheduler(JobScheduler):
             self._schedule_reevalutation(5)
 
         def ready() -> Collection[Any]:
-            if is_paused:
-                return []
-            jobs: Collection[Any] = dag.ready_jobs
+            jobs: Collection[Any] = [] if is_paused else dag.ready_jobs
             if held:
                 return [job for job in jobs if not (is_training(job) and held(job_id(job)))]
             return jobs
@@ -207,10 +203,7 @@ class Scheduler(JobScheduler):
         raise KeyboardInterrupt
 
     def paused(self) -> Any:
-        """Return a lock that keeps jobs from being chosen.
-
-        Hold it while reporting several endings, so that the jobs which follow can share a pack.
-        """
+        """Return a lock that keeps jobs from being chosen, so that the next can share a pack."""
         return self._lock
 
     def excuse_failure(self, job: Any, reason: Reason) -> None:
@@ -232,7 +225,6 @@ class Scheduler(JobScheduler):
             super().error_callback(job)
 
     def _end_seed_group(self, first: Any, all_went_well: bool) -> None:
-        """Report the end of each job of a seed group, whose one runner has exited."""
         change(first, _params=None)
         with self.paused():
             for job in self._seed_groups.pop(first):

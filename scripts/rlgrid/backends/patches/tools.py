@@ -28,10 +28,7 @@ def change(owner: Any, **values: Any) -> None:
 
 
 def patch(owner: Any, name: str = "") -> Callable[[Callable[..., Any]], None]:
-    """Return a decorator that replaces the owner's method of the same name, or of `name`.
-
-    The new function gets the original as its first argument.
-    """
+    """Return a decorator that replaces a method. The new one gets the original first."""
 
     def install(function: Callable[..., Any]) -> None:
         target = name or function.__name__

@@ -13,11 +13,12 @@ from snakemake_executor_plugin_slurm import Executor
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from rlgrid import UserError
-from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend
 from rlgrid.backends.hooks import CHECKUP, RUNNER_RULES
 from rlgrid.backends.packing import Pack, lanes_for, remark_on_lanes
-from rlgrid.backends.patches import overrides
+from rlgrid.backends.patches import slurm_plugin
+from rlgrid.backends.patches.defaults import drop_default_memory
+from rlgrid.backends.patches.tools import change, overrides
 from rlgrid.backends.queues import JobState, Unreachable
 from rlgrid.backends.remote import FollowingExecutor
 from rlgrid.backends.resources import PACKING
@@ -51,9 +52,9 @@ class SlurmExecutor(FollowingExecutor, Executor):
 
     @overrides
     def __post_init__(self, test_mode: bool = False) -> None:
-        patches.ignore_array_limit()
+        slurm_plugin.ignore_array_limit()
         super().__post_init__(test_mode)
-        patches.leave_partition_to_sbatch(self)
+        slurm_plugin.leave_partition_to_sbatch(self)
         self._accepted: set[str] = set()  # requests that sbatch has taken
         self._could_start: set[str] = set()  # requests that have fitted their partition
         self._known_clusters = {""}
@@ -64,11 +65,15 @@ class SlurmExecutor(FollowingExecutor, Executor):
             resources, own_flags = sbatch_request(pack.resources, self.stop_timeout(pack))
         else:
             resources, own_flags = dict(job.resources.items()), []
-        clusters = self._checked_clusters(sbatch.take_clusters(resources))
+        clusters = sbatch.take_clusters(resources)
+        if clusters not in self._known_clusters:
+            # No record may name one that never answers, since each later call would wait for it.
+            clusters = queue.clusters_that_answer(clusters)
+            self._known_clusters.add(clusters)
         folder = self._prepare_folder(pack, clusters)
         log = str(queue.job_log(folder, "%j").relative_to(folder.root))
         flags = shlex.join(["--open-mode=append", *own_flags])
-        call = f"{patches.sbatch_call(self, job, resources, folder.id, log)} {flags}"
+        call = f"{slurm_plugin.sbatch_call(self, job, resources, folder.id, log)} {flags}"
 
         recorded = self._where(pack, clusters)
         self.record_submission(pack, lambda _: recorded)
@@ -91,18 +96,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
                     self._update_record(folder, where=self._record(folder).where | where)
         return id
 
-    def _checked_clusters(self, clusters: str) -> str:
-        """Return those of the clusters that answer.
-
-        No record may name one that never does, since each later call would wait for it.
-        """
-        if clusters not in self._known_clusters:
-            clusters = queue.clusters_that_answer(clusters)
-            self._known_clusters.add(clusters)
-        return clusters
-
     def _where(self, pack: Pack, clusters: str) -> dict[str, str]:
-        """Return the `where` of the records of the pack's runs."""
         where = {CLUSTERS: clusters}
         if pack.request in self._could_start:
             where[COULD_START] = _request_digest(pack.first_job)
@@ -195,8 +189,8 @@ class Slurm(Backend):
         settings = self.execution.settings
         if settings.array_jobs:
             raise UserError("rlgrid submits no job arrays: use `runs_per_job` for short runs.")
-        patches.change(settings, status_command=None)  # unused, but the plugin would warn about it
-        patches.drop_default_memory(self.execution.workflow, only_null=False)
+        change(settings, status_command=None)  # unused, but the plugin would warn about it
+        drop_default_memory(self.execution.workflow, only_null=False)
         _clean_environment()
         return RUNNER
 

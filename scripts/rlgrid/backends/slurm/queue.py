@@ -48,8 +48,6 @@ _real = cache(os.path.realpath)
 
 
 class SqueueRow(NamedTuple):
-    """One job, as squeue lists it."""
-
     id: str | None
     state: str
     reason: str = ""
@@ -122,11 +120,7 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
 
 
 def stop(jobs: Mapping[JobFolder, Job]) -> None:
-    """Cancel the jobs that wait.
-
-    A running job finds the request to stop by itself, and so has `stop_timeout` to save rather than
-    Slurm's KillWait.
-    """
+    """Cancel the jobs that wait. Running ones see the request, and get `stop_timeout` to save."""
     PACKED.cancel(jobs)
     cancel(jobs, "--state=PENDING")
 
@@ -176,7 +170,6 @@ def most_minutes(partitions: str, clusters: str) -> float:
 
 
 def _job_state(folder: JobFolder, row: SqueueRow, could_start: bool) -> JobState:
-    """Return the state of a whole job, from its row and, once it has ended, its log."""
     job_id, state = row.id, row.state
     if state in ACTIVE:
         return JobState(job_id, "running")

@@ -71,7 +71,6 @@ def waiting(reason: str, partitions: str, could_start: bool = False) -> tuple[st
 
 
 def _advice(words: str) -> str:
-    """Return a sentence that names the key to change, guessed from Slurm's words."""
     words = re.sub(r"^(QOS|Assoc)M", "", words)
     key = next((key for sign, key in KEYS.items() if re.search(sign, words, re.I)), "`resources`")
     if key == "`slurm_extra`":

@@ -1,4 +1,1 @@
-"""One attempt: `preparing.py` readies the folder, and `running.py` starts and stops the trainer.
-
-Meanwhile `monitor.py` follows its progress, and `endings.py` decides when and how it has ended.
-"""
+"""One start of a trainer, from preparing its folder to recording its end."""

@@ -4,9 +4,8 @@ import math
 import time
 from contextlib import suppress
 
-from rlgrid.runner.attempts.monitor import RunMonitor
-from rlgrid.runner.attempts.shared_log import SharedLog
-from rlgrid.runner.nodes.peers import Peer, Peers
+from rlgrid.runner.attempts.monitor import RunMonitor, SharedLog
+from rlgrid.runner.nodes.peers import Peer
 from rlgrid.runner.processes.on_node import Ending, NodeProcesses, first_cause
 from rlgrid.runner.stopping import Stop
 from rlgrid.runs import attempt_logs
@@ -23,10 +22,14 @@ ENDED_BY_OTHER_SEED = Ending("stopped", "its process ended because of another se
 
 
 def wait_for_endings(
-    processes: NodeProcesses, peers: Peers, monitors: list[RunMonitor], log: SharedLog, stop: Stop
+    processes: NodeProcesses,
+    peers: list[Peer],
+    monitors: list[RunMonitor],
+    log: SharedLog,
+    stop: Stop,
 ) -> list[Ending]:
     """Follow the attempt until it has ended or must be stopped. Return each monitor's ending."""
-    nodes: list[NodeProcesses | Peer] = [processes, *peers.all]
+    nodes: list[NodeProcesses | Peer] = [processes, *peers]
     first, run, count = monitors[0], monitors[0].run, len(monitors)
     failure: Ending | None = None
     failure_counts_at = next_request_check = 0.0
@@ -83,7 +86,6 @@ def all_stalled(monitors: list[RunMonitor]) -> bool:
 
 
 def record(monitor: RunMonitor, ending: Ending) -> None:
-    """Store the ending in the run's attempts.json."""
     attempt = monitor.attempt
     attempt.outcome, attempt.error = ending.outcome, ending.error
     attempt.culprit, attempt.fault = ending.culprit, ending.fault

@@ -1,9 +1,12 @@
 """Following a live trainer from outside: how far it is, and whether it shows signs of life."""
 
 import os
+import shutil
 import time
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
+from typing import Self
 
 from rlgrid.metrics import Follower
 from rlgrid.runs import attempt_logs, trials
@@ -120,3 +123,33 @@ class RunMonitor:
 def _next_check(began: float, min_pause: float) -> float:
     """Return when to repeat a check that has just ended, spending at most 5% of the time on it."""
     return began + max(min_pause, 20 * (time.monotonic() - began))
+
+
+class SharedLog:
+    """Makes the log of each run in a seed group show what its process writes to the first.
+
+    They are hard links, which survive any kill. Without hard links they are copies.
+    """
+
+    def __init__(self, logs: list[Path]) -> None:
+        self._written, *others = logs
+        self._copies: list[Path] = []
+        for log in others:
+            self._written.touch()
+            try:
+                log.hardlink_to(self._written)
+            except OSError:
+                self._copies.append(log)
+
+    def catch_up(self) -> None:
+        """Append the new output to the copies."""
+        for path in self._copies:
+            with suppress(OSError), self._written.open("rb") as written, path.open("ab") as copy:
+                written.seek(copy.tell())
+                shutil.copyfileobj(written, copy)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.catch_up()

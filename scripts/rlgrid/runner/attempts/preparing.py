@@ -1,10 +1,13 @@
 """Making a folder ready for its next attempt."""
 
+import json
 import os
+import socket
 import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -12,17 +15,20 @@ from rlgrid import UserError
 from rlgrid.files import digest, is_same_folder
 from rlgrid.metrics import end_resume, prepare_resume
 from rlgrid.runner.attempts.inheriting import can_inherit, inherit
-from rlgrid.runner.attempts.provenance import provenance
 from rlgrid.runner.processes.tree import ProcessTree
-from rlgrid.runner.software import containers
+from rlgrid.runner.software import containers, python_env
 from rlgrid.runs import attempt_logs, extensions, reads
 from rlgrid.runs.checkpoints import lacks_checkpoint
+from rlgrid.runs.commits import code_version
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
 from rlgrid.watch.watch import clear_journals, record_leftovers
+
+# The driver passes `code_version` in this variable to a job whose copy of the code has no .git.
+CODE_VERSION = "RLGRID_CODE_VERSION"
 
 
 def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
@@ -31,7 +37,24 @@ def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
     token = os.urandom(8).hex()
     started = time.strftime("%FT%T%z")
     inode = folder.path.stat().st_ino
-    return Attempt(len(earlier) + 1, token, started, provenance(run, folder.root), inode=inode)
+    return Attempt(len(earlier) + 1, token, started, _provenance(run, folder.root), inode=inode)
+
+
+def _provenance(run: Run, root: Path) -> dict[str, Any]:
+    """Return an attempt's code, host and software, but no variables: they hold secrets."""
+    container = run.trainer["container"]
+    python = python_env.interpreter(run.trainer, root)
+    from_driver = os.environ.get(CODE_VERSION)
+    commit = run.code or (json.loads(from_driver) if from_driver else code_version(root))
+    return {
+        "commit": commit["commit"],
+        "dirty": commit["dirty"],
+        "code": run.code and run.code["snapshot"],
+        "host": socket.gethostname(),
+        "image": container and container["image"],
+        "interpreter": None if container else str(python),
+        "packages": {} if container else python_env.packages(python),
+    }
 
 
 def kill_strays(run: Run, folder: JobFolder, attempts: list[Attempt]) -> None:
@@ -48,7 +71,6 @@ def kill_strays(run: Run, folder: JobFolder, attempts: list[Attempt]) -> None:
 
 
 def _belongs_to_study(tree: ProcessTree, root: Path) -> bool:
-    """Return whether the processes were started from the study folder `root`."""
     for process in tree.members():
         with suppress(psutil.Error, KeyError, OSError):
             return is_same_folder(root, Path(process.environ()["RLGRID_ROOT"]))
@@ -56,10 +78,7 @@ def _belongs_to_study(tree: ProcessTree, root: Path) -> bool:
 
 
 def prepare_from_parent(run: Run, folder: RunFolder) -> None:
-    """Check the run's parent, and copy in the shorter run if it is an extension that cannot resume.
-
-    Call this before `begin_attempt`.
-    """
+    """Before `begin_attempt`, check the parent. Copy it in for an extension that cannot resume."""
     require_parent(run, folder)
     if not run.shorter:
         return
@@ -81,7 +100,6 @@ def require_parent(run: Run, folder: RunFolder) -> None:
 
 
 def can_resume(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
-    """Return whether the trainer resumes at all, and work/ has something to resume from."""
     if run.trainer["resume"] != "continue" or not earlier or earlier[-1].outcome == "discarded":
         return False
     return folder.has_work() and not lacks_checkpoint(run, folder.work)
@@ -120,10 +138,7 @@ def carry_reads_over(run: Run, folder: JobFolder, kept: list[Attempt]) -> None:
 
 
 def _resume_or_discard(run: Run, folder: RunFolder, earlier: list[Attempt]) -> bool:
-    """Return whether the next attempt resumes.
-
-    It does not if the last one counted from the start again, which is then marked as discarded.
-    """
+    """Return whether the next attempt resumes. Discard a last one that counted from the start."""
     if not can_resume(run, folder, earlier):
         return False
     if reason := attempt_logs.began_again(run, folder, earlier):  # its runner did not notice

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 from rlgrid import tracking
 from rlgrid.metrics import end_resume
 from rlgrid.runner.attempts import endings
-from rlgrid.runner.attempts.monitor import RunMonitor
+from rlgrid.runner.attempts.monitor import RunMonitor, SharedLog
 from rlgrid.runner.attempts.preparing import begin_attempt, prepare_from_parent
-from rlgrid.runner.attempts.shared_log import SharedLog
 from rlgrid.runner.devices.allocation import Allocation
 from rlgrid.runner.nodes import cluster
-from rlgrid.runner.nodes.peers import connect_peers
+from rlgrid.runner.nodes.peers import connect_peers, dismiss
 from rlgrid.runner.processes.launch import AttemptSetup
 from rlgrid.runner.processes.on_node import Ending, NodeProcesses
 from rlgrid.runner.processes.tree import GuardedTree
@@ -51,10 +50,7 @@ class ActiveRun(NamedTuple):
 
     @property
     def starts_again(self) -> bool:
-        """Whether the attempt was discarded, or ended by another seed.
-
-        The next one then follows in the same job, and uses no retry.
-        """
+        """Whether it was discarded or ended by another seed. Another follows, and uses no retry."""
         return self.attempt.outcome == "discarded" or self.attempt.fault == "mate"
 
 
@@ -97,7 +93,7 @@ def run_attempt(group: Sequence[ActiveRun], allocation: Allocation, stop: Stop) 
                     active.folder.trained.touch()
             may_save = _needs_time_to_save(run, ended, monitors)
             grace = run.stop_timeout if may_save else min(run.stop_timeout, SHORT_GRACE_SECONDS)
-            peers.dismiss(finished=any(e.outcome == "exited" for e in ended), grace=grace)
+            dismiss(peers, finished=any(e.outcome == "exited" for e in ended), grace=grace)
             tree.stop(grace)
 
         for monitor, ending in zip(monitors, ended, strict=True):

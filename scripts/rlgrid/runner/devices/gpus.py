@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlgrid import UserError
+from rlgrid.words import counted
 
 NVIDIA, AMD, INTEL = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"
 # Without these, JAX and TensorFlow take most of a GPU's memory when they start.
@@ -33,10 +34,7 @@ class Gpu(NamedTuple):
 
 
 def device_variable() -> str:
-    """Return the name of the variable that lists this machine's GPUs.
-
-    Slurm sets all three unless it knows their make.
-    """
+    """Return the variable that lists our GPUs. Slurm sets all three unless it knows their make."""
     others = [name for name in (AMD, INTEL) if os.environ.get(name)]
     return others[0] if others and NVIDIA not in os.environ and not _found() else NVIDIA
 
@@ -61,9 +59,8 @@ def require(count: int, who: str) -> list[str]:
     if len(devices) < count:
         name = device_variable()
         found = f"{name}={os.environ[name]!r} has" if name in os.environ else "NVML finds"
-        wanted = "1 GPU" if count == 1 else f"{count} GPUs"
         raise UserError(
-            f"{who} asks for {wanted}, but {found} {len(devices) or 'none'}. "
+            f"{who} asks for {counted(count, 'GPU')}, but {found} {len(devices) or 'none'}. "
             "To train on the CPU, set `resources: {gpus: 0}`."
         )
     return devices
@@ -94,10 +91,7 @@ def environ(devices: list[str]) -> dict[str, str]:
 
 
 def identify(devices: list[str]) -> list[Gpu]:
-    """Return the GPU that each number or start of a UUID names.
-
-    A name that NVML does not know serves as its own UUID.
-    """
+    """Return the GPU that each number or start of a UUID names. Unknown ones are their own UUID."""
     found = _found()
 
     def named(device: str) -> Gpu:

@@ -21,10 +21,7 @@ class TfCluster:
 
 
 def tf_cluster(runs: Iterable[Run]) -> TfCluster | None:
-    """Return the cluster in TF_CONFIG, or None if that is unset or no run has roles.
-
-    A plain command is left to read TF_CONFIG by itself.
-    """
+    """Return the cluster in TF_CONFIG if a run has roles. A plain command reads it by itself."""
     text = os.environ.get("TF_CONFIG")
     if not text or not any(run.trainer["roles"] for run in runs):
         return None

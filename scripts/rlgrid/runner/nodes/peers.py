@@ -54,48 +54,38 @@ class Peer:
         self.failure = self.failure or lost
 
 
-class Peers:
-    def __init__(self) -> None:
-        self.all: list[Peer] = []
-
-    def dismiss(self, finished: bool = False, grace: float = 0) -> None:
-        """Tell each machine to stop its processes within `grace`, and whether the run finished."""
-        for peer in self.all:
-            send(peer.connection, finished=finished, grace=grace)
-            with suppress(OSError):
-                peer.connection.shutdown(socket.SHUT_WR)
+def dismiss(peers: list[Peer], finished: bool = False, grace: float = 0) -> None:
+    """Tell each machine to stop its processes within `grace`, and whether the run finished."""
+    for peer in peers:
+        send(peer.connection, finished=finished, grace=grace)
+        with suppress(OSError):
+            peer.connection.shutdown(socket.SHUT_WR)
 
 
 @contextmanager
 def connect_peers(
     run: Run, folder: RunFolder, request: ResourceRequest, setup: AttemptSetup, stop: Stop
-) -> Iterator[Peers]:
+) -> Iterator[list[Peer]]:
     """Have the run's other machines start their processes, and stop them when the block ends."""
-    peers = Peers()
+    peers: list[Peer] = []
     steps = []  # the srun of each
     try:
         if cluster := tf_cluster([run]):
-            peers.all += _accept_workers(cluster, stop)
+            peers += _accept_workers(cluster, stop)
         else:
             for node in range(1, setup.nodes):
                 ours, theirs = socket.socketpair()
                 with theirs, folder.log(setup.attempt, f"node-{node}").open("ab") as log:
-                    steps.append(
-                        subprocess.Popen(
-                            _srun_agent(node),
-                            stdin=theirs.fileno(),
-                            stdout=theirs.fileno(),
-                            stderr=log,
-                        )
-                    )
-                peers.all.append(Peer(ours, node))
-        for peer in peers.all:
+                    srun, link = _srun_agent(node), theirs.fileno()
+                    steps.append(subprocess.Popen(srun, stdin=link, stdout=link, stderr=log))
+                peers.append(Peer(ours, node))
+        for peer in peers:
             send(peer.connection, setup=vars(setup), request=vars(request), node=peer.node)
         yield peers
     finally:
-        peers.dismiss()
+        dismiss(peers)
         deadline = time.monotonic() + run.stop_timeout + 10
-        for peer in peers.all:
+        for peer in peers:
             peer.listener.join(max(0, deadline - time.monotonic()))
             peer.connection.close()
         for step in steps:
@@ -110,7 +100,6 @@ def _srun_agent(node: int) -> list[str]:
 
 
 def _accept_workers(cluster: TfCluster, stop: Stop) -> list[Peer]:
-    """Wait until every worker in TF_CONFIG has connected and sent its node's number."""
     workers: dict[int, socket.socket] = {}
     deadline = time.monotonic() + STARTUP_SECONDS
 

@@ -58,8 +58,6 @@ class AttemptSetup:
 
 @dataclass(frozen=True)
 class Launch:
-    """All that is needed to start one process."""
-
     command: list[str]
     cwd: Path
     environ: dict[str, str]
@@ -75,10 +73,7 @@ def member_launch(
     other_seeds: Sequence[tuple[Run, RunFolder]] = (),
     watch: Watch | None = None,
 ) -> Launch:
-    """Return how one of a run's training processes starts.
-
-    `allocation` is that process's own share. `other_seeds` are the rest of the run's seed group.
-    """
+    """Return how one of a run's training processes starts. `allocation` is its own share."""
     position = {
         "role": member.role,
         "rank": member.rank,

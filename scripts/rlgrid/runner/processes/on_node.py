@@ -51,7 +51,6 @@ class NodeProcesses:
         other_seeds: Sequence[tuple[Run, RunFolder]] = (),
         watch: Watch | None = None,
     ) -> None:
-        """`other_seeds` are the rest of the run's seed group."""
         self._run, self._folder, self._attempt = run, folder, setup.attempt
         everyone = roles.members(run, setup.nodes, setup.chief_and_workers)
         self._main = next(member for member in everyone if not member.is_service)
@@ -87,7 +86,6 @@ class NodeProcesses:
 
     @property
     def failure(self) -> Ending | None:
-        """How the first process to fail ended, or None."""
         self._failure = self._failure or first_cause(
             self._describe_failure(member, code)
             for member, process in self._started

@@ -19,10 +19,7 @@ PRINT_VARIABLES = "import json, os; print(json.dumps(dict(os.environ)))"
 
 
 def conda_spec(trainer: TrainerSpec, root: Path) -> str | None:
-    """Return the environment's name, or its absolute path.
-
-    Snakemake would look for a relative one beside our rules.
-    """
+    """Return the environment's name or absolute path. Snakemake misplaces a relative one."""
     spec: str | None = trainer["conda"]
     if spec and (spec.endswith((".yaml", ".yml")) or "/" in spec):
         return str(root / spec.replace("{root}", "."))

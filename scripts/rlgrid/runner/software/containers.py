@@ -49,7 +49,6 @@ def engine(container: ContainerSpec, for_slurm: bool = False) -> list[str]:
 
 
 def engine_of(run: Run) -> list[str]:
-    """Return the engine's command, or [] for a run without a container."""
     return engine(run.trainer["container"]) if run.trainer["container"] else []
 
 
@@ -61,10 +60,7 @@ def wrap(
     mounts: Mapping[Path, Path],
     allocation: Allocation,
 ) -> list[str]:
-    """Return the command that runs `command` in the container.
-
-    `mounts` maps each path inside to its source on the host.
-    """
+    """Return `command` as run in the container. `mounts` maps paths inside to those outside."""
     words = engine(container)
     kind = Path(words[0]).name
     if kind in APPTAINERS:  # it shares our environment, processes and devices
@@ -123,7 +119,6 @@ def _output(command: list[str]) -> str:
 
 
 def pull(container: ContainerSpec, address: str, file: Path) -> None:
-    """Have Apptainer download the image at `address` to `file`."""
     with replacing(file) as draft:
         command = [*engine(container), "pull", *_pull_flags(container), str(draft), address]
         answer = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
@@ -147,10 +142,7 @@ def _pull_flags(container: ContainerSpec) -> list[str]:
 
 
 def image_file(container: ContainerSpec, address: str, root: Path) -> Path | None:
-    """Return the file that caches a remote image for Apptainer, or None for any other image.
-
-    Without it, Apptainer would fetch and convert the image in each job.
-    """
+    """Return the file that spares each Apptainer job the pull of a remote image, or None."""
     if not _is_apptainer(container) or not re.match(r"[\w-]+://", address):
         return None
     name = re.split("[:@]", address.rpartition("/")[2])[0]

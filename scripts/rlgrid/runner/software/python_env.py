@@ -21,12 +21,10 @@ def interpreter(trainer: TrainerSpec, root: Path) -> Path:
 
 
 def search_path(python: Path) -> str:
-    """Return our PATH with the folder of `python` in front."""
     return os.pathsep.join([str(python.parent), *os.get_exec_path()])
 
 
 def packages(python: Path) -> dict[str, str]:
-    """Return the version of each package that is installed for `python`."""
     if python == Path(sys.executable):
         versions = installed_in(Path(entry) for entry in reversed(sys.path))
         versions["python"] = sys.version.split()[0]
@@ -36,16 +34,10 @@ def packages(python: Path) -> dict[str, str]:
 
 
 def installed_in(folders: Iterable[Path]) -> dict[str, str]:
-    """Return the version of each package in these folders. A later folder wins.
-
-    The names of the .dist-info folders suffice; importlib.metadata would parse a file for each.
-    """
-    stems = (stem for folder in folders for stem in _dist_infos(folder))
+    """Return each package's version, a later folder winning. importlib.metadata is slower."""
+    names = []
+    for folder in folders:
+        with suppress(OSError):
+            names += os.listdir(folder)  # noqa: PTH208 - a Path for each takes ten times as long
+    stems = (name.removesuffix(".dist-info") for name in names if name.endswith(".dist-info"))
     return dict(stem.rsplit("-", 1) for stem in stems if "-" in stem)
-
-
-def _dist_infos(folder: Path) -> list[str]:
-    with suppress(OSError):
-        names = os.listdir(folder)  # noqa: PTH208 - a Path for each takes ten times as long
-        return [name.removesuffix(".dist-info") for name in names if name.endswith(".dist-info")]
-    return []
