@@ -217,9 +217,9 @@ def test_only_runs_that_differ_in_nothing_but_their_seed_share_a_seed_group(stud
     trials = [{"purpose": Trial(1)}, {"purpose": Trial(1, hold=3)}]
     for change in [*trials, {"code": code | {"snapshot": "s"}}]:
         folders[0].write_run(replace(run, **change))
-        assert folders[0].together != keys[0]
+        assert folders[0].seed_group != keys[0]
     assert stored(study, envs=["A", "B"]) == folders  # the limit is not hashed
-    assert stored(study, {"command": "x {seed}"})[0].together is None
+    assert stored(study, {"command": "x {seed}"})[0].seed_group is None
 
 
 def command_for(folders, resumed=False):
@@ -258,7 +258,7 @@ def test_each_seed_is_given_its_own_parent_and_checkpoint(study, monkeypatch):
     for folder in folders:
         folder.work.mkdir()
         (folder.work / "5.pt").write_text("weights")
-    assert folders[0].together == folders[1].together
+    assert folders[0].seed_group == folders[1].seed_group
     assert command_for(folders, resumed=True)[4:] == [
         *("--from", str(study.root / "0.npz"), str(study.root / "1.npz")),
         *("--load", *(str(folder.work / "5.pt") for folder in folders)),
