@@ -13,9 +13,9 @@ A method must follow these rules:
 - It keeps `runs_spent` within the budget.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from rlgrid.study.tunings import Params, SearchEvidence
 
@@ -65,11 +65,8 @@ class Search:
     plan: str = ""  # the method in words, for the terminal; the ledger does not store it
 
 
-class SearchMethod(Protocol):
-    def __call__(
-        self, task: SearchTask, scores: Mapping[TrialCheck, CheckScore], drawn: Mapping[int, Params]
-    ) -> Search:
-        """Take the search as far as the scores allow. `drawn` has the stored params by trial."""
+# Takes the search as far as the scores allow. Its last argument, `drawn`, has the params by trial.
+SearchMethod = Callable[[SearchTask, Mapping[TrialCheck, CheckScore], Mapping[int, Params]], Search]
 
 
 def price(trained: float, goal: float, resumes: bool) -> float:

@@ -32,9 +32,8 @@ def in_rounds(study: Study, status_of: Callable[[Run], Status]) -> Study:
     if (least := study.least_seeds) is None:
         return study
     most = max(run.seed for run in study.runs) + 1
-    seed_rounds = SeedRounds(
-        least, most, {run.label: min(least, most) for run in study.runs}, False
-    )
+    seeds = {run.label: min(least, most) for run in study.runs}
+    seed_rounds = SeedRounds(least, most, seeds, settled=False)
     results = _RoundScores(study, status_of)
     while not seed_rounds.settled and results.read(_wanted(study, seed_rounds)):
         from rlgrid.analysis.leads import Standings, judge_round  # scipy is slow to load

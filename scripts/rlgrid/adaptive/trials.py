@@ -25,14 +25,11 @@ class TrialRuns:
         trainers = [run.trainer for run in tuning.templates]
         rankings = [study.ranking(run.env) for run in tuning.templates]
         curve = rankings[0].source
-        self.curve_scores: list[Score | None]
-        if curve == RETURN or all(curve in own["metrics"].get("also", {}) for own in trainers):
-            self.metric = study.rank_by
-            self._curve = curve
-            self.curve_scores = [ranking.score for ranking in rankings]
-        else:  # such as an evaluation, for which a held trial has no model to play
-            self.metric = self._curve = RETURN
-            self.curve_scores = [None] * len(rankings)
+        # An evaluation is not logged, and cannot rank a held trial, which has no model to play.
+        is_logged = curve == RETURN or all(curve in t["metrics"].get("also", {}) for t in trainers)
+        self.metric = study.rank_by if is_logged else RETURN
+        self._curve = curve if is_logged else RETURN
+        self.curve_scores = [ranking.score if is_logged else None for ranking in rankings]
         self.signs = [study.scale(run.env, self.metric).sign for run in tuning.templates]
         resumes = all(trainer["resume"] == "continue" for trainer in trainers)
         self.task = SearchTask(tuning.space, tuning.budget, len(trainers), resumes, tuning.own)
@@ -71,12 +68,6 @@ class TrialRuns:
             percent=min(END, max(check.percent, as_percent(last_step))),
             late=as_percent(first_step) if first_step > step else 0,
         )
-
-
-def score_of_loss(status: Status, check: TrialCheck) -> LedgerScore:
-    """Return the entry of a failed run. It costs nothing if it failed before its first step."""
-    began = any(attempt.step or attempt.outcome == "exited" for attempt in status.attempts)
-    return LedgerScore(status.run.id, None, check.percent if began else 0)
 
 
 def score_at(points: Points, step: int, score: Score | None, run: Run) -> float:

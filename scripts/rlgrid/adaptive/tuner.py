@@ -1,19 +1,28 @@
-"""Running one tuning: asking the search method for checks, and storing their scores."""
+"""Running one tuning: asking the search method for checks, and storing their scores.
 
+A ledger is named SETTINGS-RUN-COPY.json. SETTINGS stands for all that decides the scores, RUN for
+the edition of the first trial's run, and COPY for the copy of the study folder that writes it.
+These names are part of the stored format: a change to them would begin every search anew.
+"""
+
+import json
 from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import cached_property
 
 from rlgrid.adaptive.halving.search import search as default_method
-from rlgrid.adaptive.ledger import LedgerScore
-from rlgrid.adaptive.ledger_finder import LedgerFinder
+from rlgrid.adaptive.ledger import Ledger, LedgerScore
 from rlgrid.adaptive.method import CheckScore, Search, SearchMethod, TrialCheck, runs_spent
-from rlgrid.adaptive.trials import TrialRuns, score_of_loss
+from rlgrid.adaptive.trials import TrialRuns
+from rlgrid.code import old_formats
 from rlgrid.code.editions import Editions
+from rlgrid.files import fingerprint
+from rlgrid.runs.call_records import folder_tag
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
+from rlgrid.runs.scoring import scoring_settings
 from rlgrid.runs.status import Status
-from rlgrid.study.tunings import Params, TrialRun, Tuning, TuningState
+from rlgrid.study.tunings import LEDGERS, Params, TrialRun, Tuning, TuningState, ledger_key
 
 
 class Tuner:
@@ -24,10 +33,9 @@ class Tuner:
     ) -> None:
         self.tuning, self._editions, self._method = tuning, editions, method
         self._trials = TrialRuns(tuning, editions.worktree.study)
-        self._task = task = self._trials.task
+        self._task, self._root = self._trials.task, editions.worktree.root
         self._runs: dict[tuple[int, int, int], Run] = {}  # by `TrialCheck.run_key`
-        finder = LedgerFinder(self._trials, editions, lambda: method(task, {}, {}).params[0])
-        self._ledger = finder.find()
+        self._ledger = self._find_ledger()
 
     @cached_property
     def state(self) -> TuningState:
@@ -82,7 +90,10 @@ class Tuner:
             if status.is_done:
                 self._scores[check] = self._trials.score(status, check)
             elif status.run.id in lost or not can_go_on:
-                self._scores[check] = score_of_loss(status, check)
+                # A run that failed before its first step costs nothing.
+                began = any(a.step or a.outcome == "exited" for a in status.attempts)
+                percent = check.percent if began else 0
+                self._scores[check] = LedgerScore(status.run.id, None, percent)
             else:
                 continue
             if reads := Reads.read(status.folder):
@@ -97,9 +108,9 @@ class Tuner:
         if ended and all(check in self._scores for check in ended.checks):
             return ended
         scores = {}
-        for check, entry in self._scores.items():
-            signed = None if entry.score is None else self._trials.signs[check.env] * entry.score
-            scores[check] = CheckScore(signed, entry.percent, entry.late)
+        for check, (_, score, percent, late) in self._scores.items():
+            signed = None if score is None else self._trials.signs[check.env] * score
+            scores[check] = CheckScore(signed, percent, late)
         return self._method(self._task, scores, dict(enumerate(self._ledger.params)))
 
     @cached_property
@@ -122,8 +133,71 @@ class Tuner:
         return TrialRun(held, steps, None, lost=False)
 
     def _run(self, check: TrialCheck, params: Params) -> Run:
-        """Return the check's run in its edition."""
         if check.run_key not in self._runs:
-            planned = self._trials.planned_run(check, params)
-            self._runs[check.run_key] = self._editions.place(planned)
+            self._runs[check.run_key] = self._placed(check, params)
         return self._runs[check.run_key]
+
+    def _find_ledger(self) -> Ledger:
+        """Return the tuning's ledger, which is empty if the search has yet to begin.
+
+        Earlier releases did not try the model's own params, so their names leave those out. A
+        search that one of them has ended keeps its winner.
+        """
+        trials, tuning = self._trials, self.tuning
+        # The space itself stands in for a trial's params, so that it enters the runs' hashes.
+        checks = [TrialCheck(0, env, 0, 0) for env in range(trials.task.envs)]
+        runs = [trials.planned_run(check, tuning.space) for check in checks]
+        settings = [(r.id, r.trial and r.trial.judged_by, scoring_settings(r)) for r in runs]
+        decisive = [settings, trials.signs, trials.task.resumes, *filter(None, trials.curve_scores)]
+        without_own = fingerprint(json.dumps(decisive, sort_keys=True))
+        old_name = without_own[:12]
+        name = fingerprint(without_own, [run.id for run in tuning.templates])[:12]
+
+        old_ledgers = self._read_all(old_name)
+        ledger = self._for_this_copy(name, self._read_all(name))
+        if old_ledgers and tuning.budget not in ledger.ended:
+            old = self._for_this_copy(old_name, old_ledgers)
+            ended = old.ended.get(tuning.budget)
+            if ended and all(self._has_valid_score(old, check) for check in ended.checks):
+                ledger = old
+        return replace(ledger, steps={ledger_key(run): run.steps or 0 for run in runs})
+
+    def _read_all(self, name: str) -> list[Ledger]:
+        """Read the ledgers whose names begin so, and tell the editions what their runs have read.
+
+        That places a trial in its edition even if its folder is gone.
+        """
+        ledgers = list(map(Ledger.read, sorted((self._root / LEDGERS).glob(f"{name}-*.json"))))
+        for ledger in ledgers:
+            code_version = ledger.path.stem.partition("-")[2]  # in a name of format 2
+            of_format_2 = old_formats.reads_of_version(code_version, self._root)
+            for run, *_ in ledger.scores.values():
+                reads = ledger.reads.get(run, of_format_2)
+                self._editions.stored.remember(run, reads, ledger.seconds.get(run))
+        return ledgers
+
+    def _for_this_copy(self, name: str, stored: list[Ledger]) -> Ledger:
+        """Return this copy's ledger. Without one, start from the fullest of the same edition."""
+        first_params = (stored[0] if stored else self._method(self._task, {}, {})).params[0]
+        first_run = self._placed(TrialCheck(0, 0, 0, 0), first_params).id
+        prefix = f"{name}-{fingerprint(first_run)[:8]}-"
+        path = self._root / LEDGERS / f"{prefix}{folder_tag(self._root)}.json"
+        same_edition = [
+            ledger
+            for ledger in stored
+            if ledger.path.name.startswith(prefix)
+            or any(entry.run == first_run for entry in ledger.scores.values())
+        ]
+        best = max(
+            same_edition, key=lambda own: (own.path == path, len(own.scores)), default=Ledger(path)
+        )
+        return replace(best, path=path, params=best.params or [first_params])
+
+    def _has_valid_score(self, ledger: Ledger, check: TrialCheck) -> bool:
+        """Return whether the ledger has a score for the check from its run's present edition."""
+        run = self._placed(check, ledger.params[check.trial]).id
+        return check in ledger.scores and ledger.scores[check].run == run
+
+    def _placed(self, check: TrialCheck, params: Params) -> Run:
+        """Return the check's run in its edition."""
+        return self._editions.place(self._trials.planned_run(check, params))

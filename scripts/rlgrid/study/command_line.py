@@ -23,16 +23,11 @@ def check_command_line() -> None:
         if len(options.configfile) > 1:
             raise UserError("--configfile takes one study file. Targets go before the flag.")
         for path in options.configfile:
-            _check_file(path)
+            source = read_file(path)
+            if "__use_yte__" in source.values:  # Snakemake would run its loops, without any limit
+                raise source.error(["__use_yte__"], "unknown key. A study file is no template.")
+            path.read_text(encoding="utf-8")
+    except UnicodeDecodeError:
+        sys.exit(f"Error: {path}: --configfile takes only UTF-8. Save it as that.")
     except UserError as error:
         sys.exit(f"Error: {error}")
-
-
-def _check_file(path: Path) -> None:
-    source = read_file(path)
-    if "__use_yte__" in source.values:  # Snakemake would run its loops, without any limit
-        raise source.error(["__use_yte__"], "unknown key. A study file is no template.")
-    try:
-        path.read_text(encoding="utf-8")
-    except UnicodeDecodeError:
-        raise UserError(f"{path}: --configfile takes only UTF-8. Save it as that.") from None

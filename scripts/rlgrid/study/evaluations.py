@@ -23,8 +23,6 @@ CARD_KEYS = ("usage", "library", "packages")  # all else that an evaluation writ
 
 
 class Outcome(NamedTuple):
-    """What an evaluation has given: its means, or its error."""
-
     score: float | None  # the mean return, NaN if it is not finite; None if there is none yet
     error: str | None = None
     means: Mapping[str, float] = {}  # the same for each list that it gave, `returns` too
@@ -65,9 +63,9 @@ def settings_hash(run: Run, evaluation: Evaluation) -> str:
 
 def survey(study: Study, statuses: Iterable[Status]) -> list[EvaluationStatus]:
     """Return the status of each evaluation that the study wants. A diverged run has none."""
-    found: list[EvaluationStatus] = []
     if not study.file.evaluations:
-        return found
+        return []
+    found = []
     for status in statuses:
         run, result = status.run, status.result
         has_diverged = result and result.score is None

@@ -10,18 +10,17 @@ from pydantic_core import ErrorDetails
 
 from rlgrid import UserError, suggest
 from rlgrid.nested import merge
-from rlgrid.study.checks.metrics import check_metrics, check_score_steps
 from rlgrid.study.checks.trainers import check_trainer
+from rlgrid.study.measures import check_metrics, check_score_steps
 from rlgrid.study.planning.grid import Grid
 from rlgrid.study.planning.layers import layers_of
-from rlgrid.study.planning.selection import Selection
 from rlgrid.study.planning.tunings import tunings_of
 from rlgrid.study.reading.base_files import read_chain
 from rlgrid.study.reading.source import COMMAND_LINE, Key, Source, read_assignments
 from rlgrid.study.sections.built_in_suites import BUILT_IN_SUITES
 from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
-from rlgrid.study.sections.section import Section
 from rlgrid.study.sections.study_file import Preset, Settings, StudyFile
+from rlgrid.study.sections.values import Section
 from rlgrid.study.study import Study
 
 DEFAULT_FILE = Path("config.yaml")
@@ -42,7 +41,6 @@ def load_study(path: Path = DEFAULT_FILE, assignments: Sequence[str] = ()) -> St
 
 
 def study_of(source: Source) -> Study:
-    """Validate the values that have been read, and make their runs."""
     file, presets = _validate_file(source)
     for name, trainer in file.trainers.items():
         check_trainer(source, name, trainer)
@@ -59,6 +57,13 @@ def study_of(source: Source) -> Study:
     check_score_steps(source, file, runs)
     suites = {name: file.suites[name] for name in file.envs if name in file.suites}
     normalize = merge(*(suite.normalize for suite in suites.values()), file.normalize)
+    dumped = file.model_dump(mode="json", by_alias=True)
+    config = merge(dumped, *(preset.given(Settings) for _, preset in presets)) | {
+        "envs": grid.selection.envs,
+        "models": {m: file.models[m].model_dump(exclude_unset=True) for m in grid.selection.models},
+        "seeds": grid.selection.seeds,
+        "normalize": normalize,
+    }
     return Study(
         source,
         file,
@@ -66,9 +71,7 @@ def study_of(source: Source) -> Study:
         parents=grid.parents,
         suites={name: suite.envs for name, suite in suites.items()},
         normalize=normalize,
-        config=_config_for_rules(
-            file, [preset for _, preset in presets], grid.selection, normalize
-        ),
+        config=config,
         grid=grid,
         tunings=tunings,
         least_seeds=grid.selection.least_seeds,
@@ -97,21 +100,6 @@ def _validate_file(source: Source) -> tuple[StudyFile, list[tuple[Key, Preset]]]
     return file, presets
 
 
-def _config_for_rules(
-    file: StudyFile, presets: list[Preset], selection: Selection, normalize: dict[str, Any]
-) -> dict[str, Any]:
-    """Return the `config` that a user's rules get: the file with its presets applied."""
-    values = file.model_dump(mode="json", by_alias=True)
-    return merge(values, *(preset.given(Settings) for preset in presets)) | {
-        "envs": selection.envs,
-        "models": {
-            name: file.models[name].model_dump(exclude_unset=True) for name in selection.models
-        },
-        "seeds": selection.seeds,
-        "normalize": normalize,
-    }
-
-
 def _with_built_ins(values: dict[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in values.items() if value is not None}
     return merge({"trainers": BUILT_IN_TRAINERS, "suites": BUILT_IN_SUITES}, given)
@@ -130,12 +118,11 @@ def _explain(details: ErrorDetails) -> tuple[Key, str]:
     """Return the key and a plain message for one of pydantic's errors."""
     key = [part for part in details["loc"] if part not in UNION_TAGS]
     context = details.get("ctx", {})
-    match details["type"]:
-        case "unknown_key":
-            return [*key, context["key"]], details["msg"]
-        case "value_error":
-            return key, str(context["error"])
-        case kind if kind in PLAIN_MESSAGES:
-            return key, PLAIN_MESSAGES[kind]
+    if details["type"] == "unknown_key":
+        return [*key, context["key"]], details["msg"]
+    if details["type"] == "value_error":
+        return key, str(context["error"])
+    if details["type"] in PLAIN_MESSAGES:
+        return key, PLAIN_MESSAGES[details["type"]]
     expected = details["msg"].replace("Input should be", "expected")
     return key, f"{expected}, not {details['input']!r:.80}"

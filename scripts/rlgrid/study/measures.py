@@ -1,6 +1,9 @@
 """What a study measures: the return, extra metrics, their scores, and evaluations."""
 
-from rlgrid.study.reading.source import Key
+from rlgrid import suggest
+from rlgrid.runs.run import Run
+from rlgrid.runs.scale import RETURN
+from rlgrid.study.reading.source import Key, Source
 from rlgrid.study.sections.study_file import StudyFile
 
 RETURNS = "returns"  # the list that every evaluation gives
@@ -37,3 +40,43 @@ def played_by(file: StudyFile, metric: str) -> tuple[str, str] | None:
 def reached_column(score: str) -> str:
     """Return the column of runs.csv that says which runs reached a `steps_to` threshold."""
     return f"{score}.reached"
+
+
+def check_metrics(source: Source, file: StudyFile) -> None:
+    """Refuse a metric whose name is taken, and any mention of a metric that does not exist."""
+    logged = extra_metrics(file)
+    declared = list(logged.items())
+    for section in ("scores", "evaluations"):
+        declared += ((name, [section, name]) for name in getattr(file, section))
+    taken = {RETURN, *RUN_COLUMNS, *map(reached_column, file.scores)}
+    for name, key in declared:
+        if name in taken:
+            example = f", as in {{my_{name}: {name}}}" if key[0] == "trainers" else ""
+            problem = f"the tables already have a {name!r}. Give it another name{example}."
+            raise source.error(key, problem)
+        taken.add(name)
+
+    curves = [RETURN, *logged]
+    for name, score in file.scores.items():
+        if score.of not in curves:
+            problem = f"{score.of!r} has no curve: it is neither `return` nor in `metrics.also`."
+            raise source.error(["scores", name, "of"], f"{problem} {suggest(score.of, curves)}")
+
+    known = [RETURN, *dict(declared)]
+    mentions = [("rank_by", file.report.rank_by)]
+    mentions += (("lower_is_better", name) for name in file.report.lower_is_better)
+    for setting, name in mentions:
+        if name not in known and not played_by(file, name):
+            problem = f"{name!r} is in neither `metrics.also` nor `evaluations` nor `scores`."
+            raise source.error(["report", setting], f"{problem} {suggest(name, known)}")
+
+
+def check_score_steps(source: Source, file: StudyFile, runs: list[Run]) -> None:
+    """Refuse a score `at` a step that no run reaches."""
+    if file.use or source.changes:
+        return  # a call that shortens the runs, as for a quick try, does not make the file wrong
+    for name, score in file.scores.items():
+        if score.at and all(run.steps and run.steps < score.at for run in runs):
+            most = max(run.steps or 0 for run in runs)
+            problem = f"no run gets to step {score.at:,}: `steps` is at most {most:,}"
+            raise source.error(["scores", name, "at"], problem)

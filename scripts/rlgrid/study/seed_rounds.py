@@ -41,7 +41,7 @@ class SeedRounds:
         if dropped := [f"{label(m)} at {self.seeds[m]}" for m in self.dropped if m in self.seeds]:
             sentences.append(f"Dropped as clearly behind: {listed(dropped)}.")
         if self.unjudged:
-            sentences.append(f"Not judged: {listed([label(m) for m in self.unjudged])}.")
+            sentences.append(f"Not judged: {listed(map(label, self.unjudged))}.")
         return " ".join(sentences)
 
     def _describe_round(self) -> str:
@@ -49,9 +49,8 @@ class SeedRounds:
         later = [str(count) for count in self.rounds if count > self.reached]
         seeds = pluralize(self.reached, "seed")
         text = f"Round {total - len(later)} of at most {total} goes to {seeds}."
-        if later:
-            text += f" While the lead is undecided, more follow: {', '.join(later)}."
-        return text
+        more = f" While the lead is undecided, more follow: {', '.join(later)}." if later else ""
+        return text + more
 
     def _describe_end(self, label: Callable[[str], str]) -> str:
         seeds = pluralize(self.reached, "seed")
@@ -60,8 +59,7 @@ class SeedRounds:
         leader = label(self.leader)
         if not self.undecided:
             return f"Stopped at {seeds} of at most {self.most}: the lead of {leader} is decided."
-        rivals = listed([label(model) for model in self.undecided])
-        undecided = f"{leader} is undecided against {rivals}"
+        undecided = f"{leader} is undecided against {listed(map(label, self.undecided))}"
         if self.reached < self.most:
             return f"Stopped at {seeds}: {undecided}, but published models get no more seeds."
         return f"Stopped at the limit of {seeds}: {undecided}."

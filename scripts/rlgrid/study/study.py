@@ -26,8 +26,6 @@ class Ranking(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """All that one study file asks for."""
-
     source: Source
     file: StudyFile
     runs: list[Run]  # those that are compared
@@ -67,9 +65,8 @@ class Study:
     @property
     def is_settled(self) -> bool:
         """Whether all of the study's runs are known: no tuning or round of seeds is open."""
-        return all(t.has_winner for t in self.tuned) and (
-            not self.seed_rounds or self.seed_rounds.settled
-        )
+        rounds = self.seed_rounds
+        return all(state.has_winner for state in self.tuned) and (not rounds or rounds.settled)
 
     @property
     def runs_to_come(self) -> list[Run]:

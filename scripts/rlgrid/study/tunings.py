@@ -45,17 +45,14 @@ class Tuning:
     def trial(self, number: int, params: Params, env_index: int, seed_index: int) -> Run:
         """Return one of a trial's runs. `env_index` points into `templates`."""
         template = self.templates[env_index]
+        unused = (seed for seed in count(FIRST_SEED, SEED_GAP) if seed not in self.study_seeds)
         return replace(
             template,
             params=assign_all(template.params, params),
-            seed=self._seed(seed_index),
+            seed=next(islice(unused, seed_index, None)),
             purpose=Trial(number),
             tags=[*template.tags, "trial"],
         )
-
-    def _seed(self, index: int) -> int:
-        unused = (seed for seed in count(FIRST_SEED, SEED_GAP) if seed not in self.study_seeds)
-        return next(islice(unused, index, None))
 
 
 class TrialRun(NamedTuple):
@@ -163,10 +160,8 @@ class TuningState:
             yield "One seed may be luck; a `budget` of 4 or more asks for a win on two."
         if evidence.unpredictive:
             percents = ", ".join(f"{percent}%" for percent in evidence.unpredictive)
-            yield (
-                f"Scores at {percents} did not predict final ones, "
-                "so the search no longer stopped trials there."
-            )
+            outcome = "so the search no longer stopped trials there"
+            yield f"Scores at {percents} did not predict final ones, {outcome}."
         if evidence.tied:
             yield f"The budget ran out before {evidence.tied:,} of the tied trials could go on."
         if evidence.overshot:
@@ -177,11 +172,8 @@ class TuningState:
 
     def _final_scores(self, trial: int) -> dict[tuple[str, int], float]:
         """Return a trial's scores at the end of training, by env and seed."""
-        return {
-            (run.env, run.seed): score
-            for run, steps, score, _ in self.runs
-            if run.trial and run.trial.number == trial and steps == run.steps and score is not None
-        }
+        ended = (e for e in self.runs if e.trial == trial and e.steps == e.run.steps)
+        return {(e.run.env, e.run.seed): e.score for e in ended if e.score is not None}
 
 
 def _edge(values: Any, value: Any) -> str | None:

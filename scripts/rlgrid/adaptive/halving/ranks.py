@@ -1,12 +1,19 @@
-"""How trials rank, whatever the scale of each env's scores."""
+"""How trials rank, whatever the scale of each env's scores, and which go on past a check."""
 
 import math
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from operator import add, sub
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 Scores = Mapping[int, Sequence[Sequence[float]]]  # by trial, then seed, then env
 RanksByPercent = Mapping[int, Mapping[int, float]]  # by percent, earliest first, then by trial
+
+# A check cuts while the final ranks rise with its own by more than this slope. Until trials have
+# ended, the slope is taken for 1, with the weight of one pair that lies 0.3 of the ranks apart.
+LEAST_SLOPE, PRIOR_WEIGHT = 0.4, 0.05
 
 
 def mean_ranks(scores: Scores) -> dict[int, float]:
@@ -49,3 +56,59 @@ def _doubled_ranks(values: Sequence[Any]) -> list[int]:
     below = dict(zip(reversed(order), reversed(range(len(order))), strict=True))
     up_to = dict(zip(order, range(1, len(order) + 1), strict=True))
     return list(map(add, map(below.get, values), map(up_to.get, values)))
+
+
+class EnvScores(NamedTuple):
+    """The scores of one trial on one seed at one percent, with an entry for each env."""
+
+    scores: tuple[float, ...]
+    late: tuple[float, ...]  # as in `CheckScore`
+
+
+class Cut(NamedTuple):
+    """The decision at one check."""
+
+    ranks: dict[int, float]  # by trial
+    predicts: bool  # whether the ranks here predict the final ones; if not, all trials go on
+    order: list[int]  # all trials, the most deserving first
+    goes_on: list[int]  # in that order
+    share: float | None  # of later trials, how many are likely to go on; None with only one trial
+
+
+def cut(results: Mapping[int, EnvScores], final_ranks: Mapping[int, float], share: float) -> Cut:
+    """Let the best `share` of the trials go on, and any that are tied with them."""
+    # Only scores of equal steps compare, so trials whose first number was late are grouped by it.
+    groups: dict[tuple[float, ...], dict[int, list[tuple[float, ...]]]] = defaultdict(dict)
+    for trial, result in results.items():
+        groups[result.late][trial] = [result.scores]
+    ranks: dict[int, float] = {}
+    passed: set[int] = set()
+    for group in map(mean_ranks, groups.values()):
+        ranks |= group
+        rising = sorted(group.values())
+        ahead = {trial: len(rising) - bisect_right(rising, own) for trial, own in group.items()}
+        passed |= {trial for trial in group if ahead[trial] < share * len(group)}
+    if not _predicts(ranks, final_ranks):
+        as_drawn = sorted(ranks)  # this order covers the space evenly
+        return Cut(ranks, False, as_drawn, as_drawn, 1)
+    if len(passed) > math.ceil(share * len(ranks)):
+        share = len(passed) / len(ranks)
+    order = sorted(ranks, key=lambda trial: (-ranks[trial], trial))
+    goes_on = [trial for trial in order if trial in passed]
+    return Cut(ranks, True, order, goes_on, share if len(ranks) > 1 else None)
+
+
+def _predicts(early: Mapping[int, float], final: Mapping[int, float]) -> bool:
+    """Return whether the final ranks rise with the early ones, by the slope of a regression.
+
+    A correlation would fade, since mostly the best trials get to the end.
+    """
+    both = [trial for trial in final if trial in early]
+    if len({final[trial] for trial in both}) < 2:
+        return True
+    middle = fmean(early[trial] for trial in both)
+    leads = [early[trial] - middle for trial in both]
+    ends = relative_ranks([final[trial] for trial in both])
+    covariance = math.fsum(lead * (end - 0.5) for lead, end in zip(leads, ends, strict=True))
+    variance = math.fsum(lead * lead for lead in leads)
+    return (covariance + PRIOR_WEIGHT) / (variance + PRIOR_WEIGHT) > LEAST_SLOPE

@@ -9,9 +9,7 @@ from rlgrid.adaptive.halving.ranks import RanksByPercent
 from rlgrid.adaptive.space import Cube, identity
 from rlgrid.study.tunings import Params
 
-UNGUIDED_EVERY = (
-    3  # one draw in so many ignores the scores, so that a local optimum traps no search
-)
+UNGUIDED_EVERY = 3  # one draw in so many ignores the scores, so that no local optimum is a trap
 MAX_PROPOSALS = 20  # tries to find promising params that no trial has, before any others will do
 
 

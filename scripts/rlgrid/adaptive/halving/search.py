@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from statistics import fmean
 
-from rlgrid.adaptive.halving.cuts import Cut, EnvScores, cut
-from rlgrid.adaptive.halving.ranks import leads, mean_ranks, relative_ranks
+from rlgrid.adaptive.halving.ranks import Cut, EnvScores, cut, leads, mean_ranks, relative_ranks
 from rlgrid.adaptive.halving.sampling import draws
 from rlgrid.adaptive.method import END, CheckScore, Search, SearchTask, TrialCheck, price
 from rlgrid.adaptive.space import Cube, identity
@@ -180,7 +179,11 @@ class _Replay:
         for trial, checks in by_trial.items():
             self._record(trial, percent, seed, [self.scores[check] for check in checks])
         if trials and not seed:
-            self._update_cuts()
+            final_ranks = self._ranks(END)
+            for check, share in self.shares.items():
+                first_seeds = {t: seeds[0] for t, seeds in self.results[check].items()}
+                alive = {t: result for t, result in first_seeds.items() if result.scores[0] != LOST}
+                self.cuts[check] = cut(alive, final_ranks, share)
 
     def _record(self, trial: int, percent: int, seed: int, by_env: list[CheckScore]) -> None:
         """Pay for a trial's runs on one seed, and note their scores. A loss on any env counts."""
@@ -196,13 +199,6 @@ class _Replay:
         self.trained[trial] = max(stop, self.trained.get(trial, 0))
         result = EnvScores(scores, tuple(answer.late for answer in by_env))
         self.results[percent].setdefault(trial, []).append(result)
-
-    def _update_cuts(self) -> None:
-        final_ranks = self._ranks(END)
-        for percent, share in self.shares.items():
-            by_trial = self.results[percent].items()
-            alive = {trial: seeds[0] for trial, seeds in by_trial if seeds[0].scores[0] != LOST}
-            self.cuts[percent] = cut(alive, final_ranks, share)
 
     # What the budget allows.
 

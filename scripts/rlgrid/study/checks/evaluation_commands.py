@@ -107,7 +107,6 @@ def _check_command(source: Source, run: Run, key: Literal["evaluate", "video"]) 
     for name in used:
         if name not in known:
             raise source.error(where, f"unknown placeholder {{{name}}}. {suggest(name, known)}")
-    required = ["output", "episodes"] if key == "evaluate" else ["output"]
-    for name in required:
+    for name in ["output", "episodes"] if key == "evaluate" else ["output"]:
         if name not in used:
             raise source.error(where, f"the command needs {{{name}}}")

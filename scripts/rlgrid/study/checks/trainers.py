@@ -31,12 +31,6 @@ def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
     def refuse(problem: str, *key: str) -> UserError:
         return source.error(["trainers", name, *key], problem)
 
-    _check_keys(trainer, refuse)
-    _check_placeholders(name, trainer, refuse)
-    _check_seed_group(name, trainer, refuse)
-
-
-def _check_keys(trainer: Trainer, refuse: Refusal) -> None:
     if bool(trainer.command) == bool(trainer.roles):
         raise refuse("a trainer needs either `command` or `roles`")
     if sum(map(bool, [trainer.python, trainer.conda, trainer.container])) > 1:
@@ -45,16 +39,15 @@ def _check_keys(trainer: Trainer, refuse: Refusal) -> None:
         raise refuse("they are used only with `resume: continue`", "resume_args")
     in_resume_args = {used for word in trainer.resume_args or [] for used in placeholders(word)}
     if bool(trainer.checkpoint) != bool(CHECKPOINTS & in_resume_args):
-        raise refuse(
-            "the glob `checkpoint` and {checkpoint} in `resume_args` go together",
-            "checkpoint" if trainer.checkpoint else "resume_args",
-        )
+        key = "checkpoint" if trainer.checkpoint else "resume_args"
+        raise refuse("the glob `checkpoint` and {checkpoint} in `resume_args` go together", key)
     if trainer.checkpoint and re.search(r"^[/~]|(^|/)\.\.(/|$)|\{", trainer.checkpoint):
-        raise refuse(
-            "expected a glob inside work/, without placeholders, such as `*/*.pt`", "checkpoint"
-        )
+        problem = "expected a glob inside work/, without placeholders, such as `*/*.pt`"
+        raise refuse(problem, "checkpoint")
     if trainer.metrics.format == "monitor" and trainer.resume == "continue":
         raise refuse("monitor files do not say at which step they resume; use restart", "resume")
+    _check_placeholders(name, trainer, refuse)
+    _check_seed_group(name, trainer, refuse)
 
 
 def _check_placeholders(name: str, trainer: Trainer, refuse: Refusal) -> None:
@@ -68,10 +61,8 @@ def _check_placeholders(name: str, trainer: Trainer, refuse: Refusal) -> None:
                     continue
                 raise refuse(f"a first attempt has no {{{used}}}; use it in `resume_args`", *key)
             if used not in known and not used.startswith("params."):
-                literal = f"For the braces themselves, write {{{{{used}}}}}."
-                raise refuse(
-                    f"unknown placeholder {{{used}}}. {suggest(used, known)} {literal}", *key
-                )
+                hint = f"{suggest(used, known)} For the braces themselves, write {{{{{used}}}}}."
+                raise refuse(f"unknown placeholder {{{used}}}. {hint}", *key)
     try:
         style = {used for word in shlex.split(trainer.param_style) for used in placeholders(word)}
     except ValueError as error:
@@ -103,10 +94,8 @@ def _check_seed_group(name: str, trainer: Trainer, refuse: Refusal) -> None:
             raise refuse(f"{{{used}}} stands for several runs, so it names no folder", "cwd")
     first_attempt = used_placeholders(spec | {"parent_args": None, "resume_args": None})
     if not first_attempt >= {"seeds", "work_dirs"}:
-        raise refuse(
-            "{seeds} and {work_dirs} go together, so that each seed logs to a folder of its own",
-            "command",
-        )
+        reason = "so that each seed logs to a folder of its own"
+        raise refuse("{seeds} and {work_dirs} go together, " + reason, "command")
     if trainer.logs_to or trainer.metrics.format in ("wandb", "mlflow"):
         raise refuse(
             "a process can be told of only one run in W&B or MLflow. Let each of the {seeds} log "
@@ -132,17 +121,12 @@ def check_run(source: Source, run: Run) -> None:
         raise source.error(where, f"{{seeds}} is for one machine, but {cell} has {run.nodes} nodes")
     if run.parent and not used & {"parent", "run_json"}:
         parent = "parents" if "seeds" in used else "parent"
-        raise source.error(
-            where,
-            f"`init_from` of {cell} never reaches the trainer. "
-            f"Add {{{parent}}} to the command or to `parent_args`.",
-        )
+        advice = f"Add {{{parent}}} to the command or to `parent_args`."
+        raise source.error(where, f"`init_from` of {cell} never reaches the trainer. {advice}")
     if unused := unused_params(run.params, used):
-        raise source.error(
-            where,
-            f"the param {unused[0]!r} of {cell} never reaches the trainer. "
-            f"Add {{params}}, {{params.{unused[0]}}} or {{run_json}}.",
-        )
+        problem = f"the param {unused[0]!r} of {cell} never reaches the trainer"
+        advice = f"Add {{params}}, {{params.{unused[0]}}} or {{run_json}}."
+        raise source.error(where, f"{problem}. {advice}")
     try:
         first_node = [member for member in roles.members(run, run.nodes) if member.node == 0]
         roles.share_gpus(first_node, [""] * run.resources.get("gpus", 0))

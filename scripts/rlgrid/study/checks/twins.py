@@ -29,9 +29,7 @@ def twin_pairs(runs: list[Run]) -> Iterator[tuple[Run, Run]]:
 
 def explain(first: Run, second: Run) -> str:
     """Say which of two twins' settings never reach the trainer, and what to add."""
-    differing = [
-        key for key in ("steps", "env", "algo") if getattr(first, key) != getattr(second, key)
-    ]
+    differing = [k for k in ("steps", "env", "algo") if getattr(first, k) != getattr(second, k)]
     same = f"{first} and {second} get the same command, so they are the same experiment"
     if not differing:
         return f"{same}: the params that set them apart make no difference to it."
@@ -52,12 +50,10 @@ def _trainer_input(run: Run) -> str | None:
     values: dict[str, Any] = defaultdict(str, param_values(run.params))
     values |= {key: getattr(run, key) for key in ("env", "model", "algo", "steps", "params")}
     fill_argument = hydra.fill_override if hydra.takes_overrides(trainer) else fill
+    words = [command + run.parent_args for _, command in commands(trainer)]
     return json.dumps(
         [
-            [
-                fill_command(c + run.parent_args, trainer, values, fill_argument)
-                for _, c in commands(trainer)
-            ],
+            [fill_command(command, trainer, values, fill_argument) for command in words],
             [fill(text, values) for text in texts if text != "{params}"],
             [trainer.get(key) for key in (*HASHED_TRAINER_DEFAULTS, "python", "conda")],
             [run.seed, run.nodes, run.extend_from, run.parent and run.parent["hash"]],

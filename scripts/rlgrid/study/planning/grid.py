@@ -1,23 +1,17 @@
 """The grid of a study: envs × models × seeds, as a list of runs."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
-from pathlib import Path
 
 from rlgrid.nested import assign_all
 from rlgrid.runs.run import Run
 from rlgrid.study.checks.trainers import check_run
-from rlgrid.study.planning.cell import GridCell
-from rlgrid.study.planning.extensions import Extensions
-from rlgrid.study.planning.layers import Layers, layers_of
-from rlgrid.study.planning.parents import Parents, Skipped
-from rlgrid.study.planning.relatives import Relatives
+from rlgrid.study.planning.layers import GridCell, Layers, layers_of
 from rlgrid.study.planning.selection import Selection
-from rlgrid.study.planning.variants import Variant, VariantMaker
+from rlgrid.study.planning.variants import RunMaker, Skipped, Variant
 from rlgrid.study.reading.source import Key, Source
 from rlgrid.study.sections.study_file import InitFrom, Preset, StudyFile
 from rlgrid.study.sections.values import MAX_RUNS
@@ -38,18 +32,16 @@ class Grid:
             self.selection.narrow(key, preset)
         self.layers = Layers(file, self.selection, [preset for _, preset in presets])
         self.algos = self.layers.algos
-        self._maker = VariantMaker(source, file, self.algos)
-        self._extensions = Extensions(Path(), Relatives(Path(), self.algos))
-        self._parents = Parents(source, self.layers, self._maker, self._extensions)
-
-    @property
-    def parents(self) -> dict[str, Run]:
-        """The parents and shorter runs of all runs made so far, by id. It grows in place."""
-        return self._parents.runs
+        self._maker = RunMaker(source, file, self.layers)
+        self.parents = self._maker.parents  # it grows in place
 
     def runs(self, winners: Winners) -> list[Run]:
         """Return the compared runs, seed by seed, so that a half-done study covers every cell."""
-        self._offer_as_shorter_runs(winners)
+        extended_envs = {cell.env for cell in self._cells if cell.extend_from}
+        for cell in self._cells:
+            if cell.env in extended_envs:
+                for run, init_from in self._variants(cell, winners):
+                    self._maker.relatives.add_planned(run, init_from, cell.extend_from)
         by_seed: dict[int, list[Run]] = {seed: [] for seed in self.selection.seeds}
         distinct: dict[tuple[str, str], Run] = {}
         for cell in self._cells:
@@ -71,12 +63,8 @@ class Grid:
     def models_to_tune(self) -> list[str]:
         """Return the models whose tunings the selected models need, if they have any."""
         bases = {model: base for (_, model), base in self.winner_taken_from.items()}
-        needed = [
-            bases.get(model, model)
-            for model in self.selection.models
-            if model in bases or not self.file.models[model].like
-        ]
-        return list(dict.fromkeys(needed))
+        needed = (m for m in self.selection.models if m in bases or not self.file.models[m].like)
+        return list(dict.fromkeys(bases.get(model, model) for model in needed))
 
     @cached_property
     def winner_taken_from(self) -> dict[tuple[str, str], str]:
@@ -96,11 +84,11 @@ class Grid:
         """
         untuned = replace(cell, settings=cell.settings | {"tune": {}})
         run, init_from = next(self._maker.variants(untuned))
-        steps = cell.extend_from and self._extensions.steps_of_trials(run, cell.extend_from)
+        steps = cell.extend_from and self._maker.relatives.steps_of_trials(run, cell.extend_from)
         variant = Variant(replace(run, keep_checkpoint=False), init_from)
         for seed in cell.seeds:
             with suppress(Skipped):
-                return self._parents.straight_run(variant, seed, steps)
+                return self._maker.straight_run(variant, seed, steps)
         return None
 
     @cached_property
@@ -109,7 +97,7 @@ class Grid:
         for key, values in [("envs", envs), ("models", models), ("seeds", seeds)]:
             if not values:
                 raise self.source.error([key], "it is empty, so the study has no runs")
-        self._check_size(math.prod([len(envs), len(models), len(seeds)]))
+        self._check_size(len(envs) * len(models) * len(seeds))
         cells = []
         for env, model, alike in product(envs, models, self._seeds_with_equal_settings()):
             settings = self.layers.resolve(env, model, alike[0])
@@ -125,22 +113,14 @@ class Grid:
         rest = [seed for seed in self.selection.seeds if seed not in named]
         return [*alone, rest] if rest else alone
 
-    def _variants(self, cell: GridCell, winners: Winners) -> Iterator[Variant]:
+    def _variants(self, cell: GridCell, winners: Winners) -> list[Variant]:
         winner = winners.get((cell.env, self.layers.base_model(cell.model)))
-        return self._maker.variants(cell, winner)
+        return list(self._maker.variants(cell, winner))
 
     def _selected_variants(self, cell: GridCell, winners: Winners) -> list[Variant]:
-        variants = list(self._variants(cell, winners))
+        variants = self._variants(cell, winners)
         labels = self.selection.selected_labels([variant.run for variant in variants])
         return [variant for variant in variants if variant.run.label in labels]
-
-    def _offer_as_shorter_runs(self, winners: Winners) -> None:
-        """Let each extension go on from another of the study's runs on its env."""
-        envs = {cell.env for cell in self._cells if cell.extend_from}
-        for cell in self._cells:
-            if cell.env in envs:
-                for run, init_from in self._variants(cell, winners):
-                    self._extensions.add_planned(run, init_from, cell.extend_from)
 
     def _for_each_seed(self, cell: GridCell, variant: Variant) -> Iterator[Run]:
         if not variant.init_from and not cell.extend_from:
@@ -149,9 +129,9 @@ class Grid:
         for seed in cell.seeds:
             with suppress(Skipped):
                 if cell.extend_from and variant.run.purpose != "placeholder":
-                    yield self._parents.extended_run(variant, seed, cell.extend_from)
+                    yield self._maker.extended_run(variant, seed, cell.extend_from)
                 else:
-                    yield self._parents.straight_run(variant, seed, cell.extend_from)
+                    yield self._maker.straight_run(variant, seed, cell.extend_from)
 
     def _check_overrides(self) -> None:
         """Refuse a `when` that matches none of the file's envs, models or seeds."""
@@ -177,13 +157,11 @@ class Grid:
     def _check_distinct(self, run: Run, first: Run) -> None:
         """Refuse a run unless it is the first with its hash."""
         if first is not run:
-            raise self.source.error(
-                ["sweep"] if first.model == run.model else ["models", run.model],
-                f"{first.label} and {run.label} are the same run on {run.env}",
-            )
+            key = ["sweep"] if first.model == run.model else ["models", run.model]
+            problem = f"{first.label} and {run.label} are the same run on {run.env}"
+            raise self.source.error(key, problem)
 
     def _check_size(self, count: int) -> None:
         if count > MAX_RUNS:
-            raise self.source.error(
-                [], f"the grid has {count:,} runs; the limit is {MAX_RUNS:,}. Split the study."
-            )
+            problem = f"the grid has {count:,} runs; the limit is {MAX_RUNS:,}. Split the study."
+            raise self.source.error([], problem)

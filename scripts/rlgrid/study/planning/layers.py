@@ -4,19 +4,50 @@ A model with `like` adds its own settings and overrides to those of the model th
 """
 
 from collections.abc import Iterator
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from itertools import product
 from typing import Any
 
 from rlgrid import suggest
 from rlgrid.nested import flatten, merge, overlap
-from rlgrid.study.planning.cell import Layer
 from rlgrid.study.planning.selection import Selection, matches
 from rlgrid.study.reading.source import Key, Source
 from rlgrid.study.sections.study_file import Preset, Settings, StudyFile
-from rlgrid.study.sections.sweeps import swept_names, variants_of
+from rlgrid.study.sections.sweeps import size_of, swept_names, variants_of
 
+Layer = dict[str, Any]  # some of the run settings, with the keys of `Settings`
 NO_OWN_TUNING = "a model with `like` takes that model's winner, and has no tuning of its own"
+
+
+@dataclass(frozen=True)
+class GridCell:
+    """One env × model, and the seeds that share its settings."""
+
+    env: str
+    model: str
+    seeds: list[int]
+    settings: Layer
+
+    @property
+    def init_from_choices(self) -> list[Layer | None]:
+        """Each `init_from` that the cell asks for. None means from scratch."""
+        given = self.settings.get("init_from") or None
+        return given if isinstance(given, list) else [given]
+
+    @property
+    def extend_from(self) -> int | None:
+        return self.settings.get("extend_from")
+
+    @cached_property
+    def space(self) -> dict[str, Any]:
+        """The params to tune, each with its range or choices. Empty if the cell is not tuned."""
+        given = (self.settings.get("tune") or {}).get("space", {})
+        return {key: values for key, values in given.items() if values is not None}
+
+    @property
+    def run_count(self) -> int:
+        return len(self.seeds) * len(self.init_from_choices) * size_of(self.settings["sweep"])
 
 
 def layers_of(file: StudyFile) -> Iterator[tuple[Key, Settings]]:
@@ -32,12 +63,13 @@ def layers_of(file: StudyFile) -> Iterator[tuple[Key, Settings]]:
 
 
 class Layers:
-    """Merges the layers of a study file into the settings of any one run."""
-
     def __init__(self, file: StudyFile, selection: Selection, presets: list[Preset]) -> None:
         self._selection = selection
         self._like_chains = {m: _like_chain(selection.source, file, m) for m in file.models}
-        self.algos = {name: _algo(file, chain) for name, chain in self._like_chains.items()}
+        self.algos = {  # the last `algo` that the chain sets, or else the name of its base
+            name: next(filter(None, (file.models[m].algo for m in reversed(chain))), chain[0])
+            for name, chain in self._like_chains.items()
+        }
         self._top = merge({"params": {}, "sweep": {}, "resources": {}}, _as_layer(file))
         self._suites = {name: _as_layer(suite) for name, suite in file.suites.items()}
         self._models = {name: _as_layer(model) for name, model in file.models.items()}
@@ -52,7 +84,6 @@ class Layers:
         return self._like_chains[model][0]
 
     def resolve(self, env: str, model: str, seed: int) -> Layer:
-        """Return the settings of one of the study's own runs."""
         return self._with_presets(self._before_presets(env, model, seed))
 
     def resolve_parent(self, init_from: Layer, model: str, seed: int) -> Layer:
@@ -125,28 +156,15 @@ def _like_chain(source: Source, file: StudyFile, model: str) -> list[str]:
     return chain
 
 
-def _algo(file: StudyFile, like_chain: list[str]) -> str:
-    """Return the last `algo` that these models set, or else the name of the first."""
-    algos = (file.models[name].algo for name in reversed(like_chain))
-    return next(filter(None, algos), like_chain[0])
-
-
 def _as_layer(section: Settings) -> Layer:
-    """Return the run settings that a section gives.
-
-    A single `init_from` becomes a mapping, so that a later layer can change a part of it.
-    """
     layer = section.given(Settings)
     if len(choices := layer.get("init_from") or []) == 1:
-        layer["init_from"] = choices[0]
+        layer["init_from"] = choices[0]  # as a mapping, a later layer can change a part of it
     return layer
 
 
 def _apply(settings: Layer, layer: Layer) -> Layer:
-    """Merge a layer over the settings.
-
-    A layer with too few `steps` to extend anything, as for a quick try, drops `extend_from`.
-    """
+    """Merge a layer in. One with too few `steps`, as for a quick try, drops `extend_from`."""
     if layer.get("steps") and layer["steps"] <= (settings.get("extend_from") or 0):
         settings = settings | {"extend_from": None}
     return merge(settings, layer)

@@ -1,9 +1,13 @@
-"""A run's relatives: the stored runs that differ from it only in `steps` and in their parent."""
+"""A run's relatives: the runs that differ from it only in `steps` and in their parent.
+
+With `extend_from`, a run goes on from one of them. That may be an extension itself, so an extension
+has a chain of ever longer runs before it.
+"""
 
 import math
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -11,8 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid import UserError
+from rlgrid.files import read_json
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.run import Run, folder_name
+from rlgrid.study.planning.layers import Layer
+from rlgrid.study.tunings import LEDGERS, ledger_key
+
+Chain = list[tuple[str, int]]  # the model and steps of each run before an extension, shortest first
 
 
 class Relative(NamedTuple):
@@ -39,28 +48,111 @@ class Relatives:
         self._files_left = most_files
         self._ids_by_seed = cache(self._list_ids)
         self._by_shared_hash = cache(self._group)
-        self.read = cache(self._read)
+        self._read = cache(self._read_run)
+        # The model and `extend_from` of the study's own runs, by hash, `init_from` and steps.
+        self._planned: dict[tuple[str, str, int | None], tuple[str, int | None]] = {}
 
     def stored(self, run: Run) -> list[Relative]:
         """Return the run's relatives, and the run itself if it is stored."""
         groups = self._by_shared_hash(run.env, run.algo, run.seed)
         return groups.get(shared_hash(run), []) if groups else []
 
-    def stored_of_model(self, run: Run) -> list[Run]:
-        """Return all stored runs of this run's env and model, whatever their settings."""
-        ids = (id for ids in self._ids_by_seed(run.env, run.algo).values() for id in ids)
-        return [
-            found.run for found in map(self.read, ids) if found and found.run.model == run.model
-        ]
+    def add_planned(self, run: Run, init_from: Layer | None, extend_from: int | None) -> None:
+        """Offer one of the study's own runs as a shorter run for the others."""
+        key = shared_hash(run), repr(init_from), run.steps
+        self._planned.setdefault(key, (run.model, extend_from))
 
-    def model_of(self, stored: Relative) -> str | None:
-        """Return the study's model in whose folder a run is stored, or None."""
-        return self._models.get(stored.folder.id.split("/")[1])
+    def chain(
+        self,
+        run: Run,
+        init_from: Layer | None,
+        extend_from: int,
+        parent_hash: Callable[[int], str | None],
+    ) -> Chain:
+        """Return the chain that leads up to this run. Its last run has `extend_from`.
+
+        `parent_hash` gives the hash of the parent of a chain's first run from that run's steps,
+        which a parent may inherit.
+        """
+        shorter = replace(run, steps=extend_from)
+        if not init_from and RunFolder(self._root, shorter.id).result_json.exists():
+            return [(run.model, extend_from)]
+        for stored in self._candidates(run, extend_from):
+            chain = self._stored_chain(stored, run.model)
+            _, first_steps = chain[0]
+            if self._planned_parent_hash(stored.run) == parent_hash(first_steps):
+                return [(model, steps) for model, steps in chain if steps <= extend_from]
+        key = shared_hash(run), repr(init_from), extend_from
+        model, earlier = self._planned.get(key, (run.model, None))
+        before = self.chain(shorter, init_from, earlier, parent_hash) if earlier else []
+        return [*before, (model, extend_from)]
+
+    def steps_of_trials(self, run: Run, extend_from: int) -> int:
+        """Return the `steps` of the trials for a model that has both `tune` and `extend_from`.
+
+        Those are the steps of a stored tuning whose winner has been extended to `extend_from`.
+        Without such a tuning, they are `extend_from` itself.
+        """
+        ids = (id for ids in self._ids_by_seed(run.env, run.algo).values() for id in ids)
+        stored = [s.run for s in map(self._read, ids) if s and s.run.model == run.model]
+        tuned_at = {other.steps for other in stored if other.trial}
+        extended_from = {other.steps: other.shorter["steps"] for other in stored if other.shorter}
+        key = ledger_key(run)
+        for path in (self._root / LEDGERS).glob("*.json"):  # the trials' folders may be gone
+            with suppress(UserError, LookupError, TypeError):
+                ledger = read_json(path)
+                if "steps" in ledger:
+                    tuned_at.add(ledger["steps"].get(key))
+                elif not tuned_at and ledger["scores"][0][1][0].startswith(f"{key}/"):
+                    # Format 2 names only the trials' runs. They were as long as a chain's first.
+                    tuned_at.update(set(extended_from.values()) - extended_from.keys())
+        steps: int | None = extend_from
+        while steps and steps not in tuned_at:
+            steps = extended_from.get(steps)
+        return steps or extend_from
+
+    def _candidates(self, run: Run, extend_from: int) -> list[Relative]:
+        """Return the stored runs whose chain the extension could take, best first.
+
+        If the extension itself has begun, it keeps its chain. Among the shorter runs, finished ones
+        come first, and then straight ones.
+        """
+        stored = self.stored(run)
+        same = [s for s in stored if (s.run.steps, s.run.extend_from) == (run.steps, extend_from)]
+        begun = [s for s in same if s.is_finished or s.folder.has_work()]
+        shorter = [s for s in stored if s.run.steps == extend_from]
+        return begun + sorted(shorter, key=lambda s: (not s.is_finished, bool(s.run.shorter)))
+
+    def _stored_chain(self, stored: Relative, default_model: str) -> Chain:
+        """Return the chain that ends with this stored run."""
+        assert stored.run.steps
+        # The folders of a model that has been renamed are found later on.
+        model = self._models.get(stored.folder.id.split("/")[1], default_model)
+        before = []
+        if link := stored.run.shorter:
+            shorter = self._read(link["run"])
+            before = self._stored_chain(shorter, model) if shorter else [(model, link["steps"])]
+        return [*before, (model, stored.run.steps)]
+
+    def _planned_parent_hash(self, run: Run) -> str | None:
+        """Return the hash that a stored run's parent would have in its first edition."""
+        if not run.parent:
+            return None
+        stored = self._read(run.parent["run"]) if "run" in run.parent else None
+        if not stored:
+            return run.parent["hash"]
+        grandparent, link = self._planned_parent_hash(stored.run), stored.run.shorter
+        return replace(
+            stored.run,
+            parent={"hash": grandparent} if grandparent else None,
+            shorter=link | {"edition": ""} if link else None,
+            place=None,
+        ).hash
 
     def _group(self, env: str, algo: str, seed: int) -> dict[str, list[Relative]]:
         groups = defaultdict(list)
         for id in self._ids_by_seed(env, algo).get(str(seed), []):
-            if stored := self.read(id):
+            if stored := self._read(id):
                 groups[shared_hash(stored.run)].append(stored)
         return groups
 
@@ -80,8 +172,7 @@ class Relatives:
             return sorted(os.listdir(self._root / RUNS / folder))  # noqa: PTH208
         return []
 
-    def _read(self, id: str) -> Relative | None:
-        """Return the stored run with this id, or None if it cannot be read."""
+    def _read_run(self, id: str) -> Relative | None:
         self._files_left -= 1
         if self._files_left < 0:
             return None

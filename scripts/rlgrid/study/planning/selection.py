@@ -69,7 +69,6 @@ class Selection:
                 raise self.source.error(self._selectors_key, problem)
 
     def env_names(self) -> list[str]:
-        """Return the names of the file's envs and of their suites."""
         return [*self.suite_of, *filter(None, set(self.suite_of.values()))]
 
     def env_matches(self, patterns: Sequence[str], env: str) -> bool:
@@ -83,8 +82,7 @@ class Selection:
         for pattern in patterns:
             if known and not matches([pattern], known):
                 hint = suggest(pattern, known)
-                if "," in pattern:
-                    hint += " A list is written [A,B]."
+                hint += " A list is written [A,B]." if "," in pattern else ""
                 raise self.source.error(key, f"{pattern!r} matches no {kind} of the study. {hint}")
 
     def _suite_by_env(self) -> dict[str, str | None]:
@@ -94,8 +92,7 @@ class Selection:
             suite = self.file.suites.get(name)
             if suite and not suite.envs:
                 raise self.source.error(["suites", name, "envs"], "a suite needs envs")
-            envs = suite.envs if suite else [name]
-            for env in envs:
+            for env in suite.envs if suite else [name]:
                 if env in suite_of:
                     problem = f"{env!r} comes twice: from {suite_of[env] or 'envs'} and {name}"
                     raise self.source.error(["envs", index], problem)

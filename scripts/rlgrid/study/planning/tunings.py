@@ -12,15 +12,14 @@ from rlgrid.nested import assign_all, overlap
 from rlgrid.runs.command import param_values
 from rlgrid.runs.run import Run
 from rlgrid.study.checks.trainers import check_run
-from rlgrid.study.planning.cell import GridCell
 from rlgrid.study.planning.grid import Grid
-from rlgrid.study.planning.layers import layers_of
+from rlgrid.study.planning.layers import GridCell, layers_of
 from rlgrid.study.reading.source import Key
 from rlgrid.study.sections.study_file import InitFrom, Override
-from rlgrid.study.sections.sweeps import swept_names
-from rlgrid.study.sections.tune import FORMS, Tune
+from rlgrid.study.sections.sweeps import FORMS, Tune, swept_names
 from rlgrid.study.sections.values import MAX_RUNS
 from rlgrid.study.tunings import Params, Tuning
+from rlgrid.words import listed
 
 MAX_TRIALS_PER_RUN = 10  # that one full run of the budget pays for
 
@@ -30,9 +29,12 @@ def tunings_of(grid: Grid) -> list[Tuning]:
 
     A call that selects some envs or seeds gets the same tunings as the whole study.
     """
+    given = [(key, layer.tune) for key, layer in layers_of(grid.file) if layer.tune]
     _check_tune_keys(grid)
-    in_file = any(layer.tune for _, layer in layers_of(grid.file))
-    if not in_file and "tune" not in grid.source.command_line:
+    if given and not any(tune.space for _, tune in given):
+        first_key, _ = given[0]
+        raise grid.source.error([*first_key, "tune"], "no model has a `space` to search")
+    if not given and "tune" not in grid.source.command_line:
         return []
     tunings = []
     for model in grid.models_to_tune():
@@ -51,7 +53,7 @@ def tunings_of(grid: Grid) -> list[Tuning]:
 
 
 def _check_tune_keys(grid: Grid) -> None:
-    """Refuse a `tune` where it cannot stand, and a file in which no `tune` has a space."""
+    """Refuse a `tune` where it cannot stand."""
     for key, layer in layers_of(grid.file):
         if "tune" not in layer.model_fields_set:
             continue
@@ -59,10 +61,6 @@ def _check_tune_keys(grid: Grid) -> None:
             raise grid.source.error([*key, "tune"], "a parent is not tuned")
         if isinstance(layer, Override) and layer.when.seed:
             raise grid.source.error([*key, "tune"], "all seeds share a winner: drop `when.seed`")
-    given = [(key, layer.tune) for key, layer in layers_of(grid.file) if layer.tune]
-    if given and not any(tune.space for _, tune in given):
-        first_key, _ = given[0]
-        raise grid.source.error([*first_key, "tune"], "no model has a `space` to search")
 
 
 def _cells_by_env(grid: Grid, model: str) -> dict[str, GridCell]:
@@ -88,7 +86,14 @@ def _tuning(
     tune = _merged_tune(grid, group, key)
     assert tune.budget
 
-    trial_envs = _trial_envs(grid, tune, envs, list(cells), key)
+    trial_envs = envs
+    if tune.envs is not None:
+        grid.selection.check([*key, "envs"], "env", tune.envs, grid.selection.env_names())
+        named = [env for env in cells if grid.selection.env_matches(tune.envs, env)]
+        if tune.per_env and envs[0] not in named:
+            problem = f"with `per_env`, {envs[0]} is tuned too. Drop one of the two keys."
+            raise grid.source.error([*key, "envs"], problem)
+        trial_envs = envs if tune.per_env else named
     templates = [run for env in trial_envs if (run := grid.trial_template(cells[env]))]
     if not templates:
         raise grid.source.error([*key, "envs"], f"{model} has no run on any of them")
@@ -99,11 +104,8 @@ def _tuning(
             raise grid.source.error(key, problem)
         check_run(grid.source, replace(run, params=assign_all(run.params, example)))
 
-    name = templates[0].label
-    if not is_only_one:
-        name += f" on {envs[0]}"
-        if len(envs) > 1:
-            name += f" and {len(envs) - 1:,} more"
+    label = templates[0].label
+    name = label if is_only_one else f"{label} on {listed(envs, most=1)}"
     seeds = frozenset([*grid.selection.seeds_of_file, *grid.selection.seeds])
     own = _own_params(grid, [*group, *(cells[run.env] for run in templates)], templates)
     return Tuning(model, envs, name, space, tune.budget, templates, seeds, own)
@@ -130,22 +132,6 @@ def _merged_tune(grid: Grid, group: list[GridCell], key: Key) -> Tune:
             if second in space and overlap(first, second):
                 raise grid.source.error([*key, "space", second], f"{first} is varied already")
     return tune
-
-
-def _trial_envs(
-    grid: Grid, tune: Tune, winner_envs: list[str], model_envs: list[str], key: Key
-) -> list[str]:
-    """Return the envs that the trials train on. By default, they are those that get the winner."""
-    if tune.envs is None:
-        return winner_envs
-    grid.selection.check([*key, "envs"], "env", tune.envs, grid.selection.env_names())
-    named = [env for env in model_envs if grid.selection.env_matches(tune.envs, env)]
-    if not tune.per_env:
-        return named
-    if winner_envs[0] not in named:
-        problem = f"with `per_env`, {winner_envs[0]} is tuned too. Drop one of the two keys."
-        raise grid.source.error([*key, "envs"], problem)
-    return winner_envs
 
 
 def _own_params(grid: Grid, cells: list[GridCell], templates: list[Run]) -> Params | None:

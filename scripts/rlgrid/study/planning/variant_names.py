@@ -38,7 +38,7 @@ def chosen(variants: list[Run], choices: Choices) -> list[Run]:
     """
     if not choices:
         return variants
-    for agrees in (_is_spelled, _matches):
+    for agrees in (lambda text, value: text == as_text(value), _matches):
         found = [
             run
             for run in variants
@@ -51,10 +51,6 @@ def chosen(variants: list[Run], choices: Choices) -> list[Run]:
         if found:
             return [run for run in found if run.swept.keys() == choices.keys()] or found
     return []
-
-
-def _is_spelled(text: str, value: Any) -> bool:
-    return text == as_text(value)
 
 
 def _matches(text: str, value: Any) -> bool:

@@ -1,14 +1,22 @@
-"""The variants of a cell: one for each combination of its `sweep` and its `init_from`."""
+"""The runs of a cell: its variants, each linked to what it starts from or goes on from."""
 
-from collections.abc import Iterator, Mapping
+import glob
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
+from rlgrid.files import digest
 from rlgrid.nested import assign_all
+from rlgrid.runs.command import fill, placeholders
+from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
-from rlgrid.study.planning.cell import GridCell, Layer
-from rlgrid.study.planning.extensions import check_extension
-from rlgrid.study.reading.source import Source
+from rlgrid.study.checks.trainers import check_run
+from rlgrid.study.planning.layers import GridCell, Layer, Layers
+from rlgrid.study.planning.relatives import Relatives
+from rlgrid.study.reading.source import Key, Source
 from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
 from rlgrid.study.sections.study_file import Settings, StudyFile
 from rlgrid.study.sections.sweeps import NO_RANGES, is_schedule, variants_of
@@ -25,6 +33,11 @@ COPIED_SETTINGS = (
     "tags",
     *Supervision.model_fields,
 )
+PATH_KEY = ("init_from", "path")
+
+
+class Skipped(Exception):
+    """The files that a run starts from are missing, and the study has `missing: skip`."""
 
 
 class Variant(NamedTuple):
@@ -32,19 +45,22 @@ class Variant(NamedTuple):
     init_from: Layer | None
 
 
-class VariantMaker:
-    def __init__(self, source: Source, file: StudyFile, algos: Mapping[str, str]) -> None:
-        self._source, self._file, self._algos = source, file, algos
+class RunMaker:
+    def __init__(self, source: Source, file: StudyFile, layers: Layers) -> None:
+        self._source, self._file, self._layers = source, file, layers
+        self.relatives = Relatives(Path(), layers.algos)
+        self.parents: dict[str, Run] = {}  # by id: the parents and shorter runs made so far
+        self._digest = cache(digest)
         self._defaults = vars(Settings())
         self._specs = {name: trainer.spec(name) for name, trainer in file.trainers.items()}
 
     def variants(self, cell: GridCell, winner: Params | None = None) -> Iterator[Variant]:
-        """Yield the cell's variants. Those of a tuned cell are placeholders without a `winner`."""
+        """Yield each `sweep` × `init_from`. Without its `winner`, a tuned cell has placeholders."""
         file = self._file
         trainer = cell.settings.get("trainer", file.trainer)
         # A trainer's timeouts are defaults for its runs.
         settings = self._defaults | file.trainers[trainer].given(Supervision) | cell.settings
-        check_extension(self._source, file, cell, trainer)
+        self._check_extension(cell, trainer)
         self._check_sweep(cell, trainer)
         tuned = cell.space
         if winner is not None:  # it lacks the params that it leaves to the trainer's defaults
@@ -57,7 +73,7 @@ class VariantMaker:
             run = Run(
                 env=cell.env,
                 model=cell.model,
-                algo=self._algos[cell.model],
+                algo=self._layers.algos[cell.model],
                 seed=cell.seeds[0],
                 params=params,
                 swept=swept,
@@ -68,6 +84,122 @@ class VariantMaker:
                 **{key: settings[key] for key in COPIED_SETTINGS},
             )
             yield Variant(run, init_from)
+
+    def straight_run(self, variant: Variant, seed: int, steps: int | None = None) -> Run:
+        """Return the variant's run on a seed, trained from step 0 and linked to its parent.
+
+        With `steps`, it is the run that the study had when it gave those steps instead.
+        """
+        run = replace(variant.run, seed=seed)
+        parent = self._link(run, variant.init_from, steps)
+        return replace(run, parent=parent, steps=steps or run.steps)
+
+    def extended_run(self, variant: Variant, seed: int, extend_from: int) -> Run:
+        """Return the variant's run on a seed, as an extension of the run with those steps."""
+        run, init_from = replace(variant.run, seed=seed), variant.init_from
+
+        def parent_hash(steps: int) -> str | None:
+            collected, self.parents = self.parents, {}  # asking adds no parent to the study
+            try:
+                link = self._link(run, init_from, steps)
+            finally:
+                self.parents = collected
+            return link["hash"] if link else None
+
+        chain = self.relatives.chain(run, init_from, extend_from, parent_hash)
+        first_model, first_steps = chain[0]
+        parent = self._link(run, init_from, first_steps, first_model)
+        first = replace(run, parent=parent, purpose="parent", keep_checkpoint=True)
+        shorter = None
+        for model, steps in chain:
+            straight = replace(first, model=model, steps=steps, swept=run.swept | {"steps": steps})
+            shorter = straight.extending(shorter) if shorter else straight
+            self.parents[shorter.id] = shorter
+        assert shorter
+        return run.extending(shorter)
+
+    def _link(
+        self, child: Run, init_from: Layer | None, steps: int | None, model: str | None = None
+    ) -> dict[str, str] | None:
+        """Return the child's `Run.parent`, or None if it starts from scratch.
+
+        If the child is an extension, `steps` and `model` are those of its shortest run. A parent
+        that has no `steps` of its own takes those, and is stored under that model's name.
+        """
+        if not init_from:
+            return None
+        if ("env" in init_from) == ("path" in init_from):
+            problem = f"give either `env` or `path` for {child.model}"
+            raise self._source.error(["init_from"], problem)
+        if "path" in init_from:
+            return self._link_to_files(child, init_from)
+        parent = self._parent_run(child, init_from, steps, model)
+        if parent.id not in self.parents:
+            self.parents[parent.id] = replace(parent, purpose="parent")
+            check_run(self._source, self.parents[parent.id])
+        work = RunFolder(Path(), parent.id).work
+        return {"path": str(work), "hash": parent.hash, "run": parent.id}
+
+    def _parent_run(
+        self, child: Run, init_from: Layer, steps: int | None, model: str | None
+    ) -> Run:
+        settings = self._layers.resolve_parent(init_from, child.model, child.seed)
+        has_childs_steps = settings.get("steps") == child.steps != init_from.get("steps")
+        if steps and has_childs_steps:
+            settings |= {"steps": steps, "extend_from": None}
+        cell = GridCell(init_from["env"], child.model, [child.seed], settings)
+        variant, *others = self.variants(cell)
+        if others:
+            raise self._source.error(["init_from"], "a parent has one `init_from`, not a list")
+        if cell.extend_from:
+            parent = self.extended_run(variant, child.seed, cell.extend_from)
+        else:
+            # The grandparent may have taken its steps from the same layer as the child.
+            asking = replace(variant.run, steps=child.steps)
+            grandparent = self._link(asking, variant.init_from, steps, model)
+            parent = replace(variant.run, parent=grandparent)
+        return replace(parent, model=model or parent.model)
+
+    def _link_to_files(self, child: Run, init_from: Layer) -> dict[str, str]:
+        template = init_from["path"]
+        values = {key: getattr(child, key) for key in ("env", "model", "algo", "seed")}
+        values["root"] = "."
+        if unknown := set(placeholders(template)) - set(values):
+            raise self._source.error(PATH_KEY, f"unknown placeholder {{{min(unknown)}}}")
+        path = Path(fill(template, values)).expanduser()
+        if not path.exists():
+            escaped = {name: glob.escape(str(value)) for name, value in values.items()}
+            pattern = Path(fill(template, escaped)).expanduser()
+            found = sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207 (maybe absolute)
+            if len(found) > 1:  # choosing one would let a new file retrain a finished run
+                several = f"matches {len(found)}, such as {found[0]} and {found[1]}"
+                raise self._source.error(PATH_KEY, f"{pattern} must match one path, but {several}")
+            path = Path(found[0]) if found else path
+        if path.is_file() or (path.is_dir() and any(path.iterdir())):
+            return {"path": str(path), "hash": self._digest(path)}
+        if init_from.get("missing") == "skip":
+            raise Skipped
+        problem = f"{path} is missing or empty. To leave such runs out, add `missing: skip`."
+        raise self._source.error(PATH_KEY, problem)
+
+    def _check_extension(self, cell: GridCell, trainer: str) -> None:
+        """Refuse an `extend_from` that leaves nothing to train, or whose trainer cannot resume."""
+        if not cell.extend_from:
+            return
+        in_model = self._file.models[cell.model].extend_from
+        key: Key = ["models", cell.model, "extend_from"] if in_model else ["extend_from"]
+        steps = cell.settings.get("steps") or 0
+        if steps <= cell.extend_from:
+            has = f"{cell.model} on {cell.env} has {f'{steps:,}' if steps else 'none'}"
+            raise self._source.error(
+                key, f"`steps` must be more than {cell.extend_from:,}, but {has}"
+            )
+        if self._file.trainers[trainer].resume != "continue":
+            raise self._source.error(
+                key,
+                f"trainers.{trainer} has `resume: restart`, so there is nothing to continue from. "
+                "Set `resume: continue` if it can go on from a checkpoint, or drop `extend_from`.",
+            )
 
     def _check_sweep(self, cell: GridCell, trainer: str) -> None:
         """Refuse a lone `{linear: ...}`. Only the built-in trainer takes that as one value."""

@@ -1,5 +1,6 @@
 """`extends`: merging a study file over the base file that it names."""
 
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,7 @@ def read_chain(path: Path) -> Source:
     chain = [read_file(path, size)]
     while (base := _base_of(chain)) is not None:
         chain.append(read_file(base, size))
-    source = chain.pop()
-    while chain:
-        source = _merge_sources(source, chain.pop())
-    return source
+    return reduce(_merge_sources, reversed(chain))
 
 
 def _base_of(chain: list[Source]) -> Path | None:

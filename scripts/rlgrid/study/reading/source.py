@@ -76,16 +76,15 @@ def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         outer, dot, inner = key.partition(".")
+        place = f"{COMMAND_LINE}: {key}"
         if not equals:
-            raise UserError(
-                f"{COMMAND_LINE}: {key}: expected KEY=VALUE. Targets go before the flag."
-            )
+            raise UserError(f"{place}: expected KEY=VALUE. Targets go before the flag.")
         if dot:
-            raise UserError(f"{COMMAND_LINE}: {key}: write it as '{outer}={{{inner}: {text}}}'")
+            raise UserError(f"{place}: write it as '{outer}={{{inner}: {text}}}'")
         if key in values:
-            raise UserError(f"{COMMAND_LINE}: {key}: it is given twice")
+            raise UserError(f"{place}: it is given twice")
         if key == "extends":
-            raise UserError(f"{COMMAND_LINE}: {key}: it can only stand in a study file")
+            raise UserError(f"{place}: it can only stand in a study file")
         read = _read_models if key == "models" else read_value
         values[key] = read(text, f"{COMMAND_LINE} {key}")
     return values
@@ -177,10 +176,8 @@ def _lines(node: Node, key: KeyTuple, name: str) -> Iterator[tuple[KeyTuple, Key
                 meant = re.sub("[:=]", ": ", key_node.value, count=1)
                 raise UserError(f"{name}:{line}: {_dotted(inner)}: write it as `{meant}`")
             if key_node.value in seen:
-                raise UserError(
-                    f"{name}:{line}: {_dotted(inner)}: duplicate key; "
-                    f"it is also on line {seen[key_node.value]}"
-                )
+                problem = f"duplicate key; it is also on line {seen[key_node.value]}"
+                raise UserError(f"{name}:{line}: {_dotted(inner)}: {problem}")
             seen[key_node.value] = line
             yield inner, KeyLocation(name, line, blank=value.value == "")
             yield from _lines(value, inner, name)

@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Count, Label, Name, Names, Positive
+from rlgrid.study.sections.values import Count, Label, Name, Names, Positive, Section
 
 
 class Columns(Section):

@@ -4,12 +4,11 @@ Each env has the scores that map to 0 and 1; docs/statistics.md credits their so
 such as `steps` enter the hash of a run, so a suite sets only what defines it.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
-ScoreRange = tuple[float, float]
-
 # A random policy, and the score at which the task counts as solved.
-CLASSIC_CONTROL: dict[str, ScoreRange] = {
+CLASSIC_CONTROL = {
     "CartPole-v1": (23.7, 500),
     "Acrobot-v1": (-497.1, -100),
     "MountainCar-v0": (-200, -110),
@@ -23,7 +22,7 @@ MINIGRID = (
 )
 
 # A random policy and a human player, as listed by DreamerV3.
-ATARI_100K: dict[str, ScoreRange] = {
+ATARI_100K = {
     "ALE/Alien-v5": (227.8, 7127.7),
     "ALE/Amidar-v5": (5.8, 1719.5),
     "ALE/Assault-v5": (222.4, 742),
@@ -53,7 +52,7 @@ ATARI_100K: dict[str, ScoreRange] = {
 }
 
 # A random policy and TD3, as listed by SimbaV2.
-MUJOCO: dict[str, ScoreRange] = {
+MUJOCO = {
     "HalfCheetah-v4": (-289.415, 10574),
     "Hopper-v4": (18.791, 3226),
     "Walker2d-v4": (2.791, 3946),
@@ -80,7 +79,7 @@ DMC_HARD = {"humanoid": ["stand", "walk", "run"], "dog": ["stand", "walk", "run"
 MYOSUITE = ("reach", "pose", "obj-hold", "key-turn", "pen-twirl")
 
 # A random policy and the task's success threshold, as listed by SimbaV2.
-HUMANOID_BENCH: dict[str, ScoreRange] = {
+HUMANOID_BENCH = {
     "h1-walk-v0": (2.377, 700),
     "h1-stand-v0": (10.545, 800),
     "h1-run-v0": (2.02, 700),
@@ -105,7 +104,7 @@ D4RL = [
 ]
 
 
-def _suite(references: dict[str, ScoreRange], **settings: Any) -> dict[str, Any]:
+def _suite(references: Mapping[str, tuple[float, float]], **settings: Any) -> dict[str, Any]:
     return {"envs": list(references), "normalize": references, **settings}
 
 

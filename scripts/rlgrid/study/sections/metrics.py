@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rlgrid.metrics import FORMATS
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Label, Name, Positive
+from rlgrid.study.sections.values import Label, Name, Positive, Section
 
 
 def _in_work(path: str) -> str:

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictBool
 
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Count, EpisodeCount, Name, Names, Seconds, Word
+from rlgrid.study.sections.values import Count, EpisodeCount, Name, Names, Seconds, Section, Word
 
 
 class Hub(Section):

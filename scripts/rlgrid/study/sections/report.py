@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator
 
 from rlgrid.runs.scale import RETURN
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Name, Names, Word
+from rlgrid.study.sections.values import Name, Names, Section, Word
 
 
 def _hex_colour(text: str | None) -> str:

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Count, Mebibytes, Seconds, Whole, Word
+from rlgrid.study.sections.values import Count, Mebibytes, Seconds, Section, Whole, Word
 
 
 class Resources(Section):

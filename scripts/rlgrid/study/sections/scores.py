@@ -6,8 +6,7 @@ from pydantic import BeforeValidator, StrictBool, model_validator
 
 from rlgrid.runs.curve_scores import Score
 from rlgrid.runs.scale import RETURN
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Count, Finite, Name
+from rlgrid.study.sections.values import Count, Finite, Name, Section
 
 PLAIN = ("area", "best")
 FORMS = (

@@ -19,11 +19,9 @@ from rlgrid.study.sections.publish import Publish
 from rlgrid.study.sections.report import Report
 from rlgrid.study.sections.resources import Resources
 from rlgrid.study.sections.scores import Scores
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.sweeps import Sweep
+from rlgrid.study.sections.sweeps import Sweep, Tune
 from rlgrid.study.sections.tracking import Tracking
 from rlgrid.study.sections.trainer import Supervision, Trainer
-from rlgrid.study.sections.tune import Tune
 from rlgrid.study.sections.values import (
     Count,
     EpisodeCount,
@@ -32,6 +30,7 @@ from rlgrid.study.sections.values import (
     Names,
     OneOrMany,
     Seconds,
+    Section,
     Seeds,
     Whole,
     Word,

@@ -6,8 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, StrictBool
 
 from rlgrid.credentials import has_password
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Name, Seconds
+from rlgrid.study.sections.values import Name, Seconds, Section
 
 
 def _wandb_name(name: str) -> str:

@@ -7,8 +7,16 @@ from pydantic import BeforeValidator, Field, StrictBool
 from rlgrid.runs.command import DEFAULT_PARAM_STYLE, used_placeholders
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study.sections.metrics import Metrics
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Command, Count, Name, Names, OneOrMany, Seconds, Word
+from rlgrid.study.sections.values import (
+    Command,
+    Count,
+    Name,
+    Names,
+    OneOrMany,
+    Seconds,
+    Section,
+    Word,
+)
 
 Variables = dict[Annotated[str, Field(pattern=r"^[^=]+$")], Word]
 
