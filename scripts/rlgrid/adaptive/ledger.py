@@ -35,7 +35,6 @@ class Ledger:
 
     @staticmethod
     def read(path: Path) -> "Ledger":
-        """Return the ledger at this path, or an empty one if there is none."""
         try:
             if not (stored := read_json(path)):
                 return Ledger(path)
@@ -108,14 +107,9 @@ def forget(runs: Collection[str], root: Path) -> None:
 
 
 def _stored_search(search: Search) -> dict[str, Any]:
-    return {
-        "params": search.params,
-        "looks": search.checks,
-        "ranking": search.ranking,
-        "merits": search.merits,
-        "done": search.done,
-        "evidence": search.evidence,
-    }
+    stored = {"looks" if key == "checks" else key: value for key, value in vars(search).items()}
+    del stored["plan"]
+    return stored
 
 
 def _read_search(stored: dict[str, Any]) -> Search:

@@ -107,10 +107,8 @@ class _RoundScores:
         score = status.result.score if status.result else None
         if score is None:
             score = math.nan  # it diverged
-        elif evaluation:
-            score = evaluations.outcome(status, evaluation).score
-            if score is None:
-                return False
+        elif evaluation and (score := evaluations.outcome(status, evaluation).score) is None:
+            return False
         self._scores[status.run.id] = score
         return True
 

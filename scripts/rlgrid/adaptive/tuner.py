@@ -195,8 +195,8 @@ class Tuner:
 
     def _has_valid_score(self, ledger: Ledger, check: TrialCheck) -> bool:
         """Return whether the ledger has a score for the check from its run's present edition."""
-        run = self._placed(check, ledger.params[check.trial]).id
-        return check in ledger.scores and ledger.scores[check].run == run
+        run = self._placed(check, ledger.params[check.trial])
+        return check in ledger.scores and ledger.scores[check].run == run.id
 
     def _placed(self, check: TrialCheck, params: Params) -> Run:
         """Return the check's run in its edition."""

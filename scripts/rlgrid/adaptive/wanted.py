@@ -32,7 +32,9 @@ class WantedRuns:
     ) -> None:
         self.worktree = Worktree(study, root)
         self.stored = StoredRuns(self.worktree)
-        self.call = _live_call(study, root)
+        self.call: CallRecord | None = None
+        if holder := Lock(root / DRIVERS / folder_name(study.name)).holder():
+            self.call = next((c for c in CallRecord.all(root) if c.driver == str(holder)), None)
         if carries_on and not self.call:
             self.call = next(reversed(CallRecord.all(root, study.folder_name)), None)
         self.replaces = self.call.replaces if self.call else study.file.on_code_change != "keep"
@@ -92,11 +94,3 @@ class Resolver:
 
     def _inspect(self, run: Run) -> Status:
         return read_status(run, RunFolder(self.editions.worktree.root, run.id))
-
-
-def _live_call(study: Study, root: Path) -> CallRecord | None:
-    """Return the record of the driver that holds the study's lock, if one does."""
-    holder = Lock(root / DRIVERS / folder_name(study.name)).holder()
-    if not holder:
-        return None
-    return next((call for call in CallRecord.all(root) if call.driver == str(holder)), None)

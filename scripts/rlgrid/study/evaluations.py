@@ -36,8 +36,6 @@ class Outcome(NamedTuple):
 
 
 class EvaluationStatus(NamedTuple):
-    """One evaluation of one run, and how far it has come."""
-
     status: Status
     name: str
     folder: EvaluationFolder | None

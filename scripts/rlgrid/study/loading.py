@@ -115,7 +115,6 @@ def _validate(source: Source, section: type[S], values: dict[str, Any], prefix: 
 
 
 def _explain(details: ErrorDetails) -> tuple[Key, str]:
-    """Return the key and a plain message for one of pydantic's errors."""
     key = [part for part in details["loc"] if part not in UNION_TAGS]
     context = details.get("ctx", {})
     if details["type"] == "unknown_key":

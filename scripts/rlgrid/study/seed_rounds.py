@@ -66,5 +66,4 @@ class SeedRounds:
 
 
 def next_round(seeds: int) -> int:
-    """Return the number of seeds after the next round, which adds a third."""
-    return math.ceil(seeds * 4 / 3)
+    return math.ceil(seeds * 4 / 3)  # each round adds a third

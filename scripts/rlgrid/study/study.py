@@ -1,19 +1,25 @@
 """A loaded study: its file, its runs, and how its metrics are ranked and scaled."""
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from rlgrid.runs import scoring
 from rlgrid.runs.curve_scores import Score
+from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.runs.scale import RETURN, Scale
-from rlgrid.study import own_rules
 from rlgrid.study.measures import played_by
 from rlgrid.study.planning.grid import Grid
 from rlgrid.study.reading.source import Source
 from rlgrid.study.sections.study_file import StudyFile
 from rlgrid.study.seed_rounds import SeedRounds
 from rlgrid.study.tunings import Tuning, TuningState
+
+WILDCARDS = ("env", "model", "seed", "hash")  # by which a user's own rule names runs
 
 
 class Ranking(NamedTuple):
@@ -47,7 +53,7 @@ class Study:
     def all_runs(self) -> list[Run]:
         """The trials, then the compared runs, with each parent ahead of its first child."""
         trials = [entry.run for state in self.tuned for entry in state.runs]
-        return self.with_parents([*trials, *self.runs])
+        return self.with_parents(trials + self.runs)
 
     def with_parents(self, runs: list[Run]) -> list[Run]:
         """Return these runs and all their ancestors, each parent ahead of its first child."""
@@ -90,10 +96,7 @@ class Study:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """The return, the extra metrics of the trainers in use, their scores and the evaluations.
-
-        An evaluation's lists other than its returns are left out, unless one ranks the models.
-        """
+        """All metrics in use. An evaluation gives only its returns, and any list that ranks."""
         trainers = {run.trainer["name"]: run.trainer for run in self.runs}.values()
         logged = [name for trainer in trainers for name in trainer["metrics"].get("also", {})]
         scores = [name for name, score in self.file.scores.items() if score.of in (RETURN, *logged)]
@@ -147,12 +150,42 @@ class Study:
 
     def expand(self, pattern: str) -> list[str]:
         """Return the pattern for each run, with its {env}, {model}, {seed} and {hash} filled in."""
-        return own_rules.expand(pattern, self.runs)
+        parts = re.split(rf"\{{({'|'.join(WILDCARDS)})\}}", pattern)
+        texts, names = parts[::2], tuple(parts[1::2])
+        paths = (zip(texts, (*_values(run, names), ""), strict=True) for run in self.runs)
+        return list(dict.fromkeys("".join(map("".join, pairs)) for pairs in paths))
 
     def results(self, wildcards: Any) -> list[str]:
         """Return the result.json of each run that the wildcards match, as an input function."""
-        return self._results(dict(wildcards.items()))
+        given = dict(wildcards.items())
+        names = tuple(name for name in WILDCARDS if name in given)
+        if names not in self._runs_by_wildcards:
+            index = self._runs_by_wildcards[names] = defaultdict(list)
+            for run in self.runs:
+                index[_values(run, names)].append(run)
+        values = tuple(given[name] for name in names)
+        files = list(map(_result_file, self._runs_by_wildcards[names].get(values, [])))
+        # Snakemake reports the missing file, and tries any other rule that could make the output.
+        return files or [f"no run of the study is {'/'.join(values)}"]
 
     @cached_property
-    def _results(self) -> own_rules.ResultFiles:
-        return own_rules.ResultFiles(self.runs)
+    def _runs_by_wildcards(self) -> dict[tuple[str, ...], dict[tuple[str, ...], list[Run]]]:
+        return {}  # by the wildcards' names, then by their values
+
+
+def _result_file(run: Run) -> str:
+    """Return the run's result.json. The folder's top one may be for another study's `metrics`."""
+    folder = RunFolder(Path(), run.id)
+    stored = scoring.find(run, folder)
+    return str(stored.place / folder.result_json.name) if stored else folder.target
+
+
+def _values(run: Run, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the run's values for these wildcards, spelled as in the path of its folder.
+
+    Without {hash}, {model} is the label, since nothing else would tell a sweep's variants apart.
+    """
+    env, model, _ = run.id.split("/")
+    model = model if "hash" in names else folder_name(run.label)
+    values = {"env": env, "model": model, "seed": str(run.seed), "hash": run.hash}
+    return tuple(values[name] for name in names)

@@ -65,7 +65,6 @@ class TrialRun(NamedTuple):
 
     @property
     def trial(self) -> int:
-        """The trial's number."""
         assert self.run.trial
         return self.run.trial.number
 
@@ -82,8 +81,6 @@ class SearchEvidence(NamedTuple):
 
 @dataclass(frozen=True)
 class TuningState:
-    """How far a tuning has come."""
-
     tuning: Tuning
     metric: str
     params: list[Params]  # by trial
@@ -113,7 +110,6 @@ class TuningState:
 
     @property
     def lost(self) -> set[int]:
-        """The numbers of the trials that have lost."""
         return {entry.trial for entry in self.runs if entry.lost}
 
     def edges(self) -> Iterator[str]:
@@ -132,12 +128,9 @@ class TuningState:
         if not self.evidence.tried_own:
             return f"{chosen}. The model's own params were not tried."
         if self.own_params_won:
+            why = "no trial beat them on more than one seed" if seeds > 1 else "no trial beat them"
             if len(self.ranking) < 2 or not self._final_scores(self.ranking[1]):
                 why = "no other trial got to the end"
-            elif seeds > 1:
-                why = "no trial beat them on more than one seed"
-            else:
-                why = "no trial beat them"
             return f"{chosen}. The model's own params stay, as {why}."
         if self.evidence.wins is None:
             return f"{chosen}. The model's own params crashed or diverged."

@@ -367,7 +367,6 @@ class _Replay:
 
 
 def _beats(by_seed: Sequence[float], least_wins: int) -> bool:
-    """Return whether these leads have enough wins, more wins than losses, and a positive sum."""
     wins = sum(lead > 0 for lead in by_seed)
     losses = sum(lead < 0 for lead in by_seed)
     return wins >= least_wins and wins > losses and sum(by_seed) > 0

@@ -38,13 +38,10 @@ def check_evaluations(study: Study) -> None:
     unable = next((run for run in study.runs if not run.trainer["evaluate"]), None)
     # A call that selects some models does not make the file wrong.
     is_selection = study.file.use or source.changes.keys() & {"envs", "models"}
-    is_useless = not able and not is_selection
-    if unable and (study.ranking_evaluation or is_useless):
-        raise source.error(
-            ["report", "rank_by"] if study.ranking_evaluation else ["evaluations"],
-            f"{unable.label} cannot be evaluated: trainers.{unable.trainer['name']} has no "
-            "`evaluate` command",
-        )
+    if unable and (study.ranking_evaluation or (not able and not is_selection)):
+        key = ["report", "rank_by"] if study.ranking_evaluation else ["evaluations"]
+        reason = f"trainers.{unable.trainer['name']} has no `evaluate` command"
+        raise source.error(key, f"{unable.label} cannot be evaluated: {reason}")
     distinct = {(run.trainer["name"], run.env, repr(run.params)): run for run in able}.values()
     for name, evaluation in study.file.evaluations.items():
         _check_settings(source, name, evaluation, able)

@@ -138,8 +138,5 @@ def unused_params(params: Mapping[str, Any], used: Set[str]) -> list[str]:
     """Return the dotted names of the params that a command with these placeholders never gets."""
     if used & {"params", "run_json"}:
         return []
-    return [
-        key
-        for key in flatten(params)
-        if not any(f"params.{key}.".startswith(f"{placeholder}.") for placeholder in used)
-    ]
+    prefixes = tuple(f"{placeholder}." for placeholder in used)
+    return [key for key in flatten(params) if not f"params.{key}.".startswith(prefixes)]

@@ -11,7 +11,6 @@ from rlgrid.runs.run import HASHED_TRAINER_DEFAULTS, Run
 
 
 def twins(runs: list[Run]) -> str | None:
-    """Return a message about the first pair of twins, or None if there is none."""
     return next((explain(first, second) for first, second in twin_pairs(runs)), None)
 
 

@@ -47,7 +47,9 @@ class Grid:
         for cell in self._cells:
             # A tuned model is only compared with itself: its winner may well equal another model.
             group = cell.model if cell.space else ""
-            for variant in self._selected_variants(cell, winners):
+            variants = self._variants(cell, winners)
+            labels = self.selection.selected_labels([run for run, _ in variants])
+            for variant in (v for v in variants if v.run.label in labels):
                 for index, run in enumerate(self._for_each_seed(cell, variant)):
                     if index == 0:
                         self._check_run(cell, run)
@@ -98,29 +100,20 @@ class Grid:
             if not values:
                 raise self.source.error([key], "it is empty, so the study has no runs")
         self._check_size(len(envs) * len(models) * len(seeds))
+        # Seeds share their settings, except each that an override names.
+        named = {seed for override in self.file.overrides for seed in override.when.seed or []}
+        groups = [*([s] for s in seeds if s in named), [s for s in seeds if s not in named]]
         cells = []
-        for env, model, alike in product(envs, models, self._seeds_with_equal_settings()):
+        for env, model, alike in product(envs, models, filter(None, groups)):
             settings = self.layers.resolve(env, model, alike[0])
             if not settings.get("skip"):
                 cells.append(GridCell(env, model, alike, settings))
         self._check_size(sum(cell.run_count for cell in cells))
         return cells
 
-    def _seeds_with_equal_settings(self) -> list[list[int]]:
-        """Split the seeds into one list for each that an override names, and one for the rest."""
-        named = {seed for override in self.file.overrides for seed in override.when.seed or []}
-        alone = [[seed] for seed in self.selection.seeds if seed in named]
-        rest = [seed for seed in self.selection.seeds if seed not in named]
-        return [*alone, rest] if rest else alone
-
     def _variants(self, cell: GridCell, winners: Winners) -> list[Variant]:
         winner = winners.get((cell.env, self.layers.base_model(cell.model)))
         return list(self._maker.variants(cell, winner))
-
-    def _selected_variants(self, cell: GridCell, winners: Winners) -> list[Variant]:
-        variants = self._variants(cell, winners)
-        labels = self.selection.selected_labels([variant.run for variant in variants])
-        return [variant for variant in variants if variant.run.label in labels]
 
     def _for_each_seed(self, cell: GridCell, variant: Variant) -> Iterator[Run]:
         if not variant.init_from and not cell.extend_from:
@@ -155,7 +148,6 @@ class Grid:
             check_run(self.source, replace(run, params=assign_all(run.params, choices)))
 
     def _check_distinct(self, run: Run, first: Run) -> None:
-        """Refuse a run unless it is the first with its hash."""
         if first is not run:
             key = ["sweep"] if first.model == run.model else ["models", run.model]
             problem = f"{first.label} and {run.label} are the same run on {run.env}"

@@ -22,8 +22,6 @@ NO_OWN_TUNING = "a model with `like` takes that model's winner, and has no tunin
 
 @dataclass(frozen=True)
 class GridCell:
-    """One env × model, and the seeds that share its settings."""
-
     env: str
     model: str
     seeds: list[int]

@@ -124,7 +124,6 @@ class Relatives:
         return begun + sorted(shorter, key=lambda s: (not s.is_finished, bool(s.run.shorter)))
 
     def _stored_chain(self, stored: Relative, default_model: str) -> Chain:
-        """Return the chain that ends with this stored run."""
         assert stored.run.steps
         # The folders of a model that has been renamed are found later on.
         model = self._models.get(stored.folder.id.split("/")[1], default_model)

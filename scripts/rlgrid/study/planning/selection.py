@@ -101,6 +101,5 @@ class Selection:
 
 
 def matches(patterns: Iterable[str], names: Sequence[str]) -> bool:
-    """Return whether any shell-style pattern matches any of the names."""
     # A name may hold pattern characters itself, such as brackets.
     return any(name == p or fnmatchcase(name, p) for p in patterns for name in names)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -30,7 +29,11 @@ def tunings_of(grid: Grid) -> list[Tuning]:
     A call that selects some envs or seeds gets the same tunings as the whole study.
     """
     given = [(key, layer.tune) for key, layer in layers_of(grid.file) if layer.tune]
-    _check_tune_keys(grid)
+    for key, layer in layers_of(grid.file):
+        if "tune" in layer.model_fields_set and isinstance(layer, InitFrom):
+            raise grid.source.error([*key, "tune"], "a parent is not tuned")
+        if "tune" in layer.model_fields_set and isinstance(layer, Override) and layer.when.seed:
+            raise grid.source.error([*key, "tune"], "all seeds share a winner: drop `when.seed`")
     if given and not any(tune.space for _, tune in given):
         first_key, _ = given[0]
         raise grid.source.error([*first_key, "tune"], "no model has a `space` to search")
@@ -50,17 +53,6 @@ def tunings_of(grid: Grid) -> list[Tuning]:
     if sum(MAX_TRIALS_PER_RUN * t.budget * len(t.templates) for t in tunings) > MAX_RUNS:
         raise grid.source.error([], f"its tuning could take over {MAX_RUNS:,} runs, the limit")
     return tunings
-
-
-def _check_tune_keys(grid: Grid) -> None:
-    """Refuse a `tune` where it cannot stand."""
-    for key, layer in layers_of(grid.file):
-        if "tune" not in layer.model_fields_set:
-            continue
-        if isinstance(layer, InitFrom):
-            raise grid.source.error([*key, "tune"], "a parent is not tuned")
-        if isinstance(layer, Override) and layer.when.seed:
-            raise grid.source.error([*key, "tune"], "all seeds share a winner: drop `when.seed`")
 
 
 def _cells_by_env(grid: Grid, model: str) -> dict[str, GridCell]:
@@ -97,7 +89,10 @@ def _tuning(
     templates = [run for env in trial_envs if (run := grid.trial_template(cells[env]))]
     if not templates:
         raise grid.source.error([*key, "envs"], f"{model} has no run on any of them")
-    example = {name: _any_value(values) for name, values in space.items()}
+    example = {  # each param's first choice, or the low end of its range
+        name: values[0] if isinstance(values, list) else next(iter(values.values()))[0]
+        for name, values in space.items()
+    }
     for run in templates:
         if not run.steps:
             problem = f"poor trials are stopped early, so {model} needs `steps` on {run.env}"
@@ -123,11 +118,9 @@ def _merged_tune(grid: Grid, group: list[GridCell], key: Key) -> Tune:
         raise grid.source.error(key, f"add a `budget` for {model}, in full runs, such as 20")
     for cell in group:
         if cell.run_count > len(cell.seeds):
-            problem = (
-                f"{model} has several variants too, by `sweep` or `init_from`. Move a sweep's "
-                "values into the space, or make a model of each variant."
-            )
-            raise grid.source.error(key, problem)
+            problem = f"{model} has several variants too, by `sweep` or `init_from`."
+            advice = "Move a sweep's values into the space, or make a model of each variant."
+            raise grid.source.error(key, f"{problem} {advice}")
         for first, second in combinations([*swept_names(cell.settings["sweep"]), *space], 2):
             if second in space and overlap(first, second):
                 raise grid.source.error([*key, "space", second], f"{first} is varied already")
@@ -151,8 +144,3 @@ def _own_params(grid: Grid, cells: list[GridCell], templates: list[Run]) -> Para
         if key in first and all(key in other and other[key] == first[key] for other in others):
             own[name] = first[key]
     return own
-
-
-def _any_value(values: Any) -> Any:
-    """Return a param's first choice, or the low end of its range."""
-    return values[0] if isinstance(values, list) else next(iter(values.values()))[0]

@@ -60,8 +60,13 @@ class RunMaker:
         trainer = cell.settings.get("trainer", file.trainer)
         # A trainer's timeouts are defaults for its runs.
         settings = self._defaults | file.trainers[trainer].given(Supervision) | cell.settings
-        self._check_extension(cell, trainer)
-        self._check_sweep(cell, trainer)
+        if cell.extend_from:
+            self._check_extension(cell, trainer, cell.extend_from)
+        if trainer not in BUILT_IN_TRAINERS and isinstance(settings["sweep"], dict):
+            for key, values in settings["sweep"].items():
+                if len(values) == 1 and is_schedule(values[0]):  # only sb3 takes that as one value
+                    problem = f"{NO_RANGES}. One value goes in `params`."
+                    raise self._source.error(["sweep", key], problem)
         tuned = cell.space
         if winner is not None:  # it lacks the params that it leaves to the trainer's defaults
             tuned = {key: value for key, value in winner.items() if key in cell.space}
@@ -182,34 +187,20 @@ class RunMaker:
         problem = f"{path} is missing or empty. To leave such runs out, add `missing: skip`."
         raise self._source.error(PATH_KEY, problem)
 
-    def _check_extension(self, cell: GridCell, trainer: str) -> None:
+    def _check_extension(self, cell: GridCell, trainer: str, extend_from: int) -> None:
         """Refuse an `extend_from` that leaves nothing to train, or whose trainer cannot resume."""
-        if not cell.extend_from:
-            return
         in_model = self._file.models[cell.model].extend_from
         key: Key = ["models", cell.model, "extend_from"] if in_model else ["extend_from"]
         steps = cell.settings.get("steps") or 0
-        if steps <= cell.extend_from:
+        if steps <= extend_from:
             has = f"{cell.model} on {cell.env} has {f'{steps:,}' if steps else 'none'}"
-            raise self._source.error(
-                key, f"`steps` must be more than {cell.extend_from:,}, but {has}"
-            )
+            raise self._source.error(key, f"`steps` must be more than {extend_from:,}, but {has}")
         if self._file.trainers[trainer].resume != "continue":
             raise self._source.error(
                 key,
                 f"trainers.{trainer} has `resume: restart`, so there is nothing to continue from. "
                 "Set `resume: continue` if it can go on from a checkpoint, or drop `extend_from`.",
             )
-
-    def _check_sweep(self, cell: GridCell, trainer: str) -> None:
-        """Refuse a lone `{linear: ...}`. Only the built-in trainer takes that as one value."""
-        sweep = cell.settings["sweep"]
-        if trainer in BUILT_IN_TRAINERS or isinstance(sweep, list):
-            return
-        for key, values in sweep.items():
-            if len(values) == 1 and is_schedule(values[0]):
-                problem = f"{NO_RANGES}. One value goes in `params`."
-                raise self._source.error(["sweep", key], problem)
 
 
 def _init_from_label(init_from: Layer, choices: list[Layer | None]) -> str:

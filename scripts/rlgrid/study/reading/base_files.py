@@ -78,7 +78,6 @@ def _merge_sources(base: Source, own: Source) -> Source:
 
 
 def _models(source: Source) -> dict[str, Any]:
-    """Return a file's `models` as a mapping from each name to its settings."""
     try:
         models = models_by_name(source.values["models"])
     except ValueError as error:

@@ -71,7 +71,6 @@ def read_file(path: Path, size: Size | None = None) -> Source:
 
 
 def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
-    """Parse the KEY=VALUE words after `--config`."""
     values = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")

@@ -1,5 +1,3 @@
-"""The study file's `publish`."""
-
 from typing import Annotated
 
 from pydantic import Field, StrictBool

@@ -1,5 +1,3 @@
-"""The study file's `report`."""
-
 import re
 from typing import Annotated, Literal
 

@@ -1,5 +1,3 @@
-"""`resources` in a study file."""
-
 from typing import Annotated
 
 from pydantic import Field

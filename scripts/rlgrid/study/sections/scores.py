@@ -1,5 +1,3 @@
-"""The study file's `scores`."""
-
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, StrictBool, model_validator

@@ -39,10 +39,6 @@ from rlgrid.study.sections.values import (
 )
 
 
-def _as_list_or_none(value: Any) -> Any:
-    return None if value is None else as_list(value)
-
-
 class Settings(Supervision):
     """Run settings. They may stand at the top, or in a suite, model, override or preset."""
 
@@ -62,7 +58,7 @@ class Settings(Supervision):
     """A space of params to search, and a budget."""
     init_from: Annotated[
         list["InitFrom | None"] | None,
-        BeforeValidator(_as_list_or_none, json_schema_input_type=Any),
+        BeforeValidator(lambda v: None if v is None else as_list(v), json_schema_input_type=Any),
     ] = None
     """What a run starts from. A list is one more axis, in which null means from scratch."""
     resources: Resources = Resources()

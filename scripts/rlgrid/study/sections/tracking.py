@@ -1,5 +1,3 @@
-"""The study file's `tracking`."""
-
 import re
 from typing import Annotated
 

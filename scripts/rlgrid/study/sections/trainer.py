@@ -1,5 +1,3 @@
-"""An entry of the study file's `trainers`."""
-
 from typing import Annotated, Any, Literal, cast
 
 from pydantic import BeforeValidator, Field, StrictBool

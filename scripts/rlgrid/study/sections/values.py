@@ -4,6 +4,7 @@ import math
 import re
 import shlex
 from collections import Counter
+from contextlib import suppress
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -57,9 +58,8 @@ def _seeds(value: Any) -> Any:
         return value
     count = _whole(value)
     if count < 1:
-        raise ValueError(
-            f"this is the number of seeds; for the seed {count} alone, write [{count}]"
-        )
+        advice = f"for the seed {count} alone, write [{count}]"
+        raise ValueError(f"this is the number of seeds; {advice}")
     check_seed_count(count)
     return list(range(count))
 
@@ -70,11 +70,9 @@ def _seconds(value: Any) -> float:
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
     part = r"\d+(?:\.\d+)? *[a-zA-Z]+"
-    try:
+    with suppress(humanfriendly.InvalidTimespan):
         if re.fullmatch(rf"(?:{part} *)+", text):
             return math.fsum(map(humanfriendly.parse_timespan, re.findall(part, text)))
-    except humanfriendly.InvalidTimespan:
-        pass
     raise ValueError(f"expected a time with its unit, such as 30s, 5min, 1h30m or 2d, not {text}")
 
 
