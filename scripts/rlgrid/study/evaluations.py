@@ -23,8 +23,6 @@ CARD_KEYS = ("usage", "library", "packages")  # all else that an evaluation writ
 
 
 class Outcome(NamedTuple):
-    """What an evaluation has given: its means, or its error."""
-
     score: float | None  # the mean return, NaN if it is not finite; None if there is none yet
     error: str | None = None
     means: Mapping[str, float] = {}  # the same for each list that it gave, `returns` too
@@ -38,8 +36,6 @@ class Outcome(NamedTuple):
 
 
 class EvaluationStatus(NamedTuple):
-    """One evaluation of one run, and how far it has come."""
-
     status: Status
     name: str
     folder: EvaluationFolder | None
@@ -65,9 +61,9 @@ def settings_hash(run: Run, evaluation: Evaluation) -> str:
 
 def survey(study: Study, statuses: Iterable[Status]) -> list[EvaluationStatus]:
     """Return the status of each evaluation that the study wants. A diverged run has none."""
-    found: list[EvaluationStatus] = []
     if not study.file.evaluations:
-        return found
+        return []
+    found = []
     for status in statuses:
         run, result = status.run, status.result
         has_diverged = result and result.score is None

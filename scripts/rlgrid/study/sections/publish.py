@@ -1,11 +1,8 @@
-"""The study file's `publish`."""
-
 from typing import Annotated
 
 from pydantic import Field, StrictBool
 
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Count, EpisodeCount, Name, Names, Seconds, Word
+from rlgrid.study.sections.values import Count, EpisodeCount, Name, Names, Seconds, Section, Word
 
 
 class Hub(Section):

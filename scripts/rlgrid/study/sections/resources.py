@@ -1,11 +1,8 @@
-"""`resources` in a study file."""
-
 from typing import Annotated
 
 from pydantic import Field
 
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.values import Count, Mebibytes, Seconds, Whole, Word
+from rlgrid.study.sections.values import Count, Mebibytes, Seconds, Section, Whole, Word
 
 
 class Resources(Section):

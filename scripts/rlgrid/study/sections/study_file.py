@@ -19,11 +19,9 @@ from rlgrid.study.sections.publish import Publish
 from rlgrid.study.sections.report import Report
 from rlgrid.study.sections.resources import Resources
 from rlgrid.study.sections.scores import Scores
-from rlgrid.study.sections.section import Section
-from rlgrid.study.sections.sweeps import Sweep
+from rlgrid.study.sections.sweeps import Sweep, Tune
 from rlgrid.study.sections.tracking import Tracking
 from rlgrid.study.sections.trainer import Supervision, Trainer
-from rlgrid.study.sections.tune import Tune
 from rlgrid.study.sections.values import (
     Count,
     EpisodeCount,
@@ -32,16 +30,13 @@ from rlgrid.study.sections.values import (
     Names,
     OneOrMany,
     Seconds,
+    Section,
     Seeds,
     Whole,
     Word,
     as_list,
     check_seed_count,
 )
-
-
-def _as_list_or_none(value: Any) -> Any:
-    return None if value is None else as_list(value)
 
 
 class Settings(Supervision):
@@ -63,7 +58,7 @@ class Settings(Supervision):
     """A space of params to search, and a budget."""
     init_from: Annotated[
         list["InitFrom | None"] | None,
-        BeforeValidator(_as_list_or_none, json_schema_input_type=Any),
+        BeforeValidator(lambda v: None if v is None else as_list(v), json_schema_input_type=Any),
     ] = None
     """What a run starts from. A list is one more axis, in which null means from scratch."""
     resources: Resources = Resources()
