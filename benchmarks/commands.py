@@ -1,6 +1,6 @@
 """Every command, and `rlgrid.load`, on a finished study of 10 runs and on one of 5,000.
 
-Each has sweeps, parents, two evaluations, a further metric, a preset, and code of its own.
+Each has sweeps, parents, two evaluations, an extra metric, a preset, and code of its own.
 """
 
 import argparse

@@ -7,10 +7,8 @@ import pytest
 
 from harness import BIN, TOY
 from rlgrid import UserError
-from rlgrid.cli.commands import print_commands
-from rlgrid.cli.debug import debug
+from rlgrid.cli.parser import build_parser
 from rlgrid.files import digest
-from rlgrid.study import load_study
 
 TELLS = """
 import json, os, sys
@@ -27,6 +25,11 @@ def here(study, monkeypatch):
     return study
 
 
+def rlgrid(*arguments):
+    options = build_parser().parse_args(arguments)
+    options.command(options)
+
+
 def told(root, tree):
     files = root.glob(f"results/{tree}/*/*/*/work/told-*")
     return {file.name.removeprefix("told-"): json.loads(file.read_text()) for file in files}
@@ -39,7 +42,7 @@ def test_each_printed_line_starts_one_process(here, capsys, monkeypatch):
     roles = {"learner": {"command": command}, "actor": {"command": command, "count": 2}}
     here.write(trainers={"toy": {"roles": roles}}, params={"text": odd}, seeds=2)
 
-    print_commands(load_study(), ["A/m/1"], here.root)
+    rlgrid("commands", "A/m/1")
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) == 3 and "a secret" not in str(lines)
     assert not (here.root / "results").exists()
@@ -60,22 +63,22 @@ def test_debugging_a_run_that_has_not_started_reaches_no_tracker(here):
         "server": {"command": "sleep 600", "service": True},
     }
     here.write(trainers={"toy": {"roles": roles}}, tracking={"wandb": {"project": "p"}})
-    (run,) = load_study().runs
 
-    assert debug(run, here.root, fresh=False, process=None) == 0
+    with pytest.raises(SystemExit, match=r"^0$"):
+        rlgrid("debug", "A/m/0")
     seen = told(here.root, "debug")["learner-0"]
     assert (seen["tracking"], seen["WANDB_MODE"]) == ({}, "disabled")
     assert seen["MLFLOW_TRACKING_URI"].startswith(f"sqlite:///{here.root}/results/debug/")
     assert not (here.root / "results/runs").exists()
     with pytest.raises(UserError, match="Did you mean 'server-0'"):
-        debug(run, here.root, fresh=False, process="server")
+        rlgrid("debug", "A/m/0", "--process", "server")
 
 
 def test_a_child_is_not_debugged_without_its_parent(here):
     toy = TOY | {"command": TOY["command"] + " --from {parent}"}
     here.write(trainers={"toy": toy}, init_from={"env": "B"})
     with pytest.raises(UserError, match=r"its parent .* has not finished"):
-        debug(load_study().runs[0], here.root, fresh=False, process=None)
+        rlgrid("debug", "A/m/0")
 
 
 def test_a_failed_run_is_debugged_from_its_checkpoint_with_the_current_code(here, capsys):
@@ -86,7 +89,7 @@ def test_a_failed_run_is_debugged_from_its_checkpoint_with_the_current_code(here
     here.snakemake("--retries=0", "--configfile", "mine.yaml", "--config", selecting, code=1)
     assert [row["model"] for row in here.table(study="mine-scratch")] == ["good", "bad[crash_at=7]"]
 
-    print_commands(load_study(here.root / "mine.yaml"), [], here.root)
+    rlgrid("commands", "--configfile", "mine.yaml")
     assert [line[-2:] for line in capsys.readouterr().out.splitlines()] == ["7)", "8)"]
 
     failed, _ = here.folders()

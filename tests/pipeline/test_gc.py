@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import subprocess
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,8 @@ import pytest
 from harness import BIN, TOY
 from rlgrid import UserError
 from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.cli.gc import gc
-from rlgrid.cli.inventory import Inventory
-from rlgrid.cli.ls import ls
+from rlgrid.cli import gc, ls
+from rlgrid.cli.inventory.reasons import Inventory
 from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Job
@@ -47,7 +47,7 @@ def put(path, text="x"):
 
 
 def collect(*ignored):
-    gc(yes=True, everything=False, ignored=list(map(Path, ignored)))
+    gc.main(Namespace(yes=True, all=False, ignore=list(map(Path, ignored))))
 
 
 def left(*folders):
@@ -104,7 +104,7 @@ def test_a_study_file_that_cannot_be_read_stops_it(here, text, capsys):
     put("old/paper.yaml", text)
     with pytest.raises(UserError, match=r"old/paper\.yaml"):
         collect()
-    ls(everything=False, as_json=False, ignored=[])
+    ls.main(Namespace(all=False, json=False, ignore=[]))
     assert "old/paper.yaml" in capsys.readouterr().err
     assert left(trial) == [True]
     collect("old/paper.yaml")
@@ -211,7 +211,7 @@ def test_a_driver_that_has_not_said_what_it_wants_stops_it(here):
 def test_a_week_of_leftovers_beside_a_live_driver(here, capsys):
     def verdicts():
         capsys.readouterr()
-        ls(everything=False, as_json=True, ignored=[])
+        ls.main(Namespace(all=False, json=True, ignore=[]))
         rows = json.loads(capsys.readouterr().out)
         return {row["path"]: (row["kept"] or [row["note"]])[0] for row in rows}
 

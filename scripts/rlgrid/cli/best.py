@@ -29,11 +29,19 @@ def main(options: Namespace) -> None:
         raise UserError("No tuning has a winner yet.")
     settings: dict[str, Any] = {}
     for tuned in won:
+        tuning = tuned.tuning
         if _needs_override(study, tuned):
-            settings.setdefault("overrides", []).append(_as_override(tuned))
+            when = {"model": glob.escape(tuning.model), "env": list(map(glob.escape, tuning.envs))}
+            override = {"when": when, "params": _with_winner({}, tuned), "tune": None}
+            settings.setdefault("overrides", []).append(override)
         else:
-            settings.setdefault("models", {})[tuned.tuning.model] = _as_model(study, tuned)
-    print(_as_yaml(settings), end="")
+            settings.setdefault("models", {})[tuning.model] = _as_model(study, tuned)
+    yaml = YAML()
+    yaml.version = (1, 1)  # every reader then takes 1.0e-05 for a number, and 'no' for text
+    yaml.indent(sequence=4, offset=2)
+    text = io.StringIO()
+    yaml.dump(settings, text)
+    print(text.getvalue().partition("---\n")[2], end="")
 
 
 def _needs_override(study: Study, tuned: TuningState) -> bool:
@@ -61,23 +69,8 @@ def _as_model(study: Study, tuned: TuningState) -> dict[str, Any]:
     return entry
 
 
-def _as_override(tuned: TuningState) -> dict[str, Any]:
-    tuning = tuned.tuning
-    when = {"model": glob.escape(tuning.model), "env": list(map(glob.escape, tuning.envs))}
-    return {"when": when, "params": _with_winner({}, tuned), "tune": None}
-
-
 def _with_winner(params: dict[str, Any], tuned: TuningState) -> dict[str, Any]:
     """Add the winner's values to `params`. A dotted name nests, unless the study has such a key."""
     winner = tuned.winner or {}
     flat_keys = [key for key in winner if "." in key and key in tuned.tuning.templates[0].params]
     return assign_all(dict.fromkeys(flat_keys) | params, winner)
-
-
-def _as_yaml(settings: dict[str, Any]) -> str:
-    yaml = YAML()
-    yaml.version = (1, 1)  # every reader then takes 1.0e-05 for a number, and 'no' for text
-    yaml.indent(sequence=4, offset=2)
-    text = io.StringIO()
-    yaml.dump(settings, text)
-    return text.getvalue().partition("---\n")[2]

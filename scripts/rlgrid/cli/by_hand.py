@@ -1,8 +1,6 @@
 """How a run's processes start outside a job, for `rlgrid commands` and `rlgrid debug`."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from rlgrid.runner.attempts.running import make_attempt_setup
@@ -26,10 +24,7 @@ def launches(
     token: str,
     watch: Watch | None = None,
 ) -> list[tuple[Member, Launch]]:
-    """Return how each process of the run's next attempt would start on this machine.
-
-    They use the worktree, and no snapshot.
-    """
+    """Return how each process of the run's next attempt would start here, from the worktree."""
     run = replace(run, code=None)
     # No profile is at hand to give the defaults, but the last attempt had one.
     gpus_before = earlier[-1].provenance.get("gpus", 0) if earlier else 0
@@ -38,20 +33,12 @@ def launches(
     allocation = Allocation(request, gpus.visible_devices()[:count] if count else [])
     attempt = Attempt(len(earlier) + 1, token, "", {}, resumed=resumed)
     setup = replace(make_attempt_setup(run, folder, attempt, {}), nodes=1, chief_and_workers=False)
-    with _added_to_environ(conda_variables):
-        processes = NodeProcesses(run, folder, allocation, setup, node=0, watch=watch)
-    return list(zip(members(run), processes.launches, strict=True))
-
-
-@contextmanager
-def _added_to_environ(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
+    before = {name: os.environ[name] for name in conda_variables if name in os.environ}
+    os.environ.update(conda_variables)
     try:
-        yield
+        processes = NodeProcesses(run, folder, allocation, setup, node=0, watch=watch)
     finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        for name in conda_variables.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+    return list(zip(members(run), processes.launches, strict=True))

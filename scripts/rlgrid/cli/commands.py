@@ -8,31 +8,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.backends.queues import survey
 from rlgrid.cli.by_hand import launches
+from rlgrid.cli.common import statuses_of, wanted_runs
 from rlgrid.cli.selection import select_all
 from rlgrid.runner.attempts.preparing import can_resume
 from rlgrid.runner.processes.launch import Launch
 from rlgrid.runner.software import conda
 from rlgrid.runs.command import used_placeholders
 from rlgrid.runs.status import LIVE, Status, still_to_train
-from rlgrid.study import Study, load_study
-from rlgrid.terminal import errors, warn_unreachable
+from rlgrid.terminal import errors
 
 
 def main(options: Namespace) -> None:
-    print_commands(load_study(options.configfile, options.config), options.runs, Path.cwd())
-
-
-def print_commands(study: Study, names: list[str], root: Path) -> None:
-    """Print the commands of the named runs, or of all, to stdout, and any warnings to stderr.
-
-    A finished run gets none, since running it would spoil the run's files.
-    """
-    runs = WantedRuns(study, root).current.all_runs
-    asked = {run.id for run in select_all(names, runs, root) or runs}
-    to_train = still_to_train(survey(runs, root, warn_unreachable))
+    """A finished run gets no command, since running it would spoil the run's files."""
+    runs, root = wanted_runs(options).current.all_runs, Path.cwd()
+    asked = {run.id for run in select_all(options.runs, runs, root) or runs}
+    to_train = still_to_train(statuses_of(runs))
     statuses = [s for s in to_train if s.run.id in asked and s.state not in LIVE]
     warnings = []
     for status in statuses:

@@ -31,12 +31,10 @@ def stored_study(options: Namespace) -> Study:
 
 
 def named_run(options: Namespace) -> Run:
-    """Return the one run that the argument RUN names."""
     return select_one(options.run, stored_study(options).all_runs, Path.cwd())
 
 
 def statuses_of(runs: list[Run]) -> list[Status]:
-    """Read the runs' statuses, with a warning if a backend cannot be reached."""
     return survey(runs, Path.cwd(), warn_unreachable)
 
 

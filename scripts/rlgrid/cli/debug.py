@@ -1,4 +1,4 @@
-"""`rlgrid debug`: run a run's command in the foreground, on a copy of its folder."""
+"""`rlgrid debug`: run a run's command in the foreground, on a copy in results/debug/."""
 
 import mmap
 import os
@@ -10,9 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlgrid import UserError, suggest
-from rlgrid.backends.queues import survey
 from rlgrid.cli.by_hand import launches
-from rlgrid.cli.common import holding, named_run
+from rlgrid.cli.common import holding, named_run, statuses_of
 from rlgrid.files import remove_tree
 from rlgrid.runner.attempts.inheriting import inherit
 from rlgrid.runner.attempts.preparing import can_resume, require_parent
@@ -24,7 +23,7 @@ from rlgrid.runs.folder import DebugFolder, RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.roles import Member, members
 from rlgrid.runs.run import Run
-from rlgrid.terminal import errors, warn_unreachable
+from rlgrid.terminal import errors
 from rlgrid.watch.bind_mounts import can_bind
 from rlgrid.watch.watch import Watch
 
@@ -32,21 +31,17 @@ LARGEST_TEXT = 2**24
 
 
 def main(options: Namespace) -> None:
-    sys.exit(debug(named_run(options), Path.cwd(), options.fresh, options.process))
-
-
-def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
-    """Run the trainer in results/debug/, and return its exit code."""
+    run, root = named_run(options), Path.cwd()
     if run.purpose == "placeholder":
         raise UserError(f"{run} has no params until its tuning has ended. Name one of its trials.")
-    (status,) = survey([run], root, warn_unreachable)
+    (status,) = statuses_of([run])
     folder, copy = status.folder, DebugFolder(root, run.id)
     attempts = folder.read_attempts()
-    foreground = _foreground_process(run, process)
+    foreground = _foreground_process(run, options.process)
     require_parent(run, folder)
     conda_variables = conda.variables(run.trainer, root, attempts)
     with holding(copy.lock(), "rlgrid debug", copy.relative):
-        resumed = not fresh and can_resume(run, folder, attempts)
+        resumed = not options.fresh and can_resume(run, folder, attempts)
         run = _with_keyboard(_without_trackers(replace(run, code=None)))
         _make_copy(run, folder, copy, attempts, with_work=resumed)
         how = "goes on from a copy of its files" if resumed else "starts from the beginning"
@@ -59,7 +54,7 @@ def debug(run: Run, root: Path, fresh: bool, process: str | None) -> int:
         errors.print(f"{run} {how}, with the current code, in {copy.relative}.{hint}", style="bold")
         token = os.urandom(8).hex()
         processes = launches(run, copy, attempts, resumed, conda_variables, token, watch)
-        return _run_processes(run, processes, foreground, token)
+        sys.exit(_run_processes(run, processes, foreground, token))
 
 
 def _foreground_process(run: Run, process: str | None) -> Member:
@@ -109,8 +104,7 @@ def _make_copy(
     copy.write_run(run)
     copy.write_attempts(attempts)
     copy.work.mkdir()
-    parts = [folder.logs, folder.work] if with_work else [folder.logs]
-    for part in parts:
+    for part in [folder.logs, folder.work] if with_work else [folder.logs]:
         if part.is_dir():
             copy_tree(part, copy.path / part.name, folder.path)
 

@@ -4,7 +4,6 @@ import difflib
 import json
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 from rlgrid import UserError
@@ -39,8 +38,14 @@ def main(options: Namespace) -> None:
 
 def _show_edits(wanted: WantedRuns, runs: list[Run]) -> None:
     """Show the edits to the files that the runs read, once for all runs that they hit alike."""
+    jobs = [(str(run), run, wanted.stored.reads_of(run)) for run in runs]
+    by_id = {run.id: run for run in runs}
+    for id in wanted.as_stored.outdated_evaluations:
+        if evaluated := by_id.get(id.rpartition("/")[0]):
+            reads = evaluations.reads_of(id, wanted.worktree) or NO_READS
+            jobs.append((f"The evaluation of {evaluated}", evaluated, reads))
     by_edits = defaultdict(list)
-    for label, run, reads in _labelled_reads(wanted, runs):
+    for label, run, reads in jobs:
         if files := wanted.worktree.changes(reads, run):
             edits = tuple((name, *reads.files[name]) for name in files)
             by_edits[edits].append((label, reads))
@@ -53,41 +58,25 @@ def _show_edits(wanted: WantedRuns, runs: list[Run]) -> None:
         console.print("No file that these runs read has changed.")
 
 
-def _labelled_reads(wanted: WantedRuns, runs: list[Run]) -> Iterator[tuple[str, Run, Reads]]:
-    """Yield (label, run, reads) for each run, and for each of their outdated evaluations."""
-    for run in runs:
-        yield str(run), run, wanted.stored.reads_of(run)
-    by_id = {run.id: run for run in runs}
-    for id in wanted.as_stored.outdated_evaluations:
-        if evaluated := by_id.get(id.rpartition("/")[0]):
-            reads = evaluations.reads_of(id, wanted.worktree) or NO_READS
-            yield f"The evaluation of {evaluated}", evaluated, reads
-
-
 def _show_edit(worktree: Worktree, reads: Reads, name: str) -> None:
     seen = reads.files[name]
     now = worktree.current_version(reads, name, seen[0])
     then = next((version for version in seen if versions.bare(version) != now), seen[0])
     if copy := worktree.find_copy(name, then, reads.snapshots):
         _print_diff(name, copy, locate(name, reads.root, worktree.root), ("then", "now"))
+    elif then in (versions.ABSENT, versions.NO_MODULE):
+        console.print(f"{name} is new. The run looked for it, and did not find it.")
+    elif then.startswith(versions.NAMES):
+        console.print(f"Other files match {name} now.")
+    elif then.startswith(versions.DATED):
+        console.print(f"{name} has another size or date. Its content was not recorded.")
     else:
-        console.print(_describe_change(name, then))
+        console.print(f"{name} has changed. No copy of it was kept.")
     if len(seen) > 1:
         console.print(
             f"{name} changed during training. If the trainer writes it, give the trainer "
             f'`code: ["!{name}"]`.'
         )
-
-
-def _describe_change(name: str, old_version: str) -> str:
-    """Say how a file has changed when there is no copy to compare it with."""
-    if old_version in (versions.ABSENT, versions.NO_MODULE):
-        return f"{name} is new. The run looked for it, and did not find it."
-    if old_version.startswith(versions.NAMES):
-        return f"Other files match {name} now."
-    if old_version.startswith(versions.DATED):
-        return f"{name} has another size or date. Its content was not recorded."
-    return f"{name} has changed. No copy of it was kept."
 
 
 def _compare_settings(first: Run, second: Run) -> None:
@@ -101,14 +90,10 @@ def _compare_settings(first: Run, second: Run) -> None:
 
 def _hashed_settings(run: Run) -> dict[str, str]:
     """Return the settings that decide a run's result, as JSON by dotted key."""
-    values = {key: getattr(run, key) for key in ("env", "algo", "seed", "steps", "version")}
-    trainer = {key: value for key, value in run.trainer.items() if key in HASHED_TRAINER_DEFAULTS}
-    values |= {
-        "extend_from": run.extend_from,
-        "params": run.params,
-        "trainer": trainer,
-        "init_from": (run.parent or {}).get("path"),
-    }
+    keys = ("env", "algo", "seed", "steps", "version", "extend_from", "params")
+    values = {key: getattr(run, key) for key in keys}
+    values["trainer"] = {k: v for k, v in run.trainer.items() if k in HASHED_TRAINER_DEFAULTS}
+    values["init_from"] = (run.parent or {}).get("path")
     flat = flatten(values)
     return {k: json.dumps(v, ensure_ascii=False) for k, v in flat.items() if v not in (None, {})}
 
@@ -142,9 +127,11 @@ def _meanings(reads: Reads, worktree: Worktree) -> dict[str, set[str]]:
 
 
 def _print_diff(name: str, old: Path, new: Path, labels: tuple[str, str]) -> None:
-    """Print a unified diff, or only that the file has changed if it is large or binary."""
     is_large = new.is_file() and new.stat().st_size > versions.LARGEST_COMPARED
-    before, after = ("", "") if is_large else (_text_of(old), _text_of(new))
+    before, after = (
+        path.read_text(errors="replace") if path.is_file() and not is_large else ""
+        for path in (old, new)
+    )
     if is_large or "\0" in before + after:
         console.print(f"{name} has changed.")
         return
@@ -154,7 +141,3 @@ def _print_diff(name: str, old: Path, new: Path, labels: tuple[str, str]) -> Non
     )
     for line in list(lines) or [f"{name} differs only in its line endings, or is empty."]:
         console.print(line, style=COLOURS.get(line[0]))
-
-
-def _text_of(path: Path) -> str:
-    return path.read_text(errors="replace") if path.is_file() else ""

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.cli.common import holding
-from rlgrid.cli.inventory import Inventory
 from rlgrid.cli.inventory.contents import REMOVED
+from rlgrid.cli.inventory.reasons import Inventory
 from rlgrid.cli.ls import SizedItems, print_items, total_size
 from rlgrid.files import remove_tree
 from rlgrid.runs.job_folder import RESULTS
@@ -17,21 +17,20 @@ from rlgrid.words import counted
 
 
 def main(options: Namespace) -> None:
-    gc(options.yes, options.all, options.ignore)
-
-
-def gc(yes: bool, everything: bool, ignored: list[Path]) -> None:
-    inventory = _certain_inventory(ignored)
+    inventory = _certain_inventory(options.ignore)
     shown = [(item, item.size()) for item in inventory.unwanted]
     if not shown:
         console.print("Nothing to remove.")
         return
-    print_items(shown, everything)
-    _mention_copies_in_s3(inventory)
-    if not yes:
+    print_items(shown, options.all)
+    folders = filter(None, map(inventory.job_folder, inventory.unwanted))
+    jobs = filter(None, (folder.read_job() for folder in folders))
+    for url in sorted({job.where["url"] for job in jobs if "url" in job.where}):
+        console.print(f"Their copies in {url} stay.")
+    if not options.yes:
         if not _user_agrees(f"Remove {_amount(shown)}?"):
             return
-        inventory = _certain_inventory(ignored)  # the answer may have taken hours
+        inventory = _certain_inventory(options.ignore)  # the answer may have taken hours
     sizes = {item.path: size for item, size in shown}
     agreed = [item for item in inventory.unwanted if item.path in sizes]
     removed = []
@@ -72,13 +71,6 @@ def _user_agrees(question: str) -> bool:
             return True
     console.print("Nothing was removed.")
     return False
-
-
-def _mention_copies_in_s3(inventory: Inventory) -> None:
-    folders = filter(None, map(inventory.job_folder, inventory.unwanted))
-    jobs = filter(None, (folder.read_job() for folder in folders))
-    for url in sorted({job.where["url"] for job in jobs if "url" in job.where}):
-        console.print(f"Their copies in {url} stay.")
 
 
 def _remove(folder: Path, names: list[str]) -> None:

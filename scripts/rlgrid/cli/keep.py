@@ -10,7 +10,6 @@ from rlgrid.cli.common import wanted_runs
 from rlgrid.cli.selection import select_all
 from rlgrid.code.keeps import Keep
 from rlgrid.runs import versions
-from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
 from rlgrid.terminal import console
 from rlgrid.words import counted, listed
@@ -48,7 +47,9 @@ def _keep_for(wanted: WantedRuns, runs: list[Run]) -> Keep:
     worktree = wanted.worktree
     old, new = defaultdict(set), defaultdict(set)
     for run in runs:
-        reads = _possible_reads(wanted, run)
+        edition, reads = wanted.stored.of(run, run.id), wanted.stored.reads_of(run)
+        if edition.code and not edition.is_finished:  # it may yet read any file of its snapshot
+            reads |= worktree.unobserved(edition.code["snapshot"]) or reads
         for name in worktree.changes(reads, run):
             for version in reads.files[name]:
                 old[name].add(version)
@@ -59,14 +60,6 @@ def _keep_for(wanted: WantedRuns, runs: list[Run]) -> Keep:
         old={name: sorted(seen) for name, seen in old.items()},
         new={name: sorted(seen) for name, seen in new.items()},
     )
-
-
-def _possible_reads(wanted: WantedRuns, run: Run) -> Reads:
-    """Return what a run has read. An unfinished one may yet read any file of its snapshot."""
-    edition, reads = wanted.stored.of(run, run.id), wanted.stored.reads_of(run)
-    if edition.code and not edition.is_finished:
-        reads |= wanted.worktree.unobserved(edition.code["snapshot"]) or reads
-    return reads
 
 
 def _undo(wanted: WantedRuns, chosen: list[Run]) -> None:
@@ -88,7 +81,6 @@ def _undo(wanted: WantedRuns, chosen: list[Run]) -> None:
 
 
 def _describe(runs: list[Run]) -> str:
-    """Name a single run, or count several and name their models."""
     if len(runs) == 1:
         return str(runs[0])
     models = listed(dict.fromkeys(f"`{run.model}`" for run in runs))

@@ -5,6 +5,8 @@ import shutil
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from rlgrid import UserError, suggest
@@ -22,10 +24,15 @@ SECONDS_BETWEEN_READS = 0.5
 
 def main(options: Namespace) -> None:
     run, follow, attempt = named_run(options), options.follow, options.attempt
-    warned: set[str] = set()
-    status, may_go_on = _read_status(run, warned)
-    _check_arguments(status, attempt, options.process)
-    printer = LogPrinter(attempt or max(1, attempt_count(status)), options.process)
+    warn_once = cache(warn_unreachable)
+    status, may_go_on = _read_status(run, warn_once)
+    process, count = options.process, attempt_count(status)
+    if attempt is not None and not 1 <= attempt <= count:
+        raise UserError(f"--attempt: {run} has no attempt {attempt}. It has had {count}.")
+    names = _logs_by_process(status, attempt or count)
+    if process and names and process not in names:
+        raise UserError(f"--process: {run} has no log of {process!r}. {suggest(process, names)}")
+    printer = LogPrinter(attempt or max(1, count), process)
     last_state = ""
     while True:
         printer.catch_up(status, until=attempt if attempt and not follow else attempt_count(status))
@@ -41,7 +48,7 @@ def main(options: Namespace) -> None:
         while time.monotonic() < next_survey:
             printer.catch_up(status, until=attempt_count(status))
             time.sleep(SECONDS_BETWEEN_READS)
-        status, may_go_on = _read_status(run, warned)
+        status, may_go_on = _read_status(run, warn_once)
 
 
 class LogPrinter:
@@ -62,7 +69,6 @@ class LogPrinter:
                     self._print_new_bytes(status, path)
 
     def remark(self, text: str) -> None:
-        """Print to stderr, on a line of its own."""
         errors.print(f"\n{text}" if self._is_within_line else text, style="bold")
         self._is_within_line = False
 
@@ -85,18 +91,12 @@ class LogPrinter:
                 self._is_within_line = log.read(1) != b"\n"
 
 
-def _read_status(run: Run, warned: set[str]) -> tuple[Status, bool]:
-    """Return a run's status, and whether more output may come. `warned` has the warnings given."""
-
-    def warn_once(problem: Exception) -> None:
-        if str(problem) not in warned:
-            warned.add(str(problem))
-            warn_unreachable(problem)
-
+def _read_status(run: Run, warn: Callable[[str], None]) -> tuple[Status, bool]:
+    """Return a run's status, and whether more output may come."""
     # The drivers are asked first: once they are done with a run, the run's folder is final.
     drivers = Inbox.of_live_drivers(Path.cwd())
     is_awaited = any(inbox.in_call([run.id]) and run.id not in inbox.dropped for inbox in drivers)
-    (status,) = survey([run], Path.cwd(), warn_once)
+    (status,) = survey([run], Path.cwd(), lambda problem: warn(str(problem)))
     return status, status.state in LIVE or (is_awaited and not status.result)
 
 
@@ -110,17 +110,6 @@ def _logs_by_process(status: Status, attempt: int) -> dict[str, Path]:
     telling = status.log and status.folder.root / status.log
     in_order = sorted(logs, key=lambda process: logs[process] == telling)
     return {process: logs[process] for process in in_order if logs[process].exists()}
-
-
-def _check_arguments(status: Status, attempt: int | None, process: str | None) -> None:
-    count = attempt_count(status)
-    if attempt is not None and not 1 <= attempt <= count:
-        raise UserError(f"--attempt: {status.run} has no attempt {attempt}. It has had {count}.")
-    names = _logs_by_process(status, attempt or count)
-    if process and names and process not in names:
-        raise UserError(
-            f"--process: {status.run} has no log of {process!r}. {suggest(process, names)}"
-        )
 
 
 def _describe_state(status: Status) -> str:

@@ -3,11 +3,11 @@
 import json
 from argparse import Namespace
 from collections import defaultdict
-from pathlib import Path
 
 from humanfriendly import format_size
 
-from rlgrid.cli.inventory import Inventory, Item
+from rlgrid.cli.inventory.contents import Item
+from rlgrid.cli.inventory.reasons import Inventory
 from rlgrid.terminal import console, errors
 from rlgrid.terminal.tables import MOST_ROWS
 
@@ -15,17 +15,13 @@ SizedItems = list[tuple[Item, int]]  # each with its bytes
 
 
 def main(options: Namespace) -> None:
-    ls(options.all, options.json, options.ignore)
-
-
-def ls(everything: bool, as_json: bool, ignored: list[Path]) -> None:
-    inventory = Inventory(ignored)
+    inventory = Inventory(options.ignore)
     sized = [(item, item.size()) for item in inventory.items]
-    if as_json:
+    if options.json:
         rows = [{"path": i.path, "bytes": n, "kept": i.kept, "note": i.note} for i, n in sized]
         print(json.dumps(rows, indent=1))
     elif sized:
-        print_items(sized, everything)
+        print_items(sized, options.all)
         total = f"{total_size(sized)} in all"
         unwanted = [(item, size) for item, size in sized if not item.kept]
         if unwanted and not inventory.doubts:
@@ -40,7 +36,10 @@ def ls(everything: bool, as_json: bool, ignored: list[Path]) -> None:
 def print_items(sized: SizedItems, everything: bool) -> None:
     """Print a row for each item, or for ever larger groups of them until they fit on a screen."""
     for depth in (None, 4, 3, 2):
-        groups = _group(sized, depth)
+        groups = defaultdict(list)
+        for item, size in sized:
+            place = "/".join(item.path.split("/")[:depth])
+            groups[place, ", ".join(item.kept) or item.note, bool(item.kept)].append((item, size))
         if everything or len(groups) <= MOST_ROWS:
             break
     rows = []
@@ -49,19 +48,10 @@ def print_items(sized: SizedItems, everything: bool) -> None:
         printable = name if name.isprintable() else ascii(name)
         rows.append((total_size(group), printable, verdict, "" if is_kept else "yellow"))
     width = min(70, max(len(name) for _, name, _, _ in rows))
-    for size, name, verdict, style in rows:
-        console.print(f"{size:>11}  {name:{width}}  {verdict}", style=style)
+    for total, name, verdict, style in rows:
+        console.print(f"{total:>11}  {name:{width}}  {verdict}", style=style)
     if len(groups) < len(sized):
         console.print("--all lists each one.", style="dim")
-
-
-def _group(sized: SizedItems, depth: int | None) -> dict[tuple[str, str, bool], SizedItems]:
-    """Group items by (the first `depth` parts of their path, their reasons or note, kept)."""
-    groups = defaultdict(list)
-    for item, size in sized:
-        place = "/".join(item.path.split("/")[:depth])
-        groups[place, ", ".join(item.kept) or item.note, bool(item.kept)].append((item, size))
-    return groups
 
 
 def total_size(sized: SizedItems) -> str:

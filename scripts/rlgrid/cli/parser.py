@@ -55,16 +55,7 @@ def build_parser() -> ArgumentParser:
             add = command.add_argument
             add("--configfile", type=Path, default=DEFAULT_FILE, help="the study file")
             add("--config", nargs="+", default=[], metavar="KEY=VALUE", help="as snakemake's")
-    _add_arguments(commands)
-    return parser
 
-
-def _run_subcommand(name: str, options: Namespace) -> None:
-    """Import a subcommand only now, so that none waits for the libraries of the others."""
-    import_module(f"rlgrid.cli.{name}").main(options)
-
-
-def _add_arguments(commands: dict[str, ArgumentParser]) -> None:
     commands["init"].add_argument("folder", type=Path, metavar="DIR")
 
     commands["status"].add_argument("--all", action="store_true", help="list every run")
@@ -110,3 +101,9 @@ def _add_arguments(commands: dict[str, ArgumentParser]) -> None:
     add("--timeout", type=float, default=checkups.MINUTES, metavar="MINUTES", help=about)
 
     adopt.add_arguments(commands["adopt"])
+    return parser
+
+
+def _run_subcommand(name: str, options: Namespace) -> None:
+    """Import a subcommand only now, so that none waits for the libraries of the others."""
+    import_module(f"rlgrid.cli.{name}").main(options)

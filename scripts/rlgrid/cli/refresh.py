@@ -3,11 +3,25 @@
 from argparse import Namespace
 from pathlib import Path
 
-from rlgrid.cli import scaffold
+from rlgrid import UserError
+from rlgrid.cli.scaffold import SCHEMA, new_files
+from rlgrid.files import write_text
 from rlgrid.terminal import console
+
+DEFAULT_PROFILE = Path("profiles/default/config.yaml")  # the others hold a site's own settings
+OLD_PROFILE = DEFAULT_PROFILE.with_suffix(".yaml.old")
 
 
 def main(_: Namespace) -> None:
-    console.print(f"Wrote {', '.join(map(str, scaffold.refresh(Path())))}.")
-    if scaffold.OLD_PROFILE.exists():
-        console.print(f"Any edits of your own are in {scaffold.OLD_PROFILE}.")
+    if not Path("Snakefile").exists():
+        raise UserError("This is not a study folder: it has no Snakefile.")
+    written = []
+    for path, text in new_files().items():
+        if path == DEFAULT_PROFILE and path.exists() and path.read_bytes() != text.encode():
+            path.replace(OLD_PROFILE)
+        if path == SCHEMA or (path.is_relative_to("profiles") and not path.exists()):
+            write_text(path, text, durable=False)
+            written.append(str(path))
+    console.print(f"Wrote {', '.join(written)}.")
+    if OLD_PROFILE.exists():
+        console.print(f"Any edits of your own are in {OLD_PROFILE}.")

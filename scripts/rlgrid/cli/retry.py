@@ -28,10 +28,15 @@ def main(options: Namespace) -> None:
         if taken := [to_retry.pop(id) for id in _hand_over(inbox.in_call(to_retry), inbox)]:
             console.print(f"The driver has taken back {names(taken)}.")
     if to_retry:
+        command = ["snakemake"]
+        if options.configfile != DEFAULT_FILE:
+            command += ["--configfile", str(options.configfile)]
+        if options.config:
+            command += ["--config", *options.config]
         when = "Once the present call has ended, type" if drivers else "Type"
         raise UserError(
             f"No live driver can retry {names(list(to_retry.values()))}. "
-            f"{when} `{_snakemake_command(options)}` with your profile, or "
+            f"{when} `{shlex.join(command)}` with your profile, or "
             "`snakemake --rerun-incomplete` to repeat the last call."
         )
 
@@ -76,13 +81,3 @@ def _hand_over(runs: set[str], inbox: Inbox) -> list[str]:
     while runs & inbox.retries.all() and inbox.lock.holder():
         time.sleep(0.2)
     return sorted(runs & inbox.taken.all())
-
-
-def _snakemake_command(options: Namespace) -> str:
-    """Return the command that trains the study which these options name."""
-    words = ["snakemake"]
-    if options.configfile != DEFAULT_FILE:
-        words += ["--configfile", str(options.configfile)]
-    if options.config:
-        words += ["--config", *options.config]
-    return shlex.join(words)

@@ -32,7 +32,6 @@ def select(name: str, runs: list[Run], root: Path) -> list[Run]:
 
 
 def select_all(names: list[str], runs: list[Run], root: Path) -> list[Run]:
-    """Return each run that any of the names means, once."""
     return list({run.id: run for name in names for run in select(name, runs, root)}.values())
 
 
@@ -101,8 +100,7 @@ def _names_its_label(name: str, run: Run) -> bool:
 
 def _stored_by_hash(name: str, root: Path) -> list[Run]:
     """Find runs in results/ by [SEED-]HASH, for those that have left the study or are outdated."""
-    match = re.fullmatch(r"(\d+-)?([0-9a-f]{12,})", name)
-    if not match:
+    if not (match := re.fullmatch(r"(\d+-)?([0-9a-f]{12,})", name)):
         return []
     paths = (root / RUNS).glob(f"*/*/{match[1] or '*-'}{match[2]}")
     return [RunFolder(root, str(path.relative_to(root / RUNS))).read_run() for path in paths]

@@ -10,7 +10,6 @@ from rlgrid.cli.common import named_run, statuses_of
 from rlgrid.files import last_lines
 from rlgrid.runs.command import commands
 from rlgrid.runs.records import Attempt
-from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import Status
 from rlgrid.terminal import console
@@ -18,8 +17,7 @@ from rlgrid.terminal.text import COLOURS, duration, score
 
 
 def main(options: Namespace) -> None:
-    (status,) = statuses_of([named_run(options)])
-    show(status)
+    show(statuses_of([named_run(options)])[0])
 
 
 def show(status: Status) -> None:
@@ -44,6 +42,13 @@ def show(status: Status) -> None:
 def _facts(status: Status, attempts: list[Attempt]) -> dict[str, object]:
     run = status.run
     snapshots = status.snapshots or [attempt.provenance.get("code") or "" for attempt in attempts]
+    units = {"mem": "{}MB", "runtime": "{:g}s"}
+    resources = (f"{k} {units.get(k, '{}').format(v)}" for k, v in run.resources.items() if v)
+    if attempts:
+        command = shlex.join(attempts[-1].provenance.get("command", []))
+    else:
+        templates = (" ".join(words) for _, words in commands(run.trainer))
+        command = f"{'; '.join(templates)} (not started yet)"
     return {
         "folder": status.folder.relative,
         "score": status.result and score(status.result),
@@ -54,22 +59,9 @@ def _facts(status: Status, attempts: list[Attempt]) -> dict[str, object]:
         "algo": run.algo,
         "steps": f"{status.step:,}" + (f" of {run.steps:,}" if run.steps else ""),
         "params": json.dumps(run.params, ensure_ascii=False),
-        "resources": _describe_resources(run.resources),
-        "command": _command(run, attempts),
+        "resources": ", ".join(resources),
+        "command": command,
     }
-
-
-def _command(run: Run, attempts: list[Attempt]) -> str:
-    """Return the latest attempt's exact command or, before the first, the trainer's templates."""
-    if attempts:
-        return shlex.join(attempts[-1].provenance.get("command", []))
-    templates = "; ".join(" ".join(words) for _, words in commands(run.trainer))
-    return f"{templates} (not started yet)"
-
-
-def _describe_resources(resources: dict[str, float | str]) -> str:
-    units = {"mem": "{}MB", "runtime": "{:g}s"}
-    return ", ".join(f"{k} {units.get(k, '{}').format(v)}" for k, v in resources.items() if v)
 
 
 def _describe_attempt(attempt: Attempt, is_running: bool) -> str:

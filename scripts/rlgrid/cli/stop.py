@@ -61,7 +61,6 @@ def _stop_study(runs: list[Run], root: Path) -> None:
 
 
 def _stop_runs(runs: list[Run], root: Path, say_if_idle: bool) -> None:
-    """Stop the runs, wait for them, and say which have stopped."""
     statuses = survey(runs, root, tolerate=lambda _: None)  # `_request_stop` finds the same problem
     unfinished = {s.run.id: s for s in statuses if not s.result}
     awaited: set[str] = set()  # by a driver, which would start them

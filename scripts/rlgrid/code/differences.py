@@ -18,8 +18,6 @@ KeepNames = tuple[str, ...]
 
 
 class Differences:
-    """Compares what the finished ones among some runs have read."""
-
     def __init__(self, statuses: list[Status], worktree: Worktree) -> None:
         self._finished = [status for status in statuses if status.result]
         self._worktree = worktree
@@ -30,7 +28,15 @@ class Differences:
         snapshots = list(dict.fromkeys(id for s in self._finished for id in s.snapshots))
         snapshots += worktree.kept.snapshots
         snapshots += (id for reads, _, _ in self._groups for id in reads.snapshots)
-        accepted = self._accepted_versions()
+        # For each version that was read, the set of those that are as good for that run.
+        accepted = defaultdict(set)  # by file and kind of version, since only like kinds compare
+        for reads, keeps, group in self._groups:
+            patterns = group[0].run.trainer.get("code", [])
+            for name, seen in reads.files.items():
+                if not is_excluded(name, patterns):
+                    for version in seen:
+                        as_good = worktree.kept.accepted_versions(keeps, name, version)
+                        accepted[name, version.startswith(versions.DATED)].add(frozenset(as_good))
         differing = set()
         for (name, _), sets in accepted.items():
             if frozenset.intersection(*sets):
@@ -42,22 +48,6 @@ class Differences:
         files = {name for name, _ in accepted}
         differing.update(old_formats.changed_between_commits(results, files, worktree.root))
         return sorted(differing)
-
-    def _accepted_versions(self) -> dict[tuple[str, bool], set[frozenset[str]]]:
-        """Return, for each version that a run read, the set of those that are as good for it.
-
-        The key is the file, and whether the version is dated, since only like kinds compare.
-        """
-        accepted = defaultdict(set)
-        for reads, keeps, group in self._groups:
-            patterns = group[0].run.trainer.get("code", [])
-            for name, seen in reads.files.items():
-                if is_excluded(name, patterns):
-                    continue
-                for version in seen:
-                    as_good = self._worktree.kept.accepted_versions(keeps, name, version)
-                    accepted[name, version.startswith(versions.DATED)].add(frozenset(as_good))
-        return accepted
 
     def outdated(self) -> dict[str, list[str]]:
         """Return the changed files, by the id of each run that they outdate."""
@@ -120,27 +110,23 @@ class Differences:
     @cached_property
     def _groups(self) -> list[tuple[Reads, KeepNames, list[Status]]]:
         """The runs that read the same and have the same keeps, after those reads and keeps."""
+        worktree = self._worktree
         groups: dict[tuple[str, KeepNames], tuple[Reads, KeepNames, list[Status]]] = {}
         for status, recorded in self._recorded_reads:
-            for id, reads in self._all_reads_of(status, recorded):
-                keeps = self._worktree.kept.of(id, reads.snapshots)
-                _, _, group = groups.setdefault((reads.id, keeps), (reads, keeps, []))
-                group.append(status)
+            run = status.run
+            own = [recorded] if recorded else map(worktree.unobserved, status.snapshots)
+            sources = [(run.id, reads) for reads in own]
+            if run.shorter:  # an extension also depends on what its shorter run read
+                shorter = run.shorter["run"]
+                sources.append((shorter, worktree.records.of(RunFolder, shorter)))
+            for id, reads in sources:
+                if reads:
+                    keeps = worktree.kept.of(id, reads.snapshots)
+                    _, _, group = groups.setdefault((reads.id, keeps), (reads, keeps, []))
+                    group.append(status)
         return list(groups.values())
 
     @cached_property
     def _recorded_reads(self) -> list[tuple[Status, Reads | None]]:
-        """Each finished run with its reads.json."""
         records = self._worktree.records
         return [(status, records.of(RunFolder, status.run.id)) for status in self._finished]
-
-    def _all_reads_of(self, status: Status, recorded: Reads | None) -> Iterator[tuple[str, Reads]]:
-        """Yield (run id, reads) for a run and, if it is an extension, for its shorter run."""
-        worktree, run = self._worktree, status.run
-        if recorded:
-            yield run.id, recorded
-        else:
-            for reads in filter(None, map(worktree.unobserved, status.snapshots)):
-                yield run.id, reads
-        if run.shorter and (inherited := worktree.records.of(RunFolder, run.shorter["run"])):
-            yield run.shorter["run"], inherited

@@ -1,18 +1,19 @@
 """Taking a snapshot. It takes in all that might be used, and analyses no source."""
 
+import ast
 import os
 import re
+import site
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rlgrid.code.editable import import_folders
 from rlgrid.credentials import holds_secret
 from rlgrid.files import fingerprint, write_json, writing
 from rlgrid.runs import commits, versions
 from rlgrid.runs.call_records import CallRecord
-from rlgrid.runs.command import templates
+from rlgrid.runs.command import commands, fill, placeholders, templates
 from rlgrid.runs.file_kinds import PROGRAMS, is_code
 from rlgrid.runs.run import CodeRecord
 from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, copy_name, copy_of, name_of
@@ -20,6 +21,7 @@ from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study
 from rlgrid.watch import written
 from rlgrid.watch.named_files import declared, declared_paths, is_installed, named_paths
+from rlgrid.watch.programs import PYTHON
 from rlgrid.watch.project_files import files_below, is_prose
 from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 
@@ -42,11 +44,11 @@ class SnapshotDraft:
         self._declared = self._declared_files()
         self._git_ignored: set[str] = set()
         self._is_saved = False
-        imports = sorted({f for trainer in self._trainers for f in import_folders(trainer, root)})
+        imports = sorted({f for trainer in self._trainers for f in _import_folders(trainer, root)})
         names = sorted(self._list_files(imports), key=self._priority)
         self._contents, others = self._read_files(names)
         files = {name: versions.of_bytes(text) for name, text in sorted(self._contents.items())}
-        import_names = [name_of(folder, root) for folder in imports if not _holds_rlgrid(folder)]
+        import_names = [name_of(f, root) for f in imports if not (f / "rlgrid/watch").is_dir()]
         id = fingerprint(files, others, import_names, sorted(self._declared))[:12]
         self.snapshot = Snapshot(id, str(root), began, files, others, import_names)
         served = [(name, version) for name, version in files.items() if self._is_served(name)]
@@ -54,7 +56,6 @@ class SnapshotDraft:
         self.code = CodeRecord(snapshot=id, version=version, **commits.code_version(root))
 
     def save(self) -> None:
-        """Write the snapshot to results/code/, unless it is there already."""
         root, snapshot = self._root, self.snapshot
         if self._is_saved or Snapshot.read(root, snapshot.id):
             self._is_saved = True
@@ -106,17 +107,12 @@ class SnapshotDraft:
             self._git_ignored |= commits.ignored(folder, found)
             paths += found
         paths += (path for path in commits.files_around(root) if not is_prose(path))
-        left_out = self._outputs_and_study_files()
+        # Left out are what runs have written, our own output, and study files.
+        left_out = written.paths(root) | {os.path.realpath(f"/dev/fd/{n}") for n in (1, 2)}
+        files = [*self._study.source.paths, *(Path(call.file) for call in CallRecord.all(root))]
+        left_out |= {os.path.normpath(root / file) for file in files}
         names = {name_of(path, root) for path in paths if path not in left_out} | self._declared
         return {name for name in names if not PIPELINE_FILES.fullmatch(name)}
-
-    def _outputs_and_study_files(self) -> set[str]:
-        """Return the paths of what runs have written, of our own output, and of study files."""
-        root = self._root
-        paths = written.paths(root)
-        paths |= {os.path.realpath(f"/dev/fd/{number}") for number in (1, 2)}
-        files = [*self._study.source.paths, *(Path(call.file) for call in CallRecord.all(root))]
-        return paths | {os.path.normpath(root / file) for file in files}
 
     def _read_files(self, names: list[str]) -> tuple[dict[str, bytes], dict[str, str]]:
         """Return the contents of the files to copy, and the snapshot's `others`."""
@@ -173,6 +169,44 @@ class SnapshotDraft:
         return is_hidden or is_ignored or holds_secret(name, content, name.endswith(PROGRAMS))
 
 
+def _import_folders(trainer: TrainerSpec, root: Path) -> list[Path]:
+    """Return the folders on a trainer's PYTHONPATH, and those of its editable packages."""
+    given = trainer["environ"].get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+    names = given.replace("{root}", str(root)).split(os.pathsep)
+    if not trainer["container"]:
+        for site_packages in _site_packages(trainer, root):
+            names += _editable_installs(site_packages)
+    paths = dict.fromkeys(Path(os.path.normpath(name)) for name in names if name.startswith("/"))
+    return [path for path in paths if path.is_dir() and not is_installed(path, root)]
+
+
+def _editable_installs(site_packages: Path) -> Iterator[str]:
+    """Yield the lines of its .pth files, and the folders that setuptools' finders point to."""
+    for file in site_packages.glob("*.pth"):
+        yield from file.read_text(errors="replace").splitlines()
+    for finder in site_packages.glob("__editable__*_finder.py"):
+        with suppress(ValueError, SyntaxError):
+            if mapping := re.search(r"(?m)^MAPPING.*?= (\{.*\})", finder.read_text()):
+                yield from (str(Path(p).parent) for p in ast.literal_eval(mapping[1]).values())
+
+
+def _site_packages(trainer: TrainerSpec, root: Path) -> list[Path]:
+    """Return the site-packages of each Python that a trainer may use, without starting any."""
+    pythons = [words[0] for _, words in commands(trainer) if PYTHON.fullmatch(words[0])]
+    known = (p for p in [trainer["python"] or "", *pythons] if set(placeholders(p)) <= {"root"})
+    paths = [Path(fill(python, {"root": str(root)})).expanduser() for python in known]
+    prefixes = [root / ".venv", *((root / path).parents[1] for path in paths if path.parent.name)]
+    if trainer["conda"]:
+        prefixes.append(root / trainer["conda"].replace("{root}", "."))
+        with suppress(OSError):  # conda lists there all that it has made
+            made = map(Path, (Path.home() / ".conda/environments.txt").read_text().splitlines())
+            prefixes += (prefix for prefix in made if prefix.name == trainer["conda"])
+    folders = [folder for prefix in prefixes for folder in prefix.glob("lib/python*/site-packages")]
+    if not (trainer["python"] or trainer["conda"]):  # it runs in our own Python
+        folders += map(Path, [*site.getsitepackages(), site.getusersitepackages()])
+    return folders
+
+
 def _scripts(trainer: TrainerSpec, root: Path) -> Iterator[Path]:
     """Yield the programs that a trainer's commands name, unless they are installed."""
     words = [*(text for _, text in templates(trainer)), *(trainer["evaluate"] or [])]
@@ -222,7 +256,3 @@ def _mode(path: Path) -> int:
     with suppress(OSError):
         return path.stat().st_mode & 0o755 | 0o600
     return 0o600
-
-
-def _holds_rlgrid(folder: Path) -> bool:
-    return (folder / "rlgrid/watch").is_dir()

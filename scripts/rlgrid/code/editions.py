@@ -15,6 +15,7 @@ from rlgrid.code.stored import Edition, StoredRuns, first_edition
 from rlgrid.files import fingerprint
 from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.reads import NO_READS
 from rlgrid.runs.run import CodeRecord, Run
 
 
@@ -136,9 +137,8 @@ class Editions:
     def _new_id(self, judged: list[JudgedEdition]) -> str:
         """Return an id for a new edition. The same edit gives the same in any copy of the study."""
         first, changes = judged[0]
-        edit = []
-        if reads := first.reads:
-            edit = [self.worktree.current_version(reads, n, reads.files[n][0]) for n in changes]
+        reads = first.reads or NO_READS
+        edit = [self.worktree.current_version(reads, n, reads.files[n][0]) for n in changes]
         taken = {each.edition.id for each in judged}
         ids = (first_edition(first.id) + fingerprint(changes, edit, n)[:6] for n in count())
         return next(id for id in ids if id not in taken)

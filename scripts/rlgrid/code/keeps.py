@@ -3,13 +3,15 @@
 import os
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlgrid.code import old_formats
-from rlgrid.files import read_json, write_json
+from rlgrid.code.old_formats import HISTORY
+from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.codec import read_record
-from rlgrid.runs.snapshot import SNAPSHOTS
+from rlgrid.runs.snapshot import SNAPSHOTS, Snapshot
+from rlgrid.runs.versions import DELETED
 
 KEEPS = SNAPSHOTS / "kept"
 
@@ -30,8 +32,6 @@ class Keep:
 
 
 class Keeps:
-    """All keeps of a study folder, by name."""
-
     def __init__(self, root: Path) -> None:
         self._by_name: dict[str, Keep] = {}
         self._by_run: dict[str, list[str]] = defaultdict(list)
@@ -47,10 +47,20 @@ class Keeps:
 
         self._by_snapshot: dict[str, list[str]] = defaultdict(list)
         self.snapshots: list[str] = []  # those that hold the new versions of format 2's keeps
-        for old in old_formats.snapshot_keeps(root):
-            self._by_name[old.name] = Keep(old.date, [], old.old, old.new, name=old.name)
-            self._by_snapshot[old.snapshot].append(old.name)
-            self.snapshots += old.later_snapshots
+        with suppress(Damaged, LookupError, TypeError):
+            self._add_keeps_of_format_2(root)
+
+    def _add_keeps_of_format_2(self, root: Path) -> None:
+        """Each applies to all runs of a snapshot, and gets a name that sorts before later keeps."""
+        for index, entry in enumerate(read_json(root / HISTORY)["kept"]):
+            first, *later = (Snapshot.read(root, id) for id in [*entry["old"], *entry["new"]])
+            files = first.files if first else {}
+            old = {name: [files[name]] for name in entry["files"] if name in files}
+            new = {name: [s.files.get(name, DELETED) for s in later if s] for name in old}
+            keep = Keep(entry["date"][0], [], old, new, name=f"0-{index:06}")
+            self._by_name[keep.name] = keep
+            self._by_snapshot[entry["old"][0]].append(keep.name)
+            self.snapshots += entry["new"]
 
     @property
     def names(self) -> list[str]:

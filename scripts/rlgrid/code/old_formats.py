@@ -1,7 +1,7 @@
 """Reading what formats 1 and 2 stored about code, in the terms of the present.
 
 Format 1 had no snapshots. Format 2 had snapshots of code alone, no reads.json, and one history.json
-for its keeps. Jobs read snapshots too, so `runs/snapshot.py` upgrades their manifests.
+for its keeps, which `keeps.py` reads. `runs/snapshot.py` upgrades the snapshots' manifests.
 """
 
 import re
@@ -10,27 +10,19 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from rlgrid import UserError
 from rlgrid.code.draft import SnapshotDraft
 from rlgrid.files import Damaged, fingerprint, read_json
-from rlgrid.runs import codec, commits, versions
+from rlgrid.runs import codec, commits
 from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.file_kinds import is_code
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import Result
 from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot
-from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 
 HISTORY = SNAPSHOTS / "history.json"
-
-# Format 1.
-
-
-def is_format_1(run_json: dict[str, Any]) -> bool:
-    return "code" not in run_json
 
 
 def write_missing_reads(draft: SnapshotDraft, root: Path) -> None:
@@ -45,7 +37,7 @@ def write_missing_reads(draft: SnapshotDraft, root: Path) -> None:
     for path in (root / RUNS).glob("*/*/*/attempts.json"):
         folder = RunFolder(root, str(path.parent.relative_to(root / RUNS)))
         with suppress(UserError, OSError, ValueError):
-            if not is_format_1(codec.read_json_quickly(str(folder.run_json))) or Reads.read(folder):
+            if "code" in codec.read_json_quickly(str(folder.run_json)) or Reads.read(folder):
                 continue
             draft.save()
             run = folder.read_run()
@@ -73,32 +65,6 @@ def changed_between_commits(
             yield from files.intersection(changed)
 
 
-# Format 2.
-
-
-class SnapshotKeep(NamedTuple):
-    """A keep of format 2, which applies to all runs of a snapshot."""
-
-    name: str
-    date: str
-    snapshot: str
-    old: dict[str, list[str]]  # as in a `Keep`
-    new: dict[str, list[str]]
-    later_snapshots: list[str]  # they hold the new versions
-
-
-def snapshot_keeps(root: Path) -> Iterator[SnapshotKeep]:
-    """Yield the keeps in history.json, whose names sort ahead of those of all later keeps."""
-    with suppress(Damaged, LookupError, TypeError):
-        for index, entry in enumerate(read_json(root / HISTORY)["kept"]):
-            first, *later = (Snapshot.read(root, id) for id in [*entry["old"], *entry["new"]])
-            files = first.files if first else {}
-            old = {name: [files[name]] for name in entry["files"] if name in files}
-            new = {name: [s.files.get(name, versions.DELETED) for s in later if s] for name in old}
-            name = f"0-{index:06}"
-            yield SnapshotKeep(name, entry["date"][0], entry["old"][0], old, new, entry["new"])
-
-
 def reads_of_snapshot(snapshot: Snapshot, root: Path) -> Reads:
     """Return a snapshot's files as reads, without those that history.json says runs wrote."""
     reads = Reads.of_snapshot(snapshot)
@@ -121,10 +87,6 @@ def reads_of_version(version: str, root: Path) -> Reads | None:
                 snapshot = Snapshot.read(root, path.parent.name)
                 return reads_of_snapshot(snapshot, root) if snapshot else None
     return None
-
-
-def is_snapshot_of_format_2(id: str, root: Path) -> bool:
-    return not (root / SNAPSHOTS / id / SERVED).exists()
 
 
 def is_call_of_format_2(call: CallRecord) -> bool:

@@ -17,8 +17,10 @@ from rlgrid.runs.file_kinds import is_code
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.reads import NO_READS, Reads
 from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
+from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import read_status
 from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
+from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 
 
 class Edition(NamedTuple):
@@ -66,7 +68,6 @@ class StoredRuns:
         return [self.of(run, f"{model}/{name}") for name in names]
 
     def of(self, run: Run, id: str) -> Edition:
-        """Return the edition of `run` that has this id."""
         if id not in self._editions:
             self._editions[id] = self._read_edition(run, id)
         return self._editions[id]
@@ -84,7 +85,6 @@ class StoredRuns:
             self.gone[id] = seconds
 
     def has_begun(self, id: str) -> bool:
-        """Whether an edition has a result, an attempt or an open job."""
         folder = RunFolder(self._root, id)
         if folder.result_json.exists() or (folder.path / "attempts.json").exists():
             return True
@@ -95,7 +95,7 @@ class StoredRuns:
         """Return the code that an edition's run.json names."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             stored = codec.read_json_quickly(f"{self._runs}/{id}/run.json")
-            self.has_format_1 |= old_formats.is_format_1(stored)
+            self.has_format_1 |= "code" not in stored
             code: CodeRecord | None = stored["code"]
             return code if code and code["snapshot"] else None
         # If run.json is damaged, the attempts still know.
@@ -120,7 +120,6 @@ class StoredRuns:
         return Edition(id, reads, code, is_finished=True)
 
     def _read_unfinished(self, run: Run, id: str, reads: Reads | None) -> Edition:
-        """Return an edition that has begun, and has read `reads` so far."""
         code = self.code(id)
         status = read_status(run.placed(id, code), RunFolder(self._root, id))
         job = status.job
@@ -146,8 +145,8 @@ class StoredRuns:
         """
         everything = self.worktree.unobserved(snapshot)
         assert everything
-        if old_formats.is_snapshot_of_format_2(snapshot, self._root):
-            return everything  # it holds little else
+        if not (self._root / SNAPSHOTS / snapshot / SERVED).exists():
+            return everything  # a snapshot of format 2 holds little else
         read_by_others = self._files_of_model(model)
         files = {
             name: seen
@@ -159,11 +158,9 @@ class StoredRuns:
 
     def _files_read_by_any_run(self, model: str) -> set[str]:
         """Return the files in the first reads.json that is found in the folder ENV/MODEL."""
-        for names in self._folder_names(model).values():
-            for name in names:
-                if reads := self.worktree.records.of(RunFolder, f"{model}/{name}"):
-                    return set(reads.files)
-        return set()
+        ids = (f"{model}/{name}" for names in self._folder_names(model).values() for name in names)
+        recorded = (self.worktree.records.of(RunFolder, id) for id in ids)
+        return set(next(filter(None, recorded), NO_READS).files)
 
     def _under_former_name(self, run: Run) -> tuple[str, list[str]]:
         """Find a run's editions under a model that has left the study, as after a renaming.

@@ -109,7 +109,6 @@ class Worktree:
         return (copy and self._meaning_of(copy)) or version
 
     def find_copy(self, name: str, version: str, snapshots: list[str]) -> Path | None:
-        """Return where one of the snapshots has this version of a file, or None."""
         for snapshot in filter(None, map(self.snapshot, snapshots)):
             if snapshot.files.get(name) == versions.bare(version):
                 return self.root / copy_of(snapshot.id, name)

@@ -73,10 +73,16 @@ def _assignments(params: Params) -> str:
 
 
 def _describe_tuning(tuned: TuningState) -> Iterator[Text]:
-    name = tuned.tuning.name
+    tuning, name = tuned.tuning, tuned.tuning.name
+    spent = f"{tuned.spent:.1f} of {tuning.budget:g} full runs spent"
+    if len(tuning.templates) > 1:
+        spent += f" on each of {len(tuning.templates):,} envs"
+    spent += f"; {counted(len({each.trial for each in tuned.runs}), 'trial')}"
+    if tuned.lost:
+        spent += f", {len(tuned.lost):,} of them lost"
     if tuned.has_winner:
         values = _assignments(tuned.winner or {})
-        yield Text(f"Tuned {name}: trial {tuned.ranking[0]} won, with {values} ({_spent(tuned)}).")
+        yield Text(f"Tuned {name}: trial {tuned.ranking[0]} won, with {values} ({spent}).")
         yield Text(f"  {tuned.grounds()}")
         for doubt in [*tuned.doubts(), *tuned.edges()]:
             yield Text(f"  {doubt}", "yellow")
@@ -84,24 +90,11 @@ def _describe_tuning(tuned: TuningState) -> Iterator[Text]:
         problem = "every trial has crashed or diverged, so there is no winner"
         yield Text(f"Tuning {name}: {problem}.", "red")
     else:
-        yield Text(f"Tuning {name}: {_spent(tuned)} so far.")
+        yield Text(f"Tuning {name}: {spent} so far.")
         yield Text(f"  The plan: {tuned.plan}.", "dim")
 
 
-def _spent(tuned: TuningState) -> str:
-    """Say how much of its budget a tuning has spent, and on how many trials."""
-    tuning = tuned.tuning
-    text = f"{tuned.spent:.1f} of {tuning.budget:g} full runs spent"
-    if len(tuning.templates) > 1:
-        text += f" on each of {len(tuning.templates):,} envs"
-    text += f"; {counted(len({each.trial for each in tuned.runs}), 'trial')}"
-    if tuned.lost:
-        text += f", {len(tuned.lost):,} of them lost"
-    return text
-
-
 def _describe_trial(tuned: TuningState, trial: TrialRun, status: Status) -> Text:
-    """Say what a trial has scored at a check, or why it has no score."""
     start = f"[{tuned.spent:.1f}/{tuned.tuning.budget:g}] {trial.run}"
     score = tuned.scores[trial.run.id, trial.steps]
     if score is None:

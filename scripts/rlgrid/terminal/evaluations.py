@@ -11,7 +11,6 @@ from rlgrid.terminal.text import DIVERGED, MOST_ERRORS, error_list, number
 
 
 def describe(run: Run, name: str, outcome: Outcome) -> str:
-    """Say how a run's evaluation `name` has ended: with its score, or with its error."""
     if outcome.score is None:
         return f"{run}: {name} failed: {outcome.error or 'its cause could not be stored'}."
     score = DIVERGED if math.isnan(outcome.score) else number(outcome.score)
@@ -26,7 +25,6 @@ def evaluation_counts(evaluations: list[EvaluationStatus]) -> str:
 
 
 def evaluation_errors(evaluations: list[EvaluationStatus], most: int | None = MOST_ERRORS) -> Text:
-    """List each distinct error once, with the runs whose evaluations it hit and their logs."""
     by_error = defaultdict(list)
     for each in evaluations:
         if each.outcome.error:

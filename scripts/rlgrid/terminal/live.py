@@ -14,7 +14,6 @@ from rlgrid.terminal.text import reasons_to_wait
 
 
 def progress(statuses: list[Status]) -> RenderableType:
-    """The study's progress bar, as many active runs as fit, and why others wait."""
     statuses = tables.without_past_trials(statuses)
     active = tables.active_runs(statuses, most=max(1, min(12, console.height - 8)))
     return Group(tables.headline(statuses), *filter(None, [active, reasons_to_wait(statuses)]))

@@ -28,7 +28,6 @@ ExtraScores = dict[str, dict[str, float]]  # by metric, and then by run id
 def opening(
     study: Study, statuses: list[Status], to_train: int, to_evaluate: int, backend: str
 ) -> None:
-    """Print the states of the study's runs, and what the call is about to do."""
     place = PLACES.get(backend, f"through {backend}")
     plan = f"Training {to_train:,} {place}." if to_train else "Nothing to train."
     if to_evaluate:
@@ -55,12 +54,19 @@ def closing(
 
     `trained` counts the runs that finished in this call, or is None if the call only reports.
     """
-    lost_trials = _trials_of_failing_tunings(study, statuses)
+    # If a tuning ended with hardly any trial left, the errors of the lost ones say why.
+    failing = [t for t in study.tuned if t.done and len(t.ranking) < min(2, len(t.lost))]
+    lost = {trial.run.id for tuned in failing for trial in tuned.runs if trial.lost}
+    lost_trials = [status for status in statuses if status.run.id in lost]
     statuses = tables.without_past_trials(statuses)
     scores = _extra_scores(study, evaluations, report / "runs.csv")
+    ranking = None
+    if (metric := study.rank_by) in scores:
+        scales = partial(study.scale, metric=metric)
+        reached = scores.get(reached_column(metric), {})
+        ranking = tables.ScoreColumn(metric, scores[metric], scales, reached)
     console.print()
-    table = tables.cell_table(statuses, study.scale, _ranking_column(study, scores))
-    console.print(table, soft_wrap=False)
+    console.print(tables.cell_table(statuses, study.scale, ranking), soft_wrap=False)
     paragraphs = [
         Text("\n").join(decisions.overview(study)),
         notes(statuses),
@@ -81,13 +87,6 @@ def closing(
     console.print(f"Tables: {report / 'runs.csv'}, with curves.csv and summary.csv beside it")
 
 
-def _trials_of_failing_tunings(study: Study, statuses: list[Status]) -> list[Status]:
-    """Return the lost trials of each tuning that ended with hardly any left, to show why."""
-    failing = [t for t in study.tuned if t.done and len(t.ranking) < min(2, len(t.lost))]
-    lost = {trial.run.id for tuned in failing for trial in tuned.runs if trial.lost}
-    return [status for status in statuses if status.run.id in lost]
-
-
 def _extra_scores(study: Study, evaluations: list[EvaluationStatus], runs_csv: Path) -> ExtraScores:
     """Return every score but the return. Logged ones come from runs.csv, as logs are slow."""
     scores: ExtraScores = {metric: {} for metric in study.metrics if metric != RETURN}
@@ -105,15 +104,6 @@ def _extra_scores(study: Study, evaluations: list[EvaluationStatus], runs_csv: P
                         id = row["path"].split("/", 2)[2]
                         scores[metric][id] = float({"True": 1, "False": 0}.get(text, text))
     return scores
-
-
-def _ranking_column(study: Study, scores: ExtraScores) -> tables.ScoreColumn | None:
-    """Return a column for the metric that ranks the models, or None if that is the return."""
-    metric = study.rank_by
-    if metric not in scores:
-        return None
-    reached = scores.get(reached_column(metric), {})
-    return tables.ScoreColumn(metric, scores[metric], partial(study.scale, metric=metric), reached)
 
 
 def _metrics_never_logged(statuses: list[Status], scores: ExtraScores) -> Iterator[str]:

@@ -48,16 +48,12 @@ def group_runs(
 
 
 def headline(statuses: list[Status]) -> RenderableType:
-    """One line with the study's progress bar, its runs' states and the time left."""
     done = fmean(status.fraction for status in statuses)
     line = Text.assemble(f"{done:.0%}  ", state_counts(statuses))
     if (left := _seconds_left(statuses)) is not None:
         line.append(f"; about {duration(left)} left")
     grid = Table.grid(padding=(0, 1))
-    if done < 1:
-        grid.add_row(_bar(done, 16), line)
-    else:
-        grid.add_row(line)
+    grid.add_row(*([_bar(done, 16), line] if done < 1 else [line]))
     return grid
 
 
@@ -74,7 +70,6 @@ def _seconds_left(statuses: list[Status]) -> float | None:
 
 
 def _seconds_per_step(statuses: list[Status]) -> float:
-    """Return the mean pace of the finished runs and the running attempts."""
     seconds, steps = 0.0, 0
     for status in statuses:
         if status.result:
@@ -88,19 +83,21 @@ def _seconds_per_step(statuses: list[Status]) -> float:
 
 
 def active_runs(statuses: list[Status], most: int) -> RenderableType | None:
-    """A table of the running and queued runs, or None if there are none."""
     active = [s for state in LIVE for s in statuses if s.state == state]
     return _with_remainder(run_table(active[:most]), len(active) - most) if active else None
 
 
 def run_table(statuses: list[Status]) -> RenderableType:
-    """A table with a row for each run."""
     headers = ["env", "model", "seed", "state", "progress", ""]
     if any(status.job for status in statuses):
         headers.append("job")
     rows = [_run_row(status)[: len(headers)] for status in statuses]
     if len(rows) > MOST_RICH_ROWS:
-        return _plain_table([headers, *rows], ["bold", *(COLOURS[s.state] for s in statuses)])
+        rows.insert(0, headers)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+        styles = ["bold", *(COLOURS[status.state] for status in statuses)]
+        return Segments(map(Segment, lines, map(Style.parse, styles)))
     table = _table(*headers)
     for status, (env, model, seed, state, steps, *rest) in zip(statuses, rows, strict=True):
         progress = _bar(status.fraction, 12) if state == "running" and status.run.steps else steps
@@ -128,16 +125,13 @@ def cell_table(
     """A table of mean scores, with a row per env × model or, if too many, per env or per model."""
     groups = group_runs(statuses)
     if len(groups) > MOST_ROWS:
-        envs = {env for env, _ in groups}
-        models = {model for _, model in groups}
+        envs, models = map(set, zip(*groups, strict=True))
         by_env = 1 < len(envs) <= MOST_ROWS or len(models) == 1
         groups = group_runs(statuses, by_env=by_env, by_model=not by_env)
     returns = {
         s.run.id: s.result.score for s in statuses if s.result and s.result.score is not None
     }
-    columns = [ScoreColumn("score", returns, scales)]
-    if ranking:
-        columns.append(ranking)
+    columns = [ScoreColumn("score", returns, scales), *filter(None, [ranking])]
     table = _table("env", "model", "runs", *(f"mean {column.metric}" for column in columns))
     for (env, model), group in list(groups.items())[:MOST_ROWS]:
         # The scores of different envs or models do not average.
@@ -190,18 +184,9 @@ def _table(*headers: str) -> Table:
     return table
 
 
-def _plain_table(rows: list[list[str]], styles: list[str]) -> Segments:
-    """Align the rows with spaces, which is far quicker than rich's layout."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
-    return Segments(map(Segment, lines, map(Style.parse, styles)))
-
-
 def _bar(fraction: float, width: int) -> ProgressBar:
     return ProgressBar(total=1, completed=fraction, width=width, complete_style="cyan")
 
 
-def _with_remainder(table: RenderableType, rows_left_out: int) -> RenderableType:
-    if rows_left_out <= 0:
-        return table
-    return Group(table, Text(f"and {rows_left_out:,} more", "dim"))
+def _with_remainder(table: RenderableType, left_out: int) -> RenderableType:
+    return Group(table, Text(f"and {left_out:,} more", "dim")) if left_out > 0 else table

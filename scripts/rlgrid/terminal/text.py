@@ -44,7 +44,6 @@ def outdated(runs: dict[str, list[str]], evaluations: dict[str, list[str]] | Non
 
 
 def describe(status: Status) -> str:
-    """Say how a run has ended: with its score, or with its error."""
     if result := status.result:
         return f"{status.run}: score {score(result)} in {duration(result.seconds)}"
     if not status.error:
@@ -65,7 +64,6 @@ def state_counts(statuses: Iterable[Status]) -> Text:
 
 
 def notes(statuses: Iterable[Status]) -> Text:
-    """List each distinct note once, after the runs that have it."""
     by_note = defaultdict(list)
     for status in statuses:
         for note in status.notes:
@@ -77,14 +75,12 @@ def notes(statuses: Iterable[Status]) -> Text:
 
 
 def reasons_to_wait(statuses: Iterable[Status]) -> Text:
-    """List the most common reasons why jobs do not start."""
     reasons = Counter(status.waits for status in statuses if status.waits).most_common(5)
     lines = (f"{n:,} {'run waits' if n == 1 else 'runs wait'}: {why}" for why, n in reasons)
     return Text("\n".join(lines), COLOURS["queued"])
 
 
 def run_errors(statuses: list[Status], most: int | None = MOST_ERRORS) -> Text:
-    """List each distinct error once, with the runs that it hit and their logs."""
     by_error = defaultdict(list)
     for status in statuses:
         if status.error:

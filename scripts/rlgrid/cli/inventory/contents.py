@@ -50,15 +50,9 @@ class Tree:
     job_folder: type[JobFolder] | None = None  # the class of its items, if jobs work in them
 
     @cached_property
-    def _file_pattern(self) -> re.Pattern[str]:
-        """A regular expression with a group for each pattern."""
-        patterns = [*self.files, *LEFT_ANYWHERE]
-        return re.compile("|".join(f"({translate(pattern)})" for pattern in patterns))
-
-    def made_by_rlgrid(self, names: list[str]) -> list[str]:
-        """Return those of an item's file names that rlgrid writes, in the order of `files`."""
-        matches = filter(None, map(self._file_pattern.match, names))
-        return [match[0] for match in sorted(matches, key=lambda match: match.lastindex or 0)]
+    def file_pattern(self) -> re.Pattern[str]:
+        """A regular expression with a group for each of `files`."""
+        return re.compile("|".join(f"({translate(each)})" for each in self.files + LEFT_ANYWHERE))
 
 
 TREES = {
@@ -114,9 +108,10 @@ def _items_below(tree: str, folder: str, prefix: str) -> Iterator[Item]:
 
 
 def split_by_maker(item: Item) -> tuple[list[str], list[str]]:
-    """Return the names in an item's folder that rlgrid has made, and those that others added."""
+    """Return the names in an item that rlgrid made, in the order of removal, and all others."""
     names = [entry.name for entry in _scan(item.path)]
-    ours = TREES[item.tree or ""].made_by_rlgrid(names)
+    matches = filter(None, map(TREES[item.tree or ""].file_pattern.match, names))
+    ours = [match[0] for match in sorted(matches, key=lambda match: match.lastindex or 0)]
     manifest = item.tree == "publish" and read_manifest(Path(item.path, REPOSITORY_MANIFEST))
     if manifest:
         names = list(_files_below(item.path))

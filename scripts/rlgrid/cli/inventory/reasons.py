@@ -88,8 +88,6 @@ class Inventory:
         folder = self.job_folder(item)
         return folder.lock() if folder else None
 
-    # What drivers, study files and past calls want.
-
     def _keep_for_live_drivers(self) -> list[CallRecord]:
         """Keep what live drivers want. Return all calls, as recorded once those were found."""
         holders = [Lock(folder).holder() for folder in (self.root / DRIVERS).glob("*/")]
@@ -126,11 +124,8 @@ class Inventory:
 
     def _possible_runs(self, wanted: WantedRuns) -> set[str]:
         """Return the ids of the runs that a study shows, would train, or may yet call for."""
-        ids = {
-            run.id
-            for study in (wanted.current, wanted.as_stored)
-            for run in study.all_runs + study.with_parents(study.spare_seeds)
-        }
+        studies = (wanted.current, wanted.as_stored)
+        ids = {run.id for s in studies for run in s.all_runs + s.with_parents(s.spare_seeds)}
         # Until a tuning has ended, any params that have won before may win again.
         in_tuning = {model_folder(r.id) for r in wanted.current.runs if r.purpose == "placeholder"}
         return ids | {id for id in self._runs if model_folder(id) in in_tuning}
@@ -152,36 +147,28 @@ class Inventory:
         for call in {(call.output, call.branch): call for call in calls}.values():
             if call.is_scratch or Path(call.file) in ignored or Path(call.output) in ignored:
                 continue
-            if reason := self._reason_for_call(call, other_branches):
-                # Its earlier runs stay until their replacements have finished.
-                unfinished = {
-                    model_folder(id)
-                    for id in call.runs
-                    if id in self._runs and not RunFolder(self.root, id).was_scored()
-                }
-                earlier = [id for id in call.earlier if model_folder(id) in unfinished]
-                self._want(reason, [*call.runs, *earlier], call.output, call.paths)
-
-    def _reason_for_call(self, call: CallRecord, other_branches: set[str]) -> str | None:
-        """Return why the study files do not speak for a call, or None if they do."""
-        if call.branch in other_branches:
-            return f"{call.file} on the branch {call.branch}"
-        if not Path(call.file).exists():
-            return f"{call.file}, which is missing"
-        has_config = call.has_config
-        if has_config is None:  # format 2 does not say
-            has_config = call.output not in self._outputs_of_files
-        return f"the call with name={call.output}" if has_config else None
+            if call.branch in other_branches:
+                reason = f"{call.file} on the branch {call.branch}"
+            elif not Path(call.file).exists():
+                reason = f"{call.file}, which is missing"
+            elif call.has_config or (
+                call.has_config is None and call.output not in self._outputs_of_files  # format 2
+            ):
+                reason = f"the call with name={call.output}"
+            else:
+                continue
+            # Its earlier runs stay until their replacements have finished.
+            folders = (RunFolder(self.root, id) for id in call.runs if id in self._runs)
+            unfinished = {model_folder(folder.id) for folder in folders if not folder.was_scored()}
+            earlier = [id for id in call.earlier if model_folder(id) in unfinished]
+            self._want(reason, [*call.runs, *earlier], call.output, call.paths)
 
     def _want(self, reason: str, runs: Iterable[str], output: str, paths: Iterable[str]) -> None:
-        """Keep the runs, and note the name of the outputs and the paths for later steps."""
         for id in self._runs.keys() & runs:
             self._runs[id].kept.append(reason)
         self._wanted_outputs.setdefault(output, reason)
         for path in paths:
             self._named_paths.setdefault(path, f"named by {reason}")
-
-    # The other reasons to keep an item.
 
     def _keep_outputs_and_loose_files(self) -> None:
         """Keep the wanted studies' reports and the like, and all that belongs to no tree."""
@@ -219,8 +206,8 @@ class Inventory:
         open_jobs: dict[str, dict[JobFolder, Job]] = defaultdict(dict)
         item_of = {}
         for item in self.unwanted:
-            evaluated = item.tree == "evaluations" and self._runs.get(_evaluated_run(item))
-            if evaluated and evaluated.kept:
+            run = item.tree == "evaluations" and self._runs.get(item.id.rpartition("/")[0])
+            if run and run.kept:
                 continue  # it stays with its run
             folder, lock = self.job_folder(item), self.lock(item)
             if (lock and lock.holder()) or (folder and _has_stray_trainer(folder)):
@@ -251,12 +238,8 @@ class Inventory:
         finished = {id for id in self._runs if RunFolder(self.root, id).result_json.exists()}
         unfinished_models = {model_folder(id) for id in self._runs_of_files - finished}
         unwanted = {id for id, item in self._runs.items() if not item.kept}
-        reported = {
-            id
-            for call in calls
-            if call.output in self._outputs_of_files
-            for id in [*call.runs, *call.earlier]
-        }
+        calls = [call for call in calls if call.output in self._outputs_of_files]
+        reported = {id for call in calls for id in [*call.runs, *call.earlier]}
         replaced = unwanted & ((reported & finished) | self._outdated)
         older = [id for id in replaced if model_folder(id) in unfinished_models]
         for id in older:
@@ -272,8 +255,7 @@ class Inventory:
                         self._keep_run(run.id, "being evaluated")
 
     def _keep_run(self, id: str, reason: str) -> None:
-        item = self._runs.get(id)
-        if item and not item.kept:
+        if (item := self._runs.get(id)) and not item.kept:
             item.kept.append(reason)
 
     def _keep_named_paths_and_parents(self) -> None:
@@ -308,7 +290,7 @@ class Inventory:
         kept |= {f"{model_folder(id)}/best": reasons for id, reasons in kept.items()}
         for item in self.unwanted:
             if item.tree == "evaluations":
-                item.kept += kept.get(_evaluated_run(item), [])
+                item.kept += kept.get(item.id.rpartition("/")[0], [])
 
     def _keep_snapshots(self) -> None:
         """Keep the snapshots that a kept run or evaluation, or a `rlgrid keep`, refers to."""
@@ -346,10 +328,6 @@ class Inventory:
                 item.note = NOTES.get(item.tree or "", "wanted by no study file")
 
 
-def _evaluated_run(evaluation: Item) -> str:
-    return evaluation.id.rpartition("/")[0]
-
-
 def _reasons_from_queue(backend: str, jobs: dict[JobFolder, Job]) -> dict[JobFolder, str]:
     """Return a reason to keep each folder whose job has not ended, or cannot be asked about."""
     with suppress(Unreachable):
@@ -360,7 +338,6 @@ def _reasons_from_queue(backend: str, jobs: dict[JobFolder, Job]) -> dict[JobFol
 
 
 def _snapshots_of(folder: JobFolder) -> set[str]:
-    """Return the ids of the snapshots that a job has used, or will."""
     ids = {attempt.provenance.get("code") for attempt in folder.read_attempts()}
     if reads := Reads.read(folder):
         ids.update(reads.snapshots)
@@ -371,10 +348,8 @@ def _snapshots_of(folder: JobFolder) -> set[str]:
 
 def _has_stray_trainer(folder: JobFolder) -> bool:
     """Whether the folder's trainer has outlived its runner, and so its lock."""
-    attempts = [] if folder.result_json.exists() else folder.read_attempts()
-    if not attempts or attempts[-1].outcome != "running":
-        return False
-    return bool(ProcessTree(attempts[-1].token).members())
+    last = [] if folder.result_json.exists() else folder.read_attempts()[-1:]
+    return any(each.outcome == "running" and ProcessTree(each.token).members() for each in last)
 
 
 def _paths_named_by(study: Study) -> set[str]:

@@ -78,8 +78,7 @@ def _looks_like_a_study(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1).replace(b"\0", b"")  # as in UTF-16
-        named = set(TELLING_KEY.findall(text))
-        if not named:
+        if not (named := set(TELLING_KEY.findall(text))):
             return False
         keys = read_file(path).values.keys()
     except OSError:
