@@ -37,5 +37,5 @@ def read_json_quickly(path: str) -> Any:
     """Return a file's JSON value. Raises OSError or ValueError."""
     try:
         return msgspec.json.decode(read_start(path))
-    except ValueError:  # it is long, or holds a NaN, which msgspec refuses
+    except (ValueError, msgspec.DecodeError):  # it is long, or holds a NaN
         return json.loads(Path(path).read_bytes())

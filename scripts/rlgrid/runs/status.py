@@ -173,13 +173,11 @@ def _read_usual(run: Run, folder: RunFolder) -> Status | None:
         content = codec.read_start(f"{path}/result.json")
         result = _decode_result(content)
         curve, settings = os.stat(f"{path}/{CURVE}"), os.stat(f"{path}/run.json")  # noqa: PTH116
-    except (OSError, ValueError):
+    except (OSError, ValueError, msgspec.DecodeError):
         return None
     is_whole = result.sizes == {CURVE: curve.st_size, "run.json": settings.st_size}
-    is_current = formats.has_current_rules(result) and result.scoring == scoring.scoring_settings(
-        run
-    )
-    if not (is_whole and is_current):
+    has_settings = result.scoring == scoring.scoring_settings(run)
+    if not (is_whole and has_settings and formats.has_current_rules(result)):
         return None
     _share(vars(result), "scoring")
     _share(result.provenance, "packages")
