@@ -1,4 +1,4 @@
-TABLES = ["table", "envs"] + ["ablation"] * bool(study.file.report.reference)
+TABLES = ["table", "envs", "ablation"] if study.file.report.reference else ["table", "envs"]
 
 
 rule aggregate:
@@ -21,7 +21,7 @@ rule aggregate:
         profiles=f"{REPORT}/profiles.csv",
         efficiency=f"{REPORT}/efficiency.csv",
         baselines=f"{REPORT}/baselines.csv",
-        trials=[f"{REPORT}/trials.csv"] * bool(study.tunings),
+        trials=[f"{REPORT}/trials.csv"] if study.tunings else [],
         for_papers=expand(f"{REPORT}/{{table}}.{{kind}}", table=TABLES, kind=["md", "tex"]),
     log:
         f"{LOGS}/aggregate.log",
@@ -30,4 +30,4 @@ rule aggregate:
         settings=driver.reporting.table_settings,
         code=driver.reporting.code_digest,
     run:
-        driver.reporting.write_tables()
+        driver.reporting.writer().write_tables()

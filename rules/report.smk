@@ -11,4 +11,4 @@ rule report:
         runs=driver.reporting.runs_digest,
         settings=driver.reporting.page_settings,
     run:
-        driver.reporting.write_page()
+        driver.reporting.writer().write_page()

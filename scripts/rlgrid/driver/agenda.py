@@ -7,10 +7,7 @@ READING_TARGETS = {"report", "sync"}  # they need no lock, and work beside a liv
 
 @dataclass
 class Agenda:
-    """The parts of the driver read this, and only the methods below change it.
-
-    The rules are bound to those parts while the Snakefile is read, before the targets are known.
-    """
+    """The driver's parts, which are built before the targets are known, share and read this."""
 
     trains: bool = True
     evaluates: bool = True

@@ -38,7 +38,6 @@ class Breaker:
             self._broken[group].add(f"{run.env} {run.label} {min(seeds)}" if seeds else run.id)
 
     def verdict(self) -> str | None:
-        """Return what to tell the user at the end, if any runs were held back."""
         if not (tripped := self.tripped):
             return None
         return (
@@ -53,7 +52,6 @@ def _got_going(attempt: Attempt) -> bool:
 
 
 def _groups(run: Run) -> list[str]:
-    """Return the names of the groups that the run belongs to."""
     trainer = f"the trainer {run.trainer['name']}"
     model = run.label if not run.trial else f"the trials of {run.model}"
     return [trainer, f"{model} with {trainer}", f"{run.env} with {trainer}"]

@@ -38,16 +38,13 @@ class Call:
 
 
 def repeat_interrupted_call(root: Path) -> None:
-    """If `--rerun-incomplete` was typed alone, replace this process with the interrupted call.
-
-    Otherwise a study on Slurm would resume on the login node.
-    """
+    """After a bare `--rerun-incomplete`, become the interrupted call, with its profile."""
     if len(sys.argv) != 2 or sys.argv[1] not in RERUN_FLAGS:
         return
     calls = []
     for path in (root / DRIVERS).glob("*/*.json"):
         try:
-            call = _read_call(path)
+            call = read_record(Call, read_json(path), path)
         except Damaged:
             raise UserError(f"{path} is damaged. Type the interrupted call again.") from None
         interrupted = not call.ended and not Lock(path.parent).holder()
@@ -66,17 +63,14 @@ def carries_on(root: Path, study: Study) -> bool:
     """Whether this call is to finish an interrupted one, and so takes that one's code."""
     paths = (root / DRIVERS / folder_name(study.name)).glob("*.json")
     with suppress(Damaged):
-        calls = list(map(_read_call, paths))
+        calls = [read_record(Call, read_json(path), path) for path in paths]
         return any(flag in sys.argv for flag in RERUN_FLAGS) and not all(c.ended for c in calls)
     return False
 
 
 @contextmanager
 def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
-    """Hold the study's lock, and yield the path for `record_call`.
-
-    `whole` says that the call's targets train the whole study.
-    """
+    """Hold the study's lock, and yield the path for `record_call`. `whole`: all runs train."""
     lock = Lock(root / DRIVERS / folder_name(study.name))
     while not lock.try_acquire(_command(sys.argv[1:])):
         if holder := lock.holder():
@@ -115,16 +109,11 @@ def record_wanted(wanted: WantedRuns, study: Study, trains: bool) -> None:
 
 
 def record_call(path: Path, ended: bool) -> None:
-    """Store this call's command line, so that it can be repeated."""
     arguments = [word for word in sys.argv[1:] if word not in RERUN_FLAGS]
     variables = {name: os.environ[name] for name in PLACE_VARIABLES if name in os.environ}
     write_json(path, vars(Call(arguments, variables, time.time(), ended)))
     if path.name == REAL_CALL:
         path.with_name(SIDE_CALL).unlink(missing_ok=True)
-
-
-def _read_call(path: Path) -> Call:
-    return read_record(Call, read_json(path), path)
 
 
 def _command(arguments: list[str]) -> str:

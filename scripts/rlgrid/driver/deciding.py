@@ -4,6 +4,7 @@ Those are trials, a winner's runs, another round of seeds, or a large study's ne
 """
 
 import time
+from collections.abc import Callable
 from queue import Queue
 from typing import Any
 
@@ -15,7 +16,6 @@ from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.training import Training
 from rlgrid.runs.job_folder import RESULTS
-from rlgrid.study import Study
 from rlgrid.terminal import console, decisions
 
 # While other jobs can start, deciding takes a tenth of the driver's time at most.
@@ -59,7 +59,6 @@ class Deciding(RuleHooks):
         return [self.flag] if self.is_open or has_portions else []
 
     def first_inputs(self, _: Any) -> list[str]:
-        """Return the targets that are known from the start."""
         if not self._asked:
             self._first = self._new_targets()
         return self._first
@@ -98,25 +97,19 @@ class Deciding(RuleHooks):
         return "fed"
 
     def _decide(self) -> None:
-        """Let tunings and rounds of seeds learn of the new results, and plan what they ask for.
-
-        That may have been trained before, so one decision can lead to the next.
-        """
+        """Plan what tunings and rounds now ask for. If that is stored already, decide again."""
         resolver, training = self._wanted.resolver, self._training
         while True:
             learnt = [tuner.learn(training.status_of, training.lost) for tuner in resolver.tuners]
             before, study = self._plan.study, resolver.study(training.status_of)
             for line in decisions.news(before, study, training.status_of):
                 console.print(line)
-            self._follow(before, study)
+            calls.record_wanted(self._wanted, study, trains=True)
+            self._plan.follow(study)
+            if [run.id for run in study.runs] != [run.id for run in before.runs]:
+                self._evaluations.follow_plan()
             if not any(learnt):
                 return
-
-    def _follow(self, before: Study, study: Study) -> None:
-        calls.record_wanted(self._wanted, study, trains=True)
-        self._plan.follow(study)
-        if [run.id for run in study.runs] != [run.id for run in before.runs]:
-            self._evaluations.follow_plan()
 
     def _queue_new_targets(self) -> bool:
         for target in (targets := self._new_targets()):
@@ -128,3 +121,23 @@ class Deciding(RuleHooks):
         new = [target for target in wanted if target not in self._asked]
         self._asked.update(new)
         return new
+
+
+class StudyForRules:
+    """The `study` that rules see. Its helpers wait for `decide` while results may add runs."""
+
+    def __init__(self, plan: Plan, deciding: Deciding) -> None:
+        self._plan, self._deciding = plan, deciding
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plan.study, name)
+
+    def expand(self, pattern: str) -> list[str] | list[Callable[[Any], list[str]]]:
+        if self._plan.study.is_settled and not self._plan.study.seed_rounds:
+            return self._plan.study.expand(pattern)
+        return [lambda _: self._deciding.awaited() or self._plan.study.expand(pattern)]
+
+    def results(self, wildcards: Any) -> list[str]:
+        if self._deciding.is_open:
+            return self._deciding.awaited()
+        return self._plan.study.results(wildcards)

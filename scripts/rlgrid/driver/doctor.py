@@ -23,7 +23,6 @@ from rlgrid.backends.retries import RequestRetry
 from rlgrid.code.worktree import Worktree
 from rlgrid.files import last_lines, read_json
 from rlgrid.runs.checkups import MINUTES, TIMEOUT, CheckResult, CheckupFolder
-from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
 from rlgrid.terminal import console
 
@@ -36,7 +35,7 @@ class Doctor(RuleHooks):
     """The hooks of the doctor's rules, and the checks that it has made so far."""
 
     def __init__(self, worktree: Worktree, resources: RuleResources) -> None:
-        self._today, self._resources, self._root = worktree, resources, worktree.root
+        self._worktree, self._resources, self._root = worktree, resources, worktree.root
         self._checks: list[CheckResult] = []
         self._failures: dict[str, str] = {}  # why a checkup's job failed, by its name
         self._too_late: dict[str, str] = {}
@@ -49,7 +48,7 @@ class Doctor(RuleHooks):
         def size(run: Run) -> list[Any]:
             return [self._resources.of(run, key) or 0 for key in ("gpus", "mem", "threads")]
 
-        runs = self._today.study.all_runs
+        runs = self._worktree.study.all_runs
         by_trainer = {run.trainer["name"]: run for run in sorted(runs, key=size)}
         # The job reads no profile, and must know whether any run would share its GPU.
         sharers = max((self._resources.of(run, "runs_per_gpu") or 1 for run in runs), default=1)
@@ -59,7 +58,7 @@ class Doctor(RuleHooks):
         ]
         call = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         return {
-            f"{call}-{number}": replace(run, code=self._today.code, parent=None, shorter=None)
+            f"{call}-{number}": replace(run, code=self._worktree.code, parent=None, shorter=None)
             for number, run in enumerate(largest)
         }
 
@@ -86,10 +85,7 @@ class Doctor(RuleHooks):
 
     @contextmanager
     def examining(self, backend: Backend) -> Iterator[None]:
-        """Write the checkups' folders, and afterwards collect their findings and remove them.
-
-        Only a log that a failed check names is left.
-        """
+        """Write the checkups' folders. Afterwards, collect their findings and remove them."""
         folders = {name: self._folder(name) for name in self.runs}
         for name, folder in folders.items():
             folder.write_run(self.runs[name])
@@ -123,16 +119,14 @@ class Doctor(RuleHooks):
             if not (folder := self._folder(name)).result_json.exists():
                 record = folder.read_job()
                 why = f": {record.waits}" if record and record.waits else "."
-                self._too_late[name] = (
-                    f"it had not ended in time{why} `--timeout` allows it longer."
-                )
+                advice = "`--timeout` allows it longer."
+                self._too_late[name] = f"it had not ended in time{why} {advice}"
         return "end"
 
     def stopping(self) -> None:
         if not self.has_news():
-            self._checks.append(
-                CheckResult("job", False, "it was interrupted. Run the doctor again.")
-            )
+            words = "it was interrupted. Run the doctor again."
+            self._checks.append(CheckResult("job", False, words))
 
     def summarize(self) -> bool:
         """Print the checks, and return whether all have passed."""
@@ -170,7 +164,8 @@ class Doctor(RuleHooks):
         if never_began and self.runs[name].trainer["conda"] and (logs or backend.name == "local"):
             key = f"trainers.{self.runs[name].trainer['name']}.conda"
             return CheckResult("interpreter", False, f"{cause}. Check `{key}`.{see}")
-        if not never_began or (record and not _failed_without_cause(record)):
+        is_unexplained = record and record.id and record.verdict == "failed" and not record.fault
+        if not never_began or (record and not is_unexplained):
             return CheckResult("job", False, f"{cause}.{see}")
         if not backend.shares_files:
             advice = "The image needs this release of rlgrid, and the job's role needs the bucket."
@@ -197,10 +192,6 @@ class Doctor(RuleHooks):
 
     def _folder(self, name: str) -> CheckupFolder:
         return CheckupFolder(self._root, f"doctor/{name}")
-
-
-def _failed_without_cause(job: Job) -> bool:
-    return bool(job.id) and job.verdict == "failed" and not job.fault
 
 
 def _logs(folder: CheckupFolder) -> list[Path]:

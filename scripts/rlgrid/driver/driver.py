@@ -17,16 +17,14 @@ from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import RuleResources
 from rlgrid.driver import calls, doctor, extensions, preflight
 from rlgrid.driver.agenda import READING_TARGETS, Agenda
-from rlgrid.driver.deciding import Deciding
+from rlgrid.driver.deciding import Deciding, StudyForRules
 from rlgrid.driver.edits import Edits
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
-from rlgrid.driver.for_rules import StudyForRules
 from rlgrid.driver.plan import Plan
-from rlgrid.driver.publishing import Publishing
+from rlgrid.driver.publishing import Publishing, Trackers
 from rlgrid.driver.reporting import Reporting
 from rlgrid.driver.repositories import Repositories
-from rlgrid.driver.trackers import Trackers
 from rlgrid.driver.training import Training
 from rlgrid.gc_paused import gc_paused
 from rlgrid.runner.nodes.agent import work_for_chief
@@ -199,7 +197,11 @@ class Driver:
             self.training.listen()
             remarks = self._check_and_prepare(backend)
             calls.record_call(record, ended=False)
-            self._write_folders(execution)
+            if _wants_only_all(execution):
+                self.plan.split_into_portions()
+            # Only a folder can tell the next call that an outdated run is being replaced.
+            self.plan.write_folders(for_all=self._wanted.resolver.editions.has_replaced)
+            self.evaluations.write_folders()
             if is_whole_study:
                 work = len(self._to_train), len(self._to_evaluate)
                 summary.opening(self.study, self.plan.statuses, *work, backend.name)
@@ -255,13 +257,6 @@ class Driver:
         backend.execution.keep_local(allow_remote_rules=backend.shares_files)
         backend.execution.hide_job_logs(self._hooks)
 
-    def _write_folders(self, execution: Execution) -> None:
-        if _wants_only_all(execution):
-            self.plan.split_into_portions()
-        # Only a folder can tell the next call that an outdated run is being replaced.
-        self.plan.write_folders(for_all=self._wanted.resolver.editions.has_replaced)
-        self.evaluations.write_folders()
-
     def _settle(self, execution: Execution, backend: Backend) -> bool:
         """Run the tunings and rounds of seeds in a pass of their own, if the targets need them.
 
@@ -280,10 +275,7 @@ class Driver:
         return True
 
     def _salvage(self, execution: Execution, publishes: bool, succeeded: bool) -> None:
-        """After a failure, ask again for the report and the repositories, without what failed.
-
-        Snakemake runs nothing below a failed job.
-        """
+        """Ask again for the report and repositories, which Snakemake skips after a failure."""
         if held_back := self.training.breaker.verdict():
             console.print(held_back, style="red")
         failed = execution.failed_rules & {"train", "evaluate", "aggregate"}
@@ -335,7 +327,6 @@ def _resource_keys(study: Study) -> list[Iterable[str]]:
 
 
 def _check_options(execution: Execution) -> None:
-    """Refuse those of Snakemake's options that cannot work with runs."""
     workflow, kind = execution.workflow, execution.plugin.common_settings
     if kind.touch_exec:
         raise UserError("--touch cannot finish a run: only its trainer can.")
@@ -353,10 +344,7 @@ def _wants_only_all(execution: Execution) -> bool:
 
 
 def _load(workflow: Any, root: Path) -> Study:
-    """Read the study file ourselves.
-
-    Snakemake's loader would merge files, drop duplicate keys and read `1e-4` as text.
-    """
+    """Read the study file. Snakemake would merge files, drop duplicate keys and misread `1e-4`."""
     settings = workflow.config_settings
     if len(settings.configfiles) > 1:
         raise UserError("--configfile takes one study file, which replaces config.yaml.")

@@ -22,8 +22,6 @@ WITHOUT_ASKING_SECONDS = 600
 
 
 class Edits:
-    """Compares the worktree with what the study's stored runs have read."""
-
     def __init__(self, wanted: WantedRuns) -> None:
         self._wanted, self._worktree = wanted, wanted.worktree
         self._root = wanted.worktree.root

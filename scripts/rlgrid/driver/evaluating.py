@@ -48,7 +48,6 @@ class Evaluating(RuleHooks):
         return self._repos.files_of(self._repos.status(request.trained)) if request.repo else []
 
     def scores_behind_video(self, wildcards: Any) -> list[str]:
-        """Return the results that decide which seed a video shows."""
         repo = self._request(_id(wildcards)).repo
         assert repo
         ranking = [request.folder for request in self._repos.ranking(repo)]

@@ -66,10 +66,7 @@ class Evaluations:
         self._surveyed = None
 
     def folder_for(self, start: str, run: Run) -> EvaluationFolder:
-        """Return the folder whose id has that start and whose code is current.
-
-        The answer stays the same for the whole call, whatever is edited meanwhile.
-        """
+        """Return the folder with that start of its id and current code. No later edit moves it."""
         if start not in self._ids:
             with plain_errors():
                 self._ids[start] = evaluation_id(start, run, self._worktree)
@@ -184,18 +181,13 @@ class Evaluations:
 
 
 class _ModelFiles:
-    """The files of a finished run that an evaluation is given."""
-
     def __init__(self, status: Status) -> None:
         self._files = model_files(status.run, status.folder)
         # The inode's date also shows that an older copy has been put back; the content's does not.
         self._changed = max((path.stat().st_ctime_ns for path in self._files.values()), default=0)
 
     def are_unchanged(self, stored_digest: Path) -> bool:
-        """Whether they match the digest that an evaluation has stored.
-
-        A deleted model counts as unchanged, since its scores could not be had again.
-        """
+        """Whether they match the stored digest, or are deleted and so cannot be played again."""
         with suppress(FileNotFoundError):
             if stored_digest.stat().st_mtime_ns > self._changed:
                 return True

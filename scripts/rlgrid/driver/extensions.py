@@ -31,9 +31,8 @@ def _announcements(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
             continue
         shorter = RunFolder(root, run.shorter["run"])
         is_there = shorter.was_scored()
-        if is_there and not (
-            has_checkpoint_to_extend(run, shorter) or scoring.has_diverged(run, shorter)
-        ):
+        can_go_on = not is_there or has_checkpoint_to_extend(run, shorter)
+        if not (can_go_on or scoring.has_diverged(run, shorter)):
             hopeless.append(run)
         elif run.id not in spare:
             groups[run.shorter["steps"], is_there].append(run)
@@ -54,23 +53,16 @@ def _cannot_extend(study: Study, runs: list[Run]) -> UserError:
     problem = f"{first} cannot be extended: {extensions.no_checkpoint(first)}"
     if others:
         problem += f"\nThe same holds for {len(others):,} more."
-    if study.file.models[first.model].extend_from:
-        return study.source.error(["models", first.model, "extend_from"], problem)
-    return study.source.error(["extend_from"], problem)
+    model = ["models", first.model] if study.file.models[first.model].extend_from else []
+    return study.source.error([*model, "extend_from"], problem)
 
 
 def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
-    """Suggest `extend_from` where training from step 0 would repeat what is stored.
-
-    One seed of each env × model is looked at.
-    """
+    """Suggest `extend_from` where training from step 0 would repeat what is stored."""
     algos = study.grid.algos if study.grid else {}
     relatives, models = Relatives(root, algos, SAMPLE), defaultdict[str, dict[str, None]](dict)
-    firsts = {
-        (run.env, run.label): run
-        for run in reversed(runs)
-        if not run.trial or run.trial.number <= 1
-    }
+    early = (run for run in reversed(runs) if not run.trial or run.trial.number <= 1)
+    firsts = {(run.env, run.label): run for run in early}  # one seed stands for all
     for run in islice(reversed(firsts.values()), SAMPLE):
         if hint := _hint(run, relatives, root):
             models[hint][run.model] = None
@@ -81,12 +73,8 @@ def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
 def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
     """Return the `extend_from` that would save this run work, as advice, if there is one."""
     for_new_code = len(run.hash) > HASH_LENGTH
-    if (
-        not run.steps
-        or run.purpose == "parent"
-        or run.trainer["resume"] != "continue"
-        or for_new_code
-    ):
+    can_extend = run.trainer["resume"] == "continue" and run.purpose != "parent"
+    if not (run.steps and can_extend) or for_new_code:
         return None
     stored = [s for s in relatives.stored(run) if s.is_finished and _start_alike(run, s.run)]
     if not stored or RunFolder(root, run.id).has_begun():

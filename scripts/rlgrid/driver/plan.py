@@ -21,8 +21,6 @@ from rlgrid.watch.watch import record_leftovers
 
 
 class Plan:
-    """The study's runs with their statuses, and the order in which the unfinished ones train."""
-
     def __init__(self, study: Study, root: Path, agenda: Agenda | None = None) -> None:
         self.study, self.root, self.agenda = study, root, agenda or Agenda()
         self.portions = Portions()
@@ -50,7 +48,6 @@ class Plan:
 
     @property
     def complete(self) -> bool:
-        """Whether every compared run has a result."""
         return all(status.result for status in self.latest() if status.run.is_compared)
 
     @cached_property
@@ -84,7 +81,11 @@ class Plan:
     def follow(self, study: Study) -> None:
         """Plan the new runs of the study, which a tuning or a round of seeds has changed."""
         known, planned = self.by_id, {status.target for status in self._unfinished}
-        new = [r for r in study.all_runs if r.id not in known or _goes_further(r, known[r.id].run)]
+        new = [  # a trial counts as new for each further check
+            run
+            for run in study.all_runs
+            if run.id not in known or (run.hold and run.hold != known[run.id].run.hold)
+        ]
         known |= {status.run.id: status for status in survey(new, self.root, warn_unreachable)}
         self.study, self.statuses = study, [known[run.id] for run in study.all_runs]
         self.note_change()
@@ -142,10 +143,7 @@ class Plan:
                 )
 
     def write_folders(self, for_all: bool = True) -> None:
-        """Write run.json for the runs to train, and store what the survey has found out.
-
-        Without `for_all`, a run of a later portion gets its folder only with that portion.
-        """
+        """Write run.json for the runs to train; for those of later portions only with `for_all`."""
         can_wait = () if for_all else self.later
         now = [s for s in self.to_train if not (s.run.id in can_wait and is_absent(s.folder))]
         self._write_folders(self.statuses, now)
@@ -186,8 +184,3 @@ def _in_order(statuses: list[Status]) -> dict[str, int]:
     """
     ordered = sorted(statuses, key=lambda s: (s.state not in LIVE, s.state == "failed"))
     return {status.run.id: len(ordered) - index for index, status in enumerate(ordered)}
-
-
-def _goes_further(run: Run, before: Run) -> bool:
-    """Whether a trial is to go on to another check."""
-    return bool(run.hold) and run.hold != before.hold

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from rlgrid.runner.processes import launch
 from rlgrid.runner.software import conda, containers, python_env
 from rlgrid.runs.command import commands, fill, placeholders
 from rlgrid.runs.run import Run
-from rlgrid.runs.trainer import ContainerSpec, TrainerSpec
+from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study
 from rlgrid.study.checks import twins
 from rlgrid.terminal import console
@@ -73,7 +73,12 @@ def check_programs(
 
 def pull_images(study: Study, runs: list[Run], root: Path, backend: str) -> None:
     """Pull Apptainer's images once and here, since many nodes cannot reach a registry."""
-    for run, spec in _one_for_each_image(runs):
+    one_for_each_image = {
+        run.id if "{" in spec["image"] else run.trainer["name"]: (run, spec)
+        for run in runs
+        if (spec := run.trainer["container"])
+    }
+    for run, spec in one_for_each_image.values():
         container = spec | {"engine": containers.engine(spec, backend == "slurm")}
         if not (address := launch.image_of(run, container, root)):
             continue
@@ -87,20 +92,8 @@ def pull_images(study: Study, runs: list[Run], root: Path, backend: str) -> None
                 raise study.source.error(key, f"cannot pull {address}: {error}. {advice}") from None
 
 
-def _one_for_each_image(runs: list[Run]) -> Iterable[tuple[Run, ContainerSpec]]:
-    found = {}
-    for run in runs:
-        if container := run.trainer["container"]:
-            has_placeholders = "{" in container["image"]
-            found[run.id if has_placeholders else run.trainer["name"]] = run, container
-    return found.values()
-
-
 def _check_twins(study: Study, runs: list[Run]) -> None:
-    """Refuse two models whose trainer would be told the same.
-
-    Only runs that are about to train count, so that stored ones still reach their report.
-    """
+    """Refuse to train two models whose trainer would be told the same. Stored runs may stay."""
     to_train = {(run.env, run.label) for run in runs}
     for pair in twins.twin_pairs(study.all_runs if runs else []):
         if any((run.env, run.label) in to_train for run in pair):

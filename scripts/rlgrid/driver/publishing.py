@@ -1,15 +1,16 @@
-"""Following the jobs that build and upload, and saying how each repository fared."""
+"""Following the jobs that build and upload repositories, or send to W&B and MLflow."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlgrid import UserError, publish
+from rlgrid import UserError, publish, tracking
 from rlgrid.backends.hooks import RuleHooks, last_log_line
 from rlgrid.backends.retries import RequestRetry
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.repositories import Repositories
 from rlgrid.files import fingerprint, last_lines, source_digest, stamp, write_text
 from rlgrid.publish import groups, repository
+from rlgrid.runs.folder import report_folder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
 from rlgrid.study import Study
@@ -19,6 +20,8 @@ from rlgrid.tracking import links
 
 if TYPE_CHECKING:
     from rlgrid.publish.hub import Account
+
+INCOMPLETE = "Not everything reached the trackers. `snakemake sync` sends the rest."
 
 
 class Publishing(RuleHooks):
@@ -62,7 +65,7 @@ class Publishing(RuleHooks):
             [run.seed for run in repos.groups[wildcards.repo].runs],
             (study.name, study.source.path, study.source.changes),
             (study.normalize, study.file.report),
-            (self.settings, self._owner, source_digest(publish)),
+            (self.settings, self._account.owner if self._account else None, source_digest(publish)),
         )
 
     def build(self, repo: str, log: str) -> None:
@@ -106,12 +109,9 @@ class Publishing(RuleHooks):
             self._account.stop()
 
     def summarize(self) -> bool:
-        """Say how each repository has fared, and return whether all were published.
-
-        Folders of repositories that the study no longer has are removed.
-        """
+        """Say how each repository has fared, and return whether all were published."""
         repos, done = self.repos, self.repos.publishable()
-        for folder in repos.folder("").glob("*/"):
+        for folder in repos.folder("").glob("*/"):  # the study may no longer have some
             if folder.name not in done and folder.name not in self._uploads:
                 repository.remove(folder)
         console.print(f"\nPublished {len(done)} of {len(repos.groups)} models", style="bold")
@@ -131,6 +131,18 @@ class Publishing(RuleHooks):
             console.print(f"Nothing was uploaded. {groups.how_to_upload(self.study)}")
         return bool(done) and not repos.failed and (self.settings.finished_only or not waiting)
 
-    @property
-    def _owner(self) -> str | None:
-        return self._account.owner if self._account else None
+
+class Trackers(RuleHooks):
+    """The hooks of the rules `sync` and `publish_all`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def sync(self) -> None:
+        if not tracking.sync(self.plan.study, self.plan.latest()):
+            raise UserError(INCOMPLETE)
+
+    def send_report(self) -> None:
+        folder = report_folder(self.plan.root, self.plan.study.output_name)
+        if not tracking.send_report(self.plan.study, folder):
+            raise UserError(INCOMPLETE)

@@ -25,10 +25,7 @@ if TYPE_CHECKING:
 
 
 def check_names(study: Study, published: set[str]) -> None:
-    """Refuse an unknown `report.reference`, and labels that clash.
-
-    `published` are the models of the baselines.
-    """
+    """Refuse an unknown `report.reference` or clashing labels. `published`: baselines' models."""
     report = study.file.report
     models = {name: name for name in sorted(published)} | {r.label: r.model for r in study.runs}
     known = {*study.file.models, *models}
@@ -85,7 +82,6 @@ class Reporting(RuleHooks):
         return self._digest
 
     def table_settings(self, wildcards: Any) -> str:
-        """Return a digest of the settings that the tables depend on."""
         study, stamps = self.study, [(str(f), stamp(f)) for f in self.baseline_files(wildcards)]
         file = study.file
         logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
@@ -94,7 +90,6 @@ class Reporting(RuleHooks):
         return fingerprint(study.suites, study.normalize, file.report, measured, self._code_state())
 
     def page_settings(self, _: Any) -> str:
-        """Return a digest of the settings that the page depends on."""
         source = self.study.source
         file = self.study.file.model_dump(exclude={"on_code_change"})
         return fingerprint(file, source.path.name, source.changes, self._code_state())
@@ -108,13 +103,7 @@ class Reporting(RuleHooks):
         """Return a digest of rlgrid's own analysis, so that an upgrade writes the report anew."""
         return source_digest(analysis)
 
-    def write_tables(self) -> None:
-        self._current().write_tables()
-
-    def write_page(self) -> None:
-        self._current().write_page()
-
-    def _current(self) -> "ReportWriter":
+    def writer(self) -> "ReportWriter":
         """Return the report on the latest results. Both rules share it."""
         from rlgrid.analysis.report import ReportWriter  # matplotlib takes a second to load
 
@@ -139,11 +128,8 @@ class Reporting(RuleHooks):
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """Hold the report's lock for a whole pass of `snakemake report`.
-
-        A driver may be writing the report too, and each of them deletes the outputs first.
-        """
-        self._wait_for_lock()
+        """Hold the lock for a whole `snakemake report`, since a driver may be writing it too."""
+        self._lock.acquire("writing the report")
         self._holds_lock = True
         try:
             yield
@@ -152,7 +138,7 @@ class Reporting(RuleHooks):
 
     def starting(self, job: Any) -> None:
         if not self._holds_lock:
-            self._wait_for_lock()
+            self._lock.acquire("writing the report")
         if self.must_run(job):
             raise UserError("your rules get the tables only once every run has finished.")
 
@@ -163,6 +149,3 @@ class Reporting(RuleHooks):
     def failed(self, job: Any, request_retry: RequestRetry) -> None:
         self.succeeded(job)
         super().failed(job, request_retry)
-
-    def _wait_for_lock(self) -> None:
-        self._lock.acquire("writing the report")

@@ -46,7 +46,6 @@ class Repositories:
 
     @cached_property
     def groups(self) -> dict[str, groups.Group]:
-        """The runs of each repository."""
         return {group.repo: group for group in groups.select(self._study)}
 
     def publishable(self) -> list[str]:
@@ -156,7 +155,6 @@ class Repositories:
         return []
 
     def request(self, id: str) -> EvaluationRequest:
-        """Return the evaluation or the video that has this folder."""
         if id not in self._requests:
             with plain_errors():
                 raise UserError(f"{id} is no evaluation of the study {self._study.name!r}.")

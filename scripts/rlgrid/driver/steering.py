@@ -1,6 +1,6 @@
 """The driver's side of `rlgrid stop` and `rlgrid retry`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
 from rlgrid import UserError
@@ -10,8 +10,6 @@ from rlgrid.terminal import console, errors, names
 
 
 class Steering:
-    """Answers the requests in the study's inbox."""
-
     def __init__(self, plan: Plan) -> None:
         """The caller holds the study's lock. Requests that are there were for an earlier call."""
         self._plan = plan
@@ -64,11 +62,7 @@ class Steering:
 
     def hear_retries(self, take_back: Callable[[str], None]) -> None:
         """Call `take_back` for each run that `rlgrid retry` has asked for."""
-        if taken := set(self._take_back(take_back)):
-            console.print(f"`rlgrid retry`: taking back {self._names(taken)}.", style="yellow")
-
-    def _take_back(self, take_back: Callable[[str], None]) -> Iterator[str]:
-        """Yield the runs that were taken back, and answer each request."""
+        taken = set()
         for run in self._inbox.retries.all():
             if run in self._open and not self.stops_study:
                 try:
@@ -80,8 +74,10 @@ class Steering:
                     self._stops.discard(run)
                     self._inbox.dropped.discard(run)
                     self._inbox.taken.add(run)
-                    yield run
+                    taken.add(run)
             self._inbox.retries.discard(run)
+        if taken:
+            console.print(f"`rlgrid retry`: taking back {self._names(taken)}.", style="yellow")
 
     def _new_stops(self) -> set[str]:
         return (self._stops.all() & self._open) - self.stopped

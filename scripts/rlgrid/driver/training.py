@@ -77,7 +77,6 @@ class Training(RuleHooks):
         return self._holds
 
     def _holds(self, run: str) -> bool:
-        """Whether the breaker or `rlgrid stop` holds the run back."""
         broken = self.breaker.holds(self._status(run).run) and run not in self._taken_back
         if broken and run in self._active:
             self._held_while_active.add(run)
@@ -207,10 +206,7 @@ class Training(RuleHooks):
         self.interrupted = True
 
     def _retry_reason(self, status: Status, tried: bool) -> Reason | None:
-        """Return why the run should get another job, or None if it should not.
-
-        `tried` says that the job has made an attempt.
-        """
+        """Return why the run should get another job, if it should. `tried`: it made an attempt."""
         latest = status.attempts[-1] if status.attempts else None
         if status.verdict in ("cancelled", "refused") or not status.trainable:
             return None
@@ -264,7 +260,6 @@ class Training(RuleHooks):
         return None
 
     def _ended(self, run: str) -> Status:
-        """Read the run again, now that its job has ended, and return its status."""
         self._active.discard(run)
         self._plan.note_change()
         self.endings += 1

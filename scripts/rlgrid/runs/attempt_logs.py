@@ -36,17 +36,11 @@ def curve_of(
     `live` says that the trainer may still be writing, `also` names extra metrics to read, and
     `until` is a step at which to stop reading.
     """
-    read = partial(
-        read_curve,
-        folder.work,
-        run.trainer["metrics"],
-        [attempt.offsets for attempt in attempts],
-        [attempt.found_state for attempt in attempts],
-        run.steps,
-        live or (bool(attempts) and attempts[-1].outcome == "diverged"),
-        also,
-        until,
-    )
+    offsets = [attempt.offsets for attempt in attempts]
+    states = [attempt.found_state for attempt in attempts]
+    live = live or (bool(attempts) and attempts[-1].outcome == "diverged")
+    metrics = run.trainer["metrics"]
+    read = partial(read_curve, folder.work, metrics, offsets, states, run.steps, live, also, until)
     curve = read()
     if start := _inherited_steps(run, folder, curve):
         curve = read(start)

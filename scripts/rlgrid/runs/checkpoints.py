@@ -12,10 +12,7 @@ LAST_CHECKPOINT = "last-checkpoint.zip"  # the built-in trainer's, once it has f
 
 
 def newest_checkpoint(run: Run, work: Path) -> Path | None:
-    """Return the newest file or folder that matches the trainer's `checkpoint`, or None.
-
-    Empty ones do not count, since a kill can leave those.
-    """
+    """Return the newest match of the trainer's `checkpoint`, but none that a kill left empty."""
     pattern = run.trainer.get("checkpoint") or ""
     names = glob.glob(pattern, root_dir=work, recursive=True)  # noqa: PTH207 (it skips dot files)
     found = [work / name for name in names if _has_content(work / name)]
@@ -23,7 +20,6 @@ def newest_checkpoint(run: Run, work: Path) -> Path | None:
 
 
 def lacks_checkpoint(run: Run, work: Path) -> bool:
-    """Return whether the trainer has a `checkpoint` pattern that nothing in `work` matches."""
     return bool(run.trainer.get("checkpoint")) and not newest_checkpoint(run, work)
 
 

@@ -11,8 +11,6 @@ MINUTES = 30  # by default
 
 
 class CheckResult(NamedTuple):
-    """The outcome of one thing that `rlgrid doctor` tries."""
-
     what: str
     passed: bool
     words: str  # the outcome, and what to change if it has failed

@@ -10,7 +10,6 @@ import msgspec
 from rlgrid.files import Damaged
 
 T = TypeVar("T")
-QUICK_BYTES = 2**16
 
 
 def read_record(kind: type[T], stored: Any, path: Path) -> T:
@@ -21,14 +20,11 @@ def read_record(kind: type[T], stored: Any, path: Path) -> T:
         raise Damaged(path, error) from None
 
 
-def read_start(path: str) -> bytes:
-    """Return the first 64 KiB of a file.
-
-    Every call reads a file of every run, and `Path` and `open` would take most of that time.
-    """
+def read_start(path: str, size: int = 2**16) -> bytes:
+    """Return a file's first bytes. Over all runs, `Path` and `open` would take most of the time."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return os.read(descriptor, QUICK_BYTES)
+        return os.read(descriptor, size)
     finally:
         os.close(descriptor)
 

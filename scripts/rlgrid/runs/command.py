@@ -30,20 +30,7 @@ Filler = Callable[[str, Mapping[str, Any]], str]
 
 
 class PerSeed(list[Any]):
-    """A value for each run of a seed group.
-
-    It fills in as that many arguments or, inside a longer text, as a list with commas.
-    """
-
-    def joined(self) -> str:
-        texts = [as_text(value) for value in self]
-        for text in texts:
-            if "," in text:
-                raise UserError(
-                    f"{text} has a comma, so it cannot stand in a list with commas. "
-                    "Make the placeholder an argument of its own."
-                )
-        return ",".join(texts)
+    """A value for each run of a seed group: that many arguments or, in a text, a comma list."""
 
 
 def commands(trainer: TrainerSpec) -> Iterator[tuple[list[str], list[str]]]:
@@ -90,10 +77,7 @@ def fill_command(
     values: Mapping[str, Any],
     fill_argument: Filler = fill,
 ) -> list[str]:
-    """Return the command's arguments with their placeholders filled in.
-
-    `fill_argument` fills those that are for the trainer itself, and may quote them for Hydra.
-    """
+    """Fill in the placeholders. `fill_argument` fills the trainer's own, and may quote them."""
     words: list[str] = []
     omitted = set(_null_flag_indices(command, values))
     for index, word in enumerate(command):
@@ -130,7 +114,13 @@ def as_text(value: Any) -> str:
     if isinstance(value, str | float):
         return str(value)
     if isinstance(value, PerSeed):
-        return value.joined()
+        texts = [as_text(item) for item in value]
+        if with_comma := [text for text in texts if "," in text]:
+            raise UserError(
+                f"{with_comma[0]} has a comma, so it cannot stand in a list with commas. "
+                "Make the placeholder an argument of its own."
+            )
+        return ",".join(texts)
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 

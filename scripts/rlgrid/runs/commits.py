@@ -48,10 +48,7 @@ def files_around(root: Path) -> list[str]:
 
 
 def ignored(folder: Path, paths: list[str]) -> set[str]:
-    """Return those of the absolute `paths` in a folder that git ignores.
-
-    None counts as ignored outside a repository, or if git ignores the whole folder.
-    """
+    """Return the absolute `paths` in a folder that git ignores, unless it ignores them all."""
     names = _git(folder, "ls-files", "-zco", "--exclude-standard", ".", ":!results", end="\0")
     if not names:
         return set()

@@ -7,10 +7,7 @@ from pathlib import Path
 
 
 def copy_tree(source: Path, target: Path, folder: Path) -> None:
-    """Copy `source`, which is a part of the run's `folder`, with its files' times.
-
-    A link that points into `folder`, such as `latest`, points into the copy instead.
-    """
+    """Copy a part of a run's `folder`, with its times. Links into `folder` follow the copy."""
     source, folder = source.resolve(), folder.resolve()
     inside = folder if source.is_relative_to(folder) else source
     target.mkdir(parents=True, exist_ok=True)

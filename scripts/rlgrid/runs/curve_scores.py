@@ -16,8 +16,6 @@ EPISODES = 10  # that a smoothed point averages at least, in a curve with ten ti
 
 
 class Score(NamedTuple):
-    """How to turn a curve into a number."""
-
     kind: Literal["area", "best", "at", "steps_to"]
     of: str = RETURN
     target: float = 0  # the step of `at`, or the threshold of `steps_to`
@@ -25,8 +23,6 @@ class Score(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """The number that a `Score` gives for one curve."""
-
     value: float  # NaN if the curve ends by diverging
     end: float  # the last step that counts: the budget, or that of `at`
     low: float  # of the values that it was taken from
@@ -93,10 +89,7 @@ def _area(points: Points, end: float, kind: str) -> float:
 
 
 def _smoothed(points: Points, kind: str) -> Points:
-    """Replace each episode with the mean over the last tenth of the steps up to it.
-
-    Evaluations are means already, and stay as they are.
-    """
+    """Replace each training episode with the mean over the last tenth of the steps up to it."""
     if kind == "eval":
         return points
     steps = [step for step, _ in points]

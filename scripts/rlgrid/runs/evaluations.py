@@ -10,7 +10,7 @@ from rlgrid.files import digest, fingerprint, read_json, write_json
 from rlgrid.runs.codec import read_record
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.formats import from_stored_form, stored_form
-from rlgrid.runs.job_folder import RESULTS, JobFolder
+from rlgrid.runs.job_folder import RESULTS, Entry, JobFolder
 from rlgrid.runs.run import CodeRecord, Run
 
 EVALUATIONS = RESULTS / "evaluations"
@@ -38,23 +38,10 @@ class EvaluationFolder(JobFolder):
 
     tree = EVALUATIONS
 
-    @property
-    def settings(self) -> Path:
-        return self.path / "evaluation.json"
-
-    @property
-    def video(self) -> Path:
-        return self.path / "replay.mp4"
-
-    @property
-    def model_digest(self) -> Path:
-        """The file with a digest of the model's files, as they were evaluated."""
-        return self.path / "model.txt"
-
-    @property
-    def failure(self) -> Path:
-        """The file that says why the driver has given the evaluation up."""
-        return self.path / "failure.txt"
+    settings = Entry("evaluation.json")
+    video = Entry("replay.mp4")
+    model_digest = Entry("model.txt")  # of the model's files, as they were evaluated
+    failure = Entry("failure.txt")  # why the driver has given the evaluation up
 
     @property
     def contents(self) -> list[Path]:
@@ -72,9 +59,8 @@ class EvaluationFolder(JobFolder):
 
     def read(self) -> Evaluation:
         stored = read_json(self.settings)
-        return read_record(
-            Evaluation, stored | {"run": from_stored_form(stored["run"])}, self.settings
-        )
+        run = from_stored_form(stored["run"])
+        return read_record(Evaluation, stored | {"run": run}, self.settings)
 
     def write(self, evaluation: Evaluation) -> None:
         run = stored_form(evaluation.run)

@@ -36,15 +36,12 @@ def restarts(attempts: list[Attempt]) -> int:
 
 
 def no_checkpoint(run: Run) -> str:
-    """Say that the shorter run kept no checkpoint, and what to do about it."""
     assert run.shorter
     straight = f"To train all {run.steps:,} steps, drop `extend_from`."
+    again = "Or have the trainer keep its last one, and then"
     if run.is_built_in:
-        again = (
-            f"To train the shorter run again, so that it keeps one: rlgrid reset {run.parent_id}"
-        )
-    else:
-        again = f"Or have the trainer keep its last one, and then: rlgrid reset {run.parent_id}"
+        again = "To train the shorter run again, so that it keeps one"
+    again += f": rlgrid reset {run.parent_id}"
     return f"its run of {run.shorter['steps']:,} steps kept no checkpoint. {straight} {again}"
 
 
@@ -74,10 +71,7 @@ def _first_step(log: Log, records: Iterable[Record]) -> int:
 
 
 def notes(run: Run, kept: list[Attempt], last_step: int, said: dict[str, Any]) -> Iterator[str]:
-    """Yield what a reader of an extension's score must know.
-
-    `said` is work/rlgrid.json, in which a trainer may list its `schedules`.
-    """
+    """Yield what a reader of an extension's score must know. `said` is work/rlgrid.json."""
     if not run.shorter:
         return
     budgets = {a.provenance[MADE_FOR]["steps"] for a in kept if is_inherited(a)}

@@ -44,10 +44,7 @@ def logged_names(run: Run, folder: RunFolder) -> list[str]:
 def _readings(
     run: Run, folder: RunFolder, wanted: set[str], store: bool
 ) -> dict[str, ExtraCurve | str]:
-    """Read the metrics from the stored file or else from the logs.
-
-    Where the logs are gone, a file that earlier rules have written still serves.
-    """
+    """Read from the stored file, or else the logs, or else a file that earlier rules wrote."""
     known = extra_file.read(run, folder, wanted)
     found = known.metrics if known else {}
     if not (unread := wanted - found.keys()):

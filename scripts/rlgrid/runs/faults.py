@@ -34,10 +34,7 @@ SHORTAGE = re.compile(
 
 
 def of_exit(code: int, said: str, log: Path) -> Fault | None:
-    """Return the likely fault behind a trainer's exit.
-
-    `code` is negative for a signal, and `said` is the line of the log that names the error.
-    """
+    """Return the likely fault. `code` is negative for a signal; `said` is the error's line."""
     number = -code if code < 0 else code - BY_A_SHELL
     if disk_failed(log) or BAD_MACHINE.search(said):
         return "machine"

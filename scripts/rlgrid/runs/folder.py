@@ -12,7 +12,7 @@ from rlgrid.files import Damaged, again_if_stale, fingerprint, write_json
 from rlgrid.metrics import earlier_logs
 from rlgrid.runs.codec import read_record
 from rlgrid.runs.formats import from_stored_form, read_versioned, stored_form
-from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder, move
+from rlgrid.runs.job_folder import LOCKS, RESULTS, Entry, JobFolder, move
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import FORMAT, Attempt, Result
 from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
@@ -42,6 +42,14 @@ class RunFolder(JobFolder):
 
     tree = RUNS
 
+    run_json = Entry("run.json")
+    work = Entry("work")
+    curve_csv = Entry(CURVE)
+    scores = Entry("scores")  # results and curves for other metric settings than run.json's
+    extra = Entry("further")  # the stored extra metrics
+    trained = Entry("trained")  # marks the trainer's end; it is empty, so it fits on a full disk
+    interrupted = Entry("interrupted")  # the work/ of each attempt that a restart has replaced
+
     @property
     def stop_timeout(self) -> float:
         return self.read_run().stop_timeout
@@ -56,11 +64,7 @@ class RunFolder(JobFolder):
 
     @property
     def seed_group(self) -> tuple[str, int] | None:
-        """The key of its seed group and that group's largest size, or None if it runs alone.
-
-        Runs with the same key differ only in their seed. They train in step, so those that resume
-        must also have been in the same process before.
-        """
+        """Runs that differ only in their seed, and were last in the same process, share a key."""
         try:
             run = self.read_run()
             if not (most := run.trainer.get("seeds_per_process")):
@@ -123,40 +127,8 @@ class RunFolder(JobFolder):
         return [RunFolder(self.root, id) for id in ids if isinstance(id, str)]
 
     @property
-    def run_json(self) -> Path:
-        return self.settings
-
-    @property
-    def work(self) -> Path:
-        return self.path / "work"
-
-    @property
-    def curve_csv(self) -> Path:
-        return self.path / CURVE
-
-    @property
-    def scores(self) -> Path:
-        """The folder with results and curves for other metric settings than those of run.json."""
-        return self.path / "scores"
-
-    @property
-    def extra(self) -> Path:
-        """The folder with the stored extra metrics."""
-        return self.path / "further"
-
-    @property
     def earlier_logs(self) -> Path:
         return earlier_logs(self.work)
-
-    @property
-    def trained(self) -> Path:
-        """The file that marks the trainer's end. It is empty, so it fits on a full disk."""
-        return self.path / "trained"
-
-    @property
-    def interrupted(self) -> Path:
-        """The folder with the work/ of each attempt that a restart has replaced."""
-        return self.path / "interrupted"
 
     def read_run(self) -> Run:
         stored = read_versioned(self.run_json)
@@ -180,11 +152,9 @@ class RunFolder(JobFolder):
 
     @staticmethod
     def as_stored(run: Run) -> dict[str, Any]:
-        """Return the value of the run's run.json."""
         return {"format": FORMAT, "hash": run.hash, **stored_form(run)}
 
     def write_run(self, run: Run) -> None:
-        """Write run.json, unless it already says the same."""
         stored = self.as_stored(run)
         with suppress(Damaged):
             if read_versioned(self.run_json) == stored:
@@ -193,16 +163,12 @@ class RunFolder(JobFolder):
         write_json(self.run_json, stored, durable=False)
 
     def read_result(self, place: Path | None = None) -> Result | None:
-        """Return the result in the folder, or in one of its `score_places`.
-
-        A damaged one counts as missing, since the logs give it again.
-        """
+        """Return the result in the folder or in one of its `score_places`, if it is whole."""
         path = (place or self.path) / "result.json"
-        try:
-            stored = read_versioned(path)
-            return read_record(Result, stored, path) if stored else None
-        except Damaged:
-            return None
+        with suppress(Damaged):  # the logs give it again
+            if stored := read_versioned(path):
+                return read_record(Result, stored, path)
+        return None
 
     def write_result(self, result: Result, place: Path | None = None) -> None:
         write_json((place or self.path) / "result.json", {"format": result.format, **vars(result)})
@@ -220,11 +186,7 @@ class RunFolder(JobFolder):
 
     @contextmanager
     def storing_scores(self) -> Iterator[None]:
-        """Hold the lock under which a result and its curve are written.
-
-        Two studies may score the same run. A model's runs share the lock, since one for each would
-        cost two more inodes a run.
-        """
+        """Lock the scores against other studies. A model's runs share a lock, to save inodes."""
         lock = Lock((self.root / LOCKS / self.id).with_name(".scores"))
         with lock.held("a study that stores a score"):
             yield

@@ -16,10 +16,7 @@ from rlgrid.runs.run import Run, Trial
 
 
 def read_versioned(path: Path) -> Any:
-    """Return the value of a run.json or result.json, or None if it is missing.
-
-    A later format is refused, since its records would otherwise pass for damaged.
-    """
+    """Return a run.json's or result.json's value, or None. Refuse a later release's format."""
     stored = read_json(path)
     if stored is None:
         return None
@@ -68,12 +65,10 @@ def has_current_rules(result: Result) -> bool:
 
 
 def has_settings(result: Result, settings: dict[str, Any]) -> bool:
-    """Whether the result was scored with these settings.
-
-    Format 1 lacks some keys, and its rules took every resumed count as it was logged.
-    """
+    """Whether the result was scored with these settings, of which format 1 lacks some."""
     if result.scoring == settings:
         return True
+    # Format 1 took every resumed count as it was logged.
     defaults = LATER_KEYS | {"resumed_count": settings["resumed_count"]}
     return settings.items() <= (defaults | result.scoring).items()
 

@@ -61,10 +61,7 @@ def takes_overrides(trainer: TrainerSpec, scripts: Iterable[Path] = ()) -> bool:
 
 
 def fill_override(template: str, values: Mapping[str, Any]) -> str:
-    """Fill in one argument, and quote the values as Hydra needs.
-
-    The text around the placeholders is Hydra's syntax, and stays as it is.
-    """
+    """Fill in one argument, quoting the values for Hydra. The text around them stays as it is."""
     if not (key := _KEY.match(template)):
         return fill(template, values)
     value = template[key.end() :]

@@ -18,6 +18,16 @@ RESULTS = Path("results")
 LOCKS = RESULTS / ".locks"
 
 
+class Entry:
+    """A property of a folder: the path of the file or subfolder with this name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "JobFolder", _: object = None) -> Path:
+        return folder.path / self._name
+
+
 @dataclass(frozen=True)
 class JobFolder:
     """The files that every kind of job has. A user's own rule has this class itself."""
@@ -27,6 +37,12 @@ class JobFolder:
     root: Path  # the study folder
     id: str
 
+    settings = Entry("run.json")  # in which the driver says what to do
+    result_json = Entry("result.json")
+    job_json = Entry("job.json")
+    logs = Entry("logs")
+    journals = Entry("code")  # the folder in which an attempt's processes note what they read
+
     @property
     def relative(self) -> Path:
         return self.tree / self.id
@@ -34,10 +50,6 @@ class JobFolder:
     @cached_property
     def path(self) -> Path:
         return self.root / f"{self.tree}/{self.id}"
-
-    @property
-    def result_json(self) -> Path:
-        return self.path / "result.json"
 
     @property
     def target(self) -> str:
@@ -50,27 +62,9 @@ class JobFolder:
         return self.result_json
 
     @property
-    def job_json(self) -> Path:
-        return self.path / "job.json"
-
-    @property
-    def logs(self) -> Path:
-        return self.path / "logs"
-
-    @property
-    def journals(self) -> Path:
-        """The folder in which an attempt's processes note what they read."""
-        return self.path / "code"
-
-    @property
     def runner_log(self) -> Path:
         """The file that says why the latest job could make no attempt."""
         return self.logs / "runner.log"
-
-    @property
-    def settings(self) -> Path:
-        """The file in which the driver says what to do."""
-        return self.path / "run.json"
 
     @property
     def end_marks(self) -> list[Path]:
@@ -103,7 +97,6 @@ class JobFolder:
 
     @property
     def code(self) -> CodeRecord | None:
-        """The code that the job runs, if that is recorded."""
         return None
 
     @property
@@ -134,17 +127,13 @@ class JobFolder:
         return self._attempts_by_logs() if path.exists() else []
 
     def _attempts_by_logs(self) -> list[Attempt]:
-        """Reconstruct what is possible of a damaged attempts.json."""
         return []
 
     def write_attempts(self, attempts: list[Attempt]) -> None:
         write_json(self.path / "attempts.json", [vars(attempt) for attempt in attempts])
 
     def read_job(self) -> Job | None:
-        """Return the record of its latest job, or None if that is missing or damaged.
-
-        Without the record, a second job may be sent. That one waits for the folder's lock.
-        """
+        """Return None if job.json is missing or damaged. A second job then waits for the lock."""
         with suppress(Damaged):
             if stored := read_json(self.job_json):
                 return read_record(Job, stored, self.job_json)

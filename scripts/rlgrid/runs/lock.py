@@ -38,8 +38,6 @@ NO_HARD_LINKS = (
 
 @dataclass(frozen=True)
 class Holder:
-    """The record of the process that holds a lock."""
-
     host: str
     namespace: int  # containers may share a host name, but not their process ids
     pid: int
@@ -60,11 +58,9 @@ class Lock:
         self._released = threading.Event()
 
     def holder(self) -> Holder | None:
-        """Return the live process that holds the lock, or None."""
         return self._read_state(time.time())[1]
 
     def try_acquire(self, about: str) -> bool:
-        """Take the lock if it is free, and return whether we have it."""
         self.folder.mkdir(parents=True, exist_ok=True)
         pid = os.getpid()
         since = time.strftime("%F %T")

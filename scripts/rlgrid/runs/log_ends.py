@@ -31,10 +31,7 @@ def known_secrets(run: Run) -> Secrets:
 
 
 def withhold(folder: JobFolder, attempt: Attempt) -> None:
-    """Have the page show a notice in place of the log, until `release` is called.
-
-    Call this before the trainer starts, since its runner may be killed at any time.
-    """
+    """Have the page show a notice, not the log, until `release`: the runner may be killed."""
     _shown_file(folder, attempt.number).write_text(WITHHELD)
 
 

@@ -16,10 +16,7 @@ LEX_AS = {".gin": "a.py", ".slurm": "a.sh", ".sbatch": "a.sh", ".urdf": "a.xml",
 
 
 def meaning(content: bytes, name: str) -> str | None:
-    """Return a digest of a file's content that ignores comments and layout.
-
-    Return None for data, and for a file that does not parse: there, every byte counts.
-    """
+    """Return a digest that ignores comments and layout. None for data, or if it does not parse."""
     from ruamel.yaml.error import YAMLError  # a runner seldom needs these libraries
 
     if is_code(name):

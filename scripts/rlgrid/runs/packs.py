@@ -32,7 +32,6 @@ def mark(kind: MarkKind, id: str) -> str:
 
 
 def marked(kind: MarkKind, marks: set[str]) -> set[str]:
-    """Return the ids that have a mark of this kind."""
     return {name.partition(".")[2] for name in marks if name.startswith(mark(kind, ""))}
 
 

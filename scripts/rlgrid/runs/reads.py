@@ -1,14 +1,13 @@
 """reads.json: the files and packages that a job has read, in the versions that it saw."""
 
 import json
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from rlgrid.files import Damaged, fingerprint, read_json, write_text
-from rlgrid.runs.codec import read_record
+from rlgrid.runs.codec import read_record, read_start
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.snapshot import Snapshot
@@ -84,15 +83,10 @@ class ReadsCache:
         self._by_id: dict[bytes, Reads | None] = {}
 
     def of(self, kind: type[JobFolder], id: str) -> Reads | None:
-        """Return the reads of the folder of this kind and id, or None."""
         try:
-            descriptor = os.open(f"{self._root}/{kind.tree}/{id}/{NAME}", os.O_RDONLY)
+            key = read_start(f"{self._root}/{kind.tree}/{id}/{NAME}", ID_BYTES.stop)
         except OSError:
             return None
-        try:
-            key = os.read(descriptor, ID_BYTES.stop)
-        finally:
-            os.close(descriptor)
         if not self._by_id.get(key):
             self._by_id[key] = Reads.read(kind(self._root, id))
         return self._by_id[key]

@@ -71,8 +71,6 @@ class Attempt:
 
 
 class PlaceInPack(TypedDict):
-    """A run's place in a pack."""
-
     pack: str
     runs: int  # in the pack
     is_first: bool  # whether it starts with the job, and so has all of its time

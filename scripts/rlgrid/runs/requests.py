@@ -45,11 +45,7 @@ class IdSet:
 
 
 def stop_requests(root: Path) -> IdSet:
-    """Return the runs that `rlgrid stop` has asked to stop.
-
-    A request lasts until a driver is to train the run again, so it also stops a job that was
-    queued.
-    """
+    """Return the runs that `rlgrid stop` has stopped, until a driver is to train them again."""
     return IdSet(root / LOCKS / ".stops")
 
 

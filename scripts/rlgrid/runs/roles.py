@@ -14,8 +14,6 @@ MAX_PROCESSES = 4096
 
 @dataclass(frozen=True)
 class Member:
-    """One of a run's processes: its role, its ranks and its machine."""
-
     role: str
     spec: RoleSpec  # the role as the study gives it
     rank: int  # within its role, over all machines

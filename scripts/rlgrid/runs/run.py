@@ -96,10 +96,7 @@ class Run:
         return self.place.rpartition("-")[2] if self.place else _hash(self._identity())
 
     def _identity(self) -> str:
-        """Return the text that is hashed: all that decides the result.
-
-        This is part of the stored format, and must never change.
-        """
+        """Return all that decides the result, as the text that is hashed. It must never change."""
         identity = {
             "env": self.env,
             "algo": self.algo,
@@ -152,7 +149,6 @@ class Run:
         return twin
 
     def extending(self, shorter: "Run") -> "Run":
-        """Return this run as an extension of `shorter`."""
         assert shorter.steps
         inherited = shorter.shorter["edition"] if shorter.shorter else ""
         edition = inherited + shorter.hash[HASH_LENGTH:]

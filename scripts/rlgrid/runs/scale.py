@@ -9,8 +9,6 @@ MARGIN = 0.01  # of the env's range
 
 
 class Scale(NamedTuple):
-    """A metric's direction on one env, and the scores that normalise it."""
-
     references: References | None = None
     sign: int = 1  # -1 where less is better, as for a cost
 

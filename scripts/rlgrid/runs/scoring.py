@@ -36,10 +36,8 @@ class FellShort(UserError):
 
 
 class StoredResult(NamedTuple):
-    """A result, and the folder that holds it and its curve."""
-
     result: Result
-    place: Path  # the run's folder, or one in its scores/
+    place: Path  # of the result and its curve: the run's folder, or one in its scores/
 
     def curve_text(self) -> str | None:
         """Return the text of curve.csv, or None if the file is not the one that was written."""
@@ -89,10 +87,7 @@ def is_stored(stored: StoredResult, run: Run, folder: RunFolder) -> bool:
 
 
 def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> tuple[Result, Curve]:
-    """Score a trained run, without writing anything. Raises MetricsError or FellShort.
-
-    `also` names extra metrics to read in the same pass.
-    """
+    """Score a run and the extra metrics `also`, writing nothing. Raises MetricsError, FellShort."""
     attempts, metrics = folder.read_attempts(), run.trainer["metrics"]
     kept = attempt_logs.kept(attempts)
     curve = attempt_logs.curve_of(run, folder, kept, also=also)
@@ -132,10 +127,7 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
 def _find_hidden_divergence(
     run: Run, folder: RunFolder, kept: list[Attempt], curve: Curve, final: float
 ) -> str | None:
-    """Return a note if the run diverged though its curve may not show it.
-
-    Raises FellShort if it stopped early for no such reason.
-    """
+    """Return a note on a divergence that the curve hides. Raise FellShort if it merely stopped."""
     if kept and kept[-1].outcome == "diverged" and run.trainer["metrics"]["gaps"] == "check":
         return CRASHED
     is_short = run.steps and not curve.due and curve.last_step < run.min_progress * run.steps
@@ -272,7 +264,6 @@ def _factor_note(factor: float, scale: float) -> str:
 
 
 def _fell_short(run: Run, folder: RunFolder, kept: list[Attempt], last_step: int) -> FellShort:
-    """Return the error for a trainer that stopped early, with the likeliest remedy."""
     assert run.steps
     metrics, offsets = run.trainer["metrics"], [attempt.offsets for attempt in kept]
     whole = range(math.ceil(run.min_progress * run.steps), math.ceil(OVERSHOOT * run.steps))
@@ -308,7 +299,6 @@ def _joined_pace(attempts: list[Attempt], last_step: int) -> list[tuple[float, i
 
 
 def _short_provenance(attempt: Attempt) -> dict[str, Any]:
-    """Return the attempt's provenance with only the main packages."""
     packages = attempt.provenance.get("packages", {}).items()
     return attempt.provenance | {"packages": {k: v for k, v in packages if k in MAIN_PACKAGES}}
 

@@ -31,7 +31,6 @@ class Snapshot:
 
     @staticmethod
     def read(root: Path, id: str) -> "Snapshot | None":
-        """Return the snapshot with this id, or None if it is missing or damaged."""
         path = root / SNAPSHOTS / id / MANIFEST
         with suppress(Damaged, OSError, LookupError, TypeError):
             stored = read_json(path)
@@ -45,7 +44,7 @@ def _upgrade_format_2(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Return an old manifest in the present form. Its digests differ, so hash the copies anew."""
     copies = {name: folder / copy_name(name) for name in manifest["files"]}
     files = {name: versions.of_bytes(copy.read_bytes()) for name, copy in copies.items()}
-    return {key: manifest[key] for key in ("id", "root", "time", "imports")} | {"files": files}
+    return manifest | {"files": files}
 
 
 def copy_name(name: str) -> str:

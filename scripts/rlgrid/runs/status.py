@@ -27,8 +27,6 @@ _previous_values: dict[str, Any] = {}
 
 @dataclass(slots=True)
 class Status:
-    """A run's state, with the records behind it."""
-
     run: Run
     folder: RunFolder
     state: State
@@ -55,7 +53,6 @@ class Status:
 
     @property
     def target(self) -> str:
-        """The path that Snakemake is asked for."""
         if self.run.hold:
             return str(self.folder.held(self.run.hold).relative_to(self.folder.root))
         return self.folder.target
@@ -73,29 +70,24 @@ class Status:
 
     @property
     def seconds(self) -> float:
-        """The time that the run has trained so far."""
         return self.result.seconds if self.result else sum(a.seconds for a in self.attempts)
 
     @property
     def snapshots(self) -> list[str]:
-        """The ids of the snapshots that a finished run trained with."""
         if not self.result:
             return []
         return self.result.code or ([self.run.code["snapshot"]] if self.run.code else [])
 
     @property
     def notes(self) -> list[str]:
-        """What a reader of a finished run's scores must know."""
         return notes_on(self.run, self.folder, self.result) if self.result else []
 
     @property
     def waits(self) -> str | None:
-        """The reason why the run's job has not started, if one is known."""
         return self.job.waits if self.job and self.state not in ("running", "finished") else None
 
     @property
     def fraction(self) -> float:
-        """The share of its steps that the run has done."""
         if self.is_done:
             return 1.0
         return min(1.0, self.step / self.last_step) if self.last_step else 0.0
@@ -164,10 +156,7 @@ def is_absent(folder: RunFolder) -> bool:
 
 
 def _read_usual(run: Run, folder: RunFolder) -> Status | None:
-    """Read a finished run quickly, or return None if anything about its folder is unusual.
-
-    Nearly all folders of a large study hold a whole result with the study's settings.
-    """
+    """Quickly read a whole result with the study's settings, as nearly all are. Else None."""
     path = _path_text(folder)
     try:
         content = codec.read_start(f"{path}/result.json")
@@ -244,10 +233,7 @@ def _guess_unrecorded_error(folder: RunFolder, attempt: Attempt) -> str:
 
 
 def still_to_train(statuses: list[Status]) -> list[Status]:
-    """Return the runs that must train: those asked for, and the parents that they need.
-
-    In `statuses`, each parent must come ahead of its children.
-    """
+    """Return the runs asked for, and the parents that they need. Parents must come first."""
     wanted: set[str | None] = set()
     for status in reversed(statuses):  # children first: only they make a parent wanted
         run = status.run

@@ -29,10 +29,9 @@ def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Poin
         if not (curve := attempt_logs.curve_of(run, folder, kept, live=True, until=run.hold)).due:
             return None
         if not (judged_by := run.trial and run.trial.judged_by):
-            points = _up_to(run.hold, curve.points())
-            return points or _up_to(
-                run.hold, attempt_logs.curve_of(run, folder, kept, True).points()
-            )
+            if points := _up_to(run.hold, curve.points()):
+                return points
+            return _up_to(run.hold, attempt_logs.curve_of(run, folder, kept, live=True).points())
         logged = attempt_logs.curve_of(run, folder, kept, live=True, also=[judged_by]).extra
         if logged and isinstance(reading := logged.metrics[judged_by], ExtraCurve):
             return _up_to(run.hold, zip(reading.steps, reading.values, strict=True))
@@ -81,10 +80,7 @@ def blame_is_unclear(status: Status) -> bool:
 
 
 def is_out_of_tries(attempts: list[Attempt]) -> bool:
-    """Whether the attempts hold three failures in a row that got no further.
-
-    A kill counts as half a failure, and a machine's fault as none.
-    """
+    """Whether three failures in a row got no further. A kill counts half, a machine's fault not."""
     strikes, furthest = 0.0, 0
     for attempt in attempts:
         if attempt.step > furthest:

@@ -49,10 +49,7 @@ def of_dates(stamps: Iterable[tuple[str, int, int]]) -> str:
 
 
 def of_names(names: Iterable[str], pattern: str) -> str:
-    """Return the version of those names in a folder that match a pattern.
-
-    A subfolder's name ends in a slash, and the pattern `**` matches only those.
-    """
+    """Return the version of the names that match. A folder's ends in /; `**` matches only those."""
     return NAMES + fingerprint(sorted(name for name in names if _counts(name, pattern)))[:32]
 
 
@@ -119,10 +116,7 @@ class Versions:
         return None
 
     def with_meaning(self, path: Path) -> str | None:
-        """Return the version of a file's content, and for code also the digest of its meaning.
-
-        That tells a new comment from an edit even if no copy of the file is kept.
-        """
+        """Return the content's version, and for code a digest that tells a comment from an edit."""
         with suppress(OSError):
             if is_code(path.name) and path.stat().st_size <= LARGEST_CODE:
                 content = path.read_bytes()
@@ -140,7 +134,6 @@ class Versions:
         return of_dates(stamps) if stamps else None
 
     def save(self) -> None:
-        """Store the digests that have been computed, for later calls."""
         if self._has_news:
             self._has_news = False
             with suppress(OSError):
