@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 WORKERS ?= $(shell cores=$$(nproc 2>/dev/null || echo 4); echo $$((cores < 8 ? cores + 1 : 8)))
 PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
-.PHONY: demo install test test-slow test-lowest lint format bench schema
+.PHONY: demo install test test-quick test-slow test-lowest lint format bench schema
 
 demo: install
 	$(BIN)/snakemake
@@ -14,6 +14,15 @@ install: .venv/extra-dev
 
 test: install
 	$(PYTEST) -m "not slow"
+
+# Tests of plain functions, with no Snakemake, job or server.
+QUICK := study/test_extends study/test_extend_from study/test_like_and_lists study/test_selectors study/test_twins \
+	metrics/test_mixed_metrics metrics/test_resumed_metrics metrics/test_scores_and_gaps metrics/test_tensorboard_metrics \
+	runs/test_command runs/test_extra_metrics_file runs/test_hydra runs/test_scoring runs/test_status \
+	adaptive/test_search adaptive/test_search_method adaptive/test_trial_points adaptive/test_tune_key \
+	analysis/test_answer_and_divergence analysis/test_curve_scores analysis/test_interval_statistics backends/test_packing
+test-quick: install
+	$(BIN)/pytest -m "not slow" $(QUICK:%=tests/%.py)
 
 # Real time limits, the demo's training, other people's trainers, Firefox and WebKit.
 test-slow: .venv/extra-integration

@@ -64,6 +64,7 @@ def processes(study):
     return found
 
 
+@pytest.mark.slow
 def test_a_short_run_prefills_learns_and_scores_its_last_policy(study):
     start(study, "steps=4000").finish()
 

@@ -36,6 +36,7 @@ def job_log(batch, index):
     return logs[index].read_text() if len(logs) > index else ""
 
 
+@pytest.mark.slow
 def test_a_run_sits_out_every_outage_without_a_retry_or_a_second_job(study, batch, tmp_path):
     study.write(params={"gate": 7})
     batch.bad_keys["old"], batch.lost_answers = "expired", 1

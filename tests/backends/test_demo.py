@@ -18,12 +18,14 @@ def test_the_demo_learns(study):
     assert scores["CartPole-v1", "ppo"] >= 400
 
 
+@pytest.mark.slow
 def test_the_debug_preset_is_one_short_job_on_slurm(study, slurm):
     study.snakemake("--profile", "profiles/slurm", *DEBUG)
     assert [job["TimeLimit"] for job in slurm.jobs(study)] == ["00:10:00"]
     assert [row["state"] for row in study.table(study="demo-scratch")] == ["finished"]
 
 
+@pytest.mark.slow
 def test_the_debug_preset_brings_its_model_back_from_batch(study, batch):
     study.snakemake("--profile", "profiles/aws-batch", *DEBUG)
     assert len(batch.jobs) == 1

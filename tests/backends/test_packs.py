@@ -72,6 +72,7 @@ def test_each_run_of_a_pack_stops_fails_and_is_adopted_by_itself(study, request,
         assert asked == [[4, 2048, 1], [2, 1024, 1], [4, 2048, 1]]
 
 
+@pytest.mark.slow
 def test_evaluations_pack_too_and_packing_trains_nothing_again(study, batch):
     write(study, seeds=5)
     study.snakemake("--cores", "2")

@@ -95,6 +95,7 @@ exec {sbatch} "$@"
 """
 
 
+@pytest.mark.slow
 def test_a_full_queue_a_lost_answer_and_a_closed_pipe_cost_nothing(study, slurm, tmp_path):
     (tmp_path / "sbatch").write_text(MOODY_SBATCH.format(sbatch=slurm.state / "bin/sbatch"))
     (tmp_path / "sbatch").chmod(0o755)

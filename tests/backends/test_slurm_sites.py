@@ -173,6 +173,7 @@ def test_a_job_is_spared_by_a_copy_of_its_folder_and_by_another_studys_ctrl_c(st
     assert len(study.events("start")) == 1
 
 
+@pytest.mark.slow
 def test_the_driver_may_itself_be_a_job(study, slurm):
     study.write(resources={"threads": 2})
     call = shlex.join([str(BIN / "snakemake"), *PROFILE])

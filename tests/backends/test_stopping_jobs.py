@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from test_generic import GENERIC
 
 from harness import BIN, TOY, TOY_CURVE, wait_until
@@ -76,6 +77,7 @@ def test_a_generic_clusters_runs_stop_and_its_waiting_jobs_train_nothing(study, 
     assert len(study.events("saved")) == 3
 
 
+@pytest.mark.slow
 def test_a_batch_run_is_followed_stopped_and_retried_through_s3(study, batch):
     chatty = ["sh", "-c", 'echo "hello from $AWS_BATCH_JOB_ID"; exec "$@"', "sh"]
     trainer = TOY | {"command": chatty + TOY["command"].split()}

@@ -78,6 +78,7 @@ def test_each_call_does_only_what_it_must(study):
     assert publish()[1] == (1, 1)
 
 
+@pytest.mark.slow
 def test_an_evaluation_that_another_study_has_just_made_is_taken(study):
     write(study, publish={"video": False})
     study.snakemake()
@@ -104,6 +105,7 @@ def test_ctrl_c_ends_an_evaluation_and_builds_nothing(study):
 
 
 @pytest.mark.parametrize(("rig", "profile"), [("slurm", "slurm"), ("batch", "aws-batch")])
+@pytest.mark.slow
 def test_an_evaluation_is_sent_and_adopted_like_a_training(study, request, rig, profile):
     write(study)
     request.getfixturevalue(rig)

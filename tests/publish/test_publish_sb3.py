@@ -33,6 +33,7 @@ def frames(path):
     return facts, [np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader]
 
 
+@pytest.mark.slow
 def test_a_downloaded_model_scores_what_its_card_says(study, hub, tmp_path):
     params = PPO | {"normalize": True, "frame_stack": 2, "eval_deterministic": False}
     params["tensorboard_log"] = str(tmp_path / "boards")

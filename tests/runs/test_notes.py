@@ -64,7 +64,7 @@ def test_a_stored_divergence_never_turns_into_a_failure(tmp_path):
     assert (status.state, status.result.score) == ("finished", None)
 
 
-def test_further_metrics_by_earlier_rules_serve_only_without_the_logs(tmp_path):
+def test_extra_metrics_by_earlier_rules_serve_only_without_the_logs(tmp_path):
     def score():
         return extra_metrics.series(study.run, study.folder, ["won"], store=False)["won"].score
 

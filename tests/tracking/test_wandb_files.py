@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from rlgrid.metrics import Follower, MetricsError, prepare_resume, read_curve
+from rlgrid.metrics import BeganAgain, Follower, MetricsError, prepare_resume, read_curve
 from rlgrid.metrics.formats.wandb_files import AWAITED, FETCHED, SUPERSEDED
 from rlgrid.metrics.formats.wandb_records import BLOCK_BYTES, read_records, write_records
-from rlgrid.metrics.log import BeganAgain
 from rlgrid.study.sections.metrics import Metrics
 
 # Written offline by wandb 0.16.6, for {"eval": {"return": step + 0.5}, "loss": nan} with
@@ -71,7 +70,7 @@ def settings(**changes):
 
 
 def curve(work, resumes=(), **changes):
-    """Read as a further metric, the return must come out the same."""
+    """Read as an extra metric, the return must come out the same."""
     read = read_curve(work, settings(**changes), resumes, also=["eval.return"])
     again, points = read.extra.metrics["eval.return"], dict(read.points())
     assert dict(zip(again.steps, again.values, strict=True)) == pytest.approx(points, nan_ok=True)

@@ -20,9 +20,15 @@ from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, copy_name, copy_
 from rlgrid.runs.trainer import TrainerSpec
 from rlgrid.study import Study
 from rlgrid.watch import written
-from rlgrid.watch.named_files import declared, declared_paths, is_installed, named_paths
-from rlgrid.watch.programs import PYTHON
-from rlgrid.watch.project_files import files_below, is_prose
+from rlgrid.watch.project_files import (
+    PYTHON,
+    declared,
+    declared_paths,
+    files_below,
+    is_installed,
+    is_prose,
+    named_paths,
+)
 from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 
 MOST_BYTES, MOST_COPIES = 50 * 2**20, 10_000  # what lies beyond is listed, but not copied

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from rlgrid.metrics.log import Log, Record, open_log
+from rlgrid.metrics.log import Log, open_log
+from rlgrid.metrics.records import Record
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run

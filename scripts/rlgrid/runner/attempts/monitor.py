@@ -106,7 +106,7 @@ class RunMonitor:
         logged = self._step_offset
         with suppress(Exception):  # such as a format whose library is missing; scoring reports it
             logged += self._follower.furthest_step()
-        return max(logged, noted if isinstance(noted, int) else 0)
+        return max(logged, noted if type(noted) is int else 0)
 
     def _activity_stamp(self) -> int:
         """Return a number that changes with any log or file in work/, whatever the clocks say."""

@@ -1,4 +1,4 @@
-"""How a run's further metrics are stored, shared and read again."""
+"""How a run's extra metrics are stored, shared and read again."""
 
 import errno
 import io
