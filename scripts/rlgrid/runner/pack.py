@@ -84,7 +84,7 @@ class PackRunner:
         self._patience = patience
         self._lanes: int = plan["lanes"]
         self._waiting = deque([folder_at(path) for path in group] for group in plan["units"])
-        self._late: set[JobFolder] = set()
+        self._late: set[JobFolder] = set()  # were to start with the job, but lost their lane
         self._ended = deque[JobFolder]()  # and not yet marked so
         self._fatal_code = 0
         # Only this process keeps the write end open, so a runner's read returns when it dies.
@@ -145,7 +145,10 @@ class PackRunner:
             self._waiting.popleft()
 
     def _claim(self, folder: JobFolder) -> bool:
-        """Mark the run as started, and return whether it is to be worked on."""
+        """Mark the run as started, and return False if it has ended or is cancelled ("off").
+
+        The mark comes before the check, so that a driver that cancels never misses a start.
+        """
         if mark("ended", folder.id) in self._marks:  # before the job was requeued
             return False
         if folder in self._late:

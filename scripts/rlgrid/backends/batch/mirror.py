@@ -114,6 +114,7 @@ class S3Mirror:
         self._delete(set(stored) - _objects(self.manifest.value.files))
 
     def erase(self) -> None:
+        """Delete the copy. The manifest goes first, so that it never names a deleted object."""
         self._delete([self.manifest.path])
         self._delete(self.store.paths(self._prefix))
 

@@ -1,4 +1,7 @@
-"""A policy that acts with a frozen one. Model cards show this file's class, so it stands alone."""
+"""The policy of `transfer: explorer`, in which the parent's frozen policy guides a fresh one.
+
+Model cards show this file's class, so it stands alone.
+"""
 
 from typing import Any
 
