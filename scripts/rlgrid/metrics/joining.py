@@ -228,8 +228,10 @@ class Joiner:
         same = [point for point, _ in takewhile(lambda pair: _alike(*pair), pairs)]
         # Sparse rewards begin with the same zeros, whatever the agent has learnt.
         values_vary = len({str(value) for _, value in same}) > 1
-        is_expected = bool(self._log.rewritten) or not found_state
-        return len(same) == len(new) or values_vary or (is_expected and 2 * len(same) >= len(old))
+        repeat_is_likely = bool(self._log.rewritten) or not found_state
+        return (
+            len(same) == len(new) or values_vary or (repeat_is_likely and 2 * len(same) >= len(old))
+        )
 
 
 def _alike(one: tuple[int, float], other: tuple[int, float]) -> bool:

@@ -191,9 +191,9 @@ class TrimmedMean:
     @cached_property
     def yuen(self) -> SamplingError:
         """Yuen's standard error, or that of a smaller cut: with few envs, chance sets the cut."""
-        fewer = max(0, self.cut - math.isqrt(self.runs.count) // self.runs.envs)
+        smaller_cut = max(0, self.cut - math.isqrt(self.runs.count) // self.runs.envs)
         error = self._yuen_at(self.cut)
-        return error.at_least(self._yuen_at(fewer)) if fewer < self.cut else error
+        return error.at_least(self._yuen_at(smaller_cut)) if smaller_cut < self.cut else error
 
     def _yuen_at(self, cut: int) -> SamplingError:
         runs = self.runs

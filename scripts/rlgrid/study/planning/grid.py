@@ -62,7 +62,7 @@ class Grid:
         shorter = {run.parent_id for run in [*runs, *self.parents.values()] if run.shorter}
         return [replace(run, keep_checkpoint=True) if run.id in shorter else run for run in runs]
 
-    def models_to_tune(self) -> list[str]:
+    def tuning_candidates(self) -> list[str]:
         """Return the models whose tunings the selected models need, if they have any."""
         bases = {model: base for (_, model), base in self.winner_taken_from.items()}
         needed = (m for m in self.selection.models if m in bases or not self.file.models[m].like)

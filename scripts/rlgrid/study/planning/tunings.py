@@ -40,7 +40,7 @@ def tunings_of(grid: Grid) -> list[Tuning]:
     if not given and "tune" not in grid.source.command_line:
         return []
     tunings = []
-    for model in grid.models_to_tune():
+    for model in grid.tuning_candidates():
         cells = _cells_by_env(grid, model)
         groups: dict[tuple[str, str], list[GridCell]] = defaultdict(list)
         for env, cell in cells.items():
