@@ -107,6 +107,7 @@ def forget(runs: Collection[str], root: Path) -> None:
 
 
 def _stored_search(search: Search) -> dict[str, Any]:
+    # The stored format calls the checks "looks".
     stored = {"looks" if key == "checks" else key: value for key, value in vars(search).items()}
     del stored["plan"]
     return stored

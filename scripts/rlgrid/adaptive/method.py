@@ -71,6 +71,7 @@ SearchMethod = Callable[[SearchTask, Mapping[TrialCheck, CheckScore], Mapping[in
 
 def price(trained: float, goal: float, resumes: bool) -> float:
     """Return what it costs, in percents of a run, to take a run from one percent to another."""
+    # A run that cannot resume begins again, unless it has already trained to the end.
     return max(0, goal - trained) if resumes or trained == END else goal
 
 

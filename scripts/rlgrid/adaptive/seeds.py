@@ -103,7 +103,7 @@ class _RoundScores:
         """Note a finished run's stored score. Return False if it waits for its evaluation."""
         evaluation = self._study.file.evaluations.get(self._study.rank_by)
         if evaluation and not status.run.trainer["evaluate"]:
-            return True
+            return True  # it will never be evaluated, so the round does not wait for it
         score = status.result.score if status.result else None
         if score is None:
             score = math.nan  # it diverged

@@ -43,6 +43,7 @@ class Range:
         self.digits = 3
         if low < high:
             largest = max(abs(low), abs(high))
+            # A very narrow range has fewer values: one for every four floats in it.
             self.size = int(min(values, 1 + (high - low) / 4 / math.ulp(largest)))
             decimals = math.ceil(math.log10(values / (high - low)))
             self.digits = max(3, math.ceil(math.log10(largest)) + decimals)

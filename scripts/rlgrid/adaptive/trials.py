@@ -59,6 +59,7 @@ class TrialRuns:
         score = self.curve_scores[check.env]
         if score and score.kind == "at" and result and check.percent == END:
             # A finished run's points have been converted from frames to steps, but `at` has not.
+            # `factor` is the logged steps per step, and means frames only if it is whole.
             frames_per_step = 1 if result.factor % 1 else result.factor
             score = score._replace(target=score.target / frames_per_step)
         first_step, last_step = points[0][0], points[-1][0]
@@ -71,7 +72,7 @@ class TrialRuns:
 
 
 def score_at(points: Points, step: int, score: Score | None, run: Run) -> float:
-    """Return a trial's score at a step: its recent mean, or one of `scores` on its curve so far."""
+    """Return `score` up to `step`, or the recent mean if there is none or `at` lies ahead."""
     if not score or (score.kind == "at" and step < score.target):
         return recent_mean(points, step)
     scored = score_curve(points, score, max(step, points[0][0]), run.trainer["metrics"]["kind"])

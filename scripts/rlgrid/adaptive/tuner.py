@@ -68,7 +68,7 @@ class Tuner:
         if has_new_scores:
             ledger.scores |= self._scores
             ledger.ended.clear()  # `add_to_stored` keeps those that are still valid
-            del self._search, self.state
+            del self._search, self.state  # both are cached, and follow from the scores
         search = self._search
         new_params = search.params[len(ledger.params) :]
         ledger.params += new_params
@@ -86,11 +86,12 @@ class Tuner:
             if check in self._scores:
                 continue
             status = status_of(held_runs[self._runs[check.run_key].id])
+            # A run is not `trainable` if its trainer has ended, but `metrics` cannot score it.
             can_go_on = status.trainable or status.state == "pending"
             if status.is_done:
                 self._scores[check] = self._trials.score(status, check)
             elif status.run.id in lost or not can_go_on:
-                # A run that failed before its first step costs nothing.
+                # It has lost. That costs nothing unless it took a step or "exited" with code 0.
                 began = any(a.step or a.outcome == "exited" for a in status.attempts)
                 percent = check.percent if began else 0
                 self._scores[check] = LedgerScore(status.run.id, None, percent)

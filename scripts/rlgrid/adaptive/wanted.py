@@ -21,10 +21,11 @@ from rlgrid.study.tunings import Params
 
 
 class WantedRuns:
-    """Two views of a study's runs, which differ while outdated runs have yet to be replaced.
+    """A study's runs as `current` and `as_stored`, which differ until outdated runs are replaced.
 
-    Beside a live driver, or if a call `carries_on` with an interrupted one, both are that call's.
-    With `trains`, each unfinished run has the code that it would train with.
+    While a driver is live, both views show the runs of its call. With `carries_on`, which resumes
+    an interrupted call, they show those of the latest call. With `trains`, each unfinished run has
+    the code that it would train with.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class WantedRuns:
     @cached_property
     def as_stored(self) -> Study:
         """The study with the best stored edition of each run. Outdated ones are marked."""
+        # `current` serves if it is cached already, and has given no run a new edition.
         is_same = "current" in vars(self) and not self.resolver.editions.has_replaced
         if self.call or is_same:
             study = self.current

@@ -75,7 +75,7 @@ def survey(study: Study, statuses: Iterable[Status]) -> list[EvaluationStatus]:
 
 
 def outcome(status: Status, evaluation: Evaluation) -> Outcome:
-    """Return the outcome of a finished run's evaluation, with the code asked for last."""
+    """Return the outcome of a finished run's evaluation, from the folder that `latest` picks."""
     return outcome_in(latest(status.folder.root, status.run, evaluation))
 
 
@@ -90,10 +90,11 @@ def outcome_in(folder: EvaluationFolder | None) -> Outcome:
         lists = json.load(file).items()
         means = {key: _mean(values) for key, values in lists if key not in CARD_KEYS}
         return Outcome(means[RETURNS], means=means)
-    if said := last_lines(folder.failure, 1):
+    if said := last_lines(folder.failure, 1):  # the driver has given it up, and says why
         return Outcome(None, said[0])
-    with suppress(Damaged):  # it may have failed with no driver there to see it
+    with suppress(Damaged):  # with no driver there, only its last attempt tells of a failure
         for attempt in folder.read_attempts()[-1:]:
+            # "rejected" means that a retry would not help. Any other failure may yet be retried.
             return Outcome(None, attempt.error if attempt.outcome == "rejected" else None)
     return Outcome(None)
 

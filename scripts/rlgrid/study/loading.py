@@ -44,7 +44,7 @@ def study_of(source: Source) -> Study:
     file, presets = _validate_file(source)
     for name, trainer in file.trainers.items():
         check_trainer(source, name, trainer)
-    for key, layer in [*layers_of(file), presets[-1]]:
+    for key, layer in [*layers_of(file), presets[-1]]:  # the last preset is `--config`
         if layer.trainer not in file.trainers:
             problem = f"unknown trainer {layer.trainer!r}. {suggest(layer.trainer, file.trainers)}"
             raise source.error([*key, "trainer"], problem)

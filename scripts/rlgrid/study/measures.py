@@ -32,7 +32,7 @@ def played_by(file: StudyFile, metric: str) -> tuple[str, str] | None:
         return metric, RETURNS
     names = [name for name in file.evaluations if metric.startswith(f"{name}.")]
     if not names or metric in file.scores or metric in extra_metrics(file):
-        return None
+        return None  # no evaluation's name begins it, or it is a score or an extra metric
     name = max(names, key=len)
     return name, metric.removeprefix(f"{name}.")
 
@@ -74,7 +74,7 @@ def check_metrics(source: Source, file: StudyFile) -> None:
 def check_score_steps(source: Source, file: StudyFile, runs: list[Run]) -> None:
     """Refuse a score `at` a step that no run reaches."""
     if file.use or source.changes:
-        return  # a call that shortens the runs, as for a quick try, does not make the file wrong
+        return  # presets or `--config` may have shortened the runs, which is no fault of the file
     for name, score in file.scores.items():
         if score.at and all(run.steps and run.steps < score.at for run in runs):
             most = max(run.steps or 0 for run in runs)

@@ -96,7 +96,7 @@ class Study:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """All metrics in use. An evaluation gives only its returns, and any list that ranks."""
+        """All metrics in use. An evaluation's other lists count only if `rank_by` names one."""
         trainers = {run.trainer["name"]: run.trainer for run in self.runs}.values()
         logged = [name for trainer in trainers for name in trainer["metrics"].get("also", {})]
         scores = [name for name, score in self.file.scores.items() if score.of in (RETURN, *logged)]
@@ -138,12 +138,13 @@ class Study:
         costs = self.file.report.lower_is_better
         if score := self.file.scores.get(metric):
             if score.steps_to is not None:
-                budget = self.budgets.get(env)
+                budget = self.budgets.get(env)  # taking all steps counts as 0, and taking none as 1
                 return Scale((budget, 0) if budget else None, -1)
             source = self.scale(env, score.of)
             return Scale.of(source.references, source.sign < 0 or metric in costs)
         if evaluation := self.file.evaluations.get(metric):
             references = self.normalize.get(evaluation.env.replace("{env}", env))
+            # If the evaluation's env has no references, the run's env gives the direction.
             is_cost = RETURN in costs if references else self.scale(env).sign < 0
             return Scale.of(references, is_cost or metric in costs)
         return Scale.of(self.normalize.get(env) if metric == RETURN else None, metric in costs)
@@ -174,7 +175,7 @@ class Study:
 
 
 def _result_file(run: Run) -> str:
-    """Return the run's result.json. The folder's top one may be for another study's `metrics`."""
+    """Return the stored result.json that suits this study's `metrics`, or the one to be made."""
     folder = RunFolder(Path(), run.id)
     stored = scoring.find(run, folder)
     return str(stored.place / folder.result_json.name) if stored else folder.target

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 Scores = Mapping[int, Sequence[Sequence[float]]]  # by trial, then seed, then env
 RanksByPercent = Mapping[int, Mapping[int, float]]  # by percent, earliest first, then by trial
 
-# A check cuts while the final ranks rise with its own by more than this slope. Until trials have
-# ended, the slope is taken for 1, with the weight of one pair that lies 0.3 of the ranks apart.
+# A check stops trials only while the slope of final ranks on its ranks is above LEAST_SLOPE. The
+# fit starts from a slope of 1, which weighs as much as two trials whose ranks lie 0.3 apart.
 LEAST_SLOPE, PRIOR_WEIGHT = 0.4, 0.05
 
 
@@ -62,7 +62,7 @@ class EnvScores(NamedTuple):
     """The scores of one trial on one seed at one percent, with an entry for each env."""
 
     scores: tuple[float, ...]
-    late: tuple[float, ...]  # as in `CheckScore`
+    late: tuple[float, ...]  # the percent of a run's first number if past the check, or else 0
 
 
 class Cut(NamedTuple):
@@ -91,7 +91,7 @@ def cut(results: Mapping[int, EnvScores], final_ranks: Mapping[int, float], shar
     if not _predicts(ranks, final_ranks):
         as_drawn = sorted(ranks)  # this order covers the space evenly
         return Cut(ranks, False, as_drawn, as_drawn, 1)
-    if len(passed) > math.ceil(share * len(ranks)):
+    if len(passed) > math.ceil(share * len(ranks)):  # more have passed than planned, as by ties
         share = len(passed) / len(ranks)
     order = sorted(ranks, key=lambda trial: (-ranks[trial], trial))
     goes_on = [trial for trial in order if trial in passed]
@@ -105,7 +105,7 @@ def _predicts(early: Mapping[int, float], final: Mapping[int, float]) -> bool:
     """
     both = [trial for trial in final if trial in early]
     if len({final[trial] for trial in both}) < 2:
-        return True
+        return True  # no final ranks differ yet, so nothing speaks against the check
     middle = fmean(early[trial] for trial in both)
     leads = [early[trial] - middle for trial in both]
     ends = relative_ranks([final[trial] for trial in both])

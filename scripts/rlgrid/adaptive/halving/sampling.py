@@ -20,7 +20,7 @@ def draws(
     # Every wave begins the sequence anew, and so goes on from the first point that is not taken.
     evenly = _halton(len(cube.axes), random.Random(seed))
     promising: Iterator[Sequence[float]] = iter(())
-    if any(len(set(ranks.values())) > 1 for ranks in known.values()):
+    if any(len(set(ranks.values())) > 1 for ranks in known.values()):  # not all are tied
         from rlgrid.adaptive.halving.surrogate import proposals  # numpy is slow to import
 
         promising = proposals(cube, earlier, known, seed)

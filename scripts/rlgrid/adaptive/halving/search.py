@@ -60,7 +60,7 @@ class _Replay:
             if self.cube.point_of(task.own) is None:
                 self.possible_trials += 1
 
-        self.budget = int(END * task.budget + 1e-6)
+        self.budget = int(END * task.budget + 1e-6)  # here and below, 1e-6 absorbs rounding
         self.spent = 0.0
         self.params: list[Params] = []  # by trial
         self.checks: list[TrialCheck] = []
@@ -106,14 +106,14 @@ class _Replay:
         if self._promote() and is_full and is_tested:
             return True
         asked = 0
-        while asked < len(self.checks):  # until the budget pays for nothing more
+        while asked < len(self.checks):  # the last wave goes on while the budget pays for anything
             asked = len(self.checks)
             self._promote()
             self._fill(wave, size, offered)
         return False
 
     def _fill(self, wave: list[int], size: int, offered: Iterator[Params]) -> bool:
-        """Add trials that get to their first score to the wave. Return whether it is full."""
+        """Draw and score trials until the wave has `size` that have not lost. Say if it has."""
         first = self._next_percent(0)
         while count := min(size - len(wave), self._room_for_trials(first)):
             trials = range(len(self.params), len(self.params) + count)
@@ -131,9 +131,9 @@ class _Replay:
         """
         first = self.cuts.get(min(self.shares, default=0))
         early = {trial: first.ranks[trial] for trial in wave if first and trial in first.ranks}
-        if len(set(early.values())) < 2:
+        if len(set(early.values())) < 2:  # there is no check, or no worst trial at the first
             return True
-        if self._funds() < 4 * END:
+        if self._funds() < 4 * END:  # a test needs four full runs to be left
             return False
         self.protected.add(min(early, key=early.__getitem__))
         if is_first:
@@ -159,6 +159,7 @@ class _Replay:
         best = self._finalists()
         for seed in range(1, MAX_SEEDS):
             runs_left = int(self.budget - self.spent + 1e-6) // END
+            # Each seed takes 60% of the runs that are left, or all if they are fewer than four.
             runs = runs_left if runs_left < 4 else round(0.6 * runs_left)
             own = [OWN] if self._own_competes() else []
             ranks = self._ranks(END)
@@ -178,7 +179,7 @@ class _Replay:
             raise _ScoreMissing
         for trial, checks in by_trial.items():
             self._record(trial, percent, seed, [self.scores[check] for check in checks])
-        if trials and not seed:
+        if trials and not seed:  # only the trials' first seeds are cut, so decide each cut anew
             final_ranks = self._ranks(END)
             for check, share in self.shares.items():
                 first_seeds = {t: seeds[0] for t, seeds in self.results[check].items()}
@@ -189,7 +190,7 @@ class _Replay:
         """Pay for a trial's runs on one seed, and note their scores. A loss on any env counts."""
         scores = tuple(answer.score for answer in by_env if answer.score is not None)
         stop = fmean(answer.percent for answer in by_env)
-        self.spent += stop if seed else self._price(trial, stop)
+        self.spent += stop if seed else self._price(trial, stop)  # a further seed starts from 0
         if len(scores) < len(by_env):
             self.lost.add(trial)
             scores = (LOST,) * len(by_env)
@@ -205,7 +206,8 @@ class _Replay:
     def _funds(self) -> float:
         """Return the unspent budget, less what is set aside for seeds and protected trials."""
         runs_for_seeds = int(FINAL_SHARE * self.budget) // END
-        if runs_for_seeds < 2:  # a second seed for the model's own params and one other trial
+        if runs_for_seeds < 2:
+            # From a budget of 4, the model's own params and one other trial get a second seed.
             runs_for_seeds = 2 if self._own_competes() and self.budget >= 4 * END else 0
         owed = sum(self._price(t, END) for t in self.protected - self.lost if t in self.trained)
         return self.budget - runs_for_seeds * END - self.spent - owed + 1e-6
@@ -222,12 +224,12 @@ class _Replay:
         """Return the expected price of all later training of a trial that is at this check."""
         expected = 0.0
         chance = 1.0  # that the trial gets so far
-        share = 1.0
+        share = 1.0  # all trials are expected to go on until a check has cut some: they may be tied
         trained = self._likely_stop(percent)
         for check, goal in zip(self.shares, [*self.shares, END][1:], strict=True):
             if self.cuts and (measured := self.cuts[check].share):
                 share = measured
-            elif share != 1:  # until scores have differed, they may all be tied
+            elif share != 1:  # an earlier check has cut, so expect the usual share here
                 share = self.shares[check]
             if check >= percent:
                 chance *= share
@@ -258,10 +260,11 @@ class _Replay:
             one_to_end = END - stop if self.task.resumes else END
             if not self.task.resumes and not self.first_stops:
                 # It is not known how often the trainer logs, so a check may cost nearly a full run.
+                # Price each trial at that, and keep two runs back.
                 likely_paid = min(likely_paid, max(1, funds // END - 2))
         untried = self.possible_trials - len(self.params)
         room = int(min(likely_paid, (funds - one_to_end) // stop, untried))
-        latest = range(len(self.params))[-MAX_LOSSES_IN_A_ROW:]
+        latest = range(len(self.params))[-MAX_LOSSES_IN_A_ROW:]  # their losses shrink the room
         return max(0, min(room, MAX_LOSSES_IN_A_ROW - len(self.lost.intersection(latest))))
 
     def _prices_of_passed(self, percent: int) -> Iterator[float]:
@@ -279,7 +282,7 @@ class _Replay:
         one_to_end = END - stop if goal < END else 0
         for trial in trials:
             funds -= self._price(trial, stop)
-            reserve = later * (len(chosen) + 1) if chosen else 0
+            reserve = later * (len(chosen) + 1) if chosen else 0  # the first needs none
             if funds < max(one_to_end, reserve):
                 break
             chosen.append(trial)
@@ -311,7 +314,7 @@ class _Replay:
         return mean_ranks(self._scores_at(percent))
 
     def _overshot(self) -> set[int]:
-        """Return the trials whose first number came far past their steps, unless all did."""
+        """Return the trials that first logged over 10% later than the end and the earliest one."""
         late = {t: max(END, *seeds[0].late) for t, seeds in self.results[END].items()}
         least = min((late[trial] for trial in late.keys() - self.lost), default=END)
         return {trial for trial in late if late[trial] > 1.1 * least}
@@ -367,6 +370,7 @@ class _Replay:
 
 
 def _beats(by_seed: Sequence[float], least_wins: int) -> bool:
+    """Return whether a trial beats the model's own params, given its lead on each seed."""
     wins = sum(lead > 0 for lead in by_seed)
     losses = sum(lead < 0 for lead in by_seed)
     return wins >= least_wins and wins > losses and sum(by_seed) > 0

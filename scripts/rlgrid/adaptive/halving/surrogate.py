@@ -12,7 +12,7 @@ from rlgrid.study.tunings import Params
 Array = NDArray[np.float64]
 
 BANDWIDTH = 0.15  # of the kernel, as a share of each param's range
-NOISE = 0.3
+NOISE = 0.3  # added to the kernel's diagonal, so that the fit smooths over the ranks
 LATEST = 500  # trials of each check that are fitted, at a cubic cost
 CANDIDATES = 10
 
@@ -20,7 +20,7 @@ CANDIDATES = 10
 def proposals(
     cube: Cube, earlier: Sequence[Params], by_percent: RanksByPercent, seed: int
 ) -> Iterator[list[float]]:
-    """Yield promising points: each the best of a few random ones, and of more as more is known.
+    """Yield promising points: each the best of a random sample that grows with the trials.
 
     Each check has a fit of its own, weighted by its percent. One fit of how far trials got would
     only confirm the first check's choices, which may be all noise.
@@ -33,7 +33,7 @@ def proposals(
             at = np.array([places[trial] for trial in trials])
             # Squared, since it matters little how the poor trials differ.
             worth = np.array([ranks[trial] for trial in trials]).clip(0) ** 2
-            # To have been promoted counts for something.
+            # Centred on 0 at the first check. Later ones lie higher, to reward getting there.
             worth = 2 * worth - worth.mean() if stage else worth - worth.mean()
             fit = np.linalg.solve(_kernel(cube, at, at) + NOISE * np.eye(len(at)), worth)
             known = np.r_[known, at]
@@ -42,7 +42,7 @@ def proposals(
     while True:
         candidates = random.random((max(CANDIDATES, len(known) // 10), len(cube.axes)))
         for index, axis in enumerate(cube.axes.values()):
-            if isinstance(axis, Choices):
+            if isinstance(axis, Choices):  # move each place to the middle of its choice
                 candidates[:, index] = (candidates[:, index] * axis.size // 1 + 0.5) / axis.size
         yield candidates[(_kernel(cube, candidates, known) @ weights).argmax()].tolist()
 

@@ -36,7 +36,8 @@ def check_evaluations(study: Study) -> None:
     source = study.source
     able = [run for run in study.runs if run.trainer["evaluate"]]
     unable = next((run for run in study.runs if not run.trainer["evaluate"]), None)
-    # A call that selects some models does not make the file wrong.
+    # A run without `evaluate` is refused if an evaluation ranks the models. It is also refused if
+    # no run has that command, unless this call's selection may have left out those that do.
     is_selection = study.file.use or source.changes.keys() & {"envs", "models"}
     if unable and (study.ranking_evaluation or (not able and not is_selection)):
         key = ["report", "rank_by"] if study.ranking_evaluation else ["evaluations"]

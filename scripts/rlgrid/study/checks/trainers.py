@@ -54,7 +54,7 @@ def _check_placeholders(name: str, trainer: Trainer, refuse: Refusal) -> None:
     if set(placeholders(trainer.python or "")) - {"root"}:
         raise refuse("the only placeholder here is {root}", "python")
     for key, template in templates(trainer.spec(name)):
-        known = ["nodes"] if key[-1] == "count" else PLACEHOLDERS
+        known = ["nodes"] if key[-1] == "count" else PLACEHOLDERS  # a role's `count`
         for used in placeholders(template):
             if used in CHECKPOINTS:
                 if key == ["resume_args"]:
@@ -127,7 +127,7 @@ def check_run(source: Source, run: Run) -> None:
         problem = f"the param {unused[0]!r} of {cell} never reaches the trainer"
         advice = f"Add {{params}}, {{params.{unused[0]}}} or {{run_json}}."
         raise source.error(where, f"{problem}. {advice}")
-    try:
+    try:  # called only for their errors, such as roles that need more GPUs than the run has
         first_node = [member for member in roles.members(run, run.nodes) if member.node == 0]
         roles.share_gpus(first_node, [""] * run.resources.get("gpus", 0))
     except UserError as error:

@@ -11,6 +11,7 @@ from rlgrid.runs.run import HASHED_TRAINER_DEFAULTS, Run
 
 
 def twins(runs: list[Run]) -> str | None:
+    """Return the message for the first pair of twins, or None if there is none."""
     return next((explain(first, second) for first, second in twin_pairs(runs)), None)
 
 
@@ -22,7 +23,7 @@ def twin_pairs(runs: list[Run]) -> Iterator[tuple[Run, Run]]:
     for run in runs:
         if run.seed in seeds and (given := _trainer_input(run)):
             twin = first.setdefault(given, run)
-            if twin.hash != run.hash:  # two models may well have equal parents
+            if twin.hash != run.hash:  # equal hashes, as of two models' parents, are no twins
                 yield twin, run
 
 

@@ -39,19 +39,19 @@ class Grid:
         """Return the compared runs, seed by seed, so that a half-done study covers every cell."""
         extended_envs = {cell.env for cell in self._cells if cell.extend_from}
         for cell in self._cells:
-            if cell.env in extended_envs:
+            if cell.env in extended_envs:  # first list all runs that an extension could go on from
                 for run, init_from in self._variants(cell, winners):
                     self._maker.relatives.add_planned(run, init_from, cell.extend_from)
         by_seed: dict[int, list[Run]] = {seed: [] for seed in self.selection.seeds}
         distinct: dict[tuple[str, str], Run] = {}
         for cell in self._cells:
-            # A tuned model is only compared with itself: its winner may well equal another model.
+            # Equal runs are refused within a group. A winner may well equal another model's params.
             group = cell.model if cell.space else ""
             variants = self._variants(cell, winners)
             labels = self.selection.selected_labels([run for run, _ in variants])
             for variant in (v for v in variants if v.run.label in labels):
                 for index, run in enumerate(self._for_each_seed(cell, variant)):
-                    if index == 0:
+                    if index == 0:  # the cell's other seeds have the same settings
                         self._check_run(cell, run)
                         self._check_distinct(run, distinct.setdefault((run.hash, group), run))
                     by_seed[run.seed].append(run)
@@ -63,7 +63,9 @@ class Grid:
         return [replace(run, keep_checkpoint=True) if run.id in shorter else run for run in runs]
 
     def tuning_candidates(self) -> list[str]:
-        """Return the models whose tunings the selected models need, if they have any."""
+        """Return the models whose tunings the selection may need, untuned models included."""
+        # A model with `like` has no tuning of its own. It is replaced by the model whose winner
+        # it takes, or left out if it takes none.
         bases = {model: base for (_, model), base in self.winner_taken_from.items()}
         needed = (m for m in self.selection.models if m in bases or not self.file.models[m].like)
         return list(dict.fromkeys(bases.get(model, model) for model in needed))
@@ -140,10 +142,11 @@ class Grid:
                 raise self.source.error([*key, "seed"], f"{min(unknown)} is no seed of the study")
 
     def _check_run(self, cell: GridCell, run: Run) -> None:
-        """Check the run against its trainer's command, unless its own tuning has done so."""
+        """Check the run against its trainer's command. `tunings_of` checks a tuned model's."""
         if not cell.space:
             check_run(self.source, run)
-        elif self.file.models[cell.model].like:  # each first choice stands in for the winner's
+        elif self.file.models[cell.model].like:  # it has no tuning to check it, so do it here
+            # Each list's first choice stands in for the winner's.
             choices = {key: v[0] for key, v in cell.space.items() if isinstance(v, list)}
             check_run(self.source, replace(run, params=assign_all(run.params, choices)))
 

@@ -72,7 +72,8 @@ class Relatives:
         """Return the chain that leads up to this run. Its last run has `extend_from`.
 
         `parent_hash` gives the hash of the parent of a chain's first run from that run's steps,
-        which a parent may inherit.
+        which a parent may inherit. A stored chain with the right parent comes first. Without one,
+        the chain is made of the study's own runs, or else is a new run of this model.
         """
         shorter = replace(run, steps=extend_from)
         if not init_from and RunFolder(self._root, shorter.id).result_json.exists():
@@ -107,7 +108,7 @@ class Relatives:
                     # Format 2 names only the trials' runs. They were as long as a chain's first.
                     tuned_at.update(set(extended_from.values()) - extended_from.keys())
         steps: int | None = extend_from
-        while steps and steps not in tuned_at:
+        while steps and steps not in tuned_at:  # go back through ever shorter runs
             steps = extended_from.get(steps)
         return steps or extend_from
 
@@ -125,7 +126,7 @@ class Relatives:
 
     def _stored_chain(self, stored: Relative, default_model: str) -> Chain:
         assert stored.run.steps
-        # The folders of a model that has been renamed are found later on.
+        # A folder whose model the study lacks, as after a rename, counts as `default_model`'s.
         model = self._models.get(stored.folder.id.split("/")[1], default_model)
         before = []
         if link := stored.run.shorter:

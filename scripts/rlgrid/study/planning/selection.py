@@ -55,7 +55,7 @@ class Selection:
         for text, (pattern, choices) in self._selectors.items():
             if matches([pattern], [variants[0].model]):
                 named = [run for run in variants if choices and run.label == text]
-                if found := named or chosen(variants, choices):
+                if found := named or chosen(variants, choices):  # an exact label wins
                     labels.update(run.label for run in found)
                     self._matched_selectors.add(text)
         return labels

@@ -64,11 +64,13 @@ class RunMaker:
             self._check_extension(cell, trainer, cell.extend_from)
         if trainer not in BUILT_IN_TRAINERS and isinstance(settings["sweep"], dict):
             for key, values in settings["sweep"].items():
-                if len(values) == 1 and is_schedule(values[0]):  # only sb3 takes that as one value
+                # Only sb3 reads `{linear: [A, B]}` as one value. Here it is taken for a range.
+                if len(values) == 1 and is_schedule(values[0]):
                     problem = f"{NO_RANGES}. One value goes in `params`."
                     raise self._source.error(["sweep", key], problem)
         tuned = cell.space
-        if winner is not None:  # it lacks the params that it leaves to the trainer's defaults
+        if winner is not None:
+            # A winner omits what it leaves to the trainer. `like` may have fixed other params.
             tuned = {key: value for key, value in winner.items() if key in cell.space}
         choices = cell.init_from_choices
         for init_from, swept in product(choices, variants_of(settings["sweep"])):
@@ -149,6 +151,7 @@ class RunMaker:
         self, child: Run, init_from: Layer, steps: int | None, model: str | None
     ) -> Run:
         settings = self._layers.resolve_parent(init_from, child.model, child.seed)
+        # Steps that equal the child's count as inherited, unless `init_from` itself sets them.
         has_childs_steps = settings.get("steps") == child.steps != init_from.get("steps")
         if steps and has_childs_steps:
             settings |= {"steps": steps, "extend_from": None}

@@ -35,7 +35,7 @@ class BoundedComposer(Composer):
         event = self.parser.peek_event()
         if isinstance(event, AliasEvent):
             node = super().compose_node(parent, index)
-            if node not in self._sizes:
+            if node not in self._sizes:  # its anchor's node is still open, so the alias is inside
                 problem = "a cycle: this value contains itself"
                 raise ComposerError(problem=problem, problem_mark=event.start_mark)
             self._add(event, *self._sizes[node])
@@ -47,7 +47,7 @@ class BoundedComposer(Composer):
         self._level += 1
         node = super().compose_node(parent, index)
         self._level -= 1
-        if event.anchor is not None:
+        if event.anchor is not None:  # keep what this node has added, for the aliases of it
             depth = self._deepest - self._level
             self._sizes[node] = self.size.values - values, self.size.characters - characters, depth
         self._deepest = max(self._deepest, deepest)
