@@ -118,13 +118,13 @@ class LoadedStudy:
     def _analysis(self) -> Analysis:
         report = report_folder(self._root, self._study.output_name)
         analysis = Analysis(self._study, self._statuses, report, store=False)
-        if self._study.file.baselines and not analysis.published.runs:  # they also set the scale
+        if self._study.file.baselines and not analysis.published.runs:  # they affect own ranges
             warnings.warn(f"Published scores: {' '.join(analysis.published.notes)}", stacklevel=4)
         return analysis
 
 
 def _study_folder(file: Path) -> Path:
-    """Return the study folder of a study file, which may lie below it or anywhere else."""
+    """Return the nearest parent with stored runs, or else try the cwd, then the file's folder."""
     folders = [*file.parents, Path.cwd()]
     return next((folder for folder in folders if (folder / RESULTS / "runs").is_dir()), file.parent)
 
@@ -141,13 +141,14 @@ def _find_study(root: Path, given: Path, name: str | None) -> Study:
             with chdir(root):
                 return WantedRuns(load_study(file), root).as_stored
         except UserError as error:
-            if len(reports) != 1 or file == given:  # that report may be another file's
+            if len(reports) != 1 or file == given:  # no report is surely of this file
                 raise
             instead = f"These are the runs of the latest report of {next(iter(reports))!r}."
             warnings.warn(f"{error}\n{instead}", stacklevel=4)
     if not reports:
         advice = "Before copying results/, run `snakemake report` in its study folder."
         raise UserError(f"{given} has no {DEFAULT_FILE}, and no report that lists runs. {advice}")
+    # A call with `--config` reports as NAME-scratch. Prefer the study's real report.
     real = [found for found in reports if not found.endswith("-scratch")] or list(reports)
     if not name and len(real) > 1:
         choices = ", ".join(sorted(real))

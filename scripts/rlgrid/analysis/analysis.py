@@ -30,7 +30,7 @@ SUMMARY_COLUMNS = (
 
 
 class Analysis:
-    """Every metric of the runs in `statuses`. Only with `store` is a cache written to `report`."""
+    """Every metric of the runs in `statuses`. With `store`, a cache is written to `report`."""
 
     def __init__(self, study: Study, statuses: list[Status], report: Path, store: bool) -> None:
         self.study, self.statuses = study, statuses

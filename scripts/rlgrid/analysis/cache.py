@@ -41,7 +41,7 @@ class Cache:
     def save(self) -> None:
         """Write the entries that have been used, and drop the others."""
         changed = len(self._used.keys() ^ self._stored.keys())
-        # Making one entry in a hundred again is cheaper than writing them all.
+        # If at most 1% of the keys differ, making those again is cheaper than rewriting the file.
         if not self._path or 100 * changed <= len(self._stored):
             return
         keys, entries = np.array(list(self._used), dtype=str), list(self._used.values())

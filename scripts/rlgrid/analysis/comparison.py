@@ -117,14 +117,11 @@ class Comparison:
         return difference.within(least - most, most - least)
 
     def lead(self, scope: Scope, first: str, second: str) -> Lead:
-        """Return the lead of `first`, always by calibrated intervals: the others see too many."""
+        """Return the lead of `first`. It is always calibrated, as percentiles are too narrow."""
         return self._standings(scope).lead(first, second, self.tail)
 
     def worst_case_lead(self, scope: Scope, first: str, second: str) -> Lead:
-        """Return the lead with the failed runs of `first` as the worst outcome.
-
-        It includes the envs that the scope leaves out although both models ran them.
-        """
+        """Return the lead with the envs of `also_run`, and `first`'s failed runs as the worst."""
         envs = scope.envs + self.also_run(scope, first, second)
         ours = scope.average(self.evidence.scores(first, envs, with_failed=True))
         return Lead(ours, scope.average(self.evidence.scores(second, envs)), tail=self.tail)
@@ -140,6 +137,7 @@ class Comparison:
         if evidence.with_copied_seeds((first, second), scope.envs):
             return False
         if seed_rounds and evidence.ranks and seed_rounds.leader == first and scope.kind == "all":
+            # The last round of seeds has tested this very lead, so its verdict stands.
             is_decided = second not in seed_rounds.undecided + seed_rounds.unjudged
         else:
             averages = self._standings(scope).averages
@@ -190,13 +188,13 @@ class Comparison:
         """The IQM over training. Each curve spans only the steps that all its runs cover."""
         evidence, envs = self.evidence, self.overall.envs
         cells = {model: [evidence.curves(env, model) for env in envs] for model in self.ranked}
-        cells = {
+        cells = {  # only the models that have a curve for every finished run
             model: row
             for model, row in cells.items()
             if list(map(len, row)) == [evidence.cell(env, model).finished for env in envs]
         }
         last = [[max(c[-1, 0] for c in seeds) for seeds in row] for row in cells.values()]
-        if not cells or not np.max(last, axis=0).all():
+        if not cells or not np.max(last, axis=0).all():  # an env's curves all end at step 0
             return Efficiency(True, {})
         budgets = np.max(last, axis=0)
         in_steps = bool(budgets.min() >= SAME_BUDGET * budgets.max())
@@ -249,7 +247,7 @@ class Comparison:
 
     def mean_curve(self, env: str, curves: list[Array], points: int) -> Array:
         """Return up to `points` raw (x, mean, low, high) rows, over the span all curves cover."""
-        # Between two logged steps, the seeds' lines cross, and a band would seem to narrow.
+        # Prefer the logged steps: between them, the seeds' lines cross and a band seems to narrow.
         grid = curves[0][:, 0]
         if len(grid) > points or not all(np.array_equal(grid, curve[:, 0]) for curve in curves):
             grid = np.unique(np.linspace(*shared_span(curves), points))
@@ -258,7 +256,7 @@ class Comparison:
         return np.column_stack([grid, *self._raw_estimate(env, values.mean(axis=0), normalized)])
 
     def _choose_shown(self) -> list[str]:
-        """Choose the models for the figures: each one's best variant first, then the next best."""
+        """Choose the figures' models: each sweep's best variant first, then the rest by rank."""
         family = self.evidence.family
         scored = (model for scope in [self.overall, *self.envs] for model in scope.ranking)
         by_merit = list(dict.fromkeys([*scored, *family]))

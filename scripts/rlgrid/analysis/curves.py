@@ -30,13 +30,13 @@ def thin(curve: Array, limit: int) -> Array:
 
 @np.errstate(invalid="ignore", over="ignore")
 def spikes(curve: Array) -> Array:
-    """Return the few points that lie far from those around them, the furthest first."""
+    """Return the few points far from the running median of seven, the furthest first."""
     curve = finite(curve)
     if len(curve) < 20:
         return curve[:0]
     around = sliding_window_view(np.pad(curve[:, 1], 3, mode="edge"), 7)
-    distances = np.abs(curve[:, 1] - np.sort(around)[:, 3])  # from the running median
-    found = np.flatnonzero(distances > 4.5 * np.sqrt(np.mean(distances**2)))
+    distances = np.abs(curve[:, 1] - np.sort(around)[:, 3])
+    found = np.flatnonzero(distances > 4.5 * np.sqrt(np.mean(distances**2)))  # 4.5 times their RMS
     return curve[found[np.argsort(-distances[found])[:MOST_SPIKES]]]
 
 

@@ -22,7 +22,8 @@ from rlgrid.runs.scale import RETURN, Scale
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
 
-RATE = re.compile(r"success|solved|(?<![a-z])wins?(?![a-z])", re.I)  # 0 and 1 are its references
+# The names of metrics that are rates of success. Their default references are 0 and 1.
+RATE = re.compile(r"success|solved|(?<![a-z])wins?(?![a-z])", re.I)
 NO_CURVE = as_curve([])
 
 
@@ -100,7 +101,7 @@ class CellRuns:
     @cached_property
     def has_copied_seeds(self) -> bool:
         """Whether two seeds logged the same noisy curve, which chance does not do."""
-        if len(set(self.scores)) == len(self.scores):
+        if len(set(self.scores)) == len(self.scores):  # copies would have equal scores
             return False
         columns = (trace.curve[:, 1] for trace in self.traces)
         noisy = [values.tobytes() for values in columns if _is_noisy(values)]
@@ -130,7 +131,7 @@ class Evidence:
         self, study: Study, runs: list[Status], name: str, measured: Measured, published: Published
     ) -> None:
         self.name = name
-        self.ranks = name == study.rank_by
+        self.ranks = name == study.rank_by  # whether the models are ranked by this metric
         self.seed_rounds = study.seed_rounds
         self.score = study.file.scores[name].spec() if name in study.file.scores else None
         self._source = self.score.of if self.score else name  # the metric whose curves are scored
@@ -164,7 +165,7 @@ class Evidence:
         self.finished_without_score = len(finished - measured.scores.keys())
 
     def _add_published(self, study: Study, runs: list[PublishedRun]) -> None:
-        if self.score:  # a table of final scores has no curves
+        if self.score:  # it is computed from curves, so leave out baselines that have none
             with_curves = {(run.env, run.model) for run in runs if run.points}
             runs = [r for r in runs if r.env in self.cells and (r.env, r.model) in with_curves]
         self.published_scores: dict[tuple[str, str, str], float | None] = {}
@@ -184,9 +185,9 @@ class Evidence:
             scales = {e: Scale.of(s.references or (0, 1), s.sign < 0) for e, s in scales.items()}
         self.signs = {env: scale.sign for env, scale in scales.items()}
         references = {env: scale.references for env, scale in scales.items() if scale.references}
-        self.limits: dict[str, tuple[float, float]] = {}
-        self.worst: dict[str, float] = {}
-        self.own_range: dict[str, tuple[float, float]] = {}
+        self.limits: dict[str, tuple[float, float]] = {}  # the values that a score can take
+        self.worst: dict[str, float] = {}  # what a diverged run counts as
+        self.own_range: dict[str, tuple[float, float]] = {}  # for envs without references
         for env in self.envs:
             cells = list(self.cells[env].values())
             scores = [score for cell in cells for score in cell.scores]
@@ -202,7 +203,7 @@ class Evidence:
                 scores.append(self.worst[env])
             if scores and env not in references:
                 self.own_range[env] = _own_range(cells, scores, self.signs[env])
-        self.ranges = references | self.own_range
+        self.ranges = references | self.own_range  # by env: the values that map to 0 and 1
 
     @property
     def is_adding_seeds(self) -> bool:
@@ -225,10 +226,11 @@ class Evidence:
         return [m for m in models if any(self.cell(env, m).has_copied_seeds for env in envs)]
 
     def scored_models(self, envs: list[str]) -> set[str]:
+        """Return the models with a finished run on at least one of the envs."""
         return {model for env in envs for model, cell in self.cells[env].items() if cell.finished}
 
     def shared_envs(self, envs: list[str]) -> list[str]:
-        """Return those of the envs on which every model that has a score on any of them has one."""
+        """Return the envs that all models have a score on, ignoring models with no score at all."""
         scored = self.scored_models(envs)
         return [env for env in envs if scored and self.scored_models([env]) == scored]
 
@@ -288,7 +290,7 @@ class Evidence:
         ends = [curve[-1, 0] for curve in finite_runs + diverged if len(curve)]
         if not ends:
             return []
-        if not finite_runs and not timed:
+        if not finite_runs and not timed:  # all diverged, so extend them as far as other models
             ends += [other.last_step for other in self.cells[env].values()]
         worse = min if self.signs[env] > 0 else max  # diverging never lifts a curve
         return finite_runs + [
@@ -297,7 +299,7 @@ class Evidence:
         ]
 
     def count(self, model: str, used: list[str], planned: list[str]) -> RunCount:
-        """Count the model's finished runs on the `used` envs, and the rest on the `planned` ones.
+        """Count finished runs on the `used` envs; expected, diverged and unreached on `planned`.
 
         Runs on an env that is left out are still expected, so that they cannot vanish.
         """
@@ -337,7 +339,7 @@ def _measure_published(
 def _rate_limits(cells: list[CellRuns], scores: list[float], metric: str) -> tuple[float, float]:
     """Return the bounds of a metric that seems to be a rate, or else infinite ones.
 
-    They are 0 and 1 if nothing lies beyond those, or 0 and 100 if its name is also that of a rate.
+    They are (0, 1) if all values lie in there, or (0, 100) if they do and the name matches RATE.
     """
     top = 100 if RATE.search(metric) else 1
     values = np.array([0, *scores])

@@ -14,7 +14,7 @@ from rlgrid.analysis.stats.lead import Lead
 from rlgrid.analysis.stats.standard_errors import TAIL, TINY, TrimmedMean
 from rlgrid.study.seed_rounds import SeedRounds, next_round
 
-ROUNDS = 8  # always corrected for, so that `max` can be raised that far without changing a test
+ROUNDS = 8  # the fewest rounds corrected for, so that raising `max` that far changes no test
 
 
 def tail(seed_rounds: SeedRounds | None) -> float:
@@ -26,7 +26,7 @@ def tail(seed_rounds: SeedRounds | None) -> float:
 
 @cache
 def _pocock_tail(least: int, rounds: int) -> float:
-    """Return Pocock's level, by simulating the lead of equal models over these rounds."""
+    """Simulate equal models to find the tail per round that gives TAIL over all (Pocock)."""
     seeds = [least]
     while len(seeds) < rounds:
         seeds.append(next_round(seeds[-1]))
@@ -36,7 +36,7 @@ def _pocock_tail(least: int, rounds: int) -> float:
 
 
 def best_first(values: dict[str, float]) -> list[str]:
-    return sorted(values, key=lambda model: -round(values[model], 12))
+    return sorted(values, key=lambda model: -round(values[model], 12))  # ignore errors of rounding
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Standings:
             return Standings({}, evidence.family)
         iqms = {}
         for model, row in cells.items():
-            # No number of our seeds makes up for the spread that a lone published score lacks.
+            # A lone published score has no spread, so no number of our seeds could decide a lead.
             needed = 2 if model in evidence.published else 1
             if min(cell.finished for cell in row) >= needed:
                 iqms[model] = TrimmedMean(evidence.scores(model, envs))
@@ -67,7 +67,7 @@ class Standings:
         return best_first({model: average.value for model, average in self.averages.items()})
 
     def lead(self, first: str, second: str, tail: float) -> Lead:
-        """Return the lead of `first`, corrected for its sweep unless `second` is of that too."""
+        """Return the lead of `first`, corrected for its sweep unless `second` is in that sweep."""
         averages, family = self.averages, self.family
         variants = []
         if family[first] != family[second]:
@@ -96,7 +96,7 @@ def judge_round(seed_rounds: SeedRounds, standings: Standings) -> SeedRounds:
     unjudged = tuple(m for m in seed_rounds.seeds | standings.family if m not in standings.averages)
     found = replace(seed_rounds, leader=leader, undecided=tuple(undecided), unjudged=unjudged)
 
-    # The best of many is lucky enough to beat some of its equals, so dropping then takes more.
+    # A leader may beat an equal by luck, so dropping one divides the tail by the number of rivals.
     beaten = [m for m in contending if m not in undecided and seems_behind(m, TAIL / len(others))]
     behind = [m for m in others if m in dropped or m in beaten]
     continuing = [m for m in (leader, *others) if m in seed_rounds.seeds and m not in behind]
@@ -104,7 +104,7 @@ def judge_round(seed_rounds: SeedRounds, standings: Standings) -> SeedRounds:
     fewest = min(seed_rounds.seeds.get(model, seed_rounds.most) for model in (leader, *undecided))
     if not undecided or fewest == seed_rounds.most:
         return replace(found, settled=True, dropped=tuple(dropped))
-    # A model that is back catches up before the others go on.
+    # A dropped model that has come back catches up in seeds before the others get more.
     goal = max(seed_rounds.reached, next(count for count in seed_rounds.rounds if count > fewest))
     seeds = seed_rounds.seeds | dict.fromkeys(continuing, goal)
     return replace(found, seeds=seeds, dropped=tuple(behind))
@@ -113,7 +113,8 @@ def judge_round(seed_rounds: SeedRounds, standings: Standings) -> SeedRounds:
 def rival(ranking: list[str], family: dict[str, str], seed_rounds: SeedRounds | None) -> str:
     """Return the model that the headline sets against the first of `ranking`.
 
-    That is the next best, or after rounds of seeds, one against which the lead is undecided.
+    That is the next best outside the leader's sweep, if there is one. Once rounds of seeds have
+    ended, those against which the lead is undecided come first.
     """
     first, *others = ranking
     if seed_rounds and seed_rounds.settled and seed_rounds.leader == first:

@@ -36,7 +36,7 @@ class Measured:
 
     def add_curve(self, id: str, entry: Array) -> None:
         """Add the curve and the spikes of a `_cache_entry`."""
-        if (count := int(entry[0, 0])) >= 0:
+        if (count := int(entry[0, 0])) >= 0:  # -1 means that the curve was not averaged
             self.spikes[id] = entry[1 : 1 + count]
         self.curves[id] = entry[1 + max(0, count) :]
 
@@ -133,7 +133,7 @@ class _RunReader:
         """Compute one of the study's `scores`. Its metric must have been read first."""
         run, result, metrics = self._run, self._result, self._run.trainer["metrics"]
         logged = {RETURN: metrics["return"], **self._extra_names}.get(score.of)
-        if not logged:
+        if not logged:  # this run's trainer does not log the metric
             return
         measured, source = self._found[name], self._found[score.of]
         if score.kind == "at" and run.steps and run.steps < score.target:
@@ -142,7 +142,7 @@ class _RunReader:
         measured.expected.add(run.id)
         if not result or result.score is None:
             return
-        if math.isnan(source.scores.get(run.id, 0)):
+        if math.isnan(source.scores.get(run.id, 0)):  # the metric itself ended as NaN
             measured.scores[run.id] = math.nan
             return
         # The curve of a trainer that counts frames goes on to a multiple of its `steps`.
@@ -186,7 +186,7 @@ def _read_evaluations(study: Study, statuses: list[Status], found: dict[str, Mea
             having = {run.env for run, outcome in outcomes if key in outcome.means}
             lacking = {run.env for run, outcome in outcomes if outcome.means and having} - having
             for run, outcome in outcomes:
-                if run.env in lacking:
+                if run.env in lacking:  # evaluated, but only other envs give this list
                     continue
                 measured.expected.add(run.id)
                 if key in outcome.means:
@@ -196,7 +196,7 @@ def _read_evaluations(study: Study, statuses: list[Status], found: dict[str, Mea
 
 
 def _drop_lone_divergence(statuses: list[Status], measured: Measured) -> None:
-    """Drop a model's scores on an env if only its diverged runs have the metric there."""
+    """Drop a model's NaN scores on an env where none of its healthy runs has the metric."""
     scored = [s.run for s in statuses if s.result and s.result.score is not None]
     lacking = {(run.env, run.label) for run in scored if run.id not in measured.scores}
     if lacking:

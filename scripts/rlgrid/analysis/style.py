@@ -50,7 +50,7 @@ class Style:
         for model, family in self.family.items():
             plain = self._settings.label(model, family)
             label = hide_obvious_secrets(plain)
-            if plain.endswith("]") and not label.endswith("]"):  # it was hidden with the secret
+            if plain.endswith("]") and not label.endswith("]"):  # hiding removed the "]"
                 label += "]"
             seen[label] += 1
             labels[model] = label if seen[label] == 1 else f"{label} #{seen[label]}"
@@ -82,7 +82,7 @@ class Style:
         }[score.kind]
 
     def curve_axis(self, evidence: Evidence, env: str) -> str:
-        """Return the title of a curve's y axis. What a trainer is scored on may be no return."""
+        """Return the title of a y axis. If the "return" is no reward, use its logged name."""
         if (label := self.label(evidence.name)) != RETURN:
             return label
         logged = evidence.logged_as[env]

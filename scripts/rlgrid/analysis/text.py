@@ -41,9 +41,9 @@ def short_label(model: str, width: int = 32) -> str:
 
 
 def number(figure: float, like: float = 1, width: float = 0) -> str:
-    """Format a number with the decimals that give `like` four digits, or three below 1.
+    """Format `figure` with as many decimals as show four digits of `like` (three if below 1).
 
-    It gets more if an interval of this `width` needs them to show.
+    It gets more if the ends of an interval of this `width` would otherwise look alike.
     """
     size = math.floor(math.log10(abs(like))) if like and math.isfinite(like) else 0
     decimals = max(0, 3 - size if size >= 0 else 2 - size)
@@ -134,6 +134,7 @@ def env_titles(labels: Iterable[str]) -> list[str]:
 
 
 def _shared_places(words: list[list[str]]) -> list[int]:
+    """Return the positions at which all the lists have the same word."""
     return [place for place, same in enumerate(zip(*words, strict=False)) if len({*same}) == 1]
 
 

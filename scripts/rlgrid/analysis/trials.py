@@ -22,7 +22,7 @@ class TrialSummary(NamedTuple):
     chosen: bool = False
     percent: int = 0  # of the steps, at the furthest score
     seeds: int = 0  # that have a score there
-    score: float | None = None  # on one env, their mean; on several, its merit
+    score: float | None = None  # on one env, the seeds' mean; on several, the tuning's merit
     culprit: str | None = None  # the id of the run whose crash or divergence lost it
 
 
@@ -43,10 +43,10 @@ def _has_won(tuned: TuningState, trial: int) -> bool:
 
 
 def _state(entry: TrialRun, root: Path) -> str:
-    if entry.score is not None:  # whatever has become of its folder
-        return "finished" if entry.steps == entry.run.steps else "held"
+    if entry.score is not None:  # the tuning's score counts, even if the folder is gone
+        return "finished" if entry.steps == entry.run.steps else "held"  # held: paused at a check
     status = read_status(entry.run, RunFolder(root, entry.run.id))
-    if entry.lost:
+    if entry.lost:  # it crashed or diverged
         return "diverged" if status.is_done else "failed"
     return status.state
 

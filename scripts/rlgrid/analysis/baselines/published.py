@@ -17,7 +17,7 @@ from rlgrid.study import Study
 from rlgrid.study.planning.selection import matches
 from rlgrid.words import counted, listed
 
-MIN_PROGRESS = 0.9
+MIN_PROGRESS = 0.9  # the share of the steps that a published run must reach to be scored
 
 
 @dataclass(frozen=True)
@@ -104,27 +104,32 @@ class _SeedScores:
     values: dict[int, float] = field(default_factory=dict)  # by step
 
     def ends_early(self, goal: int | None, others: list["_SeedScores"]) -> bool:
-        """Return whether the run stops well short of `goal` or, without one, of the other seeds.
+        """Return whether the run stops well short of `goal` or, without one, of the longest seed.
 
-        A run of long episodes logs seldom, so its last point may lie well before its end.
+        A run of long episodes logs seldom. So it is early only if a further point was due by the
+        end, going by the longest `pause` between its points.
         """
         steps = sorted(self.values)
         last = steps[-1]
         pause = max((b - a for a, b in pairwise(steps)), default=0)
         end = goal or max((other.length(beyond=last) for other in others), default=last)
         if not goal and last + pause == end and pause < last:
-            # Where half the runs end here too, one that logged a point more sets no length.
+            # The longest seed has just one point more. Ignore that if half the seeds end by here.
             ended = sum(max(other.values) <= last for other in others)
             end = last if 2 * ended >= len(others) else end
         return last < MIN_PROGRESS * end and last + pause <= end
 
     def length(self, beyond: int) -> int:
-        """Return the last step, but at most `beyond` if only the last episode overshot that."""
+        """Return the last step, capped at `beyond` if the point before it lies below `beyond`."""
         *earlier, last = sorted(self.values)
         return min(last, beyond) if earlier and earlier[-1] < beyond else last
 
     def points_until(self, goal: int | None) -> list[tuple[int, float]]:
-        """Return the points up to `goal`, or the first episode if that was still under way."""
+        """Return the points up to `goal`.
+
+        If none lies past step 0, the first episode was still under way. It is then included if it
+        ended by twice the `goal`; otherwise there are no points.
+        """
         points = sorted(self.values.items())
         if not goal:
             return points
@@ -160,9 +165,9 @@ class _BaselineReader:
             for (env, model), seeds in self.cells.items()
             for seed in sorted(seeds, key=lambda seed: (len(seed), seed))
         ]
-        if self.tally["late"] < len(runs):
+        if self.tally["late"] < len(runs):  # "late" runs have no point up to `step`
             return runs
-        if runs or not self.unmatched:
+        if runs or not self.unmatched:  # otherwise, the cause is that no env's name matched
             raise self.error(f"{entry.path} has no score that `where`, `envs` and `step` keep")
         hint = suggest(next(iter(self.unmatched)), self.envs)
         problem = f"no env of {entry.path} ({listed(self.unmatched)}) is in the study"
@@ -245,7 +250,7 @@ class _BaselineReader:
                     continue
                 model = self._model(file, sheet, line, row, column)
                 curve = self._curve_of(env, model, seed, file.path, has_steps=step_key in row)
-                if is_beyond:  # it shows only that the run went on
+                if is_beyond:  # kept only to show that the run did not end early
                     curve.values.setdefault(step, value)
                     continue
                 first, other, values = seen.setdefault((env, model, seed, step), (line, row, []))
@@ -276,7 +281,7 @@ class _BaselineReader:
         return curve
 
     def _given(self, key: str, file: ScoreFile, sheet: Sheet, line: int, row: Row) -> str | None:
-        """Return the env, model or seed (by `key`), if a placeholder or a column gives it."""
+        """Return the env, model or seed (by `key`) from a placeholder, or else from a column."""
         column = column_key(getattr(self.entry.columns, key))
         if key in file.named or column not in row:
             return file.named.get(key)

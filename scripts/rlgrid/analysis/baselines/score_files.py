@@ -15,6 +15,7 @@ from rlgrid.study.sections.baselines import Baseline
 MAX_BYTES = 256 * 2**20
 
 _FIELD = re.compile(r"\{(env|model|seed)\}")
+# A seed as in `seed3` or `run_3`, or a number that ends a name: alone, or after the env (\0).
 _SEED = re.compile(
     r"(?i)(?<![a-z])(?:seed|run|trial|s)[-_= ]?(\d+)(?![^\W_])|(?:^|/|\0[-_. ]+)(\d+)(?=/|$)"
 )
@@ -28,7 +29,7 @@ class ScoreFile:
 
 
 def find_paths(pattern: str, root: Path) -> list[str]:
-    """Return the matching files. An existing one wins: its name may hold brackets or stars."""
+    """Return the files that match, or the pattern itself if it exists or has no wildcards."""
     if (root / pattern).exists() or not glob.has_magic(wild := _FIELD.sub("*", pattern)):
         return [pattern]
     found = glob.glob(wild, root_dir=root, recursive=True)  # noqa: PTH207 (it may be absolute)
@@ -41,7 +42,7 @@ def find_files(pattern: str, root: Path, is_env: Callable[[str], bool]) -> list[
         env = next(filter(is_env, _phrases(_without_suffix(pattern))), None)
         guessed = {"model": PurePath(_without_suffix(pattern)).name} | ({"env": env} if env else {})
         return [ScoreFile(pattern, {}, guessed)]
-    # If a * is just an env in one file, it is so in all: `Ant-hard` is then no run on `Ant`.
+    # A * that matches exactly an env in one file is {env} in all, so `Ant-hard` is not `Ant`.
     stars = [] if "{env}" in pattern else list(re.finditer(r"(?<!\*)\*(?!\*)", pattern))
     templates = (f"{pattern[: star.start()]}{{env}}{pattern[star.end() :]}" for star in stars)
     fitting = (t for t in templates if any(is_env(_fields(t, p, is_env)["env"]) for p in paths))
@@ -110,7 +111,7 @@ def _guess_fields(
     env = env or next(filter(is_env, _phrases(rest)), None)
     env = env or next(filter(is_env, _phrases(fixed)), None)
     guessed = {"env": env or rest}
-    if env:
+    if env:  # \0 marks the place of each part that has been recognised
         rest = re.sub(rf"(?<![^\W_]){re.escape(env)}(?![^\W_])", "\0", rest)
     if seed := _SEED.search(rest):
         guessed["seed"], rest = seed[1] or seed[2], rest.replace(seed[0], "\0", 1)

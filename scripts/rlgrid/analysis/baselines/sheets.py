@@ -29,12 +29,13 @@ class Sheet(ABC):
 
     @abstractmethod
     def rows(self) -> Iterator[tuple[int, Row]]:
-        """Yield each row after the number by which errors name it."""
+        """Yield (number, row), where the number is the line or entry that errors name."""
 
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.header)
 
     def number(self, line: int, column: str, cell: str) -> float | None:
+        """Parse a cell such as "1 234,5". None if blank; an error if a separator is unclear."""
         if cell.lower() in NO_VALUE:
             return None
         text = re.sub(r"(?<=\d)[\s'](?=\d{3}(?!\d))", "", cell).replace("−", "-")
@@ -100,7 +101,7 @@ class CsvSheet(Sheet):
                 continue
             if len(cells) == 1 and cells[0].startswith("#"):
                 continue
-            if any(cells[len(keys) :]) or any(keys[len(cells) :]):
+            if any(cells[len(keys) :]) or any(keys[len(cells) :]):  # empty extras are fine
                 problem = f"the header has {len(keys)} cells, but this row has {len(cells)}"
                 raise self.error(line, problem)
             yield line, dict(zip(keys, cells, strict=False))
@@ -151,7 +152,7 @@ class JsonSheet(Sheet):
             lists_seeds = only_scores and not self.has(self._columns.step)
             for index in range(max(lengths.values(), default=1)):
                 row = {k: _text(c[index] if k in lengths else c) for k, c in cells.items()}
-                if lists_seeds:
+                if lists_seeds:  # without steps, a list of scores has one for each seed
                     row.setdefault(column_key(self._columns.seed), str(index))
                 yield number, row
 
@@ -173,6 +174,7 @@ class JsonSheet(Sheet):
             yield value
 
     def _records(self, value: Any) -> list[dict[str, Any]]:
+        """Turn records, one record, {model: {env: scores}} or {env: scores} into records."""
         env, model, score = self._columns.env, self._columns.model, self._columns.score[0]
         if isinstance(value, list) and all(isinstance(item, dict) for item in value):
             return value

@@ -133,7 +133,7 @@ class Canvas:
         return axes
 
     def name_ticks(self, axes: Axes, index: int, best: int) -> None:
-        """Put the panel's names at x = 0, 1 and so on. If not all fit, that at `best` is kept."""
+        """Put the panel's names at x = 0, 1 and so on. If too many, skip some, but not `best`."""
         names = self._ticks[index]
         every = math.ceil(len(names) * LINE / self.panel_width)
         slant = self._slant(names)

@@ -8,7 +8,7 @@ def draw(plotter: Plotter) -> list[Picture]:
     pairs, overall = plotter.comparison.improvements, plotter.comparison.overall
     if not pairs:
         return []
-    if len(pairs) > MAX_PANELS:
+    if len(pairs) > MAX_PANELS:  # too many, so keep only the leader's
         pairs = {pair: value for pair, value in pairs.items() if pair[0] == overall.ranking[0]}
     names = {model: plotter.label(model, row.count) for model, row in overall.rows.items()}
     firsts, seconds = ([names[pair[side]] for pair in pairs] for side in (0, 1))

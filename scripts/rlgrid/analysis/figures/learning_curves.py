@@ -73,7 +73,7 @@ def _inputs(plotter: Plotter, cells: Cells) -> list[object]:
         (label(env), evidence.ranges.get(env), evidence.worst[env], evidence.logged_as[env])
         for env in cells
     ]
-    # A diverged run's line may end where another model's does.
+    # Include the models that are not drawn: their last step may set where a diverged line ends.
     digests = [[(m, cell.digest) for m, cell in evidence.cells[env].items()] for env in cells]
     return [plotter.method_name, label(evidence.name), models, envs, digests]
 
@@ -122,7 +122,7 @@ def _draw_means(
     }
     for model, rows in lines.items():
         plotter.draw_line(axes, model, rows)
-    # The band of a few seeds that disagree is so wide that it would flatten every line.
+    # Limit the y axis to near the means, since a very wide band would flatten every line.
     _, means, lows, highs = np.concatenate(list(lines.values())).T
     room = max(np.ptp(means) / 3, np.median(np.nan_to_num(highs - lows)) / 2)
     bottom, top = axes.get_ylim()
@@ -131,7 +131,7 @@ def _draw_means(
 
 
 def _draw_counts(plotter: Plotter, axes: Axes, counts: dict[str, RunCount]) -> None:
-    """Write n below the title: once if the models agree, or else each model's in its colour."""
+    """Write n below the title: once if all models have the same, or else each in its colour."""
     texts = [f"{count.n}/{count.expected}" for count in counts.values()]
     entries = [(f"n = {text}", "#555555") for text in texts[:1]]
     if len(set(texts)) > 1:

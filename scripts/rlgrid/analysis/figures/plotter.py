@@ -29,7 +29,7 @@ AXIS_LABELS = {
     "own range": "Score (study's own range)",
     "mixed": "Score (partly own range)",
 }
-CACHE = ".figures.npz"  # Snakemake deletes figures/ before each job
+CACHE = ".figures.npz"  # outside figures/, which Snakemake deletes before each job
 FORMATS = ("png", "pdf")  # as `Canvas.render` returns them
 
 

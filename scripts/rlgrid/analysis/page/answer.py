@@ -78,7 +78,7 @@ def _describe_leader(comparison: Comparison, label: Label) -> Finding:
         reason = "A lead is judged only once a round of seeds has finished."
         return Finding(f"{label(first)} scores highest so far", f"{detail} {reason}")
     title, reason = _judge_lead(comparison, label, first, second)
-    # The IQM ignores the best and the worst runs, and so whole envs.
+    # The IQM can cut off whole envs, so also say if the mean favours the other or breaks a tie.
     means = {model: TrimmedMean(comparison.scores(model), 0) for model in (first, second)}
     lower, higher = sorted(means, key=lambda model: means[model].value)
     by_mean = Lead(means[higher], means[lower], tail=comparison.tail)
@@ -109,7 +109,7 @@ def _judge_lead(comparison: Comparison, label: Label, first: str, second: str) -
         reason = f"The seeds of {' and '.join(map(label, copied))} are copies of each other."
         return Finding(f"{label(first)} scores highest, but its lead cannot be judged", reason)
     needed = lead.seeds_needed((first in evidence.published, second in evidence.published))
-    if needed != 0:
+    if needed != 0:  # None means that no number of seeds will do
         more = f"it takes {needed} on each env" if needed else "the published runs are too few"
         few = "so few seeds" if lead.estimate.has_interval else "one seed"
         reason = f"With {few}, too few runs differ to decide a lead: {more}."
@@ -153,7 +153,7 @@ def _interval_phrase(comparison: Comparison, lead: Lead) -> str:
 
 
 def _tie(comparison: Comparison, label: Label, *models: str) -> Finding:
-    """Describe two equal IQMs. They are not level if one of them hides more diverged runs."""
+    """Describe two models with equal IQMs: level, unless one diverged in more of its runs."""
     counts = {model: comparison.overall.rows[model].count for model in models}
     shares = {model: count.diverged / count.n for model, count in counts.items()}
     steady, fragile = sorted(models, key=shares.__getitem__)

@@ -40,7 +40,7 @@ def attachments(report: Path, secrets: Secrets) -> dict[str, str]:
 
 
 def _candidates(report: Path) -> Iterator[Path]:
-    """Yield the files that may be attached, from what a paper needs most."""
+    """Yield the files that may be attached, those that a paper needs most first."""
     for name in ("table", "envs", "ablation"):
         yield from (report / f"{name}.{kind}" for kind in ("md", "tex"))
     yield from sorted(report.glob("figures/**/*.pdf"), key=lambda path: (path.stat().st_size, path))
@@ -48,10 +48,7 @@ def _candidates(report: Path) -> Iterator[Path]:
 
 
 def _without_secrets(path: Path, secrets: Secrets) -> bytes:
-    """Return the file's content with secrets hidden.
-
-    On disk, the CSV files hide nothing, and the others only what has a secret's name.
-    """
+    """Return the content with secrets hidden. On disk, a CSV file has them all in the clear."""
     if path.suffix == ".pdf":
         return path.read_bytes()
     text = path.read_bytes().decode()

@@ -135,7 +135,7 @@ def _about_score(evidence: Evidence, score: Score, style: Style) -> Iterator[Fin
 
 
 def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
-    """Yield what the settings under `report` name or rank by in vain."""
+    """Yield the settings under `report` that name something unknown, or leave models unranked."""
     report = analysis.study.file.report
     evidence, ranked = analysis.evidence[RETURN], analysis.main.evidence
     if unranked := [style.label(model) for model in evidence.family if model not in ranked.family]:
@@ -153,7 +153,7 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
     for key, given in [("labels", list(report.labels)), ("colors", list(report.colors))]:
         for name in given:
             hint = "" if name in known else suggest(name, known)
-            if hint.endswith("?"):  # a name that resembles none may be another study's
+            if hint.endswith("?"):  # a likely typo; any other name may be another study's
                 yield Finding(f"report.{key}", f"Nothing is called {name!r}. {hint}")
 
 

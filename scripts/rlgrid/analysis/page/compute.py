@@ -50,7 +50,7 @@ def _spent_by_run(status: Status) -> Iterator[tuple[str, Spent]]:
     run, result, attempts = status.run, status.result, status.attempts
     if result and result.attempts > 1:
         attempts = status.folder.read_attempts()
-    # A trial that cannot resume is meant to begin again.
+    # Attempts before the last clean start are discarded, but a trial may restart by design.
     kept = attempts if run.trial else attempt_logs.kept(attempts)
     holds = sum(attempt.outcome == "held" for attempt in attempts[:-1])
     restarts = extensions.restarts(attempts) if run.shorter else max(0, len(attempts) - 1 - holds)

@@ -15,7 +15,7 @@ class Picker {
       none: () => this.choose(found(), false),
       best: () => this.only(every.filter((index) => items[index].shown)),
     };
-    // Not by CSS anchors, which WebKit misplaces in a sticky bar.
+    // Place the list below its button by hand, since WebKit misplaces CSS anchors in a sticky bar.
     list.addEventListener("beforetoggle", () => {
       const { left, bottom } = this.opener.getBoundingClientRect();
       list.style.inset = `min(${bottom + 4}px, 60vh - 5rem) auto auto clamp(0.5rem, ${left}px, 100vw - 27.5rem)`;
@@ -23,7 +23,7 @@ class Picker {
     list.querySelector(".items").append(...rows);
     for (const button of list.querySelectorAll("button")) button.onclick = actions[button.value];
     find.addEventListener("keydown", ({ key }) => key === "Enter" && this.only(found()));
-    find.oninput = () => {
+    find.oninput = () => { // commas separate alternatives, and an item must have all the words of one
       const wanted = find.value.toLowerCase().split(",").filter((words, i) => !i || words.trim());
       items.forEach(({ label, words, published }, index) => {
         const text = `${label} ${words} ${published ? "published" : ""}`.toLowerCase();
@@ -117,7 +117,7 @@ function update() {
   panels.forEach((panel, i) => panel.set(shown[i]));
   byId("pager").hidden = pages === 1;
   byId("place").textContent = pages ? `${first + 1}–${first + shown.length} of ${subjects.length}` : "No env is chosen";
-  // A button that is really disabled drops the focus.
+  // ariaDisabled, because a button with `disabled` would lose the keyboard's focus.
   byId("previous").ariaDisabled = page === 0;
   byId("next").ariaDisabled = page >= pages - 1;
   byId("note").textContent = note();

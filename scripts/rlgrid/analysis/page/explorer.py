@@ -54,7 +54,7 @@ class _ExplorerData:
         self._returns = analysis.evidence[RETURN]
         self._shown = analysis.comparisons[RETURN].shown
         models = list(self._returns.family)
-        if len(models) > len(self._shown):  # a long list begins with the best
+        if len(models) > len(self._shown):  # too many to show them all, so list the best first
             models = list(dict.fromkeys([*analysis.main.overall.models, *models]))
         self._model_index = {model: index for index, model in enumerate(models)}
         self._env_index = {env: index for index, env in enumerate(self._returns.envs)}
@@ -165,7 +165,7 @@ class _ExplorerData:
 
 
 def _spare_colour(model: str) -> str:
-    """Return a colour for a model that is in no figure. It depends on the name alone."""
+    """Return a colour, from its name alone, for a model that is in no figure."""
     hue, shade, *_ = zlib.crc32(model.encode()).to_bytes(4)
     shares = colorsys.hls_to_rgb(hue / 256, 0.35 + shade / 1024, 0.55)
     return "#" + bytes(round(255 * share) for share in shares).hex()

@@ -21,7 +21,7 @@ CACHE = ".explorer.npz"
 POINTS = (240, 120, 60, 40, 20, 12)  # of a line: the most that the page has room for
 MAX_NUMBERS = 2_200_000  # in all lines, at four bytes each
 NUMBERS_PER_ENV = 8000  # the room that an env's figures take from those
-NUMBERS_FOR_LOGGED = 250_000  # with which a small study shows longer logs point by point
+NUMBERS_FOR_LOGGED = 250_000  # within this many, seeds' lines keep up to 2,000 logged points
 EMPTY = np.empty(0)
 
 
@@ -29,7 +29,7 @@ EMPTY = np.empty(0)
 class SeedCurve:
     trace: Trace
     diverged: bool
-    known_spikes: Array | None = None  # if its curve is averaged already
+    known_spikes: Array | None = None  # given if the curve is averaged, which hides its spikes
 
     @property
     def key(self) -> object:
@@ -95,7 +95,7 @@ class LinePacker:
         return comparison.mean_curve(env, curves, self._points) if curves else np.empty((0, 4))
 
     def _spikes_of_mean(self, mean: Array, curves: list[Array], seeds: list[SeedCurve]) -> Array:
-        """Return the part with the seeds' spikes that move the mean by a tenth of its range."""
+        """Pack the spikes that move the mean by a tenth of its range. Empty if not averaged."""
         steps, values = mean[:, :2].T
         is_whole = all(seed.known_spikes is None for seed in seeds)
         if not curves or (is_whole and all(np.array_equal(steps, c[:, 0]) for c in curves)):
@@ -115,6 +115,7 @@ class LinePacker:
         return np.append(1, tallest_first[: self._points // 12])
 
     def _seed_parts(self, seed: SeedCurve) -> list[Array]:
+        """Return a seed's four parts for `pack`. A curve that does not fit is averaged down."""
         curve, pace = seed.curve, seed.trace.pace
         averaged = seconds = EMPTY
         steps, values = _ends_if_even(curve[:, 0]), curve[:, 1]
@@ -131,7 +132,7 @@ class LinePacker:
 
 
 def _ends_if_even(x: Array) -> Array:
-    """Return only the first and the last of evenly spaced values, and any others whole."""
+    """Return only the first and the last of `x` if it is evenly spaced, or else all of it."""
     return x[[0, -1]] if len(x) > 2 and np.ptp(np.diff(x)) <= 1e-12 * x[-1] else x
 
 

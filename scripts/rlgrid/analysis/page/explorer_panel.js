@@ -35,7 +35,7 @@ class Panel {
     for (const [name, listener] of Object.entries(listeners)) {
       this.chart.addEventListener(name, (event) => this.view && listener(event), true);
     }
-    // A browser takes what lies under the bar for visible.
+    // Scroll a focused panel out from under the sticky bar, which the browser does not do itself.
     this.box.addEventListener("focusin", ({ target }) =>
       target.matches(":focus-visible") && this.box.scrollIntoView({ block: "nearest" }));
     onScreen.observe(this.box);
@@ -187,7 +187,7 @@ class Panel {
     const { scene, figure } = this, zoom = zooms.get(this.zoomKey);
     this.span = zoom?.x.map((end) => end / (scene.unit ?? 1)) ?? xLimits(scene);
     const [start, end] = this.span, [bottom, top] = (zoom?.metric === metric() && zoom.y) || yLimits(scene, this.span);
-    // Each line has its signs at places of its own, so that they do not cover each other.
+    // Offset each line's signs by the golden ratio (0.618), so that they do not cover each other.
     const count = scene.lines.length > TIP_ROWS ? 1 : 4;
     this.fill("signs", scene.lines.flatMap((line, index) => Array.from({ length: count }, (_, i) => {
       const [from, to] = [Math.max(start, line.x[0]), Math.min(end, line.x.at(-1))];
@@ -210,7 +210,7 @@ class Panel {
     const measured = (mark, x, y) => (
       { mark, x, distance: Math.hypot(x_scale.compute(x) - left, y_scale.compute(y) - top) });
     const dots = points.map((point) => measured(point.line ?? point, point.x, point.y));
-    // A cross is drawn over the lines, of which one is nearly always closer than its middle.
+    // A diverged run's cross wins if the pointer is on it, or a line would nearly always be closer.
     const cross = least(dots.filter(({ mark, distance }) => mark.diverged && distance < 0.8 * CROSS.size));
     if (cross || !bbox.contains(left, top)) return cross;
     if (!lines.length) return least(dots);
@@ -225,14 +225,14 @@ class Panel {
 
   click(event) {
     const { clientX, clientY, pointerType } = this.pressed ?? event, byFinger = pointerType === "touch";
-    if (!byFinger && Math.hypot(event.clientX - clientX, event.clientY - clientY) > 4) return; // a zoom
+    if (!byFinger && Math.hypot(event.clientX - clientX, event.clientY - clientY) > 4) return; // a drag to zoom, not a click
     const found = this.nearest(event);
     this.pointed = found?.x;
     this.describe(found, byFinger);
     if (!byFinger && found?.distance < CLICK_RADIUS) found.mark.act?.();
   }
 
-  press(event) {
+  press(event) { // arrows move along a line or between marks; +, - and 0 zoom; Enter acts as a click
     const { lines, points } = this.scene, marks = lines.length ? lines : points;
     const along = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
     const across = { ArrowUp: -1, ArrowDown: 1 }[event.key], factor = { "+": 0.5, "-": 2, 0: Infinity }[event.key];
@@ -261,7 +261,7 @@ class Panel {
     tip.hidden = !found;
     this.cursor.hidden = !found || !this.scene.lines.length;
     if (!found) return;
-    // Bokeh's own scales follow a zoom only with the next frame.
+    // Compute x from the span, since Bokeh's own scales follow a zoom only with the next frame.
     const { y_scale, bbox } = this.view.frame, [start, end] = this.span;
     const left = bbox.left + (bbox.width * (found.x - start)) / (end - start);
     this.cursor.style = `left: ${left}px; top: ${bbox.top}px; height: ${bbox.height}px`;

@@ -116,7 +116,7 @@ function curveScene(env) {
       if (cell.mean.length && !timed) levels.push({ ...styleOf(model), mean: cell.mean });
     } else if (showsSeeds()) {
       group.seeds.forEach((_, seed) => {
-        const [steps, y, seconds, spikes] = parts.slice(9 + 4 * seed);
+        const [steps, y, seconds, spikes] = parts.slice(9 + 4 * seed); // after the mean's nine parts
         if (!y.length || (timed && !seconds.length)) return;
         const line = curve(steps, [y], spikes), paced = stretch([steps[0], steps.at(-1)], seconds.length);
         if (timed) line.x = line.x.map((step) => valueAt(paced, seconds, step));
@@ -204,7 +204,7 @@ function yLimits(scene, [start, end]) {
     ...bars.filter(({ x0 }) => isIn(x0)).flatMap(({ y0, y1 }) => [y0, y1]),
   ]);
   if (low > high && start > -Infinity) return yLimits(scene, [-Infinity, Infinity]);
-  // The band of a few seeds that disagree is so wide that it would flatten every line.
+  // Bands may widen the span by only a third at each end, or a wide one would flatten every line.
   const bands = lines.length > MOST_BANDS ? [] : lines.flatMap(({ x, band = [] }) => band.flatMap((y) => seen(x, y)));
   const [bottom, top] = extent(bands), room = (high - low) / 3 || Infinity;
   return padded([Math.min(low, Math.max(bottom, low - room)), Math.max(high, Math.min(top, high + room))], 0.05);

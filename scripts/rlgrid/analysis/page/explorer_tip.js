@@ -28,7 +28,7 @@ function fillTip({ lines, xTitle }, { mark, x }, byFinger) {
   );
 }
 
-/** Puts the tooltip by a point of the chart's `box`. A list would hide the lines, so it keeps off a small chart. */
+/** Puts the tooltip by a point of the chart's `box`. One of several rows goes outside a small chart, to leave its lines visible. */
 function placeTip(box, left, top) {
   const { offsetWidth: width, offsetHeight: height } = tip, { clientWidth, clientHeight } = document.documentElement;
   const isList = tip.querySelectorAll("tr").length > 1, right = clientWidth - 8 - width, foot = clientHeight - 8 - height;

@@ -63,7 +63,7 @@ def render(
         and (status.run.purpose == "parent" or status.run.id in losers)
     ]
     details = RunDetails(analysis, lost, secrets)
-    # A lost trial is only a failure of the study if no other has won.
+    # A trial that failed or diverged is listed as unfinished only if its whole tuning did.
     spared = {entry.run.id for tuned in study.tuned if tuned.ranking for entry in tuned.runs}
     unfinished = [s for s in statuses + lost if why_unscored(s) and s.run.id not in spared]
     data = explorer.build(analysis, style, details.groups, secrets.hide, report)
@@ -128,7 +128,7 @@ def _template(secrets: Secrets) -> Template:
 
 
 def _secrets_of(analysis: Analysis) -> Secrets:
-    """Collect the secrets in the study's settings, to hide them also where no name tells them."""
+    """Collect the secret values in the study's settings, to hide them wherever they appear."""
     runs = analysis.study.all_runs
     # A cell's seeds follow each other, and mostly have the same settings.
     settings = (setting for setting, _ in groupby([run.params, run.trainer] for run in runs))

@@ -30,7 +30,7 @@ def why_unscored(member: AnyRun) -> str:
     """Say in a word why a run has no score, such as "failed". Empty if it has one."""
     if isinstance(member, PublishedRun):
         return ""
-    if member.state == "held":  # the page shows such a trial only if it has lost there
+    if member.state == "held":  # the only paused trials on the page are those that diverged
         return "diverged"
     if not member.result:
         return member.state
@@ -90,7 +90,7 @@ class RunDetails:
         }
 
     def _facts(self, member: AnyRun, first: Run | None, style: Style) -> dict[str, str]:
-        """Return a run's facts by title, with its settings only if `first` has others."""
+        """Return a run's facts by title, with its settings only if they differ from `first`'s."""
         hide = self._secrets.hide
         if isinstance(member, PublishedRun):
             return {"seed": str(member.seed), "Published in": hide(member.path)}

@@ -102,6 +102,7 @@ def untuned(study: Study, style: Style) -> dict[str, str]:
 
 
 def _efforts(study: Study, style: Style) -> dict[str, str]:
+    """Say, for each model, how much tuning it got on which envs."""
     budgets: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for tuning in (tuned.tuning for tuned in study.tuned):
         for run in tuning.templates:
@@ -182,10 +183,7 @@ def _draw(tuned: TuningState, ranked: list[TrialSummary], measure: str, style: S
 
 
 def _x_of(trial: TrialSummary, param: str, values: Any) -> float | None:
-    """Return the trial's place on the param's axis, or None.
-
-    The model's own value may be unknown, or lie outside the `values` of the space.
-    """
+    """Return the trial's x for this param. None if it is unset, or outside `values`."""
     if param not in trial.params:
         return None
     value = trial.params[param]

@@ -67,12 +67,12 @@ def iqm_difference(first: Scores, second: Scores, tail: float = TAIL) -> Estimat
 def difference(
     ours: TrimmedMean, theirs: TrimmedMean, error: SamplingError | None = None, tail: float = TAIL
 ) -> Estimate:
-    """Return `ours` less `theirs`. Without `error`, that comes from their own runs."""
+    """Return `ours` less `theirs`. If no `error` is given, it is computed from their runs."""
     if error is None:
         shared = is_shared(ours.runs, theirs.runs)
         error = ours.error(shared).plus(theirs.error(shared))
     value, exact = ours.value - theirs.value, ours.exact - theirs.exact
-    # Runs that all agree leave a width too, but never one that takes a lead to zero.
+    # If all runs agree, the margin is zero. Use a share of the lead instead, or of 1 for a tie.
     part = least_reach(min(ours.runs.count, theirs.runs.count), trimmed=bool(ours.share))
     least = part * np.where(np.abs(value) < TINY, 1, np.abs(value))
     margin = error.margin(tail)
@@ -107,16 +107,16 @@ def mean_curve(rows: Array) -> Array:
 def least_reach(count: Any, trimmed: bool = False) -> Any:
     """Return the share of the way to 0 and to 1 that an interval must cover at the least.
 
-    A few runs may all miss a way to fail or to succeed, and then agree too well. This is the share
-    of the population that one in ten studies of `count` samples would miss. A `trimmed` statistic
-    is moved only by a share above a quarter.
+    A few runs may all miss a way to fail or to succeed, and then agree too well. `missed` is how
+    common an outcome can be while one in ten studies of `count` samples never sees it. A `trimmed`
+    statistic is moved only by what exceeds a quarter. 3 / count² is a floor for both.
     """
     missed = np.where(count < MANY_RUNS, 1 - 0.1 ** (1 / count), 0)
     return np.maximum(2 * (missed - 0.25) if trimmed else missed, 3 / count**2)
 
 
 def _wins(first: Scores, second: Scores) -> Sample:
-    """Return, for each run of `first`, the share of the runs of `second` on its env it beats."""
+    """Return, for each run of `first`, the share of `second`'s runs on its env that it beats."""
     shares = []
     for a, b in zip(first, second, strict=True):
         wins = (np.sign(a[..., :, None] - b[..., None, :]) + 1) / 2
@@ -131,12 +131,12 @@ def _iqm(middle: TrimmedMean, shared: Any) -> Estimate:
     least, most = middle.kept_range(middle.cut)
 
     def surely_cut(beyond: Array) -> Any:
-        """Return a quarter of the runs, less the error in the number of those `beyond` the cut."""
+        """Return how many runs are cut even with bad luck in the number that lie `beyond`."""
         doubt = CUT_ERRORS * runs.count * np.sqrt(runs.error(1.0 * beyond, shared).variance)
         return np.maximum(quarter - doubt, 0)
 
-    # Luck decides whether failures stay within the quarter that is cut, where Yuen's error does
-    # not see them.
+    # Yuen's error does not see the runs that are cut, but other seeds might give more such runs
+    # than a quarter. So the interval also spans the means with fewer cut at either end.
     unlucky = middle.mean_without(surely_cut(runs.values < least), quarter)
     lucky = middle.mean_without(quarter, surely_cut(runs.values > most))
     margin = middle.error(shared).margin()
@@ -169,12 +169,12 @@ def _median_of_envs(runs: Sample) -> Estimate:
     """Return the median of the env means. Its error is simulated from theirs."""
     mean = _mean(runs)
     shared = is_shared(runs)
-    if runs.envs < 3:
+    if runs.envs < 3:  # the median of one or two values is their mean
         return mean
     means, errors = runs.env_means(runs.values), np.sqrt(runs.env_variances(runs.values))
     noise = np.random.default_rng(0).normal(size=(MEDIAN_DRAWS, runs.envs))
     medians = median_of_sorted(np.sort(means[..., None, :] + errors[..., None, :] * noise))
-    # It rests on the few envs in the middle, and so on few seeds.
+    # A median rests on the one or two envs in the middle, so it gets few degrees of freedom.
     freedom = np.minimum(runs.freedoms.mean() * np.clip(runs.envs / 5, 1, 2), MEDIAN_FREEDOM)
     value = median_of_sorted(np.sort(means))
     # Most means of skewed scores fall short of the long tail, and so does their median.
@@ -183,7 +183,7 @@ def _median_of_envs(runs: Sample) -> Estimate:
     tilt = 0.15 * np.clip(skewness, -2, 2)
     simulated = SamplingError(medians.var(axis=-1), freedom)
     own = runs.widen_by_seed(simulated, runs.values, np.median, shared).margin()
-    # The middle envs may merely not have shown the bad seeds that others have.
+    # The middle envs may have missed bad seeds by luck, so `low` also allows for the average error.
     usual = stdtrit(freedom, 1 - TAIL) * errors.mean(axis=-1) / math.sqrt(runs.envs)
     low, high = value - np.maximum(own * (1 - tilt), 1.5 * usual), value + own * (1 + tilt)
     # As far as the env means differ only by chance, their true median is their mean. With rare
@@ -199,7 +199,7 @@ def _median_of_seeds(scores: Array, mean: Estimate) -> Estimate:
     ordered, count = np.sort(scores), scores.shape[-1]
     outside = int((bdtr(np.arange(count), count, 0.5) <= TAIL).sum())
     low, high = (ordered.take(i, axis=-1) for i in (max(outside - 1, 0), -max(outside, 1)))
-    if not outside:  # with up to five seeds, even the lowest and the highest are not enough
+    if not outside:  # up to five seeds: even their whole range is short of 95%
         low, high = np.minimum(low, mean.low), np.maximum(high, mean.high)
     return _widened(median_of_sorted(ordered), low, high, least_reach(count, trimmed=True))
 

@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
         return not np.isnan(self.low)
 
     def within(self, least: float, most: float) -> "Estimate":
-        """Cut the interval at these limits. Only diverged runs take a value past them."""
+        """Cut the interval at these limits, but never so far that it excludes the value."""
         low = np.maximum(self.low, np.minimum(self.value, least))
         return Estimate(self.value, low, np.minimum(self.high, np.maximum(self.value, most)))
 

@@ -24,7 +24,7 @@ BATCH = 400
 SCORES_AT_ONCE = 1_000_000
 MOST_BATCHES = 50
 SURE = 0.005  # the chance allowed that shuffling stops early with the wrong answer
-# The rarest shuffle must be rarer than this share of the tail, or random ones cannot tell.
+# A lead can be decided only if one given shuffle has a chance below this share of the tail.
 TAIL_SHARE = 0.8
 
 
@@ -46,7 +46,7 @@ class Lead:
         self._tried = tuple(variants) if len(variants) > 1 else (ours,)
         self.tries = len(self._tried)
         self.is_shared = is_shared(theirs.runs, *(model.runs for model in self._tried))
-        # The variants and their rival have equal parts in the chance of a false lead.
+        # Split the chance of a false lead, 2 * tail, equally among the variants and their rival.
         self._sweeps_tail = 2 * tail * self.tries / (self.tries + 1)
 
     @cached_property
@@ -55,7 +55,7 @@ class Lead:
         errors = [model.error(self.is_shared) for model in (self._ours, self._theirs)]
         tail = self._tail
         if self.tries > 1:
-            # Of many variants, one has seeds that agree by chance. The others tell the spread.
+            # The best variant's seeds may agree by chance, so use at least the median variance.
             variances, freedoms = np.array([m.error(self.is_shared) for m in self._tried]).T
             usual = SamplingError(np.nan_to_num(np.median(variances)), freedoms.sum() / 2)
             errors = [error.at_least(usual) for error in errors]
@@ -86,13 +86,17 @@ class Lead:
                 runs.sizes if is_fixed else np.maximum(runs.sizes, seeds)
                 for runs, is_fixed in zip(pair, fixed, strict=True)
             )
+            # The log of the number of distinct shuffles, on up to ten envs.
             ways = sum(math.log(math.comb(ours[e] + theirs[e], ours[e])) for e in varies[:10])
             if min(*ours, *theirs) > 1 and ways >= -math.log(TAIL_SHARE * self._tail):
                 return seeds
         return None
 
     def _passes_permutation_test(self, tried: tuple[TrimmedMean, ...], tail: float) -> bool:
-        """Return whether less than `tail` of the shuffles give any of `tried` such a lead."""
+        """Return whether less than `tail` of the shuffles give any of `tried` a lead like ours.
+
+        Shuffling stops early once the share is surely below `tail`, or surely above it.
+        """
         models = (*tried, self._theirs)
         seen = _standardised_leads(models)[tried.index(self._ours)] * (1 - 1e-9)
         matched = shuffles = 0
@@ -104,7 +108,7 @@ class Lead:
             is_common = matched and bdtr(matched - 1, shuffles, tail) > 1 - SURE
             if is_rare or is_common or shuffles >= SHUFFLES:
                 break
-        return matched + 1 <= tail * (shuffles + 1)
+        return matched + 1 <= tail * (shuffles + 1)  # the real order counts as one shuffle
 
 
 def seeds_for_one_env(tail: float) -> int | None:
@@ -134,11 +138,11 @@ def _shuffled_leads(models: tuple[TrimmedMean, ...], batch: int) -> Array:
 def _standardised_leads(models: Sequence[TrimmedMean]) -> Any:
     """Return each model's lead over the last, in standard errors."""
     values = np.array([model.value for model in models])
-    # The unclipped scores break ties, which would otherwise cost a seed or two.
+    # A trace of the unclipped variance breaks ties between shuffles, which would cost more seeds.
     variances = np.nan_to_num(
         [m.yuen.variance + 1e-6 * m.runs.env_variances(m.runs.values).mean(-1) for m in models]
     )
-    if len(models) > 2:
+    if len(models) > 2:  # a sweep: as in `Lead.estimate`, use at least the median variance
         variances = np.maximum(variances, np.median(variances[:-1], axis=0))
     return (values[:-1] - values[-1]) / np.sqrt(variances[:-1] + variances[-1] + TINY**1.5)
 

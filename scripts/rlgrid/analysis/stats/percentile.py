@@ -30,7 +30,7 @@ def aggregates(scores: Scores) -> dict[str, Estimate]:
 
 def env_aggregates(scores: Array) -> dict[str, Estimate]:
     sample = _Bootstrap([scores])
-    drawn = sample.counts.cumsum(axis=0)
+    drawn = sample.counts.cumsum(axis=0)  # a resample's median is where this passes half
     middle = [(drawn <= rank).sum(axis=0) for rank in ((len(scores) - 1) // 2, len(scores) // 2)]
     return aggregates([scores]) | {"median": _estimate(sample.values[middle].mean(axis=0))}
 
@@ -151,6 +151,6 @@ def _estimates(series: Array) -> list[Estimate]:
     """Return the value and the percentile interval of each row, which is a series."""
     if series.shape[1] == 1:
         return [Estimate(value, np.nan, np.nan) for value in series[:, 0].tolist()]
-    tail = RESAMPLES // 40
+    tail = RESAMPLES // 40  # 2.5% at each end
     ends = np.sort(series[:, 1:], axis=1)[:, [tail, -1 - tail]]
     return [Estimate(*row) for row in np.column_stack([series[:, 0], ends]).tolist()]

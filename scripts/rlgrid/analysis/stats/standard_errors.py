@@ -19,9 +19,9 @@ from rlgrid.analysis.stats.estimates import Array, Scores
 
 TAIL = 0.025  # the chance that the truth lies below a 95% interval, and that it lies above
 TINY = 1e-12  # a difference below this is an error of rounding
-# Generous, since overlooking shared luck costs more than assuming it. Two seeds show little of it.
+# The p-values below which luck counts as shared. Overlooking it costs more than assuming it.
 SHARING_LEVEL = 1 / 6
-TWO_SEEDS_LEVEL = 0.4
+TWO_SEEDS_LEVEL = 0.4  # higher still, since two seeds show little of it
 
 
 class SamplingError(NamedTuple):
@@ -47,6 +47,7 @@ class SamplingError(NamedTuple):
         return SamplingError.total(*parts)
 
     def replaced_where(self, condition: Any, other: "SamplingError") -> "SamplingError":
+        """Return `other` where `condition` holds, and this error elsewhere."""
         return SamplingError(*(np.where(condition, a, b) for a, b in zip(other, self, strict=True)))
 
     def at_least(self, other: "SamplingError") -> "SamplingError":
@@ -95,7 +96,7 @@ class Sample:
     def widen_by_seed(
         self, error: SamplingError, values: Array, statistic: Callable[..., Any], shared: Any
     ) -> SamplingError:
-        """Widen `error` where luck is `shared`: each seed's `statistic` is then one sample."""
+        """Where luck is `shared`, raise `error` to the spread of `statistic` between seeds."""
         if self.seeds == 1 or not np.any(shared):
             return error
         # An env that lacks a seed gives it the env's mean, and its other seeds count for more.
@@ -156,7 +157,7 @@ class TrimmedMean:
         self.runs = runs = scores if isinstance(scores, Sample) else Sample(scores)
         self.share = share
         self.cut = math.floor(share * runs.count)  # the runs that are dropped at each end
-        if runs.sizes.min() == runs.sizes.max():
+        if runs.sizes.min() == runs.sizes.max():  # otherwise, weights make the envs count equally
             self._ordered, self._weights = np.sort(runs.values), np.ones(runs.count)
         else:
             order = np.argsort(runs.values)
@@ -168,7 +169,7 @@ class TrimmedMean:
         """Return the same statistic for other scores of the same runs."""
         runs = copy.copy(self.runs)
         runs.values = values
-        vars(runs).pop("variation", None)
+        vars(runs).pop("variation", None)  # it was cached for the old values
         return TrimmedMean(runs, self.share)
 
     def mean_without(self, worst: Any, best: Any) -> Any:
@@ -190,7 +191,11 @@ class TrimmedMean:
 
     @cached_property
     def yuen(self) -> SamplingError:
-        """Yuen's standard error, or that of a smaller cut: with few envs, chance sets the cut."""
+        """Yuen's error of a trimmed mean: the larger of those at this cut and at a smaller one.
+
+        With few envs, luck decides whether a model's failures all stay within the runs that are
+        cut. The smaller cut, by √runs / envs, lets the failures that were only just cut count.
+        """
         smaller_cut = max(0, self.cut - math.isqrt(self.runs.count) // self.runs.envs)
         error = self._yuen_at(self.cut)
         return error.at_least(self._yuen_at(smaller_cut)) if smaller_cut < self.cut else error
@@ -202,22 +207,23 @@ class TrimmedMean:
 
     @cached_property
     def _by_seed(self) -> SamplingError:
+        """The error under shared luck: the largest of Yuen's and two with a sample per seed."""
 
         def trimmed(table: Array, axis: int) -> Any:
             cut = math.floor(self.share * self.runs.envs)
             return np.sort(table)[..., cut : self.runs.envs - cut].mean(axis)
 
-        # Clipping can cut off a whole unlucky seed, whose own IQM still shows it.
+        # Clipping can hide a seed that is bad on every env, so also try each seed's own IQM.
         error = self.runs.widen_by_seed(self.yuen, self._influence(self.cut), np.mean, shared=True)
         return self.runs.widen_by_seed(error, self.runs.values, trimmed, shared=True)
 
     def _influence(self, cut: int) -> Any:
-        """Return winsorised scores, scaled so that their mean varies as the trimmed one does."""
+        """Return the scores clipped to the kept range, scaled to vary as the trimmed mean does."""
         runs = self.runs
         if not cut:
             return runs.values
         clipped = runs.values.clip(*self.kept_range(cut))
-        # Where only an env's outermost run is left, clipping hides how much that run may vary.
+        # If one unclipped run leaves its env without variance, use the env's raw scores, shrunk.
         is_lone = (runs.env_means(1.0 * (clipped == runs.values)) * runs.sizes).round() == 1
         is_hidden = (is_lone & (runs.env_variances(clipped) < TINY**2))[..., runs.env]
         values = np.where(is_hidden, runs.values / np.sqrt(runs.sizes)[runs.env], clipped)

@@ -65,6 +65,7 @@ def _write_curves(path: Path, head: str, curves: Iterable[tuple[list[Any], Array
             csv.writer(cells).writerow([*map(_for_spreadsheet, names), ""])
             prefix = cells.getvalue().rstrip().encode()
             rows = orjson.dumps(np.ascontiguousarray(curve), option=orjson.OPT_SERIALIZE_NUMPY)
+            # Turn the JSON [[1.0,2.5],[2.0,null]] into the CSV rows 1,2.5 and 2,nan.
             rows = rows[2:-2].replace(b".0,", b",").replace(b"null", b"nan")
             file.write(prefix + rows.replace(b"],[", b"\n" + prefix) + b"\n")
 

@@ -66,7 +66,7 @@ def for_latex(words: str) -> str:
 def latex(tables: list[PaperTable]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
     for index, part in enumerate(part for table in tables for part in _tabulars(table)):
-        if index % 10 == 9:  # LaTeX holds back only so many floats
+        if index % 10 == 9:  # LaTeX fails if too many floats wait to be placed
             lines.append(r"\clearpage")
         lines += [r"\begin{table*}", STYLE, *part, r"\end{table*}"]
     return "\n".join([*lines, ""])
@@ -168,7 +168,7 @@ def _char_width(char: str) -> float:
         return 5.3
     if char.isascii() and char not in "MW":
         return 7.8
-    return 9.6 if _pdflatex_has(char) else 48
+    return 9.6 if _pdflatex_has(char) else 48  # 48 for a character that is printed as U+7B56
 
 
 def _pdflatex_has(char: str) -> bool:

@@ -28,10 +28,10 @@ FEW_RUNS = 20  # up to which a caption explains the least width of an interval
 class TableCell:
     text: str = ""
     estimate: Estimate | None = None
-    like: float = 1  # a number of the size that sets the decimals
+    like: float = 1  # the estimate is shown with the decimals that suit this number
     bold: bool = False
     count: RunCount | None = None
-    model: str | None = None  # whose name the text is
+    model: str | None = None  # set if the text is this model's name
     aside: str = ""  # small print, only on the page
 
     @property
@@ -48,7 +48,7 @@ class PaperTable:
     usual: int | None = None  # the number of runs behind most estimates, which the caption gives
 
     def count_of(self, cell: TableCell) -> str:
-        """Return the cell's "(n = ...)" for the files. Empty if the caption gives that n."""
+        """Return the cell's "(n = ...)". Empty if it has the usual n, all present and healthy."""
         return "" if cell.count in (None, (self.usual, self.usual, 0, 0)) else f"(n = {cell.count})"
 
 
