@@ -93,9 +93,9 @@ def is_secret(name: str, value: object) -> bool:
         return bool(is_related and _RANDOM.search(text[:200]))
     if _NO_VALUE.fullmatch(text) or _VOCABULARY.search(name):
         return False
-    if kind["vague"]:
+    if kind["vague"]:  # a name such as `key` counts only if its value looks random
         return bool(_RANDOM.search(text[:200]))
-    if kind["token"] and (len(text) < 6 or text[0] in "<["):
+    if kind["token"] and (len(text) < 6 or text[0] in "<["):  # a word of a vocabulary
         return False
     if kind["login"] and text.startswith(("/", "~", "./", "{", "[")):  # a path, or more settings
         return False
@@ -232,7 +232,7 @@ def _named_values(text: str, only_assigned: bool = False) -> Iterator[tuple[int,
         quoted = value[0] in "'\""
         # In `m[use_token=1,lr=0.1]`, the value ends at the comma.
         own = value[1:-1] if quoted else re.split(r"(?<=.)[,&\])}]", value, maxsplit=1)[0]
-        if is_secret(name, own) and value != f"{HIDDEN}]":  # the end of a variant's label
+        if is_secret(name, own) and value != f"{HIDDEN}]":  # as in `m[token=HIDDEN]`: done
             start, end = found.span(3)
             yield (start + 1, end - 1) if quoted else (start, end)
 
@@ -255,7 +255,7 @@ def _secrets_in(setting: Any, names: tuple[str, ...] = ()) -> Iterator[str]:
         yield from _secrets_in(shlex.join(map(str, setting)))
     else:
         text = str(setting)
-        # In `auth: {project: walker}`, a plain word is no secret wherever else it stands.
+        # Further below a secret's name, a value needs a digit: not `auth: {project: walker}`.
         if _is_secret_under(names, text) or (
             masked(text, names) != text and re.search(r"\d", text)
         ):

@@ -23,7 +23,7 @@ class Differences:
         self._worktree = worktree
 
     def differing_files(self) -> list[str]:
-        """Return the files that were read in several meanings, unless a keep accepts that."""
+        """Return the files that runs read in versions which differ beyond comments and keeps."""
         worktree = self._worktree
         snapshots = list(dict.fromkeys(id for s in self._finished for id in s.snapshots))
         snapshots += worktree.kept.snapshots
@@ -109,7 +109,7 @@ class Differences:
 
     @cached_property
     def _groups(self) -> list[tuple[Reads, KeepNames, list[Status]]]:
-        """The runs that read the same and have the same keeps, after those reads and keeps."""
+        """A (reads, keeps, runs) for each group of runs that have the same reads and keeps."""
         worktree = self._worktree
         groups: dict[tuple[str, KeepNames], tuple[Reads, KeepNames, list[Status]]] = {}
         for status, recorded in self._recorded_reads:

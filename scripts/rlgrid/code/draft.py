@@ -54,6 +54,7 @@ class SnapshotDraft:
         names = sorted(self._list_files(imports), key=self._priority)
         self._contents, others = self._read_files(names)
         files = {name: versions.of_bytes(text) for name, text in sorted(self._contents.items())}
+        # Leave out the folder that holds rlgrid itself.
         import_names = [name_of(f, root) for f in imports if not (f / "rlgrid/watch").is_dir()]
         id = fingerprint(files, others, import_names, sorted(self._declared))[:12]
         self.snapshot = Snapshot(id, str(root), began, files, others, import_names)
@@ -170,7 +171,7 @@ class SnapshotDraft:
         if name in self._declared:
             return False
         is_hidden = any(part.name.startswith(".") for part in [*paths, *folders])
-        # Generated modules are often ignored, and a job on AWS Batch needs them.
+        # Git's ignored files are private, except modules: a job on AWS Batch needs generated ones.
         is_ignored = str(path) in self._git_ignored and path.suffix != ".py"
         return is_hidden or is_ignored or holds_secret(name, content, name.endswith(PROGRAMS))
 
@@ -231,7 +232,7 @@ def _recent_copies(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _store(copy: Path, content: bytes, mode: int, earlier: Path | None) -> Path:
-    """Write `copy`, as a hard link to an `earlier` one if that is equal. Return the original."""
+    """Link `copy` to an equal `earlier` one and return that, or else write and return `copy`."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     copy.unlink(missing_ok=True)
     with suppress(OSError):

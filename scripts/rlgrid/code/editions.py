@@ -88,7 +88,7 @@ class Editions:
     def _code_for(self, edition: Edition) -> CodeRecord | None:
         if edition.is_finished:
             return edition.code
-        if edition.has_failed and self._trains:  # its fix may be newer than the call that goes on
+        if edition.has_failed and self._trains:  # it gets the current code, which may hold a fix
             return self.worktree.code
         if self._call and old_formats.is_call_of_format_2(self._call):
             # Such a call noted its code only in the runs' folders.
@@ -104,7 +104,7 @@ class Editions:
         return self.worktree.changes(edition.reads, placed, snapshot)
 
     def _must_replace(self, run: Run, judged: JudgedEdition) -> bool:
-        """Whether an edition is outdated. A call judges by its own code, and never again."""
+        """Whether an edition is outdated. A given call goes by its snapshot and earlier choices."""
         if not self._call:
             return bool(judged.changes)
         if not self._call_snapshot or judged.edition.id in self._chosen_before:

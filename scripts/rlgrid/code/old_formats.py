@@ -51,7 +51,7 @@ def changed_between_commits(
 ) -> Iterator[str]:
     """Yield those of `files` that differ between the commits of results without a snapshot.
 
-    If git does not know two commits, words that name the commits take the files' place.
+    If git cannot compare two commits, yield "commits A and B" in place of their files.
     """
     if not files:
         return
@@ -90,7 +90,7 @@ def reads_of_version(version: str, root: Path) -> Reads | None:
 
 
 def is_call_of_format_2(call: CallRecord) -> bool:
-    return not call.time
+    return not call.time  # that format stored no time
 
 
 def without_superseded_calls(calls: list[CallRecord]) -> list[CallRecord]:

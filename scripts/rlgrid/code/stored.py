@@ -124,7 +124,8 @@ class StoredRuns:
         status = read_status(run.placed(id, code), RunFolder(self._root, id))
         job = status.job
         has_waiting_job = job and not job.ended and len(status.attempts) <= job.attempts
-        # A trial does not count as failed, since a failure is its result.
+        # A failed run is to train again with the current code, unless its next job is queued or
+        # only its metric settings are wrong. A trial is not, since a failure is its result.
         if status.state == "failed" and status.trainable and not has_waiting_job and not run.trial:
             if run.trainer["resume"] != "continue" or not status.folder.has_work():
                 return Edition(id, has_failed=True)  # it has no checkpoint that an edit outdates

@@ -60,7 +60,7 @@ class Worktree:
     def _has_changed(
         self, reads: Reads, name: str, old: str, keeps: tuple[str, ...], snapshot: Snapshot | None
     ) -> bool:
-        """Whether a file that was read in version `old` means something else now, or there."""
+        """Whether a file read in version `old` differs in meaning now, or in `snapshot`."""
         accepted = self.kept.accepted_versions(keeps, name, old)
         if snapshot:
             path = self.root / copy_of(snapshot.id, name)

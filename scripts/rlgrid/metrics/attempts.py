@@ -28,11 +28,11 @@ class StepReset(NamedTuple):
     step_before: int
     phase_length: int = 0  # for a new phase: what is added to the steps from here on
     resumed_at: int | None = None  # for a resume: its first step
-    logs_step_0: bool = False  # whether the resume first logs step 0, wherever it goes on
+    logs_step_0: bool = False  # whether the resume logs step 0 before it goes on at a later step
 
     def apply(self, series: MetricSeries) -> None:
         """Shift a metric's later values for a phase, or drop those that a resume has undone."""
-        # Between the two rows, a metric's values belong to the later side once their steps fall.
+        # Split at the first value between the two rows whose step has fallen, or else at the later.
         between = series.split(self.serial_before + 1)[1].split(self.serial_after)[0].as_written()
         fallen = (
             serial for step, serial, _ in zip(*between, strict=True) if step < self.step_before
@@ -88,7 +88,7 @@ class LoggedAttempt:
             earlier.drop_from(lowest)
         if self.resumed_at is not None:
             undone = earlier.chunks
-            # A file that is written again from the start says nothing of the other files.
+            # If it wrote some files again from the start, it undoes values only in those.
             if self.from_start and self.rewritten:
                 undone = [chunk for chunk in undone if chunk.origin.source in self.rewritten]
             MetricSeries(undone).drop_from(self.resumed_at + 1)
@@ -119,10 +119,12 @@ def resolve_resets(
     # A rewritten file has lost the marks of its resumes.
     is_rewritten = source in attempt.rewritten
     resumes = len(attempt.unmarked_resumes) + (len(log.resumes) if is_rewritten else 0)
-    # More falls than resumes come from processes that share the file.
+    # If there are more falls than resumes, processes share the file, and none counts as a resume.
     resume_falls = falls if len(falls) <= resumes + attempt.allowed_falls else []
     has_resume = bool(resume_falls and resumes)
     may_have_loaded = is_rewritten or any(found is not False for found in attempt.unmarked_resumes)
+    # For a count that begins again, "as_logged" replaces the earlier steps, "from_zero" adds to
+    # them, and "check" refuses it.
     mode = "as_logged"
     if has_resume and may_have_loaded:
         mode = resumed_count or settings["resumed_count"]
@@ -169,8 +171,8 @@ def _refuse_overflow(
     """Raise MetricsError if a 32-bit count, with or without a sign, has wrapped around."""
     scale = settings["scale"]
     lowest = min((chunk.low for chunk in series.chunks), default=0)
-    wrapped = [lowest] if lowest < -(2**30) * scale else []
-    if settings["phases"] == "one":
+    wrapped = [lowest] if lowest < -(2**30) * scale else []  # a signed count turns negative
+    if settings["phases"] == "one":  # without phases, a fall by nearly 2**32 is an overflow too
         wrapped += [
             steps[i] for i in falls if 3 * 2**30 < (steps[i - 1] - steps[i]) / scale <= 2**32
         ]
@@ -198,6 +200,7 @@ def _restarts(steps: Sequence[int]) -> list[int]:
             disorder = max(disorder, high - step)
             high = max(high, step)
     top = max(steps)
+    # A restart falls at least three times as far as the disorder, from over 2% of the top step.
     deep = [
         (i, high) for i, high in halvings if high - steps[i] >= 3 * disorder and 50 * high > top
     ]

@@ -42,7 +42,7 @@ def has_turned_nan(points: Iterable[tuple[int, float]]) -> bool:
 def checked_curve(
     series: MetricSeries, name: str, settings: Settings, last_step: int
 ) -> tuple[Curve, bool]:
-    """Return a metric's curve, and whether it has ceased. A diverged curve ends in NaN."""
+    """Return the curve, ending in NaN if diverged, and whether it ceased long before the run."""
     rows, counts = thinned(series)
     checks_gaps = settings["gaps"] == "check"
     nan_from = series.lowest_step(rows[-1][0] + 1) if rows else series.lowest_step()
@@ -77,8 +77,8 @@ def _diverged(curve: Curve, name: str, step: int) -> Curve:
 def _first_diverged_worker(series: MetricSeries, last_step: int) -> int | None:
     """Return the step at which one of several workers turns NaN for good, before the last tenth.
 
-    The score would otherwise be the survivors'. A file that ends before any other begins is no
-    worker.
+    Without this, the other workers alone would give the score. A file that ends before any other
+    begins is no worker. The result is None if no worker has diverged.
     """
     workers: dict[Origin, MetricSeries] = defaultdict(MetricSeries)
     for chunk in series.chunks:

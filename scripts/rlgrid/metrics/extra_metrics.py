@@ -117,10 +117,10 @@ class _ExtraMetric:
         return joined
 
     def _apply_resets(self, series: MetricSeries, writer: Writer, attempt: LoggedAttempt) -> None:
-        """Apply the step resets of the returns, or the metric's own where those say nothing."""
+        """Apply the returns' resets if the metric is ordered among them; else find its own."""
         resets = attempt.resets.get(writer, attempt.main_resets)
         phase_lengths = [reset.phase_length for reset in resets if reset.phase_length]
-        if writer in attempt.resets or self._log.is_ordered_by_time:  # it lies among the returns
+        if writer in attempt.resets or self._log.is_ordered_by_time:
             for reset in resets:
                 reset.apply(series)
             if not phase_lengths:
@@ -132,6 +132,7 @@ class _ExtraMetric:
 
     def _end_of_own_count(self) -> int | None:
         """Return the run's step when the tag was last logged, or None if it counts like the run."""
+        # Compare the tag's last step with those of the returns logged just before and after it.
         attempts = [each for each in self._attempts if each.steps.first and self._chunks(each)]
         if not attempts:
             return None
@@ -171,7 +172,7 @@ class _ExtraMetric:
             elif lowest <= first_step and (reached := joined.step_before()):
                 offset = reached if lowest > 0 else reached + 1
             later.shift(offset)
-            joined.drop_from(offset + lowest or NO_LIMIT)  # values without steps replace none
+            joined.drop_from(offset + lowest or NO_LIMIT)  # at step 0, nothing is dropped
             joined.chunks += later.chunks
         return joined
 

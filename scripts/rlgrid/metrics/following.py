@@ -24,7 +24,7 @@ class Follower:
         self._tags = TagProgress(settings) if self._log.has_count_per_tag else None
 
     def new_rows(self, skim: bool = False) -> Iterator[LoggedRow]:
-        """Yield the rows since the last call; at first, those of all attempts. Take them all.
+        """Yield the rows since the last call; at first, those of all attempts. Read to the end.
 
         Steps can go back, after a resume or between writers. Damaged rows are left out, but a
         log that cannot be opened raises MetricsError or OSError.
@@ -36,6 +36,7 @@ class Follower:
                 step = log.step(source, values)
             except MetricsError:
                 continue
+            # A file that was written anew repeats rows that earlier calls have yielded.
             if step is None or (source in log.rewritten and step <= known.get(source, -1)):
                 continue
             self._reached[source] = max(step, self._reached.get(source, step))
@@ -56,7 +57,7 @@ class Follower:
             self._tags = TagProgress(self._log.settings)
 
     def furthest_step(self) -> int:
-        # Scoring reports what is wrong with the metrics. Until then, nothing may stop the run.
+        # No error in the log may stop a run that is training. Scoring will report it later.
         with suppress(Exception):
             for _ in self.new_rows(skim=True):
                 pass
@@ -87,7 +88,7 @@ def find_broken_metric(work: Path, settings: Settings, resumes: Sequence[Marks] 
 def count_that_ends_in(
     steps: range, work: Path, settings: Settings, resumes: Sequence[Marks] = ()
 ) -> str | None:
-    """Return a metric that counts up in whole numbers and ends within `steps`, or None."""
+    """Return the first metric that counts up in whole numbers and ends within `steps`, or None."""
     latest: dict[str, float] = {}
     others: set[str] = set()
     for _, values in Follower(work, settings, resumes).new_rows():

@@ -13,7 +13,7 @@ from rlgrid.metrics.records import BeganAgain, MetricsError, Record, listed
 from rlgrid.metrics.series import MetricSeries
 from rlgrid.metrics.step_ranges import StepRange, TagProgress, counts_from_start
 
-MOST_FALLS = 1000  # whose positions are kept for messages
+MOST_FALLS = 1000  # whose positions are kept, for the error about a count that begins again
 COMPARED_RETURNS = 1000
 STARTED_OVER = (
     "The resumed trainer counted from the start, and is taken to have started over. If it went on "
@@ -47,7 +47,7 @@ class Joiner:
         self.attempts: list[LoggedAttempt] = []
         self.step_ranges: list[StepRange] = []  # of the attempts since the run last started over
         self.notes: list[str] = []
-        self.allowed_falls = 0  # as in LoggedAttempt
+        self.allowed_falls = 0  # how many new attempts the reader saw within the one being read
 
     def add(self, records: Iterable[Record], is_resumed: bool, found_state: bool | None) -> None:
         """Store an attempt's values in the table, and append its returns to `returns`."""
@@ -90,7 +90,6 @@ class Joiner:
         )
 
     def _read(self, records: Iterable[Record], attempt: LoggedAttempt) -> None:
-        """Go through an attempt's records once, filling in the table and `attempt`."""
         log, table, settings = self._log, self._table, self._log.settings
         where = settings["where"].items()
         tags = TagProgress(settings) if log.has_count_per_tag else None
@@ -173,6 +172,8 @@ class Joiner:
         self, attempt: LoggedAttempt, returns: MetricSeries, found_state: bool | None
     ) -> None:
         """Decide whether a resumed attempt started over, and what to add to its steps."""
+        # `resumed_count` says what a count that begins again means. "from_zero": it adds to the
+        # earlier steps. "as_logged": the trainer started over. "check": the returns must show that.
         steps = attempt.steps
         mode = self._log.settings["resumed_count"]
         reached = self._last_step or 0
@@ -197,7 +198,7 @@ class Joiner:
             self._phase_starts = [0]
             if attempt.rewritten:
                 steps.start = None
-        elif steps.start is not None:
+        elif steps.start is not None:  # estimate the step of the checkpoint that it loaded
             gap = steps.gap or max((earlier.gap for earlier in self.step_ranges), default=0)
             steps.start = max(
                 self.returns.step_before(steps.first), steps.first - gap if gap else 0
@@ -211,13 +212,17 @@ class Joiner:
             attempt.chunks.clear()  # without a return, nothing shows whether it started over
             return
         steps = [returns.lowest_step(0 if attempt.from_start else 1)]
-        # Another file than that of the returns may be written anew, with all its history.
+        # Rows without a return count too, unless a rewritten file may repeat its history.
         if not attempt.rewritten:
             steps += [attempt.first_steps.get(source) for source in self._sources_with_returns]
         attempt.resumed_at = min((attempt.offset + s for s in steps if s is not None), default=None)
 
     def _repeats_earlier_returns(self, returns: MetricSeries, found_state: bool | None) -> bool:
-        """Return whether `returns` are a rewritten history, or a fresh start with the same seed."""
+        """Return whether a resumed attempt's `returns` begin like those of the earlier attempts.
+
+        If so, it has rewritten its history or started over with the same seed, and has not gone on
+        from a checkpoint with a new count.
+        """
         old, new = (
             list(islice((point for point in series.points() if point[0] > 0), COMPARED_RETURNS))
             for series in (self.returns, returns)
@@ -226,7 +231,9 @@ class Joiner:
             return False
         pairs = zip(old, new, strict=False)
         same = [point for point, _ in takewhile(lambda pair: _alike(*pair), pairs)]
-        # Sparse rewards begin with the same zeros, whatever the agent has learnt.
+        # Sparse rewards begin with the same zeros, whatever the agent has learnt. So a match of one
+        # constant value counts only if it covers all new returns, or half of the old ones while a
+        # log was rewritten or no checkpoint is known.
         values_vary = len({str(value) for _, value in same}) > 1
         repeat_is_likely = bool(self._log.rewritten) or not found_state
         return (

@@ -51,7 +51,7 @@ class Log(ABC):
     has_count_per_tag = False  # whether each metric may count something else as its step
     is_ordered_by_time = False  # whether the records of all sources come in the order of their time
     has_file_per_env = False  # whether several files are known to make one curve
-    missing_step_hint = ""  # for the message that no row has a step
+    missing_step_hint = ""  # is added to the error that no row has a step
 
     def __init__(self, work: Path, settings: Settings, resumes: Sequence[Marks]) -> None:
         self.work = work
@@ -69,7 +69,7 @@ class Log(ABC):
         self._cursors: Marks | None = None  # how far `new_records` has read each file
 
     def writer(self, source: str) -> str:
-        """Return the first of the sources that were written in turn by the writer of `source`."""
+        """Name the writer of `source` by its first file, so `phase2.csv` gives `phase1.csv`."""
         return self._first_phases.setdefault(NUMBERED_PHASE.sub("\0", source), source)
 
     def notes(self) -> list[str]:
@@ -143,7 +143,7 @@ class Log(ABC):
                     span.live = True
                     span.skip_before = self.size(span.path) - TAIL_BYTES if skim else 0
                 yield from self.merge(spans)
-        finally:
+        finally:  # mark each file where reading stopped, and before any record cut off there
             self._cursors = {
                 s.name: self.mark_at(s.path, s.start) + self.mark_at(s.path, s.start - s.torn)
                 for s in attempts[-1]
@@ -226,7 +226,7 @@ class Log(ABC):
             spans = {name: self._span_after(marks, name, path) for name, path in paths.items()}
             for name, earlier in attempts[-1].items():
                 later = spans.get(name)
-                if later and later.path == earlier.path:
+                if later and later.path == earlier.path:  # the next attempt went on in this file
                     earlier.stop = later.start = max(later.start, earlier.start)
                 else:
                     earlier.stop = marks[name][0]
@@ -234,6 +234,7 @@ class Log(ABC):
         return [list(spans.values()) for spans in attempts[1:]]
 
     def _span_after(self, marks: Marks, name: str, path: Path) -> Span:
+        """Return what follows a file's mark, or all of it if the file is new or rewritten."""
         if intact := self._intact_offsets(marks.get(name, []), path):
             return Span(name, path, intact[0], torn=intact[0] - intact[-1], live=self.live)
         return Span(name, path, live=self.live, rewritten=name in marks)

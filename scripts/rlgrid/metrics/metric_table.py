@@ -20,7 +20,7 @@ from rlgrid.metrics.series import Chunk, Origin, Rows
 
 CELLS_IN_MEMORY = 40_000
 MOST_NAMES = 10_000
-MOST_TEXTS = 100  # under a name, before it is no longer searched for a number
+MOST_TEXTS = 100  # after so many texts under a name, it is no longer searched for a number
 GAPS = (None, "")
 ORIGIN_NAMES = frozenset([*WORKER_NAMES, *LABEL_NAMES])
 

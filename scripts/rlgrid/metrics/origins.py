@@ -27,7 +27,7 @@ YES, NO = {"true", "1"}, {"false", "0", ""}
 MOST_LABELS = 100
 MOST_SEEDS = 2000  # beyond that, they are the seeds of episodes
 PURPOSE = re.compile(r"train|(?<!i)eval|(?<![a-z])(?:test|valid|val(?![a-z])|holdout)")
-SEED_IN_PATH = re.compile(r"seed[-_=]?(\d+)(?!.*monitor\.csv)", re.I)  # there, it is an env's
+SEED_IN_PATH = re.compile(r"seed[-_=]?(\d+)(?!.*monitor\.csv)", re.I)  # a monitor's is an env's
 NUMBERED_WORKER = re.compile(r"(env|worker|actor|rank|process)?[-_]?\d+", re.I)
 ONE_SEED_ADVICE = (
     "Let each process train one seed, given by {seed}; or give it {seeds} and {work_dirs}, and "
@@ -60,6 +60,7 @@ def purpose_of(values: Values, return_name: str) -> frozenset[str]:
 
 @lru_cache(maxsize=4096)
 def _purpose_in_label(name: str, text: str) -> frozenset[str]:
+    """Return the purpose in one label. `is_eval: true` and `train: false` both give {"eval"}."""
     if name in FLAG_NAMES:
         if "train" in name.lower():
             return frozenset(["eval"] if text and text in NO else [])
@@ -78,7 +79,7 @@ class MixedReturnsCheck:
         self._return_name = return_name
         self._names = LABEL_NAMES - {return_name}
         self._rows = 0
-        self._seeds: dict[str, Counter[str]] = defaultdict(Counter)  # by source, for all
+        self._seeds: dict[str, Counter[str]] = defaultdict(Counter)  # by source, even without seeds
         self._shared_step: set[str] = set()  # the sources where two seeds follow at one step
         self._labels: dict[str, Counter[str]] = defaultdict(Counter)
         self._previous: tuple[str, int] | None = None
@@ -104,7 +105,8 @@ class MixedReturnsCheck:
 
     def check(self) -> None:
         for source, seeds in self._seeds.items():
-            # An episode's own seed comes once, and at a step of its own.
+            # These are runs' seeds if they come twice on average, or if a few share a step. An
+            # episode's own seed comes once, and at a step of its own.
             recur = seeds.total() >= 2 * len(seeds) or (
                 source in self._shared_step and len(seeds) == seeds.total() <= 100
             )
@@ -145,10 +147,7 @@ class MixedReturnsCheck:
 
 
 def series_of_tag(tag: str, sources: Iterable[str]) -> set[str]:
-    """Return the keys, if TensorBoard's `add_scalars` wrote a tag into several TAG_KEY folders.
-
-    Keys that only number workers do not count.
-    """
+    """Return the keys of `add_scalars`' TAG_KEY folders, unless just one or numbered workers."""
     folder = re.compile(rf"(?:^|/){re.escape(tag.replace('/', '_'))}_([^/]+)/[^/]*tfevents")
     keys = {found[1] for source in sources if (found := folder.search(source))}
     return keys if len(keys) > 1 and not all(map(NUMBERED_WORKER.fullmatch, keys)) else set()

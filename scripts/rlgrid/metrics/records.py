@@ -39,7 +39,7 @@ class BeganAgain(MetricsError):
 
 
 class LinePosition(NamedTuple):
-    """A line of a file. Its number is counted only for a message."""
+    """A line of a file. Its number is counted only when an error prints it."""
 
     name: str
     path: Path

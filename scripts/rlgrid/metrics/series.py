@@ -135,7 +135,8 @@ class MetricSeries:
             rows = chunk.read()
             is_sorted &= chunk.rises and (not held.steps or held.steps[-1:] <= rows.steps[:1])
             held.extend(rows)
-            if following and len(held.steps) < 2 * left_over:  # or many writers cost many sorts
+            # Put off sorting until the rows have doubled, or each of many writers costs a sort.
+            if following and len(held.steps) < 2 * left_over:
                 continue
             held = held if is_sorted else held.sorted_by(held.steps)
             next_step = following.low + following.shift if following else NO_LIMIT
@@ -147,7 +148,7 @@ class MetricSeries:
 
     def without_nan(self) -> Iterator[tuple[Sequence[int], Sequence[float]]]:
         for steps, _, values in self.blocks():
-            if not math.isnan(sum(values)):
+            if not math.isnan(sum(values)):  # a quick test that none is NaN
                 yield steps, values
             elif any(kept := [not math.isnan(value) for value in values]):
                 yield list(compress(steps, kept)), list(compress(values, kept))

@@ -45,6 +45,7 @@ def counts_from_start(resumed: StepRange, earlier: Sequence[StepRange]) -> bool:
     if not earlier:
         return 0 < resumed.first <= resumed.gap
     last = earlier[-1].last
+    # That is by the run's first row, in the first 5%, or within one gap and in the first half.
     return 0 < resumed.first <= max(earlier[0].first, last / 20, min(resumed.gap, last / 2))
 
 
@@ -67,7 +68,7 @@ def undisturbed_end(
     longest = max(ranges[0].start or 0, *(other.length for other in ranges))
     ends = [round(factor * budget) for factor in (*FACTORS, max(scale, 1))]
     ends = [end for end in ends if longest <= end * (1 + LAST_ROLLOUT) + gap]
-    # Where an attempt began and where it ended are each known only to within a row.
+    # An attempt's start and end are each known only to within a row, so try ever looser fits.
     for rows_short, slack in ((1, 0), (2, 0), (1, LAST_ROLLOUT)):
         for end in ends:
             fits = range(end - rows_short * gap + 1, end + max(gap, round(slack * end)))
@@ -124,7 +125,7 @@ class TagProgress:
         """Return whether a tag's steps fit the returns, of which the latest is at `last`."""
         then = self._at_last_return.get(name)
         if then is not None and then > last + min(self._longest_wait, last / 4):
-            return False
+            return False  # it was already far ahead when the latest return was logged
         # Only a metric that is logged more often than the returns can be far beyond them.
         frequent = then is not None and self._rows[name] > self._rows[self._return]
         return frequent or self._reached[name] < last + self._longest_wait

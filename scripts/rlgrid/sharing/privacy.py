@@ -32,7 +32,7 @@ class Privacy:
     def __init__(
         self, root: Path, hosts: Iterable[str], secrets: Iterable[str] = (), settings: Any = None
     ) -> None:
-        """A host's name that the card shows as a word of `settings` stays that word in files."""
+        """If a host's name is also a word in `settings`, files hide it only in addresses."""
         self.secrets = Secrets(others=secrets).in_files()
         folders = {root, root.resolve(), Path.home(), Path(sys.prefix), Path(sys.base_prefix)}
         # Longest first. A folder such as /root or /usr is the same on every machine.
@@ -55,7 +55,7 @@ class Privacy:
         self.places = [re.compile(os.fsencode(p)) for p in (*self._folders, *self._hosts_in_files)]
 
     def hide_places(self, text: str) -> str:
-        """Hide hosts and local folders in a file's text. Other text like `/a/b` may be anything."""
+        """Hide hosts and known local folders. Other text like `/a/b` stays: it may be no path."""
         for folder in self._folders:
             text = re.sub(folder, "...", text)
         for host in self._hosts_in_files:

@@ -27,6 +27,7 @@ def clash(run: Run, folder: JobFolder) -> str | None:
             continue
         saved = _saved([entry for entry in writes if entry.path == path], seen.began)
         others = [jobs.split()[0] for jobs, _ in saved if run.id not in jobs.split()]
+        # A file that always gets the same content, such as a download, does no harm.
         if others and len({checksum for _, checksum in saved}) > 1:
             return (
                 f"it loaded {name}, which {others[-1]} writes too, so runs get each other's "

@@ -25,7 +25,7 @@ PYTHON = re.compile(r"(.*/)?(python|pypy)[\d.]*")
 
 
 def files_below(top: Path) -> list[str]:
-    """Return absolute paths, without environments and outputs. A huge folder is one: `name/`."""
+    """Return absolute paths, without environments and outputs. A huge folder is just `name/`."""
     seen = {str(above) for above in top.resolve().parents}
     return _walk(str(top), seen, is_top=True)
 
@@ -65,7 +65,7 @@ def _walk(folder: str, seen: set[str], is_top: bool = False) -> list[str]:
             count += sum(MOST_FILES if path.endswith("/") else 1 for path in below)
             holds_code = holds_code or any(path.endswith(PROGRAMS) for path in below)
             if count > 2 * MOST_FILES and not holds_code:
-                return [f"{folder}/"]
+                return [f"{folder}/"]  # a large tree of data is one entry
     return found
 
 
@@ -78,7 +78,7 @@ def named_paths(words: Iterable[str], cwd: Path) -> Iterator[Path]:
             # A path may hold spaces, so the longest of up to eight parts is taken.
             for end in [end for end in ends if end > start >= done][7::-1]:
                 path = os.path.normpath(os.path.join(cwd, word[start:end]))  # noqa: PTH118
-                if os.path.exists(path):  # noqa: PTH110 (it also answers for any other text)
+                if os.path.exists(path):  # noqa: PTH110 (unlike Path's, it never raises)
                     yield Path(path)
                     done = end
                     break

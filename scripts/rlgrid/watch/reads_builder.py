@@ -54,6 +54,7 @@ class ReadsBuilder:
         added, listed = declared(patterns, root)
         stamps = {path: _stamp(path) for path in seen.paths["database"]}
         databases = {path for path, stamp in stamps.items() if stamp and int(stamp[2]) < seen.began}
+        # A database counts as an input only if it has not changed since the attempt began.
         sure = added | unseen.named | databases
         found = self._absent(seen, snapshot) | self._inputs(seen, snapshot)
         found |= self._unseen(seen, snapshot, sure, unseen.files - sure)
@@ -63,7 +64,7 @@ class ReadsBuilder:
         files = {}
         for path, had in found.items():
             on_host = seen.on_host(path)
-            # What lies in a container's image is not on this disk.
+            # A file in a container's image is not on this disk, so it needs a content version.
             if had and (on_host or min(had).startswith(versions.CONTENT)):
                 files[name_of(on_host or path, root)] = sorted(had)
         snapshots = [snapshot.id] if snapshot.id else []
@@ -104,14 +105,14 @@ class ReadsBuilder:
         return found
 
     def _is_only_backed_up(self, path: str, seen: Observations, snapshot: Snapshot) -> bool:
-        """Return whether a study file or a document was just copied, as with the whole folder."""
+        """Return whether it is a study file or document that was copied, as in a backup."""
         name = name_of(path, self._root)
         is_left_out = not name.startswith("/") and not _is_listed(name, snapshot)
         is_ours = is_prose(path) or name.endswith(STUDY_FILES)
         return path in seen.paths["copied"] and is_left_out and is_ours
 
     def _version(self, path: str, mark: tuple[str, ...], snapshot: Snapshot) -> str:
-        """Return the version that was read. `mark` is the name of an equal copy, or a stamp."""
+        """Return the version that was read. `mark` holds an equal copy's name, or a `_stamp`."""
         if len(mark) == 1:
             return snapshot.files.get(original_name(mark[0]), UNKNOWN)
         if (path, *mark) not in self._known:
@@ -138,7 +139,7 @@ class ReadsBuilder:
             for path in seen.paths["missing"] - seen.paths["found"] - seen.outputs
             if (path.startswith(f"{self._root}/") or path.rpartition("/")[0] in folders)
             and "." in path.rpartition("/")[2]
-            # Other than code, what has appeared meanwhile was most likely made by a library.
+            # Leave out data that has appeared meanwhile: most likely a library made it.
             and (is_code(path) or not os.path.exists(path))  # noqa: PTH110
         }
         modules = {f"{stem}.py" for stem in seen.paths["no module"]} - seen.outputs
@@ -168,7 +169,7 @@ class ReadsBuilder:
             size, _, changed = stamps[path]
             at_call = snapshot.files.get(name) or snapshot.others.get(name)
             is_fresh = int(changed) >= seen.began and not path.endswith("/")
-            # A mounted copy hides edits, unless the file has been replaced since.
+            # It read the snapshot's mounted copy, unless the file has been replaced since.
             if path in seen.bound and (
                 not is_fresh or Path(path).stat().st_ino == seen.bound[path]
             ):
@@ -176,7 +177,7 @@ class ReadsBuilder:
                 continue
             if is_fresh and (path in written_by_runs() or self._is_log(path, snapshot)):
                 continue
-            if is_fresh and not had:
+            if is_fresh and not had:  # it changed before our first look, so add the older version
                 had.add(at_call or UNKNOWN)
             if path not in sure:
                 budget -= int(size)
@@ -231,10 +232,7 @@ class ReadsBuilder:
 
 
 def _globs(pattern: str, folder: str, names: list[str], seen: Observations) -> list[str]:
-    """Return the globs by which a listing counts.
-
-    A folder of code holds much else, so only the kinds of file that were read there count.
-    """
+    """Return the globs that count for a listing. Among code, `*` narrows to the suffixes read."""
     if pattern != "*" or not any(name.endswith(".py") for name in names):
         return [pattern] if any(mark in pattern for mark in "*?[") else []
     read = (name for name in names if f"{folder}/{name}" in seen.paths["read"])

@@ -57,7 +57,7 @@ class UnseenReads:
 
     @cached_property
     def files(self) -> set[str]:
-        if self._has_program:
+        if self._has_program:  # an opaque one, the user's own library, or a gap in the journal
             found = self._for_programs()
         elif self._seen.libraries:
             found = self._for_libraries()
@@ -73,6 +73,7 @@ class UnseenReads:
 
     @cached_property
     def has_hidden_python(self) -> bool:
+        """Whether a Python may have run without reporting, so that .py files count too."""
         if not self._has_program:
             return False
         if not (self._seen.pythons and self._seen.is_complete):
@@ -167,7 +168,7 @@ class UnseenReads:
         texts = [" ".join(start.words) for start in self._opaque]
         files = self._project | self._named_files
         waiting = {p: p.rpartition("/")[2] for p in files if not p.endswith((".py", "/"))}
-        for text in texts:  # it grows meanwhile
+        for text in texts:  # the loop appends to this list, and so follows names in turn
             if re.search(r"\bmake\b", text):
                 text += " Makefile"
             for path in [path for path, name in waiting.items() if name in text]:
@@ -177,7 +178,7 @@ class UnseenReads:
 
     @cached_property
     def _opened_kinds(self) -> set[str]:
-        """The suffixes of the files that Python opened. It would have opened any others too."""
+        """The suffixes of the files that Python opened. Unopened files of these count as unread."""
         return {_suffix(path) for path in self._seen.paths["read"]} - {""}
 
     @cached_property
@@ -223,7 +224,7 @@ class UnseenReads:
 
     def _is_opaque(self, start: ProgramStart) -> bool:
         """Return whether a command can reach the project, and is not just a reporting Python."""
-        if self._script_position(start) is not None:
+        if self._script_position(start) is not None:  # it reported, but its launcher may be opaque
             files = self._launcher_files(start)
             return any(os.access(path, os.X_OK) or path.name.endswith(PROGRAMS) for path in files)
         if start.by_runner or PYTHON.fullmatch(start.words[0]):

@@ -113,7 +113,7 @@ class Watch:
         for path, copy in copies.items():
             own[path] = self._file.with_name(f"{self._file.stem}-{len(own)}-{path.name}")
             shutil.copy(copy, own[path])
-            # Python leaves bytecode beside the real file, which it tells apart by date alone.
+            # Python checks bytecode by its source's date and size, so date it by its content.
             date = zlib.crc32(copy.read_bytes()) % 10**9
             os.utime(own[path], (date, date))
             self.note("bound", path, path.stat().st_ino)
@@ -126,10 +126,10 @@ class Watch:
         for folder in self._folders:
             folder.journals.mkdir(parents=True, exist_ok=True)
         self._file.write_bytes(b"")
-        for folder in self._folders[1:]:  # after a kill, each goes on by itself
+        for folder in self._folders[1:]:  # each needs the journal, to go on alone after a kill
             with suppress(OSError):
                 (folder.journals / self._file.name).hardlink_to(self._file)
-        # What a run starts from is a part of its hash.
+        # The hook ignores our own folders, and a run's parent, which its hash already covers.
         runs = [self._run, *(RunFolder(root, f.id).read_run() for f in self._folders[1:])]
         parents = [root / run.parent["path"] for run in runs if run.parent]
         own = [*(folder.path for folder in self._folders), root / RUNS / self._run.id, *parents]

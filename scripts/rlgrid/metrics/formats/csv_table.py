@@ -33,12 +33,15 @@ class Reader(LineLog):
         self._headers: dict[str, Header] = {}
 
     def read(self, span: Span) -> Iterator[Record]:
-        # A trainer that empties its file on a resume may leave the header out.
+        # A file that is read from its start gets its header anew. But one that begins with a number
+        # keeps the old header: a trainer that empties its file on a resume may leave it out.
         if not span.start and not NUMBER.match(_start_of(span.path)):
             self._headers.pop(span.name, None)
         yield from super().read(span)
         if span.closed and span.name not in self._headers:
-            yield span.name, dict.fromkeys(_likely_names(span.path))  # for the message
+            # No header was found. These names, without values, let the error that no row has a
+            # step list the columns that the file does have.
+            yield span.name, dict.fromkeys(_likely_names(span.path))
 
     def companion_files(self, path: Path) -> list[Path]:
         return list(path.parent.glob("fields.csv"))
@@ -50,7 +53,7 @@ class Reader(LineLog):
         text = line.decode(errors="replace")
         header = self._headers.get(span.name)
         if self.header_column in text and (found := _header(text, self.header_column)):
-            # A row may hold the word too, as a unit or the name of a phase.
+            # It is a header unless it has a step: a row may hold the word too, such as a unit.
             under = dict(zip(header.names, found.names, strict=False)) if header else {}
             if not under.get(self.header_column, "")[:1].isdigit():
                 self._headers[span.name] = found
@@ -71,7 +74,7 @@ class Reader(LineLog):
         return header.latest
 
     def parse_if_whole(self, span: Span, piece: bytes) -> Values | None:
-        # A cut in the last cell leaves a number all the same, so only an exit can vouch for it.
+        # A cut last cell still reads as a number, so it takes a line end or a clean exit.
         if piece.endswith(LINE_ENDS) or span.closed:
             with suppress(ValueError):
                 values = self.parse(span, piece)
@@ -80,7 +83,7 @@ class Reader(LineLog):
         return None
 
     def parse_after_nul(self, span: Span, rest: bytes) -> Values | None:
-        # The first cell may have lost its first digits. In a step that shows, in a return not.
+        # The first cell may have lost digits. Drop the row if that is the return, or steps fall.
         header = self._headers.get(span.name, Header())
         before = header.latest.get(self.header_column, 0)
         values = self.parse_if_whole(span, rest)

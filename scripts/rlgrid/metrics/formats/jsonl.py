@@ -17,7 +17,7 @@ class Reader(LineLog):
         return values
 
     def parse_if_whole(self, span: Span, piece: bytes) -> Values | None:
-        return _object(piece)  # no part of an object is an object
+        return _object(piece)  # a JSON object that was cut short never parses
 
 
 def _object(line: bytes) -> Values | None:

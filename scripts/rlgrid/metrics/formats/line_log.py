@@ -49,7 +49,7 @@ class LineLog(Log):
         return self.mark_at(path, size) + self.mark_at(path, whole)
 
     def read(self, span: Span) -> Iterator[Record]:
-        size = self.size(span.path)  # a trainer may write faster than this reads
+        size = self.size(span.path)  # stop there: a trainer may write faster than this reads
         # Only a text file splits at CR as well, and Latin-1 gives each byte back as it was.
         with span.path.open("rb") as raw, io.TextIOWrapper(raw, "latin-1", newline="") as file:
             raw.seek(span.start - span.torn)
@@ -105,7 +105,7 @@ class LineLog(Log):
 
     def _read_unfinished_line(self, span: Span, piece: bytes) -> Iterator[Record]:
         if span.stop == END and not span.closed:
-            return
+            return  # the trainer may yet finish the line
         self.position = LinePosition(span.name, span.path, span.start)
         if b"\0" in piece:
             self.nul_runs[span.name] += 1

@@ -105,11 +105,11 @@ def _query(path: Path, query: str, *values: int) -> list[Any]:
 
 
 def _next_lines(span: Span) -> list[bytes]:
-    # There is a file for each metric, which may be more than a process can keep open.
+    # Open it anew for each batch: with a file for each metric, not all can be kept open.
     with span.path.open("rb") as file:
         file.seek(span.start)
         first = file.readline(LONGEST_LINE + 1)
         if len(first) > LONGEST_LINE:
             raise MetricsError(f"{LinePosition(span.name, span.path, span.start)} {TOO_LONG}")
-        # The last may be cut, and is the first of the next call.
+        # Leave out the last line, which may be cut. The next call begins with it.
         return [first, *file.read(TAIL_BYTES // 4).splitlines(keepends=True)[:-1]] if first else []

@@ -24,7 +24,7 @@ class Reader(csv_table.Reader):
         self._lengths: Counter[str] = Counter()
 
     def skippable(self, line: bytes) -> bool:
-        return False
+        return False  # each episode's length adds to the step
 
     def attempts(self) -> Iterator[Iterable[Record]]:
         if self.resumes:

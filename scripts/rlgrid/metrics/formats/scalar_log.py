@@ -36,7 +36,7 @@ class ScalarLog(Log):
         self._writers = {}
 
     def writer(self, source: str) -> str:
-        """Take files that follow each other in time for one writer's, as with phases."""
+        """Return the writer of a file whose returns ended before these began, or else `source`."""
         if source not in self._writers:
             begins = self._times.get(source, [0])[0]
             ended = (
@@ -44,6 +44,7 @@ class ScalarLog(Log):
                 for other, (first, last) in self._times.items()
                 if other in self._writers and first + SHORTEST_PHASE <= last <= begins
             )
+            # While an earlier writer's file still has values to come, this is a new writer.
             overlap = any(other in self._unread for other in self._writers)
             self._writers[source] = source if overlap else next(ended, source)
         return self._writers[source]

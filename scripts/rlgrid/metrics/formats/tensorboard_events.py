@@ -60,7 +60,7 @@ class Reader(ScalarLog):
             starts = (match.start() for match in POSSIBLE_HEADER.finditer(data, span.start + 1))
             found = next((at for at in starts if _is_header(data[at : at + HEADER_BYTES])), stop)
             del starts  # it holds the map open
-            # A sound header has seven zeros in a row at most.
+            # Eight zeros in a row, which no sound header has, or a zeroed footer show a crash.
             zeros = data.find(bytes(8), span.start, found) >= 0
             zeros = zeros or data[found - FOOTER_BYTES : found] == bytes(FOOTER_BYTES)
         if not zeros and not span.live:
@@ -80,7 +80,7 @@ def _event(file: BinaryIO, span: Span, length: int) -> Any:
             f"{LARGEST_RECORD // 2**20} MiB, the limit for one record"
         )
     data = file.read(length)
-    # Zeros from its value on into the next record would otherwise pass for a number.
+    # Zeros from the event's end into the next header are a crash's, and would read as a number.
     if not any(data[-1:] + file.read(FOOTER_BYTES + 4)):
         raise DecodeError
     return Event.FromString(data)

@@ -45,7 +45,7 @@ class Reader(Log):
             name: path
             for name, path in named.items()
             if not Path(f"{path}{SUPERSEDED}").exists()
-            # Each restart has an id of its own.
+            # Each restart has a run id of its own. Take the latest id's files, and marked ones.
             and (path.name == found[-1].name or any(name in marks for marks in self.resumes))
         }
         elsewhere = {name: p for name, p in super().files().items() if p.suffix == ".wandb"}
@@ -111,9 +111,10 @@ class Reader(Log):
     ) -> Iterator[tuple[tuple[int, int], Record]]:
         """Yield each record with a key that changes with the attempt.
 
-        The server's rows show a resume only by their steps going back. `scored` is kept holding
-        the source of the latest return.
+        The server's rows show a resume only by their steps going back. The list `scored` is
+        updated in place, to hold just the source of the latest return.
         """
+        # A file's attempt is the number of resumes that came before it, or else its position.
         numbers = {
             name: sum(name not in marks for marks in self.resumes) if self.resumes else index
             for index, name in enumerate(files)

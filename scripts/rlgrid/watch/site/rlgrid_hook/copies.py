@@ -67,6 +67,7 @@ class SnapshotCopies:
         return (by_program or by_library) and stat.st_ctime_ns >= journal.began
 
     def _may_replace(self, name: str) -> bool:
+        """Return whether SERVED lists a copy. Without that list, any copy but a folder will do."""
         if self._replaceable is None:
             self._replaceable = content_of(f"{self._journal.snapshot}/{SERVED}") or b""
         if self._replaceable:

@@ -117,7 +117,7 @@ class JournalWriter(JournalHeader):
         try:
             path: str = os.fsdecode(given)  # type: ignore[arg-type]
             above, climbs, rest = path.rpartition("../")
-            if climbs and _leads_through_link(above):
+            if climbs and _leads_through_link(above):  # `abspath` would undo the link at `..`
                 path = os.path.join(os.path.realpath(above + climbs), rest)
             path = os.path.abspath(path)
         except (TypeError, ValueError, OSError):  # a descriptor, or a deleted working directory

@@ -49,14 +49,14 @@ def start(file: str) -> "Observer | None":
 
 
 def _reaches_children() -> bool:
-    """Return whether the Pythons that multiprocessing starts, without an event, get the hook."""
+    """Return whether multiprocessing's Pythons get the hook. No audit event shows their start."""
     site = os.path.dirname(os.path.dirname(__file__))
     is_off = sys.flags.no_site or sys.flags.ignore_environment
     return not is_off and site in os.environ.get("PYTHONPATH", "")
 
 
 class Protected(PermissionError):
-    """The trainer has tried to change the run whose copy it works on."""
+    """An extension's trainer has tried to change its shorter run, of which it has a copy."""
 
 
 class Observer:
@@ -72,6 +72,7 @@ class Observer:
         self._patterns: set[str] = set()
 
     def handlers(self) -> "dict[str, Any]":
+        """Return a function for each audit event. A `folder` of -1 means no `dir_fd` was given."""
         return {
             "open": self._on_open,
             "os.rename": self._on_rename,
@@ -105,7 +106,7 @@ class Observer:
             return
         if not S_ISREG(stat.st_mode) or (path, stat.st_ctime_ns) in self._looked_at:
             return
-        self._looked_at.add((path, stat.st_ctime_ns))  # first, as our own look is an event too
+        self._looked_at.add((path, stat.st_ctime_ns))  # now, since our own reads raise events too
         if stat.st_ctime_ns >= self.journal.began:
             self.journal.note("fresh", path, checksum(path))
         name = self.copies.name_of(path)
@@ -161,7 +162,7 @@ class Observer:
                 self._tell_other_runs(path, content)
 
     def _on_rename(self, source: "Any", target: "Any", *folders: int) -> None:
-        if set(folders) == {-1}:
+        if set(folders) == {-1}:  # neither path is relative to a `dir_fd`
             self.note_write(source, "remove")
             self.note_write(target)
             if path := self.journal.watched_path(target):
@@ -178,6 +179,7 @@ class Observer:
                 return
 
     def _on_glob(self, pattern: str) -> None:
+        """Remember a glob's last part for `_on_listing`. "**" stands for a search of subfolders."""
         *folders, last = pattern.split("/")
         self._patterns.add("*" if last == "**" else last)
         if any(mark in "".join(folders) for mark in "*?["):
@@ -217,7 +219,7 @@ class Observer:
     def _on_import(self, name: str, library: "str | None", *_: object) -> None:
         if library:
             self._on_library(library)
-        if name in SPAWNERS and not _reaches_children():
+        if name in SPAWNERS and not _reaches_children():  # note a Python that will not report
             self.journal.note("start", "/", sys.executable, "-S")
         if name.startswith(("torch", "h5py")):
             patches.watch_torch_save(self)
@@ -225,6 +227,7 @@ class Observer:
 
     def _on_library(self, given: "Any") -> None:
         file = os.fsdecode(given or "")
+        # "own library" is a compiled library of the user's, and "library" an installed one.
         if "/" in file and (path := self.journal.watched_path(file)):
             self.note_read(path)
             self.journal.note("own library")

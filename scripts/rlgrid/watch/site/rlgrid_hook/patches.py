@@ -60,7 +60,7 @@ def watch_files(observer: "Observer") -> None:
     def open_(file: "Any", mode: str = "r", *arguments: "Any", **options: "Any") -> "Any":
         if not isinstance(mode, str) or options.get("opener") or not (path := watched_path(file)):
             return real_open(file, mode, *arguments, **options)
-        if mode.strip("rbtU") or not (copy := observer.copy_to_read(path)):
+        if mode.strip("rbtU") or not (copy := observer.copy_to_read(path)):  # it writes, or no copy
             opened = real_open(file, mode, *arguments, **options)
             if "a" not in mode and opened.writable():
                 _after_closing(opened, lambda content: observer.note_written(path, content))
@@ -111,7 +111,7 @@ def _after_closing(file: "Any", then: "Any") -> None:
     raw = _innermost(file)  # it is closed last
     real_write, real_close = raw.write, raw.close
     most = SAMPLE
-    start = bytearray()  # by the time that we could read it back, another run may have written
+    start = bytearray()  # the first bytes written: read back later, they may be another run's
 
     def write(data: "Any") -> "Any":
         count = real_write(data)
@@ -125,7 +125,7 @@ def _after_closing(file: "Any", then: "Any") -> None:
         real_close()
         then(bytes(start) if is_whole else None)
 
-    if raw is not file:  # or nothing would close it once it is dropped
+    if raw is not file:  # a patched unbuffered file would stay open once it is dropped
         raw.close, raw.write = close, write
 
 
@@ -151,6 +151,7 @@ def watch_imports(observer: "Observer") -> None:
         return spec
 
     def finder_for_deleted(folder: str) -> "Any":
+        """Let Python import from a folder that only the snapshot still has."""
         own = journal.watched_path(folder)
         name = own and observer.copies.name_of(own)
         if name and os.path.isdir(f"{journal.snapshot}/{name}"):
@@ -186,15 +187,12 @@ def _drop_stale_bytecode(path: str) -> bool:
 
 
 def run_script(observer: "Observer", file: str, always: bool = False) -> None:
-    """Note the main script, which Python opens in C. If it was edited, run its copy and exit.
-
-    With `always`, run it here even if it was not edited.
-    """
+    """Note the main script, which Python opens in C. Run it and exit if edited, or `always`."""
     path = observer.journal.watched_path(file)
     copy = path and observer.copy_to_read(path)
     if path and not copy:
         observer.note_read(path)
-    source = content_of(copy or file) if copy or always else None
+    source = content_of(copy or file) if copy or always else None  # if edited, the snapshot's
     if source is None:
         return
     main = vars(sys.modules["__main__"])
@@ -257,7 +255,7 @@ class SitePackages:
     def packages_of(self, module: str) -> "list[str]":
         if module.lower() in self._records:
             found = [self._records[module.lower()]]
-        else:  # as `yaml` is of PyYAML
+        else:  # the names differ, as with `yaml` of PyYAML, so search the packages' file lists
             if self._others is None:
                 unmatched = self._records.keys() - self._modules
                 self._others = {self._records[name]: self._files(name) for name in unmatched}
