@@ -56,7 +56,7 @@ class Local(Backend):
         slots = sum(1 if gpu.is_exclusive else most for gpu in gpus.identify(devices))
         if slots < most * len(devices):
             console.print(gpus.why_unshared(devices), style="yellow")
-        # These replace any limit of the user's: Snakemake cuts each request down to it, even to 0.
+        # Replace the user's limits, since Snakemake would cut each request down to them, even to 0.
         workflow.register_resource("gpu", slots)
         workflow.register_resource("gpu_shares", len(devices) * WHOLE_GPU)
         if self.cores_are_ours:

@@ -37,7 +37,7 @@ class PackedRuns:
         return states
 
     def cancel(self, jobs: Jobs) -> None:
-        """Mark these runs as cancelled. Their packs go on with the other runs."""
+        """Give the mark "off", which means cancelled, to these runs. Their packs go on."""
         for marks, places in self._by_pack(jobs):
             for id in {folder.id for folder in places} - _ended_or_cancelled(marks):
                 marks.add(mark("off", id))
@@ -70,6 +70,12 @@ def _ended_or_cancelled(pack_marks: PackMarks) -> set[str]:
 def _run_state(
     id: str, place: PlaceInPack, job: JobState, marks: set[str], any_started: bool
 ) -> JobState:
+    """Return one run's state, from its pack's marks and the state of the pack's `job`.
+
+    The mark "off" means cancelled, and "late" that it lost its lane and could not start with the
+    job. The verdict "postponed" means that it had no whole turn, which uses no retry. "crowded"
+    means that the whole pack failed, which any of its runs may have caused.
+    """
     started = mark("started", id) in marks
     ended = mark("ended", id) in marks
     if mark("off", id) in marks and (ended or not started or job.state == "queued"):
@@ -87,7 +93,8 @@ def _run_state(
     if not started:
         if any_started:
             return JobState(job.id, "ended", f"{job.explanation}, before its turn", "postponed")
-        if job.verdict == "interrupted":  # no run had a turn, so each must count this job
+        if job.verdict == "interrupted":
+            # No run has started. "postponed" would be sent again without limit, but a fault is not.
             return replace(job, fault="machine")
         return job
     if job.verdict == "failed":  # Slurm also says so if a run ran out of memory long before

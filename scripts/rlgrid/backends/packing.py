@@ -22,8 +22,7 @@ from rlgrid.runs.records import Job, PlaceInPack
 
 PACKED_RULES = RUNNER_RULES - {CHECKUP}
 PER_LANE = ("_cores", "mem_mb")  # the resources that a pack asks for once for each lane
-# To fill idle slots, a pack may shrink to this share of `runs_per_job`.
-LEAST_SHARE = 0.25
+LEAST_SHARE = 0.25  # to fill idle slots, a pack may shrink to this share of `runs_per_job`
 
 
 def _new_name() -> str:
@@ -93,7 +92,7 @@ def lanes_for(runs_per_gpu: int | None, runs_per_job: int | None, has_gpu: bool)
 
 
 def remark_on_lanes(lanes: int) -> str:
-    """Return the sentence that tells why a refused job asked for more than its run does, if any."""
+    """Return a sentence on why a refused job asks for more than its run, or "" for one lane."""
     if lanes > 1:
         return f" The job asks for the threads and memory of {lanes} (`runs_per_gpu`)."
     return ""
@@ -116,7 +115,7 @@ class ReadyJob:
 
     @cached_property
     def sent_as(self) -> str | None:
-        """The name of the pack or job in which an earlier call has left it, if that is open."""
+        """The name of its pack, or else its own id, if its record shows a job that is open."""
         record = self.record
         if not record or record.ended:
             return None
@@ -157,7 +156,7 @@ class ReadyJob:
 
     @property
     def may_be_packed(self) -> bool:
-        """Whether other groups may share its job. After a kill none may, so the culprit shows."""
+        """Whether it may join a new pack. After a kill it goes alone, so the culprit shows."""
         return not self.sent_as and not self.failed_size
 
     @cached_property
@@ -220,6 +219,7 @@ class Packer:
         most = first.most_in_a_pack
         if most == 1 or not first.may_be_packed:
             return Pack([pool.seed_group_of(first, without=())])
+        # Spread the ready jobs over all free slots, unless that would make the packs too small.
         share = math.ceil((len(pool.ready) - len(pool.taken)) / slots)
         if max(LEAST_SHARE * most, 2 * first.lanes) <= share < most:
             most = share

@@ -137,7 +137,7 @@ def follow(
 def _closed_record(folder: JobFolder, job: Job, seen: JobState) -> Job:
     """Return an ended job's record, with a verdict unless its attempts tell how it ended."""
     attempts = folder.read_attempts()
-    own_attempts = attempts[job.attempts :]
+    own_attempts = attempts[job.attempts :]  # those made since the job was sent
     if not own_attempts:
         if job.id and folder.id in stop_requests(folder.root):
             seen = JobState(seen.id, "ended", "it was stopped by `rlgrid stop`", "interrupted")
@@ -146,9 +146,9 @@ def _closed_record(folder: JobFolder, job: Job, seen: JobState) -> Job:
     verdict = job.verdict or seen.verdict
     if not verdict and not any(mark.exists() for mark in folder.end_marks):
         if not own_attempts:
-            verdict = "failed" if job.id else None  # it never got as far as the trainer
+            verdict = "failed" if job.id else None  # if sent, it died before the trainer began
         elif own_attempts[-1].outcome == "running":
-            verdict = "interrupted"
+            verdict = "interrupted"  # its runner was killed before it could record an end
     cause = seen.explanation if verdict else None
     return replace(
         job, ended=True, attempts=len(attempts), verdict=verdict, cause=cause, fault=seen.fault

@@ -59,7 +59,7 @@ class FollowingExecutor(RemoteExecutor):
     backend: ClassVar[str]  # its name in the registry
 
     def __init__(self, workflow: Any, logger: Any) -> None:
-        # The base class empties its own list during each check, when a cancel would miss jobs.
+        # Our own list of jobs: the base class empties its list during each check, hiding them.
         self._followed: dict[JobFolder, SubmittedJobInfo] = {}
         # Why a request was refused, so that thousands of runs need not try the same.
         self._refusal_by_request: dict[str, str] = {}
@@ -109,9 +109,9 @@ class FollowingExecutor(RemoteExecutor):
                     self._follow(job, id, pack)
         except Unreachable as problem:
             if any(job.name != CHECKUP for job in pack.jobs):
-                raise
-            # `rlgrid doctor` reports an outage, where any other call waits for it to pass.
-            with suppress(Unreachable):  # only the answer may have been lost
+                raise  # `Submissions` tries again until the outage has passed
+            # These are checkups of `rlgrid doctor`, which reports an outage at once.
+            with suppress(Unreachable):  # the job may have arrived, and only the answer be lost
                 self._adopt(pack)
             for job in pack.jobs:
                 self._fail(job, str(problem), "refused")
@@ -148,7 +148,7 @@ class FollowingExecutor(RemoteExecutor):
         return None if record.ended or record.backend != self.backend else record
 
     def _report_if_needless(self, job: Any) -> bool:
-        """Report a job that has finished or was stopped or held back, and return whether it was."""
+        """If the job has finished, was stopped or is held back, report its end and return True."""
         folder = self.folder(job)
         if folder.goal.exists():
             self._update_record(folder, ended=True, waits=None)
@@ -209,10 +209,10 @@ class FollowingExecutor(RemoteExecutor):
 
     def _follow(self, job: Any, id: str | None, pack: Pack) -> None:
         folder = self.folder(job)
-        with suppress(OSError):  # the job is there, full disk or not
+        with suppress(OSError):  # the job was sent, so follow it even if the disk is full
             record = self._record(folder)
             studies = sorted({*record.studies, self._study})
-            # Another driver may have closed the record while we were still submitting.
+            # Reopen the record of a job that we sent: another driver may have closed it meanwhile.
             ended = record.ended and folder in self._adopted
             self._update_record(folder, id=id, waits=None, studies=studies, ended=ended)
         self._followed[folder] = SubmittedJobInfo(job, id, {"pack": pack})
@@ -251,10 +251,10 @@ class FollowingExecutor(RemoteExecutor):
         if (folder.read_job() or Job(self.backend)) != before:
             return False  # cancelled or sent anew while we asked; the next check sees that
         if job.ended:
-            with suppress(OSError):  # a full disk fails the run, or the call would wait for ever
+            with suppress(OSError):  # report the end even on a full disk, or the call hangs
                 folder.write_job(job)
             self._report_end(folder, info)
-        elif job.waits != before.waits:  # a first reason may be provisional
+        elif job.waits != before.waits:  # it may be provisional, so act only at the next check
             self._update_record(folder, waits=job.waits)
         elif seen.verdict == "refused":
             self._cancel_hopeless(folder, info, seen)
@@ -263,12 +263,12 @@ class FollowingExecutor(RemoteExecutor):
     def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
         """Tell Snakemake how a job has ended, with an excuse if a failure was not its own fault."""
         del self._followed[folder]
-        self._submissions.try_now()  # a limit on jobs has room again
+        self._submissions.try_now()  # packs that met a limit on queued jobs may fit now
         record = self._record(folder)
         if folder.goal.exists():
             self.report_job_success(info)
             return
-        if folder in self._adopted and record.verdict == "refused":  # ours may ask for less
+        if folder in self._adopted and record.verdict == "refused":  # a new job may ask for less
             cause = record.cause or f"job {record.id} could never start"
             self._update_record(folder, verdict="postponed", cause=cause)
             self.workflow.scheduler.excuse_failure(info.job, "excused")
@@ -337,7 +337,8 @@ class FollowingExecutor(RemoteExecutor):
                 self._update_record(folder, studies=others)
                 self.warn_once(f"Jobs go on for the study {others[0]}; `rlgrid stop` ends them.")
             elif info := self._followed.get(folder):
-                self._update_record(folder, verdict="interrupted")  # unlike the user's own scancel
+                # The queue would say "cancelled", which stands for the user's own cancellation.
+                self._update_record(folder, verdict="interrupted")
                 ours.append(info)
         self.cancel_jobs(ours)
 

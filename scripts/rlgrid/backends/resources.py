@@ -58,7 +58,7 @@ class RuleResources:
                 raise UserError(f"{source}: {key} must be 1 or more, not {value}")
 
     def default(self, key: str, **context: Any) -> Any:
-        """Return the value for runs without this key. `context` is for such as `4000 * attempt`."""
+        """Return the value for runs without this key. `context` fills in a profile's formula."""
         if key in self._given:
             return self._given[key]
         usual = {"input": InputFiles(), "attempt": 1, "threads": 1, "async_run": None}
@@ -70,7 +70,7 @@ class RuleResources:
         """Return a run's value for a key of `resources`, in Snakemake's units."""
         value = run.resources.get(key)
         if key == "mem_per_thread" and "mem" in run.resources:
-            return None
+            return None  # so that the run's own `mem` counts
         if value is None:
             return self.default(key, **context)
         return math.ceil(value / 60) if key == "runtime" else value
@@ -80,7 +80,7 @@ class RuleResources:
         # Snakemake accepts a size of None only under the name `mem`.
         names = {key: key if key == "mem" else SNAKEMAKE_NAMES[key] for key in self._keys}
         asked = {name: fixed.get(key, self._getter(find, key)) for key, name in names.items()}
-        if "mem" in self._keys and "mem_mb_per_cpu" in self._profile:  # it would win on Slurm
+        if "mem" in self._keys and "mem_mb_per_cpu" in self._profile:  # it overrides `mem` on Slurm
             asked["mem_mb_per_cpu"] = self._getter(find, "mem_per_thread")
         if "runs_per_gpu" in self._keys:
             asked["gpu_shares"] = lambda wildcards: self._gpu_shares(find(wildcards))

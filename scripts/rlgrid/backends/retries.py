@@ -19,7 +19,7 @@ LOCAL_PAUSE = 0.25  # seconds; on a cluster, the pause is that between two statu
 
 
 def backoff(count: int, pause: float) -> float:
-    """Return the seconds of wait number `count`: 0, and then `pause`, doubled each time."""
+    """Return the seconds to wait: 0 if `count` is 0, else `pause`, doubled for each further one."""
     return pause * 2.0 ** min(count - 1, MOST_DOUBLINGS) if count else 0
 
 

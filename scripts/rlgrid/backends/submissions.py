@@ -19,7 +19,7 @@ class Submissions:
     def __init__(
         self, send: Callable[[Pack], None], on_wait: Callable[[Pack, str], None], pause: float
     ) -> None:
-        """Start the thread. If `send` raises Unreachable, `on_wait` gets the pack and the why."""
+        """Start the thread. If `send` raises Unreachable, `on_wait` gets the pack and the text."""
         self._send = send
         self._on_wait = on_wait
         self._pause = pause

@@ -60,7 +60,7 @@ def _check_folder_and_locks(folder: CheckupFolder) -> Iterator[CheckResult]:
     free = format_size(shutil.disk_usage(folder.path).free)
     yield CheckResult("study folder", True, f"{host} can read and write it; {free} are free")
     skew = abs((folder.path / "attempts.json").stat().st_mtime - time.time())
-    if folder.doctors_lock().try_acquire("a check of the locks"):
+    if folder.doctors_lock().try_acquire("a check of the locks"):  # `rlgrid doctor` holds it
         problem = "took a lock that is held. Put the study on a file system without delayed writes."
         yield CheckResult("locks", False, f"{host} {problem}")
     elif skew > EXPIRY_SECONDS / 2:

@@ -35,7 +35,7 @@ class ForkedRunner:
         self.pid = int(pid)
 
     def wait(self) -> int:
-        code = -int(signal.SIGKILL)
+        code = -int(signal.SIGKILL)  # stands if neither the runner nor the server sends a code
         with self._channel:
             while message := self._channel.recv(64):
                 code = int(message.removeprefix(b"code "))

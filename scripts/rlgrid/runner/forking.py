@@ -57,7 +57,7 @@ def _become_runner(main: Callable[[list[str]], int], arguments: list[str]) -> No
     code = 1
     try:
         for number in SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            if signal.getsignal(number) != signal.SIG_IGN:  # an ignored one stays so, as for nohup
                 signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         _show_as([*RUNNER_COMMAND, *arguments])

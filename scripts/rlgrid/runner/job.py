@@ -51,12 +51,13 @@ def main(argv: list[str]) -> int:
     if options.pack:
         return _run_pack(PackFolder(Path.cwd(), options.pack), request_of(options))
     stop = Stop()
-    stop.in_scheduled_job = not options.runs_per_gpu
+    stop.in_scheduled_job = not options.runs_per_gpu  # only the local backend gives that option
     return run_job([options.folder, *options.other_seeds], request_of(options), stop)
 
 
 def _run_pack(pack: PackFolder, request: ResourceRequest) -> int:
     def work(folders: list[JobFolder], stop: Stop, on_run_ended: OnRunEnded) -> int:
+        # The mark "off" says that a driver or `rlgrid stop` has cancelled the run.
         stop.requested = lambda: all(mark("off", folder.id) in pack.marks for folder in folders)
         return run_job(folders, request, stop, on_run_ended)
 
@@ -94,7 +95,7 @@ def run_job(
     stop.requested = lambda: is_cancelled() or all(f.id in stop_requests(f.root) for f in folders)
     stop.takeover_checks.append(lambda: any(lock.lost for lock in locks.values()))
     try:
-        for folder in sorted(folders, key=lambda folder: folder.id):  # so that no two deadlock
+        for folder in sorted(folders, key=lambda folder: folder.id):  # one order: no deadlocks
             acquire(folder)
             folder.runner_log.unlink(missing_ok=True)
         return 0 if _work(folders, request, stop, release) else 1

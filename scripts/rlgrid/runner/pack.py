@@ -152,7 +152,7 @@ class PackRunner:
         if mark("ended", folder.id) in self._marks:  # before the job was requeued
             return False
         if folder in self._late:
-            self._marks.add(mark("late", folder.id))
+            self._marks.add(mark("late", folder.id))  # it will not get the job's whole time
         self._marks.add(mark("started", folder.id))
         if mark("off", folder.id) in self._marks:
             self._marks.add(mark("ended", folder.id))
@@ -173,12 +173,12 @@ class PackRunner:
             return
         code = os.waitstatus_to_exitcode(status)
         if code > 1:
-            self._fatal_code = code
+            self._fatal_code = code  # the pack starts no further run, and exits with this code
             return
         if code:
-            self._stop.wait_for_late_signal(0)  # one to the whole job may reach a runner first
+            self._stop.wait_for_late_signal(0)  # a signal to the job may reach a runner before us
             if self._stop.reason:
-                return  # without the mark, its runs go on if the job is requeued
+                return  # not marked as ended, its runs go on if the job is requeued
         self._ended += folders
 
     def _run_in_fork(self, folders: list[JobFolder]) -> int:

@@ -39,7 +39,7 @@ class Stop:
         # Each returns True if another writer has taken the run over.
         self.takeover_checks: list[Callable[[], bool]] = []
         for number in REASONS:
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            if signal.getsignal(number) != signal.SIG_IGN:  # an ignored one stays so, as for nohup
                 signal.signal(number, self._note)
 
     @property

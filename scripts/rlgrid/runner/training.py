@@ -37,7 +37,7 @@ def train_runs(
     if not remaining:
         return
     with allocate(remaining[0].read_run(), request, stop) as allocation:
-        # This ends: a run causes another pass only if it is discarded, stopped or diverges, once.
+        # The loop ends, since a run adds a pass only once: if discarded, stopped or diverged.
         while remaining and not stop.reason:
             may_go_on = _train_once(remaining, allocation, stop)
             remaining = _conclude_ended_runs(remaining, may_go_on, on_run_ended)
@@ -87,7 +87,7 @@ def _starting_point(active: ActiveRun) -> Hashable:
 def _needs_attempt(folder: RunFolder) -> bool:
     """Return whether the trainer must start.
 
-    A trial that has reached its check, or an extension of a diverged run, is recorded as such.
+    As a side effect, it records a trial at its check as held, and ends a diverged run's extension.
     """
     run = folder.read_run()
     if scoring.stored_result(run, folder) or _hold_if_at_check(run, folder):
@@ -103,7 +103,7 @@ def _conclude(folder: RunFolder) -> None:
     is_scored = False
     if folder.trained.exists() or folder.was_scored():
         record_leftovers(run, folder)
-        # Whoever looks at the run scores it again, and so sees the same error.
+        # These errors need no record: whoever looks at the run scores it again, and meets them.
         with suppress(MetricsError, scoring.FellShort):
             scoring.store(run, folder)
             is_scored = True

@@ -53,7 +53,7 @@ class DataArchive:
             if root / file not in studies and file.suffix != ".md" and file.parts[0] != "profiles"
         )
         self.root = root
-        # It covers all that a trainer may read. What `init_from` names is in its runs' ids.
+        # The digest leaves out the files of `init_from`, since their runs' ids cover those.
         self.digest = fingerprint([(str(file), digest(root / file)) for file in data])
         self._archive = _tar(root, files) if files else None
         self._name = ""
@@ -70,10 +70,10 @@ class DataArchive:
 def _tracked(
     root: Path, to_train: list[Run], to_evaluate: list[Run], copied: set[str]
 ) -> list[Path]:
-    """Return the files that git tracks, if any trainer uses `{root}`. Others may be secrets.
+    """Return all files that git tracks, or none if no trainer's settings use `{root}`.
 
-    Raise a UserError if a trainer names a path that is neither tracked nor among the code that the
-    snapshots have `copied`.
+    Untracked files may be secrets, so they stay here. Raise a UserError if a trainer names a path
+    that is neither tracked nor among the code that the snapshots have `copied`.
     """
     trainers = {run.trainer["name"]: run.trainer for run in [*to_train, *to_evaluate]}
     texts = [(name, text) for name, trainer in trainers.items() for _, text in templates(trainer)]
@@ -122,7 +122,7 @@ def _tar(root: Path, files: list[Path]) -> IO[bytes]:
 
 def _upload(store: Store, archive: IO[bytes]) -> str:
     """Upload an archive, named by its content so that queued jobs keep theirs. Return the name."""
-    # boto3 closes what it is given, even if it fails.
+    # boto3 closes its file even if it fails, so it gets a second one that leaves ours open.
     with open(archive.fileno(), "rb", closefd=False) as content:
         content.seek(0)
         name = f"sources/{hashlib.file_digest(content, 'sha256').hexdigest()[:32]}.tar"

@@ -31,9 +31,9 @@ def reaching_aws(final: type[Exception] = Refused) -> Iterator[None]:
         yield
     except (Boto3Error, BotoCoreError, ClientError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "credentials" not in str(error).lower():
-            raise  # botocore has no class for a refresh that brings expired credentials
+            raise  # it is not the plain RuntimeError that botocore has for expired credentials
         if isinstance(error, ClientError) and error_code(error) in MISSING:
-            # That concerns one job alone, while Refused would hold for all with its request.
+            # Never Refused: that would also fail all other jobs that ask for the same resources.
             lacks = "S3 lacks a file that rlgrid has stored. Does a lifecycle rule delete objects?"
             raise (UserError if final is Refused else final)(lacks) from None
         client.cache_clear()  # only a new session reads the credentials again
@@ -65,7 +65,6 @@ class Store:
         return f"{prefix}/{path}".removeprefix("/")
 
     def at(self, path: str) -> dict[str, str]:
-        """Return the arguments that name an object to boto3."""
         return {"Bucket": self.bucket, "Key": self.key(path)}
 
     def paths(self, folder: str) -> list[str]:

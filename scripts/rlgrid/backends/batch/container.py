@@ -113,7 +113,7 @@ class BatchRunner:
         self, folders: list[JobFolder], stop: Stop, on_run_ended: OnRunEnded = lambda _: None
     ) -> int:
         leased: dict[JobFolder, LeasedFolder] = {}
-        for folder in sorted(folders, key=lambda folder: folder.id):  # so that no two deadlock
+        for folder in sorted(folders, key=lambda folder: folder.id):  # one order: no deadlocks
             copy, *needs = self.copies[folder.id]
             mirror = S3Mirror(self.store, folder, copy)
             leased[folder] = LeasedFolder(mirror, needs, stop, self.patience)
@@ -128,8 +128,8 @@ class BatchRunner:
         return exit_code if all(pushed) else 1
 
     def work_in_pack(self, folders: list[JobFolder], stop: Stop, on_run_ended: OnRunEnded) -> int:
-        """Do the same in a fork of a pack's process, and then delete the local folders."""
-        self.store.s3.close()  # its connections are the pack's; it opens new ones
+        """Call `work` in a fork of a pack's process, and then delete the local folders."""
+        self.store.s3.close()  # drop the connections that the fork shares with its parent
         try:
             exit_code = self.work(folders, stop, on_run_ended)
         except (UserError, Stopped) as error:
@@ -225,7 +225,7 @@ def _unpack(store: Store, options: argparse.Namespace) -> bool:
 def _pull_with_needs(mirror: S3Mirror, needs: list[str]) -> bool:
     """Download the job's folder, and the finished folders that it reads."""
     store, folder = mirror.store, mirror.folder
-    S3Mirror(store, folder, mirror.copy).pull()  # `mirror` is busy renewing the lease
+    S3Mirror(store, folder, mirror.copy).pull()  # a new mirror, as a thread writes `mirror`'s lease
     mirror.fetch_settings()
     mirror.drop_unpublished()
     for needed, copy in zip(folder.needs(), needs, strict=True):

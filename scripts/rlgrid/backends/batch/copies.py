@@ -36,9 +36,10 @@ class CopyChooser:
         """Download a finished copy with this recipe, if any study folder has one."""
         for mirror in self._finished(folder, recipe):
             ours = self._is_ours(mirror)
+            # After `rlgrid reset`, a run must train here and not be taken from another folder.
             if (ours or folder.id not in resets(folder.root)) and mirror.has_all_attempts():
                 where = self.where(mirror.copy) | ({} if ours else {"owner": ANOTHER})
-                folder.write_job(Job(BACKEND, where=where))  # open, so a broken pull is repeated
+                folder.write_job(Job(BACKEND, where=where))  # not ended, so a broken pull repeats
                 mirror.pull()
                 return
 
@@ -61,7 +62,7 @@ class CopyChooser:
         name = f"{recipe}-{self.owner}"
         if attempts := folder.read_attempts():
             one_recipe = earlier and earlier.copy.startswith(recipe) and earlier.has_all_attempts()
-            if not one_recipe:  # a name that no other folder looks for
+            if not one_recipe:  # its attempts may mix recipes, so no other folder may find it
                 name = f"{fingerprint(recipe, attempts[0].token)[:16]}-{self.owner}"
         mirror = S3Mirror(self.store, folder, name)
         mirror.hand_over()
@@ -77,7 +78,7 @@ class CopyChooser:
             edits = earlier.edits()
             if not edits:
                 return earlier.copy
-            # A model may have been replaced by hand. Other folders rely on the first copy as it is.
+            # Files were edited here, so send a new copy: other folders may rely on the first.
             edited = S3Mirror(self.store, needed, f"edited{fingerprint(edits)[:12]}-{self.owner}")
             edited.manifest.read()
             edited.send()

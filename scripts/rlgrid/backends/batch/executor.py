@@ -139,14 +139,14 @@ class BatchExecutor(FollowingExecutor, Executor):
             "timeout": {"attemptDurationSeconds": timeout},
         }
         if tags := self.settings.tags:
-            request |= {"tags": tags, "propagateTags": True}  # to its task, which is what costs
+            request |= {"tags": tags, "propagateTags": True}  # the cost arises in the job's task
         if share := resources.get("aws_share"):
             request["shareIdentifier"] = str(share)
         if named := resources.get("aws_job_definition"):
             once = {"retryStrategy": {"attempts": 1}}  # retries are the driver's
             return request | once | {"jobDefinition": named, "containerOverrides": container}
         for folder in folders:
-            self._deregister(folder)  # that of a submission that failed
+            self._deregister(folder)  # a failed submission may have left a definition behind
         container |= {"image": self.image, "jobRoleArn": self.settings.job_role}
         # Docker's 64 MB would kill torch's workers. Only the pages in use count as memory.
         container |= {"linuxParameters": {"sharedMemorySize": memory}}

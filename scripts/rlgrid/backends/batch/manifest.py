@@ -65,11 +65,11 @@ class ManifestObject:
         """Write these changes, which also renews the lease. Raise LeaseLost if another has it."""
         with self._mutex:
             holder = self.value.holder
-            # A refusal may be of our own write, repeated by boto3 after its answer was lost.
+            # A conflict may be with our own write, which boto3 repeats if the answer is lost.
             while not self._write(**changes):
                 self.read()
                 if self.value.holder != holder:
-                    self.value, self._etag = CopyManifest(holder), '"lost"'
+                    self.value, self._etag = CopyManifest(holder), '"lost"'  # no write matches it
                     raise LeaseLost
 
     def break_lease(self, holder: str) -> None:
@@ -79,7 +79,7 @@ class ManifestObject:
             self._write(holder=None)
 
     def _write(self, **changes: Any) -> bool:
-        """Write the changes unless the object has changed since it was seen. Return whether so."""
+        """Write the changes and return True, or return False if the object changed meanwhile."""
         value = replace(self.value, revision=self.value.revision + 1, **changes)
         condition = {"IfMatch": self._etag} if self._etag else {"IfNoneMatch": "*"}
         try:

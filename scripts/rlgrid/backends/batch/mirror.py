@@ -122,10 +122,10 @@ class S3Mirror:
         remote = self.manifest.value
         ours, theirs = self.history(), remote.history
         if not theirs or (ours != theirs and _begins_with(ours, theirs)):
-            return
-        if not _begins_with(theirs, ours):  # trained in two places: keep ours, but follow the copy
+            return  # the copy has no attempts, or the local folder is further along
+        if not _begins_with(theirs, ours):  # trained in two places: set ours aside, take the copy
             self.folder.set_aside(keep=[self.folder.settings, self.folder.job_json])
-        # The end is announced last, so that a run never looks finished without its files.
+        # The files that mark the end come last, so a run never looks finished without its work.
         last = [path.name for path in self.folder.end_marks]
         for name in sorted(remote.files, key=lambda name: name in last):
             path = self.folder.path / name

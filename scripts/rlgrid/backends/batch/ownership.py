@@ -43,7 +43,7 @@ def owner(root: Path) -> str | None:
     here = _identity(root)
     files = sorted((root / OWNERS).glob("*.json"))
     known = {file.stem: read_record(FolderIdentity, read_json(file), file) for file in files}
-    if not known:  # the first name, which copies in S3 may bear already
+    if not known:  # derive the first name, since copies in S3 may bear it already
         return fingerprint((root / TOKEN).read_text(), here.inode)[:16]
     ours = (name for name, last in known.items() if _is_same_study_folder(last, here))
     return max(ours, key=lambda name: known[name].path == here.path, default=None)
@@ -53,7 +53,8 @@ def _is_same_study_folder(last: FolderIdentity, here: FolderIdentity) -> bool:
     """Return whether the folder that was last seen as `last` is this one, and no copy of it."""
     if here.inode != last.inode and here.changed != last.changed:
         return False
-    # On some mounts a copy keeps that time, or gets a number that was the original's.
+    # On some mounts a copy matches too, by that time or by a reused inode number. So if the
+    # original still lies at its old path, this folder must be that very one.
     with suppress(OSError):
         if (Path(last.path) / TOKEN.relative_to(RESULTS)).stat().st_ctime_ns == last.changed:
             return is_same_folder(Path(here.path), Path(last.path))

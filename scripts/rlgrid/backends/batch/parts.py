@@ -23,7 +23,7 @@ MOST_CHUNKS = 9000  # S3 takes 10,000 for an object
 
 
 class HashingReader:
-    """Reads a file up to `end`, and hashes it. It cannot seek, so that is just what was sent."""
+    """Reads a file up to `end`, and hashes it. Having no `seek`, it hashes each byte just once."""
 
     def __init__(self, file: BinaryIO, end: int) -> None:
         self._file, self._end = file, end

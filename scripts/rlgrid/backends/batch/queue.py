@@ -60,7 +60,7 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
 
 
 def stop(jobs: Mapping[JobFolder, Job]) -> None:
-    """Terminate the jobs that wait. Ask the others through S3, or they have only 30 s to save."""
+    """Terminate waiting jobs. Ask the others through S3, as terminating leaves 30 s to save."""
     seen = _whole_jobs(jobs)
     live = {f: replace(job, id=seen[f].id) for f, job in jobs.items() if seen[f].state != "ended"}
     with reaching_aws(final=Unreachable):
@@ -91,7 +91,7 @@ def forget(folder: JobFolder, job: Job) -> None:
 
     A copy that rlgrid 0.1 made stays, since any folder may rely on it.
     """
-    if not isinstance(folder, CheckupFolder):  # its id never comes again
+    if not isinstance(folder, CheckupFolder):  # a checkup needs no note: its id is never reused
         resets(folder.root).add(folder.id)
     if job.where.get("copy") and is_ours(job, owner(folder.root)):
         with reaching_aws(final=Unreachable):
@@ -126,7 +126,7 @@ def _find(job: Job) -> str | None:
     """Return the id of a job whose submission got no answer, by its unique name, or None."""
     if "name" not in job.where:
         return None
-    # If the user may not list jobs, a second one is sent, which waits for the lease.
+    # If the user may not list jobs, return None. A second job is then sent, and awaits the lease.
     with suppress(Refused), reaching_aws():
         listed = client("batch", job.where["region"]).list_jobs(
             jobQueue=job.where["queue"],
@@ -160,7 +160,7 @@ def _job_state(job: Job, id: str | None, details: dict[str, Any] | None) -> JobS
     if details is None:
         if id and abs(time.time() - float(job.where.get("sent", 0))) < UNLISTED_SECONDS:
             return JobState(id, "queued", "Batch does not list the job yet.")
-        return JobState(id, "ended", f"Batch no longer knows job {id}")  # as after a week
+        return JobState(id, "ended", f"Batch no longer knows job {id}")  # it forgets in a week
     if details["status"] == "RUNNING":
         return JobState(id, "running")
     if details["status"] not in ("SUCCEEDED", "FAILED"):

@@ -17,9 +17,9 @@ from rlgrid.backends.patches.tools import change, existing, patch
 
 
 def set_defaults(workflow: Any) -> bool:
-    """Set what profiles/default cannot, since its keys would override every other profile.
+    """Apply the defaults that would override every other profile if profiles/default held them.
 
-    Return whether we chose the number of cores.
+    Return whether we chose the number of cores, because the user gave neither --cores nor --jobs.
     """
     # We mirror job folders ourselves, so the Batch plugin needs no storage plugin and no `pip`.
     batch: Any = ExecutorPluginRegistry().get_plugin("aws-batch")
@@ -75,7 +75,7 @@ def drop_default_memory(workflow: Any, only_null: bool) -> None:
 
 
 def _is_snakemakes_own(memory: Any) -> bool:
-    """Return whether this is Snakemake's own formula for memory. Only its results show that."""
+    """Return whether this is Snakemake's default formula, by comparing results for two inputs."""
 
     def amounts(formula: Any) -> list[Any]:
         rest = {"attempt": 1, "threads": 1, "rulename": "", "async_run": None}

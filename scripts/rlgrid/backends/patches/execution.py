@@ -55,6 +55,8 @@ def on_execution(workflow: Any, callback: Callable[["Execution"], None]) -> None
 
 def _let_until_jobs_wait_for_each_other() -> None:
     """Let a job of an --until rule start after another, as a run must after its parent."""
+    # Snakemake starts no job that waits for one which is `in_until`. So that test now always says
+    # no, and only the choice of targets, `until_jobs`, still uses the real one.
     in_until = existing(DAG, "in_until")
     change(DAG, until_jobs=lambda dag: (job for job in dag.jobs if in_until(dag, job)))
     change(DAG, in_until=lambda dag, job: False)
@@ -89,10 +91,7 @@ class Execution:
         return bool(settings.until or settings.omit_from) and rule not in self.rules
 
     def run(self, executor: type, hooks: HooksByRule | None = None) -> bool:
-        """Make one pass with this executor, and return whether all of its jobs succeeded.
-
-        Snakemake's own error for a failed job is dropped, since the driver's summary says more.
-        """
+        """Make one pass with this executor, and return whether all of its jobs succeeded."""
         outcomes: list[bool] = []  # of the scheduler: whether all of its jobs succeeded
 
         def scheduler(*arguments: Any) -> Any:
@@ -112,7 +111,7 @@ class Execution:
             cause = error.__context__
             if isinstance(cause, OSError) and cause.errno in DISK_IS_FULL:
                 raise cause from None  # Snakemake would blame the permissions
-            # After a job has failed, the workflow raises an error that says nothing more.
+            # Pass on any error but the one that workflow.py raises merely because a job failed.
             raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
             if all(outcomes) or raised_in != snakemake.workflow.__file__:
                 raise
@@ -140,7 +139,7 @@ class Execution:
 
         @patch(workflow)
         def _prepare_dag(original: Any, *arguments: Any, **options: Any) -> None:
-            # --until itself would make the rule a target, even if the call's do not need it.
+            # Set on the finished DAG, or the rule would run even if no target needs it.
             original(*arguments, **options)
             change(workflow.dag, untilrules={rule})
 

@@ -42,6 +42,7 @@ def _decide_with(dag: Any, hooks: HooksByRule) -> None:
                 dag.omitforce.add(job)
                 dag.forcefiles.difference_update(job.output)
             elif must_run or (job.name not in RUNNER_RULES and is_stale(job)):
+                # Snakemake runs a job if it has a missing output or a forced one.
                 if missing := [file for file in job.output if not Path(file).exists()]:
                     dag.reason(job).missing_output.update(missing)
                 else:
@@ -101,7 +102,7 @@ def _keep_own_records(workflow: Any, hooks: HooksByRule) -> None:
 
     @patch(records)
     def input_changed(original: Any, job: Any, file: Any = None) -> Any:
-        """Ignore changed inputs of our rules: runs leave them as they finish. Params decide."""
+        """Report no changed inputs for our rules, since a finished run is no longer an input."""
         return [] if job.name in hooks else original(job, file)
 
 
@@ -121,9 +122,11 @@ def _record_of(file: str, rule: str) -> MetadataRecord:
 
 @dataclass(eq=False)
 class _WithoutInputs:
-    """A stand-in for a job whose record Snakemake is about to write.
+    """A finished job as Snakemake sees it while writing its record: the same, but with no inputs.
 
-    It spares a checksum of every run for every table, and the params cached before training.
+    Snakemake would take a checksum of each input, so of every run, for each table. It also caches
+    params by job object, so this new object makes it store the present ones, not those from before
+    the training.
     """
 
     job: Any

@@ -21,7 +21,7 @@ def fail(scheduler: Any, job: Any, error: BaseException) -> None:
     if not isinstance(error, CalledProcessError):
         try:
             write_text(Path(job.log[0]), f"{explain(error)}\n", durable=False)
-        except OSError:  # the disk is full
+        except OSError:  # such as a full disk
             logger.error(explain(error))
     scheduler.error_callback(job)
 
@@ -38,8 +38,8 @@ class LocalExecutor(Executor):
 
     @overrides
     def run_single_job(self, job: Any) -> Future[None]:
-        # In a new process, our `run:` rules would read the study file again, edits and all. A
-        # user's need one, since all threads share the working directory and pyplot's figure.
+        # Our `run:` rules use threads, since a new process would read the edited study file. A
+        # user's get a process, since threads share the working directory and pyplot's figure.
         asked = self.workflow.execution_settings.use_threads and self.workflow.local_exec
         change(self, use_threads=asked or job.name in self.workflow.scheduler.hooks)
         future: Future[None] = super().run_single_job(job)

@@ -30,7 +30,7 @@ class Reservation:
 
 
 class Scheduler(JobScheduler):
-    # How many ready jobs it is shown. It would weigh all of them at every turn, and its own
+    # How many ready jobs Snakemake may choose from. It would weigh all at every turn, and its own
     # remedy, a random sample, breaks the order of seeds.
     WINDOW = 100
 
@@ -50,7 +50,7 @@ class Scheduler(JobScheduler):
         self._waiting: dict[Any, float] = {}  # when each may be sent again
         self._turn_began = 0.0
         change(self, job_rate_limiter=_rate_limiter(workflow.scheduling_settings))
-        change(self, _lock=threading.RLock())
+        change(self, _lock=threading.RLock())  # Snakemake takes it again within `paused`
         if existing(self, "_local_executor"):
             self._local_executor = LocalExecutor(workflow, logger)
 
@@ -162,7 +162,7 @@ class Scheduler(JobScheduler):
             if job not in packs:  # it has joined another job's pack
                 super()._free_resources(job)
                 if self.job_rate_limiter:
-                    existing(self.job_rate_limiter, "_jobs").pop()
+                    existing(self.job_rate_limiter, "_jobs").pop()  # it is no submission
         for job, pack in packs.items():
             reservation = Reservation(dict(job.scheduler_resources), pack, set(pack.jobs))
             self._reservations |= dict.fromkeys(pack.jobs, reservation)
@@ -203,7 +203,7 @@ class Scheduler(JobScheduler):
         raise KeyboardInterrupt
 
     def paused(self) -> Any:
-        """Return a lock that keeps jobs from being chosen, so that the next can share a pack."""
+        """Return a lock that halts scheduling, so that jobs reported under it can share a pack."""
         return self._lock
 
     def excuse_failure(self, job: Any, reason: Reason) -> None:
@@ -225,7 +225,7 @@ class Scheduler(JobScheduler):
             super().error_callback(job)
 
     def _end_seed_group(self, first: Any, all_went_well: bool) -> None:
-        change(first, _params=None)
+        change(first, _params=None)  # drops the `--with` options that `_start` has added
         with self.paused():
             for job in self._seed_groups.pop(first):
                 if all_went_well or folder_of(job).goal.exists():
@@ -271,7 +271,7 @@ class Scheduler(JobScheduler):
             self.hooks[job.name].failed(job, request_retry)
         else:
             request_retry("failure")
-        # Snakemake sends it again if this is within its retries, and then adds 1.
+        # Snakemake retries only if `attempt` <= `restart_times`, and then adds 1 to `attempt`.
         change(job, attempt=job.restart_times + 1 if wait is None else tries.failures)
         if wait:
             self._waiting[job] = self._turn_began + wait
@@ -296,7 +296,8 @@ class Scheduler(JobScheduler):
 def _rate_limiter(settings: Any) -> JobRateLimiter | None:
     """Return the limit on submissions that the user has set, if any.
 
-    Snakemake's default of 100/1s would wake it every second, and hides --max-jobs-per-second.
+    Snakemake's default of 100/1s counts as unset: it would wake the scheduler every second, and
+    override --max-jobs-per-second.
     """
     limit, per_second = settings.max_jobs_per_timespan, settings.max_jobs_per_second
     if limit and (limit.max_jobs, limit.timespan) != (100, 1):

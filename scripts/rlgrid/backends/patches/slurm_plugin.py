@@ -18,7 +18,7 @@ def leave_partition_to_sbatch(slurm_executor: Any) -> None:
 
 
 def sbatch_call(executor: Any, job: Any, resources: dict[str, Any], name: str, log: str) -> str:
-    """Return the plugin's sbatch command. We run it, as the plugin drops most of the answer."""
+    """Return the plugin's sbatch command for the job, as if it asked for these `resources`."""
     asked = job.resources
     change(job, _resources=type(asked)(fromdict=resources))
     try:

@@ -21,7 +21,7 @@ def existing(owner: Any, name: str) -> Any:
 
 
 def change(owner: Any, **values: Any) -> None:
-    """Set attributes, each of which must exist already."""
+    """Set attributes, and fail if one of them does not exist yet."""
     for name, value in values.items():
         existing(owner, name)
         setattr(owner, name, value)

@@ -67,7 +67,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
             resources, own_flags = dict(job.resources.items()), []
         clusters = sbatch.take_clusters(resources)
         if clusters not in self._known_clusters:
-            # No record may name one that never answers, since each later call would wait for it.
+            # Keep dead clusters out of the records, or each later call would wait for their answer.
             clusters = queue.clusters_that_answer(clusters)
             self._known_clusters.add(clusters)
         folder = self._prepare_folder(pack, clusters)
@@ -91,7 +91,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
                     self._could_start.add(request)
         where = self._where(pack, clusters)
         if where != recorded:
-            with suppress(OSError):  # the job is there, full disk or not
+            with suppress(OSError):  # the job was sent, so go on even if the disk is full
                 for folder in map(self.folder, pack.jobs):
                     self._update_record(folder, where=self._record(folder).where | where)
         return id
@@ -108,7 +108,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
         if not pack.is_single:
             folder = PackFolder(folder.root, pack.name)
             write_json(folder.settings, pack.plan())
-            # So that `rlgrid gc` asks whether it lives.
+            # This record makes `rlgrid gc` ask Slurm whether the pack's job is still alive.
             folder.write_job(Job(self.backend, where={CLUSTERS: clusters}))
         folder.logs.mkdir(parents=True, exist_ok=True)
         return folder
@@ -129,7 +129,7 @@ class SlurmExecutor(FollowingExecutor, Executor):
     @overrides
     def _cancel_hopeless(self, folder: JobFolder, info: Any, seen: JobState) -> None:
         if seen.is_stuck:
-            self._adopted.add(folder)  # so that a new job takes its place
+            self._adopted.add(folder)  # a hopeless job is replaced only if it counts as adopted
         super()._cancel_hopeless(folder, info, seen)
 
     @overrides

@@ -107,8 +107,8 @@ def _rows(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, SqueueRow]:
 def _may_be_latest(folder: JobFolder, row: SqueueRow) -> bool:
     """Return whether this row may be the job of a record that has no id.
 
-    A run's ended rows may be its earlier jobs. A pack has only one job, but squeue also lists
-    submissions that were refused.
+    A row that has not ended may be. An ended row of a run may be an earlier job, so it does not
+    count. That of a pack does, since a pack is sent only once, unless it is a refused submission.
     """
     was_refused = row.state == "FAILED" and not job_log(folder, str(row.id)).exists()
     return row.state not in ENDINGS or (isinstance(folder, PackFolder) and not was_refused)
@@ -175,11 +175,11 @@ def _job_state(folder: JobFolder, row: SqueueRow, could_start: bool) -> JobState
         return JobState(job_id, "running")
     if state not in ENDINGS:
         why, for_ever = reasons.waiting(row.reason, row.partitions, could_start)
-        # Slurm goes on holding such a job when its nodes are back.
+        # The request has fitted before, but Slurm holds this job even when its nodes are back.
         is_stuck = could_start and row.reason == "BadConstraints"
         return JobState(job_id, "queued", why, "refused" if for_ever else None, is_stuck=is_stuck)
     lines = last_lines(job_log(folder, job_id), 20) if job_id else []
-    # Without cgroups, and once squeue has forgotten the job, only its log tells.
+    # Without cgroups, or once squeue has forgotten the job, only its log shows a lack of memory.
     if any("oom-kill" in line.replace("_", "-") or "memory limit" in line for line in lines):
         state = "OUT_OF_MEMORY"
     words, verdict = ENDINGS[state]

@@ -48,7 +48,7 @@ WAITS = {
 def refusal(answer: str, was_accepted: bool = False) -> tuple[str, bool]:
     """Return sbatch's error in plain words, and whether it is final.
 
-    None is final for a request that was accepted before: its account or partition may come back.
+    No error is final if the same request `was_accepted`: its account or partition may come back.
     """
     lines = (re.sub(r"^sbatch: (error: )?", "", line).strip() for line in answer.splitlines())
     said = "; ".join(line.removeprefix("Batch job submission failed: ") for line in lines if line)
@@ -62,7 +62,7 @@ def waiting(reason: str, partitions: str, could_start: bool = False) -> tuple[st
     if could_start and OF_A_PARTITION.fullmatch(reason):
         advice = f"If that is to last, press Ctrl-C. {_advice(reason)}"
         return f"{partitions!r} has changed, and no longer fits it ({reason}). {advice}", False
-    if LASTING.fullmatch(reason) and "," not in partitions:  # with several, it is about one of them
+    if LASTING.fullmatch(reason) and "," not in partitions:  # of several, another may still fit
         return f"it can never start in {partitions!r} ({reason}). {_advice(reason)}", True
     if reason in ("None", ""):
         return "", False
@@ -71,7 +71,7 @@ def waiting(reason: str, partitions: str, could_start: bool = False) -> tuple[st
 
 
 def _advice(words: str) -> str:
-    words = re.sub(r"^(QOS|Assoc)M", "", words)
+    words = re.sub(r"^(QOS|Assoc)M", "", words)  # so that only what is limited selects the key
     key = next((key for sign, key in KEYS.items() if re.search(sign, words, re.I)), "`resources`")
     if key == "`slurm_extra`":
         return f"Change the profile's {key}."

@@ -16,7 +16,7 @@ CLUSTER_FLAG = re.compile(r"(?<!\S)(?:-M\s*|--clusters?[=\s]\s*)(\S+)")
 
 
 def take_clusters(resources: dict[str, Any]) -> str:
-    """Remove the clusters' names from the resources, and return those that sbatch would use."""
+    """Remove all choices of clusters from `resources`, and return the one that takes effect."""
     extra = str(resources.get("slurm_extra") or "")
     resources["slurm_extra"] = CLUSTER_FLAG.sub("", extra)
     named = [

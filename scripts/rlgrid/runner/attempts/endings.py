@@ -77,6 +77,7 @@ def wait_for_endings(
                     single[monitor] = Ending("discarded", reason)
         if single:
             return [single.get(monitor, ENDED_BY_OTHER_SEED) for monitor in monitors]
+        # A trial is polled faster at first, so that it trains little beyond its check (`hold`).
         processes.wait(min(0.2, 0.01 + first.seconds / 100) if run.hold else 0.2)
 
 

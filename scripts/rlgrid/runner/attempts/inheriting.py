@@ -33,7 +33,7 @@ def inherit(run: Run, folder: RunFolder, earlier: list[Attempt]) -> None:
     if folder.has_work():
         folder.set_work_aside(len(earlier))
     while earlier and extensions.is_inherited(earlier[-1]):
-        earlier.pop()
+        earlier.pop()  # left by an earlier copy, which this one replaces
     draft = folder.interrupted / "copy"
     _replace_with_copy(shorter, shorter.work, draft)
     _replace_with_copy(shorter, shorter.earlier_logs, folder.earlier_logs)
@@ -54,7 +54,7 @@ def inherit(run: Run, folder: RunFolder, earlier: list[Attempt]) -> None:
 
 
 def inherit_divergence(run: Run, folder: RunFolder) -> bool:
-    """End an extension whose shorter run has diverged, and return whether this is one.
+    """If the run extends one that diverged, copy that in, mark it trained, and return True.
 
     A run that trained straight through would have diverged at the same step.
     """

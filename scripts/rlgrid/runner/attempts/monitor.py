@@ -47,10 +47,10 @@ class RunMonitor:
         seconds = round(self.seconds / self._seeds, 2)
         pace = self.attempt.pace
         if len(pace) > 2 and pace[-1][0] - pace[-2][0] < seconds / PACE_SAMPLES:
-            pace.pop()
+            pace.pop()  # the last sample is too close to the one before, so replace it
         pace.append((seconds, step))
         if len(pace) > 2 * PACE_SAMPLES:
-            del pace[1:-1:2]
+            del pace[1:-1:2]  # every second sample, but neither the first nor the last
 
     def reached_hold(self) -> bool:
         """Return whether the run is a trial whose logs have reached its check.
@@ -110,7 +110,7 @@ class RunMonitor:
 
     def _activity_stamp(self) -> int:
         """Return a number that changes with any log or file in work/, whatever the clocks say."""
-        total = self.attempt.step  # W&B's files lie elsewhere
+        total = self.attempt.step  # the step counts too, since W&B's files lie outside work/
         for top in (self.folder.logs, self.folder.work):
             for directory, _, names in os.walk(top):
                 for name in names:
@@ -142,7 +142,6 @@ class SharedLog:
                 self._copies.append(log)
 
     def catch_up(self) -> None:
-        """Append the new output to the copies."""
         for path in self._copies:
             with suppress(OSError), self._written.open("rb") as written, path.open("ab") as copy:
                 written.seek(copy.tell())

@@ -78,7 +78,7 @@ def _belongs_to_study(tree: ProcessTree, root: Path) -> bool:
 
 
 def prepare_from_parent(run: Run, folder: RunFolder) -> None:
-    """Before `begin_attempt`, check the parent. Copy it in for an extension that cannot resume."""
+    """Check the parent. If the run is an extension and cannot resume, copy the shorter run in."""
     require_parent(run, folder)
     if not run.shorter:
         return
@@ -130,6 +130,7 @@ def carry_reads_over(run: Run, folder: JobFolder, kept: list[Attempt]) -> None:
     own = [attempt for attempt in kept if not extensions.is_inherited(attempt)]
     if own:
         record_leftovers(run, folder)
+        # If nothing was recorded, assume that they read their whole snapshot.
         if not Reads.read(folder) and (unobserved := Reads.of_attempts(own, folder.root)):
             unobserved.write(folder)
     else:

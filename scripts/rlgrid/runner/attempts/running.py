@@ -70,7 +70,7 @@ def run_attempt(group: Sequence[ActiveRun], allocation: Allocation, stop: Stop) 
         launch_facts = _launch_facts(group, processes, allocation)
         secrets = log_ends.known_secrets(run)
         for active in group:
-            if secrets.known:
+            if secrets.known:  # the page must not show the log until they are removed from it
                 log_ends.withhold(active.folder, active.attempt)
             active.attempt.token = attempt.token
             active.attempt.provenance |= launch_facts
@@ -85,11 +85,12 @@ def run_attempt(group: Sequence[ActiveRun], allocation: Allocation, stop: Stop) 
             processes.start(tree)
             ended = endings.wait_for_endings(processes, peers, monitors, log, stop)
             stop.raise_if_taken_over()
+            # A clash means that the trainer has loaded a file which another run had overwritten.
             clash_error = None if stop.reason else clash(run, folder)
             if clash_error:
                 ended = [Ending("rejected", clash_error)] * len(group)
             for active, ending in zip(group, ended, strict=True):
-                if ending.outcome == "exited":
+                if ending.outcome == "exited":  # mark it now, so that a kill below loses nothing
                     active.folder.trained.touch()
             may_save = _needs_time_to_save(run, ended, monitors)
             grace = run.stop_timeout if may_save else min(run.stop_timeout, SHORT_GRACE_SECONDS)
@@ -113,7 +114,6 @@ def run_attempt(group: Sequence[ActiveRun], allocation: Allocation, stop: Stop) 
 def make_attempt_setup(
     run: Run, folder: RunFolder, attempt: Attempt, tracker_variables: dict[str, str]
 ) -> AttemptSetup:
-    """Find the attempt's machines, and choose its ports."""
     roles = list(run.trainer["roles"]) or ["trainer"]
     tf_cluster = cluster.tf_cluster([run])
     port, *role_ports = cluster.free_ports(1 + len(roles))

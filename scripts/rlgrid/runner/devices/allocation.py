@@ -95,7 +95,7 @@ def _try_to_hold(kind: str, capacity: dict[str, int], count: int) -> HeldSlots |
     folder = Path(tempfile.gettempdir(), f"rlgrid-{kind}-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     with (folder / "turn").open("ab") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+        fcntl.flock(turn, fcntl.LOCK_EX)  # only one runner at a time counts and takes slots
         folders = {device: folder / folder_name(device) for device in capacity}
         loads = {device: _load(path) for device, path in folders.items()}
         chosen = sorted(capacity, key=loads.__getitem__)[:count]

@@ -34,7 +34,8 @@ class Gpu(NamedTuple):
 
 
 def device_variable() -> str:
-    """Return the variable that lists our GPUs. Slurm sets all three unless it knows their make."""
+    """Return the variable that lists our GPUs: NVIDIA's, unless only AMD's or Intel's applies."""
+    # Slurm sets all three unless it knows the GPUs' make, so NVIDIA's wins if it is set.
     others = [name for name in (AMD, INTEL) if os.environ.get(name)]
     return others[0] if others and NVIDIA not in os.environ and not _found() else NVIDIA
 
@@ -48,7 +49,6 @@ def visible_devices() -> list[str]:
 
 
 def listed_in(name: str) -> list[str]:
-    """Return the devices that the variable `name` lists, each once."""
     listed = [device.strip() for device in os.environ.get(name, "").split(",")]
     return list(dict.fromkeys(d for d in listed if d not in ("", "-1", "NoDevFiles")))
 
@@ -76,7 +76,7 @@ def environ(devices: list[str]) -> dict[str, str]:
     """Return the variables that make a process see `devices` and no others."""
     if not devices:
         return {NVIDIA: ""}
-    # A container does not inherit these.
+    # Pass these on explicitly, since a container does not inherit them.
     variables = {name: os.environ[name] for name in NO_PREALLOCATION if name in os.environ}
     name = device_variable()
     variables[name] = ",".join(devices)

@@ -64,6 +64,7 @@ def serve(
                     report(failure=vars(processes.failure))
                     reported_failure = True
                 if processes.done and not reported_done:
+                    # A trainer may exit 0 on a signal, which must not count as being done.
                     stop.wait_for_late_signal(time.monotonic() - began)
                     reported_done = not stop.reason
                     report(done=reported_done)

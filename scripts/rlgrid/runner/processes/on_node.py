@@ -34,7 +34,7 @@ class Ending:
 
 
 def first_cause(failures: Iterable[Ending | None]) -> Ending | None:
-    """Return the failure that most likely caused the others that were seen at the same moment."""
+    """Return the likeliest cause of the others: a kill by signal first, and a service's last."""
     return min(filter(None, failures), key=lambda f: (not f.by_signal, f.by_service), default=None)
 
 
@@ -109,7 +109,7 @@ class NodeProcesses:
         log = self._folder.log(self._attempt, name)
         error_line = self._error_line(log, code) if code > 0 else ""
         return Ending(
-            "rejected" if code == os.EX_CONFIG else "failed",
+            "rejected" if code == os.EX_CONFIG else "failed",  # EX_CONFIG: it refuses its settings
             self._error_message(member, code, error_line),
             name,
             by_service=member.is_service,
@@ -118,7 +118,7 @@ class NodeProcesses:
         )
 
     def _error_line(self, log: Path, code: int) -> str:
-        """Return the line of the log that names the error, or else its last."""
+        """Return the last line that names an error. Without one, or on EX_CONFIG, the last line."""
         hide = log_ends.known_secrets(self._run).hide_known
         tail = last_output(log, 30)
         lines = [hide(log_ends.TERMINAL_CODE.sub("", line)).strip()[:500] for line in tail] or [""]

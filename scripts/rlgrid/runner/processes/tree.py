@@ -91,7 +91,7 @@ class ProcessTree:
                     children.setdefault(process.ppid(), []).append(process)
                     if self._belongs(process):
                         found.append(process)
-        for process in found:
+        for process in found:  # the list grows meanwhile, and so takes in all descendants
             found += children.pop(process.pid, [])
         self._known = {process for process in found if not _is_podman_pause(process)}
         return self._known
@@ -101,7 +101,7 @@ class ProcessTree:
         if everyone := self.members():
             deadline = time.monotonic() + grace
             _signal(_without(HELPERS, everyone), signal.SIGTERM)
-            _signal(everyone, signal.SIGCONT)
+            _signal(everyone, signal.SIGCONT)  # a suspended process could not act on SIGTERM
             while time.monotonic() < deadline and _without(HELPERS, self.members()):
                 time.sleep(0.1)
             self.kill()
@@ -112,7 +112,7 @@ class ProcessTree:
         """Kill all processes and containers. The `HELPERS` go last, with time to clean up."""
         while _signal(_without(HELPERS, self.members()), signal.SIGKILL):
             time.sleep(0.02)
-        if self._known:
+        if self._known:  # only helpers are left
             deadline = time.monotonic() + SECONDS_FOR_HELPERS
             _signal(_without({SHM_MANAGER}, self._known), signal.SIGTERM)
             while time.monotonic() < deadline and _signal(self.members(), signal.SIGCONT):
@@ -126,8 +126,8 @@ class ProcessTree:
         """Mark the processes that are started in this block as members, by the resource limit."""
         me = psutil.Process()
         usual = None if MARKED_LIMIT is None else me.rlimit(MARKED_LIMIT)
-        # Docker and Podman containers have a label instead. Their monitors must stay unmarked,
-        # and so alive, to clean up after them.
+        # Mark nothing if the limit is missing or capped, or for Docker and Podman. Their containers
+        # have a label, and their monitors must stay unmarked, and so alive, to clean up.
         if not usual or usual[1] != psutil.RLIM_INFINITY or is_client(self._engine):
             yield
             return
