@@ -46,7 +46,7 @@ def write_study(options: argparse.Namespace) -> None:
     write_text(output, without_secrets(study_text(output.stem, placed, metrics, scripts, notes)))
     for note in notes:
         console.print(without_secrets(note), style="yellow")
-    load_study(output)
+    load_study(output)  # only to report at once any mistake in the new file
     finished = sum(run.finished for run in runs)
     console.print(
         f"Wrote {output}: {len(runs) - finished} to resume, {finished} finished, scored on "

@@ -28,7 +28,7 @@ def study_text(
     scripts: Path,
     notes: Sequence[str],
 ) -> str:
-    """Return the study file. Its overrides skip the grid, then put each run back with a trainer."""
+    """Return the study file's text. Its overrides skip all runs, then enable the adopted ones."""
     shared = _flow_style(metrics)
     shared.yaml_set_anchor("metrics")
     overrides = [_flow_style({"when": {}, "skip": True})]
@@ -63,9 +63,10 @@ def _trainer_name(run: WandbRun) -> str:
 
 
 def _settings(run: WandbRun, metrics: Mapping[str, str]) -> dict[str, Any]:
+    """Return the run's `tags`, and its `steps` if it is unfinished and has a usable budget."""
     settings: dict[str, Any] = {}
     budget = None if run.finished else run.config.get("total_timesteps")
-    # With a budget, a script that exits early does not count as finished.
+    # Given `steps`, a script that exits early does not count as finished.
     if metrics["step"] == "global_step" and isinstance(budget, int | float) and 1 <= budget < 2**63:
         settings["steps"] = int(budget)
     if tags := [tag for tag in dict.fromkeys(run.tags) if tag.strip()]:

@@ -65,6 +65,7 @@ def is_safe_relative_path(name: str) -> bool:
 
 
 def _is_wanted_file(name: str, patterns: Sequence[str]) -> bool:
+    """Match a file against `--files`, or else against MODEL_FILES outside W&B's own folders."""
     if not is_safe_relative_path(name) or (not patterns and name.startswith(CLIENT_FOLDERS)):
         return False
     return any(fnmatchcase(name, pattern) for pattern in patterns or MODEL_FILES)

@@ -42,6 +42,7 @@ def place_runs(
         env = _env(run, env_key)
         model = _model(run, model_keys)
         seed = _seed(run)
+        # Settings in which a model's runs differ join its name, as in `ppo lr=0.1`.
         differing = [key for key in varied.get((env, model), []) if key in run.config]
         model = " ".join([model, *(f"{key}={_config_text(run, key)}" for key in differing)])
         if seed is None:
@@ -82,7 +83,7 @@ def choose_metrics(
 
 def _env(run: WandbRun, key: str | None) -> str:
     env = (_config_text(run, key) if key else _first_name(run, ENV_KEYS)) or "unknown"
-    return f"{env}-env" if env in BUILT_IN_SUITES else env  # a suite's name would expand
+    return f"{env}-env" if env in BUILT_IN_SUITES else env  # a suite's name means all its envs
 
 
 def _model(run: WandbRun, keys: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ from rlgrid.runs.command import placeholders
 def script_of(metadata: dict[str, Any]) -> str | None:
     """Return the script's path in its repository, or its bare name, or None if there is none."""
     program = str(metadata.get("program") or "").replace("\\", "/")
-    if program.startswith(("-m ", "<")):  # a module, or a prompt
+    if program.startswith(("-m ", "<")):  # a module, or an interactive Python
         return None
     keys = ("codePath", "code_path", "codePathLocal", "code_path_local")
     paths = [str(metadata.get(key) or "").replace("\\", "/") for key in keys]
@@ -25,7 +25,7 @@ def script_of(metadata: dict[str, Any]) -> str | None:
 
 
 def command_of(metadata: dict[str, Any], scripts: Path) -> list[str] | None:
-    """Return the run's command as a template, if recorded. `scripts` stands for its repository."""
+    """Return the run's command as a template, or None. Its script lies below `scripts`."""
     program = str(metadata.get("program") or "")
     if script := script_of(metadata):
         start = ["{root}/" + as_literal(str(scripts / script))]

@@ -117,8 +117,8 @@ class Card:
 
     @property
     def mean_reward(self) -> str:
-        """The best seed's score on fresh episodes. Without any, that would flatter it: the mean."""
-        if self.best.spread is None:
+        """The best seed's score on fresh episodes, or the mean over all seeds if it played none."""
+        if self.best.spread is None:  # its logged score also chose it, and so would flatter it
             return self.mean_over_seeds
         return f"{self.best.score:.2f} +/- {self.best.spread:.2f}"
 
@@ -152,7 +152,7 @@ class Card:
         return data.to_yaml(line_break="\n")
 
     def wandb_url(self, seed: ScoredSeed) -> str | None:
-        """Return the seed's page, unless it is private. MLflow's would name a lab's own hosts."""
+        """Return the seed's W&B address, or None if it has none or it holds something private."""
         url = tracking.links(seed.status.folder).get("wandb")
         return url if url and self.privacy.shown(url) == url else None
 
@@ -221,7 +221,7 @@ class Card:
         path = root / source.path
         file = path.relative_to(root) if path.is_relative_to(root) else Path(path.name)
         config = {key: v for key, v in source.changes.items() if key not in SELECTING_KEYS}
-        # A label with something private left out would select nothing.
+        # Select by the label, unless something private was cut from it; then by the model's name.
         model = self.label if self.label == self.run.label else self.run.model
         config |= {"envs": [self.run.env], "models": [model]}
         words = ["snakemake", *(["--configfile", str(file)] if file != DEFAULT_FILE else [])]

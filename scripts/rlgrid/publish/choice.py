@@ -49,7 +49,7 @@ def scored(status: Status, folder: JobFolder) -> ScoredSeed:
 
 
 def ranked(seeds: list[ScoredSeed], study: Study) -> list[ScoredSeed]:
-    """Add each seed's score in `report.rank_by`, if that is another metric that applies to all."""
+    """Set each `metric_score`, unless `report.rank_by` is the return or does not apply to all."""
     if (metric := study.rank_by) == RETURN:
         return seeds
     measured = measure(study, [seed.status for seed in seeds], None, store=False)[metric]

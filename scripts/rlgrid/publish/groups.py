@@ -30,7 +30,7 @@ class Group:
 
 
 def destination(study: Study) -> Hub | None:
-    """Return where to upload, if anywhere. Runs that `--config` changes replace no real model."""
+    """Return where to upload. None if `--config` changes runs, which must replace no real model."""
     return study.file.publish.hub if study.source.changes.keys() <= SELECTING_KEYS else None
 
 
@@ -65,7 +65,6 @@ def select(study: Study) -> list[Group]:
 
 
 def plain_name(name: str) -> str:
-    """Replace the characters that the Hub does not allow in a name."""
     return re.sub(r"\W{2,}|[^\w.-]", "-", name, flags=re.ASCII).strip("-.")
 
 

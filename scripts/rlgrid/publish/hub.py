@@ -95,7 +95,7 @@ class Account:
             with TemporaryDirectory() as cache:
                 path = self._api.hf_hub_download(repo, MANIFEST, revision=info.sha, cache_dir=cache)
                 earlier = read_manifest(Path(path))
-        # An empty repository counts as ours: a call that is cut off before its commit leaves one.
+        # Refuse files of another origin. An empty repository may be left by a call of our own.
         if present and not (earlier and earlier.origin == manifest.origin):
             raise UserError(
                 f"{repo} exists, and this study did not make it, so it is left as it is. "
@@ -129,7 +129,7 @@ class Account:
                 self._api.create_repo(repo, private=self._private, exist_ok=True)
                 return
             except HfHubHTTPError as error:
-                # Only the message tells this limit from the rate limit.
+                # The daily limit and the rate limit both give 429, but only one says "per day".
                 if error.response.status_code != 429 or "per day" not in str(error):
                     raise
                 self._daily_limit_error = _describe(error)
@@ -177,6 +177,7 @@ class Account:
 
 
 def _is_read_only(token: dict[str, Any]) -> bool:
+    # A classic token has a role, and a fine-grained one has scopes with permissions.
     if (scopes := token.get("fineGrained", {}).get("scoped")) is None:
         return token.get("role") == "read"
     rights = (right for scope in scopes for right in scope["permissions"])
@@ -187,15 +188,15 @@ def _requested_pause(error: BaseException) -> float | None:
     """Return the seconds that the Hub asks us to wait, or 0; None if another try is useless."""
     if isinstance(error, HfHubHTTPError):
         if error.response.status_code in (408, 429) or error.response.status_code >= 500:
-            # Every answer has this header, so it is the cause only if nothing remains.
+            # Every answer has rate-limit headers, so wait for their reset only if the limit is hit.
             limit = parse_ratelimit_headers(error.response.headers)
             if limit and not limit.remaining:
                 return limit.reset_in_seconds + 1.0  # it is rounded
             after = error.response.headers.get("Retry-After", "")
             return float(after) if after.isdecimal() else 0.0
         return None
-    # The check of a card's metadata reads an error page as JSON. Closing one thread's
-    # connection, the client also closes those of the others.
+    # Two more errors are worth a retry: JSONDecodeError, when the check of a card's metadata gets
+    # an error page, and a closed client, when another thread has closed the shared connection.
     is_transient = isinstance(error, httpx.TransportError | json.JSONDecodeError)
     return 0.0 if is_transient or "client has been closed" in str(error) else None
 

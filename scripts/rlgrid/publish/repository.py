@@ -39,7 +39,7 @@ def is_whole(folder: Path) -> bool:
 
 
 def install(draft: Path, folder: Path, manifest: RepositoryManifest) -> None:
-    """Make `folder` hold the draft. Unchanged files keep their dates, and a user's own stay."""
+    """Move the draft's files into `folder`. Unchanged files and a user's own are left alone."""
     remove(folder, keep=manifest.files)
     # The manifest goes first, so that it lists whatever an interrupted call leaves.
     for name in sorted(manifest.files, key=lambda name: name != MANIFEST):
@@ -53,6 +53,7 @@ def remove(folder: Path, keep: list[str] | None = None) -> None:
     """Delete the manifest's files apart from `keep`, and the folders that this leaves empty."""
     manifest = read_manifest(folder / MANIFEST)
     names = set(manifest.files if manifest else []) - set(keep or [])
+    # The manifest goes last, so that a later call still knows what an interrupted one left.
     for name in sorted(names, key=lambda name: name == MANIFEST):
         if (path := folder / name).resolve().is_relative_to(folder.resolve()):
             path.unlink(missing_ok=True)
@@ -60,5 +61,5 @@ def remove(folder: Path, keep: list[str] | None = None) -> None:
                 for parent in Path(name).parents:
                     (folder / parent).rmdir()
     if not keep:
-        with suppress(OSError):  # Snakemake makes it before a job that may then fail
+        with suppress(OSError):  # even with no manifest: Snakemake makes it before a job
             folder.rmdir()

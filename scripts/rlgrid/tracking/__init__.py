@@ -28,7 +28,7 @@ def following(seeds: Sequence[tuple[Run, RunFolder]], guard: "Guard") -> Iterato
             from rlgrid.tracking.tracked_run import tracked_runs
 
             copies = [tracked for seed in seeds for tracked in tracked_runs(*seed, training=True)]
-            # W&B ends first: what MLflow is sent may have to be fetched from there.
+            # W&B is entered last, so it ends first: MLflow may need rows that are fetched from it.
             for tracker in ("mlflow", "wandb"):
                 runs = [tracked for tracked in copies if tracked.project.tracker == tracker]
                 if runs:
@@ -37,7 +37,7 @@ def following(seeds: Sequence[tuple[Run, RunFolder]], guard: "Guard") -> Iterato
 
 
 def links(folder: RunFolder) -> dict[str, str]:
-    """Return the run's web page by tracker, from its files. Of several projects, the latest."""
+    """Return the run's stored web address by tracker. Of several projects, the last used wins."""
     from rlgrid.tracking.sync_state import SyncState, tracking_folder
 
     paths = sorted(tracking_folder(folder).glob("*-*.json"), key=lambda path: path.stat().st_mtime)

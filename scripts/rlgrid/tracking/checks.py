@@ -37,7 +37,7 @@ def _check_mlflow(project: Project, root: Path) -> None:
     uri = project.store_uri(root)
     is_new_database = uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE)).exists()
     if is_new_database or uri.startswith("file:"):
-        # Jobs would race to create the database's tables, or each make an experiment of that name.
+        # Create it now, or jobs would race to make the tables, or each make its own experiment.
         client_for(project).open_experiment(project, root)
     elif not uri.startswith((SQLITE, *SERVERS)):
-        client_for(project).open_client(project, root)
+        client_for(project).open_client(project, root)  # raises if MLflow knows no such store

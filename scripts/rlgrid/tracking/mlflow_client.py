@@ -42,7 +42,6 @@ def open_client(project: Project, root: Path) -> Any:
 
 
 def open_experiment(project: Project, root: Path) -> tuple[Any, str]:
-    """Return a client and the experiment's id. Create the experiment if it does not exist."""
     uri = project.store_uri(root)
     artifacts = None
     if uri.startswith(SQLITE):
@@ -78,7 +77,7 @@ def probe(project: Project, root: Path) -> None:
     _shorten_timeouts(project)
     try:
         client = open_client(project, root)
-        client.search_experiments(max_results=1)  # the next call would take any 404 for "none"
+        client.search_experiments(max_results=1)  # fails on a 404, which the next call hides
         _find_experiment(client, project)
     except MlflowException as error:
         if not uri.startswith("http"):
@@ -153,7 +152,7 @@ def upload_report(
 def _open_run(project: Project, state: SyncState, name: str, root: Path) -> Any:
     """Find or create the MLflow run, store its id in `state.seen`, and return a client.
 
-    MLflow chooses its own ids, so ours is a tag. A lost answer then makes no second run.
+    MLflow picks its own ids, so ours is a tag, by which a retry finds a run whose answer was lost.
     """
     _shorten_timeouts(project)
     state.save()

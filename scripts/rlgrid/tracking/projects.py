@@ -40,6 +40,7 @@ class Project:
         uri = self.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{RESULTS}/mlflow.db"
         if uri.startswith(SQLITE):
             return f"{SQLITE}{root / uri.removeprefix(SQLITE)}"
+        # An address with a scheme stays as it is. A bare path, or `file:RELATIVE`, starts at root.
         path = re.sub(r"^file:(?!/)", "", uri)
         return uri if re.match(r"[\w+.-]+:|databricks$", path) else (root / path).as_uri()
 

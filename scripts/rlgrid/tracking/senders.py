@@ -54,7 +54,7 @@ class MetricsMirror:
         self._sent: set[int] = set()
 
     def update(self) -> None:
-        if not self.tracked.mirrored:
+        if not self.tracked.mirrored:  # the trainer sends its own rows to MLflow
             return
         connection = self._connect()
         rows = self._unsent()
@@ -66,9 +66,10 @@ class MetricsMirror:
         except Exception:
             self._follower = None  # it has read rows that were not sent, so read them again
             raise
-        self.pause = min(1.1 * self.pause, 15)  # thousands of runs may share one disk
+        self.pause = min(1.1 * self.pause, 15)  # read less often; many runs may share a disk
 
     def finish(self) -> None:
+        """Send the last rows, and close the tracker's run as finished, failed or interrupted."""
         run, folder = self.tracked.run, self.tracked.folder
         fingerprint = self.tracked.fingerprint()
         self.update()
@@ -98,7 +99,7 @@ class MetricsMirror:
         """Yield each new row that has not been sent, with its fingerprint."""
         run, folder = self.tracked.run, self.tracked.folder
         resumes = [attempt.offsets for attempt in folder.read_attempts()]
-        # The side process starts before the runner has recorded the attempt.
+        # Start reading anew if an attempt was added: the runner records it after starting us.
         if not self._follower or resumes != self._resumes:
             self._resumes = resumes
             self._follower = Follower(folder.work, run.trainer["metrics"], resumes)

@@ -106,6 +106,7 @@ def _prepare(tracked: TrackedRun, tree: Processes) -> bool:
     with suppress(subprocess.TimeoutExpired):
         process.wait(min(tracked.project.timeout, PREPARE_TIMEOUT))
     tree.kill()
+    # The side process may have stored a new id or address, so read the state again.
     vars(tracked.state).update(vars(SyncState.read(tracked.state.path)))
     return process.returncode == 0
 
@@ -119,18 +120,19 @@ def _start(runs: list[TrackedRun], tree: Processes, task: str) -> subprocess.Pop
 
 
 def _begin_wandb_log(tracked: TrackedRun) -> None:
-    """Prepare the scored W&B files for an attempt. If it starts over, earlier ones are void."""
+    """Prepare for an attempt that is scored on its W&B files. A restart voids the earlier files."""
     from rlgrid.metrics.formats.wandb_files import AWAITED, FETCHED, SUPERSEDED
 
     folder, trainer = tracked.folder, tracked.run.trainer
     (folder.work / FETCHED).unlink(missing_ok=True)
-    if trainer["environ"].get("WANDB_RESUME") == "must":
+    if trainer["environ"].get("WANDB_RESUME") == "must":  # its earlier rows must be fetched
         write_text(tracked.tracking_dir / AWAITED, "")
+    # This folder exists if the last attempt's work/ was moved away, so that training starts over.
     set_aside = folder.interrupted / f"attempt-{len(folder.read_attempts())}"
     if trainer["resume"] == "restart" or set_aside.exists():
         for part in tracked.tracking_dir.glob("wandb/*run-*/run-*.wandb"):
             Path(f"{part}{SUPERSEDED}").touch()
-        if not tracked.fixed_id:  # W&B drops the steps that a run repeats
+        if not tracked.fixed_id:  # take a new id, since W&B drops steps that a run repeats
             tracked.state.start_new_run()
 
 
@@ -157,11 +159,12 @@ def _for_wandb(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
 
 def _for_mlflow(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
     """Return variables that make the trainer log to its MLflow run, or else to a local store."""
+    # MLflow's client raises in an outage, so a trainer that is scored on its log never goes direct.
     direct = not tracked.is_scored_on_tracker_log and _prepare(tracked, tree)
     # pydreamer and DreamerV3 look for the run whose tag `resume_id` has this value.
     variables = {"MLFLOW_RESUME_ID": tracked.id, "MLFLOW_RUN_NAME": tracked.title}
     if direct:
-        # These may end up in a container's command. An address with a password is inherited.
+        # These may show in a container's command, so an address with a secret is only inherited.
         if is_public(uri := tracked.project.store_uri(tracked.folder.root)):
             variables["MLFLOW_TRACKING_URI"] = uri
         return variables | {

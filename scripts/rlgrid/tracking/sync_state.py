@@ -62,7 +62,7 @@ class SyncState:
         return self._sent_file.stat().st_size // 8 if self._sent_file.exists() else 0
 
     def set_sent_count(self, rows: int) -> None:
-        """Agree with the tracker's number of rows, by forgetting the last or adding zeros."""
+        """Cut the file of fingerprints to this many rows, or pad it with zeros."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._sent_file.open("ab") as file:
             file.truncate(8 * rows)

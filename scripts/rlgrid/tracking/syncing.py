@@ -65,7 +65,7 @@ def _sync_runs(runs: list[TrackedRun]) -> bool:
 
 
 def sync_report(study: Study, report: Path, publishing: bool) -> bool:
-    """Send the summary and figures: unless `publishing`, only if `publish_all` could not."""
+    """Send the report; return False on failure. Unless `publishing`, send only a pending one."""
     files = [*report.glob("summary.csv"), *sorted(report.glob("figures/*.png"))]
     if not files:
         return True
@@ -86,7 +86,7 @@ def _send_report(
     is_pending = state.path.exists() and not state.done
     if state.done == fingerprint or not (publishing or is_pending):
         return True
-    state.save(done=None)
+    state.save(done=None)  # marks the report as pending, until it has arrived
     if publishing and project.offline:
         console.print(f"{project} is offline. `snakemake sync` sends the report.")
         return True

@@ -53,7 +53,7 @@ class TrackedRun:
     def mirrored(self) -> bool:
         """Whether rlgrid sends the rows, rather than the trainer's own client.
 
-        MLflow's client raises in an outage, so a trainer that is scored on it logs to work/.
+        It does if the trainer does not log to this tracker, or logs to an MLflow store in work/.
         """
         is_mlflow = self.project.tracker == "mlflow"
         logs_locally = is_mlflow and (self.is_scored_on_tracker_log or self.state.mirrored)
@@ -88,7 +88,7 @@ class TrackedRun:
         return main | {
             name: value
             for name, value in flatten(params, "params.").items()
-            if str(value) == hide(str(shown[name]))
+            if str(value) == hide(str(shown[name]))  # hiding secrets has changed nothing
         }
 
     def offline_parts(self) -> list[Path]:
@@ -143,7 +143,7 @@ def require_client(project: Project) -> None:
 
 
 def _trainer_variable(run: Run, name: str) -> str | None:
-    """Return a variable of the trainer's `environ`, or None if the run alone cannot fill it in."""
+    """Fill in a variable of the trainer's `environ`. None if unset, or only a job could fill it."""
     template = run.trainer["environ"].get(name, "")
     values = param_values(run.params) | vars(run) | {"run_id": run.hash}
     if template and set(placeholders(template)) <= set(values):

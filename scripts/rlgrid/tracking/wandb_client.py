@@ -46,7 +46,7 @@ def _check_reachable(settings: Any, timeout: float) -> None:
         opener.open(f"{settings.base_url}/graphql", timeout=timeout).close()
     except OSError as error:
         reason = getattr(error, "reason", error)
-        # Any answer will do. The client checks the certificate, by its own settings.
+        # An HTTP or certificate error shows that the server is up, and is left to the client.
         if not isinstance(error, HTTPError) and not isinstance(reason, SSLError):
             problem = unreachable_message(settings.base_url, reason, OFFLINE_ADVICE)
             raise UserError(problem) from None
@@ -77,7 +77,7 @@ def require_login() -> None:
 
 
 def find_run(api: Any, project: Project, id: str) -> Any:
-    api.flush()
+    api.flush()  # or the client would answer from its cache
     entity = project.entity or api.settings["entity"] or api.default_entity
     try:
         return api.run(f"{entity}/{project.name}/{id}")
@@ -112,7 +112,7 @@ class Connection:
         self._api = open_api(tracked.project.timeout)
         state = tracked.state
         stored = _find_or_replace_deleted(self._api, tracked.project, state)
-        # Rows that a kill caught in the client's buffer count as sent, but never arrived.
+        # Trust the server's count: after a kill, rows in the client's buffer never arrived.
         state.set_sent_count(row_count(stored))
         # Not in the run folder, which Batch would upload again whenever the client's log grows.
         self._scratch = TemporaryDirectory(prefix="rlgrid-wandb-", ignore_cleanup_errors=True)
@@ -127,7 +127,7 @@ class Connection:
             tags=tracked.tags,
             config=tracked.settings | tracked.names,
         )
-        # W&B's own step may only rise, so a resume from an earlier checkpoint would lose rows.
+        # Plot against our step. W&B's own may only rise, but a resume can go back to a checkpoint.
         self._run.define_metric("*", step_metric=STEP)
 
     def send(self, rows: list[LoggedRow]) -> None:
@@ -140,7 +140,7 @@ class Connection:
             self._run.summary.update({"score": result.score, "train_seconds": result.seconds})
             self._run.finish(exit_code=0)
         else:
-            self._run.finish(exit_code=1 if failed else 255)
+            self._run.finish(exit_code=1 if failed else 255)  # 255 stands for interrupted
         self._scratch.cleanup()
         # The client says nothing when the server refuses rows.
         if not wait_for(self._all_arrived, min(10, self._tracked.project.timeout)):
@@ -167,7 +167,7 @@ def _as_wandb_media(path: Path) -> Any:
         return wandb.Image(str(path))
     import pandas
 
-    names = dict.fromkeys(["scope", "model"], str)  # "NA" and "1" are names too
+    names = dict.fromkeys(["scope", "model"], str)  # as text, even "NA" or "1"
     return wandb.Table(dataframe=pandas.read_csv(path, converters=names))
 
 
@@ -183,7 +183,7 @@ def _start_run(
     project: Project, state: SyncState, scratch: str, upload_timeout: float, **run_fields: Any
 ) -> Any:
     """Start or resume the W&B run that `state` names, and store its address."""
-    state.save()
+    state.save()  # the id is stored first, so that a try after a crash resumes the same run
     # Left to itself, the client describes this process: its host, paths, packages and git remote.
     settings = wandb.Settings(
         host="",

@@ -21,10 +21,11 @@ class _PageSampled(Exception):
 
 
 def store_history(run: Any, path: Path) -> bool:
-    """Write every logged number as JSON lines. If more are still to come, only return False."""
+    """Write the run's numbers as JSON lines. Return False, writing nothing, if more are to come."""
     if run.state == "running":
         return False
-    # The client pages by ranges of `_step`, which many trainers set to the env step.
+    # A page is a range of `_step`, which many trainers set to the env step. So pages are widened
+    # to hold about PAGE_ROWS rows. If one then holds too many, all are fetched again, narrow.
     steps_per_row = max((run.lastHistoryStep + 1) // max(row_count(run), 1), 1)
     try:
         try:

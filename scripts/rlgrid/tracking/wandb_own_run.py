@@ -26,14 +26,16 @@ class OwnRunSender:
         self._api: Any = None
 
     def update(self) -> None:
+        """Only look for the run on the server, to store its address. The trainer sends the rows."""
         self.pause = min(1.5 * self.pause, 60)
         if not self.tracked.state.seen:
             self._find()
 
     def finish(self) -> None:
+        """Upload the offline files. If the local files may lack rows, fetch the server's."""
         tracked = self.tracked
         fingerprint = tracked.fingerprint()
-        self._find()
+        self._find()  # raises if the server is down, before any upload begins
         for part in tracked.offline_parts():
             self._upload(part)
         stored = self._find()
@@ -52,7 +54,7 @@ class OwnRunSender:
     def _server_has_more(self) -> bool:
         """Return whether the run is scored on its W&B files, and the server may have more rows.
 
-        That is so if it began or logged elsewhere, or a kill cut off a file of an online attempt.
+        It may if the run began elsewhere (`fixed_id`), left no file here, or was killed online.
         """
         tracked = self.tracked
         if not tracked.is_scored_on_tracker_log:
@@ -71,7 +73,6 @@ class OwnRunSender:
         return stored
 
     def _upload(self, part: Path) -> None:
-        """Send one offline file with `wandb sync`, and mark it as sent."""
         # `wandb sync` stops at the exit record, but old clients write their last row after it.
         sent = part.with_name(f"in-order-{part.name}")
         write_records(sent, _with_exit_last(part))
@@ -88,7 +89,7 @@ class OwnRunSender:
             Path(f"{sent}.synced").rename(f"{part}.synced")
         except subprocess.TimeoutExpired:
             raise UserError(f"`wandb sync` took more than {self.upload_timeout:g} s") from None
-        except FileNotFoundError:
+        except FileNotFoundError:  # `wandb sync` writes the .synced file only if it succeeds
             problem = outcome.stderr[-300:]
             raise UserError(f"`wandb sync` failed on {part.parent.name}: {problem}") from None
         finally:

@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> int:
         model = work / files.MODEL
         if model.exists() and _needs_extending(run_json, work):
             checkpoints.resume_from_last(work)
-            model.unlink()
+            model.unlink()  # Last, so that an attempt after a kill repeats both steps.
         if not model.exists():
             _train(run_json, work, stop)
     except SettingsError as error:
@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _needs_extending(run_json: Path, work: Path) -> bool:
-    """Return whether the model in work/ is still that of the shorter run, and did not diverge."""
+    """Return whether this run extends another, lacks its own last steps, and has not diverged."""
     from .settings import read_settings
 
     run = read_settings(run_json)

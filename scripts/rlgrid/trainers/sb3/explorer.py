@@ -1,6 +1,6 @@
 """The policy of `transfer: explorer`, in which the parent's frozen policy guides a fresh one.
 
-Model cards show this file's class, so it stands alone.
+Model cards show the source of this class, so it must use nothing else of rlgrid's.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ class PolicyWithExplorer(ActorCriticPolicy):
     """Adds a frozen policy's logits to its own. `explorer` holds that policy's arguments."""
 
     def __init__(self, *args: Any, explorer: dict[str, Any], **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)  # The optimiser is made here, without the explorer.
+        super().__init__(*args, **kwargs)  # First, so that the optimiser leaves out the explorer.
         self.explorer = ActorCriticPolicy(*args, **explorer).requires_grad_(False)
 
     def set_training_mode(self, mode: bool) -> None:
@@ -20,6 +20,7 @@ class PolicyWithExplorer(ActorCriticPolicy):
         self.explorer.set_training_mode(False)
 
     def get_distribution(self, obs: Any) -> Any:
+        """Return the action distribution given by the sum of both policies' logits."""
         logits = 0
         for policy in (self, self.explorer):
             features = BasePolicy.extract_features(policy, obs, policy.pi_features_extractor)

@@ -28,7 +28,7 @@ class ProgressFile:
         self._path = work / PROGRESS
         self._extra_fields = extra_fields
         self._due = 0.0
-        try:
+        try:  # An earlier attempt's inexact resume counts, even if no checkpoint has stored it.
             self.resumed_exactly = bool(json.loads(self._path.read_bytes())["resumed_exactly"])
         except (FileNotFoundError, ValueError, KeyError):
             self.resumed_exactly = True

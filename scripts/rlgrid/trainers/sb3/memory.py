@@ -72,7 +72,7 @@ class _EnvRefusingPickler(pickle.Pickler):
 
 
 def _layers(env: Env) -> list[Env]:
-    """Return the env, then its wrappers. In that order, an object that they share is the env's."""
+    """Return the env, then its wrappers: an object that they share then counts as the env's."""
     return [layer for layer in layers(env) if not isinstance(layer, Tally | InTurn)][::-1]
 
 
@@ -87,10 +87,13 @@ def _checksums(env: Env) -> dict[Attribute, int]:
 
 
 def _contents(value: Any, seen: dict[int, Any], depth: int) -> Any:
-    """Return a value's data in a form that is equal in every process, or None if it has none."""
+    """Return a value's data in a form that is equal in every process, or None to ignore it.
+
+    Ignored are objects already `seen`, those below `depth`, and kinds that are not handled here.
+    """
     if value is None or isinstance(value, int | float | str | bytes | np.generic):
         return value
-    if not isinstance(value, tuple):  # Python shares equal tuples as it sees fit.
+    if not isinstance(value, tuple):  # Whether equal tuples are one object varies by process.
         if id(value) in seen:
             return None
         seen[id(value)] = value

@@ -12,7 +12,7 @@ from .errors import as_settings_error, unknown_name
 
 
 def make_study_importable() -> None:
-    """Let modules in the study folder be imported. Last in the path, they hide no package."""
+    """Append the study folder to the import path, where its modules can hide no package."""
     if root := os.environ.get("RLGRID_CODE"):
         sys.path.append(root)
 

@@ -10,7 +10,7 @@ import torch
 
 
 def training_seed(run_seed: int, env_index: int, episode: int) -> int:
-    """Return a training episode's seed. It is even, so no run ever trains on an evaluation's."""
+    """Return a training episode's seed. It is even, and so never an evaluation's, which is odd."""
     return derive_seed(run_seed, env_index, episode) & ~1
 
 

@@ -25,7 +25,7 @@ class Recording:
     episode: int = 0  # The number of that reset, which gives its seed.
     calls: list[Any] = field(default_factory=list)  # Actions, and None for a reset.
     checksum: int = 0
-    turn: int = 0  # With `more_envs`, which of them it was.
+    turn: int = 0  # With `more_envs`, `InTurn.turn` at that reset, which selects the env.
     unshaped: int = 0  # The checksum with the env's own rewards in place of its wrappers'.
 
 
@@ -51,7 +51,8 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
         resets = self._tally.resets
         turn = self._turns.turn if self._turns else 0
         observation, info = self.env.reset(seed=own_seed, options=options)
-        if self._tally.resets != resets:  # After a lost life, Atari wrappers only pretend to reset.
+        # Only a real reset begins a recording. After a lost life, Atari wrappers just pretend one.
+        if self._tally.resets != resets:
             self.recordings.append(Recording(self._episode, turn=turn))
         self._episode += 1
         self._record(None, observation)
@@ -77,8 +78,8 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
             if action is None:
                 self.reset()
                 ended = False
-            elif not ended:  # An env that has gone another way may end early.
-                ended = any(self.step(action)[2:4])
+            elif not ended:  # If the replay differs and ends early, its other actions are skipped.
+                ended = any(self.step(action)[2:4])  # terminated or truncated
         return self.recordings[-1]
 
     def _record(self, call: Any, observation: Any, outcome: tuple[float, ...] = ()) -> None:

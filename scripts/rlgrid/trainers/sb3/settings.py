@@ -79,6 +79,7 @@ class RunSettings(BaseModel):
 
     @property
     def uses_bonus(self) -> bool:
+        """Whether a bonus is set, and `bonus_after_transfer: false` does not drop it here."""
         params = self.params
         applies = params.bonus_only or params.bonus_after_transfer or not self.parent_path
         return params.bonus is not None and applies

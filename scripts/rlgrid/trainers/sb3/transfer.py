@@ -79,7 +79,8 @@ def _read_parent(source: Path) -> ParentModel:
     if normalizer.is_file():
         with as_settings_error(f"init_from: cannot load {normalizer}", UNREADABLE):
             statistics = _statistics(pickle.loads(normalizer.read_bytes()))
-    if statistics and path == source:  # Only what `init_from` names is hashed, and sent with a job.
+    # Only what `init_from` names is hashed and sent with a job. A file would lose its statistics.
+    if statistics and path == source:
         raise SettingsError(
             f"init_from: {path} needs the statistics in the {files.NORMALIZER} beside it; "
             f"name a folder that holds that file, and the model as {files.MODEL}"
@@ -97,6 +98,7 @@ def _params(model: Path) -> Params | None:
         return None
     with as_settings_error(f"init_from: cannot read {run_json}"):
         command = json.loads(run_json.read_bytes())["trainer"]["command"]
+    # This package's name is a word of the command only if this trainer ran it.
     return read_settings(run_json).params if __package__ in (command or ()) else None
 
 
@@ -181,7 +183,7 @@ def _check_wrappers(parent: Params, run: RunSettings) -> None:
     try:
         with as_settings_error("the parent's wrappers"):
             alike = same_observations(run, run.with_params(**theirs))
-    except SettingsError:  # They do not even fit this env.
+    except SettingsError:  # The parent's wrappers cannot be applied to this env.
         alike = False
     if not alike:
         raise SettingsError(
@@ -199,6 +201,6 @@ def _policy_arguments(whose: str, model: Any) -> dict[str, Any]:
             "params.transfer: an explorer needs ppo or a2c with a built-in policy, "
             f"but {whose} has a {policy.__name__}"
         )
-    # The built-in ones differ in this default alone.
+    # The built-in policies differ only in their default features extractor.
     extractor = inspect.signature(policy).parameters["features_extractor_class"].default
     return {"features_extractor_class": extractor, **model.policy_kwargs}

@@ -45,7 +45,7 @@ class Tally(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class InTurn(gym.Wrapper[Any, Any, Any, Any]):
-    """Several envs as one: each reset goes on to the next."""
+    """Several envs as one: each reset switches to the next. The first uses env number `turn`."""
 
     def __init__(self, envs: list[Env], turn: int) -> None:
         super().__init__(envs[0])

@@ -1,6 +1,8 @@
 """The exploration bonuses, each as its formula. rewards.py adds them to the envs' rewards.
 
-docs/exploration.md lists them. Checkpoints pickle these classes, so they stay in this module.
+s and s' are the states before and after a step, a its action, and c the change that it made.
+N counts visits, and φ is a learnt embedding. docs/exploration.md lists the bonuses.
+Checkpoints pickle these classes, so they stay in this module.
 """
 
 import hashlib
@@ -104,7 +106,7 @@ class CBet(Bonus):
 
 
 class Learned(Bonus):
-    """A distance that networks compute. They train once on every step, a batch at a time."""
+    """A bonus that networks compute. They learn from each step once, in batches of BATCH."""
 
     coefficient = 0.1
 

@@ -27,7 +27,7 @@ def with_bonus(vector: VecEnv, run: RunSettings, device: torch.device) -> VecEnv
 
 
 class BonusRewards(VecEnvWrapper):
-    """Adds the bonus to each reward, beneath VecNormalize, under which states would drift."""
+    """Adds the bonus to each reward. It lies beneath VecNormalize, so it sees the raw states."""
 
     def __init__(self, vector: VecEnv, run: RunSettings, device: torch.device) -> None:
         super().__init__(vector)
@@ -87,7 +87,7 @@ def with_panorama(env: Env, run: RunSettings) -> Env:
 
 
 class Panorama(gym.Wrapper[Any, Any, Any, Any]):
-    """Reports how a MiniGrid agent's views to all four sides changed, which a turn never does."""
+    """Reports the change in a MiniGrid agent's views to all four sides. Turning changes none."""
 
     def reset(self, **arguments: Any) -> Reset:
         outcome = self.env.reset(**arguments)

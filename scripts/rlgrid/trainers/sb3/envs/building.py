@@ -45,7 +45,7 @@ SMALLEST_CNN_SIDE = 36  # What the three convolutions of CnnPolicy need.
 
 
 def make_env(run: RunSettings, first_turn: int | None = None) -> Env:
-    """Return the wrapped env. With `first_turn`, it takes turns with `more_envs`, from that one."""
+    """Return the wrapped env. With `first_turn`, it alternates with `more_envs` from that index."""
     env = make_registered(run.env, run.params.env_kwargs)
     if first_turn is not None and run.params.more_envs:
         more = [make_registered(name, run.params.env_kwargs) for name in run.params.more_envs]
@@ -68,7 +68,6 @@ def apply_wrappers(env: Env, run: RunSettings) -> Env:
 
 
 def resolve_wrapper(entry: dict[str, dict[str, Any]]) -> tuple[Any, dict[str, Any]]:
-    """Return the class and the arguments that an entry of `params.wrappers` stands for."""
     [(name, arguments)] = entry.items()
     known: dict[str, type] = {}
     for module in (gym.wrappers, atari_wrappers, sys.modules.get("minigrid.wrappers")):
@@ -85,7 +84,7 @@ def resolve_wrapper(entry: dict[str, dict[str, Any]]) -> tuple[Any, dict[str, An
 
 
 def fits_cnn(space: spaces.Space[Any]) -> bool:
-    # Of the three sides the channels are the shortest, whether they come first or last.
+    # The channels are the smallest dimension, so the middle one is the image's shorter side.
     return is_image_space(space) and sorted(space.shape or ())[1] >= SMALLEST_CNN_SIDE
 
 
@@ -144,7 +143,7 @@ def _import_family(env_id: str) -> None:
 
 
 def adapt_observations(env: Env, run: RunSettings) -> Env:
-    """Reshape the observations that no policy would take as they are."""
+    """Flatten unsupported spaces and dm_control's states, and reduce a MiniGrid to its view."""
     space = env.observation_space
     if is_minigrid(env):
         return _minigrid_view(env, run.params.policy)

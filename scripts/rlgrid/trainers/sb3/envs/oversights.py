@@ -38,6 +38,7 @@ def refuse_oversights(run: RunSettings, training_env: Env) -> None:
 
 
 def _check_atari(name: str, bare: Env, wrapped: Env, run: RunSettings) -> None:
+    """Refuse the raw screen, and skipping frames twice, unless `env_kwargs` asks for them."""
     asked = run.params.env_kwargs
     if wrapped.observation_space.shape == bare.observation_space.shape and "obs_type" not in asked:
         raise SettingsError(

@@ -21,7 +21,7 @@ COMPARED_STEPS = 20
 
 
 def refuse_learning_wrappers(run: RunSettings, env: Env) -> None:
-    """Refuse a wrapper whose observations depend on earlier episodes, as evaluation has none."""
+    """Refuse a wrapper whose observations depend on earlier episodes: evaluation starts afresh."""
     if name := _find_learning_wrapper(run, env):
         raise SettingsError(
             f"params.wrappers: {name} changes the observations by what it has learnt in "
@@ -39,7 +39,7 @@ def _find_learning_wrapper(run: RunSettings, env: Env) -> str | None:
         return None
     if _remembers_earlier_episodes(run.with_params(wrappers=[])):
         return None  # It is the env itself that remembers, as a curriculum does.
-    # Add the wrappers one by one. With all of them, it is known to remember.
+    # Add the wrappers one by one until the env remembers. If it never does, blame the last one.
     for count in range(1, len(wrappers)):
         if _remembers_earlier_episodes(run.with_params(wrappers=wrappers[:count])):
             return next(iter(wrappers[count - 1]))
@@ -63,7 +63,7 @@ def _remembers_earlier_episodes(run: RunSettings) -> bool:
     with _probe_env(run) as env:
         _warm_up(env)
         later = _observations(env, actions)
-    # An env that never repeats an episode proves nothing by differing.
+    # A difference counts only if the reset was real, and two fresh envs do agree with each other.
     return bool(later) and later != first and same_observations(run, run)
 
 
@@ -76,10 +76,10 @@ def _probe_env(run: RunSettings) -> Iterator[Env]:
 
 
 def _warm_up(env: Env) -> None:
-    """Play random steps until a whole game ends. Atari wrappers do not reset after a lost life."""
+    """Play WARM_UP_STEPS random steps, and on until a whole game ends, not just an Atari life."""
     env.reset(seed=1)
     for step, action in enumerate(_random_actions(env, WARM_UP_STEPS + EPISODE_STEPS)):
-        if any(env.step(action)[2:4]):
+        if any(env.step(action)[2:4]):  # terminated or truncated
             if step >= WARM_UP_STEPS and Tally.inside(env).over:
                 return
             env.reset()

@@ -102,7 +102,7 @@ def generate(run: RunSettings) -> str:
 
 
 def packages(run: RunSettings) -> list[str]:
-    """Return the packages that the code needs. The two that decide the score are pinned."""
+    """Return the packages that the code needs, with Stable-Baselines3 and Gymnasium pinned."""
     pinned = [f"{name}=={version(name)}" for name in ("stable-baselines3", "gymnasium")]
     spec = gym.registry.get(run.env)
     if spec and (extra := re.match(r"gymnasium\.envs\.(mujoco|box2d)", str(spec.entry_point))):
@@ -186,7 +186,7 @@ def _wrappers(run: RunSettings) -> list[tuple[Any, dict[str, Any]]]:
 
 
 def _arguments(first: str, keywords: dict[str, Any]) -> str:
-    """Return the source of a call's arguments."""
+    """Return the source of a call's arguments. A key that is no Python name goes in `**{}`."""
     words = [first]
     for key, value in keywords.items():
         is_name = key.isidentifier() and not keyword.iskeyword(key)

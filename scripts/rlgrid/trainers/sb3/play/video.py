@@ -32,6 +32,7 @@ class Camera:
         self.seconds = 0.0
 
     def watch(self, env: Any) -> None:
+        """Patch the env's `step` and `reset` to film it, skipping frames to stay within MAX_FPS."""
         step, reset = env.step, env.reset
         rate = env.metadata.get("render_fps") or MAX_FPS
         stride = math.ceil(rate / MAX_FPS)

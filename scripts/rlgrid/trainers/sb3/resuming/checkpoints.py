@@ -22,7 +22,7 @@ def save(work: Path, step: int, state: dict[str, Any]) -> None:
 
 
 def keep_last(work: Path, state: dict[str, Any], force: bool) -> None:
-    """Write the checkpoint from which a longer run can go on. A large one needs `force`."""
+    """Write the checkpoint from which a longer run goes on. Skip a large one unless `force`."""
     counter = _ByteCounter()
     pickle.dump(state, counter, protocol=5)
     if force or counter.size <= KEPT_BY_DEFAULT_BYTES:

@@ -83,7 +83,7 @@ def begin_new_episodes(model: BaseAlgorithm) -> None:
     buffer = getattr(model, "replay_buffer", None)
     if isinstance(buffer, HerReplayBuffer):
         buffer.truncate_last_trajectory()
-    elif buffer:  # Otherwise n-step returns would run on into the new episode.
+    elif buffer:  # Mark the last step as a timeout, or n-step returns would cross episodes.
         unfinished = buffer.dones[buffer.pos - 1] == 0
         buffer.dones[buffer.pos - 1] = 1
         buffer.timeouts[buffer.pos - 1, unfinished] = buffer.handle_timeout_termination

@@ -14,7 +14,7 @@ class TrainingStopped(Exception):
 
 
 class StopRequest:
-    """Handles the signals. One ends the process at once, or is only noted if `deferred` is set."""
+    """Ends the process on a signal. Once `deferred` is set, it only notes the signal's time."""
 
     def __init__(self) -> None:
         self.deferred = False
@@ -34,6 +34,6 @@ class StopRequest:
             # Nothing needs saving yet, and an exception could be swallowed by an import.
             os._exit(EXIT_STOPPED)
         self._since = time.monotonic()
-        # Slurm often signals twice, and Python drops its own handlers while it shuts down.
+        # Ignore further signals: Slurm often sends two, and Python drops its handlers as it exits.
         for number in SIGNALS:
             signal.signal(number, signal.SIG_IGN)

@@ -59,17 +59,14 @@ class Episode:
         self.success = success_so_far(info, self.success)
         self.over = self._tally.over
         if (terminated or truncated) and not self.over:
-            # A wrapper ended it. That is the end unless its reset goes on with the same game.
+            # Only a wrapper ended it, as after a lost life. It is over if the env really resets.
             resets = self._tally.resets
             self.observation, _ = self._env.reset()
             self.over = self._tally.resets != resets
 
 
 def success_so_far(info: dict[str, Any], before: float | None) -> float | None:
-    """Return an episode's success after this step, or None if the env has reported none.
-
-    `is_success` counts at the end, and `success` at any step, as the envs that use them intend.
-    """
+    """Return the latest `is_success`, the highest `success`, or None if neither was reported."""
     if (success := _finite_number(info, "is_success")) is not None:
         return success
     if (success := _finite_number(info, "success")) is not None:
@@ -88,7 +85,6 @@ def _finite_number(info: dict[str, Any], key: str) -> float | None:
 def _play(
     model: BaseAlgorithm, run: RunSettings, seeds: list[int], heartbeat: Callable[[], None]
 ) -> list[EpisodeResult]:
-    """Play one episode for each seed, side by side."""
     normalizer = model.get_vec_normalize_env()
     deterministic = run.params.eval_deterministic
     with ExitStack() as envs:

@@ -64,7 +64,7 @@ def constructor_arguments(
 
 
 def schedules(params: Params, model: BaseAlgorithm) -> list[str]:
-    """Return the names of the params whose values change with the share of `steps` that is done."""
+    """Return the names of the params whose schedules start and end at different values."""
     given = {name: (params.model_extra or {}).get(name) for name in SCHEDULED}
     found: dict[str, Callable[[float], float]] = {
         name: _schedule(name, v) for name, v in given.items() if isinstance(v, dict | str)

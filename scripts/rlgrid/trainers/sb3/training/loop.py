@@ -53,9 +53,10 @@ class TrainingLoop(BaseCallback):
         with warnings_on_success():
             self.envs = make_training_envs(run)
             refuse_learning_wrappers(run, self.envs[0])
-            if not self.resumed_from:  # A run that is under way goes on as it began.
+            if not self.resumed_from:  # Only new runs are refused; one under way may go on.
                 refuse_oversights(run, self.envs[0])
             self.model = make_model(run, self.envs)
+        # An extension tells the runner which params follow a schedule over `steps`.
         extra_fields = {"schedules": schedules(run.params, self.model)} if run.shorter else {}
         self.progress = files.ProgressFile(work, extra_fields)
         self.metrics = MetricsLog()
@@ -84,7 +85,8 @@ class TrainingLoop(BaseCallback):
             self._learn()
             self.metrics.seconds += time.monotonic() - self.rollout_began
             self._check_weights()
-            if self.run.keep_checkpoint is not False:  # A longer run skips the final evaluation.
+            # Saved before the final evaluation, since a longer run would not evaluate here.
+            if self.run.keep_checkpoint is not False:
                 model_state.make_observation_contiguous(self.model)
                 checkpoints.keep_last(self.work, self._state(), bool(self.run.keep_checkpoint))
             self._evaluate()
@@ -96,7 +98,7 @@ class TrainingLoop(BaseCallback):
             self._end_as_diverged("outputs")
 
     def _check_weights(self) -> None:
-        """Raise Diverged if one is not finite. DQN would go on, always with its first action."""
+        """Raise Diverged unless all weights are finite. DQN would go on without any error."""
         with torch.no_grad():
             total = torch.stack([weights.sum() for weights in self.model.policy.parameters()]).sum()
         if not total.isfinite():
@@ -120,7 +122,7 @@ class TrainingLoop(BaseCallback):
         # The on_rollout_start callback is too late: gSDE has drawn its noise by then.
         learner.collect_rollouts = collect
         if self.resumed_from:
-            # Given an observation, learn() does not reset the envs. The replay needs them unused.
+            # A dummy observation keeps learn() from resetting the envs, which `_resume` replays.
             learner._last_obs = {}
         with register_optimizer_step_post_hook(lambda *_: self._heartbeat()):
             learner.learn(self.run.steps, callback=self, reset_num_timesteps=not self.resumed_from)
@@ -156,10 +158,10 @@ class TrainingLoop(BaseCallback):
         self._stop_if_asked()
         every = self.run.eval_every
         if not self.metrics.rows or self.step // every > self.metrics.last_step // every:
-            self._evaluate()
-        # The next chance comes a rollout later, and a kill must cost less than one interval.
+            self._evaluate()  # at the start, and on passing each multiple of `every`
+        # Save now if the interval would be over before the next rollout has ended.
         due = time.monotonic() + rollout - self.saved_at >= self.run.checkpoint_every
-        # A stop would not wait for so slow a rollout, and without a replay buffer saving is cheap.
+        # A stop abandons slow rollouts, so save after each if there is no replay buffer to write.
         slow = rollout > STOP_GRACE_SECONDS
         if due or (slow and isinstance(self.model, OnPolicyAlgorithm)):
             self._checkpoint()
@@ -180,7 +182,7 @@ class TrainingLoop(BaseCallback):
         try:
             evaluation = evaluate(self.model, self.run, heartbeat)
         except TrainingStopped:
-            self._stop_if_asked()  # Saves only here, once training's generators are restored.
+            self._stop_if_asked()  # Checkpoint only now, with training's generators restored.
             raise
         step = self.step
         if trains_by_episode(self.model):  # Rounded down, so that all seeds share their steps.

@@ -36,7 +36,7 @@ class MetricsLog:
         return int(self.rows[-1]["step"])
 
     def record_losses_of(self, model: BaseAlgorithm) -> None:
-        """Add up each loss as it is logged. The logger's own table would not survive a resume."""
+        """Hook the model's logger to add up each loss here, where a checkpoint can store it."""
         logger: Any = model.logger
         record = logger.record
 
@@ -58,7 +58,7 @@ class MetricsLog:
             training["train_return"] = sum(float(each["r"]) for each in episodes) / len(episodes)
         if model.num_timesteps > self.since and self.seconds:
             training["speed"] = (model.num_timesteps - self.since) / self.seconds
-        # The runner would take a NaN loss for divergence. Only the weights and return decide that.
+        # Values that are not finite are left out, or the runner would take them for divergence.
         self.rows.append(row | {name: v for name, v in training.items() if math.isfinite(v)})
         self.sums = {}
         self.counts = Counter()

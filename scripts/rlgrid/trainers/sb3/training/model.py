@@ -65,7 +65,7 @@ def make_model(run: RunSettings, envs: list[Replayable]) -> BaseAlgorithm:
     torch.distributions.Distribution.set_default_validate_args(False)
 
     device = _choose_device(run.params.device)
-    # torch refuses a layer size with RuntimeError, but on a GPU that may be a passing fault.
+    # A bad layer size raises RuntimeError. On a GPU, so may a passing fault, which merits a retry.
     mistakes = (*ARGUMENT_ERRORS, RuntimeError) if device.type == "cpu" else ARGUMENT_ERRORS
     with as_settings_error(f"{run.algo} on {run.env}", mistakes):
         vector: VecEnv = DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
@@ -92,7 +92,8 @@ def trains_by_episode(model: BaseAlgorithm) -> bool:
 
 def _choose_device(asked: str | None) -> torch.device:
     """Return the device asked for, or the run's GPU, or the CPU. An unusable GPU is an error."""
-    # In this order, since a run without a GPU has only NVIDIA's variable emptied.
+    # The first variable that is set lists the run's GPUs. NVIDIA's is tried first, since it is the
+    # only one that is emptied for a run without a GPU.
     name = next((n for n in (gpus.NVIDIA, gpus.AMD, gpus.INTEL) if n in os.environ), gpus.NVIDIA)
     if asked in (None, "auto"):
         asked = _kind_of_gpu(name) if gpus.listed_in(name) else "cpu"
@@ -111,7 +112,7 @@ def _choose_device(asked: str | None) -> torch.device:
 
 
 def _kind_of_gpu(variable: str) -> str:
-    # AMD's are `cuda` to torch. Slurm may list Intel's in all three variables.
+    # torch calls AMD's GPUs `cuda` too. Slurm may list Intel's in all three vendors' variables.
     is_intel = variable == gpus.INTEL or (gpus.listed_in(gpus.INTEL) and torch.xpu.is_available())
     return "xpu" if is_intel else "cuda"
 
