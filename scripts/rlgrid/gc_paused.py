@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """Build long-lived objects without collections. No cycle that exists by then is ever freed."""
+    """Pause the collector, then freeze all objects: no cycle among them is ever freed."""
     gc.disable()
     try:
         yield

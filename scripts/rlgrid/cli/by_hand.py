@@ -26,7 +26,7 @@ def launches(
 ) -> list[tuple[Member, Launch]]:
     """Return how each process of the run's next attempt would start here, from the worktree."""
     run = replace(run, code=None)
-    # No profile is at hand to give the defaults, but the last attempt had one.
+    # No profile gives defaults here, so the default number of GPUs is the last attempt's.
     gpus_before = earlier[-1].provenance.get("gpus", 0) if earlier else 0
     count = run.resources.get("gpus", gpus_before)
     request = ResourceRequest(run.resources.get("threads", 1), count)
@@ -34,7 +34,7 @@ def launches(
     attempt = Attempt(len(earlier) + 1, token, "", {}, resumed=resumed)
     setup = replace(make_attempt_setup(run, folder, attempt, {}), nodes=1, chief_and_workers=False)
     before = {name: os.environ[name] for name in conda_variables if name in os.environ}
-    os.environ.update(conda_variables)
+    os.environ.update(conda_variables)  # only while the launches copy the environment
     try:
         processes = NodeProcesses(run, folder, allocation, setup, node=0, watch=watch)
     finally:

@@ -20,7 +20,7 @@ from rlgrid.terminal import errors
 
 
 def main(options: Namespace) -> None:
-    """A finished run gets no command, since running it would spoil the run's files."""
+    """Print the commands of the runs still to train. A finished run's would spoil its files."""
     runs, root = wanted_runs(options).current.all_runs, Path.cwd()
     asked = {run.id for run in select_all(options.runs, runs, root) or runs}
     to_train = still_to_train(statuses_of(runs))
@@ -61,7 +61,7 @@ def _shell_lines(status: Status, conda_variables: dict[str, str]) -> Iterator[st
 
 
 def _assignments(launch: Launch) -> Iterator[str]:
-    """Yield NAME=VALUE only for variables that differ from the shell's, which may be secrets."""
+    """Yield NAME=VALUE where it differs from the shell's, so that no secret of that is shown."""
     for name, value in launch.environ.items():
         in_shell = os.environ.get(name)
         if name == "PATH" and in_shell and value.endswith(f":{in_shell}"):

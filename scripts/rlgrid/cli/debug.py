@@ -58,7 +58,7 @@ def main(options: Namespace) -> None:
 
 
 def _foreground_process(run: Run, process: str | None) -> Member:
-    """Return the process that reads the keyboard: the named one, or the first but for services."""
+    """Return the process that reads the keyboard: the named one, or the first non-service."""
     named = {f"{member.role}-{member.rank}": member for member in members(run)}
     if process is None:
         return next(member for member in named.values() if not member.is_service)

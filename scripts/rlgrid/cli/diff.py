@@ -37,7 +37,7 @@ def main(options: Namespace) -> None:
 
 
 def _show_edits(wanted: WantedRuns, runs: list[Run]) -> None:
-    """Show the edits to the files that the runs read, once for all runs that they hit alike."""
+    """Show the edits to the files that the runs read, grouping runs with the same edits."""
     jobs = [(str(run), run, wanted.stored.reads_of(run)) for run in runs]
     by_id = {run.id: run for run in runs}
     for id in wanted.as_stored.outdated_evaluations:
@@ -118,7 +118,7 @@ def _compare_code(wanted: WantedRuns, first: Run, second: Run) -> None:
 
 
 def _meanings(reads: Reads, worktree: Worktree) -> dict[str, set[str]]:
-    """Return the meanings in which each file was read, leaving out those of unknown content."""
+    """Return, for each file of known content, its digests without comments and layout."""
     return {
         name: {worktree.meaning(name, version, reads.snapshots) for version in seen}
         for name, seen in reads.files.items()

@@ -48,7 +48,7 @@ def main(options: Namespace) -> None:
 
 
 def _certain_inventory(ignored: list[Path]) -> Inventory:
-    """Return the inventory, or fail if more may be wanted than it says."""
+    """Return the inventory, or fail if a study might want more than it could find out."""
     inventory = Inventory(ignored)
     if inventory.doubts:
         advice = "Nothing was removed. To leave out a file that is not a study, add --ignore FILE."
@@ -79,7 +79,7 @@ def _remove(folder: Path, names: list[str]) -> None:
     They are first moved aside, so that a kill leaves no half checkpoint to go on from.
     """
     aside = folder / REMOVED
-    if REMOVED in names:
+    if REMOVED in names:  # an earlier `rlgrid gc` was killed and left it
         remove_tree(aside)
     aside.mkdir()
     for index, name in enumerate(names):
@@ -91,7 +91,7 @@ def _remove(folder: Path, names: list[str]) -> None:
     for subfolder in sorted(subfolders, reverse=True):
         with suppress(OSError):
             (folder / subfolder).rmdir()
-    with suppress(OSError):  # as soon as one holds anything else
+    with suppress(OSError):  # ends the loop at the first folder that is not empty
         while folder != RESULTS:
             folder.rmdir()
             folder = folder.parent

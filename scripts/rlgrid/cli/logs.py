@@ -101,7 +101,7 @@ def _read_status(run: Run, warn: Callable[[str], None]) -> tuple[Status, bool]:
 
 
 def _logs_by_process(status: Status, attempt: int) -> dict[str, Path]:
-    """Return an attempt's logs. The one that tells most comes last, where a terminal shows it."""
+    """Return an attempt's logs, by process. The one that `status.log` names comes last."""
     main_log = status.folder.log(attempt)
     others = sorted(main_log.parent.glob(f"{main_log.stem}.*.log"))
     logs = {path.stem.partition(".")[2]: path for path in others}

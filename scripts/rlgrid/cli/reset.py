@@ -27,7 +27,7 @@ def reset(runs: list[Run], root: Path) -> list[tuple[Run, Path]]:
     """Set the runs and their descendants aside. Return each that had begun, with its new place."""
     children = stored_children(root)
     family = list(runs)
-    for run in family:  # a child's result depends on the very parent that it started from
+    for run in family:  # the list grows: children depend on the parent that they started from
         family += children.pop(run.id, [])
     statuses = survey(family, root)
     for status in statuses:

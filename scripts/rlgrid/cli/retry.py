@@ -58,6 +58,7 @@ def _can_retry(status: Status, was_stopped: bool) -> bool:
 
 
 def _is_past_trial(run: Run) -> bool:
+    """Whether it is a trial that has been scored, and waits for no further check."""
     return run.trial is not None and not run.hold
 
 

@@ -91,7 +91,7 @@ def _stop_runs(runs: list[Run], root: Path, say_if_idle: bool) -> None:
 
 def _request_stop(folders: Sequence[JobFolder]) -> list[Unreachable]:
     """Ask the folders' jobs to stop. Return the error of each queue that cannot be reached."""
-    # Also those that seem idle: a generic cluster does not tell which of them have a job.
+    # Even idle folders get a request: a generic cluster does not tell which have a job.
     for folder in folders:
         stop_requests(folder.root).add(folder.id)
     problems = []
@@ -106,7 +106,7 @@ def _request_stop(folders: Sequence[JobFolder]) -> list[Unreachable]:
 def _wait_until_ended(folders: Sequence[JobFolder], seconds: float, queues_answered: bool) -> None:
     """Wait up to `seconds` for the folders' jobs to end.
 
-    If the queues answered the request to stop, one that falls silent is expected back.
+    With `queues_answered`, a queue that stops answering is awaited. Otherwise it is ignored.
     """
     deadline = time.monotonic() + seconds
     pause = 0.2

@@ -7,7 +7,7 @@ READING_TARGETS = {"report", "sync"}  # they need no lock, and work beside a liv
 
 @dataclass
 class Agenda:
-    """The driver's parts, which are built before the targets are known, share and read this."""
+    """What the present pass does. The driver's parts share it, as they precede the targets."""
 
     trains: bool = True
     evaluates: bool = True
@@ -29,7 +29,7 @@ class Agenda:
     def begin(
         self, targets: set[str], finished_only: bool, forces_evaluations: bool, has_own_rules: bool
     ) -> None:
-        """Prepare for the first pass. `finished_only` is that key of `publish`."""
+        """Prepare for the first pass. `publish.finished_only` means publishing without training."""
         only_reads = targets <= READING_TARGETS
         self.publishes = "publish_all" in targets
         self.trains = not (only_reads or (self.publishes and finished_only))

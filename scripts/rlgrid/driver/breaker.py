@@ -14,8 +14,8 @@ class Breaker:
     """Holds back a trainer, or one model or env of it, whose runs all fail at once."""
 
     def __init__(self) -> None:
-        self._broken: dict[str, set[str]] = defaultdict(set)
-        self._alive: set[str] = set()
+        self._broken: dict[str, set[str]] = defaultdict(set)  # the failed runs, by group
+        self._alive: set[str] = set()  # the groups in which some run has got going
 
     @property
     def tripped(self) -> list[str]:
@@ -27,7 +27,7 @@ class Breaker:
         return not set(self.tripped).isdisjoint(_groups(run))
 
     def note_life(self, status: Status) -> None:
-        """Release the run's groups for good if it has got going."""
+        """If the run has got going, exempt its trainer, model and env from being held back."""
         if status.result or (status.attempts and _got_going(status.attempts[-1])):
             self._alive.update(_groups(status.run))
 

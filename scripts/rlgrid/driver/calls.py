@@ -38,7 +38,7 @@ class Call:
 
 
 def repeat_interrupted_call(root: Path) -> None:
-    """After a bare `--rerun-incomplete`, become the interrupted call, with its profile."""
+    """For a bare `--rerun-incomplete`, exec the latest interrupted call, or else the latest."""
     if len(sys.argv) != 2 or sys.argv[1] not in RERUN_FLAGS:
         return
     calls = []
@@ -70,10 +70,10 @@ def carries_on(root: Path, study: Study) -> bool:
 
 @contextmanager
 def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
-    """Hold the study's lock, and yield the path for `record_call`. `whole`: all runs train."""
+    """Hold the study's lock; yield the path for `record_call`. `whole`: all runs are targets."""
     lock = Lock(root / DRIVERS / folder_name(study.name))
     while not lock.try_acquire(_command(sys.argv[1:])):
-        if holder := lock.holder():
+        if holder := lock.holder():  # without one, it was released meanwhile, so try again
             raise UserError(
                 f"The study {study.name!r} already has a driver: {holder}\n"
                 "`rlgrid status` and `snakemake report` work beside it."

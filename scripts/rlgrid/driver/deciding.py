@@ -42,8 +42,8 @@ class Deciding(RuleHooks):
         self._asked: set[str] = set()
         self._first: list[str] = []
         self._endings: int | None = None  # how many jobs had ended at the latest decision
-        self._began = 0.0  # when the latest decision did
-        self._next_turn = 0.0
+        self._began = 0.0  # when the latest decision began, or 0 once it has been timed
+        self._next_turn = 0.0  # no decision comes before this time, while other jobs can start
 
     @property
     def is_open(self) -> bool:
@@ -76,7 +76,7 @@ class Deciding(RuleHooks):
         if self._began:  # only now is it known how long Snakemake took to plan the new jobs
             self._began, self._next_turn = 0, now + PATIENCE * (now - self._began)
         endings = self._training.endings + self._evaluating.endings
-        if endings != self._endings:
+        if endings != self._endings:  # a job has ended since the latest decision
             if ready and now < self._next_turn:
                 return "later"
             self._endings, self._began = endings, now
@@ -97,7 +97,7 @@ class Deciding(RuleHooks):
         return "fed"
 
     def _decide(self) -> None:
-        """Plan what tunings and rounds now ask for. If that is stored already, decide again."""
+        """Plan what tunings and rounds ask for. Repeat while stored trials give new scores."""
         resolver, training = self._wanted.resolver, self._training
         while True:
             learnt = [tuner.learn(training.status_of, training.lost) for tuner in resolver.tuners]

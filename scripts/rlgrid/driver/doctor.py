@@ -50,7 +50,7 @@ class Doctor(RuleHooks):
 
         runs = self._worktree.study.all_runs
         by_trainer = {run.trainer["name"]: run for run in sorted(runs, key=size)}
-        # The job reads no profile, and must know whether any run would share its GPU.
+        # The job reads no profile, so it is told the most runs that would share a GPU.
         sharers = max((self._resources.of(run, "runs_per_gpu") or 1 for run in runs), default=1)
         largest = [
             replace(run, resources=run.resources | {"runs_per_gpu": sharers})
@@ -124,7 +124,7 @@ class Doctor(RuleHooks):
         return "end"
 
     def stopping(self) -> None:
-        if not self.has_news():
+        if not self.has_news():  # the time is not up, so the user has ended the call
             words = "it was interrupted. Run the doctor again."
             self._checks.append(CheckResult("job", False, words))
 
@@ -165,18 +165,19 @@ class Doctor(RuleHooks):
             key = f"trainers.{self.runs[name].trainer['name']}.conda"
             return CheckResult("interpreter", False, f"{cause}. Check `{key}`.{see}")
         is_unexplained = record and record.id and record.verdict == "failed" and not record.fault
+        # The cause needs no advice if the runner began, or if the backend has explained it.
         if not never_began or (record and not is_unexplained):
             return CheckResult("job", False, f"{cause}.{see}")
         if not backend.shares_files:
             advice = "The image needs this release of rlgrid, and the job's role needs the bucket."
             return CheckResult("job", False, f"{cause}. {advice}")
-        if not record:  # another executor, which tells us nothing of its jobs
+        if not record:  # this executor tells us nothing of its jobs
             advice = (
                 "Check the profile's command that submits. "
                 f"The nodes must be able to write to {self._root}, and to run {sys.executable}."
             )
             return CheckResult("job", False, f"{cause}. {advice}{see}")
-        if logs:
+        if logs:  # the node could write its log, so it sees the study folder
             advice = f"The nodes must be able to run {sys.executable}: install on a shared disk."
             return CheckResult("interpreter", False, f"{cause}. {advice}{see}")
         advice = f"The nodes must be able to write to {self._root}: move it to a shared disk."

@@ -48,7 +48,7 @@ class Driver:
     def __init__(self, workflow: Any) -> None:
         # By default, the collector walks a large study's objects over and over while they are made.
         gc.set_threshold(50_000)
-        atexit.register(gc.freeze)  # or it walks all that is loaded once more, for half a second
+        atexit.register(gc.freeze)  # saves the half second of a last collection at exit
         self.root = Path.cwd()
         with plain_errors(), gc_paused():
             if not workflow.modifier.is_main_snakefile():
@@ -130,7 +130,7 @@ class Driver:
                 succeeded = self._check_up(execution)
             elif targets <= READING_TARGETS:
                 succeeded = self._read(execution)
-            elif (cluster := tf_cluster(self.study.runs)) and cluster.node:
+            elif (cluster := tf_cluster(self.study.runs)) and cluster.node:  # node 0 is the chief
                 work_for_chief(cluster, {run.id: run for run in self.study.all_runs})
                 succeeded = True
             else:
@@ -155,12 +155,11 @@ class Driver:
         return succeeded
 
     def _check_up(self, execution: Execution) -> bool:
-        """Run the checks of `rlgrid doctor`."""
         backend, runs = self._backend(execution, waits_out_outages=False), self.study.all_runs
         checking = self.doctor.checking
         with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
             preflight.check_scripts(self.study, runs, self.root)
-            extensions.remarks(self.study, runs, self.root)
+            extensions.remarks(self.study, runs, self.root)  # called only for what it refuses
             tracking.check(self.study)
         with checking("this machine"):
             if backend.shares_files:
@@ -199,7 +198,7 @@ class Driver:
             calls.record_call(record, ended=False)
             if _wants_only_all(execution):
                 self.plan.split_into_portions()
-            # Only a folder can tell the next call that an outdated run is being replaced.
+            # The next call knows a replacement run only by its folder, so then all get one now.
             self.plan.write_folders(for_all=self._wanted.resolver.editions.has_replaced)
             self.evaluations.write_folders()
             if is_whole_study:
@@ -337,7 +336,7 @@ def _check_options(execution: Execution) -> None:
 
 
 def _wants_only_all(execution: Execution) -> bool:
-    """Whether the call wants the whole study, and has no rule that waits for single runs."""
+    """Whether the only target is `all`, and no option such as `--until` cuts the DAG."""
     settings = execution.workflow.dag_settings
     cuts = settings.until or settings.omit_from or settings.batch or settings.allowed_rules
     return execution.targets == {"all"} and not cuts

@@ -32,6 +32,7 @@ class Edits:
         if kept := wanted.current.outdated:
             remark = f"{outdated(kept)} They stay in the study, with their earlier code."
             console.print(remark, style="yellow")
+        # `wanted.call` is a live or interrupted call whose choice of runs this one takes over.
         if wanted.call or not wanted.resolver.editions.has_replaced:
             return
         if not (old := wanted.as_stored.outdated):
@@ -69,7 +70,7 @@ class Edits:
         return words, None in of_deleted or seconds >= WITHOUT_ASKING_SECONDS
 
     def _file_that_keeps_changing(self, runs: list[Run]) -> str | None:
-        """Return a file that changed during a later edition too, and so would outdate the next."""
+        """Return an edited file that also changed while a run was training again, if any."""
         for run in runs:
             is_later_edition = len(run.hash) > HASH_LENGTH
             if is_later_edition and (reads := self._wanted.stored.of(run, run.id).reads):
@@ -79,7 +80,7 @@ class Edits:
         return None
 
     def save(self, runs: list[Run]) -> None:
-        """Store the worktree's snapshot, if there are any runs to use it."""
+        """Store the snapshot if runs will use it, and the reads that runs of format 1 lack."""
         stored = self._wanted.stored
         if stored.has_format_1 or (runs and not (self._root / SNAPSHOTS).exists()):
             stored.record_format_1()

@@ -43,7 +43,7 @@ class Evaluating(RuleHooks):
         return self._request(_id(wildcards)).evaluation.run
 
     def model_files(self, wildcards: Any) -> list[Path]:
-        """Return the files whose dates Snakemake checks. For the study, we check their content."""
+        """Return a repository's model files as inputs. The study's are checked by content."""
         request = self._request(_id(wildcards))
         return self._repos.files_of(self._repos.status(request.trained)) if request.repo else []
 
@@ -68,8 +68,8 @@ class Evaluating(RuleHooks):
         if request.repo:
             self._repos.prepare(request)
         folder = request.folder
-        # Unless Snakemake misses the result, it wants a new one. If it does, another study may just
-        # have made it.
+        # A result that Snakemake saw is to be replaced, so it is removed. If Snakemake saw none,
+        # any that is there now was just made by another study, and stays.
         _clear(folder, with_result=folder.target not in job.dag.reason(job).missing_output)
         request.write()
         ended = [attempt for attempt in folder.read_attempts() if attempt.outcome != "running"]
@@ -81,7 +81,7 @@ class Evaluating(RuleHooks):
             write_json(folder.result_json, {"returns": []})
 
     def succeeded(self, job: Any) -> None:
-        if (request := self._request(job_id(job))).names:
+        if (request := self._request(job_id(job))).names:  # the study's, not a repository's
             self._announce(request)
 
     def failed(self, job: Any, request_retry: RequestRetry) -> None:
@@ -100,7 +100,7 @@ class Evaluating(RuleHooks):
     def _give_up(self, request: EvaluationRequest, failure: Failure) -> None:
         """Say that the evaluation has failed, and drop what was to be published with it."""
         folder, command, cause = request.folder, request.evaluation.command, failure.cause
-        if request.names:
+        if request.names:  # it is one of the study's `evaluations`
             with suppress(OSError):
                 stored = f"it {cause}\n" if failure.by_command else f"{cause}\n"
                 write_text(folder.failure, stored, durable=False)
@@ -124,7 +124,7 @@ class Evaluating(RuleHooks):
         attempts, record = folder.read_attempts(), folder.read_job()
         if said := last_log_line(job):
             return Failure(said.rstrip("."), is_final=True)
-        if record and record.cause and record.attempts == len(attempts):
+        if record and record.cause and record.attempts == len(attempts):  # no attempt since
             return Failure(record.cause.rstrip("."), record.verdict in ("cancelled", "refused"))
         if len(attempts) <= self._earlier_attempts.get(folder.id, 0):
             return Failure("its job ended before the command began", is_final=False)
@@ -136,7 +136,7 @@ class Evaluating(RuleHooks):
 
 
 def _clear(folder: EvaluationFolder, with_result: bool) -> None:
-    """Remove what earlier jobs have left, here and on their backend, so that none comes back."""
+    """Remove what earlier jobs left, also on their backend, which could bring it back."""
     earlier = folder.read_job()
     if earlier and earlier.ended:
         queue_of(earlier.backend).forget(folder, earlier)

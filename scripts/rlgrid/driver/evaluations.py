@@ -66,7 +66,7 @@ class Evaluations:
         self._surveyed = None
 
     def folder_for(self, start: str, run: Run) -> EvaluationFolder:
-        """Return the folder with that start of its id and current code. No later edit moves it."""
+        """Return the folder for the current code whose id begins with `start`, once per call."""
         if start not in self._ids:
             with plain_errors():
                 self._ids[start] = evaluation_id(start, run, self._worktree)
@@ -98,7 +98,7 @@ class Evaluations:
         ]
 
     def follow_plan(self) -> None:
-        """Add the evaluations of the runs that have joined the plan."""
+        """Add the evaluations of new runs. Both caches are rebuilt, and keep their old entries."""
         known, planned = self.requests, self._unfinished
         del self.requests, self._unfinished
         self.requests = self.requests | known
@@ -119,7 +119,7 @@ class Evaluations:
         self._remove_for_retrained_runs()
         for id, request in self.requests.items():
             if id not in self.to_do and self._at_start[id].folder != request.folder:
-                # An edit has been reverted, so an earlier folder is the latest again.
+                # An edit was reverted. A new `asked` makes the earlier folder the one reported.
                 request.folder.write(replace(request.folder.read(), asked=time.time()))
                 self.note_change()
         if self._plan.study.seed_rounds:
@@ -163,7 +163,7 @@ class Evaluations:
 
     @cached_property
     def _unfinished(self) -> dict[str, EvaluationRequest]:
-        """The requests that have no score, or one of other model files."""
+        """The requests that have no score, or whose model files have changed since their score."""
         model_of = cache(lambda run: _ModelFiles(self._plan.by_id[run]))
 
         def is_done(request: EvaluationRequest) -> bool:
@@ -183,7 +183,7 @@ class Evaluations:
 class _ModelFiles:
     def __init__(self, status: Status) -> None:
         self._files = model_files(status.run, status.folder)
-        # The inode's date also shows that an older copy has been put back; the content's does not.
+        # Unlike mtime, ctime also moves on when an older copy of a file is put back.
         self._changed = max((path.stat().st_ctime_ns for path in self._files.values()), default=0)
 
     def are_unchanged(self, stored_digest: Path) -> bool:

@@ -62,7 +62,7 @@ def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
     algos = study.grid.algos if study.grid else {}
     relatives, models = Relatives(root, algos, SAMPLE), defaultdict[str, dict[str, None]](dict)
     early = (run for run in reversed(runs) if not run.trial or run.trial.number <= 1)
-    firsts = {(run.env, run.label): run for run in early}  # one seed stands for all
+    firsts = {(run.env, run.label): run for run in early}  # a model's first seed stands for all
     for run in islice(reversed(firsts.values()), SAMPLE):
         if hint := _hint(run, relatives, root):
             models[hint][run.model] = None
@@ -72,7 +72,7 @@ def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
 
 def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
     """Return the `extend_from` that would save this run work, as advice, if there is one."""
-    for_new_code = len(run.hash) > HASH_LENGTH
+    for_new_code = len(run.hash) > HASH_LENGTH  # an edit of code adds digits to the hash
     can_extend = run.trainer["resume"] == "continue" and run.purpose != "parent"
     if not (run.steps and can_extend) or for_new_code:
         return None

@@ -56,7 +56,6 @@ class Plan:
 
     @property
     def to_train(self) -> list[Status]:
-        """The runs that the present pass trains."""
         return self._unfinished if self.agenda.trains_now else []
 
     def will_train(self, run: str) -> bool:
@@ -120,7 +119,7 @@ class Plan:
         return self.by_id[name].run
 
     def parent(self, wildcards: Any) -> list[str]:
-        """Return the result that a run must wait for, if any."""
+        """Return the parent's result if both runs train in this pass, or the DAG is only shown."""
         run = self.run(wildcards)
         waits = self.will_train(run.id) and self.will_train(run.parent_id or "")
         if run.parent_id and (waits or self.agenda.shows_all):
@@ -143,7 +142,7 @@ class Plan:
                 )
 
     def write_folders(self, for_all: bool = True) -> None:
-        """Write run.json for the runs to train; for those of later portions only with `for_all`."""
+        """Write run.json for the runs to train. Without `for_all`, later portions get it later."""
         can_wait = () if for_all else self.later
         now = [s for s in self.to_train if not (s.run.id in can_wait and is_absent(s.folder))]
         self._write_folders(self.statuses, now)
@@ -153,10 +152,10 @@ class Plan:
             status.folder.write_run(status.run)
 
     def _write_folders(self, found: list[Status], to_train: list[Status]) -> None:
-        """Store the `found` runs' job records and results, and the settings of those to train."""
+        """Store job records and unwritten results of `found`, and run.json for `to_train`."""
         for status in found:
             if status.job and status.job.ended:
-                status.job.waits = None  # what an earlier call was told
+                status.job.waits = None  # an ended job no longer has a reason to wait
             if status.job and status.job != status.folder.read_job():
                 status.folder.write_job(status.job)
             if status.result and not status.stored:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 
 from rlgrid.runs.status import LIVE, Status
 
-FIRST = 1000  # runs; a study with no more than twice as many goes in whole
+FIRST = 1000  # runs in the first portion; a study of up to twice as many is not split
 
 
 class Portions:
-    """Holds back all but the first portion of the runs to train, which come in order of turn."""
+    """Holds back all but the first portion of the runs to train, given in order of priority."""
 
     def __init__(self, to_train: Sequence[Status] = ()) -> None:
         self._total = len(to_train)
@@ -22,8 +22,8 @@ class Portions:
             return
         ahead, trainers = 0, set()
         for group in _seed_groups(to_train):
-            # One run of each trainer goes first: Snakemake builds conda environments only before
-            # its first job.
+            # A trainer's first group is never held back, as Snakemake builds conda environments
+            # only before its first job. Nor is a group that is already under way.
             trainer = group[0].run.trainer["name"]
             if ahead >= FIRST and trainer in trainers and not any(map(_is_under_way, group)):
                 self.later |= {status.run.id: ahead for status in group}
@@ -35,7 +35,7 @@ class Portions:
         return self._given - started < FIRST / 2
 
     def release(self) -> list[str]:
-        """Return the ids of the next portion, which is then no longer held back."""
+        """Release the next portion, as large as all before it together, and return its ids."""
         end = 2 * self._given
         released = [run for run, ahead in self.later.items() if ahead < end]
         for run in released:

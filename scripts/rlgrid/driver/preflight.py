@@ -93,7 +93,7 @@ def pull_images(study: Study, runs: list[Run], root: Path, backend: str) -> None
 
 
 def _check_twins(study: Study, runs: list[Run]) -> None:
-    """Refuse to train two models whose trainer would be told the same. Stored runs may stay."""
+    """Refuse two models that give their trainer the same command, if either is to train."""
     to_train = {(run.env, run.label) for run in runs}
     for pair in twins.twin_pairs(study.all_runs if runs else []):
         if any((run.env, run.label) in to_train for run in pair):
@@ -103,7 +103,7 @@ def _check_twins(study: Study, runs: list[Run]) -> None:
 
 
 def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] | None:
-    """Return the trainer's key at fault (empty for its command) and the problem, if any."""
+    """Return (key, problem) for what the trainer lacks here, or None. Key "" is its command."""
     if container := trainer["container"]:
         if not shutil.which(engine := containers.engine(container)[0]):
             return "container", f"this machine has no {engine}"
@@ -115,8 +115,8 @@ def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] 
         if not shutil.which("conda"):
             return "conda", "this machine has no conda on its PATH"
         try:
-            if not spec.endswith((".yaml", ".yml")):  # those are yet to be built
-                conda.variables(trainer, root, [])
+            if not spec.endswith((".yaml", ".yml")):  # so the environment must exist already
+                conda.variables(trainer, root, [])  # raises if it cannot be activated
         except UserError as error:
             return "conda", " ".join(str(error).split())
         return None
@@ -124,6 +124,7 @@ def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] 
     if not shutil.which(python):
         return "python", f"{python} is no program"
     known = _known(program, root)
+    # Skip a program that differs by run, is the Python checked above, or has a PATH of its own.
     if not known or known in ("python", "python3") or "PATH" in trainer["environ"]:
         return None
     relative = "/" in known and not Path(known).is_absolute()

@@ -89,6 +89,7 @@ class Publishing(RuleHooks):
     # Around the jobs.
 
     def must_run(self, job: Any) -> bool | None:
+        """Upload each repository once per call, and build one again if it is incomplete."""
         if job.name == "upload":
             return job.wildcards.repo not in self._uploads
         if job.name == "repository" and not repository.is_whole(Path(job.output[0]).parent):

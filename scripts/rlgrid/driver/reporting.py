@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def check_names(study: Study, published: set[str]) -> None:
-    """Refuse an unknown `report.reference` or clashing labels. `published`: baselines' models."""
+    """Refuse an unknown `report.reference` or clashing labels. `published` names baselines."""
     report = study.file.report
     models = {name: name for name in sorted(published)} | {r.label: r.model for r in study.runs}
     known = {*study.file.models, *models}
@@ -70,7 +70,7 @@ class Reporting(RuleHooks):
 
     def runs_digest(self, _: Any) -> str:
         """Return a digest of all that the report says of runs, evaluations and tunings."""
-        evaluated = self._evaluations.latest()  # a new list also once the runs have changed
+        evaluated = self._evaluations.latest()  # a new list whenever runs or evaluations change
         if evaluated is not self._evaluated:
             self._seen, self._evaluated = self.plan.latest(), evaluated
             self._report = None
@@ -95,7 +95,7 @@ class Reporting(RuleHooks):
         return fingerprint(file, source.path.name, source.changes, self._code_state())
 
     def _code_state(self) -> tuple[object, ...]:
-        """Return what is outdated or kept, which the page and the tables' captions tell."""
+        """Return what is outdated or kept, since the page and the tables' captions mention it."""
         study = self.study
         return study.outdated, study.outdated_evaluations, self._worktree.kept.names
 
@@ -107,7 +107,7 @@ class Reporting(RuleHooks):
         """Return the report on the latest results. Both rules share it."""
         from rlgrid.analysis.report import ReportWriter  # matplotlib takes a second to load
 
-        self.runs_digest(None)
+        self.runs_digest(None)  # drops the cached writer if the results have changed
         self._report = self._report or ReportWriter(self.study, self._compared, self.folder)
         return self._report
 
@@ -147,5 +147,5 @@ class Reporting(RuleHooks):
             self._lock.release()
 
     def failed(self, job: Any, request_retry: RequestRetry) -> None:
-        self.succeeded(job)
+        self.succeeded(job)  # only releases the lock
         super().failed(job, request_retry)

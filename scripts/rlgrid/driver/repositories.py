@@ -94,7 +94,7 @@ class Repositories:
         return [run for run in found_unfinished if not self.status(run).result]
 
     def seeds(self, repo: str) -> list[Run]:
-        """Return the runs that go into it. If one is missing, none does, unless `finished_only`."""
+        """Return its runs. If any stays unfinished: none, or with `finished_only` the others."""
         if repo not in self.groups:
             return []
         missing = {run.id for run in self.unfinished(repo)}
@@ -111,7 +111,7 @@ class Repositories:
         return RESULTS / "publish" / self._study.folder_name / repo
 
     def end(self, repo: str) -> Path:
-        """Return the last file that publishing the repository makes."""
+        """Return its final output: the upload's receipt if there is a Hub, or else its card."""
         if groups.destination(self._study):
             return RESULTS / "uploads" / self._study.folder_name / f"{repo}.txt"
         return self.folder(repo) / repository.CARD
@@ -119,7 +119,7 @@ class Repositories:
     # A repository's evaluations.
 
     def scored(self, repo: str) -> list[JobFolder]:
-        """Return the folders with its seeds' scores: evaluations if all can, or else the runs."""
+        """Return its seeds' evaluation folders, or their run folders if any lacks `evaluate`."""
         seeds = self.seeds(repo)
         if not seeds:
             with plain_errors():
@@ -204,7 +204,7 @@ class Repositories:
     def _folder_for(
         self, place: str, run: Run, command: Command, *more: object
     ) -> EvaluationFolder:
-        """Return the folder below `place` for these settings. Their digest is a stored name."""
+        """Return the folder in `place` named by these settings' digest, which must not change."""
         trainer, settings = run.trainer, self._settings
         software = trainer["python"], trainer["conda"], trainer["container"], VERSION
         given = trainer[command], trainer["files"], settings.verbatim, settings.episodes

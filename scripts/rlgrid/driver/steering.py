@@ -11,7 +11,7 @@ from rlgrid.terminal import console, errors, names
 
 class Steering:
     def __init__(self, plan: Plan) -> None:
-        """The caller holds the study's lock. Requests that are there were for an earlier call."""
+        """Drop the requests left for an earlier call. The caller holds the study's lock."""
         self._plan = plan
         self._inbox = Inbox.of_study(plan.root, plan.study.name)
         self._inbox.clear()
@@ -75,7 +75,7 @@ class Steering:
                     self._inbox.dropped.discard(run)
                     self._inbox.taken.add(run)
                     taken.add(run)
-            self._inbox.retries.discard(run)
+            self._inbox.retries.discard(run)  # last, as `rlgrid retry` then reads the answer
         if taken:
             console.print(f"`rlgrid retry`: taking back {self._names(taken)}.", style="yellow")
 

@@ -31,7 +31,7 @@ class Training(RuleHooks):
         self._ended_as: dict[str, Status] = {}  # each run after its latest job
         self._credited: set[tuple[str, str]] = set()  # attempts whose progress earned a free retry
         self._taken_back: set[str] = set()  # by `rlgrid retry`, which overrules the breaker
-        self._taken_back_early: set[str] = set()  # before we saw their jobs end
+        self._taken_back_early: set[str] = set()  # taken back while their job was still active
         self._held_while_active: set[str] = set()  # their jobs may end after the breaker resets
         self._counted: tuple[list[Status], int, int] = [], 0, 0  # a cache for `_count`
 
@@ -49,6 +49,7 @@ class Training(RuleHooks):
         return self._status(run.id)
 
     def _status(self, run: str) -> Status:
+        """Return the status after its latest job, unless the run has a new check since then."""
         found, ended = self._plan.by_id[run], self._ended_as.get(run)
         return ended if ended and ended.run.hold == found.run.hold else found
 
@@ -69,8 +70,9 @@ class Training(RuleHooks):
         return list(statuses.values())
 
     def held_back(self) -> Callable[[str], bool] | None:
+        """Return a test of whether a run must wait, by the breaker or a stop; None if none must."""
         if self.breaker.tripped:
-            for run in self._active:
+            for run in self._active:  # one that has got going meanwhile resets the breaker
                 self.breaker.note_life(self._inspect(run))
         if not self.breaker.tripped:
             return self.stopped.__contains__ if self.stopped else None
@@ -100,6 +102,7 @@ class Training(RuleHooks):
         return bool(self._steering and self._steering.has_news())
 
     def steer(self, revive: Callable[[str], None]) -> NextStep:
+        """Answer stops and retries. If the study is stopped, pause until its runs have saved."""
         if not self._steering:
             return "on"
         self._steering.hear_stops()
@@ -107,7 +110,7 @@ class Training(RuleHooks):
         if not self._steering.stops_study:
             return "on"
         self.interrupted = True
-        # Not for the waiting jobs of a generic cluster, which we can neither see nor withdraw.
+        # A generic cluster's queued jobs are not awaited: we can neither see nor withdraw them.
         saving = (
             status.state == "running" or (status.job and status.job.id and not status.job.ended)
             for status in map(self._inspect, self._active)
@@ -125,10 +128,9 @@ class Training(RuleHooks):
     # Each job.
 
     def must_run(self, job: Any) -> bool:
-        """Whether the run gets a job.
+        """Whether the run is to train, or has an error that training cannot mend.
 
-        One that training cannot mend gets a job that fails at once, so that no rule reads its old
-        result.
+        The latter gets a job that fails at once, so that no rule reads its old result.
         """
         return self._plan.will_train(job_id(job)) or not self._plan.by_id[job_id(job)].trainable
 
@@ -162,7 +164,7 @@ class Training(RuleHooks):
         if was_overruled and status.is_done:
             return
         if was_overruled or self._was_called_off(status, tried):
-            request_retry("no turn")
+            request_retry("no turn")  # the run is not at fault, so this uses up no retry
             return
         self._taken_back.discard(run)
         status.error = status.error or last_log_line(job) or None
@@ -222,7 +224,7 @@ class Training(RuleHooks):
             return "progress"
         if latest and tried and latest.fault == "killed" and len(latest.seeds) > 1:
             _add_to_error(status, FEWER_SEEDS)
-            return "excused"
+            return "excused"  # it may not be this seed's fault, so a few such retries are free
         return "failure"
 
     def _reclaim_trial(self, trial: Status) -> bool:
@@ -246,6 +248,7 @@ class Training(RuleHooks):
         """
         earlier = self._plan.by_id[status.run.id].attempts
         attempts = status.attempts[len(earlier) :]
+        # Without a new attempt that ended by itself, there is nothing to blame the trial for.
         if status.is_done or not (tried and attempts) or attempts[-1].outcome == "stopped":
             return None if status.is_done else reason
         if trials.machine_failed(status):
@@ -280,7 +283,11 @@ def _add_to_error(status: Status, sentence: str) -> None:
 
 
 def _looks_broken(status: Status, tried: bool, gave_up: bool) -> bool:
-    """Whether the failure counts for the breaker. A machine's fault does only without retries."""
+    """Whether the failure counts for the breaker.
+
+    A machine's fault counts only once the retries are used up. An interruption, or a job that the
+    backend never accepted, does not count.
+    """
     if status.verdict and status.fault == "machine":
         return gave_up
     was_sent = tried or not status.job or (status.job.id and status.job.verdict != "refused")

@@ -51,22 +51,22 @@ def curve_of(
 
 
 def _inherited_steps(run: Run, folder: RunFolder, curve: Curve) -> int:
-    """Return the parent's steps if the trainer has counted on from them, or else 0."""
+    """Return the parent's steps if the curve overshoots by about that many, or else 0."""
     if not (run.steps and run.parent and "run" in run.parent) or curve.last_step <= run.steps:
         return 0
     parent = RunFolder(folder.root, run.parent["run"]).read_result()
     start = parent.steps if parent and parent.steps <= curve.rows[0][0] else 0
-    # A first episode or evaluation may outlast a short parent by chance.
+    # The first row may lie past a short parent's steps by chance, so the end must fit too.
     fits_better = abs(curve.last_step - start - run.steps) < (curve.last_step - run.steps) / 4
     return start if fits_better else 0
 
 
 def began_again(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | None:
-    """Return why work/ cannot be trusted, if a resumed attempt has counted from the start."""
+    """Return why work/ cannot be trusted, if a resumed attempt counted its steps from 0."""
     checked = run.trainer["metrics"].get("resumed_count", "check") == "check"
     if checked and len(attempts := kept(attempts)) > 1:
         try:
-            curve_of(run, folder, attempts, live=True)
+            curve_of(run, folder, attempts, live=True)  # read only to see if it raises BeganAgain
             if run.shorter and extensions.started_over(run, folder, attempts[-1]):
                 return extensions.STARTED_OVER
         except BeganAgain as error:
@@ -79,14 +79,14 @@ def began_again(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | N
 def broken_metric(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | None:
     """Return the name of a logged metric that has turned NaN for good, if any."""
     metrics = run.trainer["metrics"]
-    if metrics["gaps"] == "ignore":
+    if metrics["gaps"] == "ignore":  # the study has turned the checks for NaN off
         return None
     return find_broken_metric(folder.work, metrics, [attempt.offsets for attempt in attempts])
 
 
 def crashed_on_nan(run: Run, folder: RunFolder, attempts: list[Attempt]) -> bool:
     """Whether a trainer that failed had diverged, which no retry would mend."""
-    if run.trainer["metrics"]["gaps"] == "ignore":
+    if run.trainer["metrics"]["gaps"] == "ignore":  # the study has turned the checks for NaN off
         return False
     latest, attempts = attempts[-1], kept(attempts)
     output = "\n".join(last_lines(folder.log(latest.number, latest.culprit), 100))
@@ -98,7 +98,8 @@ def crashed_on_nan(run: Run, folder: RunFolder, attempts: list[Attempt]) -> bool
         return False
     if math.isfinite(curve.last_value()):
         return curve.last_step > 0 and bool(TORCH_FOUND_NAN.search(output))
-    # Some log NaN until their first episode ends, and may meet any other error meanwhile.
+    # The last return is not finite, which means divergence, with one exception: some trainers log
+    # NaN until their first episode ends, and may meet an unrelated error meanwhile.
     only_nan = len(curve.rows) == 1 and math.isnan(curve.last_value())
     error = latest.error or ""
     blamed = BLAMES_NAN.search(error) or TORCH_FOUND_NAN.search(output)

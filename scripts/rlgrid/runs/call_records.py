@@ -1,4 +1,4 @@
-"""Which runs each call has wanted. After `--config` or a change of branch, no file says."""
+"""Which runs each call wanted. No study file says so after `--config` or a change of branch."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ CALLS = RESULTS / "calls"
 
 
 def folder_tag(root: Path) -> str:
-    """Return a suffix for file names that another copy of the study folder must not overwrite."""
+    """Return a suffix for file names that differs between copies of the study folder."""
     return fingerprint(str(root), root.stat().st_ino)[:8]
 
 

@@ -14,7 +14,7 @@ LAST_CHECKPOINT = "last-checkpoint.zip"  # the built-in trainer's, once it has f
 def newest_checkpoint(run: Run, work: Path) -> Path | None:
     """Return the newest match of the trainer's `checkpoint`, but none that a kill left empty."""
     pattern = run.trainer.get("checkpoint") or ""
-    names = glob.glob(pattern, root_dir=work, recursive=True)  # noqa: PTH207 (it skips dot files)
+    names = glob.glob(pattern, root_dir=work, recursive=True)  # noqa: PTH207 (to skip dot files)
     found = [work / name for name in names if _has_content(work / name)]
     return max(found, key=_recency, default=None)
 
@@ -37,5 +37,5 @@ def _has_content(path: Path) -> bool:
 
 
 def _recency(path: Path) -> tuple[int, list[int]]:
-    """Return a sort key: the time, which may be whole seconds, and then the path's numbers."""
+    """Sort by time, and then by the path's numbers, since times may be whole seconds."""
     return path.stat().st_mtime_ns, [int(digits) for digits in re.findall(r"\d+", str(path))]

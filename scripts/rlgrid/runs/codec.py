@@ -21,7 +21,7 @@ def read_record(kind: type[T], stored: Any, path: Path) -> T:
 
 
 def read_start(path: str, size: int = 2**16) -> bytes:
-    """Return a file's first bytes. Over all runs, `Path` and `open` would take most of the time."""
+    """Return a file's first bytes. This avoids `Path` and `open`, too slow for every run."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, size)

@@ -77,7 +77,7 @@ def fill_command(
     values: Mapping[str, Any],
     fill_argument: Filler = fill,
 ) -> list[str]:
-    """Fill in the placeholders. `fill_argument` fills the trainer's own, and may quote them."""
+    """Fill in the placeholders. `fill_argument` fills, and may quote, the trainer's words."""
     words: list[str] = []
     omitted = set(_null_flag_indices(command, values))
     for index, word in enumerate(command):

@@ -27,7 +27,7 @@ def changed_between(root: Path, first: str, second: str) -> list[str] | None:
 
 
 def last_change(root: Path, commit: str, files: list[str]) -> str | None:
-    """Return the latest commit that changed the files, or None if they are as in `commit`."""
+    """Return the latest commit that changed the files, or None if HEAD has them as `commit`."""
     if not _git(root, "diff", "--name-only", "--end-of-options", commit, "HEAD", "--", *files):
         return None
     return _first_line(_git(root, "log", "-1", "--format=%H", "--", *files))
@@ -48,7 +48,7 @@ def files_around(root: Path) -> list[str]:
 
 
 def ignored(folder: Path, paths: list[str]) -> set[str]:
-    """Return the absolute `paths` in a folder that git ignores, unless it ignores them all."""
+    """Return those absolute `paths` that git ignores. If it lists no file here, return none."""
     names = _git(folder, "ls-files", "-zco", "--exclude-standard", ".", ":!results", end="\0")
     if not names:
         return set()

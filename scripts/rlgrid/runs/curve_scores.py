@@ -11,8 +11,8 @@ from rlgrid.runs.scale import RETURN
 
 Points = Sequence[tuple[int, float]]  # (step, value), in order of step
 
-NEAR = 0.1  # of a step: trainers log a rollout or an episode before or after it
-EPISODES = 10  # that a smoothed point averages at least, in a curve with ten times as many
+NEAR = 0.1  # a point counts as at a step if it is off by at most this share of the step
+EPISODES = 10  # the fewest that a smoothed point averages; fewer in a curve of under 100 points
 
 
 class Score(NamedTuple):
@@ -25,7 +25,7 @@ class Score(NamedTuple):
 class Scored(NamedTuple):
     value: float  # NaN if the curve ends by diverging
     end: float  # the last step that counts: the budget, or that of `at`
-    low: float  # of the values that it was taken from
+    low: float  # the lowest of the values that it was taken from
     high: float
     unreached: bool = False  # it never got to the threshold, and counts as its budget
     stretched: bool = False  # its first or last point stands for many steps that have none

@@ -30,7 +30,7 @@ class Evaluation:
     timeout: int | float
     verbatim: list[str]  # files to publish even if they hold a local path
     for_publishing: bool = True  # it then gets the files as they will be published
-    asked: float = field(default_factory=time.time)  # a copy of the folder may lose its dates
+    asked: float = field(default_factory=time.time)  # when; a copy may lose the files' dates
 
 
 class EvaluationFolder(JobFolder):

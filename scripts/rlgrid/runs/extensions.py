@@ -31,7 +31,7 @@ def inherited(attempt: Attempt, run: Run, number: int) -> Attempt:
 
 
 def restarts(attempts: list[Attempt]) -> int:
-    """Count the attempts that followed a failure or a stop, rather than a larger budget."""
+    """Count the attempts that followed a failure or a stop: all but the first of each budget."""
     budgets = {attempt.provenance.get(MADE_FOR, {}).get("steps") for attempt in attempts}
     return max(0, len({attempt.token for attempt in attempts}) - len(budgets))
 
@@ -53,14 +53,15 @@ def started_over(run: Run, folder: RunFolder, attempt: Attempt) -> bool:
     """
     assert run.shorter
     steps, metrics = run.shorter["steps"], run.trainer["metrics"]
-    if is_inherited(attempt) or metrics.get("phases") == "add":
+    if is_inherited(attempt) or metrics.get("phases") == "add":  # "add": its count may restart
         return False
+    # It was seen at three or more steps within the first tenth of the shorter run.
     if len({step for _, step in attempt.pace if 0 < 10 * step < steps}) > 2:
         return True
     log = open_log(folder.work, metrics, [attempt.offsets])
     log.live = True
     earliest, *later = (_first_step(log, records) for records in log.attempts())
-    # A file may be written anew with all its history.
+    # Or its first return is no later than the run's first, in a log that was not written anew.
     return bool(later) and not log.rewritten and 0 < later[-1] <= min(earliest, steps - 1)
 
 

@@ -20,7 +20,7 @@ from rlgrid.runs.records import FORMAT
 from rlgrid.runs.run import Run, canonical
 
 INDEX = "index.json"
-# Raised when metrics are judged otherwise. Files of the rules before serve once the logs are gone.
+# The version of the rules that score metrics. An earlier one's file is used if the logs are gone.
 RULES, EARLIER_RULES = 2, 1
 _names: dict[str, str] = {}
 

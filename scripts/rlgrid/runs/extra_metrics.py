@@ -34,7 +34,7 @@ def series(
 
 
 def logged_names(run: Run, folder: RunFolder) -> list[str]:
-    """Return every name under which a finished run logged numbers, but that of its step."""
+    """Return every name under which a finished run logged numbers, except its step counter."""
     known = extra_file.read(run, folder, ()) or _from_logs(run, folder, ())
     if isinstance(known, str) and (earlier := extra_file.read(run, folder, (), EARLIER_RULES)):
         return earlier.names

@@ -13,7 +13,7 @@ from rlgrid.files import last_lines
 from rlgrid.runs.records import Fault
 
 LEAST_ROOM = 2**20  # bytes, below which a disk counts as full
-BY_A_SHELL = 128  # what it adds to a signal's number
+BY_A_SHELL = 128  # a shell reports death by a signal as this plus the signal's number
 KILLS = (signal.SIGBUS, signal.SIGKILL, signal.SIGTERM)
 BAD_DISK = re.compile(
     "No space left|quota exceeded|disk is full|Input/output error|Stale file handle"
@@ -50,4 +50,4 @@ def disk_failed(log: Path) -> bool:
     with suppress(OSError):
         if shutil.disk_usage(log.parent).free < LEAST_ROOM:
             return True
-    return any(map(BAD_DISK.search, last_lines(log, 30)))  # the last error often only follows
+    return any(map(BAD_DISK.search, last_lines(log, 30)))  # other errors may follow it

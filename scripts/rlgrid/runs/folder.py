@@ -64,7 +64,10 @@ class RunFolder(JobFolder):
 
     @property
     def seed_group(self) -> tuple[str, int] | None:
-        """Runs that differ only in their seed, and were last in the same process, share a key."""
+        """The key of its seed group and the group's largest size, or None if it trains alone.
+
+        Runs share a key if they differ only in seed and, if they resume, last shared a process.
+        """
         try:
             run = self.read_run()
             if not (most := run.trainer.get("seeds_per_process")):
@@ -159,13 +162,13 @@ class RunFolder(JobFolder):
         with suppress(Damaged):
             if read_versioned(self.run_json) == stored:
                 return
-        # Every call writes it again if need be, so thousands need not wait for the disk.
+        # No fsync, which is slow for thousands of runs: the next call rewrites a lost file.
         write_json(self.run_json, stored, durable=False)
 
     def read_result(self, place: Path | None = None) -> Result | None:
         """Return the result in the folder or in one of its `score_places`, if it is whole."""
         path = (place or self.path) / "result.json"
-        with suppress(Damaged):  # the logs give it again
+        with suppress(Damaged):  # a damaged result is scored again from the logs
             if stored := read_versioned(path):
                 return read_record(Result, stored, path)
         return None
@@ -200,14 +203,13 @@ class RunFolder(JobFolder):
         return {}
 
     def has_begun(self) -> bool:
-        """Whether any training has left files or a score."""
         return self.has_work() or self.was_scored()
 
     def has_work(self) -> bool:
         return self.work.is_dir() and any(self.work.iterdir())
 
     def has_work_besides(self, logs: Container[str]) -> bool:
-        """Whether work/ holds anything but these logs, which could be a checkpoint."""
+        """Whether work/ holds any file besides these logs. Such a file could be a checkpoint."""
         for path in self.work.rglob("*"):
             name = str(path.relative_to(self.work))
             is_log = name in logs or name == "rlgrid.json"

@@ -68,7 +68,7 @@ def has_settings(result: Result, settings: dict[str, Any]) -> bool:
     """Whether the result was scored with these settings, of which format 1 lacks some."""
     if result.scoring == settings:
         return True
-    # Format 1 took every resumed count as it was logged.
+    # Format 1 stored no `resumed_count`, so its results match any value of that key.
     defaults = LATER_KEYS | {"resumed_count": settings["resumed_count"]}
     return settings.items() <= (defaults | result.scoring).items()
 

@@ -43,7 +43,7 @@ def command_for(
 def takes_overrides(trainer: TrainerSpec, scripts: Iterable[Path] = ()) -> bool:
     """Return whether the trainer uses Hydra, by its `hydra` key, its scripts or its param style.
 
-    One that splits `key=value` by itself would take our quotes for a part of the value.
+    A script that reads argv itself does not: it would take our quotes for a part of the value.
     """
     if trainer.get("hydra") is not None:
         return bool(trainer["hydra"])

@@ -30,7 +30,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class JobFolder:
-    """The files that every kind of job has. A user's own rule has this class itself."""
+    """The files that every kind of job has. A job of a user's own rule has only these."""
 
     tree: ClassVar[Path] = RESULTS / "jobs"  # where the folders of its kind lie
 
@@ -133,7 +133,7 @@ class JobFolder:
         write_json(self.path / "attempts.json", [vars(attempt) for attempt in attempts])
 
     def read_job(self) -> Job | None:
-        """Return None if job.json is missing or damaged. A second job then waits for the lock."""
+        """Return None if job.json is missing or damaged. The lock keeps a second job waiting."""
         with suppress(Damaged):
             if stored := read_json(self.job_json):
                 return read_record(Job, stored, self.job_json)

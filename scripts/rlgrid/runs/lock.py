@@ -106,7 +106,7 @@ class Lock:
 
     def release(self) -> None:
         self._released.set()
-        # The ticket stays, empty: numbers must only ever rise. rclone fails `truncate` on it.
+        # Emptied, not removed: numbers must only rise. O_TRUNC, as rclone fails `truncate`.
         with suppress(FileNotFoundError):
             os.close(os.open(self._record, os.O_WRONLY | os.O_TRUNC))
 
@@ -141,8 +141,8 @@ def _highest(names: list[str]) -> int:
 def _make_ticket(draft: Path, ticket: Path) -> Path:
     """Create the ticket, or raise FileExistsError. Return the file that holds the draft's record.
 
-    That is the ticket or, without hard links, a bid. A ticket that was filled after its creation
-    would still be empty in the cache of another mount.
+    That is the ticket or, without hard links, a bid beside it. The record is not written into the
+    new ticket, since another mount's cache would still show that as empty.
     """
     try:
         os.link(draft, ticket)
@@ -171,12 +171,12 @@ def _live_holder(ticket: Path, now: float) -> Holder | None:
     if (holder.host, holder.namespace) == _machine():
         with suppress(OSError):
             if holder.folder and not is_same_folder(ticket.parent, Path(holder.folder)):
-                return None
+                return None  # the ticket was copied here with its study, and locks nothing
         # Where /proc hides other users' processes, only their heartbeat can tell.
         with suppress(psutil.AccessDenied):
             if (identity := _identity(holder.pid)) == holder.born:
                 return holder
-            # Any other live process loses the lock only once the heartbeat has stopped too.
+            # The holder is dead if its id is free or ours. Otherwise the heartbeat decides.
             if not identity or holder.pid == os.getpid():
                 return None
     return holder if now - touched < EXPIRY_SECONDS else None

@@ -18,7 +18,7 @@ from rlgrid.runs.run import Run
 
 LONGEST = 4000  # characters
 MAX_BYTES_READ = 2**20  # a progress bar may fill that much with a single line
-MARGIN = 512  # characters before the end that is shown, in which a secret's name or start may lie
+MARGIN = 512  # further characters searched for secrets, as one may begin before the shown part
 TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 WITHHELD = "This attempt was cut off before keys could be taken out of its output. See its log."
 
@@ -31,7 +31,7 @@ def known_secrets(run: Run) -> Secrets:
 
 
 def withhold(folder: JobFolder, attempt: Attempt) -> None:
-    """Have the page show a notice, not the log, until `release`: the runner may be killed."""
+    """Have the page show a notice until `release`, so that a killed runner leaks no secret."""
     _shown_file(folder, attempt.number).write_text(WITHHELD)
 
 
@@ -54,7 +54,7 @@ def end_of(path: Path, size: int, hide: Callable[[str], str]) -> str:
     with suppress(OSError), path.open("rb", buffering=0) as file:
         length = file.seek(0, os.SEEK_END)
         wanted = size + MARGIN
-        for count in (wanted, MAX_BYTES_READ):
+        for count in (wanted, MAX_BYTES_READ):  # read more if progress bars leave too little
             start = file.seek(max(0, length - count))
             lines = TERMINAL_CODE.sub("", file.read().decode(errors="replace")).split("\n")
             text = "\n".join(line.rstrip().rpartition("\r")[2] for line in lines).rstrip()

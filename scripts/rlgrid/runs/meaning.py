@@ -39,7 +39,7 @@ def _normalise(content: bytes, path: PurePath) -> object:
         return json.loads(text)
     if path.suffix == ".toml":
         return tomllib.loads(text)
-    if path.suffix in (".ini", ".cfg", ".conf"):  # few readers know comments after a value
+    if path.suffix in (".ini", ".cfg", ".conf"):  # a # after a value is seldom a comment
         return [line for line in text.splitlines() if line.strip()[:1] not in ("", "#", ";")]
     breaks_on_crlf = path.suffix in (".sh", ".bash", ".slurm", ".sbatch") and "\r" in text
     return _without_comments(text, LEX_AS.get(path.suffix, path.name)), breaks_on_crlf

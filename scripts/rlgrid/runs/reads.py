@@ -43,7 +43,7 @@ class Reads:
 
     @staticmethod
     def of_attempts(attempts: list[Attempt], root: Path) -> "Reads | None":
-        """Return the reads of the last attempt's whole snapshot, or None if that is unknown."""
+        """Count every file of the last attempt's snapshot as read. None if that is unknown."""
         id = attempts[-1].provenance.get("code") if attempts else None
         snapshot = Snapshot.read(root, id) if id else None
         return Reads.of_snapshot(snapshot) if snapshot else None

@@ -7,7 +7,7 @@ FORMAT = 2
 
 # How an attempt has ended:
 # - "running": it has not, or its runner was killed.
-# - "exited": with code 0. "stopped": it was told to. "failed": in any way but the next three.
+# - "exited": with code 0. "stopped": it was told to. "failed": in any way not listed here.
 # - "rejected": the trainer refused its settings, so a retry would not help.
 # - "diverged": it failed on NaN, which finishes the run.
 # - "discarded": its work cannot be trusted, so the next attempt starts clean.

@@ -54,7 +54,7 @@ def members(run: Run, nodes: int = 1, chief_and_workers: bool = False) -> list[M
 
 
 def share_gpus(processes: list[Member], devices: list[str]) -> list[list[str]]:
-    """Return the GPUs of each process on one machine. If no role sets `gpus`, all see all."""
+    """Return the GPUs of each process on one machine. If no role sets `gpus`, each gets all."""
     if not devices or not any("gpus" in member.spec for member in processes):
         return [devices for _ in processes]
     shares, used = [], Fraction(0)

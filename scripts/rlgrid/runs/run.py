@@ -115,7 +115,7 @@ class Run:
             identity["parent"] = self.parent["hash"]
         if self.parent_args:
             identity["parent_args"] = self.parent_args
-        if self.shorter:  # not its hash, which depends on whether it is an extension too
+        if self.shorter:  # the shorter run's hash would depend on whether it is an extension too
             identity["extend_from"] = [self.shorter["steps"], self.shorter["edition"]]
         if self.version != 1:
             identity["version"] = self.version
@@ -135,7 +135,7 @@ class Run:
 
     def for_seeds(self, seeds: list[int]) -> Iterator["Run"]:
         """Yield a copy for each seed. What they share is computed once, which is far faster."""
-        mark = os.urandom(16).hex()  # no setting holds it
+        mark = os.urandom(16).hex()  # stands in for the seed, to find its place in the hashed text
         before, after = self._twin(seed=mark)._identity().split(f'"{mark}"')
         folder, label = f"{folder_name(self.env)}/{folder_name(self.model)}", self.label
         for seed in seeds:

@@ -21,7 +21,8 @@ class Scale(NamedTuple):
     def worst(self, scores: Iterable[float]) -> float:
         """Return the score that a diverged run counts as: worse than all finite `scores`.
 
-        The worst of them would not do. It may be the diverging model's own, and an excellent one.
+        It is the lower reference, or MARGIN below the worst score if that is lower. Without
+        references, it is the worst score less its own size. That score itself may be excellent.
         """
         merits = [self.sign * score for score in scores]
         if self.references:
@@ -30,7 +31,7 @@ class Scale(NamedTuple):
         if not merits:
             return 0.0
         least = min(merits)
-        return self.sign * (least - (abs(least) or MARGIN * max(merits) or 1)) + 0.0
+        return self.sign * (least - (abs(least) or MARGIN * max(merits) or 1)) + 0.0  # not -0.0
 
 
 Scales = Callable[[str], Scale]  # by env

@@ -1,4 +1,4 @@
-"""From a trainer's metrics to a result. Scoring is cheap, so it never costs a training."""
+"""From a trainer's metrics to a result. Scoring again is cheap, and needs no new training."""
 
 import csv
 import hashlib
@@ -24,7 +24,7 @@ MAIN_PACKAGES = {
     *("python", "rlgrid", "numpy", "torch", "jax", "tensorflow", "stable_baselines3"),
     *("gym", "gymnasium", "mujoco", "dm_control", "ale_py", "minigrid"),
 }
-OVERSHOOT = 1.4  # times its `steps`, from where on a trainer is taken to count something else
+OVERSHOOT = 1.4  # a trainer that logs this many times its `steps` is taken to count another unit
 CRASHED = (
     f"The trainer crashed with NaN or infinity in its logs or its output, {DIVERGED}. If the "
     "crash had another cause, `rlgrid reset` trains it again."
@@ -51,7 +51,7 @@ class StoredResult(NamedTuple):
 def find(run: Run, folder: RunFolder) -> StoredResult | None:
     """Return the stored result for the study's settings, or None if the run must be scored.
 
-    One that older rules have scored serves only if the logs can give no new one.
+    One with older rules or a cut curve is returned only if the logs can give no new one.
     """
     wanted, outdated = scoring_settings(run), None
     for place in folder.score_places():
@@ -100,7 +100,7 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
     notes += formats.notes_on_format_1(run)
     said = folder.read_trainer_note()
     notes += extensions.notes(run, kept, curve.last_step, said)
-    # A trainer that states its step has only ended a long rollout.
+    # If the trainer confirms its last step, an overshoot is a long rollout, not another unit.
     factor = 1 if said.get("step") == curve.last_step else _factor(run, curve.last_step)
     if factor != 1:
         notes.append(_factor_note(factor, metrics["scale"]))
@@ -130,6 +130,7 @@ def _find_hidden_divergence(
     """Return a note on a divergence that the curve hides. Raise FellShort if it merely stopped."""
     if kept and kept[-1].outcome == "diverged" and run.trainer["metrics"]["gaps"] == "check":
         return CRASHED
+    # A curve that is `due` was cut where its budget ran out, so it has not stopped early.
     is_short = run.steps and not curve.due and curve.last_step < run.min_progress * run.steps
     if not (is_short and math.isfinite(final)):
         return None
@@ -157,7 +158,10 @@ def calls_for_training(error: UserError) -> bool:
 
 
 def store(run: Run, folder: RunFolder) -> None:
-    """Write a trained run's result and curve, without losing those of another study."""
+    """Write a trained run's result and curve, without losing those of another study.
+
+    The study that run.json names gets result.json. Results of other settings go to scores/.
+    """
     if stored := find(run, folder):
         result, text = stored.result, stored.curve_text()
     else:
@@ -235,16 +239,15 @@ def _has_size(result: Result, path: Path) -> bool:
 
 
 def scoring_settings(run: Run) -> dict[str, Any]:
-    """Return the settings that a run's score depends on."""
     settings = {**LATER_KEYS, **run.trainer["metrics"], "min_progress": run.min_progress}
     settings.pop("also", None)  # extra metrics do not change the score
     return settings
 
 
 def _factor(run: Run, last_step: int) -> float:
-    """Return how many times its `steps` the trainer logged, or 1 unless that is clearly more."""
+    """Return how many times its `steps` the trainer logged, or 1 below OVERSHOOT."""
     ratio = last_step / run.steps if run.steps else 1
-    if ratio < OVERSHOOT or run.trainer["metrics"].get("phases") == "add":
+    if ratio < OVERSHOOT or run.trainer["metrics"].get("phases") == "add":  # phases are summed
         return 1
     return round(ratio) if abs(ratio / round(ratio) - 1) <= 0.1 else round(ratio, 1)
 

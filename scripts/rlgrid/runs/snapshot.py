@@ -53,7 +53,6 @@ def copy_name(name: str) -> str:
 
 
 def original_name(copy: str) -> str:
-    """Undo `copy_name`."""
     return copy.removeprefix(f"{INSIDE}/" if copy.startswith(f"{INSIDE}/") else OUTSIDE)
 
 

@@ -74,6 +74,7 @@ class Status:
 
     @property
     def snapshots(self) -> list[str]:
+        """The ids of the snapshots that a finished run trained with."""
         if not self.result:
             return []
         return self.result.code or ([self.run.code["snapshot"]] if self.run.code else [])
@@ -156,7 +157,7 @@ def is_absent(folder: RunFolder) -> bool:
 
 
 def _read_usual(run: Run, folder: RunFolder) -> Status | None:
-    """Quickly read a whole result with the study's settings, as nearly all are. Else None."""
+    """The fast path: read a complete result with the study's settings, or return None."""
     path = _path_text(folder)
     try:
         content = codec.read_start(f"{path}/result.json")
@@ -199,6 +200,7 @@ def _read_unscored(run: Run, folder: RunFolder, job: Job | None) -> Status:
     if is_held and not locked:
         status.state = "held"
     elif not trained and job and job.ended and job.cause and job.attempts == len(attempts):
+        # The backend has said why the job ended, and no attempt has been made since.
         status.state = "failed" if job.verdict in ("failed", "refused") else "interrupted"
         status.error, status.fault, status.verdict = job.cause, job.fault, job.verdict
     elif locked:
@@ -233,7 +235,7 @@ def _guess_unrecorded_error(folder: RunFolder, attempt: Attempt) -> str:
 
 
 def still_to_train(statuses: list[Status]) -> list[Status]:
-    """Return the runs asked for, and the parents that they need. Parents must come first."""
+    """Return the unfinished runs asked for, and their parents. `statuses` has parents first."""
     wanted: set[str | None] = set()
     for status in reversed(statuses):  # children first: only they make a parent wanted
         run = status.run

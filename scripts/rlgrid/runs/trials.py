@@ -25,12 +25,13 @@ def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Poin
         return None
     with suppress(MetricsError):
         kept = attempt_logs.kept(attempts)
-        # Cut, since a long curve is thinned, and how far the logs go beyond the hold is chance.
+        # Read only up to the check: long curves are thinned, so later rows would shift the points.
         if not (curve := attempt_logs.curve_of(run, folder, kept, live=True, until=run.hold)).due:
-            return None
+            return None  # the logs have not reached the check yet
         if not (judged_by := run.trial and run.trial.judged_by):
             if points := _up_to(run.hold, curve.points()):
                 return points
+            # The check fell on a NaN, so look for the next number in the whole curve.
             return _up_to(run.hold, attempt_logs.curve_of(run, folder, kept, live=True).points())
         logged = attempt_logs.curve_of(run, folder, kept, live=True, also=[judged_by]).extra
         if logged and isinstance(reading := logged.metrics[judged_by], ExtraCurve):
@@ -75,12 +76,12 @@ def machine_failed(status: Status) -> bool:
 
 
 def blame_is_unclear(status: Status) -> bool:
-    """Whether the latest attempt was killed, stalled or ran short, which may be anyone's fault."""
+    """Whether the latest attempt was killed, stalled or lacked memory or the like."""
     return status.attempts[-1].was_killed or status.fault in ("shortage", "stalled")
 
 
 def is_out_of_tries(attempts: list[Attempt]) -> bool:
-    """Whether three failures in a row got no further. A kill counts half, a machine's fault not."""
+    """Whether STRIKES failures got no further. A kill counts as half, a machine's fault as 0."""
     strikes, furthest = 0.0, 0
     for attempt in attempts:
         if attempt.step > furthest:

@@ -49,7 +49,7 @@ def of_dates(stamps: Iterable[tuple[str, int, int]]) -> str:
 
 
 def of_names(names: Iterable[str], pattern: str) -> str:
-    """Return the version of the names that match. A folder's ends in /; `**` matches only those."""
+    """Return the version of the names that match `pattern`. `**` matches only folders."""
     return NAMES + fingerprint(sorted(name for name in names if _counts(name, pattern)))[:32]
 
 
@@ -65,7 +65,7 @@ def _counts(name: str, pattern: str) -> bool:
 
 
 def names_in(folder: Path) -> list[str]:
-    """Return the names in a folder, or none if all are hidden, as when its data is elsewhere."""
+    """Return all names in a folder; a folder's ends in /. Return none if all are hidden."""
     with suppress(OSError), os.scandir(folder) as entries:
         names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries]
         return [] if all(name.startswith(".") for name in names) else names
@@ -107,7 +107,7 @@ class Versions:
             known = self._cache.get(str(path), [])
             if known[:3] == stamp:
                 return str(known[3])
-            has_settled = time.time() > stat.st_ctime + 1  # or an edit might keep the stamp
+            has_settled = time.time() > stat.st_ctime + 1  # a quick edit could keep the stamp
             version = _hash_file(path, stat.st_size)
             if has_settled:
                 self._cache[str(path)] = [*stamp, version]

@@ -54,7 +54,7 @@ def closing(
 
     `trained` counts the runs that finished in this call, or is None if the call only reports.
     """
-    # If a tuning ended with hardly any trial left, the errors of the lost ones say why.
+    # Show lost trials' errors if a tuning ranked none, or ranked one and lost several.
     failing = [t for t in study.tuned if t.done and len(t.ranking) < min(2, len(t.lost))]
     lost = {trial.run.id for tuned in failing for trial in tuned.runs if trial.lost}
     lost_trials = [status for status in statuses if status.run.id in lost]
@@ -107,7 +107,7 @@ def _extra_scores(study: Study, evaluations: list[EvaluationStatus], runs_csv: P
 
 
 def _metrics_never_logged(statuses: list[Status], scores: ExtraScores) -> Iterator[str]:
-    """Say for each extra metric that no run has why it is missing, judging by one run's logs."""
+    """For each extra metric that no run has, say why, judging by one run's logs."""
     scored = [s for s in statuses if s.result and s.result.score is not None and s.run.is_compared]
     for metric in [metric for metric, by_run in scores.items() if not by_run]:
         if lacking := [s for s in scored if metric in s.run.trainer["metrics"].get("also", {})]:

@@ -146,7 +146,8 @@ def _mean_text(
 ) -> str:
     """Return a group's mean score, followed by how many of its runs have no proper score.
 
-    A diverged run counts as the worst of `all_runs` in its env.
+    A diverged run counts as worse than `all_runs` in its env. "never" counts the runs that missed
+    the threshold of a `steps_to`, and "without" those that lack the metric.
     """
     scores = _finite_scores(column, group)
     ids = _ids_with_return(group)

@@ -29,7 +29,7 @@ COLOURS: dict[State, str] = {
 
 
 def outdated(runs: dict[str, list[str]], evaluations: dict[str, list[str]] | None = None) -> str:
-    """Say which files have changed since how many runs and evaluations began, if any have.
+    """Say which files have changed since how many runs and evaluations began, or return "".
 
     Both arguments give the changed files by id.
     """

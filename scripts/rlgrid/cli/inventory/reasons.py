@@ -46,7 +46,7 @@ class Inventory:
     @gc_paused()
     def __init__(self, ignored: Collection[Path] = ()) -> None:
         self.root = Path.cwd()
-        # Listed first: whatever a call makes after the drivers have been asked is not among them.
+        # List before asking the drivers, so that what a later call makes cannot be removed.
         self.items = list(contents.list_items())
         self.doubts: list[str] = []  # each means that more may be wanted than we know
         self.study_files: list[Path] = []
@@ -89,7 +89,7 @@ class Inventory:
         return folder.lock() if folder else None
 
     def _keep_for_live_drivers(self) -> list[CallRecord]:
-        """Keep what live drivers want. Return all calls, as recorded once those were found."""
+        """Keep what live drivers want. Return the records of all calls, live or past."""
         holders = [Lock(folder).holder() for folder in (self.root / DRIVERS).glob("*/")]
         calls = CallRecord.all(self.root)
         for holder in filter(None, holders):
@@ -259,7 +259,7 @@ class Inventory:
             item.kept.append(reason)
 
     def _keep_named_paths_and_parents(self) -> None:
-        """Keep the named paths, and the ancestors of the runs that are kept by no study."""
+        """Keep the named paths, and the ancestors of runs kept for a reason other than a study."""
         self._keep_named_paths()
         while children := [id for id in self._parent_paths if self._runs[id].kept]:
             for id in children:
@@ -285,7 +285,7 @@ class Inventory:
                 item.kept.append(first)
 
     def _keep_evaluations(self) -> None:
-        """Keep evaluations with their run, and a video in ENV/MODEL/best with any of its model."""
+        """Keep a kept run's evaluations, and the video in ENV/MODEL/best of its model."""
         kept = {id: item.kept for id, item in self._runs.items() if item.kept}
         kept |= {f"{model_folder(id)}/best": reasons for id, reasons in kept.items()}
         for item in self.unwanted:
@@ -297,7 +297,7 @@ class Inventory:
         unwanted = {item.id: item for item in self.unwanted if item.tree == "code"}
         for id in unwanted.keys() & Keeps(self.root).snapshots:
             unwanted.pop(id).kept.append(CODE_OF_KEPT_RUNS)
-        # By id, evaluations follow their run. So the snapshots of both turn up early.
+        # Sorting by id mixes runs and evaluations, so the loop can usually end sooner.
         for item in sorted(self.items, key=lambda item: item.id):
             if not unwanted:
                 return
@@ -305,7 +305,7 @@ class Inventory:
             if is_needed and (folder := self.job_folder(item)):
                 try:
                     needed = _snapshots_of(folder)
-                except UserError:  # as with a later format
+                except UserError:  # unreadable, as in a later format, so any may be needed
                     needed = set(unwanted)
                 for id in needed & unwanted.keys():
                     unwanted.pop(id).kept.append(CODE_OF_KEPT_RUNS)

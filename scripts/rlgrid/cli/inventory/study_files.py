@@ -77,13 +77,13 @@ def _looks_like_a_study(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as file:
-            text = file.read(MAX_BYTES + 1).replace(b"\0", b"")  # as in UTF-16
+            text = file.read(MAX_BYTES + 1).replace(b"\0", b"")  # so that UTF-16 matches too
         if not (named := set(TELLING_KEY.findall(text))):
             return False
         keys = read_file(path).values.keys()
     except OSError:
         return True
-    except UserError:  # JSON is mostly written by programs, for other programs
+    except UserError:  # it does not parse; JSON is mostly for other programs, so needs both keys
         return path.suffix != ".json" or {b"envs", b"models"} <= named
     mostly_ours = 2 * len(keys & StudyFile.model_fields.keys()) > len(keys)
     return {"envs", "models"} <= keys or bool(keys & TELLING_KEYS and mostly_ours)
