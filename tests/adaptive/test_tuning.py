@@ -148,7 +148,7 @@ def test_a_search_of_the_first_release_keeps_its_winner(study):
     stored = {"format": 2, "params": params, "scores": scores, "ended": [[3, ended]]}
     write_json(study.root / f"results/tuning/{name}-0.json", stored)
     output = study.snakemake()
-    assert "won, with lr=1 " in output and "own params were not tried" in output
+    assert "won, with lr=1 " in output and "not tried by the earlier release" in output
     assert len(study.events("start")) == 1  # the winner's run
 
 

@@ -126,7 +126,8 @@ class TuningState:
         seeds = len({seed for _, seed in finals})
         chosen = f"Chosen on {pluralize(seeds, 'seed') if seeds else 'no full run'}"
         if not self.evidence.tried_own:
-            return f"{chosen}. The model's own params were not tried."
+            why = "" if self.tuning.own is None else " by the earlier release that made the search"
+            return f"{chosen}. The model's own params were not tried{why}."
         if self.own_params_won:
             why = "no trial beat them on more than one seed" if seeds > 1 else "no trial beat them"
             if len(self.ranking) < 2 or not self._final_scores(self.ranking[1]):

@@ -26,7 +26,7 @@ from rlgrid.tracking.wandb_history import row_count
 STEP = "global_step"
 REPORT = "report"  # the job type of the run that holds a study's table and figures
 REQUEST_SECONDS = 20
-OFFLINE_ADVICE = "set tracking.wandb.offline and send the runs with `snakemake sync`"
+OFFLINE_ADVICE = "for training, set tracking.wandb.offline and later type `snakemake sync`"
 _OPENING = threading.Lock()  # the client shows other threads its settings before it has read them
 
 
