@@ -97,6 +97,7 @@ class JobFolder:
 
     @property
     def code(self) -> CodeRecord | None:
+        """The snapshot and version of the code that the job runs, or None if it records none."""
         return None
 
     @property
