@@ -59,7 +59,8 @@ def test_a_drained_partition_and_a_stopped_controller_hold_up_nothing_else(study
     try:
         driver = study.start(*PROFILE)
         study.wait_for_step(7)
-        assert "1 run waits: sbatch takes no job for now: Required" in study.rlgrid("status")
+        waits = "1 run waits: sbatch takes no job for now: Required"
+        wait_until(lambda: waits in study.rlgrid("status"))  # not during a call of sbatch
     finally:
         with slurm.outage():  # which also opens the partition again
             study.open_gate()
