@@ -109,11 +109,11 @@ def test_sbatch_chooses_among_clusters_and_the_doctor_asks_the_right_one(study, 
     assert "PartitionTimeLimit" in doctor and "1 of 6 checks failed" in doctor
 
     edit_profile(study, "--cluster=far", "--clusters=all")
-    site.occupy("high")
     actor = {"command": ["sh", "-c", "touch $SLURM_CLUSTER_NAME-$SLURMD_NODENAME"], "count": 2}
     roles = {"learner": {"command": TOY["command"]}, "actor": actor}
     study.write(trainers={"toy": {"roles": roles}}, resources={"nodes": 2})
-    study.snakemake(*PROFILE)
+    with changed(site, "low", "state=drain", "state=up"):  # so that only `far` takes the job
+        study.snakemake(*PROFILE)
     (folder,) = (folder for folder in study.folders() if (folder / "result.json").exists())
     assert json.loads((folder / "job.json").read_text())["where"]["clusters"] == "far"
     assert (folder / "work/far-n2").exists()
