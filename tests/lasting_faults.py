@@ -83,7 +83,7 @@ def _under_fault(study, backend, rig, fault, arguments, hog):
         with suppress(psutil.Error):
             ancestors = {parent.pid for each in trainers_at_work() for parent in each.parents()}
         for id, container in list(rig.containers.items()):
-            if container.pid in ancestors:
+            if id in rig.jobs and container.pid in ancestors:  # an ended one's pid may be reused
                 rig.kill_container(id, NO_MEMORY)
 
     tend = {
