@@ -5,9 +5,10 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -77,9 +78,9 @@ def bare_snakemake(runs: int) -> Iterator[Path]:
         yield folder
 
 
-def table(title: str, header: list[str], rows: list[list[object]]) -> None:
+def table(title: str, header: list[str], rows: Iterable[list[object]]) -> None:
     """As Markdown, so that it can go into the docs as it is."""
     print(f"\n{title}\n")
-    for row in [header, ["---"] * len(header), *rows]:
+    for row in chain([header, ["---"] * len(header)], rows):
         cells = (f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in row)
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from rlgrid.files import remove_drafts
+from rlgrid.gc_paused import gc_paused
 
 from . import files
 from .errors import SettingsError, report
@@ -53,8 +54,9 @@ def _needs_extending(run_json: Path, work: Path) -> bool:
 def _train(run_json: Path, work: Path, stop: StopRequest) -> None:
     # Imported late: torch takes seconds, which neither a signal nor a finished run should wait for.
     try:
-        from .settings import read_settings
-        from .training.loop import TrainingLoop
+        with gc_paused():
+            from .settings import read_settings
+            from .training.loop import TrainingLoop
     except ModuleNotFoundError as error:
         package = str(error.name).partition(".")[0]
         if package not in EXTRA_PACKAGES:

@@ -1,4 +1,4 @@
-"""Mistakes in the settings, which no retry would cure."""
+"""Endings that no retry would cure: mistakes in the settings, and divergence."""
 
 import difflib
 import os
@@ -13,6 +13,10 @@ ARGUMENT_ERRORS = (AssertionError, LookupError, NotImplementedError, TypeError, 
 
 class SettingsError(Exception):
     """A mistake in the settings. It is shown as one line, without a traceback."""
+
+
+class Diverged(Exception):
+    """The part of the policy that the message names, its weights or outputs, is NaN or infinite."""
 
 
 def report(error: SettingsError) -> int:

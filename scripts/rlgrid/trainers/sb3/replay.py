@@ -3,14 +3,15 @@
 Pickling would not do: MuJoCo, Box2D and Atari envs pickle only their constructors' arguments.
 """
 
-import copy
 import zlib
+from array import array
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.env_util import unwrap_wrapper
 
 from .memory import Memory
@@ -59,7 +60,7 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
     def step(self, action: Any) -> Step:
-        taken = copy.copy(action)
+        taken = action.copy() if isinstance(action, np.ndarray) else action
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._record(taken, observation, (float(reward), terminated, truncated))
         if self._tally.over:
@@ -86,9 +87,13 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
         recording = self.recordings[-1]
         seen = as_bytes(observation)
         recording.calls.append(call)
-        recording.checksum = zlib.crc32(seen + as_bytes(outcome), recording.checksum)
         unshaped = (self._tally.total, *outcome[1:])
-        recording.unshaped = zlib.crc32(seen + as_bytes(unshaped), recording.unshaped)
+        recording.checksum = zlib.crc32(seen + _doubles(outcome), recording.checksum)
+        recording.unshaped = zlib.crc32(seen + _doubles(unshaped), recording.unshaped)
+
+
+def _doubles(numbers: tuple[float, ...]) -> bytes:
+    return array("d", numbers).tobytes()
 
 
 def restore_env(

@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -16,7 +15,9 @@ from rlgrid.files import writing
 from .. import files
 from ..envs.oversights import refuse_oversights
 from ..envs.probes import refuse_learning_wrappers
-from ..errors import SettingsError, warnings_on_success
+from ..envs.vectors import as_plain
+from ..errors import Diverged, SettingsError, warnings_on_success
+from ..fast.choice import choose_learner
 from ..memory import Memory
 from ..replay import restore_env
 from ..resuming import checkpoints, model_state
@@ -31,10 +32,8 @@ from .model import make_model, make_training_envs, trains_by_episode
 STOP_GRACE_SECONDS = 10.0
 # How torch refuses to sample from a categorical, a normal and a Bernoulli distribution of NaN.
 CANNOT_SAMPLE = r"probability tensor contains|normal expects all elements of std|p_in >= 0"
-
-
-class Diverged(Exception):
-    """The policy's weights are NaN or infinite."""
+# The model's methods that this loop or the fast path replaces. They are not saved with it.
+HOOKS = ["collect_rollouts", "train", "_on_step"]
 
 
 class TrainingLoop(BaseCallback):
@@ -56,6 +55,7 @@ class TrainingLoop(BaseCallback):
             if not self.resumed_from:  # Only new runs are refused; one under way may go on.
                 refuse_oversights(run, self.envs[0])
             self.model = make_model(run, self.envs)
+        self.learner, self.path = choose_learner(self.model, self._heartbeat)
         # An extension tells the runner which params follow a schedule over `steps`.
         extra_fields = {"schedules": schedules(run.params, self.model)} if run.shorter else {}
         self.progress = files.ProgressFile(work, extra_fields)
@@ -73,9 +73,10 @@ class TrainingLoop(BaseCallback):
             self.progress.write(self.step)
             if normalizer := self.model.get_vec_normalize_env():
                 with writing(self.work / files.NORMALIZER) as file:
-                    pickle.dump(normalizer, file)
+                    pickle.dump(as_plain(normalizer), file)
             with writing(self.work / files.MODEL) as file:
-                self.model.save(file, exclude=["collect_rollouts"])
+                self.learner.store()
+                self.model.save(file, exclude=HOOKS)
         finally:
             for env in self.envs:
                 env.close()
@@ -90,8 +91,8 @@ class TrainingLoop(BaseCallback):
                 model_state.make_observation_contiguous(self.model)
                 checkpoints.keep_last(self.work, self._state(), bool(self.run.keep_checkpoint))
             self._evaluate()
-        except Diverged:
-            self._end_as_diverged("weights")
+        except Diverged as error:
+            self._end_as_diverged(str(error))
         except RuntimeError as error:  # Outputs can overflow while the weights are finite.
             if not re.search(CANNOT_SAMPLE, str(error)):
                 raise
@@ -99,10 +100,8 @@ class TrainingLoop(BaseCallback):
 
     def _check_weights(self) -> None:
         """Raise Diverged unless all weights are finite. DQN would go on without any error."""
-        with torch.no_grad():
-            total = torch.stack([weights.sum() for weights in self.model.policy.parameters()]).sum()
-        if not total.isfinite():
-            raise Diverged
+        if not self.learner.has_finite_weights():
+            raise Diverged("weights")
 
     def _end_as_diverged(self, part: str) -> None:
         """Record the divergence as a result, since another attempt would only repeat it."""
@@ -112,26 +111,31 @@ class TrainingLoop(BaseCallback):
 
     def _learn(self) -> None:
         """Call `learn`, with `_between_rollouts` hooked in before each rollout."""
-        learner: Any = self.model
-        collect_rollouts = learner.collect_rollouts
+        model: Any = self.model
+        collect_rollouts = model.collect_rollouts
 
         def collect(*args: Any, **kwargs: Any) -> Any:
             self._between_rollouts()
             return collect_rollouts(*args, **kwargs)
 
         # The on_rollout_start callback is too late: gSDE has drawn its noise by then.
-        learner.collect_rollouts = collect
+        model.collect_rollouts = collect
         if self.resumed_from:
             # A dummy observation keeps learn() from resetting the envs, which `_resume` replays.
-            learner._last_obs = {}
+            model._last_obs = {}
+        options: dict[str, Any] = {"reset_num_timesteps": not self.resumed_from}
+        if not model.verbose and not model.tensorboard_log:
+            options["log_interval"] = None  # Nobody reads the summaries, which take time.
         with register_optimizer_step_post_hook(lambda *_: self._heartbeat()):
-            learner.learn(self.run.steps, callback=self, reset_num_timesteps=not self.resumed_from)
+            model.learn(self.run.steps, callback=self, **options)
 
     def _on_training_start(self) -> None:
         if self.resumed_from:
             self._resume(self.resumed_from)
         else:
             print(f"Training {self.run.algo} on {self.run.env} ({self.model.device})", flush=True)
+        print(f"Taking {self.path}", flush=True)
+        self.learner.load()
         self.metrics.record_losses_of(self.model)
         files.write_metrics(self.work, self.metrics.rows)
         self.stop.deferred = True
@@ -204,6 +208,7 @@ class TrainingLoop(BaseCallback):
         self.saved_at = time.monotonic()
 
     def _state(self) -> dict[str, Any]:
+        self.learner.store()
         return {
             "model": model_state.capture(self.model),
             "episodes": [(list(env.recordings), Memory.capture(env.env)) for env in self.envs],

@@ -19,6 +19,7 @@ from rlgrid.runner.devices import gpus
 
 from ..bonuses.rewards import with_bonus, with_panorama
 from ..envs.building import check_same_spaces, fits_cnn, make_env
+from ..envs.vectors import Normalizer, Vector
 from ..errors import ARGUMENT_ERRORS, SettingsError, as_settings_error, unknown_name
 from ..names import check_keywords, resolve
 from ..randomness import seed_globals
@@ -26,6 +27,7 @@ from ..replay import Replayable
 from ..settings import RunSettings
 from ..transfer import start_from
 from .hyperparameters import constructor_arguments
+from .torch_setup import lay_channels_last, set_up_torch
 
 ANY_ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # Each algorithm's class, and the action spaces that it takes.
@@ -58,17 +60,15 @@ def make_model(run: RunSettings, envs: list[Replayable]) -> BaseAlgorithm:
     check_keywords("key in policy_kwargs", policy, arguments.get("policy_kwargs") or ())
     if arguments.get("tensorboard_log") and not importlib.util.find_spec("tensorboard"):
         raise SettingsError("params.tensorboard_log needs tensorboard: pip install tensorboard")
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    if threads.isdecimal() and int(threads):
-        torch.set_num_threads(int(threads))
-    # Checking the arguments of every action distribution is costly for networks this small.
-    torch.distributions.Distribution.set_default_validate_args(False)
+    set_up_torch()
 
     device = _choose_device(run.params.device)
     # A bad layer size raises RuntimeError. On a GPU, so may a passing fault, which merits a retry.
     mistakes = (*ARGUMENT_ERRORS, RuntimeError) if device.type == "cpu" else ARGUMENT_ERRORS
     with as_settings_error(f"{run.algo} on {run.env}", mistakes):
-        vector: VecEnv = DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
+        # A buffer of another class, such as HerReplayBuffer, may keep the infos.
+        kind = DummyVecEnv if arguments.get("replay_buffer_class") else Vector
+        vector: VecEnv = kind([lambda env=env: env for env in envs])  # type: ignore[misc]
         vector = _normalized(with_bonus(vector, run, device), run, arguments.get("gamma", 0.99))
         model: BaseAlgorithm = algorithm(policy, vector, seed=run.seed, device=device, **arguments)
     if trains_by_episode(model) and len(envs) > 1:
@@ -81,6 +81,7 @@ def make_model(run: RunSettings, envs: list[Replayable]) -> BaseAlgorithm:
         model.rollout_buffer.observation_space = _as_floats(model.observation_space)
     if run.parent_path:
         start_from(run.parent_path, model, run)
+    lay_channels_last(model.policy)
     if not model.verbose and not model.tensorboard_log:
         model.set_logger(Logger(None, []))  # The default one leaves an empty folder in /tmp.
     return model
@@ -145,7 +146,8 @@ def _normalized(vector: VecEnv, run: RunSettings, gamma: float) -> VecEnv:
     keys = None
     if isinstance(space, spaces.Dict):
         keys = [key for key, part in space.items() if _normalizable(part)]
-    return VecNormalize(
+    kind = VecNormalize if isinstance(space, spaces.Dict) else Normalizer
+    return kind(
         vector,
         norm_obs=normalize != "rewards" and (bool(keys) or _normalizable(space)),
         norm_obs_keys=keys,
