@@ -15,6 +15,7 @@ import preloaded
 COMMAND = [sys.executable, "-m", "rlgrid.trainers.sb3"]
 ENVIRON = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 TINY = {"policy_kwargs": {"net_arch": [8]}, "eval_episodes": 2}
+OWN_PATH = {"policy_kwargs": {"net_arch": [8], "activation_fn": "SiLU"}}  # not on the fast path
 
 # A process has only one such server.
 TRAINER = [

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from sb3_harness import COMMAND, ENVIRON, Folder, Send, after_step, assert_same_result
+from sb3_harness import COMMAND, ENVIRON, OWN_PATH, Folder, Send, after_step, assert_same_result
 
 SHORT = {"eval_max_steps": 25}
 ON_POLICY = SHORT | {"n_steps": 16, "batch_size": 16, "n_epochs": 2}
@@ -61,6 +61,12 @@ CASES = {
         OFF_POLICY | {"replay_buffer_class": "HerReplayBuffer", "buffer_size": 1000},
     ),
     "sac-mujoco-normalised": ("Hopper-v5", "sac", OFF_POLICY | {"normalize": True}),
+    "sac-wide": (
+        *("Pendulum-v1", "sac"),
+        OFF_POLICY | {"batch_size": 100, "policy_kwargs": {"net_arch": [128, 128]}},
+    ),
+    "sac-own-path": ("Pendulum-v1", "sac", OFF_POLICY | OWN_PATH),
+    "dqn-own-path": ("CartPole-v1", "dqn", OFF_POLICY | OWN_PATH | {"target_update_interval": 30}),
     "td3-noise": (
         *("Pendulum-v1", "td3"),
         OFF_POLICY | {"n_envs": 2, "action_noise": {"ornstein_uhlenbeck": 0.3}},
@@ -273,15 +279,15 @@ def test_a_stop_saves_at_the_end_of_the_rollout(tmp_path, calm, signals, step, s
 
 
 def terminate_in_the_next_evaluation():
-    from stable_baselines3.common.policies import BasePolicy
+    from rlgrid.trainers.sb3.training.evaluation import Episode
 
-    predict = BasePolicy.predict  # PPO's training does not use it.
+    step = Episode.step
 
-    def terminating(*args, **kwargs):
+    def terminating(*args):
         os.kill(os.getpid(), signal.SIGTERM)
-        return predict(*args, **kwargs)
+        return step(*args)
 
-    BasePolicy.predict = terminating
+    Episode.step = terminating
 
 
 def test_a_stop_does_not_wait_for_an_evaluation(tmp_path, calm):

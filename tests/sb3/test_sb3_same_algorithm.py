@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 from rlgrid.trainers.sb3.envs.vectors import Normalizer, Vector
-from rlgrid.trainers.sb3.fast import rollouts
+from rlgrid.trainers.sb3.fast import networks, rollouts
 from rlgrid.trainers.sb3.fast.choice import choose_learner
 from rlgrid.trainers.sb3.fast.learner import FastLearner
 
@@ -133,7 +133,7 @@ ALGORITHMS = {
             policy_delay=one_of(1, 3),
             target_policy_noise=one_of(0.0, 2.0),
             target_noise_clip=one_of(0.1, 3.0),
-            action_noise=one_of(NormalActionNoise(np.zeros(1), np.ones(1))),
+            action_noise=one_of(1.0),
         ),
     ),
     SAC: (
@@ -156,10 +156,12 @@ def cases(draw, algorithm):
     action_spaces, keys, fixed, varied = ALGORITHMS[algorithm]
     observations, actions = draw(one_of(*OBSERVATIONS)), draw(one_of(*action_spaces))
     arguments = fixed | draw(varied) | {"seed": draw(st.integers(0, 99))}
+    if "action_noise" in arguments:
+        arguments["action_noise"] = NormalActionNoise(np.zeros(actions.shape), 1.0)
     optimizer, options = draw(OPTIMIZERS)
     policy = {
         "net_arch": {key: draw(LAYERS) for key in keys} or draw(LAYERS),
-        "activation_fn": draw(one_of(nn.Tanh, nn.ReLU, nn.ELU, nn.LeakyReLU)),
+        "activation_fn": draw(one_of(nn.ReLU, nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU)),
         "optimizer_class": optimizer,
         "optimizer_kwargs": options,
     }
@@ -216,7 +218,11 @@ def test_both_paths_learn_the_same(algorithm, data):
     learner, _ = choose_learner(model, heartbeat=lambda: None)
     assert isinstance(learner, FastLearner)
     learner.load()
-    with mock.patch.object(rollouts, "STEPS_DRAWN_AT_ONCE", 1):  # as SB3 draws them
+    with (
+        mock.patch.object(rollouts, "STEPS_DRAWN_AT_ONCE", 1),  # as SB3 draws them
+        mock.patch.object(rollouts, "SAMPLES_AT_ONCE", 5),
+        mock.patch.object(networks, "LARGE", data.draw(one_of(0, networks.LARGE))),
+    ):
         found = learnt(model, learner)
 
     assert model._n_updates and found.keys() == expected.keys()
@@ -225,3 +231,38 @@ def test_both_paths_learn_the_same(algorithm, data):
         assert np.shape(found[name]) == value.shape, name
         tolerance = 2e-5 + 2e-4 * np.abs(value).max()
         np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+@pytest.mark.parametrize("observations", OBSERVATIONS[:3])
+@pytest.mark.parametrize(("norm_obs", "norm_reward"), [(True, True), (True, False), (False, True)])
+def test_our_vector_and_normaliser_change_no_bit(observations, n_envs, norm_obs, norm_reward):
+    seen = []
+    for vector, normalizer in ((DummyVecEnv, VecNormalize), (Vector, Normalizer)):
+        env = vector([lambda: Noise(observations, DISCRETES[0])] * n_envs)
+        env = normalizer(env, norm_obs=norm_obs, norm_reward=norm_reward, clip_obs=1, clip_reward=1)
+        env.seed(0)
+        seen.append([env.reset(), *(env.step(np.zeros(n_envs, int)) for _ in range(50))])
+    np.testing.assert_equal(*seen)
+    assert [part.dtype for part in seen[0][1][:3]] == [part.dtype for part in seen[1][1][:3]]
+
+
+@pytest.mark.parametrize("actions", [spaces.Box(-9, 9, (2,)), spaces.MultiDiscrete([2, 3])])
+def test_noise_that_is_drawn_ahead_gives_independent_samples_of_the_policy(actions):
+    env = Vector([lambda: Noise(spaces.Discrete(1), actions)] * 3)
+    model = A2C("MlpPolicy", env, n_steps=1000, learning_rate=0, seed=0, device="cpu")
+    with torch.no_grad():
+        model.policy.action_net.bias.copy_(torch.linspace(-1, 1, len(model.policy.action_net.bias)))
+    learner, _ = choose_learner(model, heartbeat=lambda: None)
+    learner.load()
+    model.set_logger(Logger(None, []))
+    model.learn(1)
+
+    drawn = learner.rollout.actions.reshape(2, 3, 1000)  # by action, env and step
+    expected = model.policy(torch.zeros(20_000))[0].detach().numpy()
+    np.testing.assert_allclose(drawn.mean((1, 2)), expected.mean(0), atol=0.06)
+    np.testing.assert_allclose(drawn.std((1, 2)), expected.std(0), atol=0.06)
+    series = drawn.reshape(6, -1)
+    lag = rollouts.STEPS_DRAWN_AT_ONCE
+    shifted = np.concatenate([series[:, lag:], series[:, lag - 1 : -1], series[:, :-lag]])
+    assert np.abs(np.corrcoef(shifted) - np.eye(18)).max() < 0.15

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from sb3_harness import Folder, after_step
+from sb3_harness import OWN_PATH, Folder, after_step
 
 
 def test_a_run_leaves_a_curve_and_a_model(tmp_path):
@@ -184,6 +184,7 @@ CONTINUOUS = {"env_kwargs": {"continuous": True}}
         ("ppo", {"n_steps": 10, "batch_size": 5}),
         ("ppo", {"n_steps": 100, "batch_size": 100}),  # in its last update
         ("a2c", CONTINUOUS),
+        ("dqn", OFF_POLICY | OWN_PATH),
         ("dqn", OFF_POLICY),
         ("sac", OFF_POLICY | CONTINUOUS),
         ("td3", OFF_POLICY | CONTINUOUS),
@@ -205,10 +206,25 @@ def blow_up_the_logits():
 
 
 def test_so_do_outputs_that_overflow(tmp_path):
-    folder = Folder(tmp_path, "CartPole-v1", "a2c", 100, eval_every=5)
+    folder = Folder(tmp_path, "CartPole-v1", "a2c", 100, eval_every=5, **OWN_PATH)
     attempt = folder.finish(partial(after_step, 7, blow_up_the_logits))
     assert "Diverged: the policy's outputs" in attempt.out
     assert list(folder.curve()) == [0, 5, 7] and math.isnan(folder.curve()[7])
+
+
+def blow_up_the_fast_outputs():
+    from rlgrid.trainers.sb3.fast.learner import FastLearner
+
+    features = FastLearner.features
+    # Evaluation plays two episodes at once, and training one.
+    FastLearner.features = lambda self, x: features(self, x) * (math.nan if len(x) == 2 else 1)
+
+
+def test_and_outputs_of_the_fast_path(tmp_path):
+    folder = Folder(tmp_path, "CartPole-v1", "a2c", 100, eval_every=5)
+    attempt = folder.finish(partial(after_step, 7, blow_up_the_fast_outputs))
+    assert "Diverged: the policy's outputs" in attempt.out
+    assert list(folder.curve()) == [0, 5, 10] and math.isnan(folder.curve()[10])
 
 
 def log_signs_of_life():

@@ -45,6 +45,7 @@ class FastLearner(Learner):
         policy = model.policy
         self._extractor = next(m for m in policy.modules() if isinstance(m, BaseFeaturesExtractor))
         self._is_box = isinstance(model.observation_space, spaces.Box)
+        torch.set_num_threads(1)  # Its idle threads would spin on the cores that NumPy's need.
         model.train = self._train
         policy.predict = self._predict
         policy.set_training_mode = lambda mode: None  # No layer that is covered has modes.

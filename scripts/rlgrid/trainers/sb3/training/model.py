@@ -27,7 +27,7 @@ from ..replay import Replayable
 from ..settings import RunSettings
 from ..transfer import start_from
 from .hyperparameters import constructor_arguments
-from .torch_setup import lay_channels_last, set_up_torch
+from .torch_setup import set_up_torch, speed_up_convolutions
 
 ANY_ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # Each algorithm's class, and the action spaces that it takes.
@@ -76,12 +76,18 @@ def make_model(run: RunSettings, envs: list[Replayable]) -> BaseAlgorithm:
     if run.uses_bonus and isinstance(getattr(model, "replay_buffer", None), HerReplayBuffer):
         raise SettingsError("params.bonus: HerReplayBuffer computes its rewards anew, without it")
     normalizer = model.get_vec_normalize_env()
+    is_discrete = isinstance(model.observation_space, spaces.Discrete)
+    if normalizer and is_discrete and not isinstance(model, OnPolicyAlgorithm):
+        raise SettingsError(
+            f"params.normalize: {run.algo} cannot normalise where observations are Discrete; "
+            "add `wrappers: [FlattenObservation]`"
+        )
     if isinstance(model, OnPolicyAlgorithm) and normalizer and normalizer.norm_obs:
         # The buffer stores observations in the env's type. As uint8, normalised ones are ruined.
         model.rollout_buffer.observation_space = _as_floats(model.observation_space)
     if run.parent_path:
         start_from(run.parent_path, model, run)
-    lay_channels_last(model.policy)
+    speed_up_convolutions(model.policy)
     if not model.verbose and not model.tensorboard_log:
         model.set_logger(Logger(None, []))  # The default one leaves an empty folder in /tmp.
     return model

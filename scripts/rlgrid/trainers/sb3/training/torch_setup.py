@@ -1,10 +1,13 @@
 """Settings of torch that save time, on either path."""
 
+import ctypes
 import os
 
 import torch
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import NatureCNN
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def set_up_torch() -> None:
@@ -16,13 +19,18 @@ def set_up_torch() -> None:
     _spare_the_compiler()
 
 
-def lay_channels_last(policy: BasePolicy) -> None:
-    """Store the built-in convolutions in the layout in which a CPU computes them fastest."""
+def speed_up_convolutions(policy: BasePolicy) -> None:
+    """Lay the built-in CNN out as a CPU computes it fastest. Another may rely on its layout."""
+    networks = [module for module in policy.modules() if type(module) is NatureCNN]
     # A fused optimiser would misread moments that were saved in the other layout.
-    if policy.device.type == "cpu" and not policy.optimizer_kwargs.get("fused"):
-        for module in policy.modules():
-            if type(module) is NatureCNN:  # A user's own network may rely on the usual layout.
-                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if not networks or policy.device.type != "cpu" or policy.optimizer_kwargs.get("fused"):
+        return
+    for network in networks:
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    # glibc would give each batch's arrays back to the system, and fault them in again for the next.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
+        mallopt(M_TRIM_THRESHOLD, 256 * 2**20)
 
 
 def _spare_the_compiler() -> None:
