@@ -12,14 +12,15 @@ rule publish_all:
 rule repository:
     """The card of one env × model and, beside it, the best seed's files, its video and curve.png.
 
-    Only the card is declared, so that files which a user has added there stay.
+    Only the card is declared, so that files which a user has added there stay. `update` keeps the
+    earlier card if the job fails.
     """
     input:
         scores=driver.repositories.scores,
         video=driver.repositories.video,
         runs=rules.aggregate.output.runs,  # a diverged seed counts as the worst of all
     output:
-        f"{PUBLISH}/{{repo}}/README.md",
+        update(f"{PUBLISH}/{{repo}}/README.md"),
     log:
         f"{LOGS}/repository/{{repo}}.log",
     wildcard_constraints:

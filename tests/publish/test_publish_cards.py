@@ -86,7 +86,7 @@ def test_cards_follow_a_change_and_its_revert(bench):
     bench.write(params={"lr": 1}).publish()
     assert bench.files() == first and bench.repos() == ["s-m-A"]
     bench.write(params={"lr": 3}).publish(succeeds=False)
-    assert bench.repos() == []
+    assert bench.files() == first
 
 
 def test_one_failure_stops_no_other_group(bench):

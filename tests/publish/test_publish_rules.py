@@ -78,6 +78,33 @@ def test_each_call_does_only_what_it_must(study):
     assert publish()[1] == (1, 1)
 
 
+def test_a_failed_call_leaves_the_earlier_repository_whole(study):
+    def files():
+        return {path.name: path.read_bytes() for path in repository(study).iterdir()}
+
+    write(study, publish={"video": False})
+    study.snakemake("publish_all")
+    earlier = files()
+
+    (study.root / "scoring.py").write_text("raise RuntimeError")  # so the evaluation fails
+    assert "keeps its earlier repository" in study.snakemake("publish_all", code=1)
+    assert files() == earlier
+
+    (study.root / "scoring.py").write_text("RETURN = float('nan')")  # so the card's own job fails
+    for _ in range(2):
+        assert "no seed has a finite score" in study.snakemake("publish_all", code=1)
+        assert files() == earlier
+
+    write(study, publish={"video": False, "repo": "renamed"})
+    (study.root / "scoring.py").write_text("raise RuntimeError")
+    study.snakemake("publish_all", code=1)
+    assert files() == earlier
+
+    (study.root / "scoring.py").write_text("RETURN = 7")
+    assert "Removed results/publish/toy/toy-m-A" in study.snakemake("publish_all")
+    assert not repository(study).exists()
+
+
 @pytest.mark.slow
 def test_an_evaluation_that_another_study_has_just_made_is_taken(study):
     write(study, publish={"video": False})

@@ -112,9 +112,6 @@ class Publishing(RuleHooks):
     def summarize(self) -> bool:
         """Say how each repository has fared, and return whether all were published."""
         repos, done = self.repos, self.repos.publishable()
-        for folder in repos.folder("").glob("*/"):  # the study may no longer have some
-            if folder.name not in done and folder.name not in self._uploads:
-                repository.remove(folder)
         console.print(f"\nPublished {len(done)} of {len(repos.groups)} models", style="bold")
         for repo in done:
             log = RESULTS / "logs" / self.study.folder_name / "repository" / f"{repo}.log"
@@ -130,7 +127,23 @@ class Publishing(RuleHooks):
             errors.print(problem, style="yellow")
         if done and not self._account:
             console.print(f"Nothing was uploaded. {groups.how_to_upload(self.study)}")
-        return bool(done) and not repos.failed and (self.settings.finished_only or not waiting)
+        succeeded = bool(done) and not repos.failed and (self.settings.finished_only or not waiting)
+        self._tidy_other_folders(built={*done, *self._uploads}, succeeded=succeeded)
+        return succeeded
+
+    def _tidy_other_folders(self, built: set[str], succeeded: bool) -> None:
+        """Keep the repositories of earlier calls, unless a successful one no longer has them."""
+        for folder in sorted(self.repos.folder("").glob("*/")):
+            if folder.name in built:
+                continue
+            group = self.repos.groups.get(folder.name)
+            if not repository.is_whole(folder):
+                repository.remove(folder)
+            elif group:
+                console.print(f"{group} keeps its earlier repository, in {folder}.", style="yellow")
+            elif succeeded:
+                repository.remove(folder)
+                console.print(f"Removed {folder}, which the study no longer publishes.")
 
 
 class Trackers(RuleHooks):

@@ -15,6 +15,9 @@ from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from rlgrid.backends.patches.tools import change, existing, patch
 
+# Our rules declare their outputs there with `update`, which keeps them when a job fails.
+UPDATED_TREES = ("runs", "evaluations", "jobs/doctor", "publish")
+
 
 def set_defaults(workflow: Any) -> bool:
     """Apply the defaults that would override every other profile if profiles/default held them.
@@ -34,9 +37,7 @@ def set_defaults(workflow: Any) -> bool:
         "unrestricted shared filesystem",
         "Missing metadata for file results/",
         "not present when the DAG was created:\n{'results/",  # another call has made it since
-        "Restored previous version of results/runs/",  # see `restore_output` in freshness.py
-        "Restored previous version of results/evaluations/",
-        "Restored previous version of results/jobs/doctor/",
+        *(f"Restored previous version of results/{tree}/" for tree in UPDATED_TREES),
     )
     logger.addFilter(lambda record: not any(text in str(record.msg) for text in needless))
 

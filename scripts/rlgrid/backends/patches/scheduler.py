@@ -276,6 +276,8 @@ class Scheduler(JobScheduler):
         if wait:
             self._waiting[job] = self._turn_began + wait
         super()._handle_error(job, postprocess_job)
+        if job.name in self.hooks:  # Snakemake has just recorded a kept output as up to date
+            self.workflow.persistence.cleanup(job)
         if wait:  # it keeps its slot, or a lasting fault would be tried on the whole study at once
             self.workflow.dag.ready_jobs.remove(job)
             self.running.add(job)
