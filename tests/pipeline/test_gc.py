@@ -76,6 +76,9 @@ def test_a_result_of_older_code_stays_with_its_children_until_it_is_replaced(her
     assert left(*old, *new) == [True] * 4
     for folder in new:
         put(folder.result_json)
+    put(f"results/evaluations/{old[1].id}/{'0' * 18}/result.json")
+    notes = [item.note for item in Inventory().unwanted if item.tree in ("runs", "evaluations")]
+    assert notes == ["of older code"] * 3
     collect()
     assert left(*old, *new) == [False, False, True, True]
 

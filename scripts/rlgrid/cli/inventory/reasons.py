@@ -54,6 +54,7 @@ class Inventory:
         self._wanted_outputs: dict[str, str] = {}  # the reason, by the name of a study's outputs
         self._named_paths: dict[str, str] = {}  # the reason, by a path that something names
         self._parent_paths: dict[str, str] = {}  # what each run that nobody wants starts from
+        self._parents: dict[str, str | None] = {}
         self._runs_of_files: set[str] = set()  # the runs that the study files would report
         self._outputs_of_files: set[str] = set()  # and the names of those reports
         self._outdated: set[str] = set()  # other runs of their models, which read older files
@@ -196,6 +197,7 @@ class Inventory:
                 continue
             if run.id != item.id:  # somebody has copied it there
                 item.kept.append(FOREIGN)
+            self._parents[item.id] = run.parent_id
             if run.shorter:
                 self._parent_paths[item.id] = str(RunFolder(Path(), run.shorter["run"]).work)
             elif run.parent:
@@ -313,6 +315,13 @@ class Inventory:
     def _describe_unwanted(self) -> None:
         """Say what each unwanted item is. Files that others added become kept items."""
         kept_runs = {first_edition(id) for id, item in self._runs.items() if item.kept}
+
+        def is_of_older_code(id: str | None) -> bool:
+            """Whether a run or an ancestor has been replaced by another edition."""
+            if not id or (id in self._runs and self._runs[id].kept):
+                return False
+            return first_edition(id) in kept_runs or is_of_older_code(self._parents.get(id))
+
         for item in self.unwanted:
             ours, added = contents.split_by_maker(item)
             if added and not ours:
@@ -320,7 +329,8 @@ class Inventory:
                 continue
             item.removable = ours
             self.items += (Item(f"{item.path}/{name}", kept=[FOREIGN]) for name in added)
-            if item.tree == "runs" and first_edition(item.id) in kept_runs:
+            run = item.id.rpartition("/")[0] if item.tree == "evaluations" else item.id
+            if item.tree in ("runs", "evaluations") and is_of_older_code(run):
                 item.note = "of older code"
             elif item.tree == "code":
                 item.note = "the code of no run that is kept"
