@@ -285,7 +285,23 @@ def test_a_further_list_is_a_metric_that_can_rank_without_playing_again(study):
     assert "heldout.success" in rlgrid.load(study.root).metrics()
 
     study.write(trainers={"toy": TRAINER}, report={"rank_by": "heldout.succes"}, **settings)
-    assert "gave no list 'succes'. Did you mean 'success'?" in study.snakemake("report")
+    for targets in ([], ["report"]):
+        output = study.snakemake(*targets, code=1)
+        assert "gave no list 'succes'. Did you mean 'success'?" in output
+
+    # The envs that a call leaves out may give the list.
+    study.write(
+        trainers={"toy": TRAINER}, report={"lower_is_better": "heldout.success"}, **settings
+    )
+    assert "gave no list 'success'" in study.snakemake("--config", "envs=B")
+
+
+def test_a_call_fails_if_no_run_has_logged_the_metric_that_ranks(study):
+    trainers = {"toy": TOY | {"metrics": TOY.get("metrics", {}) | {"also": {"cost": "cots"}}}}
+    study.write(trainers=trainers)
+    assert "No cost for" in study.snakemake()
+    study.write(trainers=trainers, report={"rank_by": "cost"})
+    assert "report.rank_by" in study.snakemake(code=1)
 
 
 def test_the_terminal_counts_the_runs_that_never_reach_a_threshold(study):

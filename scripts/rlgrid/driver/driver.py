@@ -185,7 +185,7 @@ class Driver:
         if changes := outdated(self.study.outdated, self.study.outdated_evaluations):
             console.print(changes, style="yellow")
         if succeeded and "report" in execution.rules:
-            self._summarize(trained=None)
+            return self._summarize(trained=None)
         return succeeded
 
     def _drive(self, execution: Execution) -> bool:
@@ -217,10 +217,10 @@ class Driver:
             return succeeded
         if self.training.trained:
             self._edits.after_training(self.plan.latest())
-        self._summarize(self.training.trained)
+        has_metrics = self._summarize(self.training.trained)
         published = not publishes or self.publishing.summarize()
         complete = not trains or (self.plan.complete and self.study.is_settled)
-        return published and complete and execution.failed_rules <= {"video"}
+        return published and complete and has_metrics and execution.failed_rules <= {"video"}
 
     # The steps of `_drive`.
 
@@ -301,9 +301,10 @@ class Driver:
         for line in decisions.replacements(self.study, self.reporting.folder):
             console.print(line)
 
-    def _summarize(self, trained: int | None) -> None:
+    def _summarize(self, trained: int | None) -> bool:
         report = self.reporting.folder.relative_to(self.root)
-        summary.closing(self.study, self.plan.latest(), self.evaluations.latest(), report, trained)
+        statuses, evaluated = self.plan.latest(), self.evaluations.latest()
+        return summary.closing(self.study, statuses, evaluated, report, trained)
 
     @property
     def _to_train(self) -> list[Run]:

@@ -91,6 +91,11 @@ class Study:
         return f"{self.name}-scratch" if changed and "name" not in changed else self.name
 
     @property
+    def is_selection(self) -> bool:
+        """Whether a preset or `--config` may have left out some of the file's envs or models."""
+        return bool(self.file.use or self.source.changes.keys() & {"envs", "models"})
+
+    @property
     def folder_name(self) -> str:
         return folder_name(self.output_name)
 

@@ -15,7 +15,7 @@ from rlgrid.runs.status import Status
 from rlgrid.study import Study
 from rlgrid.study.evaluations import EvaluationStatus
 from rlgrid.study.measures import played_by, reached_column
-from rlgrid.terminal import console, decisions, tables
+from rlgrid.terminal import console, decisions, errors, tables
 from rlgrid.terminal.evaluations import evaluation_counts, evaluation_errors
 from rlgrid.terminal.text import names, notes, run_errors, state_counts
 from rlgrid.words import counted
@@ -49,10 +49,11 @@ def closing(
     evaluations: list[EvaluationStatus],
     report: Path,
     trained: int | None,
-) -> None:
+) -> bool:
     """Print the mean scores, whatever went wrong, and where the report is.
 
     `trained` counts the runs that finished in this call, or is None if the call only reports.
+    Return False if `report` names a metric that the study has turned out not to have.
     """
     # Show lost trials' errors if a tuning ranked none, or ranked one and lost several.
     failing = [t for t in study.tuned if t.done and len(t.ranking) < min(2, len(t.lost))]
@@ -67,11 +68,12 @@ def closing(
         ranking = tables.ScoreColumn(metric, scores[metric], scales, reached)
     console.print()
     console.print(tables.cell_table(statuses, study.scale, ranking), soft_wrap=False)
+    missing = dict(_metrics_never_logged(statuses, scores))
+    missing |= _metrics_never_evaluated(study, evaluations)
     paragraphs = [
         Text("\n").join(decisions.overview(study)),
         notes(statuses),
-        Text("\n".join(_metrics_never_logged(statuses, scores)), "yellow"),
-        Text("\n".join(_metrics_never_evaluated(study, evaluations)), "yellow"),
+        Text("\n".join(missing.values()), "yellow"),
         run_errors(lost_trials + statuses),
         evaluation_errors(evaluations),
     ]
@@ -85,6 +87,22 @@ def closing(
         console.print(evaluation_counts(evaluations), style="bold")
     console.print(f"Report: {report / 'index.html'}")
     console.print(f"Tables: {report / 'runs.csv'}, with curves.csv and summary.csv beside it")
+
+    is_complete = finished == len(statuses) and all(each.outcome.means for each in evaluations)
+    mistakes = [(key, name) for key, name in _needed_metrics(study) if name in missing]
+    for key, name in mistakes if is_complete else []:
+        errors.print(f"Error: report.{key} needs {name}, which no run has.", style="red")
+    return not (is_complete and mistakes)
+
+
+def _needed_metrics(study: Study) -> Iterator[tuple[str, str]]:
+    """Yield (key of `report`, metric) for the names that only the results can show to be wrong."""
+    score = study.file.scores.get(study.rank_by)
+    yield "rank_by", score.of if score else study.rank_by
+    if not study.is_selection:  # the envs or models that are left out may give the list
+        for metric in study.file.report.lower_is_better:
+            if played_by(study.file, metric):
+                yield "lower_is_better", metric
 
 
 def _extra_scores(study: Study, evaluations: list[EvaluationStatus], runs_csv: Path) -> ExtraScores:
@@ -106,8 +124,8 @@ def _extra_scores(study: Study, evaluations: list[EvaluationStatus], runs_csv: P
     return scores
 
 
-def _metrics_never_logged(statuses: list[Status], scores: ExtraScores) -> Iterator[str]:
-    """For each extra metric that no run has, say why, judging by one run's logs."""
+def _metrics_never_logged(statuses: list[Status], scores: ExtraScores) -> Iterator[tuple[str, str]]:
+    """Yield each extra metric that no run has, and why, judging by one run's logs."""
     scored = [s for s in statuses if s.result and s.result.score is not None and s.run.is_compared]
     for metric in [metric for metric, by_run in scores.items() if not by_run]:
         if lacking := [s for s in scored if metric in s.run.trainer["metrics"].get("also", {})]:
@@ -115,13 +133,15 @@ def _metrics_never_logged(statuses: list[Status], scores: ExtraScores) -> Iterat
             name = run.trainer["metrics"]["also"][metric]
             cause = extra_metrics.series(run, folder, [name], store=False)[name]
             if isinstance(cause, str):
-                yield f"No {metric} for {names([status.run for status in lacking])}: {cause}"
+                yield metric, f"No {metric} for {names([each.run for each in lacking])}: {cause}"
 
 
-def _metrics_never_evaluated(study: Study, evaluations: list[EvaluationStatus]) -> Iterator[str]:
-    """Say for each metric that `report` names, but that no evaluation gave, why it is missing."""
+def _metrics_never_evaluated(
+    study: Study, evaluations: list[EvaluationStatus]
+) -> Iterator[tuple[str, str]]:
+    """Yield each metric that `report` names, but that no evaluation gave, and why."""
     for metric in dict.fromkeys([study.rank_by, *study.file.report.lower_is_better]):
         name, key = played_by(study.file, metric) or ("", "")
         done = [each.outcome for each in evaluations if each.name == name and each.outcome.means]
         if done and not any(key in outcome.means for outcome in done):
-            yield f"No {metric} for any run: {done[0].why_not(key)}"
+            yield metric, f"No {metric} for any run: {done[0].why_not(key)}"

@@ -38,8 +38,7 @@ def check_evaluations(study: Study) -> None:
     unable = next((run for run in study.runs if not run.trainer["evaluate"]), None)
     # A run without `evaluate` is refused if an evaluation ranks the models. It is also refused if
     # no run has that command, unless this call's selection may have left out those that do.
-    is_selection = study.file.use or source.changes.keys() & {"envs", "models"}
-    if unable and (study.ranking_evaluation or (not able and not is_selection)):
+    if unable and (study.ranking_evaluation or (not able and not study.is_selection)):
         key = ["report", "rank_by"] if study.ranking_evaluation else ["evaluations"]
         reason = f"trainers.{unable.trainer['name']} has no `evaluate` command"
         raise source.error(key, f"{unable.label} cannot be evaluated: {reason}")
