@@ -135,7 +135,7 @@ def test_a_lack_of_memory_counts_against_a_trial_only_in_a_second_call(study):
     assert "has lost: MemoryError" in study.snakemake()
 
 
-def test_a_search_of_the_first_release_keeps_its_winner(study):
+def test_a_search_of_an_earlier_release_keeps_its_winner_only_if_it_had_ended(study):
     hill.write(study, space={"lr": [0.01, 1]})
     [tuning] = load_study(study.root / "config.yaml").tunings
     run = tuning.trial(0, tuning.space, 0, 0)
@@ -146,8 +146,14 @@ def test_a_search_of_the_first_release_keeps_its_winner(study):
     ended |= {"ranking": [0], "merits": {0: 0.5}, "done": True}
     scores = [[look, [tuning.trial(0, params[0], 0, 0).id, 1.0, 100]]]
     stored = {"format": 2, "params": params, "scores": scores, "ended": [[3, ended]]}
-    write_json(study.root / f"results/tuning/{name}-0.json", stored)
+    ledger = study.root / f"results/tuning/{name}-0.json"
+    write_json(ledger, stored | {"ended": []})
+    assert "starts anew" in study.rlgrid("status")
+    assert "starts anew" in study.snakemake("--dry-run")
+
+    write_json(ledger, stored)
     output = study.snakemake()
+    assert "starts anew" not in output
     assert "won, with lr=1 " in output and "not tried by the earlier release" in output
     assert len(study.events("start")) == 1  # the winner's run
 

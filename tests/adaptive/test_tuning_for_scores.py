@@ -51,8 +51,24 @@ def test_the_winner_by_area_serves_its_ablation_and_is_not_the_winner_by_return(
     assert "no-bonus got the winner of ours" in (folder / "index.html").read_text()
 
     study.write(seeds=1, report={"lower_is_better": "heldout.sucess"}, **settings, **extra)
-    assert "gave no list 'sucess'. Did you mean 'success'?" in study.snakemake()
+    assert "gave no list 'sucess'. Did you mean 'success'?" in study.snakemake(code=1)
     assert winner(study).get("rate", 1) == 1
+
+
+def test_a_trial_that_misses_the_threshold_is_shown_as_never(study):
+    (study.root / "t.py").write_text(TRAINER)
+    trainer = {
+        "command": "python -S {root}/t.py --seed {seed} {params}",
+        "metrics": {"kind": "eval"},
+    }
+    tune = {"space": {"bonus": [-5, 0]}, "budget": 2}
+    models = {"m": {"params": {"bonus": -5}, "tune": tune}}
+    scores = {"scores": {"solved": {"steps_to": 9}}, "report": {"rank_by": "solved"}}
+    study.write(models=models, steps=10, trainers={"toy": trainer}, **scores)
+    output = study.snakemake()
+    assert "(trial 0) seed 10101: never" in output
+    assert "(trial 1) seed 10101: 10 after" in output  # it got there with its very last step
+    assert "(1 never)" in (study.root / "results/reports/toy/index.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -70,8 +86,9 @@ def test_a_held_trial_is_scored_on_its_curve_so_far(tmp_path, score, value):
     path = tmp_path / "study.yaml"
     path.write_text("{envs: A, models: ppo, steps: 100}")
     [run] = load_study(path).runs
-    assert score_at([(10, 1), (20, 2), (30, 3), (40, 4)], 40, score, run) == value
-    assert score_at([(102, 5)], 100, Score("steps_to", target=3), run) == 100
+    never = score.kind == "steps_to" and value == 100
+    assert score_at([(10, 1), (20, 2), (30, 3), (40, 4)], 40, score, run) == (value, never)
+    assert score_at([(102, 5)], 100, Score("steps_to", target=3), run) == (100, False)
 
 
 def test_a_model_that_is_like_another_adds_its_sweep_to_the_others_pairs(tmp_path):

@@ -20,6 +20,10 @@ class LedgerScore(NamedTuple):
     score: float | None
     percent: float
     late: float = 0
+    unreached: bool = False  # it missed the threshold of a `steps_to`, and counts as its budget
+
+    def stored(self) -> tuple[object, ...]:
+        return self if self.unreached else self[:-1]
 
 
 @dataclass
@@ -86,7 +90,7 @@ class Ledger:
         stored = {
             "format": FORMAT,
             "params": self.params,
-            "scores": list(self.scores.items()),
+            "scores": [(check, entry.stored()) for check, entry in self.scores.items()],
             "ended": [(budget, _stored_search(search)) for budget, search in self.ended.items()],
             "reads": list(runs_by_reads.values()),
             "seconds": self.seconds,

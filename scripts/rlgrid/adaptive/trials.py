@@ -63,25 +63,30 @@ class TrialRuns:
             frames_per_step = 1 if result.factor % 1 else result.factor
             score = score._replace(target=score.target / frames_per_step)
         first_step, last_step = points[0][0], points[-1][0]
+        value, unreached = score_at(points, step, score, run)
         return LedgerScore(
             run.id,
-            score_at(points, step, score, run),
+            value,
             percent=min(END, max(check.percent, as_percent(last_step))),
             late=as_percent(first_step) if first_step > step else 0,
+            unreached=unreached,
         )
 
 
-def score_at(points: Points, step: int, score: Score | None, run: Run) -> float:
-    """Return `score` up to `step`, or the recent mean if there is none or `at` lies ahead."""
+def score_at(points: Points, step: int, score: Score | None, run: Run) -> tuple[float, bool]:
+    """Return `score` up to `step`, or the recent mean if there is none or `at` lies ahead.
+
+    Also return whether the curve has yet to reach the threshold of a `steps_to`.
+    """
     if not score or (score.kind == "at" and step < score.target):
-        return recent_mean(points, step)
+        return recent_mean(points, step), False
     scored = score_curve(points, score, max(step, points[0][0]), run.trainer["metrics"]["kind"])
     if not scored:  # its first point lies far beyond the step of `at`
-        return points[0][1]
+        return points[0][1], False
     if score.kind == "steps_to":
         budget = run.steps or step
-        return budget if scored.unreached else min(scored.value, budget)
-    return _rounded(scored.value)
+        return (budget, True) if scored.unreached else (min(scored.value, budget), False)
+    return _rounded(scored.value), False
 
 
 def recent_mean(points: Sequence[tuple[int, float]], step: int) -> float:

@@ -35,7 +35,7 @@ class Tuner:
         self._trials = TrialRuns(tuning, editions.worktree.study)
         self._task, self._root = self._trials.task, editions.worktree.root
         self._runs: dict[tuple[int, int, int], Run] = {}  # by `TrialCheck.run_key`
-        self._ledger = self._find_ledger()
+        self._ledger, self._has_old_ledger = self._find_ledger()
 
     @cached_property
     def state(self) -> TuningState:
@@ -56,6 +56,8 @@ class Tuner:
             merits=search.merits,
             done=search.done,
             evidence=search.evidence,
+            unreached={(e.run, self._trials.steps(c)) for c, e in scores.items() if e.unreached},
+            starts_anew=self._has_old_ledger and not self._ledger.scores,
         )
 
     def learn(self, status_of: Callable[[Run], Status], lost: Container[str]) -> bool:
@@ -109,7 +111,7 @@ class Tuner:
         if ended and all(check in self._scores for check in ended.checks):
             return ended
         scores = {}
-        for check, (_, score, percent, late) in self._scores.items():
+        for check, (_, score, percent, late, _) in self._scores.items():
             signed = None if score is None else self._trials.signs[check.env] * score
             scores[check] = CheckScore(signed, percent, late)
         return self._method(self._task, scores, dict(enumerate(self._ledger.params)))
@@ -138,11 +140,12 @@ class Tuner:
             self._runs[check.run_key] = self._placed(check, params)
         return self._runs[check.run_key]
 
-    def _find_ledger(self) -> Ledger:
-        """Return the tuning's ledger, which is empty if the search has yet to begin.
+    def _find_ledger(self) -> tuple[Ledger, bool]:
+        """Return the tuning's ledger, and whether an earlier release has left one.
 
-        Earlier releases did not try the model's own params, so their names leave those out. A
-        search that one of them has ended keeps its winner.
+        The ledger is empty if the search has yet to begin. Earlier releases did not try the
+        model's own params, so their names leave those out. A search that one of them has ended
+        keeps its winner.
         """
         trials, tuning = self._trials, self.tuning
         # The space itself stands in for a trial's params, so that it enters the runs' hashes.
@@ -161,7 +164,8 @@ class Tuner:
             ended = old.ended.get(tuning.budget)
             if ended and all(self._has_valid_score(old, check) for check in ended.checks):
                 ledger = old
-        return replace(ledger, steps={ledger_key(run): run.steps or 0 for run in runs})
+        steps = {ledger_key(run): run.steps or 0 for run in runs}
+        return replace(ledger, steps=steps), bool(old_ledgers)
 
     def _read_all(self, name: str) -> list[Ledger]:
         """Read the ledgers whose names begin so, and tell the editions what their runs have read.

@@ -24,6 +24,7 @@ class TrialSummary(NamedTuple):
     seeds: int = 0  # that have a score there
     score: float | None = None  # on one env, the seeds' mean; on several, the tuning's merit
     culprit: str | None = None  # the id of the run whose crash or divergence lost it
+    never: int = 0  # of the runs behind `score`, those that missed a `steps_to` threshold
 
 
 def frame(study: Study, root: Path) -> pd.DataFrame:
@@ -56,10 +57,13 @@ def ranked(tuned: TuningState) -> list[TrialSummary]:
     runs = {entry.run.id: entry.run for entry in tuned.runs}
     lost = {entry.trial: entry.run.id for entry in tuned.runs if entry.lost}
     scores: dict[int, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    missed = defaultdict(set)  # the ids of runs, by percent
     for (id, steps), score in tuned.scores.items():
         run = runs.get(id)
         if run and run.trial and run.steps and score is not None:
             scores[run.trial.number][100 * steps // run.steps][id] = score
+            if (id, steps) in tuned.unreached:
+                missed[100 * steps // run.steps].add(id)
     trials = []
     for number, params in enumerate(tuned.params):
         if number in lost:
@@ -71,6 +75,7 @@ def ranked(tuned: TuningState) -> list[TrialSummary]:
             score = fmean(furthest.values()) if on_one_env else tuned.merits.get(number)
             seeds = len({runs[id].seed for id in furthest})
             chosen = _has_won(tuned, number)
-            trials.append(TrialSummary(number, params, chosen, percent, seeds, score))
+            never = len(missed[percent] & furthest.keys())
+            trials.append(TrialSummary(number, params, chosen, percent, seeds, score, never=never))
     places = {number: place for place, number in enumerate(tuned.ranking)}
     return sorted(trials, key=lambda trial: places.get(trial.number, len(places)))

@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from humanfriendly.text import pluralize
-
-from rlgrid.words import listed
+from rlgrid.words import counted, listed
 
 
 @dataclass(frozen=True)
@@ -47,13 +45,13 @@ class SeedRounds:
     def _describe_round(self) -> str:
         total = len(self.rounds)
         later = [str(count) for count in self.rounds if count > self.reached]
-        seeds = pluralize(self.reached, "seed")
+        seeds = counted(self.reached, "seed")
         text = f"Round {total - len(later)} of at most {total} goes to {seeds}."
         more = f" While the lead is undecided, more follow: {', '.join(later)}." if later else ""
         return text + more
 
     def _describe_end(self, label: Callable[[str], str]) -> str:
-        seeds = pluralize(self.reached, "seed")
+        seeds = counted(self.reached, "seed")
         if self.leader is None:
             return f"Stopped at {seeds}: there is nothing to compare."
         leader = label(self.leader)

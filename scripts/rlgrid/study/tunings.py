@@ -1,17 +1,16 @@
 """A tuning and its state, as the terminal and the report show it. `rlgrid.adaptive` runs it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from humanfriendly.text import pluralize
-
 from rlgrid.nested import assign_all
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run, Trial
+from rlgrid.words import counted
 
 Params = dict[str, Any]  # by dotted name
 
@@ -92,6 +91,8 @@ class TuningState:
     merits: dict[int, float]  # by trial; higher is better
     done: bool
     evidence: SearchEvidence = field(default_factory=SearchEvidence)
+    unreached: Container[tuple[str, int]] = ()  # the `scores` that missed a `steps_to` threshold
+    starts_anew: bool = False  # in place of a search that an earlier release has left
 
     @property
     def has_winner(self) -> bool:
@@ -122,24 +123,24 @@ class TuningState:
 
     def grounds(self) -> str:
         """Say on how many seeds the winner was chosen, and how it did against the model's own."""
-        finals = self._final_scores(self.ranking[0])
+        finals = self._final_runs(self.ranking[0])
         seeds = len({seed for _, seed in finals})
-        chosen = f"Chosen on {pluralize(seeds, 'seed') if seeds else 'no full run'}"
+        chosen = f"Chosen on {counted(seeds, 'seed') if seeds else 'no full run'}"
         if not self.evidence.tried_own:
             why = "" if self.tuning.own is None else " by the earlier release that made the search"
             return f"{chosen}. The model's own params were not tried{why}."
         if self.own_params_won:
             why = "no trial beat them on more than one seed" if seeds > 1 else "no trial beat them"
-            if len(self.ranking) < 2 or not self._final_scores(self.ranking[1]):
+            if len(self.ranking) < 2 or not self._final_runs(self.ranking[1]):
                 why = "no other trial got to the end"
             return f"{chosen}. The model's own params stay, as {why}."
         if self.evidence.wins is None:
             return f"{chosen}. The model's own params crashed or diverged."
         beat = f"It beat the model's own params on {self.evidence.wins} of {seeds}"
         if len(self.tuning.templates) == 1:
-            own_finals = self._final_scores(0)
-            winners, owns = fmean(finals.values()), fmean(own_finals[run] for run in finals)
-            beat += f", with a mean {self.metric} of {winners:.4g} against {owns:.4g}"
+            owns = [entry for key, entry in self._final_runs(0).items() if key in finals]
+            winners = self._mean(list(finals.values()))
+            beat += f", with a mean {self.metric} of {winners} against {self._mean(owns)}"
         return f"{chosen}. {beat}."
 
     def doubts(self) -> Iterator[str]:
@@ -164,10 +165,16 @@ class TuningState:
                 "They trained longer than the others, so they were not allowed to win."
             )
 
-    def _final_scores(self, trial: int) -> dict[tuple[str, int], float]:
-        """Return a trial's scores at the end of training, by env and seed."""
+    def _final_runs(self, trial: int) -> dict[tuple[str, int], TrialRun]:
+        """Return a trial's runs that have a score at the end of training, by env and seed."""
         ended = (e for e in self.runs if e.trial == trial and e.steps == e.run.steps)
-        return {(e.run.env, e.run.seed): e.score for e in ended if e.score is not None}
+        return {(e.run.env, e.run.seed): e for e in ended if e.score is not None}
+
+    def _mean(self, runs: list[TrialRun]) -> str:
+        """Return the runs' mean score in words, with how many never reached a threshold."""
+        mean = fmean(entry.score or 0 for entry in runs)
+        never = sum((entry.run.id, entry.steps) in self.unreached for entry in runs)
+        return f"{mean:.4g} ({never} never)" if never else f"{mean:.4g}"
 
 
 def _edge(values: Any, value: Any) -> str | None:

@@ -92,6 +92,9 @@ def _describe_tuning(tuned: TuningState) -> Iterator[Text]:
     else:
         yield Text(f"Tuning {name}: {spent} so far.")
         yield Text(f"  The plan: {tuned.plan}.", "dim")
+        if tuned.starts_anew:
+            why = "The search that an earlier release of rlgrid left cannot go on"
+            yield Text(f"  {why}, so it starts anew. Trials that fit are reused.", "yellow")
 
 
 def _describe_trial(tuned: TuningState, trial: TrialRun, status: Status) -> Text:
@@ -101,6 +104,8 @@ def _describe_trial(tuned: TuningState, trial: TrialRun, status: Status) -> Text
         cause = status.error or f"its {tuned.metric} is no number at step {trial.steps:,}"
         return Text(f"{start} has lost: {cause.rstrip('.')}.", "yellow")
     line = f"{start}: {number(score)} after {trial.steps:,} steps."
+    if (trial.run.id, trial.steps) in tuned.unreached:
+        line = f"{start}: never reached the threshold of {tuned.metric} in {trial.steps:,} steps."
     if status.seconds > SECONDS_WORTH_SAVING and status.step > 2 * trial.steps:
         line += " It could have stopped far sooner, if the trainer logged and flushed more often."
     return Text(line)
