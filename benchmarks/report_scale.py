@@ -19,7 +19,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Result
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import read_status
-from rlgrid.study import load_study
+from rlgrid.study import ResolvedStudy, load_study
 
 # Envs, variants, seeds, and points per run.
 STUDIES = [
@@ -48,7 +48,7 @@ def finish(run: Run, root: Path, points: int) -> None:
 
 
 def measure(root: Path) -> dict[str, float]:
-    study = load_study(root / "study.yaml")
+    study = ResolvedStudy.of(load_study(root / "study.yaml"))
     statuses = [read_status(run, RunFolder(root, run.id)) for run in study.runs]
     assert sum(not status.result for status in statuses) <= 1, "the made-up runs are not valid"
     with patch.object(scoring, "points", wraps=scoring.points) as points:

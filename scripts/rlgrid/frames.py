@@ -23,7 +23,7 @@ from rlgrid.runs.folder import RunFolder, report_folder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status, doubt_short_runs, read_status
-from rlgrid.study import DEFAULT_FILE, Study, load_study
+from rlgrid.study import DEFAULT_FILE, ResolvedStudy, load_study
 from rlgrid.study.measures import played_by
 from rlgrid.terminal.text import outdated
 
@@ -129,7 +129,7 @@ def _study_folder(file: Path) -> Path:
     return next((folder for folder in folders if (folder / RESULTS / "runs").is_dir()), file.parent)
 
 
-def _find_study(root: Path, given: Path, name: str | None) -> Study:
+def _find_study(root: Path, given: Path, name: str | None) -> ResolvedStudy:
     """Load the study from its file or, if that is missing or broken, from its latest report.
 
     `given` is the path that the user gave.

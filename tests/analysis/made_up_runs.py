@@ -14,7 +14,7 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, read_status
-from rlgrid.study import Study, load_study
+from rlgrid.study import ResolvedStudy, load_study
 
 TRAINER = {"command": "train {run_json}", "metrics": {"kind": "eval"}}
 Points = Sequence[tuple[int, float]]
@@ -31,7 +31,7 @@ class MadeUpStudy:
         self.settings |= settings
         path = self.root / "study.yaml"
         path.write_text(json.dumps(self.settings))
-        self.study: Study = load_study(path)
+        self.study = ResolvedStudy.of(load_study(path))
 
     def finish(self, run: Run, points: Points, torch: str = "2.8", **note: Any) -> None:
         folder = self._attempt(run, points[-1][0], torch, outcome="exited")

@@ -9,7 +9,7 @@ from rlgrid.driver import portions
 from rlgrid.driver.plan import Plan
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt, Job
-from rlgrid.study import load_study
+from rlgrid.study import ResolvedStudy, load_study
 
 SMALL_PORTIONS = """
 import rlgrid.driver.portions
@@ -130,7 +130,7 @@ def test_the_first_portion_has_what_is_under_way_and_each_trainer(study, here):
     folders = [RunFolder(study.root, run.id) for run in loaded.runs]
     folders[0].write_attempts([Attempt(1, "", "", {}, outcome="failed")])
     folders[6].write_job(Job("elsewhere", id="17"))
-    plan = Plan(loaded, study.root)
+    plan = Plan(ResolvedStudy.of(loaded), study.root)
     for status in plan.statuses[7:]:
         status.state = "running"
 
@@ -143,7 +143,7 @@ def test_the_first_portion_has_what_is_under_way_and_each_trainer(study, here):
 def test_no_portion_parts_the_seeds_of_a_process(study, here):
     many = {"command": "train {algo} {seeds} {work_dirs}", "seeds_per_process": 3}
     study.write(models=["a", "b"], seeds=6, trainers={"toy": many})
-    plan = Plan(load_study(), study.root)
+    plan = Plan(ResolvedStudy.of(load_study()), study.root)
 
     def given():
         runs = (status.run for status in plan.statuses if status.run.id not in plan.later)

@@ -27,7 +27,7 @@ from rlgrid.runner.evaluation import evaluate
 from rlgrid.runs import scoring
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
-from rlgrid.study import load_study
+from rlgrid.study import ResolvedStudy, load_study
 
 PLAYER = "python -S {root}/publish_player.py JOB {model_dir} {episodes} {output}"
 TRAINER = {
@@ -51,7 +51,7 @@ class Bench:
         defaults = {"name": "s", "envs": ["A"], "models": ["m"], "seeds": 1, "steps": 10}
         trainers = {"trainer": "t", "trainers": {"t": TRAINER | (trainer or {})}}
         (self.root / "config.yaml").write_text(json.dumps(defaults | trainers | settings, indent=1))
-        self.study = load_study(self.root / "config.yaml", config)
+        self.study = ResolvedStudy.of(load_study(self.root / "config.yaml", config))
         return self
 
     def finish(

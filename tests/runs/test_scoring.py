@@ -15,7 +15,7 @@ from rlgrid.driver.plan import Plan
 from rlgrid.runs import attempt_logs, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
-from rlgrid.study import load_study
+from rlgrid.study import ResolvedStudy, load_study
 from rlgrid.terminal import text
 
 NAN = math.nan
@@ -28,7 +28,7 @@ class Study:
         settings = {"name": name, "envs": "A", "models": "m", "seeds": seeds, "steps": 100}
         path = root / "study.yaml"
         path.write_text(json.dumps(settings | {"trainer": "t", "trainers": {"t": trainer}}))
-        self.root, self.study = root, load_study(path)
+        self.root, self.study = root, ResolvedStudy.of(load_study(path))
         self.runs = self.study.runs
         self.run, self.folder = self.runs[0], RunFolder(root, self.runs[0].id)
 

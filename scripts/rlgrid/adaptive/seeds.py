@@ -14,7 +14,7 @@ from rlgrid.runs.folder import report_folder
 from rlgrid.runs.run import Run
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
-from rlgrid.study import Study, evaluations
+from rlgrid.study import ResolvedStudy, evaluations
 from rlgrid.study.seed_rounds import SeedRounds
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rlgrid.analysis.stats.estimates import Array
 
 
-def in_rounds(study: Study, status_of: Callable[[Run], Status]) -> Study:
+def in_rounds(study: ResolvedStudy, status_of: Callable[[Run], Status]) -> ResolvedStudy:
     """Return the study with only the runs that are wanted so far, and with its rounds of seeds.
 
     The lead is tested again for each finished round, on exactly the seeds of that round. So neither
@@ -39,17 +39,19 @@ def in_rounds(study: Study, status_of: Callable[[Run], Status]) -> Study:
         from rlgrid.analysis.leads import Standings, judge_round  # scipy is slow to load
 
         seed_rounds = judge_round(seed_rounds, Standings.of(results.evidence()))
-    return replace(study, runs=_wanted(study, seed_rounds), seed_rounds=seed_rounds)
+    spare = [run for run in study.runs if run.seed >= seed_rounds.seeds[run.label]]
+    runs = _wanted(study, seed_rounds)
+    return replace(study, runs=runs, seed_rounds=seed_rounds, spare_seeds=spare)
 
 
-def _wanted(study: Study, seed_rounds: SeedRounds) -> list[Run]:
+def _wanted(study: ResolvedStudy, seed_rounds: SeedRounds) -> list[Run]:
     return [run for run in study.runs if run.seed < seed_rounds.seeds[run.label]]
 
 
 class _RoundScores:
     """The scores of the rounds so far, in the metric that ranks the models."""
 
-    def __init__(self, study: Study, status_of: Callable[[Run], Status]) -> None:
+    def __init__(self, study: ResolvedStudy, status_of: Callable[[Run], Status]) -> None:
         self._study, self._status_of = study, status_of
         self._statuses: dict[str, Status] = {}
         self._scores: dict[str, float] = {}

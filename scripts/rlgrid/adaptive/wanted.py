@@ -16,7 +16,7 @@ from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.runs.status import Status, read_status
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy, Study
 from rlgrid.study.tunings import Params
 
 
@@ -46,12 +46,12 @@ class WantedRuns:
         return Resolver(Editions(self.stored, self.replaces, self.call, self._trains))
 
     @cached_property
-    def current(self) -> Study:
+    def current(self) -> ResolvedStudy:
         """The study with the runs that a call would train and report."""
         return self.resolver.study()
 
     @cached_property
-    def as_stored(self) -> Study:
+    def as_stored(self) -> ResolvedStudy:
         """The study with the best stored edition of each run. Outdated ones are marked."""
         # `current` serves if it is cached already, and has given no run a new edition.
         is_same = "current" in vars(self) and not self.resolver.editions.has_replaced
@@ -63,7 +63,7 @@ class WantedRuns:
 
 
 class Resolver:
-    """Follows a study's tunings and rounds of seeds as far as its results have decided them."""
+    """Turns a study and its results into a `ResolvedStudy`. Its fields only save repeated work."""
 
     def __init__(self, editions: Editions) -> None:
         self.editions, self._planned = editions, editions.worktree.study
@@ -71,7 +71,7 @@ class Resolver:
         self._winners: dict[tuple[str, str], Params] | None = None
         self._runs: list[Run] = []
 
-    def study(self, status_of: Callable[[Run], Status] | None = None) -> Study:
+    def study(self, status_of: Callable[[Run], Status] | None = None) -> ResolvedStudy:
         """Return the study with the trials, winners and seeds that its results call for so far."""
         tuned, editions = [tuner.state for tuner in self.tuners], self.editions
         winners = {
@@ -84,11 +84,9 @@ class Resolver:
             grid, self._winners = self._planned.grid, winners
             runs = grid.runs(winners) if grid and winners else self._planned.runs
             self._runs = list(map(editions.place, runs))
-        study = replace(self._planned, runs=self._runs, parents=editions.parents, tuned=tuned)
-        if study.least_seeds:
-            study = in_rounds(study, status_of or self._inspect)
-            asked = {run.id for run in study.runs}
-            study = replace(study, spare_seeds=[run for run in self._runs if run.id not in asked])
+        parents = dict(editions.parents)
+        study = ResolvedStudy.of(self._planned, runs=self._runs, parents=parents, tuned=tuned)
+        study = in_rounds(study, status_of or self._inspect)
         if not editions.outdated:
             return study
         ids = (run.id for run in study.all_runs if run.id in editions.outdated)

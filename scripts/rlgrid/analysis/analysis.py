@@ -17,7 +17,7 @@ from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.measurements import measure
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy
 from rlgrid.study.measures import RUN_COLUMNS, reached_column
 
 if TYPE_CHECKING:
@@ -32,7 +32,9 @@ SUMMARY_COLUMNS = (
 class Analysis:
     """Every metric of the runs in `statuses`. With `store`, a cache is written to `report`."""
 
-    def __init__(self, study: Study, statuses: list[Status], report: Path, store: bool) -> None:
+    def __init__(
+        self, study: ResolvedStudy, statuses: list[Status], report: Path, store: bool
+    ) -> None:
         self.study, self.statuses = study, statuses
         self.root = statuses[0].folder.root
         self.measured = measure(study, statuses, report, store)

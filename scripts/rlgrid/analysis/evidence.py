@@ -20,7 +20,7 @@ from rlgrid.analysis.stats.estimates import Array
 from rlgrid.runs.curve_scores import Scored
 from rlgrid.runs.scale import RETURN, Scale
 from rlgrid.runs.status import Status
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy, Study
 
 # The names of metrics that are rates of success. Their default references are 0 and 1.
 RATE = re.compile(r"success|solved|(?<![a-z])wins?(?![a-z])", re.I)
@@ -128,7 +128,12 @@ class Evidence:
     """
 
     def __init__(
-        self, study: Study, runs: list[Status], name: str, measured: Measured, published: Published
+        self,
+        study: ResolvedStudy,
+        runs: list[Status],
+        name: str,
+        measured: Measured,
+        published: Published,
     ) -> None:
         self.name = name
         self.ranks = name == study.rank_by  # whether the models are ranked by this metric

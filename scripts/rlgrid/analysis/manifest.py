@@ -8,7 +8,7 @@ from typing import Any
 from rlgrid.files import Damaged, read_json, write_text
 from rlgrid.runs.formats import from_stored_form, stored_form
 from rlgrid.runs.run import Run
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy, Study
 from rlgrid.study.reading.source import Source
 from rlgrid.study.sections.study_file import StudyFile
 
@@ -35,7 +35,7 @@ def write(report: Path, study: Study) -> None:
     write_text(report / NAME, json.dumps(stored), durable=False)
 
 
-def read(report: Path) -> Study:
+def read(report: Path) -> ResolvedStudy:
     """Rebuild the study of a report, as far as an analysis needs it."""
     path = report / NAME
     stored = read_json(path)
@@ -44,6 +44,7 @@ def read(report: Path) -> Study:
         runs = [replace(cells[cell], seed=seed, place=id) for cell, seed, id in stored["runs"]]
         normalize = {env: (low, high) for env, (low, high) in stored["normalize"].items()}
         file = StudyFile.model_validate(stored["file"])
-        return Study(Source([path], {}, {}), file, runs, {}, stored["suites"], normalize, {})
+        source = Source([path], {}, {})
+        return ResolvedStudy(source, file, runs, {}, stored["suites"], normalize, {})
     except (LookupError, TypeError, ValueError) as error:
         raise Damaged(path, error) from None

@@ -22,11 +22,11 @@ from rlgrid.code.worktree import Worktree
 from rlgrid.files import write_text
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy
 
 
 class ReportWriter:
-    def __init__(self, study: Study, statuses: list[Status], folder: Path) -> None:
+    def __init__(self, study: ResolvedStudy, statuses: list[Status], folder: Path) -> None:
         self.study, self.folder = study, folder
         self.analysis = Analysis(study, statuses, folder, store=True)
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.status import read_status
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy
 from rlgrid.study.tunings import Params, TrialRun, TuningState
 
 COLUMNS = ["model", "env", "trial", "seed", "params", "steps", "score", "state", "chosen"]
@@ -27,7 +27,7 @@ class TrialSummary(NamedTuple):
     never: int = 0  # of the runs behind `score`, those that missed a `steps_to` threshold
 
 
-def frame(study: Study, root: Path) -> pd.DataFrame:
+def frame(study: ResolvedStudy, root: Path) -> pd.DataFrame:
     """Return the table of trials.csv, with a row for each run of a trial."""
     rows = []
     for tuned in study.tuned:

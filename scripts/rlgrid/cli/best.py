@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from rlgrid import UserError
 from rlgrid.cli.common import stored_study
 from rlgrid.nested import assign_all, flatten, overlap
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy
 from rlgrid.study.tunings import TuningState
 from rlgrid.terminal import decisions, errors
 from rlgrid.terminal.text import outdated
@@ -44,7 +44,7 @@ def main(options: Namespace) -> None:
     print(text.getvalue().partition("---\n")[2], end="")
 
 
-def _needs_override(study: Study, tuned: TuningState) -> bool:
+def _needs_override(study: ResolvedStudy, tuned: TuningState) -> bool:
     """Whether the winner would give other runs if it were pasted into its model's own params.
 
     It would if the tuning covers only a part of the model, if the model's parents would change
@@ -60,7 +60,7 @@ def _needs_override(study: Study, tuned: TuningState) -> bool:
     )
 
 
-def _as_model(study: Study, tuned: TuningState) -> dict[str, Any]:
+def _as_model(study: ResolvedStudy, tuned: TuningState) -> dict[str, Any]:
     """Return the model's entry in the study file, with the winner in place of its `tune`."""
     models = study.source.values["models"]
     entry = dict(models[tuned.tuning.model] or {}) if isinstance(models, dict) else {}

@@ -13,7 +13,7 @@ from rlgrid.gc_paused import gc_paused
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
-from rlgrid.study import Study, load_study
+from rlgrid.study import ResolvedStudy, load_study
 from rlgrid.terminal import warn_unreachable
 
 
@@ -22,7 +22,7 @@ def wanted_runs(options: Namespace) -> WantedRuns:
 
 
 @gc_paused()
-def stored_study(options: Namespace) -> Study:
+def stored_study(options: Namespace) -> ResolvedStudy:
     """Return the study with the best edition that results/ has of each run, even if outdated."""
     wanted = wanted_runs(options)
     study = wanted.as_stored

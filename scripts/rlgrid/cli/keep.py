@@ -28,9 +28,7 @@ def main(options: Namespace) -> None:
 def _keep(wanted: WantedRuns, chosen: list[Run]) -> None:
     """Keep the outdated ones among the runs and their parents, on which they depend."""
     study = wanted.as_stored
-    ids = {run.id for run in chosen}
-    family = study.with_parents([run for run in study.all_runs if run.id in ids])
-    runs = [run for run in family if run.id in study.outdated]
+    runs = [run for run in study.with_parents(chosen) if run.id in study.outdated]
     if not runs:
         console.print("None of these runs is outdated, so there is nothing to keep.")
         return

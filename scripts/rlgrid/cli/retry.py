@@ -16,13 +16,13 @@ from rlgrid.terminal import console, describe, names
 
 
 def main(options: Namespace) -> None:
-    root, runs = Path.cwd(), stored_study(options).all_runs
-    chosen = select_all(options.runs, runs, root)
-    statuses = statuses_of(_with_ancestors(chosen, runs))
+    root, study = Path.cwd(), stored_study(options)
+    chosen = select_all(options.runs, study.all_runs, root)
+    statuses = statuses_of(study.with_parents(chosen))  # a failed parent blocks its children
     stopped = stop_requests(root).all()
     to_retry = {s.run.id: s.run for s in statuses if _can_retry(s, s.run.id in stopped)}
     if not to_retry:
-        raise UserError(_why_no_retry(statuses[0], len(chosen)))
+        raise UserError(_why_no_retry(statuses[-1], len(chosen)))
     drivers = Inbox.of_live_drivers(root)
     for inbox in drivers:
         if taken := [to_retry.pop(id) for id in _hand_over(inbox.in_call(to_retry), inbox)]:
@@ -41,16 +41,6 @@ def main(options: Namespace) -> None:
         )
 
 
-def _with_ancestors(chosen: list[Run], runs: list[Run]) -> list[Run]:
-    """Add the chosen runs' ancestors among `runs`: no child goes on while its parent is failed."""
-    by_id = {run.id: run for run in runs}
-    family = list(chosen)
-    for run in family:
-        if parent := by_id.pop(run.parent_id or "", None):
-            family.append(parent)
-    return family
-
-
 def _can_retry(status: Status, was_stopped: bool) -> bool:
     if status.state in LIVE or status.is_done or _is_past_trial(status.run):
         return False
@@ -62,16 +52,16 @@ def _is_past_trial(run: Run) -> bool:
     return run.trial is not None and not run.hold
 
 
-def _why_no_retry(first: Status, count: int) -> str:
-    """Say why none of the `count` chosen runs, of which this is the first, can be retried."""
-    if not first.trainable:
-        return describe(first)
+def _why_no_retry(status: Status, count: int) -> str:
+    """Say why none of the `count` chosen runs, of which this is one, can be retried."""
+    if not status.trainable:
+        return describe(status)
     if count > 1:
         return f"None of those {count:,} runs has failed or stopped."
-    if _is_past_trial(first.run):
-        return f"{first.run} has been scored. To give it another chance, `rlgrid reset` it."
-    again = " To train it again, `rlgrid reset` it." if first.result else ""
-    return f"{first.run} is {first.state}, not failed or stopped.{again}"
+    if _is_past_trial(status.run):
+        return f"{status.run} has been scored. To give it another chance, `rlgrid reset` it."
+    again = " To train it again, `rlgrid reset` it." if status.result else ""
+    return f"{status.run} is {status.state}, not failed or stopped.{again}"
 
 
 def _hand_over(runs: set[str], inbox: Inbox) -> list[str]:

@@ -15,7 +15,7 @@ from rlgrid.cli.common import attempt_count, statuses_of, stored_study
 from rlgrid.gc_paused import gc_paused
 from rlgrid.runs.scale import Scales
 from rlgrid.runs.status import Status
-from rlgrid.study import Study, evaluations
+from rlgrid.study import ResolvedStudy, evaluations
 from rlgrid.terminal import console, decisions, live, tables
 from rlgrid.terminal.evaluations import evaluation_counts, evaluation_errors
 from rlgrid.terminal.text import MOST_ERRORS, notes, outdated, reasons_to_wait, run_errors
@@ -33,7 +33,7 @@ def main(options: Namespace) -> None:
         _print_status(study, options.all)
 
 
-def _print_status(study: Study, everything: bool) -> None:
+def _print_status(study: ResolvedStudy, everything: bool) -> None:
     with gc_paused():
         statuses = statuses_of(study.all_runs)
         evaluated = evaluations.survey(study, statuses)
@@ -67,7 +67,7 @@ def _overview(statuses: list[Status], scales: Scales, everything: bool) -> Rende
     return Group(*parts)
 
 
-def _watch(study: Study) -> None:
+def _watch(study: ResolvedStudy) -> None:
     """Redraw the status until Ctrl-C, asking the backends no more often than they allow."""
     runs = study.all_runs
     next_survey = 0.0
@@ -86,7 +86,7 @@ def _watch(study: Study) -> None:
         live.redraw(screen, draw, threading.Event())
 
 
-def _as_json(status: Status, study: Study) -> dict[str, Any]:
+def _as_json(status: Status, study: ResolvedStudy) -> dict[str, Any]:
     run = status.run
     return {
         "env": run.env,

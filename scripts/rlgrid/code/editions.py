@@ -7,14 +7,13 @@ on with six digits for the edit. So nothing is overwritten, and a revert finds i
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid.code import old_formats
 from rlgrid.code.stored import Edition, StoredRuns, first_edition
 from rlgrid.files import fingerprint
 from rlgrid.runs.call_records import CallRecord
-from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.folder import link_to
 from rlgrid.runs.reads import NO_READS
 from rlgrid.runs.run import CodeRecord, Run
 
@@ -41,6 +40,8 @@ class Editions:
         self.has_replaced = False  # whether any run has got a new edition
         self.parents: dict[str, Run] = {}
         self._placed: dict[str, Run] = {}  # by the id that the settings give
+        grid = self.worktree.study.grid  # it also has the parents of the winners' runs
+        self._planned_parents = grid.parents if grid else {}
         code = call.code if call else None
         self._call_snapshot = self.worktree.snapshot(code["snapshot"]) if code else None
 
@@ -55,13 +56,12 @@ class Editions:
         """Return the run with its edition's id and its code. Asking again gives the same."""
         run, parent = planned, None
         if planned.parent_id:
-            parent = self.place(self.worktree.study.parents[planned.parent_id])
+            parent = self.place(self._planned_parents[planned.parent_id])
             self.parents[parent.id] = parent
             if planned.shorter:
                 run = run.extending(parent)
             elif parent.id != planned.parent_id:
-                work = str(RunFolder(Path(), parent.id).work)
-                run = replace(run, parent={"path": work, "hash": parent.hash, "run": parent.id})
+                run = replace(run, parent=link_to(parent))
         if known := self._placed.get(planned.id):
             return run.placed(known.id, known.code)
         self._placed[planned.id] = run = self._choose(run)

@@ -19,7 +19,7 @@ from rlgrid.runs.codec import read_record
 from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import folder_name, starting_paths
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy, Study
 
 REAL_CALL, SIDE_CALL = "call.json", "side-call.json"
 RERUN_FLAGS = ("--rerun-incomplete", "--ri")
@@ -86,10 +86,10 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
         lock.release()
 
 
-def record_wanted(wanted: WantedRuns, study: Study, trains: bool) -> None:
+def record_wanted(wanted: WantedRuns, study: ResolvedStudy, trains: bool) -> None:
     """Record the runs that the call wants so far. The caller holds the study's lock."""
     root = wanted.worktree.root
-    runs = study.all_runs + study.with_parents(study.spare_seeds)
+    runs = study.possible_runs
     ids, branch = [run.id for run in runs], commits.branch(root)
     before = CallRecord.all(root, study.folder_name)[-1:]
     earlier = {id for call in before for id in [*call.runs, *call.earlier]}.difference(ids)

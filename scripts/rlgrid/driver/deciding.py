@@ -4,7 +4,6 @@ Those are trials, a winner's runs, another round of seeds, or a large study's ne
 """
 
 import time
-from collections.abc import Callable
 from queue import Queue
 from typing import Any
 
@@ -121,23 +120,3 @@ class Deciding(RuleHooks):
         new = [target for target in wanted if target not in self._asked]
         self._asked.update(new)
         return new
-
-
-class StudyForRules:
-    """The `study` that rules see. Its helpers wait for `decide` while results may add runs."""
-
-    def __init__(self, plan: Plan, deciding: Deciding) -> None:
-        self._plan, self._deciding = plan, deciding
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._plan.study, name)
-
-    def expand(self, pattern: str) -> list[str] | list[Callable[[Any], list[str]]]:
-        if self._plan.study.is_settled and not self._plan.study.seed_rounds:
-            return self._plan.study.expand(pattern)
-        return [lambda _: self._deciding.awaited() or self._plan.study.expand(pattern)]
-
-    def results(self, wildcards: Any) -> list[str]:
-        if self._deciding.is_open:
-            return self._deciding.awaited()
-        return self._plan.study.results(wildcards)

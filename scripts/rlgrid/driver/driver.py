@@ -17,10 +17,11 @@ from rlgrid.backends.patches import Execution
 from rlgrid.backends.resources import RuleResources
 from rlgrid.driver import calls, doctor, extensions, preflight
 from rlgrid.driver.agenda import READING_TARGETS, Agenda
-from rlgrid.driver.deciding import Deciding, StudyForRules
+from rlgrid.driver.deciding import Deciding
 from rlgrid.driver.edits import Edits
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
+from rlgrid.driver.own_rules import StudyForRules
 from rlgrid.driver.plan import Plan
 from rlgrid.driver.publishing import Publishing, Trackers
 from rlgrid.driver.reporting import Reporting
@@ -31,7 +32,7 @@ from rlgrid.runner.nodes.agent import work_for_chief
 from rlgrid.runner.nodes.cluster import tf_cluster
 from rlgrid.runner.software.conda import conda_spec
 from rlgrid.runs.run import Run
-from rlgrid.study import DEFAULT_FILE, Study, load_study
+from rlgrid.study import DEFAULT_FILE, ResolvedStudy, Study, load_study
 from rlgrid.study.checks import evaluation_commands
 from rlgrid.terminal import console, decisions, live, plain_errors, summary
 from rlgrid.terminal.text import outdated
@@ -96,7 +97,7 @@ class Driver:
         }
 
     @property
-    def study(self) -> Study:
+    def study(self) -> ResolvedStudy:
         return self.plan.study
 
     def runner(self, _: Any) -> str:
@@ -320,7 +321,7 @@ def _warn(remarks: Iterable[str]) -> None:
         console.print(remark, style="yellow")
 
 
-def _resource_keys(study: Study) -> list[Iterable[str]]:
+def _resource_keys(study: ResolvedStudy) -> list[Iterable[str]]:
     """Return the keys of `resources` that each evaluation and each run sets."""
     of_evaluations = [each.resources.model_fields_set for each in study.file.evaluations.values()]
     return [*of_evaluations, *(run.resources for run in [*study.all_runs, *study.runs_to_come])]

@@ -10,19 +10,19 @@ from rlgrid.runs import extensions, scoring
 from rlgrid.runs.checkpoints import has_checkpoint_to_extend
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import HASH_LENGTH, Run
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy
 from rlgrid.study.planning.relatives import Relatives
 from rlgrid.terminal.text import names
 
 SAMPLE = 1000  # of the runs to train, and of those stored, that a hint may look at
 
 
-def remarks(study: Study, runs: list[Run], root: Path) -> list[str]:
+def remarks(study: ResolvedStudy, runs: list[Run], root: Path) -> list[str]:
     """Return what to say about extending the runs. Refuse one that has nothing to go on from."""
     return [*_announcements(study, runs, root), *hints(study, runs, root)]
 
 
-def _announcements(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
+def _announcements(study: ResolvedStudy, runs: list[Run], root: Path) -> Iterator[str]:
     """Say which extensions go on from a finished run, and which must train that first."""
     groups: dict[tuple[int, bool], list[Run]] = defaultdict(list)
     hopeless, spare = [], {run.id for run in study.spare_seeds}
@@ -48,7 +48,7 @@ def _announcements(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
             )
 
 
-def _cannot_extend(study: Study, runs: list[Run]) -> UserError:
+def _cannot_extend(study: ResolvedStudy, runs: list[Run]) -> UserError:
     first, *others = runs
     problem = f"{first} cannot be extended: {extensions.no_checkpoint(first)}"
     if others:
@@ -57,7 +57,7 @@ def _cannot_extend(study: Study, runs: list[Run]) -> UserError:
     return study.source.error([*model, "extend_from"], problem)
 
 
-def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
+def hints(study: ResolvedStudy, runs: list[Run], root: Path) -> Iterator[str]:
     """Suggest `extend_from` where training from step 0 would repeat what is stored."""
     algos = study.grid.algos if study.grid else {}
     relatives, models = Relatives(root, algos, SAMPLE), defaultdict[str, dict[str, None]](dict)

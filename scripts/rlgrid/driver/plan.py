@@ -15,18 +15,18 @@ from rlgrid.gc_paused import gc_paused
 from rlgrid.runs import scoring
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE, Status, is_absent, still_to_train
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy
 from rlgrid.terminal import plain_errors, warn_unreachable
 from rlgrid.watch.watch import record_leftovers
 
 
 class Plan:
-    def __init__(self, study: Study, root: Path, agenda: Agenda | None = None) -> None:
+    def __init__(self, study: ResolvedStudy, root: Path, agenda: Agenda | None = None) -> None:
         self.study, self.root, self.agenda = study, root, agenda or Agenda()
         self.portions = Portions()
         self._latest: list[Status] | None = None
 
-    def use(self, study: Study) -> None:
+    def use(self, study: ResolvedStudy) -> None:
         """Plan for these runs instead, before any folder has been read."""
         self.study = study
 
@@ -77,7 +77,7 @@ class Plan:
             with suppress(OSError):  # a full disk fails the run when it starts, and not the call
                 self.write_missing_folder(run)
 
-    def follow(self, study: Study) -> None:
+    def follow(self, study: ResolvedStudy) -> None:
         """Plan the new runs of the study, which a tuning or a round of seeds has changed."""
         known, planned = self.by_id, {status.target for status in self._unfinished}
         new = [  # a trial counts as new for each further check

@@ -17,7 +17,7 @@ from rlgrid.runs.folder import report_folder
 from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.status import Status
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy, Study
 from rlgrid.study.evaluations import EvaluationStatus
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Reporting(RuleHooks):
         self._report: ReportWriter | None = None
 
     @property
-    def study(self) -> Study:
+    def study(self) -> ResolvedStudy:
         return self.plan.study
 
     def check(self) -> None:

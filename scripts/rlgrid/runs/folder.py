@@ -33,6 +33,11 @@ def stored_children(root: Path) -> dict[str, list[Run]]:
     return children
 
 
+def link_to(parent: Run) -> dict[str, str]:
+    """Return the `Run.parent` of a run that starts from this one."""
+    return {"path": str(RunFolder(Path(), parent.id).work), "hash": parent.hash, "run": parent.id}
+
+
 def report_folder(root: Path, study_name: str) -> Path:
     return root / RESULTS / "reports" / folder_name(study_name)
 

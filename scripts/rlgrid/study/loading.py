@@ -68,7 +68,7 @@ def study_of(source: Source) -> Study:
         source,
         file,
         runs,
-        parents=grid.parents,
+        parents=dict(grid.parents),
         suites={name: suite.envs for name, suite in suites.items()},
         normalize=normalize,
         config=config,

@@ -12,7 +12,7 @@ from rlgrid.nested import assign_all
 from rlgrid.runs.command import as_text, param_values
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy
 from rlgrid.study.tunings import Params, TrialRun, TuningState
 from rlgrid.terminal.text import number
 from rlgrid.words import counted
@@ -20,7 +20,7 @@ from rlgrid.words import counted
 SECONDS_WORTH_SAVING = 10
 
 
-def overview(study: Study) -> Iterator[Text]:
+def overview(study: ResolvedStudy) -> Iterator[Text]:
     """Say how far each tuning and the rounds of seeds have come."""
     for tuned in study.tuned:
         yield from _describe_tuning(tuned)
@@ -28,7 +28,9 @@ def overview(study: Study) -> Iterator[Text]:
         yield Text(study.seed_rounds.describe())
 
 
-def news(before: Study, study: Study, status_of: Callable[[Run], Status]) -> Iterator[Text]:
+def news(
+    before: ResolvedStudy, study: ResolvedStudy, status_of: Callable[[Run], Status]
+) -> Iterator[Text]:
     """Say which trials have been scored, and what has been decided, since `before`."""
     for earlier, tuned in zip(before.tuned, study.tuned, strict=True):
         for trial in earlier.runs:
@@ -40,7 +42,7 @@ def news(before: Study, study: Study, status_of: Callable[[Run], Status]) -> Ite
         yield Text(study.seed_rounds.describe())
 
 
-def replacements(study: Study, report: Path) -> Iterator[Text]:
+def replacements(study: ResolvedStudy, report: Path) -> Iterator[Text]:
     """Warn of each winner in the latest report that this call may replace."""
     reported = _reported_winners(report / "trials.csv") if study.tuned else {}
     for tuned in study.tuned:

@@ -12,7 +12,7 @@ from rich.text import Text
 from rlgrid.runs import extra_metrics
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy, Study
 from rlgrid.study.evaluations import EvaluationStatus
 from rlgrid.study.measures import played_by, reached_column
 from rlgrid.terminal import console, decisions, errors, tables
@@ -26,7 +26,7 @@ ExtraScores = dict[str, dict[str, float]]  # by metric, and then by run id
 
 
 def opening(
-    study: Study, statuses: list[Status], to_train: int, to_evaluate: int, backend: str
+    study: ResolvedStudy, statuses: list[Status], to_train: int, to_evaluate: int, backend: str
 ) -> None:
     place = PLACES.get(backend, f"through {backend}")
     plan = f"Training {to_train:,} {place}." if to_train else "Nothing to train."
@@ -44,7 +44,7 @@ def opening(
 
 
 def closing(
-    study: Study,
+    study: ResolvedStudy,
     statuses: list[Status],
     evaluations: list[EvaluationStatus],
     report: Path,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rlgrid.runs import attempt_logs, extensions
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.status import Status
-from rlgrid.study import Study, evaluations
+from rlgrid.study import ResolvedStudy, evaluations
 
 SCORED, UNFINISHED, TRIALS, PARENTS = "Scored runs", "Unfinished runs", "Trials", "Parents"
 DISCARDED, EVALUATIONS = "Discarded attempts", "Evaluations"
@@ -26,7 +26,7 @@ class Spent:
         return Spent(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-def by_purpose(study: Study, statuses: list[Status]) -> dict[str, dict[str, Spent]]:
+def by_purpose(study: ResolvedStudy, statuses: list[Status]) -> dict[str, dict[str, Spent]]:
     """Sum what the runs, trials and parents spent, by model (all its variants) and purpose."""
     found: dict[str, dict[str, Spent]] = defaultdict(lambda: defaultdict(Spent))
     scored_at = {t.run.id: t.steps for s in study.tuned for t in s.runs if t.score is not None}

@@ -19,7 +19,7 @@ from rlgrid.analysis.trials import TrialSummary
 from rlgrid.credentials import hide_obvious_secrets
 from rlgrid.runs.command import as_text
 from rlgrid.runs.run import Run, folder_name
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy
 from rlgrid.study.tunings import TuningState
 from rlgrid.words import counted, listed
 
@@ -38,7 +38,7 @@ class TuningSection:
     pictures: list[Picture]
 
 
-def sections(study: Study, style: Style, gallery: Gallery) -> list[TuningSection]:
+def sections(study: ResolvedStudy, style: Style, gallery: Gallery) -> list[TuningSection]:
     made = []
     for index, tuned in enumerate(study.tuned):
         name = _name(tuned, style)
@@ -58,7 +58,7 @@ def sections(study: Study, style: Style, gallery: Gallery) -> list[TuningSection
     return made
 
 
-def caveats(study: Study, style: Style) -> Iterator[Finding]:
+def caveats(study: ResolvedStudy, style: Style) -> Iterator[Finding]:
     if waiting := [_name(t, style) for t in study.tuned if not t.done]:
         yield Finding("Still tuning", f"{listed(waiting)}: only the winner's runs will count.")
     if all_lost := [_name(t, style) for t in study.tuned if t.done and not t.has_winner]:
@@ -76,7 +76,7 @@ def caveats(study: Study, style: Style) -> Iterator[Finding]:
         yield Finding("Unequal tuning", f"{detail}. Part of a lead may come from that.")
 
 
-def untuned(study: Study, style: Style) -> dict[str, str]:
+def untuned(study: ResolvedStudy, style: Style) -> dict[str, str]:
     """Say what each model got on the envs where it was not tuned. Empty if none was tuned."""
     served = {(env, t.tuning.model) for t in study.tuned for env in t.tuning.envs}
     if not served:
@@ -101,7 +101,7 @@ def untuned(study: Study, style: Style) -> dict[str, str]:
     return got
 
 
-def _efforts(study: Study, style: Style) -> dict[str, str]:
+def _efforts(study: ResolvedStudy, style: Style) -> dict[str, str]:
     """Say, for each model, how much tuning it got on which envs."""
     budgets: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for tuning in (tuned.tuning for tuned in study.tuned):

@@ -126,7 +126,7 @@ class Inventory:
     def _possible_runs(self, wanted: WantedRuns) -> set[str]:
         """Return the ids of the runs that a study shows, would train, or may yet call for."""
         studies = (wanted.current, wanted.as_stored)
-        ids = {run.id for s in studies for run in s.all_runs + s.with_parents(s.spare_seeds)}
+        ids = {run.id for s in studies for run in s.possible_runs}
         # Until a tuning has ended, any params that have won before may win again.
         in_tuning = {model_folder(r.id) for r in wanted.current.runs if r.purpose == "placeholder"}
         return ids | {id for id in self._runs if model_folder(id) in in_tuning}

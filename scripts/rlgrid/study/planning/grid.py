@@ -33,7 +33,7 @@ class Grid:
         self.layers = Layers(file, self.selection, [preset for _, preset in presets])
         self.algos = self.layers.algos
         self._maker = RunMaker(source, file, self.layers)
-        self.parents = self._maker.parents  # it grows in place
+        self.parents = self._maker.parents  # by id; it grows with the runs of each winner
 
     def runs(self, winners: Winners) -> list[Run]:
         """Return the compared runs, seed by seed, so that a half-done study covers every cell."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rlgrid.files import digest
 from rlgrid.nested import assign_all
 from rlgrid.runs.command import fill, placeholders
-from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.folder import link_to
 from rlgrid.runs.run import Run
 from rlgrid.study.checks.trainers import check_run
 from rlgrid.study.planning.layers import GridCell, Layer, Layers
@@ -144,8 +144,7 @@ class RunMaker:
         if parent.id not in self.parents:
             self.parents[parent.id] = replace(parent, purpose="parent")
             check_run(self._source, self.parents[parent.id])
-        work = RunFolder(Path(), parent.id).work
-        return {"path": str(work), "hash": parent.hash, "run": parent.id}
+        return link_to(parent)
 
     def _parent_run(
         self, child: Run, init_from: Layer, steps: int | None, model: str | None
