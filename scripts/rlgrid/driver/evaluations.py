@@ -14,8 +14,8 @@ from rlgrid.files import remove_tree
 from rlgrid.runs.evaluations import (
     EVALUATIONS,
     HELD_OUT_SEED,
-    Evaluation,
     EvaluationFolder,
+    EvaluationJob,
     digest_of,
     model_files,
 )
@@ -33,7 +33,7 @@ class EvaluationRequest:
     """An evaluation or a video that the call may ask for, for the study or for a repository."""
 
     folder: EvaluationFolder
-    evaluation: Evaluation
+    evaluation: EvaluationJob
     trained: Run  # the run as it was trained, where `evaluation` may have another env
     names: list[str] = field(default_factory=list)  # of the study's `evaluations` that it serves
     repo: str | None = None  # or else the repository that it is for
@@ -150,7 +150,7 @@ class Evaluations:
         folder = self.folder_for(f"{run.id}/{evaluations.settings_hash(run, settings)}", run)
         with plain_errors():
             evaluated = evaluations.as_evaluated(run, settings).placed(run.id, self._worktree.code)
-        evaluation = Evaluation(
+        evaluation = EvaluationJob(
             evaluated,
             "evaluate",
             first_seed=HELD_OUT_SEED,

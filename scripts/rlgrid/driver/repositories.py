@@ -13,7 +13,7 @@ from rlgrid.driver.evaluations import EvaluationRequest, Evaluations
 from rlgrid.driver.plan import Plan
 from rlgrid.files import fingerprint
 from rlgrid.publish import choice, groups, repository
-from rlgrid.runs.evaluations import PUBLISHED_SEED, Evaluation, EvaluationFolder, for_evaluation
+from rlgrid.runs.evaluations import PUBLISHED_SEED, EvaluationFolder, EvaluationJob, for_evaluation
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS, JobFolder
 from rlgrid.runs.run import Run
@@ -196,7 +196,7 @@ class Repositories:
         first, count = PUBLISHED_SEED, 2 * settings.episodes
         if command == "video":
             first, count = first + settings.episodes, settings.episodes
-        evaluation = Evaluation(
+        evaluation = EvaluationJob(
             self.as_evaluated(run), command, first, count, settings.timeout, settings.verbatim
         )
         return EvaluationRequest(folder, evaluation, run, repo=repo)

@@ -16,7 +16,7 @@ from rlgrid.runner.processes.tree import GuardedTree
 from rlgrid.runner.software.containers import engine_of, last_output
 from rlgrid.runner.stopping import Stop, Stopped, wait_for_exit
 from rlgrid.runs.command import placeholders
-from rlgrid.runs.evaluations import Evaluation, EvaluationFolder, digest_of, model_files
+from rlgrid.runs.evaluations import EvaluationFolder, EvaluationJob, digest_of, model_files
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.sharing import staging
@@ -68,7 +68,7 @@ def evaluate(folder: EvaluationFolder, request: ResourceRequest, stop: Stop) -> 
     return folder.result_json.exists()
 
 
-def _copy_model(evaluation: Evaluation, folder: EvaluationFolder, model: Path) -> None:
+def _copy_model(evaluation: EvaluationJob, folder: EvaluationFolder, model: Path) -> None:
     """Copy the run's model files to `model`, so that no command can change the originals."""
     run = evaluation.run
     trained = RunFolder(folder.root, run.id)
@@ -90,7 +90,7 @@ def _copy_model(evaluation: Evaluation, folder: EvaluationFolder, model: Path) -
 
 
 def _run_command(
-    evaluation: Evaluation,
+    evaluation: EvaluationJob,
     folder: EvaluationFolder,
     attempt: Attempt,
     allocation: Allocation,
@@ -141,7 +141,7 @@ def _run_command(
     return output
 
 
-def _check_and_store(evaluation: Evaluation, output: Path, folder: EvaluationFolder) -> None:
+def _check_and_store(evaluation: EvaluationJob, output: Path, folder: EvaluationFolder) -> None:
     if evaluation.command == "video":
         with output.open("rb") as file:
             if file.read(8)[4:] != b"ftyp":

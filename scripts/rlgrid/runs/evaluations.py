@@ -20,7 +20,7 @@ PUBLISHED_SEED, HELD_OUT_SEED = 1_000_000, 2_000_000
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class EvaluationJob:
     """One call of a trainer's `evaluate` or `video`, with the files of a finished run."""
 
     run: Run  # with the env, params and code of the evaluation
@@ -57,12 +57,12 @@ class EvaluationFolder(JobFolder):
     def code(self) -> CodeRecord | None:
         return self.read().run.code
 
-    def read(self) -> Evaluation:
+    def read(self) -> EvaluationJob:
         stored = read_json(self.settings)
         run = from_stored_form(stored["run"])
-        return read_record(Evaluation, stored | {"run": run}, self.settings)
+        return read_record(EvaluationJob, stored | {"run": run}, self.settings)
 
-    def write(self, evaluation: Evaluation) -> None:
+    def write(self, evaluation: EvaluationJob) -> None:
         run = stored_form(evaluation.run)
         write_json(self.settings, vars(evaluation) | {"run": run}, durable=False)
 
