@@ -12,9 +12,8 @@ from rlgrid.code.evaluations import outdated_evaluations
 from rlgrid.code.stored import StoredRuns
 from rlgrid.code.worktree import Worktree
 from rlgrid.runs.call_records import CallRecord
-from rlgrid.runs.folder import DRIVERS, RunFolder
-from rlgrid.runs.lock import Lock
-from rlgrid.runs.run import Run, folder_name
+from rlgrid.runs.folder import RunFolder, driver_lock
+from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, read_status
 from rlgrid.study import ResolvedStudy, Study
 from rlgrid.study.tunings import Params
@@ -34,7 +33,7 @@ class WantedRuns:
         self.worktree = Worktree(study, root)
         self.stored = StoredRuns(self.worktree)
         self.call: CallRecord | None = None
-        if holder := Lock(root / DRIVERS / folder_name(study.name)).holder():
+        if holder := driver_lock(root, study.name).holder():
             self.call = next((c for c in CallRecord.all(root) if c.driver == str(holder)), None)
         if carries_on and not self.call:
             self.call = next(reversed(CallRecord.all(root, study.folder_name)), None)

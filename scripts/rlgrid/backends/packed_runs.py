@@ -1,15 +1,14 @@
 """Following and cancelling each run of a pack as if it had a job of its own."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from rlgrid.backends.queues import WAITS_IN_PACK, JobState
+from rlgrid.backends.queues import WAITS_IN_PACK, Jobs, JobState
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.packs import PackMarks, mark, marked
 from rlgrid.runs.records import Job, JobEnding, PlaceInPack
 
-Jobs = Mapping[JobFolder, Job]
 Places = dict[JobFolder, PlaceInPack]
 
 

@@ -1,5 +1,6 @@
 """The state of runs that have jobs in a queue, from the queue's answers and the runs' folders."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -18,6 +19,7 @@ from rlgrid.runs.status import Status, doubt_short_runs, read_status
 
 QUEUES = {name: registered.queue for name, registered in BACKENDS.items() if registered.queue}
 WAITS_IN_PACK = "the job is running, and works through other runs first."
+Jobs = Mapping[JobFolder, Job]
 PAUSE = "pause"  # in a record's `where`: the seconds between its driver's status checks
 
 
@@ -44,20 +46,25 @@ class JobState:
 class Queue(Protocol):
     """The functions of a backend's queue module. All of them may raise Unreachable."""
 
-    def look(self, jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
+    def look(self, jobs: Jobs) -> dict[JobFolder, JobState]:
         """Return each job's state. One that is not provably its folder's own counts as ended."""
 
     def fetch(self, folder: JobFolder, job: Job, ended: bool) -> None:
         """Bring this machine's view of the folder up to date."""
 
-    def stop(self, jobs: Mapping[JobFolder, Job]) -> None:
+    def stop(self, jobs: Jobs) -> None:
         """Cancel the jobs that wait, and make sure that the running ones hear of `rlgrid stop`."""
+
+    def cancel(self, jobs: Jobs) -> None:
+        """Cancel the jobs, whether they wait or run. A pack that has other runs goes on."""
 
     def forget(self, folder: JobFolder, job: Job) -> None:
         """Delete whatever the backend keeps that would bring back a run which is being reset."""
 
 
 def queue_of(backend: str) -> Queue:
+    if backend not in QUEUES:
+        raise Unreachable(f"This rlgrid knows no backend {backend}.")
     return cast(Queue, import_module(f"rlgrid.backends.{QUEUES[backend]}"))
 
 
@@ -69,9 +76,10 @@ def survey(
     A backend that does not answer raises Unreachable, or is reported to `tolerate` if given.
     """
     statuses = {run.id: read_status(run, RunFolder(root, run.id)) for run in runs}
-    for backend in QUEUES:
+    open_jobs: Jobs = {s.folder: job for s in statuses.values() if (job := s.open_job)}
+    for backend, jobs in by_backend(open_jobs).items():
         try:
-            _update_from_queue(statuses, backend)
+            _update_from_queue(statuses, backend, jobs)
         except Unreachable as problem:
             if not tolerate:
                 raise
@@ -89,12 +97,16 @@ def survey(
     return list(statuses.values())
 
 
-def _update_from_queue(statuses: dict[str, Status], backend: str) -> None:
-    jobs: dict[JobFolder, Job] = {
-        status.folder: status.job
-        for status in statuses.values()
-        if status.job and status.job.backend == backend and not status.job.ended
-    }
+def by_backend(jobs: Mapping[JobFolder, Job | None]) -> dict[str, dict[JobFolder, Job]]:
+    """Group the folders that have a job by its backend."""
+    groups: dict[str, dict[JobFolder, Job]] = defaultdict(dict)
+    for folder, job in jobs.items():
+        if job:
+            groups[job.backend][folder] = job
+    return groups
+
+
+def _update_from_queue(statuses: dict[str, Status], backend: str, jobs: Jobs) -> None:
     for folder, (job, seen) in follow(backend, jobs, fetch_live=True).items():
         before = statuses[folder.id]
         status = statuses[folder.id] = read_status(before.run, before.folder, job)
@@ -105,13 +117,11 @@ def _update_from_queue(statuses: dict[str, Status], backend: str) -> None:
 
 def seconds_between_surveys(statuses: Iterable[Status]) -> float:
     """Return how long a watcher must pause, so that it asks no more often than the driver."""
-    jobs = (status.job for status in statuses if status.job and not status.job.ended)
+    jobs = filter(None, (status.open_job for status in statuses))
     return max((float(job.where.get(PAUSE, 15)) for job in jobs), default=0)
 
 
-def follow(
-    backend: str, jobs: Mapping[JobFolder, Job], fetch_live: bool
-) -> dict[JobFolder, tuple[Job, JobState]]:
+def follow(backend: str, jobs: Jobs, fetch_live: bool) -> dict[JobFolder, tuple[Job, JobState]]:
     """Ask the queue about the jobs, and return each one's updated record and its state.
 
     The folders of ended jobs are fetched, and with `fetch_live` those of running ones too. The

@@ -38,10 +38,6 @@ def statuses_of(runs: list[Run]) -> list[Status]:
     return survey(runs, Path.cwd(), warn_unreachable)
 
 
-def attempt_count(status: Status) -> int:
-    return status.result.attempts if status.result else len(status.attempts)
-
-
 @contextmanager
 def holding(lock: Lock, holder: str, what: Path | str) -> Iterator[None]:
     """Hold the lock of `what` during the block, or fail at once if somebody else has it."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rlgrid import UserError, suggest
 from rlgrid.backends.queues import seconds_between_surveys, survey
-from rlgrid.cli.common import attempt_count, named_run
+from rlgrid.cli.common import named_run
 from rlgrid.files import last_lines
 from rlgrid.runs.requests import Inbox
 from rlgrid.runs.roles import members
@@ -26,7 +26,7 @@ def main(options: Namespace) -> None:
     run, follow, attempt = named_run(options), options.follow, options.attempt
     warn_once = cache(warn_unreachable)
     status, may_go_on = _read_status(run, warn_once)
-    process, count = options.process, attempt_count(status)
+    process, count = options.process, status.attempt_count
     if attempt is not None and not 1 <= attempt <= count:
         raise UserError(f"--attempt: {run} has no attempt {attempt}. It has had {count}.")
     names = _logs_by_process(status, attempt or count)
@@ -35,7 +35,7 @@ def main(options: Namespace) -> None:
     printer = LogPrinter(attempt or max(1, count), process)
     last_state = ""
     while True:
-        printer.catch_up(status, until=attempt if attempt and not follow else attempt_count(status))
+        printer.catch_up(status, until=attempt if attempt and not follow else status.attempt_count)
         state = _describe_state(status)
         if state != last_state and not (follow and status.state == "running"):
             printer.remark(state)
@@ -46,7 +46,7 @@ def main(options: Namespace) -> None:
         next_survey = time.monotonic() + seconds_between_surveys([status])
         time.sleep(SECONDS_BETWEEN_READS)
         while time.monotonic() < next_survey:
-            printer.catch_up(status, until=attempt_count(status))
+            printer.catch_up(status, until=status.attempt_count)
             time.sleep(SECONDS_BETWEEN_READS)
         status, may_go_on = _read_status(run, warn_once)
 
@@ -81,7 +81,7 @@ class LogPrinter:
             if path != self._current_log:
                 self._current_log = path
                 where = path.relative_to(status.folder.root)
-                self.remark(f"Attempt {self._attempt} of {attempt_count(status)}: {where}")
+                self.remark(f"Attempt {self._attempt} of {status.attempt_count}: {where}")
             log.seek(start)
             shutil.copyfileobj(log, sys.stdout.buffer)
             sys.stdout.buffer.flush()

@@ -1,6 +1,8 @@
 """`rlgrid reset`: set runs aside, so that they train again. Nothing is deleted."""
 
 from argparse import Namespace
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from rlgrid import UserError
@@ -9,7 +11,7 @@ from rlgrid.backends.queues import queue_of, survey
 from rlgrid.cli.common import holding, stored_study
 from rlgrid.cli.selection import select_all
 from rlgrid.runner.attempts.preparing import kill_strays
-from rlgrid.runs.folder import RunFolder, stored_children
+from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import LIVE
 from rlgrid.terminal import console
@@ -25,7 +27,11 @@ def main(options: Namespace) -> None:
 
 def reset(runs: list[Run], root: Path) -> list[tuple[Run, Path]]:
     """Set the runs and their descendants aside. Return each that had begun, with its new place."""
-    children = stored_children(root)
+    children = defaultdict(list)  # of all studies, by their parent's id
+    for folder in RunFolder.find(root, "*/*/*"):
+        with suppress(UserError):  # one damaged folder must not stand in the way of the others
+            child = folder.read_run()
+            children[child.parent_id].append(child)
     family = list(runs)
     for run in family:  # the list grows: children depend on the parent that they started from
         family += children.pop(run.id, [])

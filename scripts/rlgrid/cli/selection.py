@@ -102,8 +102,7 @@ def _stored_by_hash(name: str, root: Path) -> list[Run]:
     """Find runs in results/ by [SEED-]HASH, for those that have left the study or are outdated."""
     if not (match := re.fullmatch(r"(\d+-)?([0-9a-f]{12,})", name)):
         return []
-    paths = (root / RUNS).glob(f"*/*/{match[1] or '*-'}{match[2]}")
-    return [RunFolder(root, str(path.relative_to(root / RUNS))).read_run() for path in paths]
+    return [each.read_run() for each in RunFolder.find(root, f"*/*/{match[1] or '*-'}{match[2]}")]
 
 
 def _full_names(run: Run) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from rlgrid.backends.queues import seconds_between_surveys
-from rlgrid.cli.common import attempt_count, statuses_of, stored_study
+from rlgrid.cli.common import statuses_of, stored_study
 from rlgrid.gc_paused import gc_paused
 from rlgrid.runs.scale import Scales
 from rlgrid.runs.status import Status
@@ -101,7 +101,7 @@ def _as_json(status: Status, study: ResolvedStudy) -> dict[str, Any]:
         "steps": run.steps,
         "seconds_left": status.seconds_left,
         "score": status.result and status.result.score,
-        "attempts": attempt_count(status),
+        "attempts": status.attempt_count,
         "job": status.job and status.job.id,
         "waits": status.waits,
         "error": status.error,

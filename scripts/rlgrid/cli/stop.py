@@ -2,28 +2,23 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from rlgrid import UserError
-from rlgrid.backends.queues import QUEUES, Queue, Unreachable, queue_of, survey
+from rlgrid.backends.queues import Unreachable, by_backend, queue_of, survey
 from rlgrid.cli.common import stored_study
 from rlgrid.cli.selection import select_all
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
-from rlgrid.runs.records import Job
 from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import LIVE
 from rlgrid.terminal import console, errors, names
 from rlgrid.words import counted
 
 SECONDS_TO_END = 600  # after `stop_timeout`: for a last upload, or for a dead holder's lock
-
-F = TypeVar("F", bound=JobFolder)
 
 
 def main(options: Namespace) -> None:
@@ -44,8 +39,8 @@ def _stop_study(runs: list[Run], root: Path) -> None:
     if driver := inbox.lock.holder():
         inbox.ask_to_stop()
         console.print(f"Stopping the driver, {driver}")
-    stored = _unfinished_folders(root, name, RunFolder, RunFolder.read_run)
-    evaluations = list(_unfinished_folders(root, name, EvaluationFolder, lambda f: f.read().run))
+    stored = _unfinished(RunFolder.find(root, "*/*/*"), name)
+    evaluations = list(_unfinished(EvaluationFolder.find(root, "*/*/*/*"), name))
     live_evaluations, _ = _live_folders(evaluations)
     if unreachable := _request_stop(evaluations):
         errors.print(f"{unreachable[0]} Evaluations may go on there.", style="yellow")
@@ -68,7 +63,7 @@ def _stop_runs(runs: list[Run], root: Path, say_if_idle: bool) -> None:
         awaited |= inbox.in_call(unfinished) - inbox.dropped.all()
     unreachable = _request_stop([status.folder for status in unfinished.values()])
 
-    busy = {id for id, s in unfinished.items() if s.state in LIVE or (s.job and not s.job.ended)}
+    busy = {id for id, s in unfinished.items() if s.is_under_way}
     if live := [unfinished[id].run for id in sorted(busy)]:
         console.print(f"Stopping {names(live)}. They stop even if you press Ctrl-C.")
         seconds = max(run.stop_timeout for run in live) + SECONDS_TO_END
@@ -80,7 +75,7 @@ def _stop_runs(runs: list[Run], root: Path, say_if_idle: bool) -> None:
         advice = "To stop the jobs there, type this where they can be seen."
         raise UserError(f"{unreachable[0]} {advice}")
     affected = [s for id, s in unfinished.items() if id in busy or id in awaited]
-    stopped = [s.run for s in affected if not s.folder.result_json.exists()]
+    stopped = [s.run for s in affected if not s.folder.has_result()]
     if unreachable:
         errors.print(f"{unreachable[0]} The driver stops the jobs there.", style="yellow")
     elif stopped:
@@ -95,9 +90,9 @@ def _request_stop(folders: Sequence[JobFolder]) -> list[Unreachable]:
     for folder in folders:
         stop_requests(folder.root).add(folder.id)
     problems = []
-    for queue, jobs in _open_jobs_by_queue(folders):
+    for backend, jobs in by_backend({each: each.open_job() for each in folders}).items():
         try:
-            queue.stop(jobs)
+            queue_of(backend).stop(jobs)
         except Unreachable as problem:
             problems.append(problem)
     return problems
@@ -124,31 +119,22 @@ def _live_folders(folders: Sequence[JobFolder]) -> tuple[list[JobFolder], bool]:
     """Return the folders whose jobs are running or queued, and whether all queues answered."""
     live = {folder for folder in folders if folder.lock().holder()}
     all_answered = True
-    for queue, jobs in _open_jobs_by_queue(folders):
+    for backend, jobs in by_backend({each: each.open_job() for each in folders}).items():
         try:
-            live.update(f for f, seen in queue.look(jobs).items() if seen.state != "ended")
+            states = queue_of(backend).look(jobs)
+            live.update(folder for folder, seen in states.items() if seen.state != "ended")
         except Unreachable:
             all_answered = False
     return [folder for folder in folders if folder in live], all_answered
 
 
-def _open_jobs_by_queue(
-    folders: Sequence[JobFolder],
-) -> Iterator[tuple[Queue, dict[JobFolder, Job]]]:
-    records = {folder: job for folder in folders if (job := folder.read_job()) and not job.ended}
-    for backend in QUEUES:
-        if jobs := {folder: job for folder, job in records.items() if job.backend == backend}:
-            yield queue_of(backend), jobs
-
-
-def _unfinished_folders(
-    root: Path, study: str, kind: type[F], run_of: Callable[[F], Run]
-) -> dict[F, Run]:
-    """Return the study's folders of one kind in results/ that have no result, with their runs."""
-    found = {}
-    for path in (root / kind.tree).glob("*/*/*" if kind is RunFolder else "*/*/*/*"):
-        folder = kind(root, str(path.relative_to(root / kind.tree)))
+def _unfinished(
+    folders: Sequence[RunFolder | EvaluationFolder], study: str
+) -> dict[JobFolder, Run]:
+    """Return those of the folders that are the study's and have no result, with their runs."""
+    found: dict[JobFolder, Run] = {}
+    for folder in folders:
         with suppress(UserError, OSError, TypeError):  # a damaged one must not keep others running
-            if not folder.result_json.exists() and (run := run_of(folder)).study == study:
+            if not folder.has_result() and (run := folder.read_run()).study == study:
                 found[folder] = run
     return found

@@ -13,9 +13,10 @@ from rlgrid.code import old_formats
 from rlgrid.code.stored import Edition, StoredRuns, first_edition
 from rlgrid.files import fingerprint
 from rlgrid.runs.call_records import CallRecord
-from rlgrid.runs.folder import link_to
+from rlgrid.runs.folder import RunFolder, link_to
 from rlgrid.runs.reads import NO_READS
 from rlgrid.runs.run import CodeRecord, Run
+from rlgrid.runs.status import read_status
 
 
 class JudgedEdition(NamedTuple):
@@ -65,8 +66,9 @@ class Editions:
         if known := self._placed.get(planned.id):
             return run.placed(known.id, known.code)
         self._placed[planned.id] = run = self._choose(run)
-        if parent and parent.id in self.outdated and self.stored.has_begun(run.id):
-            self.outdated.setdefault(run.id, self.outdated[parent.id])
+        changes = parent and self.outdated.get(parent.id)
+        if changes and read_status(run, RunFolder(self.worktree.root, run.id)).has_begun:
+            self.outdated.setdefault(run.id, changes)
         return run
 
     def _choose(self, run: Run) -> Run:

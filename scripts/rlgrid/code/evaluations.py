@@ -1,17 +1,16 @@
 """Which evaluations an edit has outdated, and the folder of each that is wanted."""
 
-import os
 from contextlib import suppress
 from itertools import count
 
 from rlgrid import UserError
 from rlgrid.code.worktree import Worktree
 from rlgrid.files import fingerprint
-from rlgrid.runs.evaluations import EVALUATIONS, EvaluationFolder
+from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.run import Run
 from rlgrid.study import Study
-from rlgrid.study.evaluations import latest, stored_ids
+from rlgrid.study.evaluations import latest, stored_folders
 
 
 def evaluation_id(start: str, run: Run, worktree: Worktree) -> str:
@@ -19,7 +18,7 @@ def evaluation_id(start: str, run: Run, worktree: Worktree) -> str:
 
     It is that of a finished one whose files are unchanged, or else a new one.
     """
-    finished = [id for id in stored_ids(worktree.root, start) if _is_finished(id, worktree)]
+    finished = [folder.id for folder in stored_folders(worktree.root, start) if folder.has_result()]
     new = (start + fingerprint(worktree.code["version"], n)[:6] for n in count())
     fitting = next((id for id in finished if not _changes(id, run, worktree)), None)
     return fitting or next(id for id in new if id not in finished)
@@ -32,7 +31,7 @@ def outdated_evaluations(study: Study, worktree: Worktree) -> dict[str, list[str
         for run in (run for run in study.runs if run.trainer["evaluate"]):
             folder = latest(worktree.root, run, evaluation)
             changes = _changes(folder.id, run, worktree) if folder else []
-            if folder and changes and _is_finished(folder.id, worktree):
+            if folder and changes and folder.has_result():
                 found[folder.id] = changes
     return found
 
@@ -49,7 +48,3 @@ def reads_of(id: str, worktree: Worktree) -> Reads | None:
 
 def _changes(id: str, run: Run, worktree: Worktree) -> list[str]:
     return worktree.changes(reads, run) if (reads := reads_of(id, worktree)) else []
-
-
-def _is_finished(id: str, worktree: Worktree) -> bool:
-    return os.access(f"{worktree.root}/{EVALUATIONS}/{id}/result.json", os.F_OK)

@@ -18,7 +18,7 @@ from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.reads import NO_READS, Reads
 from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
 from rlgrid.runs.snapshot import SNAPSHOTS
-from rlgrid.runs.status import read_status
+from rlgrid.runs.status import Status, read_status
 from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
 from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 
@@ -51,7 +51,6 @@ class StoredRuns:
         self.has_format_1 = False  # among the runs that were asked for
         self.gone: dict[str, float | None] = {}  # trials without a folder, and their seconds
         self._root = worktree.root
-        self._runs = str(worktree.root / RUNS)  # as text, since a Path for each run is slow
         self._models = {folder_name(name) for name in worktree.study.file.models}
         self._editions: dict[str, Edition] = {}
         self._folder_names = cache(self._list_folders)
@@ -84,22 +83,16 @@ class StoredRuns:
             self._editions[id] = Edition(id, reads)
             self.gone[id] = seconds
 
-    def has_begun(self, id: str) -> bool:
-        folder = RunFolder(self._root, id)
-        if folder.result_json.exists() or (folder.path / "attempts.json").exists():
-            return True
-        job = folder.read_job()
-        return job is not None and not job.ended
-
     def code(self, id: str) -> CodeRecord | None:
         """Return the code that an edition's run.json names."""
+        folder = RunFolder(self._root, id)
         with suppress(OSError, ValueError, LookupError, TypeError):
-            stored = codec.read_json_quickly(f"{self._runs}/{id}/run.json")
+            stored = codec.read_json_quickly(f"{folder.path_text}/run.json")
             self.has_format_1 |= "code" not in stored
             code: CodeRecord | None = stored["code"]
             return code if code and code["snapshot"] else None
         # If run.json is damaged, the attempts still know.
-        for attempt in reversed(RunFolder(self._root, id).read_attempts()):
+        for attempt in reversed(folder.read_attempts()):
             if snapshot := attempt.provenance.get("code"):
                 return CodeRecord(snapshot=snapshot, version="", commit=None, dirty=None)
         return None
@@ -111,19 +104,19 @@ class StoredRuns:
 
     def _read_edition(self, run: Run, id: str) -> Edition:
         reads = self.worktree.records.of(RunFolder, id)
-        if not os.access(f"{self._runs}/{id}/result.json", os.F_OK):
-            return self._read_unfinished(run, id, reads) if self.has_begun(id) else Edition(id)
+        if not (folder := RunFolder(self._root, id)).has_result():
+            status = read_status(run.placed(id, run.code), folder)
+            return self._read_unfinished(status, reads) if status.has_begun else Edition(id)
         if reads:
             return Edition(id, reads, is_finished=True)
         code = self.code(id)
         reads = self.worktree.unobserved(code["snapshot"]) if code else None
         return Edition(id, reads, code, is_finished=True)
 
-    def _read_unfinished(self, run: Run, id: str, reads: Reads | None) -> Edition:
+    def _read_unfinished(self, status: Status, reads: Reads | None) -> Edition:
+        run, id, job = status.run, status.run.id, status.open_job
         code = self.code(id)
-        status = read_status(run.placed(id, code), RunFolder(self._root, id))
-        job = status.job
-        has_waiting_job = job and not job.ended and len(status.attempts) <= job.attempts
+        has_waiting_job = job and len(status.attempts) <= job.attempts
         # A failed run is to train again with the current code, unless its next job is queued or
         # only its metric settings are wrong. A trial is not, since a failure is its result.
         if status.state == "failed" and status.trainable and not has_waiting_job and not run.trial:

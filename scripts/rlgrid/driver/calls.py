@@ -16,9 +16,9 @@ from rlgrid.runner.devices import gpus
 from rlgrid.runs import commits
 from rlgrid.runs.call_records import CallRecord
 from rlgrid.runs.codec import read_record
-from rlgrid.runs.folder import DRIVERS, RunFolder
+from rlgrid.runs.folder import DRIVERS, RunFolder, driver_lock
 from rlgrid.runs.lock import Lock
-from rlgrid.runs.run import folder_name, starting_paths
+from rlgrid.runs.run import starting_paths
 from rlgrid.study import ResolvedStudy, Study
 
 REAL_CALL, SIDE_CALL = "call.json", "side-call.json"
@@ -61,7 +61,7 @@ def repeat_interrupted_call(root: Path) -> None:
 
 def carries_on(root: Path, study: Study) -> bool:
     """Whether this call is to finish an interrupted one, and so takes that one's code."""
-    paths = (root / DRIVERS / folder_name(study.name)).glob("*.json")
+    paths = driver_lock(root, study.name).folder.glob("*.json")
     with suppress(Damaged):
         calls = [read_record(Call, read_json(path), path) for path in paths]
         return any(flag in sys.argv for flag in RERUN_FLAGS) and not all(c.ended for c in calls)
@@ -71,7 +71,7 @@ def carries_on(root: Path, study: Study) -> bool:
 @contextmanager
 def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
     """Hold the study's lock; yield the path for `record_call`. `whole`: all runs are targets."""
-    lock = Lock(root / DRIVERS / folder_name(study.name))
+    lock = driver_lock(root, study.name)
     while not lock.try_acquire(_command(sys.argv[1:])):
         if holder := lock.holder():  # without one, it was released meanwhile, so try again
             raise UserError(
@@ -94,14 +94,14 @@ def record_wanted(wanted: WantedRuns, study: ResolvedStudy, trains: bool) -> Non
     before = CallRecord.all(root, study.folder_name)[-1:]
     earlier = {id for call in before for id in [*call.runs, *call.earlier]}.difference(ids)
     CallRecord(
-        driver=str(Lock(root / DRIVERS / folder_name(study.name)).holder()),
+        driver=str(driver_lock(root, study.name).holder()),
         file=str(study.source.path),
         output=study.folder_name,
         runs=ids,
         paths=sorted(starting_paths(runs)),
         branch=branch,
         has_config=bool(study.source.changes),
-        earlier=sorted(id for id in earlier if RunFolder(root, id).result_json.exists()),
+        earlier=sorted(id for id in earlier if RunFolder(root, id).has_result()),
         code=wanted.resolver.editions.code if trains else None,
         replaces=wanted.replaces,
         time=time.time(),

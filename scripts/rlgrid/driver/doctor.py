@@ -116,7 +116,7 @@ class Doctor(RuleHooks):
         if not self.has_news():
             return "on"
         for name in self.runs:
-            if not (folder := self._folder(name)).result_json.exists():
+            if not (folder := self._folder(name)).has_result():
                 record = folder.read_job()
                 why = f": {record.waits}" if record and record.waits else "."
                 advice = "`--timeout` allows it longer."

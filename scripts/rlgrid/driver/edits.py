@@ -10,7 +10,7 @@ from rlgrid.code.differences import Differences
 from rlgrid.code.worktree import Worktree
 from rlgrid.runner.software import python_env
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.run import HASH_LENGTH, Run
+from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import LIVE, Status
 from rlgrid.runs.trainer import TrainerSpec
@@ -72,8 +72,7 @@ class Edits:
     def _file_that_keeps_changing(self, runs: list[Run]) -> str | None:
         """Return an edited file that also changed while a run was training again, if any."""
         for run in runs:
-            is_later_edition = len(run.hash) > HASH_LENGTH
-            if is_later_edition and (reads := self._wanted.stored.of(run, run.id).reads):
+            if run.edition and (reads := self._wanted.stored.of(run, run.id).reads):
                 for name in self._wanted.as_stored.outdated[run.id]:
                     if len(reads.files.get(name, [])) > 1:
                         return name

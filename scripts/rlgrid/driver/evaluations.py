@@ -132,7 +132,7 @@ class Evaluations:
             return
         for status in self._plan.to_train:
             earlier = stored / status.run.id
-            if earlier.is_dir() and not status.folder.result_json.exists():
+            if earlier.is_dir() and not status.folder.has_result():
                 remove_tree(earlier)
 
     def _withdraw_stale_scores(self) -> None:

@@ -9,7 +9,8 @@ from rlgrid import UserError
 from rlgrid.runs import extensions, scoring
 from rlgrid.runs.checkpoints import has_checkpoint_to_extend
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.run import HASH_LENGTH, Run
+from rlgrid.runs.run import Run
+from rlgrid.runs.status import read_status
 from rlgrid.study import ResolvedStudy
 from rlgrid.study.planning.relatives import Relatives
 from rlgrid.terminal.text import names
@@ -27,7 +28,7 @@ def _announcements(study: ResolvedStudy, runs: list[Run], root: Path) -> Iterato
     groups: dict[tuple[int, bool], list[Run]] = defaultdict(list)
     hopeless, spare = [], {run.id for run in study.spare_seeds}
     for run in runs:
-        if not run.shorter or RunFolder(root, run.id).has_begun():
+        if not run.shorter or read_status(run, RunFolder(root, run.id)).has_work:
             continue
         shorter = RunFolder(root, run.shorter["run"])
         is_there = shorter.was_scored()
@@ -72,12 +73,13 @@ def hints(study: ResolvedStudy, runs: list[Run], root: Path) -> Iterator[str]:
 
 def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
     """Return the `extend_from` that would save this run work, as advice, if there is one."""
-    for_new_code = len(run.hash) > HASH_LENGTH  # an edit of code adds digits to the hash
     can_extend = run.trainer["resume"] == "continue" and run.purpose != "parent"
-    if not (run.steps and can_extend) or for_new_code:
+    if not (run.steps and can_extend) or run.edition:
         return None
-    stored = [s for s in relatives.stored(run) if s.is_finished and _start_alike(run, s.run)]
-    if not stored or RunFolder(root, run.id).has_begun():
+    stored = [
+        s for s in relatives.stored(run) if s.folder.has_result() and _start_alike(run, s.run)
+    ]
+    if not stored or read_status(run, RunFolder(root, run.id)).has_work:
         return None
     for other, _ in stored:
         if other.steps == run.steps and other.shorter and other.extend_from != run.extend_from:

@@ -14,7 +14,7 @@ from rlgrid.driver.portions import Portions
 from rlgrid.gc_paused import gc_paused
 from rlgrid.runs import scoring
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import LIVE, Status, is_absent, still_to_train
+from rlgrid.runs.status import LIVE, Status, still_to_train
 from rlgrid.study import ResolvedStudy
 from rlgrid.terminal import plain_errors, warn_unreachable
 from rlgrid.watch.watch import record_leftovers
@@ -134,7 +134,7 @@ class Plan:
     def check(self, backend: str) -> None:
         """Refuse to train runs that have jobs on another backend, which we could not follow."""
         for status in self.to_train:
-            if (job := status.job) and not job.ended and job.backend != backend:
+            if (job := status.open_job) and job.backend != backend:
                 raise UserError(
                     f"The study has jobs on {job.backend}, such as {job.id} for {status.run}. "
                     "Go on with that profile, or cancel them first. "
@@ -144,7 +144,7 @@ class Plan:
     def write_folders(self, for_all: bool = True) -> None:
         """Write run.json for the runs to train. Without `for_all`, later portions get it later."""
         can_wait = () if for_all else self.later
-        now = [s for s in self.to_train if not (s.run.id in can_wait and is_absent(s.folder))]
+        now = [s for s in self.to_train if s.has_folder or s.run.id not in can_wait]
         self._write_folders(self.statuses, now)
 
     def write_missing_folder(self, run: str) -> None:

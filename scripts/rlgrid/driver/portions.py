@@ -6,7 +6,7 @@ Snakemake plans all of its jobs again for each portion, so each is as large as a
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from rlgrid.runs.status import LIVE, Status
+from rlgrid.runs.status import Status
 
 FIRST = 1000  # runs in the first portion; a study of up to twice as many is not split
 
@@ -25,7 +25,7 @@ class Portions:
             # A trainer's first group is never held back, as Snakemake builds conda environments
             # only before its first job. Nor is a group that is already under way.
             trainer = group[0].run.trainer["name"]
-            if ahead >= FIRST and trainer in trainers and not any(map(_is_under_way, group)):
+            if ahead >= FIRST and trainer in trainers and not any(s.is_under_way for s in group):
                 self.later |= {status.run.id: ahead for status in group}
             trainers.add(trainer)
             ahead += len(group)
@@ -55,7 +55,3 @@ def _seed_groups(statuses: Sequence[Status]) -> Iterable[list[Status]]:
         groups[cell, seen[cell] // status.run.trainer.get("seeds_per_process", 1)].append(status)
         seen[cell] += 1
     return groups.values()
-
-
-def _is_under_way(status: Status) -> bool:
-    return status.state in LIVE or bool(status.job and not status.job.ended)

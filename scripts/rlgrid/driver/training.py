@@ -65,7 +65,7 @@ class Training(RuleHooks):
         statuses = {s.run.id: self._status(s.run.id) for s in self._plan.statuses}
         for run in list(self._active):
             status = statuses[run] = self._inspect(run)
-            if status.state not in ("running", "finished") and status.job and not status.job.ended:
+            if status.state not in ("running", "finished") and status.open_job:
                 status.state = "queued"
         return list(statuses.values())
 
@@ -112,7 +112,7 @@ class Training(RuleHooks):
         self.interrupted = True
         # A generic cluster's queued jobs are not awaited: we can neither see nor withdraw them.
         saving = (
-            status.state == "running" or (status.job and status.job.id and not status.job.ended)
+            status.state == "running" or (status.open_job and status.open_job.id)
             for status in map(self._inspect, self._active)
         )
         return "pause" if any(saving) else "end"

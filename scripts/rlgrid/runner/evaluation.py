@@ -41,7 +41,7 @@ class Episodes(BaseModel):
 def evaluate(folder: EvaluationFolder, request: ResourceRequest, stop: Stop) -> bool:
     """Make one attempt unless there is a result, and return whether there is one afterwards."""
     evaluation, attempts = folder.read(), folder.read_attempts()
-    if folder.result_json.exists():
+    if folder.has_result():
         return True
     kill_strays(evaluation.run, folder, attempts)
     attempt = new_attempt(evaluation.run, folder, attempts)
@@ -65,7 +65,7 @@ def evaluate(folder: EvaluationFolder, request: ResourceRequest, stop: Stop) -> 
     stop.raise_if_taken_over()
     attempt.pace = [(round(time.monotonic() - started, 2), 0)]
     folder.write_attempts(attempts)
-    return folder.result_json.exists()
+    return folder.has_result()
 
 
 def _copy_model(evaluation: EvaluationJob, folder: EvaluationFolder, model: Path) -> None:

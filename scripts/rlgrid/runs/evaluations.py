@@ -55,19 +55,22 @@ class EvaluationFolder(JobFolder):
 
     @property
     def code(self) -> CodeRecord | None:
-        return self.read().run.code
+        return self.read_run().code
 
     def read(self) -> EvaluationJob:
         stored = read_json(self.settings)
         run = from_stored_form(stored["run"])
         return read_record(EvaluationJob, stored | {"run": run}, self.settings)
 
+    def read_run(self) -> Run:
+        return self.read().run
+
     def write(self, evaluation: EvaluationJob) -> None:
         run = stored_form(evaluation.run)
         write_json(self.settings, vars(evaluation) | {"run": run}, durable=False)
 
     def needs(self) -> list[JobFolder]:
-        return [RunFolder(self.root, self.read().run.id)]
+        return [RunFolder(self.root, self.read_run().id)]
 
 
 def for_evaluation(run: Run, resources: Mapping[str, Any] | None = None, **changes: Any) -> Run:

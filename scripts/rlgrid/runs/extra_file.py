@@ -85,7 +85,7 @@ def _path(run: Run, folder: RunFolder, rules: int = RULES) -> Path:
 
 
 def _notes_path(run: Run, folder: RunFolder) -> str:
-    return f"{folder.root}/{folder.tree}/{folder.id}/further/{_name(run, RULES)}.notes.json"
+    return f"{folder.path_text}/further/{_name(run, RULES)}.notes.json"
 
 
 def _name(run: Run, rules: int) -> str:

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rlgrid import UserError
 from rlgrid.files import Damaged, again_if_stale, fingerprint, write_json
 from rlgrid.metrics import earlier_logs
 from rlgrid.runs.codec import read_record
@@ -22,20 +21,14 @@ DRIVERS = RESULTS / ".drivers"
 CURVE = "curve.csv"
 
 
-def stored_children(root: Path) -> dict[str, list[Run]]:
-    """Return the stored runs of all studies that start from another, by their parent's id."""
-    children: dict[str, list[Run]] = {}
-    for path in (root / RUNS).glob("*/*/*/run.json"):
-        with suppress(UserError):  # one damaged folder must not stand in the way of the others
-            run = RunFolder(root, str(path.parent.relative_to(root / RUNS))).read_run()
-            if run.parent_id:
-                children.setdefault(run.parent_id, []).append(run)
-    return children
-
-
 def link_to(parent: Run) -> dict[str, str]:
     """Return the `Run.parent` of a run that starts from this one."""
     return {"path": str(RunFolder(Path(), parent.id).work), "hash": parent.hash, "run": parent.id}
+
+
+def driver_lock(root: Path, study_name: str) -> Lock:
+    """Return the lock that a study's driver holds. Its folder has the driver's other files too."""
+    return Lock(root / DRIVERS / folder_name(study_name))
 
 
 def report_folder(root: Path, study_name: str) -> Path:
@@ -190,7 +183,7 @@ class RunFolder(JobFolder):
     def was_scored(self) -> bool:
         """Whether any study has ever scored the run, even if the result is gone."""
         traces = self.trained.exists() and (self.curve_csv.exists() or self.scores.exists())
-        return traces or self.result_json.exists()
+        return traces or self.has_result()
 
     @contextmanager
     def storing_scores(self) -> Iterator[None]:
@@ -206,9 +199,6 @@ class RunFolder(JobFolder):
             if isinstance(note, dict):
                 return note
         return {}
-
-    def has_begun(self) -> bool:
-        return self.has_work() or self.was_scored()
 
     def has_work(self) -> bool:
         return self.work.is_dir() and any(self.work.iterdir())

@@ -1,12 +1,13 @@
 """The folder of a job. It is all that a backend knows of a run, an evaluation or a checkup."""
 
 import math
+import os
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from rlgrid.files import Damaged, read_json, write_json, writing
 from rlgrid.runs.codec import read_record
@@ -43,6 +44,12 @@ class JobFolder:
     logs = Entry("logs")
     journals = Entry("code")  # the folder in which an attempt's processes note what they read
 
+    @classmethod
+    def find(cls, root: Path, pattern: str) -> list[Self]:
+        """Return the stored folders of this kind whose ids match a glob."""
+        top = root / cls.tree
+        return [cls(root, str(path.relative_to(top))) for path in top.glob(f"{pattern}/")]
+
     @property
     def relative(self) -> Path:
         return self.tree / self.id
@@ -50,6 +57,11 @@ class JobFolder:
     @cached_property
     def path(self) -> Path:
         return self.root / f"{self.tree}/{self.id}"
+
+    @property
+    def path_text(self) -> str:
+        """The path as text, for code that looks at every run. A `Path` for each is slow."""
+        return f"{self.root}/{self.tree}/{self.id}"
 
     @property
     def target(self) -> str:
@@ -120,6 +132,10 @@ class JobFolder:
     def lock(self) -> Lock:
         return Lock(self.root / LOCKS / self.id)
 
+    def has_result(self) -> bool:
+        """The fast check for a finished job. Only `read_status` tells if a run's result is good."""
+        return os.access(f"{self.path_text}/result.json", os.F_OK)
+
     def read_attempts(self) -> list[Attempt]:
         path = self.path / "attempts.json"
         with suppress(Damaged):
@@ -139,6 +155,10 @@ class JobFolder:
             if stored := read_json(self.job_json):
                 return read_record(Job, stored, self.job_json)
         return None
+
+    def open_job(self) -> Job | None:
+        """Return the record of its job on a backend, unless that is known to have ended."""
+        return job if (job := self.read_job()) and not job.ended else None
 
     def write_job(self, job: Job) -> None:
         write_json(self.job_json, asdict(job))

@@ -13,10 +13,9 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from rlgrid.files import Damaged, read_json, write_json
-from rlgrid.runs.folder import DRIVERS
+from rlgrid.runs.folder import DRIVERS, driver_lock
 from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
-from rlgrid.runs.run import folder_name
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Inbox:
 
     @classmethod
     def of_study(cls, root: Path, name: str) -> "Inbox":
-        return cls(root / DRIVERS / folder_name(name))
+        return cls(driver_lock(root, name).folder)
 
     @classmethod
     def of_live_drivers(cls, root: Path) -> list["Inbox"]:

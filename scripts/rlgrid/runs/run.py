@@ -95,6 +95,11 @@ class Run:
     def hash(self) -> str:
         return self.place.rpartition("-")[2] if self.place else _hash(self._identity())
 
+    @property
+    def edition(self) -> str:
+        """The digits that an edit of code has added to the hash, or "" in the first edition."""
+        return self.hash[HASH_LENGTH:]
+
     def _identity(self) -> str:
         """Return all that decides the result, as the text that is hashed. It must never change."""
         identity = {
@@ -151,7 +156,7 @@ class Run:
     def extending(self, shorter: "Run") -> "Run":
         assert shorter.steps
         inherited = shorter.shorter["edition"] if shorter.shorter else ""
-        edition = inherited + shorter.hash[HASH_LENGTH:]
+        edition = inherited + shorter.edition
         link = Shorter(run=shorter.id, steps=shorter.steps, edition=edition)
         return replace(self, parent=shorter.parent, shorter=link)
 

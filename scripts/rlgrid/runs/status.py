@@ -39,6 +39,7 @@ class Status:
     verdict: JobEnding | None = None  # of its job, if the error is the job's
     trainable: bool = True  # False when only the study's metric settings need correcting
     version: str | None = None  # changes with a finished run's files, if they were read quickly
+    has_folder: bool = True
 
     @property
     def key(self) -> str:
@@ -61,6 +62,28 @@ class Status:
     def is_done(self) -> bool:
         """Whether the run has finished or, as a trial, has reached its check."""
         return self.state in ("finished", "held")
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the run has trained, has tried to, or has a job that is about to."""
+        return bool(self.result or self.attempts or self.open_job) or not self.trainable
+
+    @property
+    def has_work(self) -> bool:
+        """Whether it has a result or a trainer's files, and so would not start from nothing."""
+        return bool(self.result) or not self.trainable or self.folder.has_work()
+
+    @property
+    def open_job(self) -> Job | None:
+        return self.job if self.job and not self.job.ended else None
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.state in LIVE or bool(self.open_job)
+
+    @property
+    def attempt_count(self) -> int:
+        return self.result.attempts if self.result else len(self.attempts)
 
     @property
     def step(self) -> int:
@@ -117,7 +140,7 @@ class Status:
     @property
     def log(self) -> Path | None:
         """The latest attempt's log, relative to the study folder."""
-        count = self.result.attempts if self.result else len(self.attempts)
+        count = self.attempt_count
         culprit = self.attempts[-1].culprit if self.attempts else None
         return self.folder.log(count, culprit).relative_to(self.folder.root) if count else None
 
@@ -139,26 +162,27 @@ def read_status(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
     """
     if finished := _read_usual(run, folder):
         return finished
-    if is_absent(folder):
-        return Status(run, folder, "pending")
+    if pending := _read_pending(run, folder):
+        return pending
     if found := scoring.find(run, folder):
         return Status(run, folder, "finished", found.result, scoring.is_stored(found, run, folder))
     folder.refuse_later_format()
     return _read_unscored(run, folder, job)
 
 
-def is_absent(folder: RunFolder) -> bool:
-    """Whether the folder does not exist. This is several times as fast as `Path.exists`."""
+def _read_pending(run: Run, folder: RunFolder) -> Status | None:
+    """The fast path for a run that has no folder or only its run.json, or else None."""
     try:
-        os.stat(_path_text(folder))  # noqa: PTH116
+        is_new = os.listdir(folder.path_text) == ["run.json"]  # noqa: PTH208
     except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return False
+        is_absent = isinstance(error, FileNotFoundError)
+        return Status(run, folder, "pending", has_folder=False) if is_absent else None
+    return Status(run, folder, "pending") if is_new and not folder.lock().holder() else None
 
 
 def _read_usual(run: Run, folder: RunFolder) -> Status | None:
-    """The fast path: read a complete result with the study's settings, or return None."""
-    path = _path_text(folder)
+    """The fast path for a run with a complete result for the study's settings, or else None."""
+    path = folder.path_text
     try:
         content = codec.read_start(f"{path}/result.json")
         result = _decode_result(content)
@@ -183,17 +207,13 @@ def _share(values: dict[str, Any], key: str) -> None:
         values[key] = _previous_values.get(key)
 
 
-def _path_text(folder: RunFolder) -> str:
-    return f"{folder.root}/{folder.tree}/{folder.id}"
-
-
 def _read_unscored(run: Run, folder: RunFolder, job: Job | None) -> Status:
     """Read the state of a run that has no stored result for the study's settings."""
     # The lock is read first: a runner that ends meanwhile has written its records by then.
     locked = folder.lock().holder()
     attempts, job = folder.read_attempts(), job or folder.read_job()
     status = Status(run, folder, "pending", attempts=attempts, job=job)
-    trained = folder.trained.exists() or folder.result_json.exists()
+    trained = folder.trained.exists() or folder.has_result()
     was_held = bool(attempts) and attempts[-1].outcome == "held"
     is_held = folder.held(run.hold).exists() if run.hold else was_held
 

@@ -82,10 +82,9 @@ def outcome(status: Status, evaluation: Evaluation) -> Outcome:
 def outcome_in(folder: EvaluationFolder | None) -> Outcome:
     if not folder:
         return Outcome(None)
-    path = f"{folder.root}/{folder.target}"  # a Path for each of thousands is slow
     with (
         suppress(OSError, ValueError, LookupError, TypeError, AttributeError),
-        open(path, "rb") as file,  # noqa: PTH123
+        open(f"{folder.path_text}/result.json", "rb") as file,  # noqa: PTH123
     ):
         lists = json.load(file).items()
         means = {key: _mean(values) for key, values in lists if key not in CARD_KEYS}
@@ -104,19 +103,18 @@ def _mean(values: list[float]) -> float:
     return mean if math.isfinite(mean) else math.nan
 
 
-def stored_ids(root: Path, start: str) -> list[str]:
-    """Return the ids of the evaluations that begin with `start`. They differ in their code."""
+def stored_folders(root: Path, start: str) -> list[EvaluationFolder]:
+    """Return the evaluations whose ids begin with `start`. They differ in their code."""
     parent, _, settings = start.rpartition("/")
     with suppress(OSError):
-        names = os.listdir(f"{root}/{EVALUATIONS}/{parent}")  # noqa: PTH208
-        return [f"{parent}/{name}" for name in sorted(names) if name.startswith(settings)]
+        names = sorted(os.listdir(f"{root}/{EVALUATIONS}/{parent}"))  # noqa: PTH208
+        return [EvaluationFolder(root, f"{parent}/{n}") for n in names if n.startswith(settings)]
     return []
 
 
 def latest(root: Path, run: Run, evaluation: Evaluation) -> EvaluationFolder | None:
     """Return the evaluation's folder that a call has asked for last, if any has."""
-    ids = stored_ids(root, f"{run.id}/{settings_hash(run, evaluation)}")
-    folders = [EvaluationFolder(root, id) for id in ids]
+    folders = stored_folders(root, f"{run.id}/{settings_hash(run, evaluation)}")
     return max(folders, key=_asked) if len(folders) > 1 else next(iter(folders), None)
 
 

@@ -43,7 +43,7 @@ class Study:
         return self.with_parents(self.runs)
 
     def with_parents(self, runs: list[Run]) -> list[Run]:
-        """Return these runs and their ancestors in the study, each parent ahead of its first child."""
+        """Return these runs and their ancestors, each parent ahead of its first child."""
         ordered: dict[str, Run] = {}
 
         def add(run: Run) -> None:

@@ -1,7 +1,7 @@
 """The `Queue` of AWS Batch: our jobs there, and their folders in S3."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from rlgrid.backends.batch.mirror import S3Mirror
 from rlgrid.backends.batch.ownership import is_ours, owner, resets
 from rlgrid.backends.batch.packs import S3Pack
 from rlgrid.backends.packed_runs import PackedRuns
-from rlgrid.backends.queues import JobState, Refused, Unreachable
+from rlgrid.backends.queues import Jobs, JobState, Refused, Unreachable
 from rlgrid.runs.checkups import CheckupFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
@@ -22,11 +22,11 @@ UNLISTED_SECONDS = 300  # for so long after its submission, DescribeJobs may lac
 PACKED = PackedRuns(lambda _, job, pack: S3Pack(_store(job), pack))
 
 
-def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
+def look(jobs: Jobs) -> dict[JobFolder, JobState]:
     return PACKED.states(_ours(jobs), _whole_jobs(jobs))
 
 
-def _whole_jobs(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
+def _whole_jobs(jobs: Jobs) -> dict[JobFolder, JobState]:
     """Return the state of each record's Batch job, which for a run in a pack is the pack's."""
     ours = _ours(jobs)
     with reaching_aws(final=Unreachable):
@@ -59,7 +59,7 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
         lock.release()
 
 
-def stop(jobs: Mapping[JobFolder, Job]) -> None:
+def stop(jobs: Jobs) -> None:
     """Terminate waiting jobs. Ask the others through S3, as terminating leaves 30 s to save."""
     seen = _whole_jobs(jobs)
     live = {f: replace(job, id=seen[f].id) for f, job in jobs.items() if seen[f].state != "ended"}
@@ -70,7 +70,7 @@ def stop(jobs: Mapping[JobFolder, Job]) -> None:
         _ask_to_stop({folder: job for folder, job in live.items() if folder not in waiting})
 
 
-def cancel(jobs: Mapping[JobFolder, Job]) -> None:
+def cancel(jobs: Jobs) -> None:
     """Terminate the jobs. In a pack that has other runs, stop only these runs."""
     ours = _ours(jobs)
     with reaching_aws(final=Unreachable):
@@ -79,7 +79,7 @@ def cancel(jobs: Mapping[JobFolder, Job]) -> None:
         _terminate((job for f, job in ours.items() if f not in shared), "cancelled by rlgrid")
 
 
-def _ask_to_stop(jobs: Mapping[JobFolder, Job]) -> None:
+def _ask_to_stop(jobs: Jobs) -> None:
     PACKED.cancel(jobs)
     for folder, seen in look(jobs).items():
         if seen.id and seen.state == "running":
@@ -104,7 +104,7 @@ def deregister(region: str, definition: str) -> None:
         client("batch", region).deregister_job_definition(jobDefinition=definition)
 
 
-def _ours(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, Job]:
+def _ours(jobs: Jobs) -> dict[JobFolder, Job]:
     owners = {root: owner(root) for root in {folder.root for folder in jobs}}
     return {folder: job for folder, job in jobs.items() if is_ours(job, owners[folder.root])}
 

@@ -5,13 +5,12 @@ import os
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from rlgrid.backends.packed_runs import PackedRuns
-from rlgrid.backends.queues import JobState, Refused, Unreachable
+from rlgrid.backends.queues import Jobs, JobState, Refused, Unreachable
 from rlgrid.backends.slurm import reasons
 from rlgrid.files import last_lines
 from rlgrid.runs.job_folder import JobFolder
@@ -61,7 +60,7 @@ def job_log(folder: JobFolder, job_id: str) -> Path:
     return folder.logs / f"slurm-{job_id}.log"
 
 
-def look(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, JobState]:
+def look(jobs: Jobs) -> dict[JobFolder, JobState]:
     job_state = cache(_job_state)  # the runs of a pack share one job
     states = {}
     for folder, row in _rows(jobs).items():
@@ -75,7 +74,7 @@ def _job_folder(folder: JobFolder, job: Job) -> JobFolder:
     return PackFolder(folder.root, job.seat["pack"]) if job.seat else folder
 
 
-def _rows(jobs: Mapping[JobFolder, Job]) -> dict[JobFolder, SqueueRow]:
+def _rows(jobs: Jobs) -> dict[JobFolder, SqueueRow]:
     """Return squeue's row for each job, or one in the state GONE.
 
     Name and working directory must match as well as the id, since Slurm uses ids again and a copied
@@ -119,13 +118,13 @@ def fetch(folder: JobFolder, job: Job, ended: bool) -> None:
     list(folder.path.iterdir())
 
 
-def stop(jobs: Mapping[JobFolder, Job]) -> None:
+def stop(jobs: Jobs) -> None:
     """Cancel the jobs that wait. Running ones see the request, and get `stop_timeout` to save."""
     PACKED.cancel(jobs)
     cancel(jobs, "--state=PENDING")
 
 
-def cancel(jobs: Mapping[JobFolder, Job], *filters: str) -> None:
+def cancel(jobs: Jobs, *filters: str) -> None:
     """Cancel the jobs, with these flags for scancel. A pack that has other runs goes on."""
     shared = PACKED.needed_by_others(jobs)
     PACKED.cancel(shared)

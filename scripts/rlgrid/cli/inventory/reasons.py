@@ -237,7 +237,7 @@ class Inventory:
 
         The change may turn out wrong, and going back must then train nothing.
         """
-        finished = {id for id in self._runs if RunFolder(self.root, id).result_json.exists()}
+        finished = {id for id in self._runs if RunFolder(self.root, id).has_result()}
         unfinished_models = {model_folder(id) for id in self._runs_of_files - finished}
         unwanted = {id for id, item in self._runs.items() if not item.kept}
         calls = [call for call in calls if call.output in self._outputs_of_files]
@@ -358,7 +358,7 @@ def _snapshots_of(folder: JobFolder) -> set[str]:
 
 def _has_stray_trainer(folder: JobFolder) -> bool:
     """Whether the folder's trainer has outlived its runner, and so its lock."""
-    last = [] if folder.result_json.exists() else folder.read_attempts()[-1:]
+    last = [] if folder.has_result() else folder.read_attempts()[-1:]
     return any(each.outcome == "running" and ProcessTree(each.token).members() for each in last)
 
 

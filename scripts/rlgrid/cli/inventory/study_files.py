@@ -7,21 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.runs.folder import DRIVERS, report_folder
+from rlgrid.runs.folder import driver_lock, report_folder
 from rlgrid.runs.job_folder import RESULTS
-from rlgrid.runs.run import folder_name
 from rlgrid.study import DEFAULT_FILE, Study
 from rlgrid.study.loading import study_of
 from rlgrid.study.reading.base_files import read_chain
 from rlgrid.study.reading.limits import MAX_BYTES
 from rlgrid.study.reading.source import Source, read_file
 from rlgrid.study.sections.study_file import StudyFile
+from rlgrid.watch.project_files import ENVIRONMENT_MARKERS
 
 SUFFIXES = (".yaml", ".yml", ".json")
 TELLING_KEYS = {"envs", "models", "extends"}
 TELLING_KEY = re.compile(rb"""\b(envs|models|extends)["']?\s*:""")
 FOREIGN_FOLDERS = {".git", ".snakemake", "node_modules", "site-packages", "__pycache__"}
-SIGNS_OF_SOFTWARE = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
 
 
 class StudyFiles:
@@ -62,7 +61,7 @@ class StudyFiles:
         seen = {os.path.realpath(path) for path in [RESULTS, *Path.cwd().parents]}
         for folder, folders, files in os.walk(".", onerror=note_problem, followlinks=True):
             real = os.path.realpath(folder)
-            if real in seen or (folder != "." and SIGNS_OF_SOFTWARE & {*folders, *files}):
+            if real in seen or (folder != "." and ENVIRONMENT_MARKERS & {*folders, *files}):
                 folders.clear()
                 continue
             seen.add(real)
@@ -91,7 +90,7 @@ def _looks_like_a_study(path: Path) -> bool:
 
 def _was_called(source: Source) -> bool:
     name = str(source.values.get("name") or source.path.stem)
-    return report_folder(Path(), name).exists() or (DRIVERS / folder_name(name)).exists()
+    return report_folder(Path(), name).exists() or driver_lock(Path(), name).folder.exists()
 
 
 def _under_each_preset(source: Source) -> Iterator[tuple[str, Study]]:

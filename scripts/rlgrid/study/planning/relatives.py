@@ -18,6 +18,7 @@ from rlgrid import UserError
 from rlgrid.files import read_json
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.run import Run, folder_name
+from rlgrid.runs.status import read_status
 from rlgrid.study.planning.layers import Layer
 from rlgrid.study.tunings import LEDGERS, ledger_key
 
@@ -27,10 +28,6 @@ Chain = list[tuple[str, int]]  # the model and steps of each run before an exten
 class Relative(NamedTuple):
     run: Run
     folder: RunFolder
-
-    @property
-    def is_finished(self) -> bool:
-        return self.folder.result_json.exists()
 
 
 def shared_hash(run: Run) -> str:
@@ -76,7 +73,7 @@ class Relatives:
         the chain is made of the study's own runs, or else is a new run of this model.
         """
         shorter = replace(run, steps=extend_from)
-        if not init_from and RunFolder(self._root, shorter.id).result_json.exists():
+        if not init_from and RunFolder(self._root, shorter.id).has_result():
             return [(run.model, extend_from)]
         for stored in self._candidates(run, extend_from):
             chain = self._stored_chain(stored, run.model)
@@ -120,9 +117,11 @@ class Relatives:
         """
         stored = self.stored(run)
         same = [s for s in stored if (s.run.steps, s.run.extend_from) == (run.steps, extend_from)]
-        begun = [s for s in same if s.is_finished or s.folder.has_work()]
+        begun = [s for s in same if read_status(*s).has_work]
         shorter = [s for s in stored if s.run.steps == extend_from]
-        return begun + sorted(shorter, key=lambda s: (not s.is_finished, bool(s.run.shorter)))
+        return begun + sorted(
+            shorter, key=lambda s: (not s.folder.has_result(), bool(s.run.shorter))
+        )
 
     def _stored_chain(self, stored: Relative, default_model: str) -> Chain:
         assert stored.run.steps
