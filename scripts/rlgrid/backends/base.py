@@ -11,7 +11,9 @@ from rlgrid.backends.patches import Execution
 from rlgrid.backends.registry import ANY_OTHER, BACKENDS
 from rlgrid.backends.resources import RuleResources
 from rlgrid.runner.forking import RUNNER_COMMAND
+from rlgrid.runner.software import containers
 from rlgrid.runs.run import Run
+from rlgrid.runs.trainer import ContainerSpec
 
 RUNNER = shlex.join(RUNNER_COMMAND)
 
@@ -21,6 +23,7 @@ class Backend(ABC):
     """A place where jobs run, as one call of `snakemake` uses it."""
 
     shares_files: ClassVar[bool] = True  # whether jobs find the files and programs that are here
+    is_remote: ClassVar[bool] = True  # whether jobs run elsewhere, and so get logs of their own
 
     root: Path
     execution: Execution
@@ -31,6 +34,15 @@ class Backend(ABC):
     @property
     def name(self) -> str:
         return str(self.execution.plugin.name)
+
+    @property
+    def place(self) -> str:
+        """Where its jobs run, in words."""
+        return f"through {self.name}"
+
+    def container_engine(self, container: ContainerSpec) -> list[str]:
+        """Return the command of the engine that a job would start this container with."""
+        return containers.engine(container)
 
     @abstractmethod
     def executor(self) -> type:

@@ -14,6 +14,9 @@ from rlgrid.terminal import console
 
 
 class Local(Backend):
+    place = "on this machine"
+    is_remote = False
+
     def executor(self) -> type:
         return LocalExecutor
 

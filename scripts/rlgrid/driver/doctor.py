@@ -161,7 +161,7 @@ class Doctor(RuleHooks):
         record, logs = folder.read_job(), _logs(folder)
         see = f" See {logs[-1].relative_to(self._root)}." if logs else ""
         never_began = not folder.read_attempts()
-        if never_began and self.runs[name].trainer["conda"] and (logs or backend.name == "local"):
+        if never_began and self.runs[name].trainer["conda"] and (logs or not backend.is_remote):
             key = f"trainers.{self.runs[name].trainer['name']}.conda"
             return CheckResult("interpreter", False, f"{cause}. Check `{key}`.{see}")
         is_unexplained = record and record.id and record.verdict == "failed" and not record.fault

@@ -165,7 +165,7 @@ class Driver:
         with checking("this machine"):
             if backend.shares_files:
                 preflight.check_programs(self.study, runs, self.root)
-                preflight.pull_images(self.study, runs, self.root, backend.name)
+                preflight.pull_images(self.study, runs, self.root, backend)
         with checking("set-up"):
             self._wanted.worktree.draft.save()
             self._prepare_backend(backend, list(self.doctor.runs.values()), [])
@@ -204,7 +204,7 @@ class Driver:
             self.evaluations.write_folders()
             if is_whole_study:
                 work = len(self._to_train), len(self._to_evaluate)
-                summary.opening(self.study, self.plan.statuses, *work, backend.name)
+                summary.opening(self.study, self.plan.statuses, *work, backend.place)
             _warn(remarks)
 
             with live.showing(self.training.current_statuses):
@@ -242,7 +242,7 @@ class Driver:
             self._edits.check()
 
         if backend.shares_files:
-            preflight.pull_images(self.study, to_train + to_evaluate, self.root, backend.name)
+            preflight.pull_images(self.study, to_train + to_evaluate, self.root, backend)
         self._edits.save(to_train + to_evaluate)
         self._prepare_backend(backend, to_train, to_evaluate)
         calls.record_wanted(self._wanted, self.study, trains=bool(to_train))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrid import UserError, suggest
+from rlgrid.backends.base import Backend
 from rlgrid.runner.processes import launch
 from rlgrid.runner.software import conda, containers, python_env
 from rlgrid.runs.command import commands, fill, placeholders
@@ -71,7 +72,7 @@ def check_programs(
             raise study.source.error([*key[:2], name] if name else key, problem)
 
 
-def pull_images(study: Study, runs: list[Run], root: Path, backend: str) -> None:
+def pull_images(study: Study, runs: list[Run], root: Path, backend: Backend) -> None:
     """Pull Apptainer's images once and here, since many nodes cannot reach a registry."""
     one_for_each_image = {
         run.id if "{" in spec["image"] else run.trainer["name"]: (run, spec)
@@ -79,7 +80,7 @@ def pull_images(study: Study, runs: list[Run], root: Path, backend: str) -> None
         if (spec := run.trainer["container"])
     }
     for run, spec in one_for_each_image.values():
-        container = spec | {"engine": containers.engine(spec, backend == "slurm")}
+        container = spec | {"engine": backend.container_engine(spec)}
         if not (address := launch.image_of(run, container, root)):
             continue
         if (file := containers.image_file(container, address, root)) and not file.exists():

@@ -20,15 +20,12 @@ from rlgrid.terminal.evaluations import evaluation_counts, evaluation_errors
 from rlgrid.terminal.text import names, notes, run_errors, state_counts
 from rlgrid.words import counted
 
-PLACES = {"local": "on this machine", "slurm": "on Slurm", "aws-batch": "on AWS Batch"}
-
 ExtraScores = dict[str, dict[str, float]]  # by metric, and then by run id
 
 
 def opening(
-    study: ResolvedStudy, statuses: list[Status], to_train: int, to_evaluate: int, backend: str
+    study: ResolvedStudy, statuses: list[Status], to_train: int, to_evaluate: int, place: str
 ) -> None:
-    place = PLACES.get(backend, f"through {backend}")
     plan = f"Training {to_train:,} {place}." if to_train else "Nothing to train."
     if to_evaluate:
         where = "" if to_train else f" {place}"

@@ -195,6 +195,7 @@ class BatchExecutor(FollowingExecutor, Executor):
 
 
 class Batch(Backend):
+    place = "on AWS Batch"
     shares_files = False
 
     def executor(self) -> type:

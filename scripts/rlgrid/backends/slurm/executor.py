@@ -26,10 +26,12 @@ from rlgrid.backends.slurm import queue, sbatch
 from rlgrid.backends.slurm.queue import CLUSTERS, COULD_START
 from rlgrid.files import write_json
 from rlgrid.runner.devices.gpus import AMD, INTEL, NVIDIA
+from rlgrid.runner.software import containers
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.packs import PackFolder
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
+from rlgrid.runs.trainer import ContainerSpec
 
 # A driver may itself be a job. Of that job's variables, only these are passed on.
 PASSED_ON = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
@@ -179,6 +181,11 @@ def _gres(gpus: int, model: object) -> str:
 
 
 class Slurm(Backend):
+    place = "on Slurm"
+
+    def container_engine(self, container: ContainerSpec) -> list[str]:
+        return containers.engine(container, for_slurm=True)
+
     def executor(self) -> type:
         return SlurmExecutor
 
