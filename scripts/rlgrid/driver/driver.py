@@ -18,7 +18,7 @@ from rlgrid.backends.resources import RuleResources
 from rlgrid.driver import calls, doctor, extensions, preflight
 from rlgrid.driver.agenda import READING_TARGETS, Agenda
 from rlgrid.driver.deciding import Deciding
-from rlgrid.driver.edits import Edits
+from rlgrid.driver.edits import Edits, warn_of_differences
 from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.own_rules import StudyForRules
@@ -216,8 +216,8 @@ class Driver:
 
         if "report" not in execution.rules:
             return succeeded
-        if self.training.trained:
-            self._edits.after_training(self.plan.latest())
+        if self.training.trained and self.reporting.report:
+            warn_of_differences(self.reporting.report.differences)
         has_metrics = self._summarize(self.training.trained)
         published = not publishes or self.publishing.summarize()
         complete = not trains or (self.plan.complete and self.study.is_settled)

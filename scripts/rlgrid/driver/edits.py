@@ -7,7 +7,6 @@ from rlgrid import UserError
 from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.backends.queues import survey
 from rlgrid.code.differences import Differences
-from rlgrid.code.worktree import Worktree
 from rlgrid.runner.software import python_env
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
@@ -117,14 +116,13 @@ class Edits:
                 now |= python_env.installed_in(map(Path, reads.sites))
         return {package.lower(): version for package, version in now.items()}
 
-    def after_training(self, statuses: list[Status]) -> None:
-        """Warn of missing, differing and edited files, which only the runs' reads can show."""
-        compared = [status for status in statuses if status.run.is_compared]
-        differences = Differences(compared, Worktree(self._worktree.study, self._root))
-        if files := differences.not_sent():
-            problem = f"Runs looked for {listed(files)} in vain: git decides what their jobs get."
-            console.print(problem, style="yellow")
-        if files := differences.differing_files():
-            console.print(f"The runs read different versions of {listed(files)}.", style="yellow")
-        if changes := outdated(differences.outdated()):
-            console.print(f"{changes} See `rlgrid diff`.", style="yellow")
+
+def warn_of_differences(differences: Differences) -> None:
+    """Warn of missing, differing and edited files, which only the runs' reads can show."""
+    if files := differences.not_sent():
+        problem = f"Runs looked for {listed(files)} in vain: git decides what their jobs get."
+        console.print(problem, style="yellow")
+    if files := differences.differing_files():
+        console.print(f"The runs read different versions of {listed(files)}.", style="yellow")
+    if changes := outdated(differences.outdated()):
+        console.print(f"{changes} See `rlgrid diff`.", style="yellow")

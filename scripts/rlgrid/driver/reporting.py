@@ -52,7 +52,7 @@ class Reporting(RuleHooks):
         self._seen: list[Status] = []
         self._evaluated: list[EvaluationStatus] | None = None
         self._digest = ""
-        self._report: ReportWriter | None = None
+        self.report: ReportWriter | None = None  # once a job has asked for it
 
     @property
     def study(self) -> ResolvedStudy:
@@ -73,7 +73,7 @@ class Reporting(RuleHooks):
         evaluated = self._evaluations.latest()  # a new list whenever runs or evaluations change
         if evaluated is not self._evaluated:
             self._seen, self._evaluated = self.plan.latest(), evaluated
-            self._report = None
+            self.report = None
             runs = [(s.run.label, s.key) for s in self._compared]
             outcomes = [tuple(found.outcome) for found in evaluated]
             trials = [(s.run.id, s.state) for s in self._seen if s.run.trial]
@@ -108,8 +108,8 @@ class Reporting(RuleHooks):
         from rlgrid.analysis.report import ReportWriter  # matplotlib takes a second to load
 
         self.runs_digest(None)  # drops the cached writer if the results have changed
-        self._report = self._report or ReportWriter(self.study, self._compared, self.folder)
-        return self._report
+        self.report = self.report or ReportWriter(self.study, self._compared, self.folder)
+        return self.report
 
     @property
     def _compared(self) -> list[Status]:
@@ -129,12 +129,9 @@ class Reporting(RuleHooks):
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Hold the lock for a whole `snakemake report`, since a driver may be writing it too."""
-        self._lock.acquire("writing the report")
-        self._holds_lock = True
-        try:
+        with self._lock.held("writing the report"):
+            self._holds_lock = True
             yield
-        finally:
-            self._lock.release()
 
     def starting(self, job: Any) -> None:
         if not self._holds_lock:
