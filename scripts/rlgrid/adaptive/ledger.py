@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from rlgrid import UserError
 from rlgrid.adaptive.method import Search, TrialCheck
 from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.runs.codec import read_record
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import FORMAT
-from rlgrid.study.tunings import LEDGERS, Params, SearchEvidence
+from rlgrid.study.tunings import LEDGERS, Params
 
 
 class LedgerScore(NamedTuple):
@@ -46,7 +47,7 @@ class Ledger:
                 path,
                 stored["params"],
                 scores={TrialCheck(*check): LedgerScore(*own) for check, own in stored["scores"]},
-                ended={budget: _read_search(search) for budget, search in stored["ended"]},
+                ended={budget: _read_search(own, path) for budget, own in stored["ended"]},
                 reads={run: Reads(**own) for own, runs in stored.get("reads", []) for run in runs},
                 seconds=stored.get("seconds", {}),
                 steps=stored.get("steps", {}),
@@ -117,12 +118,5 @@ def _stored_search(search: Search) -> dict[str, Any]:
     return stored
 
 
-def _read_search(stored: dict[str, Any]) -> Search:
-    return Search(
-        params=stored["params"],
-        checks=[TrialCheck(*check) for check in stored["looks"]],
-        ranking=stored["ranking"],
-        merits={int(trial): merit for trial, merit in stored["merits"].items()},
-        done=stored["done"],
-        evidence=SearchEvidence(*stored.get("evidence", ())),  # earlier releases stored none
-    )
+def _read_search(stored: dict[str, Any], path: Path) -> Search:
+    return read_record(Search, stored | {"checks": stored["looks"], "plan": ""}, path)

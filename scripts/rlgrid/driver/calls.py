@@ -5,17 +5,17 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.files import write_json
 from rlgrid.runner.devices import gpus
 from rlgrid.runs import commits
 from rlgrid.runs.call_records import CallRecord
-from rlgrid.runs.codec import read_record
+from rlgrid.runs.codec import read_if_whole
 from rlgrid.runs.folder import DRIVERS, RunFolder, driver_lock
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.run import starting_paths
@@ -43,10 +43,8 @@ def repeat_interrupted_call(root: Path) -> None:
         return
     calls = []
     for path in (root / DRIVERS).glob("*/*.json"):
-        try:
-            call = read_record(Call, read_json(path), path)
-        except Damaged:
-            raise UserError(f"{path} is damaged. Type the interrupted call again.") from None
+        if not (call := read_if_whole(Call, path)):
+            raise UserError(f"{path} is damaged. Type the interrupted call again.")
         interrupted = not call.ended and not Lock(path.parent).holder()
         calls.append(((interrupted, call.time), call))
     if calls:
@@ -62,10 +60,8 @@ def repeat_interrupted_call(root: Path) -> None:
 def carries_on(root: Path, study: Study) -> bool:
     """Whether this call is to finish an interrupted one, and so takes that one's code."""
     paths = driver_lock(root, study.name).folder.glob("*.json")
-    with suppress(Damaged):
-        calls = [read_record(Call, read_json(path), path) for path in paths]
-        return any(flag in sys.argv for flag in RERUN_FLAGS) and not all(c.ended for c in calls)
-    return False
+    calls = filter(None, (read_if_whole(Call, path) for path in paths))
+    return any(flag in sys.argv for flag in RERUN_FLAGS) and not all(call.ended for call in calls)
 
 
 @contextmanager

@@ -1,11 +1,10 @@
 """Which runs each call wanted. No study file says so after `--config` or a change of branch."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlgrid.files import Damaged, fingerprint, read_json, write_json
-from rlgrid.runs.codec import read_record
+from rlgrid.files import fingerprint, write_json
+from rlgrid.runs.codec import read_if_whole
 from rlgrid.runs.folder import DRIVERS
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import CodeRecord
@@ -49,10 +48,7 @@ class CallRecord:
             *(root / DRIVERS).glob(f"{output}/claim"),
             *(root / CALLS).glob(f"{output}/*.json"),
         ]
-        records = []
-        for path in paths:
-            with suppress(Damaged):
-                records.append(read_record(CallRecord, read_json(path), path))
+        records = filter(None, (read_if_whole(CallRecord, path) for path in paths))
         return sorted(records, key=lambda record: record.time)
 
     def write(self, root: Path) -> None:

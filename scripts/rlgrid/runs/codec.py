@@ -2,12 +2,13 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from rlgrid.files import Damaged
+from rlgrid.files import Damaged, read_json
 
 T = TypeVar("T")
 
@@ -15,9 +16,16 @@ T = TypeVar("T")
 def read_record(kind: type[T], stored: Any, path: Path) -> T:
     """Build a record of that kind from the JSON value of `path`, or raise Damaged."""
     try:
-        return msgspec.convert(stored, kind)
+        return msgspec.convert(stored, kind, str_keys=True)
     except msgspec.ValidationError as error:
         raise Damaged(path, error) from None
+
+
+def read_if_whole(kind: type[T], path: Path) -> T | None:
+    """Return the record in a JSON file, or None if the file is missing or damaged."""
+    with suppress(Damaged):
+        return read_record(kind, read_json(path), path)
+    return None
 
 
 def read_start(path: str, size: int = 2**16) -> bytes:

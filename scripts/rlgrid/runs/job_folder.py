@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
 
-from rlgrid.files import Damaged, read_json, write_json, writing
-from rlgrid.runs.codec import read_record
+from rlgrid.files import write_json, writing
+from rlgrid.runs.codec import read_if_whole
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.records import Attempt, Job
 from rlgrid.runs.run import CodeRecord
@@ -138,9 +138,8 @@ class JobFolder:
 
     def read_attempts(self) -> list[Attempt]:
         path = self.path / "attempts.json"
-        with suppress(Damaged):
-            if isinstance(stored := read_json(path), list) and stored:
-                return read_record(list[Attempt], stored, path)
+        if attempts := read_if_whole(list[Attempt], path):
+            return attempts
         return self._attempts_by_logs() if path.exists() else []
 
     def _attempts_by_logs(self) -> list[Attempt]:
@@ -151,10 +150,7 @@ class JobFolder:
 
     def read_job(self) -> Job | None:
         """Return None if job.json is missing or damaged. The lock keeps a second job waiting."""
-        with suppress(Damaged):
-            if stored := read_json(self.job_json):
-                return read_record(Job, stored, self.job_json)
-        return None
+        return read_if_whole(Job, self.job_json)
 
     def open_job(self) -> Job | None:
         """Return the record of its job on a backend, unless that is known to have ended."""

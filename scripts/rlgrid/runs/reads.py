@@ -1,13 +1,12 @@
 """reads.json: the files and packages that a job has read, in the versions that it saw."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from rlgrid.files import Damaged, fingerprint, read_json, write_text
-from rlgrid.runs.codec import read_record, read_start
+from rlgrid.files import fingerprint, write_text
+from rlgrid.runs.codec import read_if_whole, read_start
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.snapshot import Snapshot
@@ -51,12 +50,7 @@ class Reads:
     @staticmethod
     def read(folder: JobFolder) -> "Reads | None":
         """Return a folder's reads, or None if its reads.json is missing or damaged."""
-        path = folder.path / NAME
-        with suppress(Damaged, AttributeError, KeyError, TypeError):
-            stored = read_json(path)
-            stored.pop("id")
-            return read_record(Reads, stored, path)
-        return None
+        return read_if_whole(Reads, folder.path / NAME)
 
     def write(self, folder: JobFolder) -> None:
         text = json.dumps({"id": self.id, **self.stored()})
