@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import ClassVar
 
-from rlgrid.backends.patches import Execution
+from rlgrid.backends.patches.execution import Execution
 from rlgrid.backends.registry import ANY_OTHER, BACKENDS
 from rlgrid.backends.resources import RuleResources
 from rlgrid.runner.forking import RUNNER_COMMAND

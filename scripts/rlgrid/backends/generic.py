@@ -4,7 +4,6 @@ The plugin submits and follows its jobs by itself, so none is adopted. A job tha
 waits for the run's lock, and then finds it finished.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
@@ -37,9 +36,6 @@ class GenericExecutor(RemoteExecutor):
             super().print_job_error(job_info, msg, **details)
         elif msg:
             self.logger.error(msg.strip())
-
-    def withdraw(self, held: Callable[[str], bool]) -> None:
-        """Do nothing, since the plugin does not say which jobs are still waiting."""
 
 
 class Generic(Backend):

@@ -4,8 +4,8 @@ import heapq
 
 from rlgrid import UserError
 from rlgrid.backends.base import RUNNER, Backend
-from rlgrid.backends.patches import LocalExecutor
 from rlgrid.backends.patches.defaults import set_cores
+from rlgrid.backends.patches.local_executor import LocalExecutor
 from rlgrid.backends.resources import WHOLE_GPU, machine_memory_mb
 from rlgrid.runner.devices import gpus
 from rlgrid.runner.nodes.cluster import tf_cluster

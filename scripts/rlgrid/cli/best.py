@@ -20,8 +20,7 @@ def main(options: Namespace) -> None:
     study = stored_study(options)
     if not study.tuned:
         raise study.source.error([], "no model has a `tune` with a space, so none has a winner")
-    for line in decisions.overview(study):
-        errors.print(line)
+    errors.print_each(decisions.overview(study))
     if changes := outdated(study.outdated):
         errors.print(f"{changes} See `rlgrid diff`.", style="yellow")
     won = [tuned for tuned in study.tuned if tuned.has_winner]

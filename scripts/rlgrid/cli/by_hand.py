@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from unittest.mock import patch
 
 from rlgrid.runner.attempts.running import make_attempt_setup
 from rlgrid.runner.devices import gpus
@@ -33,12 +34,6 @@ def launches(
     allocation = Allocation(request, gpus.visible_devices()[:count] if count else [])
     attempt = Attempt(len(earlier) + 1, token, "", {}, resumed=resumed)
     setup = replace(make_attempt_setup(run, folder, attempt, {}), nodes=1, chief_and_workers=False)
-    before = {name: os.environ[name] for name in conda_variables if name in os.environ}
-    os.environ.update(conda_variables)  # only while the launches copy the environment
-    try:
+    with patch.dict(os.environ, conda_variables):  # only while the launches copy the environment
         processes = NodeProcesses(run, folder, allocation, setup, node=0, watch=watch)
-    finally:
-        for name in conda_variables.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
     return list(zip(members(run), processes.launches, strict=True))

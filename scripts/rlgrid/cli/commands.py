@@ -43,8 +43,7 @@ def main(options: Namespace) -> None:
     if left_out := len(asked) - len(statuses):
         count = f"{left_out:,} of the {len(asked):,} runs"
         warnings.append(f"{count} would not start: see `rlgrid status`.")
-    for warning in dict.fromkeys(warnings):
-        errors.print(warning, style="yellow")
+    errors.print_each(dict.fromkeys(warnings), style="yellow")
 
 
 def _shell_lines(status: Status, conda_variables: dict[str, str]) -> Iterator[str]:

@@ -6,7 +6,6 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from rlgrid.cli import adopt
 from rlgrid.runs import checkups
 from rlgrid.study import DEFAULT_FILE
 from rlgrid.terminal import plain_errors
@@ -100,7 +99,19 @@ def build_parser() -> ArgumentParser:
     about = "for its jobs, their wait in the queue included; default: %(default)s"
     add("--timeout", type=float, default=checkups.MINUTES, metavar="MINUTES", help=about)
 
-    adopt.add_arguments(commands["adopt"])
+    add = commands["adopt"].add_argument
+    add("project", metavar="ENTITY/PROJECT")
+    states = ("crashed", "failed", "killed", "finished")
+    add("--state", nargs="+", choices=states, default=["crashed"], help="default: crashed")
+    add("--tags", nargs="+", default=[], metavar="TAG", help="only runs that have all of these")
+    add("--output", type=Path, default=Path("adopted.yaml"), help="default: adopted.yaml")
+    add("--script-url", metavar="URL", help="fetch each run's script from below this address")
+    add("--return", dest="score", metavar="METRIC", help="the metric to plot and score")
+    add("--step", metavar="METRIC", help="the metric that counts env steps")
+    add("--env-key", metavar="KEY", help="the entry of a run's config that names its env")
+    add("--model-key", nargs="+", default=[], metavar="KEY", help="the entries that name its model")
+    about = "the files to take from finished runs (default: model files)"
+    add("--files", nargs="+", default=[], metavar="GLOB", help=about)
     return parser
 
 

@@ -38,8 +38,7 @@ def _print_status(study: ResolvedStudy, everything: bool) -> None:
         statuses = statuses_of(study.all_runs)
         evaluated = evaluations.survey(study, statuses)
     console.print(_overview(statuses, study.scale, everything), soft_wrap=False, crop=False)
-    for line in decisions.overview(study):
-        console.print(line)
+    console.print_each(decisions.overview(study))
     if evaluated:
         console.print(f"\n{evaluation_counts(evaluated)}")
         if failures := evaluation_errors(evaluated, None if everything else MOST_ERRORS):

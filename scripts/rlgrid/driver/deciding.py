@@ -101,8 +101,7 @@ class Deciding(RuleHooks):
         while True:
             learnt = [tuner.learn(training.status_of, training.lost) for tuner in resolver.tuners]
             before, study = self._plan.study, resolver.study(training.status_of)
-            for line in decisions.news(before, study, training.status_of):
-                console.print(line)
+            console.print_each(decisions.news(before, study, training.status_of))
             calls.record_wanted(self._wanted, study, trains=True)
             self._plan.follow(study)
             if [run.id for run in study.runs] != [run.id for run in before.runs]:

@@ -10,10 +10,12 @@ from typing import Any
 
 from rlgrid import UserError, tracking
 from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend, backend_named
 from rlgrid.backends.hooks import CHECKUP, DECIDE, RUNNER_RULES, RuleHooks
-from rlgrid.backends.patches import Execution
+from rlgrid.backends.patches.defaults import on_inspection, set_defaults
+from rlgrid.backends.patches.execution import Execution, on_execution
+from rlgrid.backends.patches.freshness import let_hooks_decide
+from rlgrid.backends.patches.local_executor import LocalExecutor
 from rlgrid.backends.resources import RuleResources
 from rlgrid.driver import calls, doctor, extensions, preflight
 from rlgrid.driver.agenda import READING_TARGETS, Agenda
@@ -66,11 +68,11 @@ class Driver:
         if not workflow.is_main_process:  # a user's own rule, in a process of its own
             self._agenda.use_finished_runs()
             return
-        self._cores_are_ours = patches.set_defaults(workflow)
+        self._cores_are_ours = set_defaults(workflow)
         workflow.register_resource("repositories", self.study.file.publish.parallel)
-        patches.let_hooks_decide(workflow, self._hooks)
-        patches.on_inspection(workflow, self._agenda.inspect)
-        patches.on_execution(workflow, self._execute)
+        let_hooks_decide(workflow, self._hooks)
+        on_inspection(workflow, self._agenda.inspect)
+        on_execution(workflow, self._execute)
 
     def _build_parts(self) -> None:
         plan, wanted, worktree = self.plan, self._wanted, self._wanted.worktree
@@ -145,14 +147,17 @@ class Driver:
         if self._agenda.trains:
             self._announce_new_searches()
         self._edits.check(dry_run=True)
-        _warn(self._edits.other_software(self.plan.statuses, self._to_train))
+        console.print_each(
+            self._edits.other_software(self.plan.statuses, self._to_train), style="yellow"
+        )
         preflight.check_scripts(self.study, self._to_train, self.root, self._to_evaluate)
-        _warn(extensions.remarks(self.study, self._to_train, self.root))
+        console.print_each(
+            extensions.remarks(self.study, self._to_train, self.root), style="yellow"
+        )
         self.deciding.end_queue()
         succeeded = execution.run(execution.plugin.executor)
         if self._agenda.trains:
-            for line in decisions.overview(self.study):
-                console.print(line)
+            console.print_each(decisions.overview(self.study))
         return succeeded
 
     def _check_up(self, execution: Execution) -> bool:
@@ -180,9 +185,9 @@ class Driver:
         execution.keep_local(allow_remote_rules=False)
         execution.hide_job_logs(self._hooks)
         if "report" not in execution.targets:
-            return execution.run(patches.LocalExecutor, self._hooks)
+            return execution.run(LocalExecutor, self._hooks)
         with self.reporting.alone():
-            succeeded = execution.run(patches.LocalExecutor, self._hooks)
+            succeeded = execution.run(LocalExecutor, self._hooks)
         if changes := outdated(self.study.outdated, self.study.outdated_evaluations):
             console.print(changes, style="yellow")
         if succeeded and "report" in execution.rules:
@@ -194,7 +199,7 @@ class Driver:
         backend, trains = self._backend(execution), self._agenda.trains
         is_whole_study = self._agenda.publishes or "all" in execution.targets
         with calls.driving(self.root, self.study, is_whole_study) as record:
-            self.training.listen()
+            self.training.steering.listen()
             remarks = self._check_and_prepare(backend)
             calls.record_call(record, ended=False)
             if _wants_only_all(execution):
@@ -205,7 +210,7 @@ class Driver:
             if is_whole_study:
                 work = len(self._to_train), len(self._to_evaluate)
                 summary.opening(self.study, self.plan.statuses, *work, backend.place)
-            _warn(remarks)
+            console.print_each(remarks, style="yellow")
 
             with live.showing(self.training.current_statuses):
                 is_settled = not self.deciding.is_open or self._settle(execution, backend)
@@ -279,11 +284,12 @@ class Driver:
         if held_back := self.training.breaker.verdict():
             console.print(held_back, style="red")
         failed = execution.failed_rules & {"train", "evaluate", "aggregate"}
-        is_cut_short = held_back or self.training.stopped or failed or (publishes and not succeeded)
+        stopped = self.training.steering.stopped
+        is_cut_short = held_back or stopped or failed or (publishes and not succeeded)
         if is_cut_short and not execution.leaves_out("report"):
             self._agenda.use_finished_runs()
             execution.set_targets({"publish_all" if publishes else "report"})
-            self._run_pass(execution, patches.LocalExecutor)
+            self._run_pass(execution, LocalExecutor)
 
     def _run_pass(self, execution: Execution, executor: type) -> bool:
         """Run Snakemake once, and return whether all jobs succeeded. Exit if it was stopped."""
@@ -299,8 +305,7 @@ class Driver:
 
     def _announce_new_searches(self) -> None:
         """Say which tunings may replace a winner that the last report has shown."""
-        for line in decisions.replacements(self.study, self.reporting.folder):
-            console.print(line)
+        console.print_each(decisions.replacements(self.study, self.reporting.folder))
 
     def _summarize(self, trained: int | None) -> bool:
         report = self.reporting.folder.relative_to(self.root)
@@ -314,11 +319,6 @@ class Driver:
     @property
     def _to_evaluate(self) -> list[Run]:
         return [request.evaluation.run for request in self.evaluations.to_do.values()]
-
-
-def _warn(remarks: Iterable[str]) -> None:
-    for remark in remarks:
-        console.print(remark, style="yellow")
 
 
 def _resource_keys(study: ResolvedStudy) -> list[Iterable[str]]:

@@ -13,7 +13,6 @@ from rlgrid.publish import groups, repository
 from rlgrid.runs.folder import report_folder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
-from rlgrid.study import Study
 from rlgrid.study.checks import evaluation_commands
 from rlgrid.terminal import console, errors
 from rlgrid.tracking import links
@@ -31,21 +30,17 @@ class Publishing(RuleHooks):
         self._plan, self.repos = plan, repositories
         self.settings = plan.study.file.publish
         self._account: Account | None = None
-        self._uploads: dict[str, bool] = {}  # whether each succeeded
-
-    @property
-    def study(self) -> Study:
-        return self._plan.study
+        self._uploads: set[str] = set()  # those that this call has tried
 
     def check(self) -> list[Run]:
         """Refuse what could not be published, and log in. Return the runs to be evaluated."""
         runs = [run for group in self.repos.groups.values() for run in group.runs]
         for run in runs:
-            evaluation_commands.check_published(self.study.source, run)
-        if hub := groups.destination(self.study):
+            evaluation_commands.check_published(self._plan.study.source, run)
+        if hub := groups.destination(self._plan.study):
             from rlgrid.publish.hub import Account  # the Hub's client is slow to load
 
-            self._account = Account(hub, self.study.source)
+            self._account = Account(hub, self._plan.study.source)
             self._account.warn_of_daily_limit(self.repos.groups)
         evaluated = (run for run in runs if run.trainer["evaluate"] or run.trainer["video"])
         return list(map(self.repos.as_evaluated, evaluated))
@@ -54,7 +49,7 @@ class Publishing(RuleHooks):
 
     def contents_digest(self, wildcards: Any) -> str:
         """Return a digest of all that a repository's files depend on."""
-        study, repos = self.study, self.repos
+        study, repos = self._plan.study, self.repos
         seeds = [
             (s.key, s.run.trainer, links(s.folder), list(map(stamp, repos.files_of(s))))
             for s in map(repos.status, repos.seeds(wildcards.repo))
@@ -76,7 +71,13 @@ class Publishing(RuleHooks):
         folder = self._plan.root / self.repos.folder(repo)
         statuses = [status for status in self._plan.latest() if status.run.is_compared]
         headline = build(
-            self.study, statuses, group, self.repos.ranked_seeds(repo), video, folder, self._account
+            self._plan.study,
+            statuses,
+            group,
+            self.repos.ranked_seeds(repo),
+            video,
+            folder,
+            self._account,
         )
         write_text(Path(log), f"{headline}\n", durable=False)
 
@@ -96,13 +97,11 @@ class Publishing(RuleHooks):
             return True
         return None
 
-    def succeeded(self, job: Any) -> None:
+    def starting(self, job: Any) -> None:
         if job.name == "upload":
-            self._uploads[job.wildcards.repo] = True
+            self._uploads.add(job.wildcards.repo)
 
     def failed(self, job: Any, request_retry: RequestRetry) -> None:
-        if job.name == "upload":
-            self._uploads[job.wildcards.repo] = False
         self.repos.give_up(job.name, job.wildcards.repo, last_log_line(job))
 
     def stopping(self) -> None:
@@ -114,7 +113,7 @@ class Publishing(RuleHooks):
         repos, done = self.repos, self.repos.publishable()
         console.print(f"\nPublished {len(done)} of {len(repos.groups)} models", style="bold")
         for repo in done:
-            log = RESULTS / "logs" / self.study.folder_name / "repository" / f"{repo}.log"
+            log = RESULTS / "logs" / self._plan.study.folder_name / "repository" / f"{repo}.log"
             place = [f"in {repos.folder(repo)}"]
             if self._account:
                 place = last_lines(repos.end(repo), 1)
@@ -126,7 +125,7 @@ class Publishing(RuleHooks):
             problem = f"{repos.groups[repo]} is not published. Seeds not finished: {seeds}."
             errors.print(problem, style="yellow")
         if done and not self._account:
-            console.print(f"Nothing was uploaded. {groups.how_to_upload(self.study)}")
+            console.print(f"Nothing was uploaded. {groups.how_to_upload(self._plan.study)}")
         succeeded = bool(done) and not repos.failed and (self.settings.finished_only or not waiting)
         self._tidy_other_folders(built={*done, *self._uploads}, succeeded=succeeded)
         return succeeded

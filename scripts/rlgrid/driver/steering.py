@@ -11,15 +11,20 @@ from rlgrid.terminal import console, errors, names
 
 class Steering:
     def __init__(self, plan: Plan) -> None:
-        """Drop the requests left for an earlier call. The caller holds the study's lock."""
         self._plan = plan
         self._inbox = Inbox.of_study(plan.root, plan.study.name)
-        self._inbox.clear()
         self._stops = stop_requests(plan.root)
-        self._earlier_stops = self._stops.all()
+        self._earlier_stops: set[str] = set()
+        self.is_listening = False  # only a call that holds the study's lock is
         self._open: set[str] = set()  # the call's runs that have not finished
         self.stopped: set[str] = set()
         self.stops_study = False
+
+    def listen(self) -> None:
+        """Drop the requests left for an earlier call. The caller holds the study's lock."""
+        self._inbox.clear()
+        self._earlier_stops = self._stops.all()
+        self.is_listening = True
 
     def begin(self, runs: set[str]) -> None:
         """Announce runs that the call is to train, and lift their earlier stops."""

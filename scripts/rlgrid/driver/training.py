@@ -26,7 +26,7 @@ class Training(RuleHooks):
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._steering: Steering | None = None  # only a call that holds the study's lock has one
+        self.steering = Steering(plan)
         self._active: set[str] = set()  # the runs that have a job
         self._ended_as: dict[str, Status] = {}  # each run after its latest job
         self._credited: set[tuple[str, str]] = set()  # attempts whose progress earned a free retry
@@ -75,39 +75,31 @@ class Training(RuleHooks):
             for run in self._active:  # one that has got going meanwhile resets the breaker
                 self.breaker.note_life(self._inspect(run))
         if not self.breaker.tripped:
-            return self.stopped.__contains__ if self.stopped else None
+            return self.steering.stopped.__contains__ if self.steering.stopped else None
         return self._holds
 
     def _holds(self, run: str) -> bool:
         broken = self.breaker.holds(self._status(run).run) and run not in self._taken_back
         if broken and run in self._active:
             self._held_while_active.add(run)
-        return broken or run in self.stopped
+        return broken or run in self.steering.stopped
 
     # `rlgrid stop` and `rlgrid retry`.
 
-    def listen(self) -> None:
-        """Begin to answer `rlgrid stop` and `rlgrid retry`. The caller holds the study's lock."""
-        self._steering = Steering(self._plan)
-
-    @property
-    def stopped(self) -> set[str]:
-        return self._steering.stopped if self._steering else set()
-
     def scheduling(self, jobs: list[Any]) -> None:
-        if self._steering:
-            self._steering.begin({*map(job_id, jobs), *self._plan.later})
+        if self.steering.is_listening:
+            self.steering.begin({*map(job_id, jobs), *self._plan.later})
 
     def has_news(self) -> bool:
-        return bool(self._steering and self._steering.has_news())
+        return self.steering.is_listening and self.steering.has_news()
 
     def steer(self, revive: Callable[[str], None]) -> NextStep:
         """Answer stops and retries. If the study is stopped, pause until its runs have saved."""
-        if not self._steering:
+        if not self.steering.is_listening:
             return "on"
-        self._steering.hear_stops()
-        self._steering.hear_retries(lambda run: self._take_back(run, revive))
-        if not self._steering.stops_study:
+        self.steering.hear_stops()
+        self.steering.hear_retries(lambda run: self._take_back(run, revive))
+        if not self.steering.stops_study:
             return "on"
         self.interrupted = True
         # A generic cluster's queued jobs are not awaited: we can neither see nor withdraw them.
@@ -146,8 +138,7 @@ class Training(RuleHooks):
     def succeeded(self, job: Any) -> None:
         was_done = self._status(job_id(job)).is_done
         status = self._ended(job_id(job))
-        if self._steering:
-            self._steering.finished(job_id(job))
+        self.steering.finished(job_id(job))
         if not status.run.trial:  # a trial is announced with its score
             if not was_done:
                 self.trained += 1
@@ -180,8 +171,7 @@ class Training(RuleHooks):
         """Tell the user, and `rlgrid retry`, what becomes of a run whose job has failed."""
         run = status.run.id
         if status.run.trial and (status.is_done or run in self.lost):
-            if self._steering:
-                self._steering.finished(run)
+            self.steering.finished(run)
         elif reason == "progress":
             console.print(
                 f"{describe(status)} It goes on from step {status.step:,}.", style="yellow"
@@ -189,15 +179,13 @@ class Training(RuleHooks):
         elif wait is not None and not self.breaker.holds(status.run):
             console.print(f"{describe(status)} {describe_retry(wait)}", style="yellow")
         else:
-            if self._steering:
-                self._steering.give_up(run)
+            self.steering.give_up(run)
             console.print(describe(status), style="red")
 
     def _was_called_off(self, status: Status, tried: bool) -> bool:
         """Whether `rlgrid stop` or the breaker ended the job, which then uses no retry."""
-        if self._steering:
-            self._steering.hear_stops()
-        if (run := status.run.id) in self.stopped | self._taken_back_early:
+        self.steering.hear_stops()
+        if (run := status.run.id) in self.steering.stopped | self._taken_back_early:
             self._taken_back_early.discard(run)
             return True
         return not tried and status.state == "interrupted" and run in self._held_while_active

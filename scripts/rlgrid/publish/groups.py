@@ -11,7 +11,6 @@ from rlgrid.runs.command import as_text, fill, placeholders
 from rlgrid.runs.run import Run
 from rlgrid.sharing.privacy import ANY_PATH
 from rlgrid.study import Study
-from rlgrid.study.planning.selection import matches
 from rlgrid.study.sections.publish import Hub
 
 MAX_NAME_LENGTH = 96  # the Hub's limit
@@ -94,15 +93,8 @@ def _repo_name(study: Study, run: Run) -> str:
 
 def _matching_envs(study: Study, key: str) -> set[str]:
     """Return what `publish.KEY` matches. A typo is an error: it could publish an excluded env."""
-    names: dict[str, list[str]] = {}
-    for entry in study.file.envs:
-        names[entry] = study.suites.get(entry, [entry])
-        names |= {env: [env] for env in names[entry]}
-    envs: set[str] = set()
-    for pattern in getattr(study.file.publish, key):
-        found = [name for name in names if matches([pattern], [name])]
-        if not found:
-            problem = f"{pattern!r} matches no env of the study. {suggest(pattern, names)}"
-            raise study.source.error(["publish", key], problem)
-        envs.update(*(names[name] for name in found))
-    return envs
+    assert study.grid
+    selection, patterns = study.grid.selection, getattr(study.file.publish, key)
+    for pattern in patterns:
+        selection.check(["publish", key], "env", [pattern], selection.env_names())
+    return {env for env in selection.suite_of if selection.env_matches(patterns, env)}

@@ -1,11 +1,12 @@
 """What the driver and the `rlgrid` command print, and the consoles that they print it on."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich.console import Console
+from rich.text import Text
 
 from rlgrid import UserError
 from rlgrid.files import explain
@@ -24,6 +25,10 @@ class Terminal(Console):
     def print(self, *objects: Any, **options: Any) -> None:
         with suppress(OSError):
             super().print(*objects, **options)
+
+    def print_each(self, lines: Iterable[str | Text], style: str | None = None) -> None:
+        for line in lines:
+            self.print(line, style=style)
 
     def on_broken_pipe(self) -> None:
         with suppress(SystemExit):

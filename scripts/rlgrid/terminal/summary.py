@@ -32,8 +32,7 @@ def opening(
         plan += f" {counted(to_evaluate, 'evaluation')} to do{where}."
     states = state_counts(tables.without_past_trials(statuses))
     console.print(f"Study {study.output_name}: ", states, f". {plan}", sep="")
-    for line in decisions.overview(study):
-        console.print(line)
+    console.print_each(decisions.overview(study))
     if study.file.evaluations:
         unable = {run.trainer["name"] for run in study.runs if not run.trainer["evaluate"]}
         for name in sorted(unable):

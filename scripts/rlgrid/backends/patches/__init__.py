@@ -5,17 +5,3 @@ A patch whose target is gone would silently do nothing. So each goes through `pa
 """
 
 import snakemake.api  # noqa: F401 - first, or snakemake.workflow runs into an import cycle
-
-from rlgrid.backends.patches.defaults import on_inspection, set_defaults
-from rlgrid.backends.patches.execution import Execution, on_execution
-from rlgrid.backends.patches.freshness import let_hooks_decide
-from rlgrid.backends.patches.local_executor import LocalExecutor
-
-__all__ = [
-    "Execution",
-    "LocalExecutor",
-    "let_hooks_decide",
-    "on_execution",
-    "on_inspection",
-    "set_defaults",
-]

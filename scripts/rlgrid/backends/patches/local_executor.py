@@ -1,6 +1,5 @@
 """Snakemake's local executor, with plain errors and a `cancel` that signals the jobs."""
 
-from collections.abc import Callable
 from concurrent.futures import Future, wait
 from pathlib import Path
 from subprocess import CalledProcessError
@@ -56,9 +55,6 @@ class LocalExecutor(Executor):
             fail(scheduler, job_info.job, cause)
         else:
             super()._callback(job_info, future)
-
-    def withdraw(self, held: Callable[[str], bool]) -> None:
-        """Do nothing, since no job waits in a queue here."""
 
     @overrides
     def cancel(self) -> None:

@@ -42,7 +42,8 @@ class Scheduler(JobScheduler):
         self._next_wake = 0.0
         self._announced: set[Any] = set()
         self._ready: Collection[Any] = ()
-        self._packer = Packer(sends_packs=hasattr(self._executor, "run_pack"))
+        self._has_queue = hasattr(self._executor, "run_pack")  # whose jobs we send and follow
+        self._packer = Packer(sends_packs=self._has_queue)
         self._reservations: dict[Any, Reservation] = {}  # by job
         self._seed_groups: dict[Any, list[Any]] = {}  # by the one job that Snakemake has started
         self._excuses: dict[Any, Reason] = {}
@@ -106,7 +107,8 @@ class Scheduler(JobScheduler):
         is_paused = "pause" in wishes
         self._end_waits()
         if held := self.hooks["train"].held_back():
-            self._executor.withdraw(held)
+            if self._has_queue:
+                self._executor.withdraw(held)
             # A run that gets going may lift the hold, but only one that ends wakes the scheduler.
             self._schedule_reevalutation(5)
 

@@ -8,7 +8,7 @@ import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -38,59 +38,45 @@ class Allocation:
     locks: list[int] = field(default_factory=list)  # file descriptors that hold its slots
 
 
-@dataclass(frozen=True)
-class HeldSlots:
-    devices: list[str] = field(default_factory=list)
-    locks: list[int] = field(default_factory=list)  # file descriptors
-
-
 @contextmanager
 def allocate(run: Run, request: ResourceRequest, stop: Stop) -> Iterator[Allocation]:
     """Hold the run's devices while the block lasts, waiting for them if need be."""
     is_scheduled = not request.runs_per_gpu
-    with ExitStack() as held:
-        gpu_slots = core_slots = HeldSlots()
+    locks: list[int] = []
+
+    def hold(kind: str, capacity: dict[str, int], count: int) -> list[str]:
+        slots = stop.wait_for(lambda: _try_to_hold(kind, capacity, count), 0.25)
+        locks.extend(slots.values())
+        return list(slots)
+
+    try:
+        devices, cores = [], []
         if is_scheduled and (request.gpus or gpus.device_variable() in os.environ):
             # All that the scheduler gave, also through a profile's own `gres`.
-            gpu_slots = HeldSlots(gpus.require(request.gpus, "the run"))
+            devices = gpus.require(request.gpus, "the run")
         elif request.gpus:
-            gpu_slots = held.enter_context(_hold_gpus(run, request, stop))
+            visible = gpus.identify(gpus.require(request.gpus, "the run"))
+            runs_per_gpu = run.resources.get("runs_per_gpu", request.runs_per_gpu)
+            if runs_per_gpu > 1:
+                gpus.share_memory()
+            # Slots go by UUID, since a GPU's name for CUDA changes when another dies.
+            capacity = {gpu.uuid: 1 if gpu.is_exclusive else runs_per_gpu for gpu in visible}
+            names = {gpu.uuid: gpu.name for gpu in visible}
+            devices = [names[uuid] for uuid in hold("gpus", capacity, request.gpus)]
         if run.trainer["container"] and not is_scheduled and hasattr(os, "sched_getaffinity"):
             capacity = {str(core): SLOTS_PER_CORE for core in sorted(os.sched_getaffinity(0))}
-            core_slots = held.enter_context(_hold("cores", capacity, request.threads, stop))
-        locks = gpu_slots.locks + core_slots.locks
-        yield Allocation(request, gpu_slots.devices, core_slots.devices, locks)
-
-
-@contextmanager
-def _hold_gpus(run: Run, request: ResourceRequest, stop: Stop) -> Iterator[HeldSlots]:
-    """Hold a slot on each of the least loaded GPUs, and yield them under their names for CUDA."""
-    visible = gpus.identify(gpus.require(request.gpus, "the run"))
-    runs_per_gpu = run.resources.get("runs_per_gpu", request.runs_per_gpu)
-    if runs_per_gpu > 1:
-        gpus.share_memory()
-    # Slots go by UUID, since a GPU's name changes when another dies.
-    capacity = {gpu.uuid: 1 if gpu.is_exclusive else runs_per_gpu for gpu in visible}
-    names = {gpu.uuid: gpu.name for gpu in visible}
-    with _hold("gpus", capacity, request.gpus, stop) as held:
-        yield HeldSlots([names[uuid] for uuid in held.devices], held.locks)
-
-
-@contextmanager
-def _hold(kind: str, capacity: dict[str, int], count: int, stop: Stop) -> Iterator[HeldSlots]:
-    """Hold one slot on each of the `count` least loaded devices, waiting if need be.
-
-    `capacity` says into how many slots this run divides each device. Other runs may differ.
-    """
-    held = stop.wait_for(lambda: _try_to_hold(kind, capacity, count), 0.25)
-    try:
-        yield held
+            cores = hold("cores", capacity, request.threads)
+        yield Allocation(request, devices, cores, locks)
     finally:
-        for lock in held.locks:
+        for lock in locks:
             os.close(lock)
 
 
-def _try_to_hold(kind: str, capacity: dict[str, int], count: int) -> HeldSlots | None:
+def _try_to_hold(kind: str, capacity: dict[str, int], count: int) -> dict[str, int] | None:
+    """Lock a slot on each of the `count` least loaded devices, and return the locks by device.
+
+    `capacity` says into how many slots this run divides each device. Other runs may differ.
+    """
     # Outside the study, so that all of a user's studies share the slots.
     folder = Path(tempfile.gettempdir(), f"rlgrid-{kind}-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -101,10 +87,10 @@ def _try_to_hold(kind: str, capacity: dict[str, int], count: int) -> HeldSlots |
         chosen = sorted(capacity, key=loads.__getitem__)[:count]
         if any(loads[device] + Fraction(1, capacity[device]) > 1 for device in chosen):
             return None
-        locks = [os.open(_free_slot(folders[d], capacity[d]), os.O_WRONLY) for d in chosen]
-        for lock in locks:
+        locks = {d: os.open(_free_slot(folders[d], capacity[d]), os.O_WRONLY) for d in chosen}
+        for lock in locks.values():
             fcntl.flock(lock, fcntl.LOCK_EX)
-        return HeldSlots(chosen, locks)
+        return locks
 
 
 def _load(device: Path) -> Fraction:
