@@ -13,7 +13,7 @@ from rlgrid import UserError
 from rlgrid.backends.base import RUNNER, Backend
 from rlgrid.backends.hooks import RUNNER_RULES
 from rlgrid.backends.patches.tools import overrides
-from rlgrid.backends.remote import runner_command
+from rlgrid.backends.remote.sending import runner_command
 from rlgrid.runs.run import Run
 
 

@@ -97,11 +97,13 @@ class Publishing(RuleHooks):
             return True
         return None
 
-    def starting(self, job: Any) -> None:
+    def succeeded(self, job: Any) -> None:
         if job.name == "upload":
             self._uploads.add(job.wildcards.repo)
 
     def failed(self, job: Any, request_retry: RequestRetry) -> None:
+        if job.name == "upload":
+            self._uploads.add(job.wildcards.repo)
         self.repos.give_up(job.name, job.wildcards.repo, last_log_line(job))
 
     def stopping(self) -> None:

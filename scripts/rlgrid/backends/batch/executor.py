@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any, ClassVar
 
 from snakemake_executor_plugin_aws_batch import Executor
-from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from rlgrid import UserError
 from rlgrid.backends.base import Backend
@@ -23,7 +22,7 @@ from rlgrid.backends.packing import Pack
 from rlgrid.backends.patches.defaults import default_resources
 from rlgrid.backends.patches.tools import overrides
 from rlgrid.backends.queues import Refused, Unreachable
-from rlgrid.backends.remote import FollowingExecutor
+from rlgrid.backends.remote.cancelling import QueueExecutor
 from rlgrid.files import fingerprint
 from rlgrid.runner.attempts.preparing import CODE_VERSION
 from rlgrid.runs.commits import code_version
@@ -39,7 +38,7 @@ UPLOAD_SECONDS = 300  # for the last push, after the trainer has been stopped
 DEFINITIONS = "snakejob-def-train-"  # users' IAM policies allow this name, also for evaluations
 
 
-class BatchExecutor(FollowingExecutor, Executor):
+class BatchExecutor(QueueExecutor, Executor):
     backend = BACKEND
     data: ClassVar[archives.DataArchive]
 
@@ -85,8 +84,7 @@ class BatchExecutor(FollowingExecutor, Executor):
                         needs = [self.copies.share(needed) for needed in folder.needs()]
                         copies[folder.id] = [mirror.copy, *needs]
                         continue
-                self._update_record(folder, ended=True, waits=None)
-                self.report_job_success(SubmittedJobInfo(job))
+                self._report_finished(job)
             except (Unreachable, Refused):
                 raise
             except (UserError, OSError) as error:
@@ -146,7 +144,7 @@ class BatchExecutor(FollowingExecutor, Executor):
             once = {"retryStrategy": {"attempts": 1}}  # retries are the driver's
             return request | once | {"jobDefinition": named, "containerOverrides": container}
         for folder in folders:
-            self._deregister(folder)  # a failed submission may have left a definition behind
+            self._release(folder)  # a failed submission may have left a definition behind
         container |= {"image": self.image, "jobRoleArn": self.settings.job_role}
         # Docker's 64 MB would kill torch's workers. Only the pages in use count as memory.
         container |= {"linuxParameters": {"sharedMemorySize": memory}}
@@ -171,23 +169,7 @@ class BatchExecutor(FollowingExecutor, Executor):
         return record
 
     @overrides
-    def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
-        self._deregister(folder)
-        super()._report_end(folder, info)
-
-    @overrides
-    def _fail(self, job: Any, *why: Any) -> None:
-        self._deregister(self.folder(job))
-        super()._fail(job, *why)
-
-    @overrides
-    def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        jobs = self.records_of(active_jobs)
-        queue.cancel(jobs)
-        for folder in jobs:
-            self._deregister(folder)
-
-    def _deregister(self, folder: JobFolder) -> None:
+    def _release(self, folder: JobFolder) -> None:
         """Deregister the definition of the folder's job, once no run of its pack needs it."""
         definition = self.definitions.pop(folder, None)
         if definition and definition not in list(self.definitions.values()):  # a pack's is shared

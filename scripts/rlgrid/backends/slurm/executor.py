@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any
 
 from snakemake_executor_plugin_slurm import Executor
-from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from rlgrid import UserError
 from rlgrid.backends.base import RUNNER, Backend
@@ -19,8 +18,8 @@ from rlgrid.backends.packing import Pack, lanes_for, remark_on_lanes
 from rlgrid.backends.patches import slurm_plugin
 from rlgrid.backends.patches.defaults import drop_default_memory
 from rlgrid.backends.patches.tools import change, overrides
-from rlgrid.backends.queues import JobState, Unreachable
-from rlgrid.backends.remote import FollowingExecutor
+from rlgrid.backends.queues import Unreachable
+from rlgrid.backends.remote.cancelling import QueueExecutor
 from rlgrid.backends.resources import PACKING
 from rlgrid.backends.slurm import queue, sbatch
 from rlgrid.backends.slurm.queue import CLUSTERS, COULD_START
@@ -49,7 +48,7 @@ FLAGS = {
 }
 
 
-class SlurmExecutor(FollowingExecutor, Executor):
+class SlurmExecutor(QueueExecutor, Executor):
     backend = "slurm"
 
     @overrides
@@ -129,21 +128,10 @@ class SlurmExecutor(FollowingExecutor, Executor):
         super()._follow(job, id, pack)
 
     @overrides
-    def _cancel_hopeless(self, folder: JobFolder, info: Any, seen: JobState) -> None:
-        if seen.is_stuck:
-            self._adopted.add(folder)  # a hopeless job is replaced only if it counts as adopted
-        super()._cancel_hopeless(folder, info, seen)
-
-    @overrides
     def get_account_arg(self, job: Any) -> Iterator[str]:
         """Yield the account's flag, unchecked. The plugin's check fails without accounting."""
         account = job.resources.get("slurm_account")
         yield f" -A {shlex.quote(str(account))}" if account else ""
-
-    @overrides
-    def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        if active_jobs:
-            queue.cancel(self.records_of(active_jobs))
 
     @overrides
     def clean_old_logs(self) -> None:
