@@ -1,70 +1,32 @@
 """One call of `snakemake`: the checks before its jobs, and the summary after them."""
 
-import atexit
-import gc
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from rlgrid import UserError, tracking
-from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.backends.base import RUNNER, Backend, backend_named
-from rlgrid.backends.hooks import CHECKUP, DECIDE, RUNNER_RULES, RuleHooks
+from rlgrid import tracking
+from rlgrid.backends.base import Backend, backend_named
+from rlgrid.backends.hooks import DECIDE
 from rlgrid.backends.patches.defaults import on_inspection, set_defaults
 from rlgrid.backends.patches.execution import Execution, on_execution
 from rlgrid.backends.patches.freshness import let_hooks_decide
 from rlgrid.backends.patches.local_executor import LocalExecutor
-from rlgrid.backends.resources import RuleResources
 from rlgrid.driver import calls, doctor, extensions, preflight
-from rlgrid.driver.agenda import READING_TARGETS, Agenda
-from rlgrid.driver.deciding import Deciding
-from rlgrid.driver.edits import Edits, warn_of_differences
-from rlgrid.driver.evaluating import Evaluating
-from rlgrid.driver.evaluations import Evaluations
-from rlgrid.driver.own_rules import StudyForRules
-from rlgrid.driver.plan import Plan
-from rlgrid.driver.publishing import Publishing, Trackers
-from rlgrid.driver.reporting import Reporting
-from rlgrid.driver.repositories import Repositories
-from rlgrid.driver.training import Training
-from rlgrid.gc_paused import gc_paused
+from rlgrid.driver.agenda import READING_TARGETS
+from rlgrid.driver.edits import warn_of_differences
+from rlgrid.driver.parts import Parts
 from rlgrid.runner.nodes.agent import work_for_chief
 from rlgrid.runner.nodes.cluster import tf_cluster
-from rlgrid.runner.software.conda import conda_spec
 from rlgrid.runs.run import Run
-from rlgrid.study import DEFAULT_FILE, ResolvedStudy, Study, load_study
 from rlgrid.study.checks import evaluation_commands
 from rlgrid.terminal import console, decisions, live, plain_errors, summary
 from rlgrid.terminal.text import outdated
 
-NO_MODULE = (
-    "rlgrid cannot be a `module`. Write `from rlgrid import WORKFLOW`, "
-    'and then `include: WORKFLOW / "Snakefile"`.'
-)
 
-
-class Driver:
-    """What the rules call. It builds the parts, and runs Snakemake in one pass or several."""
+class Driver(Parts):
+    """Runs Snakemake in one pass or several. The rules call its parts."""
 
     def __init__(self, workflow: Any) -> None:
-        # By default, the collector walks a large study's objects over and over while they are made.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)  # saves the half second of a last collection at exit
-        self.root = Path.cwd()
-        with plain_errors(), gc_paused():
-            if not workflow.modifier.is_main_snakefile():
-                raise UserError(NO_MODULE)
-            calls.repeat_interrupted_call(self.root)
-            study = _load(workflow, self.root)
-            carries_on = calls.carries_on(self.root, study)
-            self._wanted = WantedRuns(study, self.root, trains=True, carries_on=carries_on)
-            self._agenda = Agenda()
-            self.plan = Plan(self._wanted.current, self.root, self._agenda)
-        self.resources = RuleResources(workflow, _resource_keys(self.study))
-        self._build_parts()
-        self._runner = RUNNER
+        super().__init__(workflow)
         if not workflow.is_main_process:  # a user's own rule, in a process of its own
             self._agenda.use_finished_runs()
             return
@@ -73,41 +35,6 @@ class Driver:
         let_hooks_decide(workflow, self._hooks)
         on_inspection(workflow, self._agenda.inspect)
         on_execution(workflow, self._execute)
-
-    def _build_parts(self) -> None:
-        plan, wanted, worktree = self.plan, self._wanted, self._wanted.worktree
-        self._edits = Edits(wanted)
-        self.evaluations = Evaluations(plan, worktree)
-        self.repositories = Repositories(plan, self.evaluations, worktree)
-
-        self.training = Training(plan)
-        self.evaluating = Evaluating(self.evaluations, self.repositories)
-        self.deciding = Deciding(wanted, plan, self.training, self.evaluations, self.evaluating)
-        self.reporting = Reporting(plan, self.evaluations, worktree)
-        self.publishing = Publishing(plan, self.repositories)
-        self.trackers = Trackers(plan)
-        self.doctor = doctor.Doctor(worktree, self.resources)
-        self.study_for_rules = StudyForRules(plan, self.deciding)
-        self._hooks: dict[str, RuleHooks] = {
-            **dict.fromkeys(["train", "trial"], self.training),
-            DECIDE: self.deciding,
-            **dict.fromkeys(["aggregate", "report"], self.reporting),
-            **dict.fromkeys(["evaluate", "video"], self.evaluating),
-            **dict.fromkeys(["repository", "upload"], self.publishing),
-            **dict.fromkeys(["publish_all", "sync"], self.trackers),
-            **dict.fromkeys([doctor.TARGET, CHECKUP], self.doctor),
-        }
-
-    @property
-    def study(self) -> ResolvedStudy:
-        return self.plan.study
-
-    def runner(self, _: Any) -> str:
-        """Return the command by which the backend starts the runner."""
-        return self._runner
-
-    def conda(self, run: Run) -> str | None:
-        return conda_spec(run.trainer, self.root)
 
     def _execute(self, execution: Execution) -> None:
         """Take the place of Snakemake's own execution, and exit with 1 if anything has failed."""
@@ -123,7 +50,7 @@ class Driver:
         with plain_errors():
             preflight.check_targets(execution.workflow, targets)
             self.reporting.check()
-            _check_options(execution)
+            preflight.check_options(execution)
             if self._agenda.evaluates:
                 evaluation_commands.check_evaluations(self.study)
 
@@ -202,7 +129,7 @@ class Driver:
             self.training.steering.listen()
             remarks = self._check_and_prepare(backend)
             calls.record_call(record, ended=False)
-            if _wants_only_all(execution):
+            if execution.targets == {"all"} and not execution.is_cut:
                 self.plan.split_into_portions()
             # The next call knows a replacement run only by its folder, so then all get one now.
             self.plan.write_folders(for_all=self._wanted.resolver.editions.has_replaced)
@@ -319,37 +246,3 @@ class Driver:
     @property
     def _to_evaluate(self) -> list[Run]:
         return [request.evaluation.run for request in self.evaluations.to_do.values()]
-
-
-def _resource_keys(study: ResolvedStudy) -> list[Iterable[str]]:
-    """Return the keys of `resources` that each evaluation and each run sets."""
-    of_evaluations = [each.resources.model_fields_set for each in study.file.evaluations.values()]
-    return [*of_evaluations, *(run.resources for run in [*study.all_runs, *study.runs_to_come])]
-
-
-def _check_options(execution: Execution) -> None:
-    workflow, kind = execution.workflow, execution.plugin.common_settings
-    if kind.touch_exec:
-        raise UserError("--touch cannot finish a run: only its trainer can.")
-    if workflow.remote_execution_settings.immediate_submit:
-        raise UserError("--immediate-submit cannot work: the call must stay to follow its jobs.")
-    if not kind.local_exec and RUNNER_RULES & workflow.group_settings.overwrite_groups.keys():
-        raise UserError("--groups is for your own rules: a run must be a job that we can follow.")
-
-
-def _wants_only_all(execution: Execution) -> bool:
-    """Whether the only target is `all`, and no option such as `--until` cuts the DAG."""
-    settings = execution.workflow.dag_settings
-    cuts = settings.until or settings.omit_from or settings.batch or settings.allowed_rules
-    return execution.targets == {"all"} and not cuts
-
-
-def _load(workflow: Any, root: Path) -> Study:
-    """Read the study file. Snakemake would merge files, drop duplicate keys and misread `1e-4`."""
-    settings = workflow.config_settings
-    if len(settings.configfiles) > 1:
-        raise UserError("--configfile takes one study file, which replaces config.yaml.")
-    path = settings.configfiles[0] if settings.configfiles else DEFAULT_FILE
-    with suppress(ValueError):
-        path = path.relative_to(root)
-    return load_study(path, settings.config_args or [])

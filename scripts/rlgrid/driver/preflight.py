@@ -9,6 +9,8 @@ from typing import Any
 
 from rlgrid import UserError, suggest
 from rlgrid.backends.base import Backend
+from rlgrid.backends.hooks import RUNNER_RULES
+from rlgrid.backends.patches.execution import Execution
 from rlgrid.runner.processes import launch
 from rlgrid.runner.software import conda, containers, python_env
 from rlgrid.runs.command import commands, fill, placeholders
@@ -27,6 +29,17 @@ def check_targets(workflow: Any, targets: set[str]) -> None:
     for target in targets.difference(names):
         if "/" not in target and not any(rule.is_producer(target) for rule in workflow.rules):
             raise UserError(f"unknown target {target!r}. {suggest(target, names)}")
+
+
+def check_options(execution: Execution) -> None:
+    """Refuse the options of Snakemake that cannot work with our jobs."""
+    workflow, kind = execution.workflow, execution.plugin.common_settings
+    if kind.touch_exec:
+        raise UserError("--touch cannot finish a run: only its trainer can.")
+    if workflow.remote_execution_settings.immediate_submit:
+        raise UserError("--immediate-submit cannot work: the call must stay to follow its jobs.")
+    if not kind.local_exec and RUNNER_RULES & workflow.group_settings.overwrite_groups.keys():
+        raise UserError("--groups is for your own rules: a run must be a job that we can follow.")
 
 
 def check_scripts(study: Study, runs: list[Run], root: Path, evaluated: Sequence[Run] = ()) -> None:

@@ -81,6 +81,12 @@ class Execution:
         """The rules that the latest pass needed for its targets, within --until and --omit-from."""
         return {job.name for job in self.workflow.dag.jobs}
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether an option such as `--until` cuts the DAG."""
+        asked = self.workflow.dag_settings
+        return bool(asked.until or asked.omit_from or asked.batch or asked.allowed_rules)
+
     def forces(self, rule: str) -> bool:
         settings = self.workflow.dag_settings
         return bool(settings.forceall or rule in settings.forcerun)
