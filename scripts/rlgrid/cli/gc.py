@@ -50,10 +50,12 @@ def main(options: Namespace) -> None:
 def _certain_inventory(ignored: list[Path]) -> Inventory:
     """Return the inventory, or fail if a study might want more than it could find out."""
     inventory = Inventory(ignored)
-    if inventory.doubts:
+    if inventory.wishes.doubts:
         advice = "Nothing was removed. To leave out a file that is not a study, add --ignore FILE."
-        raise UserError("\n".join(["It is not clear what is wanted.", *inventory.doubts, advice]))
-    if not inventory.study_files:
+        raise UserError(
+            "\n".join(["It is not clear what is wanted.", *inventory.wishes.doubts, advice])
+        )
+    if not inventory.wishes.study_files:
         raise UserError("This folder has no study file. Nothing was removed.")
     return inventory
 

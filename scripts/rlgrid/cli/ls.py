@@ -24,12 +24,12 @@ def main(options: Namespace) -> None:
         print_items(sized, options.all)
         total = f"{total_size(sized)} in all"
         unwanted = [(item, size) for item, size in sized if not item.kept]
-        if unwanted and not inventory.doubts:
+        if unwanted and not inventory.wishes.doubts:
             total += f"; `rlgrid gc` would free {total_size(unwanted)}."
         console.print(total)
     else:
         console.print("results/ holds nothing.")
-    for doubt in inventory.doubts:
+    for doubt in inventory.wishes.doubts:
         errors.print(f"More may be wanted than this says. {doubt}", style="yellow")
 
 

@@ -1,43 +1,32 @@
 """Why each item in results/ is kept. An item without a reason may be removed."""
 
-import glob
 import os
-import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.backends.queues import QUEUES, Unreachable, queue_of
+from rlgrid.backends.queues import Unreachable, by_backend, queue_of
 from rlgrid.cli.inventory import contents
 from rlgrid.cli.inventory.contents import BOOKKEEPING, REMOVED, TREES, Item
-from rlgrid.cli.inventory.study_files import StudyFiles
-from rlgrid.code import old_formats
+from rlgrid.cli.inventory.wishes import Wishes
 from rlgrid.code.keeps import Keeps
 from rlgrid.code.stored import first_edition, model_folder
 from rlgrid.files import Damaged
 from rlgrid.gc_paused import gc_paused
-from rlgrid.nested import texts_in
 from rlgrid.runner.processes.tree import ProcessTree
-from rlgrid.runs import commits
-from rlgrid.runs.call_records import CallRecord
-from rlgrid.runs.command import PLACEHOLDER
-from rlgrid.runs.folder import DRIVERS, RunFolder
+from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import Job
-from rlgrid.runs.run import starting_paths
+from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import SNAPSHOTS
-from rlgrid.study import Study
 
 FOREIGN = "not made by rlgrid"
 CODE_OF_KEPT_RUNS = "the code of runs that are kept"
 OUTPUT_TREES = ("reports", "publish", "uploads", "logs")  # their items are named after a study
 NOTES = {"reset": "set aside", "debug": "a copy for debugging", "jobs": "an ended job"}
-PATH_IN_RESULTS = re.compile(rf"(?<![\w.-]){RESULTS}/[^\s'\",:;]+")
 
 
 class Inventory:
@@ -48,26 +37,17 @@ class Inventory:
         self.root = Path.cwd()
         # List before asking the drivers, so that what a later call makes cannot be removed.
         self.items = list(contents.list_items())
-        self.doubts: list[str] = []  # each means that more may be wanted than we know
-        self.study_files: list[Path] = []
         self._runs = {item.id: item for item in self.items if item.tree == "runs"}
-        self._wanted_outputs: dict[str, str] = {}  # the reason, by the name of a study's outputs
-        self._named_paths: dict[str, str] = {}  # the reason, by a path that something names
-        self._parent_paths: dict[str, str] = {}  # what each run that nobody wants starts from
-        self._parents: dict[str, str | None] = {}
-        self._runs_of_files: set[str] = set()  # the runs that the study files would report
-        self._outputs_of_files: set[str] = set()  # and the names of those reports
-        self._outdated: set[str] = set()  # other runs of their models, which read older files
+        self.wishes = Wishes(self._runs, ignored)
+        self._named_paths = self.wishes.paths
+        self._others: dict[str, Run] = {}  # the readable runs that nobody wants, by id
 
         # The order matters: most steps look only at what the earlier ones have not kept.
-        calls = self._keep_for_live_drivers()
-        self._keep_for_study_files([Path(call.file) for call in calls], ignored)
-        self._keep_for_past_calls(calls, ignored)
         self._keep_outputs_and_loose_files()
         self._keep_unidentified_runs()
         self._keep_live_jobs()
         self._keep_open_packs()
-        self._keep_runs_until_replaced(calls)
+        self._keep_runs_until_replaced()
         self._keep_runs_being_evaluated()
         self._keep_named_paths_and_parents()
         self._keep_evaluations()
@@ -89,93 +69,11 @@ class Inventory:
         folder = self.job_folder(item)
         return folder.lock() if folder else None
 
-    def _keep_for_live_drivers(self) -> list[CallRecord]:
-        """Keep what live drivers want. Return the records of all calls, live or past."""
-        holders = [Lock(folder).holder() for folder in (self.root / DRIVERS).glob("*/")]
-        calls = CallRecord.all(self.root)
-        for holder in filter(None, holders):
-            call = next((call for call in calls if call.driver == str(holder)), None)
-            if not call:
-                self.doubts.append(f"A driver has not yet said what it wants: {holder}")
-                continue
-            self._want(f"the live driver of {call.output}", call.runs, call.output, call.paths)
-            for item in self.unwanted:
-                if item.tree in ("code", "jobs"):  # it may be about to use any of them
-                    item.kept.append("a live driver")
-        return calls
-
-    def _keep_for_study_files(self, called: list[Path], ignored: Iterable[Path]) -> None:
-        """Keep what any study file wants, as it is or under any of its presets."""
-        files = StudyFiles(called, ignored)
-        runs_of_file: set[str] = set()
-        for reason, planned in files.studies():
-            wanted = WantedRuns(planned, self.root)
-            study = wanted.current
-            runs = self._possible_runs(wanted)
-            self._note_outdated_runs(wanted)
-            if not planned.source.command_line:  # the file as it is; its presets follow
-                self.study_files.append(planned.source.path)
-                self._runs_of_files.update(run.id for run in study.runs)
-                self._outputs_of_files.add(study.folder_name)
-                runs_of_file = set()
-            # A preset is named as a reason only for the runs that it adds.
-            self._want(reason, runs - runs_of_file, study.folder_name, _paths_named_by(study))
-            runs_of_file |= runs
-        self.doubts += files.problems.values()
-
-    def _possible_runs(self, wanted: WantedRuns) -> set[str]:
-        """Return the ids of the runs that a study shows, would train, or may yet call for."""
-        studies = (wanted.current, wanted.as_stored)
-        ids = {run.id for s in studies for run in s.possible_runs}
-        # Until a tuning has ended, any params that have won before may win again.
-        in_tuning = {model_folder(r.id) for r in wanted.current.runs if r.purpose == "placeholder"}
-        return ids | {id for id in self._runs if model_folder(id) in in_tuning}
-
-    def _note_outdated_runs(self, wanted: WantedRuns) -> None:
-        """Note which stored runs of a study's models, besides those it wants, are outdated."""
-        runs = wanted.current.all_runs
-        by_model = {model_folder(run.id): run for run in runs}
-        for id in self._runs.keys() - {run.id for run in runs}:
-            if run := by_model.get(model_folder(id)):
-                reads = wanted.stored.of(run, id).reads
-                if reads and wanted.worktree.changes(reads, run.placed(id, None)):
-                    self._outdated.add(id)
-
-    def _keep_for_past_calls(self, calls: list[CallRecord], ignored: Collection[Path]) -> None:
-        """Keep what the latest call of each name and branch wanted, if no study file says it."""
-        other_branches = set(commits.branches(self.root)) - {commits.branch(self.root)}
-        calls = old_formats.without_superseded_calls(calls)
-        for call in {(call.output, call.branch): call for call in calls}.values():
-            if call.is_scratch or Path(call.file) in ignored or Path(call.output) in ignored:
-                continue
-            if call.branch in other_branches:
-                reason = f"{call.file} on the branch {call.branch}"
-            elif not Path(call.file).exists():
-                reason = f"{call.file}, which is missing"
-            elif call.has_config or (
-                call.has_config is None and call.output not in self._outputs_of_files  # format 2
-            ):
-                reason = f"the call with name={call.output}"
-            else:
-                continue
-            # Its earlier runs stay until their replacements have finished.
-            folders = (RunFolder(self.root, id) for id in call.runs if id in self._runs)
-            unfinished = {model_folder(folder.id) for folder in folders if not folder.was_scored()}
-            earlier = [id for id in call.earlier if model_folder(id) in unfinished]
-            self._want(reason, [*call.runs, *earlier], call.output, call.paths)
-
-    def _want(self, reason: str, runs: Iterable[str], output: str, paths: Iterable[str]) -> None:
-        for id in self._runs.keys() & runs:
-            self._runs[id].kept.append(reason)
-        self._wanted_outputs.setdefault(output, reason)
-        for path in paths:
-            self._named_paths.setdefault(path, f"named by {reason}")
-
     def _keep_outputs_and_loose_files(self) -> None:
         """Keep the wanted studies' reports and the like, and all that belongs to no tree."""
         for item in self.items:
             if item.tree in OUTPUT_TREES:
-                if reason := self._wanted_outputs.get(item.id.partition("/")[0]):
+                if reason := self.wishes.outputs.get(item.id.partition("/")[0]):
                     item.kept.append(reason)
             elif not item.tree and os.path.islink(item.path):  # noqa: PTH114
                 item.kept.append("a link, which is not followed")
@@ -186,7 +84,7 @@ class Inventory:
                 item.kept.append("rlgrid's bookkeeping" if is_ours else FOREIGN)
 
     def _keep_unidentified_runs(self) -> None:
-        """Keep each run whose run.json is unreadable or not its own. Note the others' parents."""
+        """Keep each run whose run.json is unreadable or not its own."""
         for item in self.unwanted:
             if item.tree != "runs" or Path(item.path, REMOVED).exists():
                 continue
@@ -197,29 +95,25 @@ class Inventory:
                 continue
             if run.id != item.id:  # somebody has copied it there
                 item.kept.append(FOREIGN)
-            self._parents[item.id] = run.parent_id
-            if run.shorter:
-                self._parent_paths[item.id] = str(RunFolder(Path(), run.shorter["run"]).work)
-            elif run.parent:
-                self._parent_paths[item.id] = run.parent["path"]
+            self._others[item.id] = run
 
     def _keep_live_jobs(self) -> None:
         """Keep what is in use, and each folder whose job is, or may be, in a backend's queue."""
-        open_jobs: dict[str, dict[JobFolder, Job]] = defaultdict(dict)
-        item_of = {}
+        idle: dict[JobFolder, Item] = {}
         for item in self.unwanted:
             run = item.tree == "evaluations" and self._runs.get(item.id.rpartition("/")[0])
             if run and run.kept:
                 continue  # it stays with its run
             folder, lock = self.job_folder(item), self.lock(item)
-            if (lock and lock.holder()) or (folder and _has_stray_trainer(folder)):
+            if self.wishes.has_live_driver and item.tree in ("code", "jobs"):
+                item.kept.append("a live driver")  # it may be about to use any of them
+            elif (lock and lock.holder()) or (folder and _has_stray_trainer(folder)):
                 item.kept.append("running")
-            elif folder and (job := folder.read_job()) and not job.ended:
-                open_jobs[job.backend][folder] = job
-                item_of[folder] = item
-        for backend, jobs in open_jobs.items():
+            elif folder:
+                idle[folder] = item
+        for backend, jobs in by_backend({each: each.open_job() for each in idle}).items():
             for folder, reason in _reasons_from_queue(backend, jobs).items():
-                item_of[folder].kept.append(reason)
+                idle[folder].kept.append(reason)
 
     def _keep_open_packs(self) -> None:
         """Keep a pack until a driver has closed its runs' jobs: only it knows how they ended."""
@@ -227,27 +121,20 @@ class Inventory:
         if not packs:
             return
         for folder in filter(None, map(self.job_folder, self.items)):
-            job = folder.read_job()
-            if job and job.seat and not job.ended and job.seat["pack"] in packs:
+            job = folder.open_job()
+            if job and job.seat and job.seat["pack"] in packs:
                 pack = packs.pop(job.seat["pack"])
                 pack.kept.append("the job of runs that a driver has yet to look at")
 
-    def _keep_runs_until_replaced(self, calls: list[CallRecord]) -> None:
+    def _keep_runs_until_replaced(self) -> None:
         """Keep runs of older code or settings, with their children, while their model trains.
 
         The change may turn out wrong, and going back must then train nothing.
         """
-        finished = {id for id in self._runs if RunFolder(self.root, id).has_result()}
-        unfinished_models = {model_folder(id) for id in self._runs_of_files - finished}
-        unwanted = {id for id, item in self._runs.items() if not item.kept}
-        calls = [call for call in calls if call.output in self._outputs_of_files]
-        reported = {id for call in calls for id in [*call.runs, *call.earlier]}
-        replaced = unwanted & ((reported & finished) | self._outdated)
-        older = [id for id in replaced if model_folder(id) in unfinished_models]
+        older = self.wishes.awaiting_replacement()
         for id in older:
             self._keep_run(id, "older, until the runs that replace it have finished")
-            work = str(RunFolder(Path(), id).work)
-            older += (child for child in unwanted if self._parent_paths.get(child) == work)
+            older += (child for child, run in self._others.items() if run.parent_id == id)
 
     def _keep_runs_being_evaluated(self) -> None:
         for item in self.items:
@@ -263,9 +150,10 @@ class Inventory:
     def _keep_named_paths_and_parents(self) -> None:
         """Keep the named paths, and the ancestors of runs kept for a reason other than a study."""
         self._keep_named_paths()
-        while children := [id for id in self._parent_paths if self._runs[id].kept]:
+        origins = {id: path for id, run in self._others.items() if (path := _origin(run))}
+        while children := [id for id in origins if self._runs[id].kept]:
             for id in children:
-                self._named_paths.setdefault(self._parent_paths.pop(id), f"the parent of {id}")
+                self._named_paths.setdefault(origins.pop(id), f"the parent of {id}")
             self._keep_named_paths()
 
     def _keep_named_paths(self) -> None:
@@ -320,7 +208,8 @@ class Inventory:
             """Whether a run or an ancestor has been replaced by another edition."""
             if not id or (id in self._runs and self._runs[id].kept):
                 return False
-            return first_edition(id) in kept_runs or is_of_older_code(self._parents.get(id))
+            parent = self._others[id].parent_id if id in self._others else None
+            return first_edition(id) in kept_runs or is_of_older_code(parent)
 
         for item in self.unwanted:
             ours, added = contents.split_by_maker(item)
@@ -341,10 +230,16 @@ class Inventory:
 def _reasons_from_queue(backend: str, jobs: dict[JobFolder, Job]) -> dict[JobFolder, str]:
     """Return a reason to keep each folder whose job has not ended, or cannot be asked about."""
     with suppress(Unreachable):
-        if backend in QUEUES:
-            seen = queue_of(backend).look(jobs)
-            return {folder: job.state for folder, job in seen.items() if job.state != "ended"}
+        seen = queue_of(backend).look(jobs)
+        return {folder: job.state for folder, job in seen.items() if job.state != "ended"}
     return dict.fromkeys(jobs, f"it may have a job on {backend}, which is out of reach")
+
+
+def _origin(run: Run) -> str | None:
+    """Return the path of the files that a run starts from or goes on from."""
+    if run.parent_id:
+        return str(RunFolder(Path(), run.parent_id).work)
+    return run.parent["path"] if run.parent else None
 
 
 def _snapshots_of(folder: JobFolder) -> set[str]:
@@ -360,16 +255,6 @@ def _has_stray_trainer(folder: JobFolder) -> bool:
     """Whether the folder's trainer has outlived its runner, and so its lock."""
     last = [] if folder.has_result() else folder.read_attempts()[-1:]
     return any(each.outcome == "running" and ProcessTree(each.token).members() for each in last)
-
-
-def _paths_named_by(study: Study) -> set[str]:
-    """Return the paths of `init_from`, and any in results/ that the study file mentions."""
-    paths = starting_paths(study.all_runs)
-    for text in texts_in(study.source.values):
-        for path in PATH_IN_RESULTS.findall(text):
-            pattern = PLACEHOLDER.sub("*", path)
-            paths.update([path], glob.glob(pattern, recursive=True))  # noqa: PTH207
-    return paths
 
 
 def _path_and_parents(path: str) -> Iterator[str]:
