@@ -242,7 +242,7 @@ class BatchService:
             **{name: value for name, value in os.environ.items() if name.startswith("AWS_")},
             **self.environ,
             **self.container_environ,
-            **{entry["name"]: entry["value"] for entry in properties["environment"]},
+            **{entry["name"]: entry["value"] for entry in properties.get("environment", [])},
         }
         with workdir.with_suffix(".log").open("w") as log:
             self.containers[job["jobId"]] = psutil.Popen(

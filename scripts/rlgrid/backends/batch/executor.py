@@ -1,6 +1,5 @@
 """Submitting a job to Batch, with the settings of Snakemake's plugin."""
 
-import json
 import math
 import os
 import re
@@ -24,7 +23,6 @@ from rlgrid.backends.patches.tools import overrides
 from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote.cancelling import QueueExecutor
 from rlgrid.files import fingerprint
-from rlgrid.runner.attempts.preparing import CODE_VERSION
 from rlgrid.runs.commits import code_version
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
@@ -125,8 +123,6 @@ class BatchExecutor(QueueExecutor, Executor):
         asked = {"VCPU": int(resources["_cores"]), "MEMORY": memory, "GPU": int(resources["gpu"])}
         container = {
             "command": ["/bin/bash", "-c", command],
-            # Never --envvars, which would be stored as text.
-            "environment": [{"name": CODE_VERSION, "value": json.dumps(self.copies.commit)}],
             "resourceRequirements": [{"type": k, "value": str(n)} for k, n in asked.items() if n],
         }
         token = os.urandom(8).hex()

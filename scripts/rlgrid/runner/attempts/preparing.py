@@ -1,6 +1,5 @@
 """Making a folder ready for its next attempt."""
 
-import json
 import os
 import socket
 import time
@@ -27,9 +26,6 @@ from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
 from rlgrid.watch.watch import clear_journals, record_leftovers
 
-# The driver passes `code_version` in this variable to a job whose copy of the code has no .git.
-CODE_VERSION = "RLGRID_CODE_VERSION"
-
 
 def new_attempt(run: Run, folder: JobFolder, earlier: list[Attempt]) -> Attempt:
     """Return the record of the attempt that follows `earlier`, without storing it."""
@@ -44,8 +40,7 @@ def _provenance(run: Run, root: Path) -> dict[str, Any]:
     """Return an attempt's code, host and software, but no variables: they hold secrets."""
     container = run.trainer["container"]
     python = python_env.interpreter(run.trainer, root)
-    from_driver = os.environ.get(CODE_VERSION)
-    commit = run.code or (json.loads(from_driver) if from_driver else code_version(root))
+    commit = run.code or code_version(root)
     return {
         "commit": commit["commit"],
         "dirty": commit["dirty"],
