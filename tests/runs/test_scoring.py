@@ -15,6 +15,7 @@ from rlgrid.driver.plan import Plan
 from rlgrid.runs import attempt_logs, scoring
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
+from rlgrid.runs.status import needs_training
 from rlgrid.study import ResolvedStudy, load_study
 from rlgrid.terminal import text
 
@@ -73,7 +74,7 @@ def test_a_trainer_that_stops_on_nan_has_diverged(tmp_path, rows):
 
 def test_a_metric_that_is_nan_now_and_then_does_not_excuse_a_short_run(tmp_path):
     study = Study(tmp_path).train([(10, 1, 1), (20, 1, NAN), (30, 1, 1), (40, 1, NAN)])
-    assert scoring.needs_training(study.run, study.folder)
+    assert needs_training(study.run, study.folder)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ def test_damage_neither_stops_a_command_nor_trains_a_finished_run(tmp_path, dama
         study.folder.job_json.write_text('{"backend": "slurm", "ended": true}')
         for path in (study.folder.path / name for name in names):
             path.write_bytes(DAMAGES[damage](path.read_bytes()))
-        assert not scoring.needs_training(study.run, study.folder)
+        assert not needs_training(study.run, study.folder)
         assert study.outcome() == (100, RISING), names
         assert study.folder.read_run() == study.run
         show.show(study.call())
@@ -203,7 +204,7 @@ def test_a_result_of_format_1_that_the_rules_refuse_stays_and_does_not_train(rel
     rows = (json.dumps({"step": step, "return": 8 + step}) + "\n" for step in range(1, 11))
     log.write_text(log.read_text()[:312] + "".join(rows))
     assert "`metrics.resumed_count: from_zero`" in released.call().error
-    assert not scoring.needs_training(released.run, released.folder)
+    assert not needs_training(released.run, released.folder)
     assert released.folder.result_json.read_bytes() == before
     released.run.trainer["metrics"]["resumed_count"] = "from_zero"
     assert released.call().result.score == 10

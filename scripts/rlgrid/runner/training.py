@@ -17,6 +17,7 @@ from rlgrid.runs.checkpoints import newest_checkpoint
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.requests import stop_requests
 from rlgrid.runs.run import Run
+from rlgrid.runs.status import needs_training
 from rlgrid.watch.watch import record_leftovers
 
 OnRunEnded = Callable[[RunFolder], None]
@@ -92,7 +93,7 @@ def _needs_attempt(folder: RunFolder) -> bool:
     run = folder.read_run()
     if scoring.stored_result(run, folder) or _hold_if_at_check(run, folder):
         return False
-    if folder.id in stop_requests(folder.root) or not scoring.needs_training(run, folder):
+    if folder.id in stop_requests(folder.root) or not needs_training(run, folder):
         return False
     return not inherit_divergence(run, folder)
 

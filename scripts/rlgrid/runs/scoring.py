@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from rlgrid import UserError
 from rlgrid.files import Damaged, again_if_stale, write_text
-from rlgrid.metrics import DIVERGED, LATER_KEYS, BeganAgain, Curve, count_that_ends_in, has_logs
+from rlgrid.metrics import DIVERGED, LATER_KEYS, Curve, count_that_ends_in, has_logs
 from rlgrid.runs import attempt_logs, extensions, extra_file, formats
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.records import FORMAT, Attempt, Result
@@ -137,24 +137,6 @@ def _find_hidden_divergence(
     if metric := attempt_logs.broken_metric(run, folder, kept):
         return f"The trainer stopped early, when {metric!r} was no longer finite, {DIVERGED}."
     raise _fell_short(run, folder, kept, curve.last_step)
-
-
-def needs_training(run: Run, folder: RunFolder) -> bool:
-    """Whether the trainer must run. It need not if only the study's metric settings are wrong."""
-    if folder.was_scored():
-        return False
-    if not folder.trained.exists():
-        return True
-    try:
-        score(run, folder)
-    except UserError as error:
-        return calls_for_training(error)
-    return False
-
-
-def calls_for_training(error: UserError) -> bool:
-    """Whether training again may mend an error of `score`. If not, the settings are wrong."""
-    return isinstance(error, FellShort | BeganAgain)
 
 
 def store(run: Run, folder: RunFolder) -> None:

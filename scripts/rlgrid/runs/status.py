@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from rlgrid.files import fingerprint, stamp
-from rlgrid.metrics import MetricsError
+from rlgrid.metrics import BeganAgain, MetricsError
 from rlgrid.runs import codec, faults, formats, scoring
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.notes import notes_on
@@ -242,10 +242,22 @@ def _score_trained(status: Status) -> Status:
         return Status(run, folder, "finished", scoring.score(run, folder)[0], job=status.job)
     except (MetricsError, scoring.FellShort) as error:
         status.state, status.error = "failed", str(error)
-        status.trainable = scoring.calls_for_training(error) and not folder.was_scored()
+        # Training again may mend these two. After any other, the settings are wrong.
+        may_mend = isinstance(error, scoring.FellShort | BeganAgain)
+        status.trainable = may_mend and not folder.was_scored()
         if not status.trainable:
             status.error = f"{str(error).rstrip('.')}. {SCORE_OR_RESET}"
         return status
+
+
+def needs_training(run: Run, folder: RunFolder) -> bool:
+    """Whether the trainer must run. The runner asks this, as its own lock would say "running"."""
+    if folder.was_scored():
+        return False
+    if not folder.trained.exists():
+        return True
+    status = _score_trained(Status(run, folder, "pending"))
+    return status.trainable and not status.result
 
 
 def _guess_unrecorded_error(folder: RunFolder, attempt: Attempt) -> str:
