@@ -11,9 +11,7 @@ from rlgrid.backends.patches.execution import Execution
 from rlgrid.backends.registry import ANY_OTHER, BACKENDS
 from rlgrid.backends.resources import RuleResources
 from rlgrid.runner.forking import RUNNER_COMMAND
-from rlgrid.runner.software import containers
 from rlgrid.runs.run import Run
-from rlgrid.runs.trainer import ContainerSpec
 
 RUNNER = shlex.join(RUNNER_COMMAND)
 
@@ -24,6 +22,7 @@ class Backend(ABC):
 
     shares_files: ClassVar[bool] = True  # whether jobs find the files and programs that are here
     is_remote: ClassVar[bool] = True  # whether jobs run elsewhere, and so get logs of their own
+    container_engines: ClassVar[tuple[str, ...]] = ()  # those that its jobs try, if not the usual
 
     root: Path
     execution: Execution
@@ -39,10 +38,6 @@ class Backend(ABC):
     def place(self) -> str:
         """Where its jobs run, in words."""
         return f"through {self.name}"
-
-    def container_engine(self, container: ContainerSpec) -> list[str]:
-        """Return the command of the engine that a job would start this container with."""
-        return containers.engine(container)
 
     @abstractmethod
     def executor(self) -> type:

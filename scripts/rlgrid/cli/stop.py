@@ -11,7 +11,7 @@ from rlgrid.backends.queues import Unreachable, by_backend, queue_of, survey
 from rlgrid.cli.common import stored_study
 from rlgrid.cli.selection import select_all
 from rlgrid.runs.evaluations import EvaluationFolder
-from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.folder import RunFolder, driver_lock
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
@@ -35,7 +35,7 @@ def _stop_study(runs: list[Run], root: Path) -> None:
     That includes the runs of earlier calls, which had other settings or another --config.
     """
     name = runs[0].study
-    inbox = Inbox.of_study(root, name)
+    inbox = Inbox(driver_lock(root, name))
     if driver := inbox.lock.holder():
         inbox.ask_to_stop()
         console.print(f"Stopping the driver, {driver}")

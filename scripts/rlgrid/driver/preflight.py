@@ -93,7 +93,7 @@ def pull_images(study: Study, runs: list[Run], root: Path, backend: Backend) -> 
         if (spec := run.trainer["container"])
     }
     for run, spec in one_for_each_image.values():
-        container = spec | {"engine": backend.container_engine(spec)}
+        container = spec | {"engine": containers.engine(spec, backend.container_engines)}
         if not (address := launch.image_of(run, container, root)):
             continue
         if (file := containers.image_file(container, address, root)) and not file.exists():

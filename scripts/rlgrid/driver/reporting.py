@@ -17,7 +17,7 @@ from rlgrid.runs.folder import report_folder
 from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.status import Status
-from rlgrid.study import ResolvedStudy, Study
+from rlgrid.study import Study
 from rlgrid.study.evaluations import EvaluationStatus
 
 if TYPE_CHECKING:
@@ -54,19 +54,15 @@ class Reporting(RuleHooks):
         self._digest = ""
         self.report: ReportWriter | None = None  # once a job has asked for it
 
-    @property
-    def study(self) -> ResolvedStudy:
-        return self.plan.study
-
     def check(self) -> None:
         """Read the baselines, so that a mistake in them shows before anything trains."""
-        published = read_baselines(self.study, self.plan.root)
-        check_names(self.study, {run.model for run in published.runs})
+        published = read_baselines(self.plan.study, self.plan.root)
+        check_names(self.plan.study, {run.model for run in published.runs})
 
     # What the rules ask.
 
     def baseline_files(self, _: Any) -> list[Path]:
-        return baseline_files(self.study, Path())
+        return baseline_files(self.plan.study, Path())
 
     def runs_digest(self, _: Any) -> str:
         """Return a digest of all that the report says of runs, evaluations and tunings."""
@@ -77,12 +73,15 @@ class Reporting(RuleHooks):
             runs = [(s.run.label, s.key) for s in self._compared]
             outcomes = [tuple(found.outcome) for found in evaluated]
             trials = [(s.run.id, s.state) for s in self._seen if s.run.trial]
-            tuned = [(t.tuning.budget, t.ranking, t.spent, t.done) for t in self.study.tuned]
-            self._digest = fingerprint(runs, outcomes, trials, tuned, self.study.seed_rounds)
+            tuned = [(t.tuning.budget, t.ranking, t.spent, t.done) for t in self.plan.study.tuned]
+            self._digest = fingerprint(runs, outcomes, trials, tuned, self.plan.study.seed_rounds)
         return self._digest
 
     def table_settings(self, wildcards: Any) -> str:
-        study, stamps = self.study, [(str(f), stamp(f)) for f in self.baseline_files(wildcards)]
+        study, stamps = (
+            self.plan.study,
+            [(str(f), stamp(f)) for f in self.baseline_files(wildcards)],
+        )
         file = study.file
         logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
         evaluated = {name: (e.episodes, e.env, e.params) for name, e in file.evaluations.items()}
@@ -90,13 +89,13 @@ class Reporting(RuleHooks):
         return fingerprint(study.suites, study.normalize, file.report, measured, self._code_state())
 
     def page_settings(self, _: Any) -> str:
-        source = self.study.source
-        file = self.study.file.model_dump(exclude={"on_code_change"})
+        source = self.plan.study.source
+        file = self.plan.study.file.model_dump(exclude={"on_code_change"})
         return fingerprint(file, source.path.name, source.changes, self._code_state())
 
     def _code_state(self) -> tuple[object, ...]:
         """Return what is outdated or kept, since the page and the tables' captions mention it."""
-        study = self.study
+        study = self.plan.study
         return study.outdated, study.outdated_evaluations, self._worktree.kept.names
 
     def code_digest(self, _: Any) -> str:
@@ -108,7 +107,7 @@ class Reporting(RuleHooks):
         from rlgrid.analysis.report import ReportWriter  # matplotlib takes a second to load
 
         self.runs_digest(None)  # drops the cached writer if the results have changed
-        self.report = self.report or ReportWriter(self.study, self._compared, self.folder)
+        self.report = self.report or ReportWriter(self.plan.study, self._compared, self.folder)
         return self.report
 
     @property

@@ -19,7 +19,6 @@ from rlgrid.runs.job_folder import RESULTS, JobFolder
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status, read_status
 from rlgrid.sharing import staging
-from rlgrid.study import Study
 from rlgrid.terminal import errors, plain_errors
 
 VERSION = version("rlgrid")
@@ -35,10 +34,6 @@ class Repositories:
         self.failed: set[str] = set()
         self._without_video: set[str] = set()
 
-    @property
-    def _study(self) -> Study:
-        return self._plan.study
-
     def follow_plan(self) -> None:
         """Forget what was derived from the plan, whose runs have changed."""
         for cached in ("groups", "_ranking_requests", "_requests"):
@@ -46,7 +41,7 @@ class Repositories:
 
     @cached_property
     def groups(self) -> dict[str, groups.Group]:
-        return {group.repo: group for group in groups.select(self._study)}
+        return {group.repo: group for group in groups.select(self._plan.study)}
 
     def publishable(self) -> list[str]:
         """Return the repositories whose seeds will be there, and for which nothing has failed."""
@@ -105,15 +100,17 @@ class Repositories:
     def ranked_seeds(self, repo: str) -> list[choice.ScoredSeed]:
         """Return its seeds with their scores, in the order in which they would be chosen."""
         statuses = map(self.status, self.seeds(repo))
-        return choice.ranked(list(map(choice.scored, statuses, self.scored(repo))), self._study)
+        return choice.ranked(
+            list(map(choice.scored, statuses, self.scored(repo))), self._plan.study
+        )
 
     def folder(self, repo: str) -> Path:
-        return RESULTS / "publish" / self._study.folder_name / repo
+        return RESULTS / "publish" / self._plan.study.folder_name / repo
 
     def end(self, repo: str) -> Path:
         """Return its final output: the upload's receipt if there is a Hub, or else its card."""
-        if groups.destination(self._study):
-            return RESULTS / "uploads" / self._study.folder_name / f"{repo}.txt"
+        if groups.destination(self._plan.study):
+            return RESULTS / "uploads" / self._plan.study.folder_name / f"{repo}.txt"
         return self.folder(repo) / repository.CARD
 
     # A repository's evaluations.
@@ -130,7 +127,7 @@ class Repositories:
 
     def filmed(self, repo: str) -> EvaluationFolder | None:
         """Return the folder of its video, if it gets one. Its id covers all that picks the seed."""
-        seeds, study = self.seeds(repo), self._study
+        seeds, study = self.seeds(repo), self._plan.study
         is_wanted = self._settings.video and repo not in self._without_video
         if not (is_wanted and all(run.trainer["video"] for run in seeds)):
             return None
@@ -150,21 +147,21 @@ class Repositories:
         """Return the repositories that this call cannot complete without the evaluation."""
         if request.repo:
             return [request.repo]
-        if self._plan.agenda.publishes and self._study.ranking_evaluation in request.names:
+        if self._plan.agenda.publishes and self._plan.study.ranking_evaluation in request.names:
             return [repo for repo in self.groups if request in self.ranking(repo)]
         return []
 
     def request(self, id: str) -> EvaluationRequest:
         if id not in self._requests:
             with plain_errors():
-                raise UserError(f"{id} is no evaluation of the study {self._study.name!r}.")
+                raise UserError(f"{id} is no evaluation of the study {self._plan.study.name!r}.")
         return self._requests[id]
 
     def prepare(self, request: EvaluationRequest) -> None:
         """Store the snapshot for a job that starts. A video gets the best seed, now known."""
         assert request.repo
         if request.evaluation.command == "video":
-            best = choice.best(self.ranked_seeds(request.repo), self._study).status.run
+            best = choice.best(self.ranked_seeds(request.repo), self._plan.study).status.run
             request.evaluation = replace(request.evaluation, run=self.as_evaluated(best))
         self._worktree.draft.save()
 
@@ -173,7 +170,7 @@ class Repositories:
 
     @cached_property
     def _ranking_requests(self) -> dict[str, EvaluationRequest]:
-        requests, name = self._evaluations.requests.values(), self._study.ranking_evaluation
+        requests, name = self._evaluations.requests.values(), self._plan.study.ranking_evaluation
         return {request.trained.id: request for request in requests if name in request.names}
 
     @cached_property

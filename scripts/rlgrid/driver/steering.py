@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from rlgrid import UserError
 from rlgrid.driver.plan import Plan
+from rlgrid.runs.folder import driver_lock
 from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.terminal import console, errors, names
 
@@ -12,7 +13,7 @@ from rlgrid.terminal import console, errors, names
 class Steering:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._inbox = Inbox.of_study(plan.root, plan.study.name)
+        self._inbox = Inbox(driver_lock(plan.root, plan.study.name))
         self._stops = stop_requests(plan.root)
         self._earlier_stops: set[str] = set()
         self.is_listening = False  # only a call that holds the study's lock is

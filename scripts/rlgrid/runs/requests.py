@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from rlgrid.files import Damaged, read_json, write_json
-from rlgrid.runs.folder import DRIVERS, driver_lock
+from rlgrid.runs.folder import DRIVERS
 from rlgrid.runs.job_folder import LOCKS
 from rlgrid.runs.lock import Lock
 
@@ -51,20 +51,16 @@ def stop_requests(root: Path) -> IdSet:
 class Inbox:
     """The files by which `rlgrid stop` and `rlgrid retry` talk with a study's driver."""
 
-    def __init__(self, lock_folder: Path) -> None:
-        self.lock = Lock(lock_folder)
-        self._folder = lock_folder / "inbox"
+    def __init__(self, lock: Lock) -> None:
+        self.lock = lock  # the driver's
+        self._folder = lock.folder / "inbox"
         self.retries = IdSet(self._folder / "retry")  # the driver removes each when it has decided
         self.taken = IdSet(self._folder / "taken")  # and then these are the ones that it took
         self.dropped = IdSet(self._folder / "dropped")  # stopped, or failed for the last time
 
     @classmethod
-    def of_study(cls, root: Path, name: str) -> "Inbox":
-        return cls(driver_lock(root, name).folder)
-
-    @classmethod
     def of_live_drivers(cls, root: Path) -> list["Inbox"]:
-        return [inbox for inbox in map(cls, (root / DRIVERS).glob("*/")) if inbox.lock.holder()]
+        return [cls(lock) for lock in map(Lock, (root / DRIVERS).glob("*/")) if lock.holder()]
 
     def clear(self) -> None:
         with suppress(FileNotFoundError):

@@ -22,6 +22,7 @@ from rlgrid.runs.requests import stop_requests
 class QueueExecutor(FollowingExecutor):
     """The whole executor, which a backend subclasses to add `backend` and `submit`."""
 
+    @overrides
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
         # The ids are set here, as a full disk may have kept them out of the records.
         ids = {self.folder(info.job): info.external_jobid for info in active_jobs}

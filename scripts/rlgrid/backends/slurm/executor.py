@@ -30,7 +30,6 @@ from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.packs import PackFolder
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
-from rlgrid.runs.trainer import ContainerSpec
 
 # A driver may itself be a job. Of that job's variables, only these are passed on.
 PASSED_ON = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
@@ -170,9 +169,7 @@ def _gres(gpus: int, model: object) -> str:
 
 class Slurm(Backend):
     place = "on Slurm"
-
-    def container_engine(self, container: ContainerSpec) -> list[str]:
-        return containers.engine(container, for_slurm=True)
+    container_engines = containers.UNDER_SLURM
 
     def executor(self) -> type:
         return SlurmExecutor

@@ -19,6 +19,7 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.trainer import ContainerSpec
 
 APPTAINERS = ("apptainer", "singularity")
+UNDER_SLURM = (*APPTAINERS, "podman")  # Slurm cannot limit or stop what Docker's daemon starts
 LABEL = "rlgrid.attempt"
 MARKER = "RLGRID_ATTEMPT"  # the variable that holds an attempt's token
 IMAGE_FILE = re.compile(r"[./~].*|.*\.(sif|simg|img|sqsh|sqfs)")
@@ -33,14 +34,12 @@ INHERITED = ("USER", "WANDB_BASE_URL")
 MOUNT = re.compile(r"(?:^|[=,])(/[^:,]*)(?:(?::|,(?:target|dst|destination)=)(/[^:,]*))?")
 
 
-def engine(container: ContainerSpec, for_slurm: bool = False) -> list[str]:
+def engine(container: ContainerSpec, order: Sequence[str] = ()) -> list[str]:
     """Return the engine's command: the one that the study names, or else the first installed."""
     if container["engine"]:
         return list(container["engine"])
-    if for_slurm or "SLURM_JOB_ID" in os.environ:
-        order = [*APPTAINERS, "podman"]  # Slurm cannot limit or stop what Docker's daemon starts
-    else:
-        order = ["docker", "podman", *APPTAINERS]
+    if not order:
+        order = UNDER_SLURM if "SLURM_JOB_ID" in os.environ else ("docker", "podman", *APPTAINERS)
     if found := next(filter(shutil.which, order), None):
         return [found]
     raise UserError(
