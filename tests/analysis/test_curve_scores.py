@@ -127,7 +127,7 @@ def test_each_takes_the_references_and_direction_of_its_metric(tmp_path):
     assert ranges["auc"] == {"A": (0, 20), "B": (0, 9)}  # from the worst value on any curve
     assert ranges["solved"] == {"A": (100, 0), "B": (200, 0)}
     assert ranges["spent"]["A"] == (10, 5)
-    assert made.study.ranking("A") == (Score("steps_to", "cost", 5, -1), "cost", -1)
+    assert made.study.score("A", made.study.rank_by) == Score("steps_to", "cost", 5, -1)
 
 
 def test_a_score_is_of_the_whole_curve_with_or_without_the_cache(tmp_path, monkeypatch):

@@ -23,13 +23,12 @@ class TrialRuns:
     def __init__(self, tuning: Tuning, study: Study) -> None:
         self.tuning = tuning
         trainers = [run.trainer for run in tuning.templates]
-        rankings = [study.ranking(run.env) for run in tuning.templates]
-        curve = rankings[0].source
+        curve = study.ranking_source
         # An evaluation is not logged, and cannot rank a held trial, which has no model to play.
         is_logged = curve == RETURN or all(curve in t["metrics"].get("also", {}) for t in trainers)
         self.metric = study.rank_by if is_logged else RETURN
         self._curve = curve if is_logged else RETURN
-        self.curve_scores = [ranking.score if is_logged else None for ranking in rankings]
+        self.curve_scores = [study.score(run.env, self.metric) for run in tuning.templates]
         self.signs = [study.scale(run.env, self.metric).sign for run in tuning.templates]
         resumes = all(trainer["resume"] == "continue" for trainer in trainers)
         self.task = SearchTask(tuning.space, tuning.budget, len(trainers), resumes, tuning.own)

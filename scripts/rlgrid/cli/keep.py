@@ -74,7 +74,7 @@ def _undo(wanted: WantedRuns, chosen: list[Run]) -> None:
     runs = runs_by_keep[latest]
     Keep(time.strftime("%F"), [run.id for run in runs], undoes=[latest]).write(wanted.worktree.root)
     read = {name for run in runs for name in wanted.stored.reads_of(run).files}
-    files = listed(name for name in keeps[latest].old if name in read)
+    files = listed(name for name in keeps.by_name[latest].old if name in read)
     console.print(f"Undid the keep. The edit to {files} outdates {_describe(runs)} again.")
 
 

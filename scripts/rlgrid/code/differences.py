@@ -66,7 +66,7 @@ class Differences:
         """Count the runs that each keep applies to, by the keep's date and files."""
         counts = Counter[tuple[str, str]]()
         for reads, keeps, group in self._groups:
-            for keep in (self._worktree.kept[name] for name in keeps):
+            for keep in (self._worktree.kept.by_name[name] for name in keeps):
                 if files := [name for name in keep.old if name in reads.files]:
                     counts[keep.date, ", ".join(files)] += len({status.run.id for status in group})
         return counts

@@ -33,12 +33,12 @@ class Keep:
 
 class Keeps:
     def __init__(self, root: Path) -> None:
-        self._by_name: dict[str, Keep] = {}
+        self.by_name: dict[str, Keep] = {}
         self._by_run: dict[str, list[str]] = defaultdict(list)
         self._undone: set[tuple[str, str]] = set()  # (keep, run)
         for path in sorted((root / KEEPS).glob("*.json")):
             keep = read_record(Keep, read_json(path), path)
-            self._by_name[keep.name] = keep
+            self.by_name[keep.name] = keep
             for run in keep.runs:
                 if keep.undoes:
                     self._undone.update((name, run) for name in keep.undoes)
@@ -58,20 +58,13 @@ class Keeps:
             old = {name: [files[name]] for name in entry["files"] if name in files}
             new = {name: [s.files.get(name, DELETED) for s in later if s] for name in old}
             keep = Keep(entry["date"][0], [], old, new, name=f"0-{index:06}")
-            self._by_name[keep.name] = keep
+            self.by_name[keep.name] = keep
             self._by_snapshot[entry["old"][0]].append(keep.name)
             self.snapshots += entry["new"]
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._by_name)
-
-    def __getitem__(self, name: str) -> Keep:
-        return self._by_name[name]
-
     def of(self, run: str, snapshots: list[str]) -> tuple[str, ...]:
         """Return the names of the keeps that apply to a run of these snapshots, the latest last."""
-        if not self._by_name:
+        if not self.by_name:
             return ()
         older = [name for id in snapshots for name in self._by_snapshot.get(id, [])]
         names = [*older, *self._by_run.get(run, [])]
@@ -81,6 +74,6 @@ class Keeps:
         """Return a version of a file, and those that the named keeps call just as good."""
         accepted = {version}
         for name in keeps:
-            if version in self[name].old.get(file, []):
-                accepted.update(self[name].new[file])
+            if version in self.by_name[name].old.get(file, []):
+                accepted.update(self.by_name[name].new[file])
         return accepted

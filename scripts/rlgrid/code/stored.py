@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from rlgrid.code import old_formats
 from rlgrid.code.worktree import Worktree
 from rlgrid.runs import codec
 from rlgrid.runs.command import used_placeholders
@@ -96,11 +95,6 @@ class StoredRuns:
             if snapshot := attempt.provenance.get("code"):
                 return CodeRecord(snapshot=snapshot, version="", commit=None, dirty=None)
         return None
-
-    def record_format_1(self) -> None:
-        """Record the runs of format 1, which have no snapshot, as made by the current code."""
-        self.has_format_1 = False
-        old_formats.write_missing_reads(self.worktree.draft, self._root)
 
     def _read_edition(self, run: Run, id: str) -> Edition:
         reads = self.worktree.records.of(RunFolder, id)

@@ -6,6 +6,7 @@ from pathlib import Path
 from rlgrid import UserError
 from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.backends.queues import survey
+from rlgrid.code import old_formats
 from rlgrid.code.differences import Differences
 from rlgrid.runner.software import python_env
 from rlgrid.runs.folder import RunFolder
@@ -79,9 +80,8 @@ class Edits:
 
     def save(self, runs: list[Run]) -> None:
         """Store the snapshot if runs will use it, and the reads that runs of format 1 lack."""
-        stored = self._wanted.stored
-        if stored.has_format_1 or (runs and not (self._root / SNAPSHOTS).exists()):
-            stored.record_format_1()
+        if self._wanted.stored.has_format_1 or (runs and not (self._root / SNAPSHOTS).exists()):
+            old_formats.write_missing_reads(self._worktree.draft, self._root)
         if runs:
             self._worktree.draft.save()
         self._worktree.versions.save()

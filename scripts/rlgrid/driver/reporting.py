@@ -96,7 +96,7 @@ class Reporting(RuleHooks):
     def _code_state(self) -> tuple[object, ...]:
         """Return what is outdated or kept, since the page and the tables' captions mention it."""
         study = self.plan.study
-        return study.outdated, study.outdated_evaluations, self._worktree.kept.names
+        return study.outdated, study.outdated_evaluations, list(self._worktree.kept.by_name)
 
     def code_digest(self, _: Any) -> str:
         """Return a digest of rlgrid's own analysis, so that an upgrade writes the report anew."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rlgrid import UserError
+from rlgrid.code.stored import model_folder
 from rlgrid.code.worktree import Worktree
 from rlgrid.driver.evaluations import EvaluationRequest, Evaluations
 from rlgrid.driver.plan import Plan
@@ -33,10 +34,11 @@ class Repositories:
         self._root, self._settings = plan.root, plan.study.file.publish
         self.failed: set[str] = set()
         self._without_video: set[str] = set()
+        self._requests: dict[str, EvaluationRequest] = {}  # by folder
 
     def follow_plan(self) -> None:
         """Forget what was derived from the plan, whose runs have changed."""
-        for cached in ("groups", "_ranking_requests", "_requests"):
+        for cached in ("groups", "_ranking_requests"):
             vars(self).pop(cached, None)
 
     @cached_property
@@ -122,7 +124,7 @@ class Repositories:
             with plain_errors():
                 raise UserError(f"{repo} is no repository that this study can publish now.")
         if all(run.trainer["evaluate"] for run in seeds):
-            return [self._folder_for(run.id, run, "evaluate") for run in seeds]
+            return [self._plan_job(repo, run.id, run, "evaluate") for run in seeds]
         return [RunFolder(self._root, run.id) for run in seeds]
 
     def filmed(self, repo: str) -> EvaluationFolder | None:
@@ -134,9 +136,9 @@ class Repositories:
         first, scored = seeds[0], [folder.id for folder in self.scored(repo)]
         ranked = study.rank_by, [request.folder.id for request in self.ranking(repo)]
         scales = study.scale(first.env), study.scale(first.env, study.rank_by)
-        score = study.ranking(first.env).score
+        score = study.score(first.env, study.rank_by)
         choosing = scored, ranked, first.trainer["metrics"], scales, *(score or ())
-        return self._folder_for(f"{first.id.rpartition('/')[0]}/best", first, "video", choosing)
+        return self._plan_job(repo, f"{model_folder(first.id)}/best", first, "video", choosing)
 
     def ranking(self, repo: str) -> list[EvaluationRequest]:
         """Return the study's evaluations that choose its seed, if `rank_by` names one."""
@@ -152,6 +154,10 @@ class Repositories:
         return []
 
     def request(self, id: str) -> EvaluationRequest:
+        if id not in self._requests:  # as when the call's target is the evaluation's own file
+            for repo in self.publishable():
+                self.scored(repo)
+                self.filmed(repo)
         if id not in self._requests:
             with plain_errors():
                 raise UserError(f"{id} is no evaluation of the study {self._plan.study.name!r}.")
@@ -173,37 +179,22 @@ class Repositories:
         requests, name = self._evaluations.requests.values(), self._plan.study.ranking_evaluation
         return {request.trained.id: request for request in requests if name in request.names}
 
-    @cached_property
-    def _requests(self) -> dict[str, EvaluationRequest]:
-        requests = []
-        for repo in self.publishable():
-            seeds = self.seeds(repo)
-            for folder, run in zip(self.scored(repo), seeds, strict=True):
-                if isinstance(folder, EvaluationFolder):
-                    requests.append(self._request(repo, folder, run, "evaluate"))
-            if video := self.filmed(repo):
-                requests.append(self._request(repo, video, seeds[0], "video"))
-        return {request.folder.id: request for request in requests}
-
-    def _request(
-        self, repo: str, folder: EvaluationFolder, run: Run, command: Command
-    ) -> EvaluationRequest:
-        # The first half of the episodes may choose the best seed. The second is reported and shown.
-        settings = self._settings
-        first, count = PUBLISHED_SEED, 2 * settings.episodes
-        if command == "video":
-            first, count = first + settings.episodes, settings.episodes
-        evaluation = EvaluationJob(
-            self.as_evaluated(run), command, first, count, settings.timeout, settings.verbatim
-        )
-        return EvaluationRequest(folder, evaluation, run, repo=repo)
-
-    def _folder_for(
-        self, place: str, run: Run, command: Command, *more: object
+    def _plan_job(
+        self, repo: str, place: str, run: Run, command: Command, *more: object
     ) -> EvaluationFolder:
-        """Return the folder in `place` named by these settings' digest, which must not change."""
+        """Note a job's request, and return its folder in `place`, whose digest must not change."""
         trainer, settings = run.trainer, self._settings
         software = trainer["python"], trainer["conda"], trainer["container"], VERSION
         given = trainer[command], trainer["files"], settings.verbatim, settings.episodes
         start = f"{place}/{fingerprint(software, given, more)[:12]}"
-        return self._evaluations.folder_for(start, run)
+        folder = self._evaluations.folder_for(start, run)
+        if folder.id not in self._requests:
+            # The first half of the episodes may choose the best seed. The second is reported.
+            first, count = PUBLISHED_SEED, 2 * settings.episodes
+            if command == "video":
+                first, count = first + settings.episodes, settings.episodes
+            job = EvaluationJob(
+                self.as_evaluated(run), command, first, count, settings.timeout, settings.verbatim
+            )
+            self._requests[folder.id] = EvaluationRequest(folder, job, run, repo=repo)
+        return folder

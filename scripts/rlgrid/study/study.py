@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from rlgrid.runs.curve_scores import Score
 from rlgrid.runs.run import Run, folder_name
@@ -12,14 +12,6 @@ from rlgrid.study.planning.grid import Grid
 from rlgrid.study.reading.source import Source
 from rlgrid.study.sections.study_file import StudyFile
 from rlgrid.study.tunings import Tuning
-
-
-class Ranking(NamedTuple):
-    """What `rank_by` means on one env."""
-
-    score: Score | None  # None unless it is one of `scores`
-    source: str  # the metric whose curve is scored, or else `rank_by` itself
-    sign: int  # -1 where less is better
 
 
 @dataclass(frozen=True)
@@ -92,10 +84,10 @@ class Study:
         played = played_by(self.file, self.rank_by)
         return played[0] if played else None
 
-    def ranking(self, env: str) -> Ranking:
-        score = self.score(env, self.rank_by)
-        source = score.of if score else self.rank_by
-        return Ranking(score, source, self.scale(env, self.rank_by).sign)
+    @property
+    def ranking_source(self) -> str:
+        """The metric whose curve `rank_by` scores, or else `rank_by` itself."""
+        return score.of if (score := self.file.scores.get(self.rank_by)) else self.rank_by
 
     def score(self, env: str, metric: str) -> Score | None:
         """Return how `score_curve` computes one of `scores`, or None for any other metric."""

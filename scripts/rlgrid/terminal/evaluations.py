@@ -26,12 +26,8 @@ def evaluation_counts(evaluations: list[EvaluationStatus]) -> str:
 
 def evaluation_errors(evaluations: list[EvaluationStatus], most: int | None = MOST_ERRORS) -> Text:
     by_error = defaultdict(list)
-    for each in evaluations:
-        if each.outcome.error:
-            by_error[f"{each.name} failed: {each.outcome.error}"].append(each)
-    return error_list(by_error, line_for=_run_and_log, colour_for=lambda _: "red", most=most)
-
-
-def _run_and_log(evaluation: EvaluationStatus) -> str:
-    run, folder = evaluation.status.run, evaluation.folder
-    return f"{run}: {folder.latest_log}" if folder else str(run)
+    for status, name, folder, outcome in evaluations:
+        if folder and outcome.error:
+            line = f"{status.run}: {folder.latest_log}"
+            by_error[f"{name} failed: {outcome.error}", "red"].append(line)
+    return error_list(by_error, most)

@@ -93,8 +93,7 @@ def closing(
 
 def _needed_metrics(study: Study) -> Iterator[tuple[str, str]]:
     """Yield (key of `report`, metric) for the names that only the results can show to be wrong."""
-    score = study.file.scores.get(study.rank_by)
-    yield "rank_by", score.of if score else study.rank_by
+    yield "rank_by", study.ranking_source
     if not study.is_selection:  # the envs or models that are left out may give the list
         for metric in study.file.report.lower_is_better:
             if played_by(study.file, metric):

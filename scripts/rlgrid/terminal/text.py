@@ -1,9 +1,8 @@
 """Runs, errors, times and numbers in words."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import TypeVar
 
 from rich.text import Text
 
@@ -11,8 +10,6 @@ from rlgrid.runs.records import Result
 from rlgrid.runs.run import Run
 from rlgrid.runs.status import State, Status
 from rlgrid.words import and_more, counted, listed
-
-T = TypeVar("T")
 
 MOST_ERRORS = 15
 MOST_NOTES = 10
@@ -84,30 +81,21 @@ def run_errors(statuses: list[Status], most: int | None = MOST_ERRORS) -> Text:
     by_error = defaultdict(list)
     for status in statuses:
         if status.error:
-            by_error[status.error].append(status)
-    return error_list(
-        by_error,
-        line_for=lambda status: f"{status.run}: {status.log or status.folder.relative}",
-        colour_for=lambda status: COLOURS[status.state],
-        most=most,
-    )
+            place = status.log or status.folder.relative
+            by_error[status.error, COLOURS[status.state]].append(f"{status.run}: {place}")
+    return error_list(by_error, most)
 
 
-def error_list(
-    by_error: Mapping[str, list[T]],
-    line_for: Callable[[T], str],
-    colour_for: Callable[[T], str],
-    most: int | None,
-) -> Text:
-    """List each error, and below it a line for each run or evaluation that it hit.
+def error_list(by_error: Mapping[tuple[str, str], list[str]], most: int | None) -> Text:
+    """List each (error, colour), and below it the line of each run or evaluation that it hit.
 
     `most` limits both the errors and the lines below them. None shows all.
     """
     lines = []
-    for error, hit in islice(by_error.items(), most):
-        lines.append(Text(error, colour_for(hit[0])))
+    for (error, colour), hit in islice(by_error.items(), most):
         shown = hit if most is None else hit[: max(1, most // len(by_error))]
-        lines += [Text(f"  {line_for(each)}") for each in shown]
+        lines.append(Text(error, colour))
+        lines += [Text(f"  {line}") for line in shown]
         if len(hit) > len(shown):
             lines.append(Text(f"  and {counted(len(hit) - len(shown), 'more run')}"))
     if most is not None and len(by_error) > most:

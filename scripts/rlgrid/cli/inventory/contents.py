@@ -114,7 +114,8 @@ def split_by_maker(item: Item) -> tuple[list[str], list[str]]:
     ours = [match[0] for match in sorted(matches, key=lambda match: match.lastindex or 0)]
     manifest = item.tree == "publish" and read_manifest(Path(item.path, REPOSITORY_MANIFEST))
     if manifest:
-        names = list(_files_below(item.path))
+        below = sorted(Path(item.path).rglob("*"))
+        names = [str(p.relative_to(item.path)) for p in below if p.is_symlink() or not p.is_dir()]
         listed = set(manifest.files) - {REPOSITORY_MANIFEST}
         ours = [*(name for name in names if name in listed), *ours, REPOSITORY_MANIFEST]
     return ours, sorted(set(names).difference(ours))
@@ -132,14 +133,6 @@ def _disk_usage(path: str) -> int:
         inside = (_disk_usage(f"{path}/{name}") for name in os.listdir(path))  # noqa: PTH208
         return stat.st_blocks * 512 + sum(inside)
     return 0
-
-
-def _files_below(folder: str, prefix: str = "") -> Iterator[str]:
-    for entry in _scan(folder):
-        if entry.is_dir(follow_symlinks=False):
-            yield from _files_below(entry.path, f"{prefix}{entry.name}/")
-        else:
-            yield prefix + entry.name
 
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:
