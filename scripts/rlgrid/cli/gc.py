@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.cli.common import holding
-from rlgrid.cli.inventory.contents import REMOVED
+from rlgrid.cli.inventory.contents import REMOVED, Item
 from rlgrid.cli.inventory.reasons import Inventory
-from rlgrid.cli.ls import SizedItems, print_items, total_size
+from rlgrid.cli.ls import print_items, total_size
 from rlgrid.files import remove_tree
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.terminal import console, errors
@@ -18,7 +18,7 @@ from rlgrid.words import counted
 
 def main(options: Namespace) -> None:
     inventory = _certain_inventory(options.ignore)
-    shown = [(item, item.size()) for item in inventory.unwanted]
+    shown = inventory.unwanted
     if not shown:
         console.print("Nothing to remove.")
         return
@@ -31,15 +31,15 @@ def main(options: Namespace) -> None:
         if not _user_agrees(f"Remove {_amount(shown)}?"):
             return
         inventory = _certain_inventory(options.ignore)  # the answer may have taken hours
-    sizes = {item.path: size for item, size in shown}
-    agreed = [item for item in inventory.unwanted if item.path in sizes]
+    as_shown = {item.path: item for item in shown}  # with the sizes that they had
+    agreed = [item for item in inventory.unwanted if item.path in as_shown]
     removed = []
     for item in agreed:
         try:
             lock = inventory.lock(item)
             with holding(lock, "rlgrid gc", "it") if lock else nullcontext():
                 _remove(Path(item.path), item.removable or [])
-            removed.append((item, sizes[item.path]))
+            removed.append(as_shown[item.path])
         except (UserError, OSError) as problem:
             errors.print(f"{item.path} stays: {problem}", style="yellow")
     console.print(f"Removed {_amount(removed)}.")
@@ -50,18 +50,16 @@ def main(options: Namespace) -> None:
 def _certain_inventory(ignored: list[Path]) -> Inventory:
     """Return the inventory, or fail if a study might want more than it could find out."""
     inventory = Inventory(ignored)
-    if inventory.wishes.doubts:
+    if doubts := inventory.wishes.doubts:
         advice = "Nothing was removed. To leave out a file that is not a study, add --ignore FILE."
-        raise UserError(
-            "\n".join(["It is not clear what is wanted.", *inventory.wishes.doubts, advice])
-        )
+        raise UserError("\n".join(["It is not clear what is wanted.", *doubts, advice]))
     if not inventory.wishes.study_files:
         raise UserError("This folder has no study file. Nothing was removed.")
     return inventory
 
 
-def _amount(sized: SizedItems) -> str:
-    return f"{counted(len(sized), 'folder')}, {total_size(sized)}"
+def _amount(items: list[Item]) -> str:
+    return f"{counted(len(items), 'folder')}, {total_size(items)}"
 
 
 def _user_agrees(question: str) -> bool:

@@ -6,7 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.runs import extensions, scoring
+from rlgrid.runner.attempts.inheriting import can_inherit
+from rlgrid.runs import extensions
 from rlgrid.runs.checkpoints import has_checkpoint_to_extend
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
@@ -30,10 +31,8 @@ def _announcements(study: ResolvedStudy, runs: list[Run], root: Path) -> Iterato
     for run in runs:
         if not run.shorter or read_status(run, RunFolder(root, run.id)).has_work:
             continue
-        shorter = RunFolder(root, run.shorter["run"])
-        is_there = shorter.was_scored()
-        can_go_on = not is_there or has_checkpoint_to_extend(run, shorter)
-        if not (can_go_on or scoring.has_diverged(run, shorter)):
+        is_there = RunFolder(root, run.shorter["run"]).was_scored()
+        if is_there and not can_inherit(run, RunFolder(root, run.id)):
             hopeless.append(run)
         elif run.id not in spare:
             groups[run.shorter["steps"], is_there].append(run)

@@ -80,8 +80,9 @@ class Item:
     note: str = ""  # if nothing keeps it: what it is
     removable: list[str] | None = None  # if nothing keeps it: what rlgrid has made in it
 
+    @cached_property
     def size(self) -> int:
-        """Return the bytes that it takes or, if nothing keeps it, that `rlgrid gc` would free."""
+        """The bytes that it takes or, if nothing keeps it, that `rlgrid gc` would free."""
         if self.removable is None:
             return _disk_usage(self.path)
         return sum(_disk_usage(f"{self.path}/{name}") for name in self.removable)
