@@ -6,7 +6,7 @@ rule publish_all:
     log:
         f"{LOGS}/publish_all.log",
     run:
-        driver.trackers.send_report()
+        driver.publishing.send_report()
 
 
 rule repository:
@@ -54,4 +54,4 @@ rule sync:
     log:
         f"{LOGS}/sync.log",
     run:
-        driver.trackers.sync()
+        driver.publishing.sync()

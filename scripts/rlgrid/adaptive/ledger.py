@@ -36,7 +36,7 @@ class Ledger:
     # These tell whether the search is still valid, even once its trials' folders are gone.
     reads: dict[str, Reads] = field(default_factory=dict)  # by run
     seconds: dict[str, float] = field(default_factory=dict)  # of training, by run
-    steps: dict[str, int] = field(default_factory=dict)  # of the trials, by `ledger_key`
+    steps: dict[str, int] = field(default_factory=dict)  # of the trials, by ENV/MODEL
 
     @staticmethod
     def read(path: Path) -> "Ledger":

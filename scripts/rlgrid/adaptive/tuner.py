@@ -19,10 +19,10 @@ from rlgrid.code.editions import Editions
 from rlgrid.files import fingerprint
 from rlgrid.runs.call_records import folder_tag
 from rlgrid.runs.reads import Reads
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, model_folder
 from rlgrid.runs.scoring import scoring_settings
 from rlgrid.runs.status import Status
-from rlgrid.study.tunings import LEDGERS, Params, TrialRun, Tuning, TuningState, ledger_key
+from rlgrid.study.tunings import LEDGERS, Params, TrialRun, Tuning, TuningState
 
 
 class Tuner:
@@ -164,7 +164,7 @@ class Tuner:
             ended = old.ended.get(tuning.budget)
             if ended and all(self._has_valid_score(old, check) for check in ended.checks):
                 ledger = old
-        steps = {ledger_key(run): run.steps or 0 for run in runs}
+        steps = {model_folder(run.id): run.steps or 0 for run in runs}
         return replace(ledger, steps=steps), bool(old_ledgers)
 
     def _read_all(self, name: str) -> list[Ledger]:

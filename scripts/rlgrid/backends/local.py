@@ -21,7 +21,6 @@ class Local(Backend):
         return LocalExecutor
 
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
-        self.resources.check_packing()
         for run in to_train:
             if run.nodes > 1 and not run.trainer["roles"]:
                 raise UserError(f"{run} asks for {run.nodes} nodes, but this machine is one.")

@@ -15,7 +15,7 @@ from rlgrid.runs.command import used_placeholders
 from rlgrid.runs.file_kinds import is_code
 from rlgrid.runs.folder import RUNS, RunFolder
 from rlgrid.runs.reads import NO_READS, Reads
-from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
+from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name, model_folder
 from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import Status, read_status
 from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
@@ -35,11 +35,6 @@ class Edition(NamedTuple):
 def first_edition(id: str) -> str:
     """Return a run's id or folder name without what an edit has added to it."""
     return id[: id.rfind("-") + 1 + HASH_LENGTH]
-
-
-def model_folder(id: str) -> str:
-    """Return the ENV/MODEL of a run's id."""
-    return id.rpartition("/")[0]
 
 
 class StoredRuns:

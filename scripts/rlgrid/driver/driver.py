@@ -72,15 +72,12 @@ class Driver(Parts):
 
     def _dry_run(self, execution: Execution) -> bool:
         if self._agenda.trains:
-            self._announce_new_searches()
+            console.print_each(decisions.replacements(self.study, self.reporting.folder))
         self._edits.check(dry_run=True)
-        console.print_each(
-            self._edits.other_software(self.plan.statuses, self._to_train), style="yellow"
-        )
         preflight.check_scripts(self.study, self._to_train, self.root, self._to_evaluate)
-        console.print_each(
-            extensions.remarks(self.study, self._to_train, self.root), style="yellow"
-        )
+        remarks = extensions.remarks(self.study, self._to_train, self.root)
+        remarks += self._edits.other_software(self.plan.statuses, self._to_train)
+        console.print_each(remarks, style="yellow")
         self.deciding.end_queue()
         succeeded = execution.run(execution.plugin.executor)
         if self._agenda.trains:
@@ -170,7 +167,7 @@ class Driver(Parts):
         if backend.shares_files:
             preflight.check_programs(self.study, to_train, self.root, for_study)
         if self._agenda.trains:
-            self._announce_new_searches()
+            console.print_each(decisions.replacements(self.study, self.reporting.folder))
             self._edits.check()
 
         if backend.shares_files:
@@ -185,6 +182,7 @@ class Driver(Parts):
     ) -> None:
         if any(run.trainer["conda"] for run in [*to_train, *to_evaluate]):
             backend.execution.use_conda()
+        self.resources.check_packing()
         self._runner = backend.prepare(to_train, to_evaluate)
         backend.execution.keep_local(allow_remote_rules=backend.shares_files)
         backend.execution.hide_job_logs(self._hooks)
@@ -229,10 +227,6 @@ class Driver(Parts):
     def _backend(self, execution: Execution, waits_out_outages: bool = True) -> Backend:
         kind = backend_named(execution.plugin.name)
         return kind(self.root, execution, self.resources, self._cores_are_ours, waits_out_outages)
-
-    def _announce_new_searches(self) -> None:
-        """Say which tunings may replace a winner that the last report has shown."""
-        console.print_each(decisions.replacements(self.study, self.reporting.folder))
 
     def _summarize(self, trained: int | None) -> bool:
         report = self.reporting.folder.relative_to(self.root)

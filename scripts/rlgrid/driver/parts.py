@@ -20,7 +20,7 @@ from rlgrid.driver.evaluating import Evaluating
 from rlgrid.driver.evaluations import Evaluations
 from rlgrid.driver.own_rules import StudyForRules
 from rlgrid.driver.plan import Plan
-from rlgrid.driver.publishing import Publishing, Trackers
+from rlgrid.driver.publishing import Publishing
 from rlgrid.driver.reporting import Reporting
 from rlgrid.driver.repositories import Repositories
 from rlgrid.driver.training import Training
@@ -66,7 +66,6 @@ class Parts:
         self.deciding = Deciding(wanted, plan, self.training, self.evaluations, self.evaluating)
         self.reporting = Reporting(plan, self.evaluations, worktree)
         self.publishing = Publishing(plan, self.repositories)
-        self.trackers = Trackers(plan)
         self.doctor = doctor.Doctor(worktree, self.resources)
         self.study_for_rules = StudyForRules(plan, self.deciding)
         self._hooks: dict[str, RuleHooks] = {
@@ -75,7 +74,7 @@ class Parts:
             **dict.fromkeys(["aggregate", "report"], self.reporting),
             **dict.fromkeys(["evaluate", "video"], self.evaluating),
             **dict.fromkeys(["repository", "upload"], self.publishing),
-            **dict.fromkeys(["publish_all", "sync"], self.trackers),
+            **dict.fromkeys(["publish_all", "sync"], RuleHooks()),
             **dict.fromkeys([doctor.TARGET, CHECKUP], self.doctor),
         }
 

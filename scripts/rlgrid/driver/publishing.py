@@ -27,7 +27,7 @@ class Publishing(RuleHooks):
     """The hooks of the rules `repository` and `upload`."""
 
     def __init__(self, plan: Plan, repositories: Repositories) -> None:
-        self._plan, self.repos = plan, repositories
+        self.plan, self.repos = plan, repositories
         self.settings = plan.study.file.publish
         self._account: Account | None = None
         self._uploads: set[str] = set()  # those that this call has tried
@@ -36,11 +36,11 @@ class Publishing(RuleHooks):
         """Refuse what could not be published, and log in. Return the runs to be evaluated."""
         runs = [run for group in self.repos.groups.values() for run in group.runs]
         for run in runs:
-            evaluation_commands.check_published(self._plan.study.source, run)
-        if hub := groups.destination(self._plan.study):
+            evaluation_commands.check_published(self.plan.study.source, run)
+        if hub := groups.destination(self.plan.study):
             from rlgrid.publish.hub import Account  # the Hub's client is slow to load
 
-            self._account = Account(hub, self._plan.study.source)
+            self._account = Account(hub, self.plan.study.source)
             self._account.warn_of_daily_limit(self.repos.groups)
         evaluated = (run for run in runs if run.trainer["evaluate"] or run.trainer["video"])
         return list(map(self.repos.as_evaluated, evaluated))
@@ -49,7 +49,7 @@ class Publishing(RuleHooks):
 
     def contents_digest(self, wildcards: Any) -> str:
         """Return a digest of all that a repository's files depend on."""
-        study, repos = self._plan.study, self.repos
+        study, repos = self.plan.study, self.repos
         seeds = [
             (s.key, s.run.trainer, links(s.folder), list(map(stamp, repos.files_of(s))))
             for s in map(repos.status, repos.seeds(wildcards.repo))
@@ -68,10 +68,10 @@ class Publishing(RuleHooks):
         from rlgrid.publish.building import build  # matplotlib is slow to load
 
         group, video = self.repos.groups[repo], self.repos.filmed(repo)
-        folder = self._plan.root / self.repos.folder(repo)
-        statuses = [status for status in self._plan.latest() if status.run.is_compared]
+        folder = self.plan.root / self.repos.folder(repo)
+        statuses = [status for status in self.plan.latest() if status.run.is_compared]
         headline = build(
-            self._plan.study,
+            self.plan.study,
             statuses,
             group,
             self.repos.ranked_seeds(repo),
@@ -115,7 +115,7 @@ class Publishing(RuleHooks):
         repos, done = self.repos, self.repos.publishable()
         console.print(f"\nPublished {len(done)} of {len(repos.groups)} models", style="bold")
         for repo in done:
-            log = RESULTS / "logs" / self._plan.study.folder_name / "repository" / f"{repo}.log"
+            log = RESULTS / "logs" / self.plan.study.folder_name / "repository" / f"{repo}.log"
             place = [f"in {repos.folder(repo)}"]
             if self._account:
                 place = last_lines(repos.end(repo), 1)
@@ -127,7 +127,7 @@ class Publishing(RuleHooks):
             problem = f"{repos.groups[repo]} is not published. Seeds not finished: {seeds}."
             errors.print(problem, style="yellow")
         if done and not self._account:
-            console.print(f"Nothing was uploaded. {groups.how_to_upload(self._plan.study)}")
+            console.print(f"Nothing was uploaded. {groups.how_to_upload(self.plan.study)}")
         succeeded = bool(done) and not repos.failed and (self.settings.finished_only or not waiting)
         self._tidy_other_folders(built={*done, *self._uploads}, succeeded=succeeded)
         return succeeded
@@ -146,12 +146,7 @@ class Publishing(RuleHooks):
                 repository.remove(folder)
                 console.print(f"Removed {folder}, which the study no longer publishes.")
 
-
-class Trackers(RuleHooks):
-    """The hooks of the rules `sync` and `publish_all`."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    # The rules `sync` and `publish_all`.
 
     def sync(self) -> None:
         if not tracking.sync(self.plan.study, self.plan.latest()):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rlgrid import UserError
-from rlgrid.code.stored import model_folder
 from rlgrid.code.worktree import Worktree
 from rlgrid.driver.evaluations import EvaluationRequest, Evaluations
 from rlgrid.driver.plan import Plan
@@ -17,7 +16,7 @@ from rlgrid.publish import choice, groups, repository
 from rlgrid.runs.evaluations import PUBLISHED_SEED, EvaluationFolder, EvaluationJob, for_evaluation
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS, JobFolder
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, model_folder
 from rlgrid.runs.status import Status, read_status
 from rlgrid.sharing import staging
 from rlgrid.terminal import errors, plain_errors

@@ -224,6 +224,11 @@ def _hash(identity: str) -> str:
     return hashlib.sha256(identity.encode()).hexdigest()[:HASH_LENGTH]
 
 
+def model_folder(id: str) -> str:
+    """Return the ENV/MODEL of a run's id."""
+    return id.rpartition("/")[0]
+
+
 def starting_paths(runs: list[Run]) -> set[str]:
     """Return the paths of existing files that these runs start from by `init_from`."""
     return {run.parent["path"] for run in runs if run.parent and "run" not in run.parent}

@@ -21,11 +21,6 @@ FIRST_SEED, SEED_GAP = 10_101, 100
 EDGE_SHARE = 0.1  # the share of a range, at either end, that counts as its edge
 
 
-def ledger_key(run: Run) -> str:
-    """Return ENV/MODEL, the key under which a ledger stores the `steps` of such a run's trials."""
-    return run.id.rpartition("/")[0]
-
-
 @dataclass(frozen=True)
 class Tuning:
     """One search for a model's params, which ends with one winner."""

@@ -182,7 +182,6 @@ class Batch(Backend):
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
         workflow, settings = self.execution.workflow, self.execution.settings
         _check_profile(workflow, settings)
-        self.resources.check_packing()
         for run in to_train:
             if run.nodes > 1:
                 raise UserError(f"{run} asks for {run.nodes} nodes, but a Batch job has one.")

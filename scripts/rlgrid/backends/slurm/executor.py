@@ -177,7 +177,6 @@ class Slurm(Backend):
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
         if not shutil.which("sbatch"):
             raise UserError("This machine has no sbatch. Run the slurm profile on a login node.")
-        self.resources.check_packing()
         settings = self.execution.settings
         if settings.array_jobs:
             raise UserError("rlgrid submits no job arrays: use `runs_per_job` for short runs.")

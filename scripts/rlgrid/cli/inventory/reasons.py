@@ -11,7 +11,7 @@ from rlgrid.cli.inventory import contents
 from rlgrid.cli.inventory.contents import BOOKKEEPING, REMOVED, TREES, Item
 from rlgrid.cli.inventory.wishes import Wishes
 from rlgrid.code.keeps import Keeps
-from rlgrid.code.stored import first_edition, model_folder
+from rlgrid.code.stored import first_edition
 from rlgrid.files import Damaged
 from rlgrid.gc_paused import gc_paused
 from rlgrid.runner.processes.tree import ProcessTree
@@ -20,7 +20,7 @@ from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder
 from rlgrid.runs.lock import Lock
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import Job
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, model_folder
 from rlgrid.runs.snapshot import SNAPSHOTS
 
 FOREIGN = "not made by rlgrid"

@@ -9,7 +9,6 @@ from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.cli.inventory.contents import Item
 from rlgrid.cli.inventory.study_files import StudyFiles
 from rlgrid.code import old_formats
-from rlgrid.code.stored import model_folder
 from rlgrid.nested import texts_in
 from rlgrid.runs import commits
 from rlgrid.runs.call_records import CallRecord
@@ -17,7 +16,7 @@ from rlgrid.runs.command import PLACEHOLDER
 from rlgrid.runs.folder import DRIVERS, RunFolder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.lock import Lock
-from rlgrid.runs.run import starting_paths
+from rlgrid.runs.run import model_folder, starting_paths
 from rlgrid.study import Study
 
 PATH_IN_RESULTS = re.compile(rf"(?<![\w.-]){RESULTS}/[^\s'\",:;]+")

@@ -17,10 +17,10 @@ from typing import NamedTuple
 from rlgrid import UserError
 from rlgrid.files import read_json
 from rlgrid.runs.folder import RUNS, RunFolder
-from rlgrid.runs.run import Run, folder_name
+from rlgrid.runs.run import Run, folder_name, model_folder
 from rlgrid.runs.status import read_status
 from rlgrid.study.planning.layers import Layer
-from rlgrid.study.tunings import LEDGERS, ledger_key
+from rlgrid.study.tunings import LEDGERS
 
 Chain = list[tuple[str, int]]  # the model and steps of each run before an extension, shortest first
 
@@ -95,7 +95,7 @@ class Relatives:
         stored = [s.run for s in map(self._read, ids) if s and s.run.model == run.model]
         tuned_at = {other.steps for other in stored if other.trial}
         extended_from = {other.steps: other.shorter["steps"] for other in stored if other.shorter}
-        key = ledger_key(run)
+        key = model_folder(run.id)
         for path in (self._root / LEDGERS).glob("*.json"):  # the trials' folders may be gone
             with suppress(UserError, LookupError, TypeError):
                 ledger = read_json(path)
@@ -159,11 +159,11 @@ class Relatives:
         """List an env's stored runs by seed, without the models that have another `algo`."""
         ids = defaultdict(list)
         env_folder = folder_name(env)
-        for model_folder in self._list_folder(env_folder):
-            model = self._models.get(model_folder)
+        for folder in self._list_folder(env_folder):
+            model = self._models.get(folder)
             if model is None or self._algos[model] == algo:
-                for name in self._list_folder(f"{env_folder}/{model_folder}"):
-                    ids[name.partition("-")[0]].append(f"{env_folder}/{model_folder}/{name}")
+                for name in self._list_folder(f"{env_folder}/{folder}"):
+                    ids[name.partition("-")[0]].append(f"{env_folder}/{folder}/{name}")
         return ids
 
     def _list_folder(self, folder: str) -> list[str]:
