@@ -65,8 +65,10 @@ def changed_between_commits(
             yield from files.intersection(changed)
 
 
-def reads_of_snapshot(snapshot: Snapshot, root: Path) -> Reads:
+def reads_of_snapshot(id: str, root: Path) -> Reads | None:
     """Return a snapshot's files as reads, without those that history.json says runs wrote."""
+    if not (snapshot := Snapshot.read(root, id)):
+        return None
     reads = Reads.of_snapshot(snapshot)
     with suppress(Damaged, LookupError, TypeError):
         for name in read_json(root / HISTORY)["outputs"]:
@@ -84,8 +86,7 @@ def reads_of_version(version: str, root: Path) -> Reads | None:
     for path in (root / SNAPSHOTS).glob(f"*/{MANIFEST}"):
         with suppress(Damaged, LookupError, TypeError):
             if fingerprint(read_json(path)["files"])[:12] == version:
-                snapshot = Snapshot.read(root, path.parent.name)
-                return reads_of_snapshot(snapshot, root) if snapshot else None
+                return reads_of_snapshot(path.parent.name, root)
     return None
 
 

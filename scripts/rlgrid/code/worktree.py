@@ -25,7 +25,8 @@ class Worktree:
         self.kept = Keeps(root)
         self.versions = versions.Versions(root)
         self.snapshot = cache(lambda id: Snapshot.read(root, id))
-        self.unobserved = cache(self._reads_of_unobserved_job)
+        # All that a job without a reads.json may have read, by the id of its snapshot.
+        self.unobserved = cache(lambda id: old_formats.reads_of_snapshot(id, root))
         self._version_of = cache(self.versions.of_same_kind)
         self._meaning_of = cache(_meaning_of_file)
         self._changes: dict[object, list[str]] = {}
@@ -113,11 +114,6 @@ class Worktree:
             if snapshot.files.get(name) == versions.bare(version):
                 return self.root / copy_of(snapshot.id, name)
         return None
-
-    def _reads_of_unobserved_job(self, snapshot_id: str) -> Reads | None:
-        """Return all that a job without a reads.json may have read: the files of its snapshot."""
-        snapshot = self.snapshot(snapshot_id)
-        return old_formats.reads_of_snapshot(snapshot, self.root) if snapshot else None
 
 
 def _meaning_of_file(path: Path) -> str | None:

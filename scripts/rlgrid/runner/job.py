@@ -3,6 +3,7 @@
 import argparse
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from rlgrid import UserError
@@ -81,12 +82,6 @@ def run_job(
     """
     locks: dict[JobFolder, Lock] = {}
 
-    def acquire(folder: JobFolder) -> None:
-        lock = folder.lock()
-        # The holder may be the orphan of a dead driver. If it finishes, nothing is left to do.
-        stop.wait_for(lambda: lock.try_acquire(f"the runner of {folder.id}"))
-        locks[folder] = lock
-
     def release(folder: RunFolder) -> None:
         locks.pop(folder).release()
         on_run_ended(folder)
@@ -96,7 +91,10 @@ def run_job(
     stop.takeover_checks.append(lambda: any(lock.lost for lock in locks.values()))
     try:
         for folder in sorted(folders, key=lambda folder: folder.id):  # one order: no deadlocks
-            acquire(folder)
+            # The holder may be the orphan of a dead driver. If it finishes, nothing is left to do.
+            lock = folder.lock()
+            stop.wait_for(partial(lock.try_acquire, f"the runner of {folder.id}"))
+            locks[folder] = lock
             folder.runner_log.unlink(missing_ok=True)
         return 0 if _work(folders, request, stop, release) else 1
     except Stopped:

@@ -137,11 +137,6 @@ class RunFolder(JobFolder):
             raise Damaged(self.run_json, "it does not exist; `snakemake` writes it")
         return read_record(Run, from_stored_form(stored), self.run_json)
 
-    def refuse_later_format(self) -> None:
-        """Raise a UserError if a later release has written the folder."""
-        with suppress(Damaged):
-            read_versioned(self.run_json)
-
     def _attempts_by_logs(self) -> list[Attempt]:
         """Reconstruct the attempts from their logs, so that the next one still resumes."""
         attempts: list[Attempt] = []

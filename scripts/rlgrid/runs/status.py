@@ -3,13 +3,14 @@
 import hashlib
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from rlgrid.files import fingerprint, stamp
+from rlgrid.files import Damaged, fingerprint, stamp
 from rlgrid.metrics import BeganAgain, MetricsError
 from rlgrid.runs import codec, faults, formats, scoring
 from rlgrid.runs.folder import CURVE, RunFolder
@@ -166,7 +167,8 @@ def read_status(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
         return pending
     if found := scoring.find(run, folder):
         return Status(run, folder, "finished", found.result, scoring.is_stored(found, run, folder))
-    folder.refuse_later_format()
+    with suppress(Damaged):
+        formats.read_versioned(folder.run_json)  # which refuses a later release's folder
     return _read_unscored(run, folder, job)
 
 

@@ -18,7 +18,7 @@ from rlgrid.study.measures import played_by, reached_column
 from rlgrid.terminal import console, decisions, errors, tables
 from rlgrid.terminal.evaluations import evaluation_counts, evaluation_errors
 from rlgrid.terminal.text import names, notes, run_errors, state_counts
-from rlgrid.words import counted
+from rlgrid.words import counted, listed
 
 ExtraScores = dict[str, dict[str, float]]  # by metric, and then by run id
 
@@ -64,8 +64,8 @@ def closing(
         ranking = tables.ScoreColumn(metric, scores[metric], scales, reached)
     console.print()
     console.print(tables.cell_table(statuses, study.scale, ranking), soft_wrap=False)
-    missing = dict(_metrics_never_logged(statuses, scores))
-    missing |= _metrics_never_evaluated(study, evaluations)
+    never_evaluated = dict(_metrics_never_evaluated(study, evaluations))
+    missing = dict(_metrics_never_logged(statuses, scores)) | never_evaluated
     paragraphs = [
         Text("\n").join(decisions.overview(study)),
         notes(statuses),
@@ -85,19 +85,12 @@ def closing(
     console.print(f"Tables: {report / 'runs.csv'}, with curves.csv and summary.csv beside it")
 
     is_complete = finished == len(statuses) and all(each.outcome.means for each in evaluations)
-    mistakes = [(key, name) for key, name in _needed_metrics(study) if name in missing]
-    for key, name in mistakes if is_complete else []:
-        errors.print(f"Error: report.{key} needs {name}, which no run has.", style="red")
-    return not (is_complete and mistakes)
-
-
-def _needed_metrics(study: Study) -> Iterator[tuple[str, str]]:
-    """Yield (key of `report`, metric) for the names that only the results can show to be wrong."""
-    yield "rank_by", study.ranking_source
-    if not study.is_selection:  # the envs or models that are left out may give the list
-        for metric in study.file.report.lower_is_better:
-            if played_by(study.file, metric):
-                yield "lower_is_better", metric
+    # The envs or models that a selection leaves out may give a list that `lower_is_better` names.
+    needed = {study.ranking_source, *(() if study.is_selection else never_evaluated)}
+    if is_complete and (mistakes := sorted(needed & missing.keys())):
+        errors.print(f"Error: `report` needs {listed(mistakes)}, which no run has.", style="red")
+        return False
+    return True
 
 
 def _extra_scores(study: Study, evaluations: list[EvaluationStatus], runs_csv: Path) -> ExtraScores:

@@ -92,9 +92,8 @@ class Execution:
         return bool(settings.forceall or rule in settings.forcerun)
 
     def leaves_out(self, rule: str) -> bool:
-        """Return whether --until or --omit-from has kept the rule out of the latest pass."""
-        settings = self.workflow.dag_settings
-        return bool(settings.until or settings.omit_from) and rule not in self.rules
+        """Return whether an option such as --until has kept the rule out of the latest pass."""
+        return self.is_cut and rule not in self.rules
 
     def run(self, executor: type, hooks: HooksByRule | None = None) -> bool:
         """Make one pass with this executor, and return whether all of its jobs succeeded."""
