@@ -11,6 +11,7 @@ import pytest
 from rlgrid import UserError
 from rlgrid.runs import codec, scoring, status
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.records import Job
 from rlgrid.runs.status import read_status
 from rlgrid.study import load_study
 
@@ -63,6 +64,25 @@ def test_both_readers_agree(finished, monkeypatch, mishap):
     quick = read_status(*finished)
     monkeypatch.setattr(status, "_read_usual", lambda *_: None)
     assert repr(replace(quick, version=None)) == repr(read_status(*finished))
+
+
+def test_a_run_has_begun_only_with_an_attempt_or_an_open_job(finished, monkeypatch):
+    run, folder = finished
+    assert read_status(run, folder).has_begun and read_status(run, folder).has_work
+    shutil.rmtree(folder.path)
+    assert not read_status(run, folder).has_folder
+
+    folder.write_run(run)
+    quick = read_status(run, folder)
+    assert (quick.state, quick.has_begun, quick.has_work) == ("pending", False, False)
+    with folder.lock().held("a runner that waits for a GPU"):
+        assert read_status(run, folder).state == "running"
+    monkeypatch.setattr(status, "_read_pending", lambda *_: None)
+    assert read_status(run, folder) == quick
+
+    for ended in (True, False):
+        folder.write_job(Job("slurm", "7", ended=ended))
+        assert read_status(run, folder).has_begun is not ended
 
 
 def test_a_later_format_is_still_refused(finished):

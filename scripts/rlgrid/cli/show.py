@@ -17,7 +17,10 @@ from rlgrid.terminal.text import COLOURS, duration, score
 
 
 def main(options: Namespace) -> None:
-    (status,) = statuses_of([named_run(options)])
+    show(statuses_of([named_run(options)])[0])
+
+
+def show(status: Status) -> None:
     attempts = status.folder.read_attempts()
     console.print(Text.assemble((f"{status.run}: ", "bold"), (status.state, COLOURS[status.state])))
     for name, value in _facts(status, attempts).items():

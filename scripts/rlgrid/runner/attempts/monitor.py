@@ -3,10 +3,9 @@
 import os
 import shutil
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 from rlgrid.metrics import Follower
 from rlgrid.runs import attempt_logs, trials
@@ -125,7 +124,7 @@ def _next_check(began: float, min_pause: float) -> float:
     return began + max(min_pause, 20 * (time.monotonic() - began))
 
 
-class SharedLog:
+class SharedLog(AbstractContextManager["SharedLog"]):
     """Makes the log of each run in a seed group show what its process writes to the first.
 
     They are hard links, which survive any kill. Without hard links they are copies.
@@ -146,9 +145,6 @@ class SharedLog:
             with suppress(OSError), self._written.open("rb") as written, path.open("ab") as copy:
                 written.seek(copy.tell())
                 shutil.copyfileobj(written, copy)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.catch_up()

@@ -8,10 +8,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import Self
 
 import psutil
 
@@ -177,7 +176,7 @@ def _signal(processes: Iterable[psutil.Process], number: int) -> bool:
     return reached
 
 
-class GuardedTree(ProcessTree):
+class GuardedTree(ProcessTree, AbstractContextManager["GuardedTree"]):
     """A tree that is killed when the block ends, or when this process does, however that comes."""
 
     def __init__(self, token: str, hold_open: Sequence[int], engine: Sequence[str] = ()) -> None:
@@ -214,9 +213,6 @@ class GuardedTree(ProcessTree):
         self._sessions.add(process.pid)
         self._tell_watchdog(str(process.pid))
         return process
-
-    def __enter__(self) -> Self:
-        return self
 
     def stop(self, grace: float) -> None:
         super().stop(grace)
