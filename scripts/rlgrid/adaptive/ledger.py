@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from rlgrid import UserError
 from rlgrid.adaptive.method import Search, TrialCheck
 from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.runs.codec import read_record
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.records import FORMAT
-from rlgrid.study.tunings import LEDGERS, Params, SearchEvidence
+from rlgrid.study.tunings import LEDGERS, Params
 
 
 class LedgerScore(NamedTuple):
@@ -20,6 +21,10 @@ class LedgerScore(NamedTuple):
     score: float | None
     percent: float
     late: float = 0
+    unreached: bool = False  # it missed the threshold of a `steps_to`, and counts as its budget
+
+    def stored(self) -> tuple[object, ...]:
+        return self if self.unreached else self[:-1]
 
 
 @dataclass
@@ -31,7 +36,7 @@ class Ledger:
     # These tell whether the search is still valid, even once its trials' folders are gone.
     reads: dict[str, Reads] = field(default_factory=dict)  # by run
     seconds: dict[str, float] = field(default_factory=dict)  # of training, by run
-    steps: dict[str, int] = field(default_factory=dict)  # of the trials, by `ledger_key`
+    steps: dict[str, int] = field(default_factory=dict)  # of the trials, by ENV/MODEL
 
     @staticmethod
     def read(path: Path) -> "Ledger":
@@ -42,7 +47,7 @@ class Ledger:
                 path,
                 stored["params"],
                 scores={TrialCheck(*check): LedgerScore(*own) for check, own in stored["scores"]},
-                ended={budget: _read_search(search) for budget, search in stored["ended"]},
+                ended={budget: _read_search(own, path) for budget, own in stored["ended"]},
                 reads={run: Reads(**own) for own, runs in stored.get("reads", []) for run in runs},
                 seconds=stored.get("seconds", {}),
                 steps=stored.get("steps", {}),
@@ -86,7 +91,7 @@ class Ledger:
         stored = {
             "format": FORMAT,
             "params": self.params,
-            "scores": list(self.scores.items()),
+            "scores": [(check, entry.stored()) for check, entry in self.scores.items()],
             "ended": [(budget, _stored_search(search)) for budget, search in self.ended.items()],
             "reads": list(runs_by_reads.values()),
             "seconds": self.seconds,
@@ -113,12 +118,5 @@ def _stored_search(search: Search) -> dict[str, Any]:
     return stored
 
 
-def _read_search(stored: dict[str, Any]) -> Search:
-    return Search(
-        params=stored["params"],
-        checks=[TrialCheck(*check) for check in stored["looks"]],
-        ranking=stored["ranking"],
-        merits={int(trial): merit for trial, merit in stored["merits"].items()},
-        done=stored["done"],
-        evidence=SearchEvidence(*stored.get("evidence", ())),  # earlier releases stored none
-    )
+def _read_search(stored: dict[str, Any], path: Path) -> Search:
+    return read_record(Search, stored | {"checks": stored["looks"], "plan": ""}, path)

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import ClassVar
 
-from rlgrid.backends.patches import Execution
+from rlgrid.backends.patches.execution import Execution
 from rlgrid.backends.registry import ANY_OTHER, BACKENDS
 from rlgrid.backends.resources import RuleResources
 from rlgrid.runner.forking import RUNNER_COMMAND
@@ -21,6 +21,8 @@ class Backend(ABC):
     """A place where jobs run, as one call of `snakemake` uses it."""
 
     shares_files: ClassVar[bool] = True  # whether jobs find the files and programs that are here
+    is_remote: ClassVar[bool] = True  # whether jobs run elsewhere, and so get logs of their own
+    container_engines: ClassVar[tuple[str, ...]] = ()  # those that its jobs try, if not the usual
 
     root: Path
     execution: Execution
@@ -31,6 +33,11 @@ class Backend(ABC):
     @property
     def name(self) -> str:
         return str(self.execution.plugin.name)
+
+    @property
+    def place(self) -> str:
+        """Where its jobs run, in words."""
+        return f"through {self.name}"
 
     @abstractmethod
     def executor(self) -> type:

@@ -4,8 +4,8 @@ import heapq
 
 from rlgrid import UserError
 from rlgrid.backends.base import RUNNER, Backend
-from rlgrid.backends.patches import LocalExecutor
 from rlgrid.backends.patches.defaults import set_cores
+from rlgrid.backends.patches.local_executor import LocalExecutor
 from rlgrid.backends.resources import WHOLE_GPU, machine_memory_mb
 from rlgrid.runner.devices import gpus
 from rlgrid.runner.nodes.cluster import tf_cluster
@@ -14,11 +14,13 @@ from rlgrid.terminal import console
 
 
 class Local(Backend):
+    place = "on this machine"
+    is_remote = False
+
     def executor(self) -> type:
         return LocalExecutor
 
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
-        self.resources.check_packing()
         for run in to_train:
             if run.nodes > 1 and not run.trainer["roles"]:
                 raise UserError(f"{run} asks for {run.nodes} nodes, but this machine is one.")

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from rlgrid import UserError
 from rlgrid.cli.common import stored_study
 from rlgrid.nested import assign_all, flatten, overlap
-from rlgrid.study import Study
+from rlgrid.study import ResolvedStudy
 from rlgrid.study.tunings import TuningState
 from rlgrid.terminal import decisions, errors
 from rlgrid.terminal.text import outdated
@@ -20,8 +20,7 @@ def main(options: Namespace) -> None:
     study = stored_study(options)
     if not study.tuned:
         raise study.source.error([], "no model has a `tune` with a space, so none has a winner")
-    for line in decisions.overview(study):
-        errors.print(line)
+    errors.print_each(decisions.overview(study))
     if changes := outdated(study.outdated):
         errors.print(f"{changes} See `rlgrid diff`.", style="yellow")
     won = [tuned for tuned in study.tuned if tuned.has_winner]
@@ -44,7 +43,7 @@ def main(options: Namespace) -> None:
     print(text.getvalue().partition("---\n")[2], end="")
 
 
-def _needs_override(study: Study, tuned: TuningState) -> bool:
+def _needs_override(study: ResolvedStudy, tuned: TuningState) -> bool:
     """Whether the winner would give other runs if it were pasted into its model's own params.
 
     It would if the tuning covers only a part of the model, if the model's parents would change
@@ -60,7 +59,7 @@ def _needs_override(study: Study, tuned: TuningState) -> bool:
     )
 
 
-def _as_model(study: Study, tuned: TuningState) -> dict[str, Any]:
+def _as_model(study: ResolvedStudy, tuned: TuningState) -> dict[str, Any]:
     """Return the model's entry in the study file, with the winner in place of its `tune`."""
     models = study.source.values["models"]
     entry = dict(models[tuned.tuning.model] or {}) if isinstance(models, dict) else {}

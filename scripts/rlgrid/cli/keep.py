@@ -28,9 +28,7 @@ def main(options: Namespace) -> None:
 def _keep(wanted: WantedRuns, chosen: list[Run]) -> None:
     """Keep the outdated ones among the runs and their parents, on which they depend."""
     study = wanted.as_stored
-    ids = {run.id for run in chosen}
-    family = study.with_parents([run for run in study.all_runs if run.id in ids])
-    runs = [run for run in family if run.id in study.outdated]
+    runs = [run for run in study.with_parents(chosen) if run.id in study.outdated]
     if not runs:
         console.print("None of these runs is outdated, so there is nothing to keep.")
         return
@@ -76,7 +74,7 @@ def _undo(wanted: WantedRuns, chosen: list[Run]) -> None:
     runs = runs_by_keep[latest]
     Keep(time.strftime("%F"), [run.id for run in runs], undoes=[latest]).write(wanted.worktree.root)
     read = {name for run in runs for name in wanted.stored.reads_of(run).files}
-    files = listed(name for name in keeps[latest].old if name in read)
+    files = listed(name for name in keeps.by_name[latest].old if name in read)
     console.print(f"Undid the keep. The edit to {files} outdates {_describe(runs)} again.")
 
 

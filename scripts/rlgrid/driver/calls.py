@@ -5,21 +5,21 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from rlgrid import UserError
 from rlgrid.adaptive.wanted import WantedRuns
-from rlgrid.files import Damaged, read_json, write_json
+from rlgrid.files import write_json
 from rlgrid.runner.devices import gpus
 from rlgrid.runs import commits
 from rlgrid.runs.call_records import CallRecord
-from rlgrid.runs.codec import read_record
-from rlgrid.runs.folder import DRIVERS, RunFolder
+from rlgrid.runs.codec import read_if_whole
+from rlgrid.runs.folder import DRIVERS, RunFolder, driver_lock
 from rlgrid.runs.lock import Lock
-from rlgrid.runs.run import folder_name, starting_paths
-from rlgrid.study import Study
+from rlgrid.runs.run import starting_paths
+from rlgrid.study import ResolvedStudy, Study
 
 REAL_CALL, SIDE_CALL = "call.json", "side-call.json"
 RERUN_FLAGS = ("--rerun-incomplete", "--ri")
@@ -43,10 +43,8 @@ def repeat_interrupted_call(root: Path) -> None:
         return
     calls = []
     for path in (root / DRIVERS).glob("*/*.json"):
-        try:
-            call = read_record(Call, read_json(path), path)
-        except Damaged:
-            raise UserError(f"{path} is damaged. Type the interrupted call again.") from None
+        if not (call := read_if_whole(Call, path)):
+            raise UserError(f"{path} is damaged. Type the interrupted call again.")
         interrupted = not call.ended and not Lock(path.parent).holder()
         calls.append(((interrupted, call.time), call))
     if calls:
@@ -61,17 +59,15 @@ def repeat_interrupted_call(root: Path) -> None:
 
 def carries_on(root: Path, study: Study) -> bool:
     """Whether this call is to finish an interrupted one, and so takes that one's code."""
-    paths = (root / DRIVERS / folder_name(study.name)).glob("*.json")
-    with suppress(Damaged):
-        calls = [read_record(Call, read_json(path), path) for path in paths]
-        return any(flag in sys.argv for flag in RERUN_FLAGS) and not all(c.ended for c in calls)
-    return False
+    paths = driver_lock(root, study.name).folder.glob("*.json")
+    calls = filter(None, (read_if_whole(Call, path) for path in paths))
+    return any(flag in sys.argv for flag in RERUN_FLAGS) and not all(call.ended for call in calls)
 
 
 @contextmanager
 def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
     """Hold the study's lock; yield the path for `record_call`. `whole`: all runs are targets."""
-    lock = Lock(root / DRIVERS / folder_name(study.name))
+    lock = driver_lock(root, study.name)
     while not lock.try_acquire(_command(sys.argv[1:])):
         if holder := lock.holder():  # without one, it was released meanwhile, so try again
             raise UserError(
@@ -86,22 +82,22 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
         lock.release()
 
 
-def record_wanted(wanted: WantedRuns, study: Study, trains: bool) -> None:
+def record_wanted(wanted: WantedRuns, study: ResolvedStudy, trains: bool) -> None:
     """Record the runs that the call wants so far. The caller holds the study's lock."""
     root = wanted.worktree.root
-    runs = study.all_runs + study.with_parents(study.spare_seeds)
+    runs = study.possible_runs
     ids, branch = [run.id for run in runs], commits.branch(root)
     before = CallRecord.all(root, study.folder_name)[-1:]
     earlier = {id for call in before for id in [*call.runs, *call.earlier]}.difference(ids)
     CallRecord(
-        driver=str(Lock(root / DRIVERS / folder_name(study.name)).holder()),
+        driver=str(driver_lock(root, study.name).holder()),
         file=str(study.source.path),
         output=study.folder_name,
         runs=ids,
         paths=sorted(starting_paths(runs)),
         branch=branch,
         has_config=bool(study.source.changes),
-        earlier=sorted(id for id in earlier if RunFolder(root, id).result_json.exists()),
+        earlier=sorted(id for id in earlier if RunFolder(root, id).has_result()),
         code=wanted.resolver.editions.code if trains else None,
         replaces=wanted.replaces,
         time=time.time(),

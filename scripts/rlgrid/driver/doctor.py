@@ -116,7 +116,7 @@ class Doctor(RuleHooks):
         if not self.has_news():
             return "on"
         for name in self.runs:
-            if not (folder := self._folder(name)).result_json.exists():
+            if not (folder := self._folder(name)).has_result():
                 record = folder.read_job()
                 why = f": {record.waits}" if record and record.waits else "."
                 advice = "`--timeout` allows it longer."
@@ -161,7 +161,7 @@ class Doctor(RuleHooks):
         record, logs = folder.read_job(), _logs(folder)
         see = f" See {logs[-1].relative_to(self._root)}." if logs else ""
         never_began = not folder.read_attempts()
-        if never_began and self.runs[name].trainer["conda"] and (logs or backend.name == "local"):
+        if never_began and self.runs[name].trainer["conda"] and (logs or not backend.is_remote):
             key = f"trainers.{self.runs[name].trainer['name']}.conda"
             return CheckResult("interpreter", False, f"{cause}. Check `{key}`.{see}")
         is_unexplained = record and record.id and record.verdict == "failed" and not record.fault

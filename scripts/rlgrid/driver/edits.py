@@ -6,11 +6,11 @@ from pathlib import Path
 from rlgrid import UserError
 from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.backends.queues import survey
+from rlgrid.code import old_formats
 from rlgrid.code.differences import Differences
-from rlgrid.code.worktree import Worktree
 from rlgrid.runner.software import python_env
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.run import HASH_LENGTH, Run
+from rlgrid.runs.run import Run
 from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import LIVE, Status
 from rlgrid.runs.trainer import TrainerSpec
@@ -72,8 +72,7 @@ class Edits:
     def _file_that_keeps_changing(self, runs: list[Run]) -> str | None:
         """Return an edited file that also changed while a run was training again, if any."""
         for run in runs:
-            is_later_edition = len(run.hash) > HASH_LENGTH
-            if is_later_edition and (reads := self._wanted.stored.of(run, run.id).reads):
+            if run.edition and (reads := self._wanted.stored.of(run, run.id).reads):
                 for name in self._wanted.as_stored.outdated[run.id]:
                     if len(reads.files.get(name, [])) > 1:
                         return name
@@ -81,9 +80,8 @@ class Edits:
 
     def save(self, runs: list[Run]) -> None:
         """Store the snapshot if runs will use it, and the reads that runs of format 1 lack."""
-        stored = self._wanted.stored
-        if stored.has_format_1 or (runs and not (self._root / SNAPSHOTS).exists()):
-            stored.record_format_1()
+        if self._wanted.stored.has_format_1 or (runs and not (self._root / SNAPSHOTS).exists()):
+            old_formats.write_missing_reads(self._worktree.draft, self._root)
         if runs:
             self._worktree.draft.save()
         self._worktree.versions.save()
@@ -118,14 +116,13 @@ class Edits:
                 now |= python_env.installed_in(map(Path, reads.sites))
         return {package.lower(): version for package, version in now.items()}
 
-    def after_training(self, statuses: list[Status]) -> None:
-        """Warn of missing, differing and edited files, which only the runs' reads can show."""
-        compared = [status for status in statuses if status.run.is_compared]
-        differences = Differences(compared, Worktree(self._worktree.study, self._root))
-        if files := differences.not_sent():
-            problem = f"Runs looked for {listed(files)} in vain: git decides what their jobs get."
-            console.print(problem, style="yellow")
-        if files := differences.differing_files():
-            console.print(f"The runs read different versions of {listed(files)}.", style="yellow")
-        if changes := outdated(differences.outdated()):
-            console.print(f"{changes} See `rlgrid diff`.", style="yellow")
+
+def warn_of_differences(differences: Differences) -> None:
+    """Warn of missing, differing and edited files, which only the runs' reads can show."""
+    if files := differences.not_sent():
+        problem = f"Runs looked for {listed(files)} in vain: git decides what their jobs get."
+        console.print(problem, style="yellow")
+    if files := differences.differing_files():
+        console.print(f"The runs read different versions of {listed(files)}.", style="yellow")
+    if changes := outdated(differences.outdated()):
+        console.print(f"{changes} See `rlgrid diff`.", style="yellow")

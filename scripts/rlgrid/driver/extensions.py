@@ -6,33 +6,33 @@ from itertools import islice
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.runs import extensions, scoring
+from rlgrid.runner.attempts.inheriting import can_inherit
+from rlgrid.runs import extensions
 from rlgrid.runs.checkpoints import has_checkpoint_to_extend
 from rlgrid.runs.folder import RunFolder
-from rlgrid.runs.run import HASH_LENGTH, Run
-from rlgrid.study import Study
+from rlgrid.runs.run import Run
+from rlgrid.runs.status import read_status
+from rlgrid.study import ResolvedStudy
 from rlgrid.study.planning.relatives import Relatives
 from rlgrid.terminal.text import names
 
 SAMPLE = 1000  # of the runs to train, and of those stored, that a hint may look at
 
 
-def remarks(study: Study, runs: list[Run], root: Path) -> list[str]:
+def remarks(study: ResolvedStudy, runs: list[Run], root: Path) -> list[str]:
     """Return what to say about extending the runs. Refuse one that has nothing to go on from."""
     return [*_announcements(study, runs, root), *hints(study, runs, root)]
 
 
-def _announcements(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
+def _announcements(study: ResolvedStudy, runs: list[Run], root: Path) -> Iterator[str]:
     """Say which extensions go on from a finished run, and which must train that first."""
     groups: dict[tuple[int, bool], list[Run]] = defaultdict(list)
     hopeless, spare = [], {run.id for run in study.spare_seeds}
     for run in runs:
-        if not run.shorter or RunFolder(root, run.id).has_begun():
+        if not run.shorter or read_status(run, RunFolder(root, run.id)).has_work:
             continue
-        shorter = RunFolder(root, run.shorter["run"])
-        is_there = shorter.was_scored()
-        can_go_on = not is_there or has_checkpoint_to_extend(run, shorter)
-        if not (can_go_on or scoring.has_diverged(run, shorter)):
+        is_there = RunFolder(root, run.shorter["run"]).was_scored()
+        if is_there and not can_inherit(run, RunFolder(root, run.id)):
             hopeless.append(run)
         elif run.id not in spare:
             groups[run.shorter["steps"], is_there].append(run)
@@ -48,7 +48,7 @@ def _announcements(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
             )
 
 
-def _cannot_extend(study: Study, runs: list[Run]) -> UserError:
+def _cannot_extend(study: ResolvedStudy, runs: list[Run]) -> UserError:
     first, *others = runs
     problem = f"{first} cannot be extended: {extensions.no_checkpoint(first)}"
     if others:
@@ -57,7 +57,7 @@ def _cannot_extend(study: Study, runs: list[Run]) -> UserError:
     return study.source.error([*model, "extend_from"], problem)
 
 
-def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
+def hints(study: ResolvedStudy, runs: list[Run], root: Path) -> Iterator[str]:
     """Suggest `extend_from` where training from step 0 would repeat what is stored."""
     algos = study.grid.algos if study.grid else {}
     relatives, models = Relatives(root, algos, SAMPLE), defaultdict[str, dict[str, None]](dict)
@@ -72,12 +72,13 @@ def hints(study: Study, runs: list[Run], root: Path) -> Iterator[str]:
 
 def _hint(run: Run, relatives: Relatives, root: Path) -> str | None:
     """Return the `extend_from` that would save this run work, as advice, if there is one."""
-    for_new_code = len(run.hash) > HASH_LENGTH  # an edit of code adds digits to the hash
     can_extend = run.trainer["resume"] == "continue" and run.purpose != "parent"
-    if not (run.steps and can_extend) or for_new_code:
+    if not (run.steps and can_extend) or run.edition:
         return None
-    stored = [s for s in relatives.stored(run) if s.is_finished and _start_alike(run, s.run)]
-    if not stored or RunFolder(root, run.id).has_begun():
+    stored = [
+        s for s in relatives.stored(run) if s.folder.has_result() and _start_alike(run, s.run)
+    ]
+    if not stored or read_status(run, RunFolder(root, run.id)).has_work:
         return None
     for other, _ in stored:
         if other.steps == run.steps and other.shorter and other.extend_from != run.extend_from:

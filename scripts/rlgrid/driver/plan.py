@@ -14,19 +14,19 @@ from rlgrid.driver.portions import Portions
 from rlgrid.gc_paused import gc_paused
 from rlgrid.runs import scoring
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import LIVE, Status, is_absent, still_to_train
-from rlgrid.study import Study
+from rlgrid.runs.status import LIVE, Status, still_to_train
+from rlgrid.study import ResolvedStudy
 from rlgrid.terminal import plain_errors, warn_unreachable
 from rlgrid.watch.watch import record_leftovers
 
 
 class Plan:
-    def __init__(self, study: Study, root: Path, agenda: Agenda | None = None) -> None:
+    def __init__(self, study: ResolvedStudy, root: Path, agenda: Agenda | None = None) -> None:
         self.study, self.root, self.agenda = study, root, agenda or Agenda()
         self.portions = Portions()
         self._latest: list[Status] | None = None
 
-    def use(self, study: Study) -> None:
+    def use(self, study: ResolvedStudy) -> None:
         """Plan for these runs instead, before any folder has been read."""
         self.study = study
 
@@ -77,7 +77,7 @@ class Plan:
             with suppress(OSError):  # a full disk fails the run when it starts, and not the call
                 self.write_missing_folder(run)
 
-    def follow(self, study: Study) -> None:
+    def follow(self, study: ResolvedStudy) -> None:
         """Plan the new runs of the study, which a tuning or a round of seeds has changed."""
         known, planned = self.by_id, {status.target for status in self._unfinished}
         new = [  # a trial counts as new for each further check
@@ -134,7 +134,7 @@ class Plan:
     def check(self, backend: str) -> None:
         """Refuse to train runs that have jobs on another backend, which we could not follow."""
         for status in self.to_train:
-            if (job := status.job) and not job.ended and job.backend != backend:
+            if (job := status.open_job) and job.backend != backend:
                 raise UserError(
                     f"The study has jobs on {job.backend}, such as {job.id} for {status.run}. "
                     "Go on with that profile, or cancel them first. "
@@ -144,7 +144,7 @@ class Plan:
     def write_folders(self, for_all: bool = True) -> None:
         """Write run.json for the runs to train. Without `for_all`, later portions get it later."""
         can_wait = () if for_all else self.later
-        now = [s for s in self.to_train if not (s.run.id in can_wait and is_absent(s.folder))]
+        now = [s for s in self.to_train if s.has_folder or s.run.id not in can_wait]
         self._write_folders(self.statuses, now)
 
     def write_missing_folder(self, run: str) -> None:

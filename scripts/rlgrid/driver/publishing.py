@@ -13,7 +13,6 @@ from rlgrid.publish import groups, repository
 from rlgrid.runs.folder import report_folder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
-from rlgrid.study import Study
 from rlgrid.study.checks import evaluation_commands
 from rlgrid.terminal import console, errors
 from rlgrid.tracking import links
@@ -28,24 +27,20 @@ class Publishing(RuleHooks):
     """The hooks of the rules `repository` and `upload`."""
 
     def __init__(self, plan: Plan, repositories: Repositories) -> None:
-        self._plan, self.repos = plan, repositories
+        self.plan, self.repos = plan, repositories
         self.settings = plan.study.file.publish
         self._account: Account | None = None
-        self._uploads: dict[str, bool] = {}  # whether each succeeded
-
-    @property
-    def study(self) -> Study:
-        return self._plan.study
+        self._uploads: set[str] = set()  # those that this call has tried
 
     def check(self) -> list[Run]:
         """Refuse what could not be published, and log in. Return the runs to be evaluated."""
         runs = [run for group in self.repos.groups.values() for run in group.runs]
         for run in runs:
-            evaluation_commands.check_published(self.study.source, run)
-        if hub := groups.destination(self.study):
+            evaluation_commands.check_published(self.plan.study.source, run)
+        if hub := groups.destination(self.plan.study):
             from rlgrid.publish.hub import Account  # the Hub's client is slow to load
 
-            self._account = Account(hub, self.study.source)
+            self._account = Account(hub, self.plan.study.source)
             self._account.warn_of_daily_limit(self.repos.groups)
         evaluated = (run for run in runs if run.trainer["evaluate"] or run.trainer["video"])
         return list(map(self.repos.as_evaluated, evaluated))
@@ -54,7 +49,7 @@ class Publishing(RuleHooks):
 
     def contents_digest(self, wildcards: Any) -> str:
         """Return a digest of all that a repository's files depend on."""
-        study, repos = self.study, self.repos
+        study, repos = self.plan.study, self.repos
         seeds = [
             (s.key, s.run.trainer, links(s.folder), list(map(stamp, repos.files_of(s))))
             for s in map(repos.status, repos.seeds(wildcards.repo))
@@ -73,10 +68,16 @@ class Publishing(RuleHooks):
         from rlgrid.publish.building import build  # matplotlib is slow to load
 
         group, video = self.repos.groups[repo], self.repos.filmed(repo)
-        folder = self._plan.root / self.repos.folder(repo)
-        statuses = [status for status in self._plan.latest() if status.run.is_compared]
+        folder = self.plan.root / self.repos.folder(repo)
+        statuses = [status for status in self.plan.latest() if status.run.is_compared]
         headline = build(
-            self.study, statuses, group, self.repos.ranked_seeds(repo), video, folder, self._account
+            self.plan.study,
+            statuses,
+            group,
+            self.repos.ranked_seeds(repo),
+            video,
+            folder,
+            self._account,
         )
         write_text(Path(log), f"{headline}\n", durable=False)
 
@@ -98,11 +99,11 @@ class Publishing(RuleHooks):
 
     def succeeded(self, job: Any) -> None:
         if job.name == "upload":
-            self._uploads[job.wildcards.repo] = True
+            self._uploads.add(job.wildcards.repo)
 
     def failed(self, job: Any, request_retry: RequestRetry) -> None:
         if job.name == "upload":
-            self._uploads[job.wildcards.repo] = False
+            self._uploads.add(job.wildcards.repo)
         self.repos.give_up(job.name, job.wildcards.repo, last_log_line(job))
 
     def stopping(self) -> None:
@@ -112,12 +113,9 @@ class Publishing(RuleHooks):
     def summarize(self) -> bool:
         """Say how each repository has fared, and return whether all were published."""
         repos, done = self.repos, self.repos.publishable()
-        for folder in repos.folder("").glob("*/"):  # the study may no longer have some
-            if folder.name not in done and folder.name not in self._uploads:
-                repository.remove(folder)
         console.print(f"\nPublished {len(done)} of {len(repos.groups)} models", style="bold")
         for repo in done:
-            log = RESULTS / "logs" / self.study.folder_name / "repository" / f"{repo}.log"
+            log = RESULTS / "logs" / self.plan.study.folder_name / "repository" / f"{repo}.log"
             place = [f"in {repos.folder(repo)}"]
             if self._account:
                 place = last_lines(repos.end(repo), 1)
@@ -129,15 +127,26 @@ class Publishing(RuleHooks):
             problem = f"{repos.groups[repo]} is not published. Seeds not finished: {seeds}."
             errors.print(problem, style="yellow")
         if done and not self._account:
-            console.print(f"Nothing was uploaded. {groups.how_to_upload(self.study)}")
-        return bool(done) and not repos.failed and (self.settings.finished_only or not waiting)
+            console.print(f"Nothing was uploaded. {groups.how_to_upload(self.plan.study)}")
+        succeeded = bool(done) and not repos.failed and (self.settings.finished_only or not waiting)
+        self._tidy_other_folders(built={*done, *self._uploads}, succeeded=succeeded)
+        return succeeded
 
+    def _tidy_other_folders(self, built: set[str], succeeded: bool) -> None:
+        """Keep the repositories of earlier calls, unless a successful one no longer has them."""
+        for folder in sorted(self.repos.folder("").glob("*/")):
+            if folder.name in built:
+                continue
+            group = self.repos.groups.get(folder.name)
+            if not repository.is_whole(folder):
+                repository.remove(folder)
+            elif group:
+                console.print(f"{group} keeps its earlier repository, in {folder}.", style="yellow")
+            elif succeeded:
+                repository.remove(folder)
+                console.print(f"Removed {folder}, which the study no longer publishes.")
 
-class Trackers(RuleHooks):
-    """The hooks of the rules `sync` and `publish_all`."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    # The rules `sync` and `publish_all`.
 
     def sync(self) -> None:
         if not tracking.sync(self.plan.study, self.plan.latest()):

@@ -52,37 +52,36 @@ class Reporting(RuleHooks):
         self._seen: list[Status] = []
         self._evaluated: list[EvaluationStatus] | None = None
         self._digest = ""
-        self._report: ReportWriter | None = None
-
-    @property
-    def study(self) -> Study:
-        return self.plan.study
+        self.report: ReportWriter | None = None  # once a job has asked for it
 
     def check(self) -> None:
         """Read the baselines, so that a mistake in them shows before anything trains."""
-        published = read_baselines(self.study, self.plan.root)
-        check_names(self.study, {run.model for run in published.runs})
+        published = read_baselines(self.plan.study, self.plan.root)
+        check_names(self.plan.study, {run.model for run in published.runs})
 
     # What the rules ask.
 
     def baseline_files(self, _: Any) -> list[Path]:
-        return baseline_files(self.study, Path())
+        return baseline_files(self.plan.study, Path())
 
     def runs_digest(self, _: Any) -> str:
         """Return a digest of all that the report says of runs, evaluations and tunings."""
         evaluated = self._evaluations.latest()  # a new list whenever runs or evaluations change
         if evaluated is not self._evaluated:
             self._seen, self._evaluated = self.plan.latest(), evaluated
-            self._report = None
+            self.report = None
             runs = [(s.run.label, s.key) for s in self._compared]
             outcomes = [tuple(found.outcome) for found in evaluated]
             trials = [(s.run.id, s.state) for s in self._seen if s.run.trial]
-            tuned = [(t.tuning.budget, t.ranking, t.spent, t.done) for t in self.study.tuned]
-            self._digest = fingerprint(runs, outcomes, trials, tuned, self.study.seed_rounds)
+            tuned = [(t.tuning.budget, t.ranking, t.spent, t.done) for t in self.plan.study.tuned]
+            self._digest = fingerprint(runs, outcomes, trials, tuned, self.plan.study.seed_rounds)
         return self._digest
 
     def table_settings(self, wildcards: Any) -> str:
-        study, stamps = self.study, [(str(f), stamp(f)) for f in self.baseline_files(wildcards)]
+        study, stamps = (
+            self.plan.study,
+            [(str(f), stamp(f)) for f in self.baseline_files(wildcards)],
+        )
         file = study.file
         logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
         evaluated = {name: (e.episodes, e.env, e.params) for name, e in file.evaluations.items()}
@@ -90,14 +89,14 @@ class Reporting(RuleHooks):
         return fingerprint(study.suites, study.normalize, file.report, measured, self._code_state())
 
     def page_settings(self, _: Any) -> str:
-        source = self.study.source
-        file = self.study.file.model_dump(exclude={"on_code_change"})
+        source = self.plan.study.source
+        file = self.plan.study.file.model_dump(exclude={"on_code_change"})
         return fingerprint(file, source.path.name, source.changes, self._code_state())
 
     def _code_state(self) -> tuple[object, ...]:
         """Return what is outdated or kept, since the page and the tables' captions mention it."""
-        study = self.study
-        return study.outdated, study.outdated_evaluations, self._worktree.kept.names
+        study = self.plan.study
+        return study.outdated, study.outdated_evaluations, list(self._worktree.kept.by_name)
 
     def code_digest(self, _: Any) -> str:
         """Return a digest of rlgrid's own analysis, so that an upgrade writes the report anew."""
@@ -108,8 +107,8 @@ class Reporting(RuleHooks):
         from rlgrid.analysis.report import ReportWriter  # matplotlib takes a second to load
 
         self.runs_digest(None)  # drops the cached writer if the results have changed
-        self._report = self._report or ReportWriter(self.study, self._compared, self.folder)
-        return self._report
+        self.report = self.report or ReportWriter(self.plan.study, self._compared, self.folder)
+        return self.report
 
     @property
     def _compared(self) -> list[Status]:
@@ -129,12 +128,9 @@ class Reporting(RuleHooks):
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Hold the lock for a whole `snakemake report`, since a driver may be writing it too."""
-        self._lock.acquire("writing the report")
-        self._holds_lock = True
-        try:
+        with self._lock.held("writing the report"):
+            self._holds_lock = True
             yield
-        finally:
-            self._lock.release()
 
     def starting(self, job: Any) -> None:
         if not self._holds_lock:

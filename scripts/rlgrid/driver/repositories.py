@@ -13,13 +13,12 @@ from rlgrid.driver.evaluations import EvaluationRequest, Evaluations
 from rlgrid.driver.plan import Plan
 from rlgrid.files import fingerprint
 from rlgrid.publish import choice, groups, repository
-from rlgrid.runs.evaluations import PUBLISHED_SEED, Evaluation, EvaluationFolder, for_evaluation
+from rlgrid.runs.evaluations import PUBLISHED_SEED, EvaluationFolder, EvaluationJob, for_evaluation
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS, JobFolder
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, model_folder
 from rlgrid.runs.status import Status, read_status
 from rlgrid.sharing import staging
-from rlgrid.study import Study
 from rlgrid.terminal import errors, plain_errors
 
 VERSION = version("rlgrid")
@@ -34,19 +33,16 @@ class Repositories:
         self._root, self._settings = plan.root, plan.study.file.publish
         self.failed: set[str] = set()
         self._without_video: set[str] = set()
-
-    @property
-    def _study(self) -> Study:
-        return self._plan.study
+        self._requests: dict[str, EvaluationRequest] = {}  # by folder
 
     def follow_plan(self) -> None:
         """Forget what was derived from the plan, whose runs have changed."""
-        for cached in ("groups", "_ranking_requests", "_requests"):
+        for cached in ("groups", "_ranking_requests"):
             vars(self).pop(cached, None)
 
     @cached_property
     def groups(self) -> dict[str, groups.Group]:
-        return {group.repo: group for group in groups.select(self._study)}
+        return {group.repo: group for group in groups.select(self._plan.study)}
 
     def publishable(self) -> list[str]:
         """Return the repositories whose seeds will be there, and for which nothing has failed."""
@@ -105,15 +101,17 @@ class Repositories:
     def ranked_seeds(self, repo: str) -> list[choice.ScoredSeed]:
         """Return its seeds with their scores, in the order in which they would be chosen."""
         statuses = map(self.status, self.seeds(repo))
-        return choice.ranked(list(map(choice.scored, statuses, self.scored(repo))), self._study)
+        return choice.ranked(
+            list(map(choice.scored, statuses, self.scored(repo))), self._plan.study
+        )
 
     def folder(self, repo: str) -> Path:
-        return RESULTS / "publish" / self._study.folder_name / repo
+        return RESULTS / "publish" / self._plan.study.folder_name / repo
 
     def end(self, repo: str) -> Path:
         """Return its final output: the upload's receipt if there is a Hub, or else its card."""
-        if groups.destination(self._study):
-            return RESULTS / "uploads" / self._study.folder_name / f"{repo}.txt"
+        if groups.destination(self._plan.study):
+            return RESULTS / "uploads" / self._plan.study.folder_name / f"{repo}.txt"
         return self.folder(repo) / repository.CARD
 
     # A repository's evaluations.
@@ -125,21 +123,21 @@ class Repositories:
             with plain_errors():
                 raise UserError(f"{repo} is no repository that this study can publish now.")
         if all(run.trainer["evaluate"] for run in seeds):
-            return [self._folder_for(run.id, run, "evaluate") for run in seeds]
+            return [self._plan_job(repo, run.id, run, "evaluate") for run in seeds]
         return [RunFolder(self._root, run.id) for run in seeds]
 
     def filmed(self, repo: str) -> EvaluationFolder | None:
         """Return the folder of its video, if it gets one. Its id covers all that picks the seed."""
-        seeds, study = self.seeds(repo), self._study
+        seeds, study = self.seeds(repo), self._plan.study
         is_wanted = self._settings.video and repo not in self._without_video
         if not (is_wanted and all(run.trainer["video"] for run in seeds)):
             return None
         first, scored = seeds[0], [folder.id for folder in self.scored(repo)]
         ranked = study.rank_by, [request.folder.id for request in self.ranking(repo)]
         scales = study.scale(first.env), study.scale(first.env, study.rank_by)
-        score = study.ranking(first.env).score
+        score = study.score(first.env, study.rank_by)
         choosing = scored, ranked, first.trainer["metrics"], scales, *(score or ())
-        return self._folder_for(f"{first.id.rpartition('/')[0]}/best", first, "video", choosing)
+        return self._plan_job(repo, f"{model_folder(first.id)}/best", first, "video", choosing)
 
     def ranking(self, repo: str) -> list[EvaluationRequest]:
         """Return the study's evaluations that choose its seed, if `rank_by` names one."""
@@ -150,21 +148,25 @@ class Repositories:
         """Return the repositories that this call cannot complete without the evaluation."""
         if request.repo:
             return [request.repo]
-        if self._plan.agenda.publishes and self._study.ranking_evaluation in request.names:
+        if self._plan.agenda.publishes and self._plan.study.ranking_evaluation in request.names:
             return [repo for repo in self.groups if request in self.ranking(repo)]
         return []
 
     def request(self, id: str) -> EvaluationRequest:
+        if id not in self._requests:  # as when the call's target is the evaluation's own file
+            for repo in self.publishable():
+                self.scored(repo)
+                self.filmed(repo)
         if id not in self._requests:
             with plain_errors():
-                raise UserError(f"{id} is no evaluation of the study {self._study.name!r}.")
+                raise UserError(f"{id} is no evaluation of the study {self._plan.study.name!r}.")
         return self._requests[id]
 
     def prepare(self, request: EvaluationRequest) -> None:
         """Store the snapshot for a job that starts. A video gets the best seed, now known."""
         assert request.repo
         if request.evaluation.command == "video":
-            best = choice.best(self.ranked_seeds(request.repo), self._study).status.run
+            best = choice.best(self.ranked_seeds(request.repo), self._plan.study).status.run
             request.evaluation = replace(request.evaluation, run=self.as_evaluated(best))
         self._worktree.draft.save()
 
@@ -173,40 +175,25 @@ class Repositories:
 
     @cached_property
     def _ranking_requests(self) -> dict[str, EvaluationRequest]:
-        requests, name = self._evaluations.requests.values(), self._study.ranking_evaluation
+        requests, name = self._evaluations.requests.values(), self._plan.study.ranking_evaluation
         return {request.trained.id: request for request in requests if name in request.names}
 
-    @cached_property
-    def _requests(self) -> dict[str, EvaluationRequest]:
-        requests = []
-        for repo in self.publishable():
-            seeds = self.seeds(repo)
-            for folder, run in zip(self.scored(repo), seeds, strict=True):
-                if isinstance(folder, EvaluationFolder):
-                    requests.append(self._request(repo, folder, run, "evaluate"))
-            if video := self.filmed(repo):
-                requests.append(self._request(repo, video, seeds[0], "video"))
-        return {request.folder.id: request for request in requests}
-
-    def _request(
-        self, repo: str, folder: EvaluationFolder, run: Run, command: Command
-    ) -> EvaluationRequest:
-        # The first half of the episodes may choose the best seed. The second is reported and shown.
-        settings = self._settings
-        first, count = PUBLISHED_SEED, 2 * settings.episodes
-        if command == "video":
-            first, count = first + settings.episodes, settings.episodes
-        evaluation = Evaluation(
-            self.as_evaluated(run), command, first, count, settings.timeout, settings.verbatim
-        )
-        return EvaluationRequest(folder, evaluation, run, repo=repo)
-
-    def _folder_for(
-        self, place: str, run: Run, command: Command, *more: object
+    def _plan_job(
+        self, repo: str, place: str, run: Run, command: Command, *more: object
     ) -> EvaluationFolder:
-        """Return the folder in `place` named by these settings' digest, which must not change."""
+        """Note a job's request, and return its folder in `place`, whose digest must not change."""
         trainer, settings = run.trainer, self._settings
         software = trainer["python"], trainer["conda"], trainer["container"], VERSION
         given = trainer[command], trainer["files"], settings.verbatim, settings.episodes
         start = f"{place}/{fingerprint(software, given, more)[:12]}"
-        return self._evaluations.folder_for(start, run)
+        folder = self._evaluations.folder_for(start, run)
+        if folder.id not in self._requests:
+            # The first half of the episodes may choose the best seed. The second is reported.
+            first, count = PUBLISHED_SEED, 2 * settings.episodes
+            if command == "video":
+                first, count = first + settings.episodes, settings.episodes
+            job = EvaluationJob(
+                self.as_evaluated(run), command, first, count, settings.timeout, settings.verbatim
+            )
+            self._requests[folder.id] = EvaluationRequest(folder, job, run, repo=repo)
+        return folder

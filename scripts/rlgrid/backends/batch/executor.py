@@ -1,6 +1,5 @@
 """Submitting a job to Batch, with the settings of Snakemake's plugin."""
 
-import json
 import math
 import os
 import re
@@ -10,7 +9,6 @@ from functools import cache
 from typing import Any, ClassVar
 
 from snakemake_executor_plugin_aws_batch import Executor
-from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from rlgrid import UserError
 from rlgrid.backends.base import Backend
@@ -23,9 +21,8 @@ from rlgrid.backends.packing import Pack
 from rlgrid.backends.patches.defaults import default_resources
 from rlgrid.backends.patches.tools import overrides
 from rlgrid.backends.queues import Refused, Unreachable
-from rlgrid.backends.remote import FollowingExecutor
+from rlgrid.backends.remote.cancelling import QueueExecutor
 from rlgrid.files import fingerprint
-from rlgrid.runner.attempts.preparing import CODE_VERSION
 from rlgrid.runs.commits import code_version
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
@@ -39,7 +36,7 @@ UPLOAD_SECONDS = 300  # for the last push, after the trainer has been stopped
 DEFINITIONS = "snakejob-def-train-"  # users' IAM policies allow this name, also for evaluations
 
 
-class BatchExecutor(FollowingExecutor, Executor):
+class BatchExecutor(QueueExecutor, Executor):
     backend = BACKEND
     data: ClassVar[archives.DataArchive]
 
@@ -85,8 +82,7 @@ class BatchExecutor(FollowingExecutor, Executor):
                         needs = [self.copies.share(needed) for needed in folder.needs()]
                         copies[folder.id] = [mirror.copy, *needs]
                         continue
-                self._update_record(folder, ended=True, waits=None)
-                self.report_job_success(SubmittedJobInfo(job))
+                self._report_finished(job)
             except (Unreachable, Refused):
                 raise
             except (UserError, OSError) as error:
@@ -127,8 +123,6 @@ class BatchExecutor(FollowingExecutor, Executor):
         asked = {"VCPU": int(resources["_cores"]), "MEMORY": memory, "GPU": int(resources["gpu"])}
         container = {
             "command": ["/bin/bash", "-c", command],
-            # Never --envvars, which would be stored as text.
-            "environment": [{"name": CODE_VERSION, "value": json.dumps(self.copies.commit)}],
             "resourceRequirements": [{"type": k, "value": str(n)} for k, n in asked.items() if n],
         }
         token = os.urandom(8).hex()
@@ -146,7 +140,7 @@ class BatchExecutor(FollowingExecutor, Executor):
             once = {"retryStrategy": {"attempts": 1}}  # retries are the driver's
             return request | once | {"jobDefinition": named, "containerOverrides": container}
         for folder in folders:
-            self._deregister(folder)  # a failed submission may have left a definition behind
+            self._release(folder)  # a failed submission may have left a definition behind
         container |= {"image": self.image, "jobRoleArn": self.settings.job_role}
         # Docker's 64 MB would kill torch's workers. Only the pages in use count as memory.
         container |= {"linuxParameters": {"sharedMemorySize": memory}}
@@ -171,23 +165,7 @@ class BatchExecutor(FollowingExecutor, Executor):
         return record
 
     @overrides
-    def _report_end(self, folder: JobFolder, info: SubmittedJobInfo) -> None:
-        self._deregister(folder)
-        super()._report_end(folder, info)
-
-    @overrides
-    def _fail(self, job: Any, *why: Any) -> None:
-        self._deregister(self.folder(job))
-        super()._fail(job, *why)
-
-    @overrides
-    def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        jobs = self.records_of(active_jobs)
-        queue.cancel(jobs)
-        for folder in jobs:
-            self._deregister(folder)
-
-    def _deregister(self, folder: JobFolder) -> None:
+    def _release(self, folder: JobFolder) -> None:
         """Deregister the definition of the folder's job, once no run of its pack needs it."""
         definition = self.definitions.pop(folder, None)
         if definition and definition not in list(self.definitions.values()):  # a pack's is shared
@@ -195,6 +173,7 @@ class BatchExecutor(FollowingExecutor, Executor):
 
 
 class Batch(Backend):
+    place = "on AWS Batch"
     shares_files = False
 
     def executor(self) -> type:
@@ -203,7 +182,6 @@ class Batch(Backend):
     def prepare(self, to_train: list[Run], to_evaluate: list[Run]) -> str:
         workflow, settings = self.execution.workflow, self.execution.settings
         _check_profile(workflow, settings)
-        self.resources.check_packing()
         for run in to_train:
             if run.nodes > 1:
                 raise UserError(f"{run} asks for {run.nodes} nodes, but a Batch job has one.")

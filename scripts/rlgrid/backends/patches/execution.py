@@ -81,14 +81,19 @@ class Execution:
         """The rules that the latest pass needed for its targets, within --until and --omit-from."""
         return {job.name for job in self.workflow.dag.jobs}
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether an option such as `--until` cuts the DAG."""
+        asked = self.workflow.dag_settings
+        return bool(asked.until or asked.omit_from or asked.batch or asked.allowed_rules)
+
     def forces(self, rule: str) -> bool:
         settings = self.workflow.dag_settings
         return bool(settings.forceall or rule in settings.forcerun)
 
     def leaves_out(self, rule: str) -> bool:
-        """Return whether --until or --omit-from has kept the rule out of the latest pass."""
-        settings = self.workflow.dag_settings
-        return bool(settings.until or settings.omit_from) and rule not in self.rules
+        """Return whether an option such as --until has kept the rule out of the latest pass."""
+        return self.is_cut and rule not in self.rules
 
     def run(self, executor: type, hooks: HooksByRule | None = None) -> bool:
         """Make one pass with this executor, and return whether all of its jobs succeeded."""

@@ -17,9 +17,10 @@ from typing import NamedTuple
 from rlgrid import UserError
 from rlgrid.files import read_json
 from rlgrid.runs.folder import RUNS, RunFolder
-from rlgrid.runs.run import Run, folder_name
+from rlgrid.runs.run import Run, folder_name, model_folder
+from rlgrid.runs.status import read_status
 from rlgrid.study.planning.layers import Layer
-from rlgrid.study.tunings import LEDGERS, ledger_key
+from rlgrid.study.tunings import LEDGERS
 
 Chain = list[tuple[str, int]]  # the model and steps of each run before an extension, shortest first
 
@@ -27,10 +28,6 @@ Chain = list[tuple[str, int]]  # the model and steps of each run before an exten
 class Relative(NamedTuple):
     run: Run
     folder: RunFolder
-
-    @property
-    def is_finished(self) -> bool:
-        return self.folder.result_json.exists()
 
 
 def shared_hash(run: Run) -> str:
@@ -76,7 +73,7 @@ class Relatives:
         the chain is made of the study's own runs, or else is a new run of this model.
         """
         shorter = replace(run, steps=extend_from)
-        if not init_from and RunFolder(self._root, shorter.id).result_json.exists():
+        if not init_from and RunFolder(self._root, shorter.id).has_result():
             return [(run.model, extend_from)]
         for stored in self._candidates(run, extend_from):
             chain = self._stored_chain(stored, run.model)
@@ -98,7 +95,7 @@ class Relatives:
         stored = [s.run for s in map(self._read, ids) if s and s.run.model == run.model]
         tuned_at = {other.steps for other in stored if other.trial}
         extended_from = {other.steps: other.shorter["steps"] for other in stored if other.shorter}
-        key = ledger_key(run)
+        key = model_folder(run.id)
         for path in (self._root / LEDGERS).glob("*.json"):  # the trials' folders may be gone
             with suppress(UserError, LookupError, TypeError):
                 ledger = read_json(path)
@@ -120,9 +117,11 @@ class Relatives:
         """
         stored = self.stored(run)
         same = [s for s in stored if (s.run.steps, s.run.extend_from) == (run.steps, extend_from)]
-        begun = [s for s in same if s.is_finished or s.folder.has_work()]
+        begun = [s for s in same if read_status(*s).has_work]
         shorter = [s for s in stored if s.run.steps == extend_from]
-        return begun + sorted(shorter, key=lambda s: (not s.is_finished, bool(s.run.shorter)))
+        return begun + sorted(
+            shorter, key=lambda s: (not s.folder.has_result(), bool(s.run.shorter))
+        )
 
     def _stored_chain(self, stored: Relative, default_model: str) -> Chain:
         assert stored.run.steps
@@ -160,11 +159,11 @@ class Relatives:
         """List an env's stored runs by seed, without the models that have another `algo`."""
         ids = defaultdict(list)
         env_folder = folder_name(env)
-        for model_folder in self._list_folder(env_folder):
-            model = self._models.get(model_folder)
+        for folder in self._list_folder(env_folder):
+            model = self._models.get(folder)
             if model is None or self._algos[model] == algo:
-                for name in self._list_folder(f"{env_folder}/{model_folder}"):
-                    ids[name.partition("-")[0]].append(f"{env_folder}/{model_folder}/{name}")
+                for name in self._list_folder(f"{env_folder}/{folder}"):
+                    ids[name.partition("-")[0]].append(f"{env_folder}/{folder}/{name}")
         return ids
 
     def _list_folder(self, folder: str) -> list[str]:
