@@ -55,17 +55,14 @@ def study(tmp_path):
 @pytest.fixture(scope="session")
 def slurm_cluster(require):
     require(not (reason := missing()), reason)
-    cluster = SlurmCluster()
-    yield cluster
-    cluster.stop()
+    with SlurmCluster() as cluster:
+        yield cluster
 
 
 @pytest.fixture
 def slurm(slurm_cluster, study):
-    slurm_cluster.fill_in(study)
-    yield slurm_cluster
-    study.close()
-    slurm_cluster.clear()
+    with slurm_cluster.serving(study):
+        yield slurm_cluster
 
 
 @pytest.fixture

@@ -155,6 +155,8 @@ def _configure(state, text, gpus):
 
 
 class SlurmCluster:
+    """As a context manager, it stops at the end of the block."""
+
     def __init__(self, accounting=False, gpus=(2, 2), far=False, cgroups=False):
         """Start the cluster. `gpus` are those of each node; `far` adds a cluster of that name."""
         # Not below pytest's folder: socket paths are short, and munge wants open parents.
@@ -215,6 +217,22 @@ class SlurmCluster:
             ask = ("sinfo", *flags, "-h", "-p", "low", "-o", "%D %T")
             wait_until(lambda ask=ask: self.run(*ask, check=False).endswith("2 idle"))
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @contextmanager
+    def serving(self, study):
+        """Fill in the study for the block, and then end its processes and cancel all jobs."""
+        self.fill_in(study)
+        try:
+            yield self
+        finally:
+            study.close()
+            self.clear()
+
     def fill_in(self, study):
         """Let the study reach the cluster, and poll faster."""
         profile = study.root / "profiles/slurm/config.yaml"
@@ -247,6 +265,15 @@ class SlurmCluster:
             "sbatch", *options, *flags, f"--partition={partition}", "--wrap=sleep 600"
         )
         return answer.partition(";")[0]
+
+    @contextmanager
+    def changed(self, partition, setting, usual):
+        """Give the partition the setting for the block, and then the usual one again."""
+        self.run("scontrol", "update", f"partition={partition}", setting)
+        try:
+            yield
+        finally:
+            self.run("scontrol", "update", f"partition={partition}", usual)
 
     def hasten(self, job):
         """Start a requeued job in 3 s. Slurm waits 2 minutes, and kills one restarted at once."""

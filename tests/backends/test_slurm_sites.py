@@ -6,13 +6,13 @@ import shutil
 import signal
 
 import pytest
+from slurm_helpers import PROFILE
 
 from harness import BIN, TOY, StudyFolder, wait_until
 from rlgrid.backends.slurm import reasons
 from rlgrid.backends.slurm.executor import sbatch_request
 from slurm_cluster import SlurmCluster, missing
 
-PROFILE = ("--profile", "profiles/slurm", "--retries", "0")
 SLOW_PLAYER = 'until [ -e "$0/go" ]; do sleep 0.1; done'
 
 
@@ -192,11 +192,8 @@ def test_the_driver_may_itself_be_a_job(study, slurm):
 @pytest.fixture
 def site(study, require):
     require(not (reason := missing("slurmdbd", "mariadbd")), reason)
-    cluster = SlurmCluster(accounting=True)
-    cluster.fill_in(study)
-    yield cluster
-    study.close()
-    cluster.stop()
+    with SlurmCluster(accounting=True) as cluster, cluster.serving(study):
+        yield cluster
 
 
 @pytest.mark.slow
