@@ -11,8 +11,9 @@ from rlgrid.metrics.divergence import checked_curve
 from rlgrid.metrics.log import Log
 from rlgrid.metrics.metric_table import MetricTable
 from rlgrid.metrics.origins import MERGE_ADVICE, averaging_notes, series_of_tag, source_kind
-from rlgrid.metrics.records import NUMBERED_PHASE, MetricsError, listed
+from rlgrid.metrics.records import MOST_CHOICES, NUMBERED_PHASE, MetricsError
 from rlgrid.metrics.series import NO_LIMIT, Chunk, MetricSeries, Origin, Rows
+from rlgrid.words import listed
 
 # A tag whose steps differ from those of the returns around it by this factor has its own count.
 OWN_COUNT_FACTOR = 1.5
@@ -93,8 +94,8 @@ class _ExtraMetric:
         keys = series_of_tag(self._name, (origin.source for origin in used))
         if keys and refuses_mixing:
             raise MetricsError(
-                f"it is several series under one tag ({listed(keys)}), in folders of their own. "
-                f"Log each under a tag of its own. {MERGE_ADVICE}"
+                f"it is several series under one tag ({listed(sorted(keys), MOST_CHOICES)}), in "
+                f"folders of their own. Log each under a tag of its own. {MERGE_ADVICE}"
             )
         return used
 

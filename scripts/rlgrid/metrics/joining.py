@@ -9,9 +9,10 @@ from rlgrid.metrics.attempts import LoggedAttempt, Writer, resolve_resets
 from rlgrid.metrics.log import Log
 from rlgrid.metrics.metric_table import MetricTable
 from rlgrid.metrics.origins import MixedReturnsCheck, averaging_notes, label, worker_of
-from rlgrid.metrics.records import BeganAgain, MetricsError, Record, listed
+from rlgrid.metrics.records import MOST_CHOICES, BeganAgain, MetricsError, Record
 from rlgrid.metrics.series import MetricSeries
 from rlgrid.metrics.step_ranges import StepRange, TagProgress, counts_from_start
+from rlgrid.words import listed
 
 MOST_FALLS = 1000  # whose positions are kept, for the error about a count that begins again
 COMPARED_RETURNS = 1000
@@ -84,9 +85,10 @@ class Joiner:
             hint += self._log.missing_step_hint
         elif self._log.settings["where"]:
             hint += "Only those count that `metrics.where` chooses. "
+        found = listed((f"{logged:.80}" for logged in sorted(self._names)), MOST_CHOICES)
         raise MetricsError(
-            f"no row of {listed(self._sources)} has a value for {name!r} (`metrics.{key}`). "
-            f"{hint}The names found: {listed(self._names)}"
+            f"no row of {listed(sorted(self._sources))} has a value for {name!r} "
+            f"(`metrics.{key}`). {hint}The names found: {found}"
         )
 
     def _read(self, records: Iterable[Record], attempt: LoggedAttempt) -> None:

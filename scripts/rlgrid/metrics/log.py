@@ -19,6 +19,7 @@ from typing import Any
 from rlgrid.files import writing
 from rlgrid.metrics.formats import FORMATS
 from rlgrid.metrics.records import (
+    MOST_CHOICES,
     NO_NUMBER,
     NUMBERED_PHASE,
     TAIL_BYTES,
@@ -30,9 +31,8 @@ from rlgrid.metrics.records import (
     Settings,
     Span,
     Values,
-    listed,
 )
-from rlgrid.words import counted
+from rlgrid.words import counted, listed
 
 # The keys of `metrics` that a run folder of format 1 lacks, with their defaults.
 LATER_KEYS: dict[str, Any] = {
@@ -188,7 +188,7 @@ class Log(ABC):
             sought = " or ".join(self.patterns) if path == "." else path
             raise MetricsError(
                 f"the trainer wrote no {sought} in work/ (`metrics.path`, `metrics.format`). "
-                f"It wrote: {listed(found)}"
+                f"It wrote: {listed(sorted(found), MOST_CHOICES) or 'nothing'}"
             )
         for spans in self._spans_by_attempt(files, self.resumes):
             self.begin_attempt()

@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from rlgrid.metrics.log import Log
-from rlgrid.metrics.records import MetricsError, Values, listed
+from rlgrid.metrics.records import MOST_CHOICES, MetricsError, Values
+from rlgrid.words import listed
 
 
 def _with_capitalized(*names: str) -> list[str]:
@@ -112,8 +113,8 @@ class MixedReturnsCheck:
             )
             if 1 < len(seeds) <= MOST_SEEDS and recur:
                 raise MetricsError(
-                    f"{source} holds the returns of several seeds ({listed(seeds)}), which would "
-                    f"count as one run. {ONE_SEED_ADVICE} {MERGE_ADVICE}"
+                    f"{source} holds the returns of several seeds ({listed(sorted(seeds))}), which "
+                    f"would count as one run. {ONE_SEED_ADVICE} {MERGE_ADVICE}"
                 )
         named = {found[1]: name for name in self._seeds if (found := SEED_IN_PATH.search(name))}
         if len(named) > 1:
@@ -127,13 +128,14 @@ class MixedReturnsCheck:
             if _differ_in_purpose(name, labels):
                 raise MetricsError(
                     f"the returns in {listed(self._seeds)} are of more than one {name!r} "
-                    f"({listed(map(repr, labels))}). Choose one, as in `metrics.where: "
-                    f"{{{name}: {min(counts)}}}`. {MERGE_ADVICE}"
+                    f"({listed(map(repr, sorted(labels)), MOST_CHOICES)}). Choose one, as in "
+                    f"`metrics.where: {{{name}: {min(counts)}}}`. {MERGE_ADVICE}"
                 )
         if series := series_of_tag(self._return_name, self._seeds):
+            keys = listed(sorted(series), MOST_CHOICES)
             key = "mean" if "mean" in series else min(series)
             raise MetricsError(
-                f"the returns are several series under one tag ({listed(series)}), in folders of "
+                f"the returns are several series under one tag ({keys}), in folders of "
                 f'their own. Choose one, as in `metrics.path: "**/*_{key}"`. {MERGE_ADVICE}'
             )
         kinds = {source_kind(source): source for source in reversed(self._seeds)}

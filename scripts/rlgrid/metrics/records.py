@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ NO_NUMBER = (TypeError, ValueError, OverflowError)  # what `float` raises
 
 END = sys.maxsize
 TAIL_BYTES = 65536
+MOST_CHOICES = 100  # that an error lists, such as the names in a log
 NUMBERED_PHASE = re.compile(r"(?:phase|stage)[-_=]?\d+", re.I)
 
 Settings = Mapping[str, Any]  # a trainer's `metrics`, with the format's defaults filled in
@@ -73,9 +74,3 @@ class Span:
     def closed(self) -> bool:
         """Whether the span ends where the trainer, exiting 0, left off."""
         return self.stop == END and not self.live
-
-
-def listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    rest = f" and {len(ordered) - 100} more" if len(ordered) > 100 else ""
-    return ", ".join(f"{name:.80}" for name in ordered[:100]) + rest or "nothing"

@@ -209,8 +209,7 @@ class _BaselineReader:
         curve, others = seeds[seed], list(seeds.values())
         score: float | None = None
         if points := _without_gaps(curve.points_until(goal)):
-            whole = Curve(points, points[-1][0])
-            score = whole.last_value() if self.entry.kind == "eval" else whole.mean_of_last_tenth()
+            score = Curve(points, points[-1][0]).score(self.entry.kind)
             # A run that diverged and then stopped has an outcome, and must not drop out.
             if curve.has_steps and math.isfinite(score) and curve.ends_early(goal, others):
                 self.tally["short"] += 1
