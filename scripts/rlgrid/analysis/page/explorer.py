@@ -8,7 +8,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-import orjson
+import msgspec
 
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.baselines.published import PublishedRun
@@ -41,7 +41,7 @@ def build(analysis: Analysis, style: Style, groups: Groups, hide: Hide, report: 
         return None
     groups = {key: members for key, members in groups.items() if key[1] in returns.family}
     data = _ExplorerData(analysis, style, groups, hide, report).whole()
-    return orjson.dumps(data).decode().replace("<", r"\u003c")
+    return msgspec.json.encode(data).decode().replace("<", r"\u003c")
 
 
 class _ExplorerData:

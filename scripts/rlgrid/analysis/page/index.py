@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import orjson
+import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
@@ -75,7 +75,7 @@ def render(
         style=style,
         explorer=data,
         libraries=explorer.libraries() if data else [],
-        runs=deflated(orjson.dumps(details.describe(style)), level=1),
+        runs=deflated(msgspec.json.encode(details.describe(style)), level=1),
         dialog_ids=details.dialog_ids,
         lost={status.run.id: status for status in lost},
         files=attachments(report, secrets),

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import orjson
+import msgspec
 import pandas as pd
 
 from rlgrid.analysis import trials
@@ -55,7 +54,7 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
 
 
 def _write_curves(path: Path, head: str, curves: Iterable[tuple[list[Any], Array | None]]) -> None:
-    """Write each curve's points after its names. orjson formats ten times as fast as Python."""
+    """Write each curve's points after its names."""
     with writing(path, durable=False) as file:
         file.write(f"{head}\n".encode())
         for names, curve in curves:
@@ -64,10 +63,18 @@ def _write_curves(path: Path, head: str, curves: Iterable[tuple[list[Any], Array
             cells = io.StringIO()
             csv.writer(cells).writerow([*map(_for_spreadsheet, names), ""])
             prefix = cells.getvalue().rstrip().encode()
-            rows = orjson.dumps(np.ascontiguousarray(curve), option=orjson.OPT_SERIALIZE_NUMPY)
-            # Turn the JSON [[1.0,2.5],[2.0,null]] into the CSV rows 1,2.5 and 2,nan.
-            rows = rows[2:-2].replace(b".0,", b",").replace(b"null", b"nan")
-            file.write(prefix + rows.replace(b"],[", b"\n" + prefix) + b"\n")
+            file.write(_curve_rows(prefix, curve))
+
+
+def _curve_rows(prefix: bytes, curve: Array) -> bytes:
+    """Return a line for each point: the prefix, the step and the value."""
+    steps, values = curve.T
+    # msgspec formats floats ten times as fast as Python, but writes nan as null and 1e+16 as 1e16.
+    numbers = msgspec.json.encode(values.tolist())[1:-1]
+    numbers = numbers.replace(b"null", b"nan").replace(b"e", b"e+").replace(b"e+-", b"e-")
+    line_start = prefix.replace(b"%", b"%%") + b"%d,"
+    without_steps = line_start + numbers.replace(b",", b"\n" + line_start) + b"\n"
+    return without_steps % tuple(steps.astype(int).tolist())
 
 
 def _frame(columns: str, rows: Iterable[Sequence[Any]]) -> pd.DataFrame:
