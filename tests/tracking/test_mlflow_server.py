@@ -7,6 +7,8 @@ from tracking_harness import inside, only_folder, start_job, sync
 from harness import wait_until
 from rlgrid import tracking
 from rlgrid.study import load_study
+from rlgrid.tracking.probing import probe_trackers
+from rlgrid.tracking.syncing import sync_report
 
 pytestmark = pytest.mark.slow
 WHOLE = list(range(1, 11))
@@ -17,7 +19,7 @@ def test_a_server_that_restarts_gets_each_row_once_and_the_report(study, mlflow_
     wide = {f"p{number}": number for number in range(120)}  # a request takes at most 100
     params = {"gate": 5, "odd[name]": "é" * 7000, **wide}
     study.write(tracking={"mlflow": {"uri": server.url}}, params=params)
-    assert tracking.probe(only_folder(study).read_run(), study.root) == [("MLflow", None)]
+    assert probe_trackers(only_folder(study).read_run(), study.root) == [("MLflow", None)]
     assert not client.get_experiment_by_name("toy")
     job = start_job(study)
     wait_until(lambda: server.steps() == WHOLE[:5])
@@ -35,7 +37,7 @@ def test_a_server_that_restarts_gets_each_row_once_and_the_report(study, mlflow_
     page = f"{server.url}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}"
     assert tracking.links(only_folder(study)) == {"mlflow": page}
     with inside(study):
-        assert tracking.send_report(load_study(), study.root / "results/reports/toy")
+        assert sync_report(load_study(), study.root / "results/reports/toy")
     (summary,) = server.folder.glob("mlartifacts/**/summary.csv")
     assert summary.read_bytes() == (study.root / "results/reports/toy/summary.csv").read_bytes()
 
@@ -55,6 +57,6 @@ def test_a_deleted_run_comes_back_and_a_deleted_experiment_is_named(study, mlflo
     client.delete_experiment(old.info.experiment_id)
     study.write(tracking={"mlflow": {"uri": server.url}}, params={"gate": 5}, tags=["new"])
     assert not sync(study)
-    ((_, advice),) = tracking.probe(only_folder(study).read_run(), study.root)
+    ((_, advice),) = probe_trackers(only_folder(study).read_run(), study.root)
     for text in (" ".join(capsys.readouterr().err.split()), advice):
         assert "tracking.mlflow.experiment" in text

@@ -6,9 +6,11 @@ import pytest
 from tracking_harness import only_folder, own_trainer, start_job, sync
 
 from harness import wait_until
-from rlgrid import UserError, tracking
+from rlgrid import UserError
 from rlgrid.runs.records import Attempt
 from rlgrid.study import load_study
+from rlgrid.tracking.checks import check_tracking
+from rlgrid.tracking.syncing import sync_report
 
 mlflow = pytest.importorskip("mlflow")
 ON = {"mlflow": {}}
@@ -18,7 +20,7 @@ def prepare(study, monkeypatch, **settings):
     """What the driver does before the first job. Returns a client of the store."""
     study.write(**{"tracking": ON} | settings)
     monkeypatch.chdir(study.root)
-    tracking.check(load_study())
+    check_tracking(load_study())
     return mlflow.MlflowClient(f"sqlite:///{study.root}/results/mlflow.db")
 
 
@@ -48,7 +50,7 @@ def test_a_killed_and_resumed_run_is_one_run_and_the_report_follows(study, monke
     assert run.data.params.items() >= {"env": "A", "params.odd_name_": "1"}.items()
     assert "hunter2" not in str(run.data)
 
-    assert tracking.send_report(load_study(), study.root / "results/reports/toy")
+    assert sync_report(load_study(), study.root / "results/reports/toy")
     (report,) = (other for other in runs(client) if other.info.run_name == "toy report")
     names = {file.path for file in client.list_artifacts(report.info.run_id)}
     assert names == {"summary.csv", "figures"}

@@ -6,7 +6,7 @@ import pytest
 from loopback_wandb import KEY
 from tracking_harness import inside, server_fixture  # noqa: F401
 
-from rlgrid import UserError, tracking
+from rlgrid import UserError
 from rlgrid.study import load_study
 from rlgrid.tracking import probing
 from rlgrid.tracking.projects import projects
@@ -18,7 +18,7 @@ pytest.importorskip("mlflow")
 def probe(study, **trackers):
     study.write(tracking=trackers)
     with inside(study):
-        return tracking.probe(load_study().runs[0], study.root)
+        return probing.probe_trackers(load_study().runs[0], study.root)
 
 
 def problem(study, tracker, **settings):

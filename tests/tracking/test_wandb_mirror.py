@@ -12,6 +12,8 @@ from tracking_harness import only_folder, server_fixture, start_job, sync, the_r
 from harness import alive, kill, wait_until
 from rlgrid import UserError, tracking
 from rlgrid.study import load_study
+from rlgrid.tracking.checks import check_tracking
+from rlgrid.tracking.syncing import sync_report
 
 ON = {"wandb": {}}
 WHOLE = list(range(1, 11))
@@ -77,7 +79,7 @@ def test_an_offline_study_and_its_report_go_up_with_sync_once(study, server, cap
     report = study.root / "results/reports/toy"
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(study.root)
-        assert tracking.send_report(load_study(), report)
+        assert sync_report(load_study(), report)
     assert server.requests == 0
 
     assert "2 sent" in study.snakemake("sync")
@@ -126,9 +128,10 @@ def test_the_check_leaves_nothing_for_jobs_to_inherit(study, server):
     study.write(tracking=ON)
     code = """
 import os, psutil
-from rlgrid import study, tracking
+from rlgrid import study
+from rlgrid.tracking.checks import check_tracking
 before = set(os.environ)
-tracking.check(study.load_study())
+check_tracking(study.load_study())
 print(set(os.environ) - before, psutil.Process().children())
 """
     output = study.start("-c", code, program="python", WANDB_API_KEY="").finish()
@@ -164,5 +167,5 @@ def test_mistakes_are_named_before_training(study, monkeypatch, settings, messag
     study.write(**settings)
     monkeypatch.chdir(study.root)
     with pytest.raises(UserError, match=message) as error:
-        tracking.check(load_study())
+        check_tracking(load_study())
     assert "config.yaml" in str(error.value) and "hunter2" not in str(error.value)

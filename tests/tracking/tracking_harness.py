@@ -9,10 +9,10 @@ import wandb
 from loopback_wandb import KEY, LoopbackWandb
 
 from harness import TOY
-from rlgrid import tracking
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.status import read_status
 from rlgrid.study import load_study
+from rlgrid.tracking.syncing import sync_study
 
 HERE = Path(__file__).parent
 
@@ -69,7 +69,7 @@ def sync(study):
     with inside(study):
         loaded = load_study()
         statuses = [read_status(run, RunFolder(study.root, run.id)) for run in loaded.runs]
-        return tracking.sync(loaded, statuses)
+        return sync_study(loaded, statuses)
 
 
 def the_run(server):

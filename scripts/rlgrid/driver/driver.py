@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlgrid import UserError, tracking
+from rlgrid import UserError
 from rlgrid.adaptive.wanted import WantedRuns
 from rlgrid.backends import patches
 from rlgrid.backends.base import RUNNER, Backend, backend_named
@@ -35,6 +35,7 @@ from rlgrid.study import DEFAULT_FILE, Study, load_study
 from rlgrid.study.checks import evaluation_commands
 from rlgrid.terminal import console, decisions, live, plain_errors, summary
 from rlgrid.terminal.text import outdated
+from rlgrid.tracking.checks import check_tracking
 
 NO_MODULE = (
     "rlgrid cannot be a `module`. Write `from rlgrid import WORKFLOW`, "
@@ -160,7 +161,7 @@ class Driver:
         with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
             preflight.check_scripts(self.study, runs, self.root)
             extensions.remarks(self.study, runs, self.root)  # called only for what it refuses
-            tracking.check(self.study)
+            check_tracking(self.study)
         with checking("this machine"):
             if backend.shares_files:
                 preflight.check_programs(self.study, runs, self.root)
@@ -227,7 +228,7 @@ class Driver:
     def _check_and_prepare(self, backend: Backend) -> list[str]:
         """Refuse what cannot work, before anything is written. Return the remarks to print."""
         self.plan.check(backend.name)
-        tracking.check(self.study)
+        check_tracking(self.study)
         to_come = self.study.runs_to_come if self._agenda.trains else []
         to_train = self._to_train + to_come
         for_study = self._to_evaluate + self.evaluations.as_evaluated(to_come)

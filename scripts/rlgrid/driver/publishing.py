@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlgrid import UserError, publish, tracking
+from rlgrid import UserError, publish
 from rlgrid.backends.hooks import RuleHooks, last_log_line
 from rlgrid.backends.retries import RequestRetry
 from rlgrid.driver.plan import Plan
@@ -16,7 +16,7 @@ from rlgrid.runs.run import Run
 from rlgrid.study import Study
 from rlgrid.study.checks import evaluation_commands
 from rlgrid.terminal import console, errors
-from rlgrid.tracking import links
+from rlgrid.tracking import links, syncing
 
 if TYPE_CHECKING:
     from rlgrid.publish.hub import Account
@@ -140,10 +140,10 @@ class Trackers(RuleHooks):
         self.plan = plan
 
     def sync(self) -> None:
-        if not tracking.sync(self.plan.study, self.plan.latest()):
+        if not syncing.sync_study(self.plan.study, self.plan.latest()):
             raise UserError(INCOMPLETE)
 
     def send_report(self) -> None:
         folder = report_folder(self.plan.root, self.plan.study.output_name)
-        if not tracking.send_report(self.plan.study, folder):
+        if not syncing.sync_report(self.plan.study, folder):
             raise UserError(INCOMPLETE)

@@ -13,7 +13,7 @@ from typing import Any
 
 from humanfriendly import format_size
 
-from rlgrid import UserError, tracking
+from rlgrid import UserError
 from rlgrid.files import explain, write_json
 from rlgrid.runner import checkup_probe
 from rlgrid.runner.attempts.preparing import new_attempt
@@ -27,6 +27,7 @@ from rlgrid.runs.checkups import CheckResult, CheckupFolder
 from rlgrid.runs.command import commands
 from rlgrid.runs.lock import EXPIRY_SECONDS
 from rlgrid.runs.run import Run
+from rlgrid.tracking.probing import probe_trackers
 
 TIMEOUT_SECONDS = 480  # an image may have to be pulled
 
@@ -49,7 +50,7 @@ def run_checkup(folder: CheckupFolder, request: ResourceRequest, stop: Stop) -> 
         if shares_gpus and (why := gpus.why_unshared(gpus.visible_devices())):
             checks.append(CheckResult("GPU sharing", False, why))
         checks += _SoftwareChecks(run, folder, allocation, attempt.token, stop).all()
-    for tracker, problem in tracking.probe(run, folder.root):
+    for tracker, problem in probe_trackers(run, folder.root):
         checks.append(CheckResult(tracker, not problem, problem or "it can be reached"))
     write_json(folder.result_json, checks)
     return True

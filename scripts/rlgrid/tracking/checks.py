@@ -10,7 +10,7 @@ from rlgrid.tracking.projects import SERVERS, SQLITE, Project
 from rlgrid.tracking.tracked_run import client_for, require_client, tracked_runs
 
 
-def check_study(study: Study) -> None:
+def check_tracking(study: Study) -> None:
     """Warn if there is no W&B login, and raise a UserError if MLflow's store cannot be used."""
     root = Path.cwd()
     one_run_per_trainer = {run.trainer["name"]: run for run in study.runs}.values()

@@ -20,7 +20,8 @@ REQUEST_TIMEOUT = 15.0  # seconds
 PROBE_TIMEOUT = 60.0  # seconds; a client takes long to load from a cluster's shared disk
 
 
-def probe_all(run: Run, root: Path) -> list[tuple[str, str | None]]:
+def probe_trackers(run: Run, root: Path) -> list[tuple[str, str | None]]:
+    """Try the run's trackers. Return each one's name, and its problem or None."""
     projects = [tracked.project for tracked in tracked_runs(run, RunFolder(root, run.id))]
     with ThreadPoolExecutor() as pool:
         problems = pool.map(lambda project: _probe_in_subprocess(project, root), projects)

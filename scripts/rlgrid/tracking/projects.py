@@ -11,6 +11,9 @@ from rlgrid.credentials import cause
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.tracking.sync_state import short_hash
 
+# Each tracker's title, by its key under `tracking`. Its client is the module KEY_client.py.
+# They finish sending a run in this order, since MLflow may need rows that are fetched from W&B.
+TRACKERS = {"wandb": "W&B", "mlflow": "MLflow"}
 SQLITE = "sqlite:///"
 SERVERS = ("http:", "https:", "databricks", "postgresql", "mysql", "mssql")
 
@@ -27,7 +30,7 @@ class Project:
     timeout: float
 
     def __str__(self) -> str:
-        return {"wandb": "W&B", "mlflow": "MLflow"}[self.tracker]
+        return TRACKERS[self.tracker]
 
     def state_path(self, folder: Path) -> Path:
         """Return this project's SyncState file. Studies may send one run to different projects."""

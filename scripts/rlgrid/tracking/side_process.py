@@ -6,10 +6,10 @@ A client can hang or crash, so none runs in the runner, and every wait has a tim
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from rlgrid import UserError
 from rlgrid.credentials import is_public
@@ -18,22 +18,11 @@ from rlgrid.tracking.projects import SQLITE
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
 
+if TYPE_CHECKING:
+    from rlgrid.runner.processes.tree import GuardedTree
+
 PREPARE_TIMEOUT = 30  # seconds before a trainer that logs by itself starts
 INTERRUPTED_TIMEOUT = 15  # seconds for the last rows of an attempt that did not finish
-
-
-class Processes(Protocol):
-    """The part of the runner's process tree that is needed here."""
-
-    def start(
-        self, command: list[str], cwd: Path, environ: dict[str, str], log: Path
-    ) -> subprocess.Popen[bytes]: ...
-
-    def kill(self) -> None: ...
-
-
-# Takes a token and locks to hold. Its processes die when the block ends, or the runner dies.
-Guard = Callable[[str, list[int]], AbstractContextManager[Processes]]
 
 
 def end_marker(tracked: TrackedRun) -> Path:
@@ -46,7 +35,7 @@ def error_log(tracked: TrackedRun) -> Path:
 
 
 @contextmanager
-def side_process(runs: list[TrackedRun], guard: Guard) -> Iterator[dict[str, str]]:
+def side_process(runs: list[TrackedRun], guard: "type[GuardedTree]") -> Iterator[dict[str, str]]:
     """Send the runs to one project during the block. Yield the trainer's variables.
 
     The runs share a trainer process. If that trainer logs by itself, there is only one.
@@ -59,8 +48,6 @@ def side_process(runs: list[TrackedRun], guard: Guard) -> Iterator[dict[str, str
             stack.callback(_remove_leftovers, first)
             tree = stack.enter_context(guard(os.urandom(8).hex(), []))
             for tracked in runs:
-                if tracked.project.tracker == "wandb" and tracked.is_scored_on_tracker_log:
-                    _begin_wandb_log(tracked)
                 tracked.state.save(done=None)
                 end_marker(tracked).unlink(missing_ok=True)
             if first.trainer_logs_itself:
@@ -100,7 +87,7 @@ def _remove_leftovers(tracked: TrackedRun) -> None:
             error_log(tracked).unlink()
 
 
-def _prepare(tracked: TrackedRun, tree: Processes) -> bool:
+def _prepare(tracked: TrackedRun, tree: "GuardedTree") -> bool:
     """Look the run up in the tracker from a side process, and return whether it answered."""
     process = _start([tracked], tree, "prepare")
     with suppress(subprocess.TimeoutExpired):
@@ -111,7 +98,7 @@ def _prepare(tracked: TrackedRun, tree: Processes) -> bool:
     return process.returncode == 0
 
 
-def _start(runs: list[TrackedRun], tree: Processes, task: str) -> subprocess.Popen[bytes]:
+def _start(runs: list[TrackedRun], tree: "GuardedTree", task: str) -> subprocess.Popen[bytes]:
     first = runs[0]
     ids = [tracked.folder.id for tracked in runs]
     command = [sys.executable, "-P", "-m", "rlgrid.tracking", task, first.project.tracker, *ids]
@@ -136,8 +123,10 @@ def _begin_wandb_log(tracked: TrackedRun) -> None:
             tracked.state.start_new_run()
 
 
-def _for_wandb(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
+def _for_wandb(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
     """Return variables that make the trainer log to its W&B run, or offline during an outage."""
+    if tracked.is_scored_on_tracker_log:
+        _begin_wandb_log(tracked)
     if tracked.fixed_id:  # never offline, where it could not find the run that it has to resume
         return {"WANDB_DIR": str(tracked.tracking_dir)}
     # While offline parts are unsent, logging online would put the history out of order.
@@ -157,7 +146,7 @@ def _for_wandb(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value}
 
 
-def _for_mlflow(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
+def _for_mlflow(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
     """Return variables that make the trainer log to its MLflow run, or else to a local store."""
     # MLflow's client raises in an outage, so a trainer that is scored on its log never goes direct.
     direct = not tracked.is_scored_on_tracker_log and _prepare(tracked, tree)

@@ -64,7 +64,7 @@ def _sync_runs(runs: list[TrackedRun]) -> bool:
     return not left
 
 
-def sync_report(study: Study, report: Path, publishing: bool) -> bool:
+def sync_report(study: Study, report: Path, publishing: bool = True) -> bool:
     """Send the report; return False on failure. Unless `publishing`, send only a pending one."""
     files = [*report.glob("summary.csv"), *sorted(report.glob("figures/*.png"))]
     if not files:

@@ -14,7 +14,7 @@ from rlgrid.nested import flatten
 from rlgrid.runs.command import fill, param_values, placeholders
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run, canonical
-from rlgrid.tracking.projects import Project, projects
+from rlgrid.tracking.projects import TRACKERS, Project, projects
 from rlgrid.tracking.sync_state import SyncState, short_hash, tracking_folder
 
 HEADER_BYTES = 7  # all that a kill may leave of an offline part, which the client then rejects
@@ -127,7 +127,7 @@ def tracked_runs(run: Run, folder: RunFolder, training: bool = False) -> list[Tr
     if training and scored_on_wandb and "wandb" not in found:
         (project,) = projects({"wandb": {"offline": True}}, run.study)
         found["wandb"] = TrackedRun(run, folder, project)
-    return [found[tracker] for tracker in ("wandb", "mlflow") if tracker in found]
+    return [found[tracker] for tracker in TRACKERS if tracker in found]
 
 
 def client_for(project: Project) -> Any:
