@@ -123,7 +123,10 @@ def test_each_takes_the_references_and_direction_of_its_metric(tmp_path):
     analysis = analysed(made)
     runs = analysis.runs().query("seed == 0 and env == 'A'")
     assert runs[["spent", "least", "safe"]].to_numpy().tolist() == [[5, 0, 50], [7.5, 5, 100]]
-    ranges = {name: evidence.ranges for name, evidence in analysis.evidence.items()}
+    ranges = {
+        name: {env: scale.ends for env, scale in evidence.scales.items()}
+        for name, evidence in analysis.evidence.items()
+    }
     assert ranges["auc"] == {"A": (0, 20), "B": (0, 9)}  # from the worst value on any curve
     assert ranges["solved"] == {"A": (100, 0), "B": (200, 0)}
     assert ranges["spent"]["A"] == (10, 5)

@@ -82,7 +82,7 @@ def test_lower_may_be_better_for_the_return_and_diverging_is_then_high(tmp_path,
     made.edit(report={"lower_is_better": ["return", "cost"]})
     analysis = tables(made).analysis
     assert analysis.main.overall.ranking == ["safe", "bold"]
-    assert analysis.evidence["return"].worst["A"] == (200 if normalize else 108)
+    assert analysis.evidence["return"].scales["A"].worst == (200 if normalize else 108)
     assert raw(made, "cost", "safe") == (108 + 11 + 12 + 13 + 14) / 5
 
 

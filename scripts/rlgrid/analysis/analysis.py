@@ -80,7 +80,7 @@ class Analysis:
         for status in self.statuses:
             run, result = status.run, status.result
             score = result.score if result else None
-            outcome = evidence.worst[run.env] if score is None else score
+            outcome = evidence.scales[run.env].worst if score is None else score
             row: list[Any] = [
                 run.env,
                 run.label,
@@ -88,7 +88,7 @@ class Analysis:
                 status.state,
                 status.step,
                 score,
-                result and float(evidence.normalized(run.env, outcome)),
+                result and float(evidence.scales[run.env].normalized(outcome)),
                 f"{status.folder.tree}/{run.id}",
                 result and result.score is None,
                 result and result.seconds,
@@ -108,7 +108,7 @@ class Analysis:
         for metric, evidence in self.evidence.items():
             comparison = self.comparisons[metric]
             for scope in [comparison.overall, *comparison.suites, *comparison.envs]:
-                about_scope = scope.kind, len(scope.envs), evidence.scale(scope.envs)
+                about_scope = scope.kind, len(scope.envs), evidence.scaled_by(scope.envs)
                 for model, row in scope.rows.items():
                     *counts, unreached = row.count
                     for statistic, estimate in row.normalized.items():

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rlgrid.analysis import leads
+from rlgrid.analysis.cells import RunCount
 from rlgrid.analysis.curves import on_grid, shared_span
-from rlgrid.analysis.evidence import Evidence, RunCount
+from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.stats import calibrated, percentile
 from rlgrid.analysis.stats.estimates import Array, Estimate
 from rlgrid.analysis.stats.lead import Lead
@@ -109,7 +110,7 @@ class Comparison:
         if scope.kind != "env":
             return found
         gap = np.subtract(*(evidence.outcomes(scope.name, name).mean() for name in pair))
-        return Estimate(gap, *evidence.raw_interval(scope.name, gap, np.array(found)))
+        return Estimate(gap, *evidence.scales[scope.name].raw_interval(gap, np.array(found)))
 
     def clip_difference(self, scope: Scope, difference: Estimate) -> Estimate:
         """Cut the interval of a normalised difference to what the metric's limits allow."""
@@ -242,8 +243,8 @@ class Comparison:
 
     def _raw_estimate(self, env: str, value: Any, normalized: Array | Estimate) -> Estimate:
         """Give a raw `value` the interval of its normalised (value, low, high)."""
-        ends = self.evidence.raw_interval(env, value, np.array(normalized))
-        return Estimate(value, *ends.T).within(*self.evidence.limits[env])
+        ends = self.evidence.scales[env].raw_interval(value, np.array(normalized))
+        return Estimate(value, *ends.T).within(*self.evidence.scales[env].limits)
 
     def mean_curve(self, env: str, curves: list[Array], points: int) -> Array:
         """Return up to `points` raw (x, mean, low, high) rows, over the span all curves cover."""
@@ -252,7 +253,7 @@ class Comparison:
         if len(grid) > points or not all(np.array_equal(grid, curve[:, 0]) for curve in curves):
             grid = np.unique(np.linspace(*shared_span(curves), points))
         values = on_grid(curves, grid)
-        normalized = self.method.mean_curve(self.evidence.normalized(env, values))
+        normalized = self.method.mean_curve(self.evidence.scales[env].normalized(values))
         return np.column_stack([grid, *self._raw_estimate(env, values.mean(axis=0), normalized)])
 
     def _choose_shown(self) -> list[str]:

@@ -9,6 +9,7 @@ from rlgrid.analysis.stats.estimates import Array
 
 MAX_POINTS = 1000
 MOST_SPIKES = 10
+NO_CURVE = np.empty((0, 2))
 
 
 def as_curve(points: Sequence[tuple[float, float]]) -> Array:

@@ -1,123 +1,21 @@
 """One metric of the study's runs and the published ones, grouped by env and model."""
 
-import hashlib
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rlgrid.analysis.baselines.published import Published, PublishedRun
-from rlgrid.analysis.curves import MAX_POINTS, as_curve, by_time, collapsed, finite, thin
-from rlgrid.analysis.measurements import Measured, score_finished
+from rlgrid.analysis.cells import CellRuns, RunCount, Trace
+from rlgrid.analysis.curves import by_time, collapsed, finite
+from rlgrid.analysis.env_scale import RATE, EnvScale
+from rlgrid.analysis.measurements import Measured, measure_published
 from rlgrid.analysis.stats.estimates import Array
-from rlgrid.runs.curve_scores import Scored
 from rlgrid.runs.scale import RETURN, Scale
 from rlgrid.runs.status import Status
 from rlgrid.study import Study
-
-# The names of metrics that are rates of success. Their default references are 0 and 1.
-RATE = re.compile(r"success|solved|(?<![a-z])wins?(?![a-z])", re.I)
-NO_CURVE = as_curve([])
-
-
-class RunCount(NamedTuple):
-    n: int  # with those that diverged
-    expected: int
-    diverged: int
-    unreached: int = 0  # the runs that never got to the threshold of a `steps_to`
-
-    @staticmethod
-    def total(counts: Iterable["RunCount"]) -> "RunCount":
-        return RunCount(*map(sum, zip(*counts, strict=True)))
-
-    def __str__(self) -> str:
-        notes = {"diverged": self.diverged, "never": self.unreached}
-        return f"{self.n}/{self.expected}" + "".join(f", {n} {s}" for s, n in notes.items() if n)
-
-
-class Trace(NamedTuple):
-    curve: Array
-    pace: list[tuple[float, int]]  # (seconds, step)
-
-    @staticmethod
-    def of(status: Status, measured: Measured) -> "Trace":
-        pace = status.result.pace if status.result else []
-        return Trace(measured.curves.get(status.run.id, NO_CURVE), pace)
-
-
-@dataclass
-class CellRuns:
-    expected: int = 0
-    failed: list[str] = field(default_factory=list)  # their seeds
-    scores: list[float] = field(default_factory=list)  # the finite ones
-    traces: list[Trace] = field(default_factory=list)  # of those runs, if they have a curve
-    diverged: list[Trace] = field(default_factory=list)
-    finite_seeds: list[str] = field(default_factory=list)
-    diverged_seeds: list[str] = field(default_factory=list)
-    details: list[Scored] = field(default_factory=list)  # of the finite ones, for one of `scores`
-
-    def add(self, seed: str, score: float | None, trace: Trace, detail: Scored | None) -> None:
-        """Count one run. Its `score` is None if it has none yet."""
-        self.expected += 1
-        if score is None:
-            return
-        if not math.isfinite(score):
-            self.diverged_seeds.append(seed)
-            self.diverged.append(trace)
-            return
-        self.finite_seeds.append(seed)
-        self.scores.append(score)
-        if detail:
-            self.details.append(detail)
-        if len(curve := finite(trace.curve)):
-            self.traces.append(Trace(curve, trace.pace))
-
-    def seeds(self, with_failed: bool = False) -> list[str]:
-        """Return the seeds in the order of `Evidence.outcomes` and `Evidence.curves`."""
-        return self.finite_seeds + self.diverged_seeds + (self.failed if with_failed else [])
-
-    @property
-    def finished(self) -> int:
-        return len(self.scores) + len(self.diverged)
-
-    @property
-    def unreached(self) -> int:
-        return sum(bool(detail.unreached) for detail in self.details)
-
-    @cached_property
-    def digest(self) -> str:
-        total = hashlib.sha256(repr((self.expected, self.scores, len(self.diverged))).encode())
-        for curve, pace in self.traces + self.diverged:
-            total.update(curve.tobytes() + repr(pace).encode())
-        return total.hexdigest()
-
-    @cached_property
-    def has_copied_seeds(self) -> bool:
-        """Whether two seeds logged the same noisy curve, which chance does not do."""
-        if len(set(self.scores)) == len(self.scores):  # copies would have equal scores
-            return False
-        columns = (trace.curve[:, 1] for trace in self.traces)
-        noisy = [values.tobytes() for values in columns if _is_noisy(values)]
-        return len(set(noisy)) < len(noisy)
-
-    @property
-    def last_step(self) -> float:
-        ends = [trace.curve[-1, 0] for trace in self.traces] + [d.end for d in self.details]
-        return float(max(ends, default=0))
-
-    @property
-    def extremes(self) -> list[float]:
-        """The lowest and the highest value of each curve behind its scores."""
-        curves = (trace.curve[:, 1] for trace in self.traces)
-        ends = [(float(curve.min()), float(curve.max())) for curve in curves]
-        return list(chain(*ends, *((detail.low, detail.high) for detail in self.details)))
 
 
 class Evidence:
@@ -143,7 +41,7 @@ class Evidence:
         self.envs = list(self.cells)
         suites = {s: [env for env in envs if env in self.cells] for s, envs in study.suites.items()}
         self.suites = {suite: envs for suite, envs in suites.items() if envs}
-        self._set_scales(study, measured)
+        self.scales = self._scales(study, measured)
 
     def _add_runs(self, statuses: list[Status], measured: Measured) -> None:
         self.logged_as: dict[str, str] = {}  # by env: the return's name in the log
@@ -170,40 +68,24 @@ class Evidence:
             runs = [r for r in runs if r.env in self.cells and (r.env, r.model) in with_curves]
         self.published_scores: dict[tuple[str, str, str], float | None] = {}
         for run in runs:
-            score, curve, detail = _measure_published(study, self.name, run)
+            score, curve, detail = measure_published(study, self.name, run)
             self.cells[run.env][run.model].add(run.seed, score, Trace(curve, []), detail)
             self.published_scores[run.env, run.model, run.seed] = score
         self.published = list(dict.fromkeys(run.model for run in runs))
         self.family |= {model: model for model in self.published}
 
-    def _set_scales(self, study: Study, measured: Measured) -> None:
-        """Set each env's direction, limits, worst outcome, and the values that map to 0 and 1."""
-        scales = {env: study.scale(env, self.name) for env in self.envs}
+    def _scales(self, study: Study, measured: Measured) -> dict[str, EnvScale]:
         counts_steps = bool(self.score and self.score.kind == "steps_to")
-        is_rate = RATE.search(self._source) and not counts_steps
-        if is_rate and not any(s < 0 or s > 1 for s in measured.scores.values()):
-            scales = {e: Scale.of(s.references or (0, 1), s.sign < 0) for e, s in scales.items()}
-        self.signs = {env: scale.sign for env, scale in scales.items()}
-        references = {env: scale.references for env, scale in scales.items() if scale.references}
-        self.limits: dict[str, tuple[float, float]] = {}  # the values that a score can take
-        self.worst: dict[str, float] = {}  # what a diverged run counts as
-        self.own_range: dict[str, tuple[float, float]] = {}  # for envs without references
-        for env in self.envs:
-            cells = list(self.cells[env].values())
-            scores = [score for cell in cells for score in cell.scores]
-            worst = scales[env].worst(scores)
-            if counts_steps:
-                limits = 0.0, max(worst if cell.diverged else cell.last_step for cell in cells)
-            else:
-                logged = self.logged_as[env] if self._source == RETURN else self._source
-                limits = _rate_limits(cells, [*references.get(env, ()), *scores], logged)
-            self.limits[env] = limits
-            self.worst[env] = float(np.clip(worst, *limits)) if is_rate else worst
-            if any(cell.diverged for cell in cells):
-                scores.append(self.worst[env])
-            if scores and env not in references:
-                self.own_range[env] = _own_range(cells, scores, self.signs[env])
-        self.ranges = references | self.own_range  # by env: the values that map to 0 and 1
+        is_rate = bool(RATE.search(self._source)) and not counts_steps
+        is_share = is_rate and not any(s < 0 or s > 1 for s in measured.scores.values())
+        scales = {}
+        for env, cells in self.cells.items():
+            given = study.scale(env, self.name)
+            if is_share:
+                given = Scale.of(given.references or (0, 1), given.sign < 0)
+            logged = self.logged_as[env] if self._source == RETURN else self._source
+            scales[env] = EnvScale.of(given, list(cells.values()), logged, is_rate, counts_steps)
+        return scales
 
     @property
     def is_adding_seeds(self) -> bool:
@@ -212,12 +94,12 @@ class Evidence:
     @property
     def has_costs(self) -> bool:
         """Whether lower is better on any env."""
-        return -1 in self.signs.values()
+        return any(scale.sign < 0 for scale in self.scales.values())
 
     @property
     def all_costs(self) -> bool:
         """Whether lower is better on every env."""
-        return self.has_costs and 1 not in self.signs.values()
+        return self.has_costs and all(scale.sign < 0 for scale in self.scales.values())
 
     def cell(self, env: str, model: str) -> CellRuns:
         return self.cells[env].get(model) or CellRuns()
@@ -234,31 +116,19 @@ class Evidence:
         scored = self.scored_models(envs)
         return [env for env in envs if scored and self.scored_models([env]) == scored]
 
-    def normalized(self, env: str, values: ArrayLike) -> Array:
-        low, high = self.ranges[env]
-        scaled = np.subtract(values, low) / (high - low or 1)
-        return np.where(np.isnan(scaled), 0, scaled)  # if the range is too wide for a float
-
-    def raw_interval(self, env: str, value: Any, normalized: Array) -> Any:
-        """Scale the intervals of normalised (value, low, high) rows to lie around a raw `value`.
-
-        They are NaN if the env has no scale, since all its runs logged one and the same number.
-        """
-        low, high = self.ranges[env]
-        margins = np.sort((normalized[..., 1:] - normalized[..., :1]) * (high - low or np.nan))
-        return np.expand_dims(value, -1) + margins
-
     def normalized_limits(self, envs: list[str]) -> tuple[float, float]:
-        if any(low == high for low, high in map(self.ranges.__getitem__, envs)):
+        """Return the lowest and the highest normalised score that any of the envs allows."""
+        scales = [self.scales[env] for env in envs]
+        if any(scale.ends[0] == scale.ends[1] for scale in scales):
             return -math.inf, math.inf
-        ends = np.array([self.normalized(env, self.limits[env]) for env in envs])
+        ends = np.array([scale.normalized(scale.limits) for scale in scales])
         return ends.min(), ends.max()
 
     def outcomes(self, env: str, model: str, with_failed: bool = False) -> Array:
         """Return the raw scores. Diverged runs, and failed ones if asked, count as the worst."""
         cell = self.cell(env, model)
         lost = len(cell.seeds(with_failed)) - len(cell.scores)
-        return np.array(cell.scores + [self.worst[env]] * lost)
+        return np.array(cell.scores + [self.scales[env].worst] * lost)
 
     def scores(self, model: str, envs: list[str], with_failed: bool = False) -> Array:
         """Return the normalised outcomes, as envs × seeds."""
@@ -273,7 +143,7 @@ class Evidence:
         columns = {seed: index for index, seed in enumerate(dict.fromkeys(chain(*seeds)))}
         table = np.full((*by_env[0].shape[:-1], len(envs), len(columns)), np.nan)
         for row, (env, own, values) in enumerate(zip(envs, seeds, by_env, strict=True)):
-            table[..., row, [columns[seed] for seed in own]] = self.normalized(env, values)
+            table[..., row, [columns[seed] for seed in own]] = self.scales[env].normalized(values)
         return table
 
     def curves(self, env: str, model: str, timed: bool = False) -> list[Array]:
@@ -292,9 +162,9 @@ class Evidence:
             return []
         if not finite_runs and not timed:  # all diverged, so extend them as far as other models
             ends += [other.last_step for other in self.cells[env].values()]
-        worse = min if self.signs[env] > 0 else max  # diverging never lifts a curve
+        worse = min if self.scales[env].sign > 0 else max  # diverging never lifts a curve
         return finite_runs + [
-            collapsed(curve, worse([self.worst[env], *finite(curve)[:, 1]]), max(ends))
+            collapsed(curve, worse([self.scales[env].worst, *finite(curve)[:, 1]]), max(ends))
             for curve in diverged
         ]
 
@@ -311,49 +181,7 @@ class Evidence:
             sum(cell.unreached for cell in cells),
         )
 
-    def scale(self, envs: list[str]) -> str:
-        kinds = {"own range" if env in self.own_range else "references" for env in envs}
+    def scaled_by(self, envs: list[str]) -> str:
+        """Return what normalises the scores on the envs: "references", "own range" or "mixed"."""
+        kinds = {"own range" if self.scales[env].is_own_range else "references" for env in envs}
         return "mixed" if len(kinds) > 1 else next(iter(kinds), "references")
-
-
-def _is_noisy(values: Array) -> bool:
-    """Return whether the values go up and down, unlike those of a scripted or hopeless policy."""
-    slopes = np.sign(np.diff(values))
-    return bool((slopes[1:] * slopes[:-1] < 0).sum() >= 3 and len(np.unique(values)) >= 10)
-
-
-def _measure_published(
-    study: Study, metric: str, run: PublishedRun
-) -> tuple[float | None, Array, Scored | None]:
-    """Return a published run's score, curve and details. `scores` use the study's budget."""
-    if not (score := study.score(run.env, metric)):
-        return run.score, thin(as_curve(run.points), MAX_POINTS), None
-    if run.score is None or not math.isfinite(run.score):
-        return run.score, NO_CURVE, None
-    last = run.points[-1][0] if run.points else 0
-    budget = last if score.kind == "at" else study.budgets[run.env] or last or 1
-    scored = score_finished(run.points, score, budget, run.kind)
-    return scored.value if scored else None, NO_CURVE, scored
-
-
-def _rate_limits(cells: list[CellRuns], scores: list[float], metric: str) -> tuple[float, float]:
-    """Return the bounds of a metric that seems to be a rate, or else infinite ones.
-
-    They are (0, 1) if all values lie in there, or (0, 100) if they do and the name matches RATE.
-    """
-    top = 100 if RATE.search(metric) else 1
-    values = np.array([0, *scores])
-    if values.min() >= 0 and values.max() <= top:
-        values = np.concatenate([values, *(cell.extremes for cell in cells)])
-    if values.min() < 0 or values.max() > top:
-        return -math.inf, math.inf
-    return 0, 1 if values.max() <= 1 else top
-
-
-def _own_range(cells: list[CellRuns], scores: list[float], sign: int) -> tuple[float, float]:
-    """Return the worst value on any curve and the best score, which map to 0 and 1.
-
-    The worst score would make a poor zero: it turns 499 against 500 into 0 against 1.
-    """
-    values = scores + [value for cell in cells for value in cell.extremes]
-    return (max(values), min(scores)) if sign < 0 else (min(values), max(scores))

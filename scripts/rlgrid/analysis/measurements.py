@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from rlgrid import UserError
+from rlgrid.analysis.baselines.published import PublishedRun
 from rlgrid.analysis.cache import Cache
-from rlgrid.analysis.curves import MAX_POINTS, as_curve, spikes, thin
+from rlgrid.analysis.curves import MAX_POINTS, NO_CURVE, as_curve, spikes, thin
 from rlgrid.analysis.stats.estimates import Array
 from rlgrid.runs import extra_file, extra_metrics, scoring
 from rlgrid.runs.curve_scores import NEAR, Points, Score, Scored, score_curve
@@ -153,7 +154,7 @@ class _RunReader:
                 read = extra_metrics.series(run, self._status.folder, [logged], store=False)[logged]
                 self._full_curves[score.of] = [] if isinstance(read, str) else read.points
             points = self._full_curves.get(score.of, [])
-            if not (scored := score_finished(points, score, budget, metrics["kind"])):
+            if not (scored := _score_finished(points, score, budget, metrics["kind"])):
                 cause = "its curve has no point near the steps that count"
                 measured.problems[run.id] = source.problems.get(run.id, cause)
                 return
@@ -162,11 +163,25 @@ class _RunReader:
         measured.scores[run.id] = scored.value
 
 
-def score_finished(points: Points, score: Score, budget: float, kind: str) -> Scored | None:
+def _score_finished(points: Points, score: Score, budget: float, kind: str) -> Scored | None:
     """Score a finished run's curve, or return None if it lacks the steps that count."""
     if score.kind == "at" and points and max(points[-1][0], budget) < (1 - NEAR) * score.target:
         return None
     return score_curve(points, score, budget, kind)
+
+
+def measure_published(
+    study: Study, metric: str, run: PublishedRun
+) -> tuple[float | None, Array, Scored | None]:
+    """Return a published run's score, curve and details. `scores` use the study's budget."""
+    if not (score := study.score(run.env, metric)):
+        return run.score, thin(as_curve(run.points), MAX_POINTS), None
+    if run.score is None or not math.isfinite(run.score):
+        return run.score, NO_CURVE, None
+    last = run.points[-1][0] if run.points else 0
+    budget = last if score.kind == "at" else study.budgets[run.env] or last or 1
+    scored = _score_finished(run.points, score, budget, run.kind)
+    return scored.value if scored else None, NO_CURVE, scored
 
 
 def _read_evaluations(study: Study, statuses: list[Status], found: dict[str, Measured]) -> None:

@@ -176,9 +176,6 @@ class Log(ABC):
             with suppress(OSError):  # unless it holds those of another resume
                 copies.parent.rmdir()
 
-    def exists(self) -> bool:
-        return bool(self.files())
-
     def attempts(self) -> Iterator[Iterable[Record]]:
         """Yield all the records of a run that has ended, attempt by attempt."""
         files = self.files()

@@ -36,7 +36,7 @@ def end_resume(work: Path, settings: Settings, marks: Marks) -> None:
 
 
 def has_logs(work: Path, settings: Settings) -> bool:
-    return work.is_dir() and open_log(work, settings).exists()
+    return work.is_dir() and bool(open_log(work, settings).files())
 
 
 def read_curve(

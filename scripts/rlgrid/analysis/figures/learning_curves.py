@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from rlgrid.analysis.cells import CellRuns, RunCount
 from rlgrid.analysis.curves import by_time as by_pace
-from rlgrid.analysis.evidence import CellRuns, Evidence, RunCount
+from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.figures.canvas import WIDTH, Canvas
 from rlgrid.analysis.figures.plotter import Picture, Plotter
 from rlgrid.analysis.stats.estimates import Array
@@ -69,10 +70,8 @@ def _inputs(plotter: Plotter, cells: Cells) -> list[object]:
     """Return all that the figure of these cells depends on, for the key of its cache."""
     evidence, label = plotter.comparison.evidence, plotter.style.label
     models = [(plotter.style.short[m], plotter.line_style(m)) for m in plotter.comparison.shown]
-    envs = [
-        (label(env), evidence.ranges.get(env), evidence.worst[env], evidence.logged_as[env])
-        for env in cells
-    ]
+    scales = {env: evidence.scales[env] for env in cells}
+    envs = [(label(env), s.ends, s.worst, evidence.logged_as[env]) for env, s in scales.items()]
     # Include the models that are not drawn: their last step may set where a diverged line ends.
     digests = [[(m, cell.digest) for m, cell in evidence.cells[env].items()] for env in cells]
     return [plotter.method_name, label(evidence.name), models, envs, digests]

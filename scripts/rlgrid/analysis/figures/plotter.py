@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 
 from rlgrid import analysis
 from rlgrid.analysis.cache import Cache
+from rlgrid.analysis.cells import RunCount
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.evidence import RunCount
 from rlgrid.analysis.figures.canvas import DPI, WIDTH, Canvas
 from rlgrid.analysis.stats.estimates import Array, Estimate
 from rlgrid.analysis.style import Style
@@ -101,7 +101,7 @@ class Plotter:
     def axis_label(self, statistic: str = "", envs: list[str] | None = None) -> str:
         """Return the title of an axis of normalised scores, by default on the compared envs."""
         evidence = self.comparison.evidence
-        label = AXIS_LABELS[evidence.scale(envs or self.comparison.overall.envs)]
+        label = AXIS_LABELS[evidence.scaled_by(envs or self.comparison.overall.envs)]
         name = self.style.label(evidence.name)
         if name != RETURN:
             return f"{shorten(name, 24)}: {statistic}{label.lower()}"

@@ -5,8 +5,8 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
+from rlgrid.analysis.cells import RunCount
 from rlgrid.analysis.comparison import Scope
-from rlgrid.analysis.evidence import RunCount
 from rlgrid.analysis.figures.canvas import WIDTH, Canvas
 from rlgrid.analysis.figures.plotter import MAX_PANELS, Picture, Plotter
 from rlgrid.analysis.text import param_ticks

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from rlgrid import suggest
 from rlgrid.analysis.analysis import Analysis
+from rlgrid.analysis.cells import CellRuns
 from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
-from rlgrid.analysis.evidence import CellRuns, Evidence
+from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.figures.learning_curves import MAX_ENVS
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import DIVERGED, compact
@@ -57,7 +58,7 @@ def about_divergence(comparison: Comparison, style: Style) -> Iterator[Finding]:
     evidence, label = comparison.evidence, style.label
     diverged = [
         f"{counted(len(cell.diverged), 'run')} of {label(model)} on {label(env)} "
-        f"as {evidence.worst[env]:z.5g}"
+        f"as {evidence.scales[env].worst:z.5g}"
         for env, cells in evidence.cells.items()
         for model, cell in cells.items()
         if cell.diverged
@@ -220,13 +221,13 @@ def about_comparison(comparison: Comparison, style: Style) -> Iterator[Finding]:
     if uneven:
         detail = f"Models are scored after different numbers of steps on {listed(uneven)}."
         yield Finding("Unequal budgets", detail)
-    if evidence.own_range:
+    if unscaled := [env for env, scale in evidence.scales.items() if scale.is_own_range]:
         score = evidence.score
         is_return = (score.of if score and score.kind != "steps_to" else evidence.name) == RETURN
         advice = " Set normalize for scores that compare across studies." if is_return else ""
         yield Finding(
             "Scaled by the study's own range",
-            f"There are no reference scores for {listed(map(label, evidence.own_range))}, so 0 "
+            f"There are no reference scores for {listed(map(label, unscaled))}, so 0 "
             f"is the worst outcome seen and 1 the best score.{advice}",
         )
     if overall.ranking and evidence.family[overall.ranking[0]] != overall.ranking[0]:

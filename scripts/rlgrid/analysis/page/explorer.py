@@ -12,9 +12,10 @@ import msgspec
 
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.baselines.published import PublishedRun
+from rlgrid.analysis.cells import Trace
 from rlgrid.analysis.comparison import Comparison, Scope
-from rlgrid.analysis.curves import as_curve
-from rlgrid.analysis.evidence import NO_CURVE, Evidence, Trace
+from rlgrid.analysis.curves import NO_CURVE, as_curve
+from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.figures.sweeps import Sweep, find_sweeps
 from rlgrid.analysis.page.explorer_lines import LinePacker, SeedCurve
 from rlgrid.analysis.page.run_details import AnyRun, Groups, why_unscored
@@ -138,7 +139,7 @@ class _ExplorerData:
             "mean": list(map(float, row.raw.get("mean", []))),
             "scores": [score and float(f"{score:.6g}") for score in scores],
             "diverged": [index for index, seed in enumerate(seeds) if seed.diverged],
-            "worst": float(evidence.worst[env]),
+            "worst": float(evidence.scales[env].worst),
             "lines": self._lines.pack(comparison, env, model, list(seeds)),
         }
 

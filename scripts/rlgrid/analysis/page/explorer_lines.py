@@ -10,9 +10,9 @@ import numpy as np
 
 from rlgrid import analysis
 from rlgrid.analysis.cache import Cache
+from rlgrid.analysis.cells import Trace
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.curves import before_diverging, finite, spikes, thin
-from rlgrid.analysis.evidence import Trace
 from rlgrid.analysis.figures.learning_curves import MAX_ENVS
 from rlgrid.analysis.stats.estimates import Array
 from rlgrid.files import fingerprint, source_digest
@@ -74,8 +74,8 @@ class LinePacker:
             return ""
         key = fingerprint(
             *(cell.digest, [seed.key for seed in seeds]),
-            *(comparison.method.NAME, evidence.ranges[env], evidence.signs[env]),
-            cell.diverged and evidence.worst[env],
+            *(comparison.method.NAME, evidence.scales[env].ends, evidence.scales[env].sign),
+            cell.diverged and evidence.scales[env].worst,
             not cell.traces and [other.last_step for other in evidence.cells[env].values()],
             *(self._points, self._numbers, source_digest(analysis)),
         )

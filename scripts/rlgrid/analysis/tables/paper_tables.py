@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from rlgrid.analysis.cells import RunCount
 from rlgrid.analysis.comparison import Comparison, Scope
-from rlgrid.analysis.evidence import RunCount
 from rlgrid.analysis.stats import calibrated
 from rlgrid.analysis.stats.estimates import Estimate
 from rlgrid.analysis.stats.lead import seeds_for_one_env
@@ -68,7 +68,7 @@ def main_table(comparison: Comparison, style: Style, models: list[str]) -> Paper
     compared = by_suite if len(groups) > 1 else sizes[groups[0].name]
     best = ", so that 1 is best" if evidence.has_costs else ""
     caption = _sentences(
-        f"{_subject(comparison, style)}, {SCALES[evidence.scale(evidence.envs)]}{best}, with "
+        f"{_subject(comparison, style)}, {SCALES[evidence.scaled_by(evidence.envs)]}{best}, with "
         f"{comparison.method.NAME}. n: runs counted / expected.",
         _divergence_note(comparison),
         f"Compared on {compared}.",
@@ -86,9 +86,8 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperT
         scored = [row for row in scope.rows.values() if row.raw]
         best = max((row.normalized["mean"].value for row in scored), default=0) - 1e-12
         scale = ""
-        if scope.name in evidence.ranges:
-            ends = _format_range(*evidence.ranges[scope.name], "to")
-            scale = f"{evidence.scale([scope.name])}: {ends}"
+        if ends := evidence.scales[scope.name].ends:
+            scale = f"{evidence.scaled_by([scope.name])}: {_format_range(ends, 'to')}"
         cells = [TableCell(style.label(scope.name), aside=scale)]
         like = _largest_mean(scope)
         for row in map(scope.rows.get, models):
@@ -159,8 +158,8 @@ def _why_wide(
     """Yield a sentence on each thing that widens the intervals beyond the scores' spread."""
     if comparison.method is not calibrated:
         return
-    ranges = comparison.evidence.ranges
-    scaled = (s for s in scopes if s.ranking and any(len({*ranges[env]}) > 1 for env in s.envs))
+    scales = comparison.evidence.scales
+    scaled = (s for s in scopes if s.ranking and any(len({*scales[e].ends}) > 1 for e in s.envs))
     rows = [(scope, model) for scope in scaled for model in models if model in scope.ranking]
     rows = [(s, m) for s, m in rows if s.rows[m].normalized["mean"].has_interval]
     counts = [scope.rows[model].count.n for scope, model in rows]
@@ -168,8 +167,7 @@ def _why_wide(
         ends = "the normalised 0 and 1"
         if scopes[0].kind == "env":
             env = next(scope.name for scope, model in rows if scope.rows[model].count.n == fewest)
-            low, high = ranges[env]
-            ends += f", which on {style.label(env)} are {_format_range(low, high, 'and')}"
+            ends += f", which on {style.label(env)} are {_format_range(scales[env].ends, 'and')}"
         part = f"{calibrated.least_reach(fewest):.0%}"
         yield (
             f"{fewest} runs can all miss an outcome that {part} of the seeds have, so the "
@@ -185,7 +183,8 @@ def _sentences(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _format_range(low: float, high: float, word: str) -> str:
+def _format_range(ends: tuple[float, ...], word: str) -> str:
+    low, high = ends
     digits = 6 if f"{low:.4g}" != f"{high:.4g}" else 12
     return f"{low:z.{digits}g} {word} {high:z.{digits}g}"
 
