@@ -44,6 +44,7 @@ class RunFolder(JobFolder):
 
     run_json = Entry("run.json")
     work = Entry("work")
+    tracking = Entry("tracking")
     curve_csv = Entry(CURVE)
     scores = Entry("scores")  # results and curves for other metric settings than run.json's
     extra = Entry("further")  # the stored extra metrics
@@ -118,7 +119,7 @@ class RunFolder(JobFolder):
     def contents(self) -> list[Path]:
         done = [self.result_json, self.path / "held-*", self.trained]
         scores = [self.scores, self.extra, self.curve_csv]
-        return [*done, *scores, *self.bulk, self.path / "tracking", *super().contents]
+        return [*done, *scores, *self.bulk, self.tracking, *super().contents]
 
     @property
     def bulk(self) -> list[Path]:

@@ -38,7 +38,7 @@ def following(
 
 def links(folder: RunFolder) -> dict[str, str]:
     """Return the run's stored web address by tracker. Of several projects, the last used wins."""
-    from rlgrid.tracking.sync_state import SyncState, tracking_folder
+    from rlgrid.tracking.sync_state import SyncState
 
-    paths = sorted(tracking_folder(folder).glob("*-*.json"), key=lambda path: path.stat().st_mtime)
+    paths = sorted(folder.tracking.glob("*-*.json"), key=lambda path: path.stat().st_mtime)
     return {path.name.split("-")[0]: url for path in paths if (url := SyncState.read(path).url)}

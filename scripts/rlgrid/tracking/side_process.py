@@ -27,11 +27,11 @@ INTERRUPTED_TIMEOUT = 15  # seconds for the last rows of an attempt that did not
 
 def end_marker(tracked: TrackedRun) -> Path:
     """Return the file whose creation tells the side process that the attempt is over."""
-    return tracked.tracking_dir / f".{tracked.project.tracker}-may-end"
+    return tracked.folder.tracking / f".{tracked.project.tracker}-may-end"
 
 
 def error_log(tracked: TrackedRun) -> Path:
-    return tracked.tracking_dir / f"{tracked.project.tracker}.log"
+    return tracked.folder.tracking / f"{tracked.project.tracker}.log"
 
 
 @contextmanager
@@ -113,11 +113,11 @@ def _begin_wandb_log(tracked: TrackedRun) -> None:
     folder, trainer = tracked.folder, tracked.run.trainer
     (folder.work / FETCHED).unlink(missing_ok=True)
     if trainer["environ"].get("WANDB_RESUME") == "must":  # its earlier rows must be fetched
-        write_text(tracked.tracking_dir / AWAITED, "")
+        write_text(folder.tracking / AWAITED, "")
     # This folder exists if the last attempt's work/ was moved away, so that training starts over.
     set_aside = folder.interrupted / f"attempt-{len(folder.read_attempts())}"
     if trainer["resume"] == "restart" or set_aside.exists():
-        for part in tracked.tracking_dir.glob("wandb/*run-*/run-*.wandb"):
+        for part in folder.tracking.glob("wandb/*run-*/run-*.wandb"):
             Path(f"{part}{SUPERSEDED}").touch()
         if not tracked.fixed_id:  # take a new id, since W&B drops steps that a run repeats
             tracked.state.start_new_run()
@@ -128,14 +128,14 @@ def _for_wandb(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
     if tracked.is_scored_on_tracker_log:
         _begin_wandb_log(tracked)
     if tracked.fixed_id:  # never offline, where it could not find the run that it has to resume
-        return {"WANDB_DIR": str(tracked.tracking_dir)}
+        return {"WANDB_DIR": str(tracked.folder.tracking)}
     # While offline parts are unsent, logging online would put the history out of order.
     offline = tracked.project.offline or tracked.offline_parts() or not _prepare(tracked, tree)
     variables = {
         "WANDB_RUN_ID": tracked.id,
         "WANDB_RESUME": "allow",
         "WANDB_MODE": "offline" if offline else "online",
-        "WANDB_DIR": str(tracked.tracking_dir),
+        "WANDB_DIR": str(tracked.folder.tracking),
         "WANDB__TRANSACTION_LOG_FLUSH_INTERVAL": "1",  # the seconds of rows that a kill may take
         "WANDB_PROJECT": tracked.project.name,
         "WANDB_ENTITY": tracked.project.entity,

@@ -10,11 +10,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from rlgrid.files import read_json, write_json
-from rlgrid.runs.folder import RunFolder
-
-
-def tracking_folder(folder: RunFolder) -> Path:
-    return folder.path / "tracking"
 
 
 def short_hash(*values: Any) -> str:

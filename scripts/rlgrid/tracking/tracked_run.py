@@ -15,7 +15,7 @@ from rlgrid.runs.command import fill, param_values, placeholders
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run, canonical
 from rlgrid.tracking.projects import TRACKERS, Project, projects
-from rlgrid.tracking.sync_state import SyncState, short_hash, tracking_folder
+from rlgrid.tracking.sync_state import SyncState, short_hash
 
 HEADER_BYTES = 7  # all that a kill may leave of an offline part, which the client then rejects
 
@@ -29,15 +29,11 @@ class TrackedRun:
 
     @cached_property
     def state(self) -> SyncState:
-        return SyncState.read(self.project.state_path(self.tracking_dir))
+        return SyncState.read(self.project.state_path(self.folder.tracking))
 
     @property
     def id(self) -> str:
         return self.fixed_id or self.state.id
-
-    @property
-    def tracking_dir(self) -> Path:
-        return tracking_folder(self.folder)
 
     @property
     def is_scored_on_tracker_log(self) -> bool:
@@ -95,7 +91,7 @@ class TrackedRun:
         """Return the unsent files that the trainer's W&B client wrote offline, oldest first."""
         return [
             part
-            for part in sorted(self.tracking_dir.glob("wandb/offline-run-*/run-*.wandb"))
+            for part in sorted(self.folder.tracking.glob("wandb/offline-run-*/run-*.wandb"))
             if part.stat().st_size > HEADER_BYTES and not Path(f"{part}.synced").exists()
         ]
 

@@ -76,7 +76,7 @@ class OwnRunSender:
         # `wandb sync` stops at the exit record, but old clients write their last row after it.
         sent = part.with_name(f"in-order-{part.name}")
         write_records(sent, _with_exit_last(part))
-        variables = {"WANDB_MODE": "online", "WANDB_DIR": str(self.tracked.tracking_dir)}
+        variables = {"WANDB_MODE": "online", "WANDB_DIR": str(self.tracked.folder.tracking)}
         try:
             outcome = subprocess.run(
                 [sys.executable, "-P", "-m", "wandb", "sync", str(sent)],

@@ -13,7 +13,6 @@ from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import move
 from rlgrid.runs.records import Attempt
 from rlgrid.runs.run import Run
-from rlgrid.tracking.sync_state import tracking_folder
 
 
 def can_inherit(run: Run, folder: RunFolder) -> bool:
@@ -78,7 +77,7 @@ def _replace_with_copy(shorter: RunFolder, source: Path, target: Path) -> None:
 
 def _copy_wandb_files(shorter: RunFolder, folder: RunFolder, attempts: int) -> None:
     """Copy W&B's files, which hold the metrics but lie outside work/."""
-    theirs, ours = (tracking_folder(each) / "wandb" for each in (shorter, folder))
+    theirs, ours = (each.tracking / "wandb" for each in (shorter, folder))
     if attempts and ours.exists():
         move(ours, folder.interrupted / f"wandb-{attempts}")
     _replace_with_copy(shorter, theirs, ours)
