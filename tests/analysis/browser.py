@@ -32,12 +32,12 @@ SETTLED = """(async () => {
   const frame = () => new Promise(requestAnimationFrame);
   const onScreen = (box) => !box.hidden && box.getBoundingClientRect().top < innerHeight
     && box.getBoundingClientRect().bottom > 0;
-  const waits = ({ panel }) => panel.stale || !panel.view?.has_finished();
+  const waits = ({ panel }) => panel.isStale || !panel.plot?.view?.has_finished();
   do await frame(); while ([...document.querySelectorAll(".panel")].filter(onScreen).some(waits));
   await frame();
 })()"""
 VISIBLE = "[...document.querySelectorAll(arguments[0])].filter((one) => one.checkVisibility())"
-PLACE = """(({ panel: { chart, view: { frame } } }, x, y) => {
+PLACE = """(({ panel: { chart, plot: { view: { frame } } } }, x, y) => {
   const box = chart.getBoundingClientRect();
   return [box.left + frame.x_scale.compute(x), box.top + frame.y_scale.compute(y)];
 })(...arguments)"""
@@ -196,10 +196,10 @@ class Tab:
 
     def drawn(self, kind, index=0):
         """The columns of the chart's lines, bands, levels, signs, bars or points."""
-        return self.value(f"arguments[0].panel.sources.{kind}.data", self.panel(index))
+        return self.value(f"arguments[0].panel.plot.sources.{kind}.data", self.panel(index))
 
     def span(self, axis="x"):
-        ends = f"arguments[0].panel.figure.{axis}_range"
+        ends = f"arguments[0].panel.plot.figure.{axis}_range"
         return self.value(f"[{ends}.start, {ends}.end]", self.panel())
 
     def colours(self):

@@ -1,211 +1,226 @@
-// What a chart shows, as lines, points and bars in the units of its axes. Every statistic comes
-// from explorer.py.
-const controls = byId("controls").elements;
-const MOST_BANDS = 5, MOST_TICKS = 14, GREY = "#b6bec7";
-const chosen = new Set(); // the indices of the models that are drawn
-const groupsByEnv = data.envs.map(() => []);
-data.groups.forEach((group, id) => groupsByEnv[group.env].push({ ...group, id }));
-groupsByEnv.forEach((groups) => groups.sort((a, b) => a.model - b.model));
+// What a chart shows. Every statistic comes from explorer.py.
+//
+// A scene has `lines`, `points` and `bars` in the units of its axes, an `xTitle` and a `yTitle`.
+// An axis of names has `xTicks` or `yTicks`, a Map of the names by place.
+//
+// A mark is a line or a point. It has the `colour`, `sign` and `label` of its model, and a `note`
+// for the tooltip. A point, or a flat line, has the tooltip's `values`: a number, and perhaps its
+// interval. A mark that can be clicked has an `action`, with a `title` and a function `run`.
 
-const metric = () => data.metrics[controls.metric.value];
-const showsSeeds = () => controls.show.value === "seeds";
-const showsCurves = () => ["steps", "time"].includes(controls.axis.value);
-const counted = ([n, expected, diverged, never]) =>
-  `n = ${n}/${expected}${diverged ? `, ${diverged} diverged` : ""}${never ? `, ${never} never` : ""}`;
-const styleOf = ({ colour, sign, short }) => ({ colour, sign, label: short });
+const MOST_BANDS = 5;
+const MOST_X_TICKS = 14;
+const MOST_Y_TICKS = 20;
+const GREY = "#b6bec7";
 
-function extent(values) {
-  let low = Infinity, high = -Infinity;
-  for (const value of values.filter(Number.isFinite)) {
-    low = Math.min(low, value);
-    high = Math.max(high, value);
-  }
-  return [low, high];
+/** Returns the scene for a panel's subject, which is an env or a swept param. */
+function sceneOf(subject) {
+  if (subject.env === undefined) return sweepScene(subject);
+  return showsCurves() ? curveScene(subject.env) : scoreScene(subject.env);
 }
 
-/** Undoes `pack` of explorer_lines.py. */
-function unpack(cell) {
-  if (cell.parts) return cell.parts;
-  const bytes = atob(cell.lines), at = (i) => bytes.charCodeAt(i);
-  const bits = new Uint32Array(bytes.length / 3).map(
-    (_, i) => (at(3 * i) << 8) | (at(3 * i + 1) << 16) | (at(3 * i + 2) << 24));
-  const numbers = Array.from(new Float32Array(bits.buffer));
-  cell.parts = [];
-  for (let i = 0; i < numbers.length; i += numbers[i] + 1) {
-    cell.parts.push(numbers.slice(i + 1, i + 1 + numbers[i]));
-  }
-  return cell.parts;
+function styleOf(model) {
+  return { colour: model.colour, sign: model.sign, label: model.short };
 }
 
-/** Returns `count` values, interpolated evenly along `knots`. */
-function stretch(knots, count) {
-  return Array.from({ length: count }, (_, i) => {
-    const place = (i * (knots.length - 1)) / (count - 1 || 1), k = Math.floor(place);
-    return knots[k] + (place - k) * ((knots[k + 1] ?? knots[k]) - knots[k]);
-  });
+/** Describes a `RunCount`, as in "n = 4/5, 1 diverged". */
+function countText([n, expected, diverged, unreached]) {
+  const parts = [`n = ${n}/${expected}`];
+  if (diverged) parts.push(`${diverged} diverged`);
+  if (unreached) parts.push(`${unreached} never`);
+  return parts.join(", ");
 }
 
-/** Smooths y by fitting a straight line around each point. A running average would lag, or bend the ends. */
-function smooth(x, y) {
-  const reach = ((x.at(-1) - x[0]) * controls.smoothing.value) / 200;
-  if (!reach) return y;
-  return y.map((value, i) => {
-    let w = 0, wx = 0, wxx = 0, wy = 0, wxy = 0, least = value, most = value;
-    for (const way of [-1, 1]) {
-      for (let k = i + (way > 0); Math.abs(x[k] - x[i]) < reach; k += way) {
-        const dx = (x[k] - x[i]) / reach, weight = 1 - Math.abs(dx);
-        w += weight;
-        wx += weight * dx;
-        wxx += weight * dx * dx;
-        wy += weight * y[k];
-        wxy += weight * dx * y[k];
-        least = Math.min(least, y[k]);
-        most = Math.max(most, y[k]);
-      }
-    }
-    const fitted = wxx ? (wxx * wy - wx * wxy) / (w * wxx - wx * wx) : wy / w;
-    return Math.min(Math.max(fitted, least), most);
-  });
-}
-
-/** Interpolates a line at `x`. Beyond its ends, it keeps their values. */
-function valueAt(xs, ys, x) {
-  const k = xs.findIndex((other) => other >= x);
-  if (k < 1) return ys.at(k);
-  return ys[k - 1] + ((ys[k] - ys[k - 1]) * (x - xs[k - 1])) / (xs[k] - xs[k - 1]);
-}
-
-/** Builds a line from packed parts. Its `kinds` mark each point that was not logged as it is shown. */
-function curve(knots, columns, [isAveraged, ...spikes]) {
-  const x = stretch(knots, columns[0].length), isSmoothed = controls.smoothing.value > 0;
-  const [y, ...band] = columns.map((values) => [...smooth(x, values)]);
-  const kinds = x.map(() => (isSmoothed ? "smoothed" : isAveraged ? "averaged" : ""));
-  for (let i = 0; i < spikes.length && !isSmoothed; i += 2) {
-    const place = x.findLastIndex((other) => other < spikes[i]) + 1, replaced = x[place] === spikes[i];
-    for (const edge of band) edge.splice(place, replaced, valueAt(x, edge, spikes[i]));
-    x.splice(place, replaced, spikes[i]);
-    y.splice(place, replaced, spikes[i + 1]);
-    kinds.splice(place, replaced, "spike");
-  }
-  return { x, y, kinds, band: band.length ? band : undefined };
-}
-
-const groupsOf = (env) => groupsByEnv[env].filter((group) => chosen.has(group.model))
-  .map((group) => ({ group, model: data.models[group.model], cell: metric().cells[group.id] }));
-const cellsOf = (env) => groupsOf(env).filter(({ cell }) => cell);
-
-/** Returns the runs on an env that have no score for the metric, each with a word that says why. */
-function unscoredRuns(env) {
-  return groupsOf(env).flatMap(({ group, model, cell }) => group.seeds.flatMap((_, seed) => {
-    const lacks = !model.published && (cell?.scores[seed] ?? null) === null && `without ${metric().label}`;
-    const word = cell?.diverged.includes(seed) ? "diverged" : (group.unscored[seed] ?? lacks);
-    return word ? [{ id: group.id, seed, word }] : [];
-  }));
-}
-
-function seedFacts(group, cell, seed) {
-  const diverged = cell.diverged.includes(seed), note = `seed ${group.seeds[seed]}${diverged ? ", diverged" : ""}`;
-  return { note, diverged, action: "Open run", act: () => openRun(group.id, seed) };
-}
-
-function curveScene(env) {
-  const timed = controls.axis.value === "time", lines = [], levels = [];
-  for (const { group, model, cell } of cellsOf(env)) {
-    const parts = unpack(cell);
-    if (!parts.length) {
-      if (cell.mean.length && !timed) levels.push({ ...styleOf(model), mean: cell.mean });
-    } else if (showsSeeds()) {
-      group.seeds.forEach((_, seed) => {
-        const [steps, y, seconds, spikes] = parts.slice(9 + 4 * seed); // after the mean's nine parts
-        if (!y.length || (timed && !seconds.length)) return;
-        const line = curve(steps, [y], spikes), paced = stretch([steps[0], steps.at(-1)], seconds.length);
-        if (timed) line.x = line.x.map((step) => valueAt(paced, seconds, step));
-        lines.push({ ...styleOf(model), ...seedFacts(group, cell, seed), ...line });
-      });
-    } else {
-      const [knots, ...columns] = timed ? parts.slice(4, 8) : parts.slice(0, 4);
-      if (!knots.length) continue;
-      lines.push({ ...styleOf(model), note: counted(cell.count), ...curve(knots, columns, timed ? [1] : parts[8]) });
-    }
-  }
-  const hasX = lines.length > 0, [start, end] = hasX ? extent(lines.flatMap(({ x }) => [x[0], x.at(-1)])) : [0, 1];
-  const [unit, name] = !timed ? [1] : end >= 7200 ? [3600, "h"] : end >= 180 ? [60, "min"] : [1, "s"];
-  if (timed) lines.forEach((line) => (line.x = line.x.map((x) => x / unit)));
-  for (const { mean: [y, low, high], ...level } of levels) {
-    const facts = { note: "final score", flat: true, values: [y, low, high], band: [[low, low], [high, high]] };
-    lines.push({ ...level, ...facts, x: [start, end], y: [y, y] });
-  }
-  const ends = lines.filter((line) => line.diverged || line.x.length === 1);
+/** Returns all but the position of the mark for one seed. */
+function seedMark({ group, model, cell }, seed) {
+  const diverged = cell.diverged.includes(seed);
   return {
-    lines,
-    points: ends.map((line) => ({ ...line, line, x: line.x.at(-1), y: line.y.at(-1), size: 8 })),
-    bars: [],
-    unit,
-    xTitle: timed ? `Wall time (${name})` : "Env steps",
-    yTitle: metric().axes[env],
-    xTicks: hasX ? null : new Map(),
+    ...styleOf(model),
+    diverged,
+    note: `seed ${group.seeds[seed]}${diverged ? ", diverged" : ""}`,
+    action: { title: "Open run", run: () => openRun(group.index, seed) },
   };
 }
 
-function scoreScene(env) {
-  const cells = cellsOf(env).filter(({ cell }) => cell.mean.length), points = [], bars = [];
-  cells.forEach(({ group, model, cell }, row) => {
-    const look = styleOf(model), [x, low, high] = cell.mean;
-    if (!showsSeeds()) {
-      bars.push({ ...look, x0: low, x1: high, y0: -row, y1: -row });
-      points.push({ ...look, x, y: -row, size: 9, values: cell.mean, note: counted(cell.count) });
-      return;
-    }
-    cell.scores.forEach((score, seed) => {
-      const facts = seedFacts(group, cell, seed), x = facts.diverged ? cell.worst : score;
-      const y = -row + 0.4 * (0.5 - (seed + 0.5) / cell.scores.length);
-      if (x !== null) points.push({ ...look, ...facts, x, y, size: 7, values: [x] });
-    });
-  });
-  const names = cells.map(({ model }, row) => [-row, model.tick]);
-  const yTicks = new Map(cells.length <= 20 ? names : []);
-  return { lines: [], points, bars, xTitle: metric().axes[env], yTitle: "", yTicks };
+function endsOf(lines) {
+  return lines.flatMap(({ x }) => [x[0], x.at(-1)]);
 }
 
+// Curves, by steps or by time
+
+function curveScene(env) {
+  const byTime = controls.axis.value === "time";
+  const groups = measuredGroups(env);
+  const lines = groups
+    .filter(({ cell }) => cell.lines)
+    .flatMap((each) => (showsSeeds() ? seedLines(each, byTime) : meanLine(each, byTime)));
+  const hasCurves = lines.length > 0;
+  const [start, end] = hasCurves ? extent(endsOf(lines)) : [0, 1];
+  const scene = {
+    lines,
+    bars: [],
+    xTitle: "Env steps",
+    yTitle: chosenMetric().axes[env],
+    xTicks: hasCurves ? null : new Map(),
+  };
+  if (byTime) {
+    const { name, seconds } = timeUnit(end);
+    for (const line of lines) line.x = line.x.map((x) => x / seconds);
+    scene.xTitle = `Wall time (${name})`;
+    scene.xUnit = seconds;
+  } else {
+    const withoutCurve = groups.filter(({ cell }) => !cell.lines && cell.mean.length);
+    lines.push(...withoutCurve.map((each) => flatLine(each, start, end)));
+  }
+  // A point ends each line that diverged, and stands in for one that is too short to see.
+  scene.points = lines
+    .filter((line) => line.diverged || line.x.length === 1)
+    .map((line) => ({ ...line, line, x: line.x.at(-1), y: line.y.at(-1), size: 8 }));
+  return scene;
+}
+
+function seedLines(measured, byTime) {
+  return linesOf(measured.cell).seeds.flatMap((packed, seed) => {
+    const { knots, y, seconds } = packed;
+    if (!y.length || (byTime && !seconds.length)) return [];
+    const line = { ...seedMark(measured, seed), ...pointsOf(packed) };
+    if (byTime) {
+      const timedSteps = stretch([knots[0], knots.at(-1)], seconds.length);
+      line.x = line.x.map((step) => valueAt(timedSteps, seconds, step));
+    }
+    return [line];
+  });
+}
+
+/** Returns a list with the line of a group's mean, or an empty one if it has no times. */
+function meanLine({ model, cell }, byTime) {
+  const packed = byTime ? linesOf(cell).byTime : linesOf(cell).bySteps;
+  if (!packed.knots.length) return [];
+  return [{ ...styleOf(model), note: countText(cell.count), ...pointsOf(packed) }];
+}
+
+/** Returns the line for a final score that has no curve. */
+function flatLine({ model, cell }, start, end) {
+  const [y, ...band] = cell.mean.map((value) => [value, value]);
+  const x = [start, end];
+  return { ...styleOf(model), note: "final score", isFlat: true, values: cell.mean, x, y, band };
+}
+
+/** Returns the unit that suits a duration, as `time_unit` of text.py does. */
+function timeUnit(seconds) {
+  if (seconds >= 7200) return { name: "h", seconds: 3600 };
+  if (seconds >= 180) return { name: "min", seconds: 60 };
+  return { name: "s", seconds: 1 };
+}
+
+// Final scores, with a row for each model
+
+function scoreScene(env) {
+  const rows = measuredGroups(env).filter(({ cell }) => cell.mean.length);
+  const points = [];
+  const bars = [];
+  const yTicks = new Map();
+  rows.forEach((measured, row) => {
+    const { model, cell } = measured;
+    const y = -row;
+    if (rows.length <= MOST_Y_TICKS) yTicks.set(y, model.tick);
+    if (showsSeeds()) {
+      points.push(...seedPoints(measured, y));
+    } else {
+      const [x, low, high] = cell.mean;
+      const note = countText(cell.count);
+      bars.push({ colour: model.colour, x0: low, x1: high, y0: y, y1: y });
+      points.push({ ...styleOf(model), note, values: cell.mean, x, y, size: 9 });
+    }
+  });
+  return { lines: [], points, bars, xTitle: chosenMetric().axes[env], yTitle: "", yTicks };
+}
+
+/** Returns a point for each seed with a score. They spread around `rowY`, lest they overlap. */
+function seedPoints(measured, rowY) {
+  const { scores, worst } = measured.cell;
+  return scores.flatMap((score, seed) => {
+    const mark = seedMark(measured, seed);
+    const x = mark.diverged ? worst : score;
+    const y = rowY + 0.4 * (0.5 - (seed + 0.5) / scores.length);
+    return x === null ? [] : [{ ...mark, values: [x], x, y, size: 7 }];
+  });
+}
+
+// A sweep, with a column for each value of one param
+
+/** `variants` has the models for each value, best first. The `best` column always gets its tick. */
 function sweepScene({ ticks, best, variants }) {
-  const points = [], bars = [];
-  variants.forEach((models, x) => models.forEach((index, rank) => {
-    const model = data.models[index], [values, count] = metric().iqm[index];
-    const colour = chosen.has(index) ? model.colour : GREY, [y, low, high] = values;
-    if (!rank) bars.push({ colour, x0: x, x1: x, y0: low, y1: high });
-    const facts = { action: chosen.has(index) ? "Drop" : "Choose", act: () => modelList.choose([index], !chosen.has(index)) };
-    points.push({ ...styleOf(model), ...facts, values, note: counted(count), colour, x, y, size: rank ? 6 : 9 });
-  }));
-  points.sort((a, b) => a.x - b.x || a.y - b.y);
-  const every = Math.ceil(ticks.length / MOST_TICKS);
+  const points = [];
+  const bars = [];
+  variants.forEach((models, x) => {
+    models.forEach((model, rank) => {
+      const point = { ...variantMark(model), x, size: rank === 0 ? 9 : 6 };
+      const [y, low, high] = point.values;
+      points.push({ ...point, y });
+      if (rank === 0) bars.push({ colour: point.colour, x0: x, x1: x, y0: low, y1: high });
+    });
+  });
+  points.sort((a, b) => a.x - b.x || a.y - b.y); // the order in which the keys visit them
+  const every = Math.ceil(ticks.length / MOST_X_TICKS);
   const xTicks = new Map([...ticks.entries()].filter(([x]) => x % every === best % every));
   return { lines: [], points, bars, xTitle: "", yTitle: "IQM, normalised", xTicks };
 }
+
+/** Returns all but the position of the mark for one variant. */
+function variantMark(model) {
+  const [values, count] = chosenMetric().iqm[model];
+  const isChosen = chosenModels.has(model);
+  return {
+    ...styleOf(data.models[model]),
+    colour: isChosen ? data.models[model].colour : GREY,
+    note: countText(count),
+    values,
+    action: {
+      title: isChosen ? "Drop" : "Choose",
+      run: () => modelPicker.setChosen([model], !isChosen),
+    },
+  };
+}
+
+// The spans of the axes
 
 function padded([low, high], share) {
   const margin = (high - low) * share || Math.abs(low) / 10 || 1;
   return [low - margin, high + margin];
 }
 
-function xLimits({ lines, points, bars, xTicks }) {
-  const xs = [...lines.flatMap(({ x }) => [x[0], x.at(-1)]), ...points.map(({ x }) => x), ...bars.flatMap(({ x0, x1 }) => [x0, x1])];
-  return padded(extent(xs), lines.length ? 0.02 : xTicks ? 0.12 : 0.06);
+function wholeXSpan({ lines, points, bars, xTicks }) {
+  const barEnds = bars.flatMap(({ x0, x1 }) => [x0, x1]);
+  const span = extent([...endsOf(lines), ...points.map(({ x }) => x), ...barEnds]);
+  if (lines.length) return padded(span, 0.02);
+  return padded(span, xTicks ? 0.12 : 0.06);
 }
 
 /** Returns the span of y that shows what lies between `start` and `end`, or all if nothing does. */
-function yLimits(scene, [start, end]) {
-  const { lines, points, bars, yTicks } = scene, isIn = (x) => start <= x && x <= end;
-  if (yTicks) return [Math.round(extent(points.map(({ y }) => y))[0]) - 0.6, 0.6];
-  const seen = (x, y) => (start > x.at(-1) || end < x[0] ? []
-    : [...extent(y.filter((_, i) => isIn(x[i]))), valueAt(x, y, start), valueAt(x, y, end)]);
+function ySpanWithin(scene, [start, end]) {
+  const { lines, points, bars, yTicks } = scene;
+  if (yTicks) {
+    const lastRow = Math.round(extent(points.map(({ y }) => y))[0]);
+    return [lastRow - 0.6, 0.6];
+  }
+  const isInView = (x) => start <= x && x <= end;
+  const extremesInView = (xs, ys) => {
+    if (start > xs.at(-1) || end < xs[0]) return [];
+    const inside = ys.filter((_, index) => isInView(xs[index]));
+    return [...extent(inside), valueAt(xs, ys, start), valueAt(xs, ys, end)];
+  };
   const [low, high] = extent([
-    ...lines.flatMap(({ x, y }) => seen(x, y)),
-    ...points.filter(({ x }) => isIn(x)).map(({ y }) => y),
-    ...bars.filter(({ x0 }) => isIn(x0)).flatMap(({ y0, y1 }) => [y0, y1]),
+    ...lines.flatMap(({ x, y }) => extremesInView(x, y)),
+    ...points.filter(({ x }) => isInView(x)).map(({ y }) => y),
+    ...bars.filter(({ x0 }) => isInView(x0)).flatMap(({ y0, y1 }) => [y0, y1]),
   ]);
-  if (low > high && start > -Infinity) return yLimits(scene, [-Infinity, Infinity]);
+  if (low > high && start > -Infinity) return ySpanWithin(scene, [-Infinity, Infinity]);
+
   // Bands may widen the span by only a third at each end, or a wide one would flatten every line.
-  const bands = lines.length > MOST_BANDS ? [] : lines.flatMap(({ x, band = [] }) => band.flatMap((y) => seen(x, y)));
-  const [bottom, top] = extent(bands), room = (high - low) / 3 || Infinity;
-  return padded([Math.min(low, Math.max(bottom, low - room)), Math.max(high, Math.min(top, high + room))], 0.05);
+  const withBands = lines.length > MOST_BANDS ? [] : lines.filter(({ band }) => band);
+  const [bandLow, bandHigh] = extent(
+    withBands.flatMap(({ x, band }) => band.flatMap((edge) => extremesInView(x, edge))),
+  );
+  const room = (high - low) / 3 || Infinity;
+  return padded([clamp(bandLow, low - room, low), clamp(bandHigh, high, high + room)], 0.05);
 }

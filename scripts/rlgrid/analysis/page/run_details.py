@@ -51,7 +51,7 @@ class RunDetails:
     """The runs that the dialog can show, in `groups` by env and model.
 
     `lost` are the trials and parents that failed or diverged. `dialog_ids` has, by run id, the
-    indices of its group and of itself, by which page.js opens it.
+    indices of its group and of itself, by which run_dialog.js opens it.
     """
 
     def __init__(self, analysis: Analysis, lost: list[Status], secrets: Secrets) -> None:
