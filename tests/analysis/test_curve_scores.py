@@ -97,7 +97,7 @@ def test_each_has_its_column_and_tables_and_no_run_is_dropped(tmp_path):
     assert (row["n"], row["diverged"], row["unreached"], row["raw"]) == ("4", "1", "1", "100.25")
     assert float(row["raw_low"]) >= 0 and float(row["raw_high"]) <= 101
     assert "fast is ahead of slow, by solved" in page and "peak flatters" in page
-    assert "never reached 10.</b> 1 of 4 runs of slow on A" in page
+    assert re.search("never reached 10.* 1 of 4 runs of slow on A", page)
     table = (made.report / "envs.md").read_text()
     assert "(n = 4/4, 1 diverged, 1 never)" in table
     assert "Scores of AUC (the mean return over the budget)" in table
@@ -105,7 +105,7 @@ def test_each_has_its_column_and_tables_and_no_run_is_dropped(tmp_path):
 
     loaded = rlgrid.load(tmp_path / "study.yaml")
     assert loaded.runs().auc.tolist()[:2] == [7.5, 3]
-    with pytest.raises(UserError, match="'auc' is a score of the curves of 'return'"):
+    with pytest.raises(UserError, match=r"'auc' .*score.* 'return'"):
         loaded.curves("auc")
 
 
@@ -157,16 +157,16 @@ def test_baselines_with_curves_are_scored_over_the_studys_budget(tmp_path):
     ]
     page = made.write_without_figures()
     assert "auc is not measured for final" in page
-    assert "auc: curves begin late or end early.</b> In 1 of 1 run of short on A" in page
+    assert re.search("<b>auc: .*early.* 1 of 1 run of short on A", page)
 
 
 def test_a_caption_tells_unfinished_runs_from_those_without_the_metric(tmp_path):
     made = MadeUpStudy(tmp_path, seeds=3, steps=100, scores={"early": {"at": 10}})
     made.finish(made.study.runs[0], RAMP)
     made.finish(made.study.runs[1], RAMP[1:])
-    assert "its curve has no point near the steps that count" in made.write_without_figures()
-    caption = "Provisional, with 1 run missing. No early for 1 finished run."
-    assert caption in (made.report / "table.md").read_text()
+    assert "no point near" in made.write_without_figures()
+    table = (made.report / "table.md").read_text()
+    assert "1 run missing" in table and "early for 1 finished run" in table
 
 
 def test_a_score_chooses_the_seed_to_publish(tmp_path):

@@ -118,8 +118,8 @@ def test_the_page_says_what_the_ranking_and_the_ablation_leave_out(tmp_path, dra
     trainers = {"t": TRAINER, "u": TRAINER | also}
     made.edit(trainers=trainers, report={"rank_by": "curves.png", "reference": "gone"})
     page = made.write()
-    assert "No run has finished with a score of curves.png" in page
-    assert "Its reference, gone, is not among these runs" in page
+    assert "No scores yet" in page and "curves.png (report.rank_by)" in page
+    assert re.search("No ablation table.* gone", page)
     made.edit(models={"safe": {"trainer": "u"}, "bold": {}}, report={})
     made.finish_all(lambda run: 1)
     assert "Not ranked" not in made.write()

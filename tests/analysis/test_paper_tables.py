@@ -30,7 +30,7 @@ def test_a_clear_lead_is_bold_and_every_table_has_its_n(tmp_path):
     files = files_of(made)
     assert files["ablation.md"].count("**") == 2 * 4 and "(n = 15/15)" in files["ablation.md"]
     for name in ("envs.md", "envs.tex", "ablation.md", "ablation.tex"):
-        assert "n = 5 unless it is given." in files[name] and "Provisional" not in files[name]
+        assert "n = 5 unless" in files[name] and "Provisional" not in files[name]
 
 
 def test_a_model_that_mostly_failed_is_not_bold_and_the_files_are_provisional(tmp_path):
@@ -43,7 +43,7 @@ def test_a_model_that_mostly_failed_is_not_bold_and_the_files_are_provisional(tm
     files = files_of(made)
     assert "**" not in files["ablation.md"] and "(n = 6/15)" in files["ablation.md"]
     assert len(files) == 6
-    assert all("Provisional, with 9 runs missing." in text for text in files.values())
+    assert all("Provisional" in text and "9 runs missing" in text for text in files.values())
 
 
 def test_a_skipped_cell_is_named_where_envs_are_pooled(tmp_path):

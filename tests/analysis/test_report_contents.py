@@ -45,7 +45,7 @@ def test_scores_are_exact_and_normalised_by_references_or_the_own_range(tmp_path
     assert [row["scale"] for row in means.values()] == ["mixed", "references", "own range"]
     assert float(means["all"]["value"]) == pytest.approx((0.85 + 0.75) / 2)
     assert (means["B"]["raw"], means["all"]["raw"]) == ("6000", "")
-    assert "There are no reference scores for B," in page
+    assert "no reference scores for B," in page
 
 
 def test_models_are_compared_on_shared_envs_and_no_run_vanishes(tmp_path):

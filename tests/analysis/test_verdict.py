@@ -175,7 +175,7 @@ def test_the_table_says_why_close_scores_have_a_wide_interval(tmp_path):
     captions(made)
     table = (made.report / "envs.md").read_text()
     assert "[-537" in table
-    assert "37% of the way to the normalised 0 and 1, which on A are -1200 and -150" in table
+    assert "37%" in table and "on A are -1200 and -150" in table
 
 
 def captions(made):

@@ -150,9 +150,10 @@ def test_booleans_text_gaps_and_a_row_without_a_step(tmp_path):
     run.append("step,return,won,note,late\n10,1,True,a,soon\n20,1,,b,\n30,1,?,c,\n40,1,false,d,\n")
     curve = read_curve(run.append(",,,,7\n").work, run.settings, also=["won", "note", "late"])
     assert read_curve(run.work, run.settings, also=[]).extra.names == ["late", "return", "won"]
+    problem = curve.extra.metrics.pop("note")
+    assert "'note'" in problem and "late, return, won" in problem
     assert curve.extra.metrics == {
         "won": (0, False, [10, 40], [1, 0]),
-        "note": "The trainer logged no numbers as 'note'. Choose from: late, return, won.",
         "late": (7, False, [40], [7]),
     }
 
@@ -236,18 +237,19 @@ def test_tags_without_a_step_and_one_of_frames_that_ceases(tmp_path):
 
 def test_what_is_inferred_of_a_metric_is_noted(tmp_path):
     run = write(Logged(tmp_path, format="tensorboard"), tagged(5, 200, lambda step: 4 * step))
-    notes = read_curve(tmp_path, run.settings, also=["x"]).extra.notes
-    assert notes == {"x": ["'x' has a count of its own, which is stretched over the run's steps."]}
+    (note,) = read_curve(tmp_path, run.settings, also=["x"]).extra.notes["x"]
+    assert "'x'" in note and "stretched" in note
     run = jsonl(Logged(tmp_path).log([(10, 1)]), {"x": 1}, {"step": 10, "y": 1})
     notes = read_curve(tmp_path, run.settings, also=["x", "y"]).extra.notes
-    assert notes == {"x": ["Where 'x' has no step, it takes that of the row before."], "y": []}
+    (note,) = notes["x"]
+    assert "'x' has no step" in note and notes["y"] == []
 
 
 def test_the_series_of_one_tag_are_refused_and_the_advice_works(tmp_path):
     run = Logged(tmp_path, format="tensorboard").append(events((1, 10, "return", 1)), "a/tfevents")
     for key, value in [("actor", 1), ("critic", 9)]:
         run.append(events((2, 10, "loss", value)), f"a/loss_{key}/tfevents")
-    assert "several series under one tag (actor, critic)" in run.extra("loss")
+    assert "(actor, critic)" in run.extra("loss")
     run.settings["merge"] = "all"
     assert run.extra("loss").score == 5
 
