@@ -82,7 +82,7 @@ def test_lower_may_be_better_for_the_return_and_diverging_is_then_high(tmp_path,
     made.edit(report={"lower_is_better": ["return", "cost"]})
     analysis = tables(made).analysis
     assert analysis.main.overall.ranking == ["safe", "bold"]
-    assert analysis.evidence["return"].worst["A"] == (200 if normalize else 108)
+    assert analysis.evidence["return"].scales["A"].worst == (200 if normalize else 108)
     assert raw(made, "cost", "safe") == (108 + 11 + 12 + 13 + 14) / 5
 
 
@@ -118,8 +118,8 @@ def test_the_page_says_what_the_ranking_and_the_ablation_leave_out(tmp_path, dra
     trainers = {"t": TRAINER, "u": TRAINER | also}
     made.edit(trainers=trainers, report={"rank_by": "curves.png", "reference": "gone"})
     page = made.write()
-    assert "No run has finished with a score of curves.png" in page
-    assert "Its reference, gone, is not among these runs" in page
+    assert "No scores yet" in page and "curves.png (report.rank_by)" in page
+    assert re.search("No ablation table.* gone", page)
     made.edit(models={"safe": {"trainer": "u"}, "bold": {}}, report={})
     made.finish_all(lambda run: 1)
     assert "Not ranked" not in made.write()

@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-from rlgrid import tracking
 from rlgrid.backends.base import Backend, backend_named
 from rlgrid.backends.hooks import DECIDE
 from rlgrid.backends.patches.defaults import on_inspection, set_defaults
@@ -20,6 +19,7 @@ from rlgrid.runs.run import Run
 from rlgrid.study.checks import evaluation_commands
 from rlgrid.terminal import console, decisions, live, plain_errors, summary
 from rlgrid.terminal.text import outdated
+from rlgrid.tracking.checks import check_tracking
 
 
 class Driver(Parts):
@@ -90,7 +90,7 @@ class Driver(Parts):
         with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
             preflight.check_scripts(self.study, runs, self.root)
             extensions.remarks(self.study, runs, self.root)  # called only for what it refuses
-            tracking.check(self.study)
+            check_tracking(self.study)
         with checking("this machine"):
             if backend.shares_files:
                 preflight.check_programs(self.study, runs, self.root)
@@ -157,7 +157,7 @@ class Driver(Parts):
     def _check_and_prepare(self, backend: Backend) -> list[str]:
         """Refuse what cannot work, before anything is written. Return the remarks to print."""
         self.plan.check(backend.name)
-        tracking.check(self.study)
+        check_tracking(self.study)
         to_come = self.study.runs_to_come if self._agenda.trains else []
         to_train = self._to_train + to_come
         for_study = self._to_evaluate + self.evaluations.as_evaluated(to_come)

@@ -19,6 +19,7 @@ from typing import Any
 from rlgrid.files import writing
 from rlgrid.metrics.formats import FORMATS
 from rlgrid.metrics.records import (
+    MOST_CHOICES,
     NO_NUMBER,
     NUMBERED_PHASE,
     TAIL_BYTES,
@@ -30,9 +31,8 @@ from rlgrid.metrics.records import (
     Settings,
     Span,
     Values,
-    listed,
 )
-from rlgrid.words import counted
+from rlgrid.words import counted, listed
 
 # The keys of `metrics` that a run folder of format 1 lacks, with their defaults.
 LATER_KEYS: dict[str, Any] = {
@@ -176,9 +176,6 @@ class Log(ABC):
             with suppress(OSError):  # unless it holds those of another resume
                 copies.parent.rmdir()
 
-    def exists(self) -> bool:
-        return bool(self.files())
-
     def attempts(self) -> Iterator[Iterable[Record]]:
         """Yield all the records of a run that has ended, attempt by attempt."""
         files = self.files()
@@ -188,7 +185,7 @@ class Log(ABC):
             sought = " or ".join(self.patterns) if path == "." else path
             raise MetricsError(
                 f"the trainer wrote no {sought} in work/ (`metrics.path`, `metrics.format`). "
-                f"It wrote: {listed(found)}"
+                f"It wrote: {listed(sorted(found), MOST_CHOICES) or 'nothing'}"
             )
         for spans in self._spans_by_attempt(files, self.resumes):
             self.begin_attempt()

@@ -6,10 +6,10 @@ A client can hang or crash, so none runs in the runner, and every wait has a tim
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from rlgrid import UserError
 from rlgrid.credentials import is_public
@@ -18,35 +18,24 @@ from rlgrid.tracking.projects import SQLITE
 from rlgrid.tracking.sync_state import SyncState
 from rlgrid.tracking.tracked_run import TrackedRun
 
+if TYPE_CHECKING:
+    from rlgrid.runner.processes.tree import GuardedTree
+
 PREPARE_TIMEOUT = 30  # seconds before a trainer that logs by itself starts
 INTERRUPTED_TIMEOUT = 15  # seconds for the last rows of an attempt that did not finish
 
 
-class Processes(Protocol):
-    """The part of the runner's process tree that is needed here."""
-
-    def start(
-        self, command: list[str], cwd: Path, environ: dict[str, str], log: Path
-    ) -> subprocess.Popen[bytes]: ...
-
-    def kill(self) -> None: ...
-
-
-# Takes a token and locks to hold. Its processes die when the block ends, or the runner dies.
-Guard = Callable[[str, list[int]], AbstractContextManager[Processes]]
-
-
 def end_marker(tracked: TrackedRun) -> Path:
     """Return the file whose creation tells the side process that the attempt is over."""
-    return tracked.tracking_dir / f".{tracked.project.tracker}-may-end"
+    return tracked.folder.tracking / f".{tracked.project.tracker}-may-end"
 
 
 def error_log(tracked: TrackedRun) -> Path:
-    return tracked.tracking_dir / f"{tracked.project.tracker}.log"
+    return tracked.folder.tracking / f"{tracked.project.tracker}.log"
 
 
 @contextmanager
-def side_process(runs: list[TrackedRun], guard: Guard) -> Iterator[dict[str, str]]:
+def side_process(runs: list[TrackedRun], guard: "type[GuardedTree]") -> Iterator[dict[str, str]]:
     """Send the runs to one project during the block. Yield the trainer's variables.
 
     The runs share a trainer process. If that trainer logs by itself, there is only one.
@@ -59,8 +48,6 @@ def side_process(runs: list[TrackedRun], guard: Guard) -> Iterator[dict[str, str
             stack.callback(_remove_leftovers, first)
             tree = stack.enter_context(guard(os.urandom(8).hex(), []))
             for tracked in runs:
-                if tracked.project.tracker == "wandb" and tracked.is_scored_on_tracker_log:
-                    _begin_wandb_log(tracked)
                 tracked.state.save(done=None)
                 end_marker(tracked).unlink(missing_ok=True)
             if first.trainer_logs_itself:
@@ -100,7 +87,7 @@ def _remove_leftovers(tracked: TrackedRun) -> None:
             error_log(tracked).unlink()
 
 
-def _prepare(tracked: TrackedRun, tree: Processes) -> bool:
+def _prepare(tracked: TrackedRun, tree: "GuardedTree") -> bool:
     """Look the run up in the tracker from a side process, and return whether it answered."""
     process = _start([tracked], tree, "prepare")
     with suppress(subprocess.TimeoutExpired):
@@ -111,7 +98,7 @@ def _prepare(tracked: TrackedRun, tree: Processes) -> bool:
     return process.returncode == 0
 
 
-def _start(runs: list[TrackedRun], tree: Processes, task: str) -> subprocess.Popen[bytes]:
+def _start(runs: list[TrackedRun], tree: "GuardedTree", task: str) -> subprocess.Popen[bytes]:
     first = runs[0]
     ids = [tracked.folder.id for tracked in runs]
     command = [sys.executable, "-P", "-m", "rlgrid.tracking", task, first.project.tracker, *ids]
@@ -126,27 +113,29 @@ def _begin_wandb_log(tracked: TrackedRun) -> None:
     folder, trainer = tracked.folder, tracked.run.trainer
     (folder.work / FETCHED).unlink(missing_ok=True)
     if trainer["environ"].get("WANDB_RESUME") == "must":  # its earlier rows must be fetched
-        write_text(tracked.tracking_dir / AWAITED, "")
+        write_text(folder.tracking / AWAITED, "")
     # This folder exists if the last attempt's work/ was moved away, so that training starts over.
     set_aside = folder.interrupted / f"attempt-{len(folder.read_attempts())}"
     if trainer["resume"] == "restart" or set_aside.exists():
-        for part in tracked.tracking_dir.glob("wandb/*run-*/run-*.wandb"):
+        for part in folder.tracking.glob("wandb/*run-*/run-*.wandb"):
             Path(f"{part}{SUPERSEDED}").touch()
         if not tracked.fixed_id:  # take a new id, since W&B drops steps that a run repeats
             tracked.state.start_new_run()
 
 
-def _for_wandb(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
+def _for_wandb(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
     """Return variables that make the trainer log to its W&B run, or offline during an outage."""
+    if tracked.is_scored_on_tracker_log:
+        _begin_wandb_log(tracked)
     if tracked.fixed_id:  # never offline, where it could not find the run that it has to resume
-        return {"WANDB_DIR": str(tracked.tracking_dir)}
+        return {"WANDB_DIR": str(tracked.folder.tracking)}
     # While offline parts are unsent, logging online would put the history out of order.
     offline = tracked.project.offline or tracked.offline_parts() or not _prepare(tracked, tree)
     variables = {
         "WANDB_RUN_ID": tracked.id,
         "WANDB_RESUME": "allow",
         "WANDB_MODE": "offline" if offline else "online",
-        "WANDB_DIR": str(tracked.tracking_dir),
+        "WANDB_DIR": str(tracked.folder.tracking),
         "WANDB__TRANSACTION_LOG_FLUSH_INTERVAL": "1",  # the seconds of rows that a kill may take
         "WANDB_PROJECT": tracked.project.name,
         "WANDB_ENTITY": tracked.project.entity,
@@ -157,7 +146,7 @@ def _for_wandb(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value}
 
 
-def _for_mlflow(tracked: TrackedRun, tree: Processes) -> dict[str, str]:
+def _for_mlflow(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
     """Return variables that make the trainer log to its MLflow run, or else to a local store."""
     # MLflow's client raises in an outage, so a trainer that is scored on its log never goes direct.
     direct = not tracked.is_scored_on_tracker_log and _prepare(tracked, tree)

@@ -14,8 +14,8 @@ from rlgrid.nested import flatten
 from rlgrid.runs.command import fill, param_values, placeholders
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run, canonical
-from rlgrid.tracking.projects import Project, projects
-from rlgrid.tracking.sync_state import SyncState, short_hash, tracking_folder
+from rlgrid.tracking.projects import TRACKERS, Project, projects
+from rlgrid.tracking.sync_state import SyncState, short_hash
 
 HEADER_BYTES = 7  # all that a kill may leave of an offline part, which the client then rejects
 
@@ -29,15 +29,11 @@ class TrackedRun:
 
     @cached_property
     def state(self) -> SyncState:
-        return SyncState.read(self.project.state_path(self.tracking_dir))
+        return SyncState.read(self.project.state_path(self.folder.tracking))
 
     @property
     def id(self) -> str:
         return self.fixed_id or self.state.id
-
-    @property
-    def tracking_dir(self) -> Path:
-        return tracking_folder(self.folder)
 
     @property
     def is_scored_on_tracker_log(self) -> bool:
@@ -95,7 +91,7 @@ class TrackedRun:
         """Return the unsent files that the trainer's W&B client wrote offline, oldest first."""
         return [
             part
-            for part in sorted(self.tracking_dir.glob("wandb/offline-run-*/run-*.wandb"))
+            for part in sorted(self.folder.tracking.glob("wandb/offline-run-*/run-*.wandb"))
             if part.stat().st_size > HEADER_BYTES and not Path(f"{part}.synced").exists()
         ]
 
@@ -127,7 +123,7 @@ def tracked_runs(run: Run, folder: RunFolder, training: bool = False) -> list[Tr
     if training and scored_on_wandb and "wandb" not in found:
         (project,) = projects({"wandb": {"offline": True}}, run.study)
         found["wandb"] = TrackedRun(run, folder, project)
-    return [found[tracker] for tracker in ("wandb", "mlflow") if tracker in found]
+    return [found[tracker] for tracker in TRACKERS if tracker in found]
 
 
 def client_for(project: Project) -> Any:

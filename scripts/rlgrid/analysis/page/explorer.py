@@ -8,13 +8,14 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-import orjson
+import msgspec
 
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.baselines.published import PublishedRun
+from rlgrid.analysis.cells import Trace
 from rlgrid.analysis.comparison import Comparison, Scope
-from rlgrid.analysis.curves import as_curve
-from rlgrid.analysis.evidence import NO_CURVE, Evidence, Trace
+from rlgrid.analysis.curves import NO_CURVE, as_curve
+from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.figures.sweeps import Sweep, find_sweeps
 from rlgrid.analysis.page.explorer_lines import LinePacker, SeedCurve
 from rlgrid.analysis.page.run_details import AnyRun, Groups, why_unscored
@@ -41,7 +42,7 @@ def build(analysis: Analysis, style: Style, groups: Groups, hide: Hide, report: 
         return None
     groups = {key: members for key, members in groups.items() if key[1] in returns.family}
     data = _ExplorerData(analysis, style, groups, hide, report).whole()
-    return orjson.dumps(data).decode().replace("<", r"\u003c")
+    return msgspec.json.encode(data).decode().replace("<", r"\u003c")
 
 
 class _ExplorerData:
@@ -138,7 +139,7 @@ class _ExplorerData:
             "mean": list(map(float, row.raw.get("mean", []))),
             "scores": [score and float(f"{score:.6g}") for score in scores],
             "diverged": [index for index, seed in enumerate(seeds) if seed.diverged],
-            "worst": float(evidence.worst[env]),
+            "worst": float(evidence.scales[env].worst),
             "lines": self._lines.pack(comparison, env, model, list(seeds)),
         }
 
