@@ -31,7 +31,8 @@ def scores(algo: str, env: str, steps: int, params: dict, path: str) -> dict[str
     with study_of(trainer="sb3", steps=steps, **grid) as study:
         (study.root / "own.py").write_text("import torch\nclass Adam(torch.optim.Adam): pass\n")
         measure(SNAKEMAKE, "--cores", "2", cwd=study.root)
-        assert all(f"{path} path" in (run / "train.log").read_text() for run in study.folders())
+        logs = [run / "logs/attempt-1.log" for run in study.folders()]
+        assert all(f"{path} path" in log.read_text() for log in logs)
         points = study.table("curves.csv")
     curves = np.array(
         [[float(p["return"]) for p in points if int(p["seed"]) == seed] for seed in SEEDS[path]]
