@@ -153,7 +153,7 @@ def masked(setting: Any, names: tuple[str, ...] = ()) -> Any:
             return {key: masked(item, (*names, str(key))) for key, item in setting.items()}
         case list():  # it may be the words of a command
             return [
-                masked(item, (*names, flag) if _is_value_of(item, flag) else names)
+                masked(item, (*names, flag) if _is_flag_value(item, flag) else names)
                 for flag, item in pairwise(["", *setting])
             ]
     is_hidden = any(_is_secret_under(names[: end + 1], setting) for end in range(len(names)))
@@ -161,7 +161,7 @@ def masked(setting: Any, names: tuple[str, ...] = ()) -> Any:
 
 
 class Secrets:
-    """The secrets known by value: from the environment, from .netrc, and from `settings`."""
+    """The secrets known by value: in the environment, .netrc and `settings`, and any `others`."""
 
     def __init__(self, settings: Iterable[Any] = (), others: Iterable[str] = ()) -> None:
         values = [*others, *(value for name, value in os.environ.items() if is_secret(name, value))]
@@ -188,19 +188,14 @@ class Secrets:
         return hide_obvious_secrets(self.hide_known(text))
 
 
-def without_secrets(text: str) -> str:
-    return Secrets().hide(text)
-
-
 def cause(error: BaseException) -> str:
-    """Return a client's error in one line, without secrets."""
+    """Return the error of a client, such as W&B's or MLflow's, in one line and without secrets."""
     text = " ".join(str(error).split()) or type(error).__name__
     # Servers may quote a W&B key, which has 40 hex digits.
-    return re.sub(r"\b[0-9a-f]{40}\b", HIDDEN, without_secrets(text))[:400]
+    return re.sub(r"\b[0-9a-f]{40}\b", HIDDEN, Secrets().hide(text))[:400]
 
 
-def _is_value_of(word: object, before: object) -> bool:
-    """Return whether a command's word is the value of a flag before it."""
+def _is_flag_value(word: object, before: object) -> bool:
     return bool(re.fullmatch(r"-[^=\s]+", str(before))) and not str(word).startswith("--")
 
 

@@ -154,7 +154,6 @@ def digest(path: Path) -> str:
 
 
 def fingerprint(*values: object) -> str:
-    """Return a digest of the values' `repr`."""
     return hashlib.sha256(repr(values).encode()).hexdigest()
 
 

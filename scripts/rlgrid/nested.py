@@ -48,7 +48,6 @@ def assign(mapping: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str,
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    """Yield every string among the values, at any depth."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):

@@ -171,7 +171,8 @@ def test_a_caption_tells_unfinished_runs_from_those_without_the_metric(tmp_path)
 
 def test_a_score_chooses_the_seed_to_publish(tmp_path):
     made = race(tmp_path, models=["fast"], report={"rank_by": "early"})
-    seeds = choice.ranked([choice.scored(s, s.folder) for s in made.statuses()], made.study)
+    seeds = [choice.scored(s, s.folder) for s in made.statuses()]
+    seeds = choice.with_metric_scores(seeds, made.study)
     assert choice.best(seeds, made.study).status.run.seed == 3
 
 

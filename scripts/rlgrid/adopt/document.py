@@ -29,18 +29,18 @@ def study_text(
     notes: Sequence[str],
 ) -> str:
     """Return the study file's text. Its overrides skip all runs, then enable the adopted ones."""
-    shared = _flow_style(metrics)
+    shared = _on_one_line(metrics)
     shared.yaml_set_anchor("metrics")
-    overrides = [_flow_style({"when": {}, "skip": True})]
+    overrides = [_on_one_line({"when": {}, "skip": True})]
     for (env, model, seed), run in placed.items():
         when = {"env": glob.escape(env), "model": glob.escape(model), "seed": seed}
         settings = {"trainer": _trainer_name(run), **_settings(run, metrics)}
-        overrides.append(_flow_style({"when": when, "skip": False, **settings}))
+        overrides.append(_on_one_line({"when": when, "skip": False, **settings}))
     study = CommentedMap(
         name=name,
-        envs=_flow_style(sorted({position.env for position in placed})),
-        models=_flow_style(sorted({position.model for position in placed})),
-        seeds=_flow_style(sorted({position.seed for position in placed})),
+        envs=_on_one_line(sorted({position.env for position in placed})),
+        models=_on_one_line(sorted({position.model for position in placed})),
+        seeds=_on_one_line(sorted({position.seed for position in placed})),
         overrides=overrides,
         trainers={_trainer_name(run): _trainer(run, shared, scripts) for run in placed.values()},
     )
@@ -82,14 +82,14 @@ def _trainer(run: WandbRun, metrics: CommentedMap, scripts: Path) -> dict[str, A
     if run.finished:
         command = ["python", "-m", "rlgrid.adopt.download", *map(as_literal, run.files)]
         if run.files:
-            optional["files"] = _flow_style([glob.escape(name) for name in run.files])
+            optional["files"] = _on_one_line([glob.escape(name) for name in run.files])
     else:
         command = command_of(run.metadata, scripts) or []
         environ["WANDB_RESUME"] = "must"
         optional["resume"] = "continue"
     return {
         "command": " ".join(map(_quoted, command)),
-        "environ": _flow_style(environ),
+        "environ": _on_one_line(environ),
         "metrics": metrics,
         **optional,
     }
@@ -101,8 +101,7 @@ def _quoted(word: str) -> str:
     return word if shlex.quote(plain) == plain else shlex.quote(word)
 
 
-def _flow_style(values: Any) -> Any:
-    """Return a list or mapping that YAML writes on one line."""
+def _on_one_line(values: Any) -> Any:
     node = CommentedSeq(values) if isinstance(values, list) else CommentedMap(values)
-    node.fa.set_flow_style()
+    node.fa.set_on_one_line()
     return node

@@ -34,11 +34,11 @@ class WandbRun:
 
 
 def list_runs(
-    path: str, states: Sequence[str], tags: Sequence[str], files: Sequence[str]
+    project: str, states: Sequence[str], tags: Sequence[str], file_patterns: Sequence[str]
 ) -> Iterator[WandbRun]:
-    """Yield the runs that are in one of `states` and have all `tags`, oldest first."""
+    """Yield the runs of `project` that are in one of `states` and have all `tags`, oldest first."""
     wanted = [{"state": {"$in": list(states)}}, *({"tags": {"$in": [tag]}} for tag in tags)]
-    for run in open_api().runs(path, {"$and": wanted}, lazy=False):
+    for run in open_api().runs(project, {"$and": wanted}, lazy=False):
         # Checked again, since a filter that a server ignored would resume runs that are alive.
         if run.state not in states or not set(tags) <= set(run.tags) or run.job_type == REPORT:
             continue
@@ -54,7 +54,7 @@ def list_runs(
             config=flatten(run.config),
             metrics=[name for name, value in summary.items() if isinstance(value, int | float)],
             metadata={} if finished else run.metadata or {},
-            files=[name for name in names if _is_wanted_file(name, files)],
+            files=[name for name in names if _is_wanted_file(name, file_patterns)],
         )
 
 

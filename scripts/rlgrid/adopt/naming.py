@@ -67,7 +67,7 @@ def place_runs(
 def choose_metrics(
     runs: Sequence[WandbRun], score: str | None, step: str | None, notes: list[str]
 ) -> dict[str, str]:
-    """Return the trainers' `metrics` block. All runs share it, since they are compared."""
+    """Return the `metrics` that all runs share, since they are compared. `score` is `--return`."""
     logged = sorted({name for run in runs for name in run.metrics})
     for flag, name in [("--return", score), ("--step", step)]:
         if name and logged and name not in logged:

@@ -8,7 +8,7 @@ from urllib.request import urlopen
 
 from rlgrid import UserError
 from rlgrid.adopt.listing import is_safe_relative_path
-from rlgrid.credentials import Secrets, cause, masked, without_secrets
+from rlgrid.credentials import Secrets, cause, masked
 from rlgrid.files import replacing
 from rlgrid.runs.command import placeholders
 
@@ -49,7 +49,7 @@ def fetch_script(base_url: str, script: str, folder: Path) -> None:
         with urlopen(url, timeout=30) as answer:
             content = answer.read()
     except (OSError, ValueError) as error:
-        raise UserError(without_secrets(f"--script-url: {url}: {cause(error)}")) from None
+        raise UserError(Secrets().hide(f"--script-url: {url}: {cause(error)}")) from None
     if path.exists() and path.read_bytes() != content:
         raise UserError(f"--script-url: {path} exists and differs. Move it, or change --output.")
     with replacing(path) as draft:

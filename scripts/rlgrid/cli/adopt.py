@@ -10,7 +10,7 @@ from rlgrid.adopt.document import study_text
 from rlgrid.adopt.listing import WandbRun, list_runs
 from rlgrid.adopt.naming import choose_metrics, place_runs
 from rlgrid.adopt.programs import command_of, fetch_script, script_of
-from rlgrid.credentials import HIDDEN, cause, without_secrets
+from rlgrid.credentials import HIDDEN, Secrets, cause
 from rlgrid.files import write_text
 from rlgrid.runs.run import folder_name
 from rlgrid.study import load_study
@@ -43,9 +43,9 @@ def main(options: argparse.Namespace) -> None:
     if ids := ", ".join(id for id, command in commands.items() if HIDDEN in command):
         notes.append(f"Edit the commands of these runs, in which {HIDDEN} replaces a key: {ids}.")
 
-    write_text(output, without_secrets(study_text(output.stem, placed, metrics, scripts, notes)))
+    write_text(output, Secrets().hide(study_text(output.stem, placed, metrics, scripts, notes)))
     for note in notes:
-        console.print(without_secrets(note), style="yellow")
+        console.print(Secrets().hide(note), style="yellow")
     load_study(output)  # only to report at once any mistake in the new file
     finished = sum(run.finished for run in runs)
     console.print(

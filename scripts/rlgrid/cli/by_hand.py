@@ -25,7 +25,10 @@ def launches(
     token: str,
     watch: Watch | None = None,
 ) -> list[tuple[Member, Launch]]:
-    """Return how each process of the run's next attempt would start here, from the worktree."""
+    """Return how each process of the run's next attempt would start here, from the worktree.
+
+    `token` marks those processes, and `watch` keeps them out of the folder that was copied.
+    """
     run = replace(run, code=None)
     # No profile gives defaults here, so the default number of GPUs is the last attempt's.
     gpus_before = earlier[-1].provenance.get("gpus", 0) if earlier else 0

@@ -40,7 +40,7 @@ def statuses_of(runs: list[Run]) -> list[Status]:
 
 @contextmanager
 def holding(lock: Lock, holder: str, what: Path | str) -> Iterator[None]:
-    """Hold the lock of `what` during the block, or fail at once if somebody else has it."""
+    """Hold the lock of `what` as `holder`, such as "rlgrid gc". Fail at once if it is taken."""
     if not lock.try_acquire(holder):
         raise UserError(f"{what} is in use by {lock.holder()}")
     try:

@@ -48,7 +48,7 @@ def main(options: Namespace) -> None:
 
 
 def _certain_inventory(ignored: list[Path]) -> Inventory:
-    """Return the inventory, or fail if a study might want more than it could find out."""
+    """Return the inventory. Fail if it is unclear what is wanted, as with a broken study file."""
     inventory = Inventory(ignored)
     if doubts := inventory.wishes.doubts:
         advice = "Nothing was removed. To leave out a file that is not a study, add --ignore FILE."

@@ -31,7 +31,7 @@ def main(options: Namespace) -> None:
 
 
 def print_items(items: list[Item], everything: bool) -> None:
-    """Print a row for each item, or for ever larger groups of them until they fit on a screen."""
+    """Print a row for each item. Unless `everything`, group them until they fit on a screen."""
     for depth in (None, 4, 3, 2):
         groups = defaultdict(list)
         for item in items:

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from rlgrid import UserError
-from rlgrid.cli.scaffold import SCHEMA, new_files
+from rlgrid.cli.scaffold import SCHEMA, template_files
 from rlgrid.files import write_text
 from rlgrid.terminal import console
 
@@ -16,7 +16,7 @@ def main(_: Namespace) -> None:
     if not Path("Snakefile").exists():
         raise UserError("This is not a study folder: it has no Snakefile.")
     written = []
-    for path, text in new_files().items():
+    for path, text in template_files().items():
         if path == DEFAULT_PROFILE and path.exists() and path.read_bytes() != text.encode():
             path.replace(OLD_PROFILE)
         if path == SCHEMA or (path.is_relative_to("profiles") and not path.exists()):

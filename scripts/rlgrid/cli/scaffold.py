@@ -29,14 +29,14 @@ def init(folder: Path) -> list[Path]:
     """Write a study's files. Return those that were there already, which stay as they are."""
     if (folder / "Snakefile").exists():
         raise UserError(f"{folder} already has a Snakefile. Nothing was changed.")
-    files = new_files()
+    files = template_files()
     kept = [name for name in files if (folder / name).exists()]
     for name in files.keys() - kept:
         write_text(folder / name, files[name], durable=False)
     return kept
 
 
-def new_files() -> dict[Path, str]:
+def template_files() -> dict[Path, str]:
     files = {Path("Snakefile"): SNAKEFILE, Path(".gitignore"): GITIGNORE, SCHEMA: schema()}
     copied = ("config.yaml", "envs/*.yaml", "profiles/*/config.yaml")
     for source in (path for pattern in copied for path in WORKFLOW.glob(pattern)):

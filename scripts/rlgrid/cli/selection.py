@@ -93,7 +93,7 @@ def _by_part_of_name(name: str, runs: list[Run]) -> list[Run]:
 
 
 def _names_its_label(name: str, run: Run) -> bool:
-    """Whether `name` spells out the run's label or, for a trial, that of its tuned model."""
+    """Whether `name` has the run's label, as in ENV/ppo[lr=0.1]; or a trial's tuned model's."""
     labels = [run.label, replace(run, purpose="compared").label] if run.trial else [run.label]
     return any(name in _partial_names(run, label)[1:] for label in labels)
 

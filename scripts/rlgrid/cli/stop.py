@@ -39,8 +39,8 @@ def _stop_study(runs: list[Run], root: Path) -> None:
     if driver := inbox.lock.holder():
         inbox.ask_to_stop()
         console.print(f"Stopping the driver, {driver}")
-    stored = _unfinished(RunFolder.find(root, "*/*/*"), name)
-    evaluations = list(_unfinished(EvaluationFolder.find(root, "*/*/*/*"), name))
+    stored = _unfinished_runs_by_folder(RunFolder.find(root, "*/*/*"), name)
+    evaluations = list(_unfinished_runs_by_folder(EvaluationFolder.find(root, "*/*/*/*"), name))
     live_evaluations, _ = _live_folders(evaluations)
     if unreachable := _request_stop(evaluations):
         errors.print(f"{unreachable[0]} Evaluations may go on there.", style="yellow")
@@ -128,10 +128,9 @@ def _live_folders(folders: Sequence[JobFolder]) -> tuple[list[JobFolder], bool]:
     return [folder for folder in folders if folder in live], all_answered
 
 
-def _unfinished(
+def _unfinished_runs_by_folder(
     folders: Sequence[RunFolder | EvaluationFolder], study: str
 ) -> dict[JobFolder, Run]:
-    """Return those of the folders that are the study's and have no result, with their runs."""
     found: dict[JobFolder, Run] = {}
     for folder in folders:
         with suppress(UserError, OSError, TypeError):  # a damaged one must not keep others running

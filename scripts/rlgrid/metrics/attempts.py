@@ -16,14 +16,14 @@ from rlgrid.metrics.step_ranges import StepRange, counts_from_start
 class Writer(NamedTuple):
     """A process with a step count of its own."""
 
-    source: str  # the first that it wrote
+    source: str  # the first log file that it wrote
     worker: str  # as its rows name it, or ""
 
 
 class StepReset(NamedTuple):
     """A place where one writer's steps go back within an attempt, for a new phase or a resume."""
 
-    serial_before: int
+    serial_before: int  # a serial is a row's number among all that the run logged
     serial_after: int
     step_before: int
     phase_length: int = 0  # for a new phase: what is added to the steps from here on
@@ -103,9 +103,9 @@ def resolve_resets(
     phase_lengths: Sequence[int] = (),
     resumed_count: str | None = None,
 ) -> tuple[list[StepReset], int | None, bool]:
-    """Find the step resets in one writer's values of a metric, and apply them to `series`.
+    """Find where one writer's steps go back, for a phase or a resume, and correct `series`.
 
-    Return them, the highest step after the last phase or resume, and whether there was a resume.
+    Return the resets, the top step after the last phase or resume, and whether there was a resume.
     Raise MetricsError if the count overflows, or restarts for no known reason. `phase_lengths` are
     given if the returns have shown them. `resumed_count` overrides the setting of that name.
     """

@@ -32,7 +32,7 @@ class Curve:
     last_step: int  # of anything logged, with or without a return
     counts: list[int] | None = None  # how many returns each row is the mean of, if not one
     notes: list[str] = field(default_factory=list)  # what was skipped, cut or inferred
-    due: bool = False  # whether it was cut where its budget ran out, or where it was asked to end
+    due: bool = False  # whether it was cut at a trial's check, or at a resumed run's budget
     extra: ExtraMetrics | None = None  # if asked for
 
     def points(self) -> list[tuple[int, float]]:
@@ -41,6 +41,7 @@ class Curve:
         return [(step, _mean(list(rows))) for step, rows in steps]
 
     def score(self, kind: str) -> float:
+        """Return the final score. `kind` is `metrics.kind`: "eval" or "train"."""
         return self.last_value() if kind == "eval" else self.mean_of_last_tenth()
 
     def last_value(self) -> float:

@@ -15,7 +15,8 @@ from rlgrid.metrics.records import MOST_CHOICES, NUMBERED_PHASE, MetricsError
 from rlgrid.metrics.series import NO_LIMIT, Chunk, MetricSeries, Origin, Rows
 from rlgrid.words import listed
 
-# A tag whose steps differ from those of the returns around it by this factor has its own count.
+# In TensorBoard and MLflow, a metric (tag) may have a count of its own as its step, such as the
+# updates. It is taken to have one if its steps differ from the nearby returns' by this factor.
 OWN_COUNT_FACTOR = 1.5
 
 

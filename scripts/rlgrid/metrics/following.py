@@ -26,8 +26,8 @@ class Follower:
     def new_rows(self, skim: bool = False) -> Iterator[LoggedRow]:
         """Yield the rows since the last call; at first, those of all attempts. Read to the end.
 
-        Steps can go back, after a resume or between writers. Damaged rows are left out, but a
-        log that cannot be opened raises MetricsError or OSError.
+        `skim` may skip all but the newest. Steps can go back, after a resume or between writers.
+        Damaged rows are left out; an unopenable log raises MetricsError or OSError.
         """
         log = self._log
         known = dict(self._reached)
@@ -50,7 +50,7 @@ class Follower:
             yield LoggedRow(step, numbers)
 
     def skip_to_end(self) -> None:
-        """Let only the rows that are logged from now on count for the furthest step."""
+        """Ignore the rows so far in `furthest_step`, for a resume that counts from 0 again."""
         self.furthest_step()
         self._reached.clear()
         if self._tags:
@@ -88,7 +88,7 @@ def find_broken_metric(work: Path, settings: Settings, resumes: Sequence[Marks] 
 def count_that_ends_in(
     steps: range, work: Path, settings: Settings, resumes: Sequence[Marks] = ()
 ) -> str | None:
-    """Return the first metric that counts up in whole numbers and ends within `steps`, or None."""
+    """Suggest a `metrics.step`: the first metric that counts up in integers to end in `steps`."""
     latest: dict[str, float] = {}
     others: set[str] = set()
     for _, values in Follower(work, settings, resumes).new_rows():

@@ -30,11 +30,10 @@ class Joiner:
     """Takes a run's attempts in order, and joins their returns into one series.
 
     An attempt's `found_state` is whether it found more in work/ than logs, such as a checkpoint,
-    or None if that is not known.
+    or None if that is not known. `unmarked_resumes` holds that of each resume that left no mark.
     """
 
     def __init__(self, log: Log, table: MetricTable, unmarked_resumes: list[bool | None]) -> None:
-        """`unmarked_resumes` holds the `found_state` of each resume that left no mark."""
         self._log = log
         self._table = table
         self._unmarked_resumes = unmarked_resumes

@@ -90,7 +90,7 @@ class Log(ABC):
         return round(scaled) - self.start
 
     def number(self, source: str, values: Values, key: str) -> float | None:
-        """Return the value of the metric that the setting `key` names, or None at a gap."""
+        """Return a record's "step" or "return" (`key`), by its name in the settings, or None."""
         value = values.get(self.settings[key])
         if value is None or value == "":
             return None
@@ -119,7 +119,7 @@ class Log(ABC):
         return path.stat().st_size
 
     def mark(self, path: Path) -> list[int]:
-        """Return `mark_at` the file's end. A format may add `mark_at` its last whole record."""
+        """Return [size, checksum] of a file. A format may add a pair for its last whole record."""
         return self.mark_at(path, self.size(path))
 
     def mark_at(self, path: Path, offset: int) -> list[int]:
@@ -150,7 +150,7 @@ class Log(ABC):
             }
 
     def marks(self) -> dict[str, list[int]]:
-        """Return where each source ends now. Marks taken before a resume come back in `resumes`."""
+        """Return the `mark` of each log file. Those from before a resume come back in `resumes`."""
         return {name: self.mark(path) for name, path in self.files().items()}
 
     def companion_files(self, path: Path) -> list[Path]:

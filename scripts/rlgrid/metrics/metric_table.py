@@ -1,6 +1,7 @@
 """The table of all logged values: a row for each metric, origin, step and value.
 
-It lies in a temporary file, so that memory does not grow with the length of the logs.
+It lies in a temporary file, so that memory does not grow with the length of the logs. A record
+is `chosen` if `metrics.where` chooses it, and its `serial` is its number among all of the run.
 """
 
 import math
@@ -57,7 +58,7 @@ class MetricTable:
         self._file.close()
 
     def add(self, source: str, step: int | None, values: Values, chosen: bool, serial: int) -> None:
-        """Add the wanted values of a record. Without a step, it takes its source's latest."""
+        """Add a record's wanted values. Without a step, it takes the latest of its log file."""
         if self._log.sources:
             values = self._split_by_source(source, step, values, chosen, serial)
         names = tuple(values)

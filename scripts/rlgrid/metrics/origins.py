@@ -149,7 +149,7 @@ class MixedReturnsCheck:
 
 
 def series_of_tag(tag: str, sources: Iterable[str]) -> set[str]:
-    """Return the keys of `add_scalars`' TAG_KEY folders, unless just one or numbered workers."""
+    """Return {"min", "max"} if `add_scalars` wrote TAG_min/ and TAG_max/. Workers do not count."""
     folder = re.compile(rf"(?:^|/){re.escape(tag.replace('/', '_'))}_([^/]+)/[^/]*tfevents")
     keys = {found[1] for source in sources if (found := folder.search(source))}
     return keys if len(keys) > 1 and not all(map(NUMBERED_WORKER.fullmatch, keys)) else set()

@@ -31,6 +31,7 @@ def prepare_resume(work: Path, settings: Settings) -> dict[str, list[int]]:
 
 
 def end_resume(work: Path, settings: Settings, marks: Marks) -> None:
+    """After an attempt, delete `prepare_resume`'s copies of the logs that have only grown."""
     if marks:
         open_log(work, settings).drop_copies(marks)
 
@@ -43,7 +44,7 @@ def read_curve(
     work: Path,
     settings: Settings,
     resumes: Sequence[Marks] = (),
-    saved: Sequence[bool | None] = (),
+    found_states: Sequence[bool | None] = (),
     budget: int | None = None,
     live: bool = False,
     also: Collection[str] | None = None,
@@ -52,18 +53,18 @@ def read_curve(
 ) -> Curve:
     """Return the curve of a run's returns. Raise MetricsError if the logs give none.
 
-    `resumes` holds what `prepare_resume` returned before each attempt, {} for the first. `saved`
-    tells for each whether it found more in work/ than logs. A resumed run is cut at its `budget`.
-    With `live`, the logs may end in the middle of a record. `also` names extra metrics, which are
-    read in the same pass. With `until`, the curve is cut at its first return at or past that step.
-    Steps count from the logged step `start`.
+    For each attempt, `resumes` holds what `prepare_resume` returned ({} for the first), and
+    `found_states` whether it found more in work/ than logs. A resumed run is cut at its `budget` of
+    steps, and a trial at its first return at or past the check `until`. With `live`, the logs may
+    end within a record. `also` names extra metrics, which are read in the same pass. `start` is
+    taken off each step, for a trainer that counts on from its parent's steps.
     """
     log = open_log(work, settings, resumes)
     log.live = live
     log.start = start
     try:
         with closing(MetricTable(log, also)) as table:
-            joiner = _join_attempts(log, table, list(zip_longest(resumes, saved)))
+            joiner = _join_attempts(log, table, list(zip_longest(resumes, found_states)))
             returns = joiner.returns
             last_step = joiner.last_step()
             end = None

@@ -19,7 +19,7 @@ MOST_CHOICES = 100  # that an error lists, such as the names in a log
 NUMBERED_PHASE = re.compile(r"(?:phase|stage)[-_=]?\d+", re.I)
 
 Settings = Mapping[str, Any]  # a trainer's `metrics`, with the format's defaults filled in
-Marks = Mapping[str, list[int]]  # where each source ended when an attempt began
+Marks = Mapping[str, list[int]]  # by log file, its size and a checksum when an attempt began
 Values = Mapping[str, Any]  # that were logged together, unparsed
 Record = tuple[str, Values]  # with their source: a file, as messages name it
 

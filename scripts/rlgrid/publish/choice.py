@@ -48,7 +48,7 @@ def scored(status: Status, folder: JobFolder) -> ScoredSeed:
     return ScoredSeed(status, *scores, evaluation)
 
 
-def ranked(seeds: list[ScoredSeed], study: Study) -> list[ScoredSeed]:
+def with_metric_scores(seeds: list[ScoredSeed], study: Study) -> list[ScoredSeed]:
     """Set each `metric_score`, unless `report.rank_by` is the return or does not apply to all."""
     if (metric := study.rank_by) == RETURN:
         return seeds

@@ -34,6 +34,7 @@ def destination(study: Study) -> Hub | None:
 
 
 def how_to_upload(study: Study) -> str:
+    """Say why the study has no `destination`, and how to give it one."""
     if study.file.publish.hub:
         return "A call with --config uploads only if it does no more than select envs or models."
     return (
@@ -64,6 +65,7 @@ def select(study: Study) -> list[Group]:
 
 
 def plain_name(name: str) -> str:
+    """Return a name that the Hub accepts: "ALE/Pong-v5" gives "ALE-Pong-v5"."""
     return re.sub(r"\W{2,}|[^\w.-]", "-", name, flags=re.ASCII).strip("-.")
 
 

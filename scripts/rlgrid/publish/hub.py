@@ -138,7 +138,7 @@ class Account:
         )
 
     def _retrying(self, action: Callable[[], T]) -> T:
-        """Call `action`, and repeat it after passing errors. The client repeats only some."""
+        """Call `action`, and repeat it after transient errors. The client repeats only some."""
         # Once one repository has used up its tries, hundreds more must not each wait as long.
         pauses = [] if self._gave_up else list(PAUSES)
         while True:

@@ -27,12 +27,15 @@ SHORTEST_HOST = 5
 
 
 class Privacy:
-    """`secrets` and `places` (folders and hosts) are the patterns to search a run's files for."""
+    """Hides local paths, host names and secrets in a run's settings and files.
+
+    `secrets` and `places` (folders and hosts) are the patterns to search its files for.
+    """
 
     def __init__(
         self, root: Path, hosts: Iterable[str], secrets: Iterable[str] = (), settings: Any = None
     ) -> None:
-        """If a host's name is also a word in `settings`, files hide it only in addresses."""
+        """Files hide a host only in addresses if `settings` have its name, as the env `walker`."""
         self.secrets = Secrets(others=secrets).in_files()
         folders = {root, root.resolve(), Path.home(), Path(sys.prefix), Path(sys.base_prefix)}
         # Longest first. A folder such as /root or /usr is the same on every machine.
@@ -63,7 +66,7 @@ class Privacy:
         return text
 
     def hide_paths(self, text: str) -> str:
-        """Hide hosts, and shorten every absolute path to its last name, as inside a model."""
+        """Hide hosts, and turn every absolute path such as `/a/b/c.py` into `.../c.py`."""
         return ANY_PATH.sub(".../", self.hide_places(text))
 
     def shown(self, setting: Any) -> Any:
@@ -88,7 +91,7 @@ class Privacy:
         return value
 
     def in_code(self, code: str, settings: dict[str, Any]) -> str:
-        """Return code with the settings in it as the card shows them."""
+        """Return the card's code for loading a model, without private `settings` or paths."""
         for real, shown in _differences(settings, self.shown(settings)):
             for spell in (repr, json.dumps):
                 code = code.replace(spell(real), spell(shown))

@@ -15,7 +15,7 @@ from rlgrid.study.planning.selection import matches
 
 
 def listed_files(run: Run, folder: RunFolder) -> dict[str, Path]:
-    """Return the files that the trainer's `files` lists, by their names in the repository."""
+    """Return the run's model files (the trainer's `files`), by name. Fail if there are none."""
     work = folder.work
     patterns = run.trainer["files"]
     files = model_files(run, folder)

@@ -43,7 +43,7 @@ def news(
 
 
 def replacements(study: ResolvedStudy, report: Path) -> Iterator[Text]:
-    """Warn of each winner in the latest report that this call may replace."""
+    """Warn of each tuning's winner in the folder `report` that this call may replace."""
     reported = _reported_winners(report / "trials.csv") if study.tuned else {}
     for tuned in study.tuned:
         tuning, winner = tuned.tuning, tuned.winner

@@ -26,6 +26,7 @@ ExtraScores = dict[str, dict[str, float]]  # by metric, and then by run id
 def opening(
     study: ResolvedStudy, statuses: list[Status], to_train: int, to_evaluate: int, place: str
 ) -> None:
+    """Print the runs' states and what the call will do. `place` reads like "on Slurm"."""
     plan = f"Training {to_train:,} {place}." if to_train else "Nothing to train."
     if to_evaluate:
         where = "" if to_train else f" {place}"

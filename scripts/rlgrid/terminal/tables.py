@@ -22,7 +22,7 @@ MOST_RICH_ROWS = 1000  # rich takes a second to lay out every 4,000 rows of a ta
 
 
 class ScoreColumn(NamedTuple):
-    """A metric whose mean has a column in `cell_table`."""
+    """A column of means in `cell_table`: the return's, or its `ranking` by `report.rank_by`."""
 
     metric: str
     scores: dict[str, float]  # by run id

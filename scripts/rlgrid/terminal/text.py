@@ -26,10 +26,7 @@ COLOURS: dict[State, str] = {
 
 
 def outdated(runs: dict[str, list[str]], evaluations: dict[str, list[str]] | None = None) -> str:
-    """Say which files have changed since how many runs and evaluations began, or return "".
-
-    Both arguments give the changed files by id.
-    """
+    """Return "a.py has changed since 3 runs began.", or "". Both give the changed files by id."""
     sentences = []
     for noun, changes in [("run", runs), ("evaluation", evaluations)]:
         if changes:
@@ -41,6 +38,7 @@ def outdated(runs: dict[str, list[str]], evaluations: dict[str, list[str]] | Non
 
 
 def describe(status: Status) -> str:
+    """Say how a run's job ended: its score, its error, or else that it did not start."""
     if result := status.result:
         return f"{status.run}: score {score(result)} in {duration(result.seconds)}"
     if not status.error:

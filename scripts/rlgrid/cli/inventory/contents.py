@@ -51,7 +51,6 @@ class Tree:
 
     @cached_property
     def file_pattern(self) -> re.Pattern[str]:
-        """A regular expression with a group for each of `files`."""
         return re.compile("|".join(f"({translate(each)})" for each in self.files + LEFT_ANYWHERE))
 
 

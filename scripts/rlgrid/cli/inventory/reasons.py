@@ -70,7 +70,6 @@ class Inventory:
         return folder.lock() if folder else None
 
     def _keep_outputs_and_loose_files(self) -> None:
-        """Keep the wanted studies' reports and the like, and all that belongs to no tree."""
         for item in self.items:
             if item.tree in OUTPUT_TREES:
                 if reason := self.wishes.outputs.get(item.id.partition("/")[0]):
@@ -84,7 +83,7 @@ class Inventory:
                 item.kept.append("rlgrid's bookkeeping" if is_ours else FOREIGN)
 
     def _keep_unidentified_runs(self) -> None:
-        """Keep each run whose run.json is unreadable or not its own."""
+        """Keep each run whose run.json is unreadable or not its own, and fill `_others`."""
         for item in self.unwanted:
             if item.tree != "runs" or Path(item.path, REMOVED).exists():
                 continue
@@ -157,7 +156,7 @@ class Inventory:
             self._keep_named_paths()
 
     def _keep_named_paths(self) -> None:
-        """Keep each item that contains a named path, or lies in one."""
+        """Keep each item in or above a path that something names, such as an `init_from`."""
         top = RESULTS.resolve()
         named: dict[str, str] = {}  # the reason, by path
         containing: dict[str, str] = {}  # the same, by each folder above such a path

@@ -23,7 +23,7 @@ PATH_IN_RESULTS = re.compile(rf"(?<![\w.-]){RESULTS}/[^\s'\",:;]+")
 
 
 class Wishes:
-    """Gives each of the stored `runs` that anybody wants its reasons, and notes all else wanted."""
+    """Adds to each stored run's `kept` who wants it. The study files `ignored` want nothing."""
 
     def __init__(self, runs: dict[str, Item], ignored: Collection[Path]) -> None:
         self.root, self._runs = Path.cwd(), runs
@@ -40,7 +40,7 @@ class Wishes:
         self._keep_for_past_calls(self._calls, ignored)
 
     def awaiting_replacement(self) -> list[str]:
-        """Return the runs of older code or settings that nothing keeps, if their model trains."""
+        """Return the unwanted runs of older code or settings whose model has runs yet to finish."""
         finished = {id for id in self._runs if RunFolder(self.root, id).has_result()}
         unfinished_models = {model_folder(id) for id in self._runs_of_files - finished}
         unwanted = {id for id, item in self._runs.items() if not item.kept}

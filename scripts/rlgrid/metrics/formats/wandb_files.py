@@ -83,7 +83,7 @@ class Reader(Log):
                 yield span.name, history_row(content[HISTORY][0])
 
     def merge(self, spans: list[Span]) -> Iterator[Record]:
-        """Merge by time, leaving out the fetched rows that a client's file holds too."""
+        """Merge by time, leaving out the server's rows that a client's file holds too."""
         held: set[float] = set()
         fetched = any(span.name == FETCHED for span in spans)
         for record in heapq.merge(*map(self.read, spans), key=_time):
@@ -132,7 +132,7 @@ class Reader(Log):
             yield (attempt, falls), (Path(name).name, values)
 
     def _check_ends(self, names: list[str], scored: list[str], fetched: bool) -> None:
-        """Refuse files that are cut off where the score is taken, and note any others."""
+        """Refuse a cut in the last file or in `scored`, that of the last return. Note others."""
         cut_off = [name for name in names if name not in self._closed]
         at_the_end = [name for name in cut_off if name in (names[-1], *scored)]
         if at_the_end and not fetched and self.settings["gaps"] != "ignore":
