@@ -2,7 +2,7 @@ rule publish_all:
     """Train what is missing, build a repository per env × model, and upload what is asked for."""
     input:
         report=rules.report.output.page,
-        repositories=driver.repositories.ends,
+        repositories=driver.repositories.final_outputs,
     log:
         f"{LOGS}/publish_all.log",
     run:

@@ -121,15 +121,15 @@ class Bench:
 
     def _publish(self, repo):
         stage, repos, wildcards = self.stage, self.stage.repos, SimpleNamespace(repo=repo)
-        for folder in repos.scored(repo):
+        for folder in repos.score_folders(repo):
             self._evaluate("evaluate", folder)
-        if repo not in repos.failed and (folder := repos.filmed(repo)):
+        if repo not in repos.failed and (folder := repos.video_folder(repo)):
             self._evaluate("video", folder)
         repos.folder(repo).mkdir(parents=True, exist_ok=True)
         log = f"results/logs/{self.study.folder_name}/repository/{repo}.log"
         if repo not in repos.failed:
             self._job("repository", wildcards, "", lambda: stage.build(repo, log))
-        if repo not in repos.failed and (end := repos.end(repo)).suffix == ".txt":
+        if repo not in repos.failed and (end := repos.final_output(repo)).suffix == ".txt":
             self._job("upload", wildcards, end, lambda: stage.upload(repo, end))
 
     def publish(self, succeeds=True):

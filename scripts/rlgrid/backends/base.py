@@ -36,7 +36,7 @@ class Backend(ABC):
 
     @property
     def place(self) -> str:
-        """Where its jobs run, in words."""
+        """Where its jobs run, for the call's first line, such as "on Slurm" or "through lsf"."""
         return f"through {self.name}"
 
     @abstractmethod
@@ -48,7 +48,7 @@ class Backend(ABC):
         """Return the runner's command, or raise a UserError for what cannot work. Called once."""
 
     def try_requests(self, runs: list[Run]) -> None:  # noqa: B027
-        """Raise a UserError if the scheduler says that a run could never start. Send no job."""
+        """For `rlgrid doctor`: raise a UserError if a run could never start. Send no job."""
 
 
 def backend_named(executor: str) -> type[Backend]:

@@ -72,7 +72,7 @@ def is_training(job: Any) -> bool:
 
 
 def job_id(job: Any) -> str:
-    """Return the id of a runner's job. Its output is results/TREE/ID/FILE."""
+    """Return the id of the job's run or evaluation, from its output results/TREE/ID/FILE."""
     return "/".join(job.output[0].split("/")[2:-1])
 
 

@@ -57,6 +57,7 @@ class Pack:
 
     @property
     def resources(self) -> dict[str, Any]:
+        """What the whole pack asks for: one job's resources, with cores and memory per lane."""
         asked = dict(self.first_job.resources.items())
         return asked | {key: asked[key] * self.lanes for key in PER_LANE if asked.get(key)}
 
@@ -87,6 +88,7 @@ class Pack:
 
 
 def lanes_for(runs_per_gpu: int | None, runs_per_job: int | None, has_gpu: bool) -> int:
+    """Return how many seed groups a pack may train at once: over 1 only if they share a GPU."""
     lanes = runs_per_gpu if has_gpu and runs_per_gpu else 1
     return min(lanes, runs_per_job or lanes)
 
@@ -210,6 +212,7 @@ class Packer:
         return packs
 
     def _pack_around(self, job: Any, pool: "_Pool", slots: int) -> Pack:
+        """Return this job with those that join it. `slots` is how many more packs may start."""
         if job.name not in PACKED_RULES:
             return Pack([[job]])
         first = self._ready_job(job)

@@ -98,7 +98,6 @@ def survey(
 
 
 def by_backend(jobs: Mapping[JobFolder, Job | None]) -> dict[str, dict[JobFolder, Job]]:
-    """Group the folders that have a job by its backend."""
     groups: dict[str, dict[JobFolder, Job]] = defaultdict(dict)
     for folder, job in jobs.items():
         if job:

@@ -51,6 +51,7 @@ class RuleResources:
         self._keys = {"gpus"}.union(*asked, self._given) - {"threads"}
 
     def check_packing(self) -> None:
+        """Refuse a `runs_per_gpu` or `runs_per_job` below 1 in the profile or `--resources`."""
         for key in PACKING:
             value = self.default(key)
             if value is not None and not (isinstance(value, int) and value > 0):
@@ -76,7 +77,7 @@ class RuleResources:
         return math.ceil(value / 60) if key == "runtime" else value
 
     def for_rule(self, find: RunFinder, **fixed: Any) -> dict[str, Any]:
-        """Return a rule's `resources:` as functions of its job, except for the `fixed` values."""
+        """Return a rule's `resources:`. `find` gives a job's run, and `fixed` overrules the run."""
         # Snakemake accepts a size of None only under the name `mem`.
         names = {key: key if key == "mem" else SNAKEMAKE_NAMES[key] for key in self._keys}
         asked = {name: fixed.get(key, self._getter(find, key)) for key, name in names.items()}
@@ -97,7 +98,7 @@ class RuleResources:
 
 
 def machine_memory_mb(system: Path = Path("/")) -> int:
-    """Return this machine's memory, or the lower limit of a cgroup around this process."""
+    """Return this machine's memory, or our cgroup's lower limit. Tests set the root, `system`."""
     limits = [psutil.virtual_memory().total]
     with suppress(OSError):
         for line in (system / "proc/self/cgroup").read_text().splitlines():

@@ -19,7 +19,7 @@ LOCAL_PAUSE = 0.25  # seconds; on a cluster, the pause is that between two statu
 
 
 def backoff(count: int, pause: float) -> float:
-    """Return the seconds to wait: 0 if `count` is 0, else `pause`, doubled for each further one."""
+    """Return the seconds to wait after `count` setbacks: 0, `pause`, twice that, and so on."""
     return pause * 2.0 ** min(count - 1, MOST_DOUBLINGS) if count else 0
 
 

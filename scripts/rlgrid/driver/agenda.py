@@ -7,7 +7,7 @@ READING_TARGETS = {"report", "sync"}  # they need no lock, and work beside a liv
 
 @dataclass
 class Agenda:
-    """What the present pass does. The driver's parts share it, as they precede the targets."""
+    """What the present pass does. The driver's parts share it, and `begin` fills it in later."""
 
     trains: bool = True
     evaluates: bool = True

@@ -11,7 +11,7 @@ AT_ONCE_SECONDS = 120
 
 
 class Breaker:
-    """Holds back a trainer, or one model or env of it, whose runs all fail at once."""
+    """Holds back the runs of a trainer, or of one model or env of it, if all fail as they start."""
 
     def __init__(self) -> None:
         self._broken: dict[str, set[str]] = defaultdict(set)  # the failed runs, by group
@@ -19,7 +19,7 @@ class Breaker:
 
     @property
     def tripped(self) -> list[str]:
-        """The groups of runs that are held back, in words."""
+        """The groups held back, such as "the trainer sb3" or "CartPole-v1 with the trainer sb3"."""
         many = (group for group, runs in self._broken.items() if len(runs) >= RUNS_TO_TRIP)
         return [group for group in many if group not in self._alive]
 
@@ -37,7 +37,7 @@ class Breaker:
         for group in _groups(run):
             self._broken[group].add(f"{run.env} {run.label} {min(seeds)}" if seeds else run.id)
 
-    def verdict(self) -> str | None:
+    def explanation(self) -> str | None:
         if not (tripped := self.tripped):
             return None
         return (

@@ -66,7 +66,7 @@ def carries_on(root: Path, study: Study) -> bool:
 
 @contextmanager
 def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
-    """Hold the study's lock; yield the path for `record_call`. `whole`: all runs are targets."""
+    """Hold the study's lock; yield `record_call`'s path. `whole`: the call asks for all runs."""
     lock = driver_lock(root, study.name)
     while not lock.try_acquire(_command(sys.argv[1:])):
         if holder := lock.holder():  # without one, it was released meanwhile, so try again
@@ -83,7 +83,7 @@ def driving(root: Path, study: Study, whole: bool) -> Iterator[Path]:
 
 
 def record_wanted(wanted: WantedRuns, study: ResolvedStudy, trains: bool) -> None:
-    """Record the runs that the call wants so far. The caller holds the study's lock."""
+    """Record the call's runs so far, for `status`, `gc` and later calls. Needs the study's lock."""
     root = wanted.worktree.root
     runs = study.possible_runs
     ids, branch = [run.id for run in runs], commits.branch(root)
@@ -105,6 +105,7 @@ def record_wanted(wanted: WantedRuns, study: ResolvedStudy, trains: bool) -> Non
 
 
 def record_call(path: Path, ended: bool) -> None:
+    """Store this call's command line, so that a bare `--rerun-incomplete` can repeat it."""
     arguments = [word for word in sys.argv[1:] if word not in RERUN_FLAGS]
     variables = {name: os.environ[name] for name in PLACE_VARIABLES if name in os.environ}
     write_json(path, vars(Call(arguments, variables, time.time(), ended)))

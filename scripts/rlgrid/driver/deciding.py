@@ -46,7 +46,7 @@ class Deciding(RuleHooks):
 
     @property
     def is_open(self) -> bool:
-        """Whether results may yet call for more runs in this pass."""
+        """Whether a tuning or a round of seeds may yet call for more runs in this pass."""
         is_settled = self._plan.study.is_settled and not self._evaluations.withdrawn
         return self._plan.agenda.trains_now and not is_settled
 
@@ -58,6 +58,7 @@ class Deciding(RuleHooks):
         return [self.flag] if self.is_open or has_portions else []
 
     def first_inputs(self, _: Any) -> list[str]:
+        """Return the targets that `decide` starts with. Later ones come through the queue."""
         if not self._asked:
             self._first = self._new_targets()
         return self._first

@@ -74,7 +74,7 @@ class Doctor(RuleHooks):
 
     @contextmanager
     def checking(self, what: str, if_well: str = "") -> Iterator[None]:
-        """Record an error in the block as a failed check, or else `if_well` as a passed one."""
+        """Record the block as the check `what`: failed on an error, else passed if `if_well`."""
         try:
             yield
         except (UserError, OSError, WorkflowError) as error:
@@ -101,7 +101,7 @@ class Doctor(RuleHooks):
                         trainer = self.runs[name].trainer["name"]
                         check = check._replace(what=f"{check.what} of {trainer}")
                     self._checks.append(check)
-                self._remove(folder, but_logs=name in self._failures and bool(_logs(folder)))
+                self._remove(folder, keep_logs=name in self._failures and bool(_logs(folder)))
 
     def failed(self, job: Any, request_retry: RequestRetry) -> None:
         record = self._folder(job.wildcards.checkup).read_job()
@@ -183,12 +183,12 @@ class Doctor(RuleHooks):
         advice = f"The nodes must be able to write to {self._root}: move it to a shared disk."
         return CheckResult("study folder", False, f"{cause}. {advice}")
 
-    def _remove(self, folder: CheckupFolder, but_logs: bool) -> None:
+    def _remove(self, folder: CheckupFolder, keep_logs: bool) -> None:
         with suppress(UserError):
             if record := folder.read_job():
                 queue_of(record.backend).forget(folder, record)
         shutil.rmtree(folder.lock().folder, ignore_errors=True)
-        if not but_logs:
+        if not keep_logs:
             shutil.rmtree(folder.path, ignore_errors=True)
 
     def _folder(self, name: str) -> CheckupFolder:

@@ -46,7 +46,7 @@ class Driver(Parts):
             has_own_rules=not (is_dry_run or targets <= {"all", *self._hooks}),
         )
         if not self._agenda.trains:
-            self.plan.use(self._wanted.as_stored)
+            self.plan.study = self._wanted.as_stored  # the plan has read no folder yet
         with plain_errors():
             preflight.check_targets(execution.workflow, targets)
             self.reporting.check()
@@ -57,7 +57,7 @@ class Driver(Parts):
             if is_dry_run:
                 succeeded = self._dry_run(execution)
             elif targets == {doctor.TARGET}:
-                succeeded = self._check_up(execution)
+                succeeded = self._run_doctor(execution)
             elif targets <= READING_TARGETS:
                 succeeded = self._read(execution)
             elif (cluster := tf_cluster(self.study.runs)) and cluster.node:  # node 0 is the chief
@@ -84,7 +84,7 @@ class Driver(Parts):
             console.print_each(decisions.overview(self.study))
         return succeeded
 
-    def _check_up(self, execution: Execution) -> bool:
+    def _run_doctor(self, execution: Execution) -> bool:
         backend, runs = self._backend(execution, waits_out_outages=False), self.study.all_runs
         checking = self.doctor.checking
         with checking("study file", f"{len(runs):,} runs, whose scripts are here"):
@@ -155,7 +155,7 @@ class Driver(Parts):
     # The steps of `_drive`.
 
     def _check_and_prepare(self, backend: Backend) -> list[str]:
-        """Refuse what cannot work, before anything is written. Return the remarks to print."""
+        """Refuse what cannot work, then store the code and set up the backend. Return remarks."""
         self.plan.check(backend.name)
         check_tracking(self.study)
         to_come = self.study.runs_to_come if self._agenda.trains else []
@@ -172,7 +172,7 @@ class Driver(Parts):
 
         if backend.shares_files:
             preflight.pull_images(self.study, to_train + to_evaluate, self.root, backend)
-        self._edits.save(to_train + to_evaluate)
+        self._edits.store_code(to_train + to_evaluate)
         self._prepare_backend(backend, to_train, to_evaluate)
         calls.record_wanted(self._wanted, self.study, trains=bool(to_train))
         return [*remarks, *self._edits.other_software(self.plan.statuses, to_train)]
@@ -206,7 +206,7 @@ class Driver(Parts):
 
     def _salvage(self, execution: Execution, publishes: bool, succeeded: bool) -> None:
         """Ask again for the report and repositories, which Snakemake skips after a failure."""
-        if held_back := self.training.breaker.verdict():
+        if held_back := self.training.breaker.explanation():
             console.print(held_back, style="red")
         failed = execution.failed_rules & {"train", "evaluate", "aggregate"}
         stopped = self.training.steering.stopped
@@ -229,6 +229,7 @@ class Driver(Parts):
         return kind(self.root, execution, self.resources, self._cores_are_ours, waits_out_outages)
 
     def _summarize(self, trained: int | None) -> bool:
+        """Print the last lines; False if a needed metric is absent. `trained`: None in `report`."""
         report = self.reporting.folder.relative_to(self.root)
         statuses, evaluated = self.plan.latest(), self.evaluations.latest()
         return summary.closing(self.study, statuses, evaluated, report, trained)

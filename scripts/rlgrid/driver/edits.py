@@ -60,7 +60,7 @@ class Edits:
         console.print(question, style="yellow")
 
     def _cost_of(self, runs: list[Run]) -> tuple[str, bool]:
-        """Return what the runs have cost, and whether that is too much to repeat unasked."""
+        """Return the runs' training time in words, and whether it is too much to repeat unasked."""
         statuses, gone = survey(runs, self._root, warn_unreachable), self._wanted.stored.gone
         of_deleted = [gone[run.id] for run in runs if run.id in gone]  # None where it is unknown
         seconds = sum(status.seconds for status in statuses) + sum(filter(None, of_deleted))
@@ -78,7 +78,7 @@ class Edits:
                         return name
         return None
 
-    def save(self, runs: list[Run]) -> None:
+    def store_code(self, runs: list[Run]) -> None:
         """Store the snapshot if runs will use it, and the reads that runs of format 1 lack."""
         if self._wanted.stored.has_format_1 or (runs and not (self._root / SNAPSHOTS).exists()):
             old_formats.write_missing_reads(self._worktree.draft, self._root)

@@ -43,7 +43,7 @@ class Evaluating(RuleHooks):
         return self._request(_id(wildcards)).evaluation.run
 
     def model_files(self, wildcards: Any) -> list[Path]:
-        """Return a repository's model files as inputs. The study's are checked by content."""
+        """Return the model files as inputs, for publishing only. The study's use a digest."""
         request = self._request(_id(wildcards))
         return self._repos.files_of(self._repos.status(request.trained)) if request.repo else []
 
@@ -51,7 +51,7 @@ class Evaluating(RuleHooks):
         repo = self._request(_id(wildcards)).repo
         assert repo
         ranking = [request.folder for request in self._repos.ranking(repo)]
-        return [folder.target for folder in [*self._repos.scored(repo), *ranking]]
+        return [folder.target for folder in [*self._repos.score_folders(repo), *ranking]]
 
     def priority(self, wildcards: Any) -> int:
         return AHEAD_OF_TRAINING if _id(wildcards) in self._evaluations.requests else 0
@@ -82,7 +82,7 @@ class Evaluating(RuleHooks):
 
     def succeeded(self, job: Any) -> None:
         if (request := self._request(job_id(job))).names:  # the study's, not a repository's
-            self._announce(request)
+            self._note_and_print_end(request)
 
     def failed(self, job: Any, request_retry: RequestRetry) -> None:
         request = self._request(job_id(job))
@@ -104,7 +104,7 @@ class Evaluating(RuleHooks):
             with suppress(OSError):
                 stored = f"it {cause}\n" if failure.by_command else f"{cause}\n"
                 write_text(folder.failure, stored, durable=False)
-            self._announce(request)
+            self._note_and_print_end(request)
             cause = f"{request.names[0]} failed for {request.trained}"
         elif failure.by_command:
             seed = request.evaluation.run.seed
@@ -112,7 +112,7 @@ class Evaluating(RuleHooks):
         for repo in self._repos.needing(request):
             self._repos.give_up(command, repo, cause)
 
-    def _announce(self, request: EvaluationRequest) -> None:
+    def _note_and_print_end(self, request: EvaluationRequest) -> None:
         self._evaluations.note_change()
         self.endings += 1
         count = f"[{self.endings}/{len(self._evaluations.to_do)}]"

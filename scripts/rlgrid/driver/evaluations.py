@@ -66,7 +66,7 @@ class Evaluations:
         self._surveyed = None
 
     def folder_for(self, start: str, run: Run) -> EvaluationFolder:
-        """Return the folder for the current code whose id begins with `start`, once per call."""
+        """Return the folder for the present code, chosen once per call. Its id extends `start`."""
         if start not in self._ids:
             with plain_errors():
                 self._ids[start] = evaluation_id(start, run, self._worktree)
@@ -89,7 +89,7 @@ class Evaluations:
         return self._unfinished if self._agenda.evaluates else {}
 
     def as_evaluated(self, runs: list[Run]) -> list[Run]:
-        """Return these runs as each of the study's evaluations would see them."""
+        """Return each run with each evaluation's settings, to check runs not yet planned."""
         return [
             evaluations.as_evaluated(run, settings).placed(run.id, self._worktree.code)
             for run in runs
@@ -115,7 +115,7 @@ class Evaluations:
     # Before the first job.
 
     def write_folders(self) -> None:
-        """Bring results/evaluations in line with the requests."""
+        """Drop scores that this call makes stale, and bring back those of a reverted edit."""
         self._remove_for_retrained_runs()
         for id, request in self.requests.items():
             if id not in self.to_do and self._at_start[id].folder != request.folder:
@@ -187,7 +187,7 @@ class _ModelFiles:
         self._changed = max((path.stat().st_ctime_ns for path in self._files.values()), default=0)
 
     def are_unchanged(self, stored_digest: Path) -> bool:
-        """Whether they match the stored digest, or are deleted and so cannot be played again."""
+        """Whether the files are those that an evaluation played, or are gone and cannot play."""
         with suppress(FileNotFoundError):
             if stored_digest.stat().st_mtime_ns > self._changed:
                 return True

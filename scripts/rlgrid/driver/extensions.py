@@ -25,7 +25,7 @@ def remarks(study: ResolvedStudy, runs: list[Run], root: Path) -> list[str]:
 
 
 def _announcements(study: ResolvedStudy, runs: list[Run], root: Path) -> Iterator[str]:
-    """Say which extensions go on from a finished run, and which must train that first."""
+    """Say which extensions must train their shorter run first. Refuse any without a checkpoint."""
     groups: dict[tuple[int, bool], list[Run]] = defaultdict(list)
     hopeless, spare = [], {run.id for run in study.spare_seeds}
     for run in runs:

@@ -91,7 +91,6 @@ class Parts:
 
 
 def _resource_keys(study: ResolvedStudy) -> list[Iterable[str]]:
-    """Return the keys of `resources` that each evaluation and each run sets."""
     of_evaluations = [each.resources.model_fields_set for each in study.file.evaluations.values()]
     return [*of_evaluations, *(run.resources for run in [*study.all_runs, *study.runs_to_come])]
 

@@ -26,10 +26,6 @@ class Plan:
         self.portions = Portions()
         self._latest: list[Status] | None = None
 
-    def use(self, study: ResolvedStudy) -> None:
-        """Plan for these runs instead, before any folder has been read."""
-        self.study = study
-
     @cached_property
     def statuses(self) -> list[Status]:
         """The status of each run, as the call found it."""
@@ -89,12 +85,12 @@ class Plan:
         self.study, self.statuses = study, [known[run.id] for run in study.all_runs]
         self.note_change()
         self._unfinished = still_to_train(self.statuses)
-        self._priorities |= _in_order(self._unfinished)
+        self._priorities |= _priorities_of(self._unfinished)
         added = [status for status in self._unfinished if status.target not in planned]
         self._write_folders([known[run.id] for run in new], added)
 
     def renew_code(self, run_id: str) -> None:
-        """Give a failed run the present worktree for its next attempt, which may hold its fix."""
+        """Give a failed run the present code, which may hold its fix, for `rlgrid retry`."""
         status, worktree = self.by_id[run_id], Worktree(self.study, self.root)
         status.run = status.run.placed(run_id, worktree.code)
         worktree.draft.save()
@@ -103,6 +99,7 @@ class Plan:
     # What the rules ask.
 
     def results(self, _: Any) -> list[str]:
+        """Return the result.json of the runs that the tables wait for, without any trials."""
         given = (status for status in self.to_train if status.run.id not in self.later)
         runs = self.statuses if self.agenda.shows_all else given
         return [s.target for s in runs if s.run.purpose in ("compared", "parent")]
@@ -172,10 +169,10 @@ class Plan:
 
     @cached_property
     def _priorities(self) -> dict[str, int]:
-        return _in_order(self._unfinished)
+        return _priorities_of(self._unfinished)
 
 
-def _in_order(statuses: list[Status]) -> dict[str, int]:
+def _priorities_of(statuses: list[Status]) -> dict[str, int]:
     """Return a priority for each run, by id.
 
     Runs keep the study's order, seed by seed. Those that a dead driver left behind go first, since

@@ -1,4 +1,4 @@
-"""Mistakes in a trainer's command, caught before anything is queued."""
+"""Mistakes in a call's targets, options and trainers, caught before anything is queued."""
 
 import os
 import re
@@ -43,7 +43,7 @@ def check_options(execution: Execution) -> None:
 
 
 def check_scripts(study: Study, runs: list[Run], root: Path, evaluated: Sequence[Run] = ()) -> None:
-    """Refuse commands whose scripts are missing from the study folder, on any backend."""
+    """Refuse a missing script or `cwd`, or twin models. For `evaluated` runs, check `evaluate`."""
     _check_twins(study, runs)
     for trainer, key, command in _commands(runs, evaluated):
         cwd = _known(trainer["cwd"] or "{work_dir}", root)

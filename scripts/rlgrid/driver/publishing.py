@@ -67,14 +67,14 @@ class Publishing(RuleHooks):
         """Write a repository's folder, and its headline to the rule's log."""
         from rlgrid.publish.building import build  # matplotlib is slow to load
 
-        group, video = self.repos.groups[repo], self.repos.filmed(repo)
+        group, video = self.repos.groups[repo], self.repos.video_folder(repo)
         folder = self.plan.root / self.repos.folder(repo)
         statuses = [status for status in self.plan.latest() if status.run.is_compared]
         headline = build(
             self.plan.study,
             statuses,
             group,
-            self.repos.ranked_seeds(repo),
+            self.repos.scored_seeds(repo),
             video,
             folder,
             self._account,
@@ -118,7 +118,7 @@ class Publishing(RuleHooks):
             log = RESULTS / "logs" / self.plan.study.folder_name / "repository" / f"{repo}.log"
             place = [f"in {repos.folder(repo)}"]
             if self._account:
-                place = last_lines(repos.end(repo), 1)
+                place = last_lines(repos.final_output(repo), 1)
             facts = ", ".join([*last_lines(log, 1), *place])
             console.print(f"{repos.groups[repo]}: {facts}", style="green")
         waiting = [repo for repo in repos.groups if not repos.seeds(repo)]
@@ -133,7 +133,7 @@ class Publishing(RuleHooks):
         return succeeded
 
     def _tidy_other_folders(self, built: set[str], succeeded: bool) -> None:
-        """Keep the repositories of earlier calls, unless a successful one no longer has them."""
+        """Remove earlier calls' repositories if incomplete, or dropped by a call that succeeded."""
         for folder in sorted(self.repos.folder("").glob("*/")):
             if folder.name in built:
                 continue

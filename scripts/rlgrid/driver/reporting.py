@@ -78,17 +78,16 @@ class Reporting(RuleHooks):
         return self._digest
 
     def table_settings(self, wildcards: Any) -> str:
-        study, stamps = (
-            self.plan.study,
-            [(str(f), stamp(f)) for f in self.baseline_files(wildcards)],
-        )
-        file = study.file
+        """Return a digest of the settings and baselines whose change writes the tables anew."""
+        study, file = self.plan.study, self.plan.study.file
+        stamps = [(str(f), stamp(f)) for f in self.baseline_files(wildcards)]
         logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
         evaluated = {name: (e.episodes, e.env, e.params) for name, e in file.evaluations.items()}
         measured = logged, evaluated, file.scores, file.baselines, stamps
         return fingerprint(study.suites, study.normalize, file.report, measured, self._code_state())
 
     def page_settings(self, _: Any) -> str:
+        """Return a digest of the study file, so that any change of it writes the page anew."""
         source = self.plan.study.source
         file = self.plan.study.file.model_dump(exclude={"on_code_change"})
         return fingerprint(file, source.path.name, source.changes, self._code_state())

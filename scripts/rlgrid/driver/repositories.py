@@ -60,15 +60,15 @@ class Repositories:
 
     # What the rules ask.
 
-    def ends(self, _: Any) -> list[Path]:
+    def final_outputs(self, _: Any) -> list[Path]:
         with plain_errors():
-            return list(map(self.end, self.publishable()))
+            return list(map(self.final_output, self.publishable()))
 
     def scores(self, wildcards: Any) -> list[str]:
-        return [folder.target for folder in self.scored(wildcards.repo)]
+        return [folder.target for folder in self.score_folders(wildcards.repo)]
 
     def video(self, wildcards: Any) -> list[str]:
-        folder = self.filmed(wildcards.repo)
+        folder = self.video_folder(wildcards.repo)
         return [folder.target, str(folder.video.relative_to(self._root))] if folder else []
 
     # A repository's runs and files.
@@ -90,7 +90,7 @@ class Repositories:
         return [run for run in found_unfinished if not self.status(run).result]
 
     def seeds(self, repo: str) -> list[Run]:
-        """Return its runs. If any stays unfinished: none, or with `finished_only` the others."""
+        """Return the runs to publish. If one stays unfinished: none, unless `finished_only`."""
         if repo not in self.groups:
             return []
         missing = {run.id for run in self.unfinished(repo)}
@@ -98,26 +98,26 @@ class Repositories:
             return []
         return [run for run in self.groups[repo].runs if run.id not in missing]
 
-    def ranked_seeds(self, repo: str) -> list[choice.ScoredSeed]:
-        """Return its seeds with their scores, in the order in which they would be chosen."""
+    def scored_seeds(self, repo: str) -> list[choice.ScoredSeed]:
+        """Return the repository's seeds, unsorted, with the scores by which the best is chosen."""
         statuses = map(self.status, self.seeds(repo))
-        return choice.ranked(
-            list(map(choice.scored, statuses, self.scored(repo))), self._plan.study
+        return choice.with_metric_scores(
+            list(map(choice.scored, statuses, self.score_folders(repo))), self._plan.study
         )
 
     def folder(self, repo: str) -> Path:
         return RESULTS / "publish" / self._plan.study.folder_name / repo
 
-    def end(self, repo: str) -> Path:
-        """Return its final output: the upload's receipt if there is a Hub, or else its card."""
+    def final_output(self, repo: str) -> Path:
+        """Return the repository's last file: the upload's receipt with a Hub, or else its card."""
         if groups.destination(self._plan.study):
             return RESULTS / "uploads" / self._plan.study.folder_name / f"{repo}.txt"
         return self.folder(repo) / repository.CARD
 
     # A repository's evaluations.
 
-    def scored(self, repo: str) -> list[JobFolder]:
-        """Return its seeds' evaluation folders, or their run folders if any lacks `evaluate`."""
+    def score_folders(self, repo: str) -> list[JobFolder]:
+        """Plan each seed's evaluation; return the folders, or the runs' without `evaluate`."""
         seeds = self.seeds(repo)
         if not seeds:
             with plain_errors():
@@ -126,13 +126,13 @@ class Repositories:
             return [self._plan_job(repo, run.id, run, "evaluate") for run in seeds]
         return [RunFolder(self._root, run.id) for run in seeds]
 
-    def filmed(self, repo: str) -> EvaluationFolder | None:
-        """Return the folder of its video, if it gets one. Its id covers all that picks the seed."""
+    def video_folder(self, repo: str) -> EvaluationFolder | None:
+        """Plan the best seed's video, if it gets one. The id covers all that picks the seed."""
         seeds, study = self.seeds(repo), self._plan.study
         is_wanted = self._settings.video and repo not in self._without_video
         if not (is_wanted and all(run.trainer["video"] for run in seeds)):
             return None
-        first, scored = seeds[0], [folder.id for folder in self.scored(repo)]
+        first, scored = seeds[0], [folder.id for folder in self.score_folders(repo)]
         ranked = study.rank_by, [request.folder.id for request in self.ranking(repo)]
         scales = study.scale(first.env), study.scale(first.env, study.rank_by)
         score = study.score(first.env, study.rank_by)
@@ -140,7 +140,7 @@ class Repositories:
         return self._plan_job(repo, f"{model_folder(first.id)}/best", first, "video", choosing)
 
     def ranking(self, repo: str) -> list[EvaluationRequest]:
-        """Return the study's evaluations that choose its seed, if `rank_by` names one."""
+        """Return the study's evaluations that choose the best seed, if `rank_by` names one."""
         by_run = self._ranking_requests
         return [by_run[run.id] for run in self.seeds(repo) if run.id in by_run]
 
@@ -155,8 +155,8 @@ class Repositories:
     def request(self, id: str) -> EvaluationRequest:
         if id not in self._requests:  # as when the call's target is the evaluation's own file
             for repo in self.publishable():
-                self.scored(repo)
-                self.filmed(repo)
+                self.score_folders(repo)
+                self.video_folder(repo)
         if id not in self._requests:
             with plain_errors():
                 raise UserError(f"{id} is no evaluation of the study {self._plan.study.name!r}.")
@@ -166,7 +166,7 @@ class Repositories:
         """Store the snapshot for a job that starts. A video gets the best seed, now known."""
         assert request.repo
         if request.evaluation.command == "video":
-            best = choice.best(self.ranked_seeds(request.repo), self._plan.study).status.run
+            best = choice.best(self.scored_seeds(request.repo), self._plan.study).status.run
             request.evaluation = replace(request.evaluation, run=self.as_evaluated(best))
         self._worktree.draft.save()
 
@@ -181,7 +181,10 @@ class Repositories:
     def _plan_job(
         self, repo: str, place: str, run: Run, command: Command, *more: object
     ) -> EvaluationFolder:
-        """Note a job's request, and return its folder in `place`, whose digest must not change."""
+        """Note a job's request, and return its folder below `place`, such as a run's id.
+
+        `more` is what else decides the outcome. The digest names stored folders: keep it stable.
+        """
         trainer, settings = run.trainer, self._settings
         software = trainer["python"], trainer["conda"], trainer["container"], VERSION
         given = trainer[command], trainer["files"], settings.verbatim, settings.episodes

@@ -28,7 +28,7 @@ class Steering:
         self.is_listening = True
 
     def begin(self, runs: set[str]) -> None:
-        """Announce runs that the call is to train, and lift their earlier stops."""
+        """Tell `rlgrid stop` and `retry` of runs that are to train, and lift earlier stops."""
         self._open |= runs
         for run in runs & self._earlier_stops:
             self._stops.discard(run)

@@ -46,10 +46,10 @@ class Training(RuleHooks):
         """Return the run's status after its latest job, or else as the call found it."""
         if run.id not in self._plan.by_id:
             return read_status(run, RunFolder(self._plan.root, run.id))
-        return self._status(run.id)
+        return self._known_status(run.id)
 
-    def _status(self, run: str) -> Status:
-        """Return the status after its latest job, unless the run has a new check since then."""
+    def _known_status(self, run: str) -> Status:
+        """Return the status after the run's latest job, unless it is a trial with a new check."""
         found, ended = self._plan.by_id[run], self._ended_as.get(run)
         return ended if ended and ended.run.hold == found.run.hold else found
 
@@ -62,9 +62,9 @@ class Training(RuleHooks):
 
     def current_statuses(self) -> list[Status]:
         """Return the status of every run. Only those that have a job are read again."""
-        statuses = {s.run.id: self._status(s.run.id) for s in self._plan.statuses}
+        statuses = {s.run.id: self._known_status(s.run.id) for s in self._plan.statuses}
         for run in list(self._active):
-            status = statuses[run] = self._inspect(run)
+            status = statuses[run] = self._read_status(run)
             if status.state not in ("running", "finished") and status.open_job:
                 status.state = "queued"
         return list(statuses.values())
@@ -73,13 +73,13 @@ class Training(RuleHooks):
         """Return a test of whether a run must wait, by the breaker or a stop; None if none must."""
         if self.breaker.tripped:
             for run in self._active:  # one that has got going meanwhile resets the breaker
-                self.breaker.note_life(self._inspect(run))
+                self.breaker.note_life(self._read_status(run))
         if not self.breaker.tripped:
             return self.steering.stopped.__contains__ if self.steering.stopped else None
-        return self._holds
+        return self._must_wait
 
-    def _holds(self, run: str) -> bool:
-        broken = self.breaker.holds(self._status(run).run) and run not in self._taken_back
+    def _must_wait(self, run: str) -> bool:
+        broken = self.breaker.holds(self._known_status(run).run) and run not in self._taken_back
         if broken and run in self._active:
             self._held_while_active.add(run)
         return broken or run in self.steering.stopped
@@ -105,13 +105,13 @@ class Training(RuleHooks):
         # A generic cluster's queued jobs are not awaited: we can neither see nor withdraw them.
         saving = (
             status.state == "running" or (status.open_job and status.open_job.id)
-            for status in map(self._inspect, self._active)
+            for status in map(self._read_status, self._active)
         )
         return "pause" if any(saving) else "end"
 
     def _take_back(self, run: str, revive: Callable[[str], None]) -> None:
         """Give a failed or stopped run new jobs, as `rlgrid retry` has asked."""
-        if (status := self._inspect(run)).state == "failed" and not status.run.trial:
+        if (status := self._read_status(run)).state == "failed" and not status.run.trial:
             self._plan.renew_code(run)
         self._taken_back.add(run)
         self._taken_back_early |= {run} & self._active
@@ -136,8 +136,8 @@ class Training(RuleHooks):
         self._held_while_active.discard(run)
 
     def succeeded(self, job: Any) -> None:
-        was_done = self._status(job_id(job)).is_done
-        status = self._ended(job_id(job))
+        was_done = self._known_status(job_id(job)).is_done
+        status = self._note_job_end(job_id(job))
         self.steering.finished(job_id(job))
         if not status.run.trial:  # a trial is announced with its score
             if not was_done:
@@ -148,9 +148,9 @@ class Training(RuleHooks):
         if not self._plan.will_train(run := job_id(job)):
             super().failed(job, request_retry)
             return
-        attempts_before = len(self._status(run).attempts)
+        attempts_before = len(self._known_status(run).attempts)
         was_overruled = self._reclaim_trial(self._plan.by_id[run])
-        status = self._ended(run)
+        status = self._note_job_end(run)
         tried = len(status.attempts) > attempts_before
         if was_overruled and status.is_done:
             return
@@ -216,7 +216,7 @@ class Training(RuleHooks):
         return "failure"
 
     def _reclaim_trial(self, trial: Status) -> bool:
-        """Restore the trial's check if another study has changed it. Return whether one has."""
+        """Set a shared trial's check back to ours if another study moved it. Return if one did."""
         run, folder = trial.run, trial.folder
         with suppress(UserError, OSError):
             if run.hold and folder.goal != folder.held(run.hold):
@@ -250,18 +250,18 @@ class Training(RuleHooks):
             self.lost.add(status.run.id)
         return None
 
-    def _ended(self, run: str) -> Status:
+    def _note_job_end(self, run: str) -> Status:
         self._active.discard(run)
         self._plan.note_change()
         self.endings += 1
-        status = self._ended_as[run] = self._inspect(run)
+        status = self._ended_as[run] = self._read_status(run)
         if status.result and not status.stored:  # its runner had another study's settings
             with suppress(UserError, OSError):
                 scoring.store(status.run, status.folder)
         self.breaker.note_life(status)
         return status
 
-    def _inspect(self, run: str) -> Status:
+    def _read_status(self, run: str) -> Status:
         found = self._plan.by_id[run]
         return read_status(found.run, found.folder)
 

@@ -39,7 +39,7 @@ class DataArchive:
         snapshots = filter(None, (Snapshot.read(root, id) for id in ids))
         copied = {name for snapshot in snapshots for name in snapshot.files}
         tracked = sorted(_tracked(root, to_train, to_evaluate, copied))
-        files = sorted({*tracked, *_starting_points(root, to_train)})
+        files = sorted({*tracked, *_init_from_files(root, to_train)})
         size = sum((root / file).stat().st_size for file in files)
         if size > MOST_BYTES:
             raise UserError(
@@ -102,7 +102,7 @@ def _tracked(
     return files
 
 
-def _starting_points(root: Path, runs: list[Run]) -> Iterator[Path]:
+def _init_from_files(root: Path, runs: list[Run]) -> Iterator[Path]:
     for path in set(map(Path, starting_paths(runs))):
         if path.is_absolute() or ".." in path.parts:
             raise UserError(f"init_from: for Batch, {path} must lie inside the study folder.")

@@ -65,6 +65,7 @@ class Store:
         return f"{prefix}/{path}".removeprefix("/")
 
     def at(self, path: str) -> dict[str, str]:
+        """Return boto3's arguments for the object at this path."""
         return {"Bucket": self.bucket, "Key": self.key(path)}
 
     def paths(self, folder: str) -> list[str]:

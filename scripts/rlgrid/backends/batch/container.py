@@ -181,7 +181,7 @@ def _keep_trying(
 ) -> T:
     """Repeat the step until it returns a true value, and return that.
 
-    Exit if AWS refuses, or is out of reach for `patience` seconds. The code tells the driver why.
+    Exit, with a code for the driver, if AWS refuses or is out of reach for `patience` seconds.
     """
     last_answer = time.monotonic()
     pause = 0.1
@@ -223,7 +223,7 @@ def _unpack(store: Store, options: argparse.Namespace) -> bool:
 
 
 def _pull_with_needs(mirror: S3Mirror, needs: list[str]) -> bool:
-    """Download the job's folder, and the finished folders that it reads."""
+    """Download the job's folder, and the finished ones that it reads from their copies, `needs`."""
     store, folder = mirror.store, mirror.folder
     S3Mirror(store, folder, mirror.copy).pull()  # a new mirror, as a thread writes `mirror`'s lease
     mirror.fetch_settings()

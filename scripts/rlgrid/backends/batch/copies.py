@@ -29,7 +29,7 @@ class CopyChooser:
     commit: Commit  # of the study folder
 
     def where(self, copy: str) -> dict[str, str]:
-        """Return the entries by which a job's record leads to this copy."""
+        """Return a job record's `where`: the store, copy and owner by which to find it again."""
         return vars(self.store) | {"copy": copy, "owner": self.owner}
 
     def take_finished(self, folder: JobFolder, recipe: str) -> None:

@@ -1,4 +1,4 @@
-"""A job folder's copy in S3."""
+"""A job folder's copy in S3. Its manifest lists the files; to publish is to write that list."""
 
 import os
 import shutil
@@ -46,7 +46,7 @@ class S3Mirror:
         return _begins_with(self.manifest.value.history, self.history())
 
     def edits(self) -> list[tuple[str, object]]:
-        """Return the name and stamp of each work file that differs from the last manifest read."""
+        """Return the name and stamp of each work file changed here, by the last manifest read."""
         stored = self.manifest.value.files
         work = ((name, path) for name, path in self._local_files().items() if self._is_work(path))
         files = ((name, path) for name, path in work if not path.is_symlink())
@@ -83,7 +83,7 @@ class S3Mirror:
         self._delete(_objects(before) - _objects(files))
 
     def pull(self, with_work: bool = True) -> None:
-        """Make the local folder equal to the copy, unless it is further along."""
+        """Download the copy, unless the folder is further along. `with_work`: large files too."""
         for tries_left in (2, 1, 0):
             self.manifest.read()
             try:

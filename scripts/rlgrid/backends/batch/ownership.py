@@ -71,11 +71,10 @@ def become_owner(root: Path) -> str:
     return name
 
 
-def is_ours(job: Job, name: str | None) -> bool:
-    """Return whether the job was sent by the study folder that has this name as an owner."""
-    return name is not None and job.where.get("owner") == name
+def is_ours(job: Job, our_name: str | None) -> bool:
+    return our_name is not None and job.where.get("owner") == our_name
 
 
 def resets(root: Path) -> IdSet:
-    """Return the runs that must train here, whatever another folder has finished."""
+    """Return the ids that were reset here, and so must not be taken from another folder's copy."""
     return IdSet(root / TOKEN.with_name("reset"))

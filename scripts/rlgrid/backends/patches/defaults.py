@@ -20,7 +20,7 @@ UPDATED_TREES = ("runs", "evaluations", "jobs/doctor", "publish")
 
 
 def set_defaults(workflow: Any) -> bool:
-    """Apply the defaults that would override every other profile if profiles/default held them.
+    """Set our defaults for Snakemake. In profiles/default they would override all other profiles.
 
     Return whether we chose the number of cores, because the user gave neither --cores nor --jobs.
     """

@@ -96,7 +96,7 @@ class Execution:
         return self.is_cut and rule not in self.rules
 
     def run(self, executor: type, hooks: HooksByRule | None = None) -> bool:
-        """Make one pass with this executor, and return whether all of its jobs succeeded."""
+        """Make one pass, and return whether all jobs succeeded. A dry run gives no `hooks`."""
         outcomes: list[bool] = []  # of the scheduler: whether all of its jobs succeeded
 
         def scheduler(*arguments: Any) -> Any:

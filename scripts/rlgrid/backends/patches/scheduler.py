@@ -38,7 +38,7 @@ class Scheduler(JobScheduler):
         super().__init__(workflow, *arguments)
         self.hooks = hooks
         self.terminated = False  # by SIGTERM
-        self._stages = list(dict.fromkeys(hooks.values()))
+        self._all_hooks = list(dict.fromkeys(hooks.values()))
         self._next_wake = 0.0
         self._announced: set[Any] = set()
         self._ready: Collection[Any] = ()
@@ -57,8 +57,8 @@ class Scheduler(JobScheduler):
 
         @patch(self._executor)
         def cancel(original: Any) -> None:
-            for stage in self._stages:
-                stage.stopping()
+            for each in self._all_hooks:
+                each.stopping()
             original()
             if self._local_executor:
                 self._local_executor.cancel()
@@ -66,11 +66,11 @@ class Scheduler(JobScheduler):
     @overrides
     def schedule(self) -> bool:
         done = threading.Event()
-        self._announce()
+        self._tell_hooks_of_new_runs()
 
         def listen() -> None:
             while not done.wait(1):
-                if any(stage.has_news() for stage in self._stages):
+                if any(each.has_news() for each in self._all_hooks):
                     self._open_jobs.release()
 
         threading.Thread(target=listen, daemon=True).start()
@@ -79,15 +79,14 @@ class Scheduler(JobScheduler):
         finally:
             done.set()
 
-    def _announce(self) -> None:
-        """Tell the hooks of the training jobs that are new in the DAG."""
+    def _tell_hooks_of_new_runs(self) -> None:
         dag: Any = self.workflow.dag
         jobs = set(filter(is_training, dag.needrun_jobs())) - self._announced
         self._announced |= jobs
         self.hooks["train"].scheduling(list(jobs))
 
     def _revive(self, run: str) -> None:
-        """Make a run that has failed ready again, with all of its retries."""
+        """Make a failed run ready again with all of its retries, for `rlgrid retry`."""
         dag: Any = self.workflow.dag
         for job in [job for job in self.failed if is_training(job) and job_id(job) == run]:
             self.failed.remove(job)
@@ -101,11 +100,11 @@ class Scheduler(JobScheduler):
         dag: Any = self.workflow.dag
         while self._open_jobs.acquire(blocking=False):
             pass  # each ending has asked for a turn, and this one serves them all
-        wishes = {stage.steer(self._revive) for stage in self._stages}
+        wishes = {each.steer(self._revive) for each in self._all_hooks}
         if "end" in wishes:
             raise KeyboardInterrupt
         is_paused = "pause" in wishes
-        self._end_waits()
+        self._release_due_retries()
         if held := self.hooks["train"].held_back():
             if self._has_queue:
                 self._executor.withdraw(held)
@@ -135,7 +134,7 @@ class Scheduler(JobScheduler):
             # Snakemake counts a job that is to be retried as running, and would drop it here.
             existing(dag, "_running").difference_update(dag.ready_jobs)
             self.workflow.async_run(dag.update_queue_input_jobs())
-            self._announce()
+            self._tell_hooks_of_new_runs()
         return feeding == "fed"
 
     @overrides
@@ -284,8 +283,7 @@ class Scheduler(JobScheduler):
             self.workflow.dag.ready_jobs.remove(job)
             self.running.add(job)
 
-    def _end_waits(self) -> None:
-        """Make ready the jobs whose wait for a retry is over, and set a timer for the next."""
+    def _release_due_retries(self) -> None:
         dag: Any = self.workflow.dag
         now = time.monotonic()
         for job in [job for job, due in self._waiting.items() if due <= now]:

@@ -10,10 +10,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from rlgrid.backends.hooks import is_training, job_id
 from rlgrid.backends.patches.tools import overrides
-from rlgrid.backends.queues import (
-    Unreachable,
-    queue_of,
-)
+from rlgrid.backends.queues import Unreachable, queue_of
 from rlgrid.backends.remote.following import FollowingExecutor
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.requests import stop_requests

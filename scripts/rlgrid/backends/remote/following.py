@@ -11,11 +11,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from rlgrid import UserError
 from rlgrid.backends.hooks import RUNNER_RULES
 from rlgrid.backends.patches.tools import overrides
-from rlgrid.backends.queues import (
-    WAITS_IN_PACK,
-    JobState,
-    follow,
-)
+from rlgrid.backends.queues import WAITS_IN_PACK, JobState, follow
 from rlgrid.backends.remote.sending import SendingExecutor
 from rlgrid.files import explain
 from rlgrid.runs.job_folder import JobFolder

@@ -18,12 +18,7 @@ from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from rlgrid import UserError
 from rlgrid.backends.hooks import CHECKUP, RUNNER_RULES, folder_of
 from rlgrid.backends.packing import Pack, remark_on_lanes
-from rlgrid.backends.queues import (
-    PAUSE,
-    Refused,
-    Unreachable,
-    queue_of,
-)
+from rlgrid.backends.queues import PAUSE, Refused, Unreachable, queue_of
 from rlgrid.backends.remote.submissions import Submissions
 from rlgrid.files import explain
 from rlgrid.runs.job_folder import JobFolder
@@ -165,6 +160,7 @@ class SendingExecutor(RemoteExecutor):
             folder.write_job(Job(self.backend, where=whereabouts, attempts=attempts, seat=place))
 
     def command(self, pack: Pack) -> str:
+        """Return the job's shell command: the runner, or a nested Snakemake for a user's rule."""
         job = pack.first_job
         if job.name not in RUNNER_RULES:
             return f"{super().format_job_exec(job)} && touch {shlex.quote(self.folder(job).target)}"
@@ -203,6 +199,7 @@ class SendingExecutor(RemoteExecutor):
         """Drop what `submit` has set up on the backend for a job that is now over."""
 
     def _follow(self, job: Any, id: str | None, pack: Pack) -> None:
+        """Add a sent or adopted job to those whose state is polled. `id` is the queue's."""
         folder = self.folder(job)
         with suppress(OSError):  # the job was sent, so follow it even if the disk is full
             record = self._record(folder)
@@ -225,6 +222,7 @@ class SendingExecutor(RemoteExecutor):
         return JobFolder(Path.cwd(), f"{job.name}/{self._call}-{job.jobid}")
 
     def _record(self, folder: JobFolder) -> Job:
+        """Return the folder's job.json, or a blank record that has ended if there is none."""
         return folder.read_job() or Job(self.backend, ended=True)
 
     def _update_record(self, folder: JobFolder, **changes: Any) -> None:

@@ -97,6 +97,7 @@ class SlurmExecutor(QueueExecutor, Executor):
         return id
 
     def _where(self, pack: Pack, clusters: str) -> dict[str, str]:
+        """Return a job record's `where`: its clusters, and whether its request once fitted."""
         where = {CLUSTERS: clusters}
         if pack.request in self._could_start:
             where[COULD_START] = _request_digest(pack.first_job)

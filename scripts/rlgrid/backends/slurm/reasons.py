@@ -58,7 +58,7 @@ def refusal(answer: str, was_accepted: bool = False) -> tuple[str, bool]:
 
 
 def waiting(reason: str, partitions: str, could_start: bool = False) -> tuple[str, bool]:
-    """Return squeue's reason in plain words, and whether the job can never start."""
+    """Return why a job waits, and whether for ever. `could_start`: its request once fitted."""
     if could_start and OF_A_PARTITION.fullmatch(reason):
         advice = f"If that is to last, press Ctrl-C. {_advice(reason)}"
         return f"{partitions!r} has changed, and no longer fits it ({reason}). {advice}", False

@@ -28,7 +28,7 @@ def take_clusters(resources: dict[str, Any]) -> str:
 
 
 def send(call: str, script: str, was_accepted: bool) -> tuple[str, str | None]:
-    """Submit the script, and return the job's id and its cluster, if sbatch names one."""
+    """Submit the script; return its job's id and cluster. `was_accepted`: no error is final."""
     answer = _run(call, script)
     if answer.returncode or "submission failed" in answer.stderr:
         words, final = reasons.refusal(answer.stderr, was_accepted)
