@@ -60,7 +60,7 @@ class SnapshotDraft:
         self.snapshot = Snapshot(id, str(root), began, files, others, import_names)
         served = [(name, version) for name, version in files.items() if self._is_served(name)]
         version = fingerprint(served)[:12]
-        self.code = CodeRecord(snapshot=id, version=version, **commits.code_version(root))
+        self.code = CodeRecord(snapshot=id, version=version, **commits.head_commit(root))
 
     def save(self) -> None:
         root, snapshot = self._root, self.snapshot
@@ -100,7 +100,7 @@ class SnapshotDraft:
     def _list_files(self, imports: list[Path]) -> set[str]:
         """Return the files of the study folder, of its repository, and of code that lies elsewhere.
 
-        Note in `_git_ignored` which of them git ignores.
+        `imports` are the trainers' import folders. `_git_ignored` gets the files that git ignores.
         """
         root = self._root
         scripts = [script for trainer in self._trainers for script in _scripts(trainer, root)]
@@ -122,7 +122,7 @@ class SnapshotDraft:
         return {name for name in names if not PIPELINE_FILES.fullmatch(name)}
 
     def _read_files(self, names: list[str]) -> tuple[dict[str, bytes], dict[str, str]]:
-        """Return the contents of the files to copy, and the snapshot's `others`."""
+        """Return the contents of the files to copy, and the version or "" of those only listed."""
         contents, others = {}, {}
         bytes_left = MOST_BYTES
         for index, name in enumerate(names):
@@ -246,16 +246,13 @@ def _store(copy: Path, content: bytes, mode: int, earlier: Path | None) -> Path:
 
 
 def _drop_misleading_bytecode(file: Path) -> None:
-    """Delete a module's bytecode if the module was edited within a second after it was written.
-
-    A Python without our hook compares whole seconds, and would miss that edit.
-    """
+    """Delete a module's bytecode if the module was edited within a second after it was written."""
     if file.suffix != ".py":
         return
     with suppress(OSError):
         for bytecode in file.parent.glob(f"__pycache__/{file.stem}.*.pyc"):
             if 0 <= file.stat().st_mtime - bytecode.stat().st_mtime < 1:
-                bytecode.unlink()
+                bytecode.unlink()  # a Python without our hook would miss it: it compares seconds
 
 
 def _mode(path: Path) -> int:

@@ -28,7 +28,7 @@ class Editions:
     """Chooses an edition for each run of a study.
 
     With `replaces`, an outdated run gets a new edition. Without, it is listed in `outdated`.
-    With a `call`, the editions are those that this call has chosen, or would with its code.
+    With a `call`, live or the latest, they are those that it has chosen, or would with its code.
     With `trains`, each unfinished run gets the code that it is to train with.
     """
 

@@ -14,9 +14,9 @@ from rlgrid.study.evaluations import latest, stored_folders
 
 
 def evaluation_id(start: str, run: Run, worktree: Worktree) -> str:
-    """Return the id of the evaluation's folder, which begins with `start`.
+    """Return an evaluation's id: `start`, which its settings give, and six digits for the code.
 
-    It is that of a finished one whose files are unchanged, or else a new one.
+    It is that of a finished one that is not outdated, or else a new one.
     """
     finished = [folder.id for folder in stored_folders(worktree.root, start) if folder.has_result()]
     new = (start + fingerprint(worktree.code["version"], n)[:6] for n in count())
@@ -25,7 +25,7 @@ def evaluation_id(start: str, run: Run, worktree: Worktree) -> str:
 
 
 def outdated_evaluations(study: Study, worktree: Worktree) -> dict[str, list[str]]:
-    """Return the changed files, by the id of each evaluation whose score the study shows."""
+    """Return the changed files, by the id of each outdated evaluation that the study shows."""
     found = {}
     for evaluation in study.file.evaluations.values():
         for run in (run for run in study.runs if run.trainer["evaluate"]):

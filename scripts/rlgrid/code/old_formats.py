@@ -66,12 +66,12 @@ def changed_between_commits(
 
 
 def reads_of_snapshot(id: str, root: Path) -> Reads | None:
-    """Return a snapshot's files as reads, without those that history.json says runs wrote."""
+    """Return a whole snapshot as the reads of a job that recorded none, whatever its format."""
     if not (snapshot := Snapshot.read(root, id)):
         return None
     reads = Reads.of_snapshot(snapshot)
     with suppress(Damaged, LookupError, TypeError):
-        for name in read_json(root / HISTORY)["outputs"]:
+        for name in read_json(root / HISTORY)["outputs"]:  # what runs of format 2 wrote
             reads.files.pop(name, None)
     return reads
 

@@ -33,7 +33,7 @@ class Edition(NamedTuple):
 
 
 def first_edition(id: str) -> str:
-    """Return a run's id or folder name without what an edit has added to it."""
+    """Return a run's id or folder name without the six digits that a later edition adds."""
     return id[: id.rfind("-") + 1 + HASH_LENGTH]
 
 
@@ -50,7 +50,7 @@ class StoredRuns:
         self._folder_names = cache(self._list_folders)
         self._former_models = cache(self._find_former_models)
         self._expected_reads = cache(self._guess_reads)
-        self._files_of_model = cache(self._files_read_by_any_run)
+        self._files_of_model = cache(self._files_read_by_one_run)
 
     def editions(self, run: Run) -> list[Edition]:
         """Return all editions of a run, even if its model had another name then."""
@@ -61,6 +61,7 @@ class StoredRuns:
         return [self.of(run, f"{model}/{name}") for name in names]
 
     def of(self, run: Run, id: str) -> Edition:
+        """Return the edition `id` of a run, which may be another than `run.id` names."""
         if id not in self._editions:
             self._editions[id] = self._read_edition(run, id)
         return self._editions[id]
@@ -122,10 +123,7 @@ class StoredRuns:
         return Edition(id, reads | expected if reads else expected, code)
 
     def _guess_reads(self, snapshot: str, model: str, command: str) -> Reads:
-        """Return what a run that is under way will read of its snapshot.
-
-        That is the code that its command names, or that another run of its model has read.
-        """
+        """Guess an unfinished run's reads: code that its command names or its model has read."""
         everything = self.worktree.unobserved(snapshot)
         assert everything
         if not (self._root / SNAPSHOTS / snapshot / SERVED).exists():
@@ -139,7 +137,7 @@ class StoredRuns:
         }
         return replace(everything, files=files)
 
-    def _files_read_by_any_run(self, model: str) -> set[str]:
+    def _files_read_by_one_run(self, model: str) -> set[str]:
         """Return the files in the first reads.json that is found in the folder ENV/MODEL."""
         ids = (f"{model}/{name}" for names in self._folder_names(model).values() for name in names)
         recorded = (self.worktree.records.of(RunFolder, id) for id in ids)

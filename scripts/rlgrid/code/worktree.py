@@ -110,6 +110,7 @@ class Worktree:
         return (copy and self._meaning_of(copy)) or version
 
     def find_copy(self, name: str, version: str, snapshots: list[str]) -> Path | None:
+        """Return a stored copy of a file in this version, if one of the `snapshots` has one."""
         for snapshot in filter(None, map(self.snapshot, snapshots)):
             if snapshot.files.get(name) == versions.bare(version):
                 return self.root / copy_of(snapshot.id, name)

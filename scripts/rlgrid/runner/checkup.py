@@ -33,7 +33,7 @@ TIMEOUT_SECONDS = 480  # an image may have to be pulled
 
 
 def run_checkup(folder: CheckupFolder, request: ResourceRequest, stop: Stop) -> bool:
-    """Run all checks, and store them as the job's result. A failed check does not fail the job."""
+    """Run all checks, store them as the job's result, and return True even if some failed."""
     run = folder.read_run()
     attempt = new_attempt(run, folder, [])
     attempt.outcome = "exited"
@@ -102,7 +102,7 @@ class _SoftwareChecks:
         yield from self._check_gpus(None)
 
     def _check_python(self, command: list[str]) -> Iterator[CheckResult]:
-        """Run `checkup_probe.py` in the command's Python, and turn its answer into checks."""
+        """Check a Python command by running `checkup_probe.py`, whose text is `{probe}`, in it."""
         entry = _entry_point(command)
         count = str(len(self.allocation.gpus))
         problem, lines = self._try([command[0], "-c", "{probe}", count, *entry])
@@ -144,7 +144,7 @@ class _SoftwareChecks:
             yield CheckResult("GPU", True, f"the job has {given}; there is no torch or JAX to try")
 
     def _try(self, command: list[str]) -> tuple[str | None, list[str]]:
-        """Run a command in the trainer's software. Return what went wrong, and its last lines."""
+        """Run a command in the trainer's software. Return its problem or None, and last lines."""
         run, folder, token = self.run, self.folder, self.token
         values = {"probe": Path(checkup_probe.__file__).read_text()}
         log = folder.log(1)

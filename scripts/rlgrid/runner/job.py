@@ -76,9 +76,9 @@ def run_job(
     stop: Stop,
     on_run_ended: OnRunEnded = lambda _: None,
 ) -> int:
-    """Bring one folder, or those of a seed group, to their goals. Return the exit code.
+    """Lock a job's folders, and train, evaluate or do the checkup. Return 0 on success, else 1.
 
-    `on_run_ended` is called with each run as soon as it has ended and is unlocked.
+    Only a seed group has several. `on_run_ended` gets each run once it has ended and is unlocked.
     """
     locks: dict[JobFolder, Lock] = {}
 
@@ -96,7 +96,7 @@ def run_job(
             stop.wait_for(partial(lock.try_acquire, f"the runner of {folder.id}"))
             locks[folder] = lock
             folder.runner_log.unlink(missing_ok=True)
-        return 0 if _work(folders, request, stop, release) else 1
+        return 0 if _run_by_kind(folders, request, stop, release) else 1
     except Stopped:
         return 1
     except (UserError, OSError) as error:
@@ -110,7 +110,7 @@ def run_job(
             lock.release()
 
 
-def _work(
+def _run_by_kind(
     folders: list[JobFolder], request: ResourceRequest, stop: Stop, on_run_ended: OnRunEnded
 ) -> bool:
     first = folders[0]

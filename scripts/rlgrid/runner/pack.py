@@ -77,7 +77,10 @@ class PackRunner:
         stop: ForwardingStop,
         patience: float = 600,
     ) -> None:
-        """`patience` is the seconds that the marks may be out of reach while no run is at work."""
+        """Take a pack's `plan`: how many `lanes` it has, and the folders of each of its `units`.
+
+        It gives up if the marks are out of reach for `patience` seconds while no run is at work.
+        """
         self._marks = marks
         self._work = work
         self._stop = stop
@@ -145,16 +148,13 @@ class PackRunner:
             self._waiting.popleft()
 
     def _claim(self, folder: JobFolder) -> bool:
-        """Mark the run as started, and return False if it has ended or is cancelled ("off").
-
-        The mark comes before the check, so that a driver that cancels never misses a start.
-        """
+        """Mark the run as started, and return False if it has ended or is cancelled ("off")."""
         if mark("ended", folder.id) in self._marks:  # before the job was requeued
             return False
         if folder in self._late:
             self._marks.add(mark("late", folder.id))  # it will not get the job's whole time
         self._marks.add(mark("started", folder.id))
-        if mark("off", folder.id) in self._marks:
+        if mark("off", folder.id) in self._marks:  # only now, so a cancel never misses a start
             self._marks.add(mark("ended", folder.id))
             return False
         return True
@@ -186,12 +186,12 @@ class PackRunner:
         os.close(self._write_end)
         threading.Thread(target=self._exit_with_the_pack, daemon=True).start()
 
-        def mark_one_seed(folder: JobFolder) -> None:
+        def mark_seed_as_ended(folder: JobFolder) -> None:
             if len(folders) > 1 and not stop.reason:
                 with suppress(UserError, OSError):  # the pack marks it again
                     self._marks.add(mark("ended", folder.id))
 
-        return self._work(folders, stop, mark_one_seed)
+        return self._work(folders, stop, mark_seed_as_ended)
 
     def _exit_with_the_pack(self) -> None:
         """Exit when the pack's process dies, as the driver then sends the run again."""

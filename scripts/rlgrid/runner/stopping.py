@@ -55,10 +55,10 @@ class Stop:
         self._reason = self._reason or REASONS[number]
 
     def wait_for_late_signal(self, worked: float, fell_short: bool = False) -> None:
-        """After a trainer has ended, wait in case a signal that ended it is on its way to us.
+        """After a command has ended, wait in case a signal that ended it is on its way to us.
 
-        The wait is a hundredth of the seconds that it `worked`. It is longer in a scheduler's job,
-        or if the trainer `fell_short` of its steps.
+        If it comes, `reason` is set. The wait is a hundredth of the seconds that it `worked`, and
+        longer in a scheduler's job or if a trainer `fell_short` of its steps.
         """
         began = time.monotonic()
         lag = min(worked / 100, MAX_SIGNAL_LAG)

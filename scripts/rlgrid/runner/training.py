@@ -48,14 +48,14 @@ def train_runs(
 def _conclude_ended_runs(
     folders: list[RunFolder], may_go_on: list[RunFolder], on_run_ended: OnRunEnded
 ) -> list[RunFolder]:
-    """Return those of `may_go_on` that still need training, and conclude all other `folders`."""
+    """Return those of `may_go_on` that still need training. Score or hold the other `folders`."""
     remaining = []
     for folder in folders:
         with _isolate_run_errors(folder):
             if folder in may_go_on and _needs_attempt(folder):
                 remaining.append(folder)
                 continue
-            _conclude(folder)
+            _score_or_hold(folder)
         on_run_ended(folder)
     return remaining
 
@@ -77,7 +77,7 @@ def _train_once(folders: list[RunFolder], allocation: Allocation, stop: Stop) ->
 
 
 def _starting_point(active: ActiveRun) -> Hashable:
-    """Return a key that is equal for runs in the same state, since seeds train in step."""
+    """Return a key that is equal for runs that can share a process, whose seeds train in step."""
     run, folder, attempt = active.run, active.folder, active.attempt
     if not attempt.resumed:
         return folder.seed_group
@@ -98,7 +98,7 @@ def _needs_attempt(folder: RunFolder) -> bool:
     return not inherit_divergence(run, folder)
 
 
-def _conclude(folder: RunFolder) -> None:
+def _score_or_hold(folder: RunFolder) -> None:
     """Score a run whose trainer has finished, and mark a trial that has reached its check."""
     run = folder.read_run()  # a new call may have corrected `metrics`
     is_scored = False
@@ -113,17 +113,14 @@ def _conclude(folder: RunFolder) -> None:
 
 
 def _hold_if_at_check(run: Run, folder: RunFolder) -> bool:
-    """Return whether a trial's logs reach its check, and if so record its attempt as held.
-
-    That also replaces a failure, since whatever happened beyond the check does not count yet.
-    """
+    """Return whether the run is a trial whose logs reach its check, and if so record it as held."""
     attempts = folder.read_attempts() if run.hold else []
-    if not trials.points_to_hold(run, folder, attempts):
+    if not trials.points_up_to_check(run, folder, attempts):
         return False
     if attempts[-1].outcome in ("running", "stopped", "failed", "rejected"):
         kill_strays(run, folder, attempts)
         record_leftovers(run, folder)
-        attempts[-1].outcome = "held"
+        attempts[-1].outcome = "held"  # even if it failed: what is beyond the check counts later
         folder.write_attempts(attempts)
     return True
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.run import Run
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the runner lies above us, so it hands in this `guard` of the side processes
     from rlgrid.runner.processes.tree import GuardedTree
 
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def following(
     seeds: Sequence[tuple[Run, RunFolder]], guard: "type[GuardedTree]"
 ) -> Iterator[dict[str, str]]:
-    """Track runs that share a trainer during an attempt. Yield variables for its environment."""
+    """Send a run or seed group to its trackers in an attempt. Yield the trainer's variables."""
     variables: dict[str, str] = {}
     with ExitStack() as stack:
         run = seeds[0][0]

@@ -42,6 +42,7 @@ def open_client(project: Project, root: Path) -> Any:
 
 
 def open_experiment(project: Project, root: Path) -> tuple[Any, str]:
+    """Return a client and the id of the project's experiment, which is created if need be."""
     uri = project.store_uri(root)
     artifacts = None
     if uri.startswith(SQLITE):
@@ -150,13 +151,11 @@ def upload_report(
 
 
 def _open_run(project: Project, state: SyncState, name: str, root: Path) -> Any:
-    """Find or create the MLflow run, store its id in `state.seen`, and return a client.
-
-    MLflow picks its own ids, so ours is a tag, by which a retry finds a run whose answer was lost.
-    """
+    """Find or create the MLflow run, store its id in `state.seen`, and return a client."""
     _shorten_timeouts(project)
     state.save()
     client, experiment = open_experiment(project, root)
+    # MLflow picks its own ids, so ours is a tag, by which a retry finds a run whose answer was lost
     found = client.search_runs([experiment], f"tags.resume_id = '{state.id}'", max_results=1)
     run = found[0] if found else client.create_run(experiment, None, {"resume_id": state.id}, name)
     if state.seen != run.info.run_id:  # it is new, or the one before was deleted

@@ -51,8 +51,8 @@ def side_process(runs: list[TrackedRun], guard: "type[GuardedTree]") -> Iterator
                 tracked.state.save(done=None)
                 end_marker(tracked).unlink(missing_ok=True)
             if first.trainer_logs_itself:
-                variables_for = _for_mlflow if first.project.tracker == "mlflow" else _for_wandb
-                variables = variables_for(first, tree)
+                is_mlflow = first.project.tracker == "mlflow"
+                variables = (_mlflow_variables if is_mlflow else _wandb_variables)(first, tree)
             if not first.project.offline:
                 follower = _start(runs, tree, "follow")
         except (OSError, UserError) as error:
@@ -88,7 +88,7 @@ def _remove_leftovers(tracked: TrackedRun) -> None:
 
 
 def _prepare(tracked: TrackedRun, tree: "GuardedTree") -> bool:
-    """Look the run up in the tracker from a side process, and return whether it answered."""
+    """Have a side process find the run, or create it in MLflow. Return whether that worked."""
     process = _start([tracked], tree, "prepare")
     with suppress(subprocess.TimeoutExpired):
         process.wait(min(tracked.project.timeout, PREPARE_TIMEOUT))
@@ -123,7 +123,7 @@ def _begin_wandb_log(tracked: TrackedRun) -> None:
             tracked.state.start_new_run()
 
 
-def _for_wandb(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
+def _wandb_variables(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
     """Return variables that make the trainer log to its W&B run, or offline during an outage."""
     if tracked.is_scored_on_tracker_log:
         _begin_wandb_log(tracked)
@@ -146,7 +146,7 @@ def _for_wandb(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
     return {name: value for name, value in variables.items() if value}
 
 
-def _for_mlflow(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
+def _mlflow_variables(tracked: TrackedRun, tree: "GuardedTree") -> dict[str, str]:
     """Return variables that make the trainer log to its MLflow run, or else to a local store."""
     # MLflow's client raises in an outage, so a trainer that is scored on its log never goes direct.
     direct = not tracked.is_scored_on_tracker_log and _prepare(tracked, tree)

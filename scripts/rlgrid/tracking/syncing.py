@@ -65,7 +65,7 @@ def _sync_runs(runs: list[TrackedRun]) -> bool:
 
 
 def sync_report(study: Study, report: Path, publishing: bool = True) -> bool:
-    """Send the report; return False on failure. Unless `publishing`, send only a pending one."""
+    """Send the report; return False on failure. Unless `publishing`, send only one left unsent."""
     files = [*report.glob("summary.csv"), *sorted(report.glob("figures/*.png"))]
     if not files:
         return True

@@ -69,7 +69,7 @@ class TrackedRun:
 
     @property
     def names(self) -> dict[str, str]:
-        """The run's labels in the tracker, which can change while the run stays the same."""
+        """The run's study, model, group and id, which can change while the run stays the same."""
         model = hide_obvious_secrets(self.run.label)
         return {"study": self.run.study, "model": model, "group": self.group, "run": self.run.id}
 

@@ -21,7 +21,7 @@ class _PageSampled(Exception):
 
 
 def store_history(run: Any, path: Path) -> bool:
-    """Write the run's numbers as JSON lines. Return False, writing nothing, if more are to come."""
+    """Write a W&B run's numbers as JSON lines. If more are to come, only return False."""
     if run.state == "running":
         return False
     # A page is a range of `_step`, which many trainers set to the env step. So pages are widened
@@ -53,5 +53,5 @@ def _store_pages(run: Any, path: Path, steps_per_page: int) -> None:
             raise _PageSampled
 
 
-def row_count(stored: Any) -> int:
-    return int(stored.historyLineCount or 0) if stored else 0
+def row_count(wandb_run: Any) -> int:
+    return int(wandb_run.historyLineCount or 0) if wandb_run else 0

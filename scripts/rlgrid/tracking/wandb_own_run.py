@@ -16,7 +16,7 @@ from rlgrid.tracking.wandb_history import store_history
 
 
 class OwnRunSender:
-    """Uploads what the client logged offline, and fetches the rows that its files lack."""
+    """Uploads what the trainer logged offline, and fetches the rows that its local files lack."""
 
     pause = 5.0
 

@@ -38,7 +38,7 @@ def clash(run: Run, folder: JobFolder) -> str | None:
 
 
 def _saved(writes: list[written.Write], began: int) -> list[tuple[str, str]]:
-    """Return the jobs and checksums of a file's version at the time `began`, and of later ones."""
+    """Return (jobs, checksum) for the version that a file had at `began`, and each later one."""
     first = next((at for at, entry in enumerate(writes) if int(entry.began) >= began), len(writes))
     saved: list[tuple[str, str]] = []
     for at, (_, job, _, content) in enumerate(writes):

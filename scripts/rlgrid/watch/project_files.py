@@ -25,7 +25,7 @@ PYTHON = re.compile(r"(.*/)?(python|pypy)[\d.]*")
 
 
 def files_below(top: Path) -> list[str]:
-    """Return absolute paths, without environments and outputs. A huge folder is just `name/`."""
+    """List files below `top`, but no prose, environments or outputs. A huge folder is `name/`."""
     seen = {str(above) for above in top.resolve().parents}
     return _walk(str(top), seen, is_top=True)
 
@@ -70,7 +70,7 @@ def _walk(folder: str, seen: set[str], is_top: bool = False) -> list[str]:
 
 
 def named_paths(words: Iterable[str], cwd: Path) -> Iterator[Path]:
-    """Yield the existing paths that `words` name, as a whole word or as a part of one."""
+    """Yield the existing paths in a command's `words`, also within one, as in `--cfg=a.yaml`."""
     for word in (word for word in words if len(word) < LONGEST_WORD):
         ends = [found.start() for found in re.finditer(f"{SEPARATOR}|$", word)]
         done = 0
@@ -102,7 +102,7 @@ def text_of(path: str) -> str:
 
 
 def declared(patterns: list[str], root: Path) -> tuple[set[str], set[str]]:
-    """Return the files that a trainer's `code` adds, and the listings that would show new ones."""
+    """Return the files that a trainer's `code` adds, and globs that would show new ones."""
     files: set[str] = set()
     listings: set[str] = set()
     for pattern in (pattern for pattern in patterns if not pattern.startswith("!")):

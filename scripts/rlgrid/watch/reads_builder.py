@@ -105,7 +105,7 @@ class ReadsBuilder:
         return found
 
     def _is_only_backed_up(self, path: str, seen: Observations, snapshot: Snapshot) -> bool:
-        """Return whether it is a study file or document that was copied, as in a backup."""
+        """Return whether a study file or document was only read to copy it, as for a backup."""
         name = name_of(path, self._root)
         is_left_out = not name.startswith("/") and not _is_listed(name, snapshot)
         is_ours = is_prose(path) or name.endswith(STUDY_FILES)
@@ -154,10 +154,7 @@ class ReadsBuilder:
     def _unseen(
         self, seen: Observations, snapshot: Snapshot, sure: set[str], maybe: set[str]
     ) -> VersionsByPath:
-        """Return the files that were surely or maybe read unseen.
-
-        Such a file may have been read at any time, so each version that it has had counts.
-        """
+        """Return the files read unseen, for `sure` or `maybe`, with each version they have had."""
         found = {}
         budget = UNSEEN_BYTES
         skipped = seen.outputs | seen.paths["read"]
@@ -165,7 +162,7 @@ class ReadsBuilder:
         stamps = {path: stamp for path in (sure | maybe) - skipped if (stamp := _stamp(path))}
         for path in sorted(stamps, key=lambda path: (int(stamps[path][0]), path)):
             name = name_of(path, self._root)
-            had = self._versions_had[path]
+            had = self._versions_had[path]  # all count, since it may have been read at any time
             size, _, changed = stamps[path]
             at_call = snapshot.files.get(name) or snapshot.others.get(name)
             is_fresh = int(changed) >= seen.began and not path.endswith("/")
@@ -198,7 +195,7 @@ class ReadsBuilder:
         return False
 
     def _listings(self, seen: Observations, snapshot: Snapshot, unseen: set[str]) -> VersionsByPath:
-        """Return the globs that the attempt listed, except those that match what it wrote."""
+        """Return the globs that it listed, seen or `unseen`, unless they match what it wrote."""
         found: VersionsByPath = {}
 
         def version(folder: str, pattern: str, names: list[str]) -> str:

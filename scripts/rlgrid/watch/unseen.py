@@ -41,7 +41,7 @@ HARMLESS |= {"hostname", "nproc", "sysctl", "which", "date", "pip", "ffmpeg", "X
 
 
 class UnseenReads:
-    """Paths are absolute. That of a folder which counts as a whole ends in a slash."""
+    """Guesses what an attempt read unseen. Paths are absolute; a whole folder's ends in a slash."""
 
     def __init__(
         self, seen: Observations, snapshot: Snapshot, root: Path, settings: list[str]
@@ -105,7 +105,7 @@ class UnseenReads:
     def _for_programs(self) -> set[str]:
         """Return the files that an opaque program may have read: nearly all that it can find."""
         found = self._project | self._named_files | self._in_named_folders
-        found |= self._outside_files_in([*self._scripts, self._source])
+        found |= self._files_by_absolute_path([*self._scripts, self._source])
         # The snapshot leaves out what looks like an output, but a script may name one.
         written = set()
         for redirection, name in chain.from_iterable(map(RELATIVE_PATH.findall, self._scripts)):
@@ -145,9 +145,9 @@ class UnseenReads:
             is_spelled = name in text if path.endswith("/") else name in names
             if is_spelled or _suffix(path) in names:
                 found.add(path)
-        return found | self._outside_files_in([text])
+        return found | self._files_by_absolute_path([text])
 
-    def _outside_files_in(self, texts: Iterable[str]) -> set[str]:
+    def _files_by_absolute_path(self, texts: Iterable[str]) -> set[str]:
         """Return the files that the texts name by an absolute path, or by that of their folder."""
         spelled = {found for text in texts for found in ABSOLUTE_PATH.findall(text)}
         paths = [Path(os.path.normpath(os.path.expanduser(path))) for path in spelled]  # noqa: PTH111 (it never fails)

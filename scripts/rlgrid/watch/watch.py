@@ -37,7 +37,10 @@ class Watch:
     def __init__(
         self, run: Run, folders: Sequence[JobFolder], node: int = 0, protected: Path | None = None
     ) -> None:
-        """`folders` are of the jobs that share the processes. None may write in `protected`."""
+        """`folders` are a job's, or a seed group's. `node` numbers the machine.
+
+        No write may go to `protected`, the run that an extension or `rlgrid debug` has copied.
+        """
         root = folders[0].root
         self._run = run
         self._root = root
@@ -53,7 +56,7 @@ class Watch:
             self._snapshot = found
 
     def variables(self, python_path: str) -> dict[str, str]:
-        """Return the environment variables that make any Python load the hook."""
+        """Return the variables that make any Python load the hook, and keep its `python_path`."""
         snapshot, root = self._snapshot, self._root
         # Elsewhere than where it was taken, the snapshot must supply editable packages.
         moved = snapshot.imports if snapshot.root != str(root) else []
@@ -88,7 +91,7 @@ class Watch:
     def script_copies(self, command: list[str], cwd: Path, always: bool) -> dict[Path, Path]:
         """Return the snapshot's copies to mount over edited scripts. A Python needs none.
 
-        With `always`, also cover the scripts that the command names, against edits yet to come.
+        With `always`, as in a container, also cover the command's own, against edits yet to come.
         """
         if PYTHON.fullmatch(command[0]):
             return {}
@@ -151,7 +154,7 @@ class Watch:
 
 
 class ReadsRecorder:
-    """Turns the journals of the first of `folders` into the reads.json of each."""
+    """Turns an attempt's journals into reads.json. A seed group's `folders` all get the same."""
 
     def __init__(self, run: Run, folders: Sequence[JobFolder], attempt: Attempt) -> None:
         self._folders = folders

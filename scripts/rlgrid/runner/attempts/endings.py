@@ -96,8 +96,8 @@ def record(monitor: RunMonitor, ending: Ending) -> None:
 def correct_from_logs(monitors: list[RunMonitor], ended_by_itself: bool) -> None:
     """Change recorded outcomes where the logs say more than the exit code did.
 
-    A resumed attempt that counted from the start is discarded. A crash on NaN is a divergence,
-    and the other seeds of that process are then not to blame.
+    A resumed attempt that counted from the start is discarded. A crash on NaN is a divergence if
+    the trainer `ended_by_itself`, without a signal. The process's other seeds are not to blame.
     """
     for monitor in monitors:
         run, folder, attempt = monitor.run, monitor.folder, monitor.attempt
@@ -117,7 +117,7 @@ def correct_from_logs(monitors: list[RunMonitor], ended_by_itself: bool) -> None
 
 
 def _diverged(monitor: RunMonitor, is_alone: bool) -> bool:
-    """Return whether this run's NaN crashed the trainer.
+    """Return whether this run's NaN crashed the trainer. `is_alone` is False in a seed group.
 
     A seed group's output does not say which seed it blames, so the run's own metrics must show it.
     """

@@ -22,12 +22,9 @@ def can_inherit(run: Run, folder: RunFolder) -> bool:
 
 
 def inherit(run: Run, folder: RunFolder, earlier: list[Attempt]) -> None:
-    """Copy the shorter run into `folder`, and append its attempts to `earlier`.
-
-    work/ appears last and whole, so after a kill this can simply be repeated.
-    """
+    """Copy the shorter run into its extension's `folder`, and add its attempts to `earlier`."""
     if not can_inherit(run, folder):
-        raise UserError(f"it cannot be extended: {extensions.no_checkpoint(run)}")
+        raise UserError(f"it cannot be extended: {extensions.why_not_extendable(run)}")
     shorter = _shorter_folder(run, folder)
     if folder.has_work():
         folder.set_work_aside(len(earlier))
@@ -47,20 +44,17 @@ def inherit(run: Run, folder: RunFolder, earlier: list[Attempt]) -> None:
             shutil.copyfile(log, folder.logs / log.name.replace(old_stem, new_stem, 1))
     folder.write_attempts(earlier)
     draft.mkdir(parents=True, exist_ok=True)
-    draft.rename(folder.work)
+    draft.rename(folder.work)  # last and whole, so that after a kill all this can be repeated
     with suppress(OSError):  # unless it holds the work of earlier attempts
         folder.interrupted.rmdir()
 
 
 def inherit_divergence(run: Run, folder: RunFolder) -> bool:
-    """If the run extends one that diverged, copy that in, mark it trained, and return True.
-
-    A run that trained straight through would have diverged at the same step.
-    """
+    """If the run extends one that diverged, copy that in, mark it trained, and return True."""
     if not run.shorter or not scoring.has_diverged(run, _shorter_folder(run, folder)):
         return False
     inherit(run, folder, folder.read_attempts())
-    folder.trained.touch()
+    folder.trained.touch()  # trained straight through, it would have diverged at the same step
     return True
 
 
@@ -75,11 +69,11 @@ def _replace_with_copy(shorter: RunFolder, source: Path, target: Path) -> None:
         copy_tree(source, target, shorter.path)
 
 
-def _copy_wandb_files(shorter: RunFolder, folder: RunFolder, attempts: int) -> None:
+def _copy_wandb_files(shorter: RunFolder, folder: RunFolder, own_attempts: int) -> None:
     """Copy W&B's files, which hold the metrics but lie outside work/."""
     theirs, ours = (each.tracking / "wandb" for each in (shorter, folder))
-    if attempts and ours.exists():
-        move(ours, folder.interrupted / f"wandb-{attempts}")
+    if own_attempts and ours.exists():
+        move(ours, folder.interrupted / f"wandb-{own_attempts}")
     _replace_with_copy(shorter, theirs, ours)
     for part in ours.glob("*run-*/run-*.wandb"):
         Path(f"{part}.synced").touch()  # or the extension would upload it again

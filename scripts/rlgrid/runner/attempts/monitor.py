@@ -17,7 +17,7 @@ PACE_SAMPLES = 100  # an attempt's `pace` is thinned to this many once it has tw
 
 
 class RunMonitor:
-    """Follows the last of one run's `attempts`, and fills in its `pace`."""
+    """Follows one run's current attempt, the last of `attempts`, and records its step over time."""
 
     def __init__(self, run: Run, folder: RunFolder, attempts: list[Attempt], seeds: int) -> None:
         """`seeds` is the size of the seed group. Each run is charged an equal share of the time."""
@@ -60,7 +60,7 @@ class RunMonitor:
         if not self.run.hold or self._has_reached_hold or now < self._next_hold_check:
             return self._has_reached_hold
         if self._step() >= self.run.hold:
-            points = trials.points_to_hold(self.run, self.folder, self.attempts)
+            points = trials.points_up_to_check(self.run, self.folder, self.attempts)
             self._has_reached_hold = bool(points)
         self._next_hold_check = _next_check(now, min_pause=(now - self._started) / 100)
         return self._has_reached_hold

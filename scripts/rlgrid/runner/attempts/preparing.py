@@ -18,7 +18,7 @@ from rlgrid.runner.processes.tree import ProcessTree
 from rlgrid.runner.software import containers, python_env
 from rlgrid.runs import attempt_logs, extensions, reads
 from rlgrid.runs.checkpoints import lacks_checkpoint
-from rlgrid.runs.commits import code_version
+from rlgrid.runs.commits import head_commit
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.reads import Reads
@@ -40,7 +40,7 @@ def _provenance(run: Run, root: Path) -> dict[str, Any]:
     """Return an attempt's code, host and software, but no variables: they hold secrets."""
     container = run.trainer["container"]
     python = python_env.interpreter(run.trainer, root)
-    commit = run.code or code_version(root)
+    commit = run.code or head_commit(root)
     return {
         "commit": commit["commit"],
         "dirty": commit["dirty"],
@@ -73,7 +73,7 @@ def _belongs_to_study(tree: ProcessTree, root: Path) -> bool:
 
 
 def prepare_from_parent(run: Run, folder: RunFolder) -> None:
-    """Check the parent. If the run is an extension and cannot resume, copy the shorter run in."""
+    """Check the run's parent, if any. Copy the shorter run into an extension that cannot resume."""
     require_parent(run, folder)
     if not run.shorter:
         return
@@ -121,7 +121,7 @@ def begin_attempt(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attemp
 
 
 def carry_reads_over(run: Run, folder: JobFolder, kept: list[Attempt]) -> None:
-    """Leave in reads.json what the attempts whose work is kept have read, and nothing else."""
+    """Before a new attempt, leave in reads.json only what the `kept` earlier ones have read."""
     own = [attempt for attempt in kept if not extensions.is_inherited(attempt)]
     if own:
         record_leftovers(run, folder)
@@ -146,15 +146,15 @@ def _reject_if_not_extendable(run: Run, folder: RunFolder, earlier: list[Attempt
     """Fail if the shorter run left no checkpoint, or the trainer has ignored a fresh copy of it."""
     had_fresh_copy = len(earlier) > 1 and extensions.is_inherited(earlier[-2])
     if had_fresh_copy and earlier[-1].outcome == "discarded":
-        _reject(folder, earlier, str(earlier[-1].error))
+        _reject_extension(folder, earlier, str(earlier[-1].error))
     if not can_inherit(run, folder):
         attempt = new_attempt(run, folder, earlier)
-        reason = extensions.no_checkpoint(run)
+        reason = extensions.why_not_extendable(run)
         folder.log(attempt.number).write_text(f"{reason}\n")
-        _reject(folder, [*earlier, attempt], reason)
+        _reject_extension(folder, [*earlier, attempt], reason)
 
 
-def _reject(folder: RunFolder, attempts: list[Attempt], reason: str) -> None:
+def _reject_extension(folder: RunFolder, attempts: list[Attempt], reason: str) -> None:
     """Record the last attempt as rejected, so that no retry follows, and raise its error."""
     if folder.has_work():
         folder.set_work_aside(len(attempts))

@@ -50,7 +50,7 @@ class ActiveRun(NamedTuple):
 
     @property
     def starts_again(self) -> bool:
-        """Whether it was discarded or ended by another seed. Another follows, and uses no retry."""
+        """Whether the attempt was discarded or ended by another seed, so the next uses no retry."""
         return self.attempt.outcome == "discarded" or self.attempt.fault == "mate"
 
 
@@ -114,6 +114,7 @@ def run_attempt(group: Sequence[ActiveRun], allocation: Allocation, stop: Stop) 
 def make_attempt_setup(
     run: Run, folder: RunFolder, attempt: Attempt, tracker_variables: dict[str, str]
 ) -> AttemptSetup:
+    """Count the attempt's machines and pick free ports. A run on one machine needs these too."""
     roles = list(run.trainer["roles"]) or ["trainer"]
     tf_cluster = cluster.tf_cluster([run])
     port, *role_ports = cluster.free_ports(1 + len(roles))

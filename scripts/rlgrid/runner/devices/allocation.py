@@ -73,9 +73,9 @@ def allocate(run: Run, request: ResourceRequest, stop: Stop) -> Iterator[Allocat
 
 
 def _try_to_hold(kind: str, capacity: dict[str, int], count: int) -> dict[str, int] | None:
-    """Lock a slot on each of the `count` least loaded devices, and return the locks by device.
+    """Lock a slot on each of the `count` least loaded devices. Return the locks, or None if full.
 
-    `capacity` says into how many slots this run divides each device. Other runs may differ.
+    `kind` is "gpus" or "cores". `capacity` has this run's slots per device; other runs may differ.
     """
     # Outside the study, so that all of a user's studies share the slots.
     folder = Path(tempfile.gettempdir(), f"rlgrid-{kind}-{os.getuid()}")

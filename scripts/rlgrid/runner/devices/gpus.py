@@ -49,12 +49,13 @@ def visible_devices() -> list[str]:
 
 
 def listed_in(name: str) -> list[str]:
+    """Return the devices that a variable such as CUDA_VISIBLE_DEVICES lists."""
     listed = [device.strip() for device in os.environ.get(name, "").split(",")]
     return list(dict.fromkeys(d for d in listed if d not in ("", "-1", "NoDevFiles")))
 
 
 def require(count: int, who: str) -> list[str]:
-    """Return all visible devices, or fail if there are fewer than `count`."""
+    """Return all visible devices, or fail if there are fewer than the `count` that `who` wants."""
     devices = visible_devices()
     if len(devices) < count:
         name = device_variable()

@@ -35,8 +35,8 @@ def serve(
 ) -> str | None:
     """Do this machine's part of one attempt. Return the run's id if the attempt finished the run.
 
-    The first machine sends two lines to `inbox`: the setup, and at the end the dismissal.
-    `report` sends it a message.
+    The first machine sends two lines to `inbox`: the setup, and at the end the dismissal. `report`
+    sends it a message. `find_run` gives a folder's run, as the machines may share no disk.
     """
     if not (line := inbox.readline()):
         return None

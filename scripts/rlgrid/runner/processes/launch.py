@@ -73,7 +73,7 @@ def member_launch(
     other_seeds: Sequence[tuple[Run, RunFolder]] = (),
     watch: Watch | None = None,
 ) -> Launch:
-    """Return how one of a run's training processes starts. `allocation` is its own share."""
+    """Return how `member`, one of a run's training processes, starts with its own `allocation`."""
     position = {
         "role": member.role,
         "rank": member.rank,
@@ -127,7 +127,7 @@ def auxiliary_launch(
     token: str,
     allocation: Allocation | None = None,
 ) -> Launch:
-    """Return how a command other than training, such as `evaluate`, starts in a run's software."""
+    """Return how `evaluate`, `video` or a checkup's command starts in a trainer's software."""
     values = {**SINGLE_PROCESS, **extra_values}
     variables = {containers.MARKER: token}
     return _launch(run, folder, allocation or Allocation(), watch, command, values, variables)
@@ -180,7 +180,7 @@ def _launch(
 
 
 def _on_host(bare: Launch, trainer: TrainerSpec, root: Path, watch: Watch | None) -> Launch:
-    """Give a launch the trainer's Python and our own environment."""
+    """Complete a launch without a container: add the trainer's Python and our own variables."""
     command = bare.command
     python = python_env.interpreter(trainer, root)
     if trainer["python"] and command[0] in ("python", "python3"):
@@ -217,7 +217,7 @@ def _in_container(
 
 
 def image_of(run: Run, container: ContainerSpec, root: Path) -> str | None:
-    """Return the image's address, or None if that depends on the machine or the process."""
+    """Return the image's address, to pull it ahead of the job. None if only the job can tell."""
     folder = RunFolder(root, run.id)
     values = _run_values(run, folder)
     texts = [container["image"], run.trainer["cwd"] or "."]

@@ -34,7 +34,7 @@ class Ending:
 
 
 def first_cause(failures: Iterable[Ending | None]) -> Ending | None:
-    """Return the likeliest cause of the others: a kill by signal first, and a service's last."""
+    """Return the failure likeliest to have caused the rest: a signal's first, a service's last."""
     return min(filter(None, failures), key=lambda f: (not f.by_signal, f.by_service), default=None)
 
 

@@ -99,9 +99,9 @@ class ProcessTree:
         """Send SIGTERM, and SIGKILL to all that are left after `grace` seconds."""
         if everyone := self.members():
             deadline = time.monotonic() + grace
-            _signal(_without(HELPERS, everyone), signal.SIGTERM)
+            _signal(_not_named(HELPERS, everyone), signal.SIGTERM)
             _signal(everyone, signal.SIGCONT)  # a suspended process could not act on SIGTERM
-            while time.monotonic() < deadline and _without(HELPERS, self.members()):
+            while time.monotonic() < deadline and _not_named(HELPERS, self.members()):
                 time.sleep(0.1)
             self.kill()
         else:
@@ -109,11 +109,11 @@ class ProcessTree:
 
     def kill(self) -> None:
         """Kill all processes and containers. The `HELPERS` go last, with time to clean up."""
-        while _signal(_without(HELPERS, self.members()), signal.SIGKILL):
+        while _signal(_not_named(HELPERS, self.members()), signal.SIGKILL):
             time.sleep(0.02)
         if self._known:  # only helpers are left
             deadline = time.monotonic() + SECONDS_FOR_HELPERS
-            _signal(_without({SHM_MANAGER}, self._known), signal.SIGTERM)
+            _signal(_not_named({SHM_MANAGER}, self._known), signal.SIGTERM)
             while time.monotonic() < deadline and _signal(self.members(), signal.SIGCONT):
                 time.sleep(0.1)
             while _signal(self.members(), signal.SIGKILL):
@@ -157,7 +157,7 @@ def _is_podman_pause(process: psutil.Process) -> bool:
     return False
 
 
-def _without(names: Collection[str], processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+def _not_named(names: Collection[str], processes: Iterable[psutil.Process]) -> list[psutil.Process]:
     others = []
     for process in processes:
         with suppress(psutil.Error):
@@ -167,7 +167,6 @@ def _without(names: Collection[str], processes: Iterable[psutil.Process]) -> lis
 
 
 def _signal(processes: Iterable[psutil.Process], number: int) -> bool:
-    """Send a signal to each process, and return whether it reached any."""
     reached = False
     for process in processes:
         with suppress(psutil.Error):

@@ -35,7 +35,7 @@ MOUNT = re.compile(r"(?:^|[=,])(/[^:,]*)(?:(?::|,(?:target|dst|destination)=)(/[
 
 
 def engine(container: ContainerSpec, order: Sequence[str] = ()) -> list[str]:
-    """Return the engine's command: the one that the study names, or else the first installed."""
+    """Return a command such as ["docker"]: the study's `engine`, or `order`'s first installed."""
     if container["engine"]:
         return list(container["engine"])
     if not order:
@@ -118,6 +118,7 @@ def _output(command: list[str]) -> str:
 
 
 def pull(container: ContainerSpec, address: str, file: Path) -> None:
+    """Have Apptainer pull the image at `address` into `file`, which `image_file` has named."""
     with replacing(file) as draft:
         command = [*engine(container), "pull", *_pull_flags(container), str(draft), address]
         answer = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
@@ -149,7 +150,10 @@ def image_file(container: ContainerSpec, address: str, root: Path) -> Path | Non
 
 
 def image_address(container: ContainerSpec, image: str, cwd: Path, root: Path) -> str:
-    """Return `image` as the engine needs it. Apptainer would take a bare name for a file."""
+    """Return `image` as the engine needs it: for Apptainer, `ubuntu` is `docker://ubuntu`.
+
+    Its image files are sought in `cwd`, where the trainer starts, then in the study folder `root`.
+    """
     if not _is_apptainer(container) or IMAGE_URL.match(image):
         return image
     if (cwd / image).exists():

@@ -21,6 +21,7 @@ def interpreter(trainer: TrainerSpec, root: Path) -> Path:
 
 
 def search_path(python: Path) -> str:
+    """Return the PATH of a trainer's commands: ours, with the folder of its `python` first."""
     return os.pathsep.join([str(python.parent), *os.get_exec_path()])
 
 

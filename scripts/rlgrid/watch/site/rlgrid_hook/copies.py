@@ -26,7 +26,7 @@ class SnapshotCopies:
         self._replaceable: bytes | None = None
 
     def name_of(self, path: str) -> "str | None":
-        """Return the name of a file's or folder's copy within the snapshot, or None."""
+        """Return a file's or folder's name in the snapshot, such as `study/train.py`, or None."""
         journal = self._journal
         if f"{path}/".startswith(f"{journal.root}/"):
             names = [f"study{path[len(journal.root) :]}"]

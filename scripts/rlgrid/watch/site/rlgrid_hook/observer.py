@@ -56,7 +56,7 @@ def _reaches_children() -> bool:
 
 
 class Protected(PermissionError):
-    """An extension's trainer has tried to change its shorter run, of which it has a copy."""
+    """A trainer tried to change a run of which it has a copy, as an extension or in debugging."""
 
 
 class Observer:
@@ -169,7 +169,7 @@ class Observer:
                 self.note_written(path, os.fsdecode(source))
 
     def _tell_other_runs(self, path: str, content: str) -> None:
-        """Add a write to the shared log, unless the file is a temporary one of this process."""
+        """Add a write to written.log, which finds clashes, unless it is our own temporary file."""
         folders = (path[:end] for end, mark in enumerate(f"{path}/") if mark == "/")
         if self.journal.temporary.isdisjoint(folders):
             entry = encode(path, self.journal.job, self.journal.began, content)

@@ -66,7 +66,7 @@ def watch_files(observer: "Observer") -> None:
                 _after_closing(opened, lambda content: observer.note_written(path, content))
             return opened
         opened = real_open(copy, mode, *arguments, **options)
-        _innermost(opened).name = os.fspath(file)
+        _raw_file(opened).name = os.fspath(file)
         return opened
 
     def os_open(path: "Any", flags: int, mode: int = 0o777, *, dir_fd: "Any" = None) -> int:
@@ -101,14 +101,14 @@ def watch_files(observer: "Observer") -> None:
     Replacement(os, "readlink", readlink)
 
 
-def _innermost(file: "Any") -> "Any":
+def _raw_file(file: "Any") -> "Any":
     buffer = getattr(file, "buffer", file)
     return getattr(buffer, "raw", buffer)
 
 
 def _after_closing(file: "Any", then: "Any") -> None:
     """Call `then` once a file is closed or dropped, with its content if that is known."""
-    raw = _innermost(file)  # it is closed last
+    raw = _raw_file(file)  # it is closed last
     real_write, real_close = raw.write, raw.close
     most = SAMPLE
     start = bytearray()  # the first bytes written: read back later, they may be another run's
@@ -173,21 +173,21 @@ def watch_imports(observer: "Observer") -> None:
 
 
 def _drop_stale_bytecode(path: str) -> bool:
-    """Delete bytecode that is older than its source. Return False if that fails.
-
-    Python goes by size and whole seconds, so it would miss a quick edit.
-    """
+    """Delete bytecode that is older than its source. Return False if that fails."""
     try:
         bytecode = cache_from_source(path)
         if real_stat(bytecode).st_mtime_ns <= real_stat(path).st_ctime_ns:
-            os.remove(bytecode)
+            os.remove(bytecode)  # Python goes by size and whole seconds, and misses a quick edit
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     return True
 
 
 def run_script(observer: "Observer", file: str, always: bool = False) -> None:
-    """Note the main script, which Python opens in C. Run it and exit if edited, or `always`."""
+    """Note the main script, which Python opens in C. If edited, run its copy instead, and exit.
+
+    `always` runs an unedited one too, for start.py, which has taken the script's place.
+    """
     path = observer.journal.watched_path(file)
     copy = path and observer.copy_to_read(path)
     if path and not copy:
