@@ -59,10 +59,10 @@ MISHAPS = {
 
 @pytest.mark.parametrize("mishap", MISHAPS)
 def test_both_readers_agree(finished, monkeypatch, mishap):
-    assert status._read_usual(*finished)
+    assert status._read_finished(*finished)
     MISHAPS[mishap](*finished)
     quick = read_status(*finished)
-    monkeypatch.setattr(status, "_read_usual", lambda *_: None)
+    monkeypatch.setattr(status, "_read_finished", lambda *_: None)
     assert repr(replace(quick, version=None)) == repr(read_status(*finished))
 
 

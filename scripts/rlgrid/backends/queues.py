@@ -15,7 +15,7 @@ from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Fault, Job, JobEnding
 from rlgrid.runs.requests import Inbox, stop_requests
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import Status, doubt_short_runs, read_status
+from rlgrid.runs.status import Status, mark_early_stops_failed, read_status
 
 QUEUES = {name: registered.queue for name, registered in BACKENDS.items() if registered.queue}
 WAITS_IN_PACK = "the job is running, and works through other runs first."
@@ -84,7 +84,7 @@ def survey(
             if not tolerate:
                 raise
             tolerate(problem)
-    doubt_short_runs(statuses.values())
+    mark_early_stops_failed(statuses.values())
     driven = {run for inbox in Inbox.of_live_drivers(root) for run in inbox.in_call(statuses)}
     for id, status in statuses.items():
         job = status.job

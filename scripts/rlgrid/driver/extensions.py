@@ -50,7 +50,7 @@ def _announcements(study: ResolvedStudy, runs: list[Run], root: Path) -> Iterato
 
 def _cannot_extend(study: ResolvedStudy, runs: list[Run]) -> UserError:
     first, *others = runs
-    problem = f"{first} cannot be extended: {extensions.no_checkpoint(first)}"
+    problem = f"{first} cannot be extended: {extensions.why_not_extendable(first)}"
     if others:
         problem += f"\nThe same holds for {len(others):,} more."
     model = ["models", first.model] if study.file.models[first.model].extend_from else []

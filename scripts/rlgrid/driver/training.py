@@ -221,7 +221,7 @@ class Training(RuleHooks):
         with suppress(UserError, OSError):
             if run.hold and folder.goal != folder.held(run.hold):
                 folder.write_run(run)
-                if trials.points_to_hold(run, folder, folder.read_attempts()):
+                if trials.points_up_to_check(run, folder, folder.read_attempts()):
                     folder.held(run.hold).touch()
                 return True
         return False

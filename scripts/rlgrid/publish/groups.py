@@ -98,5 +98,5 @@ def _matching_envs(study: Study, key: str) -> set[str]:
     assert study.grid
     selection, patterns = study.grid.selection, getattr(study.file.publish, key)
     for pattern in patterns:
-        selection.check(["publish", key], "env", [pattern], selection.env_names())
+        selection.check(["publish", key], "env", [pattern], selection.env_and_suite_names())
     return {env for env in selection.suite_of if selection.env_matches(patterns, env)}

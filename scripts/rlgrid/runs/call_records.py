@@ -40,12 +40,9 @@ class CallRecord:
 
     @staticmethod
     def all(root: Path, output: str = "*") -> "list[CallRecord]":
-        """Return the stored records for a report, or for all reports, with the latest last.
-
-        Format 2 kept them beside the drivers' locks.
-        """
+        """Return the stored records for the report `output`, or for all, with the latest last."""
         paths = [
-            *(root / DRIVERS).glob(f"{output}/claim"),
+            *(root / DRIVERS).glob(f"{output}/claim"),  # where format 2 kept them
             *(root / CALLS).glob(f"{output}/*.json"),
         ]
         records = filter(None, (read_if_whole(CallRecord, path) for path in paths))

@@ -20,6 +20,7 @@ def newest_checkpoint(run: Run, work: Path) -> Path | None:
 
 
 def lacks_checkpoint(run: Run, work: Path) -> bool:
+    """Whether the trainer has a `checkpoint` glob, and nothing in `work` matches it."""
     return bool(run.trainer.get("checkpoint")) and not newest_checkpoint(run, work)
 
 

@@ -22,5 +22,5 @@ class CheckupFolder(RunFolder):
     tree = JobFolder.tree
 
     def doctors_lock(self) -> Lock:
-        """Return the lock that the doctor holds, and that the job must then fail to take."""
+        """Return the lock that the doctor holds. If the job can take it too, locks do not work."""
         return Lock(self.root / LOCKS / self.id / "doctor")

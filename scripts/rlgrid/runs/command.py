@@ -77,7 +77,7 @@ def fill_command(
     values: Mapping[str, Any],
     fill_argument: Filler = fill,
 ) -> list[str]:
-    """Fill in the placeholders. `fill_argument` fills, and may quote, the trainer's words."""
+    """Fill in a command's placeholders. For Hydra, `fill_argument` also quotes the values."""
     words: list[str] = []
     omitted = set(_null_flag_indices(command, values))
     for index, word in enumerate(command):

@@ -12,7 +12,7 @@ class Commit(TypedDict):
     dirty: bool | None  # whether any tracked file differs from it
 
 
-def code_version(root: Path) -> Commit:
+def head_commit(root: Path) -> Commit:
     """Return the commit that is checked out. Both fields are None if there is none."""
     lines = _git(root, "status", "--porcelain=v2", "--branch", "-uno") or []
     commit = lines[0].removeprefix("# branch.oid ") if lines else None
@@ -27,7 +27,7 @@ def changed_between(root: Path, first: str, second: str) -> list[str] | None:
 
 
 def last_change(root: Path, commit: str, files: list[str]) -> str | None:
-    """Return the latest commit that changed the files, or None if HEAD has them as `commit`."""
+    """Return the latest commit that changed the files; None if they are still as in `commit`."""
     if not _git(root, "diff", "--name-only", "--end-of-options", commit, "HEAD", "--", *files):
         return None
     return _first_line(_git(root, "log", "-1", "--format=%H", "--", *files))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def copy_tree(source: Path, target: Path, folder: Path) -> None:
-    """Copy a part of a run's `folder`, with its times. Links into `folder` become relative."""
+    """Copy `source`, a part of a run's `folder`, with its times. Links into that turn relative."""
     source, folder = source.resolve(), folder.resolve()
     inside = folder if source.is_relative_to(folder) else source
     target.mkdir(parents=True, exist_ok=True)

@@ -34,8 +34,7 @@ class Scored(NamedTuple):
 def score_curve(points: Points, score: Score, budget: float, kind: str) -> Scored | None:
     """Score a curve whose points are training episodes (`kind` is train) or evaluations (eval).
 
-    A curve that ends early stays at its last score. None if it begins far beyond the steps that
-    count.
+    A curve that ends early stays at its last score. None if it begins far past the steps to score.
     """
     end = score.target if score.kind == "at" else budget
     if points and not math.isfinite(points[-1][1]):

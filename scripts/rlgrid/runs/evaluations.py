@@ -74,7 +74,7 @@ class EvaluationFolder(JobFolder):
 
 
 def for_evaluation(run: Run, resources: Mapping[str, Any] | None = None, **changes: Any) -> Run:
-    """Return the run as it is evaluated: in the same folder, by default on one core and no GPU."""
+    """Return the run as an evaluation gets it: with its id, by default on one core and no GPU."""
     asked = {**run.resources, "threads": 1, "gpus": 0, **(resources or {})}
     return replace(run, place=run.id, resources=asked, **changes)
 

@@ -31,12 +31,12 @@ def inherited(attempt: Attempt, run: Run, number: int) -> Attempt:
 
 
 def restarts(attempts: list[Attempt]) -> int:
-    """Count the attempts that followed a failure or a stop: all but the first of each budget."""
+    """Count an extension's attempts after a failure or stop: all but the first of each budget."""
     budgets = {attempt.provenance.get(MADE_FOR, {}).get("steps") for attempt in attempts}
     return max(0, len({attempt.token for attempt in attempts}) - len(budgets))
 
 
-def no_checkpoint(run: Run) -> str:
+def why_not_extendable(run: Run) -> str:
     assert run.shorter
     straight = f"To train all {run.steps:,} steps, drop `extend_from`."
     again = "Or have the trainer keep its last one, and then"

@@ -19,7 +19,7 @@ class Series(NamedTuple):
 def series(
     run: Run, folder: RunFolder, logged: Iterable[str], store: bool, unscored: bool = False
 ) -> dict[str, Series | str]:
-    """Return each metric by its logged name, or else a sentence that says why there is none.
+    """Return the curve and score of each `logged` name, even the return's, or why there is none.
 
     With `store`, what had to be read from the logs is stored. With `unscored`, a metric that ceased
     long before the end gives its points, without a score.

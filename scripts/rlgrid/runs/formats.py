@@ -73,8 +73,8 @@ def has_settings(result: Result, settings: dict[str, Any]) -> bool:
     return settings.items() <= (defaults | result.scoring).items()
 
 
-def notes_on_format_1(run: Run) -> list[str]:
-    """Return a warning for a run with a wrapper that the built-in trainer now refuses."""
+def notes_on_refused_wrapper(run: Run) -> list[str]:
+    """Return a note if the run has a wrapper that only an earlier built-in trainer accepted."""
     wrappers = str(run.params.get("wrappers"))
     if run.is_built_in and re.search(r"\bNormalizeObservation\b", wrappers, re.IGNORECASE):
         return [

@@ -27,7 +27,7 @@ def command_for(
 ) -> tuple[list[str], bool | None]:
     """Return the filled-in command, and our guess whether the trainer uses Hydra.
 
-    The guess is None if the study says which, or if the command is the same either way.
+    `scripts` are its .py files. The guess is None if the study says, or if it makes no difference.
     """
     is_hydra = takes_overrides(trainer, scripts)
     chosen, other = (fill_override, fill) if is_hydra else (fill, fill_override)

@@ -44,7 +44,7 @@ def release(folder: JobFolder, attempt: Attempt, secrets: Secrets) -> None:
 
 
 def shown(folder: JobFolder, number: int, culprit: str | None, size: int, secrets: Secrets) -> str:
-    """Return what the page shows of the log of attempt `number`."""
+    """Return the log's last `size` characters for the page. `culprit` is the failed process."""
     copy = _shown_file(folder, number)
     return end_of(copy if copy.exists() else folder.log(number, culprit), size, secrets.hide)
 

@@ -32,6 +32,7 @@ def mark(kind: MarkKind, id: str) -> str:
 
 
 def marked(kind: MarkKind, marks: set[str]) -> set[str]:
+    """Return the ids of the runs that have a mark of this kind."""
     return {name.partition(".")[2] for name in marks if name.startswith(mark(kind, ""))}
 
 

@@ -49,7 +49,6 @@ class Reads:
 
     @staticmethod
     def read(folder: JobFolder) -> "Reads | None":
-        """Return a folder's reads, or None if its reads.json is missing or damaged."""
         return read_if_whole(Reads, folder.path / NAME)
 
     def write(self, folder: JobFolder) -> None:

@@ -24,23 +24,23 @@ class IdSet:
 
     folder: Path
 
-    def __contains__(self, run: str) -> bool:
-        return os.path.exists(self._file(run))  # noqa: PTH110 - an I/O error must not end a run
+    def __contains__(self, id: str) -> bool:
+        return os.path.exists(self._file(id))  # noqa: PTH110 - an I/O error must not end a run
 
     def all(self) -> set[str]:
         with suppress(OSError):
             return {unquote(file.name) for file in self.folder.iterdir()}
         return set()
 
-    def add(self, run: str) -> None:
+    def add(self, id: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._file(run).touch()
+        self._file(id).touch()
 
-    def discard(self, run: str) -> None:
-        self._file(run).unlink(missing_ok=True)
+    def discard(self, id: str) -> None:
+        self._file(id).unlink(missing_ok=True)
 
-    def _file(self, run: str) -> Path:
-        return self.folder / quote(run, safe="")
+    def _file(self, id: str) -> Path:
+        return self.folder / quote(id, safe="")
 
 
 def stop_requests(root: Path) -> IdSet:

@@ -1,4 +1,4 @@
-"""The processes of a run, and the machine and GPUs of each."""
+"""The processes of a run, each a `Member` of a role, and the machine and GPUs of each."""
 
 import math
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def members(run: Run, nodes: int = 1, chief_and_workers: bool = False) -> list[M
     """Return all processes of a run.
 
     A plain command runs once per node. A role's processes are dealt out to the nodes in turn.
-    With `chief_and_workers`, services default to the workers, and other roles to the chief.
+    With `chief_and_workers`, as under TF_CONFIG, services default to the workers, others to node 0.
     """
     plain = RoleSpec(command=run.trainer["command"] or [], count=str(nodes))
     roles = run.trainer["roles"] or {"trainer": plain}

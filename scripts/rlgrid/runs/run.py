@@ -154,6 +154,7 @@ class Run:
         return twin
 
     def extending(self, shorter: "Run") -> "Run":
+        """Return this run as an extension of `shorter`, whose parent it takes."""
         assert shorter.steps
         inherited = shorter.shorter["edition"] if shorter.shorter else ""
         edition = inherited + shorter.edition

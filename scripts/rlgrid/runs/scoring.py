@@ -80,7 +80,7 @@ def has_diverged(run: Run, folder: RunFolder) -> bool:
 
 
 def is_stored(stored: StoredResult, run: Run, folder: RunFolder) -> bool:
-    """Whether the result lies where `store` would put it."""
+    """Whether the result already lies where `store` would put it, so that need not be called."""
     if stored.place == folder.path:
         return _has_size(stored.result, folder.run_json)
     return folder.read_result() is not None and not _owns(run, folder)
@@ -97,7 +97,7 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
     if why := _find_hidden_divergence(run, folder, kept, curve, final):
         final = math.nan
         notes.append(why)
-    notes += formats.notes_on_format_1(run)
+    notes += formats.notes_on_refused_wrapper(run)
     said = folder.read_trainer_note()
     notes += extensions.notes(run, kept, curve.last_step, said)
     # If the trainer confirms its last step, an overshoot is a long rollout, not another unit.

@@ -109,6 +109,7 @@ class Status:
 
     @property
     def waits(self) -> str | None:
+        """Why its job has not started, in the backend's words."""
         return self.job.waits if self.job and self.state not in ("running", "finished") else None
 
     @property
@@ -161,7 +162,7 @@ def read_status(run: Run, folder: RunFolder, job: Job | None = None) -> Status:
     `job` replaces job.json, if the caller knows better. Only the backend can tell that a run is
     queued: `rlgrid.backends.queues.survey` adds that.
     """
-    if finished := _read_usual(run, folder):
+    if finished := _read_finished(run, folder):
         return finished
     if pending := _read_pending(run, folder):
         return pending
@@ -182,7 +183,7 @@ def _read_pending(run: Run, folder: RunFolder) -> Status | None:
     return Status(run, folder, "pending") if is_new and not folder.lock().holder() else None
 
 
-def _read_usual(run: Run, folder: RunFolder) -> Status | None:
+def _read_finished(run: Run, folder: RunFolder) -> Status | None:
     """The fast path for a run with a complete result for the study's settings, or else None."""
     path = folder.path_text
     try:
@@ -278,7 +279,7 @@ def still_to_train(statuses: list[Status]) -> list[Status]:
     return [s for s in statuses if s.run.id in wanted and not s.is_done]
 
 
-def doubt_short_runs(statuses: Collection[Status]) -> None:
+def mark_early_stops_failed(statuses: Collection[Status]) -> None:
     """Mark as failed each finished run that stopped far short of the other seeds.
 
     A trainer that counts frames passes its `steps` when it is half done. So if the other seeds log

@@ -16,7 +16,7 @@ Points = list[tuple[int, float]]
 STRIKES = 3
 
 
-def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Points | None:
+def points_up_to_check(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Points | None:
     """Return a trial's curve up to its first number at or past its check; None until then.
 
     A NaN there may be a gap. Only the whole run can tell, so the trial goes on.
@@ -42,7 +42,7 @@ def points_to_hold(run: Run, folder: RunFolder, attempts: list[Attempt]) -> Poin
 def points_to_score(status: Status) -> Points | None:
     """Return the curve of a held or finished trial, or None if it has diverged or has none."""
     run, folder, result = status.run, status.folder, status.result
-    points = points_to_hold(run, folder, folder.read_attempts())
+    points = points_up_to_check(run, folder, folder.read_attempts())
     if not points and result and result.score is not None:
         logged = (run.trial and run.trial.judged_by) or run.trainer["metrics"]["return"]
         series = extra_metrics.series(run, folder, [logged], store=False)[logged]
@@ -76,12 +76,12 @@ def machine_failed(status: Status) -> bool:
 
 
 def blame_is_unclear(status: Status) -> bool:
-    """Whether the latest attempt was killed, stalled or lacked memory or the like."""
+    """Whether a trial's failure may not be its own: it was killed, stalled or met a shortage."""
     return status.attempts[-1].was_killed or status.fault in ("shortage", "stalled")
 
 
 def is_out_of_tries(attempts: list[Attempt]) -> bool:
-    """Whether STRIKES failures got no further. A kill counts as half, a machine's fault as 0."""
+    """Whether a trial failed STRIKES times without progress. A kill counts 1/2, a bad machine 0."""
     strikes, furthest = 0.0, 0
     for attempt in attempts:
         if attempt.step > furthest:

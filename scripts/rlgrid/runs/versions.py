@@ -81,7 +81,7 @@ class Versions:
         self._has_news = False  # for the cache on disk
 
     def of_same_kind(self, path: Path, version: str) -> str | None:
-        """Return a path's current version, of the kind of `version`, or None if it is missing."""
+        """Return a path's version now, to compare with an earlier `version`. None if missing."""
         if version == NOT_SENT:
             return version
         if version == NO_MODULE:

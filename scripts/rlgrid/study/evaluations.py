@@ -104,7 +104,7 @@ def _mean(values: list[float]) -> float:
 
 
 def stored_folders(root: Path, start: str) -> list[EvaluationFolder]:
-    """Return the evaluations whose ids begin with `start`. They differ in their code."""
+    """Return the evaluations whose ids begin with `start`, RUN/SETTINGS. Their code differs."""
     parent, _, settings = start.rpartition("/")
     with suppress(OSError):
         names = sorted(os.listdir(f"{root}/{EVALUATIONS}/{parent}"))  # noqa: PTH208
@@ -115,10 +115,10 @@ def stored_folders(root: Path, start: str) -> list[EvaluationFolder]:
 def latest(root: Path, run: Run, evaluation: Evaluation) -> EvaluationFolder | None:
     """Return the evaluation's folder that a call has asked for last, if any has."""
     folders = stored_folders(root, f"{run.id}/{settings_hash(run, evaluation)}")
-    return max(folders, key=_asked) if len(folders) > 1 else next(iter(folders), None)
+    return max(folders, key=_time_asked) if len(folders) > 1 else next(iter(folders), None)
 
 
-def _asked(folder: EvaluationFolder) -> float:
+def _time_asked(folder: EvaluationFolder) -> float:
     with suppress(OSError, ValueError, LookupError, TypeError):
         return float(json.loads(folder.settings.read_bytes())["asked"])
     return 0

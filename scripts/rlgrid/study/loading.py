@@ -41,6 +41,7 @@ def load_study(path: Path = DEFAULT_FILE, assignments: Sequence[str] = ()) -> St
 
 
 def study_of(source: Source) -> Study:
+    """Validate the values that have been read, and plan the study's runs and tunings."""
     file, presets = _validate_file(source)
     for name, trainer in file.trainers.items():
         check_trainer(source, name, trainer)
@@ -109,12 +110,12 @@ def _validate(source: Source, section: type[S], values: dict[str, Any], prefix: 
     try:
         return section.model_validate(values)
     except ValidationError as error:
-        problems = (_explain(details) for details in error.errors()[:10])
+        problems = (_key_and_problem(details) for details in error.errors()[:10])
         lines = (source.describe([*prefix, *key], problem) for key, problem in problems)
         raise UserError("\n".join(lines)) from None
 
 
-def _explain(details: ErrorDetails) -> tuple[Key, str]:
+def _key_and_problem(details: ErrorDetails) -> tuple[Key, str]:
     key = [part for part in details["loc"] if part not in UNION_TAGS]
     context = details.get("ctx", {})
     if details["type"] == "unknown_key":

@@ -23,7 +23,7 @@ def extra_metrics(file: StudyFile) -> dict[str, Key]:
     }
 
 
-def played_by(file: StudyFile, metric: str) -> tuple[str, str] | None:
+def evaluation_behind(file: StudyFile, metric: str) -> tuple[str, str] | None:
     """Return the evaluation and the list that give a metric, or None if no evaluation does.
 
     `heldout.success` is the list `success` of `heldout`, and `heldout` alone is its returns.
@@ -66,7 +66,7 @@ def check_metrics(source: Source, file: StudyFile) -> None:
     mentions = [("rank_by", file.report.rank_by)]
     mentions += (("lower_is_better", name) for name in file.report.lower_is_better)
     for setting, name in mentions:
-        if name not in known and not played_by(file, name):
+        if name not in known and not evaluation_behind(file, name):
             problem = f"{name!r} is in neither `metrics.also` nor `evaluations` nor `scores`."
             raise source.error(["report", setting], f"{problem} {suggest(name, known)}")
 

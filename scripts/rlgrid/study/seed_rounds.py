@@ -64,4 +64,4 @@ class SeedRounds:
 
 
 def next_round(seeds: int) -> int:
-    return math.ceil(seeds * 4 / 3)  # each round adds a third
+    return math.ceil(seeds * 4 / 3)  # the number of seeds after it: each round adds a third

@@ -7,7 +7,7 @@ from typing import Any
 from rlgrid.runs.curve_scores import Score
 from rlgrid.runs.run import Run, folder_name
 from rlgrid.runs.scale import RETURN, Scale
-from rlgrid.study.measures import played_by
+from rlgrid.study.measures import evaluation_behind
 from rlgrid.study.planning.grid import Grid
 from rlgrid.study.reading.source import Source
 from rlgrid.study.sections.study_file import StudyFile
@@ -81,12 +81,12 @@ class Study:
     @cached_property
     def ranking_evaluation(self) -> str | None:
         """The name of the evaluation that `rank_by` needs, or None."""
-        played = played_by(self.file, self.rank_by)
+        played = evaluation_behind(self.file, self.rank_by)
         return played[0] if played else None
 
     @property
     def ranking_source(self) -> str:
-        """The metric whose curve `rank_by` scores, or else `rank_by` itself."""
+        """The metric behind `rank_by`: `cost` for a score `{area, of: cost}`, or else itself."""
         return score.of if (score := self.file.scores.get(self.rank_by)) else self.rank_by
 
     def score(self, env: str, metric: str) -> Score | None:

@@ -139,7 +139,6 @@ class TuningState:
         return f"{chosen}. {beat}."
 
     def doubts(self) -> Iterator[str]:
-        """Yield a sentence for each reason to doubt the winner."""
         evidence = self.evidence
         if len(self.lost) > len(self.ranking):
             trials = len(self.lost) + len(self.ranking)
@@ -173,10 +172,7 @@ class TuningState:
 
 
 def _edge(values: Any, value: Any) -> str | None:
-    """Return "low" or "high" if the value lies at that edge of a param's range or choices.
-
-    Choices have edges only if they are three or more numbers.
-    """
+    """Return "low" or "high" if the value is at that edge of a range, or of 3 or more numbers."""
     if isinstance(values, list):
         is_ordered = len(values) > 2 and all(type(choice) in (int, float) for choice in values)
         return {min(values): "low", max(values): "high"}.get(value) if is_ordered else None

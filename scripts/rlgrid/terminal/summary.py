@@ -14,7 +14,7 @@ from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import ResolvedStudy, Study
 from rlgrid.study.evaluations import EvaluationStatus
-from rlgrid.study.measures import played_by, reached_column
+from rlgrid.study.measures import evaluation_behind, reached_column
 from rlgrid.terminal import console, decisions, errors, tables
 from rlgrid.terminal.evaluations import evaluation_counts, evaluation_errors
 from rlgrid.terminal.text import names, notes, run_errors, state_counts
@@ -130,7 +130,7 @@ def _metrics_never_evaluated(
 ) -> Iterator[tuple[str, str]]:
     """Yield each metric that `report` names, but that no evaluation gave, and why."""
     for metric in dict.fromkeys([study.rank_by, *study.file.report.lower_is_better]):
-        name, key = played_by(study.file, metric) or ("", "")
+        name, key = evaluation_behind(study.file, metric) or ("", "")
         done = [each.outcome for each in evaluations if each.name == name and each.outcome.means]
         if done and not any(key in outcome.means for outcome in done):
             yield metric, f"No {metric} for any run: {done[0].why_not(key)}"

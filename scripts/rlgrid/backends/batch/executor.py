@@ -23,7 +23,7 @@ from rlgrid.backends.patches.tools import overrides
 from rlgrid.backends.queues import Refused, Unreachable
 from rlgrid.backends.remote.cancelling import QueueExecutor
 from rlgrid.files import fingerprint
-from rlgrid.runs.commits import code_version
+from rlgrid.runs.commits import head_commit
 from rlgrid.runs.job_folder import JobFolder
 from rlgrid.runs.records import Job
 from rlgrid.runs.run import Run
@@ -47,7 +47,7 @@ class BatchExecutor(QueueExecutor, Executor):
         self.image = self.workflow.remote_execution_settings.container_image
         self.store = _store(self.workflow, self.settings)
         self.root = self.data.root
-        self.copies = CopyChooser(self.store, become_owner(self.root), code_version(self.root))
+        self.copies = CopyChooser(self.store, become_owner(self.root), head_commit(self.root))
         self._upload_snapshot = cache(archives.upload_snapshot)
         self.definitions: dict[JobFolder, str] = {}  # the ARNs of those that we have registered
 

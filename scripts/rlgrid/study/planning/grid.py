@@ -62,10 +62,9 @@ class Grid:
         shorter = {run.parent_id for run in [*runs, *self.parents.values()] if run.shorter}
         return [replace(run, keep_checkpoint=True) if run.id in shorter else run for run in runs]
 
-    def tuning_candidates(self) -> list[str]:
-        """Return the models whose tunings the selection may need, untuned models included."""
-        # A model with `like` has no tuning of its own. It is replaced by the model whose winner
-        # it takes, or left out if it takes none.
+    def models_to_tune(self) -> list[str]:
+        """Return the models to look for a `tune` in: the selected, and those that they are like."""
+        # One with `like` has no tuning. The model whose winner it takes, if any, stands in for it.
         bases = {model: base for (_, model), base in self.winner_taken_from.items()}
         needed = (m for m in self.selection.models if m in bases or not self.file.models[m].like)
         return list(dict.fromkeys(bases.get(model, model) for model in needed))
@@ -131,7 +130,7 @@ class Grid:
     def _check_overrides(self) -> None:
         """Refuse a `when` that matches none of the file's envs, models or seeds."""
         layers = (layer for _, layer in layers_of(self.file))
-        envs = self.selection.env_names()
+        envs = self.selection.env_and_suite_names()
         envs += (layer.env for layer in layers if isinstance(layer, InitFrom) and layer.env)
         for index, override in enumerate(self.file.overrides):
             key: Key = ["overrides", index, "when"]

@@ -22,6 +22,8 @@ NO_OWN_TUNING = "a model with `like` takes that model's winner, and has no tunin
 
 @dataclass(frozen=True)
 class GridCell:
+    """One env × model, with those of its seeds that have the same settings."""
+
     env: str
     model: str
     seeds: list[int]

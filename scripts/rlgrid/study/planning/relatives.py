@@ -39,7 +39,7 @@ class Relatives:
     """An index of results/runs, which reads only the envs and seeds that it is asked about."""
 
     def __init__(self, root: Path, algos: Mapping[str, str], most_files: float = math.inf) -> None:
-        """`algos` has each model's `algo`. Any run.json after `most_files` counts as missing."""
+        """`algos` is by model. For a quick look, any run.json after `most_files` is ignored."""
         self._root, self._algos = root, algos
         self._models = {folder_name(model): model for model in algos}
         self._files_left = most_files

@@ -28,7 +28,7 @@ class Selection:
     def narrow(self, key: Key, preset: Preset) -> None:
         """Select what a preset names, in place of what an earlier preset has selected."""
         if preset.envs is not None:
-            self.check([*key, "envs"], "env", preset.envs, self.env_names())
+            self.check([*key, "envs"], "env", preset.envs, self.env_and_suite_names())
             self.envs = [env for env in self.suite_of if self.env_matches(preset.envs, env)]
         if preset.models is not None:
             self._selectors_key = [*key, "models"]
@@ -68,7 +68,7 @@ class Selection:
                 problem = f"{text!r} matches no variant of the study. {hint}"
                 raise self.source.error(self._selectors_key, problem)
 
-    def env_names(self) -> list[str]:
+    def env_and_suite_names(self) -> list[str]:
         return [*self.suite_of, *filter(None, set(self.suite_of.values()))]
 
     def env_matches(self, patterns: Sequence[str], env: str) -> bool:

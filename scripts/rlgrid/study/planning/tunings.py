@@ -40,7 +40,7 @@ def tunings_of(grid: Grid) -> list[Tuning]:
     if not given and "tune" not in grid.source.command_line:
         return []
     tunings = []
-    for model in grid.tuning_candidates():
+    for model in grid.models_to_tune():
         cells = _cells_by_env(grid, model)
         groups: dict[tuple[str, str], list[GridCell]] = defaultdict(list)
         for env, cell in cells.items():
@@ -49,7 +49,7 @@ def tunings_of(grid: Grid) -> list[Tuning]:
                 groups[repr(tune), env if tune.get("per_env") else ""].append(cell)
         for group in groups.values():
             if any(cell.env in grid.selection.envs for cell in group):
-                tunings.append(_tuning(grid, group, cells, is_only_one=len(groups) == 1))
+                tunings.append(_tuning(grid, group, cells, is_only_tuning=len(groups) == 1))
     if sum(MAX_TRIALS_PER_RUN * t.budget * len(t.templates) for t in tunings) > MAX_RUNS:
         raise grid.source.error([], f"its tuning could take over {MAX_RUNS:,} runs, the limit")
     return tunings
@@ -69,7 +69,7 @@ def _cells_by_env(grid: Grid, model: str) -> dict[str, GridCell]:
 
 
 def _tuning(
-    grid: Grid, group: list[GridCell], cells: dict[str, GridCell], is_only_one: bool
+    grid: Grid, group: list[GridCell], cells: dict[str, GridCell], is_only_tuning: bool
 ) -> Tuning:
     """Return the tuning whose winner the cells in `group` share. `cells` are all of the model's."""
     model, space = group[0].model, group[0].space
@@ -80,7 +80,7 @@ def _tuning(
 
     trial_envs = envs
     if tune.envs is not None:
-        grid.selection.check([*key, "envs"], "env", tune.envs, grid.selection.env_names())
+        grid.selection.check([*key, "envs"], "env", tune.envs, grid.selection.env_and_suite_names())
         named = [env for env in cells if grid.selection.env_matches(tune.envs, env)]
         if tune.per_env and envs[0] not in named:
             problem = f"with `per_env`, {envs[0]} is tuned too. Drop one of the two keys."
@@ -100,7 +100,7 @@ def _tuning(
         check_run(grid.source, replace(run, params=assign_all(run.params, example)))
 
     label = templates[0].label
-    name = label if is_only_one else f"{label} on {listed(envs, most=1)}"
+    name = label if is_only_tuning else f"{label} on {listed(envs, most=1)}"
     seeds = frozenset([*grid.selection.seeds_of_file, *grid.selection.seeds])
     own = _own_params(grid, [*group, *(cells[run.env] for run in templates)], templates)
     return Tuning(model, envs, name, space, tune.budget, templates, seeds, own)

@@ -46,6 +46,8 @@ class Variant(NamedTuple):
 
 
 class RunMaker:
+    """Makes the runs of cells, and collects the parents and shorter runs that they need."""
+
     def __init__(self, source: Source, file: StudyFile, layers: Layers) -> None:
         self._source, self._file, self._layers = source, file, layers
         self.relatives = Relatives(Path(), layers.algos)
@@ -95,7 +97,8 @@ class RunMaker:
     def straight_run(self, variant: Variant, seed: int, steps: int | None = None) -> Run:
         """Return the variant's run on a seed, trained from step 0 and linked to its parent.
 
-        With `steps`, it is the run that the study had when it gave those steps instead.
+        `steps` is for the trials and placeholder of a tuned cell with `extend_from`. They get these
+        shorter steps, and so does a parent that inherits its steps.
         """
         run = replace(variant.run, seed=seed)
         parent = self._link(run, variant.init_from, steps)
@@ -190,7 +193,6 @@ class RunMaker:
         raise self._source.error(PATH_KEY, problem)
 
     def _check_extension(self, cell: GridCell, trainer: str, extend_from: int) -> None:
-        """Refuse an `extend_from` that leaves nothing to train, or whose trainer cannot resume."""
         in_model = self._file.models[cell.model].extend_from
         key: Key = ["models", cell.model, "extend_from"] if in_model else ["extend_from"]
         steps = cell.settings.get("steps") or 0

@@ -40,5 +40,5 @@ class Report(Section):
     """percentile: rliable's, for matching papers. They are too narrow with few seeds."""
 
     def label(self, name: str, family: str) -> str:
-        """Return how a name is shown. `family` is the name without its swept values."""
+        """Return how a name is shown. The `family` of `ppo[lr=0.1]` is `ppo`."""
         return self.labels.get(name) or self.labels.get(family, family) + name.removeprefix(family)

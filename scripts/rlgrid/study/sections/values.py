@@ -23,7 +23,7 @@ def as_list(value: Any) -> Any:
 
 
 def distinct(values: list[T]) -> list[T]:
-    """Return the list, unless it holds a value twice."""
+    """Refuse a list that holds a value twice, and return any other."""
     for value, count in Counter(map(repr, values)).items():
         if count > 1:
             raise ValueError(f"{value} is listed {count} times")
