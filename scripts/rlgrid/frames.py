@@ -22,9 +22,9 @@ from rlgrid.runs import extra_metrics, scoring
 from rlgrid.runs.folder import RunFolder, report_folder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.scale import RETURN
-from rlgrid.runs.status import Status, doubt_short_runs, read_status
+from rlgrid.runs.status import Status, mark_early_stops_failed, read_status
 from rlgrid.study import DEFAULT_FILE, ResolvedStudy, load_study
-from rlgrid.study.measures import played_by
+from rlgrid.study.measures import evaluation_behind
 from rlgrid.terminal.text import outdated
 
 RUN_TYPES = {"seed": "int64", "steps": "int64", "diverged": "boolean"}
@@ -47,7 +47,7 @@ class LoadedStudy:
         self._root = path if path.is_dir() else _study_folder(path)
         self._study = _find_study(self._root, given, name)
         self._statuses = [read_status(r, RunFolder(self._root, r.id)) for r in self._study.runs]
-        doubt_short_runs(self._statuses)
+        mark_early_stops_failed(self._statuses)
         self._finished = [status for status in self._statuses if status.result]
         if changes := outdated(self._study.outdated, self._study.outdated_evaluations):
             warnings.warn(f"Some results are outdated: {changes}", stacklevel=3)
@@ -73,7 +73,7 @@ class LoadedStudy:
         The columns are `env`, `model`, `seed`, `step`, the metric under its own name, and the
         params. `metric` is any of `metrics()`, whether or not the study declares it.
         """
-        if played_by(self._study.file, metric):
+        if evaluation_behind(self._study.file, metric):
             raise UserError(f"{metric!r} is an evaluation, which has no curve. See runs().")
         if score := self._study.file.scores.get(metric):
             raise UserError(f"{metric!r} is a score of the curves of {score.of!r}. See runs().")
@@ -124,16 +124,13 @@ class LoadedStudy:
 
 
 def _study_folder(file: Path) -> Path:
-    """Return the nearest parent with stored runs, or else try the cwd, then the file's folder."""
+    """Return a study file's folder: the nearest parent or the cwd with runs, or else its own."""
     folders = [*file.parents, Path.cwd()]
     return next((folder for folder in folders if (folder / RESULTS / "runs").is_dir()), file.parent)
 
 
 def _find_study(root: Path, given: Path, name: str | None) -> ResolvedStudy:
-    """Load the study from its file or, if that is missing or broken, from its latest report.
-
-    `given` is the path that the user gave.
-    """
+    """Load the study at the user's path: its file or, if missing or broken, its latest report."""
     reports = {p.parent.name: p.parent for p in (root / RESULTS).glob(f"reports/*/{manifest.NAME}")}
     file = given if given.is_file() else root / DEFAULT_FILE
     if file.exists() and not name:

@@ -130,7 +130,7 @@ def test_means_and_bands_are_those_of_the_figures(tmp_path, small, visit, interv
         lines, bands = tab.drawn("lines"), tab.drawn("bands")
         assert len(lines["x"]) == 2
         for model, x, y, band in zip("mn", lines["x"], lines["y"], bands["y"], strict=False):
-            curves = comparison.evidence.curves("A", model, timed=axis == "Time")
+            curves = comparison.evidence.curves("A", model, in_seconds=axis == "Time")
             found = np.column_stack([x, y, band[: len(x)], band[: len(x) - 1 : -1]])
             assert found == pytest.approx(comparison.mean_curve("A", curves, len(x)), rel=1e-4)
         assert lines["x"][1][-1] == (160 if axis == "Steps" else pytest.approx(80, abs=2))

@@ -101,7 +101,7 @@ class Ledger:
 
 
 def forget(runs: Collection[str], root: Path) -> None:
-    """Remove these runs' scores from all ledgers, and the outcomes of their searches."""
+    """Remove reset trials' scores from all ledgers, and reopen the searches that had them."""
     if not runs:
         return
     for ledger in map(Ledger.read, (root / LEDGERS).glob("*.json")):

@@ -42,6 +42,7 @@ class TrialRuns:
         return replace(run, purpose=Trial(check.trial, judged_by=judged_by))
 
     def steps(self, check: TrialCheck) -> int:
+        """Return the step at which the check's run is held and scored."""
         return math.ceil(check.percent * (self.tuning.templates[check.env].steps or 0) / END)
 
     def score(self, status: Status, check: TrialCheck) -> LedgerScore:
@@ -73,9 +74,9 @@ class TrialRuns:
 
 
 def score_at(points: Points, step: int, score: Score | None, run: Run) -> tuple[float, bool]:
-    """Return `score` up to `step`, or the recent mean if there is none or `at` lies ahead.
+    """Return a trial's score at a check's `step`, and whether it has yet to reach a `steps_to`.
 
-    Also return whether the curve has yet to reach the threshold of a `steps_to`.
+    `score` is one of the study's `scores`. Without one, or if its `at` lies ahead: the recent mean.
     """
     if not score or (score.kind == "at" and step < score.target):
         return recent_mean(points, step), False

@@ -182,7 +182,7 @@ class Tuner:
         return ledgers
 
     def _for_this_copy(self, name: str, stored: list[Ledger]) -> Ledger:
-        """Return this copy's ledger. Without one, start from the fullest of the same edition."""
+        """Return this study folder's ledger. Without one, start from the fullest of its edition."""
         first_params = (stored[0] if stored else self._method(self._task, {}, {})).params[0]
         first_run = self._placed(TrialCheck(0, 0, 0, 0), first_params).id
         prefix = f"{name}-{fingerprint(first_run)[:8]}-"

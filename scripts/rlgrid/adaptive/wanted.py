@@ -62,7 +62,7 @@ class WantedRuns:
 
 
 class Resolver:
-    """Turns a study and its results into a `ResolvedStudy`. Its fields only save repeated work."""
+    """Makes the `ResolvedStudy`, again as results come in. Its fields only save repeated work."""
 
     def __init__(self, editions: Editions) -> None:
         self.editions, self._planned = editions, editions.worktree.study

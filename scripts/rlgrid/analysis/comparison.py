@@ -30,6 +30,8 @@ class ModelSummary:
 
 @dataclass(frozen=True)
 class Scope:
+    """The models' statistics on one set of envs: the whole study, a suite, or a single env."""
+
     kind: Literal["all", "suite", "env"]
     name: str
     envs: list[str]  # on which the models are compared: those that they all have
@@ -70,20 +72,21 @@ class Comparison:
         self.method = percentile if intervals == "percentile" else calibrated
         self.tail = leads.tail(evidence.seed_rounds)
         self._known_standings: dict[tuple[str, str], leads.Standings] = {}
-        self.overall = self._scope("all", "all", evidence.envs)
-        self.suites = [self._scope("suite", *suite) for suite in evidence.suites.items()]
-        self.envs = [self._scope("env", env, [env]) for env in evidence.envs]
+        self.overall = self._summarise("all", "all", evidence.envs)
+        self.suites = [self._summarise("suite", *suite) for suite in evidence.suites.items()]
+        self.envs = [self._summarise("env", env, [env]) for env in evidence.envs]
         self.shown = [m for m in shown or self._choose_shown() if m in evidence.family]
 
     @property
     def groups(self) -> list[Scope]:
-        """The whole study, and each suite that is less than the whole."""
+        """The scopes of the main table: the whole study, and each suite that is less than it."""
         whole = len(self.evidence.envs)
         parts = [scope for scope in self.suites if len(self.evidence.suites[scope.name]) < whole]
         return [self.overall, *parts]
 
     @property
     def ranked(self) -> list[str]:
+        """The models in the figures that have scores, best first."""
         return [model for model in self.overall.ranking if model in self.shown]
 
     def scores(self, model: str) -> Array:
@@ -122,8 +125,8 @@ class Comparison:
         return self._standings(scope).lead(first, second, self.tail)
 
     def worst_case_lead(self, scope: Scope, first: str, second: str) -> Lead:
-        """Return the lead with the envs of `also_run`, and `first`'s failed runs as the worst."""
-        envs = scope.envs + self.also_run(scope, first, second)
+        """Return the lead with `first`'s failed runs as the worst, plus `left_out_but_tried`."""
+        envs = scope.envs + self.left_out_but_tried(scope, first, second)
         ours = scope.average(self.evidence.scores(first, envs, with_failed=True))
         return Lead(ours, scope.average(self.evidence.scores(second, envs)), tail=self.tail)
 
@@ -145,7 +148,7 @@ class Comparison:
             is_higher = averages[first].value > averages[second].value
             is_decided = is_higher and self.lead(scope, first, second).is_decided
         failed = any(evidence.cell(env, first).failed for env in scope.envs)
-        if is_decided and (failed or self.also_run(scope, first, second)):
+        if is_decided and (failed or self.left_out_but_tried(scope, first, second)):
             return self.worst_case_lead(scope, first, second).is_decided
         return is_decided
 
@@ -157,7 +160,7 @@ class Comparison:
             self._known_standings[key] = leads.Standings(averages, self.evidence.family)
         return self._known_standings[key]
 
-    def also_run(self, scope: Scope, first: str, second: str) -> list[str]:
+    def left_out_but_tried(self, scope: Scope, first: str, second: str) -> list[str]:
         """Return the left-out envs on which `second` has scores, and `first` scores or failures."""
         cell = self.evidence.cell
         tried = (env for env in scope.left_out if cell(env, first).seeds(with_failed=True))
@@ -212,7 +215,7 @@ class Comparison:
                 curves[model] = np.column_stack([grid, *band.within(*limits)])
         return Efficiency(in_steps, curves)
 
-    def _scope(self, kind: Literal["all", "suite", "env"], name: str, envs: list[str]) -> Scope:
+    def _summarise(self, kind: Literal["all", "suite", "env"], name: str, envs: list[str]) -> Scope:
         evidence = self.evidence
         planned = {model for env in envs for model in evidence.cells[env]}
         scored, common = evidence.scored_models(envs), evidence.shared_envs(envs)

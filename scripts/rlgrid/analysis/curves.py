@@ -48,6 +48,7 @@ def shared_span(curves: Sequence[Array]) -> tuple[float, float]:
 
 
 def on_grid(curves: Sequence[Array], grid: Array) -> Array:
+    """Return each curve's values at the steps of `grid`, after averaging a dense curve down."""
     return np.array([np.interp(grid, *thin(curve, max(len(grid), 50)).T) for curve in curves])
 
 

@@ -26,7 +26,7 @@ class EnvScale(NamedTuple):
     def of(
         given: Scale, cells: list[CellRuns], logged_as: str, is_rate: bool, counts_steps: bool
     ) -> "EnvScale":
-        """Complete the scale that the study gives with what the env's runs show."""
+        """Complete the study's scale from the env's runs. `counts_steps` is for a `steps_to`."""
         scores = [score for cell in cells for score in cell.scores]
         references = given.references or ()
         worst = given.worst(scores)

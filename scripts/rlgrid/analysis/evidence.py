@@ -143,7 +143,7 @@ class Evidence:
     def seed_table(
         self, model: str, envs: list[str], by_env: list[Array], with_failed: bool = False
     ) -> Array:
-        """Normalise each env's values, and arrange them with a column for each seed."""
+        """Normalise each env's values, as envs × seeds. A seed that an env lacks is NaN there."""
         seeds = [self.cell(env, model).seeds(with_failed) for env in envs]
         columns = {seed: index for index, seed in enumerate(dict.fromkeys(chain(*seeds)))}
         table = np.full((*by_env[0].shape[:-1], len(envs), len(columns)), np.nan)
@@ -151,21 +151,18 @@ class Evidence:
             table[..., row, [columns[seed] for seed in own]] = self.scales[env].normalized(values)
         return table
 
-    def curves(self, env: str, model: str, timed: bool = False) -> list[Array]:
-        """Return a curve for each run, by steps or by seconds.
-
-        That of a diverged run lasts as long as the others, at the worst outcome.
-        """
+    def curves(self, env: str, model: str, in_seconds: bool = False) -> list[Array]:
+        """Return the runs' curves. A diverged one lasts as long as the rest, at the worst value."""
         cell = self.cell(env, model)
         finite_runs, diverged = (
-            [by_time(*trace) if timed else trace.curve for trace in traces]
+            [by_time(*trace) if in_seconds else trace.curve for trace in traces]
             for traces in (cell.traces, cell.diverged)
         )
         finite_runs = [curve for curve in finite_runs if len(curve)]
         ends = [curve[-1, 0] for curve in finite_runs + diverged if len(curve)]
         if not ends:
             return []
-        if not finite_runs and not timed:  # all diverged, so extend them as far as other models
+        if not finite_runs and not in_seconds:  # all diverged: extend them as far as other models
             ends += [other.last_step for other in self.cells[env].values()]
         worse = min if self.scales[env].sign > 0 else max  # diverging never lifts a curve
         return finite_runs + [
@@ -174,7 +171,7 @@ class Evidence:
         ]
 
     def count(self, model: str, used: list[str], planned: list[str]) -> RunCount:
-        """Count finished runs on the `used` envs; expected, diverged and unreached on `planned`.
+        """Count a model's runs: finished ones on the compared, `used` envs; the rest on `planned`.
 
         Runs on an env that is left out are still expected, so that they cannot vanish.
         """

@@ -18,7 +18,7 @@ ROUNDS = 8  # the fewest rounds corrected for, so that raising `max` that far ch
 
 
 def tail(seed_rounds: SeedRounds | None) -> float:
-    """Return the tail for testing a lead, corrected for testing after each round of seeds."""
+    """Return the chance that one test may name a false lead: TAIL, or less if seeds are added."""
     if not seed_rounds:
         return TAIL
     return _pocock_tail(seed_rounds.least, max(len(seed_rounds.rounds), ROUNDS))
@@ -41,7 +41,7 @@ def best_first(values: dict[str, float]) -> list[str]:
 
 @dataclass(frozen=True)
 class Standings:
-    """Models that can be set against each other, on the same envs."""
+    """The models' IQMs or means on the same envs, from which any lead among them is tested."""
 
     averages: dict[str, TrimmedMean]
     family: dict[str, str]  # of all models, as in `Evidence`

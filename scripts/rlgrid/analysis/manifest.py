@@ -1,4 +1,4 @@
-"""The list of a report's runs, by which results/ can be read without the study file."""
+"""The list of a report's runs, by which `rlgrid.load` reads results/ without the study file."""
 
 import json
 from dataclasses import replace

@@ -17,7 +17,7 @@ from rlgrid.runs.curve_scores import NEAR, Points, Score, Scored, score_curve
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import Study, evaluations
-from rlgrid.study.measures import RETURNS, played_by
+from rlgrid.study.measures import RETURNS, evaluation_behind
 
 EXTRA_POINTS = 200  # that are kept of an extra metric's curve
 CACHE = ".curves.npz"
@@ -76,7 +76,7 @@ def measure(
         for id in diverged & measured.expected:
             measured.scores[id] = math.nan
             measured.problems.pop(id, None)
-        _drop_lone_divergence(statuses, measured)
+        _drop_nans_without_peers(statuses, measured)
     if store:
         cache.save()
     return dict(found)
@@ -164,7 +164,7 @@ class _RunReader:
 
 
 def _score_finished(points: Points, score: Score, budget: float, kind: str) -> Scored | None:
-    """Score a finished run's curve, or return None if it lacks the steps that count."""
+    """Score a finished or published run's curve. None if it lacks the steps that count."""
     if score.kind == "at" and points and max(points[-1][0], budget) < (1 - NEAR) * score.target:
         return None
     return score_curve(points, score, budget, kind)
@@ -194,7 +194,7 @@ def _read_evaluations(study: Study, statuses: list[Status], found: dict[str, Mea
         ]
         keys = sorted({key for _, outcome in outcomes for key in outcome.means} - {RETURNS})
         for metric in dict.fromkeys([name, *(f"{name}.{key}" for key in keys), study.rank_by]):
-            played = played_by(study.file, metric)
+            played = evaluation_behind(study.file, metric)
             if not played or played[0] != name:
                 continue
             measured, key = found[metric], played[1]
@@ -210,8 +210,8 @@ def _read_evaluations(study: Study, statuses: list[Status], found: dict[str, Mea
                     measured.problems[run.id] = problem
 
 
-def _drop_lone_divergence(statuses: list[Status], measured: Measured) -> None:
-    """Drop a model's NaN scores on an env where none of its healthy runs has the metric."""
+def _drop_nans_without_peers(statuses: list[Status], measured: Measured) -> None:
+    """Drop a cell's NaNs if its healthy runs all lack the metric: else only those would count."""
     scored = [s.run for s in statuses if s.result and s.result.score is not None]
     lacking = {(run.env, run.label) for run in scored if run.id not in measured.scores}
     if lacking:

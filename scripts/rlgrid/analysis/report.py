@@ -1,4 +1,4 @@
-"""Writing every file of the report."""
+"""Writing the report: `write_tables` for the rule `aggregate`, and `write_page` for `report`."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -76,6 +76,7 @@ class ReportWriter:
         return list(caveats.about_code(self.analysis, self.differences, self.style))
 
     def _tables_for_files(self, comparison: Comparison) -> dict[str, PaperTable]:
+        """Return the .md and .tex tables: unlike the page's, with all models and with caveats."""
         notes = caveats.for_captions(comparison, self._about_code, self.style)
         tables = self._tables(comparison, list(comparison.evidence.family))
         return {name: replace(each, caption=each.caption + notes) for name, each in tables.items()}

@@ -127,14 +127,13 @@ def param_ticks(param: str, values: Iterable[str], hide: Callable[[str], str]) -
 
 
 def env_titles(labels: Iterable[str]) -> list[str]:
-    """Strip what all envs of a well-known family share, unless two then come out the same."""
+    """Shorten `MiniGrid-Empty-v0` to `Empty`, and so for dm_control, unless two then coincide."""
     labels = list(labels)
     short = [re.sub(r"^(?:dm_control/|MiniGrid-)(.+)-v0$", r"\1", label) for label in labels]
     return labels if _duplicates(short) else short
 
 
 def _shared_places(words: list[list[str]]) -> list[int]:
-    """Return the positions at which all the lists have the same word."""
     return [place for place, same in enumerate(zip(*words, strict=False)) if len({*same}) == 1]
 
 

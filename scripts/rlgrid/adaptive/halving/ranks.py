@@ -31,10 +31,10 @@ def mean_ranks(scores: Scores) -> dict[int, float]:
     return {trial: means[trial] - math.sqrt(variance / len(own)) for trial, own in by_trial.items()}
 
 
-def leads(scores: Scores, rival: int) -> dict[int, list[float]]:
-    """Return how far each trial ranks above the rival, on each seed that both have."""
+def rank_margins(scores: Scores, own_trial: int) -> dict[int, list[float]]:
+    """Return how far each trial ranks above the model's own params, on each seed that both have."""
     by_trial = _ranks_by_seed(scores)
-    return {trial: list(map(sub, own, by_trial[rival])) for trial, own in by_trial.items()}
+    return {t: list(map(sub, ranks, by_trial[own_trial])) for t, ranks in by_trial.items()}
 
 
 def _ranks_by_seed(scores: Scores) -> dict[int, list[float]]:
@@ -76,7 +76,7 @@ class Cut(NamedTuple):
 
 
 def cut(results: Mapping[int, EnvScores], final_ranks: Mapping[int, float], share: float) -> Cut:
-    """Let the best `share` of the trials go on, and any that are tied with them."""
+    """Decide a check: the best `share` and their ties go on, or all if `final_ranks` belie it."""
     # Only scores of equal steps compare, so trials whose first number was late are grouped by it.
     groups: dict[tuple[float, ...], dict[int, list[tuple[float, ...]]]] = defaultdict(dict)
     for trial, result in results.items():
@@ -107,8 +107,8 @@ def _predicts(early: Mapping[int, float], final: Mapping[int, float]) -> bool:
     if len({final[trial] for trial in both}) < 2:
         return True  # no final ranks differ yet, so nothing speaks against the check
     middle = fmean(early[trial] for trial in both)
-    leads = [early[trial] - middle for trial in both]
+    gaps = [early[trial] - middle for trial in both]
     ends = relative_ranks([final[trial] for trial in both])
-    covariance = math.fsum(lead * (end - 0.5) for lead, end in zip(leads, ends, strict=True))
-    variance = math.fsum(lead * lead for lead in leads)
+    covariance = math.fsum(gap * (end - 0.5) for gap, end in zip(gaps, ends, strict=True))
+    variance = math.fsum(gap * gap for gap in gaps)
     return (covariance + PRIOR_WEIGHT) / (variance + PRIOR_WEIGHT) > LEAST_SLOPE

@@ -16,7 +16,7 @@ MAX_PROPOSALS = 20  # tries to find promising params that no trial has, before a
 def draws(
     cube: Cube, earlier: Sequence[Params], known: RanksByPercent, seed: int
 ) -> Iterator[Params]:
-    """Yield params that no earlier trial has. The caller must stop once the cube is used up."""
+    """Yield untried params, mostly led by the `known` ranks. Stop asking once none are left."""
     # Every wave begins the sequence anew, and so goes on from the first point that is not taken.
     evenly = _halton(len(cube.axes), random.Random(seed))
     promising: Iterator[Sequence[float]] = iter(())

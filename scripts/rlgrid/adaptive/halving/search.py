@@ -10,7 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from statistics import fmean
 
-from rlgrid.adaptive.halving.ranks import Cut, EnvScores, cut, leads, mean_ranks, relative_ranks
+from rlgrid.adaptive.halving.ranks import (
+    Cut,
+    EnvScores,
+    cut,
+    mean_ranks,
+    rank_margins,
+    relative_ranks,
+)
 from rlgrid.adaptive.halving.sampling import draws
 from rlgrid.adaptive.method import END, CheckScore, Search, SearchTask, TrialCheck, price
 from rlgrid.adaptive.space import Cube, identity
@@ -26,7 +33,7 @@ WAVE = 20  # trials that are drawn on the same knowledge; later, as many as came
 MAX_LOSSES_IN_A_ROW = 30  # after which no more trials are drawn
 FINAL_SHARE = 0.25  # of the budget, for more seeds of the best trials
 MAX_SEEDS = 5
-LOST = -math.inf  # the score of a trial that has lost
+LOST = -math.inf  # the score of a trial that has lost, by crashing or diverging
 
 
 def search(
@@ -125,9 +132,9 @@ class _Replay:
         return len(wave) == size
 
     def _test_the_cuts(self, wave: list[int], is_first: bool) -> bool:
-        """Protect the wave's worst trial, to see what cutting misses. Return False if too costly.
+        """Send the wave's worst trial to the end, to see what cutting misses. False if too costly.
 
-        In the first wave it goes to the end with the best one, before any other is cut.
+        In the first wave the best one is `protected` too, and both train before any other is cut.
         """
         first = self.cuts.get(min(self.shares, default=0))
         early = {trial: first.ranks[trial] for trial in wave if first and trial in first.ranks}
@@ -250,7 +257,7 @@ class _Replay:
         return check
 
     def _room_for_trials(self, first: int) -> int:
-        """Return how many new trials may train to `first`, beside those that have passed a cut."""
+        """Return how many new trials the funds take to `first`, after those that passed a cut."""
         funds = self._funds()
         stop = self._likely_stop(first)
         owed = sum(rest for percent in self.cuts for rest in self._prices_of_passed(percent))
@@ -314,7 +321,7 @@ class _Replay:
         return mean_ranks(self._scores_at(percent))
 
     def _overshot(self) -> set[int]:
-        """Return the trials that first logged over 10% later than the end and the earliest one."""
+        """Return the trials barred for first logging over 10% after the end and the earliest."""
         late = {t: max(END, *seeds[0].late) for t, seeds in self.results[END].items()}
         least = min((late[trial] for trial in late.keys() - self.lost), default=END)
         return {trial for trial in late if late[trial] > 1.1 * least}
@@ -327,7 +334,7 @@ class _Replay:
         return [trial for trial in self.results[END] if trial not in excluded]
 
     def _count_tied(self) -> int:
-        """Count the trials that wait at a check, though one that scored the same has gone on."""
+        """Count, for a caveat, the trials held at a check while one that scored alike went on."""
         count = 0
         for percent, decision in self.cuts.items():
             passed = (trial for trial in decision.goes_on if trial not in self.protected)
@@ -350,10 +357,10 @@ class _Replay:
         may_win = set(self._finalists())
         wins: dict[int, int] = {}  # the seeds on which each trial beat the model's own params
         if self._own_competes() and OWN in self.results[END]:
-            ahead = leads(self._scores_at(END), OWN)
+            ahead = rank_margins(self._scores_at(END), OWN)
             least_wins = 2 if self.budget >= 4 * END else 1
             may_win = {trial for trial in may_win if _beats(ahead[trial], least_wins)} or {OWN}
-            wins = {trial: sum(lead > 0 for lead in by_seed) for trial, by_seed in ahead.items()}
+            wins = {trial: sum(gap > 0 for gap in by_seed) for trial, by_seed in ahead.items()}
         alive = (trial for trial in range(len(self.params)) if trial not in self.lost)
         ranking = sorted(alive, key=lambda trial: (trial not in may_win, -merits.get(trial, -1)))
         evidence = SearchEvidence(
@@ -370,7 +377,7 @@ class _Replay:
 
 
 def _beats(by_seed: Sequence[float], least_wins: int) -> bool:
-    """Return whether a trial beats the model's own params, given its lead on each seed."""
-    wins = sum(lead > 0 for lead in by_seed)
-    losses = sum(lead < 0 for lead in by_seed)
+    """Return whether a trial beats the model's own params, given its `rank_margins`."""
+    wins = sum(gap > 0 for gap in by_seed)
+    losses = sum(gap < 0 for gap in by_seed)
     return wins >= least_wins and wins > losses and sum(by_seed) > 0

@@ -112,20 +112,20 @@ class _SeedScores:
         steps = sorted(self.values)
         last = steps[-1]
         pause = max((b - a for a, b in pairwise(steps)), default=0)
-        end = goal or max((other.length(beyond=last) for other in others), default=last)
+        end = goal or max((other.length(other_end=last) for other in others), default=last)
         if not goal and last + pause == end and pause < last:
             # The longest seed has just one point more. Ignore that if half the seeds end by here.
             ended = sum(max(other.values) <= last for other in others)
             end = last if 2 * ended >= len(others) else end
         return last < MIN_PROGRESS * end and last + pause <= end
 
-    def length(self, beyond: int) -> int:
-        """Return the last step, capped at `beyond` if the point before it lies below `beyond`."""
+    def length(self, other_end: int) -> int:
+        """Return the last step, but `other_end` if only one point lies at or past that step."""
         *earlier, last = sorted(self.values)
-        return min(last, beyond) if earlier and earlier[-1] < beyond else last
+        return min(last, other_end) if earlier and earlier[-1] < other_end else last
 
     def points_until(self, goal: int | None) -> list[tuple[int, float]]:
-        """Return the points up to `goal`.
+        """Return the points up to `goal`, which is the baseline's `step`, or all if it has none.
 
         If none lies past step 0, the first episode was still under way. It is then included if it
         ended by twice the `goal`; otherwise there are no points.
@@ -142,7 +142,7 @@ class _SeedScores:
 class _BaselineReader:
     def __init__(self, study: Study, index: int) -> None:
         self.study, self.index = study, index
-        self.entry = study.file.baselines[index]
+        self.entry = study.file.baselines[index]  # the one entry that this reads
         self.envs = [env for name in study.file.envs for env in study.suites.get(name, [name])]
         self.unmatched: dict[str, None] = {}  # names of envs, in order
         self.spellings: dict[str, str] = {}  # of models, by their normal form
@@ -220,6 +220,7 @@ class _BaselineReader:
         return PublishedRun(env, model, seed, points, score, curve.path, self.entry.kind)
 
     def _collect(self, file: ScoreFile, sheet: Sheet, selected: set[str]) -> None:
+        """Add one file's scores on the `selected` envs to `cells`, and tally rows for `notes`."""
         entry, columns = self.entry, self.entry.columns
         where = {column_key(name): _canonical(value) for name, value in entry.where.items()}
         step_key = column_key(columns.step)

@@ -37,6 +37,7 @@ def find_paths(pattern: str, root: Path) -> list[str]:
 
 
 def find_files(pattern: str, root: Path, is_env: Callable[[str], bool]) -> list[ScoreFile]:
+    """Return the files of `find_paths`, each with the env, model and seed that its path gives."""
     paths = find_paths(pattern, root)
     if paths == [pattern]:
         env = next(filter(is_env, _phrases(_without_suffix(pattern))), None)

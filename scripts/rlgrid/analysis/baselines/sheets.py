@@ -1,4 +1,4 @@
-"""Reading tables of scores: CSV as spreadsheets write it, and JSON as papers publish it."""
+"""Reading baselines' scores: CSV as spreadsheets write it, and JSON as papers publish it."""
 
 import csv
 import io
@@ -67,13 +67,13 @@ class Sheet(ABC):
 
 
 class CsvSheet(Sheet):
-    """A CSV file. Its header is the first row that names the most of `columns`."""
+    """A CSV file, whose header is the first row with most of `columns` and of `where`'s keys."""
 
     def __init__(
-        self, name: str, text: str, columns: Columns, filters: list[str], decimal: str | None
+        self, name: str, text: str, columns: Columns, where: list[str], decimal: str | None
     ) -> None:
         self.name, self._text, self.decimal = name, text, decimal
-        required = [*columns.required, *filters]
+        required = [*columns.required, *where]
         wanted = set(map(column_key, [columns.env, *required]))
         candidates = [
             (delimiter, line, cells)
@@ -86,7 +86,7 @@ class CsvSheet(Sheet):
             candidates, key=lambda row: (len(wanted & set(map(column_key, row[2]))), len(row[2]))
         )
         line = self._header_line
-        for column in [*columns.names, *filters]:
+        for column in [*columns.names, *where]:
             count = list(map(column_key, self.header)).count(column_key(column))
             if count > 1:
                 raise self.error(line, f"{count} columns are called {column!r}")
@@ -125,18 +125,18 @@ def column_key(name: str) -> str:
 class JsonSheet(Sheet):
     """A JSON file of records, whose lists are curves, or of scores by env or model and env."""
 
-    def __init__(self, name: str, text: str, columns: Columns, filters: list[str]) -> None:
+    def __init__(self, name: str, text: str, columns: Columns, where: list[str]) -> None:
         self.name, self._columns = name, columns
         records = [record for value in self._values(text) for record in self._records(value)]
         self._records_by_key = [{column_key(k): v for k, v in r.items()} for r in records]
         self.header = list(dict.fromkeys(key for record in records for key in record))
         if not records:
             raise UserError(f"{name}: the file is empty")
-        for column in [*columns.required, *filters]:
+        for column in [*columns.required, *where]:
             if not self.has(column):
                 hint = suggest(column, self.header)
                 raise UserError(f"{name}: no key {column!r}; name it under `columns`. {hint}")
-        self._keys = [column_key(c) for c in [*columns.names, *filters] if self.has(c)]
+        self._keys = [column_key(c) for c in [*columns.names, *where] if self.has(c)]
 
     def rows(self) -> Iterator[tuple[int, Row]]:
         score_keys = set(map(column_key, self._columns.score))

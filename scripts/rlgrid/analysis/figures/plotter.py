@@ -99,7 +99,7 @@ class Plotter:
         return f"{self.style.short[model]} (n = {count})"
 
     def axis_label(self, statistic: str = "", envs: list[str] | None = None) -> str:
-        """Return the title of an axis of normalised scores, by default on the compared envs."""
+        """Return an axis title such as "IQM normalised score", by default for the compared envs."""
         evidence = self.comparison.evidence
         label = AXIS_LABELS[evidence.scaled_by(envs or self.comparison.overall.envs)]
         name = self.style.label(evidence.name)

@@ -124,12 +124,12 @@ def _judge_lead(comparison: Comparison, label: Label, first: str, second: str) -
 
 
 def _worst_case(comparison: Comparison, label: Label, first: str, second: str) -> str:
-    """Say what becomes of the lead with the failed runs and left-out envs. Empty if none."""
+    """Say what failed runs and left-out envs make of a lead that was decided. Empty if none."""
     evidence, overall = comparison.evidence, comparison.overall
     changes = []
     if failed := sum(len(evidence.cell(env, first).failed) for env in evidence.envs):
         changes.append(f"its {counted(failed, 'failed run')} counted as the worst outcome")
-    if envs := comparison.also_run(overall, first, second):
+    if envs := comparison.left_out_but_tried(overall, first, second):
         changes.append(f"{listed(map(label, envs), 3)} included")
     lead = with_interval(comparison.worst_case_lead(overall, first, second).estimate)
     return f"With {' and '.join(changes)}, the lead is {lead}." if changes else ""

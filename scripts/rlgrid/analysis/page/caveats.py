@@ -17,7 +17,7 @@ from rlgrid.runs.curve_scores import Score
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study.checks.twins import twins
-from rlgrid.study.measures import played_by
+from rlgrid.study.measures import evaluation_behind
 from rlgrid.terminal.text import outdated
 from rlgrid.words import counted, listed
 
@@ -146,7 +146,7 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
         detail = f"Its reference, {style.label(report.reference)}, is not among these runs."
         yield Finding("No ablation table", detail)
     for name in report.lower_is_better:  # an evaluation's lists are known only from its results
-        if name not in analysis.measured and played_by(analysis.study.file, name):
+        if name not in analysis.measured and evaluation_behind(analysis.study.file, name):
             detail = f"No evaluation has given {name!r}. {suggest(name, analysis.measured)}"
             yield Finding("report.lower_is_better", detail)
     known = {*evidence.family, *evidence.family.values(), *evidence.envs, *analysis.measured}
@@ -185,6 +185,7 @@ def about_code(analysis: Analysis, differences: Differences, style: Style) -> It
 
 
 def _who_has(versions: ByVersion, style: Style) -> str:
+    """Say which runs had each version, as in "2.1 in 3 runs of ppo; 2.2 in 1 run of sac"."""
 
     def models(counts: Counter[str]) -> str:
         return listed((f"{counted(n, 'run')} of {style.label(m)}" for m, n in counts.items()), 8)

@@ -27,7 +27,7 @@ class Spent:
 
 
 def by_purpose(study: ResolvedStudy, statuses: list[Status]) -> dict[str, dict[str, Spent]]:
-    """Sum what the runs, trials and parents spent, by model (all its variants) and purpose."""
+    """Sum what the study has spent, by model (with all its variants) and by one of PURPOSES."""
     found: dict[str, dict[str, Spent]] = defaultdict(lambda: defaultdict(Spent))
     scored_at = {t.run.id: t.steps for s in study.tuned for t in s.runs if t.score is not None}
     # An extension's record begins with the attempts of its shorter run.

@@ -82,7 +82,7 @@ class LinePacker:
         if key not in self.cache:
             curves = evidence.curves(env, model)
             mean = self._mean(comparison, env, curves)
-            timed = self._mean(comparison, env, evidence.curves(env, model, timed=True))
+            timed = self._mean(comparison, env, evidence.curves(env, model, in_seconds=True))
             parts = [
                 *(part for x, *rest in (mean.T, timed.T) for part in [_ends_if_even(x), *rest]),
                 self._spikes_of_mean(mean, curves, seeds),
@@ -132,7 +132,6 @@ class LinePacker:
 
 
 def _ends_if_even(x: Array) -> Array:
-    """Return only the first and the last of `x` if it is evenly spaced, or else all of it."""
     return x[[0, -1]] if len(x) > 2 and np.ptp(np.diff(x)) <= 1e-12 * x[-1] else x
 
 

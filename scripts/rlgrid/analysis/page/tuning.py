@@ -77,7 +77,7 @@ def caveats(study: ResolvedStudy, style: Style) -> Iterator[Finding]:
 
 
 def untuned(study: ResolvedStudy, style: Style) -> dict[str, str]:
-    """Say what each model got on the envs where it was not tuned. Empty if none was tuned."""
+    """Say what each model got where it was not tuned, such as a sweep. Empty without tunings."""
     served = {(env, t.tuning.model) for t in study.tuned for env in t.tuning.envs}
     if not served:
         return {}
@@ -102,7 +102,7 @@ def untuned(study: ResolvedStudy, style: Style) -> dict[str, str]:
 
 
 def _efforts(study: ResolvedStudy, style: Style) -> dict[str, str]:
-    """Say, for each model, how much tuning it got on which envs."""
+    """Say how much tuning each model got, as in "20 full runs on each of Hopper and Ant"."""
     budgets: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for tuning in (tuned.tuning for tuned in study.tuned):
         for run in tuning.templates:

@@ -5,6 +5,7 @@ benchmarks/intervals_coverage.py measures them. The small constants were chosen 
 after any change here. None of them bears on a verdict.
 
 Scores are normalised. Seeds lie along the last axis, so any axes before it are worked on at once.
+`shared` says whether a seed's luck carries across envs. `tail` is the chance beyond each end.
 """
 
 import math

@@ -74,7 +74,7 @@ class Lead:
     def seeds_needed(self, fixed: tuple[bool, bool] = (False, False)) -> int | None:
         """Return how many seeds on each env it takes to decide any lead, or 0 if there are enough.
 
-        `fixed` says of each model whether it can get no more. Return None if no number will do.
+        `fixed` marks the models that can get no more: baselines. None if no number will do.
         """
         pair = self._ours.runs, self._theirs.runs
         pooled = np.concatenate([runs.values for runs in pair])
@@ -93,10 +93,7 @@ class Lead:
         return None
 
     def _passes_permutation_test(self, tried: tuple[TrimmedMean, ...], tail: float) -> bool:
-        """Return whether less than `tail` of the shuffles give any of `tried` a lead like ours.
-
-        Shuffling stops early once the share is surely below `tail`, or surely above it.
-        """
+        """Return whether less than `tail` of the shuffles give any of `tried` a lead like ours."""
         models = (*tried, self._theirs)
         seen = _standardised_leads(models)[tried.index(self._ours)] * (1 - 1e-9)
         matched = shuffles = 0
@@ -118,16 +115,13 @@ def seeds_for_one_env(tail: float) -> int | None:
 
 
 @lru_cache(maxsize=64)  # a table sets each variant against the same reference
-def _shuffled_leads(models: tuple[TrimmedMean, ...], batch: int) -> Array:
-    """Shuffle each env's runs among the models; return each shuffle's best lead over the last.
-
-    `batch` seeds the shuffles.
-    """
+def _shuffled_leads(models: tuple[TrimmedMean, ...], random_seed: int) -> Array:
+    """Shuffle each env's runs among the models; return each shuffle's best lead over the last."""
     values = np.concatenate([model.runs.values for model in models])
     env = np.concatenate([model.runs.env for model in models])
     size = max(1, min(BATCH, SCORES_AT_ONCE // len(env)))
     # Unlike numpy's newer generators, this one gives the same numbers in every release.
-    keys = env + np.random.RandomState(batch).random_sample((size, len(env)))
+    keys = env + np.random.RandomState(random_seed).random_sample((size, len(env)))
     shuffled = np.empty(keys.shape)
     shuffled[:, np.argsort(env, kind="stable")] = values[keys.argsort()]
     by_model = np.split(shuffled, np.cumsum([model.runs.count for model in models[:-1]]), axis=-1)

@@ -85,6 +85,7 @@ class _Bootstrap:
     """A model's runs and their resamples.
 
     Each statistic comes as a series: its value for the real runs, then that for each resample.
+    Two models that are compared each take a `stream` of their own, so their draws are independent.
     """
 
     def __init__(self, scores: Scores, stream: int = 0, resample: bool = True) -> None:

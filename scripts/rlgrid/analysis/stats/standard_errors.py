@@ -47,7 +47,6 @@ class SamplingError(NamedTuple):
         return SamplingError.total(*parts)
 
     def replaced_where(self, condition: Any, other: "SamplingError") -> "SamplingError":
-        """Return `other` where `condition` holds, and this error elsewhere."""
         return SamplingError(*(np.where(condition, a, b) for a, b in zip(other, self, strict=True)))
 
     def at_least(self, other: "SamplingError") -> "SamplingError":
@@ -58,7 +57,7 @@ class SamplingError(NamedTuple):
 
 
 class Sample:
-    """A model's runs on all envs, in one row. Every env weighs the same."""
+    """A model's runs in one row. Methods take `values`, one per run, and weigh envs equally."""
 
     def __init__(self, scores: Scores) -> None:
         values = np.concatenate(scores, axis=-1)
@@ -230,7 +229,6 @@ class TrimmedMean:
         return values / (1 - 2 * cut / runs.count)
 
     def _kept_weights(self, worst: Any, best: Any) -> Any:
-        """Return each sorted run's weight in `mean_without(worst, best)`."""
         after = self._weights.cumsum(axis=-1)
         start, end = (np.expand_dims(end, -1) for end in (worst, self.runs.count - best))
         return (after.clip(start, end) - (after - self._weights).clip(start, end)) / (end - start)

@@ -54,7 +54,6 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
 
 
 def _write_curves(path: Path, head: str, curves: Iterable[tuple[list[Any], Array | None]]) -> None:
-    """Write each curve's points after its names."""
     with writing(path, durable=False) as file:
         file.write(f"{head}\n".encode())
         for names, curve in curves:
@@ -67,7 +66,6 @@ def _write_curves(path: Path, head: str, curves: Iterable[tuple[list[Any], Array
 
 
 def _curve_rows(prefix: bytes, curve: Array) -> bytes:
-    """Return a line for each point: the prefix, the step and the value."""
     steps, values = curve.T
     # msgspec formats floats ten times as fast as Python, but writes nan as null and 1e+16 as 1e16.
     numbers = msgspec.json.encode(values.tolist())[1:-1]

@@ -104,7 +104,7 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperT
         *_why_wide(comparison, style, comparison.envs, models),
     )
     header = [TableCell("Env"), *(_model_cell(model, comparison, style) for model in models)]
-    return _by_env(header, rows, caption)
+    return _with_usual_n(header, rows, caption)
 
 
 def ablation_table(
@@ -149,7 +149,7 @@ def ablation_table(
     names = (_model_cell(model, comparison, style) for model in others)
     header = [TableCell("Env"), _model_cell(reference, comparison, style)]
     header += [replace(name, text=f"Δ {name.text}") for name in names]
-    return _by_env(header, rows, caption)
+    return _with_usual_n(header, rows, caption)
 
 
 def _why_wide(
@@ -189,7 +189,7 @@ def _format_range(ends: tuple[float, ...], word: str) -> str:
     return f"{low:z.{digits}g} {word} {high:z.{digits}g}"
 
 
-def _by_env(header: list[TableCell], rows: list[list[TableCell]], caption: str) -> PaperTable:
+def _with_usual_n(header: list[TableCell], rows: list[list[TableCell]], caption: str) -> PaperTable:
     """Build a table of envs whose caption gives the commonest n, so that most cells need none."""
     counts = Counter(cell.count.n for row in rows for cell in row if cell.count and cell.estimate)
     if not counts:
