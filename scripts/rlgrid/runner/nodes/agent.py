@@ -102,6 +102,8 @@ def work_for_chief(cluster: TfCluster, runs: Mapping[str, Run]) -> None:
             chief.shutdown(socket.SHUT_RDWR)
         timeout = SECONDS_BETWEEN_RUNS
     if timeout == STARTUP_SECONDS:  # it never connected
+        if stop.reason:
+            raise UserError("This worker was stopped while it waited for the chief in TF_CONFIG.")
         raise UserError("The chief in TF_CONFIG never asked for this worker.")
 
 
