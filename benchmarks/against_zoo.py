@@ -1,7 +1,9 @@
 """The built-in trainer beside RL Zoo and SBX, in CPU time from the call to the report.
 
 Each side trains two seeds on two slots, with one thread a run, the same hyperparameters and the
-same evaluations. Name rows to run only those; all of them take about an hour on two cores.
+same evaluations. The Zoo plays an evaluation's episodes in turn, which is its default; rlgrid plays
+them together, and also evaluates at step 0. Name rows to run only those.
+All of them take about an hour on two cores.
 """
 
 import argparse
@@ -39,7 +41,7 @@ class Work:
 
 
 WIDE = "log_std_init=-2, ortho_init=False, net_arch=dict(pi=[256, 256], vf=[256, 256])"
-# All but the first have RL Zoo's tuned hyperparameters.
+# All but the first and the last have RL Zoo's tuned hyperparameters.
 WORK = {
     "ppo-defaults": Work("ppo", "HalfCheetah-v5", 300_000, sbx={}),
     "ppo-cheetah": Work(
@@ -90,7 +92,7 @@ WORK = {
         {"policy": "CnnPolicy", "frame_stack": 4, "n_envs": 8, "n_steps": 128, "n_epochs": 4}
         | {"batch_size": 256, "learning_rate": "lin_2.5e-4", "clip_range": "lin_0.1"}
         | {"ent_coef": 0.01},
-        ours={"wrappers": ["AtariWrapper"]},
+        ours={"wrappers": ["AtariWrapper"], "eval_deterministic": False},
         zoo={"env_wrapper": ["stable_baselines3.common.atari_wrappers.AtariWrapper"]},
     ),
     "ppo-short": Work("ppo", "CartPole-v1", 1000, {"n_steps": 200, "batch_size": 50}),

@@ -2,6 +2,7 @@
 
 A subclass of Adam that changes nothing sends a model down the own path. The two sides get
 different seeds, since with the same ones they would begin alike, and the test needs independence.
+Both have rlgrid's envs and evaluations.
 """
 
 import numpy as np
@@ -46,9 +47,20 @@ def rows():
         for name in fast:
             sides = (fast[name], own[name])
             cells = [f"{side.mean():,.0f} ± {stats.sem(side):,.0f}" for side in sides]
-            yield [f"{algo}, {env}, {steps:,}", name, *cells, stats.mannwhitneyu(*sides).pvalue]
+            gap = "{:,.0f} to {:,.0f}".format(
+                *stats.ttest_ind(*sides, equal_var=False).confidence_interval()
+            )
+            yield [
+                f"{algo}, {env}, {steps:,}",
+                name,
+                *cells,
+                gap,
+                stats.mannwhitneyu(*sides).pvalue,
+            ]
 
 
 table(
-    "Means with their standard errors", ["Task", "Score", "Fast", "Own", "Mann–Whitney p"], rows()
+    "Means with their standard errors",
+    ["Task", "Score", "Fast", "Own", "Fast − own, 95%", "Mann–Whitney p"],
+    rows(),
 )

@@ -302,6 +302,7 @@ def test_a_call_fails_if_no_run_has_logged_the_metric_that_ranks(study):
     assert "No cost for" in study.snakemake()
     study.write(trainers=trainers, report={"rank_by": "cost"})
     assert "`report` needs cost" in study.snakemake(code=1)
+    assert "No cost for" in study.snakemake("--config", "envs=A")  # Other envs may log it.
 
 
 def test_the_terminal_counts_the_runs_that_never_reach_a_threshold(study):

@@ -54,6 +54,27 @@ def left(*folders):
     return [(folder.work / "checkpoint").exists() for folder in folders]
 
 
+def test_a_child_that_names_an_older_result_by_its_path_stays_with_it(here):
+    here.write(trainers=CHILD)
+
+    def call():
+        wanted = WantedRuns(load_study(Path("config.yaml")), here.root, trains=True)
+        wanted.worktree.draft.save()
+        [run] = wanted.current.all_runs
+        folder = RunFolder(here.root, run.id)
+        folder.write_run(run)
+        put(folder.work / "checkpoint")
+        return folder
+
+    put((old := call()).result_json)
+    [child] = store("steps=7", f"init_from={{path: {old.relative}/work}}")
+    put(child.result_json)
+    put("toy_trainer.py", "edited")
+    call()
+    collect()
+    assert left(old, child) == [True, True]
+
+
 def test_a_result_of_older_code_stays_with_its_children_until_it_is_replaced(here):
     here.write(trainers=CHILD, init_from={"env": "C"})
 

@@ -1,13 +1,17 @@
 """Which path a run takes, and that its files are the same on both."""
 
+import json
 import signal
 import subprocess
 import sys
 
+import gymnasium as gym
 import numpy as np
 import pytest
-from sb3_harness import COMMAND, ENVIRON, Folder, Send, refusal
+from sb3_harness import COMMAND, ENVIRON, Folder, Send, assert_same_result, refusal
+from stable_baselines3.common.buffers import ReplayBuffer
 
+from rlgrid.trainers.sb3.errors import SettingsError
 from rlgrid.trainers.sb3.fast.choice import choose_learner
 from rlgrid.trainers.sb3.fast.learner import FastLearner
 from rlgrid.trainers.sb3.settings import RunSettings
@@ -33,6 +37,8 @@ RUNS = [
         ("CartPole-v1", {"policy_kwargs": {"optimizer_class": "SGD"}}, "SGD"),
         ("CartPole-v1", {"policy_kwargs": {"optimizer_kwargs": {"amsgrad": True}}}, "amsgrad"),
         ("MiniGrid-Empty-5x5-v0", {"n_steps": 2**20}, "400 MB"),
+        ("MiniGrid-Empty-5x5-v0", {"n_steps": 2**17, "batch_size": 2**17}, "400 MB"),
+        ("CartPole-v1", {"policy_kwargs": {"net_arch": [4500] * 2, "ortho_init": False}}, "400 MB"),
     ],
 )
 def test_settings_that_the_fast_path_lacks_take_sb3s_own(env, params, reason):
@@ -65,6 +71,68 @@ def test_a_checkpoint_of_the_own_path_goes_on_in_the_fast_one(tmp_path, env, alg
     for ours, theirs in zip(mixed.tensors(), own.tensors(), strict=True):
         ours, theirs = (np.frombuffer(data, np.float32) for data in (ours, theirs))
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5)
+
+
+def test_the_model_is_up_to_date_without_any_checkpoint(tmp_path):
+    kept, unkept = (Folder(tmp_path / name, "CartPole-v1", "a2c") for name in "ab")
+    settings = json.loads(unkept.run_json.read_text())
+    unkept.run_json.write_text(json.dumps(settings | {"keep_checkpoint": False}))
+    kept.finish()
+    unkept.finish()
+    assert_same_result(kept, unkept)
+
+
+class Careless(gym.Env):
+    """Changes its one observation and info in place, and gives None for `truncated`."""
+
+    observation_space = gym.spaces.Box(0, 9, (1,))
+
+    def __init__(self, start=0):
+        self.action_space = gym.spaces.Discrete(2, start=start)
+        self.count = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.count[0] = 0
+        return self.count, {}
+
+    def step(self, action):
+        self.count += 1
+        return self.count, 0, self.count[0] == 2, None, {"count": self.count}
+
+
+class InfoBuffer(ReplayBuffer):
+    """Keeps the infos, as HerReplayBuffer can, and takes `env` only by name."""
+
+    def add(self, *transition):
+        vars(self).setdefault("infos", []).extend(transition[-1])
+        super().add(*transition)
+
+    def sample(self, batch_size, **options):
+        return super().sample(batch_size, **options)
+
+
+gym.register("Careless-v0", Careless, disable_env_checker=True)
+
+
+def trained_on_careless(**params):
+    params |= {"learning_starts": 0, "buffer_size": 10}
+    run = RunSettings(env="Careless-v0", algo="dqn", seed=0, steps=4, params=params)
+    model = make_model(run, make_training_envs(run))
+    choose_learner(model, lambda: None)[0].load()
+    return model.learn(4)
+
+
+def test_an_env_that_reuses_its_arrays_leaves_the_right_steps_in_the_buffer():
+    buffer = trained_on_careless().replay_buffer
+    assert buffer.observations[:4].ravel().tolist() == [0, 1, 0, 1]
+    assert buffer.next_observations[:4].ravel().tolist() == [1, 2, 1, 2]
+    buffer = trained_on_careless(replay_buffer_class=f"{__name__}.InfoBuffer").replay_buffer
+    assert [info["count"][0] for info in buffer.infos[::2]] == [1, 1]
+
+
+def test_actions_that_do_not_start_at_0_are_refused():
+    with pytest.raises(SettingsError, match=r"start=-1.*ActionWrapper"):
+        trained_on_careless(env_kwargs={"start": -1})
 
 
 GO_ON = """

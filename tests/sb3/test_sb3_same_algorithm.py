@@ -221,7 +221,7 @@ def test_both_paths_learn_the_same(algorithm, data):
     with (
         mock.patch.object(rollouts, "STEPS_DRAWN_AT_ONCE", 1),  # as SB3 draws them
         mock.patch.object(rollouts, "SAMPLES_AT_ONCE", 5),
-        mock.patch.object(networks, "LARGE", data.draw(one_of(0, networks.LARGE))),
+        mock.patch.object(networks, "MANY_OUTPUTS", data.draw(one_of(0, networks.MANY_OUTPUTS))),
     ):
         found = learnt(model, learner)
 

@@ -23,9 +23,6 @@ class LedgerScore(NamedTuple):
     late: float = 0
     unreached: bool = False  # it missed the threshold of a `steps_to`, and counts as its budget
 
-    def stored(self) -> tuple[object, ...]:
-        return self if self.unreached else self[:-1]
-
 
 @dataclass
 class Ledger:
@@ -46,7 +43,7 @@ class Ledger:
             return Ledger(
                 path,
                 stored["params"],
-                scores={TrialCheck(*check): LedgerScore(*own) for check, own in stored["scores"]},
+                scores=_read_scores(stored),
                 ended={budget: _read_search(own, path) for budget, own in stored["ended"]},
                 reads={run: Reads(**own) for own, runs in stored.get("reads", []) for run in runs},
                 seconds=stored.get("seconds", {}),
@@ -91,7 +88,9 @@ class Ledger:
         stored = {
             "format": FORMAT,
             "params": self.params,
-            "scores": [(check, entry.stored()) for check, entry in self.scores.items()],
+            "scores": [(check, entry[:-1]) for check, entry in self.scores.items()],
+            # Apart from the scores, since earlier releases would take a longer entry for damage.
+            "unreached": [check for check, entry in self.scores.items() if entry.unreached],
             "ended": [(budget, _stored_search(search)) for budget, search in self.ended.items()],
             "reads": list(runs_by_reads.values()),
             "seconds": self.seconds,
@@ -109,6 +108,13 @@ def forget(runs: Collection[str], root: Path) -> None:
         if kept != ledger.scores:
             reads = {run: own for run, own in ledger.reads.items() if run not in runs}
             replace(ledger, scores=kept, ended={}, reads=reads).write()
+
+
+def _read_scores(stored: dict[str, Any]) -> dict[TrialCheck, LedgerScore]:
+    scores = {TrialCheck(*check): LedgerScore(*own) for check, own in stored["scores"]}
+    for check in map(TrialCheck._make, stored.get("unreached", [])):
+        scores[check] = scores[check]._replace(unreached=True)
+    return scores
 
 
 def _stored_search(search: Search) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class Queue(Protocol):
 
 def queue_of(backend: str) -> Queue:
     if backend not in QUEUES:
-        raise Unreachable(f"This rlgrid knows no backend {backend}.")
+        raise Unreachable(f"A job went to {backend}, a backend that this rlgrid lacks. Upgrade it.")
     return cast(Queue, import_module(f"rlgrid.backends.{QUEUES[backend]}"))
 
 

@@ -24,7 +24,7 @@ INCOMPLETE = "Not everything reached the trackers. `snakemake sync` sends the re
 
 
 class Publishing(RuleHooks):
-    """The hooks of the rules `repository` and `upload`."""
+    """The hooks of the rules that build and upload repositories, and send files to trackers."""
 
     def __init__(self, plan: Plan, repositories: Repositories) -> None:
         self.plan, self.repos = plan, repositories

@@ -86,9 +86,9 @@ def closing(
     console.print(f"Tables: {report / 'runs.csv'}, with curves.csv and summary.csv beside it")
 
     is_complete = finished == len(statuses) and all(each.outcome.means for each in evaluations)
-    # The envs or models that a selection leaves out may give a list that `lower_is_better` names.
-    needed = {study.ranking_source, *(() if study.is_selection else never_evaluated)}
-    if is_complete and (mistakes := sorted(needed & missing.keys())):
+    # What a preset or `--config` has left out, such as envs or later steps, may have the metric.
+    is_whole = is_complete and not (study.file.use or study.source.changes)
+    if is_whole and (mistakes := sorted({study.ranking_source, *never_evaluated} & missing.keys())):
         errors.print(f"Error: `report` needs {listed(mistakes)}, which no run has.", style="red")
         return False
     return True

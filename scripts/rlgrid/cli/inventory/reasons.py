@@ -1,6 +1,7 @@
 """Why each item in results/ is kept. An item without a reason may be removed."""
 
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -130,10 +131,13 @@ class Inventory:
 
         The change may turn out wrong, and going back must then train nothing.
         """
+        children = defaultdict(list)
+        for id, run in self._others.items():
+            children[_origin(run)].append(id)
         older = self.wishes.awaiting_replacement()
         for id in older:
             self._keep_run(id, "older, until the runs that replace it have finished")
-            older += (child for child, run in self._others.items() if run.parent_id == id)
+            older += children.pop(str(RunFolder(Path(), id).work), [])
 
     def _keep_runs_being_evaluated(self) -> None:
         for item in self.items:

@@ -62,7 +62,7 @@ class Replayable(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Step:
         taken = action.copy() if isinstance(action, np.ndarray) else action
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._record(taken, observation, (float(reward), terminated, truncated))
+        self._record(taken, observation, (float(reward), bool(terminated), bool(truncated)))
         if self._tally.over:
             # Stable-Baselines3 logs this key. It replaces that of RecordEpisodeStatistics.
             info = {**info, "episode": {"r": self._tally.total, "l": self._tally.length}}

@@ -32,7 +32,7 @@ class Vector(DummyVecEnv):
 
 
 class Normalizer(VecNormalize):
-    """A VecNormalize in training, whose observations are one array."""
+    """A VecNormalize in training, whose observations are one array, and not of float16."""
 
     obs_rms: Any
     old_obs: Any

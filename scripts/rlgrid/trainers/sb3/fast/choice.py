@@ -1,5 +1,6 @@
 """Choosing a model's path, from the modules that it was built with and never from `steps`."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import (
     BaseFeaturesExtractor,
@@ -18,6 +20,7 @@ from . import off_policy, on_policy
 from .learner import FastLearner, Learner
 from .networks import ACTIVATIONS
 from .optimizers import OPTIMIZERS
+from .rollouts import SAMPLES_AT_ONCE
 
 LEARNERS: dict[type, type[FastLearner]] = {
     sb3.A2C: on_policy.A2C,
@@ -26,19 +29,19 @@ LEARNERS: dict[type, type[FastLearner]] = {
     sb3.SAC: off_policy.SAC,
     sb3.TD3: off_policy.TD3,
 }
-# The fast path holds a rollout's observations as floats, where SB3 may need a fraction of that.
-LARGEST_ROLLOUT_BYTES = 400 * 2**20
+MOST_EXTRA_MB = 400  # of memory, beyond what Stable-Baselines3's own path takes
 
 
 def choose_learner(model: Any, heartbeat: Callable[[], None]) -> tuple[Learner, str]:
     """Return the learner for this model, and words for the log that say which it is and why."""
     if uncovered := next(_uncovered(model), None):
-        return Learner(model), f"Stable-Baselines3's own path: the fast one lacks {uncovered}"
+        why = f"the fast one does not cover {uncovered}"
+        return Learner(model), f"Stable-Baselines3's own path: {why}"
     return LEARNERS[type(model)](model, heartbeat), "the fast path, which covers these settings"
 
 
 def _uncovered(model: Any) -> Iterator[str]:
-    """Yield what the fast path lacks for this model. Later checks rely on the earlier ones."""
+    """Yield what the fast path does not cover. Later checks rely on the earlier ones."""
     policy = model.policy
     if model.device.type != "cpu":
         yield f"the device {model.device}"
@@ -66,8 +69,19 @@ def _uncovered(model: Any) -> Iterator[str]:
         yield "MultiBinary actions"
     if isinstance(actions, spaces.Box) and actions.dtype not in ("float32", "float64"):
         yield f"a Box of {actions.dtype} actions"
-    if buffer := getattr(model, "rollout_buffer", None):
-        if type(buffer) not in (RolloutBuffer, DictRolloutBuffer):
-            yield f"the buffer {type(buffer).__name__}"
-        if 4 * model.n_steps * model.n_envs * policy.features_dim > LARGEST_ROLLOUT_BYTES:
-            yield f"room for rollouts over {LARGEST_ROLLOUT_BYTES // 2**20} MB"
+    buffer = getattr(model, "rollout_buffer", None)
+    if buffer and type(buffer) not in (RolloutBuffer, DictRolloutBuffer):
+        yield f"the buffer {type(buffer).__name__}"
+    if _extra_floats(model, extractors[0].features_dim) * 4 > MOST_EXTRA_MB * 2**20:
+        yield f"networks or rollouts so large that it would need {MOST_EXTRA_MB} MB more"
+
+
+def _extra_floats(model: Any, features: int) -> int:
+    """Return about how many numbers the fast path holds beside the model, at most."""
+    rollout = model.n_steps * model.n_envs if isinstance(model, OnPolicyAlgorithm) else 0
+    batch = min(getattr(model, "batch_size", rollout), rollout or sys.maxsize)
+    layers = [part for part in model.policy.modules() if isinstance(part, torch.nn.Linear)]
+    weights = sum(layer.weight.numel() for layer in layers)
+    # Weights and two moments; the rollout; and each layer's inputs, for each size of batch.
+    inputs = sum(layer.in_features for layer in layers)
+    return int(3 * weights + features * (rollout + batch) + inputs * (2 * batch + SAMPLES_AT_ONCE))

@@ -1,7 +1,8 @@
 """What the training loop asks of either path, and what the fast path's algorithms share."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,10 @@ class FastLearner(Learner):
         self.heartbeat = heartbeat
         self._weights: list[Weights] = []
         self._optimizers: list[Optimizer] = []
-        self._noted: dict[str, list[float]] = defaultdict(list)
+        self.noted: dict[str, list[float]] = defaultdict(list)
         policy = model.policy
         self._extractor = next(m for m in policy.modules() if isinstance(m, BaseFeaturesExtractor))
         self._is_box = isinstance(model.observation_space, spaces.Box)
-        torch.set_num_threads(1)  # Its idle threads would spin on the cores that NumPy's need.
         model.train = self._train
         policy.predict = self._predict
         policy.set_training_mode = lambda mode: None  # No layer that is covered has modes.
@@ -96,7 +96,7 @@ class FastLearner(Learner):
 
     def note(self, name: str, value: float) -> None:
         """Add a value to those whose mean is logged as `train/NAME` when the update ends."""
-        self._noted[name].append(value)
+        self.noted[name].append(value)
 
     def _predict(
         self, observation: Any, state: Any = None, starts: Any = None, deterministic: bool = False
@@ -105,15 +105,25 @@ class FastLearner(Learner):
 
     def _train(self, **arguments: int) -> None:
         self.model._update_learning_rate([each.original for each in self._optimizers])
-        # The moments of dead units decay to denormal numbers, on which some CPUs are very slow.
-        torch.set_flush_denormal(True)
-        try:
-            with np.errstate(all="ignore"):  # The loop reports weights that are not finite.
-                self.update(**arguments)
-        finally:
-            torch.set_flush_denormal(False)
+        with _set_for_updates():
+            self.update(**arguments)
         logger = self.model.logger
         logger.record("train/n_updates", self.model._n_updates, exclude="tensorboard")
-        for name, values in self._noted.items():
+        for name, values in self.noted.items():
             logger.record(f"train/{name}", sum(map(float, values)) / len(values))
-        self._noted.clear()
+        self.noted.clear()
+
+
+@contextmanager
+def _set_for_updates() -> Iterator[None]:
+    """Change the process's arithmetic and threads for an update. Envs must not see that."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # Its idle threads would spin on the cores that NumPy's need.
+    # The moments of dead units decay to denormal numbers, on which some CPUs are very slow.
+    torch.set_flush_denormal(True)
+    try:
+        with np.errstate(all="ignore"):  # The loop reports weights that are not finite.
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)

@@ -16,7 +16,7 @@ LEAK = 0.01  # LeakyReLU's default. Stable-Baselines3 passes an activation no ar
 Units = Array | slice  # some of a layer's units
 ALL = slice(None)
 # From this many outputs of a layer on, a call to torch or a search for dead units pays off.
-LARGE = 10_000
+MANY_OUTPUTS = 10_000
 
 
 class Activation(NamedTuple):
@@ -25,7 +25,7 @@ class Activation(NamedTuple):
 
 
 def _relu(values: Array) -> None:
-    if values.size < LARGE:
+    if values.size < MANY_OUTPUTS:
         np.maximum(values, 0, out=values)
     else:
         torch.from_numpy(values).relu_()
@@ -51,7 +51,7 @@ ACTIVATIONS: dict[type, Activation] = {
 
 def _live_units(slopes: Array) -> Units:
     """Return the ReLU units that any sample excites. Often half are dead, and have no gradient."""
-    if slopes.dtype != bool or slopes.size < LARGE:
+    if slopes.dtype != bool or slopes.size < MANY_OUTPUTS:
         return ALL
     live = np.flatnonzero(slopes.any(1))
     return live if len(live) < 0.9 * len(slopes) else ALL

@@ -24,14 +24,14 @@ class Transitions(NamedTuple):
 
 
 class OffPolicy(FastLearner):
-    def learn(self, batch: Transitions, step: int) -> None:
-        """Take an update's gradient step with this number."""
+    def gradient_step(self, batch: Transitions, step: int) -> None:
+        """Learn from one batch. `step` counts the batches of the present update, from 0."""
         raise NotImplementedError
 
     def update(self, **arguments: int) -> None:
-        model = self.model
+        model, size = self.model, arguments["batch_size"]
         for step in range(arguments["gradient_steps"]):
-            drawn = model.replay_buffer.sample(arguments["batch_size"], model._vec_normalize_env)
+            drawn = model.replay_buffer.sample(size, env=model._vec_normalize_env)
             discounts = model.gamma if drawn.discounts is None else _floats(drawn.discounts)
             batch = Transitions(
                 self.features(drawn.observations),
@@ -41,7 +41,7 @@ class OffPolicy(FastLearner):
                 (1 - _floats(drawn.dones)) * discounts,
             )
             model._n_updates += 1
-            self.learn(batch, step)
+            self.gradient_step(batch, step)
             self.heartbeat()
 
 
@@ -59,7 +59,7 @@ class DQN(OffPolicy):
         actions: Array = self.network(features).argmax(0)
         return actions
 
-    def learn(self, batch: Transitions, step: int) -> None:
+    def gradient_step(self, batch: Transitions, step: int) -> None:
         size = len(batch.rewards)
         targets = batch.rewards + batch.discounts * self.target(batch.next_features).max(0)
         values = self.network(batch.features)
@@ -129,7 +129,7 @@ class TD3(ActorWithCritics):
     def act(self, features: Array, deterministic: bool) -> Array:
         return self.for_env(np.tanh(self.actor(features)))
 
-    def learn(self, batch: Transitions, step: int) -> None:
+    def gradient_step(self, batch: Transitions, step: int) -> None:
         model = self.model
         noise = model.target_policy_noise * standard_noise(*batch.actions.shape)
         noise = noise.clip(-model.target_noise_clip, model.target_noise_clip)
@@ -176,9 +176,9 @@ class SAC(ActorWithCritics):
             return self.for_env(np.tanh(outputs[: len(outputs) // 2]))
         return self.for_env(self._sample(features, self._noise(features)).actions)
 
-    def learn(self, batch: Transitions, step: int) -> None:
-        # The actor sees the present states last, since its backward pass is for those.
+    def gradient_step(self, batch: Transitions, step: int) -> None:
         noise, next_noise = self._noise(batch.features), self._noise(batch.features)
+        # The actor sees the present states last, since its backward pass is for those.
         following = self._sample(batch.next_features, next_noise)
         sample = self._sample(batch.features, noise)
         temperature = self._adjust_temperature(sample.log_probs)

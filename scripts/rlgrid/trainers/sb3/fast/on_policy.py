@@ -1,7 +1,7 @@
 """PPO and A2C."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -17,7 +17,7 @@ from .networks import Network
 from .weights import Array
 
 
-class ActorCritic(FastLearner):
+class OnPolicy(FastLearner):
     """A policy and a value network, which learn from each rollout under one optimiser."""
 
     rollout: rollouts.Batch
@@ -77,7 +77,7 @@ class ActorCritic(FastLearner):
                 self.note("std", np.exp(self.distribution.log_std).mean())
 
 
-class A2C(ActorCritic):
+class A2C(OnPolicy):
     def update(self, **_: int) -> None:
         size = len(self.rollout.values)
         batch = self.rollout.pick(np.random.permutation(size))
@@ -94,32 +94,38 @@ class A2C(ActorCritic):
         self.note_rollout()
 
 
-class PPO(ActorCritic):
+class Clips(NamedTuple):
+    """PPO's `clip_range` and `clip_range_vf`, at the present point of their schedules."""
+
+    ratio: float
+    value: float | None
+
+
+class PPO(OnPolicy):
     def update(self, **_: int) -> None:
         model = self.model
         progress = model._current_progress_remaining
-        self._clip_range = model.clip_range(progress)
-        self.note("clip_range", self._clip_range)
-        self._clip_range_vf = None
-        if model.clip_range_vf is not None:
-            self._clip_range_vf = model.clip_range_vf(progress)
-            self.note("clip_range_vf", self._clip_range_vf)
+        clips = Clips(
+            model.clip_range(progress), model.clip_range_vf and model.clip_range_vf(progress)
+        )
+        self.note("clip_range", clips.ratio)
+        if clips.value is not None:
+            self.note("clip_range_vf", clips.value)
         for _epoch in range(model.n_epochs):
             model._n_updates += 1
-            if not self._learn_epoch():
+            if not self._learn_epoch(clips):
                 break
-        self.note("loss", self._loss)
         self.note_rollout()
 
-    def _learn_epoch(self) -> bool:
+    def _learn_epoch(self, clips: Clips) -> bool:
         """Learn from each minibatch once. Return False if `target_kl` has ended the update."""
-        self._noted.pop("approx_kl", None)  # That of the last epoch is logged.
+        self.noted.pop("approx_kl", None)  # That of the last epoch is logged.
         size = self.model.batch_size
         order = np.random.permutation(len(self.rollout.values))
         batches = (order[start : start + size] for start in range(0, len(order), size))
-        return all(self._learn(self.rollout.pick(indices)) for indices in batches)
+        return all(self._gradient_step(self.rollout.pick(indices), clips) for indices in batches)
 
-    def _learn(self, batch: rollouts.Batch) -> bool:
+    def _gradient_step(self, batch: rollouts.Batch, clips: Clips) -> bool:
         """Take a step on a minibatch, or return False if the policy has moved too far."""
         model = self.model
         advantages = batch.advantages
@@ -129,15 +135,16 @@ class PPO(ActorCritic):
         likelihood = self.distribution.likelihood(self.actor(batch.features), batch.actions)
         log_ratios = likelihood.log_probs - batch.log_probs
         ratios = np.exp(log_ratios)
-        bounded = np.minimum(np.maximum(ratios, 1 - self._clip_range), 1 + self._clip_range)
+        bounded = np.minimum(np.maximum(ratios, 1 - clips.ratio), 1 + clips.ratio)
         gains, clipped_gains = advantages * ratios, advantages * bounded
         policy_loss = -float(np.minimum(gains, clipped_gains).sum()) / size
-        value_loss, errors = self._value_errors(batch)
+        value_loss, errors = self._value_errors(batch, clips.value)
 
         self.note("policy_gradient_loss", policy_loss)
         self.note("value_loss", value_loss)
         self.note("entropy_loss", -likelihood.entropy)
-        self._loss = policy_loss - model.ent_coef * likelihood.entropy + model.vf_coef * value_loss
+        loss = policy_loss - model.ent_coef * likelihood.entropy + model.vf_coef * value_loss
+        self.noted["loss"] = [loss]  # That of the last minibatch is logged.
         if model.target_kl is not None or model.logger.output_formats:
             divergence = (ratios - 1 - log_ratios).sum() / size
             self.note("approx_kl", divergence)
@@ -147,10 +154,10 @@ class PPO(ActorCritic):
         self.descend(likelihood, gains * (gains <= clipped_gains) / -size, errors)
         return True
 
-    def _value_errors(self, batch: rollouts.Batch) -> tuple[float, Array]:
+    def _value_errors(self, batch: rollouts.Batch, limit: float | None) -> tuple[float, Array]:
         """Return the values' loss and errors. An error is 0 where clipping stops its gradient."""
         values = self.critic(batch.features)[0]
-        if (limit := self._clip_range_vf) is None:
+        if limit is None:
             errors = passed = values - batch.returns
         else:
             changes = values - batch.values

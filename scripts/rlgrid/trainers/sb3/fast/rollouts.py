@@ -15,7 +15,7 @@ from ..wrappers import batched
 from .weights import Array
 
 if TYPE_CHECKING:
-    from .on_policy import ActorCritic
+    from .on_policy import OnPolicy
 
 SAMPLES_AT_ONCE = 512  # This bounds the memory of a forward pass over a whole rollout.
 STEPS_DRAWN_AT_ONCE = 128  # A call to torch's generator costs as much as the network's pass.
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
         return Batch(features, *[array.take(indices, -1) for array in self[1:]])
 
 
-def collect(learner: "ActorCritic", env: VecEnv, callback: BaseCallback) -> Batch:
+def collect(learner: "OnPolicy", env: VecEnv, callback: BaseCallback) -> Batch:
     """Play `n_steps` in each env. The batch has the first env's steps first, as SB3's does."""
     model = learner.model
     shape = (env.num_envs, model.n_steps)
@@ -68,17 +68,17 @@ def collect(learner: "ActorCritic", env: VecEnv, callback: BaseCallback) -> Batc
     return Batch(features, actions, values, log_probs, advantages, advantages + values)
 
 
-def _noise_by_step(learner: "ActorCritic", envs: int, steps: int) -> Iterator[Array]:
+def _noise_by_step(learner: "OnPolicy", envs: int, steps: int) -> Iterator[Array]:
     for start in range(0, steps, STEPS_DRAWN_AT_ONCE):
         noise = learner.distribution.noise(min(STEPS_DRAWN_AT_ONCE, steps - start) * envs)
         yield from noise.reshape(len(noise), -1, envs).swapaxes(0, 1)
 
 
-def _value(learner: "ActorCritic", observation: Any) -> float:
+def _value(learner: "OnPolicy", observation: Any) -> float:
     return float(learner.critic(learner.features(batched([observation]))).item())
 
 
-def _assess(learner: "ActorCritic", features: Array, actions: Array) -> tuple[Array, Array]:
+def _assess(learner: "OnPolicy", features: Array, actions: Array) -> tuple[Array, Array]:
     """Return each step's value, and the log probability of its action."""
     values, log_probs = np.empty((2, features.shape[1]), np.float32)
     for start in range(0, len(values), SAMPLES_AT_ONCE):

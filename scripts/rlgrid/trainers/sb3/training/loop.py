@@ -55,7 +55,7 @@ class TrainingLoop(BaseCallback):
             if not self.resumed_from:  # Only new runs are refused; one under way may go on.
                 refuse_oversights(run, self.envs[0])
             self.model = make_model(run, self.envs)
-        self.learner, self.path = choose_learner(self.model, self._heartbeat)
+        self.learner, self.path_description = choose_learner(self.model, self._heartbeat)
         # An extension tells the runner which params follow a schedule over `steps`.
         extra_fields = {"schedules": schedules(run.params, self.model)} if run.shorter else {}
         self.progress = files.ProgressFile(work, extra_fields)
@@ -134,7 +134,7 @@ class TrainingLoop(BaseCallback):
             self._resume(self.resumed_from)
         else:
             print(f"Training {self.run.algo} on {self.run.env} ({self.model.device})", flush=True)
-        print(f"Taking {self.path}", flush=True)
+        print(f"Taking {self.path_description}", flush=True)
         self.learner.load()
         self.metrics.record_losses_of(self.model)
         files.write_metrics(self.work, self.metrics.rows)

@@ -135,6 +135,11 @@ def _algorithm(run: RunSettings, actions: spaces.Space[Any]) -> Any:
             f"{run.algo} cannot act in {run.env}, whose actions are {type(actions).__name__}; "
             + others
         )
+    if np.any(getattr(actions, "start", 0)):
+        raise SettingsError(
+            f"the actions of {run.env} are {actions}, but Stable-Baselines3 counts them from 0; "
+            "add an ActionWrapper that shifts them to `wrappers`"
+        )
     return ALGORITHMS[name][0]
 
 
@@ -152,7 +157,9 @@ def _normalized(vector: VecEnv, run: RunSettings, gamma: float) -> VecEnv:
     keys = None
     if isinstance(space, spaces.Dict):
         keys = [key for key, part in space.items() if _normalizable(part)]
-    kind = VecNormalize if isinstance(space, spaces.Dict) else Normalizer
+    kind = (
+        VecNormalize if isinstance(space, spaces.Dict) or space.dtype == "float16" else Normalizer
+    )
     return kind(
         vector,
         norm_obs=normalize != "rewards" and (bool(keys) or _normalizable(space)),

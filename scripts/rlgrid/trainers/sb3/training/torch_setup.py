@@ -20,7 +20,8 @@ def set_up_torch() -> None:
 
 
 def speed_up_convolutions(policy: BasePolicy) -> None:
-    """Lay the built-in CNN out as a CPU computes it fastest. Another may rely on its layout."""
+    """Set the built-in CNN's layout, and this process's malloc, to what is fastest on a CPU."""
+    # A user's own network may rely on the usual layout.
     networks = [module for module in policy.modules() if type(module) is NatureCNN]
     # A fused optimiser would misread moments that were saved in the other layout.
     if not networks or policy.device.type != "cpu" or policy.optimizer_kwargs.get("fused"):
