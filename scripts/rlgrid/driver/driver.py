@@ -148,7 +148,7 @@ class Driver(Parts):
         if self.training.trained and self.reporting.report:
             warn_of_differences(self.reporting.report.differences)
         has_metrics = self._summarize(self.training.trained)
-        published = not publishes or self.publishing.summarize()
+        published = not publishes or self.publishing.summarize_and_tidy()
         complete = not trains or (self.plan.complete and self.study.is_settled)
         return published and complete and has_metrics and execution.failed_rules <= {"video"}
 

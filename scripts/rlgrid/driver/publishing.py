@@ -110,8 +110,11 @@ class Publishing(RuleHooks):
         if self._account:
             self._account.stop()
 
-    def summarize(self) -> bool:
-        """Say how each repository has fared, and return whether all were published."""
+    def summarize_and_tidy(self) -> bool:
+        """Say how each repository has fared, and remove incomplete or dropped ones.
+
+        Return whether some were published, none failed and, unless `finished_only`, none waits.
+        """
         repos, done = self.repos, self.repos.publishable()
         console.print(f"\nPublished {len(done)} of {len(repos.groups)} models", style="bold")
         for repo in done:

@@ -65,7 +65,7 @@ def _readings(
 
 
 def _from_logs(run: Run, folder: RunFolder, names: Collection[str]) -> ExtraMetrics | str:
-    """Read those metrics from the logs, or return why that is impossible."""
+    """Read the curves of `names`, and the list of all logged names, or return why that fails."""
     try:
         if not has_logs(folder.work, run.trainer["metrics"]):
             return "the run's logs are gone."

@@ -167,6 +167,7 @@ class Relatives:
         return ids
 
     def _list_folder(self, folder: str) -> list[str]:
+        """Return the names in results/runs/ENV or results/runs/ENV/MODEL, if it can be read."""
         with suppress(OSError):
             return sorted(os.listdir(self._root / RUNS / folder))  # noqa: PTH208
         return []
