@@ -36,6 +36,7 @@ MISTAKES = [
     ({"policy_kwargs": {"netarch": [8]}}, "did you mean 'net_arch'?"),
     ({"policy_kwargs": {"net_arch": [-8]}}, "negative dimension"),
     ({"policy_kwargs": {"activation_fn": "Tannh"}}, "did you mean 'Tanh'?"),
+    ({"policy_kwargs": {"activation_fn": "nn.ReLU"}}, "did you mean 'ReLU'?"),
     ({"env_kwargs": {"gravty": 1}}, "unexpected keyword argument 'gravty'"),
     ({"wrappers": ["ClipRewrd"]}, "did you mean 'ClipReward'?"),
     ({"wrappers": ["sb3_envs.Nothing"]}, "no attribute 'Nothing'"),

@@ -192,6 +192,16 @@ def test_sac_keeps_its_buffer_in_a_small_file_and_warms_up_once(tmp_path):
     assert SAC.load(killed.work / "model.zip")._n_updates == (200 - 100) // 4
 
 
+def test_a_resumed_run_keeps_out_of_anothers_tensorboard_folder(tmp_path):
+    params = ON_POLICY | {"tensorboard_log": str(tmp_path / "shared")}
+    first, second = (Folder(tmp_path / n, "CartPole-v1", "ppo", every=0, **params) for n in "ab")
+    first.attempt(Send(40))
+    second.finish()
+    assert resumed_from(first.finish())
+    files = {path.name[-4:]: len(list(path.iterdir())) for path in (tmp_path / "shared").iterdir()}
+    assert files == {"-a_1": 2, "-b_1": 1}
+
+
 def test_rows_after_the_checkpoint_appear_once(tmp_path, calm):
     killed = twin(tmp_path, every=300)
     killed.attempt(Send(40, (signal.SIGTERM,)))

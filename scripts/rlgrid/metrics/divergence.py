@@ -67,7 +67,9 @@ def checked_curve(
 
 
 def _diverged(curve: Curve, name: str, step: int) -> Curve:
-    note = f"{name!r} is NaN from {_percent(step, curve.last_step)} of the run on, {DIVERGED}."
+    share = _percent(step, curve.last_step)
+    when = f"from {share} of the run on" if step < curve.last_step else "where its log ends"
+    note = f"{name!r} is NaN {when}, {DIVERGED}."
     if curve.rows:
         note += " To score it on what came before, set `metrics.gaps: ignore`."
     counts = [*(curve.counts or []), 1]

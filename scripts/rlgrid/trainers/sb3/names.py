@@ -33,7 +33,9 @@ def resolve(kind: str, name: object, known: Mapping[str, Any]) -> Any:
             return value
     if "." not in name and ":" not in name:
         raise unknown_name(kind, name, known)
-    with as_settings_error(f"{kind} {name!r}", (ImportError, AttributeError, ValueError)):
+    short = name.rpartition(".")[2]  # RL Zoo writes `nn.ReLU`, which no import finds.
+    hint = f" (did you mean {short!r}?)" if short in known else ""
+    with as_settings_error(f"{kind} {name!r}{hint}", (ImportError, AttributeError, ValueError)):
         return pkgutil.resolve_name(name)
 
 

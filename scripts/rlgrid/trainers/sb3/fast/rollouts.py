@@ -78,6 +78,7 @@ def _value(learner: "OnPolicy", observation: Any) -> float:
     return float(learner.critic(learner.features(batched([observation]))).item())
 
 
+@np.errstate(all="ignore")  # The loop reports a policy that has diverged.
 def _assess(learner: "OnPolicy", features: Array, actions: Array) -> tuple[Array, Array]:
     """Return each step's value, and the log probability of its action."""
     values, log_probs = np.empty((2, features.shape[1]), np.float32)

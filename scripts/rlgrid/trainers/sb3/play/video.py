@@ -10,7 +10,7 @@ from typing import Any
 import imageio_ffmpeg
 import numpy as np
 
-from ..errors import SettingsError
+from ..errors import SettingsError, as_settings_error
 from ..settings import RunSettings
 from . import card_code
 
@@ -82,7 +82,10 @@ class Camera:
 def record(run: RunSettings, folder: Path, seeds: Iterable[int], output: Path) -> None:
     """Film whole episodes in the order of their seeds, until the video is MIN_SECONDS long."""
     env_kwargs = run.params.env_kwargs | {"render_mode": "rgb_array"}
-    names = card_code.execute(card_code.generate(run.with_params(env_kwargs=env_kwargs)), folder)
+    advice = "the env must take render_mode='rgb_array', or else set `publish.video: false`"
+    with as_settings_error(advice, (SettingsError,)):
+        code = card_code.generate(run.with_params(env_kwargs=env_kwargs))
+    names = card_code.execute(code, folder)
     make_env = names["make_env"]
     camera = Camera(output)
 

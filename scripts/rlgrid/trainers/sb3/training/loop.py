@@ -126,6 +126,9 @@ class TrainingLoop(BaseCallback):
         options: dict[str, Any] = {"reset_num_timesteps": not self.resumed_from}
         if not model.verbose and not model.tensorboard_log:
             options["log_interval"] = None  # Nobody reads the summaries, which take time.
+        if (logs := model.tensorboard_log) and not Path(logs).resolve().is_relative_to(self.work):
+            # Other runs write there too, and SB3 would resume in the newest folder of its name.
+            options["tb_log_name"] = "-".join(self.work.parent.parts[-3:])  # env, model and seed
         with register_optimizer_step_post_hook(lambda *_: self._heartbeat()):
             model.learn(self.run.steps, callback=self, **options)
 
