@@ -6,16 +6,13 @@ DEBUG = ("--config", "use=debug")
 
 
 @pytest.mark.slow
-def test_the_demo_learns(study):
-    study.start("--config", "seeds=1").finish(seconds=900)
+def test_the_demo_learns_and_decides_its_lead(study):
+    study.start().finish(seconds=900)
 
-    runs = study.table(study="demo-scratch")
-    scores = {(run["env"], run["model"]): float(run["score"]) for run in runs}
-    points = study.table("curves.csv", "demo-scratch")
-    untrained = {(p["env"], p["model"]): float(p["return"]) for p in points if p["step"] == "0"}
-    assert len(scores) == 4
-    assert all(score > untrained[cell] for cell, score in scores.items())
-    assert scores["CartPole-v1", "ppo"] >= 400
+    assert "ppo is ahead of a2c" in (study.root / "results/reports/demo/index.html").read_text()
+    runs = study.table(study="demo")
+    best = max(float(run["score"]) for run in runs if run["model"] == "ppo")
+    assert (len(runs), best) == (24, 500)
 
 
 @pytest.mark.slow
