@@ -140,7 +140,7 @@ class Bench:
             self._evaluate("evaluate", entry.folder)
         for repo in self.stage.repos.publishable():
             self._publish(repo)
-        succeeded = self.stage.summarize()
+        succeeded = self.stage.summarize_and_tidy()
         output = "".join(self._capsys.readouterr())
         assert succeeded == succeeds, output
         return output

@@ -103,5 +103,5 @@ def _quoted(word: str) -> str:
 
 def _on_one_line(values: Any) -> Any:
     node = CommentedSeq(values) if isinstance(values, list) else CommentedMap(values)
-    node.fa.set_on_one_line()
+    node.fa.set_flow_style()
     return node
