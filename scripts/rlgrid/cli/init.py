@@ -1,13 +1,67 @@
 """`rlgrid init`: make a study folder."""
 
 from argparse import Namespace
+from itertools import takewhile
+from pathlib import Path
 
+from rlgrid import WORKFLOW, UserError, suggest
 from rlgrid.cli import scaffold
+from rlgrid.runs import commits
+from rlgrid.study import DEFAULT_FILE
 from rlgrid.terminal import console
+from rlgrid.words import listed
+
+TEMPLATES = WORKFLOW / "templates"
+SCHEMA_LINE = f"# yaml-language-server: $schema={scaffold.SCHEMA}\n"
 
 
 def main(options: Namespace) -> None:
-    folder = options.folder
-    for name in scaffold.init(folder):
+    folder, study_file = options.folder, DEFAULT_FILE
+    files = scaffold.template_files()
+    template = ""
+    if options.trainer:
+        source = _template(options.trainer)
+        template = source.read_text(encoding="utf-8")
+        # Many trainers have a package `envs`, and some a config.yaml of their own.
+        del files[DEFAULT_FILE], files[Path("envs/trainer.yaml")]
+        if (folder / DEFAULT_FILE).exists():
+            study_file = Path(f"{source.stem}-study.yaml")
+        files[study_file] = SCHEMA_LINE + template
+    for name in scaffold.init(folder, files):
         console.print(f"Kept your own {folder / name}.")
-    console.print(f"Made a study in {folder}. Edit its config.yaml, then run `snakemake` there.")
+    if added := _ignore_outputs(folder):
+        console.print(f"Added {listed(added)} to {folder / '.gitignore'}.")
+    if hidden := commits.would_ignore(folder.absolute(), list(map(str, files))):
+        console.print(
+            f"Git ignores {listed(hidden)}, so a clone would lack them. `git add -f` adds them.",
+            style="yellow",
+        )
+    about = takewhile(lambda line: line.startswith("#"), template.splitlines())
+    console.print_each(line.removeprefix("#").removeprefix(" ") for line in about)
+    call = "snakemake" if study_file == DEFAULT_FILE else f"snakemake --configfile {study_file}"
+    console.print(f"Made a study in {folder.absolute()}. Edit its {study_file}, and run `{call}`.")
+
+
+def _template(name: str) -> Path:
+    paths = {path.stem: path for path in sorted(TEMPLATES.glob("*.yaml"))}
+    spelled = {_letters(known): path for known, path in paths.items()}
+    if _letters(name) not in spelled:
+        raise UserError(f"--trainer: there is no template for {name!r}. {suggest(name, paths)}")
+    return spelled[_letters(name)]
+
+
+def _letters(name: str) -> str:
+    """Return a name as it is compared, so that TD-MPC2 is tdmpc2."""
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def _ignore_outputs(folder: Path) -> list[str]:
+    """Add to .gitignore the lines for what calls write, unless it has them. Return those added."""
+    path = folder / ".gitignore"
+    text = path.read_bytes().decode(errors="surrogateescape")
+    present = {line.strip().strip("/") for line in text.splitlines()}
+    missing = [line for line in scaffold.OUTPUTS if line.strip("/") not in present]
+    if missing:
+        with path.open("a") as file:
+            file.write("".join(f"\n{line}" for line in missing) + "\n")
+    return missing

@@ -55,7 +55,9 @@ def build_parser() -> ArgumentParser:
             add("--configfile", type=Path, default=DEFAULT_FILE, help="the study file")
             add("--config", nargs="+", default=[], metavar="KEY=VALUE", help="as snakemake's")
 
-    commands["init"].add_argument("folder", type=Path, metavar="DIR")
+    add = commands["init"].add_argument
+    add("folder", type=Path, nargs="?", default=Path(), metavar="DIR", help="default: this one")
+    add("--trainer", metavar="NAME", help="a study for a well-known trainer, in its repository")
 
     commands["status"].add_argument("--all", action="store_true", help="list every run")
     add = commands["status"].add_mutually_exclusive_group().add_argument

@@ -18,22 +18,23 @@ include: WORKFLOW / "Snakefile"
 workflow.default_target = "all"
 """
 SCHEMA = Path("study.schema.json")
-GITIGNORE = "/.snakemake/\n/results/\n__pycache__/\n"
+OUTPUTS = ("/.snakemake/", "/results/")
+GITIGNORE = "\n".join([*OUTPUTS, "__pycache__/", ""])
 
 
 def schema() -> str:
     return json.dumps(StudyFile.model_json_schema(), indent=1, ensure_ascii=False) + "\n"
 
 
-def init(folder: Path) -> list[Path]:
+def init(folder: Path, files: dict[Path, str] | None = None) -> list[Path]:
     """Write a study's files. Return those that were there already, which stay as they are."""
     if (folder / "Snakefile").exists():
         raise UserError(f"{folder} already has a Snakefile. Nothing was changed.")
-    files = template_files()
+    files = files or template_files()
     kept = [name for name in files if (folder / name).exists()]
     for name in files.keys() - kept:
         write_text(folder / name, files[name], durable=False)
-    return kept
+    return [name for name in kept if name != Path(".gitignore")]
 
 
 def template_files() -> dict[Path, str]:

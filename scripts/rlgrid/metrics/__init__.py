@@ -10,7 +10,7 @@ from rlgrid.metrics.following import Follower, LoggedRow, count_that_ends_in, fi
 from rlgrid.metrics.formats import FORMATS
 from rlgrid.metrics.log import LATER_KEYS, earlier_logs
 from rlgrid.metrics.reading import end_resume, has_logs, prepare_resume, read_curve
-from rlgrid.metrics.records import BeganAgain, MetricsError
+from rlgrid.metrics.records import BeganAgain, MetricsError, NoReturn
 
 __all__ = [
     "DIVERGED",
@@ -23,6 +23,7 @@ __all__ = [
     "Follower",
     "LoggedRow",
     "MetricsError",
+    "NoReturn",
     "count_that_ends_in",
     "earlier_logs",
     "end_resume",

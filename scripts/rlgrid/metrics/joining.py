@@ -9,7 +9,7 @@ from rlgrid.metrics.attempts import LoggedAttempt, Writer, resolve_resets
 from rlgrid.metrics.log import Log
 from rlgrid.metrics.metric_table import MetricTable
 from rlgrid.metrics.origins import MixedReturnsCheck, averaging_notes, label, worker_of
-from rlgrid.metrics.records import MOST_CHOICES, BeganAgain, MetricsError, Record
+from rlgrid.metrics.records import MOST_CHOICES, BeganAgain, MetricsError, NoReturn, Record
 from rlgrid.metrics.series import MetricSeries
 from rlgrid.metrics.step_ranges import StepRange, TagProgress, counts_from_start
 from rlgrid.words import listed
@@ -70,12 +70,12 @@ class Joiner:
             self.step_ranges.append(attempt.steps)
 
     def last_step(self) -> int:
-        """Return the step that the run reached. Raise MetricsError if it logged no return."""
+        """Return the step that the run reached. Raise NoReturn if it logged no return."""
         if self._sources_with_returns and self._last_step is not None:
             return self._last_step
         if not self._names:
             skipped = "".join(f". {note}" for note in self._log.notes())
-            raise MetricsError(f"the trainer's metrics hold no rows (`metrics.path`){skipped}")
+            raise NoReturn(self._log.why_no_rows() + skipped)
         key = "step" if self._last_step is None else "return"
         name = self._log.settings[key]
         hint = suggest(name, self._names - {name})
@@ -85,7 +85,7 @@ class Joiner:
         elif self._log.settings["where"]:
             hint += "Only those count that `metrics.where` chooses. "
         found = listed((f"{logged:.80}" for logged in sorted(self._names)), MOST_CHOICES)
-        raise MetricsError(
+        raise NoReturn(
             f"no row of {listed(sorted(self._sources))} has a value for {name!r} "
             f"(`metrics.{key}`). {hint}The names found: {found}"
         )

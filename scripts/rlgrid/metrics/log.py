@@ -27,6 +27,7 @@ from rlgrid.metrics.records import (
     LinePosition,
     Marks,
     MetricsError,
+    NoReturn,
     Record,
     Settings,
     Span,
@@ -78,6 +79,9 @@ class Log(ABC):
             f"that they replaced ({counted(count, 'place')})."
             for source, count in self.nul_runs.items()
         ]
+
+    def why_no_rows(self) -> str:
+        return "the trainer's metrics hold no rows (`metrics.path`)"
 
     def step(self, source: str, values: Values) -> int | None:
         """Return a record's step in env steps, or None if it has none."""
@@ -183,7 +187,7 @@ class Log(ABC):
             found = (str(p.relative_to(self.work)) for p in self.work.rglob("*") if p.is_file())
             path = self.settings["path"]
             sought = " or ".join(self.patterns) if path == "." else path
-            raise MetricsError(
+            raise NoReturn(
                 f"the trainer wrote no {sought} in work/ (`metrics.path`, `metrics.format`). "
                 f"It wrote: {listed(sorted(found), MOST_CHOICES) or 'nothing'}"
             )

@@ -28,6 +28,10 @@ class MetricsError(UserError):
     """The metrics cannot be read as the study describes them."""
 
 
+class NoReturn(MetricsError):
+    """The logs that the study describes are missing, or hold no return with a step."""
+
+
 class BeganAgain(MetricsError):
     """A resumed attempt counted from the start, so its steps may hide earlier training."""
 

@@ -39,8 +39,8 @@ def curve_of(
     offsets = [attempt.offsets for attempt in attempts]
     states = [attempt.found_state for attempt in attempts]
     live = live or (bool(attempts) and attempts[-1].outcome == "diverged")
-    metrics = run.trainer["metrics"]
-    read = partial(read_curve, folder.work, metrics, offsets, states, run.steps, live, also, until)
+    settings, budget = run.metrics, run.whole_steps
+    read = partial(read_curve, folder.work, settings, offsets, states, budget, live, also, until)
     curve = read()
     if start := _inherited_steps(run, folder, curve):
         curve = read(start)
@@ -78,7 +78,7 @@ def began_again(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | N
 
 def broken_metric(run: Run, folder: RunFolder, attempts: list[Attempt]) -> str | None:
     """Return the name of a logged metric that has turned NaN for good, if any."""
-    metrics = run.trainer["metrics"]
+    metrics = run.metrics
     if metrics["gaps"] == "ignore":  # the study has turned the checks for NaN off
         return None
     return find_broken_metric(folder.work, metrics, [attempt.offsets for attempt in attempts])

@@ -30,7 +30,7 @@ def has_checkpoint_to_extend(run: Run, finished: RunFolder) -> bool:
         return (finished.work / LAST_CHECKPOINT).exists()
     if run.trainer.get("checkpoint"):
         return not lacks_checkpoint(run, finished.work)
-    return finished.has_work_besides(open_log(finished.work, run.trainer["metrics"]).marks())
+    return finished.has_work_besides(open_log(finished.work, run.metrics).marks())
 
 
 def _has_content(path: Path) -> bool:

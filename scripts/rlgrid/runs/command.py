@@ -12,7 +12,7 @@ from rlgrid.runs.trainer import TrainerSpec
 
 DEFAULT_PARAM_STYLE = "--{key} {value}"
 PLACEHOLDERS = (
-    *("env", "model", "algo", "seed", "steps", "params", "checkpoint_every"),
+    *("env", "model", "algo", "seed", "steps", "iterations", "params", "checkpoint_every"),
     *("root", "work_dir", "parent", "run_id", "run_json", "gpu", "threads", "nodes"),
     *("role", "rank", "local_rank", "world_size", "address", "port"),
     *("seeds", "work_dirs", "parents"),

@@ -58,6 +58,11 @@ def ignored(folder: Path, paths: list[str]) -> set[str]:
     return {path for path in unlisted if listed.isdisjoint(map(str, Path(path).parents))}
 
 
+def would_ignore(folder: Path, names: list[str]) -> list[str]:
+    """Return those of the untracked files in `folder` that a rule of git ignores."""
+    return _git(folder, "check-ignore", "--", *names) or []
+
+
 def _first_line(lines: list[str] | None) -> str | None:
     return lines[0] if lines else None
 

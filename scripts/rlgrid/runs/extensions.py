@@ -52,7 +52,7 @@ def started_over(run: Run, folder: RunFolder, attempt: Attempt) -> bool:
     With the same seed it repeats the old returns, so the curve would not show that.
     """
     assert run.shorter
-    steps, metrics = run.shorter["steps"], run.trainer["metrics"]
+    steps, metrics = run.shorter["steps"], run.metrics
     if is_inherited(attempt) or metrics.get("phases") == "add":  # "add": its count may restart
         return False
     # It was seen at three or more steps within the first tenth of the shorter run.

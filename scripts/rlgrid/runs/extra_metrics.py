@@ -67,7 +67,7 @@ def _readings(
 def _from_logs(run: Run, folder: RunFolder, names: Collection[str]) -> ExtraMetrics | str:
     """Read the curves of `names`, and the list of all logged names, or return why that fails."""
     try:
-        if not has_logs(folder.work, run.trainer["metrics"]):
+        if not has_logs(folder.work, run.metrics):
             return "the run's logs are gone."
         curve = attempt_logs.curve_of(
             run, folder, attempt_logs.kept(folder.read_attempts()), also=names

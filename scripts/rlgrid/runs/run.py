@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any, Literal, TypedDict
 
 from rlgrid.runs.command import DEFAULT_PARAM_STYLE, as_text, used_placeholders
 from rlgrid.runs.commits import Commit
+from rlgrid.runs.products import multiply
 from rlgrid.runs.trainer import TrainerSpec
 
 HASH_LENGTH = 12
@@ -26,6 +28,7 @@ HASHED_TRAINER_DEFAULTS: dict[str, Any] = {
     "environ": {},
     "cwd": None,
     "version": 1,
+    "steps_per_iteration": None,
 }
 
 
@@ -90,6 +93,7 @@ class Run:
     code: CodeRecord | None = None  # for its next attempt; once it has finished, that of its last
     place: str | None = None  # its id, if that is not the one that its settings give
     purpose: Purpose = "compared"
+    is_quick_try: bool = False  # whether `--config` has cut it down to a few steps
 
     @cached_property
     def hash(self) -> str:
@@ -169,6 +173,28 @@ class Run:
         if self.trial:
             return f"{label} (trial {self.trial.number})"
         return f"{label} (parent)" if self.purpose == "parent" else label
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The settings by which its logs are read: its trainer's, with `scale` as a number."""
+        metrics = self.trainer["metrics"]
+        return metrics | {"scale": multiply(metrics["scale"], self.params)}
+
+    @property
+    def steps_per_iteration(self) -> float:
+        if self.purpose == "placeholder":  # its params hold the ranges to search
+            return 1
+        return multiply(self.trainer.get("steps_per_iteration", 1), self.params)
+
+    @property
+    def iterations(self) -> int:
+        """The fewest iterations that cover its `steps`."""
+        return math.ceil((self.steps or 0) / self.steps_per_iteration)
+
+    @property
+    def whole_steps(self) -> int:
+        """Its `steps`, rounded up to whole iterations, or 0 if it has none."""
+        return round(self.iterations * self.steps_per_iteration)
 
     @property
     def trial(self) -> Trial | None:

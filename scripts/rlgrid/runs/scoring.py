@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from rlgrid.metrics import DIVERGED, LATER_KEYS, Curve, count_that_ends_in, has_
 from rlgrid.runs import attempt_logs, extensions, extra_file, formats
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.records import FORMAT, Attempt, Result
-from rlgrid.runs.run import Run
+from rlgrid.runs.run import Run, canonical
 
 # Every call reads every result.json, so only attempts.json lists all of some hundred packages.
 MAIN_PACKAGES = {
@@ -25,6 +25,7 @@ MAIN_PACKAGES = {
     *("gym", "gymnasium", "mujoco", "dm_control", "ale_py", "minigrid"),
 }
 OVERSHOOT = 1.4  # a trainer that logs this many times its `steps` is taken to count another unit
+NOTEWORTHY_ROUNDING = 1.1
 CRASHED = (
     f"The trainer crashed with NaN or infinity in its logs or its output, {DIVERGED}. If the "
     "crash had another cause, `rlgrid reset` trains it again."
@@ -59,7 +60,7 @@ def find(run: Run, folder: RunFolder) -> StoredResult | None:
             if formats.has_current_rules(result) and _has_size(result, place / CURVE):
                 return StoredResult(result, place)
             outdated = outdated or StoredResult(result, place)
-    if not outdated or not has_logs(folder.work, run.trainer["metrics"]):
+    if not outdated or not has_logs(folder.work, run.metrics):
         return outdated
     if outdated.result.format == FORMAT and outdated.result.score is None:
         try:
@@ -88,7 +89,7 @@ def is_stored(stored: StoredResult, run: Run, folder: RunFolder) -> bool:
 
 def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> tuple[Result, Curve]:
     """Score a run and the extra metrics `also`, writing nothing. Raises MetricsError, FellShort."""
-    attempts, metrics = folder.read_attempts(), run.trainer["metrics"]
+    attempts, metrics = folder.read_attempts(), run.metrics
     kept = attempt_logs.kept(attempts)
     curve = attempt_logs.curve_of(run, folder, kept, also=also)
     final = curve.score(metrics["kind"])
@@ -104,6 +105,8 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
     factor = 1 if said.get("step") == curve.last_step else _factor(run, curve.last_step)
     if factor != 1:
         notes.append(_factor_note(factor, metrics["scale"]))
+    if math.isfinite(final):
+        notes += _rounding_notes(run, curve)
     result = Result(
         score=final if math.isfinite(final) else None,
         steps=curve.last_step,
@@ -130,13 +133,28 @@ def _find_hidden_divergence(
     """Return a note on a divergence that the curve hides. Raise FellShort if it merely stopped."""
     if kept and kept[-1].outcome == "diverged" and run.trainer["metrics"]["gaps"] == "check":
         return CRASHED
-    # A curve that is `due` was cut where its budget ran out, so it has not stopped early.
-    is_short = run.steps and not curve.due and curve.last_step < run.min_progress * run.steps
-    if not (is_short and math.isfinite(final)):
+    if not (_is_short(run, curve) and math.isfinite(final)):
         return None
     if metric := attempt_logs.broken_metric(run, folder, kept):
         return f"The trainer stopped early, when {metric!r} was no longer finite, {DIVERGED}."
+    # A trainer that rounds its steps down to whole iterations still does over half of them.
+    if run.is_quick_try and 2 * curve.last_step > run.whole_steps:
+        return None
     raise _fell_short(run, folder, kept, curve.last_step)
+
+
+def _is_short(run: Run, curve: Curve) -> bool:
+    # A trainer that numbers its iterations from 0 logs one fewer than it has done.
+    reached = curve.last_step + run.steps_per_iteration * ("steps_per_iteration" in run.trainer)
+    # A curve that is `due` was cut where its budget ran out, so it has not stopped early.
+    return not curve.due and reached < run.min_progress * (run.steps or 0)
+
+
+def _rounding_notes(run: Run, curve: Curve) -> Iterator[str]:
+    if run.whole_steps > NOTEWORTHY_ROUNDING * (run.steps or 0):
+        yield f"Its {run.steps:,} steps were rounded up to whole iterations: {run.whole_steps:,}."
+    if _is_short(run, curve):
+        yield f"It logged only part of its {run.steps:,} steps, which is enough for a quick try."
 
 
 def store(run: Run, folder: RunFolder) -> None:
@@ -170,7 +188,7 @@ def points(run: Run, folder: RunFolder) -> list[tuple[int, float]]:
         with suppress(ValueError, csv.Error):
             rows = csv.reader(text.splitlines()[1:])
             return [(int(step), float(value)) for step, value in rows]
-    if stored and not has_logs(folder.work, run.trainer["metrics"]):
+    if stored and not has_logs(folder.work, run.metrics):
         raise UserError(f"{CURVE} is damaged or missing, and the run's logs are gone")
     return score(run, folder)[1].points()
 
@@ -228,7 +246,7 @@ def scoring_settings(run: Run) -> dict[str, Any]:
 
 def _factor(run: Run, last_step: int) -> float:
     """Return how many times its `steps` the trainer logged, or 1 below OVERSHOOT."""
-    ratio = last_step / run.steps if run.steps else 1
+    ratio = last_step / run.whole_steps if run.steps else 1
     if ratio < OVERSHOOT or run.trainer["metrics"].get("phases") == "add":  # phases are summed
         return 1
     return round(ratio) if abs(ratio / round(ratio) - 1) <= 0.1 else round(ratio, 1)
@@ -250,12 +268,15 @@ def _factor_note(factor: float, scale: float) -> str:
 
 def _fell_short(run: Run, folder: RunFolder, kept: list[Attempt], last_step: int) -> FellShort:
     assert run.steps
-    metrics, offsets = run.trainer["metrics"], [attempt.offsets for attempt in kept]
+    metrics, offsets = run.metrics, [attempt.offsets for attempt in kept]
     whole = range(math.ceil(run.min_progress * run.steps), math.ceil(OVERSHOOT * run.steps))
     advice = "If it stops early on purpose, lower `min_progress`."
     if name := count_that_ends_in(whole, folder.work, metrics, offsets):
         scale = " and `metrics.scale: 1`" if metrics["scale"] != 1 else ""
         advice = f"{name!r} gets there: if it counts the steps, set `metrics.step: {name}`{scale}."
+    elif 0 < last_step <= run.iterations < run.steps:
+        product = json.dumps(canonical(run.trainer["steps_per_iteration"]))
+        advice = f"If it counts iterations, set `metrics.scale: {product}`."
     elif 0 < 2 * last_step <= run.steps:
         advice += " If it counts something else, set `metrics.scale` to the env steps in each."
     ending = "crashed" if kept and kept[-1].outcome == "diverged" else "exited 0"

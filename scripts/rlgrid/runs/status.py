@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from rlgrid.files import Damaged, fingerprint, stamp
-from rlgrid.metrics import BeganAgain, MetricsError
+from rlgrid.metrics import BeganAgain, MetricsError, NoReturn
 from rlgrid.runs import codec, faults, formats, scoring
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.notes import notes_on
@@ -21,9 +21,12 @@ from rlgrid.runs.run import Run
 State = Literal["pending", "queued", "running", "interrupted", "failed", "held", "finished"]
 LIVE: tuple[State, ...] = ("running", "queued")
 SCORE_OR_RESET = "Correct the study to score it as it is, or `rlgrid reset` it to train again."
+ADVICE = "\nIt did log:\n"
+MORE_STEPS = "If it rounds `steps` down to whole iterations, it needs more of them."
 
 _decode_result = msgspec.json.Decoder(Result).decode
 _previous_values: dict[str, Any] = {}
+_advice_by_model: dict[object, str] = {}
 
 
 @dataclass(slots=True)
@@ -250,7 +253,21 @@ def _score_trained(status: Status) -> Status:
         status.trainable = may_mend and not folder.was_scored()
         if not status.trainable:
             status.error = f"{str(error).rstrip('.')}. {SCORE_OR_RESET}"
+        if isinstance(error, NoReturn):
+            status.error += _advice(run, folder)
         return status
+
+
+def _advice(run: Run, folder: RunFolder) -> str:
+    """Say what a run without a return did log. That is slow, so one run speaks for its seeds."""
+    from rlgrid.metrics.advice import what_was_logged  # few commands need its libraries
+
+    key = folder.path.parent, run.steps, repr(run.trainer)
+    if key not in _advice_by_model:
+        _advice_by_model[key] = what_was_logged(folder.work)
+    if logged := _advice_by_model[key]:
+        return f"{ADVICE}{logged}"
+    return f" {MORE_STEPS}" if run.is_quick_try else ""
 
 
 def needs_training(run: Run, folder: RunFolder) -> bool:

@@ -50,4 +50,5 @@ class TrainerSpec(TypedDict):
     parent_args: NotRequired[Command | None]
     checkpoint: NotRequired[str | None]
     code: NotRequired[list[str]]
+    steps_per_iteration: NotRequired[float | str]  # only if its command has {iterations}
     seeds_per_process: NotRequired[int]  # only if its command has {seeds}

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from rlgrid.runs.records import Result
 from rlgrid.runs.run import Run
-from rlgrid.runs.status import State, Status
+from rlgrid.runs.status import ADVICE, State, Status
 from rlgrid.words import and_more, counted, listed
 
 MOST_ERRORS = 15
@@ -43,7 +43,7 @@ def describe(status: Status) -> str:
         return f"{status.run}: score {score(result)} in {duration(result.seconds)}"
     if not status.error:
         return f"{status.run} did not start."
-    return f"{status.run} {status.state}: {status.error.rstrip('.')}."
+    return f"{status.run} {status.state}: {status.error.partition(ADVICE)[0].rstrip('.')}."
 
 
 def names(runs: list[Run]) -> str:

@@ -102,7 +102,7 @@ class MetricsMirror:
         # Start reading anew if an attempt was added: the runner records it after starting us.
         if not self._follower or resumes != self._resumes:
             self._resumes = resumes
-            self._follower = Follower(folder.work, run.trainer["metrics"], resumes)
+            self._follower = Follower(folder.work, run.metrics, resumes)
         # No tracker can forget rows, so a curve that starts over is told apart by this number.
         restarts = len(list(folder.interrupted.glob("*")))
         # When the built-in trainer repeats a row after a resume, only its speed differs.

@@ -59,7 +59,7 @@ class OwnRunSender:
         tracked = self.tracked
         if not tracked.is_scored_on_tracker_log:
             return False
-        log = Reader(tracked.folder.work, tracked.run.trainer["metrics"], [])
+        log = Reader(tracked.folder.work, tracked.run.metrics, [])
         parts = log.client_files().values()
         online = (part for part in parts if not part.parent.name.startswith("offline"))
         return bool(tracked.fixed_id) or not parts or not all(map(is_closed, online))

@@ -8,6 +8,8 @@ class LogFormat(NamedTuple):
     defaults: dict[str, str]  # for the keys of `metrics`, where they differ from those of jsonl
 
 
+PRINTED = "../logs"  # the `path` that stands for the trainer's output
+
 # By the value of `metrics.format`. The path "." searches all of work/.
 FORMATS = {
     "jsonl": LogFormat("rlgrid.metrics.formats.jsonl", {}),
@@ -20,4 +22,9 @@ FORMATS = {
     "tensorboard": LogFormat("rlgrid.metrics.formats.tensorboard_events", {"path": "."}),
     "mlflow": LogFormat("rlgrid.metrics.formats.mlflow_store", {"path": "."}),
     "wandb": LogFormat("rlgrid.metrics.formats.wandb_files", {"path": ".", "step": "_step"}),
+    "json": LogFormat("rlgrid.metrics.formats.json_document", {"path": "metrics.json"}),
+    "npy": LogFormat(
+        "rlgrid.metrics.formats.numpy_arrays", {"path": "**/*.npy", "step": "index", "kind": "eval"}
+    ),
+    "text": LogFormat("rlgrid.metrics.formats.text", {"path": PRINTED}),
 }

@@ -1,29 +1,18 @@
-"""The evaluations.npz of Stable-Baselines3's EvalCallback, which writes it anew each time."""
+"""The evaluations.npz of Stable-Baselines3's EvalCallback: a row of episodes per evaluation."""
 
-import zipfile
-from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
-from rlgrid.metrics.log import Log
-from rlgrid.metrics.records import MetricsError, Record, Span
+from rlgrid.metrics.formats.document_log import Columns, DocumentLog
+from rlgrid.metrics.formats.numpy_arrays import arrays_in
 
 
-class Reader(Log):
-    patterns = ("evaluations.npz",)  # each array has a row of episodes for each evaluation
+class Reader(DocumentLog):
+    patterns = ("evaluations.npz",)
 
-    def read(self, span: Span) -> Iterator[Record]:
-        size = span.path.stat().st_size
-        if span.start >= min(size, span.stop):
-            return
+    def columns(self, path: Path) -> Columns:
         try:
-            with span.path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                columns = {name: [float(np.mean(row)) for row in arrays[name]] for name in arrays}
-        except (zipfile.BadZipFile, EOFError, TypeError, ValueError) as error:
-            if span.closed:
-                raise MetricsError(f"{span.name} is no file of evaluations: {error}") from None
-            return  # caught in the middle of a write, by a kill or by this read
-        span.start = size
-        for index in range(max(map(len, columns.values()), default=0)):
-            values = {key: rows[index] for key, rows in columns.items() if index < len(rows)}
-            yield span.name, values
+            return {name: list(map(np.mean, rows)) for name, rows in arrays_in(path).items()}
+        except TypeError:
+            raise ValueError("it holds no evaluations") from None

@@ -135,5 +135,9 @@ def _did_nothing(monitor: RunMonitor) -> bool:
 
     After a long run, a wrong `metrics` is the likelier cause, and scoring reports that.
     """
-    logs_elsewhere = monitor.run.trainer["metrics"]["format"] == "wandb"
-    return not (logs_elsewhere or monitor.folder.has_work() or monitor.seconds > 60)
+    logs_elsewhere = monitor.run.trainer["metrics"]["format"] in ("wandb", "text")
+    if logs_elsewhere or monitor.folder.has_work() or monitor.seconds > 60:
+        return False
+    from rlgrid.metrics.advice import prints_returns  # few runners need its libraries
+
+    return not prints_returns(monitor.folder.work)

@@ -31,7 +31,10 @@ class RunMonitor:
         self._next_restart_check = self._next_hold_check = 0.0
         self._has_reached_hold = False
         self._steps_past_start: set[int] = set()  # as `began_again` has seen them
-        self.sample()
+        if self.attempt.resumed or folder.has_work():
+            self.sample()
+        else:  # until this attempt is stored, the output of the one before would pass for its own
+            self.attempt.pace.append((0.0, 0))
         self._activity = self._activity_stamp()
 
     def sample_is_due(self) -> bool:
@@ -94,7 +97,7 @@ class RunMonitor:
 
     @cached_property
     def _follower(self) -> Follower:
-        follower = Follower(self.folder.work, self.run.trainer["metrics"], [self.attempt.offsets])
+        follower = Follower(self.folder.work, self.run.metrics, [self.attempt.offsets])
         if self._step_offset:
             follower.skip_to_end()
         return follower

@@ -113,8 +113,8 @@ def begin_attempt(run: Run, folder: RunFolder, earlier: list[Attempt]) -> Attemp
     carry_reads_over(run, folder, attempt_logs.kept(earlier) if resumed else [])
     offsets = {}
     if resumed:
-        end_resume(folder.work, run.trainer["metrics"], earlier[-1].offsets)
-        offsets = prepare_resume(folder.work, run.trainer["metrics"])
+        end_resume(folder.work, run.metrics, earlier[-1].offsets)
+        offsets = prepare_resume(folder.work, run.metrics)
     found_state = folder.has_work_besides(offsets) if resumed else None
     attempt = new_attempt(run, folder, earlier)
     return replace(attempt, offsets=offsets, resumed=resumed, found_state=found_state)

@@ -106,7 +106,7 @@ def run_attempt(group: Sequence[ActiveRun], allocation: Allocation, stop: Stop) 
         endings.correct_from_logs(monitors, ended_by_itself=not was_signalled)
 
     for active in group:
-        end_resume(active.folder.work, run.trainer["metrics"], active.attempt.offsets)
+        end_resume(active.folder.work, run.metrics, active.attempt.offsets)
         if clash_error and active.folder.has_work():  # nothing may go on from another run's model
             active.folder.set_work_aside(active.attempt.number)
 

@@ -235,6 +235,7 @@ def _run_values(run: Run, folder: RunFolder) -> dict[str, Any]:
         "model": run.model,
         "algo": run.algo,
         "steps": run.steps,
+        "iterations": run.iterations,
         "params": run.params,
         "checkpoint_every": canonical(run.checkpoint_every),
         "root": str(folder.root),

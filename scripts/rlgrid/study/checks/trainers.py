@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 from rlgrid import UserError, suggest
+from rlgrid.metrics.formats import PRINTED
 from rlgrid.nested import flatten
 from rlgrid.runs import roles
 from rlgrid.runs.command import (
@@ -16,6 +17,7 @@ from rlgrid.runs.command import (
     templates,
     used_placeholders,
 )
+from rlgrid.runs.products import multiply
 from rlgrid.runs.run import Run
 from rlgrid.study.reading.source import Source
 from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
@@ -46,6 +48,10 @@ def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
         raise refuse(problem, "checkpoint")
     if trainer.metrics.format == "monitor" and trainer.resume == "continue":
         raise refuse("monitor files do not say at which step they resume; use restart", "resume")
+    counts_iterations = "iterations" in used_placeholders(trainer.spec(name))
+    if counts_iterations != bool(trainer.steps_per_iteration):
+        key = "steps_per_iteration" if trainer.steps_per_iteration else "command"
+        raise refuse("`steps_per_iteration` and {iterations} in the command go together", key)
     _check_placeholders(name, trainer, refuse)
     _check_seed_group(name, trainer, refuse)
 
@@ -96,6 +102,9 @@ def _check_seed_group(name: str, trainer: Trainer, refuse: Refusal) -> None:
     if not first_attempt >= {"seeds", "work_dirs"}:
         reason = "so that each seed logs to a folder of its own"
         raise refuse("{seeds} and {work_dirs} go together, " + reason, "command")
+    if trainer.metrics.path == PRINTED:
+        problem = "the {seeds} share their output. Let each write to a file, and name it in `path`."
+        raise refuse(problem, "metrics")
     if trainer.logs_to or trainer.metrics.format in ("wandb", "mlflow"):
         raise refuse(
             "a process can be told of only one run in W&B or MLflow. Let each of the {seeds} log "
@@ -110,13 +119,14 @@ def check_run(source: Source, run: Run) -> None:
     cell = f"{run.label} on {run.env}"
     where = ["trainers", name, "roles" if run.trainer["roles"] else "command"]
     used = used_placeholders(run.trainer)
-    if run.steps is None and (name in BUILT_IN_TRAINERS or "steps" in used):
+    if run.steps is None and (name in BUILT_IN_TRAINERS or used & {"steps", "iterations"}):
         raise source.error(["steps"], f"trainer {name!r} needs it, but {cell} has none")
     available = param_values(run.params)
     needed = used if run.parent else used_placeholders(run.trainer | {"parent_args": None})
     for key in sorted(needed):
         if key.startswith("params.") and key not in available:
             raise source.error(where, f"{cell} has no {{{key}}}. {suggest(key, available)}")
+    check_products(source, run)
     if "seeds" in used and run.nodes > 1:
         raise source.error(where, f"{{seeds}} is for one machine, but {cell} has {run.nodes} nodes")
     if run.parent and not used & {"parent", "run_json"}:
@@ -132,6 +142,20 @@ def check_run(source: Source, run: Run) -> None:
         roles.share_gpus(first_node, [""] * run.resources.get("gpus", 0))
     except UserError as error:
         raise source.error(where, f"for {cell}, {error}") from None
+
+
+def check_products(source: Source, run: Run) -> None:
+    """Refuse a run whose params give its trainer's products no positive value."""
+    products = {
+        ("steps_per_iteration",): run.trainer.get("steps_per_iteration", 1),
+        ("metrics", "scale"): run.trainer["metrics"]["scale"],
+    }
+    for key, product in products.items():
+        try:
+            multiply(product, run.params)
+        except UserError as error:
+            where = ["trainers", run.trainer["name"], *key]
+            raise source.error(where, f"for {run.label} on {run.env}, {error}") from None
 
 
 def unused_params(params: Mapping[str, Any], used: Set[str]) -> list[str]:

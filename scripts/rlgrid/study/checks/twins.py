@@ -33,6 +33,8 @@ def explain(first: Run, second: Run) -> str:
     same = f"{first} and {second} get the same command, so they are the same experiment"
     if not differing:
         return f"{same}: the params that set them apart make no difference to it."
+    if differing == ["steps"] and "steps_per_iteration" in first.trainer:
+        return f"{same}: their `steps` round up to the same number of iterations."
     names = " and ".join(f"`{key}`" for key in differing)
     fix = " and ".join(f"{{{key}}}" for key in differing)
     verb = "never reaches" if len(differing) == 1 else "never reach"
@@ -48,7 +50,8 @@ def _trainer_input(run: Run) -> str | None:
     if any("run_json" in placeholders(text) for text in texts):
         return None
     values: dict[str, Any] = defaultdict(str, param_values(run.params))
-    values |= {key: getattr(run, key) for key in ("env", "model", "algo", "steps", "params")}
+    for key in ("env", "model", "algo", "steps", "iterations", "params"):
+        values[key] = getattr(run, key)
     fill_argument = hydra.fill_override if hydra.takes_overrides(trainer) else fill
     words = [command + run.parent_args for _, command in commands(trainer)]
     return json.dumps(

@@ -7,10 +7,10 @@ from itertools import combinations
 from pydantic import ValidationError
 
 from rlgrid import UserError
-from rlgrid.nested import assign_all, overlap
+from rlgrid.nested import assign, assign_all, overlap
 from rlgrid.runs.command import param_values
 from rlgrid.runs.run import Run
-from rlgrid.study.checks.trainers import check_run
+from rlgrid.study.checks.trainers import check_products, check_run
 from rlgrid.study.planning.grid import Grid
 from rlgrid.study.planning.layers import GridCell, layers_of
 from rlgrid.study.reading.source import Key
@@ -89,15 +89,20 @@ def _tuning(
     templates = [run for env in trial_envs if (run := grid.trial_template(cells[env]))]
     if not templates:
         raise grid.source.error([*key, "envs"], f"{model} has no run on any of them")
-    example = {  # each param's first choice, or the low end of its range
-        name: values[0] if isinstance(values, list) else next(iter(values.values()))[0]
+    extremes = {  # each param's choices, or the ends of its range
+        name: values if isinstance(values, list) else next(iter(values.values()))
         for name, values in space.items()
     }
+    example = {name: values[0] for name, values in extremes.items()}
     for run in templates:
         if not run.steps:
             problem = f"poor trials are stopped early, so {model} needs `steps` on {run.env}"
             raise grid.source.error(key, problem)
-        check_run(grid.source, replace(run, params=assign_all(run.params, example)))
+        params = assign_all(run.params, example)
+        check_run(grid.source, replace(run, params=params))
+        for name, values in extremes.items():
+            for value in values:
+                check_products(grid.source, replace(run, params=assign(params, name, value)))
 
     label = templates[0].label
     name = label if is_only_tuning else f"{label} on {listed(envs, most=1)}"

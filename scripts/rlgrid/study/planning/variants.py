@@ -33,6 +33,7 @@ COPIED_SETTINGS = (
     "tags",
     *Supervision.model_fields,
 )
+MOST_QUICK_STEPS = 100_000
 PATH_KEY = ("init_from", "path")
 
 
@@ -74,6 +75,8 @@ class RunMaker:
         if winner is not None:
             # A winner omits what it leaves to the trainer. `like` may have fixed other params.
             tuned = {key: value for key, value in winner.items() if key in cell.space}
+        changes = self._source.changes
+        is_cut_down = "name" not in changes and bool(changes.keys() & {"steps", "use"})
         choices = cell.init_from_choices
         for init_from, swept in product(choices, variants_of(settings["sweep"])):
             params = assign_all(settings["params"], swept | tuned)
@@ -90,6 +93,7 @@ class RunMaker:
                 study=str(file.name),
                 tracking=file.tracking.model_dump(exclude_none=True),
                 purpose="placeholder" if cell.space and winner is None else "compared",
+                is_quick_try=is_cut_down and (settings["steps"] or 0) <= MOST_QUICK_STEPS,
                 **{key: settings[key] for key in COPIED_SETTINGS},
             )
             yield Variant(run, init_from)

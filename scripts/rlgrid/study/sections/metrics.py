@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rlgrid.metrics import FORMATS
-from rlgrid.study.sections.values import Label, Name, Positive, Section
+from rlgrid.study.sections.values import Label, Name, OneOrMany, Product, Section
 
 
 def _in_work(path: str) -> str:
@@ -38,8 +38,10 @@ class Metrics(Section):
     """Extra metrics for the report: a list of logged names, or `name: logged name`."""
     step: Name = "step"
     """The column or metric that counts the steps."""
-    scale: Positive = 1.0
-    """Env steps per unit of `step`."""
+    scale: Product = 1.0
+    """Env steps per unit of `step`: a number, or a product such as 24 * {params.num_envs}."""
+    pattern: OneOrMany[Name] = []
+    """For text: a regular expression with named groups, or one for each line of a row."""
     kind: Literal["train", "eval"] = "train"
     """train: the score is the mean over the last tenth of the steps. eval: the last value."""
     gaps: Literal["check", "ignore"] = "check"
@@ -69,4 +71,25 @@ class Metrics(Section):
         for name in (self.step, self.return_):
             if self.columns and name not in self.columns:
                 raise ValueError(f"`columns` lacks {name!r}, which `step` or `return` names")
+        if self.pattern and self.format != "text":
+            raise ValueError("`pattern` is only for `format: text`")
+        if self.format == "text":
+            _check_groups(self.pattern, [self.step, self.return_, *self.also.values()])
         return self
+
+
+def _check_groups(patterns: list[str], names: list[str]) -> None:
+    import regex  # few studies need it
+
+    groups: set[str] = set()
+    for pattern in patterns:
+        try:
+            groups.update(regex.compile(pattern).groupindex)
+        except regex.error as error:
+            raise ValueError(f"`pattern` is no regular expression: {error}") from None
+    for name in names:
+        if name not in groups:
+            raise ValueError(
+                f"`pattern` needs a group called {name!r}, as in "
+                r"'step (?P<step>\d+).*reward (?P<return>\S+)'"
+            )

@@ -11,6 +11,7 @@ from rlgrid.study.sections.values import (
     Name,
     Names,
     OneOrMany,
+    Product,
     Seconds,
     Section,
     Word,
@@ -64,6 +65,8 @@ class Trainer(Supervision):
     """In place of `command`: several supervised processes that make one run."""
     seeds_per_process: Count = 32
     """The most runs that a command with {seeds} and {work_dirs} is given at once."""
+    steps_per_iteration: Product | None = None
+    """Gives {iterations}: a number, or a product such as 24 * {params.num_envs}."""
     param_style: str = DEFAULT_PARAM_STYLE
     """How `{params}` writes each param."""
     bool_style: Literal["value", "flag", "negatable"] = "value"
@@ -113,4 +116,8 @@ class Trainer(Supervision):
         spec = cast(TrainerSpec, {"name": name, **keys, "roles": roles})
         if "seeds" not in used_placeholders(spec):
             del spec["seeds_per_process"]
+        if not self.steps_per_iteration:
+            del spec["steps_per_iteration"]
+        if not self.metrics.pattern:  # or it would change the names of stored scores and ledgers
+            del spec["metrics"]["pattern"]
         return spec

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import PydanticCustomError
 
 from rlgrid import suggest
+from rlgrid.runs.products import TIMES
 
 MAX_RUNS = 200_000
 T = TypeVar("T")
@@ -96,6 +97,23 @@ def _command(value: Any) -> Any:
     return shlex.split(value) if isinstance(value, str) else value
 
 
+def _product(value: Any) -> float | str:
+    """Return a product of numbers as its value, and one with params in one fixed spelling."""
+    if isinstance(value, dict) and list(value.values()) == [None]:
+        value = f"{{{next(iter(value))}}}"  # YAML has read a bare {params.KEY} as a mapping
+    factors = [factor.strip() for factor in str(value).split("*")]
+    params = sorted(factor for factor in factors if re.fullmatch(r"\{params\.[\w.-]+\}", factor))
+    with suppress(ValueError):
+        numbers = [float(factor) for factor in factors if factor not in params]
+        number = float(math.prod(numbers))
+        if 0 < number < math.inf and min(numbers, default=1) > 0:
+            return TIMES.join([f"{number:.15g}"] * (number != 1) + params) if params else number
+    raise ValueError(
+        "expected a positive number, or a product of numbers and params such as "
+        f"24 * {{params.num_envs}}, not {value}"
+    )
+
+
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[
     list[Name],
@@ -107,6 +125,7 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 EpisodeCount = Annotated[Count, Field(le=100_000)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Product = Annotated[float | str, BeforeValidator(_product, json_schema_input_type=float | str)]
 Seeds = Annotated[
     list[Whole],
     BeforeValidator(_seeds, json_schema_input_type=int | list[int]),
