@@ -52,7 +52,7 @@ format: install
 
 bench: .venv/extra-integration .venv/extra-bench
 	for name in many_seeds packs launching observing planning finished commands idle report_scale page_scale \
-		metrics_reading against_zoo same_returns repeated_work actor_learner_returns; do \
+		metrics_reading against_zoo same_returns watching repeated_work actor_learner_returns; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

@@ -39,3 +39,23 @@ def finish(folder: StudyFolder, one_run: list[str], with_logs: bool) -> None:
     for entry in Evaluations(Plan(study, root), worktree).to_do.values():
         shutil.copytree(played, entry.folder.path, copy_function=shutil.copy)
         entry.write()
+
+
+def pretend_running(folder: StudyFolder, count: int) -> None:
+    """Turn the last runs into running ones, and give the first seeds curves of 1,000 points."""
+    with chdir(folder.root):
+        runs = load_study().runs
+    curve = "step,return\n" + "".join(f"{step},{step / 7}\n" for step in range(1000))
+    for run in (run for run in runs if run.seed < 4):
+        copy = RunFolder(folder.root, run.id)
+        result = json.loads(copy.result_json.read_text())
+        result["sizes"]["curve.csv"] = copy.curve_csv.write_text(curve)
+        copy.result_json.write_text(json.dumps(result))
+    attempt = RunFolder(folder.root, runs[0].id).read_attempts()[0]
+    attempt.outcome, attempt.pace = "running", [(n / 7, n) for n in range(150)]
+    attempt.returns = [(step, step / 7) for step in range(0, 580, 5)]
+    for run in runs[-count:]:
+        copy = RunFolder(folder.root, run.id)
+        copy.result_json.unlink()
+        copy.write_attempts([attempt])
+        copy.lock().acquire("a benchmark")

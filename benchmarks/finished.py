@@ -2,7 +2,7 @@
 
 import argparse
 
-from copies import finish
+from copies import finish, pretend_running
 from measuring import NO_OP, SNAKEMAKE, bare_snakemake, measure, no_op_grid, study_of, table
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -26,6 +26,8 @@ with study_of(**no_op_grid(RUNS) | {"trainers": TRAINERS}) as study:
         "rlgrid status": [SNAKEMAKE.with_name("rlgrid"), "status"],
     }.items():
         costs[name] = measure(*command, cwd=study.root)
+    pretend_running(study, 500)
+    costs["rlgrid status, with 500 running"] = measure(*command, cwd=study.root)
 table(
     f"Nothing to train, with {RUNS:,} runs finished",
     ["Command", "CPU s", "Ratio", "MB"],

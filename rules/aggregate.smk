@@ -15,6 +15,7 @@ rule aggregate:
     output:
         runs=in_snakemakes_report(f"{REPORT}/runs.csv"),
         curves=f"{REPORT}/curves.csv",
+        running=f"{REPORT}/running.csv",
         metrics=f"{REPORT}/metrics.csv",
         summary=in_snakemakes_report(f"{REPORT}/summary.csv"),
         improvement=f"{REPORT}/improvement.csv",

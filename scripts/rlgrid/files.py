@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from stat import S_ISDIR
 from tempfile import NamedTemporaryFile
 from types import ModuleType
 from typing import Any, TypeVar
@@ -107,6 +108,20 @@ def remove_tree(folder: Path) -> None:
                 if not inner.is_symlink():
                     inner.chmod(0o700)
         shutil.rmtree(folder)
+
+
+def disk_usage(path: str) -> int:
+    """Return the bytes that a file or folder takes. Hard links share those of their file."""
+    try:
+        stat = os.lstat(path)
+    except OSError:
+        return 0
+    if not S_ISDIR(stat.st_mode):
+        return stat.st_blocks * 512 // max(1, stat.st_nlink)
+    with suppress(OSError):
+        inside = (disk_usage(f"{path}/{name}") for name in os.listdir(path))  # noqa: PTH208
+        return stat.st_blocks * 512 + sum(inside)
+    return 0
 
 
 def is_same_folder(ours: Path, other: Path) -> bool:

@@ -21,6 +21,7 @@ from rlgrid.nested import flatten
 from rlgrid.runs import extra_metrics, scoring
 from rlgrid.runs.folder import RunFolder, report_folder
 from rlgrid.runs.job_folder import RESULTS
+from rlgrid.runs.run import Run
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status, mark_early_stops_failed, read_status
 from rlgrid.study import DEFAULT_FILE, ResolvedStudy, load_study
@@ -78,19 +79,18 @@ class LoadedStudy:
         if score := self._study.file.scores.get(metric):
             raise UserError(f"{metric!r} is a score of the curves of {score.of!r}. See runs().")
         found = [(status.run, _points(status, metric)) for status in self._finished]
-        curves = [(run, as_curve(points)) for run, points in found if points]
-        if found and not curves:
+        if found and not any(points for _, points in found):
             raise UserError(f"No run has logged {metric!r}. {suggest(metric, self.metrics())}")
-        runs = [run for run, _ in curves]
-        columns = ["env", "model", "seed", "step", metric]
-        names = pd.DataFrame([[run.env, run.label, run.seed] for run in runs], columns=columns[:3])
-        params = _param_columns((run.params for run in runs), taken=columns)
-        frame = pd.concat([names, params], axis=1)
-        frame = frame.loc[frame.index.repeat([len(curve) for _, curve in curves])]
-        steps, values = np.concatenate([as_curve([]), *(curve for _, curve in curves)]).T
-        frame.insert(3, "step", steps.astype("int64"))
-        frame.insert(4, metric, values, allow_duplicates=True)
-        return frame.reset_index(drop=True)
+        return _curve_frame(found, metric)
+
+    def running(self) -> pd.DataFrame:
+        """Return the returns of the running runs so far, with the columns of `curves` and `state`.
+
+        A long curve is averaged down to about 100 points. These runs count in no statistic.
+        """
+        frame = _curve_frame([(status.run, status.returns) for status in self._statuses], RETURN)
+        frame.insert(5, "state", "running", allow_duplicates=True)
+        return frame
 
     def summary(self) -> pd.DataFrame:
         """Return a row for each `metric`, `scope`, `model` and `statistic`, as in summary.csv.
@@ -164,6 +164,20 @@ def _points(status: Status, metric: str) -> list[tuple[int, float]]:
     logged = run.trainer["metrics"].get("also", {}).get(metric, metric)
     found = extra_metrics.series(run, folder, [logged], store=False, unscored=True)[logged]
     return [] if isinstance(found, str) else found.points
+
+
+def _curve_frame(found: list[tuple[Run, list[tuple[int, float]]]], metric: str) -> pd.DataFrame:
+    curves = [(run, as_curve(points)) for run, points in found if points]
+    runs = [run for run, _ in curves]
+    columns = ["env", "model", "seed", "step", metric]
+    names = pd.DataFrame([[run.env, run.label, run.seed] for run in runs], columns=columns[:3])
+    params = _param_columns((run.params for run in runs), taken=columns)
+    frame = pd.concat([names, params], axis=1)
+    frame = frame.loc[frame.index.repeat([len(curve) for _, curve in curves])]
+    steps, values = np.concatenate([as_curve([]), *(curve for _, curve in curves)]).T
+    frame.insert(3, "step", steps.astype("int64"))
+    frame.insert(4, metric, values, allow_duplicates=True)
+    return frame.reset_index(drop=True)
 
 
 def _param_columns(rows: Iterable[dict[str, Any]], taken: list[str]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Counts and lists of names, as messages spell them."""
+"""Numbers, counts and lists of names, as messages spell them."""
 
 from collections.abc import Iterable
 
@@ -12,6 +12,10 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     """Return "a, b and 3 more", with at most `most` of the names spelled out."""
     names = list(names)
     return ", ".join(names[:most]) + and_more(len(names) - most)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def and_more(count: int) -> str:

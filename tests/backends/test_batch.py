@@ -106,7 +106,8 @@ def test_a_dead_drivers_jobs_are_adopted_and_seen_from_this_machine(study, batch
     assert "Stop it first" in study.rlgrid("reset", "A/m/0", code=1)
 
     batch.resume()
-    wait_until(lambda: [(r["state"], r["step"]) for r in study.status()] == [("running", 7)] * 2)
+    seen = [("running", 7, 7), ("running", 7, 8)]
+    wait_until(lambda: [(r["state"], r["step"], r["return"]) for r in study.status()] == seen)
     again = study.start("--rerun-incomplete")
     newest_log = lambda: max(study.root.glob(".snakemake/log/*")).read_text()  # noqa: E731
     wait_until(lambda: "Training 2 on" in again.output and "Execute 2 jobs" in newest_log())

@@ -99,7 +99,7 @@ def test_a_mistake_or_a_dry_run_leaves_nothing_behind(study):
     study.write(sedes=3)
     assert "sedes: unknown key. Did you mean 'seeds'?" in study.snakemake(code=1)
     study.write()
-    assert "rule train" in study.snakemake("--dry-run")
+    assert "rule train" in study.snakemake("--dry-run", "--printshellcmds")
     assert not (study.root / "results").exists()
 
 

@@ -104,6 +104,11 @@ class Analysis:
             rows.append(row + [scores.get(run.id, np.nan) for scores in extra.values()])
         return pd.DataFrame(rows, columns=[*RUN_COLUMNS, *extra])
 
+    @property
+    def running(self) -> list[Status]:
+        """The running runs that have logged a return. Nothing else here looks at their curves."""
+        return [status for status in self.statuses if status.returns]
+
     def summary(self) -> pd.DataFrame:
         """Return the table of summary.csv."""
         rows = []

@@ -9,7 +9,7 @@ import numpy as np
 from rlgrid.analysis import manifest
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.figures import catalog
+from rlgrid.analysis.figures import catalog, running
 from rlgrid.analysis.figures.canvas import paper_style
 from rlgrid.analysis.figures.plotter import Gallery, Plotter
 from rlgrid.analysis.page import caveats, index, tuning
@@ -67,6 +67,7 @@ class ReportWriter:
                 pictures = catalog.draw_all(Plotter(self.study, comparison, style, gallery))
                 sections.append(index.MetricSection(comparison, tables, pictures))
             tunings = tuning.sections(self.study, style, gallery)
+            sections[0].pictures["running"] = running.draw(self.analysis, style, gallery)
         gallery.cache.save()
         html = index.render(self.analysis, style, sections, tunings, self._about_code, self.folder)
         write_text(self.folder / "index.html", html, durable=False)

@@ -13,7 +13,7 @@ from rlgrid.terminal import plain_errors
 SUBCOMMANDS = {
     "init": "Make a study folder.",
     "refresh": "After an upgrade, renew the schema and profiles/default, and add any new profile.",
-    "status": "Show each run's state, progress, time left and last error.",
+    "status": "Show each run's state, progress, time left, latest return and last error.",
     "show": "Show a run's settings, exact command, attempts and log tail.",
     "best": "Print the tuned params, as YAML to paste. Pasting them trains nothing again.",
     "reset": "Set runs and their children aside, so that they train again.",

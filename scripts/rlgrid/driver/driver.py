@@ -11,6 +11,7 @@ from rlgrid.backends.patches.freshness import let_hooks_decide
 from rlgrid.backends.patches.local_executor import LocalExecutor
 from rlgrid.driver import calls, doctor, extensions, preflight
 from rlgrid.driver.agenda import READING_TARGETS
+from rlgrid.driver.dry_run import print_cost_of_call
 from rlgrid.driver.edits import warn_of_differences
 from rlgrid.driver.parts import Parts
 from rlgrid.runner.nodes.agent import work_for_chief
@@ -64,7 +65,7 @@ class Driver(Parts):
                 work_for_chief(cluster, {run.id: run for run in self.study.all_runs})
                 succeeded = True
             else:
-                succeeded = self._drive(execution)
+                succeeded = self._drive_with_hooks(execution)
         if not succeeded:
             sys.exit(1)
 
@@ -79,9 +80,11 @@ class Driver(Parts):
         remarks += self._edits.other_software(self.plan.statuses, self._to_train)
         console.print_each(remarks, style="yellow")
         self.deciding.end_queue()
+        execution.shorten_dry_run(self._hooks)
         succeeded = execution.run(execution.plugin.executor)
         if self._agenda.trains:
             console.print_each(decisions.overview(self.study))
+            print_cost_of_call(execution.workflow, self.plan, self.evaluations, self.resources)
         return succeeded
 
     def _run_doctor(self, execution: Execution) -> bool:
@@ -118,6 +121,17 @@ class Driver(Parts):
             return self._summarize(trained=None)
         return succeeded
 
+    def _drive_with_hooks(self, execution: Execution) -> bool:
+        """Call a user's `onsuccess` or `onerror` last of all, unless the call is stopped."""
+        execution.call_hooks()
+        try:
+            succeeded = self._drive(execution)
+        except Exception:
+            execution.end(succeeded=False)
+            raise
+        execution.end(succeeded)
+        return succeeded
+
     def _drive(self, execution: Execution) -> bool:
         """Train, evaluate and go for the call's targets, holding the study's lock."""
         backend, trains = self._backend(execution), self._agenda.trains
@@ -136,7 +150,7 @@ class Driver(Parts):
                 summary.opening(self.study, self.plan.statuses, *work, backend.place)
             console.print_each(remarks, style="yellow")
 
-            with live.showing(self.training.current_statuses):
+            with live.showing(self.training.current_statuses, self.study.scale):
                 is_settled = not self.deciding.is_open or self._settle(execution, backend)
                 succeeded = self._run_pass(execution, backend.executor()) and is_settled
             publishes = self._agenda.publishes and "publish_all" in execution.rules
@@ -199,10 +213,7 @@ class Driver(Parts):
         execution.failed_rules -= {"trial"}  # a trial that has lost is no failure of the call
         self._agenda.end_training()
         self.repositories.follow_plan()
-        if execution.failed_rules or not self.study.is_settled:
-            execution.count_as_failed()
-            return False
-        return True
+        return not execution.failed_rules and self.study.is_settled
 
     def _salvage(self, execution: Execution, publishes: bool, succeeded: bool) -> None:
         """Ask again for the report and repositories, which Snakemake skips after a failure."""

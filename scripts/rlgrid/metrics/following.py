@@ -1,7 +1,7 @@
 """Reading a log row by row, as while the trainer runs. Each look reads only what is new."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,10 +23,11 @@ class Follower:
         self._reached: dict[str, int] = {}
         self._tags = TagProgress(settings) if self._log.has_count_per_tag else None
 
-    def new_rows(self, skim: bool = False) -> Iterator[LoggedRow]:
+    def new_rows(self, skim: bool = False, chosen_only: bool = False) -> Iterator[LoggedRow]:
         """Yield the rows since the last call; at first, those of all attempts. Read to the end.
 
         `skim` may skip all but the newest. Steps can go back, after a resume or between writers.
+        `chosen_only` leaves out the returns that `metrics.where` does not choose.
         Damaged rows are left out; an unopenable log raises MetricsError or OSError.
         """
         log = self._log
@@ -47,6 +48,8 @@ class Follower:
                 with suppress(*NO_NUMBER):
                     numbers[name] = float(value)
             del numbers[log.settings["step"]]
+            if chosen_only and not log.is_chosen(values):
+                numbers.pop(log.settings["return"], None)
             yield LoggedRow(step, numbers)
 
     def skip_to_end(self) -> None:
@@ -56,11 +59,12 @@ class Follower:
         if self._tags:
             self._tags = TagProgress(self._log.settings)
 
-    def furthest_step(self) -> int:
+    def furthest_step(self, on_row: Callable[[LoggedRow], None] = lambda _: None) -> int:
+        """Read what is new, and return the furthest step so far."""
         # No error in the log may stop a run that is training. Scoring will report it later.
         with suppress(Exception):
-            for _ in self.new_rows(skim=True):
-                pass
+            for row in self.new_rows(skim=True, chosen_only=True):
+                on_row(row)
         return self._tags.furthest() if self._tags else max(self._reached.values(), default=0)
 
 

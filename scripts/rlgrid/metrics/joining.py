@@ -8,7 +8,7 @@ from rlgrid import suggest
 from rlgrid.metrics.attempts import LoggedAttempt, Writer, resolve_resets
 from rlgrid.metrics.log import Log
 from rlgrid.metrics.metric_table import MetricTable
-from rlgrid.metrics.origins import MixedReturnsCheck, averaging_notes, label, worker_of
+from rlgrid.metrics.origins import MixedReturnsCheck, averaging_notes, worker_of
 from rlgrid.metrics.records import MOST_CHOICES, BeganAgain, MetricsError, NoReturn, Record
 from rlgrid.metrics.series import MetricSeries
 from rlgrid.metrics.step_ranges import StepRange, TagProgress, counts_from_start
@@ -92,7 +92,6 @@ class Joiner:
 
     def _read(self, records: Iterable[Record], attempt: LoggedAttempt) -> None:
         log, table, settings = self._log, self._table, self._log.settings
-        where = settings["where"].items()
         tags = TagProgress(settings) if log.has_count_per_tag else None
         mixed_returns = MixedReturnsCheck(settings["return"])
         step_by_source: dict[str, int] = {}  # of the latest return
@@ -104,7 +103,7 @@ class Joiner:
                 self._sources.add(source)
             step = log.step(source, values)
             value = log.number(source, values, "return")
-            chosen = not where or all(label(values.get(k)) == label(v) for k, v in where)
+            chosen = log.is_chosen(values)
             has_return = chosen and value is not None
             if step is None and has_return:
                 if source in step_by_source:

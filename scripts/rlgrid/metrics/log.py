@@ -22,7 +22,7 @@ from rlgrid.metrics.records import (
     MOST_CHOICES,
     NO_NUMBER,
     NUMBERED_PHASE,
-    TAIL_BYTES,
+    SKIMMED_BYTES,
     WORDS,
     LinePosition,
     Marks,
@@ -32,6 +32,7 @@ from rlgrid.metrics.records import (
     Settings,
     Span,
     Values,
+    label,
 )
 from rlgrid.words import counted, listed
 
@@ -79,6 +80,11 @@ class Log(ABC):
             f"that they replaced ({counted(count, 'place')})."
             for source, count in self.nul_runs.items()
         ]
+
+    def is_chosen(self, values: Values) -> bool:
+        """Return whether `metrics.where` lets a record hold a return."""
+        where = self.settings["where"]
+        return not where or all(label(values.get(key)) == label(where[key]) for key in where)
 
     def why_no_rows(self) -> str:
         return "the trainer's metrics hold no rows (`metrics.path`)"
@@ -145,7 +151,7 @@ class Log(ABC):
                     self.begin_attempt()
                 for span in spans:
                     span.live = True
-                    span.skip_before = self.size(span.path) - TAIL_BYTES if skim else 0
+                    span.skip_before = self.size(span.path) - SKIMMED_BYTES if skim else 0
                 yield from self.merge(spans)
         finally:  # mark each file where reading stopped, and before any record cut off there
             self._cursors = {

@@ -4,10 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import lru_cache
-from typing import Any
 
 from rlgrid.metrics.log import Log
-from rlgrid.metrics.records import MOST_CHOICES, MetricsError, Values
+from rlgrid.metrics.records import MOST_CHOICES, MetricsError, Values, label
 from rlgrid.words import listed
 
 
@@ -35,11 +34,6 @@ ONE_SEED_ADVICE = (
     "let it log each seed to that seed's folder."
 )
 MERGE_ADVICE = "If they do belong in one curve, set `metrics.merge: all`."
-
-
-def label(value: Any) -> str:
-    """Return a value as `metrics.where` compares it. A missing value equals an empty cell."""
-    return "" if value is None else str(value).lower()
 
 
 def worker_of(values: Values) -> str:

@@ -15,6 +15,7 @@ NO_NUMBER = (TypeError, ValueError, OverflowError)  # what `float` raises
 
 END = sys.maxsize
 TAIL_BYTES = 65536
+SKIMMED_BYTES = 2**21  # the newest part of a file, which a poll reads even if it skips the rest
 MOST_CHOICES = 100  # that an error lists, such as the names in a log
 NUMBERED_PHASE = re.compile(r"(?:phase|stage)[-_=]?\d+", re.I)
 
@@ -22,6 +23,11 @@ Settings = Mapping[str, Any]  # a trainer's `metrics`, with the format's default
 Marks = Mapping[str, list[int]]  # by log file, its size and a checksum when an attempt began
 Values = Mapping[str, Any]  # that were logged together, unparsed
 Record = tuple[str, Values]  # with their source: a file, as messages name it
+
+
+def label(value: Any) -> str:
+    """Return a value as `metrics.where` compares it. A missing value equals an empty cell."""
+    return "" if value is None else str(value).lower()
 
 
 class MetricsError(UserError):

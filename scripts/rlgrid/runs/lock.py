@@ -60,6 +60,16 @@ class Lock:
     def holder(self) -> Holder | None:
         return self._read_state(time.time())[1]
 
+    def dead_holder(self) -> Holder | None:
+        """Return the latest holder if it has died, and so has never released the lock."""
+        highest, alive = self._read_state(time.time())
+        for path in [self.folder / str(highest), *self.folder.glob(f".{highest}.*")]:
+            with suppress(OSError, ValueError):
+                holder = Holder(**json.loads(path.read_bytes()))
+                if not alive and is_same_folder(self.folder, Path(holder.folder)):
+                    return holder
+        return None
+
     def try_acquire(self, about: str) -> bool:
         self.folder.mkdir(parents=True, exist_ok=True)
         pid = os.getpid()

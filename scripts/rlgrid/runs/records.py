@@ -50,6 +50,10 @@ class Attempt:
     found_state: bool | None = None  # if resumed: whether work/ held more than logs
     inode: int | None = None  # of the run's folder, to tell it from a copy
     fault: Fault | None = None
+    # While it runs: a summary of the run's returns so far, and the metrics that have turned NaN,
+    # each with the step since when.
+    returns: list[tuple[int, float]] = field(default_factory=list)
+    turned_nan: dict[str, int] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:

@@ -54,7 +54,8 @@ class Status:
             return fingerprint(
                 self.run.id, self.result, self.snapshots, stamp(self.folder.curve_csv)
             )
-        return fingerprint(self.run.id, self.state, self.step, self.error, self.log)
+        latest = self.returns[-1:]
+        return fingerprint(self.run.id, self.state, self.step, latest, self.error, self.log)
 
     @property
     def target(self) -> str:
@@ -98,6 +99,11 @@ class Status:
     @property
     def seconds(self) -> float:
         return self.result.seconds if self.result else sum(a.seconds for a in self.attempts)
+
+    @property
+    def returns(self) -> list[tuple[int, float]]:
+        """A running run's curve so far, of which all but the latest points may be averaged."""
+        return self.attempts[-1].returns if self.state == "running" and self.attempts else []
 
     @property
     def snapshots(self) -> list[str]:

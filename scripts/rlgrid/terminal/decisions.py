@@ -14,8 +14,7 @@ from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.study import ResolvedStudy
 from rlgrid.study.tunings import Params, TrialRun, TuningState
-from rlgrid.terminal.text import number
-from rlgrid.words import counted
+from rlgrid.words import counted, number
 
 SECONDS_WORTH_SAVING = 10
 

@@ -7,7 +7,8 @@ from rich.text import Text
 
 from rlgrid.runs.run import Run
 from rlgrid.study.evaluations import EvaluationStatus, Outcome
-from rlgrid.terminal.text import DIVERGED, MOST_ERRORS, error_list, number
+from rlgrid.terminal.text import DIVERGED, MOST_ERRORS, error_list
+from rlgrid.words import number
 
 
 def describe(run: Run, name: str, outcome: Outcome) -> str:

@@ -8,15 +8,17 @@ from contextlib import contextmanager
 from rich.console import Group, RenderableType
 from rich.live import Live
 
+from rlgrid.runs.scale import Scales
 from rlgrid.runs.status import Status
 from rlgrid.terminal import console, tables
-from rlgrid.terminal.text import reasons_to_wait
+from rlgrid.terminal.text import alert_list, reasons_to_wait
 
 
-def progress(statuses: list[Status]) -> RenderableType:
+def progress(statuses: list[Status], scales: Scales) -> RenderableType:
     statuses = tables.without_past_trials(statuses)
-    active = tables.active_runs(statuses, most=max(1, min(12, console.height - 8)))
-    return Group(tables.headline(statuses), *filter(None, [active, reasons_to_wait(statuses)]))
+    active = tables.active_runs(statuses, most=max(1, min(12, console.height - 12)))
+    parts = [active, alert_list(statuses, scales, most=2), reasons_to_wait(statuses)]
+    return Group(tables.headline(statuses), *filter(None, parts))
 
 
 def redraw(live: Live, draw: Callable[[], RenderableType], done: threading.Event) -> None:
@@ -28,7 +30,7 @@ def redraw(live: Live, draw: Callable[[], RenderableType], done: threading.Event
 
 
 @contextmanager
-def showing(statuses: Callable[[], list[Status]]) -> Iterator[None]:
+def showing(statuses: Callable[[], list[Status]], scales: Scales) -> Iterator[None]:
     """Show live progress below whatever the block prints, if the output is a terminal."""
     if not console.is_terminal:
         yield
@@ -36,7 +38,7 @@ def showing(statuses: Callable[[], list[Status]]) -> Iterator[None]:
     done = threading.Event()
     with Live(console=console, auto_refresh=False, transient=True) as live:
         thread = threading.Thread(
-            target=redraw, args=[live, lambda: progress(statuses()), done], daemon=True
+            target=redraw, args=[live, lambda: progress(statuses(), scales), done], daemon=True
         )
         thread.start()
         try:

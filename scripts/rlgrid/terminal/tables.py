@@ -13,9 +13,11 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
+from rlgrid.runs.alerts import trend
 from rlgrid.runs.scale import Scales
 from rlgrid.runs.status import LIVE, Status
-from rlgrid.terminal.text import COLOURS, duration, number, score, state_counts
+from rlgrid.terminal.text import COLOURS, duration, score, state_counts
+from rlgrid.words import number
 
 MOST_ROWS = 40
 MOST_RICH_ROWS = 1000  # rich takes a second to lay out every 4,000 rows of a table
@@ -84,7 +86,7 @@ def _seconds_per_step(statuses: list[Status]) -> float:
 
 def active_runs(statuses: list[Status], most: int) -> RenderableType | None:
     active = [s for state in LIVE for s in statuses if s.state == state]
-    return _with_remainder(run_table(active[:most]), len(active) - most) if active else None
+    return with_remainder(run_table(active[:most]), len(active) - most) if active else None
 
 
 def run_table(statuses: list[Status]) -> RenderableType:
@@ -98,7 +100,7 @@ def run_table(statuses: list[Status]) -> RenderableType:
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
         styles = ["bold", *(COLOURS[status.state] for status in statuses)]
         return Segments(map(Segment, lines, map(Style.parse, styles)))
-    table = _table(*headers)
+    table = plain_table(*headers)
     for status, (env, model, seed, state, steps, *rest) in zip(statuses, rows, strict=True):
         progress = _bar(status.fraction, 12) if state == "running" and status.run.steps else steps
         table.add_row(env, model, seed, Text(state, COLOURS[status.state]), progress, *rest)
@@ -114,6 +116,9 @@ def _run_row(status: Status) -> list[str]:
         remark = f"{status.fraction:.0%}"
         if status.seconds_left is not None:
             remark += f", {duration(status.seconds_left)} left"
+    if returns := status.returns:
+        latest = f"return {number(returns[-1][1])} {trend(returns) or ''}".rstrip()
+        remark = f"{latest}; {remark}" if remark else latest
     steps = f"{status.step:,} steps" if status.step or status.result else ""
     job = (status.job and status.job.id) or ""
     return [run.env, run.label, str(run.seed), status.state, steps, remark, job]
@@ -132,13 +137,13 @@ def cell_table(
         s.run.id: s.result.score for s in statuses if s.result and s.result.score is not None
     }
     columns = [ScoreColumn("score", returns, scales), *filter(None, [ranking])]
-    table = _table("env", "model", "runs", *(f"mean {column.metric}" for column in columns))
+    table = plain_table("env", "model", "runs", *(f"mean {column.metric}" for column in columns))
     for (env, model), group in list(groups.items())[:MOST_ROWS]:
         # The scores of different envs or models do not average.
         can_average = bool(env and model) and not group[0].run.trial
         means = (_mean_text(column, group, statuses, can_average) for column in columns)
         table.add_row(env or "(all)", model or "(all)", state_counts(group), *means)
-    return _with_remainder(table, len(groups) - MOST_ROWS)
+    return with_remainder(table, len(groups) - MOST_ROWS)
 
 
 def _mean_text(
@@ -178,7 +183,7 @@ def _ids_with_return(statuses: list[Status]) -> list[str]:
     return [s.run.id for s in statuses if s.result and s.result.score is not None]
 
 
-def _table(*headers: str) -> Table:
+def plain_table(*headers: str) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         table.add_column(Text(header), overflow="fold")
@@ -189,5 +194,5 @@ def _bar(fraction: float, width: int) -> ProgressBar:
     return ProgressBar(total=1, completed=fraction, width=width, complete_style="cyan")
 
 
-def _with_remainder(table: RenderableType, left_out: int) -> RenderableType:
+def with_remainder(table: RenderableType, left_out: int) -> RenderableType:
     return Group(table, Text(f"and {left_out:,} more", "dim")) if left_out > 0 else table

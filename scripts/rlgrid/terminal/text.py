@@ -6,10 +6,12 @@ from itertools import islice
 
 from rich.text import Text
 
+from rlgrid.runs.alerts import alerts
 from rlgrid.runs.records import Result
 from rlgrid.runs.run import Run
+from rlgrid.runs.scale import Scales
 from rlgrid.runs.status import ADVICE, State, Status
-from rlgrid.words import and_more, counted, listed
+from rlgrid.words import and_more, counted, listed, number
 
 MOST_ERRORS = 15
 MOST_NOTES = 10
@@ -75,6 +77,15 @@ def reasons_to_wait(statuses: Iterable[Status]) -> Text:
     return Text("\n".join(lines), COLOURS["queued"])
 
 
+def alert_list(statuses: list[Status], scales: Scales, most: int | None = MOST_ERRORS) -> Text:
+    found = alerts(statuses, scales)
+    flagged = [status.run for status in statuses if status.run.id in found] if found else []
+    lines = [f"! {run}: {' '.join(found[run.id])}" for run in flagged[:most]]
+    if rest := len(flagged) - len(lines):
+        lines.append(f"and {counted(rest, 'more run')}: see `rlgrid status --all`")
+    return Text("\n".join(lines), "bold red")
+
+
 def run_errors(statuses: list[Status], most: int | None = MOST_ERRORS) -> Text:
     by_error = defaultdict(list)
     for status in statuses:
@@ -104,10 +115,6 @@ def error_list(by_error: Mapping[tuple[str, str], list[str]], most: int | None) 
 
 def score(result: Result) -> str:
     return DIVERGED if result.score is None else number(result.score)
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def duration(seconds: float) -> str:

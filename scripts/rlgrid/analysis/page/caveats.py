@@ -13,6 +13,7 @@ from rlgrid.analysis.figures.learning_curves import MAX_ENVS
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import DIVERGED, compact
 from rlgrid.code.differences import ByVersion, Differences
+from rlgrid.runs.alerts import alerts
 from rlgrid.runs.curve_scores import Score
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
@@ -65,6 +66,14 @@ def about_divergence(comparison: Comparison, style: Style) -> Iterator[Finding]:
     ]
     if diverged:
         yield Finding("Diverged runs", f"{DIVERGED[:-1]}: {listed(diverged)}.")
+
+
+def about_running(analysis: Analysis, style: Style) -> Iterator[Finding]:
+    found = alerts(analysis.statuses, analysis.study.scale)
+    for run in [status.run for status in analysis.statuses if status.run.id in found][:MAX_NOTES]:
+        yield Finding(
+            "A running run looks wrong", f"{style.run_label(run)}: {' '.join(found[run.id])}"
+        )
 
 
 def about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:

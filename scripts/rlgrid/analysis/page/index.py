@@ -28,8 +28,7 @@ from rlgrid.credentials import Secrets, masked
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status, read_status
-from rlgrid.terminal.text import number
-from rlgrid.words import counted
+from rlgrid.words import counted, number
 
 MAX_ROWS = 300  # of any table; the CSV files have every row
 
@@ -85,6 +84,7 @@ def render(
         everyone=main_table(comparison, style, comparison.overall.models[:MAX_ROWS]),
         answer=answer(comparison, style.label),
         caveats=[
+            *caveats.about_running(analysis, style),
             *caveats.about_divergence(comparison, style),
             *caveats.about_runs(statuses, style),
             *caveats.about_comparison(comparison, style),

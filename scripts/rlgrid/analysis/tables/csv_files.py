@@ -11,6 +11,7 @@ import pandas as pd
 
 from rlgrid.analysis import trials
 from rlgrid.analysis.analysis import Analysis
+from rlgrid.analysis.curves import as_curve
 from rlgrid.analysis.stats.estimates import Array
 from rlgrid.files import write_text, writing
 from rlgrid.runs.scale import RETURN
@@ -45,6 +46,8 @@ def write_csv_files(folder: Path, analysis: Analysis) -> None:
     measured = analysis.measured
     returns = (([r.env, r.label, r.seed], measured[RETURN].curves.get(r.id)) for r in runs)
     _write_curves(folder / "curves.csv", "env,model,seed,step,return", returns)
+    live = (([s.run.env, s.run.label, s.run.seed], as_curve(s.returns)) for s in analysis.running)
+    _write_curves(folder / "running.csv", "env,model,seed,step,return", live)
     extra = (
         ([run.env, run.label, run.seed, metric], measured[metric].curves.get(run.id))
         for metric in analysis.study.metrics[1:]

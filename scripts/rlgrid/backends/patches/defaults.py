@@ -1,12 +1,15 @@
 """Changes to Snakemake's settings, most of them made before the rules are read."""
 
+import io
 import logging
+import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
+from snakemake.cli import parse_args
 from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
 from snakemake.resources import Resources
@@ -51,6 +54,19 @@ def set_defaults(workflow: Any) -> bool:
     if cores_are_ours:
         set_cores(workflow, available_cpu_count())
     return cores_are_ours
+
+
+def limits_as_typed() -> tuple[int | None, int | None]:
+    """Return the cores of a local call and the jobs of a cluster's, where the user has given them.
+
+    For a dry run, Snakemake replaces the executor and sets one core, so parse its options again.
+    """
+    with redirect_stderr(io.StringIO()):  # it would name the profiles again
+        options = parse_args(sys.argv[1:])[1]
+    plugin = ExecutorPluginRegistry().get_plugin(options.executor or "local")
+    if plugin.common_settings.local_exec:
+        return options.cores or options.jobs, None
+    return None, options.jobs
 
 
 def set_cores(workflow: Any, cores: int) -> None:

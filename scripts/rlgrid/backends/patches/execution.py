@@ -16,6 +16,7 @@ from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
 from snakemake.scheduling.job_scheduler import JobScheduler
 from snakemake.settings.types import DeploymentMethod
+from snakemake_interface_logger_plugins.common import LogEvent
 
 from rlgrid import UserError
 from rlgrid.backends.hooks import DECIDE, RUNNER_RULES
@@ -24,6 +25,9 @@ from rlgrid.backends.patches.tools import HooksByRule, change, existing, patch
 from rlgrid.files import DISK_IS_FULL
 from rlgrid.terminal import plain_errors
 
+HOOKS = ("_onstart", "_onsuccess", "_onerror")
+# What a dry run says of our jobs, beside their blocks.
+NOISE = ("Reasons:", "Some jobs were triggered by provenance", "Rules with provenance")
 NEEDS_METADATA = (
     "rlgrid cannot work with `drop-metadata`, since Snakemake's metadata tells it when the tables "
     "are out of date. If rlgrid 0.1 made this study folder, run `rlgrid refresh` here to renew "
@@ -72,6 +76,25 @@ class Execution:
     _execute: Callable[..., None]
     failed_rules: set[str] = field(default_factory=set)
 
+    def __post_init__(self) -> None:
+        self._own_hooks = {name: existing(self.workflow, name) for name in HOOKS}
+        # Snakemake would call a user's hooks in each pass, and for `snakemake report` too.
+        change(self.workflow, **dict.fromkeys(HOOKS, _no_hook))
+        self._calls_hooks = self._has_run_jobs = False
+
+    def call_hooks(self) -> None:
+        """Have `onstart` called before the first job, and `end` call the hook for the outcome."""
+        self._calls_hooks = not existing(self.workflow.execution_settings, "no_hooks")
+
+    def end(self, succeeded: bool) -> None:
+        """Call `onsuccess` or `onerror`, unless the call had nothing to do."""
+        if self._has_run_jobs:
+            self._call_hook("_onsuccess" if succeeded else "_onerror")
+
+    def _call_hook(self, name: str) -> None:
+        if self._calls_hooks:
+            self._own_hooks[name](self.workflow.logger_manager.get_logfile())
+
     @property
     def targets(self) -> set[str]:
         return set(self.workflow.dag_settings.targets) or {self.workflow.default_target or "all"}
@@ -104,6 +127,9 @@ class Execution:
 
             @patch(made)
             def schedule(original: Any) -> bool:
+                if not self._has_run_jobs:
+                    self._has_run_jobs = True
+                    self._call_hook("_onstart")
                 outcomes.append(original())
                 return outcomes[-1]
 
@@ -125,22 +151,20 @@ class Execution:
         return True
 
     def set_targets(self, targets: set[str]) -> None:
-        """Set the targets of the next pass, which forces nothing and calls no `onstart` or such."""
+        """Set the targets of the next pass, which forces nothing."""
         none: frozenset[str] = frozenset()
         settings = self.workflow.dag_settings
         change(settings, targets=targets, forceall=False, forcetargets=False, forcerun=none)
         change(settings, until=none, omit_from=none)
-        change(self.workflow.execution_settings, no_hooks=True)
 
     @contextmanager
     def only_until(self, rule: str) -> Iterator[None]:
-        """Make the pass within the block end at this rule. It calls no hook but `onstart`."""
+        """Make the pass within the block end at this rule."""
         workflow, settings = self.workflow, self.workflow.dag_settings
         plain = {"forceall": False, "forcerun": frozenset(), "until": frozenset()}
         asked = {name: existing(settings, name) for name in plain}
-        own = {n: existing(workflow, n) for n in ("_onsuccess", "_onerror", "_prepare_dag")}
+        prepare_dag = existing(workflow, "_prepare_dag")
         change(settings, **plain)
-        change(workflow, _onsuccess=_no_hook, _onerror=_no_hook)
 
         @patch(workflow)
         def _prepare_dag(original: Any, *arguments: Any, **options: Any) -> None:
@@ -150,13 +174,7 @@ class Execution:
 
         yield
         change(settings, **asked)
-        change(workflow, **own)
-        if rule in self.rules:
-            change(workflow, _onstart=_no_hook)
-
-    def count_as_failed(self) -> None:
-        """Have the next pass call `onerror` even if it succeeds by leaving out what has failed."""
-        change(self.workflow, _onsuccess=existing(self.workflow, "_onerror"))
+        change(workflow, _prepare_dag=prepare_dag)
 
     def keep_local(self, allow_remote_rules: bool) -> None:
         """Run all rules but the runner's here. `allow_remote_rules` exempts `localrule: False`."""
@@ -196,9 +214,30 @@ class Execution:
                 return getattr(record, "rule_name", "all") not in ours
             return not text.startswith("Exiting because a job execution failed")
 
-        for handler in logger.handlers:
-            if handler.name == "DefaultStreamHandler":
-                handler.addFilter(matters)
+        _filter_terminal(matters)
+
+    def shorten_dry_run(self, hooks: HooksByRule) -> None:
+        """Leave out the block of each of our jobs, unless `--verbose` or `-p` is given."""
+        settings = self.workflow.output_settings
+        if settings.verbose or settings.printshellcmds:
+            return
+        ours, seen = {*hooks, "all"}, set()
+
+        def matters(record: logging.LogRecord) -> bool:
+            text = str(record.msg)
+            if getattr(record, "event", None) == LogEvent.RUN_INFO:  # the counts come twice
+                is_new = text not in seen
+                seen.add(text)
+                return is_new
+            return getattr(record, "rule_name", None) not in ours and not text.startswith(NOISE)
+
+        _filter_terminal(matters)
+
+
+def _filter_terminal(matters: Callable[[logging.LogRecord], bool]) -> None:
+    for handler in logger.handlers:
+        if handler.name == "DefaultStreamHandler":
+            handler.addFilter(matters)
 
 
 def _no_hook(_log: object) -> None:

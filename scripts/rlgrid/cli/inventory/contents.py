@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cached_property
 from pathlib import Path
-from stat import S_ISDIR
 
+from rlgrid.files import disk_usage
 from rlgrid.publish.repository import MANIFEST as REPOSITORY_MANIFEST
 from rlgrid.publish.repository import read_manifest
 from rlgrid.runs import snapshot
@@ -29,7 +29,7 @@ JOB_FILES = [
 REPORT_FILES = [
     *("index.html", "figures", "runs.csv", "curves.csv", "summary.csv", "improvement.csv"),
     *("profiles.csv", "efficiency.csv", "baselines.csv", "metrics.csv", "table.md", "table.tex"),
-    *("envs.md", "envs.tex", "ablation.md", "ablation.tex", "trials.csv"),
+    *("envs.md", "envs.tex", "ablation.md", "ablation.tex", "trials.csv", "running.csv"),
     *(".curves.npz", ".explorer.npz", ".figures.npz", ".study.json"),
     *(".explorer.json", ".figures"),  # the caches of earlier releases
 ]
@@ -83,8 +83,8 @@ class Item:
     def size(self) -> int:
         """The bytes that it takes or, if nothing keeps it, that `rlgrid gc` would free."""
         if self.removable is None:
-            return _disk_usage(self.path)
-        return sum(_disk_usage(f"{self.path}/{name}") for name in self.removable)
+            return disk_usage(self.path)
+        return sum(disk_usage(f"{self.path}/{name}") for name in self.removable)
 
 
 def list_items() -> Iterator[Item]:
@@ -119,20 +119,6 @@ def split_by_maker(item: Item) -> tuple[list[str], list[str]]:
         listed = set(manifest.files) - {REPOSITORY_MANIFEST}
         ours = [*(name for name in names if name in listed), *ours, REPOSITORY_MANIFEST]
     return ours, sorted(set(names).difference(ours))
-
-
-def _disk_usage(path: str) -> int:
-    """Return the bytes that a file or folder takes. Hard links share those of their file."""
-    try:
-        stat = os.lstat(path)
-    except OSError:
-        return 0
-    if not S_ISDIR(stat.st_mode):
-        return stat.st_blocks * 512 // max(1, stat.st_nlink)
-    with suppress(OSError):
-        inside = (_disk_usage(f"{path}/{name}") for name in os.listdir(path))  # noqa: PTH208
-        return stat.st_blocks * 512 + sum(inside)
-    return 0
 
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:

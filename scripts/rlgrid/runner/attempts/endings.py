@@ -90,6 +90,8 @@ def record(monitor: RunMonitor, ending: Ending) -> None:
     attempt = monitor.attempt
     attempt.outcome, attempt.error = ending.outcome, ending.error
     attempt.culprit, attempt.fault = ending.culprit, ending.fault
+    if ending.outcome == "exited":  # its curve takes their place
+        attempt.returns = []
     monitor.folder.write_attempts(monitor.attempts)
 
 

@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from rlgrid.metrics import Follower
+from rlgrid.metrics import Follower, LoggedRow
+from rlgrid.metrics.live import LiveSummary
 from rlgrid.runs import attempt_logs, trials
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
@@ -17,7 +18,7 @@ PACE_SAMPLES = 100  # an attempt's `pace` is thinned to this many once it has tw
 
 
 class RunMonitor:
-    """Follows one run's current attempt, the last of `attempts`, and records its step over time."""
+    """Follows one run's current attempt, the last of `attempts`, and records its progress."""
 
     def __init__(self, run: Run, folder: RunFolder, attempts: list[Attempt], seeds: int) -> None:
         """`seeds` is the size of the seed group. Each run is charged an equal share of the time."""
@@ -31,10 +32,16 @@ class RunMonitor:
         self._next_restart_check = self._next_hold_check = 0.0
         self._has_reached_hold = False
         self._steps_past_start: set[int] = set()  # as `began_again` has seen them
+        self._summary = LiveSummary(run.trainer["metrics"]["return"])
         if self.attempt.resumed or folder.has_work():
             self.sample()
+            earlier = attempts[-2].returns if self.attempt.resumed else []
+            self._summary.resume(earlier or self._summary.returns())
+            self.attempt.returns, self.attempt.turned_nan = self._summary.returns(), {}
         else:  # until this attempt is stored, the output of the one before would pass for its own
             self.attempt.pace.append((0.0, 0))
+        for ended in attempts[:-1]:
+            ended.returns = []
         self._activity = self._activity_stamp()
 
     def sample_is_due(self) -> bool:
@@ -43,8 +50,11 @@ class RunMonitor:
         return time.monotonic() - self._started >= self.seconds + pause
 
     def sample(self) -> None:
-        """Add the present time and step to the attempt's `pace`."""
+        """Add the present time and step to the attempt's `pace`, and note what it has logged."""
         step = self._step()
+        self.attempt.returns = self._summary.returns()
+        if self.run.trainer["metrics"]["gaps"] == "check":
+            self.attempt.turned_nan = self._summary.turned_nan()
         self.seconds = time.monotonic() - self._started
         seconds = round(self.seconds / self._seeds, 2)
         pace = self.attempt.pace
@@ -107,8 +117,11 @@ class RunMonitor:
         noted = self.folder.read_trainer_note().get("step")
         logged = self._step_offset
         with suppress(Exception):  # such as a format whose library is missing; scoring reports it
-            logged += self._follower.furthest_step()
+            logged += self._follower.furthest_step(self._summarize)
         return max(logged, noted if type(noted) is int else 0)
+
+    def _summarize(self, row: LoggedRow) -> None:
+        self._summary.add(row.step + self._step_offset, row.values)
 
     def _activity_stamp(self) -> int:
         """Return a number that changes with any log or file in work/, whatever the clocks say."""

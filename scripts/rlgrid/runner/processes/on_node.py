@@ -20,6 +20,9 @@ from rlgrid.runs.records import Fault, Outcome
 from rlgrid.runs.run import Run
 from rlgrid.watch.watch import Watch
 
+# The second form is an exception with its module, such as gymnasium.error.NameNotFound.
+ERROR_LINE = re.compile(r"(Error|Exception|error|ERROR)\b:|^([a-z_]\w*\.)+[A-Z]\w+: ")
+
 
 @dataclass(frozen=True)
 class Ending:
@@ -123,7 +126,7 @@ class NodeProcesses:
         tail = last_output(log, 30)
         lines = [hide(log_ends.TERMINAL_CODE.sub("", line)).strip()[:500] for line in tail] or [""]
         # Loggers often print more lines after the traceback.
-        errors = [line for line in lines if re.search(r"(Error|Exception|error|ERROR)\b:", line)]
+        errors = [line for line in lines if ERROR_LINE.search(line)]
         return errors[-1] if errors and code != os.EX_CONFIG else lines[-1]
 
     def _error_message(self, member: roles.Member, code: int, error_line: str) -> str:
