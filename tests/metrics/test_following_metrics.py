@@ -59,6 +59,7 @@ def test_a_cut_line_does_not_run_into_the_next_attempts_step(tmp_path):
 
 @pytest.mark.parametrize(("format", "module"), [("jsonl", jsonl), ("csv", csv_table)])
 def test_progress_parses_only_the_end_and_only_once(tmp_path, monkeypatch, format, module):
+    monkeypatch.setattr("rlgrid.metrics.log.SKIMMED_BYTES", 2**16)
     header, write = TEXT_FORMATS[format]
     run = Logged(tmp_path, format=format).append(header + write((n, 0.5) for n in range(50_000)))
     parsed, parse = [], module.Reader.parse

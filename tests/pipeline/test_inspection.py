@@ -55,7 +55,8 @@ def test_each_path_that_the_architecture_names_exists():
     package = REPOSITORY / "scripts/rlgrid"
     paths = {str(path) for path in [*package.rglob("*"), *(REPOSITORY / "rules").iterdir()]}
     named = re.findall(
-        r"`(?!scripts/|tests/|results/|docs/|rules/`)([a-z_/0-9]+(?:\.py|\.smk|/))`", page
+        r"`(?!scripts/|tests/|results/|docs/|templates/|rules/`)([a-z_/0-9]+(?:\.py|\.smk|/))`",
+        page,
     )
     assert len(named) > 100
     missing = [name for name in named if not any(p.endswith(f"/{name.rstrip('/')}") for p in paths)]

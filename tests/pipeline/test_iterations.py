@@ -131,4 +131,5 @@ def test_init_in_a_trainers_repository(study):
     assert "snakemake --configfile cleanrl-study.yaml" in output
     assert (folder / "config.yaml").read_text() == "theirs: 1"
     assert load_study(folder / "cleanrl-study.yaml").runs
-    assert (folder / ".gitignore").read_bytes() == b"# caf\xe9\r\nresults/\r\nslurm\n/.snakemake/\n"
+    ignored = b"# caf\xe9\r\nresults/\r\nslurm\n/.snakemake/\n/.venv/\n"
+    assert (folder / ".gitignore").read_bytes() == ignored

@@ -107,3 +107,14 @@ def test_hooks_fire_once_and_only_when_the_work_has_ended(study):
     assert fired() == ["start", f"error {page}"]
     study.snakemake("--retries", "0", "--no-hooks", code=1)
     assert fired() == []
+
+
+def test_the_error_shown_is_the_one_that_ended_the_trainer(study):
+    (study.root / "envs.py").write_text("class NotFound(Exception): pass")
+    (study.root / "fail.py").write_text(
+        "import envs\nclass Env:\n    def __del__(self): None()\n"
+        "env = Env()\nraise envs.NotFound('no such env')\n"
+    )
+    study.write(trainers={"toy": {"command": "python -S {root}/fail.py {seed}"}})
+    study.snakemake("--retries", "0", code=1)
+    assert study.status()[0]["error"] == "envs.NotFound: no such env (exit code 1)"

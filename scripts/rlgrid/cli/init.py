@@ -1,6 +1,7 @@
 """`rlgrid init`: make a study folder."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -29,7 +30,8 @@ def main(options: Namespace) -> None:
         files[study_file] = SCHEMA_LINE + template
     for name in scaffold.init(folder, files):
         console.print(f"Kept your own {folder / name}.")
-    if added := _ignore_outputs(folder):
+    ignored = [*scaffold.OUTPUTS, "/.venv/"] if template else scaffold.OUTPUTS
+    if added := _ignore(folder, ignored):
         console.print(f"Added {listed(added)} to {folder / '.gitignore'}.")
     if hidden := commits.would_ignore(folder.absolute(), list(map(str, files))):
         console.print(
@@ -55,12 +57,12 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
 
 
-def _ignore_outputs(folder: Path) -> list[str]:
-    """Add to .gitignore the lines for what calls write, unless it has them. Return those added."""
+def _ignore(folder: Path, lines: Sequence[str]) -> list[str]:
+    """Add to .gitignore those of the lines that it lacks, and return them."""
     path = folder / ".gitignore"
     text = path.read_bytes().decode(errors="surrogateescape")
     present = {line.strip().strip("/") for line in text.splitlines()}
-    missing = [line for line in scaffold.OUTPUTS if line.strip("/") not in present]
+    missing = [line for line in lines if line.strip("/") not in present]
     if missing:
         with path.open("a") as file:
             file.write("".join(f"\n{line}" for line in missing) + "\n")

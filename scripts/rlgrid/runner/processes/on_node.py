@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 from rlgrid.runner.devices.allocation import Allocation
@@ -123,10 +124,11 @@ class NodeProcesses:
     def _error_line(self, log: Path, code: int) -> str:
         """Return the last line that names an error. Without one, or on EX_CONFIG, the last line."""
         hide = log_ends.known_secrets(self._run).hide_known
-        tail = last_output(log, 30)
+        tail = last_output(log, 60)
         lines = [hide(log_ends.TERMINAL_CODE.sub("", line)).strip()[:500] for line in tail] or [""]
-        # Loggers often print more lines after the traceback.
-        errors = [line for line in lines if ERROR_LINE.search(line)]
+        # Loggers often print more lines after the traceback, and so do failing destructors.
+        before_exit = takewhile(lambda line: not line.startswith("Exception ignored"), lines)
+        errors = list(filter(ERROR_LINE.search, before_exit))
         return errors[-1] if errors and code != os.EX_CONFIG else lines[-1]
 
     def _error_message(self, member: roles.Member, code: int, error_line: str) -> str:

@@ -74,6 +74,7 @@ class Layers:
         self._suites = {name: _as_layer(suite) for name, suite in file.suites.items()}
         self._models = {name: _as_layer(model) for name, model in file.models.items()}
         self._presets = [_as_layer(preset) for preset in presets]
+        self.presets_set_steps = any("steps" in preset for preset in self._presets)
         self._overrides = [
             (entry.when, _as_layer(entry) | entry.model_dump(include={"skip"}, exclude_none=True))
             for entry in file.overrides

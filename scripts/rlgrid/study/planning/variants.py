@@ -75,8 +75,9 @@ class RunMaker:
         if winner is not None:
             # A winner omits what it leaves to the trainer. `like` may have fixed other params.
             tuned = {key: value for key, value in winner.items() if key in cell.space}
-        changes = self._source.changes
-        is_cut_down = "name" not in changes and bool(changes.keys() & {"steps", "use"})
+        changes = self._source.changes.keys()
+        is_try = "name" not in changes and bool(changes & {"steps", "use"})
+        is_cut_down = is_try and self._layers.presets_set_steps
         choices = cell.init_from_choices
         for init_from, swept in product(choices, variants_of(settings["sweep"])):
             params = assign_all(settings["params"], swept | tuned)
