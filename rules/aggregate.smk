@@ -1,4 +1,6 @@
-TABLES = ["table", "envs", "ablation"] if study.file.report.reference else ["table", "envs"]
+TABLES = ["table", "envs", "hyperparameters", "compute"]
+if study.file.report.reference:
+    TABLES.append("ablation")
 
 
 rule aggregate:
@@ -23,6 +25,7 @@ rule aggregate:
         efficiency=f"{REPORT}/efficiency.csv",
         baselines=f"{REPORT}/baselines.csv",
         trials=[f"{REPORT}/trials.csv"] if study.tunings else [],
+        numbers=f"{REPORT}/numbers.tex",
         for_papers=expand(f"{REPORT}/{{table}}.{{kind}}", table=TABLES, kind=["md", "tex"]),
     log:
         f"{LOGS}/aggregate.log",

@@ -1,6 +1,6 @@
 """Nested mappings, as settings and params are."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 
@@ -45,6 +45,15 @@ def assign(mapping: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str,
         return merge(mapping, {dotted_key: value})
     inner = mapping.get(head)
     return {**mapping, head: assign(inner if isinstance(inner, dict) else {}, rest, value)}
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy in which each text has been changed, be it a key or a value."""
+    if isinstance(value, dict):
+        return {with_texts(key, change): with_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def texts_in(value: Any) -> Iterator[str]:

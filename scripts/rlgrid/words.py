@@ -18,6 +18,11 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def hours(seconds: float) -> str:
+    value = seconds / 3600
+    return f"{value:,.0f}" if value >= 100 else f"{round(value, 4):.3g}"
+
+
 def and_more(count: int) -> str:
     """Return " and 3 more" for the end of a list, or nothing if none is left out."""
     return f" and {count:,} more" if count > 0 else ""

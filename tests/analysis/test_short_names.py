@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up_runs import MadeUpStudy
 
-from rlgrid.analysis.figures.canvas import Canvas, paper_style
+from rlgrid.analysis.figures.canvas import Canvas
+from rlgrid.analysis.figures.sizes import paper_style
 from rlgrid.analysis.text import distinct_labels, env_titles, value_labels
+from rlgrid.study.sections.report import Figures
 
 
 @given(st.lists(st.text("ab_=[,.1 ", max_size=40), max_size=8), st.integers(8, 32))
@@ -42,7 +44,7 @@ def test_the_figure_of_a_sweep_names_each_rate_but_no_secret(tmp_path):
 @pytest.mark.parametrize("best", [0, 17, 39])
 def test_among_too_many_values_the_best_has_its_tick(best):
     names = [f"value {index}" for index in range(40)]
-    with paper_style():
+    with paper_style(Figures()):
         canvas = Canvas([1.5], 3, ticks=[names])
         canvas.name_ticks(axes := canvas.panel(), 0, best)
         shown = [tick.get_text() for tick in axes.get_xticklabels()]

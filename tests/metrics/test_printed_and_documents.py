@@ -60,6 +60,18 @@ def test_thousands_have_commas_but_a_decimal_comma_is_refused(work):
         run.points()
 
 
+def test_a_pattern_that_cuts_a_number_at_its_comma_is_refused(work):
+    print_in(work, "step=100,000, return=[6.],\n")
+    with pytest.raises(MetricsError, match="has more digits after '100'"):
+        Logged(work, format="text", pattern=r"step=(?P<step>\d+).*n=(?P<return>\S+)").points()
+    run = Logged(work, format="text", pattern=r"step=(?P<step>\S+).*n=(?P<return>\S+)")
+    assert run.points() == [(100_000, 6)]
+    print_in(work, "100,250\n")
+    assert Logged(work, format="text", pattern=r"(?P<step>\d+),(?P<return>\d+)").points() == [
+        (100, 250)
+    ]
+
+
 def test_a_row_over_several_lines_keeps_its_own_step(work):
     """The first table has no return, since no episode has ended."""
     print_in(work, "| total_timesteps | 50 |\n" + "".join(TABLE.format(*row) for row in POINTS))
@@ -202,6 +214,20 @@ LOGS = {
         work, "".join(f"global_step={s}, episodic_return=[{v}]\nSPS: 9\n" for s, v in POINTS)
     ),
     "table": lambda work: print_in(work, "".join(TABLE.format(*row) for row in POINTS)),
+    "Spinning Up": lambda work: print_in(
+        work,
+        "".join(
+            f"| AverageEpRet | {v} |\n| StdEpRet | 0 |\n| TotalEnvInteracts | {s} |\n"
+            for s, v in POINTS
+        ),
+    ),
+    "tqdm": lambda work: print_in(
+        work, "".join(f"\r 9%|#| {s}/300 [00:01<00:02, reward={v}]" for s, v in POINTS)
+    ),
+    "checkpoints": lambda work: [
+        write(f"out/{folder}/state.json", json.dumps({"log": ROWS[:count]}))(work)
+        for folder, count in [("checkpoint-1", 1), (".", 3)]
+    ],
     "tensorboard": write(
         "runs/17/events.out.tfevents.1",
         events(*((s, s, tag, v) for s, v in POINTS for tag in ["a/loss", "a/episodic_return"])),
@@ -223,6 +249,12 @@ def test_the_advised_block_reads_the_curve(work, log):
     log(work)
     block = YAML(typ="safe").load(what_was_logged(work).splitlines()[-1])
     assert Logged(work, **block["metrics"]).points() == POINTS
+
+
+def test_settings_data_and_secrets_stay_out_of_the_advice(work):
+    np.save(work / "obs_mean.npy", np.zeros(17))
+    print_in(work, "key zq81hunter 5 reward_scale=1.0 total_steps=1000\n")
+    assert what_was_logged(work) == "  text in its output: reward_scale, total_steps"
 
 
 def test_without_a_likely_return_the_names_are_listed_but_nothing_is_advised(work):

@@ -51,8 +51,8 @@ def test_a_quick_try_gives_a_rough_price_without_its_start_up_and_none_for_anoth
     finish(study, "envs=A", "steps=10", pace=[[0, 0], [3240, 0], [3420, 5], [HOUR, 10]])
     output = cost(study, "--cores", "1")
     assert "at least 2 CPU hours" in output
-    assert "Judged roughly, by runs with other params or steps: A m seed 0." in output
-    assert "Left out, since no like run has finished: B m seed 0." in output
+    assert "Judged roughly, by runs with other settings: A m seed 0." in output
+    assert "Left out, since no similar run has finished: B m seed 0." in output
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,15 @@ def test_work_that_follows_from_results(study, settings, expected):
     study.write(**settings)
     output = cost(study, "--cores", "8")
     assert [part for part in expected if part not in output] == []
+
+
+def test_seeds_that_share_a_process_share_its_cost(study):
+    script = """for work; do echo '{"step": 10, "return": 1}' > "$work/metrics.jsonl"; done"""
+    trainer = {"command": ["sh", "-c", script, "s={seeds}", "{work_dirs}"], "seeds_per_process": 4}
+    study.write(trainers={"toy": trainer}, seeds=7)
+    finish(study, "seeds=1")
+    output = cost(study, "--cores", "1")
+    assert "about 2 CPU hours" in output and "roughly" in output
 
 
 def test_a_child_waits_for_its_parent_and_evaluations_count(study):

@@ -7,6 +7,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from rlgrid import UserError
+from rlgrid.runs.attempt_logs import curve_of
+from rlgrid.runs.folder import RunFolder
 from rlgrid.study import load_study
 
 # It learns in proportion to its env steps, and faster with fewer envs. It numbers from 0.
@@ -14,7 +16,7 @@ COUNTER = """
 import sys
 iterations, envs, seed = map(int, sys.argv[1:])
 for n in range(iterations):
-    print(f"Iteration {n}/{iterations}  mean reward: {n * 10 * envs * (1 + 1 / envs)}")
+    print(f"Iteration {n}/{iterations}  mean reward: {(n + 1) * 10 * envs * (1 + 1 / envs)}")
 """
 PER_ITERATION = "10 * {params.envs}"
 PATTERN = r"Iteration (?P<step>\d+).*reward: (?P<return>\S+)"
@@ -36,11 +38,8 @@ def test_a_sweep_over_envs_is_compared_in_env_steps(study):
     study.snakemake()
     rows = study.table()
     assert [row["command"].split()[-3] for row in rows] == ["50", "4", "1"]
-    assert [(int(row["steps"]), round(float(row["score"]))) for row in rows] == [
-        (980, 1470),
-        (900, 930),
-        (0, 0),
-    ]
+    ends = [(int(row["steps"]), round(float(row["score"]))) for row in rows]
+    assert ends == [(1000, 1500), (1200, 1240), (2500, 2510)]
     assert ["2,500" in row["notes"] for row in rows] == [False, False, True]
 
 
@@ -50,6 +49,18 @@ def test_a_tuning_over_envs_compares_at_equal_env_steps(study):
     counting(study, params={"envs": 8}, models={"m": {"tune": tune}}, steps=8000)
     study.snakemake()
     assert json.loads(study.table()[0]["params"]) == {"envs": 1}
+
+
+def test_numbering_from_0_favours_no_number_of_envs(study):
+    tune = {"space": {"envs": [1, 20, 50]}, "budget": 6}
+    metrics = {"format": "text", "pattern": PATTERN, "scale": PER_ITERATION}
+    counting(study, {"metrics": metrics}, models={"m": {"tune": tune}}, steps=20_000)
+    (study.root / "count.py").write_text(COUNTER.replace(" * (1 + 1 / envs)", ""))
+    study.snakemake()
+    trials = study.table("trials.csv")
+    assert len({(row["steps"], row["score"]) for row in trials}) == len(
+        {r["steps"] for r in trials}
+    )
 
 
 def test_a_log_in_iterations_is_told_its_scale(study):
@@ -65,7 +76,7 @@ def test_the_advised_block_scores_a_printing_trainer_without_training_again(stud
     advised = YAML(typ="safe").load(line)["metrics"]
     counting(study, {"metrics": advised | {"scale": PER_ITERATION, "kind": "eval"}})
     study.snakemake()
-    assert study.scores() == [1470]
+    assert study.scores() == [1500]
     assert study.status()[0]["attempts"] == 1
 
 
@@ -87,6 +98,37 @@ def test_only_a_quick_try_may_round_its_steps_far_down(study):
     assert "enough for a quick try" in study.snakemake("--config", "seeds=1", "steps=1000")
     assert "needs more of them" in study.snakemake("--config", "steps=100", code=1)
     assert "exited 0 at step 512 of 1,001" in study.snakemake(code=1)
+    study.write(trainers={"toy": trainer}, steps=1000)  # the quick try's very run
+    assert study.states() == ["failed"]
+
+
+def test_a_mistake_in_metrics_trains_nothing_again(study):
+    counting(study, {"metrics": {}})
+    study.snakemake(code=1)
+    counting(study, {"metrics": {"format": "text", "pattern": PATTERN}})
+    assert "exited 0 at step 49 of 1,000" in study.snakemake(code=1)
+    assert study.status()[0]["attempts"] == 1
+
+
+@pytest.mark.parametrize("kind", ["train", "eval"])
+@pytest.mark.parametrize(
+    ("logged", "steps"),
+    [
+        ("0 1 2 3 4", [20, 40, 60, 80, 100]),
+        ("2 3 4", [60, 80, 100]),
+        ("1 2 3 4 5", [20, 40, 60, 80, 100]),
+        ("0 1 2 3 4 5", [0, 20, 40, 60, 80, 100]),
+    ],
+)
+def test_iterations_are_counted_from_1_however_they_are_numbered(study, kind, logged, steps):
+    metrics = {"scale": PER_ITERATION, "kind": kind}
+    counting(study, {"metrics": metrics}, steps=100)
+    run = load_study(study.root / "config.yaml").runs[0]
+    folder = RunFolder(study.root, run.id)
+    folder.work.mkdir(parents=True)
+    rows = (f'{{"step": {n}, "return": 1}}\n' for n in logged.split())
+    (folder.work / "metrics.jsonl").write_text("".join(rows))
+    assert [step for step, _ in curve_of(run, folder, []).points()] == steps
 
 
 @pytest.mark.parametrize(

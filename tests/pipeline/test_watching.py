@@ -43,7 +43,7 @@ def test_broken_runs_are_plain_to_see_and_count_in_no_statistic(study):
     assert [len(run["alerts"]) for run in runs] == [0, 0, 1, 1]
     output = " ".join(study.rlgrid("status").split())
     assert "return 20.12 rising" in output
-    assert "seed 2: Its return of 0.25 is far below" in output
+    assert "seed 2: By step 20, its recent returns average 0.25, far below" in output
     assert "seed 3: 'loss' has been NaN or infinite since step 18" in output
     assert "driver" not in output
 
@@ -63,7 +63,8 @@ def test_broken_runs_are_plain_to_see_and_count_in_no_statistic(study):
     assert "The driver is dead" in study.rlgrid("status", "--json")
     study.open_gate()
     study.snakemake("--rerun-incomplete")
-    assert "driver" not in study.rlgrid("status")
+    output = study.rlgrid("status")
+    assert "driver" not in output and "'loss' ended as NaN" in output
     assert not study.table("running.csv") and rlgrid.load(study.root).running().empty
     assert not (study.root / "results/reports/toy/figures/running.png").exists()
     attempts = json.loads((study.folders()[1] / "attempts.json").read_text())
@@ -113,7 +114,7 @@ def test_the_error_shown_is_the_one_that_ended_the_trainer(study):
     (study.root / "envs.py").write_text("class NotFound(Exception): pass")
     (study.root / "fail.py").write_text(
         "import envs\nclass Env:\n    def __del__(self): None()\n"
-        "env = Env()\nraise envs.NotFound('no such env')\n"
+        "Env()\nenv = Env()\nraise envs.NotFound('no such env')\n"
     )
     study.write(trainers={"toy": {"command": "python -S {root}/fail.py {seed}"}})
     study.snakemake("--retries", "0", code=1)

@@ -52,7 +52,8 @@ def test_a_resumed_attempt_replaces_the_returns_beyond_its_first():
     [
         ([1, 2, NAN], {"loss": 2}),
         ([NAN, 2, math.inf, NAN], {"loss": 2}),
-        ([NAN, NAN], {}),  # it has never had a number
+        ([NAN, NAN], {}),  # its updates may not have begun
+        ([NAN] * 10, {"loss": 0}),
         ([1, NAN, 2, NAN, NAN], {}),  # gaps, as where no episode has ended
         ([1, NAN, 2, NAN, NAN, NAN, NAN], {"loss": 3}),
         ([1, NAN, 2], {}),
@@ -109,6 +110,10 @@ def test_a_run_is_compared_with_its_fellows_at_its_own_step(flagged):
     assert flagged(stuck, *(points[:60] for points in fellows))
     assert not flagged(stuck, fellows[0])  # one seed shows no spread
     assert not flagged(stuck, fellows[0], curve(lambda step: step / 3))
+    assert flagged(stuck, *fellows, curve(float, steps=5))  # a seed that has just begun
+    assert flagged(stuck, stuck, *fellows, curve(float))
+    dipping = curve(lambda step: 1000 - 9 * step)
+    assert not flagged(dipping, dipping[:5], dipping[:8])
 
 
 def test_where_less_is_better_a_high_return_is_flagged(flagged):

@@ -215,7 +215,7 @@ MISTAKES = [
     (ONE + "seeds: " + "9" * 5000, "config.yaml: a value cannot be read"),
     ((BASE + "# why\n\nsedes: 3").replace("\n", "\r"), "config.yaml:6: sedes: unknown key"),
     (MINE + "{command: 'x {checkpoint}'}", "a first attempt has no {checkpoint}"),
-    (MINE + "{command: x, resume: continue, resume_args: '{checkpoint}'}", "go together"),
+    (MINE + "{command: x, resume: continue, resume_args: '{checkpoint}'}", "needs the glob"),
     (
         MINE + "{command: x, resume: continue, resume_args: '{checkpoint}', checkpoint: ../a}",
         "trainers.t.checkpoint: expected a glob inside work/",

@@ -35,7 +35,7 @@ class Tuner:
         self._trials = TrialRuns(tuning, editions.worktree.study)
         self._task, self._root = self._trials.task, editions.worktree.root
         self._runs: dict[tuple[int, int, int], Run] = {}  # by `TrialCheck.run_key`
-        self._ledger, self._has_old_ledger = self._find_ledger()
+        self.ledger, self._has_old_ledger = self._find_ledger()
 
     @cached_property
     def state(self) -> TuningState:
@@ -57,7 +57,7 @@ class Tuner:
             done=search.done,
             evidence=search.evidence,
             unreached={(e.run, self._trials.steps(c)) for c, e in scores.items() if e.unreached},
-            starts_anew=self._has_old_ledger and not self._ledger.scores,
+            starts_anew=self._has_old_ledger and not self.ledger.scores,
         )
 
     def learn(self, status_of: Callable[[Run], Status], lost: Container[str]) -> bool:
@@ -65,7 +65,7 @@ class Tuner:
 
         `lost` has the ids of runs that have used up their retries. Return whether any was scored.
         """
-        ledger = self._ledger
+        ledger = self.ledger
         has_new_scores = self._score_open_checks(status_of, lost)
         if has_new_scores:
             ledger.scores |= self._scores
@@ -100,29 +100,29 @@ class Tuner:
             else:
                 continue
             if reads := Reads.read(status.folder):
-                self._ledger.reads[status.run.id] = reads
-                self._ledger.seconds[status.run.id] = status.seconds
+                self.ledger.reads[status.run.id] = reads
+                self.ledger.seconds[status.run.id] = status.seconds
         return len(self._scores) > scored_before
 
     @cached_property
     def _search(self) -> Search:
         """The stored outcome if it is still valid, or else the method's answer to the scores."""
-        ended = self._ledger.ended.get(self.tuning.budget)
+        ended = self.ledger.ended.get(self.tuning.budget)
         if ended and all(check in self._scores for check in ended.checks):
             return ended
         scores = {}
         for check, (_, score, percent, late, _) in self._scores.items():
             signed = None if score is None else self._trials.signs[check.env] * score
             scores[check] = CheckScore(signed, percent, late)
-        return self._method(self._task, scores, dict(enumerate(self._ledger.params)))
+        return self._method(self._task, scores, dict(enumerate(self.ledger.params)))
 
     @cached_property
     def _scores(self) -> dict[TrialCheck, LedgerScore]:
         """The ledger's scores, without those of runs that have since got a new edition."""
         return {
             check: entry
-            for check, entry in self._ledger.scores.items()
-            if entry.run == self._run(check, self._ledger.params[check.trial]).id
+            for check, entry in self.ledger.scores.items()
+            if entry.run == self._run(check, self.ledger.params[check.trial]).id
         }
 
     def _trial_run(self, check: TrialCheck, params: Params) -> TrialRun:

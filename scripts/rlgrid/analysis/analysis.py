@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from rlgrid import UserError
-from rlgrid.analysis.baselines.published import Published, read_baselines
+from rlgrid.analysis import compute
+from rlgrid.analysis.baselines.published import Published, old_runs, read_baselines
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.measurements import measure
+from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.scale import RETURN
-from rlgrid.runs.status import Status
+from rlgrid.runs.status import Status, read_status
 from rlgrid.study import ResolvedStudy
 from rlgrid.study.measures import RUN_COLUMNS, reached_column
 
@@ -40,6 +42,8 @@ class Analysis:
         self.measured = measure(study, statuses, report, store)
         try:
             self.published = read_baselines(study, self.root)
+            if store:
+                old_runs(self.root).save()
         except UserError as error:  # it passed the check before training, and has changed since
             self.published = Published(notes=[f"None is shown. {error}"])
         self.evidence = {
@@ -103,6 +107,15 @@ class Analysis:
             ]
             rows.append(row + [scores.get(run.id, np.nan) for scores in extra.values()])
         return pd.DataFrame(rows, columns=[*RUN_COLUMNS, *extra])
+
+    @cached_property
+    def trials_and_parents(self) -> list[Status]:
+        uncompared = (run for run in self.study.all_runs if not run.is_compared)
+        return [read_status(run, RunFolder(self.root, run.id)) for run in uncompared]
+
+    @cached_property
+    def spent(self) -> dict[str, dict[str, compute.Spent]]:
+        return compute.by_purpose(self.study, self.statuses + self.trials_and_parents)
 
     @property
     def running(self) -> list[Status]:

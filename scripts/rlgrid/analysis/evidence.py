@@ -9,7 +9,7 @@ import numpy as np
 
 from rlgrid.analysis.baselines.published import Published, PublishedRun
 from rlgrid.analysis.cells import CellRuns, RunCount, Trace
-from rlgrid.analysis.curves import by_time, collapsed, finite
+from rlgrid.analysis.curves import as_curve, by_time, collapsed, finite
 from rlgrid.analysis.env_scale import RATE, EnvScale
 from rlgrid.analysis.measurements import Measured, measure_published
 from rlgrid.analysis.stats.estimates import Array
@@ -42,7 +42,7 @@ class Evidence:
         # Each model's name without its swept values, in the order of the study.
         self.family: dict[str, str] = {}
         self._add_runs([s for s in runs if s.run.id in measured.expected], measured)
-        self._add_published(study, published.runs if self._source == RETURN else [])
+        self._add_published(study, published.of(self._source))
         self.envs = list(self.cells)
         suites = {s: [env for env in envs if env in self.cells] for s, envs in study.suites.items()}
         self.suites = {suite: envs for suite, envs in suites.items() if envs}
@@ -71,11 +71,15 @@ class Evidence:
         if self.score:  # it is computed from curves, so leave out baselines that have none
             with_curves = {(run.env, run.model) for run in runs if run.points}
             runs = [r for r in runs if r.env in self.cells and (r.env, r.model) in with_curves]
-        self.published_scores: dict[tuple[str, str, str], float | None] = {}
+        # By env, model and seed: the score and the whole curve.
+        self.published_runs: dict[tuple[str, str, str], tuple[float | None, Trace]] = {}
         for run in runs:
             score, curve, detail = measure_published(study, self.name, run)
             self.cells[run.env][run.model].add(run.seed, score, Trace(curve, []), detail)
-            self.published_scores[run.env, run.model, run.seed] = score
+            self.published_runs[run.env, run.model, run.seed] = (
+                score,
+                Trace(as_curve(run.points), []),
+            )
         self.published = list(dict.fromkeys(run.model for run in runs))
         self.family |= {model: model for model in self.published}
 

@@ -10,16 +10,18 @@ from rlgrid.analysis import manifest
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.figures import catalog, running
-from rlgrid.analysis.figures.canvas import paper_style
 from rlgrid.analysis.figures.plotter import Gallery, Plotter
+from rlgrid.analysis.figures.sizes import paper_style
 from rlgrid.analysis.page import caveats, index, tuning
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.tables import csv_files, paper_tables
+from rlgrid.analysis.tables import appendix, csv_files, paper_tables
 from rlgrid.analysis.tables.latex import latex
+from rlgrid.analysis.tables.numbers import key_of, numbers
 from rlgrid.analysis.tables.paper_tables import PaperTable, ablation_table, env_table, main_table
 from rlgrid.code.differences import Differences
 from rlgrid.code.worktree import Worktree
 from rlgrid.files import write_text
+from rlgrid.runs.run import folder_name
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 from rlgrid.study import ResolvedStudy
@@ -45,15 +47,30 @@ class ReportWriter:
     def write_tables(self) -> None:
         csv_files.write_csv_files(self.folder, self.analysis)
         manifest.write(self.folder, self.study)
-        by_metric = list(map(self._tables_for_files, self.analysis.comparisons.values()))
+        analysis, style = self.analysis, self.style
+        by_metric = {m: self._tables_for_files(each) for m, each in analysis.comparisons.items()}
         for name in ("table", "envs", "ablation"):
-            tables = [of_metric[name] for of_metric in by_metric if name in of_metric]
-            for suffix, render in [("md", paper_tables.markdown), ("tex", latex)]:
-                path = self.folder / f"{name}.{suffix}"
-                if name == "ablation" and not self.study.file.report.reference:
-                    path.unlink(missing_ok=True)
-                else:
-                    write_text(path, render(tables), durable=False)
+            self._write(name, {m: own[name] for m, own in by_metric.items() if name in own})
+        effort = tuning.efforts(self.study, style)
+        self._write("hyperparameters", {"": appendix.hyperparameters(analysis, style, effort)})
+        self._write("compute", {"": appendix.compute(analysis, style)})
+        macros = numbers(analysis, style, self._reference)
+        write_text(self.folder / "numbers.tex", macros, durable=False)
+
+    def _write(self, name: str, tables: dict[str, PaperTable]) -> None:
+        """Write tables, given by their metrics, as Markdown and LaTeX."""
+        labelled = {self._label(name, metric): table for metric, table in tables.items()}
+        texts = {"md": paper_tables.markdown(list(tables.values())), "tex": latex(labelled)}
+        for suffix, text in texts.items():
+            path = self.folder / f"{name}.{suffix}"
+            if name == "ablation" and not self.study.file.report.reference:
+                path.unlink(missing_ok=True)
+            else:
+                write_text(path, text, durable=False)
+
+    def _label(self, name: str, metric: str) -> str:
+        of_metric = [] if metric in ("", self.study.rank_by) else [folder_name(metric)]
+        return ":".join(["tab", *map(key_of, [self.study.name, name, *of_metric])])
 
     @np.errstate(over="ignore", invalid="ignore")
     def write_page(self) -> None:
@@ -61,7 +78,7 @@ class ReportWriter:
         gallery = Gallery(self.folder)
         style = self.style
         sections = []
-        with paper_style():
+        with paper_style(self.study.file.report.figures):
             for comparison in self.analysis.comparisons.values():
                 tables = self._tables(comparison, comparison.shown)
                 pictures = catalog.draw_all(Plotter(self.study, comparison, style, gallery))

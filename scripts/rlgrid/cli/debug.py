@@ -42,7 +42,7 @@ def main(options: Namespace) -> None:
     conda_variables = conda.variables(run.trainer, root, attempts)
     with holding(copy.lock(), "rlgrid debug", copy.relative):
         resumed = not options.fresh and can_resume(run, folder, attempts)
-        run = _with_keyboard(_without_trackers(replace(run, code=None)))
+        run = _with_keyboard(without_trackers(replace(run, code=None)))
         _make_copy(run, folder, copy, attempts, with_work=resumed)
         how = "goes on from a copy of its files" if resumed else "starts from the beginning"
         hint = " It has finished; --fresh starts it anew." if resumed and status.result else ""
@@ -67,7 +67,7 @@ def _foreground_process(run: Run, process: str | None) -> Member:
     return named[process]
 
 
-def _without_trackers(run: Run) -> Run:
+def without_trackers(run: Run) -> Run:
     """Turn the trackers off, even if the study names a tracker's run, as `rlgrid adopt` does."""
     off = {
         "WANDB_MODE": "disabled",

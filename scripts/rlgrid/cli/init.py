@@ -1,5 +1,6 @@
 """`rlgrid init`: make a study folder."""
 
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from itertools import takewhile
@@ -20,6 +21,9 @@ def main(options: Namespace) -> None:
     folder, study_file = options.folder, DEFAULT_FILE
     files = scaffold.template_files()
     template = ""
+    if not options.trainer and _is_for_something_else(folder / DEFAULT_FILE):
+        study_file = Path("study.yaml")
+        files[study_file] = files.pop(DEFAULT_FILE)
     if options.trainer:
         source = _template(options.trainer)
         template = source.read_text(encoding="utf-8")
@@ -42,6 +46,11 @@ def main(options: Namespace) -> None:
     console.print_each(line.removeprefix("#").removeprefix(" ") for line in about)
     call = "snakemake" if study_file == DEFAULT_FILE else f"snakemake --configfile {study_file}"
     console.print(f"Made a study in {folder.absolute()}. Edit its {study_file}, and run `{call}`.")
+
+
+def _is_for_something_else(path: Path) -> bool:
+    """Whether the folder has a config.yaml that is no study file, such as its trainer's."""
+    return path.is_file() and not re.search(rb"\b(models|extends)\b", path.read_bytes())
 
 
 def _template(name: str) -> Path:

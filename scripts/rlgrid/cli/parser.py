@@ -27,6 +27,9 @@ SUBCOMMANDS = {
     "diff": "Show the edits to the files that runs read, or compare two runs' settings and code.",
     "keep": "Record that the edits since runs began change no result, so that none is outdated.",
     "doctor": "Check with a short job that the study can train here, or where a profile sends it.",
+    "merge": "Take in the runs, evaluations, code and decisions of another copy of the study.",
+    "archive": "Write a zip from which a reviewer can rebuild the tables and train any run again.",
+    "reproduce": "Train a finished run again, with its own code, and compare the scores.",
     "adopt": "Write a study file that takes over W&B runs started elsewhere.",
     "schema": "Print the study file's JSON Schema, for editors.",
 }
@@ -100,6 +103,19 @@ def build_parser() -> ArgumentParser:
     add("--profile", help="as snakemake's; default: this machine")
     about = "for its jobs, their wait in the queue included; default: %(default)s"
     add("--timeout", type=float, default=checkups.MINUTES, metavar="MINUTES", help=about)
+
+    about = "a study folder, or its results/"
+    commands["merge"].add_argument("folder", type=Path, metavar="FOLDER", help=about)
+    commands["reproduce"].add_argument("run", metavar="RUN", help=RUN_HELP)
+
+    add = commands["archive"].add_argument
+    add("file", type=Path, metavar="FILE.zip")
+    add("--anonymous", action="store_true", help="without names, hosts, home paths or remotes")
+    add("--checkpoints", action="store_true", help="with each run's model files")
+    about = "replace these too, such as your lab's name"
+    add("--hide", nargs="+", default=[], metavar="WORD", help=about)
+    about = "leave these, though a user or host has that name"
+    add("--allow", nargs="+", default=[], metavar="WORD", help=about)
 
     add = commands["adopt"].add_argument
     add("project", metavar="ENTITY/PROJECT")

@@ -84,13 +84,16 @@ def _overview(statuses: list[Status], study: ResolvedStudy, everything: bool) ->
 def _dead_driver(study: ResolvedStudy, statuses: list[Status]) -> Text:
     """Return an alert if the study's driver has died, or has left jobs that no driver follows."""
     root = Path.cwd()
+    has_jobs = any(status.state in LIVE for status in statuses)
     if dead := driver_lock(root, study.name).dead_holder():
-        problem = f"The driver is dead ({dead})."
-    elif any(status.state in LIVE for status in statuses) and not Inbox.of_live_drivers(root):
+        problem = f"The driver is dead: `{dead.about}`, process {dead.pid} on {dead.host}."
+    elif has_jobs and not Inbox.of_live_drivers(root):
         problem = "The driver is dead."
     else:
         return Text()
-    advice = "Jobs go on, but none is started or retried until `snakemake --rerun-incomplete`."
+    advice = "`snakemake --rerun-incomplete` carries on."
+    if has_jobs:
+        advice = f"Its jobs go on, but none is started or retried. {advice}"
     return Text(f"! {problem} {advice}", "bold red")
 
 

@@ -10,16 +10,21 @@ from functools import cache
 from typing import NamedTuple
 
 from rlgrid.code.worktree import Worktree
+from rlgrid.files import read_json
 from rlgrid.runs import codec
 from rlgrid.runs.command import used_placeholders
 from rlgrid.runs.file_kinds import is_code
 from rlgrid.runs.folder import RUNS, RunFolder
+from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.reads import NO_READS, Reads
 from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name, model_folder
 from rlgrid.runs.snapshot import SNAPSHOTS
 from rlgrid.runs.status import Status, read_status
 from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
 from rlgrid.watch.site.rlgrid_hook.copies import SERVED
+
+# In an archive: the stored id of each run whose settings were cleaned, by the id that they give.
+RENAMED = RESULTS / "renamed.json"
 
 
 class Edition(NamedTuple):
@@ -46,6 +51,7 @@ class StoredRuns:
         self.gone: dict[str, float | None] = {}  # trials without a folder, and their seconds
         self._root = worktree.root
         self._models = {folder_name(name) for name in worktree.study.file.models}
+        self._renamed: dict[str, str] = read_json(self._root / RENAMED) or {}
         self._editions: dict[str, Edition] = {}
         self._folder_names = cache(self._list_folders)
         self._former_models = cache(self._find_former_models)
@@ -54,7 +60,7 @@ class StoredRuns:
 
     def editions(self, run: Run) -> list[Edition]:
         """Return all editions of a run, even if its model had another name then."""
-        model, name = run.id.rsplit("/", 1)
+        model, name = self._renamed.get(run.id, run.id).rsplit("/", 1)
         names = self._folder_names(model).get(name)
         if not names:
             model, names = self._under_former_name(run)

@@ -65,7 +65,9 @@ class Capacity:
         share = devices / sharing
         if self._jobs:
             return Request(threads * run.nodes, share * run.nodes, 1 / self._jobs / sharing)
-        loads = [run.resources.get("mem", 0) / self._memory, share and share / self._devices]
+        loads = [run.resources.get("mem", 0) / self._memory]
+        if devices:
+            loads.append(share / self._devices)
         if self._given_cores or not devices:  # or else the backend adds cores to fill its GPUs
             threads = min(threads, self._cores)
             loads.append(threads / self._cores)
@@ -120,9 +122,26 @@ def runs_left(statuses: Iterable[Status], like: LikeRuns) -> Iterator[Work]:
             continue
         if price := like.price(run):
             goes_on = status.state == "running" or run.trainer["resume"] == "continue"
-            done = max(status.fraction * goes_on, (run.extend_from or 0) / (run.steps or 1))
+            done = max(status.fraction if goes_on else 0, (run.extend_from or 0) / (run.steps or 1))
             price = price._replace(seconds=price.seconds * (1 - done))
         yield Work(run, price)
+
+
+def in_seed_groups(works: list[Work]) -> list[Work]:
+    """Charge a process of several seeds once, to the first of them."""
+    groups: dict[object, list[int]] = defaultdict(list)
+    for index, work in enumerate(works):
+        if "seeds_per_process" in work.run.trainer:
+            groups[work.run.env, work.run.label].append(index)
+    works = list(works)
+    for indices in groups.values():
+        size = min(len(indices), works[indices[0]].run.trainer["seeds_per_process"])
+        for place, index in enumerate(indices):
+            if price := works[index].price:
+                seconds = 0 if place % size else price.seconds
+                is_rough = price.is_rough or price.seeds != size
+                works[index] = works[index]._replace(price=Price(seconds, price.bytes, is_rough))
+    return works
 
 
 def tunings_left(study: ResolvedStudy, like: LikeRuns) -> Iterator[Work]:

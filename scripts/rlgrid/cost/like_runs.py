@@ -23,6 +23,7 @@ class Price(NamedTuple):
     seconds: float
     bytes: float
     is_rough: bool  # whether the runs behind it had other params or steps
+    seeds: int = 1  # that shared the process whose time this is
 
 
 class Finished(NamedTuple):
@@ -60,9 +61,10 @@ class LikeRuns:
         if not like:
             return None
         return Price(
-            fmean(_seconds_for(run, each) for each in like),
+            fmean(_seconds_for(run, each) * _seeds(each) for each in like),
             disk_usage(like[0].folder.path_text),
             is_rough=(like[0].run.params, like[0].run.steps) != (run.params, run.steps),
+            seeds=_seeds(like[0]),
         )
 
     def _read_stored(self, model: str) -> list[Finished]:
@@ -81,6 +83,10 @@ def _settings(run: Run) -> Hashable:
 
 def _algo(run: Run) -> Hashable:
     return run.env, run.algo, run.trainer["name"]
+
+
+def _seeds(like: Finished) -> int:
+    return len(like.result.provenance.get("seeds", [like.run.seed]))
 
 
 def _likeness(other: Run, run: Run) -> tuple[bool, bool, int]:

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from rlgrid.cost.estimate import Capacity, Work, cost_of
 from rlgrid.terminal import console, names, tables
 from rlgrid.terminal.text import duration
-from rlgrid.words import counted
+from rlgrid.words import counted, hours
 
 MOST_ROWS = 12
 
@@ -26,12 +26,14 @@ def print_cost(sure: list[list[Work]], possible: list[Work], capacity: Capacity)
         console.print("", _table(every, capacity), soft_wrap=False)
     console.print(f"\nTo do: {_counts(certain, possible)}.", style="bold")
     if not priced:
-        console.print("The cost is unknown: no like run has finished. One seed of each would tell.")
+        console.print("The cost is unknown: no similar run has finished. Train one seed first.")
         return
 
     least, most = cost_of(sure, capacity), cost_of([*sure, possible], capacity)
-    spellings: list[Callable[[float], str]] = [_hours, _hours, _size, duration]
-    cpu, gpu, disk, time = map(_span, least, most, spellings)
+    cpu = _span(least.cpu_seconds, most.cpu_seconds, hours)
+    gpu = _span(least.gpu_seconds, most.gpu_seconds, hours)
+    disk = _span(least.bytes, most.bytes, _size)
+    time = _span(least.seconds, most.seconds, duration)
     about = "about" if len(priced) == len(every) else "at least"
     console.print(
         f"Cost: {about} {cpu} CPU hours, {gpu} GPU hours and {disk} of disk.\n"
@@ -39,11 +41,11 @@ def print_cost(sure: list[list[Work]], possible: list[Work], capacity: Capacity)
         style="bold",
     )
     if rough := [work.run for work in priced if work.price and work.price.is_rough]:
-        console.print(f"Judged roughly, by runs with other params or steps: {names(rough)}.")
+        console.print(f"Judged roughly, by runs with other settings: {names(rough)}.")
     for kind in ("trial", "run", "evaluation"):
         if unknown := [work.run for work in every if not work.price and work.kind == kind]:
             console.print(
-                f"Left out, since no like {kind} has finished: {names(unknown)}.", style="yellow"
+                f"Left out, since no similar {kind} has finished: {names(unknown)}.", style="yellow"
             )
 
 
@@ -65,15 +67,14 @@ def _table(every: list[Work], capacity: Capacity) -> RenderableType:
     groups: dict[tuple[str, str], list[Work]] = defaultdict(list)
     for work in every:
         run = work.run
-        groups[run.env, run.label if work.kind == "run" else f"{run.model} ({work.kind}s)"].append(
-            work
-        )
+        model = run.label if work.kind == "run" else f"{run.model} ({work.kind}s)"
+        groups[run.env, model].append(work)
     rows = []
     for (env, model), group in groups.items():
         prices = [(w.price.seconds, capacity.request(w.run).cpus) for w in group if w.price]
         cpu = sum(seconds * cpus for seconds, cpus in prices)
         each = duration(max(seconds for seconds, _ in prices)) if prices else "?"
-        rows.append((cpu, [env, model, f"{len(group):,}", each, _hours(cpu) if prices else "?"]))
+        rows.append((cpu, [env, model, f"{len(group):,}", each, hours(cpu) if prices else "?"]))
     table = tables.plain_table("env", "model", "runs", "each", "CPU hours")
     for _, cells in sorted(rows, key=lambda row: -row[0])[:MOST_ROWS]:
         table.add_row(*cells)
@@ -82,11 +83,6 @@ def _table(every: list[Work], capacity: Capacity) -> RenderableType:
 
 def _span(least: float, most: float, spell: Callable[[float], str]) -> str:
     return " to ".join(dict.fromkeys([spell(least), spell(most)]))
-
-
-def _hours(seconds: float) -> str:
-    hours = seconds / 3600
-    return f"{hours:,.0f}" if hours >= 100 else f"{round(hours, 4):.3g}"
 
 
 def _size(size: float) -> str:

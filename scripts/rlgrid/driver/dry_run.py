@@ -4,7 +4,14 @@ from typing import Any
 
 from rlgrid.backends.hooks import DECIDE, job_id
 from rlgrid.backends.resources import RuleResources
-from rlgrid.cost.estimate import Capacity, Work, evaluations_left, runs_left, tunings_left
+from rlgrid.cost.estimate import (
+    Capacity,
+    Work,
+    evaluations_left,
+    in_seed_groups,
+    runs_left,
+    tunings_left,
+)
 from rlgrid.cost.like_runs import LikeRuns
 from rlgrid.cost.summary import print_cost
 from rlgrid.driver.evaluations import Evaluations
@@ -27,4 +34,8 @@ def print_cost_of_call(
     requests = (request for id, request in evaluations.to_do.items() if id in asked)
     to_evaluate = ((request.evaluation.run, request.names[0]) for request in requests)
     played = list(evaluations_left(to_evaluate, evaluations.latest()))
-    print_cost([trials, runs, played], possible, Capacity(workflow, resources))
+    print_cost(
+        [trials, in_seed_groups(runs), played],
+        in_seed_groups(possible),
+        Capacity(workflow, resources),
+    )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlgrid import UserError, analysis, suggest
-from rlgrid.analysis.baselines.published import baseline_files, read_baselines
+from rlgrid.analysis.baselines.published import baseline_files, old_run_keys, read_baselines
 from rlgrid.backends.hooks import RuleHooks
 from rlgrid.backends.retries import RequestRetry
 from rlgrid.code.worktree import Worktree
@@ -81,10 +81,13 @@ class Reporting(RuleHooks):
         """Return a digest of the settings and baselines whose change writes the tables anew."""
         study, file = self.plan.study, self.plan.study.file
         stamps = [(str(f), stamp(f)) for f in self.baseline_files(wildcards)]
+        old = old_run_keys(study, self.plan.root)
         logged = {name: trainer.metrics.also for name, trainer in file.trainers.items()}
         evaluated = {name: (e.episodes, e.env, e.params) for name, e in file.evaluations.items()}
-        measured = logged, evaluated, file.scores, file.baselines, stamps
-        return fingerprint(study.suites, study.normalize, file.report, measured, self._code_state())
+        measured = logged, evaluated, file.scores, file.baselines, stamps, old
+        scaled = study.suites, study.normalize
+        spaces = [tuning.space for tuning in study.tunings]
+        return fingerprint(scaled, file.report, measured, spaces, self._code_state())
 
     def page_settings(self, _: Any) -> str:
         """Return a digest of the study file, so that any change of it writes the page anew."""

@@ -8,7 +8,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,14 +19,27 @@ from rlgrid.metrics.reading import read_curve
 from rlgrid.metrics.records import TAIL_BYTES
 from rlgrid.words import listed
 
-DEFAULTS = {"path": ".", "return": "return", "step": "step", "scale": 1, "kind": "train"}
+DEFAULTS = {
+    "path": ".",
+    "return": "return",
+    "step": "step",
+    "scale": 1,
+    "kind": "train",
+    "gaps": "check",
+}
 ONE_FILE_EACH = ("jsonl", "csv", "json", "npy")  # formats whose files may have nothing in common
 MOST_FILES = 10
+LARGEST_DOCUMENT = 2**21  # a larger one is likely data, and takes seconds to read
 MOST_RECORDS = 2000
 MOST_NAMES = 30
 # In both, the likeliest come first.
-RETURN_WORDS = ("return", "rew(ard|_)", "score", "results$", "^r$", r"(^|\.)mean$")
-STEP_WORDS = ("(env|time|global|total).?steps?|frames", "step", "iter|epoch|update", "episodes?$")
+RETURN_WORDS = ("return", "rew(ard|_|$)", "ep_?ret", "score", "results$", "^r$", r"(^|\.)mean$")
+PROGRESS_BAR = "a progress bar"
+STEP_WORDS = (
+    *("(env|time|global|total).?(steps?|interacts)|frames", "step"),
+    *("iter|epoch|update", "episodes?$", PROGRESS_BAR),
+)
+NAMED_FOR_RETURNS = re.compile("result|eval|ret|rew|score|log|curve", re.I)
 NOT_A_MEAN = re.compile(r"(?<![a-z])(std|min|max|loss|var|len|length|norm)(?![a-z])|_T$|\.steps$")
 LABELLED_NUMBER = re.compile(r"([A-Za-z][\w/-]*)([\s:=|\[(]+)([-+]?\.?\d[\d,]*\d|[-+]?\.?\d)")
 
@@ -35,14 +48,15 @@ Block = dict[str, Any]  # the keys of `metrics` that differ from their defaults
 
 class Source(NamedTuple):
     where: str
-    found: str  # its names, or a line of it
+    found: str  # its names
     blocks: list[Block]  # the likeliest first
 
 
 def what_was_logged(work: Path) -> str:
     """Return lines on the run's logs and output, which end with a block to paste. May be empty."""
     sources = [*_logs(work), *_printed(work)]
-    lines = [f"  {source.where}: {source.found}" for source in sources]
+    distinct = {source.found: source for source in reversed(sources)}
+    lines = [f"  {source.where}: {source.found}" for source in reversed(distinct.values())]
     blocks = (block for source in sources for block in source.blocks)
     if block := next((block for block in blocks if _gives_curve(work, block)), None):
         advice = "If this is the return, give the trainer"
@@ -53,7 +67,7 @@ def what_was_logged(work: Path) -> str:
 
 
 def prints_returns(work: Path) -> bool:
-    return any(source.blocks for source in _printed(work))
+    return any(_gives_curve(work, block) for source in _printed(work) for block in source.blocks)
 
 
 def _logs(work: Path) -> Iterator[Source]:
@@ -68,20 +82,26 @@ def _logs(work: Path) -> Iterator[Source]:
 def _places(work: Path, format: str) -> list[Block]:
     """Return a block for each of the format's logs, with a path that should fit other runs too."""
     files = open_log(work, _settings({"format": format, "path": "."})).files()
-    paths = [Path(name) for name in files if not _has_other_format(name, format)]
     if format not in ONE_FILE_EACH:
-        return [{"format": format}] if paths else []
+        return [{"format": format}] if files else []
+    paths = [Path(name) for name, path in files.items() if _may_be_log(name, path)]
     globs = []
-    for path in paths:
-        is_only_one = sum(other.suffix == path.suffix for other in paths) == 1
-        name = re.sub(r"\d+", "*", path.name)
-        name = f"*{path.suffix}" if is_only_one and name != path.name else name
-        globs.append(name if path.parent == Path() else f"**/{name}")
+    for path in sorted(paths, key=lambda path: len(path.parts)):
+        # Numbers may be a seed, a version or a date. A name with one likely has the env too.
+        *folders, name = ("*" if re.search(r"\d", part) else part for part in path.parts)
+        if name == "*":
+            globs.append("/".join([*folders, f"*{path.suffix}"]))
+        else:
+            globs += [f"**/{name}" if folders else name, "/".join([*folders, name])]
     return [{"format": format, "path": glob} for glob in dict.fromkeys(globs)][:MOST_FILES]
 
 
-def _has_other_format(name: str, format: str) -> bool:
-    return format in ONE_FILE_EACH and name.endswith(("monitor.csv", "evaluations.npz"))
+def _may_be_log(name: str, path: Path) -> bool:
+    if name.endswith(("monitor.csv", "evaluations.npz")):  # which have formats of their own
+        return False
+    if path.suffix == ".npy" and not NAMED_FOR_RETURNS.search(name):  # its values have no name
+        return False
+    return path.suffix in (".csv", ".jsonl") or path.stat().st_size <= LARGEST_DOCUMENT
 
 
 def _names(work: Path, block: Block) -> list[str]:
@@ -112,30 +132,38 @@ def _blocks(block: Block, names: list[str]) -> list[Block]:
 
 
 def _ranked(names: Iterable[str], words: Iterable[str]) -> list[str]:
-    plausible = sorted((name for name in names if not NOT_A_MEAN.search(name)), key=len)
+    plausible = sorted((name for name in names if not NOT_A_MEAN.search(_as_words(name))), key=len)
     found = (name for word in words for name in plausible if re.search(word, name, re.I))
     return list(dict.fromkeys(found))
 
 
+def _as_words(name: str) -> str:
+    """Turn StdEpRet into std_ep_ret, but keep PyMARL's ending _T."""
+    return re.sub(r"(?<![A-Z_])[A-Z](?=[a-z])", lambda capital: f"_{capital[0].lower()}", name)
+
+
 def _printed(work: Path) -> Iterator[Source]:
-    """Yield the last line of output that has a return, with patterns for it and for the step."""
-    latest: dict[str, tuple[int, int, str, str]] = {}  # by label: line, column, pattern, text
+    """Yield the output, if it labels a return. No line is quoted, since it may hold a secret."""
+    latest: dict[str, tuple[int, int, str]] = {}  # by label: its line, column and pattern
     for number, line in enumerate(_last_lines(work)):
         for found in LABELLED_NUMBER.finditer(line):
             label, between, value = found.groups()
             between = r"\s*".join(map(re.escape, re.split(r"\s+", between)))
             digits = r"[-+\d,.]*\d" if "," in value else r"[-+.\w]+"
-            pattern = rf"\b{label}{between}(?P<NAME>{digits})"
-            latest[label] = number, found.start(), pattern, line
-    for name in _ranked(latest, RETURN_WORDS)[:1]:
-        blocks = []
-        for step in _ranked(latest, STEP_WORDS)[:2]:
-            ordered = sorted([(*latest[name], "return"), (*latest[step], "step")])
-            patterns = [pattern.replace("<NAME>", f"<{key}>") for _, _, pattern, _, key in ordered]
-            is_one_line = latest[name][0] == latest[step][0]
-            pattern_or_list = ".*?".join(patterns) if is_one_line else patterns
-            blocks.append({"format": "text", "pattern": pattern_or_list})
-        yield Source("printed", f"{latest[name][3].strip():.200}", blocks)
+            latest[label] = number, found.start(), rf"\b{label}{between}(?P<NAME>{digits})"
+        if bar := re.search(r"\d+/\d+ \[", line):
+            latest[PROGRESS_BAR] = number, bar.start(), r"(?P<NAME>\d+)/\d+ \["
+    returns, steps = _ranked(latest, RETURN_WORDS)[:3], _ranked(latest, STEP_WORDS)[:2]
+    blocks = []
+    for name, step in product(returns, steps):
+        ordered = sorted([(*latest[name], "return"), (*latest[step], "step")])
+        patterns = [pattern.replace("<NAME>", f"<{key}>") for _, _, pattern, key in ordered]
+        is_one_line = latest[name][0] == latest[step][0]
+        blocks.append(
+            {"format": "text", "pattern": ".*?".join(patterns) if is_one_line else patterns}
+        )
+    if returns:
+        yield Source("text in its output", ", ".join([*returns, *steps]), blocks)
 
 
 def _last_lines(work: Path) -> Iterable[str]:
@@ -148,7 +176,7 @@ def _last_lines(work: Path) -> Iterable[str]:
 
 
 def _settings(block: Block) -> Block:
-    settings = DEFAULTS | {"gaps": "check"} | FORMATS[block["format"]].defaults | block
+    settings = DEFAULTS | FORMATS[block["format"]].defaults | block
     if isinstance(settings.get("pattern"), str):
         settings["pattern"] = [settings["pattern"]]
     return settings
@@ -156,7 +184,7 @@ def _settings(block: Block) -> Block:
 
 def _gives_curve(work: Path, block: Block) -> bool:
     with suppress(Exception):
-        return bool(read_curve(work, _settings(block) | {"merge": "all"}))
+        return len(read_curve(work, _settings(block)).points()) > 1  # one may be a setting
     return False
 
 

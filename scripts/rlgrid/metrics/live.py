@@ -10,6 +10,7 @@ from rlgrid.metrics.divergence import LONGEST_GAP
 
 NEWEST_POINTS = 16  # that are kept as logged
 OLDER_POINTS = 100  # at most, each the mean over an equal stretch of steps
+FIRST_LOSSES = 9  # that may be NaN, before the first update
 
 Point = tuple[int, float]
 
@@ -22,11 +23,12 @@ class _Stretch(NamedTuple):
 
 @dataclass
 class _Gaps:
-    """The values of a metric that are not finite, since its first number."""
+    """The values of a metric that are not finite."""
 
     longest: int = 0  # the most that came between two numbers
     streak: int = 0
     since: int = 0  # the step at which the streak began
+    has_number: bool = False
 
 
 class LiveSummary:
@@ -42,9 +44,11 @@ class LiveSummary:
         for name, value in values.items():
             if math.isfinite(value):
                 gaps = self._gaps.get(name) or self._gaps.setdefault(name, _Gaps())
-                gaps.longest, gaps.streak = max(gaps.longest, gaps.streak), 0
-            elif name in self._gaps:
-                gaps = self._gaps[name]
+                gaps.longest = max(gaps.longest, gaps.streak) if gaps.has_number else 0
+                gaps.streak, gaps.has_number = 0, True
+            elif name in self._gaps or "loss" in name.lower():
+                # Other metrics may be NaN until an episode ends, or for good if they are unused.
+                gaps = self._gaps.setdefault(name, _Gaps(longest=FIRST_LOSSES // LONGEST_GAP))
                 gaps.since = gaps.since if gaps.streak else step
                 gaps.streak += 1
         if math.isfinite(value := values.get(self._return, math.nan)):
@@ -66,7 +70,7 @@ class LiveSummary:
         return sorted(points, key=lambda point: point[0])
 
     def turned_nan(self) -> dict[str, int]:
-        """Return the metrics that had numbers and now lack them, each with the step since when.
+        """Return the metrics that have turned NaN or infinite, each with the step since when.
 
         As for a finished run, NaNs that also came between numbers are mere gaps.
         """

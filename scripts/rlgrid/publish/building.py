@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter
 
 from rlgrid import UserError
 from rlgrid.analysis.curves import as_curve, before_diverging, finite, thin
-from rlgrid.analysis.figures.canvas import DRAWING
+from rlgrid.analysis.figures.sizes import DRAWING
 from rlgrid.publish import choice, repository
 from rlgrid.publish.card import Card
 from rlgrid.publish.groups import Group

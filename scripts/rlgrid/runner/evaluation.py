@@ -113,6 +113,7 @@ def _run_command(
         values["run_json"] = str(scratch / trained.run_json.name)
         write_json(Path(values["run_json"]), trained.as_stored(run), durable=False)
     carry_reads_over(run, folder, kept=[])
+    attempt.provenance |= allocation.facts(run)
     command = run.trainer[evaluation.command] or []
     watch = Watch(run, [folder])
     launch = auxiliary_launch(run, trained, watch, command, values, attempt.token, allocation)

@@ -5,12 +5,11 @@ These are guesses from a few noisy points. They warn, and change nothing.
 
 import math
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
 from statistics import fmean, median
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rlgrid.metrics.live import NEWEST_POINTS, Point
 from rlgrid.runs import codec
@@ -19,7 +18,7 @@ from rlgrid.runs.scale import Scales
 from rlgrid.runs.status import Status
 from rlgrid.words import listed, number
 
-FEWEST_FELLOWS, MOST_FELLOWS = 2, 4
+FEWEST_FELLOWS, MOST_FELLOWS = 2, 5
 FIRST_POINTS = 3  # whose mean is where a curve began
 LONGEST_CURVE = 2**20  # bytes, which is more than any curve.csv has
 
@@ -47,18 +46,46 @@ def trend(points: list[Point]) -> Literal["rising", "flat", "falling"] | None:
 def alerts(statuses: list[Status], scales: Scales) -> dict[str, list[str]]:
     """Return what looks wrong with each running run, by id. Most runs have no entry."""
     running = [status for status in statuses if status.state == "running" and status.attempts]
-    cells: dict[tuple[str, str], list[Status]] = defaultdict(list)
-    if wanted := {(status.run.env, status.run.label) for status in running}:
-        for status in statuses:
-            if (cell := (status.run.env, status.run.label)) in wanted:
-                cells[cell].append(status)
+    cells: dict[tuple[str, str], list[Status]] = {(s.run.env, s.run.label): [] for s in running}
+    for status in statuses if running else []:
+        if (cell := (status.run.env, status.run.label)) in cells:
+            cells[cell].append(status)
+    fellows = {cell: _furthest(seeds) for cell, seeds in cells.items()}
     found = {}
     for status in running:
         run = status.run
-        behind = _far_behind(status, cells[run.env, run.label], scales(run.env).sign)
+        others = [curve for id, curve in fellows[run.env, run.label].items() if id != run.id]
+        behind = _far_behind(status.returns, others[:MOST_FELLOWS], scales(run.env).sign)
         if texts := [*_turned_nan(status), *behind]:
             found[run.id] = texts
     return found
+
+
+def _furthest(seeds: list[Status]) -> dict[str, Sequence[Point]]:
+    """Return the curves of the seeds that have come furthest, by id."""
+    scored = (s for s in seeds if s.stored and s.result and s.result.score is not None)
+    curves: dict[str, Sequence[Point]] = {}
+    for status in islice(scored, MOST_FELLOWS):
+        with suppress(OSError):
+            curves[status.run.id] = _StoredCurve(status)
+    running = sorted((s for s in seeds if s.returns), key=lambda s: -s.returns[-1][0])
+    curves |= {status.run.id: status.returns for status in running[: MOST_FELLOWS + 1]}
+    return {id: curve for id, curve in curves.items() if curve}
+
+
+class _StoredCurve(Sequence[Point]):
+    """A curve.csv, of which only the lines that are asked for are parsed."""
+
+    def __init__(self, status: Status) -> None:
+        text = codec.read_start(f"{status.folder.path_text}/{CURVE}", LONGEST_CURVE)
+        self._lines = text.split()[1:]
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def __getitem__(self, index: Any) -> Any:
+        step, _, value = self._lines[index].partition(b",")
+        return int(step), float(value)
 
 
 def _turned_nan(status: Status) -> Iterator[str]:
@@ -67,14 +94,18 @@ def _turned_nan(status: Status) -> Iterator[str]:
         yield f"{names} {has} been NaN or infinite since step {min(since.values()):,}."
 
 
-def _far_behind(status: Status, seeds: list[Status], sign: int) -> Iterator[str]:
-    """Yield an alert if the run trails its worst fellow seed by more than chance explains."""
-    if not (points := status.returns):
+def _far_behind(points: list[Point], others: list[Sequence[Point]], sign: int) -> Iterator[str]:
+    """Yield an alert if the run trails its fellow seeds by more than chance explains."""
+    if not points or len(others) < FEWEST_FELLOWS:
         return
-    step = points[-1][0]
-    curves = (_up_to(step, other) for other in seeds if other is not status)
-    fellows = list(islice(filter(None, curves), MOST_FELLOWS))
-    if len(fellows) < FEWEST_FELLOWS:
+    step = min(
+        points[-1][0], others[FEWEST_FELLOWS - 1][-1][0]
+    )  # which enough of them have reached
+    reached = (_up_to(step, curve) for curve in others if 10 * curve[-1][0] >= 9 * step)
+    fellows = sorted(filter(None, reached), key=lambda curve: -sign * _level(curve).mean)
+    if len(fellows) > FEWEST_FELLOWS + 1:
+        fellows.pop()  # the worst may be broken too
+    if len(fellows) < FEWEST_FELLOWS or not (points := _up_to(step, points)):
         return
     own, levels = _level(points), [_level(curve) for curve in fellows]
     means = [level.mean for level in levels]
@@ -87,8 +118,9 @@ def _far_behind(status: Status, seeds: list[Status], sign: int) -> Iterator[str]
     )
     if min(sign * (mean - own.mean) for mean in means) > least_gap:
         yield (
-            f"Its return of {number(own.mean)} is far {'below' if sign > 0 else 'above'} its "
-            f"fellow seeds', which had {number(min(means))} to {number(max(means))} by then."
+            f"By step {step:,}, its recent returns average {number(own.mean)}, far "
+            f"{'below' if sign > 0 else 'above'} its fellow seeds' {number(min(means))} to "
+            f"{number(max(means))}."
         )
 
 
@@ -103,17 +135,8 @@ def _level(points: list[Point]) -> Level:
     return Level(fmean(latest), noise / math.sqrt(len(latest)))
 
 
-def _up_to(step: int, status: Status) -> list[Point]:
-    """Return a fellow seed's first returns, and its last up to `step`. Empty if it has none."""
-    if not status.result:
-        return [point for point in status.returns if point[0] <= step]
-    if status.stored and status.result.score is not None:
-        with suppress(OSError, ValueError):  # only a few of its lines are parsed, which is faster
-            lines = codec.read_start(f"{status.folder.path_text}/{CURVE}", LONGEST_CURVE).split()[
-                1:
-            ]
-            end = bisect_right(lines, step, key=lambda line: int(line.partition(b",")[0]))
-            first = min(FIRST_POINTS, end)
-            chosen = lines[:first] + lines[max(first, end - NEWEST_POINTS) : end]
-            return [(int(at), float(value)) for at, value in (line.split(b",") for line in chosen)]
-    return []
+def _up_to(step: int, curve: Sequence[Point]) -> list[Point]:
+    """Return a curve's first points, and its last up to `step`."""
+    end = bisect_right(curve, step, key=lambda point: point[0])
+    places = sorted({*range(min(FIRST_POINTS, end)), *range(max(0, end - NEWEST_POINTS), end)})
+    return [curve[place] for place in places]

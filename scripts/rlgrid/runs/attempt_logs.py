@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
+from itertools import islice
 
 from rlgrid.files import last_lines
-from rlgrid.metrics import BeganAgain, Curve, MetricsError, find_broken_metric, read_curve
+from rlgrid.metrics import BeganAgain, Curve, Follower, MetricsError, find_broken_metric, read_curve
 from rlgrid.runs import extensions
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.records import Attempt
@@ -41,13 +42,34 @@ def curve_of(
     live = live or (bool(attempts) and attempts[-1].outcome == "diverged")
     settings, budget = run.metrics, run.whole_steps
     read = partial(read_curve, folder.work, settings, offsets, states, budget, live, also, until)
-    curve = read()
+    curve = _counted_from_1(run, folder, read) if "steps_per_iteration" in run.trainer else read(0)
     if start := _inherited_steps(run, folder, curve):
         curve = read(start)
         curve.notes.append(
             f"The trainer counted on from its parent's {start:,} steps, taken off here."
         )
     return curve
+
+
+def _counted_from_1(run: Run, folder: RunFolder, read: Callable[[int], Curve]) -> Curve:
+    """Read the curve so that what is logged after the first iteration lies at its end.
+
+    A trainer that numbers them from 0 would otherwise seem an iteration ahead, which flatters the
+    variants with the most envs. The end of a finished run's log shows how it numbers them.
+    """
+    size, metrics = round(run.steps_per_iteration), run.metrics
+    first_rows = islice(Follower(folder.work, metrics).new_rows(), 1)
+    has_row_0 = any(row.step == 0 for row in first_rows)
+    # Unlike an evaluation, a row of training cannot come before the first iteration.
+    if has_row_0 and metrics["kind"] == "train" and metrics["scale"] == size:
+        shifted = read(-size)
+        if shifted.due or shifted.last_step <= run.whole_steps:
+            return shifted
+    curve = read(0)
+    last = run.whole_steps - size
+    logs_each = [step for step, _ in curve.rows[-2:]] == [last - size, last]
+    ends_one_short = curve.last_step == last and not curve.due
+    return read(-size) if ends_one_short and (logs_each or has_row_0) else curve
 
 
 def _inherited_steps(run: Run, folder: RunFolder, curve: Curve) -> int:

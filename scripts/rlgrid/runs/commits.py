@@ -2,9 +2,12 @@
 
 import os
 import subprocess
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
+
+USER = r"^user\.(name|email)$"
 
 
 class Commit(TypedDict):
@@ -39,6 +42,18 @@ def branch(root: Path) -> str | None:
 
 def branches(root: Path) -> list[str]:
     return _git(root, "for-each-ref", "--format=%(refname:short)", "refs/heads") or []
+
+
+def remotes(root: Path) -> list[str]:
+    lines = _git(root, "config", "--get-regexp", r"^remote\..*url$") or []
+    return [line.partition(" ")[2] for line in lines]
+
+
+def people(root: Path, commits: Iterable[str]) -> set[str]:
+    """Return the names and e-mail addresses of git's user, and of these commits' authors."""
+    found = [line.partition(" ")[2] for line in _git(root, "config", "--get-regexp", USER) or []]
+    known = ["--ignore-missing", "--no-walk", "--end-of-options", *sorted(commits), "HEAD"]
+    return {*found, *(_git(root, "log", "--format=%an%n%ae", *known) or [])} - {""}
 
 
 def files_around(root: Path) -> list[str]:

@@ -44,18 +44,24 @@ def add(run: Run, folder: RunFolder, new: ExtraMetrics) -> None:
     """Add metrics to the file. A failure is ignored, since the logs can give them again."""
     with suppress(OSError), folder.storing_scores():
         metrics = (known.metrics if (known := read(run, folder)) else {}) | new.metrics
-        if notes := {name: texts for name, texts in new.notes.items() if texts}:
-            write_text(Path(_notes_path(run, folder)), json.dumps(_read_notes(run, folder) | notes))
-        with writing(_path(run, folder)) as file, zipfile.ZipFile(file, "w") as archive:
-            entries: dict[str, object] = {}
-            for number, (name, reading) in enumerate(metrics.items()):
-                entries[name] = reading
-                if isinstance(reading, ExtraCurve):
-                    entries[name] = {"score": reading.score, "ceased": reading.ceased}
-                    size = len(reading.steps)
-                    data = struct.pack(f"<{size}q{size}d", *reading.steps, *reading.values)
-                    archive.writestr(str(number), data)
-            archive.writestr(INDEX, json.dumps({"names": new.names, "metrics": entries}))
+        notes = _read_notes(run, folder) | {name: own for name, own in new.notes.items() if own}
+        write(run, folder, ExtraMetrics(new.names, metrics, notes))
+
+
+def write(run: Run, folder: RunFolder, extra: ExtraMetrics, durable: bool = True) -> None:
+    if any(extra.notes.values()):
+        write_text(Path(_notes_path(run, folder)), json.dumps(extra.notes), durable)
+    with writing(_path(run, folder), durable) as file, zipfile.ZipFile(file, "w") as archive:
+        entries: dict[str, object] = {}
+        for number, (name, reading) in enumerate(extra.metrics.items()):
+            entries[name] = reading
+            if isinstance(reading, ExtraCurve):
+                entries[name] = {"score": reading.score, "ceased": reading.ceased}
+                size = len(reading.steps)
+                data = struct.pack(f"<{size}q{size}d", *reading.steps, *reading.values)
+                archive.writestr(zipfile.ZipInfo(str(number)), data)  # which has no date
+        index = json.dumps({"names": extra.names, "metrics": entries})
+        archive.writestr(zipfile.ZipInfo(INDEX), index)
 
 
 def notes(run: Run, folder: RunFolder) -> list[str]:

@@ -26,7 +26,7 @@ def series(
     """
     names, scored = list(logged), run.trainer["metrics"]["return"]
     wanted = {name for name in names if name != scored}
-    found = _readings(run, folder, wanted, store) if wanted else {}
+    found = readings(run, folder, wanted, store) if wanted else {}
     return {
         name: _return(run, folder) if name == scored else _series(name, found[name], unscored)
         for name in names
@@ -41,7 +41,7 @@ def logged_names(run: Run, folder: RunFolder) -> list[str]:
     return [run.trainer["metrics"]["return"]] if isinstance(known, str) else known.names
 
 
-def _readings(
+def readings(
     run: Run, folder: RunFolder, wanted: set[str], store: bool
 ) -> dict[str, ExtraCurve | str]:
     """Read from the stored file, or else the logs, or else a file that earlier rules wrote."""

@@ -19,6 +19,7 @@ from rlgrid.runs.run import HASH_LENGTH, CodeRecord, Run, folder_name
 RUNS = RESULTS / "runs"
 DRIVERS = RESULTS / ".drivers"
 CURVE = "curve.csv"
+REPRODUCED = ".reproduced"  # in place of an env, for the copies that `rlgrid reproduce` trains
 
 
 def link_to(parent: Run) -> dict[str, str]:

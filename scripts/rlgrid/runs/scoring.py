@@ -18,6 +18,7 @@ from rlgrid.runs import attempt_logs, extensions, extra_file, formats
 from rlgrid.runs.folder import CURVE, RunFolder
 from rlgrid.runs.records import FORMAT, Attempt, Result
 from rlgrid.runs.run import Run, canonical
+from rlgrid.words import listed
 
 # Every call reads every result.json, so only attempts.json lists all of some hundred packages.
 MAIN_PACKAGES = {
@@ -26,6 +27,7 @@ MAIN_PACKAGES = {
 }
 OVERSHOOT = 1.4  # a trainer that logs this many times its `steps` is taken to count another unit
 NOTEWORTHY_ROUNDING = 1.1
+QUICK_TRY = "quick_try"
 CRASHED = (
     f"The trainer crashed with NaN or infinity in its logs or its output, {DIVERGED}. If the "
     "crash had another cause, `rlgrid reset` trains it again."
@@ -56,7 +58,10 @@ def find(run: Run, folder: RunFolder) -> StoredResult | None:
     """
     wanted, outdated = scoring_settings(run), None
     for place in folder.score_places():
-        if (result := folder.read_result(place)) and formats.has_settings(result, wanted):
+        result = folder.read_result(place)
+        if result and QUICK_TRY in result.scoring and not run.is_quick_try:
+            continue
+        if result and formats.has_settings(result, wanted):
             if formats.has_current_rules(result) and _has_size(result, place / CURVE):
                 return StoredResult(result, place)
             outdated = outdated or StoredResult(result, place)
@@ -106,7 +111,9 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
     if factor != 1:
         notes.append(_factor_note(factor, metrics["scale"]))
     if math.isfinite(final):
-        notes += _rounding_notes(run, curve)
+        notes += [*_rounding_notes(run, curve), *_nan_notes(metrics, kept)]
+    # Only a quick try may take such a result, so it is marked.
+    leniency = {QUICK_TRY: True} if math.isfinite(final) and _is_short(run, curve) else {}
     result = Result(
         score=final if math.isfinite(final) else None,
         steps=curve.last_step,
@@ -114,9 +121,9 @@ def score(run: Run, folder: RunFolder, also: Collection[str] | None = None) -> t
         attempts=len(attempts),
         pace=_joined_pace(kept, curve.last_step),
         commits=sorted({commit for attempt in kept if (commit := _commit(attempt))}),
-        provenance=_short_provenance(kept[-1]) if kept else {},
+        provenance=short_provenance(kept[-1]) if kept else {},
         trainer=said,
-        scoring=scoring_settings(run),
+        scoring=scoring_settings(run) | leniency,
         code=list(dict.fromkeys(filter(None, (a.provenance.get("code") for a in kept)))),
         notes=list(dict.fromkeys(notes)),
         factor=factor,
@@ -144,10 +151,8 @@ def _find_hidden_divergence(
 
 
 def _is_short(run: Run, curve: Curve) -> bool:
-    # A trainer that numbers its iterations from 0 logs one fewer than it has done.
-    reached = curve.last_step + run.steps_per_iteration * ("steps_per_iteration" in run.trainer)
     # A curve that is `due` was cut where its budget ran out, so it has not stopped early.
-    return not curve.due and reached < run.min_progress * (run.steps or 0)
+    return not curve.due and curve.last_step < run.min_progress * (run.steps or 0)
 
 
 def _rounding_notes(run: Run, curve: Curve) -> Iterator[str]:
@@ -155,6 +160,13 @@ def _rounding_notes(run: Run, curve: Curve) -> Iterator[str]:
         yield f"Its {run.steps:,} steps were rounded up to whole iterations: {run.whole_steps:,}."
     if _is_short(run, curve):
         yield f"It logged only part of its {run.steps:,} steps, which is enough for a quick try."
+
+
+def _nan_notes(metrics: dict[str, Any], kept: list[Attempt]) -> Iterator[str]:
+    """Yield a note on the metrics that ended as NaN. The declared ones have notes of their own."""
+    declared = {metrics["return"], *metrics.get("also", {}).values()}
+    if names := [name for a in kept[-1:] for name in a.turned_nan if name not in declared]:
+        yield f"Its score is a number, but {listed(map(repr, names), 3)} ended as NaN or infinite."
 
 
 def store(run: Run, folder: RunFolder) -> None:
@@ -166,7 +178,7 @@ def store(run: Run, folder: RunFolder) -> None:
         result, text = stored.result, stored.curve_text()
     else:
         result, curve = _score_with_extra(run, folder)
-        text = "step,return\n" + "".join(f"{step},{value!r}\n" for step, value in curve.points())
+        text = as_csv(curve.points())
     with folder.storing_scores():
         present, place = folder.read_result(), _place_of(result, folder)
         if not present or _owns(run, folder):
@@ -179,6 +191,10 @@ def store(run: Run, folder: RunFolder) -> None:
             return
         _write(folder, folder.path, result, text)
         shutil.rmtree(place, ignore_errors=True)
+
+
+def as_csv(points: list[tuple[int, float]]) -> str:
+    return "step,return\n" + "".join(f"{step},{value!r}\n" for step, value in points)
 
 
 def points(run: Run, folder: RunFolder) -> list[tuple[int, float]]:
@@ -304,7 +320,7 @@ def _joined_pace(attempts: list[Attempt], last_step: int) -> list[tuple[float, i
     return pace
 
 
-def _short_provenance(attempt: Attempt) -> dict[str, Any]:
+def short_provenance(attempt: Attempt) -> dict[str, Any]:
     packages = attempt.provenance.get("packages", {}).items()
     return attempt.provenance | {"packages": {k: v for k, v in packages if k in MAIN_PACKAGES}}
 

@@ -22,11 +22,10 @@ State = Literal["pending", "queued", "running", "interrupted", "failed", "held",
 LIVE: tuple[State, ...] = ("running", "queued")
 SCORE_OR_RESET = "Correct the study to score it as it is, or `rlgrid reset` it to train again."
 ADVICE = "\nIt did log:\n"
-MORE_STEPS = "If it rounds `steps` down to whole iterations, it needs more of them."
 
 _decode_result = msgspec.json.Decoder(Result).decode
 _previous_values: dict[str, Any] = {}
-_advice_by_model: dict[object, str] = {}
+_advice_by_algo: dict[object, str] = {}
 
 
 @dataclass(slots=True)
@@ -256,7 +255,7 @@ def _score_trained(status: Status) -> Status:
         status.state, status.error = "failed", str(error)
         # Training again may mend these two. After any other, the settings are wrong.
         may_mend = isinstance(error, scoring.FellShort | BeganAgain)
-        status.trainable = may_mend and not folder.was_scored()
+        status.trainable = may_mend and not (folder.was_scored() or _has_new_metrics(run, folder))
         if not status.trainable:
             status.error = f"{str(error).rstrip('.')}. {SCORE_OR_RESET}"
         if isinstance(error, NoReturn):
@@ -264,16 +263,30 @@ def _score_trained(status: Status) -> Status:
         return status
 
 
+def _has_new_metrics(run: Run, folder: RunFolder) -> bool:
+    """Whether `metrics` was edited after the training. A mistake there must not train it again."""
+    with suppress(Damaged):
+        trained = scoring.scoring_settings(folder.read_run())
+        return trained | {"min_progress": run.min_progress} != scoring.scoring_settings(run)
+    return False
+
+
 def _advice(run: Run, folder: RunFolder) -> str:
-    """Say what a run without a return did log. That is slow, so one run speaks for its seeds."""
+    """Say what a run without a return did log. That is slow, so one run speaks for its algo."""
     from rlgrid.metrics.advice import what_was_logged  # few commands need its libraries
 
-    key = folder.path.parent, run.steps, repr(run.trainer)
-    if key not in _advice_by_model:
-        _advice_by_model[key] = what_was_logged(folder.work)
-    if logged := _advice_by_model[key]:
+    key = folder.root, run.algo, run.steps, repr(run.trainer)
+    if key not in _advice_by_algo:
+        _advice_by_algo[key] = what_was_logged(folder.work)
+    if logged := _advice_by_algo[key]:
         return f"{ADVICE}{logged}"
-    return f" {MORE_STEPS}" if run.is_quick_try else ""
+    return f" {why_no_logs(run)}"
+
+
+def why_no_logs(run: Run) -> str:
+    if run.is_quick_try:
+        return "If it rounds `steps` down to whole iterations, it needs more of them."
+    return "If it only prints its returns, use `metrics: {format: text, pattern: ...}`."
 
 
 def needs_training(run: Run, folder: RunFolder) -> bool:

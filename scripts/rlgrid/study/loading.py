@@ -20,7 +20,7 @@ from rlgrid.study.reading.source import COMMAND_LINE, Key, Source, read_assignme
 from rlgrid.study.sections.built_in_suites import BUILT_IN_SUITES
 from rlgrid.study.sections.built_in_trainers import BUILT_IN_TRAINERS
 from rlgrid.study.sections.study_file import Preset, Settings, StudyFile
-from rlgrid.study.sections.values import Section
+from rlgrid.study.sections.values import Section, as_list
 from rlgrid.study.study import Study
 
 DEFAULT_FILE = Path("config.yaml")
@@ -84,8 +84,7 @@ def _validate_file(source: Source) -> tuple[StudyFile, list[tuple[Key, Preset]]]
 
     The keys of `--config` that a preset can have make a last preset. Its others change the file.
     """
-    last_preset = {k: v for k, v in source.command_line.items() if k in Preset.model_fields}
-    file_changes = {k: v for k, v in source.command_line.items() if k not in last_preset}
+    last_preset, file_changes = _split_command_line(source)
 
     # The file is validated alone first, so that any mistake after that is one of `--config`.
     _validate(source, StudyFile, _with_built_ins(source.values), [])
@@ -99,6 +98,22 @@ def _validate_file(source: Source) -> tuple[StudyFile, list[tuple[Key, Preset]]]
         presets.append((["presets", name], file.presets[name]))
     presets.append(([COMMAND_LINE], _validate(source, Preset, last_preset, [COMMAND_LINE])))
     return file, presets
+
+
+def _split_command_line(source: Source) -> tuple[dict[str, Any], dict[str, Any]]:
+    last_preset = {k: v for k, v in source.command_line.items() if k in Preset.model_fields}
+    return last_preset, {k: v for k, v in source.command_line.items() if k not in last_preset}
+
+
+def as_one_file(source: Source) -> dict[str, Any]:
+    """Return the values of a study file that needs neither its bases nor `--config`."""
+    last_preset, file_changes = _split_command_line(source)
+    values = merge(source.values, file_changes)
+    values.pop("extends", None)
+    if last_preset:
+        use = [*as_list(values.get("use") or []), "command-line"]
+        values = merge(values, {"presets": {"command-line": last_preset}, "use": use})
+    return values
 
 
 def _with_built_ins(values: dict[str, Any]) -> dict[str, Any]:

@@ -3,16 +3,21 @@
 import math
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from unicodedata import normalize
 
 from rlgrid import UserError, suggest
+from rlgrid.analysis.baselines.old_runs import OldCurve, OldRun, OldRuns, Settings
 from rlgrid.analysis.baselines.score_files import ScoreFile, find_files, find_paths, open_sheet
 from rlgrid.analysis.baselines.sheets import Row, Sheet, column_key
-from rlgrid.metrics import Curve, has_turned_nan
+from rlgrid.metrics import Curve, MetricsError, has_turned_nan
+from rlgrid.metrics.advice import what_was_logged
+from rlgrid.runs.scale import RETURN
+from rlgrid.runs.status import ADVICE
 from rlgrid.study import Study
 from rlgrid.study.planning.selection import matches
 from rlgrid.words import counted, listed
@@ -29,12 +34,29 @@ class PublishedRun:
     score: float | None  # None if the run ends too early to count; NaN if it diverged
     path: str
     kind: str  # of its points, as for a trainer's metrics
+    extra: dict[str, OldCurve] = field(default_factory=dict)  # the extra metrics of an old run
 
 
 @dataclass
 class Published:
     runs: list[PublishedRun] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def of(self, metric: str) -> list[PublishedRun]:
+        """Return the runs that have a metric, each with its score and points in that."""
+        if metric == RETURN:
+            return self.runs
+        found = []
+        for run in self.runs:
+            if run.score is not None and (own := run.extra.get(metric)):
+                score = own.score if math.isfinite(run.score) else math.nan  # if the run diverged
+                found.append(replace(run, points=own.points, score=score))
+        return found
+
+
+@cache
+def old_runs(root: Path) -> OldRuns:
+    return OldRuns(root)
 
 
 def read_baselines(study: Study, root: Path) -> Published:
@@ -57,7 +79,21 @@ def read_baselines(study: Study, root: Path) -> Published:
 
 
 def baseline_files(study: Study, root: Path) -> list[Path]:
-    return [root / path for entry in study.file.baselines for path in find_paths(entry.path, root)]
+    """Return the tables of scores that the study reads. `old_run_keys` stands for the rest."""
+    tables = (entry for entry in study.file.baselines if not entry.metrics)
+    return [root / path for entry in tables for path in find_paths(entry.path, root)]
+
+
+def old_run_paths(study: Study, root: Path) -> Iterator[tuple[str, Settings]]:
+    for entry in study.file.baselines:
+        if entry.metrics:
+            settings = entry.metrics.model_dump(by_alias=True)
+            for path in find_paths(entry.path.rstrip("/"), root, with_folders=True):
+                yield path, settings
+
+
+def old_run_keys(study: Study, root: Path) -> list[str]:
+    return [old_runs(root).key(*run) for run in old_run_paths(study, root)]
 
 
 def match_env(name: str, envs: list[str]) -> str | None:
@@ -102,6 +138,7 @@ class _SeedScores:
     path: str
     has_steps: bool
     values: dict[int, float] = field(default_factory=dict)  # by step
+    logged: OldRun | None = None
 
     def ends_early(self, goal: int | None, others: list["_SeedScores"]) -> bool:
         """Return whether the run stops well short of `goal` or, without one, of the longest seed.
@@ -146,6 +183,9 @@ class _BaselineReader:
         self.envs = [env for name in study.file.envs for env in study.suites.get(name, [name])]
         self.unmatched: dict[str, None] = {}  # names of envs, in order
         self.spellings: dict[str, str] = {}  # of models, by their normal form
+        self.kind = (self.entry.metrics or self.entry).kind
+        self.without_return: dict[str, str] = {}  # why, for each such folder
+        self.remarks: dict[str, list[str]] = defaultdict(list)  # the folders that have each note
         self.tally = Counter[str]()  # of what `notes` reports
         self.cells: dict[tuple[str, str], dict[str, _SeedScores]] = defaultdict(dict)  # by seed
         self._match_env = cache(partial(match_env, envs=self.envs))
@@ -155,11 +195,18 @@ class _BaselineReader:
 
     def read(self, root: Path) -> list[PublishedRun]:
         entry, selected = self.entry, self._selected_envs()
-        files = find_files(entry.path, root, lambda name: bool(self._env(name)))
+        files = find_files(entry, root, lambda name: bool(self._env(name)))
         if not files:
             raise self.error(f"no file matches {entry.path}", "path")
         for file in files:
-            self._collect(file, open_sheet(root, file.path, entry), selected)
+            if entry.metrics:
+                self._collect_old_run(file, root, entry.metrics.model_dump(by_alias=True), selected)
+            else:
+                self._collect(file, open_sheet(root, file.path, entry), selected)
+        if self.without_return and not self.cells:
+            path, why = next(iter(self.without_return.items()))
+            logged = what_was_logged(root / path)
+            raise self.error(f"in {path}, {why}" + (logged and ADVICE + logged), "metrics")
         runs = [
             self._published_run(env, model, seed)
             for (env, model), seeds in self.cells.items()
@@ -186,6 +233,12 @@ class _BaselineReader:
             for kind, (noun, fate) in wording.items()
             if self.tally[kind]
         ]
+        if empty := self.without_return:
+            notes.append(f"left out for having no return: {listed(empty)}")
+        notes += (
+            f"{listed(paths, 2)}: {note.rstrip('.')}"
+            for note, paths in islice(self.remarks.items(), 3)
+        )
         if self.unmatched:
             notes.append(f"no env of the study matches {listed(self.unmatched, 20)}")
         return [f"{self.entry.path}: {note}." for note in notes]
@@ -209,7 +262,9 @@ class _BaselineReader:
         curve, others = seeds[seed], list(seeds.values())
         score: float | None = None
         if points := _without_gaps(curve.points_until(goal)):
-            score = Curve(points, points[-1][0]).score(self.entry.kind)
+            score = Curve(points, points[-1][0]).score(self.kind)
+            if curve.logged and curve.logged.returns and not goal:
+                score = curve.logged.returns.score  # which weighs each of its episodes alike
             # A run that diverged and then stopped has an outcome, and must not drop out.
             if curve.has_steps and math.isfinite(score) and curve.ends_early(goal, others):
                 self.tally["short"] += 1
@@ -217,7 +272,43 @@ class _BaselineReader:
         else:
             self.tally["late"] += 1
         points = points if curve.has_steps else []
-        return PublishedRun(env, model, seed, points, score, curve.path, self.entry.kind)
+        extra = curve.logged.extra if curve.logged else {}
+        extra = {metric: self._up_to_step(each) for metric, each in extra.items()}
+        return PublishedRun(env, model, seed, points, score, curve.path, self.kind, extra)
+
+    def _up_to_step(self, curve: OldCurve) -> OldCurve:
+        if not self.entry.step:
+            return curve
+        points = [point for point in curve.points if point[0] <= self.entry.step] or curve.points[
+            :1
+        ]
+        return OldCurve(Curve(points, points[-1][0]).score(self.kind), points)
+
+    def _collect_old_run(
+        self, file: ScoreFile, root: Path, settings: Settings, selected: set[str]
+    ) -> None:
+        """Add the run in a folder to `cells`, if it is on one of the `selected` envs."""
+        fields, entry = file.guessed | file.named, self.entry
+        if not (env := self._env(name := fields.get("env", file.path))):
+            self.unmatched[name] = None
+        if not env or env not in selected:
+            return
+        try:
+            run = old_runs(root).read(file.path, settings)
+        except MetricsError as error:
+            raise self.error(f"in {file.path}, {error}", "metrics") from None
+        if not run.returns:
+            self.without_return[file.path] = run.notes[0]
+            return
+        model = entry.name or fields["model"]
+        if "model" in file.named:
+            model = entry.rename.get(fields["model"], fields["model"])
+            model += f" ({entry.name})" if entry.name else ""
+        seed = _canonical(fields.get("seed", ""))
+        curve = self._curve_of(env, model, seed, file.path, has_steps=True)
+        curve.values, curve.logged = dict(run.returns.points), run
+        for note in run.notes:
+            self.remarks[note].append(file.path)
 
     def _collect(self, file: ScoreFile, sheet: Sheet, selected: set[str]) -> None:
         """Add one file's scores on the `selected` envs to `cells`, and tally rows for `notes`."""
@@ -275,7 +366,8 @@ class _BaselineReader:
         if curve.path != path:
             raise self.error(
                 f"{curve.path} and {path} give the same seed of {model} on {env}. "
-                "Write {env}, {model} or {seed} for the part of the path that sets them apart.",
+                "Write {env}, {model} or {seed} for the part of the path that sets them apart, "
+                "or move one of the two away.",
                 "path",
             )
         return curve

@@ -28,17 +28,18 @@ class ScoreFile:
     guessed: dict[str, str]  # the same from the words of the path, for columns that it lacks
 
 
-def find_paths(pattern: str, root: Path) -> list[str]:
+def find_paths(pattern: str, root: Path, with_folders: bool = False) -> list[str]:
     """Return the files that match, or the pattern itself if it exists or has no wildcards."""
     if (root / pattern).exists() or not glob.has_magic(wild := _FIELD.sub("*", pattern)):
         return [pattern]
     found = glob.glob(wild, root_dir=root, recursive=True)  # noqa: PTH207 (it may be absolute)
-    return sorted({path for path in found if (root / path).is_file()})
+    return sorted({path for path in found if with_folders or (root / path).is_file()})
 
 
-def find_files(pattern: str, root: Path, is_env: Callable[[str], bool]) -> list[ScoreFile]:
+def find_files(entry: Baseline, root: Path, is_env: Callable[[str], bool]) -> list[ScoreFile]:
     """Return the files of `find_paths`, each with the env, model and seed that its path gives."""
-    paths = find_paths(pattern, root)
+    pattern = entry.path.rstrip("/")
+    paths = find_paths(pattern, root, with_folders=bool(entry.metrics))
     if paths == [pattern]:
         env = next(filter(is_env, _phrases(_without_suffix(pattern))), None)
         guessed = {"model": PurePath(_without_suffix(pattern)).name} | ({"env": env} if env else {})

@@ -1,71 +1,28 @@
-"""What all figures share: size, type and legend.
+"""What all figures share: panels, a legend, and texts that fit.
 
 Layout is by arithmetic, in inches: matplotlib's layout engines draw each figure once more.
 """
 
 import io
 import math
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
-import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.textpath import text_to_path
+from matplotlib.text import Text
 from matplotlib.ticker import Formatter, MaxNLocator
 
-from rlgrid.analysis.text import compact
+from rlgrid.analysis.figures.sizes import FONT_SIZE, TICK_SIZE, points, sizes, text_width
+from rlgrid.analysis.text import compact, shorten
 
-WIDTH = 6.75  # both columns of a paper
 DPI = 200
-FONT_SIZE, TICK_SIZE = 9, 7.5
 LINE = 0.17  # the height of a line of text
-DRAWING = threading.Lock()  # matplotlib has one style for all threads
-STYLE: dict[Any, Any] = {
-    "text.usetex": False,
-    "text.parse_math": False,  # a name with dollar signs is text
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    # Both come with matplotlib. The first suits a paper set in Times, and is quick to embed.
-    "font.family": ["STIXGeneral", "DejaVu Sans"],
-    "font.size": FONT_SIZE,
-    "axes.titlesize": FONT_SIZE,
-    "axes.titley": 1.0,
-    "axes.titlepad": 4,
-    "axes.linewidth": 0.6,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "axes.grid": True,
-    "grid.color": "#e8e8e8",
-    "grid.linewidth": 0.5,
-    "legend.labelspacing": 0.3,
-    "lines.linewidth": 1.3,
-    "lines.markersize": 3,
-    "figure.autolayout": False,
-    "figure.constrained_layout.use": False,
-    "savefig.bbox": None,
-    **{f"{axis}tick.labelsize": TICK_SIZE for axis in "xy"},
-    **{f"{axis}tick.major.size": 2 for axis in "xy"},
-    **{f"{axis}tick.major.pad": 2 for axis in "xy"},
-    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
-}
-
-
-@contextmanager
-def paper_style() -> Iterator[None]:
-    with DRAWING, mpl.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
-
-
-def text_width(text: str) -> float:
-    font = FontProperties(size=FONT_SIZE)
-    return float(text_to_path.get_text_width_height_descent(text, font, False)[0]) / 72
+SMALLEST = 0.8  # the share of its size to which a text may shrink, before it is cut
+Y_TICK_ROOM = 0.32
 
 
 class Canvas:
@@ -73,19 +30,21 @@ class Canvas:
 
     `heights` has that of each row. `gap` lies between columns and between rows. `legend` has each
     label with its line's style. `ticks` has the names along each panel's x axis, if it has names.
+    `width` is all that the figure needs; the study may give it more or less.
     """
 
     def __init__(
         self,
         heights: list[float],
         columns: int = 1,
-        width: float = WIDTH,
+        width: float = math.inf,
         left: float = 0.55,
         gap: tuple[float, float] = (0.45, 0.5),
         legend: Sequence[tuple[str, dict[str, Any]]] = (),
         title_lines: int = 1,
         ticks: Sequence[Sequence[str]] = (),
     ) -> None:
+        self.width = width = sizes().width if sizes().is_exact else min(width, sizes().width)
         self.panel_width = (width - left - 0.15 - gap[0] * (columns - 1)) / columns
         self._ticks = ticks
         slant = max(map(self._slant, ticks), default=0)
@@ -96,8 +55,8 @@ class Canvas:
         per_row = max(1, min(len(legend), int(width / entry)))
         legend_height = math.ceil(len(legend) / per_row) * LINE
         self.top = 0.4 + slant + sum(heights) + gap[1] * (len(heights) - 1)
-        height = self.top + 0.08 + title_lines * LINE + legend_height
-        self.figure = Figure(figsize=(width, height), dpi=DPI)
+        self.height = self.top + 0.08 + title_lines * LINE + legend_height
+        self.figure = Figure(figsize=(width * sizes().inch, self.height * sizes().inch), dpi=DPI)
         if legend:
             handles = [Line2D([], [], **style) for _, style in legend]
             box = self.figure.legend(
@@ -113,11 +72,12 @@ class Canvas:
             # Set afterwards, since matplotlib may drop a label that starts with an underscore.
             for text, label in zip(box.get_texts(), labels, strict=True):
                 text.set_text(label)
+                fit(text, width - 0.5)
 
     def panel(self, index: int = 0) -> Axes:
         """Add the panel with this index, counting row by row."""
         row, column = divmod(index, self.columns)
-        width, height = self.figure.get_size_inches()
+        width, height = self.width, self.height
         x = self.left + column * (self.panel_width + self.gap[0])
         y = self.top - sum(self.heights[: row + 1]) - row * self.gap[1]
         box = (x / width, y / height, self.panel_width / width, self.heights[row] / height)
@@ -149,10 +109,62 @@ class Canvas:
         return 0 if (widest + 0.04) * len(names) <= self.panel_width else 0.7 * widest
 
     def render(self) -> list[bytes]:
+        for axes in self.figure.axes:
+            self._fit_texts(axes)
         png, pdf = io.BytesIO(), io.BytesIO()
         self.figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
         self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return [png.getvalue(), pdf.getvalue()]
+
+    def _fit_texts(self, axes: Axes) -> None:
+        """Keep a panel's texts off its neighbours' and within the figure."""
+        box = axes.get_position()
+        beside = min(0.28, self.gap[0] - 0.06)
+        fit(axes.title, self.panel_width + beside)
+        fit(axes.xaxis.label, self.panel_width + beside)
+        fit(axes.yaxis.label, box.height * self.height + 0.15)
+        if isinstance(axes.xaxis.get_major_formatter(), _CompactTicks):
+            for count in (3, 2, 1):
+                if _ticks_fit(axes.xaxis, self.panel_width):
+                    break
+                axes.xaxis.set_major_locator(MaxNLocator(count, steps=[1, 2, 5, 10]))
+        if isinstance(axes.yaxis.get_major_formatter(), _CompactTicks):
+            widest = max((width for _, width in _ticks(axes.yaxis)), default=0)
+            if widest > Y_TICK_ROOM:
+                axes.tick_params(axis="y", labelsize=points(TICK_SIZE) * Y_TICK_ROOM / widest)
+
+
+def fitting(text: str, room: float) -> tuple[str, float]:
+    """Return a text and its size, so that it fits: smaller and, if need be, cut in the middle."""
+    words = text
+    for letters in range(len(text) - 1, 3, -1):
+        if text_width(words) * SMALLEST <= room:
+            break
+        words = shorten(text, letters)
+    return words, points(FONT_SIZE) * min(1, room / (text_width(words) or room))
+
+
+def fit(text: Text, room: float) -> None:
+    if text.get_text():
+        words, size = fitting(text.get_text(), room)
+        text.set(text=words, fontsize=size)
+
+
+def _ticks(axis: Axis) -> list[tuple[float, float]]:
+    """Return each visible tick's place, as a share of the axis, and its label's width."""
+    low, high = axis.get_view_interval()
+    values = list(axis.get_major_locator()())
+    labels = zip(values, axis.get_major_formatter().format_ticks(values), strict=True)
+    return [
+        ((value - low) / (high - low), text_width(label) * TICK_SIZE / FONT_SIZE)
+        for value, label in labels
+        if low <= value <= high
+    ]
+
+
+def _ticks_fit(axis: Axis, length: float) -> bool:
+    gaps = ((b - a) * length - (v + w) / 2 for (a, v), (b, w) in pairwise(_ticks(axis)))
+    return min(gaps, default=1) > 0.04
 
 
 class _CompactTicks(Formatter):

@@ -1,7 +1,8 @@
 """The figure of the probability of improvement, for pairs of models."""
 
-from rlgrid.analysis.figures.canvas import WIDTH, Canvas, text_width
+from rlgrid.analysis.figures.canvas import Canvas, fit
 from rlgrid.analysis.figures.plotter import MAX_PANELS, ROW, Picture, Plotter
+from rlgrid.analysis.figures.sizes import sizes, text_width
 
 
 def draw(plotter: Plotter) -> list[Picture]:
@@ -11,18 +12,22 @@ def draw(plotter: Plotter) -> list[Picture]:
     if len(pairs) > MAX_PANELS:  # too many, so keep only the leader's
         pairs = {pair: value for pair, value in pairs.items() if pair[0] == overall.ranking[0]}
     names = {model: plotter.label(model, row.count) for model, row in overall.rows.items()}
+    if 2 * max(text_width(names[model]) for pair in pairs for model in pair) + 1.8 > sizes().width:
+        names = {model: plotter.name(model) for model in names}  # the other figures give n
     firsts, seconds = ([names[pair[side]] for pair in pairs] for side in (0, 1))
-    left, right = (min(2.6, 0.15 + max(map(text_width, side))) for side in (firsts, seconds))
-    canvas = Canvas([ROW * len(pairs) + 0.12], width=min(WIDTH, left + right + 3), left=left)
+    most = sizes().width / 2 - 0.5
+    left, right = (min(most, 0.15 + max(map(text_width, side))) for side in (firsts, seconds))
+    canvas = Canvas([ROW * len(pairs) + 0.12], width=left + right + 3, left=left)
     canvas.panel_width -= right - 0.15
     axes = canvas.panel()
-    plotter.draw_bars(axes, [pair[0] for pair in pairs], list(pairs.values()), firsts)
-    beside = axes.get_yaxis_transform()
+    plotter.draw_bars(axes, [pair[0] for pair in pairs], list(pairs.values()), firsts, left - 0.1)
+    beside, x = axes.get_yaxis_transform(), 1 + 0.06 / canvas.panel_width
     for row, label in enumerate(seconds):
-        axes.text(1.03, row, label, transform=beside, va="center")
+        fit(axes.text(x, row, label, transform=beside, va="center"), right - 0.1)
     axes.axvline(0.5, color="#555555", linewidth=0.7, linestyle="--")
-    axes.set(xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1], xlabel="P(left > right)")
-    axes.set_title("Probability of improvement")
+    ticks = [0, 0.25, 0.5, 0.75, 1] if canvas.panel_width > 1.5 else [0, 0.5, 1]
+    axes.set(xlim=(-0.02, 1.02), xticks=ticks, xlabel="P(left > right)")
+    axes.set_title("Probability of improvement" if canvas.panel_width > 1.3 else "Improvement")
     caption = (
         "The chance that a run of the model on the left beats one of the model on the right, "
         f"on an env picked at random, with {plotter.method_name}. It does not say by how much."

@@ -11,14 +11,15 @@ from matplotlib.axes import Axes
 from rlgrid.analysis.cells import CellRuns, RunCount
 from rlgrid.analysis.curves import by_time as by_pace
 from rlgrid.analysis.evidence import Evidence
-from rlgrid.analysis.figures.canvas import WIDTH, Canvas
+from rlgrid.analysis.figures.canvas import Canvas
 from rlgrid.analysis.figures.plotter import Picture, Plotter
+from rlgrid.analysis.figures.sizes import WIDTH, columns_that_fit, points, sizes
 from rlgrid.analysis.stats.estimates import Array
 from rlgrid.analysis.text import distinct_labels, env_titles, shorten, time_unit
 from rlgrid.runs.run import folder_name
 
 GRID_POINTS = 60
-PANELS_PER_FIGURE = 24  # what fits on a page
+MOST_COLUMNS, MOST_ROWS = 4, 6  # what fits on a page
 MAX_ENVS = 120
 
 Cells = dict[str, dict[str, CellRuns]]  # by env and model
@@ -59,7 +60,7 @@ def _pages(evidence: Evidence) -> Iterator[tuple[str, str, list[str]]]:
     for suite, members in groups.items():
         envs = [env for env in members if env in drawn]
         suffix = f"-{folder_name(suite)}" if suite else ""
-        pages = math.ceil(len(envs) / PANELS_PER_FIGURE)
+        pages = math.ceil(len(envs) / (MOST_ROWS * columns_that_fit(MOST_COLUMNS)))
         for page in range(pages):
             size = math.ceil(len(envs) / pages)
             number = f".{page + 1}" if pages > 1 else ""
@@ -88,8 +89,10 @@ def _draw(plotter: Plotter, cells: Cells, by_time: bool) -> Canvas:
     for model in plotter.comparison.shown:
         if parts := [panel[model] for panel in counts.values() if model in panel]:
             legend.append((plotter.label(model, RunCount.total(parts)), plotter.line_style(model)))
-    columns = {1: 1, 2: 2, 4: 2, 3: 3, 5: 3, 6: 3, 9: 3}.get(len(panels), 4)
-    heights = [{1: 2.0, 2: 1.8, 3: 1.25, 4: 0.92}[columns]] * math.ceil(len(panels) / columns)
+    columns = columns_that_fit({1: 1, 2: 2, 4: 2, 3: 3, 5: 3, 6: 3, 9: 3}.get(len(panels), 4))
+    across = round(columns * WIDTH / sizes().width)  # such panels would span a whole page
+    height = {0: 2.0, 1: 2.0, 2: 1.8, 3: 1.25}.get(across, 0.92) if len(panels) > 1 else 2.0
+    heights = [min(height, 0.6 * sizes().width)] * math.ceil(len(panels) / columns)
     width = 4.6 if columns == 1 else WIDTH
     canvas = Canvas(heights, columns, width=width, gap=(0.42, 0.55), legend=legend, title_lines=2)
     ends = (c[-1, 0] for panel in panels.values() for seeds in panel.values() for c in seeds)
@@ -102,7 +105,7 @@ def _draw(plotter: Plotter, cells: Cells, by_time: bool) -> Canvas:
         else:
             axes.set(xticks=[], yticks=[])
         axes.margins(x=0.02)
-        axes.set_title(titles[index], pad=12)
+        axes.set_title(titles[index], pad=points(12))
         _draw_counts(plotter, axes, counts[env])
         if index % columns == 0:
             axes.set_ylabel(shorten(plotter.style.curve_axis(evidence, env), 18))
@@ -137,10 +140,11 @@ def _draw_counts(plotter: Plotter, axes: Axes, counts: dict[str, RunCount]) -> N
         colours = [plotter.line_style(model)["color"] for model in counts]
         entries = [("n =", "#555555"), *zip(texts, colours, strict=True)]
     letters = sum(len(text) + 1 for text, _ in entries)
-    size = min(7, axes.bbox.width / axes.figure.dpi * 72 * 1.2 / (0.5 * letters or 1))
+    letter = 0.5 * sizes().inch / sizes().point  # its width, for each point of its size
+    size = min(points(7), axes.bbox.width / axes.figure.dpi * 72 * 1.2 / (letter * letters or 1))
     place = -letters / 2
     for text, colour in entries:
-        offset = ((place + (len(text) + 1) / 2) * size * 0.5, 3)
+        offset = ((place + (len(text) + 1) / 2) * size * letter, points(3))
         style: dict[str, Any] = {"color": colour, "fontsize": size, "ha": "center"}
         axes.annotate(text, (0.5, 1), offset, "axes fraction", "offset points", **style)
         place += len(text) + 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from rlgrid import analysis
 from rlgrid.analysis.cache import Cache
 from rlgrid.analysis.cells import RunCount
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.figures.canvas import DPI, WIDTH, Canvas
+from rlgrid.analysis.figures.canvas import DPI, Canvas, fitting
+from rlgrid.analysis.figures.sizes import WIDTH, points, sizes
 from rlgrid.analysis.stats.estimates import Array, Estimate
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import shorten
@@ -42,7 +44,7 @@ class Picture:
     @property
     def share(self) -> float:
         """Its width as a share of the full one, read from the PNG's header."""
-        return int.from_bytes(self.png[16:20]) / (WIDTH * DPI)
+        return min(1, int.from_bytes(self.png[16:20]) / (WIDTH * DPI))
 
 
 class Gallery:
@@ -57,7 +59,7 @@ class Gallery:
         self, name: str, caption: str, inputs: object, draw: Callable[[], Canvas]
     ) -> Picture:
         """Add a slow figure, drawing it only if the `repr` of its `inputs` has changed."""
-        digest = fingerprint(name, inputs, source_digest(analysis), mpl.__version__)
+        digest = fingerprint(name, inputs, sizes(), source_digest(analysis), mpl.__version__)
         keys = [f"{digest}.{suffix}" for suffix in FORMATS]
         if not all(key in self.cache for key in keys):
             for key, content in zip(keys, draw().render(), strict=True):
@@ -95,8 +97,15 @@ class Plotter:
     def line_style(self, model: str) -> dict[str, Any]:
         return {"color": self.style.colour(model), "marker": self.style.marker(model)}
 
+    def name(self, model: str) -> str:
+        return self._names[model]
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return self.style.short_labels(self.style.family, min(32, int(7 * sizes().width)))
+
     def label(self, model: str, count: RunCount) -> str:
-        return f"{self.style.short[model]} (n = {count})"
+        return f"{self.name(model)} (n = {count})"
 
     def axis_label(self, statistic: str = "", envs: list[str] | None = None) -> str:
         """Return an axis title such as "IQM normalised score", by default for the compared envs."""
@@ -117,23 +126,38 @@ class Plotter:
         axes.plot(x, value, markevery=list(marked), **style)
 
     def draw_bars(
-        self, axes: Axes, models: list[str], estimates: Sequence[Estimate | None], labels: list[str]
+        self,
+        axes: Axes,
+        models: list[str],
+        estimates: Sequence[Estimate | None],
+        labels: list[str],
+        room: float,
     ) -> None:
-        """Draw each model's estimate as a tick on a horizontal bar, from the top down."""
+        """Draw each model's estimate as a tick on a horizontal bar, from the top down.
+
+        `room` is the width that the labels have.
+        """
         axes.use_sticky_edges = False
         for row, (model, estimate) in enumerate(zip(models, estimates, strict=True)):
             if estimate is None:
                 continue
             colour = self.style.colour(model)
             if estimate.has_interval:
-                bar: dict[str, Any] = {"linewidth": 8, "alpha": 0.55, "solid_capstyle": "butt"}
+                bar: dict[str, Any] = {
+                    "linewidth": points(8),
+                    "alpha": 0.55,
+                    "solid_capstyle": "butt",
+                }
                 axes.plot(estimate[1:], [row, row], color=colour, **bar)
-            axes.plot(estimate.value, row, "|", color=colour, markersize=11, markeredgewidth=1.6)
-        axes.set_yticks(range(len(labels)), labels, fontsize="medium")
+            tick: dict[str, Any] = {"markersize": points(11), "markeredgewidth": points(1.6)}
+            axes.plot(estimate.value, row, "|", color=colour, **tick)
+        fitted = [fitting(label, room) for label in labels]
+        size = min((size for _, size in fitted), default=None)
+        axes.set_yticks(range(len(labels)), [label for label, _ in fitted], fontsize=size)
         axes.set_ylim(len(models) - 0.4, -0.6)
         axes.margins(x=0.1)
         axes.yaxis.grid(False)
-        axes.tick_params(axis="y", length=0, pad=4)
+        axes.tick_params(axis="y", length=0, pad=points(4))
         axes.spines["left"].set_visible(False)
 
     def line_figure(

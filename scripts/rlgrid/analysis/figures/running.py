@@ -5,10 +5,12 @@ from collections import defaultdict
 
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.curves import as_curve, thin
-from rlgrid.analysis.figures.canvas import WIDTH, Canvas
+from rlgrid.analysis.figures.canvas import Canvas
 from rlgrid.analysis.figures.plotter import Gallery, Picture
+from rlgrid.analysis.figures.sizes import WIDTH, columns_that_fit
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import distinct_labels, env_titles, shorten
+from rlgrid.runs.alerts import alerts
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 
@@ -25,13 +27,14 @@ def draw(analysis: Analysis, style: Style, gallery: Gallery) -> list[Picture]:
         panels[status.run.env][status.run.label].append(status)
     if not (envs := list(panels)[:MOST_ENVS]):
         return []
+    flagged = alerts(analysis.statuses, analysis.study.scale)
     models = dict.fromkeys(model for env in envs for model in panels[env])
     legend = [
         (f"{style.short[model]} (running)", {"color": style.colour(model), "linestyle": "--"})
         for model in models
         if model in style.slots
     ]
-    columns = min(3, len(envs))
+    columns = columns_that_fit(min(3, len(envs)), least_width=2)
     heights = [1.6] * math.ceil(len(envs) / columns)
     canvas = Canvas(heights, columns, width=4.6 if columns == 1 else WIDTH, legend=legend)
     titles = distinct_labels(env_titles(map(style.label, envs)), int(canvas.panel_width * 17))
@@ -44,11 +47,15 @@ def draw(analysis: Analysis, style: Style, gallery: Gallery) -> list[Picture]:
             for status in statuses:
                 curve = as_curve(status.returns)
                 axes.plot(*curve.T, "--o", color=colour, markevery=[-1], linewidth=1)
+                if status.run.id in flagged:
+                    name = f"seed {status.run.seed}"
+                    axes.annotate(name, curve[-1], (0, 4), textcoords="offset points", ha="right")
         axes.set(title=titles[index], xlabel="Env steps" if index + columns >= len(envs) else "")
         if index % columns == 0:
             axes.set_ylabel(shorten(style.curve_axis(returns, env), 18))
     caption = (
         "Dashed: each running run so far, which counts in no statistic. "
+        "One with an alert is named. "
         f"Faint: up to {MOST_FINISHED} finished seeds of the same model."
     )
     if len(panels) > len(envs):

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from rlgrid.analysis.cells import RunCount
 from rlgrid.analysis.comparison import Scope
-from rlgrid.analysis.figures.canvas import WIDTH, Canvas
+from rlgrid.analysis.figures.canvas import Canvas
 from rlgrid.analysis.figures.plotter import MAX_PANELS, Picture, Plotter
+from rlgrid.analysis.figures.sizes import columns_that_fit
 from rlgrid.analysis.text import param_ticks
 from rlgrid.credentials import hide_obvious_secrets
 from rlgrid.runs.command import as_text
@@ -50,11 +51,10 @@ def draw(plotter: Plotter) -> list[Picture]:
     sweeps = [sweep for sweep in sweeps if any(sweep.variants.values())][:MAX_PANELS]
     if not sweeps:
         return []
-    columns = min(len(sweeps), 3)
+    columns = columns_that_fit(min(len(sweeps), 3), least_width=2)
     heights = [1.5] * math.ceil(len(sweeps) / columns)
     ticks = [param_ticks(sweep.param, sweep.variants, hide_obvious_secrets) for sweep in sweeps]
-    width = min(WIDTH, 3.3 * columns)
-    canvas = Canvas(heights, columns, width=width, gap=(0.45, 0.65), ticks=ticks)
+    canvas = Canvas(heights, columns, width=3.3 * columns, gap=(0.45, 0.65), ticks=ticks)
     titles = plotter.style.short_labels((sweep.model for sweep in sweeps), 14)
     params = plotter.style.short_labels((sweep.param for sweep in sweeps), 30)
     for index, sweep in enumerate(sweeps):

@@ -41,7 +41,7 @@ def attachments(report: Path, secrets: Secrets) -> dict[str, str]:
 
 def _candidates(report: Path) -> Iterator[Path]:
     """Yield the files that may be attached, those that a paper needs most first."""
-    for name in ("table", "envs", "ablation"):
+    for name in ("table", "envs", "ablation", "hyperparameters", "compute", "numbers"):
         yield from (report / f"{name}.{kind}" for kind in ("md", "tex"))
     yield from sorted(report.glob("figures/**/*.pdf"), key=lambda path: (path.stat().st_size, path))
     yield from (report / f"{name}.csv" for name in TABLES)

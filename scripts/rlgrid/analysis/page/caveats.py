@@ -10,6 +10,7 @@ from rlgrid.analysis.cells import CellRuns
 from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.figures.learning_curves import MAX_ENVS
+from rlgrid.analysis.figures.sizes import installed_font
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import DIVERGED, compact
 from rlgrid.code.differences import ByVersion, Differences
@@ -154,6 +155,9 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
     if report.reference and report.reference not in {*evidence.family, *evidence.family.values()}:
         detail = f"Its reference, {style.label(report.reference)}, is not among these runs."
         yield Finding("No ablation table", detail)
+    if not installed_font(report.figures.font):
+        detail = f"No font called {report.figures.font!r} is installed, so the figures have serif."
+        yield Finding("report.figures.font", detail)
     for name in report.lower_is_better:  # an evaluation's lists are known only from its results
         if name not in analysis.measured and evaluation_behind(analysis.study.file, name):
             detail = f"No evaluation has given {name!r}. {suggest(name, analysis.measured)}"

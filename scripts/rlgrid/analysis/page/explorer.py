@@ -14,7 +14,7 @@ from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.baselines.published import PublishedRun
 from rlgrid.analysis.cells import Trace
 from rlgrid.analysis.comparison import Comparison, Scope
-from rlgrid.analysis.curves import NO_CURVE, as_curve
+from rlgrid.analysis.curves import NO_CURVE
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.figures.sweeps import Sweep, find_sweeps
 from rlgrid.analysis.page.explorer_lines import LinePacker, SeedCurve
@@ -145,8 +145,9 @@ class _ExplorerData:
 
     def _outcome(self, evidence: Evidence, member: AnyRun) -> tuple[float | None, SeedCurve]:
         if isinstance(member, PublishedRun):
-            score = evidence.published_scores[member.env, member.model, member.seed]
-            trace, spikes = Trace(as_curve(member.points), []), None
+            key = member.env, member.model, member.seed
+            score, trace = evidence.published_runs.get(key, (None, Trace(NO_CURVE, [])))
+            spikes = None
         else:
             measured = self._analysis.measured[evidence.name]
             score = measured.scores.get(member.run.id)

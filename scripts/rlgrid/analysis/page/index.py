@@ -14,20 +14,19 @@ import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from rlgrid.analysis import text
+from rlgrid.analysis import compute, text
 from rlgrid.analysis.analysis import Analysis, command_line
 from rlgrid.analysis.comparison import Comparison
 from rlgrid.analysis.figures.plotter import Picture
-from rlgrid.analysis.page import caveats, compute, explorer, tuning
+from rlgrid.analysis.page import caveats, explorer, tuning
 from rlgrid.analysis.page.answer import answer
 from rlgrid.analysis.page.attachments import attachments, deflated
 from rlgrid.analysis.page.run_details import RunDetails, step_reached, why_unscored
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.tables.paper_tables import PaperTable, main_table
 from rlgrid.credentials import Secrets, masked
-from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.scale import RETURN
-from rlgrid.runs.status import Status, read_status
+from rlgrid.runs.status import Status
 from rlgrid.words import counted, number
 
 MAX_ROWS = 300  # of any table; the CSV files have every row
@@ -51,13 +50,10 @@ def render(
     """Return the page. The first of `sections` is of the metric that ranks the models."""
     study, statuses, comparison = analysis.study, analysis.statuses, analysis.main
     secrets = _secrets_of(analysis)
-    uncompared = (run for run in study.all_runs if not run.is_compared)
-    trials_and_parents = [read_status(run, RunFolder(analysis.root, run.id)) for run in uncompared]
-    spent = compute.by_purpose(study, statuses + trials_and_parents)
     losers = {entry.run.id for tuned in study.tuned for entry in tuned.runs if entry.lost}
     lost = [
         status
-        for status in trials_and_parents
+        for status in analysis.trials_and_parents
         if why_unscored(status) in ("failed", "diverged")
         and (status.run.purpose == "parent" or status.run.id in losers)
     ]
@@ -95,8 +91,8 @@ def render(
         ],
         finished=sum(status.result is not None for status in statuses),
         unfinished=sorted(unfinished, key=lambda status: not (status.error or status.result)),
-        compute=spent,
-        total=sum((part for own in spent.values() for part in own.values()), compute.Spent()),
+        compute=analysis.spent,
+        total=compute.total(analysis.spent),
         cells=_settings_by_cell(statuses),
         packages=_packages(statuses),
         text=text,

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from rlgrid.analysis import trials
-from rlgrid.analysis.figures.canvas import WIDTH, Canvas
+from rlgrid.analysis.figures.canvas import Canvas
 from rlgrid.analysis.figures.plotter import MAX_PANELS, Gallery, Picture
+from rlgrid.analysis.figures.sizes import columns_that_fit
 from rlgrid.analysis.page.caveats import Finding
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import param_ticks, shorten
@@ -69,7 +70,7 @@ def caveats(study: ResolvedStudy, style: Style) -> Iterator[Finding]:
     if doubts := [f"{_name(t, style)}: {doubt}" for t in ended for doubt in t.doubts()]:
         yield Finding("A hampered tuning", _first_few(doubts))
     models = defaultdict(list)
-    for model, effort in _efforts(study, style).items():
+    for model, effort in efforts(study, style).items():
         models[effort].append(style.label(model))
     if len(models) > 1:
         detail = "; ".join(f"{listed(names)} got {got}" for got, names in models.items())
@@ -101,7 +102,7 @@ def untuned(study: ResolvedStudy, style: Style) -> dict[str, str]:
     return got
 
 
-def _efforts(study: ResolvedStudy, style: Style) -> dict[str, str]:
+def efforts(study: ResolvedStudy, style: Style) -> dict[str, str]:
     """Say how much tuning each model got, as in "20 full runs on each of Hopper and Ant"."""
     budgets: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for tuning in (tuned.tuning for tuned in study.tuned):
@@ -151,11 +152,11 @@ def _draw(tuned: TuningState, ranked: list[TrialSummary], measure: str, style: S
     groups = [group for group in groups if group[2]]
     space = list(tuned.tuning.space.items())[:MAX_PANELS]
     choices = {p: list(map(as_text, v)) if isinstance(v, list) else [] for p, v in space}
-    columns = 2 if len(space) == 4 else min(len(space), 3)
+    columns = columns_that_fit(2 if len(space) == 4 else min(len(space), 3), least_width=2)
     canvas = Canvas(
         [1.4] * math.ceil(len(space) / columns),
         columns,
-        width=min(WIDTH, 1.3 + 2.7 * columns),
+        width=1.3 + 2.7 * columns,
         legend=[(label, marks) for label, marks, _ in groups],
         title_lines=0,
         ticks=[param_ticks(param, names, hide_obvious_secrets) for param, names in choices.items()],

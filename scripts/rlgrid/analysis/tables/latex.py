@@ -63,16 +63,18 @@ def for_latex(words: str) -> str:
     )
 
 
-def latex(tables: list[PaperTable]) -> str:
+def latex(tables: dict[str, PaperTable]) -> str:
+    """Return the source of the tables, which are given by their labels."""
     lines = [r"% Needs \usepackage{booktabs}."]
-    for index, part in enumerate(part for table in tables for part in _tabulars(table)):
+    parts = (part for label, table in tables.items() for part in _tabulars(table, label))
+    for index, part in enumerate(parts):
         if index % 10 == 9:  # LaTeX fails if too many floats wait to be placed
             lines.append(r"\clearpage")
         lines += [r"\begin{table*}", STYLE, *part, r"\end{table*}"]
     return "\n".join([*lines, ""])
 
 
-def _tabulars(table: PaperTable) -> Iterator[list[str]]:
+def _tabulars(table: PaperTable, label: str) -> Iterator[list[str]]:
     """Yield the table in the first layout that fits, or else split into several."""
     for layout in [*LAYOUTS, SPLIT_LAYOUT]:
         rows = [[_cell_lines(table, c, layout) for c in row] for row in [table.header, *table.rows]]
@@ -83,11 +85,11 @@ def _tabulars(table: PaperTable) -> Iterator[list[str]]:
         if sum(widths) <= PAGE_WIDTH:
             break
     header, *body = rows
-    caption = table.caption
+    caption = rf"\caption{{{for_latex(table.caption)}}}\label{{{label}}}"
     for columns in _columns_that_fit(widths, table.names):
         for numbers in _rows_that_fit(body):
             kinds = "".join("l" if column < table.names else "r" for column in columns)
-            lines = [rf"\caption{{{for_latex(caption)}}}", rf"\begin{{tabular}}{{{kinds}}}"]
+            lines = [caption, rf"\begin{{tabular}}{{{kinds}}}"]
             lines += [r"\toprule", *_row_source(header, columns)]
             for number in numbers:
                 begins_group = table.names > 1 and table.rows[number][0].text
@@ -95,7 +97,7 @@ def _tabulars(table: PaperTable) -> Iterator[list[str]]:
                     lines.append(r"\midrule")
                 lines += _row_source(body[number], columns)
             yield [*lines, r"\bottomrule", r"\end{tabular}"]
-            caption = "Continued."
+            caption = rf"\caption{{Table~\ref{{{label}}}, continued.}}"
 
 
 def _columns_that_fit(widths: list[float], names: int) -> Iterator[list[int]]:
@@ -132,18 +134,18 @@ def _cell_lines(table: PaperTable, cell: TableCell, layout: Layout) -> list[Cell
         wrapped = _wrapped(cell.plain_text, layout.widest_name)
         return [CellLine(for_latex(line), _width(line)) for line in wrapped]
     value, interval = text.value(cell.estimate, cell.like), text.interval(cell.estimate, cell.like)
-    shown = rf"$\mathbf{{{_math(value)}}}$" if cell.bold else f"${_math(value)}$"
+    shown = rf"$\mathbf{{{as_math(value)}}}$" if cell.bold else f"${as_math(value)}$"
     lines = [CellLine(shown, _width(value) + 20 * value.count("e"))]
     if interval:
         width = 0.75 * _width(interval) + 15 * interval.count("e")
-        lines.append(CellLine(rf"{{\tiny ${_math(interval)}$}}", width))
+        lines.append(CellLine(rf"{{\tiny ${as_math(interval)}$}}", width))
     if count := table.count_of(cell):
         lines.append(CellLine(rf"{{\tiny {count}}}", 0.75 * _width(count)))
     source = " ".join(line.source for line in lines)
     return lines if layout.stacked else [CellLine(source, sum(line.width + 3 for line in lines))]
 
 
-def _math(numbers: str) -> str:
+def as_math(numbers: str) -> str:
     return re.sub(r"e\+?(-?)0*(\d+)", r"{\\times}10^{\1\2}", numbers)
 
 

@@ -89,7 +89,7 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperT
         if ends := evidence.scales[scope.name].ends:
             scale = f"{evidence.scaled_by([scope.name])}: {_format_range(ends, 'to')}"
         cells = [TableCell(style.label(scope.name), aside=scale)]
-        like = _largest_mean(scope)
+        like = largest_mean(scope)
         for row in map(scope.rows.get, models):
             mean = row.raw.get("mean") if row else None
             bold = bool(row and mean and len(scored) > 1 and row.normalized["mean"].value >= best)
@@ -120,7 +120,7 @@ def ablation_table(
         base = None
         if own := scope.rows.get(reference):
             base = own.raw.get("mean") if is_env else own.normalized.get("iqm")
-        like = _largest_mean(scope) if is_env else 1
+        like = largest_mean(scope) if is_env else 1
         name = style.label(scope.name) if is_env else f"{_envs_of(overall)} (normalised IQM)"
         counts = {model: row.count for model, row in scope.rows.items()}
         cells = [TableCell(name), TableCell("–", base, like, count=counts.get(reference))]
@@ -208,7 +208,7 @@ def _model_cell(model: str, comparison: Comparison, style: Style) -> TableCell:
     return TableCell(style.label(model), model=model, aside=aside)
 
 
-def _largest_mean(scope: Scope) -> float:
+def largest_mean(scope: Scope) -> float:
     return max((abs(row.raw["mean"].value) for row in scope.rows.values() if row.raw), default=1)
 
 

@@ -21,7 +21,10 @@ from rlgrid.watch.site.rlgrid_hook.copies import SERVED
 REMOVED = ".removed"  # where `rlgrid gc` gathers the files of a folder that it is removing
 RUN_ID = r"[^/]+/[^/]+/\d+-[0-9a-f]{12,}"
 EVALUATION_ID = rf"(?:{RUN_ID}|[^/]+/[^/]+/best)/[0-9a-f]{{12,}}"
-BOOKKEEPING = (".locks", ".drivers", ".tracking", ".batch", ".colours.json", "tuning", "calls")
+BOOKKEEPING = (
+    *(".locks", ".drivers", ".tracking", ".batch", ".merging", "tuning", "calls"),
+    *(".colours.json", ".old-runs", "renamed.json"),
+)
 
 JOB_FILES = [
     path.name for kind in (RunFolder, EvaluationFolder) for path in kind(Path(), "").contents
@@ -30,6 +33,7 @@ REPORT_FILES = [
     *("index.html", "figures", "runs.csv", "curves.csv", "summary.csv", "improvement.csv"),
     *("profiles.csv", "efficiency.csv", "baselines.csv", "metrics.csv", "table.md", "table.tex"),
     *("envs.md", "envs.tex", "ablation.md", "ablation.tex", "trials.csv", "running.csv"),
+    *("hyperparameters.md", "hyperparameters.tex", "compute.md", "compute.tex", "numbers.tex"),
     *(".curves.npz", ".explorer.npz", ".figures.npz", ".study.json"),
     *(".explorer.json", ".figures"),  # the caches of earlier releases
 ]

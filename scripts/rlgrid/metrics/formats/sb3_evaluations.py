@@ -13,6 +13,8 @@ class Reader(DocumentLog):
 
     def columns(self, path: Path) -> Columns:
         try:
-            return {name: list(map(np.mean, rows)) for name, rows in arrays_in(path).items()}
+            means = {name: list(map(np.mean, rows)) for name, rows in arrays_in(path).items()}
         except TypeError:
             raise ValueError("it holds no evaluations") from None
+        length = max(map(len, means.values()), default=0)  # `successes` may be shorter
+        return {name: [*values, *[None] * (length - len(values))] for name, values in means.items()}

@@ -9,11 +9,12 @@ import regex
 
 from rlgrid.files import Damaged, read_json
 from rlgrid.metrics.formats import PRINTED
-from rlgrid.metrics.formats.line_log import LineLog
+from rlgrid.metrics.formats.line_log import LINE_ENDS, LineLog
 from rlgrid.metrics.records import LinePosition, Marks, MetricsError, Record, Settings, Span, Values
 
 COLOUR = regex.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 THOUSANDS = regex.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+MORE_DIGITS = regex.compile(r",\d{3}(?!\d)")
 # The patterns may take this long on each line, and save up what they leave of it.
 SECONDS_PER_LINE = 0.001
 MOST_SECONDS = 2.0
@@ -62,7 +63,7 @@ class Reader(LineLog):
                 continue
             self._matched.add(index)
             latest, row = self._open_rows.pop(span.name, (-1, {}))
-            groups = {name: _number(value) for name, value in found.groupdict().items() if value}
+            groups = dict(_groups(found))
             row = row | groups if latest < index else groups
             if index == len(self._patterns) - 1:
                 return row
@@ -71,7 +72,9 @@ class Reader(LineLog):
 
     def parse_if_whole(self, span: Span, piece: bytes) -> Values | None:
         # A number that was cut short still matches, so it takes a line end or a clean exit.
-        return self.parse(span, piece) if span.closed or piece.endswith((b"\n", b"\r")) else None
+        with suppress(ValueError):
+            return self.parse(span, piece) if span.closed or piece.endswith(LINE_ENDS) else None
+        return None
 
     def _search(self, pattern: regex.Pattern, text: str, span: Span) -> regex.Match | None:
         allowed = min(self._seconds_left + SECONDS_PER_LINE, MOST_SECONDS)
@@ -105,5 +108,14 @@ def printed_logs(work: Path) -> dict[str, Path]:
     return {f"{PRINTED}/{path.name}": path for path in found}
 
 
-def _number(text: str) -> str:
-    return text.replace(",", "") if "," in text and THOUSANDS.fullmatch(text) else text
+def _groups(found: regex.Match) -> Iterator[tuple[str, str]]:
+    """Yield each group's text, without the marks around a number or between its thousands."""
+    starts = {found.start(name) for name in found.groupdict()}
+    for name, value in found.groupdict().items():
+        if not value:
+            continue
+        end = found.end(name)
+        if value.isdigit() and end + 1 not in starts and MORE_DIGITS.match(found.string, end):
+            raise ValueError(rf"has more digits after {value!r}; write (?P<{name}>[\d,]+)")
+        value = value.strip(",;|[]()")
+        yield name, value.replace(",", "") if "," in value and THOUSANDS.fullmatch(value) else value

@@ -10,13 +10,12 @@ from rlgrid.runner.processes.on_node import Ending, NodeProcesses, first_cause
 from rlgrid.runner.stopping import Stop
 from rlgrid.runs import attempt_logs
 from rlgrid.runs.requests import stop_requests
+from rlgrid.runs.status import why_no_logs
 
 # A service often fails just because the others have finished and hung up. So its failure counts
 # only if they have not all exited within this time.
 SERVICE_FAILURE_DELAY_SECONDS = 3
-NOTHING_WRITTEN = Ending(
-    "failed", "the trainer exited 0 at once, and wrote nothing to its work/ folder"
-)
+NOTHING_WRITTEN = "the trainer exited 0 at once, and wrote nothing to its work/ folder"
 STOPPED_BY_REQUEST = Ending("stopped", "it was stopped by `rlgrid stop`")
 ENDED_BY_OTHER_SEED = Ending("stopped", "its process ended because of another seed", fault="mate")
 
@@ -51,7 +50,8 @@ def wait_for_endings(
         if stop.reason:
             return [Ending("stopped", f"it was stopped by {stop.reason}")] * count
         if done:
-            return [NOTHING_WRITTEN if _did_nothing(m) else Ending("exited") for m in monitors]
+            nothing = Ending("failed", f"{NOTHING_WRITTEN}. {why_no_logs(run)}")
+            return [nothing if _did_nothing(m) else Ending("exited") for m in monitors]
         if failure and time.monotonic() >= failure_counts_at:
             return [failure] * count
         if all(monitor.reached_hold() for monitor in monitors):

@@ -137,7 +137,7 @@ def _launch_facts(
 ) -> dict[str, Any]:
     """Return how the trainer is started, for the provenance of each run's attempt."""
     command = [word for word in processes.launches[0].command if word != str(START)]
-    facts: dict[str, Any] = {"command": command, "gpus": len(allocation.gpus)}
+    facts: dict[str, Any] = {"command": command, **allocation.facts(group[0].run)}
     for launch in processes.launches:
         if launch.hydra is not None:
             facts["hydra"] = launch.hydra

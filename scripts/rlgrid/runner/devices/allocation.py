@@ -6,15 +6,19 @@ a file such as `2-of-4`, and is held by a flock on that.
 
 import fcntl
 import os
+import platform
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 from rlgrid.runner.devices import gpus
 from rlgrid.runner.stopping import Stop
+from rlgrid.runs.codec import read_start
 from rlgrid.runs.run import Run, folder_name
 
 # Cores are shared, least loaded first, only when more runs are asked for than there are cores.
@@ -36,6 +40,24 @@ class Allocation:
     gpus: list[str] = field(default_factory=list)
     cores: list[str] = field(default_factory=list)  # only containers are pinned
     locks: list[int] = field(default_factory=list)  # file descriptors that hold its slots
+
+    def facts(self, run: Run) -> dict[str, Any]:
+        """Return the hardware, for an attempt's provenance."""
+        facts = {"cpu": _cpu_model(), "threads": self.request.threads, "gpus": len(self.gpus)}
+        if self.gpus:
+            facts["gpu"] = gpus.identify(self.gpus)[0].model
+            facts["runs_per_gpu"] = run.resources.get(
+                "runs_per_gpu", max(1, self.request.runs_per_gpu)
+            )
+        return facts
+
+
+def _cpu_model() -> str:
+    # Only the start is read: the kernel takes milliseconds to describe each further core.
+    with suppress(OSError):
+        if found := re.search(rb"model name\s*: (.*)", read_start("/proc/cpuinfo", 1024)):
+            return " ".join(found[1].decode().split())
+    return platform.machine()
 
 
 @contextmanager

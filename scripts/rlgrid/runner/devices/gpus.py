@@ -25,6 +25,7 @@ class Gpu(NamedTuple):
     uuid: str
     number: str  # of the whole GPU, as NVML counts
     mode: int  # NVML's compute mode
+    model: str = ""  # such as NVIDIA H100 80GB HBM3
 
     @property
     def is_exclusive(self) -> bool:
@@ -125,26 +126,28 @@ def _found() -> list[Gpu]:
         finally:
             pynvml.nvmlShutdown()  # a pack forks after this
     # Beside a GPU that is dead or split, CUDA's numbers need not be NVML's.
-    numbers_agree = len(answers) == count and not any(is_split for _, _, is_split in answers)
+    numbers_agree = len(answers) == count and not any(is_split for _, _, is_split, _ in answers)
     return [
-        Gpu(str(index) if numbers_agree else uuid, uuid, str(index), mode)
-        for index, (uuids, mode, _) in enumerate(answers)
+        Gpu(str(index) if numbers_agree else uuid, uuid, str(index), mode, model)
+        for index, (uuids, mode, _, model) in enumerate(answers)
         for uuid in uuids
     ]
 
 
-def _query(nvml: Any, gpu: Any) -> tuple[list[str], int, bool]:
-    """Return the UUIDs of a GPU's devices, its compute mode, and whether MIG has split it."""
-    uuid, mode, is_split = nvml.nvmlDeviceGetUUID(gpu), 0, False
-    with suppress(nvml.NVMLError):  # not every GPU or driver knows of these two
+def _query(nvml: Any, gpu: Any) -> tuple[list[str], int, bool, str]:
+    """Return the UUIDs of a GPU's devices, its compute mode, if MIG splits it, and its model."""
+    uuid, mode, is_split, model = nvml.nvmlDeviceGetUUID(gpu), 0, False, ""
+    with suppress(nvml.NVMLError):  # not every GPU or driver knows of these three
+        model = nvml.nvmlDeviceGetName(gpu)
+    with suppress(nvml.NVMLError):
         mode = nvml.nvmlDeviceGetComputeMode(gpu)
     with suppress(nvml.NVMLError):
         is_split = bool(nvml.nvmlDeviceGetMigMode(gpu)[0])
     if not is_split:
-        return [uuid], mode, False
+        return [uuid], mode, False, model
     uuids = []
     for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
         with suppress(nvml.NVMLError):  # no device has this index
             device = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index)
             uuids.append(nvml.nvmlDeviceGetUUID(device))
-    return uuids, mode, True
+    return uuids, mode, True, f"a MIG device of {model}"

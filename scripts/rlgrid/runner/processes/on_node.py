@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import pairwise
 from pathlib import Path
 
 from rlgrid.runner.devices.allocation import Allocation
@@ -127,8 +127,14 @@ class NodeProcesses:
         tail = last_output(log, 60)
         lines = [hide(log_ends.TERMINAL_CODE.sub("", line)).strip()[:500] for line in tail] or [""]
         # Loggers often print more lines after the traceback, and so do failing destructors.
-        before_exit = takewhile(lambda line: not line.startswith("Exception ignored"), lines)
-        errors = list(filter(ERROR_LINE.search, before_exit))
+        errors, is_ignored = [], False
+        for line, following in pairwise([*lines, ""]):
+            if line.startswith("Exception ignored"):
+                is_ignored = True
+            elif ERROR_LINE.search(line):
+                whole = f"{line} {following}".strip() if line.endswith(":") else line
+                errors += [] if is_ignored else [whole]
+                is_ignored = False
         return errors[-1] if errors and code != os.EX_CONFIG else lines[-1]
 
     def _error_message(self, member: roles.Member, code: int, error_line: str) -> str:

@@ -40,9 +40,10 @@ def check_trainer(source: Source, name: str, trainer: Trainer) -> None:
     if trainer.resume_args and trainer.resume != "continue":
         raise refuse("they are used only with `resume: continue`", "resume_args")
     in_resume_args = {used for word in trainer.resume_args or [] for used in placeholders(word)}
-    if bool(trainer.checkpoint) != bool(CHECKPOINTS & in_resume_args):
-        key = "checkpoint" if trainer.checkpoint else "resume_args"
-        raise refuse("the glob `checkpoint` and {checkpoint} in `resume_args` go together", key)
+    if CHECKPOINTS & in_resume_args and not trainer.checkpoint:
+        raise refuse("{checkpoint} needs the glob `checkpoint`", "resume_args")
+    if trainer.checkpoint and trainer.resume != "continue":
+        raise refuse("it is used only with `resume: continue`", "checkpoint")
     if trainer.checkpoint and re.search(r"^[/~]|(^|/)\.\.(/|$)|\{", trainer.checkpoint):
         problem = "expected a glob inside work/, without placeholders, such as `*/*.pt`"
         raise refuse(problem, "checkpoint")

@@ -75,9 +75,6 @@ class RunMaker:
         if winner is not None:
             # A winner omits what it leaves to the trainer. `like` may have fixed other params.
             tuned = {key: value for key, value in winner.items() if key in cell.space}
-        changes = self._source.changes.keys()
-        is_try = "name" not in changes and bool(changes & {"steps", "use"})
-        is_cut_down = is_try and self._layers.presets_set_steps
         choices = cell.init_from_choices
         for init_from, swept in product(choices, variants_of(settings["sweep"])):
             params = assign_all(settings["params"], swept | tuned)
@@ -94,10 +91,18 @@ class RunMaker:
                 study=str(file.name),
                 tracking=file.tracking.model_dump(exclude_none=True),
                 purpose="placeholder" if cell.space and winner is None else "compared",
-                is_quick_try=is_cut_down and (settings["steps"] or 0) <= MOST_QUICK_STEPS,
+                is_quick_try=self._is_quick_try(settings),
                 **{key: settings[key] for key in COPIED_SETTINGS},
             )
             yield Variant(run, init_from)
+
+    def _is_quick_try(self, settings: Layer) -> bool:
+        """Whether `--config` has cut the steps down, and the study asks for no other progress."""
+        changes = self._source.changes
+        if "name" in changes or not changes.keys() & {"steps", "use"}:
+            return False
+        is_short = self._layers.presets_set_steps and (settings["steps"] or 0) <= MOST_QUICK_STEPS
+        return is_short and settings["min_progress"] == self._defaults["min_progress"]
 
     def straight_run(self, variant: Variant, seed: int, steps: int | None = None) -> Run:
         """Return the variant's run on a seed, trained from step 0 and linked to its parent.

@@ -107,7 +107,8 @@ def _product(value: Any) -> float | str:
         numbers = [float(factor) for factor in factors if factor not in params]
         number = float(math.prod(numbers))
         if 0 < number < math.inf and min(numbers, default=1) > 0:
-            return TIMES.join([f"{number:.15g}"] * (number != 1) + params) if params else number
+            constant = [] if number == 1 else [f"{number:.15g}"]
+            return TIMES.join(constant + params) if params else number
     raise ValueError(
         "expected a positive number, or a product of numbers and params such as "
         f"24 * {{params.num_envs}}, not {value}"

@@ -1,16 +1,20 @@
 """The steps and time that a study has spent, by model and purpose."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import add
+from typing import Any
 
 from rlgrid.runs import attempt_logs, extensions
 from rlgrid.runs.records import Attempt
+from rlgrid.runs.run import Run
 from rlgrid.runs.status import Status
 from rlgrid.study import ResolvedStudy, evaluations
 
 SCORED, UNFINISHED, TRIALS, PARENTS = "Scored runs", "Unfinished runs", "Trials", "Parents"
 DISCARDED, EVALUATIONS = "Discarded attempts", "Evaluations"
+UNKNOWN = "an unrecorded model"
 PURPOSES = SCORED, UNFINISHED, TRIALS, PARENTS, DISCARDED, EVALUATIONS
 
 
@@ -19,11 +23,24 @@ class Spent:
     runs: int = 0
     steps: int = 0
     seconds: float = 0
-    gpu_seconds: float = 0
     restarts: int = 0
+    cpus: Counter[str] = field(default_factory=Counter)  # threads × seconds, by the CPU's model
+    gpus: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "Spent") -> "Spent":
-        return Spent(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Spent(*map(add, vars(self).values(), vars(other).values()))
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.cpus.total()
+
+    @property
+    def gpu_seconds(self) -> float:
+        return self.gpus.total()
+
+
+def total(spent: dict[str, dict[str, Spent]]) -> Spent:
+    return sum((part for own in spent.values() for part in own.values()), Spent())
 
 
 def by_purpose(study: ResolvedStudy, statuses: list[Status]) -> dict[str, dict[str, Spent]]:
@@ -42,7 +59,7 @@ def by_purpose(study: ResolvedStudy, statuses: list[Status]) -> dict[str, dict[s
             found[status.run.model][purpose] += spent
     for played in evaluations.survey(study, statuses):
         if played.folder and (attempts := played.folder.read_attempts()):
-            found[played.status.run.model][EVALUATIONS] += _spent_by_attempts(attempts)
+            found[played.status.run.model][EVALUATIONS] += _spent_by_attempts(attempts, None)
     return {model: {p: own[p] for p in PURPOSES if p in own} for model, own in found.items()}
 
 
@@ -59,17 +76,34 @@ def _spent_by_run(status: Status) -> Iterator[tuple[str, Spent]]:
     else:
         purpose = TRIALS if run.trial else PARENTS
     if result and (not run.trial or not attempts):
-        gpu_seconds = result.seconds * result.provenance.get("gpus", 0)
-        yield purpose, Spent(1, result.steps, result.seconds, gpu_seconds, restarts)
+        # Its attempts may have had different machines.
+        whole = [(each.seconds, each.provenance) for each in kept] or [
+            (result.seconds, result.provenance)
+        ]
+        yield (
+            purpose,
+            sum((_time(*part, run) for part in whole), Spent(1, result.steps, 0, restarts)),
+        )
     elif kept:
-        yield purpose, _spent_by_attempts(kept) + Spent(restarts=restarts)
+        yield purpose, _spent_by_attempts(kept, run) + Spent(restarts=restarts)
     # An extension that began again has inherited the same attempts twice.
     tokens = {attempt.token for attempt in kept}
     if discarded := {a.token: a for a in attempts if a.token not in tokens}:
-        yield DISCARDED, _spent_by_attempts(list(discarded.values()))
+        yield DISCARDED, _spent_by_attempts(list(discarded.values()), run)
 
 
-def _spent_by_attempts(attempts: list[Attempt]) -> Spent:
+def _spent_by_attempts(attempts: list[Attempt], run: Run | None) -> Spent:
     steps = sum(max(0, a.step - (a.pace[0][1] if a.resumed else 0)) for a in attempts if a.pace)
-    gpu_seconds = sum(a.seconds * a.provenance.get("gpus", 0) for a in attempts)
-    return Spent(1, steps, sum(attempt.seconds for attempt in attempts), gpu_seconds)
+    return sum((_time(a.seconds, a.provenance, run) for a in attempts), Spent(1, steps))
+
+
+def _time(seconds: float, provenance: dict[str, Any], run: Run | None) -> Spent:
+    """Return the time of one attempt. The `run` says what an earlier release did not record."""
+    nodes = run.nodes if run else 1
+    threads = provenance.get("threads") or (run and run.resources.get("threads")) or 1
+    gpus = provenance.get("gpus", 0) / provenance.get("runs_per_gpu", 1)
+    return Spent(
+        seconds=seconds,
+        cpus=Counter({provenance.get("cpu") or UNKNOWN: seconds * threads * nodes}),
+        gpus=Counter({provenance.get("gpu") or UNKNOWN: seconds * gpus * nodes}),
+    )

@@ -1,0 +1,109 @@
+"""numbers.tex: each score, interval and lead under a key, so that a paper's text follows them."""
+
+import re
+from collections.abc import Iterator
+from itertools import permutations
+
+from rlgrid.analysis import text
+from rlgrid.analysis.analysis import Analysis
+from rlgrid.analysis.comparison import Comparison, Scope
+from rlgrid.analysis.compute import total
+from rlgrid.analysis.stats.estimates import Estimate
+from rlgrid.analysis.stats.standard_errors import TAIL
+from rlgrid.analysis.style import Style
+from rlgrid.analysis.tables.latex import as_math, for_latex
+from rlgrid.analysis.tables.paper_tables import largest_mean
+from rlgrid.credentials import hide_obvious_secrets
+from rlgrid.words import hours
+
+MACROS = r"""% \result{KEY} gives a value below, and \resultinterval{KEY} its 95% interval.
+% \resultlow and \resulthigh give the ends. For several studies, write \result[NAME]{KEY}.
+\def\rlgridstudy{STUDY}
+\providecommand\rlgridset[4]{%
+  \expandafter\gdef\csname rlgrid/\rlgridstudy/\detokenize{#1}\endcsname##1{##1{#2}{#3}{#4}}}
+\providecommand\rlgridget[3]{\ifcsname rlgrid/#2/\detokenize{#3}\endcsname
+  \csname rlgrid/#2/\detokenize{#3}\endcsname#1\else
+  \PackageError{rlgrid}{numbers.tex of #2 has no key \detokenize{#3}}{}\fi}
+\def\rlgridvalue#1#2#3{#1}\def\rlgridlow#1#2#3{#2}\def\rlgridhigh#1#2#3{#3}
+\def\rlgridinterval#1#2#3{\ensuremath{[#2, #3]}}
+\providecommand\result[2][\rlgridstudy]{\rlgridget\rlgridvalue{#1}{#2}}
+\providecommand\resultlow[2][\rlgridstudy]{\rlgridget\rlgridlow{#1}{#2}}
+\providecommand\resulthigh[2][\rlgridstudy]{\rlgridget\rlgridhigh{#1}{#2}}
+\providecommand\resultinterval[2][\rlgridstudy]{\rlgridget\rlgridinterval{#1}{#2}}
+"""
+NO_END = r"\ensuremath{\cdot}"  # of an interval that there are too few seeds for
+
+Entry = tuple[list[str], list[str]]  # the parts of its key; its value, and its interval's ends
+
+
+def numbers(analysis: Analysis, style: Style, reference: str | None) -> str:
+    lines = [MACROS.replace("STUDY", key_of(analysis.study.name))]
+    entries = list(_about_study(analysis, style))
+    for metric, comparison in analysis.comparisons.items():
+        prefix = [] if comparison is analysis.main else [metric]
+        entries += ((prefix + key, value) for key, value in _of_metric(comparison, reference))
+    keys = [key_of("/".join(key)) for key, _ in entries]
+    seen: set[str] = set()
+    for key, (_, values) in zip(keys, entries, strict=True):
+        while key in seen:  # names that differ only in what a key cannot hold
+            key += "+"
+        seen.add(key)
+        value, low, high, *_ = *values, NO_END, NO_END
+        lines.append(rf"\rlgridset{{{key}}}{{{value}}}{{{low}}}{{{high}}}%")
+    return "\n".join([*lines, ""])
+
+
+def key_of(name: str) -> str:
+    """Return a name with a dash for each character that LaTeX would not read as text."""
+    return re.sub(r"[^A-Za-z0-9_.,=+/\[\]()-]", "-", hide_obvious_secrets(name))
+
+
+def _about_study(analysis: Analysis, style: Style) -> Iterator[Entry]:
+    spent, overall = total(analysis.spent), analysis.main.overall
+    yield ["runs"], [f"{sum(bool(status.result) for status in analysis.statuses):,}"]
+    yield ["envs"], [str(len(overall.envs))]
+    yield ["cpu_hours"], [hours(spent.cpu_seconds)]
+    yield ["gpu_hours"], [hours(spent.gpu_seconds)]
+    for leader in overall.ranking[:1]:
+        yield ["leader"], [for_latex(style.label(leader))]
+
+
+def _of_metric(comparison: Comparison, reference: str | None) -> Iterator[Entry]:
+    for scope in [*comparison.groups, *comparison.envs]:
+        where = [] if scope.kind == "all" else [scope.name]
+        like = largest_mean(scope) if scope.kind == "env" else 1
+        for model, row in scope.rows.items():
+            yield [*where, model, "n"], [str(row.count.n)]
+            for statistic, estimate in (row.raw if scope.kind == "env" else row.normalized).items():
+                yield [*where, model, statistic], _spelled(estimate, like)
+        for pair in _pairs(comparison, scope, reference):
+            if lead := comparison.difference(scope, *pair, TAIL):
+                yield [*where, *pair, "lead"], _spelled(lead, like)
+    if comparison.evidence.ranks:
+        for (first, second), chance in comparison.improvements.items():
+            opposite = Estimate(1 - chance.value, 1 - chance.high, 1 - chance.low)
+            yield [first, second, "improvement"], _spelled(chance)
+            yield [second, first, "improvement"], _spelled(opposite)
+        for first, second in _pairs(comparison, comparison.overall, reference):
+            yield [first, second, "verdict"], [_verdict(comparison, first, second)]
+
+
+def _pairs(comparison: Comparison, scope: Scope, reference: str | None) -> list[tuple[str, str]]:
+    """Return the figures' models in pairs. On a single env, one must be the leader or reference."""
+    models = dict.fromkeys([*comparison.ranked, *filter(None, [reference])])
+    pairs = permutations((model for model in models if model in scope.ranking), 2)
+    central = {*comparison.overall.ranking[:1], reference}
+    return [pair for pair in pairs if scope.kind != "env" or central.intersection(pair)]
+
+
+def _verdict(comparison: Comparison, first: str, second: str) -> str:
+    if comparison.is_ahead(comparison.overall, first, second):
+        return "ahead of"
+    is_behind = comparison.is_ahead(comparison.overall, second, first)
+    return "behind" if is_behind else "not clearly different from"
+
+
+def _spelled(estimate: Estimate, like: float = 1) -> list[str]:
+    figures = estimate if estimate.has_interval else estimate[:1]
+    width = estimate.high - estimate.low
+    return [rf"\ensuremath{{{as_math(text.number(each, like, width))}}}" for each in figures]
