@@ -1,9 +1,10 @@
-"""Every example makes the grid that it should, and known trainers get the commands they take."""
+"""Examples and templates make the grids that they should, and the commands that trainers take."""
 
 import shlex
 import subprocess
 import sys
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -15,15 +16,77 @@ from rlgrid.study import load_study
 from rlgrid.study.checks.twins import twins
 
 EXAMPLES = REPOSITORY / "examples"
+TEMPLATES = REPOSITORY / "templates"
 RUNS = {
-    "rl_zoo": 2 * 2 * 3,
-    "cleanrl_style": 2 * 2 * 3,
     "hydra": 2 * 2 * 3,
     "mlflow": 2 * 2 * 3,
     "sb3_mujoco": 5 * 2 * 5,
     "sb3_dm_control": 21 * 2 * 3,
     "simbav2": (57 + 9) * 2 * 5,
     "pydreamer": 2 * 2 * 3,
+}
+# What follows the interpreter, for each template's last env, model and seed.
+TEMPLATE_COMMANDS = {
+    "cleanrl": (
+        "/study/cleanrl/dqn.py --env-id Acrobot-v1 --seed 2 --total-timesteps 100000 "
+        "--learning-starts 1000 --save-model"
+    ),
+    "dreamerv3": (
+        "/study/dreamerv3/main.py --logdir WORK --task dmc_reacher_easy --seed 2 --run.steps "
+        "100000 --run.save_every 300 --run.log_every 10 --configs dmc_proprio --run.envs 1 "
+        "--agent.imag_length 5"
+    ),
+    "isaac-lab": (
+        "/study/scripts/reinforcement_learning/rsl_rl/train.py --headless --task Isaac-Ant-v0 "
+        "--seed 2 --max_iterations 204 --logger tensorboard env.scene.num_envs=4096 "
+        "agent.num_steps_per_env=24 agent.algorithm.schedule=fixed"
+    ),
+    "playground": (
+        "/study/learning/train_jax_ppo.py --env_name ReacherEasy --seed 2 --num_timesteps "
+        "10000000 --use_tb --num_videos 0 --num_envs=1000 --batch_size=250 --num_minibatches=4 "
+        "--unroll_length=20 --num_evals=11 --entropy_cost=0"
+    ),
+    "rl-zoo": (
+        "-m rl_zoo3.train --algo ppo --env Acrobot-v1 --seed 2 -n 100000 -f WORK --eval-freq "
+        "5000 --eval-episodes 10 --hyperparams " + shlex.quote("policy_kwargs:{'net_arch': [32]}")
+    ),
+    "rllib": (
+        "/study/train.py --algo PPO --env Acrobot-v1 --seed 2 --steps 100000 "
+        + shlex.quote(
+            '--config={"num_env_runners":0,"train_batch_size_per_learner":2000,'
+            '"lr":0.0003,"num_epochs":6}'
+        )
+    ),
+    "sbx": (
+        "/study/train.py --algo tqc --env Hopper-v4 --seed 2 -n 50000 -f WORK --eval-freq 5000 "
+        "--eval-episodes 10"
+    ),
+    "skrl": "/study/examples/gymnasium/torch_gymnasium_pendulumnovel_td3.py --headless --seed 2",
+    "stoix": (
+        "/study/stoix/systems/q_learning/ff_pqn.py env=gymnax/acrobot arch.seed=2 "
+        "arch.total_timesteps=500000 'hydra.searchpath=[file:///study/stoix/configs]' "
+        "logger.loggers.tensorboard.enabled=true logger.checkpointing.save_model=true "
+        "arch.total_num_envs=16 arch.num_evaluation=5 system.rollout_length=125"
+    ),
+    "tdmpc2": (
+        "/study/tdmpc2/train.py task=cheetah-run seed=2 steps=100000 enable_wandb=false "
+        "save_video=false model_size=5 eval_freq=5000 mpc=false"
+    ),
+    "tianshou": (
+        "/study/examples/mujoco/mujoco_sac.py --task Hopper-v5 --seed 2 --epoch 10 "
+        "--epoch_num_steps=5000 --num_training_envs=1 --num_test_envs=4 --start_timesteps=1000"
+    ),
+    "torchrl": (
+        "/study/sota-implementations/td3/td3.py env.name=InvertedPendulum-v5 env.seed=2 "
+        "collector.total_frames=30000 logger.backend=csv collector.init_random_frames=5000 "
+        "collector.env_per_collector=1 logger.eval_iter=5000"
+    ),
+    "trl": (
+        "-m trl.scripts.grpo --dataset_name trl-lib/DeepMath-103K --seed 2 --max_steps 200 "
+        "--output_dir model --save_strategy no --report_to tensorboard --model_name_or_path "
+        "Qwen/Qwen2.5-0.5B-Instruct --reward_funcs accuracy_reward --logging_steps 1 "
+        "--loss_type dr_grpo --scale_rewards none"
+    ),
 }
 
 
@@ -60,32 +123,49 @@ def test_every_example_is_planned_and_listed(path):
     assert f"]({path.name})" in (EXAMPLES / "README.md").read_text()
 
 
-def test_cleanrl_gets_tyro_flags():
-    assert command_line(example_run("cleanrl_style", "CartPole-v1", "fixed")) == (
-        "python /study/examples/trainers/tyro_tensorboard.py --env-id CartPole-v1 --seed 0 "
-        "--total-timesteps 20000 --no-adaptive --noise 0.5"
-    )
+def test_every_template_has_its_command_here():
+    assert {path.stem for path in TEMPLATES.iterdir()} == set(TEMPLATE_COMMANDS)
 
 
-def test_rl_zoo_gets_one_list_of_python_values_or_none():
-    start = (
-        "python -m rl_zoo3.train --algo ppo --env Acrobot-v1 --seed 0 -n 100000 -f WORK "
-        "--eval-freq 5000"
-    )
-    assert command_line(example_run("rl_zoo", "Acrobot-v1", "ppo")) == start
-    assert shlex.split(command_line(example_run("rl_zoo", "Acrobot-v1", "ppo-small"))) == [
-        *start.split(),
-        *("--hyperparams", "policy_kwargs:{'net_arch': [32]}"),
-    ]
+@pytest.mark.parametrize("name", TEMPLATE_COMMANDS)
+def test_a_template_gives_the_command_that_its_trainer_takes(name):
+    study = load_study(TEMPLATES / f"{name}.yaml")
+    assert len(study.runs) == (1 if name == "trl" else 2) * 2 * 3
+    assert not twins(study.all_runs)
+    assert command_line(study.runs[-1]) == f"/study/.venv/bin/python {TEMPLATE_COMMANDS[name]}"
+    assert launch(study.runs[-1]).cwd.name == "work"
 
 
-def test_rl_zoo_counts_four_atari_frames_as_a_step():
-    def scales(*assignments):
-        runs = load_study(EXAMPLES / "rl_zoo.yaml", assignments).runs
-        return {run.env: run.trainer["metrics"]["scale"] for run in runs}
+@pytest.mark.parametrize("name", TEMPLATE_COMMANDS)
+def test_a_template_says_how_to_install_its_trainer_and_is_listed(name):
+    lines = (TEMPLATES / f"{name}.yaml").read_text().splitlines()
+    about = list(takewhile(lambda line: line.startswith("#"), lines))
+    assert 2 <= len(about) <= 4
+    assert about[-1].startswith("#   "), "the last line is the command"
+    assert f"](../templates/{name}.yaml)" in (REPOSITORY / "docs/templates.md").read_text()
 
-    assert scales() == {"CartPole-v1": 1, "Acrobot-v1": 1}
-    assert scales("use=atari") == {"PongNoFrameskip-v4": 0.25}
+
+@pytest.mark.parametrize("name", ["dreamerv3", "playground"])
+def test_the_preset_cpu_asks_for_no_gpu(name):
+    def gpus(*assignments):
+        runs = load_study(TEMPLATES / f"{name}.yaml", assignments).runs
+        return {run.resources["gpus"] for run in runs}
+
+    assert (gpus(), gpus("use=cpu")) == ({1}, {0})
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "value"),
+    [("rllib", "RAY_USAGE_STATS_ENABLED", "0"), ("trl", "HF_HUB_DISABLE_TELEMETRY", "1")],
+)
+def test_telemetry_is_off(name, variable, value):
+    assert launch(load_study(TEMPLATES / f"{name}.yaml").runs[0]).environ[variable] == value
+
+
+def test_isaac_labs_iterations_are_scaled_to_steps():
+    run = load_study(TEMPLATES / "isaac-lab.yaml", ["params={env.scene.num_envs: 100}"]).runs[0]
+    assert "--max_iterations 8334 " in command_line(run)
+    assert run.metrics["scale"] == 100 * 24
 
 
 def test_simbav2s_save_path_leads_from_its_checkout_into_work(tmp_path):
