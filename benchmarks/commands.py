@@ -5,6 +5,7 @@ Each has sweeps, parents, two evaluations, an extra metric, a preset, and code o
 
 import argparse
 import shlex
+import shutil
 import sys
 
 from copies import finish
@@ -37,6 +38,7 @@ COMMANDS = [
     *("--help", "schema", "status", "status --all", "status --json", f"show {RUN}", f"logs {RUN}"),
     *(f"commands {RUN}", "commands", "diff", f"diff {RUN} {OTHER}", "best", "ls", "gc", "keep"),
     *("stop", f"retry {RUN}", f"debug {RUN} --fresh", "doctor", "refresh", "init ../new"),
+    *("archive a.zip", "archive --anonymous a.zip", f"reproduce {RUN}"),
     f"reset {RUN}",
 ]
 REFUSED = ("best", f"retry {RUN}")  # nothing is tuned, and nothing has failed
@@ -67,13 +69,21 @@ def prepare(study: StudyFolder) -> None:
 
 def seconds(study: StudyFolder) -> dict[str, float]:
     commands = {"snakemake, with the report to build": [SNAKEMAKE], "snakemake": [SNAKEMAKE]}
+    commands["snakemake -n, with as many runs to come"] = [SNAKEMAKE, "-n", "--config", "version=2"]
     for call in FRAMES:
         program = f"import rlgrid; rlgrid.load(){call}"
         commands[f"rlgrid.load(){call}"] = [sys.executable, "-c", program]
     for words in COMMANDS:
         refused = ["sh", "-c", '! "$0" "$@"'] * (words in REFUSED)
         commands[f"rlgrid {words}"] = [*refused, SNAKEMAKE.with_name("rlgrid"), *shlex.split(words)]
-    return {name: measure(*command, cwd=study.root).cpu for name, command in commands.items()}
+    costs = {name: measure(*command, cwd=study.root).cpu for name, command in commands.items()}
+    colleague = study.root.with_name("new")  # which `init` has made
+    for name in [*CODE, "config.yaml"]:
+        (colleague / name).parent.mkdir(exist_ok=True)
+        shutil.copy(study.root / name, colleague / name)
+    for name in ("rlgrid merge", "rlgrid merge, again"):
+        costs[name] = measure(SNAKEMAKE.with_name("rlgrid"), "merge", study.root, cwd=colleague).cpu
+    return costs
 
 
 if __name__ == "__main__":

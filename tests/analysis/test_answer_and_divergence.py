@@ -154,7 +154,7 @@ def test_notes_are_grouped_by_their_text(tmp_path):
     statuses = made.statuses()
     for status, notes in zip(statuses, [["odd"], [], ["odd", "late"]], strict=True):
         status.result = replace(status.result, notes=notes)
-    found = list(about_runs(statuses, Style(made.study.file.report, {}, [], tmp_path)))
+    found = list(about_runs(statuses, Style(made.study.file.report, {}, [], tmp_path), set()))
     assert ("Note on 2 runs", "A m seed 0, A m seed 2: odd") in found
     assert ("Note on 1 run", "A m seed 2: late") in found
 

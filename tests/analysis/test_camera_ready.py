@@ -125,8 +125,8 @@ def test_a_paper_in_two_columns_builds_from_all_files(tmp_path, require):
     assert not re.findall(r".*(?:Overfull|undefined|multiply defined).*", answer.stdout)
 
     numbers = (study.report / "numbers.tex").read_text()
-    assert r"\rlgridset{A_b/ppo/mean}{\ensuremath{575.0}}" in numbers
-    assert re.search(r"\{A_b/ours\S*=0.001\]/ppo/lead\}\{\\ensuremath\{500", numbers)
+    assert r"\rlgridset{A_b/ppo/mean}{575}{" in numbers
+    assert re.search(r"\{A_b/ours\S*=0.001\]/ppo/lead\}\{500\}", numbers)
     assert re.search(r"\{ppo/ours\S*=0.001\]/verdict\}\{behind\}", numbers)
     settings = (study.report / "hyperparameters.md").read_text()
     assert r"| learning\_rate | 0.001 | 0.0001, 0.0003, 0.001 |" in settings

@@ -1,5 +1,7 @@
 """Runs that get the same command are refused when they are about to train."""
 
+from dataclasses import replace
+
 import pytest
 
 from rlgrid import UserError
@@ -67,3 +69,11 @@ def test_twins_do_not_train_but_stored_ones_are_reported(tmp_path, text, trainer
 def test_runs_that_the_trainer_can_tell_apart_train(tmp_path, text, trainer):
     study = study_with(tmp_path, text, trainer)
     check_scripts(study, study.all_runs, tmp_path)
+
+
+def test_a_winner_may_equal_another_models_params(tmp_path):
+    models = "{m: {params: {x: 1}}, n: {tune: {space: {x: [1, 2]}, budget: 2}}}"
+    study = study_with(tmp_path, f"envs: A\nsteps: 100\nmodels: {models}", "command: 'x {params}'")
+    study = replace(study, runs=study.grid.runs({("A", "n"): {"x": 1}}))
+    assert twins(study.runs) and not twins(study.runs, study.tuned_models)
+    check_scripts(study, study.runs, tmp_path)

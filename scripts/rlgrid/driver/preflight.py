@@ -109,7 +109,7 @@ def pull_images(study: Study, runs: list[Run], root: Path, backend: Backend) -> 
 def _check_twins(study: Study, runs: list[Run]) -> None:
     """Refuse two models that give their trainer the same command, if either is to train."""
     to_train = {(run.env, run.label) for run in runs}
-    for pair in twins.twin_pairs(study.all_runs if runs else []):
+    for pair in twins.twin_pairs(study.all_runs if runs else [], study.tuned_models):
         if any((run.env, run.label) in to_train for run in pair):
             trainer = pair[1].trainer
             key = ["trainers", trainer["name"], "roles" if trainer["roles"] else "command"]

@@ -34,6 +34,12 @@ class Study:
         """The compared runs, with each parent ahead of its first child."""
         return self.with_parents(self.runs)
 
+    @property
+    def tuned_models(self) -> set[str]:
+        """The models that get their params from a tuning, their own or another's."""
+        takers = self.grid.winner_taken_from if self.grid else {}
+        return {tuning.model for tuning in self.tunings} | {model for _, model in takers}
+
     def with_parents(self, runs: list[Run]) -> list[Run]:
         """Return these runs and their ancestors, each parent ahead of its first child."""
         ordered: dict[str, Run] = {}

@@ -77,7 +77,7 @@ def about_running(analysis: Analysis, style: Style) -> Iterator[Finding]:
         )
 
 
-def about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
+def about_runs(statuses: list[Status], style: Style, tuned: set[str]) -> Iterator[Finding]:
     if states := Counter(status.state for status in statuses if not status.result):
         parts = ", ".join(f"{count:,} {state}" for state, count in states.items())
         yield Finding("Missing runs", f"{states.total():,} of {len(statuses):,}: {parts}.")
@@ -89,7 +89,7 @@ def about_runs(statuses: list[Status], style: Style) -> Iterator[Finding]:
         yield Finding(f"Note on {counted(len(runs), 'run')}", f"{listed(runs)}: {note}")
     if rest := {run: None for runs in list(noted.values())[MAX_NOTES:] for run in runs}:
         yield Finding("More notes", f"`rlgrid show` has those of {listed(rest)}.")
-    if warning := twins([status.run for status in statuses]):
+    if warning := twins([status.run for status in statuses], tuned):
         yield Finding("Identical runs", warning)
     if unseeded := list(dict.fromkeys(s.run.label for s in statuses if not s.run.takes_seed)):
         yield Finding(

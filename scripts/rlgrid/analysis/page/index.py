@@ -82,7 +82,7 @@ def render(
         caveats=[
             *caveats.about_running(analysis, style),
             *caveats.about_divergence(comparison, style),
-            *caveats.about_runs(statuses, style),
+            *caveats.about_runs(statuses, style, study.tuned_models),
             *caveats.about_comparison(comparison, style),
             *tuning.caveats(study, style),
             *about_code,

@@ -76,8 +76,11 @@ def _settings(
         by_value: dict[str, dict[str, None]] = defaultdict(dict)
         for env, own in given:
             by_value[own.get(name, UNSET)][env] = None
+        usual = max(by_value, key=lambda value: len(by_value[value]))
         for value, on in by_value.items():
-            where = listed(map(style.label, on), 6) if on.keys() != envs else "some seeds"
+            where = listed(map(style.label, on), 12)
+            if on.keys() == envs or (value == usual and len(on) > 2):
+                where = "otherwise" if value == usual else "some seeds"
             setting = style.label(name) + (f" ({where})" if len(by_value) > 1 else "")
             yield setting, value, searched.get(name, "")
 

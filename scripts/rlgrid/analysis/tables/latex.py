@@ -48,7 +48,13 @@ class Layout(NamedTuple):
     widest_name: float  # a longer one takes several lines
 
 
-LAYOUTS = Layout(False, 300), Layout(True, 300), Layout(True, 90), Layout(True, 62)
+LAYOUTS = (
+    Layout(False, 300),
+    Layout(True, 300),
+    Layout(True, 130),
+    Layout(True, 90),
+    Layout(True, 62),
+)
 SPLIT_LAYOUT = Layout(True, 90)
 LatexRow = list[list[CellLine]]
 

@@ -19,8 +19,10 @@ from rlgrid.words import hours
 MACROS = r"""% \result{KEY} gives a value below, and \resultinterval{KEY} its 95% interval.
 % \resultlow and \resulthigh give the ends. For several studies, write \result[NAME]{KEY}.
 \def\rlgridstudy{STUDY}
-\providecommand\rlgridset[4]{%
+\providecommand\rlgridstore[4]{%
   \expandafter\gdef\csname rlgrid/\rlgridstudy/\detokenize{#1}\endcsname##1{##1{#2}{#3}{#4}}}
+\providecommand\rlgridplain[2]{\rlgridstore{#1}{#2}{?}{?}}
+\providecommand\rlgridset[4]{\rlgridstore{#1}{\ensuremath{#2}}{\ensuremath{#3}}{\ensuremath{#4}}}
 \providecommand\rlgridget[3]{\ifcsname rlgrid/#2/\detokenize{#3}\endcsname
   \csname rlgrid/#2/\detokenize{#3}\endcsname#1\else
   \PackageError{rlgrid}{numbers.tex of #2 has no key \detokenize{#3}}{}\fi}
@@ -31,7 +33,6 @@ MACROS = r"""% \result{KEY} gives a value below, and \resultinterval{KEY} its 95
 \providecommand\resulthigh[2][\rlgridstudy]{\rlgridget\rlgridhigh{#1}{#2}}
 \providecommand\resultinterval[2][\rlgridstudy]{\rlgridget\rlgridinterval{#1}{#2}}
 """
-NO_END = r"\ensuremath{\cdot}"  # of an interval that there are too few seeds for
 
 Entry = tuple[list[str], list[str]]  # the parts of its key; its value, and its interval's ends
 
@@ -48,8 +49,8 @@ def numbers(analysis: Analysis, style: Style, reference: str | None) -> str:
         while key in seen:  # names that differ only in what a key cannot hold
             key += "+"
         seen.add(key)
-        value, low, high, *_ = *values, NO_END, NO_END
-        lines.append(rf"\rlgridset{{{key}}}{{{value}}}{{{low}}}{{{high}}}%")
+        macro = "rlgridset" if len(values) > 1 else "rlgridplain"
+        lines.append(f"\\{macro}{''.join(f'{{{part}}}' for part in [key, *values])}%")
     return "\n".join([*lines, ""])
 
 
@@ -104,6 +105,7 @@ def _verdict(comparison: Comparison, first: str, second: str) -> str:
 
 
 def _spelled(estimate: Estimate, like: float = 1) -> list[str]:
-    figures = estimate if estimate.has_interval else estimate[:1]
+    """Return the value and its interval's ends. With too few seeds, those are question marks."""
     width = estimate.high - estimate.low
-    return [rf"\ensuremath{{{as_math(text.number(each, like, width))}}}" for each in figures]
+    figures = [as_math(text.number(each, like, width)) for each in estimate]
+    return figures if estimate.has_interval else [figures[0], "?", "?"]

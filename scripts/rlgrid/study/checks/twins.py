@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 from rlgrid.runs import hydra
@@ -10,19 +10,23 @@ from rlgrid.runs.command import commands, fill, fill_command, param_values, plac
 from rlgrid.runs.run import HASHED_TRAINER_DEFAULTS, Run
 
 
-def twins(runs: list[Run]) -> str | None:
+def twins(runs: list[Run], tuned: Set[str] = frozenset()) -> str | None:
     """Return the message for the first pair of twins, or None if there is none."""
-    return next((explain(first, second) for first, second in twin_pairs(runs)), None)
+    return next((explain(first, second) for first, second in twin_pairs(runs, tuned)), None)
 
 
-def twin_pairs(runs: list[Run]) -> Iterator[tuple[Run, Run]]:
-    """Yield the pairs of twins. Only the first seed of each env and model is looked at."""
+def twin_pairs(runs: list[Run], tuned: Set[str]) -> Iterator[tuple[Run, Run]]:
+    """Yield the pairs of twins. Only the first seed of each env and model is looked at.
+
+    The winner of a `tuned` model may well equal another model's params, so it has no twin there.
+    """
     first_seeds = {(run.env, run.label): run.seed for run in reversed(runs)}
     seeds = set(first_seeds.values())
-    first: dict[str, Run] = {}
+    first: dict[tuple[str, str], Run] = {}
     for run in runs:
         if run.seed in seeds and (given := _trainer_input(run)):
-            twin = first.setdefault(given, run)
+            has_won = run.purpose == "compared" and run.model in tuned
+            twin = first.setdefault((given, run.model if has_won else ""), run)
             if twin.hash != run.hash:  # equal hashes, as of two models' parents, are no twins
                 yield twin, run
 
