@@ -17,7 +17,7 @@ trainers:
     python: "{root}/.venv/bin/python"
     command: >-
       python {root}/stoix/systems/{algo}.py env={env} arch.seed={seed} arch.total_timesteps={steps}
-      hydra.searchpath=[file://{root}/stoix/configs] logger.loggers.tensorboard.enabled=true
+      hydra.searchpath=[{root}/stoix/configs] logger.loggers.tensorboard.enabled=true
       logger.checkpointing.save_model=true {params}
     param_style: "{key}={value}"
     metrics:

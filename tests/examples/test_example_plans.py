@@ -64,7 +64,7 @@ TEMPLATE_COMMANDS = {
     "skrl": "/study/examples/gymnasium/torch_gymnasium_pendulumnovel_td3.py --headless --seed 2",
     "stoix": (
         "/study/stoix/systems/q_learning/ff_pqn.py env=gymnax/acrobot arch.seed=2 "
-        "arch.total_timesteps=500000 'hydra.searchpath=[file:///study/stoix/configs]' "
+        "arch.total_timesteps=500000 'hydra.searchpath=[/study/stoix/configs]' "
         "logger.loggers.tensorboard.enabled=true logger.checkpointing.save_model=true "
         "arch.total_num_envs=16 arch.num_evaluation=5 system.rollout_length=125"
     ),
