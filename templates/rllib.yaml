@@ -17,7 +17,6 @@ trainers:
     command: >-
       python {root}/train.py --algo {algo} --env {env} --seed {seed} --steps {steps} --config={params}
     environ: {RAY_USAGE_STATS_ENABLED: "0"}
-    code: "!/tmp/ray" # Ray's scratch files, which would outdate the runs
     resume: continue # Tune finds its own checkpoint
     metrics:
       path: "tune/*/result.json"

@@ -359,3 +359,18 @@ def test_any_python_runs_and_is_outdated(tmp_path, python, flags):
     assert (tmp_path / project.status(run).log).read_text() == ""
     write(tmp_path, {"lib.py": "V = 222"})
     assert project.changes() == ["lib.py"]
+
+
+def test_the_scratch_files_of_ray_are_no_inputs(tmp_path):
+    scratch = tmp_path / "ray"
+    script = HEAD + (
+        f"session = Path({str(scratch)!r}, 'session_1')\n"
+        "session.mkdir(parents=True)\n"
+        "(session / 'raylet.json').write_text('1')\n"
+        "subprocess.run(['wc', HERE / 'train.py', session.parent, session, session / 'raylet.json'])\n"
+        "log(1)"
+    )
+    project = Project(tmp_path / "project", {"train.py": script})
+    project.train()
+    write(scratch, {"session_1/raylet.json": "2", "session_2/raylet.json": "3"})
+    assert not project.changes()

@@ -48,6 +48,7 @@ PATH = "/it's here/ALE_Pong~1"
         ('dir="{work_dir}"', PATH),
         ("dirs=[{work_dir}/a, b, {seed}]", [PATH + "/a", "b", 3]),
         ("dirs={log: {work_dir}, n: {seed}}", {"log": PATH, "n": 3}),
+        ("dirs=[file://{work_dir}/a]", [f"file://{PATH}/a"]),
         ("name={run_id}", "12e3"),
         ("number={seed}0", 30),
         ("devices=[{gpu}]", [0, 1]),

@@ -16,7 +16,7 @@ _KEY = re.compile(r"(?:--[\w-]+=)?[+~]{0,2}[\w${][\w${}.@/-]*=")
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # One value or key inside a list or mapping.
-_ITEM = re.compile(rf"{_QUOTED}|(?:{PLACEHOLDER.pattern}|[^\[\]{{}},:'\" ])+", re.DOTALL)
+_ITEM = re.compile(rf"{_QUOTED}|(?:{PLACEHOLDER.pattern}|://|[^\[\]{{}},:'\" ])+", re.DOTALL)
 # Text that needs no quotes, unless Hydra would read it as something other than text.
 _PLAIN = re.compile(r"[\w./:+@%-]*", re.ASCII)
 _NOT_READ_AS_TEXT = re.compile(r"(?i)|true|false|null|[-+]?(inf|nan|[\d_.]+(e[-+]?[\d_]+)?)")

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 
 from rlgrid.runs.file_kinds import FOR_LIBRARIES, PROGRAMS, SHARDS, is_code
@@ -24,6 +24,7 @@ from rlgrid.watch.project_files import (
     named_paths,
     text_of,
 )
+from rlgrid.watch.site.rlgrid_hook.journal import is_scratch
 
 # A file's name. Its stem is empty or a placeholder if the name is built, as in f"{level}.png".
 FILE_NAME = re.compile(r"(?:%\w|\$\w+|([\w-]*))(\.\w+)(?![\w(.])")
@@ -220,7 +221,7 @@ class UnseenReads:
         written = {str(self._root), *self._seen.outputs, *self._seen.paths["mkdir"]}
         for folder in filter(Path.is_dir, paths):
             if not any(f"{path}/".startswith(f"{folder}/".replace("//", "/")) for path in written):
-                yield from files_below(folder)
+                yield from filterfalse(self._is_scratch, files_below(folder))
 
     def _is_opaque(self, start: ProgramStart) -> bool:
         """Return whether a command can reach the project, and is not just a reporting Python."""
@@ -257,8 +258,12 @@ class UnseenReads:
         return [path for path in named if path.is_file() and not self._is_ignored(path)]
 
     def _is_ignored(self, path: Path) -> bool:
-        """Return whether a path is the job's own, or installed."""
-        return f"{path}/".startswith(self._seen.own) or is_installed(path, self._root)
+        """Return whether a path is the job's own, a library's scratch, or installed."""
+        is_own = f"{path}/".startswith(self._seen.own)
+        return is_own or self._is_scratch(str(path)) or is_installed(path, self._root)
+
+    def _is_scratch(self, path: str) -> bool:
+        return is_scratch(path) and not is_within(path, self._root)
 
 
 def _suffix(path: str) -> str:

@@ -21,6 +21,11 @@ SAMPLE = 2**16  # bytes that a checksum takes from each of three places in a fil
 real_open, real_os_open, real_stat = open, os.open, os.stat
 
 
+def is_scratch(path: str) -> bool:
+    """Return whether a library keeps this path for its own passing files."""
+    return any(part in path for part in SCRATCH)
+
+
 def encode(*fields: object) -> bytes:
     return b"\0".join(os.fsencode(f"={field}") for field in fields) + END
 
@@ -132,7 +137,7 @@ class JournalWriter(JournalHeader):
             return path
         if folder.startswith(self._elsewhere) and not folder.startswith(NOT_SYSTEM):
             return None
-        if any(part in folder for part in SCRATCH):
+        if is_scratch(folder):
             return None
         parent, name = os.path.split(path)
         return None if parent == self._home and name.startswith(".") else path
