@@ -52,8 +52,38 @@ def test_their_curves_scores_and_extra_metrics_reach_the_report(tmp_path):
     means = {row["metric"]: float(row["raw"]) for row in rows}
     assert means == pytest.approx({"return": 6, "cost": 12, "early": 6})
     assert runs_of(study)[0].points == [(50, 2), (75, 3), (100, 4)]
-    for note in ["1 run left out for ending early", "no return: old/A__dqn__0__16", "matches B"]:
-        assert note in page
+    assert "1 run left out for ending early: old/A__dqn__2__1700000000." in page
+    assert "no return: old/A__dqn__0__16" in page and "matches B" in page
+
+
+@pytest.mark.parametrize(
+    ("ending", "score", "notes"),
+    [
+        ("100,4.5\n", 4.5, []),
+        ("100,4.5", 4.5, []),
+        ("10", 2.5, ["unfinished"]),
+        ("100,", 2.5, ["no number after", "unfinished"]),
+        ("100,-", 2.5, ["unfinished", "no number"]),
+        ("75,3,80,3.5\n100,4.5\n", 4.5, ["line 4 of log.csv has 4 cells"]),
+    ],
+)
+def test_a_whole_last_row_counts_and_a_dropped_row_is_noted(tmp_path, ending, score, notes):
+    (folder := tmp_path / "old/A__dqn__0__1").mkdir(parents=True)
+    (folder / "log.csv").write_text(f"step,return\n0,1\n50,2.5\n{ending}")
+    study = study_of(tmp_path, metrics={"format": "csv", "path": "log.csv", "kind": "eval"})
+    found = read_baselines(study.study, tmp_path)
+    assert [run.score for run in found.runs] == [score]
+    assert all(part in note for part, note in zip(notes, found.notes, strict=True))
+
+
+def test_a_label_reaches_the_baseline_of_that_model(tmp_path):
+    for model in ("m", "dqn", "sac"):
+        old_run(tmp_path, f"A__{model}__0__1", 4)
+    study = study_of(tmp_path, name="2018")
+    study.edit(report={"labels": {"m": "M", "dqn": "DQN", "sac": "SAC", "sac (2018)": "Old"}})
+    study.finish_all(lambda run: 1.0)
+    assert "Nothing is called" not in study.write_without_figures()
+    assert "| Env | M | DQN (2018) | M (2018) | Old |" in (study.report / "envs.md").read_text()
 
 
 def test_they_are_read_once_and_again_after_a_change(tmp_path, monkeypatch):
@@ -81,6 +111,7 @@ def test_single_files_a_name_and_a_step(tmp_path):
     ("entry", "problem"),
     [
         ({"metrics": {"format": "csv"}}, "metrics: {format: tensorboard, return: charts/return}"),
+        ({"metrics": METRICS | {"return": "wrong"}}, "give the baseline:"),
         ({"path": "old/{env}__{model}__*"}, "give the same seed of"),
         ({"scale": 2}, "with `metrics`, put `scale` there"),
         ({"metrics": {"scale": "{params.n}"}}, "must be a number"),

@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import math
+import re
 
 import pytest
 from made_up_runs import MadeUpStudy
@@ -169,7 +170,7 @@ def test_curves_are_scored_at_the_step_asked_for_and_never_at_their_best(tmp_pat
     text = "env,seed,step,score\nA,0,3,7\nA,0,1,9\nA,0,2,5\nA,1,1,8\nA,2,2,nan\n"
     runs, notes = read(tmp_path, text, scale=1000, step=2000)
     assert [score for *_, score in runs] == pytest.approx([5, None, math.nan], nan_ok=True)
-    assert "1 run left out for ending early" in notes
+    assert re.search(r"1 run left out for ending early: A \S+ seed 1\.", notes)
 
 
 def test_the_report_follows_the_file_even_when_it_breaks(tmp_path):

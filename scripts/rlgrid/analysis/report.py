@@ -35,8 +35,10 @@ class ReportWriter:
     @cached_property
     def style(self) -> Style:
         returns = self.analysis.comparisons[RETURN]
-        family = returns.evidence.family
-        return Style(self.study.file.report, family, returns.shown, self.analysis.root)
+        evidence, root = returns.evidence, self.analysis.root
+        return Style(
+            self.study.file.report, evidence.family, returns.shown, root, evidence.published
+        )
 
     @cached_property
     def differences(self) -> Differences:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -25,17 +25,27 @@ MARKERS = dict(zip("osD^vP*<>p", "●■◆▲▼✚★◄►⬟", strict=True))
 SLOTS = RESULTS / ".colours.json"
 
 
+def without_source(baseline: str) -> str:
+    """Return the `ppo` of `ppo (last year)`."""
+    return baseline.rpartition(" (")[0] or baseline
+
+
 class Style:
     """The labels, colours and markers of a report.
 
     `family` has each model's name without its swept values. `shown` has the models in the figures,
-    which each get a slot: an index into COLOURS and MARKERS.
+    which each get a slot: an index into COLOURS and MARKERS. `published` has the baselines.
     """
 
     def __init__(
-        self, settings: Report, family: dict[str, str], shown: list[str], root: Path
+        self,
+        settings: Report,
+        family: dict[str, str],
+        shown: list[str],
+        root: Path,
+        published: Container[str] = (),
     ) -> None:
-        self._settings, self.family = settings, family
+        self._settings, self.family, self._published = settings, family, published
         self.slots = self._assign_slots(shown, root / SLOTS)
 
     def label(self, name: str) -> str:
@@ -48,7 +58,8 @@ class Style:
         """Each model's label. Variants that differ only in a secret are numbered."""
         labels, seen = {}, Counter[str]()
         for model, family in self.family.items():
-            plain = self._settings.label(model, family)
+            stem = without_source(model) if model in self._published else family
+            plain = self._settings.label(model, stem)
             label = hide_obvious_secrets(plain)
             if plain.endswith("]") and not label.endswith("]"):  # hiding removed the "]"
                 label += "]"

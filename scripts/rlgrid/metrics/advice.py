@@ -52,14 +52,14 @@ class Source(NamedTuple):
     blocks: list[Block]  # the likeliest first
 
 
-def what_was_logged(work: Path) -> str:
+def what_was_logged(work: Path, owner: str = "trainer") -> str:
     """Return lines on the run's logs and output, which end with a block to paste. May be empty."""
     sources = [*_logs(work), *_printed(work)]
     distinct = {source.found: source for source in reversed(sources)}
     lines = [f"  {source.where}: {source.found}" for source in reversed(distinct.values())]
     blocks = (block for source in sources for block in source.blocks)
     if block := next((block for block in blocks if _gives_curve(work, block)), None):
-        advice = "If this is the return, give the trainer"
+        advice = f"If this is the return, give the {owner}"
         if block.get("step") == "index":
             advice = "If this is the return, add the steps between two values as `scale`, and use"
         lines += [f"{advice}:", f"    metrics: {_as_yaml(block)}"]

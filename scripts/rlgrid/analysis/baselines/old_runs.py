@@ -1,6 +1,7 @@
 """Run folders from before rlgrid, read as a trainer's logs are, and then cached."""
 
 import glob
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,16 @@ from typing import Any
 import msgspec
 
 from rlgrid.files import fingerprint, stamp, writing
-from rlgrid.metrics import ExtraCurve, NoReturn, read_curve
+from rlgrid.metrics import ExtraCurve, MetricsError, NoReturn, read_curve
+from rlgrid.metrics.formats.line_log import LINE_ENDS, LineLog
 from rlgrid.metrics.log import open_log
 from rlgrid.runs import extra_file
 from rlgrid.runs.job_folder import RESULTS
 
 CACHE = RESULTS / ".old-runs"
 SUMMARY = "rlgrid-curves.msgpack"  # which `rlgrid archive` puts in place of a folder's logs
+RULES = 2  # raise it when the same logs come to give another `OldRun`
+CUT_LINE = "The last line of its log is unfinished, and is left out."
 
 Settings = dict[str, Any]
 
@@ -42,7 +46,7 @@ class OldRuns:
         """Return a digest that changes with the run's logs."""
         work, settings = _place(self._root / path, settings)
         files = [work / SUMMARY, *open_log(work, settings).files().values()]
-        return fingerprint(path, settings, list(map(stamp, files)), extra_file.RULES)
+        return fingerprint(path, settings, list(map(stamp, files)), extra_file.RULES, RULES)
 
     def read(self, path: str, settings: Settings) -> OldRun:
         """Raise MetricsError if the logs cannot be read as the settings say."""
@@ -78,8 +82,39 @@ def _encoded(path: Path, settings: Settings) -> msgspec.Raw:
 
 
 def _read_logs(work: Path, settings: Settings) -> OldRun:
-    try:  # as `live`, since an old run may have been killed in the middle of a line
-        curve = read_curve(work, settings, live=True, also=settings["also"].values())
+    """Read a run as a finished one. If that fails, as after a kill, take its whole rows."""
+    damage = []
+    try:
+        run = _scored(work, settings, live=False)
+    except MetricsError as error:
+        run, damage = _scored(work, settings, live=True), [f"It is read only in part: {error}"]
+    # A live read never takes a line without an end, so it differs if that line has counted.
+    if _lacks_line_end(work, settings) and (
+        damage or _numbers(run) == _numbers(_scored(work, settings, live=True))
+    ):
+        run.notes.append(CUT_LINE)
+    run.notes += damage
+    return run
+
+
+def _numbers(run: OldRun) -> bytes:
+    """Return a run's scores and curves in a form in which NaN equals NaN."""
+    return msgspec.msgpack.encode([run.returns, run.extra])
+
+
+def _lacks_line_end(work: Path, settings: Settings) -> bool:
+    log = open_log(work, settings)
+    for path in log.files().values() if isinstance(log, LineLog) else ():
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+            if file.read() not in (b"", *LINE_ENDS):
+                return True
+    return False
+
+
+def _scored(work: Path, settings: Settings, live: bool) -> OldRun:
+    try:
+        curve = read_curve(work, settings, live=live, also=settings["also"].values())
     except NoReturn as error:
         return OldRun(None, notes=[str(error)])
     assert curve.extra

@@ -20,6 +20,7 @@ from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import ADVICE
 from rlgrid.study import Study
 from rlgrid.study.planning.selection import matches
+from rlgrid.study.sections.baselines import Baseline
 from rlgrid.words import counted, listed
 
 MIN_PROGRESS = 0.9  # the share of the steps that a published run must reach to be scored
@@ -86,10 +87,14 @@ def baseline_files(study: Study, root: Path) -> list[Path]:
 
 def old_run_paths(study: Study, root: Path) -> Iterator[tuple[str, Settings]]:
     for entry in study.file.baselines:
-        if entry.metrics:
-            settings = entry.metrics.model_dump(by_alias=True)
+        if settings := _log_settings(entry):
             for path in find_paths(entry.path.rstrip("/"), root, with_folders=True):
                 yield path, settings
+
+
+def _log_settings(entry: Baseline) -> Settings:
+    """Return how an entry's old runs are read. Empty for a table of scores."""
+    return entry.metrics.model_dump(by_alias=True) if entry.metrics else {}
 
 
 def old_run_keys(study: Study, root: Path) -> list[str]:
@@ -186,7 +191,9 @@ class _BaselineReader:
         self.kind = (self.entry.metrics or self.entry).kind
         self.without_return: dict[str, str] = {}  # why, for each such folder
         self.remarks: dict[str, list[str]] = defaultdict(list)  # the folders that have each note
-        self.tally = Counter[str]()  # of what `notes` reports
+        self.tally = Counter[str]()  # of the rows and cells that `notes` reports
+        self.short: list[str] = []  # the runs that end early
+        self.late: list[str] = []  # the runs that have no point up to `step`
         self.cells: dict[tuple[str, str], dict[str, _SeedScores]] = defaultdict(dict)  # by seed
         self._match_env = cache(partial(match_env, envs=self.envs))
 
@@ -194,25 +201,25 @@ class _BaselineReader:
         return self.study.source.error(["baselines", self.index, *key], problem)
 
     def read(self, root: Path) -> list[PublishedRun]:
-        entry, selected = self.entry, self._selected_envs()
+        entry, selected, settings = self.entry, self._selected_envs(), _log_settings(self.entry)
         files = find_files(entry, root, lambda name: bool(self._env(name)))
         if not files:
             raise self.error(f"no file matches {entry.path}", "path")
         for file in files:
-            if entry.metrics:
-                self._collect_old_run(file, root, entry.metrics.model_dump(by_alias=True), selected)
+            if settings:
+                self._collect_old_run(file, root, settings, selected)
             else:
                 self._collect(file, open_sheet(root, file.path, entry), selected)
         if self.without_return and not self.cells:
             path, why = next(iter(self.without_return.items()))
-            logged = what_was_logged(root / path)
+            logged = what_was_logged(root / path, "baseline")
             raise self.error(f"in {path}, {why}" + (logged and ADVICE + logged), "metrics")
         runs = [
             self._published_run(env, model, seed)
             for (env, model), seeds in self.cells.items()
             for seed in sorted(seeds, key=lambda seed: (len(seed), seed))
         ]
-        if self.tally["late"] < len(runs):  # "late" runs have no point up to `step`
+        if len(self.late) < len(runs):
             return runs
         if runs or not self.unmatched:  # otherwise, the cause is that no env's name matched
             raise self.error(f"{entry.path} has no score that `where`, `envs` and `step` keep")
@@ -225,20 +232,23 @@ class _BaselineReader:
             "repeated": ("repeated row", "counted once"),
             "conflicting": ("conflicting row", "averaged with the others of its seed and step"),
             "blank": ("cell", "without a score"),
-            "short": ("run", "left out for ending early"),
-            "late": ("run", "left out for having no score near `step`"),
         }
         notes = [
             f"{counted(self.tally[kind], noun)} {fate}"
             for kind, (noun, fate) in wording.items()
             if self.tally[kind]
         ]
+        for runs, why in (self.short, "ending early"), (self.late, "having no score near `step`"):
+            if runs:
+                notes.append(f"{counted(len(runs), 'run')} left out for {why}: {listed(runs)}")
         if empty := self.without_return:
             notes.append(f"left out for having no return: {listed(empty)}")
         notes += (
             f"{listed(paths, 2)}: {note.rstrip('.')}"
             for note, paths in islice(self.remarks.items(), 3)
         )
+        if others := [path for paths in islice(self.remarks.values(), 3, None) for path in paths]:
+            notes.append(f"there are further notes on {listed(dict.fromkeys(others))}")
         if self.unmatched:
             notes.append(f"no env of the study matches {listed(self.unmatched, 20)}")
         return [f"{self.entry.path}: {note}." for note in notes]
@@ -260,6 +270,7 @@ class _BaselineReader:
     def _published_run(self, env: str, model: str, seed: str) -> PublishedRun:
         seeds, goal = self.cells[env, model], self.entry.step
         curve, others = seeds[seed], list(seeds.values())
+        name = curve.path if curve.logged else f"{env} {model}" + (seed and f" seed {seed}")
         score: float | None = None
         if points := _without_gaps(curve.points_until(goal)):
             score = Curve(points, points[-1][0]).score(self.kind)
@@ -267,10 +278,10 @@ class _BaselineReader:
                 score = curve.logged.returns.score  # which weighs each of its episodes alike
             # A run that diverged and then stopped has an outcome, and must not drop out.
             if curve.has_steps and math.isfinite(score) and curve.ends_early(goal, others):
-                self.tally["short"] += 1
+                self.short.append(name)
                 score = None
         else:
-            self.tally["late"] += 1
+            self.late.append(name)
         points = points if curve.has_steps else []
         extra = curve.logged.extra if curve.logged else {}
         extra = {metric: self._up_to_step(each) for metric, each in extra.items()}
@@ -279,9 +290,8 @@ class _BaselineReader:
     def _up_to_step(self, curve: OldCurve) -> OldCurve:
         if not self.entry.step:
             return curve
-        points = [point for point in curve.points if point[0] <= self.entry.step] or curve.points[
-            :1
-        ]
+        points = [point for point in curve.points if point[0] <= self.entry.step]
+        points = points or curve.points[:1]
         return OldCurve(Curve(points, points[-1][0]).score(self.kind), points)
 
     def _collect_old_run(

@@ -11,7 +11,7 @@ from rlgrid.analysis.comparison import SAME_BUDGET, Comparison
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.figures.learning_curves import MAX_ENVS
 from rlgrid.analysis.figures.sizes import installed_font
-from rlgrid.analysis.style import Style
+from rlgrid.analysis.style import Style, without_source
 from rlgrid.analysis.text import DIVERGED, compact
 from rlgrid.code.differences import ByVersion, Differences
 from rlgrid.runs.alerts import alerts
@@ -164,6 +164,7 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
             yield Finding("report.lower_is_better", detail)
     known = {*evidence.family, *evidence.family.values(), *evidence.envs, *analysis.measured}
     known |= {*evidence.suites, *analysis.study.file.models, *analysis.study.file.envs}
+    known |= set(map(without_source, evidence.published))
     for key, given in [("labels", list(report.labels)), ("colors", list(report.colors))]:
         for name in given:
             hint = "" if name in known else suggest(name, known)
