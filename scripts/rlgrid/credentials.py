@@ -79,6 +79,11 @@ _SETTING = re.compile(
     r"""(?=('[^'\n]*'|"[^"\n]*"|\[["'][^\]\n]{1,2048}\]|[^\s'"]{1,2048}))""",
     re.I,
 )
+# `name="value"`, `environ["NAME"] = "value"` and `setdefault("NAME", "value")`, as in programs.
+_QUOTED_SETTING = re.compile(
+    rf"""(?<![\w.-])([\w.-]{{0,80}}(?:{_ENDINGS}){_SUFFIX})['"]?\]?\s*([=:,])\s*['"]([^'"\n]+)['"]""",
+    re.I,
+)
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -144,6 +149,28 @@ def hide_obvious_secrets(text: str) -> str:
     if any(word in lower for word in _HEADER_WORDS):
         text = _HEADER.sub(rf"\1\2\3{HIDDEN}", text)
     return _hide_named_values(text)
+
+
+def hide_literal_secrets(code: str) -> str:
+    """Hide the secrets that a program spells out, and leave those that it only passes on."""
+
+    def hide_setting(found: re.Match[str]) -> str:
+        name, between, value = found.groups()
+        kind = _SECRET_NAME.search(name.lower())
+        is_literal = _LITERAL.fullmatch(value) or (kind and kind["password"] and between != ",")
+        before, _, quote = found[0].rpartition(value)
+        return before + HIDDEN + quote if is_literal and is_secret(name, value) else found[0]
+
+    def hide_login(found: re.Match[str]) -> str:
+        is_literal = ":" in found[0] and not re.search(r"[{$]|%s", found[0].partition(":")[2])
+        return f"{HIDDEN}@" if is_literal else found[0]
+
+    def hide_header(found: re.Match[str]) -> str:
+        start = found.expand(r"\1\2\3")
+        return start + HIDDEN if re.search(r"\d", found[0].removeprefix(start)) else found[0]
+
+    code = _QUOTED_SETTING.sub(hide_setting, code) if _HINT.search(code.lower()) else code
+    return _HEADER.sub(hide_header, _URL_LOGIN.sub(hide_login, _TOKEN.sub(HIDDEN, code)))
 
 
 def masked(setting: Any, names: tuple[str, ...] = ()) -> Any:

@@ -367,7 +367,7 @@ def test_the_scratch_files_of_ray_are_no_inputs(tmp_path):
         f"session = Path({str(scratch)!r}, 'session_1')\n"
         "session.mkdir(parents=True)\n"
         "(session / 'raylet.json').write_text('1')\n"
-        "subprocess.run(['wc', HERE / 'train.py', session.parent, session, session / 'raylet.json'])\n"
+        "subprocess.run(['wc', __file__, session.parent, session, session / 'raylet.json'])\n"
         "log(1)"
     )
     project = Project(tmp_path / "project", {"train.py": script})

@@ -1,13 +1,16 @@
 """`rlgrid archive`, unpacked elsewhere, and `rlgrid reproduce`."""
 
 import json
+import re
 import shutil
 import subprocess
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
 from harness import TOY, StudyFolder
+from rlgrid.exchange.setup_files import write_setup
 
 KEY = "k3y0f4dalove1ace99"
 ADA = {"USER": "adalove", "LOGNAME": "adalove", "MY_API_KEY": KEY}
@@ -43,7 +46,7 @@ def unpacked(file, place, subfolder=""):
     """A study folder with nothing but what the archive holds."""
     place.mkdir()
     copy = folder_of(place / "scaffold")
-    subprocess.run(["python3", "-m", "zipfile", "-e", file, place], check=True)
+    subprocess.run(["unzip", "-q", file, "-d", place], check=True)
     copy.root = place / "toy" / subfolder
     return copy
 
@@ -113,6 +116,7 @@ def test_elsewhere_it_gives_the_same_tables_and_trains_a_run_again(paper, tmp_pa
     everything = json.dumps(list(files)).encode() + b"".join(files.values())
     assert b"t0ken0fth3" not in everything and b"-lab\n" not in everything
     assert [word in everything for word in (b"adalove", b"ada-lab")] == [not flags] * 2
+    assert "toy/study/inputs/1/A__last__0/rlgrid-curves.msgpack" in files
 
     copy = unpacked(tmp_path / "a.zip", tmp_path / "reviewer", "study")
     aside = paper.root.parents[1].rename(tmp_path / "out of reach")
@@ -144,11 +148,97 @@ def test_a_name_that_the_code_depends_on_is_refused_until_it_is_hidden_or_allowe
     file = tmp_path / "a.zip"
     output = study.rlgrid("archive", "--anonymous", file, code=1, **ADA)
     lines = len((study.root / "toy_trainer.py").read_text().splitlines())
-    assert f"toy_trainer.py:{lines} has 'adalove', a user" in output
+    assert "'adalove', a user's name" in output and f"toy_trainer.py:{lines}" in output
     assert [path.name for path in tmp_path.iterdir() if path.name.startswith((".", "a."))] == []
     for option, word in [("--allow", b"'AdaLove'"), ("--hide", b"'anonymous'")]:
         study.rlgrid("archive", "--anonymous", file, option, "adalove", **ADA)
         assert word in texts_in(file)["toy/toy_trainer.py"]
+
+
+def test_secrets_in_code_are_taken_out_and_the_code_still_trains(study, tmp_path):
+    secrets = [f"{digit}f8e7d6c5b4a39281706f5e4d3c2b1a098765432" for digit in "123"]
+    with (study.root / "toy_trainer.py").open("a") as script:
+        script.write(
+            f"{{}}.setdefault('WANDB_API_KEY', '{secrets[0]}')\n"
+            f"login = dict(key='{secrets[1]}')\n"
+            f"headers = {{'Authorization': 'Bearer {secrets[2]}'}}\n"
+            "server = 'https://bob:s3cret@host/x'\n"
+        )
+    study.write()
+    study.snakemake()
+    assert "lacks" not in study.rlgrid("archive", tmp_path / "a.zip")
+    everything = b"".join(texts_in(tmp_path / "a.zip").values()).decode()
+    assert [secret for secret in [*secrets, "s3cret"] if secret in everything] == []
+    copy = unpacked(tmp_path / "a.zip", tmp_path / "reviewer")
+    assert not copy.status()[0]["outdated"]
+    assert "The same score" in copy.rlgrid("reproduce", "m/0")
+
+
+def test_no_form_of_an_authors_name_stays_nor_a_colleagues_folder(study, tmp_path):
+    other = folder_of(tmp_path / "tobias clone")
+    comment = "# Müller et al. Ask Jürgen, or @jmueller; tarnlab.github.io, git.tarn.example\n"
+    for copy in (study, other):
+        with (copy.root / "toy_trainer.py").open("a") as script:
+            script.write(comment)
+        copy.write()
+    for command in (
+        ["init", "-q"],
+        ["config", "user.name", "Jürgen Step Müller"],
+        ["config", "user.email", "jmueller@uni.example"],
+        ["remote", "add", "origin", "git@git.tarn.example:tarnlab/bonus.git"],
+    ):
+        subprocess.run(["git", *command], cwd=study.root, check=True)
+    other.snakemake()
+    study.rlgrid("merge", other.root)
+    study.rlgrid("archive", "--anonymous", tmp_path / "a.zip")
+    everything = b"".join(texts_in(tmp_path / "a.zip").values()).decode()
+    words = ["Müller", "Jürgen", "jmueller", "tarn", "tobias"]
+    assert [word for word in words if word in everything] == []
+
+
+def test_the_wheel_has_nothing_of_a_clones_own_studies(paper, tmp_path):
+    paper.rlgrid("archive", tmp_path / "a.zip")
+    with zipfile.ZipFile(tmp_path / "a.zip") as archive:
+        (wheel,) = (name for name in archive.namelist() if name.endswith(".whl"))
+        names = zipfile.ZipFile(archive.open(wheel)).namelist()
+    settings = [name for name in names if "workflow/" in name and name.endswith(".yaml")]
+    assert settings == ["rlgrid/workflow/profiles/default/config.yaml"]
+
+
+def test_data_from_outside_works_where_the_readme_says(study, tmp_path):
+    data = tmp_path / "far/away/gain.txt"
+    data.parent.mkdir(parents=True)
+    data.write_text("7")
+    script = "import sys\ngain = open(sys.argv[1]).read()\n"
+    script += "print('step,return\\n10,' + gain, file=open('log.csv', 'w'))"
+    (study.root / "train.py").write_text(script)
+    command = ["python", "{root}/train.py", str(data), "{seed}"]
+    study.write(
+        trainers={"toy": {"command": command, "metrics": {"format": "csv", "path": "log.csv"}}}
+    )
+    study.snakemake()
+    assert f"It lacks {data}" in study.rlgrid("archive", "--anonymous", tmp_path / "a.zip")
+    (tmp_path / "at/some").mkdir(parents=True)
+    copy = unpacked(tmp_path / "a.zip", tmp_path / "at/some/reviewer")
+    place = copy.root / re.search(r"- `(.*gain.txt)`", (copy.root / "README.md").read_text())[1]
+    place.resolve().parent.mkdir(parents=True, exist_ok=True)
+    data.rename(place)
+    assert "The same score" in copy.rlgrid("reproduce", "m/0")
+
+
+def test_packages_from_a_folder_are_not_asked_of_an_index(tmp_path):
+    for name, origin in [("lab_envs", {"dir_info": {}}), ("numpy", None)]:
+        info = tmp_path / f"{name}-1.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Name: {name.replace('_', '-')}\nVersion: 1\n")
+        if origin:
+            (info / "direct_url.json").write_text(json.dumps(origin))
+    run = SimpleNamespace(study="s", env="A", label="m", seed=0, is_built_in=False)
+    run.trainer = dict.fromkeys(["python", "conda", "container"])
+    finished = [(run, {"lab_envs": ["1"], "numpy": ["1"]})]
+    write_setup(tmp_path, tmp_path / "rlgrid.whl", finished, 0, [], {str(tmp_path)})
+    lines = (tmp_path / "requirements.txt").read_text().splitlines()
+    assert [line for line in lines if line[0] != "#"] == ["./rlgrid.whl", "numpy==1"]
 
 
 def test_failed_outdated_and_extended_runs_of_a_quick_call_look_the_same(study, tmp_path):

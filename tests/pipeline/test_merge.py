@@ -52,6 +52,7 @@ def test_their_finished_search_replaces_one_that_we_have_only_begun(study, other
     other.snakemake()
     driver = study.start()
     wait_until(lambda: list(study.root.glob("results/tuning/*.json")))
+    assert "Their tuning was not taken" in study.rlgrid("merge", other.root)
     study.rlgrid("stop")
     driver.finish(code=1)
     started = len(study.events("start"))
@@ -63,6 +64,42 @@ def test_their_finished_search_replaces_one_that_we_have_only_begun(study, other
     assert "1 tuning" not in study.rlgrid("merge", other.root)
 
 
+def test_a_search_that_has_ended_here_keeps_its_trials_and_its_winner(study, other):
+    for copy in (study, other):
+        copy.write(models=TUNED)
+        copy.snakemake()
+    (ledger,) = other.root.glob("results/tuning/*.json")
+    stored = json.loads(ledger.read_text())
+    stored["ended"][0][1]["ranking"].reverse()
+    ledger.write_text(json.dumps(stored))
+    trials = study.table("trials.csv")
+    held = next(other.root.glob("results/runs/*/*/*/held-*"))
+    (held.parent / "held-99").touch()
+    (held.parent / "result.json").unlink(missing_ok=True)
+
+    output = study.rlgrid("merge", other.root)
+    assert "Took nothing new" in output and "with different winners" in output
+    study.snakemake()
+    assert study.table("trials.csv") == trials
+
+
+def test_it_says_why_a_run_is_not_in_the_report_and_that_ours_are_outdated(study, other):
+    for copy in (study, other):
+        copy.write()
+    study.snakemake()
+    for copy in (study, other):
+        with (copy.root / "toy_trainer.py").open("a") as script:
+            script.write("edited = True\n")
+    other.snakemake()
+    other.snakemake("--config", "steps=20")
+    output = study.rlgrid("merge", other.root)
+    assert "as they differ in steps" in output and "1 of those are outdated" in output
+    assert "`rlgrid reset` yours" in output
+    study.rlgrid("reset", "m/0")
+    study.rlgrid("merge", other.root)
+    assert "Nothing to train.\n" in study.snakemake()
+
+
 def test_their_code_and_keeps_come_along(study, other):
     other.write()
     other.snakemake()
@@ -70,11 +107,11 @@ def test_their_code_and_keeps_come_along(study, other):
         with (copy.root / "toy_trainer.py").open("a") as script:
             script.write("edited = True\n")
     study.write()
-    assert "Their code differs from ours" in study.rlgrid("merge", other.root)
+    assert "Their code differs from yours" in study.rlgrid("merge", other.root)
     assert "edited = True" in study.rlgrid("diff")
     other.rlgrid("keep")
     output = study.rlgrid("merge", other.root)
-    assert "1 keep" in output and not study.status()[0]["outdated"]
+    assert "1 kept edit" in output and not study.status()[0]["outdated"]
 
 
 def test_beside_a_driver_it_spares_the_running_run_and_saves_the_others(study, other):

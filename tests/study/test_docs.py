@@ -48,7 +48,7 @@ def test_commands_are_understood(page, monkeypatch):
             found := re.match(r" *(?:[A-Z_]+=\S+ )?((?:snakemake|rlgrid|make|python) .*)", line)
         ):
             continue
-        program, *arguments = shlex.split(found[1].rstrip("\\"), comments=True)
+        program, *arguments = shlex.split(found[1].partition("||")[0].rstrip("\\"), comments=True)
         if program == "rlgrid":
             parser.build_parser().parse_args(arguments)
         elif program == "make":

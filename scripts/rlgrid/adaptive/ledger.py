@@ -35,6 +35,11 @@ class Ledger:
     seconds: dict[str, float] = field(default_factory=dict)  # of training, by run
     steps: dict[str, int] = field(default_factory=dict)  # of the trials, by ENV/MODEL
 
+    @property
+    def search(self) -> str:
+        """Its file's name without the last part, which tells one study folder's from another's."""
+        return self.path.name.rpartition("-")[0]
+
     @staticmethod
     def read(path: Path) -> "Ledger":
         try:

@@ -7,8 +7,9 @@ from humanfriendly import format_size
 
 from rlgrid import UserError
 from rlgrid.cli.scaffold import template_files
-from rlgrid.exchange.archiving import Archive, Wishes
+from rlgrid.exchange.archiving import Archive, Options
 from rlgrid.gc_paused import gc_paused
+from rlgrid.runs.snapshot import name_of
 from rlgrid.study import load_study
 from rlgrid.terminal import console
 from rlgrid.terminal.text import outdated
@@ -24,21 +25,24 @@ def main(options: Namespace) -> None:
         raise UserError(f"{file}: the archive must be a file whose name ends in .zip.")
     if not all(word.strip() for word in options.hide):
         raise UserError("--hide: a word cannot be blank.")
-    wishes = Wishes(options.anonymous, options.checkpoints, options.hide, options.allow)
-    archive = Archive(load_study(options.configfile, options.config), Path.cwd(), wishes)
+    chosen = Options(options.anonymous, options.checkpoints, options.hide, options.allow)
+    archive = Archive(load_study(options.configfile, options.config), Path.cwd(), chosen)
     archive.write(file, {name: text for name, text in template_files().items() if name in SCAFFOLD})
 
-    compared = [status for status in archive.statuses if status.run.is_compared]
-    finished = sum(bool(status.result) for status in compared)
     size = format_size(file.stat().st_size)
-    console.print(f"Wrote {file}: {counted(finished, 'finished run')}, {size}.", style="bold")
+    runs = counted(archive.finished, "finished run")
+    console.print(f"Wrote {file}: {runs}, {size}.", style="bold")
     if options.anonymous:
         console.print(
-            "It has no known user, host, home path, remote or secret. `--hide` takes more."
+            "It has none of the names, hosts, home paths, remotes and secrets that rlgrid knows. "
+            "To take out another word, such as your lab's name, add `--hide WORD`."
         )
     warnings = [outdated(archive.study.outdated)]
-    if unfinished := len(compared) - finished:
-        warnings.append(f"Its tables lack {counted(unfinished, 'unfinished run')}.")
-    if missing := archive.used.missing:
-        warnings.append(f"Runs read {listed(sorted(missing))}, which it lacks as large or private.")
+    if archive.unfinished:
+        warnings.append(f"Its tables lack {counted(archive.unfinished, 'unfinished run')}.")
+    if missing := sorted(name_of(path, Path.cwd()) for path in archive.used.missing):
+        warnings.append(
+            f"It lacks {listed(missing)}, which runs have read. Files that are large, private or "
+            "outside the project stay out. If you send them apart, its README says where they go."
+        )
     console.print_each(filter(None, warnings), style="yellow")

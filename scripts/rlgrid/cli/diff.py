@@ -80,12 +80,17 @@ def _show_edit(worktree: Worktree, reads: Reads, name: str) -> None:
 
 
 def _compare_settings(first: Run, second: Run) -> None:
-    old, new = _hashed_settings(first), _hashed_settings(second)
     console.print(f"- {first}", style="red")
     console.print(f"+ {second}", style="green")
-    for key in old | new:
-        if old.get(key) != new.get(key):
-            console.print(f"{key}: {old.get(key, 'not set')} → {new.get(key, 'not set')}")
+    for key, (old, new) in differing_settings(first, second).items():
+        console.print(f"{key}: {old} → {new}")
+
+
+def differing_settings(first: Run, second: Run) -> dict[str, tuple[str, str]]:
+    """Return both runs' values of each setting that decides a result, where they differ."""
+    old, new = _hashed_settings(first), _hashed_settings(second)
+    pairs = {key: (old.get(key, "not set"), new.get(key, "not set")) for key in old | new}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _hashed_settings(run: Run) -> dict[str, str]:

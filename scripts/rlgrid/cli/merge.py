@@ -7,10 +7,12 @@ from tempfile import TemporaryDirectory
 
 from rlgrid import UserError
 from rlgrid.cli.common import stored_study, wanted_runs
+from rlgrid.cli.diff import differing_settings
 from rlgrid.exchange.merging import Merge
 from rlgrid.files import is_same_folder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS
+from rlgrid.runs.run import Run
 from rlgrid.study import ResolvedStudy
 from rlgrid.terminal import console
 from rlgrid.terminal.text import outdated
@@ -26,13 +28,20 @@ def main(options: Namespace) -> None:
         Path(theirs, RESULTS).symlink_to(results)
         merge = Merge(root, Path(theirs))
         merge.run()
-    counts = {"run": len(merge.runs["taken"])} | merge.taken
-    taken = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
-    console.print(f"Took {taken or 'nothing new'} from {options.folder}.", style="bold")
+    taken = [RunFolder(root, id).read_run() for id in merge.runs["taken"]]
+    runs = [run for run in taken if not run.trial]
+    counts = {"run": len(runs), "trial run": len(taken) - len(runs)} | merge.taken
+    things = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+    console.print(f"Took {things or 'nothing new'} from {options.folder}.", style="bold")
     study = stored_study(options)
-    console.print_each(_remarks(merge, study))
-    finished = sum(RunFolder(root, run.id).has_result() for run in study.runs)
-    console.print(f"{finished:,} of the study's {counted(len(study.runs), 'run')} have finished.")
+    console.print_each([*_about_runs(merge, runs, study), *_about_tunings(merge)])
+    console.print_each(_about_code(merge, study))
+    finished = [run for run in study.runs if RunFolder(root, run.id).has_result()]
+    old = sum(run.id in study.outdated for run in finished)
+    console.print(
+        f"{len(finished):,} of the study's {counted(len(study.runs), 'run')} have finished"
+        + (f", and {old:,} of those are outdated." if old else ".")
+    )
 
 
 def _results_in(folder: Path) -> Path:
@@ -44,21 +53,56 @@ def _results_in(folder: Path) -> Path:
     raise UserError(f"{folder} {problem}. {advice}")
 
 
-def _remarks(merge: Merge, study: ResolvedStudy) -> Iterator[str]:
+def _about_runs(merge: Merge, taken: list[Run], study: ResolvedStudy) -> Iterator[str]:
+    both, busy = merge.runs["both"], merge.runs["busy"]
+    ours_too = {*both, *busy}
     wanted = {run.id for run in study.possible_runs}
-    other = "with other settings than the study has here, which its report leaves out"
+    unwanted = [run for run in taken if run.id not in wanted]
     for ids, what in [
-        (merge.runs["both"], "trained in both copies, of which ours stay"),
+        (both, "trained in both copies. Yours were kept"),
         (merge.replaced, "unfinished here, and moved to results/reset/"),
-        (merge.with_other_parent, "begun from their own training of a parent that we have too"),
-        (merge.runs["busy"], "running or queued here, and not taken. Stop those, and merge again"),
+        (busy, "running or queued here, and not taken. Stop those, and merge again"),
         (merge.runs["unfinished"], "unfinished there, and not taken"),
-        ([id for id in merge.runs["taken"] if id not in wanted], other),
+        (
+            [run.id for run in taken if run.parent_id in ours_too],
+            "taken, which started from their copy of a parent, not from yours",
+        ),
+        ([run.id for run in unwanted], f"taken, but not in the report{_why(unwanted, study)}"),
     ]:
         if ids:
             yield f"{counted(len(ids), 'run')} {what}: {listed(sorted(ids), 2)}"
-    if merge.tuned_by_both:
-        yield f"{counted(merge.tuned_by_both, 'tuning')} ended in both copies. Our winners stay."
-    files = {id: study.outdated[id] for id in merge.runs["taken"] if id in study.outdated}
-    if changes := outdated(files):
-        yield f"Their code differs from ours: {changes} See `rlgrid diff` and `rlgrid keep`."
+
+
+def _why(unwanted: list[Run], study: ResolvedStudy) -> str:
+    """Say how runs differ from the study's of the same env and model, or return ""."""
+    ours = {(run.env, run.label): run for run in reversed(study.runs)}
+    theirs = {(run.env, run.label): run for run in reversed(unwanted)}
+    if any(ours[cell].purpose == "placeholder" for cell in theirs if cell in ours):
+        return " while their model has no winner here"
+    keys = {
+        key
+        for cell in theirs.keys() & ours.keys()
+        for key in differing_settings(ours[cell], theirs[cell])
+    }
+    keys = keys - {"seed"} or keys
+    return f", as they differ in {listed(sorted(keys))}" if keys else ""
+
+
+def _about_tunings(merge: Merge) -> Iterator[str]:
+    if models := sorted(set(merge.with_other_winner)):
+        yield f"Both copies have tuned {listed(models)}, with different winners. Yours was kept."
+    if merge.has_left_tuning:
+        yield "Their tuning was not taken, since a driver is running. Stop it, and merge again."
+
+
+def _about_code(merge: Merge, study: ResolvedStudy) -> Iterator[str]:
+    def changed(ids: list[str]) -> dict[str, list[str]]:
+        return {id: study.outdated[id] for id in ids if id in study.outdated}
+
+    if changes := outdated(changed(merge.runs["taken"])):
+        yield f"Their code differs from yours: {changes} See `rlgrid diff` and `rlgrid keep`."
+    if kept := changed(merge.runs["both"]):
+        yield (
+            f"{counted(len(kept), 'run')} of yours that both have trained are outdated. "
+            "If theirs have the present code, `rlgrid reset` yours and merge again."
+        )

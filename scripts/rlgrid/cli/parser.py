@@ -27,7 +27,7 @@ SUBCOMMANDS = {
     "diff": "Show the edits to the files that runs read, or compare two runs' settings and code.",
     "keep": "Record that the edits since runs began change no result, so that none is outdated.",
     "doctor": "Check with a short job that the study can train here, or where a profile sends it.",
-    "merge": "Take in the runs, evaluations, code and decisions of another copy of the study.",
+    "merge": "Take in the runs and tunings of another copy of the study, with their code.",
     "archive": "Write a zip from which a reviewer can rebuild the tables and train any run again.",
     "reproduce": "Train a finished run again, with its own code, and compare the scores.",
     "adopt": "Write a study file that takes over W&B runs started elsewhere.",
@@ -112,10 +112,10 @@ def build_parser() -> ArgumentParser:
     add("file", type=Path, metavar="FILE.zip")
     add("--anonymous", action="store_true", help="without names, hosts, home paths or remotes")
     add("--checkpoints", action="store_true", help="with each run's model files")
-    about = "replace these too, such as your lab's name"
-    add("--hide", nargs="+", default=[], metavar="WORD", help=about)
-    about = "leave these, though a user or host has that name"
-    add("--allow", nargs="+", default=[], metavar="WORD", help=about)
+    about = "replace this word too, such as your lab's name; can be repeated"
+    add("--hide", action="append", default=[], metavar="WORD", help=about)
+    about = "leave this word in, although it is also a name, as max is; can be repeated"
+    add("--allow", action="append", default=[], metavar="WORD", help=about)
 
     add = commands["adopt"].add_argument
     add("project", metavar="ENTITY/PROJECT")

@@ -89,7 +89,9 @@ def _with_own_code(run: Run, folder: RunFolder) -> Run:
     code, run = folder.code, _without_servers(run)
     snapshot = code and Snapshot.read(folder.root, code["snapshot"])
     if not snapshot:
-        console.print(f"The code of {run} is not stored, so it gets the present.", style="yellow")
+        console.print(
+            f"The code of {run} is not stored, so it trains with the present code.", style="yellow"
+        )
         return replace(run, code=None)
 
     def moved_path(found: re.Match[str]) -> str:

@@ -47,7 +47,7 @@ class Edits:
                 f'If the trainer writes it, give that `code: ["!{name}"]`'
             )
         if not (asks and is_dear):
-            remark = f"{outdated(old)} They train again ({cost}), beside the old."
+            remark = f"{outdated(old)} They train again ({cost}), and the old runs stay stored."
             console.print(remark, style="yellow")
             return
         question = (

@@ -1,10 +1,10 @@
 """Writing an archive: laying it out in a folder, checking that, and packing it."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -17,9 +17,10 @@ from rlgrid.code.editions import Editions
 from rlgrid.code.evaluations import reads_of
 from rlgrid.code.stored import RENAMED
 from rlgrid.credentials import Secrets
-from rlgrid.exchange.cleaning import Authors, Cleaner
+from rlgrid.exchange.authors import Authors, find_authors
+from rlgrid.exchange.cleaning import Cleaner
 from rlgrid.exchange.run_copies import RunCopies
-from rlgrid.exchange.setup_files import write_setup
+from rlgrid.exchange.setup_files import EDITABLE, write_setup, write_wheel
 from rlgrid.exchange.study_copy import StudyCopy
 from rlgrid.exchange.used_code import CodeWriter, UsedCode
 from rlgrid.exchange.zipping import zip_files
@@ -27,16 +28,16 @@ from rlgrid.files import read_json, write_json, write_text, writing
 from rlgrid.nested import with_texts
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
+from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.reads import NO_READS
 from rlgrid.runs.run import HASH_LENGTH, Run, folder_name
-from rlgrid.runs.status import Status, read_status
+from rlgrid.runs.status import LIVE, Status, read_status
 from rlgrid.study import Study, evaluations, load_study
 from rlgrid.terminal import warn_unreachable
+from rlgrid.words import listed
 
-MOST_LEFTOVERS = 10
 
-
-class Wishes(NamedTuple):
+class Options(NamedTuple):
     anonymous: bool
     checkpoints: bool
     hide: list[str]
@@ -46,57 +47,71 @@ class Wishes(NamedTuple):
 class Archive:
     """A study's runs as `snakemake report` shows them, ready to be written."""
 
-    def __init__(self, study: Study, root: Path, wishes: Wishes) -> None:
-        self._wanted, self._root, self._wishes = WantedRuns(study, root), root, wishes
+    def __init__(self, study: Study, root: Path, options: Options) -> None:
+        self._wanted, self._root, self._options = WantedRuns(study, root), root, options
         stored, worktree = self._wanted.stored, self._wanted.worktree
         self._resolver = Resolver(Editions(stored, replaces=False, call=None, trains=False))
         self.study = self._resolver.study()
         self.statuses = survey(self.study.all_runs, root, warn_unreachable)
-        if not any(status.result and status.run.is_compared for status in self.statuses):
-            raise UserError(f"No run of the study {study.name!r} has finished.")
-        self._begun = [s for s in self.statuses if s.result or s.attempts]
-        self._played = [(e, e.folder) for e in evaluations.survey(study, self.statuses) if e.folder]
+        compared = [status for status in self.statuses if status.run.is_compared]
+        self.finished = sum(bool(status.result) for status in compared)
+        self.unfinished = len(compared) - self.finished
+        if not self.finished:
+            raise UserError(f"No run of the study {study.name!r} has finished in {root / RESULTS}.")
+        self._begun = [s for s in self.statuses if s.result or (s.attempts and s.state not in LIVE)]
+        self._evaluations = [
+            (e, e.folder) for e in evaluations.survey(study, self.statuses) if e.folder
+        ]
         self._reads = {run.id: stored.reads_of(run) for run in self.study.all_runs}
-        self._reads |= {f.id: reads_of(f.id, worktree) or NO_READS for _, f in self._played}
-        self.used = UsedCode(self._reads.values(), worktree)
+        self._reads |= {f.id: reads_of(f.id, worktree) or NO_READS for _, f in self._evaluations}
         secrets = Secrets([study.source.values, study.source.changes])
-        authors = self._authors() if wishes.anonymous else None
-        self._cleaner = Cleaner(secrets, authors, wishes.hide)
+        self.used = UsedCode(self._reads.values(), worktree)
+        authors = self._authors() if options.anonymous else None
+        self._cleaner = Cleaner(secrets, authors, options.hide)
         self._code = CodeWriter(self.used, worktree, self._cleaner)
 
     def write(self, file: Path, scaffold: dict[Path, str]) -> None:
         """`scaffold` has the files that make a folder a study folder."""
         file.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".rlgrid-", dir=file.parent) as draft:
-            top = Path(draft).absolute() / folder_name(self._cleaner.setting(self.study.name))
+            top = Path(draft).absolute() / folder_name(self._cleaner.clean_setting(self.study.name))
             target = top / self._code.subfolder
             self._code.write(top)
             study = StudyCopy(self.study, self._root, self._cleaner)
             study.write(target)
             for name, text in scaffold.items():
-                write_text(target / name, text, durable=False)
+                cleaned = self._cleaner.clean_file(name.name, text.encode())
+                write_text(target / name, cleaned.decode(), durable=False)
             runs = self._write_results(target, RunCopies(target, study, self._cleaner))
-            missing = map(self._cleaner.setting, self.used.missing)
-            wheel = write_setup(top, self._code.subfolder, list(self._finished(runs)), missing)
-            paths = sorted(Path(at, name) for at, _, names in os.walk(top) for name in names)
+            workflow = Path(draft).absolute() / ".workflow"
+            wheel = write_wheel(target, workflow, self._cleaner)
+            write_setup(
+                top,
+                wheel,
+                finished=list(self._finished(runs)),
+                unfinished=self.unfinished,
+                missing=self._code.missing(),
+                sites={site for reads in self._reads.values() for site in reads.sites},
+            )
+            paths = (Path(at, name) for at, _, names in os.walk(top) for name in names)
+            files = {str(path.relative_to(top)): path for path in sorted(paths)}
             self._check_scores(target)
-            if self._wishes.anonymous:
-                ours = {wheel, *(target / name for name in scaffold)}  # the same for every author
-                self._check_anonymous(top, [path for path in paths if path not in ours])
+            if self._options.anonymous:
+                # The rest of the wheel is rlgrid's source, which is the same for every author.
+                checked = {name: path for name, path in files.items() if path != wheel}
+                self._check_anonymous(checked | {f"rlgrid's {n}": workflow / n for n in EDITABLE})
             with writing(file) as packed:
-                zip_files({str(path.relative_to(top.parent)): path for path in paths}, packed)
+                zip_files({f"{top.name}/{name}": path for name, path in files.items()}, packed)
 
     def _authors(self) -> Authors:
-        folders = [*(status.folder for status in self._begun), *(f for _, f in self._played)]
+        folders = [*(status.folder for status in self._begun), *(f for _, f in self._evaluations)]
         facts = [attempt.provenance for folder in folders for attempt in folder.read_attempts()]
-        hosts, made = ({each.get(key) or "" for each in facts} - {""} for key in ("host", "commit"))
+        hosts, commits = ({f[key] for f in facts if f.get(key)} for key in ("host", "commit"))
         roots = {reads.root for reads in self._reads.values()}
-        authors = Authors.of(self.used.project, roots, hosts, made)
-        allowed = {word.lower() for word in self._wishes.allow}
-        names = {name: of for name, of in authors.names.items() if name.lower() not in allowed}
-        return replace(
-            authors, names=names | dict.fromkeys(self._wishes.hide, "which is to be hidden")
-        )
+        authors = find_authors(self.used.project, self._root, roots, hosts, commits)
+        allowed = {word.lower() for word in self._options.allow}
+        names = {n: whose for n, whose in authors.names.items() if n.lower() not in allowed}
+        return replace(authors, names=names | dict.fromkeys(self._options.hide, "a hidden"))
 
     def _write_results(self, target: Path, copies: RunCopies) -> dict[str, Run]:
         """Write results/, and return each run as the archive has it, by its id here."""
@@ -106,16 +121,16 @@ class Archive:
             folder = copies.write(status, runs[id], self._wanted.stored.code(id))
             if self._reads[id] is not NO_READS:
                 self._code.reads(self._reads[id]).write(folder)
-            if self._wishes.checkpoints and status.result and not status.run.trial:
+            if self._options.checkpoints and status.result and not status.run.trial:
                 copies.write_model(status, folder)
         if copies.renamed:
             write_json(target / RENAMED, copies.renamed, durable=False)
         if colours := read_json(self._root / SLOTS):
             shown = {run.label for run in self.study.runs}
             kept = {model: slot for model, slot in colours.items() if model in shown}
-            write_json(target / SLOTS, with_texts(kept, self._cleaner.setting), durable=False)
+            write_json(target / SLOTS, with_texts(kept, self._cleaner.clean_setting), durable=False)
         self._code.write_keeps(target, self._reads)
-        if self._played or self.study.tunings:
+        if self._evaluations or self.study.tunings:
             with chdir(target):
                 self._write_under_new_names(load_study(), target, runs, copies)
         return runs
@@ -124,21 +139,20 @@ class Archive:
         self, study: Study, target: Path, runs: dict[str, Run], copies: RunCopies
     ) -> None:
         """Write evaluations and ledgers, whose names follow from the archive's own study file."""
-        for played, source in self._played:
-            run = runs[played.status.run.id]
-            evaluation = study.file.evaluations[self._cleaner.setting(played.name)]
+        for entry, source in self._evaluations:
+            run = runs[entry.status.run.id]
+            evaluation = study.file.evaluations[self._cleaner.clean_setting(entry.name)]
             of_code = source.id.rpartition("/")[2][HASH_LENGTH:]
             id = f"{run.id}/{evaluations.settings_hash(run, evaluation)}{of_code}"
             copies.write_evaluation(source, folder := EvaluationFolder(target, id))
             self._code.reads(self._reads[source.id]).write(folder)
         tuners = WantedRuns(study, target).resolver.tuners
-        for ours, theirs in zip(self._resolver.tuners, tuners, strict=True):
-            search = theirs.ledger.path.name.rpartition("-")[0]
-            path = theirs.ledger.path.with_name(f"{search}-archive.json")
+        for ours, archived in zip(self._resolver.tuners, tuners, strict=True):
+            path = archived.ledger.path.with_name(f"{archived.ledger.search}-archive.json")
             reads = {id: self._code.reads(each) for id, each in sorted(ours.ledger.reads.items())}
             replace(ours.ledger, path=path, reads=reads).write()
             if stored := read_json(path):
-                write_json(path, with_texts(stored, self._cleaner.setting), durable=False)
+                write_json(path, with_texts(stored, self._cleaner.clean_setting), durable=False)
 
     def _finished(self, runs: dict[str, Run]) -> Iterator[tuple[Run, dict[str, list[str]]]]:
         for status in self.statuses:
@@ -164,13 +178,17 @@ class Archive:
                 "if hiding a word or a secret makes two settings equal."
             )
 
-    def _check_anonymous(self, top: Path, paths: list[Path]) -> None:
-        if found := list(islice(self._cleaner.leftovers(top, paths), MOST_LEFTOVERS)):
-            problem = "\n  ".join(
-                ["The archive would not be anonymous, so none was written:", *found]
-            )
-            advice = "`--hide WORD` replaces a name even in code, and `--allow WORD` leaves it."
-            raise UserError(f"{problem}\n{advice}")
+    def _check_anonymous(self, files: dict[str, Path]) -> None:
+        places = defaultdict(list)
+        for what, where in self._cleaner.leftovers(files):
+            places[what].append(where)
+        if places:
+            lines = [
+                "The archive would not be anonymous, so none was written.",
+                *(f"  {what} is in {listed(own, 3)}." for what, own in places.items()),
+                "`--hide WORD` replaces a name even in code, and `--allow WORD` leaves it.",
+            ]
+            raise UserError("\n".join(lines))
 
 
 def _outcome(status: Status) -> object:

@@ -10,6 +10,7 @@ from shutil import copyfile
 from typing import Literal
 
 from rlgrid.adaptive.ledger import Ledger
+from rlgrid.adaptive.method import Search
 from rlgrid.code.keeps import KEEPS
 from rlgrid.files import remove_tree, replacing
 from rlgrid.runs.copying import copy_tree
@@ -17,8 +18,9 @@ from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import LOCKS, RESULTS, JobFolder
 from rlgrid.runs.lock import Lock
+from rlgrid.runs.requests import Inbox
 from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS
-from rlgrid.study.tunings import LEDGERS
+from rlgrid.study.tunings import LEDGERS, Params
 
 DRAFT = RESULTS / ".merging"
 HOLDER = "rlgrid merge"
@@ -37,22 +39,21 @@ class Merge:
         self.runs: dict[Verdict, list[str]] = defaultdict(list)
         self.taken: Counter[str] = Counter()  # the other things, by their name in a message
         self.replaced: list[str] = []  # our unfinished runs, which were set aside for theirs
-        self.with_other_parent: list[str] = []  # taken runs whose parent both have trained
-        self.tuned_by_both = 0
+        self.with_other_winner: list[str] = []  # the models that both have tuned, and differ on
+        self.has_left_tuning = False  # for a driver's sake
 
     def run(self) -> None:
         """Take each thing before those that depend on it, so that a kill leaves none dangling."""
         with Lock(self._ours / LOCKS / ".merge").held(HOLDER):
             self._take_snapshots()
             self._take_keeps()
+            ledgers, our_trials = self._choose_ledgers()
             for folder in RunFolder.find(self._theirs, "[!.]*/*/*"):
-                self.runs[self._take_run(folder)].append(folder.id)
+                self.runs[self._take_run(folder, folder.id in our_trials)].append(folder.id)
             self._take_evaluations()
-            self._take_ledgers()
+            for ledger in ledgers:
+                self._take_ledger(ledger)
             self._clear_draft()
-        if both := set(self.runs["both"]):
-            taken = (RunFolder(self._ours, id) for id in self.runs["taken"])
-            self.with_other_parent = [f.id for f in taken if f.read_run().parent_id in both]
 
     def _take_snapshots(self) -> None:
         for manifest in sorted((self._theirs / SNAPSHOTS).glob(f"*/{MANIFEST}")):
@@ -64,13 +65,14 @@ class Merge:
         for keep in (self._theirs / KEEPS).glob("*.json"):
             if not (target := self._ours / KEEPS / keep.name).exists():
                 _copy_file(keep, target)
-                self.taken["keep"] += 1
+                self.taken["kept edit"] += 1
 
-    def _take_run(self, theirs: RunFolder) -> Verdict:
+    def _take_run(self, theirs: RunFolder, is_spared: bool) -> Verdict:
+        """`is_spared`: it is a trial of a search of ours that stays."""
         ours = RunFolder(self._ours, theirs.id)
         if not (progress := _progress(theirs)):
             return "unfinished"
-        if _progress(ours) >= progress:
+        if _progress(ours) >= progress or (is_spared and ours.path.exists()):
             return "present" if _is_same_training(ours, theirs) else "both"
         if ours.lock().holder() or ours.open_job():
             return "busy"
@@ -90,22 +92,35 @@ class Merge:
             if is_wanted and theirs.has_result():
                 self.taken["evaluation"] += self._replace(ours, self._copy_to_draft(theirs.path))
 
-    def _take_ledgers(self) -> None:
-        """Take each search that has ended there but not here, or that we have not begun."""
+    def _choose_ledgers(self) -> tuple[list[Ledger], set[str]]:
+        """Return the ledgers to take, and the trials of our searches that stay as they are.
+
+        We take a search that we have not begun, or that has ended there but not here.
+        """
+        chosen, our_trials = [], set[str]()
+        has_driver = bool(Inbox.of_live_drivers(self._ours))  # which would write its own search
         for theirs in map(Ledger.read, sorted((self._theirs / LEDGERS).glob("*.json"))):
-            search = theirs.path.name.rpartition("-")[0]  # without the mark of its copy
-            own = list(map(Ledger.read, (self._ours / LEDGERS).glob(f"{search}-*.json")))
-            ended = {budget for ledger in own for budget in ledger.ended}
-            if own and theirs.ended.keys() <= ended:
-                names = [ledger.path.name for ledger in own]
-                self.tuned_by_both += bool(theirs.ended) and theirs.path.name not in names
+            own = self._our_ledgers(theirs)
+            is_wanted = not own or (theirs.ended and not any(ledger.ended for ledger in own))
+            if is_wanted and not has_driver:
+                chosen.append(theirs)
                 continue
-            target = self._ours / LEDGERS / theirs.path.name
-            _copy_file(theirs.path, target)
-            self.taken["tuning"] += 1
-            for ledger in own:  # or we would go on with our own search, and find another winner
-                if not ledger.ended and ledger.path != target:
-                    ledger.path.unlink()
+            self.has_left_tuning |= bool(is_wanted)
+            our_trials.update(entry.run for ledger in own for entry in ledger.scores.values())
+            if any(_have_other_winners(ledger, theirs) for ledger in own):
+                self.with_other_winner += sorted({key.rpartition("/")[2] for key in theirs.steps})
+        return chosen, our_trials
+
+    def _our_ledgers(self, theirs: Ledger) -> list[Ledger]:
+        return list(map(Ledger.read, (self._ours / LEDGERS).glob(f"{theirs.search}-*.json")))
+
+    def _take_ledger(self, theirs: Ledger) -> None:
+        own, target = self._our_ledgers(theirs), self._ours / LEDGERS / theirs.path.name
+        _copy_file(theirs.path, target)
+        self.taken["tuning"] += not any(ledger.ended for ledger in own)
+        for ledger in own:  # or we would go on with our own search, and find another winner
+            if theirs.ended and not ledger.ended and ledger.path != target:
+                ledger.path.unlink()
 
     def _replace(self, ours: JobFolder, draft: Path) -> bool:
         """Put the draft in place of our folder, unless that is in use. Return whether it was."""
@@ -147,6 +162,14 @@ def _progress(folder: RunFolder) -> float:
         return float("inf")
     marks = folder.path.glob("held-[0-9]*")
     return max((int(mark.name.removeprefix("held-")) for mark in marks), default=0)
+
+
+def _have_other_winners(first: Ledger, second: Ledger) -> bool:
+    def winner(search: Search) -> list[Params]:
+        return [search.params[trial] for trial in search.ranking[:1]]
+
+    budgets = first.ended.keys() & second.ended.keys()
+    return any(winner(first.ended[budget]) != winner(second.ended[budget]) for budget in budgets)
 
 
 def _is_same_training(ours: RunFolder, theirs: RunFolder) -> bool:

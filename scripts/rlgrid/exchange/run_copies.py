@@ -23,6 +23,7 @@ from rlgrid.runs.status import Status
 SETTINGS = ("params", "swept", "trainer")
 NAMES = ("env", "model", "algo", "study", "tags", "parent", "shorter")
 AUTHORS_FACTS = ("host", "interpreter", "commit", "dirty")
+EXACT_FACTS = ("cpu", "gpu", "packages")  # a host called a100 must not rename the GPU
 
 
 class RunCopies:
@@ -41,13 +42,13 @@ class RunCopies:
         if key not in self._settings:
             settings = {name: self._study.cleaned(getattr(run, name)) for name in SETTINGS}
             self._settings[key] = run, settings
-        own = {name: with_texts(getattr(run, name), self._cleaner.setting) for name in NAMES}
+        own = {name: with_texts(getattr(run, name), self._cleaner.clean_setting) for name in NAMES}
         if run.parent and "run" not in run.parent:
             path = self._study.place(run.parent["path"])
             own["parent"] = {"path": path, "hash": self._digest(self._target / path)}
         own |= {"resources": without_site(run.resources), "tracking": {}, "place": None}
         planned = replace(run, **self._settings[key][1], **own)
-        stored = self._cleaner.setting(run.id)
+        stored = self._cleaner.clean_setting(run.id)
         if planned.id != first_edition(stored):
             self.renamed[planned.id] = first_edition(stored)
         return planned.placed(stored, None)
@@ -72,13 +73,15 @@ class RunCopies:
         if status.run.trainer.get("checkpoint"):
             paths += filter(None, [newest_checkpoint(status.run, work)])
         for path in paths:
-            self._study.copy(path, folder.work / self._cleaner.setting(str(path.relative_to(work))))
+            self._study.copy(
+                path, folder.work / self._cleaner.clean_setting(str(path.relative_to(work)))
+            )
 
     def write_evaluation(self, source: EvaluationFolder, folder: EvaluationFolder) -> None:
         self.write_attempts(source.read_attempts(), folder)
         for path in (source.result_json, source.failure):
             if path.exists():
-                text = self._cleaner.remark(path.read_text(encoding="utf-8"))
+                text = self._cleaner.clean_remark(path.read_text(encoding="utf-8"))
                 (folder.path / path.name).write_text(text, encoding="utf-8")
 
     def write_attempts(self, attempts: list[Attempt], folder: JobFolder) -> None:
@@ -116,9 +119,10 @@ class RunCopies:
 
     def _provenance(self, provenance: dict[str, Any]) -> dict[str, Any]:
         hidden = dict.fromkeys(AUTHORS_FACTS) if self._cleaner.is_anonymous else {}
-        return {key: self._remarks(value) for key, value in (provenance | hidden).items()}
+        exact = {key: provenance[key] for key in EXACT_FACTS if key in provenance}
+        return {**self._remarks(provenance | hidden), **exact}
 
     def _remarks(self, value: Any) -> Any:
         if isinstance(value, dict):  # its keys are ours
             return {key: self._remarks(item) for key, item in value.items()}
-        return with_texts(value, self._cleaner.remark)
+        return with_texts(value, self._cleaner.clean_remark)

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from rlgrid.code.keeps import Keep
 from rlgrid.code.worktree import Worktree
+from rlgrid.credentials import hide_literal_secrets, holds_secret
 from rlgrid.exchange.cleaning import Cleaner
 from rlgrid.files import write_json
 from rlgrid.runs import versions
+from rlgrid.runs.file_kinds import PROGRAMS, PROSE
 from rlgrid.runs.reads import Reads
 from rlgrid.runs.snapshot import MANIFEST, SNAPSHOTS, Snapshot, copy_name, copy_of, locate, name_of
 from rlgrid.watch.site.rlgrid_hook.copies import SERVED
@@ -22,7 +24,8 @@ class UsedCode:
         self._root = worktree.root
         self.snapshots: dict[str, Snapshot] = {}
         self.files: dict[str, set[str]] = {}  # by snapshot: the names of its files
-        self.missing: set[str] = set()  # files that were read, but that no snapshot has
+        self.missing: set[Path] = set()  # files that were read, but that no snapshot has
+        with_secrets: set[Path] = set()
         for reads in {reads.id: reads for reads in all_reads}.values():
             stored = set()
             for snapshot in filter(None, map(worktree.snapshot, reads.snapshots)):
@@ -31,14 +34,31 @@ class UsedCode:
                 self.files.setdefault(snapshot.id, set()).update(used)
             for name, seen in reads.files.items():
                 if name not in stored and seen[0].startswith((versions.CONTENT, versions.DATED)):
-                    self.missing.add(name_of(locate(name, reads.root, self._root), self._root))
-        self.paths = {
+                    path = locate(name, reads.root, self._root)
+                    (with_secrets if self._only_has_a_secret(path, seen) else self.missing).add(
+                        path
+                    )
+        study_files = {self._root / path for path in worktree.study.source.paths}
+        self.missing = {p for p in self.missing - study_files if not p.name.endswith(PROSE)}
+        self.paths = with_secrets | {
             locate(name, self.snapshots[id].root, self._root)
             for id, names in self.files.items()
             for name in names
         }
         # The folder that holds the study and all of its code.
         self.project = Path(os.path.commonpath([self._root, *self.paths]))
+
+    def _only_has_a_secret(self, path: Path, seen: list[str]) -> bool:
+        """Whether a program is as it was read, and was kept out of snapshots for a secret in it."""
+        if not (path.name.endswith(PROGRAMS) and path.is_relative_to(self._root) and path.exists()):
+            return False
+        content = path.read_bytes()
+        cleaned = hide_literal_secrets(content.decode(errors="replace")).encode()
+        return (
+            set(map(versions.bare, seen)) == {versions.of_bytes(content)}
+            and holds_secret(path.name, content, is_program=True)
+            and not holds_secret(path.name, cleaned, is_program=True)
+        )
 
 
 def _used_files(snapshot: Snapshot, reads: Reads) -> set[str]:
@@ -56,14 +76,16 @@ class CodeWriter:
 
     def __init__(self, used: UsedCode, worktree: Worktree, cleaner: Cleaner) -> None:
         self._used, self._worktree, self._cleaner = used, worktree, cleaner
-        self._root = Path(cleaner.setting(str(worktree.root)))  # as the archive's records call it
+        self._root = Path(
+            cleaner.clean_setting(str(worktree.root))
+        )  # as the archive's records call it
         self._top = Path(os.path.commonpath([self._root, *map(self._cleaned, used.paths)]))
         self.subfolder = self._root.relative_to(self._top)  # of the study, in the archive
         self._versions: dict[str, str] = {}  # of each file that cleaning has changed
         self._reads: dict[str, Reads] = {}
 
     def write(self, top: Path) -> None:
-        """Write the snapshots, the keeps, and each used file as it is now."""
+        """Write the snapshots, and each used file as it is now."""
         root, study = self._worktree.root, top / self.subfolder
         for path in self._used.paths:
             if path.is_file():
@@ -87,11 +109,15 @@ class CodeWriter:
         runs_by_keep: dict[str, list[str]] = {}
         for run, reads in sorted(reads_by_run.items()):
             for name in keeps.of(run, reads.snapshots):
-                runs_by_keep.setdefault(name, []).append(self._cleaner.setting(run))
+                runs_by_keep.setdefault(name, []).append(self._cleaner.clean_setting(run))
         for name, runs in runs_by_keep.items():
             keep = keeps.by_name[name]
             old, new = (self._files(files, root) for files in (keep.old, keep.new))
             Keep(keep.date, runs, old, new, name=name).write(study)
+
+    def missing(self) -> list[str]:
+        """Return where `rlgrid reproduce` looks for the missing files, from the study folder."""
+        return sorted(os.path.relpath(self._cleaned(p), self._root) for p in self._used.missing)
 
     def reads(self, reads: Reads) -> Reads:
         """Return a job's reads, with only the files that the archive holds."""
@@ -111,12 +137,12 @@ class CodeWriter:
         return name_of(self._cleaned(locate(name, old_root, self._worktree.root)), self._root)
 
     def _cleaned(self, path: Path) -> Path:
-        return Path(self._cleaner.setting(str(path)))
+        return Path(self._cleaner.clean_setting(str(path)))
 
     def _copy(self, source: Path, target: Path) -> str:
         """Copy a file, cleaned, and return its new version."""
         content = source.read_bytes()
-        cleaned = self._cleaner.file(source.name, content)
+        cleaned = self._cleaner.clean_file(source.name, content)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(cleaned)
         target.chmod(0o755 if os.access(source, os.X_OK) else 0o644)

@@ -37,6 +37,11 @@ PLAIN_MESSAGES = {
 
 def load_study(path: Path = DEFAULT_FILE, assignments: Sequence[str] = ()) -> Study:
     """Load a study file. `assignments` are the KEY=VALUE words after `--config`."""
+    if path == DEFAULT_FILE and not path.exists():
+        raise UserError(
+            f"{path}: cannot read the study file, since {Path.cwd()} has none. "
+            "Go to the study folder, or name another file with --configfile."
+        )
     return study_of(replace(read_chain(path), command_line=read_assignments(assignments)))
 
 
