@@ -134,6 +134,7 @@ def test_a_paper_in_two_columns_builds_from_all_files(tmp_path, require):
     (study.report / "paper.tex").write_text(PAPER.replace("A_b/ppo/mean", "A/ppo"))
     answer = subprocess.run(command, cwd=study.report, capture_output=True, text=True)
     assert answer.returncode and "has no key A/ppo" in answer.stdout
+    assert "documentation" not in answer.stdout
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """A table that goes into a paper claims no more than the headline does."""
 
 import math
+import re
+from itertools import product
 
 import pytest
-from made_up_runs import MadeUpStudy
+from made_up_runs import TRAINER, MadeUpStudy
 
 from rlgrid.analysis.page.run_details import step_reached
 from rlgrid.analysis.report import ReportWriter
@@ -31,6 +33,40 @@ def test_a_clear_lead_is_bold_and_every_table_has_its_n(tmp_path):
     assert files["ablation.md"].count("**") == 2 * 4 and "(n = 15/15)" in files["ablation.md"]
     for name in ("envs.md", "envs.tex", "ablation.md", "ablation.tex"):
         assert "n = 5 unless" in files[name] and "Provisional" not in files[name]
+    assert "failed runs" not in files["ablation.md"] and "takes at" not in files["ablation.md"]
+    assert "on CPUs of unknown type" in files["compute.tex"]
+
+
+def test_only_a_table_that_is_too_wide_for_a_column_spans_the_page(tmp_path):
+    (made := MadeUpStudy(tmp_path, seeds=3)).finish_all(score)
+    files = files_of(made)
+    assert r"\begin{table}" in files["envs.tex"] and r"\begin{table*}" in files["table.tex"]
+    assert r"{\scriptsize $[" in files["envs.tex"]
+
+
+@pytest.mark.parametrize("intervals", ["calibrated", "percentile"])
+def test_a_lead_is_positive_for_the_better_model_and_as_in_the_ablation(tmp_path, intervals):
+    made = MadeUpStudy(
+        tmp_path,
+        envs=["A", "B"],
+        models=["a", "b", "c", "β-VAE 50%"],
+        seeds=6,
+        trainers={"t": TRAINER | {"metrics": {"kind": "eval", "also": "cost"}}},
+        report={"reference": "b", "lower_is_better": ["cost"], "intervals": intervals},
+    )
+    costs = {"a": 100, "b": 200, "c": 400, "β-VAE 50%": 800}
+    made.also = lambda run, step: {"cost": costs[run.model] + 1.7 * run.seed**2}
+    made.finish_all(lambda run: 1000 - costs[run.model] + run.seed)
+    ablation = files_of(made)["ablation.md"]
+    numbers = (made.report / "numbers.tex").read_text()
+    entries = re.findall(r"set\{(.*)/lead\}\{(.*)\}\{(.*)\}\{(.*)\}", numbers)
+    leads = {key: ends for key, *ends in entries}
+    assert len(leads) == 2 * 3 * 4 * 3  # metrics, scopes and ordered pairs
+    for where in ("", "A/", "cost/", "cost/A/"):
+        ahead, behind = leads[f"{where}c/--VAE-50-"], leads[f"{where}--VAE-50-/c"]
+        assert float(ahead[1]) > 0 and behind == [f"-{ahead[index]}" for index in (0, 2, 1)]
+    assert "**{}** [{}, {}]".format(*leads["A/a/b"]) in ablation
+    assert "**{}** [{}, {}]".format(*leads["cost/A/b/c"]) in ablation
 
 
 def test_a_model_that_mostly_failed_is_not_bold_and_the_files_are_provisional(tmp_path):
@@ -42,8 +78,11 @@ def test_a_model_that_mostly_failed_is_not_bold_and_the_files_are_provisional(tm
             made.finish(run, [(100, score(run))])
     files = files_of(made)
     assert "**" not in files["ablation.md"] and "(n = 6/15)" in files["ablation.md"]
-    assert len(files) == 6
-    assert all("Provisional" in text and "9 runs missing" in text for text in files.values())
+    assert (
+        "failed runs count as" in files["ablation.md"] and "least 4 seeds" in files["ablation.md"]
+    )
+    for name, suffix in product(["table", "envs", "ablation"], ["md", "tex"]):
+        assert "Provisional, with 9 runs missing" in files[f"{name}.{suffix}"]
 
 
 def test_a_skipped_cell_is_named_where_envs_are_pooled(tmp_path):
@@ -63,6 +102,8 @@ def test_a_skipped_cell_is_named_where_envs_are_pooled(tmp_path):
         ((0.00003, 0.00002, 0.00004), 1, "0.000030 [0.000020, 0.000040]"),
         ((3.1e-7, 3e-7, 3.2e-7), 3.1e-7, "3.1e-07 [3e-07, 3.2e-07]"),
         ((500, 500 - 1e-13, 500), 500, "500.0 [500.0, 500.0]"),
+        ((-0.078, -0.16, -0.00042), 1, "-0.078 [-0.160, -0.0004]"),
+        ((0.078, 1e-17, 0.16), 1, "0.078 [0.000, 0.160]"),
         ((2, math.nan, math.nan), 2, "2.000 "),
     ],
 )

@@ -132,7 +132,7 @@ def test_seeds_are_matched_across_envs_though_some_runs_are_missing(tmp_path):
     made.finish_all(score)
     title, detail = answer(compare(made), str)
     assert "not clearly ahead" in title and "a seed's luck carrying across envs" in detail
-    assert "so seeds count, not runs" in captions(made)
+    assert "the intervals of m, n treat each seed as one sample" in captions(made)
 
 
 @pytest.mark.parametrize(("name", "top"), [("success", 1), ("goal", 1), ("win_percent", 100)])
@@ -166,7 +166,7 @@ def test_one_number_without_a_scale_has_no_interval(tmp_path, number):
     mean = compare(made).envs[0].rows["m"].raw["mean"]
     assert mean.value == number and not mean.has_interval
     assert compare(made).overall.rows["m"].normalized["mean"].high > 0.1
-    assert "of the way" not in captions(made)
+    assert "minimum width" not in captions(made)
 
 
 def test_the_table_says_why_close_scores_have_a_wide_interval(tmp_path):
@@ -175,7 +175,7 @@ def test_the_table_says_why_close_scores_have_a_wide_interval(tmp_path):
     captions(made)
     table = (made.report / "envs.md").read_text()
     assert "[-537" in table
-    assert "37%" in table and "on A are -1200 and -150" in table
+    assert "With as few as 5 runs, intervals have a minimum width" in table
 
 
 def captions(made):

@@ -14,7 +14,6 @@ from rlgrid.study import ResolvedStudy, evaluations
 
 SCORED, UNFINISHED, TRIALS, PARENTS = "Scored runs", "Unfinished runs", "Trials", "Parents"
 DISCARDED, EVALUATIONS = "Discarded attempts", "Evaluations"
-UNKNOWN = "an unrecorded model"
 PURPOSES = SCORED, UNFINISHED, TRIALS, PARENTS, DISCARDED, EVALUATIONS
 
 
@@ -104,6 +103,6 @@ def _time(seconds: float, provenance: dict[str, Any], run: Run | None) -> Spent:
     gpus = provenance.get("gpus", 0) / provenance.get("runs_per_gpu", 1)
     return Spent(
         seconds=seconds,
-        cpus=Counter({provenance.get("cpu") or UNKNOWN: seconds * threads * nodes}),
-        gpus=Counter({provenance.get("gpu") or UNKNOWN: seconds * gpus * nodes}),
+        cpus=Counter({provenance.get("cpu") or "CPUs of unknown type": seconds * threads * nodes}),
+        gpus=Counter({provenance.get("gpu") or "GPUs of unknown type": seconds * gpus * nodes}),
     )

@@ -57,12 +57,21 @@ def number(figure: float, like: float = 1, width: float = 0) -> str:
     return f"{figure:z.{decimals}f}"
 
 
+def spelled(estimate: Estimate, like: float = 1) -> list[str]:
+    """Format the value and its interval's ends. An end that is not zero never reads as zero."""
+    texts = [number(figure, like, estimate.high - estimate.low) for figure in estimate]
+    for index in (1, 2):
+        if float(texts[index]) == 0 and abs(estimate[index]) > ROUNDING * abs(like):
+            texts[index] = f"{estimate[index]:.1g}"
+    return texts
+
+
 def value(estimate: Estimate, like: float = 1) -> str:
-    return number(estimate.value, like, estimate.high - estimate.low)
+    return spelled(estimate, like)[0]
 
 
 def interval(estimate: Estimate, like: float = 1) -> str:
-    _, low, high = (number(figure, like, estimate.high - estimate.low) for figure in estimate)
+    _, low, high = spelled(estimate, like)
     return f"[{low}, {high}]" if estimate.has_interval else ""
 
 

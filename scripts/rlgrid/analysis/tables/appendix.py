@@ -115,7 +115,7 @@ def compute(analysis: Analysis, style: Style) -> PaperTable:
     for kind, by_model in [("CPU", whole.cpus), ("GPU", whole.gpus)]:
         used = [f"{hours(seconds)} on {name}" for name, seconds in by_model.most_common()]
         caption += f" {kind} hours: {'; '.join(used)}." if used else ""
-    caption += " Runs that the study no longer asks for are not counted."
+    caption += " Earlier runs that are no longer part of the study are not included."
     header = list(
         map(TableCell, ["Model", "Purpose", "Runs", "Env steps", "CPU hours", "GPU hours"])
     )

@@ -10,7 +10,9 @@ from rlgrid.analysis import text
 from rlgrid.analysis.tables.paper_tables import PaperTable, TableCell
 
 PAGE_WIDTH, PAGE_LINES = 397, 38  # 5.5 in
+COLUMN_WIDTH = 217  # 3 in, which the columns of two-column papers exceed
 BETWEEN_COLUMNS = 8
+SMALL_PRINT = 0.87  # the width of \scriptsize, as a share of that of \small
 STYLE = rf"\centering\small\setlength{{\tabcolsep}}{{{BETWEEN_COLUMNS // 2}pt}}"
 SYMBOLS = "leq geq approx infty mathord- to surd times"
 # What LaTeX's default fonts have beyond ASCII.
@@ -76,7 +78,7 @@ def latex(tables: dict[str, PaperTable]) -> str:
     for index, part in enumerate(parts):
         if index % 10 == 9:  # LaTeX fails if too many floats wait to be placed
             lines.append(r"\clearpage")
-        lines += [r"\begin{table*}", STYLE, *part, r"\end{table*}"]
+        lines += part
     return "\n".join([*lines, ""])
 
 
@@ -91,18 +93,19 @@ def _tabulars(table: PaperTable, label: str) -> Iterator[list[str]]:
         if sum(widths) <= PAGE_WIDTH:
             break
     header, *body = rows
+    kind = "table" if sum(widths) <= COLUMN_WIDTH else "table*"
     caption = rf"\caption{{{for_latex(table.caption)}}}\label{{{label}}}"
     for columns in _columns_that_fit(widths, table.names):
         for numbers in _rows_that_fit(body):
-            kinds = "".join("l" if column < table.names else "r" for column in columns)
-            lines = [caption, rf"\begin{{tabular}}{{{kinds}}}"]
-            lines += [r"\toprule", *_row_source(header, columns)]
+            sides = "".join("l" if column < table.names else "r" for column in columns)
+            lines = [rf"\begin{{{kind}}}", STYLE, caption, r"\vspace{4pt}"]
+            lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", *_row_source(header, columns)]
             for number in numbers:
                 begins_group = table.names > 1 and table.rows[number][0].text
                 if number == numbers[0] or begins_group:
                     lines.append(r"\midrule")
                 lines += _row_source(body[number], columns)
-            yield [*lines, r"\bottomrule", r"\end{tabular}"]
+            yield [*lines, r"\bottomrule", r"\end{tabular}", rf"\end{{{kind}}}"]
             caption = rf"\caption{{Table~\ref{{{label}}}, continued.}}"
 
 
@@ -143,10 +146,10 @@ def _cell_lines(table: PaperTable, cell: TableCell, layout: Layout) -> list[Cell
     shown = rf"$\mathbf{{{as_math(value)}}}$" if cell.bold else f"${as_math(value)}$"
     lines = [CellLine(shown, _width(value) + 20 * value.count("e"))]
     if interval:
-        width = 0.75 * _width(interval) + 15 * interval.count("e")
-        lines.append(CellLine(rf"{{\tiny ${as_math(interval)}$}}", width))
+        width = SMALL_PRINT * _width(interval) + 18 * interval.count("e")
+        lines.append(CellLine(rf"{{\scriptsize ${as_math(interval)}$}}", width))
     if count := table.count_of(cell):
-        lines.append(CellLine(rf"{{\tiny {count}}}", 0.75 * _width(count)))
+        lines.append(CellLine(rf"{{\scriptsize {count}}}", SMALL_PRINT * _width(count)))
     source = " ".join(line.source for line in lines)
     return lines if layout.stacked else [CellLine(source, sum(line.width + 3 for line in lines))]
 

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import combinations, permutations
 
 from rlgrid.analysis import text
 from rlgrid.analysis.analysis import Analysis
 from rlgrid.analysis.comparison import Comparison, Scope
 from rlgrid.analysis.compute import total
 from rlgrid.analysis.stats.estimates import Estimate
-from rlgrid.analysis.stats.standard_errors import TAIL
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.tables.latex import as_math, for_latex
 from rlgrid.analysis.tables.paper_tables import largest_mean
@@ -25,7 +24,7 @@ MACROS = r"""% \result{KEY} gives a value below, and \resultinterval{KEY} its 95
 \providecommand\rlgridset[4]{\rlgridstore{#1}{\ensuremath{#2}}{\ensuremath{#3}}{\ensuremath{#4}}}
 \providecommand\rlgridget[3]{\ifcsname rlgrid/#2/\detokenize{#3}\endcsname
   \csname rlgrid/#2/\detokenize{#3}\endcsname#1\else
-  \PackageError{rlgrid}{numbers.tex of #2 has no key \detokenize{#3}}{}\fi}
+  \errmessage{numbers.tex of #2 has no key \detokenize{#3}. That file lists all keys}\fi}
 \def\rlgridvalue#1#2#3{#1}\def\rlgridlow#1#2#3{#2}\def\rlgridhigh#1#2#3{#3}
 \def\rlgridinterval#1#2#3{\ensuremath{[#2, #3]}}
 \providecommand\result[2][\rlgridstudy]{\rlgridget\rlgridvalue{#1}{#2}}
@@ -77,24 +76,34 @@ def _of_metric(comparison: Comparison, reference: str | None) -> Iterator[Entry]
             yield [*where, model, "n"], [str(row.count.n)]
             for statistic, estimate in (row.raw if scope.kind == "env" else row.normalized).items():
                 yield [*where, model, statistic], _spelled(estimate, like)
-        for pair in _pairs(comparison, scope, reference):
-            if lead := comparison.difference(scope, *pair, TAIL):
-                yield [*where, *pair, "lead"], _spelled(lead, like)
+        for pair, lead in _leads(comparison, scope, reference):
+            yield [*where, *pair, "lead"], _spelled(lead, like)
     if comparison.evidence.ranks:
         for (first, second), chance in comparison.improvements.items():
             opposite = Estimate(1 - chance.value, 1 - chance.high, 1 - chance.low)
             yield [first, second, "improvement"], _spelled(chance)
             yield [second, first, "improvement"], _spelled(opposite)
-        for first, second in _pairs(comparison, comparison.overall, reference):
+        for first, second in permutations(_paired(comparison, comparison.overall, reference), 2):
             yield [first, second, "verdict"], [_verdict(comparison, first, second)]
 
 
-def _pairs(comparison: Comparison, scope: Scope, reference: str | None) -> list[tuple[str, str]]:
-    """Return the figures' models in pairs. On a single env, one must be the leader or reference."""
-    models = dict.fromkeys([*comparison.ranked, *filter(None, [reference])])
-    pairs = permutations((model for model in models if model in scope.ranking), 2)
-    central = {*comparison.overall.ranking[:1], reference}
-    return [pair for pair in pairs if scope.kind != "env" or central.intersection(pair)]
+def _paired(comparison: Comparison, scope: Scope, reference: str | None) -> list[str]:
+    """Return the figures' models that have scores in the scope, and then the reference."""
+    models = [*(model for model in comparison.shown if model != reference), reference]
+    return [model for model in models if model and model in scope.ranking]
+
+
+def _leads(
+    comparison: Comparison, scope: Scope, reference: str | None
+) -> Iterator[tuple[tuple[str, str], Estimate]]:
+    """Yield each pair's lead in both orders. It is positive if the first model is the better."""
+    is_raw_cost = scope.kind == "env" and comparison.evidence.scales[scope.name].sign < 0
+    # The reference comes second, as in the ablation table: a bootstrap depends on the order.
+    for first, second in combinations(_paired(comparison, scope, reference), 2):
+        if gap := comparison.difference(scope, first, second, comparison.tail):
+            opposite = Estimate(-gap.value, -gap.high, -gap.low)
+            yield (first, second), opposite if is_raw_cost else gap
+            yield (second, first), gap if is_raw_cost else opposite
 
 
 def _verdict(comparison: Comparison, first: str, second: str) -> str:
@@ -106,6 +115,5 @@ def _verdict(comparison: Comparison, first: str, second: str) -> str:
 
 def _spelled(estimate: Estimate, like: float = 1) -> list[str]:
     """Return the value and its interval's ends. With too few seeds, those are question marks."""
-    width = estimate.high - estimate.low
-    figures = [as_math(text.number(each, like, width)) for each in estimate]
+    figures = list(map(as_math, text.spelled(estimate, like)))
     return figures if estimate.has_interval else [figures[0], "?", "?"]

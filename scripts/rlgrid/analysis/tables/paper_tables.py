@@ -21,7 +21,7 @@ SCALES = {
     "own range": "normalised by the study's own range on each env",
     "mixed": "normalised by reference scores or, where there are none, the study's own range",
 }
-FEW_RUNS = 20  # up to which a caption explains the least width of an interval
+FEW_RUNS = 20  # up to which a caption mentions the least width of an interval
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperT
         best = max((row.normalized["mean"].value for row in scored), default=0) - 1e-12
         scale = ""
         if ends := evidence.scales[scope.name].ends:
-            scale = f"{evidence.scaled_by([scope.name])}: {_format_range(ends, 'to')}"
+            scale = f"{evidence.scaled_by([scope.name])}: {_format_range(ends)}"
         cells = [TableCell(style.label(scope.name), aside=scale)]
         like = largest_mean(scope)
         for row in map(scope.rows.get, models):
@@ -100,7 +100,7 @@ def env_table(comparison: Comparison, style: Style, models: list[str]) -> PaperT
         f"{comparison.method.NAME}.",
         "Lower is better." if evidence.all_costs else "",
         _divergence_note(comparison),
-        "The best mean is bold, whether or not its lead is decided.",
+        "The best mean is bold, even if its lead is not significant.",
         *_why_wide(comparison, style, comparison.envs, models),
     )
     header = [TableCell("Env"), *(_model_cell(model, comparison, style) for model in models)]
@@ -133,15 +133,23 @@ def ablation_table(
     method = comparison.method.NAME
     if evidence.seed_rounds and comparison.method is calibrated:
         method += ", corrected for testing after each round of seeds"
-    direction = ", and lower is better" if evidence.all_costs else ""
+    cells_by_env = [evidence.cell(env, model) for env in evidence.envs for model in models]
+    needed = seeds_for_one_env(tail) or 0
     caption = _sentences(
         f"{_subject(comparison, style)}: {style.label(reference)}, and each model's difference "
-        f"from it, with {method}. For an env, that is of the means, not normalised{direction}.",
-        "Normalised, higher is better." if evidence.has_costs and has_overall_row else "",
+        f"from it, with {method}.",
+        "Rows for single envs compare raw means"
+        + (", where lower is better." if evidence.all_costs else "."),
+        "In the first row, higher is better." if evidence.has_costs and has_overall_row else "",
         _divergence_note(comparison),
-        "Bold: the lead is decided, even with the leader's failed runs as the worst outcome, but "
-        "not corrected for the number of comparisons. On one env, that takes "
-        f"{seeds_for_one_env(tail)} seeds.",
+        "Bold differences are significant at the 5% level, without correction for multiple "
+        "comparisons.",
+        "They remain so if the better model's failed runs count as the worst outcome."
+        if any(cell.failed for cell in cells_by_env)
+        else "",
+        f"On a single env, significance usually takes at least {needed} seeds."
+        if any(0 < cell.finished < needed for cell in cells_by_env)
+        else "",
     )
     if overall.left_out and has_overall_row:
         left_out = listed(map(style.label, overall.left_out), 8)
@@ -164,29 +172,27 @@ def _why_wide(
     rows = [(s, m) for s, m in rows if s.rows[m].normalized["mean"].has_interval]
     counts = [scope.rows[model].count.n for scope, model in rows]
     if counts and (fewest := min(counts)) <= FEW_RUNS:
-        ends = "the normalised 0 and 1"
-        if scopes[0].kind == "env":
-            env = next(scope.name for scope, model in rows if scope.rows[model].count.n == fewest)
-            ends += f", which on {style.label(env)} are {_format_range(scales[env].ends, 'and')}"
-        part = f"{calibrated.least_reach(fewest):.0%}"
         yield (
-            f"{fewest} runs can all miss an outcome that {part} of the seeds have, so the "
-            f"interval of their mean reaches at least {part} of the way to {ends}."
+            f"With as few as {fewest} runs, intervals have a minimum width, to allow for outcomes "
+            "that no run happened to show."
         )
     scores = comparison.evidence.scores
     sharing = (m for s, m in rows if len(s.envs) > 1 and is_shared(Sample(scores(m, s.envs))))
     if names := listed(map(style.label, dict.fromkeys(sharing))):
-        yield f"For {names}, a seed's luck may carry across envs, so seeds count, not runs."
+        yield (
+            "Runs with the same seed may be correlated across envs, so the intervals of "
+            f"{names} treat each seed as one sample."
+        )
 
 
 def _sentences(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _format_range(ends: tuple[float, ...], word: str) -> str:
+def _format_range(ends: tuple[float, ...]) -> str:
     low, high = ends
     digits = 6 if f"{low:.4g}" != f"{high:.4g}" else 12
-    return f"{low:z.{digits}g} {word} {high:z.{digits}g}"
+    return f"{low:z.{digits}g} to {high:z.{digits}g}"
 
 
 def _with_usual_n(header: list[TableCell], rows: list[list[TableCell]], caption: str) -> PaperTable:
