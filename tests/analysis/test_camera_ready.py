@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from itertools import combinations
+from unittest.mock import patch
 
 import pytest
 from made_up_runs import TRAINER, MadeUpStudy
@@ -109,6 +110,23 @@ def test_each_figure_has_the_width_and_nothing_cut_or_overlapping(
     assert len(drawn) >= 10
     assert [fault for _, faults in drawn for fault in faults] == []
     assert all(width == pytest.approx(inches) and height < 9 for (width, height), _ in drawn)
+
+
+@pytest.mark.parametrize("figures", [{"width": "3.25in", "font": "sans-serif", "size": 8}, {}])
+def test_long_names_are_whole_and_no_height_is_wasted(tmp_path, figures):
+    name = "PPO with random network distillation β (ours)"
+    report = {"figures": figures, "labels": {"a": name}}
+    study = MadeUpStudy(tmp_path, envs=ENVS[:3], models=list("abcdefg"), seeds=3, report=report)
+    study.finish_all(lambda run: ord(run.model) + run.seed)
+    with patch.object(Canvas, "render", autospec=True, side_effect=Canvas.render) as render:
+        study.write()
+    for figure in (call.args[0].figure for call in render.call_args_list):
+        assert list(faults_of(figure, 5)) == [] and figure.get_figheight() < 6
+        texts = [" ".join(text.get_text().split()) for text in figure.findobj(Text)]
+        assert name in texts and not any("…" in text for text in texts)
+        for legend in figure.legends:
+            tallest = max(axes.get_tightbbox().y1 for axes in figure.axes)
+            assert 0 < legend.get_window_extent().y0 - tallest < 0.25 * figure.dpi
 
 
 def test_a_paper_in_two_columns_builds_from_all_files(tmp_path, require):

@@ -8,8 +8,10 @@ from dataclasses import replace
 import pytest
 from made_up_runs import TRAINER, MadeUpStudy
 
+from rlgrid.analysis.figures.sizes import paper_style
 from rlgrid.analysis.page import tuning
 from rlgrid.analysis.style import Style
+from rlgrid.analysis.trials import TrialSummary
 from rlgrid.runs import scoring
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
@@ -102,3 +104,18 @@ def test_unequal_tuning_says_what_each_model_got(tmp_path, other, got):
     said = found.get("Unequal tuning", "")
     assert bool(said) == bool(got)
     assert not got or f"m got 4 full runs on each of A, B; n got {got}." in said
+
+
+def test_the_legend_of_a_tuning_has_only_dots_that_show(tmp_path):
+    study = with_tunings(MadeUpStudy(tmp_path, steps=100, models={"m": {"tune": TUNE}}))
+    [(param, values)] = study.tunings[0].space.items()
+    params = {param: values[0] if isinstance(values, list) else next(iter(values.values()))[0]}
+    ranked = [
+        TrialSummary(1, params, chosen=True, percent=100, score=3),
+        TrialSummary(0, {}, percent=100, score=2),  # the model's own, which leaves the param unset
+        TrialSummary(2, params, percent=30, score=1),
+    ]
+    report = study.file.report
+    with paper_style(report.figures):
+        canvas = tuning._draw(study.tuned[0], ranked, "return", Style(report, {}, [], tmp_path))
+    assert [text.get_text() for text in canvas.figure.legends[0].texts] == ["to 30%", "winner"]

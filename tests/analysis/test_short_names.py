@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from made_up_runs import MadeUpStudy
 
 from rlgrid.analysis.figures.canvas import Canvas
+from rlgrid.analysis.figures.labels import fitted
 from rlgrid.analysis.figures.sizes import paper_style
 from rlgrid.analysis.text import distinct_labels, env_titles, value_labels
 from rlgrid.study.sections.report import Figures
@@ -27,6 +28,15 @@ def test_what_differs_is_kept():
     assert value_labels(["0.00031622776", "0.00031649", "1"]) == ["0.0003162", "0.0003165", "1"]
     assert env_titles(["MiniGrid-A-v0", "B"]) == ["A", "B"]
     assert env_titles(["MiniGrid-A-v0", "A"]) == ["MiniGrid-A-v0", "A"]
+
+
+def test_a_label_is_wrapped_and_is_cut_only_if_that_is_not_enough():
+    labels = ["sac", "DQN of last year, n = 6", *(f"{'long ' * 9}{end} tail" for end in "AB")]
+    with paper_style(Figures()):
+        short, wrapped, first, second = fitted(labels, 0.8, 2)
+        assert fitted(["SafetyPointButton2-v0"], 0.7, 2) == ["SafetyPoint\nButton2-v0"]
+    assert (short, wrapped) == ("sac", "DQN of last\nyear, n = 6")
+    assert "…" in first and "A" in first and "B" in second
 
 
 def test_the_figure_of_a_sweep_names_each_rate_but_no_secret(tmp_path):

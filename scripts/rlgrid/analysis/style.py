@@ -2,13 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from rlgrid.analysis.evidence import Evidence
-from rlgrid.analysis.text import distinct_labels
 from rlgrid.credentials import hide_obvious_secrets
 from rlgrid.files import Damaged, read_json, write_json
 from rlgrid.runs.job_folder import RESULTS
@@ -66,15 +65,6 @@ class Style:
             seen[label] += 1
             labels[model] = label if seen[label] == 1 else f"{label} #{seen[label]}"
         return labels
-
-    @cached_property
-    def short(self) -> dict[str, str]:
-        """Each model's label in a figure."""
-        return self.short_labels(self.family, 32)
-
-    def short_labels(self, names: Iterable[str], width: int) -> dict[str, str]:
-        names = list(dict.fromkeys(names))
-        return dict(zip(names, distinct_labels(map(self.label, names), width), strict=True))
 
     def run_label(self, run: Run) -> str:
         return f"{self.label(run.env)} {self.label(run.label)} seed {run.seed}"

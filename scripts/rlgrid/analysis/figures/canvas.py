@@ -11,17 +11,17 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.text import Text
 from matplotlib.ticker import Formatter, MaxNLocator
 
+from rlgrid.analysis.figures.labels import fit, fitted
 from rlgrid.analysis.figures.sizes import FONT_SIZE, TICK_SIZE, points, sizes, text_width
-from rlgrid.analysis.text import compact, shorten
+from rlgrid.analysis.text import compact
 
 DPI = 200
 LINE = 0.17  # the height of a line of text
-SMALLEST = 0.8  # the share of its size to which a text may shrink, before it is cut
 Y_TICK_ROOM = 0.32
 
 
@@ -30,7 +30,8 @@ class Canvas:
 
     `heights` has that of each row. `gap` lies between columns and between rows. `legend` has each
     label with its line's style. `ticks` has the names along each panel's x axis, if it has names.
-    `width` is all that the figure needs; the study may give it more or less.
+    `width` is all that the figure needs; the study may give it more or less. `titles` has
+    those of the panels that may need two lines, and `self.titles` has them as they fit.
     """
 
     def __init__(
@@ -43,36 +44,45 @@ class Canvas:
         legend: Sequence[tuple[str, dict[str, Any]]] = (),
         title_lines: int = 1,
         ticks: Sequence[Sequence[str]] = (),
+        titles: Sequence[str] = (),
     ) -> None:
         self.width = width = sizes().width if sizes().is_exact else min(width, sizes().width)
         self.panel_width = (width - left - 0.15 - gap[0] * (columns - 1)) / columns
         self._ticks = ticks
         slant = max(map(self._slant, ticks), default=0)
-        gap = gap[0], gap[1] + slant
+        self._title_room = self.panel_width + min(0.22, gap[0] - 0.06)
+        self.titles = fitted(titles, self._title_room, 2)
+        wraps = ["\n" in title for title in self.titles]
+        gap = gap[0], gap[1] + slant + LINE * any(wraps[columns:])
         self.heights, self.columns, self.left, self.gap = heights, columns, left, gap
-        labels = [label for label, _ in legend]
-        entry = max(map(text_width, labels), default=0) + 0.45
-        per_row = max(1, min(len(legend), int(width / entry)))
-        legend_height = math.ceil(len(legend) / per_row) * LINE
         self.top = 0.4 + slant + sum(heights) + gap[1] * (len(heights) - 1)
-        self.height = self.top + 0.08 + title_lines * LINE + legend_height
+        self.height = self.top + 0.08 + (title_lines + any(wraps[:columns])) * LINE
         self.figure = Figure(figsize=(width * sizes().inch, self.height * sizes().inch), dpi=DPI)
         if legend:
-            handles = [Line2D([], [], **style) for _, style in legend]
-            box = self.figure.legend(
-                handles,
-                ["model"] * len(legend),
-                loc="upper center",
-                ncols=per_row,
-                frameon=False,
-                borderaxespad=0.1,
-                columnspacing=1.2,
-                handletextpad=0.5,
-            )
-            # Set afterwards, since matplotlib may drop a label that starts with an underscore.
-            for text, label in zip(box.get_texts(), labels, strict=True):
-                text.set_text(label)
-                fit(text, width - 0.5)
+            self.height += self._add_legend(legend)
+            self.figure.set_figheight(self.height * sizes().inch)
+
+    def _add_legend(self, legend: Sequence[tuple[str, dict[str, Any]]]) -> float:
+        """Put the legend at the top, and return its height."""
+        room = self.width - 0.5
+        labels = fitted((label for label, _ in legend), room, 2)
+        entry = max(map(text_width, labels)) + 0.45
+        box = self.figure.legend(
+            [Line2D([], [], **style) for _, style in legend],
+            ["model"] * len(legend),
+            loc="upper center",
+            ncols=max(1, min(len(legend), int(self.width / entry))),
+            frameon=False,
+            borderaxespad=0.1,
+            borderpad=0.2,
+            columnspacing=1.2,
+            handletextpad=0.5,
+        )
+        # Set afterwards, since matplotlib may drop a label that starts with an underscore.
+        for text, label in zip(box.get_texts(), labels, strict=True):
+            text.set_text(label)
+            fit(text, room)
+        return box.get_window_extent(RendererAgg(1, 1, DPI)).height / DPI / sizes().inch
 
     def panel(self, index: int = 0) -> Axes:
         """Add the panel with this index, counting row by row."""
@@ -119,9 +129,8 @@ class Canvas:
     def _fit_texts(self, axes: Axes) -> None:
         """Keep a panel's texts off its neighbours' and within the figure."""
         box = axes.get_position()
-        beside = min(0.28, self.gap[0] - 0.06)
-        fit(axes.title, self.panel_width + beside)
-        fit(axes.xaxis.label, self.panel_width + beside)
+        fit(axes.title, self._title_room)
+        fit(axes.xaxis.label, self._title_room)
         fit(axes.yaxis.label, box.height * self.height + 0.15)
         if isinstance(axes.xaxis.get_major_formatter(), _CompactTicks):
             for count in (3, 2, 1):
@@ -132,22 +141,6 @@ class Canvas:
             widest = max((width for _, width in _ticks(axes.yaxis)), default=0)
             if widest > Y_TICK_ROOM:
                 axes.tick_params(axis="y", labelsize=points(TICK_SIZE) * Y_TICK_ROOM / widest)
-
-
-def fitting(text: str, room: float) -> tuple[str, float]:
-    """Return a text and its size, so that it fits: smaller and, if need be, cut in the middle."""
-    words = text
-    for letters in range(len(text) - 1, 3, -1):
-        if text_width(words) * SMALLEST <= room:
-            break
-        words = shorten(text, letters)
-    return words, points(FONT_SIZE) * min(1, room / (text_width(words) or room))
-
-
-def fit(text: Text, room: float) -> None:
-    if text.get_text():
-        words, size = fitting(text.get_text(), room)
-        text.set(text=words, fontsize=size)
 
 
 def _ticks(axis: Axis) -> list[tuple[float, float]]:

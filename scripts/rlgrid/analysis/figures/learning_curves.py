@@ -15,7 +15,7 @@ from rlgrid.analysis.figures.canvas import Canvas
 from rlgrid.analysis.figures.plotter import Picture, Plotter
 from rlgrid.analysis.figures.sizes import WIDTH, columns_that_fit, points, sizes
 from rlgrid.analysis.stats.estimates import Array
-from rlgrid.analysis.text import distinct_labels, env_titles, shorten, time_unit
+from rlgrid.analysis.text import env_titles, time_unit
 from rlgrid.runs.run import folder_name
 
 GRID_POINTS = 60
@@ -70,7 +70,7 @@ def _pages(evidence: Evidence) -> Iterator[tuple[str, str, list[str]]]:
 def _inputs(plotter: Plotter, cells: Cells) -> list[object]:
     """Return all that the figure of these cells depends on, for the key of its cache."""
     evidence, label = plotter.comparison.evidence, plotter.style.label
-    models = [(plotter.style.short[m], plotter.line_style(m)) for m in plotter.comparison.shown]
+    models = [(label(m), plotter.line_style(m)) for m in plotter.comparison.shown]
     scales = {env: evidence.scales[env] for env in cells}
     envs = [(label(env), s.ends, s.worst, evidence.logged_as[env]) for env, s in scales.items()]
     # Include the models that are not drawn: their last step may set where a diverged line ends.
@@ -85,19 +85,23 @@ def _draw(plotter: Plotter, cells: Cells, by_time: bool) -> Canvas:
         env: {m: RunCount(len(panels[env][m]), c.expected, len(c.diverged)) for m, c in own.items()}
         for env, own in cells.items()
     }
-    legend = []
-    for model in plotter.comparison.shown:
-        if parts := [panel[model] for panel in counts.values() if model in panel]:
-            legend.append((plotter.label(model, RunCount.total(parts)), plotter.line_style(model)))
+    totals = {
+        model: RunCount.total(parts)
+        for model in plotter.comparison.shown
+        if (parts := [panel[model] for panel in counts.values() if model in panel])
+    }
+    legend = [(name, plotter.line_style(model)) for model, name in plotter.labels(totals).items()]
     columns = columns_that_fit({1: 1, 2: 2, 4: 2, 3: 3, 5: 3, 6: 3, 9: 3}.get(len(panels), 4))
     across = round(columns * WIDTH / sizes().width)  # such panels would span a whole page
     height = {0: 2.0, 1: 2.0, 2: 1.8, 3: 1.25}.get(across, 0.92) if len(panels) > 1 else 2.0
     heights = [min(height, 0.6 * sizes().width)] * math.ceil(len(panels) / columns)
     width = 4.6 if columns == 1 else WIDTH
-    canvas = Canvas(heights, columns, width=width, gap=(0.42, 0.55), legend=legend, title_lines=2)
+    titles = env_titles(map(label, panels))
+    canvas = Canvas(
+        heights, columns, width, gap=(0.42, 0.55), legend=legend, title_lines=2, titles=titles
+    )
     ends = (c[-1, 0] for panel in panels.values() for seeds in panel.values() for c in seeds)
     unit, size = time_unit(max(ends)) if by_time else ("", 1)
-    titles = distinct_labels(env_titles(map(label, panels)), int(canvas.panel_width * 17) + 3)
     for index, (env, panel) in enumerate(panels.items()):
         axes = canvas.panel(index)
         if any(panel.values()):
@@ -105,10 +109,10 @@ def _draw(plotter: Plotter, cells: Cells, by_time: bool) -> Canvas:
         else:
             axes.set(xticks=[], yticks=[])
         axes.margins(x=0.02)
-        axes.set_title(titles[index], pad=points(12))
+        axes.set_title(canvas.titles[index], pad=points(12))
         _draw_counts(plotter, axes, counts[env])
         if index % columns == 0:
-            axes.set_ylabel(shorten(plotter.style.curve_axis(evidence, env), 18))
+            axes.set_ylabel(plotter.style.curve_axis(evidence, env))
         if index + columns >= len(panels):
             axes.set_xlabel(f"Wall time ({unit})" if by_time else "Env steps")
     return canvas

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +13,18 @@ from rlgrid import analysis
 from rlgrid.analysis.cache import Cache
 from rlgrid.analysis.cells import RunCount
 from rlgrid.analysis.comparison import Comparison
-from rlgrid.analysis.figures.canvas import DPI, Canvas, fitting
+from rlgrid.analysis.figures.canvas import DPI, Canvas
+from rlgrid.analysis.figures.labels import LINE_SPACING, fitting
 from rlgrid.analysis.figures.sizes import WIDTH, points, sizes
 from rlgrid.analysis.stats.estimates import Array, Estimate
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import shorten
 from rlgrid.files import fingerprint, source_digest
 from rlgrid.runs.run import folder_name
 from rlgrid.runs.scale import RETURN
 from rlgrid.study import Study
 
 ROW = 0.2  # inches for each model in a figure of intervals
+FURTHER_LINE = 0.14  # for each line of its label after the first
 MAX_PANELS = 12
 AXIS_LABELS = {
     "references": "Normalised score",
@@ -45,6 +45,12 @@ class Picture:
     def share(self) -> float:
         """Its width as a share of the full one, read from the PNG's header."""
         return min(1, int.from_bytes(self.png[16:20]) / (WIDTH * DPI))
+
+
+def row_heights(*sides: Sequence[str]) -> list[float]:
+    """Return the height of each row of bars, given the labels on one or both sides."""
+    rows = zip(*sides, strict=True)
+    return [ROW + FURTHER_LINE * max(label.count("\n") for label in row) for row in rows]
 
 
 class Gallery:
@@ -97,15 +103,14 @@ class Plotter:
     def line_style(self, model: str) -> dict[str, Any]:
         return {"color": self.style.colour(model), "marker": self.style.marker(model)}
 
-    def name(self, model: str) -> str:
-        return self._names[model]
-
-    @cached_property
-    def _names(self) -> dict[str, str]:
-        return self.style.short_labels(self.style.family, min(32, int(7 * sizes().width)))
-
-    def label(self, model: str, count: RunCount) -> str:
-        return f"{self.name(model)} (n = {count})"
+    def labels(self, counts: dict[str, RunCount]) -> dict[str, str]:
+        """Label each model with its n, unless all have all their runs, and equally many."""
+        whole = {model: count == (count.n, count.n, 0, 0) for model, count in counts.items()}
+        if all(whole.values()) and len(set(counts.values())) == 1:
+            return {model: self.style.label(model) for model in counts}
+        return {
+            m: f"{self.style.label(m)}, n = {c.n if whole[m] else c}" for m, c in counts.items()
+        }
 
     def axis_label(self, statistic: str = "", envs: list[str] | None = None) -> str:
         """Return an axis title such as "IQM normalised score", by default for the compared envs."""
@@ -113,7 +118,7 @@ class Plotter:
         label = AXIS_LABELS[evidence.scaled_by(envs or self.comparison.overall.envs)]
         name = self.style.label(evidence.name)
         if name != RETURN:
-            return f"{shorten(name, 24)}: {statistic}{label.lower()}"
+            return f"{name}: {statistic}{label.lower()}"
         return statistic + label.lower() if statistic else label
 
     def draw_line(self, axes: Axes, model: str, rows: Array) -> None:
@@ -132,13 +137,15 @@ class Plotter:
         estimates: Sequence[Estimate | None],
         labels: list[str],
         room: float,
-    ) -> None:
+        heights: list[float],
+    ) -> Array:
         """Draw each model's estimate as a tick on a horizontal bar, from the top down.
 
-        `room` is the width that the labels have.
+        `room` is the width that the labels have. Return the y of each row.
         """
         axes.use_sticky_edges = False
-        for row, (model, estimate) in enumerate(zip(models, estimates, strict=True)):
+        rows: Array = np.cumsum(heights) - np.divide(heights, 2)
+        for row, model, estimate in zip(rows, models, estimates, strict=True):
             if estimate is None:
                 continue
             colour = self.style.colour(model)
@@ -153,12 +160,18 @@ class Plotter:
             axes.plot(estimate.value, row, "|", color=colour, **tick)
         fitted = [fitting(label, room) for label in labels]
         size = min((size for _, size in fitted), default=None)
-        axes.set_yticks(range(len(labels)), [label for label, _ in fitted], fontsize=size)
-        axes.set_ylim(len(models) - 0.4, -0.6)
+        axes.set_yticks(
+            rows[: len(labels)],
+            [label for label, _ in fitted],
+            fontsize=size,
+            linespacing=LINE_SPACING,
+        )
+        axes.set_ylim(sum(heights) + 0.02, -0.02)
         axes.margins(x=0.1)
         axes.yaxis.grid(False)
         axes.tick_params(axis="y", length=0, pad=points(4))
         axes.spines["left"].set_visible(False)
+        return rows
 
     def line_figure(
         self, name: str, curves: dict[str, Array], labels: tuple[str, str], caption: str
@@ -167,7 +180,8 @@ class Plotter:
         if not curves:
             return []
         table = self.comparison.overall.rows
-        legend = [(self.label(m, table[m].count), self.line_style(m)) for m in curves]
+        names = self.labels({model: table[model].count for model in curves})
+        legend = [(name, self.line_style(model)) for model, name in names.items()]
         width = WIDTH if len(legend) > 4 else 4.6
         canvas = Canvas([2.0], width=width, legend=legend, title_lines=0)
         axes = canvas.panel()

@@ -9,7 +9,7 @@ from rlgrid.analysis.figures.canvas import Canvas
 from rlgrid.analysis.figures.plotter import Gallery, Picture
 from rlgrid.analysis.figures.sizes import WIDTH, columns_that_fit
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import distinct_labels, env_titles, shorten
+from rlgrid.analysis.text import env_titles
 from rlgrid.runs.alerts import alerts
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
@@ -30,14 +30,14 @@ def draw(analysis: Analysis, style: Style, gallery: Gallery) -> list[Picture]:
     flagged = alerts(analysis.statuses, analysis.study.scale)
     models = dict.fromkeys(model for env in envs for model in panels[env])
     legend = [
-        (f"{style.short[model]} (running)", {"color": style.colour(model), "linestyle": "--"})
+        (f"{style.label(model)} (running)", {"color": style.colour(model), "linestyle": "--"})
         for model in models
         if model in style.slots
     ]
     columns = columns_that_fit(min(3, len(envs)), least_width=2)
     heights = [1.6] * math.ceil(len(envs) / columns)
-    canvas = Canvas(heights, columns, width=4.6 if columns == 1 else WIDTH, legend=legend)
-    titles = distinct_labels(env_titles(map(style.label, envs)), int(canvas.panel_width * 17))
+    titles = env_titles(map(style.label, envs))
+    canvas = Canvas(heights, columns, 4.6 if columns == 1 else WIDTH, legend=legend, titles=titles)
     for index, env in enumerate(envs):
         axes = canvas.panel(index)
         for model, statuses in panels[env].items():
@@ -50,9 +50,10 @@ def draw(analysis: Analysis, style: Style, gallery: Gallery) -> list[Picture]:
                 if status.run.id in flagged:
                     name = f"seed {status.run.seed}"
                     axes.annotate(name, curve[-1], (0, 4), textcoords="offset points", ha="right")
-        axes.set(title=titles[index], xlabel="Env steps" if index + columns >= len(envs) else "")
+        axes.set_title(canvas.titles[index])
+        axes.set(xlabel="Env steps" if index + columns >= len(envs) else "")
         if index % columns == 0:
-            axes.set_ylabel(shorten(style.curve_axis(returns, env), 18))
+            axes.set_ylabel(style.curve_axis(returns, env))
     caption = (
         "Dashed: each running run so far, which counts in no statistic. "
         "One with an alert is named. "

@@ -47,8 +47,10 @@ def points(size: float) -> float:
 
 
 def text_width(text: str) -> float:
-    """Return the width of a text in the usual size, in the layout's inches."""
-    return _width(text, sizes().font) * sizes().point / sizes().inch
+    """Return the width of a text's widest line in the usual size, in the layout's inches."""
+    return (
+        max(_width(line, sizes().font) for line in text.split("\n")) * sizes().point / sizes().inch
+    )
 
 
 def columns_that_fit(wanted: int, least_width: float = 1.3) -> int:
@@ -83,6 +85,7 @@ def _style(font: str) -> dict[Any, Any]:
     return {
         "text.usetex": False,
         "text.parse_math": False,  # a name with dollar signs is text
+        "text.hinting": "no_hinting",  # which would make a PNG's text wider than measured
         "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
         "font.family": [font, FONTS["sans-serif"]],  # the second has the letters that it lacks
         "font.size": points(FONT_SIZE),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from rlgrid.analysis.cells import RunCount
 from rlgrid.analysis.comparison import Scope
 from rlgrid.analysis.figures.canvas import Canvas
+from rlgrid.analysis.figures.labels import fitted
 from rlgrid.analysis.figures.plotter import MAX_PANELS, Picture, Plotter
 from rlgrid.analysis.figures.sizes import columns_that_fit
 from rlgrid.analysis.text import param_ticks
@@ -54,9 +55,9 @@ def draw(plotter: Plotter) -> list[Picture]:
     columns = columns_that_fit(min(len(sweeps), 3), least_width=2)
     heights = [1.5] * math.ceil(len(sweeps) / columns)
     ticks = [param_ticks(sweep.param, sweep.variants, hide_obvious_secrets) for sweep in sweeps]
-    canvas = Canvas(heights, columns, width=3.3 * columns, gap=(0.45, 0.65), ticks=ticks)
-    titles = plotter.style.short_labels((sweep.model for sweep in sweeps), 14)
-    params = plotter.style.short_labels((sweep.param for sweep in sweeps), 30)
+    titles = [f"{plotter.style.label(sweep.model)} (n = {sweep.count})" for sweep in sweeps]
+    canvas = Canvas(heights, columns, 3.3 * columns, gap=(0.45, 0.65), ticks=ticks, titles=titles)
+    params = fitted((plotter.style.label(sweep.param) for sweep in sweeps), canvas.panel_width, 1)
     for index, sweep in enumerate(sweeps):
         axes = canvas.panel(index)
         family = plotter.comparison.evidence.family
@@ -70,7 +71,7 @@ def draw(plotter: Plotter) -> list[Picture]:
         axes.vlines(list(places), low, high, color=colour, linewidth=3, alpha=0.4)
         axes.plot(list(places), value, "o", color=colour)
         canvas.name_ticks(axes, index, sweep.best)
-        axes.set(xlabel=params[sweep.param], title=f"{titles[sweep.model]} (n = {sweep.count})")
+        axes.set(xlabel=params[index], title=canvas.titles[index])
         if index % columns == 0:
             axes.set_ylabel(plotter.axis_label("IQM "))
     caption = (

@@ -11,11 +11,12 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from rlgrid.analysis import trials
 from rlgrid.analysis.figures.canvas import Canvas
+from rlgrid.analysis.figures.labels import fitted
 from rlgrid.analysis.figures.plotter import MAX_PANELS, Gallery, Picture
 from rlgrid.analysis.figures.sizes import columns_that_fit
 from rlgrid.analysis.page.caveats import Finding
 from rlgrid.analysis.style import Style
-from rlgrid.analysis.text import param_ticks, shorten
+from rlgrid.analysis.text import param_ticks
 from rlgrid.analysis.trials import TrialSummary
 from rlgrid.credentials import hide_obvious_secrets
 from rlgrid.runs.command import as_text
@@ -44,15 +45,17 @@ def sections(study: ResolvedStudy, style: Style, gallery: Gallery) -> list[Tunin
     for index, tuned in enumerate(study.tuned):
         name = _name(tuned, style)
         ranked = trials.ranked(tuned)
-        measure = shorten(style.label(tuned.metric), 24)
-        if len(tuned.tuning.templates) != 1:
-            measure = f"standing by {measure}"
+        measure, on_one_env = style.label(tuned.metric), len(tuned.tuning.templates) == 1
+        if not on_one_env:
+            measure = f"relative rank by {measure}"
         pictures = []
         if index < MAX_FIGURES and any(trial.score is not None for trial in ranked):
             caption = (
                 f"The {counted(len(ranked), 'trial')} of {name}, against each tuned param. "
                 "Darker dots trained for more of the steps, so compare dots of one shade."
             )
+            if not on_one_env:
+                caption += " The relative rank across envs is from 0 to 1, and higher is better."
             files = _draw(tuned, ranked, measure, style).render()
             pictures = [gallery.add(f"tuning-{folder_name(tuned.tuning.name)}", caption, files)]
         made.append(TuningSection(tuned, name, measure, ranked, pictures))
@@ -142,15 +145,18 @@ def _name(tuned: TuningState, style: Style) -> str:
 
 def _draw(tuned: TuningState, ranked: list[TrialSummary], measure: str, style: Style) -> Canvas:
     """Draw a panel for each param. `ranked` has the trials, and `measure` names their score."""
+    space = list(tuned.tuning.space.items())[:MAX_PANELS]
+    # The legend is only for dots that show: not for one without an x, or below the winner's star.
+    ranked = [t for t in ranked if any(_x_of(t, *param) is not None for param in space)]
     scored = [trial for trial in ranked if trial.score is not None]
+    dots = [trial for trial in scored if not trial.chosen]
     groups = [
-        (f"to {percent}%", _dot_style(percent), [t for t in scored if t.percent == percent])
-        for percent in sorted({trial.percent for trial in scored})
+        (f"to {percent}%", _dot_style(percent), [t for t in dots if t.percent == percent])
+        for percent in sorted({trial.percent for trial in dots})
     ]
     groups.append(("winner", WINNER, [trial for trial in scored if trial.chosen]))
     groups.append(("crashed or diverged", LOST, [trial for trial in ranked if trial.culprit]))
     groups = [group for group in groups if group[2]]
-    space = list(tuned.tuning.space.items())[:MAX_PANELS]
     choices = {p: list(map(as_text, v)) if isinstance(v, list) else [] for p, v in space}
     columns = columns_that_fit(2 if len(space) == 4 else min(len(space), 3), least_width=2)
     canvas = Canvas(
@@ -161,7 +167,7 @@ def _draw(tuned: TuningState, ranked: list[TrialSummary], measure: str, style: S
         title_lines=0,
         ticks=[param_ticks(param, names, hide_obvious_secrets) for param, names in choices.items()],
     )
-    labels = style.short_labels(tuned.tuning.space, 30)
+    labels = fitted(map(style.label, choices), canvas.panel_width, 1)
     for index, (param, values) in enumerate(space):
         axes = canvas.panel(index)
         placed = {t.number: x for t in ranked if (x := _x_of(t, param, values)) is not None}
@@ -177,7 +183,7 @@ def _draw(tuned: TuningState, ranked: list[TrialSummary], measure: str, style: S
             else:
                 axes.plot(xs, [trial.score or 0 for trial in members], **marks)
         axes.margins(y=0.12)
-        axes.set_xlabel(labels[param])
+        axes.set_xlabel(labels[index])
         if index % columns == 0:
             axes.set_ylabel(measure[0].upper() + measure[1:])
     return canvas

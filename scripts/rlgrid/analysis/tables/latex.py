@@ -12,7 +12,7 @@ from rlgrid.analysis.tables.paper_tables import PaperTable, TableCell
 PAGE_WIDTH, PAGE_LINES = 397, 38  # 5.5 in
 COLUMN_WIDTH = 217  # 3 in, which the columns of two-column papers exceed
 BETWEEN_COLUMNS = 8
-SMALL_PRINT = 0.87  # the width of \scriptsize, as a share of that of \small
+SMALL_PRINT = 7 / 9  # the size of \scriptsize, as a share of that of \small
 STYLE = rf"\centering\small\setlength{{\tabcolsep}}{{{BETWEEN_COLUMNS // 2}pt}}"
 SYMBOLS = "leq geq approx infty mathord- to surd times"
 # What LaTeX's default fonts have beyond ASCII.
