@@ -155,6 +155,16 @@ def test_a_name_that_the_code_depends_on_is_refused_until_it_is_hidden_or_allowe
         assert word in texts_in(file)["toy/toy_trainer.py"]
 
 
+def test_a_checkpoint_with_a_name_inside_is_refused(study, tmp_path):
+    study.write(trainers={"toy": TOY | {"files": "model.zip"}})
+    study.snakemake()
+    with zipfile.ZipFile(study.folders()[0] / "work/model.zip", "w", zipfile.ZIP_DEFLATED) as model:
+        model.writestr("config", "logged by adalove " * 9)
+    flags = ["--anonymous", "--checkpoints"]
+    output = study.rlgrid("archive", *flags, tmp_path / "a.zip", code=1, **ADA)
+    assert "'adalove', a user's name" in output and "work/model.zip" in output
+
+
 def test_secrets_in_code_are_taken_out_and_the_code_still_trains(study, tmp_path):
     secrets = [f"{digit}f8e7d6c5b4a39281706f5e4d3c2b1a098765432" for digit in "123"]
     with (study.root / "toy_trainer.py").open("a") as script:

@@ -10,6 +10,7 @@ from rlgrid.cli.common import stored_study, wanted_runs
 from rlgrid.cli.diff import differing_settings
 from rlgrid.exchange.merging import Merge
 from rlgrid.files import is_same_folder
+from rlgrid.gc_paused import gc_paused
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS
 from rlgrid.runs.run import Run
@@ -19,6 +20,7 @@ from rlgrid.terminal.text import outdated
 from rlgrid.words import counted, listed
 
 
+@gc_paused()
 def main(options: Namespace) -> None:
     root, results = Path.cwd(), _results_in(options.folder.expanduser().absolute())
     if (root / RESULTS).exists() and is_same_folder(root / RESULTS, results):

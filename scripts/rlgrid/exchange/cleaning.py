@@ -76,20 +76,18 @@ class Cleaner:
         short = {
             _names([name]).pattern.encode() for name in names if len(name) < SHORTEST_IN_BINARY
         }
+        in_binary = [pattern for pattern in patterns if pattern.pattern not in short]
         for name, path in files.items():
+            in_name = name.encode(errors="surrogateescape")
+            yield from ((patterns[p], f"the name of {name}") for p in patterns if p.search(in_name))
             with path.open("rb") as file:
                 content = file.read(contents.BLOCK)
-            is_text = b"\0" not in content and len(content) < contents.BLOCK
-            for pattern, what in patterns.items():
-                if pattern.search(name.encode(errors="surrogateescape")):
-                    yield what, f"the name of {name}"
-                elif is_text and (found := pattern.search(content)):
+            if b"\0" not in content and len(content) < contents.BLOCK:
+                for found in filter(None, (pattern.search(content) for pattern in patterns)):
                     line = content.count(b"\n", 0, found.start()) + 1
-                    yield what, f"{name}:{line}"
-                elif (
-                    not is_text and pattern.pattern not in short and contents.holds(path, [pattern])
-                ):
-                    yield what, name
+                    yield patterns[found.re], f"{name}:{line}"
+            elif contents.holds(path, in_binary):
+                yield from ((patterns[p], name) for p in in_binary if contents.holds(path, [p]))
 
     def _replace(self, text: str) -> str:
         for pattern, replacement in self._replacements:

@@ -126,7 +126,7 @@ class Merge:
         """Put the draft in place of our folder, unless that is in use. Return whether it was."""
         (draft / ours.job_json.name).unlink(missing_ok=True)  # their job is not ours to cancel
         lock = ours.lock()
-        if not lock.try_acquire(HOLDER):
+        if not lock.try_acquire(HOLDER, is_brief=True):
             return False
         try:
             if ours.has_result() or ours.open_job():  # it has changed during the copy

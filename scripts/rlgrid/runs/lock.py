@@ -70,7 +70,8 @@ class Lock:
                     return holder
         return None
 
-    def try_acquire(self, about: str) -> bool:
+    def try_acquire(self, about: str, is_brief: bool = False) -> bool:
+        """`is_brief`: it will be released within a moment, and so needs no heartbeat."""
         self.folder.mkdir(parents=True, exist_ok=True)
         pid = os.getpid()
         since = time.strftime("%F %T")
@@ -94,7 +95,8 @@ class Lock:
         for earlier in [self.folder / str(highest), *self.folder.glob(f".{highest}.*")]:
             earlier.unlink(missing_ok=True)
         self._released = threading.Event()
-        threading.Thread(target=self._beat, args=[self._released], daemon=True).start()
+        if not is_brief:
+            threading.Thread(target=self._beat, args=[self._released], daemon=True).start()
         return True
 
     def acquire(self, about: str) -> None:
