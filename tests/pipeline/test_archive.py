@@ -186,7 +186,7 @@ def test_secrets_in_code_are_taken_out_and_the_code_still_trains(study, tmp_path
 
 def test_no_form_of_an_authors_name_stays_nor_a_colleagues_folder(study, tmp_path):
     other = folder_of(tmp_path / "tobias clone")
-    comment = "# Müller et al. Ask Jürgen, or @jmueller; tarnlab.github.io, git.tarn.example\n"
+    comment = "# Müller et al. Ask Jürgen, TODO(jurgen), @jmueller; tarnlab.io, git.tarn.example\n"
     for copy in (study, other):
         with (copy.root / "toy_trainer.py").open("a") as script:
             script.write(comment)
@@ -202,8 +202,22 @@ def test_no_form_of_an_authors_name_stays_nor_a_colleagues_folder(study, tmp_pat
     study.rlgrid("merge", other.root)
     study.rlgrid("archive", "--anonymous", tmp_path / "a.zip")
     everything = b"".join(texts_in(tmp_path / "a.zip").values()).decode()
-    words = ["Müller", "Jürgen", "jmueller", "tarn", "tobias"]
+    words = ["Müller", "Jürgen", "jurgen", "jmueller", "tarn", "tobias"]
     assert [word for word in words if word in everything] == []
+
+
+def test_runs_of_a_commit_whose_author_is_unknown_are_refused(study, tmp_path):
+    other = folder_of(tmp_path / "theirs")
+    for copy in (study, other):
+        copy.write()
+        subprocess.run(["git", "init", "-q"], cwd=copy.root, check=True)
+    commit = ["git", "-c", "user.name=Wei Zhang", "-c", "user.email=wz@uni.example", "commit"]
+    subprocess.run([*commit, "-qm", "Begin", "--allow-empty"], cwd=other.root, check=True)
+    other.snakemake()
+    study.rlgrid("merge", other.root)
+    assert "`git fetch`" in study.rlgrid("archive", "--anonymous", tmp_path / "a.zip", code=1)
+    subprocess.run(["git", "fetch", "-q", other.root], cwd=study.root, check=True)
+    assert "zhang" in study.rlgrid("archive", "--anonymous", tmp_path / "a.zip")
 
 
 def test_the_wheel_has_nothing_of_a_clones_own_studies(paper, tmp_path):

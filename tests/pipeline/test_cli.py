@@ -88,3 +88,10 @@ def test_a_terminal_gets_progress_bars_and_time_left(study):
     study.open_gate()
     wait_until(lambda: read_screens() or None not in (status.poll(), driver.poll()))
     assert driver.returncode == 0
+
+
+def test_a_call_says_what_the_files_for_a_paper_do_not_show(study):
+    (study.root / "scores.csv").write_text("env,model,score\nA,old,1\nA-v0x,old,2\n")
+    study.write(baselines=[{"path": "scores.csv"}], report={"figures": {"font": "Helvetika"}})
+    output = study.snakemake()
+    assert "no env of the study matches A-v0x" in output and "'Helvetika'" in output

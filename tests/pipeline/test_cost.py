@@ -37,7 +37,7 @@ def test_one_seed_prices_the_others_on_each_backend(study):
     finish(study, "seeds=1")
     local = cost(study, "--cores", "5")
     assert re.search(r"5 runs.\nCost: about 10 CPU hours, 0 GPU hours and 5\.\d MB", local)
-    assert "about 3h 00m, on 5 cores" in local and "roughly" not in local
+    assert "about 3h 00m, on 5 cores" in local and "rough" not in local
     assert "about 5h 00m, on 3 cores" in cost(study, "-j", "3")
     assert "about 1h 00m, with 200 jobs" in cost(study, "--profile", "profiles/slurm")
     shared = ["--profile", "profiles/local-gpu", "--resources", "runs_per_gpu=2"]
@@ -51,7 +51,7 @@ def test_a_quick_try_gives_a_rough_price_without_its_start_up_and_none_for_anoth
     finish(study, "envs=A", "steps=10", pace=[[0, 0], [3240, 0], [3420, 5], [HOUR, 10]])
     output = cost(study, "--cores", "1")
     assert "at least 2 CPU hours" in output
-    assert "Judged roughly, by runs with other settings: A m seed 0." in output
+    assert "Only rough for A m seed 0:" in output
     assert "Left out, since no similar run has finished: B m seed 0." in output
 
 
@@ -81,7 +81,7 @@ def test_seeds_that_share_a_process_share_its_cost(study):
     study.write(trainers={"toy": trainer}, seeds=7)
     finish(study, "seeds=1")
     output = cost(study, "--cores", "1")
-    assert "about 2 CPU hours" in output and "roughly" in output
+    assert "about 2 CPU hours" in output and "rough" in output
 
 
 def test_a_child_waits_for_its_parent_and_evaluations_count(study):

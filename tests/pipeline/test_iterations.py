@@ -175,3 +175,9 @@ def test_init_in_a_trainers_repository(study):
     assert load_study(folder / "cleanrl-study.yaml").runs
     ignored = b"# caf\xe9\r\nresults/\r\nslurm\n/.snakemake/\n/.venv/\n"
     assert (folder / ".gitignore").read_bytes() == ignored
+
+
+def test_init_says_what_a_new_gitignore_hides(study, tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path / "theirs"], check=True)
+    assert "Added /.snakemake/, /results/" in study.rlgrid("init", tmp_path / "theirs")
+    assert "/results/\n" in (tmp_path / "theirs/.gitignore").read_text()

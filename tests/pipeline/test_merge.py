@@ -91,9 +91,10 @@ def test_it_says_why_a_run_is_not_in_the_report_and_that_ours_are_outdated(study
         with (copy.root / "toy_trainer.py").open("a") as script:
             script.write("edited = True\n")
     other.snakemake()
-    other.snakemake("--config", "steps=20")
+    other.snakemake("--config", "steps=20", "seeds=2")
     output = study.rlgrid("merge", other.root)
-    assert "as they differ in steps" in output and "1 of those are outdated" in output
+    assert "1 run stored, but not in the report, since your study has no such seed" in output
+    assert "since yours differ in steps" in output and "1 of those are outdated" in output
     assert "`rlgrid reset` yours" in output
     study.rlgrid("reset", "m/0")
     study.rlgrid("merge", other.root)

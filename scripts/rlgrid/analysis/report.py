@@ -45,6 +45,11 @@ class ReportWriter:
         """How the runs' code and software differ, for the tables, the page and the terminal."""
         return Differences(self.analysis.statuses, Worktree(self.study, self.analysis.root))
 
+    def warnings(self) -> list[str]:
+        """Return the caveats that the files for a paper do not show, for the terminal."""
+        notes = [f"Baselines: {note}" for note in self.analysis.published.notes]
+        return notes + [detail for _, detail in caveats.about_font(self.analysis)]
+
     @np.errstate(over="ignore", invalid="ignore")  # scores too large to square get no interval
     def write_tables(self) -> None:
         csv_files.write_csv_files(self.folder, self.analysis)

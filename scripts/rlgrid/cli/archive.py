@@ -32,10 +32,11 @@ def main(options: Namespace) -> None:
     size = format_size(file.stat().st_size)
     runs = counted(archive.finished, "finished run")
     console.print(f"Wrote {file}: {runs}, {size}.", style="bold")
-    if options.anonymous:
+    if archive.authors:
+        names = listed(sorted({name.lower() for name in archive.authors.names}), 40)
         console.print(
-            "It has none of the names, hosts, home paths, remotes and secrets that rlgrid knows. "
-            "To take out another word, such as your lab's name, add `--hide WORD`."
+            f"It has no home path, git remote or secret. Names taken out: {names or 'none'}. "
+            "To take out another, such as your lab's, add `--hide NAME`."
         )
     warnings = [outdated(archive.study.outdated)]
     if archive.unfinished:

@@ -21,6 +21,8 @@ def main(options: Namespace) -> None:
     folder, study_file = options.folder, DEFAULT_FILE
     files = scaffold.template_files()
     template = ""
+    if (folder / ".git").exists():  # there, `_ignore` says what it adds
+        del files[Path(".gitignore")]
     if not options.trainer and _is_for_something_else(folder / DEFAULT_FILE):
         study_file = Path("study.yaml")
         files[study_file] = files.pop(DEFAULT_FILE)
@@ -69,7 +71,7 @@ def _letters(name: str) -> str:
 def _ignore(folder: Path, lines: Sequence[str]) -> list[str]:
     """Add to .gitignore those of the lines that it lacks, and return them."""
     path = folder / ".gitignore"
-    text = path.read_bytes().decode(errors="surrogateescape")
+    text = path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""
     present = {line.strip().strip("/") for line in text.splitlines()}
     missing = [line for line in lines if line.strip("/") not in present]
     if missing:

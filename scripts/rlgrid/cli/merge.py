@@ -1,6 +1,7 @@
 """`rlgrid merge`: take in the runs of another copy of the study."""
 
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -56,38 +57,39 @@ def _results_in(folder: Path) -> Path:
 
 
 def _about_runs(merge: Merge, taken: list[Run], study: ResolvedStudy) -> Iterator[str]:
+    trials = {run.id for run in study.all_runs if run.trial}
     both, busy = merge.runs["both"], merge.runs["busy"]
     ours_too = {*both, *busy}
+    remarks = {
+        "trained in both copies, of which yours were kept": [id for id in both if id not in trials],
+        "unfinished here, and moved to results/reset/": merge.replaced,
+        "running or queued here, and not taken. Stop those, and merge again": busy,
+        "unfinished there, and not taken": merge.runs["unfinished"],
+        "started from their copy of a parent, not from yours": [
+            run.id for run in taken if run.parent_id in ours_too
+        ],
+    }
     wanted = {run.id for run in study.possible_runs}
-    unwanted = [run for run in taken if run.id not in wanted]
-    for ids, what in [
-        (both, "trained in both copies. Yours were kept"),
-        (merge.replaced, "unfinished here, and moved to results/reset/"),
-        (busy, "running or queued here, and not taken. Stop those, and merge again"),
-        (merge.runs["unfinished"], "unfinished there, and not taken"),
-        (
-            [run.id for run in taken if run.parent_id in ours_too],
-            "taken, which started from their copy of a parent, not from yours",
-        ),
-        ([run.id for run in unwanted], f"taken, but not in the report{_why(unwanted, study)}"),
-    ]:
+    ours: dict[tuple[str, str], dict[int, Run]] = defaultdict(dict)
+    for run in study.runs:
+        ours[run.env, run.label][run.seed] = run
+    for run in taken:
+        if run.id not in wanted:
+            why = _why_unwanted(run, ours[run.env, run.label])
+            remarks.setdefault(f"stored, but not in the report, since {why}", []).append(run.id)
+    for what, ids in remarks.items():
         if ids:
             yield f"{counted(len(ids), 'run')} {what}: {listed(sorted(ids), 2)}"
 
 
-def _why(unwanted: list[Run], study: ResolvedStudy) -> str:
-    """Say how runs differ from the study's of the same env and model, or return ""."""
-    ours = {(run.env, run.label): run for run in reversed(study.runs)}
-    theirs = {(run.env, run.label): run for run in reversed(unwanted)}
-    if any(ours[cell].purpose == "placeholder" for cell in theirs if cell in ours):
-        return " while their model has no winner here"
-    keys = {
-        key
-        for cell in theirs.keys() & ours.keys()
-        for key in differing_settings(ours[cell], theirs[cell])
-    }
-    keys = keys - {"seed"} or keys
-    return f", as they differ in {listed(sorted(keys))}" if keys else ""
+def _why_unwanted(run: Run, our_seeds: dict[int, Run]) -> str:
+    if not our_seeds:
+        return "your study has no such env and model"
+    if not (ours := our_seeds.get(run.seed)):
+        return "your study has no such seed"
+    if ours.purpose == "placeholder":
+        return "your tuning has not ended"
+    return f"yours differ in {listed(differing_settings(ours, run)) or 'code'}"
 
 
 def _about_tunings(merge: Merge) -> Iterator[str]:

@@ -29,7 +29,10 @@ def schema() -> str:
 def init(folder: Path, files: dict[Path, str] | None = None) -> list[Path]:
     """Write a study's files. Return those that were there already, which stay as they are."""
     if (folder / "Snakefile").exists():
-        raise UserError(f"{folder} already has a Snakefile. Nothing was changed.")
+        raise UserError(
+            f"{folder.absolute()} already has a Snakefile, so nothing was changed. "
+            "Name a subfolder for the study, as in `rlgrid init study`."
+        )
     files = files or template_files()
     kept = [name for name in files if (folder / name).exists()]
     for name in files.keys() - kept:

@@ -41,7 +41,7 @@ def print_cost(sure: list[list[Work]], possible: list[Work], capacity: Capacity)
         style="bold",
     )
     if rough := [work.run for work in priced if work.price and work.price.is_rough]:
-        console.print(f"Judged roughly, by runs with other settings: {names(rough)}.")
+        console.print(f"Only rough for {names(rough)}: no run with their settings has finished.")
     for kind in ("trial", "run", "evaluation"):
         if unknown := [work.run for work in every if not work.price and work.kind == kind]:
             console.print(

@@ -161,6 +161,8 @@ class Driver(Parts):
             return succeeded
         if self.training.trained and self.reporting.report:
             warn_of_differences(self.reporting.report.differences)
+        if self.reporting.report:
+            console.print_each(self.reporting.report.warnings(), style="yellow")
         has_metrics = self._summarize(self.training.trained)
         published = not publishes or self.publishing.summarize_and_tidy()
         complete = not trains or (self.plan.complete and self.study.is_settled)

@@ -136,7 +136,7 @@ def _missing(trainer: TrainerSpec, program: str, root: Path) -> tuple[str, str] 
         return None
     python = python_env.interpreter(trainer, root)
     if not shutil.which(python):
-        return "python", f"{python} is no program"
+        return "python", f"{python} is no program. Install the trainer there"
     known = _known(program, root)
     # Skip a program that differs by run, is the Python checked above, or has a PATH of its own.
     if not known or known in ("python", "python3") or "PATH" in trainer["environ"]:

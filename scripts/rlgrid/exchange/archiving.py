@@ -26,6 +26,7 @@ from rlgrid.exchange.used_code import CodeWriter, UsedCode
 from rlgrid.exchange.zipping import zip_files
 from rlgrid.files import read_json, write_json, write_text, writing
 from rlgrid.nested import with_texts
+from rlgrid.runs import commits
 from rlgrid.runs.evaluations import EvaluationFolder
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.job_folder import RESULTS
@@ -34,7 +35,7 @@ from rlgrid.runs.run import HASH_LENGTH, Run, folder_name
 from rlgrid.runs.status import LIVE, Status, read_status
 from rlgrid.study import Study, evaluations, load_study
 from rlgrid.terminal import warn_unreachable
-from rlgrid.words import listed
+from rlgrid.words import counted, listed
 
 
 class Options(NamedTuple):
@@ -66,8 +67,8 @@ class Archive:
         self._reads |= {f.id: reads_of(f.id, worktree) or NO_READS for _, f in self._evaluations}
         secrets = Secrets([study.source.values, study.source.changes])
         self.used = UsedCode(self._reads.values(), worktree)
-        authors = self._authors() if options.anonymous else None
-        self._cleaner = Cleaner(secrets, authors, options.hide)
+        self.authors = self._find_authors() if options.anonymous else None
+        self._cleaner = Cleaner(secrets, self.authors, options.hide)
         self._code = CodeWriter(self.used, worktree, self._cleaner)
 
     def write(self, file: Path, scaffold: dict[Path, str]) -> None:
@@ -103,12 +104,18 @@ class Archive:
             with writing(file) as packed:
                 zip_files({f"{top.name}/{name}": path for name, path in files.items()}, packed)
 
-    def _authors(self) -> Authors:
+    def _find_authors(self) -> Authors:
         folders = [*(status.folder for status in self._begun), *(f for _, f in self._evaluations)]
         facts = [attempt.provenance for folder in folders for attempt in folder.read_attempts()]
-        hosts, commits = ({f[key] for f in facts if f.get(key)} for key in ("host", "commit"))
+        hosts, made_at = ({f[key] for f in facts if f.get(key)} for key in ("host", "commit"))
         roots = {reads.root for reads in self._reads.values()}
-        authors = find_authors(self.used.project, self._root, roots, hosts, commits)
+        if (unknown := commits.unknown(self._root, made_at)) and not self._options.hide:
+            raise UserError(
+                f"Runs were made at {counted(len(unknown), 'commit')} that this clone lacks, such "
+                f"as {min(unknown)[:8]}, so their authors' names are not known. "
+                "Type `git fetch`, or give each name with `--hide NAME`."
+            )
+        authors = find_authors(self.used.project, self._root, roots, hosts, made_at)
         allowed = {word.lower() for word in self._options.allow}
         names = {n: whose for n, whose in authors.names.items() if n.lower() not in allowed}
         return replace(authors, names=names | dict.fromkeys(self._options.hide, "a hidden"))

@@ -3,10 +3,13 @@
 import getpass
 import re
 import socket
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
+import rlgrid
 from rlgrid.runs import commits
 
 HOME = r"/(?:home|Users)/(\w[\w.-]*)"
@@ -54,9 +57,25 @@ def _names_of_people(people: Iterable[str]) -> Iterator[str]:
     """Yield each name, whole and word by word, and the user of each e-mail address."""
     for person in people:
         if "@" in person:
-            yield person.partition("@")[0].rpartition("+")[2]  # GitHub's are 123+ada@...
-        else:
-            yield from [person, *filter(str.istitle, re.findall(r"\w+", person))]
+            yield person.partition("@")[0].rpartition("+")[2]  # GitHub's are 123+user@...
+            continue
+        for name in {person, _without_accents(person)}:
+            yield name
+            for word in re.findall(r"\w+", name):
+                # In lower case it is sought in any case, which would not do for Max or Will.
+                yield word.title() if word.lower() in _ordinary_words() else word.lower()
+
+
+def _without_accents(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name)
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+@cache
+def _ordinary_words() -> set[str]:
+    """Return the words of rlgrid's own source, as a sample of what any program may say."""
+    sources = Path(rlgrid.__file__).parent.rglob("*.py")
+    return set(re.findall("[a-z]+", " ".join(path.read_text("utf-8").lower() for path in sources)))
 
 
 def _names_in_remotes(remotes: Iterable[str]) -> Iterator[str]:

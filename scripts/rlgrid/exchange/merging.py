@@ -10,7 +10,6 @@ from shutil import copyfile
 from typing import Literal
 
 from rlgrid.adaptive.ledger import Ledger
-from rlgrid.adaptive.method import Search
 from rlgrid.code.keeps import KEEPS
 from rlgrid.files import remove_tree, replacing
 from rlgrid.runs.copying import copy_tree
@@ -107,7 +106,8 @@ class Merge:
                 continue
             self.has_left_tuning |= bool(is_wanted)
             our_trials.update(entry.run for ledger in own for entry in ledger.scores.values())
-            if any(_have_other_winners(ledger, theirs) for ledger in own):
+            ours = [winner for ledger in own for winner in _winners(ledger)]
+            if ours and any(winner not in ours for winner in _winners(theirs)):
                 self.with_other_winner += sorted({key.rpartition("/")[2] for key in theirs.steps})
         return chosen, our_trials
 
@@ -164,12 +164,8 @@ def _progress(folder: RunFolder) -> float:
     return max((int(mark.name.removeprefix("held-")) for mark in marks), default=0)
 
 
-def _have_other_winners(first: Ledger, second: Ledger) -> bool:
-    def winner(search: Search) -> list[Params]:
-        return [search.params[trial] for trial in search.ranking[:1]]
-
-    budgets = first.ended.keys() & second.ended.keys()
-    return any(winner(first.ended[budget]) != winner(second.ended[budget]) for budget in budgets)
+def _winners(ledger: Ledger) -> list[Params]:
+    return [search.params[search.ranking[0]] for search in ledger.ended.values() if search.ranking]
 
 
 def _is_same_training(ours: RunFolder, theirs: RunFolder) -> bool:

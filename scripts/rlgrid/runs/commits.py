@@ -56,6 +56,12 @@ def people(root: Path, commits: Iterable[str]) -> set[str]:
     return {*found, *(_git(root, "log", "--format=%an%n%ae", *known) or [])} - {""}
 
 
+def unknown(root: Path, commits: set[str]) -> set[str]:
+    """Return those of the commits that the folder's repository lacks."""
+    arguments = ["--ignore-missing", "--no-walk", "--end-of-options", *sorted(commits)]
+    return commits - set((commits and _git(root, "rev-list", *arguments)) or [])
+
+
 def files_around(root: Path) -> list[str]:
     """Return the files of the study folder's repository that lie outside it, unless ignored."""
     names = _git(root, "ls-files", "-zco", "--exclude-standard", "--", ":/", ":!.", end="\0") or []

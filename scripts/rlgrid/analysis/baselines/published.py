@@ -250,7 +250,7 @@ class _BaselineReader:
         if others := [path for paths in islice(self.remarks.values(), 3, None) for path in paths]:
             notes.append(f"there are further notes on {listed(dict.fromkeys(others))}")
         if self.unmatched:
-            notes.append(f"no env of the study matches {listed(self.unmatched, 20)}")
+            notes.append(f"no env of the study matches {listed(self.unmatched, 20)}; see `rename`")
         return [f"{self.entry.path}: {note}." for note in notes]
 
     def _selected_envs(self) -> set[str]:

@@ -145,6 +145,12 @@ def _about_score(evidence: Evidence, score: Score, style: Style) -> Iterator[Fin
         yield Finding(f"{name}: curves begin late or end early", detail)
 
 
+def about_font(analysis: Analysis) -> Iterator[Finding]:
+    if not installed_font(font := analysis.study.file.report.figures.font):
+        detail = f"No font called {font!r} is installed, so the figures have serif."
+        yield Finding("report.figures.font", detail)
+
+
 def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
     """Yield the settings under `report` that name something unknown, or leave models unranked."""
     report = analysis.study.file.report
@@ -155,9 +161,7 @@ def about_settings(analysis: Analysis, style: Style) -> Iterator[Finding]:
     if report.reference and report.reference not in {*evidence.family, *evidence.family.values()}:
         detail = f"Its reference, {style.label(report.reference)}, is not among these runs."
         yield Finding("No ablation table", detail)
-    if not installed_font(report.figures.font):
-        detail = f"No font called {report.figures.font!r} is installed, so the figures have serif."
-        yield Finding("report.figures.font", detail)
+    yield from about_font(analysis)
     for name in report.lower_is_better:  # an evaluation's lists are known only from its results
         if name not in analysis.measured and evaluation_behind(analysis.study.file, name):
             detail = f"No evaluation has given {name!r}. {suggest(name, analysis.measured)}"

@@ -24,7 +24,7 @@ Columns = dict[str, Sequence[Any]]
 class DocumentLog(Log):
     missing_step_hint = (
         "Without steps, `index` numbers the values from 0, and `count` from 1. "
-        "`metrics.scale` gives the steps between two. "
+        "`metrics.scale` gives the steps between two values. "
     )
 
     @abstractmethod
