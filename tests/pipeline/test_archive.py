@@ -206,6 +206,23 @@ def test_no_form_of_an_authors_name_stays_nor_a_colleagues_folder(study, tmp_pat
     assert [word for word in words if word in everything] == []
 
 
+def test_names_are_found_for_a_study_outside_the_repository_of_its_code(study, tmp_path):
+    code = tmp_path / "code"
+    subprocess.run(["git", "init", "-q", code], check=True)
+    remote = ["git", "remote", "add", "origin", "git@github.com:tarnlab/bonus.git"]
+    subprocess.run(remote, cwd=code, check=True)
+    script = (study.root / "toy_trainer.py").read_text() + "# Quintero, of tarnlab\n"
+    (code / "toy_trainer.py").write_text(script)
+    command = json.dumps(TOY["command"]).replace("{root}/", "{root}/../code/")
+    study.write(trainers={"toy": TOY | {"command": json.loads(command)}})
+    study.snakemake()
+    (tmp_path / "gitconfig").write_text("[user]\nname = Marisol Quintero")
+    user = {"GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig")}
+    study.rlgrid("archive", "--anonymous", tmp_path / "a.zip", **user)
+    files = texts_in(tmp_path / "a.zip")
+    assert files["toy/code/toy_trainer.py"].endswith(b"# anonymous, of anonymous\n")
+
+
 def test_runs_of_a_commit_whose_author_is_unknown_are_refused(study, tmp_path):
     other = folder_of(tmp_path / "theirs")
     for copy in (study, other):

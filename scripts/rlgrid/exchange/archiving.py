@@ -115,7 +115,9 @@ class Archive:
                 f"as {min(unknown)[:8]}, so their authors' names are not known. "
                 "Type `git fetch`, or give each name with `--hide NAME`."
             )
-        authors = find_authors(self.used.project, self._root, roots, hosts, made_at)
+        authors = find_authors(
+            self.used.project, self.used.paths, self._root, roots, hosts, made_at
+        )
         allowed = {word.lower() for word in self._options.allow}
         names = {n: whose for n, whose in authors.names.items() if n.lower() not in allowed}
         return replace(authors, names=names | dict.fromkeys(self._options.hide, "a hidden"))

@@ -29,15 +29,23 @@ class Authors:
 
 
 def find_authors(
-    project: Path, root: Path, runs_roots: set[str], hosts: set[str], runs_commits: set[str]
+    project: Path,
+    code: Iterable[Path],
+    root: Path,
+    runs_roots: set[str],
+    hosts: set[str],
+    runs_commits: set[str],
 ) -> Authors:
-    """`root` is the study folder, in `project`. The runs were made in `runs_roots`."""
+    """`project` holds the `code` and the study folder `root`. Runs came from `runs_roots`."""
+    folders = {folder for path in code for folder in path.parents}
+    clones = {root, *(folder for folder in folders if (folder / ".git").exists())}
     subfolder = str(root).removeprefix(str(project))
     projects = {str(project), str(project.resolve())}
     projects |= {other.removesuffix(subfolder) for other in runs_roots}
     homes = re.findall(HOME, " ".join([*runs_roots, str(root), str(Path.home())]))
-    people = commits.people(project, runs_commits)
-    remotes = [re.sub(r"(\.git)?/?$", "", url, count=1) for url in commits.remotes(project)]
+    people = {person for clone in clones for person in commits.people(clone, runs_commits)}
+    urls = {url for clone in clones for url in commits.remotes(clone)}
+    remotes = [re.sub(r"(\.git)?/?$", "", url, count=1) for url in urls]
     repositories = ["/".join(re.split("[/:]", url)[-2:]) for url in remotes]  # as lab/project
 
     names = dict.fromkeys(_names_of_people(people), "a git author's")

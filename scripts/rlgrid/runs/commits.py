@@ -51,7 +51,8 @@ def remotes(root: Path) -> list[str]:
 
 def people(root: Path, commits: Iterable[str]) -> set[str]:
     """Return the names and e-mail addresses of git's user, and of these commits' authors."""
-    found = [line.partition(" ")[2] for line in _git(root, "config", "--get-regexp", USER) or []]
+    user = _run_git(root, "config", "--get-regexp", USER)  # which is set outside a repository too
+    found = [line.partition(" ")[2] for line in user or []]
     known = ["--ignore-missing", "--no-walk", "--end-of-options", *sorted(commits), "HEAD"]
     return {*found, *(_git(root, "log", "--format=%an%n%ae", *known) or [])} - {""}
 
@@ -92,6 +93,10 @@ def _git(root: Path, *arguments: str, end: str = "\n") -> list[str] | None:
     """Return the lines that git prints, or None outside a repository or if git fails."""
     if not any((folder / ".git").exists() for folder in [root, *root.parents]):
         return None
+    return _run_git(root, *arguments, end=end)
+
+
+def _run_git(root: Path, *arguments: str, end: str = "\n") -> list[str] | None:
     command = ["git", "--no-optional-locks", *arguments]
     with suppress(OSError, subprocess.CalledProcessError):
         output = subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL)
