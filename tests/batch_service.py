@@ -236,6 +236,8 @@ class BatchService:
         workdir.mkdir(parents=True)
         environ = {
             "PATH": f"{BIN}:/usr/bin:/bin",
+            # These choose NumPy's kernels. Without them, a job would round as another CPU does.
+            **{name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")},
             "AWS_BATCH_JOB_ID": job["jobId"],
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(int(asked.get("GPU", 0))))),
             # In place of the job role.
