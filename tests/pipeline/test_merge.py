@@ -29,6 +29,12 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
+def edit_trainers(*copies):
+    for copy in copies:
+        with (copy.root / "toy_trainer.py").open("a") as script:
+            script.write("edited = True\n")
+
+
 def test_it_takes_what_we_lack_keeps_ours_and_can_be_repeated(study, other):
     for copy, seeds in [(study, "[0,1]"), (other, "[1,2]")]:
         copy.write(seeds=3, **EVALUATED)
@@ -87,9 +93,7 @@ def test_it_says_why_a_run_is_not_in_the_report_and_that_ours_are_outdated(study
     for copy in (study, other):
         copy.write()
     study.snakemake()
-    for copy in (study, other):
-        with (copy.root / "toy_trainer.py").open("a") as script:
-            script.write("edited = True\n")
+    edit_trainers(study, other)
     other.snakemake()
     other.snakemake("--config", "steps=20", "seeds=2")
     output = study.rlgrid("merge", other.root)
@@ -104,9 +108,7 @@ def test_it_says_why_a_run_is_not_in_the_report_and_that_ours_are_outdated(study
 def test_their_code_and_keeps_come_along(study, other):
     other.write()
     other.snakemake()
-    for copy in (study, other):
-        with (copy.root / "toy_trainer.py").open("a") as script:
-            script.write("edited = True\n")
+    edit_trainers(study, other)
     study.write()
     assert "Their code differs from yours" in study.rlgrid("merge", other.root)
     assert "edited = True" in study.rlgrid("diff")

@@ -16,6 +16,7 @@ from rlgrid.analysis import compute
 from rlgrid.analysis.baselines.published import Published, old_runs, read_baselines
 from rlgrid.analysis.evidence import Evidence
 from rlgrid.analysis.measurements import measure
+from rlgrid.runs.alerts import alerts
 from rlgrid.runs.folder import RunFolder
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status, read_status
@@ -121,6 +122,11 @@ class Analysis:
     def running(self) -> list[Status]:
         """The running runs that have logged a return. Nothing else here looks at their curves."""
         return [status for status in self.statuses if status.returns]
+
+    @cached_property
+    def alerts(self) -> dict[str, list[str]]:
+        """What looks wrong with each running run, by id."""
+        return alerts(self.statuses, self.study.scale)
 
     def summary(self) -> pd.DataFrame:
         """Return the table of summary.csv."""

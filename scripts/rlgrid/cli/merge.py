@@ -93,7 +93,7 @@ def _why_unwanted(run: Run, our_seeds: dict[int, Run]) -> str:
 
 
 def _about_tunings(merge: Merge) -> Iterator[str]:
-    if models := sorted(set(merge.with_other_winner)):
+    if models := sorted(merge.with_other_winner):
         yield f"Both copies have tuned {listed(models)}, with different winners. Yours was kept."
     if merge.has_left_tuning:
         yield "Their tuning was not taken, since a driver is running. Stop it, and merge again."

@@ -38,7 +38,7 @@ class Merge:
         self.runs: dict[Verdict, list[str]] = defaultdict(list)
         self.taken: Counter[str] = Counter()  # the other things, by their name in a message
         self.replaced: list[str] = []  # our unfinished runs, which were set aside for theirs
-        self.with_other_winner: list[str] = []  # the models that both have tuned, and differ on
+        self.with_other_winner: set[str] = set()  # the models that both have tuned, and differ on
         self.has_left_tuning = False  # for a driver's sake
 
     def run(self) -> None:
@@ -108,7 +108,7 @@ class Merge:
             our_trials.update(entry.run for ledger in own for entry in ledger.scores.values())
             ours = [winner for ledger in own for winner in _winners(ledger)]
             if ours and any(winner not in ours for winner in _winners(theirs)):
-                self.with_other_winner += sorted({key.rpartition("/")[2] for key in theirs.steps})
+                self.with_other_winner |= {key.rpartition("/")[2] for key in theirs.steps}
         return chosen, our_trials
 
     def _our_ledgers(self, theirs: Ledger) -> list[Ledger]:

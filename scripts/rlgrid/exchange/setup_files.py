@@ -73,10 +73,7 @@ def _requirements(
         for name in packages.keys() - {"rlgrid", "python"}:
             own[name].update(packages[name])
     return {
-        key: [
-            f"# Not from an index: {line}" if name in unpublished else line
-            for name, line in ((name, _line(name, own[name])) for name in sorted(own))
-        ]
+        key: [_line(name, own[name], name in unpublished) for name in sorted(own)]
         for key, own in counts.items()
     }
 
@@ -90,13 +87,14 @@ def _unpublished(sites: Iterable[str]) -> Iterator[str]:
             yield re.sub(r"[-.]", "_", package.name.lower())
 
 
-def _line(package: str, versions: Counter[str]) -> str:
+def _line(package: str, versions: Counter[str], is_unpublished: bool) -> str:
     """Pin the commonest version, without a local part such as +cpu, which no index may have."""
     usual = max(sorted(versions), key=versions.__getitem__).partition("+")[0]
     comment = (
         f"  # the runs had {', '.join(sorted(versions))}" if versions.keys() != {usual} else ""
     )
-    return f"{package}=={usual}{comment}\n"
+    line = f"{package}=={usual}{comment}\n"
+    return f"# Not from an index: {line}" if is_unpublished else line
 
 
 def write_wheel(study: Path, workflow: Path, cleaner: Cleaner) -> Path:

@@ -35,9 +35,10 @@ class UsedCode:
             for name, seen in reads.files.items():
                 if name not in stored and seen[0].startswith((versions.CONTENT, versions.DATED)):
                     path = locate(name, reads.root, self._root)
-                    (with_secrets if self._only_has_a_secret(path, seen) else self.missing).add(
-                        path
-                    )
+                    if self._only_has_a_secret(path, seen):
+                        with_secrets.add(path)
+                    else:
+                        self.missing.add(path)
         study_files = {self._root / path for path in worktree.study.source.paths}
         self.missing = {p for p in self.missing - study_files if not p.name.endswith(PROSE)}
         self.paths = with_secrets | {
@@ -76,9 +77,7 @@ class CodeWriter:
 
     def __init__(self, used: UsedCode, worktree: Worktree, cleaner: Cleaner) -> None:
         self._used, self._worktree, self._cleaner = used, worktree, cleaner
-        self._root = Path(
-            cleaner.clean_setting(str(worktree.root))
-        )  # as the archive's records call it
+        self._root = self._cleaned(worktree.root)  # as the archive's records call it
         self._top = Path(os.path.commonpath([self._root, *map(self._cleaned, used.paths)]))
         self.subfolder = self._root.relative_to(self._top)  # of the study, in the archive
         self._versions: dict[str, str] = {}  # of each file that cleaning has changed

@@ -98,9 +98,8 @@ def _far_behind(points: list[Point], others: list[Sequence[Point]], sign: int) -
     """Yield an alert if the run trails its fellow seeds by more than chance explains."""
     if not points or len(others) < FEWEST_FELLOWS:
         return
-    step = min(
-        points[-1][0], others[FEWEST_FELLOWS - 1][-1][0]
-    )  # which enough of them have reached
+    fellows_step = others[FEWEST_FELLOWS - 1][-1][0]  # which enough of them have reached
+    step = min(points[-1][0], fellows_step)
     reached = (_up_to(step, curve) for curve in others if 10 * curve[-1][0] >= 9 * step)
     fellows = sorted(filter(None, reached), key=lambda curve: -sign * _level(curve).mean)
     if len(fellows) > FEWEST_FELLOWS + 1:

@@ -63,10 +63,12 @@ class Lock:
     def dead_holder(self) -> Holder | None:
         """Return the latest holder if it has died, and so has never released the lock."""
         highest, alive = self._read_state(time.time())
+        if alive:
+            return None
         for path in [self.folder / str(highest), *self.folder.glob(f".{highest}.*")]:
             with suppress(OSError, ValueError):
                 holder = Holder(**json.loads(path.read_bytes()))
-                if not alive and is_same_folder(self.folder, Path(holder.folder)):
+                if is_same_folder(self.folder, Path(holder.folder)):
                     return holder
         return None
 

@@ -10,7 +10,6 @@ from rlgrid.analysis.figures.plotter import Gallery, Picture
 from rlgrid.analysis.figures.sizes import WIDTH, columns_that_fit
 from rlgrid.analysis.style import Style
 from rlgrid.analysis.text import env_titles
-from rlgrid.runs.alerts import alerts
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
 
@@ -27,7 +26,6 @@ def draw(analysis: Analysis, style: Style, gallery: Gallery) -> list[Picture]:
         panels[status.run.env][status.run.label].append(status)
     if not (envs := list(panels)[:MOST_ENVS]):
         return []
-    flagged = alerts(analysis.statuses, analysis.study.scale)
     models = dict.fromkeys(model for env in envs for model in panels[env])
     legend = [
         (f"{style.label(model)} (running)", {"color": style.colour(model), "linestyle": "--"})
@@ -47,7 +45,7 @@ def draw(analysis: Analysis, style: Style, gallery: Gallery) -> list[Picture]:
             for status in statuses:
                 curve = as_curve(status.returns)
                 axes.plot(*curve.T, "--o", color=colour, markevery=[-1], linewidth=1)
-                if status.run.id in flagged:
+                if status.run.id in analysis.alerts:
                     name = f"seed {status.run.seed}"
                     axes.annotate(name, curve[-1], (0, 4), textcoords="offset points", ha="right")
         axes.set_title(canvas.titles[index])

@@ -14,7 +14,6 @@ from rlgrid.analysis.figures.sizes import installed_font
 from rlgrid.analysis.style import Style, without_source
 from rlgrid.analysis.text import DIVERGED, compact
 from rlgrid.code.differences import ByVersion, Differences
-from rlgrid.runs.alerts import alerts
 from rlgrid.runs.curve_scores import Score
 from rlgrid.runs.scale import RETURN
 from rlgrid.runs.status import Status
@@ -70,7 +69,7 @@ def about_divergence(comparison: Comparison, style: Style) -> Iterator[Finding]:
 
 
 def about_running(analysis: Analysis, style: Style) -> Iterator[Finding]:
-    found = alerts(analysis.statuses, analysis.study.scale)
+    found = analysis.alerts
     for run in [status.run for status in analysis.statuses if status.run.id in found][:MAX_NOTES]:
         yield Finding(
             "A running run looks wrong", f"{style.run_label(run)}: {' '.join(found[run.id])}"
